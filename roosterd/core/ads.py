@@ -1,0 +1,167 @@
+"""A ClassAd as plain data: each attribute's unparsed text, evaluated by the library on demand.
+
+Text is cheap to hold, compare and pass between processes; a parsed ad is none of these.
+
+Unscoped references reach the other ad, and `CurrentTime` exists, only in a process that has
+imported `htcondor2`. Whoever supplies the ads sees to that.
+"""
+
+import math
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import classad2
+
+MAX_ATTRIBUTE_SIZE = 256 * 1024
+
+_PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_LITERAL = re.compile(r'-?[\d.]+(?:E[+-]\d+)?|"[^"]*"|true|false|undefined|error')
+_VOLATILE = re.compile(r"\b(?:currenttime\b|(?:time|random|currenttime|daytime|usermap)\()")
+_TIME_OF_NOW = re.compile(r"\b(?:formattime|abstime|splittime|timezoneoffset)\(\)")
+_BY_NAME = re.compile(r"\b(?:eval\w*\(|(?:my|target|other|self)\[)")
+
+
+class Ad:
+    """Attribute names are lower case. Values are in the new ClassAd syntax."""
+
+    __slots__ = ("_parsed", "attrs")
+
+    def __init__(self, attrs: Mapping[str, str]) -> None:
+        self.attrs = attrs
+        self._parsed: Any = None
+
+    def __reduce__(self) -> tuple[type["Ad"], tuple[Mapping[str, str]]]:
+        return Ad, (self.attrs,)
+
+    @classmethod
+    def of(cls, classad: Any, text: str | None = None) -> "Ad":
+        """From a `classad2.ClassAd`, and its `repr` if that is at hand."""
+        text = text or repr(classad)
+        pieces = text[2:-2].split("; ")
+        if len(pieces) == len(classad) and "'" not in text:  # no value holds the separator
+            pairs = [piece.partition(" = ")[::2] for piece in pieces]
+        else:
+            names = filter(_PLAIN_NAME.fullmatch, classad)
+            pairs = [(name, repr(classad.lookup(name))) for name in names]
+        return cls({sys.intern(name.lower()): sys.intern(value) for name, value in pairs})
+
+    @classmethod
+    def parse(cls, text: str) -> "Ad":
+        return cls.of(classad2.ClassAd(text))
+
+    def source(self) -> str:
+        return "[" + "; ".join(f"{name} = {text}" for name, text in self.attrs.items()) + "]"
+
+    @property
+    def classad(self) -> Any:
+        if self._parsed is None:
+            self._parsed = classad2.ClassAd(self.source())
+        return self._parsed
+
+    def replace(self, changes: Mapping[str, str]) -> "Ad":
+        return Ad({**self.attrs, **changes})
+
+    def string(self, name: str) -> str:
+        """The attribute's value if it is a string, else the empty string."""
+        text = self.attrs.get(name)
+        if text is None:
+            return ""
+        if text[0] == '"' and text.count('"') == 2 and text[-1] == '"' and "\\" not in text:
+            return text[1:-1]
+        value = evaluate(text, Ad(self.attrs))
+        return value if isinstance(value, str) else ""
+
+    def number(self, name: str, default: float = 0.0) -> float:
+        text = self.attrs.get(name)
+        if text is None:
+            return default
+        try:
+            value = as_number(float(text))
+        except ValueError:
+            value = as_number(evaluate(text, Ad(self.attrs)))
+        return default if value is None else value
+
+    def flag(self, name: str) -> bool:
+        text = self.attrs.get(name, "false")
+        return text == "true" or (text != "false" and is_true(evaluate(text, Ad(self.attrs))))
+
+
+def quote(text: str) -> str:
+    """A ClassAd string literal that stays text, whatever is in it."""
+    return repr(classad2.ClassAd({"s": text.replace("\0", "")}).lookup("s"))
+
+
+@lru_cache(maxsize=4096)
+def expression(text: str) -> Any:
+    return classad2.ExprTree(text)
+
+
+def is_expression(text: str) -> bool:
+    """Whether it is one whole expression. The library alone would read `true; x` as `true`."""
+    try:
+        expression(text)
+        expression(f"({text})")
+    except (classad2.ClassAdException, ValueError):
+        return False
+    return True
+
+
+def evaluate(text: str, my: Ad, target: Ad | None = None) -> object:
+    """The value; None for undefined, for an error, and for what the library gives up on."""
+    try:
+        value: object = expression(text).eval(my.classad, target and target.classad)
+    except (classad2.ClassAdException, ValueError, OverflowError):
+        return None
+    return None if isinstance(value, classad2.Value) else value
+
+
+def is_true(value: object) -> bool:
+    return isinstance(value, int | float) and bool(value)
+
+
+def as_number(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+class References(NamedTuple):
+    """The attributes that an expression may read directly."""
+
+    mine: frozenset[str] = frozenset()
+    theirs: frozenset[str] = frozenset()
+    unscoped: frozenset[str] = frozenset()
+    volatile: bool = False  # two evaluations may differ
+
+
+_NO_REFERENCES = References()
+
+
+def references(text: str) -> References:
+    return _NO_REFERENCES if _LITERAL.fullmatch(text) else _references(text)
+
+
+@lru_cache(maxsize=16384)
+def _references(text: str) -> References:
+    lower = text.lower()
+    paths: list[str] = []
+    with suppress(classad2.ClassAdException, ValueError):
+        paths = classad2.ClassAd().externalRefs(expression(text))
+    mine, theirs, unscoped = set(), set(), set()
+    for path in paths:
+        head, *rest = path.lower().split(".")
+        if rest and head == "my":
+            mine.add(rest[0])
+        elif rest and head in ("target", "other"):
+            theirs.add(rest[0])
+        elif _PLAIN_NAME.fullmatch(head):
+            unscoped.add(head)
+    by_name = bool(_BY_NAME.search(lower))
+    if by_name:  # any word in it, even inside a string, may name an attribute of either ad
+        words = _PLAIN_NAME.findall(lower)
+        mine.update(words)
+        theirs.update(words)
+    volatile = by_name or bool(_VOLATILE.search(lower) or _TIME_OF_NOW.search(lower))
+    return References(frozenset(mine), frozenset(theirs), frozenset(unscoped), volatile)

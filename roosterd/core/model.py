@@ -1,0 +1,169 @@
+"""What roosterd remembers about machines. Every record is immutable, and all of it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+from roosterd.core.terms import (
+    Cause,
+    Diagnosis,
+    EventKind,
+    Gate,
+    Limit,
+    Mark,
+    Method,
+    Power,
+    State,
+)
+
+# Seconds since the epoch, 0 for never. When the clock steps, every Instant is moved with it.
+Instant = Annotated[float, "instant"]
+Detail = Mapping[str, str | float | bool | None | list[str]]
+
+
+class Nic(NamedTuple):
+    """Where a magic packet goes, as far as the machine's ad says."""
+
+    mac: str | None = None  # lower case with colons; None if absent or unusable
+    broadcast: str | None = None
+    port: int = 9
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """Some of the idle jobs of one job class."""
+
+    job_class: str
+    count: int
+    schedd: str = ""
+    user: str = ""
+    job_ids: str = ""  # a sample of the class, as the schedd abbreviates it
+    slot: str = ""  # the slot they were packed on
+
+
+@dataclass(frozen=True, slots=True)
+class Wake:
+    """A pending wake: queued until `started_at` is set."""
+
+    id: int
+    cause: Cause
+    origin: State  # where the machine returns if the wake is withdrawn
+    queued_at: Instant
+    jobs: tuple[Share, ...] = ()
+    waits_for: Limit | None = None
+    started_at: Instant = 0.0
+    deadline: Instant = 0.0
+    methods: tuple[Method, ...] = ()  # the one in use, then those still to try
+    method_since: Instant = 0.0
+    attempt: int = 0  # orders to switch on, over all methods
+    next_at: Instant = 0.0
+    probe_next: bool = False
+    delivered: bool = False  # some order left without an error
+    errors: int = 0
+    power: Power | None = None
+    diagnosis: Diagnosis | None = None
+    overdue: bool = False
+    cycled: bool = False
+    unseen: bool = False  # roosterd lost sight of the pool meanwhile
+
+    @property
+    def method(self) -> Method | None:
+        return self.methods[0] if self.methods else None
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """An administrator's order that no job may start on a machine."""
+
+    reason: str
+    by: str
+    since: float = 0.0
+    until: float = 0.0
+    file: str = ""  # the configuration file that declares it; empty if made by command
+    then_off: bool = False
+    evict_at: Instant = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A power-down under way: fence the idle machine, shut it down, and undo both on failure."""
+
+    reason: str
+    deadline: Instant
+    next_at: Instant = 0.0
+    fenced: bool = False
+    ordered: bool = False
+    undoing: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A machine that was woken for jobs and has not run one yet."""
+
+    wake_id: int
+    at: Instant
+    jobs: tuple[Share, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    name: str
+    state: State
+    since: Instant
+    wake: Wake | None = None
+    hold: Hold | None = None
+    stop: Stop | None = None
+    arrival: Arrival | None = None
+
+    failures: int = 0  # failed wakes in a row that it was blamed for
+    misses: int = 0  # wakes in a row that ran no job, blamed or not; others are tried first
+    diagnosis: Diagnosis | None = None
+    retry_at: Instant = 0.0  # the end of a backoff, or the time of a trial wake
+    hidden_until: Instant = 0.0  # because it shadows a machine that is up
+    marked: bool = False  # its ad may carry a mark of ours
+    gate_failure: str = ""  # why a hold is not in force
+    gate_since: Instant = 0.0  # when roosterd began trying to close the gate
+
+    nic: Nic = field(default_factory=Nic)
+    gate: Gate = Gate.NONE
+    jobs_running: int = 0
+    idle_since: Instant = 0.0
+    startd: int = 0  # DaemonStartTime: tells a resumed or dying startd from a new one
+    joined: bool = False  # it has been seen up, so it is a real machine
+    slept_at: Instant = 0.0  # when it went to sleep; 0 if it is up or simply vanished
+    stopped_at: Instant = 0.0  # the last power-down that roosterd tried
+    restore_ad: bool = False  # roosterd powered it down and owes the collector an offline ad
+
+    boots: int = 0
+    boot_time: float = 0.0
+    method: Method | None = None  # what woke it last
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    at: float
+    kind: EventKind
+    machine: str = ""  # empty for the whole pool
+    reason: str = ""  # a code, not prose
+    wake_id: int | None = None
+    state: State | None = None  # the machine's, afterwards
+    detail: Detail = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a wake method reports about one order."""
+
+    power: Power | None = None  # as last read from the device, if it can tell
+    diagnosis: Diagnosis | None = None  # None if the order went through
+    detail: str = ""  # for people; never holds a secret
+
+
+@dataclass(frozen=True, slots=True)
+class Marking:
+    """How a sleeper's ads should look in the collector."""
+
+    mark: Mark | None
+    reason: str = ""
+    absent: bool = False
+    failures: int = 0

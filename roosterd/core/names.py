@@ -1,0 +1,35 @@
+"""Host names and MAC addresses, in the one spelling that roosterd compares."""
+
+import re
+
+_HOST = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}")
+_MAC_BY_BYTE = re.compile(r"[0-9a-f]{1,2}([:. -])(?:[0-9a-f]{1,2}\1){4}[0-9a-f]{1,2}")
+_MAC_IN_RUNS = re.compile(
+    r"[0-9a-f]{4}([:. -]?)[0-9a-f]{4}\1[0-9a-f]{4}|[0-9a-f]{6}[:-][0-9a-f]{6}"
+)
+
+
+def host_name(text: str) -> str | None:
+    """The name in lower case, or None if it could be taken for an option, a path or markup."""
+    name = text.strip().lower().removesuffix(".")
+    return name if _HOST.fullmatch(name) else None
+
+
+def short_name(name: str) -> str:
+    return name if name.replace(".", "").isdigit() else name.partition(".")[0]
+
+
+def six_bytes(text: str) -> str | None:
+    """Any usual spelling of a MAC or a SecureOn password as `02:0a:...`, or None."""
+    text = text.strip().lower().removeprefix("0x")
+    if by_byte := _MAC_BY_BYTE.fullmatch(text):
+        return ":".join(byte.zfill(2) for byte in text.split(by_byte[1]))
+    if _MAC_IN_RUNS.fullmatch(text):
+        return bytes.fromhex(re.sub(r"[:. -]", "", text)).hex(":")
+    return None
+
+
+def mac_address(text: str) -> str | None:
+    """Like `six_bytes`, but None also for what no network card has: zeros, or a group address."""
+    mac = six_bytes(text)
+    return mac if mac and mac != "00:00:00:00:00:00" and not int(mac[:2], 16) & 1 else None
