@@ -1,0 +1,142 @@
+"""Stopping an idle machine from taking jobs, so that it can be switched off.
+
+A fence is a drain that the startd accepts only if every slot is idle. To hibernate, the drain is
+then swapped for an order to the drop-in. A drain would outlast a suspend and spoil the offline
+ad; the order lapses when the machine resumes, even with roosterd down.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import htcondor2
+
+from roosterd.core.ads import Ad
+from roosterd.core.snapshot import resource_names
+from roosterd.pool.gate import (
+    GRANT,
+    INSTALL,
+    NodeError,
+    asking,
+    awake_since,
+    give_orders,
+    read_slots,
+    startd,
+)
+
+FENCE_ATTRIBUTES = frozenset(
+    ["offline", "draining", "drainreason", "roosterdsleepordered", "roosterdawakesince"]
+)
+REASON = "roosterd: power-down"
+ATTEMPTS = 3
+
+_IDLE = '(State == "Unclaimed" || State == "Owner") && (NumCODClaims ?: 0) == 0'
+_READS = FENCE_ATTRIBUTES | {"state", "numcodclaims", "drainingrequestid"}
+
+
+def is_fenced(slots: Sequence[Ad]) -> bool:
+    """Whether a machine that is up has our fence."""
+    return any(
+        (_has_our_drain(slot) or _has_sleep_order(slot)) and not slot.flag("offline")
+        for slot in slots
+    )
+
+
+def fence(address: str, hibernate: bool) -> bool:
+    """Stop the machine taking jobs. False, with nothing changed, if it is busy or being drained."""
+    slots = read_slots(address, _READS)
+    if hibernate and "roosterdawakesince" not in slots[0].attrs:
+        raise NodeError(f"the node cannot be asked to hibernate; {INSTALL}")
+    if not is_fenced(slots) and not _drain_if_idle(address, slots):
+        return False
+    if hibernate:
+        give_orders(address, {"ROOSTERD_ORDER_SLEEP": awake_since(slots)}, _has_sleep_order)
+        _cancel_our_drain(address)
+    return True
+
+
+def unfence(address: str) -> None:
+    if any(map(_has_sleep_order, read_slots(address, _READS))):
+        give_orders(address, {"ROOSTERD_ORDER_SLEEP": "0"}, lambda s: not _has_sleep_order(s))
+    _cancel_our_drain(address)
+
+
+def _has_our_drain(slot: Ad) -> bool:
+    return slot.flag("draining") and slot.string("drainreason") == REASON
+
+
+def _has_sleep_order(slot: Ad) -> bool:
+    return slot.flag("roosterdsleepordered")
+
+
+def _drain_if_idle(address: str, slots: Sequence[Ad]) -> bool:
+    # The bindings do not say why a drain was refused, so look at the slots again.
+    for _ in range(ATTEMPTS):
+        if any(s.flag("draining") or not s.replace({"idle": _IDLE}).flag("idle") for s in slots):
+            return is_fenced(slots)
+        try:
+            startd(address).drainJobs(check_expr=_IDLE, reason=REASON)
+        except htcondor2.HTCondorException:
+            slots = read_slots(address, _READS)
+        else:
+            return True
+    raise NodeError(f"the startd at {address} is idle but refused to drain; {GRANT}")
+
+
+def _cancel_our_drain(address: str) -> None:
+    if ours := next(filter(_has_our_drain, read_slots(address, _READS)), None):
+        with asking(f"the startd at {address} did not cancel roosterd's drain; {GRANT}"):
+            # With no request id it would cancel whichever drain is there by now.
+            startd(address).cancelDrainJobs(ours.string("drainingrequestid"))
+
+
+_NEVER = str(2**31 - 1)
+_ASLEEP = {
+    "offline": "true",
+    "state": '"Unclaimed"',
+    "activity": '"Idle"',
+}
+# Set only where the ad has them, so that a projected ad stays as small as it was.
+_AT_REST = {
+    **dict.fromkeys(["loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg"], "0.0"),
+    **dict.fromkeys(["enteredcurrentstate", "enteredcurrentactivity", "cpubusytime"], "0"),
+    **dict.fromkeys(["keyboardidle", "consoleidle"], _NEVER),
+    **dict.fromkeys(["cpuisbusy", "roosterdsleepordered", "roosterdbootdelayed"], "false"),
+    "numdynamicslots": "0",
+    "currentrank": "0.0",
+    "roosterdgateopen": "true",
+}
+_LEFTOVERS = frozenset(
+    """draining drainreason drainingrequestid drainingdeadline acceptedwhiledraining
+    remoteuser remoteowner remotescheddname remotegroup remotenegotiatinggroup remoteautoregroup
+    accountinggroup concurrencylimits clientmachine jobid globaljobid jobstart jobuniverse
+    publicclaimid imagesize memoryusage residentsetsize diskusage cpususage niceuser
+    retirementtimeremaining totalclaimruntime totaljobruntime totalclaimsuspendtime
+    totaljobsuspendtime preemptinguser preemptingowner preemptingrank preemptingaccountinggroup
+    preemptingconcurrencylimits""".split()  # noqa: SIM905
+)
+SLEEPER_ATTRIBUTES = frozenset(
+    """partitionableslot machineresources totalslotcpus totalslotmemory totalslotdisk
+    totalslotgpus assignedgpus requirements start draining
+    withinresourcelimits""".split()  # noqa: SIM905
+)
+
+
+def as_sleeper(slot: Ad) -> Ad:
+    """A static or partitionable slot's ad as it would read with the machine empty and asleep.
+
+    Besides SLEEPER_ATTRIBUTES it reads TotalSlotX for each X in MachineResources.
+    """
+    attrs = {
+        name: _AT_REST.get(name, text)
+        for name, text in slot.attrs.items()
+        if name not in _LEFTOVERS and not name.startswith("child")
+    }
+    if slot.flag("partitionableslot"):
+        attrs.update(_whole_resources(slot))
+    if attrs.get("requirements") == "false":
+        attrs["requirements"] = "START && WithinResourceLimits"
+    return Ad(attrs | _ASLEEP)
+
+
+def _whole_resources(slot: Ad) -> Mapping[str, str]:
+    totals = {name: slot.number(f"totalslot{name}", -1) for name in resource_names(slot)}
+    return {name: str(int(total)) for name, total in totals.items() if total >= 0}
