@@ -1,0 +1,136 @@
+"""Finds the busy machine on which an idle job gets furthest, and shows the gates there.
+
+The negotiator has two ways in. It takes a static or dynamic slot as it stands. Or, with
+ALLOW_PSLOT_PREEMPTION, it no longer looks at dynamic slots alone, but gives their resources back to
+the partitionable slot until that matches.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from roosterd.core.ads import Ad, is_true, references, wanted_from_target
+from roosterd.core.preemption.accounts import Rules
+from roosterd.core.preemption.evaluation import Attributes
+from roosterd.core.preemption.evidence import gate_results
+from roosterd.core.preemption.judge import Claim, Judge
+from roosterd.core.preemption.verdicts import PROGRESS, Preemption, Verdict
+from roosterd.core.snapshot import resource_names
+
+_READ_BY_GATES = """name machine slotid state requirements negotiatorrequirements rank currentrank
+    partitionableslot dynamicslot pslotrollupinformation machineresources cpus memory disk gpus
+    remoteuser accountinggroup preemptinguser preemptingaccountinggroup preemptingrank
+    retirementtimeremaining jobstart totaljobruntime totalclaimruntime"""
+
+
+class Attempt(NamedTuple):
+    verdict: Verdict
+    claim: Claim  # the one that decides
+    offer: Attributes  # the ad on which both Requirements are tested
+
+    @property
+    def merit(self) -> tuple[int, int]:
+        return PROGRESS[self.verdict], -self.claim.retirement
+
+
+def slot_attributes(job: Ad, rules: Rules) -> set[str]:
+    """What `replay` reads in a slot, besides the attributes to which these refer."""
+    policy = references(rules.requirements or "true")
+    return {*_READ_BY_GATES.split(), *wanted_from_target(job), *policy.mine, *policy.unscoped}
+
+
+def replay(job: Ad, slots: Iterable[Ad], rules: Rules) -> Preemption:
+    """`slots` are the claimed slots, and the partitionable slots that they belong to."""
+    judge = Judge(job, rules)
+    furthest: dict[str, Attempt] = {}
+    for attempt in _attempts(judge, [judge.as_negotiated(slot) for slot in slots]):
+        machine = attempt.claim.slot.string("machine")
+        if machine not in furthest or attempt.merit > furthest[machine].merit:
+            furthest[machine] = attempt
+    if not furthest:
+        return Preemption(Verdict.NOTHING_BUSY)
+    machine, best = max(sorted(furthest.items()), key=lambda item: item[1].merit)
+    if best.verdict is Verdict.NO_MATCH:
+        machine, best = min(
+            sorted(furthest.items()), key=lambda item: len(judge.failing_clauses(item[1].offer))
+        )
+    counts = Counter(attempt.verdict for attempt in furthest.values())
+    return Preemption(
+        verdict=best.verdict,
+        machine=machine,
+        slot=best.claim.slot.string("name"),
+        after=best.claim.retirement,
+        gates=tuple(gate_results(judge, best.claim, best.offer)),
+        machines={verdict: counts[verdict] for verdict in reversed(Verdict) if verdict in counts},
+    )
+
+
+def _attempts(judge: Judge, slots: Sequence[Ad]) -> Iterator[Attempt]:
+    parents = {_family(slot): slot for slot in slots if slot.flag("partitionableslot")}
+    children, alone = defaultdict(list), []
+    for slot in slots:
+        if slot.flag("partitionableslot") or "remoteuser" not in slot.attrs:
+            continue
+        rolled_up = slot.flag("pslotrollupinformation") and _family(slot) in parents
+        if rolled_up:
+            children[_family(slot)].append(slot)
+        if not (rolled_up and judge.rules.pslot):
+            alone.append((slot, rolled_up))
+    # These come first, so that a tie shows the whole machine and not one small slot of it.
+    for family, members in children.items():
+        yield _through_parent(judge, parents[family], members)
+    for slot, rolled_up in alone:
+        if judge.matches(slot.attrs):
+            claim = judge.claim(slot)
+            yield Attempt(judge.verdict(claim), claim, slot.attrs)
+        elif not rolled_up:
+            yield Attempt(Verdict.NO_MATCH, judge.claim(slot), slot.attrs)
+
+
+def _family(slot: Ad) -> tuple[str, str]:
+    """A dynamic slot has its parent's SlotID, and the same startd after the @ of its name."""
+    return slot.string("name").partition("@")[2], slot.attrs.get("slotid", "")
+
+
+def _through_parent(judge: Judge, parent: Ad, children: Sequence[Ad]) -> Attempt:
+    """Takes the easiest claims first. The last one that the job needs gives the verdict."""
+    claims = [judge.claim(child, parent) for child in children]
+    attempts = [Attempt(judge.verdict(claim), claim, {}) for claim in claims]
+    attempts.sort(key=lambda attempt: attempt.merit, reverse=True)
+    in_order = [attempt.claim.slot for attempt in attempts]
+    emptied = _with_resources_of(parent, in_order)
+    if not judge.matches(emptied):
+        if not (judge.rules.pslot and _only_parent_fails(judge, emptied, in_order[0])):
+            return Attempt(Verdict.NO_MATCH, attempts[0].claim, emptied)
+        return _at_most(Verdict.PARENT_MISMATCH, attempts[0], emptied)
+
+    def is_enough(last: int) -> bool:
+        return judge.matches(_with_resources_of(parent, in_order[: last + 1]))
+
+    needed = attempts[bisect_left(range(len(attempts) - 1), True, key=is_enough)]
+    limit = Verdict.BY_RANK if judge.rules.pslot else Verdict.PSLOT_PREEMPTION_OFF
+    return _at_most(limit, needed, emptied)
+
+
+def _at_most(limit: Verdict, attempt: Attempt, offer: Attributes) -> Attempt:
+    return Attempt(min(limit, attempt.verdict, key=PROGRESS.__getitem__), attempt.claim, offer)
+
+
+def _with_resources_of(parent: Ad, children: Sequence[Ad]) -> Attributes:
+    """Only the amounts go back. The list of free GPUs, for one, stays as it is."""
+    amounts = {
+        name: str(int(parent.number(name) + sum(child.number(name) for child in children)))
+        for name in resource_names(parent)
+        if name in parent.attrs
+    }
+    return {**parent.attrs, **amounts}
+
+
+def _only_parent_fails(judge: Judge, parent: Attributes, child: Ad) -> bool:
+    """Whether each failing clause holds on the running job's slot, or reads what only that has."""
+    only_in_child = child.attrs.keys() - parent.keys()
+    return all(
+        is_true(clause.ask(child.attrs)) or not only_in_child.isdisjoint(clause.reads(parent)[0])
+        for clause in judge.failing_clauses(parent)
+    )

@@ -1,0 +1,120 @@
+"""The negotiator's view of one busy slot. These gates are the same for every kind of slot."""
+
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from roosterd.core.ads import Ad, as_number, is_true
+from roosterd.core.clauses import clauses
+from roosterd.core.preemption.accounts import Rules, claimant_of, submitter_of
+from roosterd.core.preemption.evaluation import Attributes, Question
+from roosterd.core.preemption.verdicts import Verdict
+
+# Run times are whole seconds, and starting a job takes a moment of the claim's time.
+CLOCK_SLACK = 2
+
+
+class Claim(NamedTuple):
+    """A running job, and how the idle job fares against it."""
+
+    slot: Ad
+    user: str
+    rank: float | None
+    current_rank: float
+    allowed: bool | None  # by PREEMPTION_REQUIREMENTS
+    retirement: int
+    through_parent: bool
+
+    @property
+    def outranked(self) -> bool:
+        return self.rank is not None and self.rank > self.current_rank
+
+
+class Judge:
+    def __init__(self, job: Ad, rules: Rules) -> None:
+        self.rules = rules
+        self.submitter = submitter_of(job)
+        self.job = job.replace(rules.attributes("submitter", self.submitter))
+        self.question = cache(lambda text, of_job: Question(text, self.job, of_job))
+        self._remote = cache(lambda user: rules.attributes("remote", user))
+        self._rank = Question("MY.Rank", self.job)
+        self._slot_accepts = Question("MY.Requirements", self.job)
+        self._job_accepts = Question("MY.Requirements", self.job, of_job=True)
+        self.policy = Question(rules.requirements or "undefined", self.job)
+        in_slot, in_job = self.policy.reads({})
+        self.hidden = rules.hidden(self.submitter) & (in_slot | in_job)
+
+    def as_negotiated(self, slot: Ad) -> Ad:
+        user = claimant_of(slot)
+        attrs = {**slot.attrs, **(self._remote(user) if user else {})}
+        if "preemptingrank" in attrs:
+            attrs["currentrank"] = attrs["preemptingrank"]
+        if "negotiatorrequirements" in attrs:
+            attrs["requirements"] = attrs["negotiatorrequirements"]
+        return Ad(attrs)
+
+    def matches(self, slot: Attributes) -> bool:
+        return is_true(self._job_accepts.ask(slot)) and is_true(self._slot_accepts.ask(slot))
+
+    def failing_clauses(self, slot: Attributes) -> list[Question]:
+        sides = ((self._job_clauses, True), (clauses(Ad(slot)), False))
+        questions = [self.question(text, of_job) for texts, of_job in sides for text in texts]
+        return [question for question in questions if not is_true(question.ask(slot))]
+
+    @cached_property
+    def _job_clauses(self) -> list[str]:
+        return clauses(self.job)
+
+    def claim(self, slot: Ad, parent: Ad | None = None) -> Claim:
+        rank = as_number(self._rank.ask((parent or slot).attrs))
+        if not self.rules.requirements:
+            allowed: bool | None = parent is None
+        else:
+            allowed = None if self.hidden else self.policy.ask(slot.attrs) is True
+        return Claim(
+            slot,
+            claimant_of(slot),
+            (rank or 0.0) if parent else rank,
+            slot.number("currentrank"),
+            allowed,
+            int(slot.number("retirementtimeremaining")),
+            through_parent=parent is not None,
+        )
+
+    def waits_for_retirement(self, claim: Claim) -> bool:
+        return claim.retirement > 0 and (claim.through_parent or not self.rules.early)
+
+    def verdict(self, claim: Claim) -> Verdict:
+        """Gates that stay shut come first, so that nobody is told to wait for nothing."""
+        if not self.rules.consider:
+            return Verdict.DISABLED
+        if claim.through_parent and claim.slot.string("state") == "Preempting":
+            return Verdict.VACATING
+        if not claim.outranked and (stop := self._stop_without_rank(claim)):
+            return stop
+        if self.rules.is_at_ceiling(self.submitter):
+            return Verdict.CEILING
+        if self.waits_for_retirement(claim):
+            starves = claim.outranked and self._is_reused(claim)
+            return Verdict.CLAIM_REUSE if starves else Verdict.RETIREMENT
+        if not self.rules.is_surely_within_share(self.submitter, claim.outranked):
+            return Verdict.FAIR_SHARE
+        return Verdict.BY_RANK if claim.outranked else Verdict.BY_PRIORITY
+
+    def _stop_without_rank(self, claim: Claim) -> Verdict | None:
+        if claim.rank is None or claim.rank < claim.current_rank:
+            return Verdict.RANKED_LOWER
+        if claim.user == self.submitter:
+            return Verdict.PENDING if "preemptinguser" in claim.slot.attrs else Verdict.SAME_USER
+        if claim.allowed is None:
+            return Verdict.HIDDEN_VALUES
+        return None if claim.allowed else Verdict.PREEMPTION_REQUIREMENTS
+
+    def _is_reused(self, claim: Claim) -> bool:
+        """Whether the claimant has more jobs, and the last ones ended within their retirement."""
+        if not self.rules.idle_jobs.get(claim.user) or claim.user == self.submitter:
+            return False
+        ran = claim.slot.number("totaljobruntime")
+        earlier_jobs = claim.slot.number("totalclaimruntime") - ran
+        idle_since = self.job.number("enteredcurrentstatus", float("inf"))
+        passed_over = claim.slot.number("jobstart") > idle_since + CLOCK_SLACK
+        return passed_over or CLOCK_SLACK < earlier_jobs < ran + claim.retirement
