@@ -1,0 +1,110 @@
+"""HTCondor's configuration for the pool. A test's own lines come after these, and win."""
+
+DOMAIN = "pool.test"
+
+# Only IDTOKENS: all hosts share one /tmp, so FS would let root in with no token at all.
+COMMON = """
+RELEASE_DIR = /usr
+LIB = /usr/lib/condor
+LIBEXEC = /usr/libexec/condor
+SHARE = /usr/share/condor
+LOCAL_CONFIG_DIR =
+use security:recommended_v9_0
+SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS
+SEC_CLIENT_AUTHENTICATION_METHODS = IDTOKENS, ANONYMOUS
+SEC_READ_AUTHENTICATION_METHODS = IDTOKENS, ANONYMOUS
+SEC_TOKEN_SYSTEM_DIRECTORY = {pool}/tokens/condor
+TRUST_DOMAIN = pool.test
+UID_DOMAIN = pool.test
+FILESYSTEM_DOMAIN = pool.test
+CONDOR_HOST = cm.pool.test
+COLLECTOR_HOST = {collectors}
+ENABLE_IPV6 = false
+ENABLE_KERNEL_TUNING = false
+HIBERNATION_PLUGIN = /bin/false
+BASE_CGROUP =
+"""
+
+HOST = """
+NETWORK_HOSTNAME = {name}
+NETWORK_INTERFACE = {address}
+LOCAL_DIR = {disk}
+LOG = $(LOCAL_DIR)/log
+SPOOL = $(LOCAL_DIR)/spool
+EXECUTE = $(LOCAL_DIR)/execute
+LOCK = $(LOCAL_DIR)/lock
+RUN = $(LOCAL_DIR)/lock
+SEC_PASSWORD_DIRECTORY = {pool}/keys
+SEC_TOKEN_POOL_SIGNING_KEY_FILE = {pool}/keys/POOL
+COLLECTOR_BOOTSTRAP_SSL_CERTIFICATE = false
+CONDOR_FSYNC = false
+CREATE_CORE_FILES = false
+DISCARD_SESSION_KEYRING_ON_STARTUP = false
+MOUNT_UNDER_SCRATCH =
+PREEN =
+MAIL = /bin/true
+"""
+
+# The long back-offs keep a killed daemon dead until the test starts it again.
+SERVER = """
+DAEMON_LIST = MASTER {daemons}
+COLLECTOR_PERSISTENT_AD_LOG = $(SPOOL)/offline-ads
+NEGOTIATOR_INTERVAL = 3
+NEGOTIATOR_CYCLE_DELAY = 1
+NEGOTIATOR_MIN_INTERVAL = 1
+NEGOTIATOR_UPDATE_INTERVAL = 5
+COLLECTOR_UPDATE_INTERVAL = 5
+MASTER_UPDATE_INTERVAL = 10
+SCHEDD_INTERVAL = 5
+SCHEDD_MIN_INTERVAL = 1
+EVENT_LOG = $(LOG)/events
+EVENT_LOG_MAX_SIZE = 0
+EVENT_LOG_FORMAT_OPTIONS = ISO_DATE, UTC, SUB_SECOND
+MASTER_COLLECTOR_BACKOFF_CONSTANT = 3600
+MASTER_NEGOTIATOR_BACKOFF_CONSTANT = 3600
+MASTER_SCHEDD_BACKOFF_CONSTANT = 3600
+"""
+
+NODE = """
+DAEMON_LIST = MASTER STARTD
+NUM_CPUS = {cpus}
+MEMORY = {memory}
+{slots}
+RUNBENCHMARKS = false
+UPDATE_INTERVAL = 3
+STARTER_LIST = STARTER
+JAVA =
+DOCKER =
+SINGULARITY =
+STARTD_DETECT_GPUS =
+HIBERNATE_CHECK_INTERVAL = 1
+HIBERNATION_OVERRIDE_WOL = true
+HIBERNATE = "NONE"
+"""
+
+PARTITIONABLE = "use feature:PartitionableSlot"
+STATIC = "use feature:StaticSlots"
+
+# No signing key: a client that can read it mints its own token, whatever it was given.
+CLIENT = """
+NETWORK_HOSTNAME = cm.pool.test
+NETWORK_INTERFACE = {address}
+BIN = {pool}/bin
+LOCAL_DIR = {disk}
+LOG = $(LOCAL_DIR)/log
+SPOOL = $(LOCAL_DIR)/spool
+SEC_PASSWORD_DIRECTORY = {pool}/no-keys
+SEC_TOKEN_POOL_SIGNING_KEY_FILE = {pool}/no-keys/POOL
+"""
+
+# Like the real one, it returns only when the machine runs again.
+PLUGIN = """#!/bin/sh
+if [ "$1" = ad ]; then
+    echo 'HibernationMethod = "test"'
+    echo 'HibernationSupportedStates = "S3,S4,S5"'
+    exit
+fi
+touch {dir}/falling-asleep
+echo "hibernate $2" > {dir}/wire
+while [ -e {dir}/falling-asleep ]; do sleep 0.1; done
+"""

@@ -1,0 +1,58 @@
+"""The installed roosterd, run against a pool as an administrator would run it."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+PROGRAM = Path(sys.executable).parent / "roosterd"
+
+
+class Roosterd:
+    def __init__(self, pool, home, toml, env):
+        self.pool = pool
+        self.env = env
+        self.state_dir = home / "state"
+        self.config_file = home / "roosterd.toml"
+        self.log_path = home / "roosterd.log"
+        self.program = None
+        self.configure(toml)
+        self.log_path.touch()
+
+    def configure(self, toml):
+        """Replace the configuration file, keeping the state directory."""
+        self.pool.sandbox.write(self.config_file, f'state_dir = "{self.state_dir}"\n{toml}\n')
+
+    def start(self, wait=True):
+        """Start `roosterd run` and, unless told not to, wait for its control socket."""
+        command = [PROGRAM, "run", "--config", self.config_file]
+        self.program = self.pool.spawn(command, self.env, self.log_path)
+        if wait:
+            self.pool.wait_until(self._is_listening, what="roosterd opens its control socket")
+        return self
+
+    def _is_listening(self):
+        if self.program.returncode is not None:
+            raise AssertionError(f"roosterd ended with {self.program.returncode}:\n{self.log()}")
+        return str(self.state_dir) in self.pool.sandbox.run(["ss", "-Hlx"]).stdout
+
+    def cli(self, command, *arguments, **options):
+        """Run a command with this configuration; check=False allows it to fail."""
+        words = [PROGRAM, *command.split(), *arguments, "--config", self.config_file]
+        return self.pool.run(words, env=self.env, **options)
+
+    def json(self, command, *arguments):
+        return json.loads(self.cli(command, *arguments, "--json").stdout)
+
+    def reload(self):
+        self.program.signal(signal.SIGHUP)
+
+    def stop(self):
+        return self.program.stop()
+
+    def kill(self):
+        return self.program.kill()
+
+    def log(self):
+        """Standard output and error of every run so far."""
+        return self.log_path.read_text(errors="replace")

@@ -1,0 +1,220 @@
+"""An execute node with its power supply, its wake-on-LAN card and its hibernation plug-in."""
+
+import os
+import select
+import signal
+import socket
+import threading
+import time
+
+from tests.realpool import config
+from tests.realpool.bmc import Bmc
+from tests.realpool.host import Host
+from tests.realpool.sandbox import send
+
+# The startd enables its slots again ten seconds after the plug-in returns.
+SLOW_SHUTDOWN = 12
+
+
+class Node(Host):
+    """`boot`, `dead`, `deaf`, `slow_shutdown`, `cpus`, `memory` and `config` may be changed.
+
+    A dead node takes power but never boots. A deaf one ignores magic packets. Times are
+    `time.time()`: `packets` has one for each magic packet, `boots` one for each time that the
+    node was switched on, reset or resumed after `add_node`, and `sleeps` one for each plug-in call.
+    """
+
+    def __init__(
+        self,
+        pool,
+        name,
+        cpus=1,
+        memory=1024,
+        static=False,
+        boot=3.0,
+        config="",
+        dead=False,
+        deaf=False,
+        bmc=False,
+        slow_shutdown=False,
+        mac=None,
+        on=True,
+    ):
+        super().__init__(pool, name, "", config, mac=mac)
+        self.cpus, self.memory, self.static = cpus, memory, static
+        self.boot, self.dead, self.deaf, self.slow_shutdown = boot, dead, deaf, slow_shutdown
+        self.packets, self.boots, self.sleeps = [], [], []
+        self.state = "off"
+        self._sleep_order = ""
+        self._next_step = None
+        self._lock = threading.RLock()
+        self._closed = False
+        os.mkfifo(self.dir / "wire")
+        self._wire = os.open(self.dir / "wire", os.O_RDWR)
+        self._card = pool.sandbox.socket(socket.SOCK_DGRAM, self.network)
+        self._card.bind(("", 9))
+        self._write_plugin()
+        self._enter("off")
+        self.bmc = Bmc(self) if bmc else None
+        if on:
+            self._run()
+        self._firmware = threading.Thread(target=self._serve, daemon=True)
+        self._firmware.start()
+
+    def _write_plugin(self):
+        script = config.PLUGIN.format(dir=self.dir)
+        self.pool.sandbox.write(self.dir / "plugin", script, 0o755)
+
+    def _config_text(self):
+        slots = config.STATIC if self.static else config.PARTITIONABLE
+        self.role = config.NODE.format(cpus=self.cpus, memory=self.memory, slots=slots)
+        # Last, so that no test can bring back the plug-in that suspends the real machine.
+        safety = f"HIBERNATION_PLUGIN = {self.dir}/plugin\nENABLE_KERNEL_TUNING = false\n"
+        return f"{super()._config_text()}{self._sleep_order}\n{safety}"
+
+    def slots(self):
+        """This node's slot ads in the collector, live or offline."""
+        return self.pool.ads(f'Machine == "{self.name}"')
+
+    def is_advertised_in(self, ads):
+        """Whether these ads hold every slot of the startd that now runs, not of an earlier one."""
+        if self.state != "running":
+            return False
+        starts = [ad["DaemonStartTime"] for ad in ads if ad.get("Machine") == self.name]
+        fresh = sum(start >= self._started for start in starts)
+        return fresh >= (self.cpus if self.static else 1)
+
+    @property
+    def magic_packet(self):
+        return b"\xff" * 6 + bytes.fromhex(self.mac.replace(":", "")) * 16
+
+    def power_on(self):
+        """Press the button: boot or resume after `boot` seconds. No effect while it has power."""
+        with self._lock:
+            if self.state in ("off", "suspended"):
+                self.boots.append(time.time())
+                self._enter("booting", then=self._finish_boot, after=self.boot)
+
+    def cut(self):
+        """Pull the plug. The node's ads stay in the collector."""
+        with self._lock:
+            if self.on:
+                send(self._master(), signal.SIGKILL)
+                self._power.kill()
+            self._sleep_order = ""
+            self._enter("off")
+
+    def shut_down(self):
+        """Shut down cleanly, which withdraws the node's ads, and wait until it is off."""
+        master = self._power
+        self._begin_shutdown()
+        self.pool.wait_until(lambda: master.returncode is not None, what=f"{self.name} is off")
+        with self._lock:
+            if self.state == "stopping":
+                self.cut()
+
+    def reboot(self):
+        """Shut down cleanly and switch on again, without waiting for the boot."""
+        self.shut_down()
+        self.power_on()
+
+    def reset(self):
+        with self._lock:
+            self.cut()
+            self.power_on()
+
+    def order_sleep(self, state):
+        """Make HIBERNATE name this state until the node next wakes."""
+        with self._lock:
+            self._sleep_order = f'HIBERNATE = "{state}"'
+            self._reconfigure_startd()
+
+    def _reconfigure_startd(self):
+        self._write_config()
+        if startd := self.pid("startd"):
+            send([startd], signal.SIGHUP)
+
+    def _enter(self, state, then=None, after=0):
+        self.state = state
+        self._next_step = then and (time.monotonic() + after, then)
+        power = self.dir / "power.new"
+        power.write_text(f"power:{int(state not in ('off', 'suspended'))}\n")
+        power.replace(self.dir / "power")
+
+    def _run(self):
+        self._started = int(time.time())
+        self._start_master()
+        self._enter("running")
+
+    def _finish_boot(self):
+        if self.dead:
+            # Without a BMC nobody can see the power, and the next packet is a fresh try.
+            self._enter("hung" if self.bmc else "off")
+        elif self.on:
+            self._resume()
+        else:
+            self._run()
+
+    def _resume(self):
+        self._sleep_order = ""
+        self._reconfigure_startd()
+        (self.dir / "falling-asleep").unlink()
+        send(self._processes(), signal.SIGCONT)
+        self._enter("running")
+
+    def _begin_shutdown(self):
+        with self._lock:
+            if self.state in ("running", "stopping"):
+                send(self._master(), signal.SIGQUIT)
+                self._enter("stopping")
+
+    def _hibernate(self, state):
+        self.sleeps.append(time.time())
+        if state == "S3":
+            send(self._processes(), signal.SIGSTOP)
+            self._enter("suspended")
+        elif self.slow_shutdown:
+            (self.dir / "falling-asleep").unlink()
+            self._enter("stopping", then=self._begin_shutdown, after=SLOW_SHUTDOWN)
+            self._sleep_order = 'HIBERNATE = "NONE"'
+            self._reconfigure_startd()
+        else:
+            self.cut()
+
+    def _hear_packet(self, packet):
+        if self.magic_packet in packet:
+            self.packets.append(time.time())
+            if not self.deaf:
+                self.power_on()
+
+    def _hear_wire(self, message):
+        match message.split():
+            case ["hibernate", state]:
+                self._hibernate(state)
+            case ["bmc", action]:
+                self.bmc.record(action)
+                buttons = {"on": self.power_on, "off": self.cut, "reset": self.reset}
+                buttons["shutdown"] = self._begin_shutdown
+                if action in buttons:
+                    buttons[action]()
+
+    def _serve(self):
+        while not self._closed:
+            ready = select.select([self._card, self._wire], [], [], 0.1)[0]
+            with self._lock:
+                if self._card in ready:
+                    self._hear_packet(self._card.recv(2048))
+                if self._wire in ready:
+                    for message in os.read(self._wire, 65536).decode().splitlines():
+                        self._hear_wire(message)
+                if self.state in ("running", "stopping") and not self.on:
+                    self.cut()
+                if self._next_step and time.monotonic() >= self._next_step[0]:
+                    self._next_step[1]()
+
+    def close(self):
+        self._closed = True
+        os.write(self._wire, b"\n")
+        self._firmware.join()
+        self._card.close()
+        os.close(self._wire)
