@@ -5,12 +5,16 @@ then swapped for an order to the drop-in. A drain would outlast a suspend and sp
 ad; the order lapses when the machine resumes, even with roosterd down.
 """
 
+import json
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import htcondor2
 
-from roosterd.core.ads import Ad
-from roosterd.core.snapshot import resource_names
+from roosterd.core.ads import Ad, is_expression
+from roosterd.core.snapshot import gpu_list, resource_names
 from roosterd.pool.gate import (
     GRANT,
     INSTALL,
@@ -25,11 +29,12 @@ from roosterd.pool.gate import (
 FENCE_ATTRIBUTES = frozenset(
     ["offline", "draining", "drainreason", "roosterdsleepordered", "roosterdawakesince"]
 )
-REASON = "roosterd: power-down"
+REASON = "roosterd: power-down; policy was "
 ATTEMPTS = 3
 
 _IDLE = '(State == "Unclaimed" || State == "Owner") && (NumCODClaims ?: 0) == 0'
-_READS = FENCE_ATTRIBUTES | {"state", "numcodclaims", "drainingrequestid"}
+_POLICY = ("requirements", "start", "withinresourcelimits")  # what a drained slot's ad loses
+_READS = FENCE_ATTRIBUTES | {"state", "numcodclaims", "drainingrequestid", "slotid", *_POLICY}
 
 
 def is_fenced(slots: Sequence[Ad]) -> bool:
@@ -60,7 +65,7 @@ def unfence(address: str) -> None:
 
 
 def _has_our_drain(slot: Ad) -> bool:
-    return slot.flag("draining") and slot.string("drainreason") == REASON
+    return slot.flag("draining") and slot.string("drainreason").startswith(REASON)
 
 
 def _has_sleep_order(slot: Ad) -> bool:
@@ -73,12 +78,31 @@ def _drain_if_idle(address: str, slots: Sequence[Ad]) -> bool:
         if any(s.flag("draining") or not s.replace({"idle": _IDLE}).flag("idle") for s in slots):
             return is_fenced(slots)
         try:
-            startd(address).drainJobs(check_expr=_IDLE, reason=REASON)
+            startd(address).drainJobs(check_expr=_IDLE, reason=_drain_reason(slots))
         except htcondor2.HTCondorException:
             slots = read_slots(address, _READS)
         else:
             return True
     raise NodeError(f"the startd at {address} is idle but refused to drain; {GRANT}")
+
+
+def _drain_reason(slots: Sequence[Ad]) -> str:
+    """The reason carries each slot's policy, so that a fenced ad alone makes an offline ad."""
+    slot_ids = defaultdict(list)
+    for slot in slots:
+        policy = tuple((name, slot.attrs[name]) for name in _POLICY if name in slot.attrs)
+        slot_ids[policy].append(int(slot.number("slotid")))
+    return REASON + json.dumps([[ids, dict(policy)] for policy, ids in slot_ids.items()])
+
+
+def _policy_before_drain(slot: Ad) -> dict[str, str]:
+    with suppress(ValueError, TypeError, RecursionError):  # a node may write any reason
+        for ids, policy in json.loads(slot.string("drainreason").removeprefix(REASON)):
+            if slot.number("slotid") in ids:
+                saved = {name: policy[name] for name in _POLICY if name in policy}
+                if all(isinstance(text, str) and is_expression(text) for text in saved.values()):
+                    return saved
+    return {}
 
 
 def _cancel_our_drain(address: str) -> None:
@@ -107,7 +131,8 @@ _AT_REST = {
 _LEFTOVERS = frozenset(
     """draining drainreason drainingrequestid drainingdeadline acceptedwhiledraining
     remoteuser remoteowner remotescheddname remotegroup remotenegotiatinggroup remoteautoregroup
-    accountinggroup concurrencylimits clientmachine jobid globaljobid jobstart jobuniverse
+    accountinggroup concurrencylimits clientmachine claimendtime executablesize
+    jobid globaljobid jobstart jobuniverse
     publicclaimid imagesize memoryusage residentsetsize diskusage cpususage niceuser
     retirementtimeremaining totalclaimruntime totaljobruntime totalclaimsuspendtime
     totaljobsuspendtime preemptinguser preemptingowner preemptingrank preemptingaccountinggroup
@@ -115,15 +140,15 @@ _LEFTOVERS = frozenset(
 )
 SLEEPER_ATTRIBUTES = frozenset(
     """partitionableslot machineresources totalslotcpus totalslotmemory totalslotdisk
-    totalslotgpus assignedgpus requirements start draining
-    withinresourcelimits""".split()  # noqa: SIM905
-)
+    totalslotgpus assignedgpus availablegpus slotid draining drainreason""".split()  # noqa: SIM905
+).union(_POLICY)
 
 
 def as_sleeper(slot: Ad) -> Ad:
     """A static or partitionable slot's ad as it would read with the machine empty and asleep.
 
-    Besides SLEEPER_ATTRIBUTES it reads TotalSlotX for each X in MachineResources.
+    Besides SLEEPER_ATTRIBUTES it reads TotalSlotX for each X in MachineResources. Someone
+    else's drain may have taken the slot's START with it; such an ad matches no job.
     """
     attrs = {
         name: _AT_REST.get(name, text)
@@ -132,11 +157,18 @@ def as_sleeper(slot: Ad) -> Ad:
     }
     if slot.flag("partitionableslot"):
         attrs.update(_whole_resources(slot))
-    if attrs.get("requirements") == "false":
-        attrs["requirements"] = "START && WithinResourceLimits"
+    if _has_our_drain(slot):
+        attrs.update(_policy_before_drain(slot))
     return Ad(attrs | _ASLEEP)
 
 
 def _whole_resources(slot: Ad) -> Mapping[str, str]:
     totals = {name: slot.number(f"totalslot{name}", -1) for name in resource_names(slot)}
-    return {name: str(int(total)) for name, total in totals.items() if total >= 0}
+    whole = {name: str(int(total)) for name, total in totals.items() if total >= 0}
+    if "availablegpus" in slot.attrs:
+        # AssignedGPUs keeps every id. Each GPU's properties are in an attribute named after it.
+        ids = re.findall(r"[^, ]+", slot.string("assignedgpus"))
+        whole["availablegpus"] = gpu_list(
+            ["GPUs_" + re.sub(r"\W", "_", i, flags=re.A) for i in ids]
+        )
+    return whole
