@@ -139,8 +139,21 @@ class References(NamedTuple):
 _NO_REFERENCES = References()
 
 
+def is_literal(text: str) -> bool:
+    return text.isdigit() or bool(_LITERAL.fullmatch(text))
+
+
 def references(text: str) -> References:
-    return _NO_REFERENCES if _LITERAL.fullmatch(text) else _references(text)
+    return _NO_REFERENCES if is_literal(text) else _references(text)
+
+
+def wanted_from_target(ad: Ad) -> set[str]:
+    """The attributes of the other ad that this one's expressions may read."""
+    wanted: set[str] = set()
+    for text in ad.attrs.values():
+        if (found := references(text)) is not _NO_REFERENCES:
+            wanted |= found.theirs | found.unscoped.difference(ad.attrs)
+    return wanted
 
 
 @lru_cache(maxsize=16384)

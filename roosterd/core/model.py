@@ -9,7 +9,6 @@ from roosterd.core.terms import (
     Diagnosis,
     EventKind,
     Gate,
-    Limit,
     Mark,
     Method,
     Power,
@@ -18,7 +17,7 @@ from roosterd.core.terms import (
 
 # Seconds since the epoch, 0 for never. When the clock steps, every Instant is moved with it.
 Instant = Annotated[float, "instant"]
-Detail = Mapping[str, str | float | bool | None | list[str]]
+Detail = Mapping[str, str | float | bool | list[str] | None]
 
 
 class Nic(NamedTuple):
@@ -50,12 +49,12 @@ class Wake:
     origin: State  # where the machine returns if the wake is withdrawn
     queued_at: Instant
     jobs: tuple[Share, ...] = ()
-    waits_for: Limit | None = None
     started_at: Instant = 0.0
     deadline: Instant = 0.0
     methods: tuple[Method, ...] = ()  # the one in use, then those still to try
     method_since: Instant = 0.0
     attempt: int = 0  # orders to switch on, over all methods
+    sent_at: Instant = 0.0
     next_at: Instant = 0.0
     probe_next: bool = False
     delivered: bool = False  # some order left without an error
@@ -76,7 +75,7 @@ class Hold:
     """An administrator's order that no job may start on a machine."""
 
     reason: str
-    by: str
+    by: str  # empty if it was found on the node, with no record of it here
     since: float = 0.0
     until: float = 0.0
     file: str = ""  # the configuration file that declares it; empty if made by command
@@ -89,8 +88,7 @@ class Stop:
     """A power-down under way: fence the idle machine, shut it down, and undo both on failure."""
 
     reason: str
-    deadline: Instant
-    next_at: Instant = 0.0
+    deadline: Instant = 0.0  # none while it waits for its turn
     fenced: bool = False
     ordered: bool = False
     undoing: bool = False
@@ -103,6 +101,7 @@ class Arrival:
     wake_id: int
     at: Instant
     jobs: tuple[Share, ...]
+    job_starts: int = 0  # the startd's count before it was woken
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +121,7 @@ class Machine:
     hidden_until: Instant = 0.0  # because it shadows a machine that is up
     marked: bool = False  # its ad may carry a mark of ours
     gate_failure: str = ""  # why a hold is not in force
-    gate_since: Instant = 0.0  # when roosterd began trying to close the gate
+    gated: bool = False  # its gate may have been closed by roosterd
 
     nic: Nic = field(default_factory=Nic)
     gate: Gate = Gate.NONE
@@ -137,6 +136,51 @@ class Machine:
     boots: int = 0
     boot_time: float = 0.0
     method: Method | None = None  # what woke it last
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Machines of one group that were started, or stopped, at one moment."""
+
+    at: Instant
+    group: str
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How a wake ended, for the breaker."""
+
+    at: Instant
+    machine: str
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Strikes:
+    """A job class whose machines came up and ran nothing."""
+
+    job_class: str
+    unused: int = 0
+    blocks: int = 0
+    until: Instant = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Farm:
+    """What roosterd remembers about the pool as a whole."""
+
+    paused_by: str = ""
+    paused_at: float = 0.0
+    last_wake_id: int = 0
+    starts: tuple[Start, ...] = ()
+    stops: tuple[Start, ...] = ()
+    results: tuple[Result, ...] = ()
+    breaker_opened_at: Instant = 0.0
+    strikes: tuple[Strikes, ...] = ()
+    looked_at: Instant = 0.0  # the last sight of the pool while a machine was waking
+    collector_started: int = 0
+    doubt_until: Instant = 0.0  # the collector may not have heard from every machine yet
 
 
 @dataclass(frozen=True, slots=True)

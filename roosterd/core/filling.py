@@ -1,0 +1,63 @@
+"""Serves demand from room that exists already: on machines that are up, or on their way."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from roosterd.core.demand import Demand, Placement
+from roosterd.core.matcher import UNLIMITED, Kind
+from roosterd.core.model import Share
+from roosterd.core.rooms import Room, how_many
+
+
+class Shelf:
+    """Rooms by kind, with the most that any of a kind has free, to pass over whole kinds."""
+
+    def __init__(self, rooms: Iterable[Room]) -> None:
+        self._by_slot = {room.slot: room for room in rooms}
+        self._by_kind: defaultdict[Kind, list[Room]] = defaultdict(list)
+        for room in self._by_slot.values():
+            self._by_kind[room.kind].append(room)
+        self._most: dict[Kind, list[int]] = {}
+        for kind in list(self._by_kind):
+            self.tidy(kind)
+
+    def __iter__(self) -> Iterator[Room]:
+        return iter(self._by_slot.values())
+
+    def tidy(self, kind: Kind) -> None:
+        rooms = self._by_kind[kind] = [room for room in self._by_kind[kind] if not room.full]
+        self._most[kind] = [max(column) for column in zip(*(r.free for r in rooms), strict=True)]
+
+    def accepting(self, demand: Demand) -> Iterator[Room]:
+        """The rooms that would take a job of the class, each asked as it is reached."""
+        if demand.pinned is not None:
+            named = (self._by_slot[slot] for slot in demand.pinned if slot in self._by_slot)
+            yield from (
+                r for r in named if r.kind in demand.fits and r.accepts(demand.fits[r.kind])
+            )
+            return
+        for kind, fit in demand.fits.items():
+            if (most := self._most.get(kind)) and how_many(fit.needs, most, 1):
+                rooms = self._by_kind[kind]
+                while rooms and rooms[-1].full:
+                    rooms.pop()
+                yield from (room for room in reversed(rooms) if room.accepts(fit))
+                self.tidy(kind)  # nothing here could take it all: spare the next class the walk
+
+
+def keep_promises(
+    shelf: Shelf, demands: Mapping[str, Demand], woken_for: Mapping[str, Sequence[Share]]
+) -> Iterator[Placement]:
+    """Puts jobs where an earlier plan had them. Packed afresh, they might need one more machine."""
+    for room in shelf:
+        for share in woken_for.get(room.machine, ()):
+            demand = demands.get(share.job_class)
+            if demand and share.slot == room.slot.name and (n := demand.place(room, share.count)):
+                yield Placement(room, demand, n)
+
+
+def fill(shelf: Shelf, demand: Demand) -> Iterator[Placement]:
+    for room in shelf.accepting(demand) if demand.wanted() else ():
+        yield Placement(room, demand, demand.place(room, UNLIMITED))
+        if not demand.wanted():
+            return

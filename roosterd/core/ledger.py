@@ -1,0 +1,159 @@
+"""All that roosterd knows, and what has changed in it since the last commit."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from roosterd.core.acts import Act
+from roosterd.core.census import Sighting
+from roosterd.core.model import Event, Farm, Instant, Machine
+from roosterd.core.plan import Plan
+from roosterd.core.policy import Policy, Rules
+from roosterd.core.terms import EventKind, Limit, State
+
+Tally = tuple[str, ...]
+Record = TypeVar("Record")
+
+
+class Ledger:
+    def __init__(self, policy: Policy, farm: Farm, machines: Iterable[Machine]) -> None:
+        self.policy = policy
+        self.now = 0.0
+
+        # Stored.
+        self.farm = farm
+        self.machines: dict[str, Machine] = {}
+        self._by_state: dict[State, dict[str, None]] = {state: {} for state in State}
+        self._attended: dict[str, None] = {}
+        for machine in machines:
+            self._index(machine.name, machine)
+
+        # Seen since this process started.
+        self.sightings: dict[str, Sighting] = {}
+        self.sighted_at: dict[str, float] = {}
+        self.looked_at = 0.0
+        self.counted_at = 0.0  # the last whole census
+        self.unreported = set(self._by_state[State.UP]) if farm.doubt_until else set()
+        self.macs: dict[str, str | None] = {}
+        self.plan: Plan | None = None
+        self.waits: dict[str, Limit] = {}
+        self.proven: set[str] = set()  # job classes that have run on a machine woken for them
+        self.may_mark = True
+        self.wants_plan = False
+        self._tried: dict[object, float] = {}
+
+        # Waiting for the commit.
+        self.before: dict[str, Machine | None] = {}
+        self.farm_before = farm
+        self.events: list[Event] = []
+        self.tallies: defaultdict[Tally, float] = defaultdict(float)
+        self.acts: list[Act] = []
+
+    def rules(self, machine: Machine) -> Rules:
+        return self.policy.rules_for(machine.name)
+
+    def in_state(self, *states: State) -> list[Machine]:
+        return [self.machines[name] for state in states for name in self._by_state[state]]
+
+    def count(self, state: State) -> int:
+        return len(self._by_state[state])
+
+    def attended(self) -> list[Machine]:
+        """The machines with some business open; a quiet pool has none."""
+        return [self.machines[name] for name in self._attended]
+
+    def put(self, machine: Machine) -> Machine:
+        self.before.setdefault(machine.name, self.machines.get(machine.name))
+        self._index(machine.name, machine)
+        return machine
+
+    def update(self, machine: Machine, **changes: Any) -> Machine:
+        current = self.machines[machine.name]
+        if all(getattr(current, field) == value for field, value in changes.items()):
+            return current
+        return self.put(replace(current, **changes))
+
+    def update_farm(self, **changes: Any) -> None:
+        self.farm = replace(self.farm, **changes)
+
+    def remove(self, name: str) -> None:
+        self.before.setdefault(name, self.machines[name])
+        self._index(name, None)
+        for table in (self.sightings, self.sighted_at, self.macs, self.waits):
+            table.pop(name, None)
+
+    def _index(self, name: str, machine: Machine | None) -> None:
+        if old := self.machines.get(name):
+            del self._by_state[old.state][name]
+            self._attended.pop(name, None)
+        if machine is None:
+            self.machines.pop(name, None)
+            return
+        m = self.machines[name] = machine
+        self._by_state[m.state][name] = None
+        tasks = (m.wake, m.hold, m.stop, m.arrival, m.retry_at, m.hidden_until, m.restore_ad)
+        if m.marked or m.gated or any(tasks):
+            self._attended[name] = None
+
+    def record(
+        self,
+        kind: EventKind,
+        machine: Machine | None = None,
+        reason: str = "",
+        wake_id: int | None = None,
+        **detail: Any,
+    ) -> None:
+        if machine is None:
+            self.events.append(Event(self.now, kind, reason=reason, detail=detail))
+            return
+        wake_id = wake_id or (machine.wake.id if machine.wake else None)
+        self.events.append(
+            Event(self.now, kind, machine.name, reason, wake_id, machine.state, detail)
+        )
+
+    def due(self, task: object, every: float) -> bool:
+        """True, at most once in `every` seconds for each task."""
+        if self.now < self._tried.get(task, 0.0):
+            return False
+        self._tried[task] = self.now + every
+        return True
+
+    def forget_pace(self, task: object | None = None) -> None:
+        self._tried = {t: at for t, at in self._tried.items() if at > self.now and t != task}
+
+    def committed(self) -> None:
+        self.before, self.farm_before = {}, self.farm
+        self.events, self.tallies, self.acts = [], defaultdict(float), []
+
+    def roll_back(self) -> None:
+        """What could not be stored did not happen."""
+        for name, machine in self.before.items():
+            self._index(name, machine)
+        self.farm = self.farm_before
+        self.sightings.clear()  # or the next census would see nothing new in them
+        self.committed()
+
+    def shift(self, seconds: float) -> None:
+        """The clock stepped: every timer keeps the time that it had left."""
+        for machine in list(self.machines.values()):
+            self.put(_shifted(machine, seconds))
+        self.farm = _shifted(self.farm, seconds)
+        self.looked_at = self.looked_at and self.looked_at + seconds
+        self.counted_at = self.counted_at and self.counted_at + seconds
+        self.sighted_at.clear()
+        self._tried.clear()
+
+
+def _shifted(record: Record, seconds: float) -> Record:
+    if type(record) is tuple:
+        return tuple(_shifted(each, seconds) for each in record)  # type: ignore[return-value]
+    if not dataclasses.is_dataclass(record) or isinstance(record, type):
+        return record
+    changes = {}
+    for field in dataclasses.fields(record):
+        if value := getattr(record, field.name):
+            is_instant = field.type == Instant
+            changes[field.name] = value + seconds if is_instant else _shifted(value, seconds)
+    return replace(record, **changes)

@@ -1,0 +1,56 @@
+"""Decides whose a MAC address is, and so which methods can wake a machine.
+
+Cloud scalers clone a live ad under an invented name and keep the donor's MAC. A packet for such a
+stand-in would wake the donor.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from roosterd.core.ledger import Ledger
+from roosterd.core.model import Machine
+from roosterd.core.terms import Diagnosis, EventKind, Method, State
+
+
+def settle_ownership(ledger: Ledger) -> None:
+    claims: defaultdict[str, list[Machine]] = defaultdict(list)
+    for machine in ledger.machines.values():
+        if mac := ledger.rules(machine).mac or machine.nic.mac:
+            claims[mac].append(machine)
+    owners = ((mac, _owner(ledger, machines)) for mac, machines in claims.items())
+    ledger.macs = {owner.name: mac for mac, owner in owners if owner}
+    for machine in ledger.in_state(State.ASLEEP):
+        stuck = machine.name not in ledger.macs and not usable_methods(ledger, machine)
+        if stuck and machine.diagnosis is not Diagnosis.NO_MAC:
+            machine = ledger.update(machine, diagnosis=Diagnosis.NO_MAC)
+            shared = [other.name for other in claims.get(machine.nic.mac or "", ())][:5]
+            ledger.record(EventKind.UNWAKEABLE, machine, Diagnosis.NO_MAC, shared_by=shared)
+        elif not stuck and machine.diagnosis is Diagnosis.NO_MAC:
+            ledger.update(machine, diagnosis=None)
+
+
+def _owner(ledger: Ledger, claimants: list[Machine]) -> Machine | None:
+    if len(claimants) == 1:
+        return claimants[0]
+    proofs: tuple[Callable[[Machine], object], ...] = (
+        lambda machine: ledger.rules(machine).mac,
+        lambda machine: (seen := ledger.sightings.get(machine.name)) is None or seen.own_address,
+        lambda machine: machine.joined,
+    )
+    for proof in proofs:
+        claimants = [machine for machine in claimants if proof(machine)] or claimants
+    return claimants[0] if len(claimants) == 1 else None
+
+
+def mac_of(ledger: Ledger, machine: Machine) -> str | None:
+    return ledger.rules(machine).mac or ledger.macs.get(machine.name)
+
+
+def usable_methods(ledger: Ledger, machine: Machine) -> tuple[Method, ...]:
+    """In the order to try them: what worked last time, then the group's order."""
+    methods = ledger.rules(machine).methods
+    if Method.WOL in methods and not mac_of(ledger, machine):
+        methods = tuple(method for method in methods if method is not Method.WOL)
+    if machine.method in methods[1:]:
+        methods = tuple(sorted(methods, key=lambda method: method is not machine.method))
+    return methods

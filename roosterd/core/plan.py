@@ -1,0 +1,72 @@
+"""What goes into the planner from roosterd's own records, and what comes out."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from roosterd.core.model import Share
+from roosterd.core.policy import Planning
+from roosterd.core.terms import Cause, Reason
+
+
+class Standing(NamedTuple):
+    """What a machine can be to an idle job."""
+
+    # ROOM if it is up, WAKING if it is on its way, QUEUED if it may be woken; else why not.
+    offers: Reason
+    group: str = "default"
+    seconds: float = 0.0  # until it is up; for a sleeper, from the moment it is started
+    misses: int = 0
+    boots: int = 0
+    queued: bool = False
+    jobs: tuple[Share, ...] = ()  # that it was woken for
+
+
+@dataclass(frozen=True)
+class Situation:
+    now: float
+    planning: Planning
+    standings: Mapping[str, Standing]
+    futile: frozenset[str] = frozenset()  # job classes that get no wake for now
+    spares: Mapping[str, int] = field(default_factory=dict)  # by group
+    starts_left: Mapping[str, int] = field(default_factory=dict)  # by group that has limits
+    may_hide: bool = True
+
+
+class Assignment(NamedTuple):
+    machine: str
+    cause: Cause
+    jobs: tuple[Share, ...] = ()
+
+
+class Verdict(NamedTuple):
+    """The fate of one job class's idle jobs."""
+
+    user: str
+    jobs: Mapping[Reason, int]
+    cap: tuple[str, float] | None = None  # name and size of the limit, quota or ceiling that binds
+    run_time: float | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    at: float
+    wakes: Sequence[Assignment] = ()  # most urgent first
+    served: Mapping[str, tuple[Share, ...]] = field(default_factory=dict)  # machines up or waking
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by job class
+    shadowing: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()  # sleepers that are not this rooster's to wake
+    silent_schedds: frozenset[str] = frozenset()
+    left_out: int = 0
+
+    def idle_jobs(self) -> Counter[Reason]:
+        totals = Counter({Reason.NOT_EXAMINED: self.left_out})
+        for verdict in self.verdicts.values():
+            totals.update(verdict.jobs)
+        return +totals
+
+    @property
+    def complete(self) -> bool:
+        """Whether every idle job of the pool was considered."""
+        return not self.silent_schedds and Reason.NOT_EXAMINED not in self.idle_jobs()

@@ -1,0 +1,92 @@
+"""Evaluates expressions between a job and a slot, once for each distinct thing they can read.
+
+A probe is evaluated on ads cut down to the attributes it can reach, and those same attributes are
+the key of its memo. So a remembered value cannot differ from a fresh one, unless the expression
+reads the clock or dice; those probes forget everything at each cycle.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
+
+from roosterd.core.ads import Ad, References, evaluate, references
+
+_MAX_REMEMBERED = 300_000
+
+
+class Side(Enum):
+    JOB = auto()
+    SLOT = auto()
+
+
+class Probe:
+    __slots__ = ("job", "memo", "reads", "side", "text", "volatile")
+
+    def __init__(self, side: Side, text: str, job: Ad, reads: tuple[str, ...], volatile: bool):
+        self.side, self.text, self.job, self.reads, self.volatile = side, text, job, reads, volatile
+        self.memo: dict[tuple[str | None, ...], object] = {}
+
+    def value(self, slot: Mapping[str, str]) -> object:
+        key = tuple(map(slot.get, self.reads))
+        try:
+            return self.memo[key]
+        except KeyError:
+            value = self.memo[key] = self.fresh_value(slot)
+            return value
+
+    def fresh_value(self, slot: Mapping[str, str]) -> object:
+        part = Ad({name: slot[name] for name in self.reads if name in slot})
+        job = Ad(self.job.attrs)  # parsed ads are too large to keep for every probe
+        value = evaluate(self.text, *((job, part) if self.side is Side.JOB else (part, job)))
+        return value if isinstance(value, int | float | str | None) else NotImplemented
+
+
+class Probes:
+    """Hands out probes for a pool whose slots hold the given (attribute, expression) pairs."""
+
+    def __init__(self, expressions: Iterable[tuple[str, str]]) -> None:
+        self._in_slots: defaultdict[str, set[References]] = defaultdict(set)
+        for name, text in expressions:
+            self._in_slots[name].add(references(text))
+        self._probes: dict[object, Probe] = {}
+
+    def next_cycle(self) -> bool:
+        """Forgets what may have changed. False if it has grown too large to keep."""
+        remembered = 0
+        for probe in self._probes.values():
+            if probe.volatile:
+                probe.memo.clear()
+            remembered += 4 + len(probe.memo)
+        return remembered < _MAX_REMEMBERED
+
+    def get(self, side: Side, text: str, job: Ad) -> Probe:
+        of_job, of_slot, volatile = self._reach(side, text, job)
+        attrs = {name: job.attrs[name] for name in sorted(of_job) if name in job.attrs}
+        key = (side, text, *attrs.items())
+        if (probe := self._probes.get(key)) is None:
+            probe = Probe(side, text, Ad(attrs), tuple(sorted(of_slot)), volatile)
+            self._probes[key] = probe
+        return probe
+
+    def _reach(self, side: Side, text: str, job: Ad) -> tuple[set[str], set[str], bool]:
+        """Every attribute that evaluating `text` could read, on any slot of the pool."""
+        of_job: set[str] = set()
+        of_slot: set[str] = set()
+        volatile = False
+        pending = [(side, references(text))]
+        while pending:
+            side, found = pending.pop()
+            volatile |= found.volatile
+            if side is Side.JOB:
+                job_names = found.mine | found.unscoped
+                slot_names = found.theirs | found.unscoped.difference(job.attrs)
+            else:
+                job_names, slot_names = found.theirs | found.unscoped, found.mine | found.unscoped
+            for name in job_names - of_job:
+                if name in job.attrs:
+                    pending.append((Side.JOB, references(job.attrs[name])))
+            for name in slot_names - of_slot:
+                pending.extend((Side.SLOT, each) for each in self._in_slots.get(name, ()))
+            of_job |= job_names
+            of_slot |= slot_names
+        return of_job, of_slot, volatile
