@@ -46,3 +46,13 @@ def test_a_program_outlives_a_collector_restart_but_not_the_pool(make_pool):
 
     assert program.returncode == -signal.SIGKILL
     assert not pool.dir.exists()
+
+
+def test_the_bindings_have_full_rights_unless_given_a_weaker_token(pool):
+    ping = "import htcondor2; htcondor2.ping('<10.77.0.1:9618?sock=collector>', 'NEGOTIATOR')"
+    reader = pool.token("reader", rights=["READ"])
+
+    pool.run(["python", "-c", ping])
+    refused = pool.run(["python", "-c", ping], env=reader, check=False)
+
+    assert "HTCondorException" in refused.stderr

@@ -86,6 +86,7 @@ PARTITIONABLE = "use feature:PartitionableSlot"
 STATIC = "use feature:StaticSlots"
 
 # No signing key: a client that can read it mints its own token, whatever it was given.
+# The bindings, even as root, do not look in SEC_TOKEN_SYSTEM_DIRECTORY.
 CLIENT = """
 NETWORK_HOSTNAME = cm.pool.test
 NETWORK_INTERFACE = {address}
@@ -93,6 +94,7 @@ BIN = {pool}/bin
 LOCAL_DIR = {disk}
 LOG = $(LOCAL_DIR)/log
 SPOOL = $(LOCAL_DIR)/spool
+SEC_TOKEN_DIRECTORY = {pool}/tokens/condor
 SEC_PASSWORD_DIRECTORY = {pool}/no-keys
 SEC_TOKEN_POOL_SIGNING_KEY_FILE = {pool}/no-keys/POOL
 """
