@@ -56,7 +56,8 @@ class Plan:
     served: Mapping[str, tuple[Share, ...]] = field(default_factory=dict)  # machines up or waking
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by job class
     shadowing: frozenset[str] = frozenset()
-    excluded: frozenset[str] = frozenset()  # sleepers that are not this rooster's to wake
+    excluded: frozenset[str] = frozenset()  # machines that are not this rooster's to wake
+    kept_awake: frozenset[str] = frozenset()  # up, and UNHIBERNATE would wake them again at once
     silent_schedds: frozenset[str] = frozenset()
     left_out: int = 0
 

@@ -109,6 +109,9 @@ class _Cycle:
             verdicts=verdicts,
             shadowing=frozenset(shadows),
             excluded=frozenset(self.supply.excluded),
+            kept_awake=frozenset(
+                self.supply.must_wake.intersection(self.supply.names[Reason.ROOM])
+            ),
             silent_schedds=self.snapshot.silent_schedds,
             left_out=self.snapshot.left_out,
         )

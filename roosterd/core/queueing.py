@@ -30,7 +30,9 @@ def situation(ledger: Ledger) -> Situation:
         planning=ledger.policy.planning,
         standings={name: _standing(ledger, m, boot) for name, m in ledger.machines.items()},
         futile=arrivals.futile(ledger),
-        spares={rules.group: rules.spares for rules in ledger.policy.rules.values() if rules.spares},
+        spares={
+            rules.group: rules.spares for rules in ledger.policy.rules.values() if rules.spares
+        },
         starts_left=Limits(ledger).starts_left(),
         may_hide=ledger.may_mark,
     )

@@ -39,16 +39,15 @@ class Supply:
                 self.names[self._sort(name, slots, standing.offers)].append(name)
 
     def _sort(self, name: str, slots: Sequence[Slot], offers: Reason) -> Reason:
-        if offers is Reason.ROOM:
-            # It has come up since the snapshot was taken.
-            return Reason.WAKING if slots[0].offline else offers
-        answers = [self._eligibility.may_and_must(slot) for slot in slots]
-        allowed = [slot for slot, (may, _) in zip(slots, answers, strict=True) if may]
-        if not allowed:
-            self.excluded.add(name)
-            return Reason.EXCLUDED if offers is Reason.QUEUED else offers
-        if offers is Reason.QUEUED and any(must for _, must in answers):
+        answers = {self._eligibility.may_and_must(slot) for slot in slots if not slot.dynamic}
+        if (True, True) in answers:
             self.must_wake.add(name)
+        elif (True, False) not in answers:
+            self.excluded.add(name)
+            if offers is Reason.QUEUED:
+                return Reason.EXCLUDED
+        if offers is Reason.ROOM and slots[0].offline:
+            return Reason.WAKING  # it has come up since the snapshot was taken
         return offers
 
     def _rooms(self, name: str, empty: bool = False) -> Iterator[Room]:

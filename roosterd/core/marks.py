@@ -1,0 +1,51 @@
+"""Keeps the marks in the collector equal to what the ledger implies, by reading them back."""
+
+from collections.abc import Iterable
+
+from roosterd.core.acts import Marks
+from roosterd.core.ledger import Ledger
+from roosterd.core.model import Machine, Marking
+from roosterd.core.terms import Mark, OnFailure, State
+
+_BATCH = 250
+_RETRY = 5.0
+_RETRY_WITHOUT_RIGHTS = 60.0
+
+
+def marking(ledger: Ledger, machine: Machine) -> Marking:
+    state = machine.wake.origin if machine.wake else machine.state
+    if machine.state is State.UP:
+        return Marking(None)
+    if state in (State.QUARANTINED, State.BACKOFF):
+        quarantined = state is State.QUARANTINED
+        absent = quarantined and ledger.rules(machine).on_failure is OnFailure.ABSENT
+        reason = f"{machine.failures} failed wakes; the last: {machine.diagnosis or 'unknown'}"
+        return Marking(Mark(state), reason, absent, machine.failures)
+    if machine.hold:
+        return Marking(Mark.HELD, machine.hold.reason)
+    if machine.hidden_until > ledger.now:
+        return Marking(Mark.SHADOWING, "it would win jobs that a machine that is up can run")
+    return Marking(None)
+
+
+def reconcile(ledger: Ledger, machines: Iterable[Machine]) -> None:
+    if ledger.plan is None:
+        return
+    wanted: dict[str, Marking] = {}
+    for machine in machines:
+        if 0 < machine.hidden_until <= ledger.now:
+            machine = ledger.update(machine, hidden_until=0.0)
+        seen = ledger.sightings.get(machine.name)
+        if seen is None or (machine.name in ledger.plan.excluded and not machine.marked):  # noqa: SIM102
+            if seen is None or machine.state is not State.QUARANTINED:
+                continue  # no ad to mark, or it is another rooster's machine
+        due = marking(ledger, machine) if seen.offline else Marking(None)
+        if seen.marks_agree and (seen.mark, seen.marked_absent) == (due.mark, due.absent):
+            if machine.marked and due.mark is None:
+                ledger.update(machine, marked=False)
+        elif len(wanted) < _BATCH:
+            wanted[machine.name] = due
+    if wanted and ledger.due(Marks, _RETRY if ledger.may_mark else _RETRY_WITHOUT_RIGHTS):
+        for name in wanted:
+            ledger.update(ledger.machines[name], marked=True)
+        ledger.acts.append(Marks(wanted))
