@@ -1,0 +1,1 @@
+"""Switches machines: one module for each method, reached through the switchboard."""
