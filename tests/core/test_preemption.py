@@ -56,6 +56,7 @@ def gates(result):
         ({"Rank": "TARGET.Missing"}, BY_PRIORITY, "ranked_lower"),
         ({"RemoteUser": '"bob@x"'}, Rules(requirements="true"), "same_user"),
         ({"Start": "false"}, BY_PRIORITY, "no_match"),
+        ({"Start": "time() - JobStart > 60"}, BY_PRIORITY, "evicts_in_vain"),
         ({"NegotiatorRequirements": "false"}, BY_PRIORITY, "no_match"),
         ({"RetirementTimeRemaining": 60}, BY_PRIORITY, "retirement"),
         ({"RetirementTimeRemaining": 60}, replace(BY_PRIORITY, early=True), "by_priority"),

@@ -80,6 +80,6 @@ def submitter_of(job: Ad) -> str:
 def claimant_of(slot: Ad) -> str:
     """Whom a job has to beat: the user who waits for the slot, or else the one who has it."""
     for name in ("preemptingaccountinggroup", "preemptinguser", "accountinggroup", "remoteuser"):
-        if user := slot.string(name):
+        if name in slot.attrs and (user := slot.string(name)):
             return user
     return ""

@@ -8,6 +8,7 @@ the partitionable slot until that matches.
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from roosterd.core.ads import Ad, is_true, references, wanted_from_target
@@ -67,30 +68,41 @@ def replay(job: Ad, slots: Iterable[Ad], rules: Rules) -> Preemption:
 
 
 def _attempts(judge: Judge, slots: Sequence[Ad]) -> Iterator[Attempt]:
-    parents = {_family(slot): slot for slot in slots if slot.flag("partitionableslot")}
-    children, alone = defaultdict(list), []
+    parents, claimed = {}, []
     for slot in slots:
-        if slot.flag("partitionableslot") or "remoteuser" not in slot.attrs:
-            continue
-        rolled_up = slot.flag("pslotrollupinformation") and _family(slot) in parents
-        if rolled_up:
-            children[_family(slot)].append(slot)
-        if not (rolled_up and judge.rules.pslot):
-            alone.append((slot, rolled_up))
-    # These come first, so that a tie shows the whole machine and not one small slot of it.
-    for family, members in children.items():
-        yield _through_parent(judge, parents[family], members)
-    for slot, rolled_up in alone:
-        if judge.matches(slot.attrs):
-            claim = judge.claim(slot)
-            yield Attempt(judge.verdict(claim), claim, slot.attrs)
-        elif not rolled_up:
+        if slot.flag("partitionableslot"):
+            parents[_family(slot)] = slot
+        elif "remoteuser" in slot.attrs:
+            claimed.append(slot)
+    children = defaultdict(list)
+    for slot in claimed:
+        if slot.flag("pslotrollupinformation") and (family := _family(slot)) in parents:
+            children[family].append(slot)
+        elif judge.matches(slot.attrs):
+            yield _as_it_stands(judge, slot)
+        else:
             yield Attempt(Verdict.NO_MATCH, judge.claim(slot), slot.attrs)
+    for family, members in children.items():
+        # This comes first, so that a tie shows the whole machine and not one small slot of it.
+        yield _through_parent(judge, parents[family], members)
+        if not judge.rules.pslot:
+            yield from (_as_it_stands(judge, slot) for slot in members if judge.matches(slot.attrs))
 
 
 def _family(slot: Ad) -> tuple[str, str]:
     """A dynamic slot has its parent's SlotID, and the same startd after the @ of its name."""
     return slot.string("name").partition("@")[2], slot.attrs.get("slotid", "")
+
+
+def _as_it_stands(judge: Judge, slot: Ad) -> Attempt:
+    claim = judge.claim(slot)
+    attempt = Attempt(judge.verdict(claim), claim, slot.attrs)
+    # The startd tests START once more when the old job has gone, and its attributes with it.
+    vacated = {**slot.attrs, "jobstart": "undefined", "totaljobruntime": "undefined"}
+    evicts = PROGRESS[attempt.verdict] > PROGRESS[Verdict.EVICTS_IN_VAIN]
+    if evicts and not judge.slot_accepts(vacated):
+        return Attempt(Verdict.EVICTS_IN_VAIN, claim, vacated)
+    return attempt
 
 
 def _through_parent(judge: Judge, parent: Ad, children: Sequence[Ad]) -> Attempt:
@@ -99,16 +111,20 @@ def _through_parent(judge: Judge, parent: Ad, children: Sequence[Ad]) -> Attempt
     attempts = [Attempt(judge.verdict(claim), claim, {}) for claim in claims]
     attempts.sort(key=lambda attempt: attempt.merit, reverse=True)
     in_order = [attempt.claim.slot for attempt in attempts]
-    emptied = _with_resources_of(parent, in_order)
+    freed = _amounts_freed(parent, in_order)
+
+    def offer(last: int) -> Attributes:
+        return {**parent.attrs, **{name: str(int(sums[last])) for name, sums in freed.items()}}
+
+    emptied = offer(-1)
     if not judge.matches(emptied):
         if not (judge.rules.pslot and _only_parent_fails(judge, emptied, in_order[0])):
             return Attempt(Verdict.NO_MATCH, attempts[0].claim, emptied)
         return _at_most(Verdict.PARENT_MISMATCH, attempts[0], emptied)
-
-    def is_enough(last: int) -> bool:
-        return judge.matches(_with_resources_of(parent, in_order[: last + 1]))
-
-    needed = attempts[bisect_left(range(len(attempts) - 1), True, key=is_enough)]
+    # Among claims that are equally hard to take, it does not matter how many the job needs.
+    steps = [n for n, (this, after) in enumerate(pairwise(attempts)) if this.merit != after.merit]
+    step = bisect_left(steps, True, key=lambda last: judge.matches(offer(last)))
+    needed = attempts[[*steps, -1][step]]
     limit = Verdict.BY_RANK if judge.rules.pslot else Verdict.PSLOT_PREEMPTION_OFF
     return _at_most(limit, needed, emptied)
 
@@ -117,14 +133,13 @@ def _at_most(limit: Verdict, attempt: Attempt, offer: Attributes) -> Attempt:
     return Attempt(min(limit, attempt.verdict, key=PROGRESS.__getitem__), attempt.claim, offer)
 
 
-def _with_resources_of(parent: Ad, children: Sequence[Ad]) -> Attributes:
-    """Only the amounts go back. The list of free GPUs, for one, stays as it is."""
-    amounts = {
-        name: str(int(parent.number(name) + sum(child.number(name) for child in children)))
+def _amounts_freed(parent: Ad, children: Sequence[Ad]) -> dict[str, list[float]]:
+    """What is free after each child has gone. The list of free GPUs, for one, stays as it is."""
+    return {
+        name: list(accumulate(slot.number(name) for slot in (parent, *children)))[1:]
         for name in resource_names(parent)
         if name in parent.attrs
     }
-    return {**parent.attrs, **amounts}
 
 
 def _only_parent_fails(judge: Judge, parent: Attributes, child: Ad) -> bool:

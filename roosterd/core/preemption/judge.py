@@ -1,6 +1,6 @@
 """The negotiator's view of one busy slot. These gates are the same for every kind of slot."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from roosterd.core.ads import Ad, as_number, is_true
@@ -36,6 +36,8 @@ class Judge:
         self.job = job.replace(rules.attributes("submitter", self.submitter))
         self.question = cache(lambda text, of_job: Question(text, self.job, of_job))
         self._remote = cache(lambda user: rules.attributes("remote", user))
+        self._at_ceiling = rules.is_at_ceiling(self.submitter)
+        self._within_share = cache(partial(rules.is_surely_within_share, self.submitter))
         self._rank = Question("MY.Rank", self.job)
         self._slot_accepts = Question("MY.Requirements", self.job)
         self._job_accepts = Question("MY.Requirements", self.job, of_job=True)
@@ -53,7 +55,10 @@ class Judge:
         return Ad(attrs)
 
     def matches(self, slot: Attributes) -> bool:
-        return is_true(self._job_accepts.ask(slot)) and is_true(self._slot_accepts.ask(slot))
+        return is_true(self._job_accepts.ask(slot)) and self.slot_accepts(slot)
+
+    def slot_accepts(self, slot: Attributes) -> bool:
+        return is_true(self._slot_accepts.ask(slot))
 
     def failing_clauses(self, slot: Attributes) -> list[Question]:
         sides = ((self._job_clauses, True), (clauses(Ad(slot)), False))
@@ -91,12 +96,12 @@ class Judge:
             return Verdict.VACATING
         if not claim.outranked and (stop := self._stop_without_rank(claim)):
             return stop
-        if self.rules.is_at_ceiling(self.submitter):
+        if self._at_ceiling:
             return Verdict.CEILING
         if self.waits_for_retirement(claim):
             starves = claim.outranked and self._is_reused(claim)
             return Verdict.CLAIM_REUSE if starves else Verdict.RETIREMENT
-        if not self.rules.is_surely_within_share(self.submitter, claim.outranked):
+        if not self._within_share(claim.outranked):
             return Verdict.FAIR_SHARE
         return Verdict.BY_RANK if claim.outranked else Verdict.BY_PRIORITY
 

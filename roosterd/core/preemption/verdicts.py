@@ -19,6 +19,7 @@ class Verdict(StrEnum):
     PREEMPTION_REQUIREMENTS = auto()
     PARENT_MISMATCH = auto()
     PSLOT_PREEMPTION_OFF = auto()
+    EVICTS_IN_VAIN = auto()
     CEILING = auto()
     HIDDEN_VALUES = auto()
     CLAIM_REUSE = auto()
@@ -133,6 +134,12 @@ _WORDS = {
         "It cannot preempt: it fits no single dynamic slot that it may take, and "
         "ALLOW_PSLOT_PREEMPTION is false.",
         "Set ALLOW_PSLOT_PREEMPTION = true on the negotiator, or ask for less.",
+    ),
+    Verdict.EVICTS_IN_VAIN: (
+        "It evicts the running job and still does not start, over and over: the machine's START "
+        "accepts it only while another job runs.",
+        "Hold the job, and take JobStart and TotalJobRunTime out of START. Guarantee a run time "
+        "with MAXJOBRETIREMENTTIME.",
     ),
     Verdict.CEILING: (
         "It cannot preempt: its submitter has reached the ceiling.",

@@ -1,0 +1,182 @@
+"""Checks the pool's preemption policy for mistakes that HTCondor accepts in silence."""
+
+from collections.abc import Iterator
+
+from roosterd.core.ads import Ad, is_expression, is_literal, references
+from roosterd.core.preemption import Rules
+from roosterd.doctor.finding import Finding, Level
+from roosterd.doctor.policy_text import hours_as_minutes, spelled_out, undefined_macros
+from roosterd.pool.policy import Config, PoolPolicy, read_policy
+from roosterd.pool.preemption import NEGOTIATOR_KNOBS, rules_of
+
+IN_SECONDS = ("MAXJOBRETIREMENTTIME", "MachineMaxVacateTime", "CLAIM_WORKLIFE")
+EXPRESSIONS = {
+    "NEGOTIATOR": (
+        *("PREEMPTION_REQUIREMENTS", "PREEMPTION_RANK"),
+        *("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK"),
+    ),
+    "STARTD": (
+        *("START", "RANK", "PREEMPT", "KILL", "SUSPEND", "CONTINUE", "WANT_SUSPEND"),
+        *("WANT_VACATE", "WANT_HOLD", "HIBERNATE", "UNHIBERNATE", *IN_SECONDS),
+    ),
+}
+# Once in the default configuration, and now only in this template.
+FRAGMENTS = frozenset(
+    """ACTIVATIONTIMER LASTCKPT KEYBOARDBUSY CONSOLEBUSY KEYBOARDNOTBUSY JUSTCPU MACHINEBUSY
+    NONCONDORLOADAVG CPUIDLE CPUBUSY""".split()  # noqa: SIM905
+)
+
+Problem = tuple[Level, str, str]  # with its message and its fix
+
+
+def check_policy() -> list[Finding]:
+    """Blocks on the network: run it in a worker that can be killed."""
+    return examine(read_policy())
+
+
+def examine(policy: PoolPolicy) -> list[Finding]:
+    findings = []
+    if policy.unread:
+        message = f"Not checked, because unreadable: {'; '.join(dict.fromkeys(policy.unread))}."
+        fix = "Check that these daemons run, and that you have READ rights on them."
+        findings.append(Finding("policy_readable", Level.WARNING, message, fix))
+    if not any(config.daemon == "NEGOTIATOR" for config in policy.configs):
+        return findings
+    for name, (check, all_is_well) in CHECKS.items():
+        problems = dict.fromkeys(check(policy)) or [(Level.OK, all_is_well, "")]
+        findings += [Finding(name, *problem) for problem in problems]
+    return findings
+
+
+def _macros(policy: PoolPolicy) -> Iterator[Problem]:
+    for config, name in _expressions(policy):
+        for macro in undefined_macros(config, name):
+            fatal = bool(config.value(name)) and not is_expression(config.value(name))
+            effect = f"The {config.daemon.lower()} exits on what is left: {config.value(name)}"
+            message = f"{_place(config, name)} uses $({macro}), which is not defined. "
+            template = "Add `use FEATURE : POLICY_EXPR_FRAGMENTS` above it."
+            yield (
+                Level.ERROR if fatal else Level.WARNING,
+                message + (effect if fatal else "It expands to nothing."),
+                template if macro.upper() in FRAGMENTS else f"Define {macro}, or take it out.",
+            )
+
+
+def _hours(policy: PoolPolicy) -> Iterator[Problem]:
+    for config, name in _expressions(policy):
+        own = [slot for slot in policy.slots if slot.string("machine") == config.owner]
+        for slot in (policy.slots if config.daemon == "NEGOTIATOR" else own) or [Ad({})]:
+            if product := hours_as_minutes(spelled_out(config, name, slot), name in IN_SECONDS):
+                yield _minutes(_place(config, name), product)
+                break
+    asked = {config.owner for config in policy.configs}
+    for slot in policy.slots:
+        if (machine := slot.string("machine")) not in asked:
+            for name in ("START", "RANK", "MAXJOBRETIREMENTTIME", "MachineMaxVacateTime"):
+                if product := hours_as_minutes(
+                    slot.attrs.get(name.lower(), ""), name in IN_SECONDS
+                ):
+                    yield _minutes(f"{name} on {machine}", product)
+
+
+def _minutes(place: str, product: str) -> Problem:
+    message = f"{place} takes {product} as seconds, so each hour lasts a minute."
+    return Level.WARNING, message, "Multiply hours by 3600, or by $(HOUR)."
+
+
+def _vacate_time(policy: PoolPolicy) -> Iterator[Problem]:
+    rules = _rules(policy)
+    evicting = {c.owner for c in policy.configs if c.value("PREEMPT").lower() not in ("", "false")}
+    for slot in policy.slots:
+        machine = slot.string("machine")
+        early = rules.consider and rules.early and not _is_taken_whole(slot, rules)
+        retirement, vacate = (
+            slot.number("maxjobretirementtime"),
+            slot.number("machinemaxvacatetime"),
+        )
+        allowed_for = "machinemaxvacatetime" in slot.attrs.get("maxjobretirementtime", "").lower()
+        if (early or machine in evicting) and retirement > 0 and vacate > 0 and not allowed_for:
+            yield (
+                Level.WARNING,
+                f"On {machine}, MAXJOBRETIREMENTTIME promises {retirement:.0f} s, but a job is "
+                f"told to stop after {max(0, retirement - vacate):.0f} s: MachineMaxVacateTime "
+                f"({vacate:.0f} s) is taken off it.",
+                "Write `MAXJOBRETIREMENTTIME = <the run time> + MachineMaxVacateTime`.",
+            )
+
+
+def _early_preemption(policy: PoolPolicy) -> Iterator[Problem]:
+    rules = _rules(policy)
+    retiring = [s for s in policy.slots if s.attrs.get("maxjobretirementtime", "0") != "0"]
+    defeated = [slot for slot in retiring if _is_taken_whole(slot, rules)]
+    if rules.consider and rules.early and defeated:
+        yield (
+            Level.WARNING,
+            "ALLOW_PSLOT_PREEMPTION makes the negotiator ignore "
+            f"NEGOTIATOR_CONSIDER_EARLY_PREEMPTION on partitionable slots, as on {_some(defeated)}."
+            " A user whose jobs end within the retirement time is never preempted there.",
+            "Turn one of the two off.",
+        )
+
+
+def _rank(policy: PoolPolicy) -> Iterator[Problem]:
+    rules, knob = _rules(policy), _negotiator(policy).get("PREEMPTION_REQUIREMENTS")
+    restricts = knob and knob.source and knob.value.lower() not in ("", "true")
+    ranking = [slot for slot in policy.slots if _ranks_jobs(slot)]
+    if rules.consider and restricts and ranking:
+        yield (
+            Level.WARNING,
+            f"PREEMPTION_REQUIREMENTS is set, but does not govern RANK: on {_some(ranking)}, a job "
+            "that RANK prefers preempts whatever it says.",
+            "Protect running jobs with MAXJOBRETIREMENTTIME, or move the preference from RANK to "
+            "NEGOTIATOR_PRE_JOB_RANK, which evicts nothing.",
+        )
+
+
+def _ranks_jobs(slot: Ad) -> bool:
+    rank = slot.attrs.get("rank", "0")
+    found = references(rank)
+    names = found.mine | found.unscoped
+    return bool(found.theirs) or not all(is_literal(slot.attrs.get(n, "")) for n in names)
+
+
+def _is_taken_whole(slot: Ad, rules: Rules) -> bool:
+    return rules.pslot and slot.flag("partitionableslot") and slot.flag("pslotrollupinformation")
+
+
+def _negotiator(policy: PoolPolicy) -> Config:
+    return next(config for config in policy.configs if config.daemon == "NEGOTIATOR")
+
+
+def _rules(policy: PoolPolicy) -> Rules:
+    config = _negotiator(policy)
+    return rules_of({name: value for name in NEGOTIATOR_KNOBS if (value := config.value(name))})
+
+
+def _expressions(policy: PoolPolicy) -> Iterator[tuple[Config, str]]:
+    """Each expression that an administrator wrote. One that several daemons share comes once."""
+    seen = set()
+    for config in policy.configs:
+        for name in EXPRESSIONS[config.daemon]:
+            knob = config.get(name)
+            if knob and knob.source and (name, knob.raw, knob.value) not in seen:
+                seen.add((name, knob.raw, knob.value))
+                yield config, name
+
+
+def _place(config: Config, name: str) -> str:
+    knob = config.get(name)
+    return f"{name} on {config.owner} ({knob.source if knob else 'unset'})"
+
+
+def _some(slots: list[Ad]) -> str:
+    return ", ".join(sorted({slot.string("machine") for slot in slots})[:3])
+
+
+CHECKS = {
+    "policy_macros": (_macros, "Every macro in the policy is defined."),
+    "policy_hours": (_hours, "No number of hours is multiplied by 60 and taken as seconds."),
+    "policy_vacate_time": (_vacate_time, "No vacate time shortens a guaranteed run time."),
+    "policy_early_preemption": (_early_preemption, "Nothing defeats early preemption."),
+    "policy_rank": (_rank, "No RANK gets past a PREEMPTION_REQUIREMENTS that you set."),
+}
