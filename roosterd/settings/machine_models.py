@@ -172,7 +172,7 @@ class GroupSettings(SleeperSettings):
     name: v.Text = fixed(
         ...,
         "Shown in status and metrics. Renaming a group starts new time series.",
-        pattern=r"^\w([\w .-]{0,62}\w)?$",
+        pattern=v.GROUP_NAME,
     )
     hosts: v.Ranges = fixed(
         (),

@@ -1,6 +1,5 @@
 """Every setting, with its default, its bounds and its help. Durations are seconds."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr
@@ -8,6 +7,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from roosterd.core.policy import Policy
 from roosterd.settings import values as v
+from roosterd.settings.load import DEFAULT_STATE_DIR
 from roosterd.settings.machine_models import GroupSettings, HoldSettings, HostSettings, WakeSettings
 from roosterd.settings.section import Section, count, fixed, key, span
 
@@ -209,7 +209,7 @@ class MqttSettings(Section):
     ca_file: v.File = fixed(None, "The broker's CA. Without it, every CA of the system is trusted.")
     cert_file: v.File = fixed(None, "A client certificate. Plugs and events stop when it expires.")
     key_file: v.File = fixed(None, "Its key, unencrypted. Let only roosterd read it.")
-    password: SecretStr | None = Field(None, exclude=True)  # what password_file holds
+    password: SecretStr | None = Field(default=None, exclude=True)  # what password_file holds
 
 
 class EventsSettings(Section):
@@ -229,10 +229,12 @@ class EventsSettings(Section):
 class Settings(BaseSettings):
     """Keys above the first table."""
 
-    model_config = SettingsConfigDict(extra="forbid", frozen=True, case_sensitive=True)
+    model_config = SettingsConfigDict(
+        extra="forbid", frozen=True, case_sensitive=True, validate_default=False
+    )
 
     state_dir: v.Directory = fixed(
-        Path("/var/lib/roosterd"),
+        DEFAULT_STATE_DIR,
         "The database, lock and control socket; made if missing. A change needs a restart, and "
         "leaves the holds made by command behind.",
     )

@@ -18,7 +18,9 @@ _SPELLED = {"week": "w", "day": "d", "hour": "h", "hr": "h", "minute": "m", "min
 _SPELLED |= {"second": "s", "sec": "s"}
 _TERM = r"(\d{1,12}(?:\.\d{1,9})?) *([a-z]{1,8}) *"
 _ADDRESS = re.compile(r"(?:\[([^\]%]+)\]|([^:\s\[\]]*))(?::([0-9]{1,5}))?")
+MAX_EXPRESSION = 65536
 YEAR = 365 * 86400
+GROUP_NAME = r"^\w([\w .-]{0,62}\w)?$"
 
 
 def seconds(value: object) -> float:
@@ -111,7 +113,15 @@ def _text(text: str) -> str:
 
 
 def _path(value: object) -> object:
+    if not isinstance(value, str | Path | None):
+        raise ValueError("needs a path, in quotes")
     return _text(value.strip()) or None if isinstance(value, str) else value
+
+
+def _needed_path(value: object) -> object:
+    if path := _path(value):
+        return path
+    raise ValueError("needs a path; give one, or leave the key out")
 
 
 def _distinct(methods: tuple[Method, ...]) -> tuple[Method, ...]:
@@ -121,13 +131,23 @@ def _distinct(methods: tuple[Method, ...]) -> tuple[Method, ...]:
 
 
 def _expression(value: object) -> object:
-    if isinstance(value, int | float):
-        return str(value).lower()
-    return value.strip() if isinstance(value, str) else value
+    text = str(value).lower() if isinstance(value, int | float) else value
+    if not isinstance(text, str) or not text.strip():
+        return "" if isinstance(text, str) else text
+    if len(text) > MAX_EXPRESSION:
+        raise ValueError(f"is over {MAX_EXPRESSION:,} characters; shorten it")
+    from roosterd.core.ads import is_expression  # slow to import, and seldom needed
+
+    if not is_expression(_text(text)):
+        raise ValueError(f"{text!r} is not a ClassAd expression; check its brackets and quotes")
+    return text.strip()
 
 
 def _ip(text: str) -> str:
-    return text and str(ipaddress.ip_address(text))
+    try:
+        return text and str(ipaddress.ip_address(text))
+    except ValueError:
+        raise ValueError(f"{text!r} is not an IP address; write one such as 192.0.2.255") from None
 
 
 def _host(text: str) -> str:
@@ -166,16 +186,16 @@ def _instant(value: object) -> float:
     try:
         if isinstance(value, str):
             value = datetime.fromisoformat(value.strip().upper())
-        if isinstance(value, datetime):
-            return value.timestamp()
-        if isinstance(value, date):
-            return datetime.combine(value, time()).timestamp()
+        if isinstance(value, date) and 1971 <= value.year <= 9998:
+            moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+            return moment.timestamp()
     except (ValueError, OverflowError):
         pass
     raise ValueError(f"{value!r} is not a time; write 2030-03-01T08:00:00, with a zone if you like")
 
 
 DURATION = BeforeValidator(seconds)
+INSTANT = BeforeValidator(_instant)
 LOWER = BeforeValidator(_lower)
 
 Duration = Annotated[float, DURATION]
@@ -183,10 +203,10 @@ Count = Annotated[int, BeforeValidator(_no_flag)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_flag)]
 Text = Annotated[str, Field(max_length=4096), AfterValidator(_text)]
 File = Annotated[Path | None, BeforeValidator(_path)]
-Directory = Annotated[Path, BeforeValidator(_path)]
+Directory = Annotated[Path, BeforeValidator(_needed_path)]
 Files = Annotated[tuple[Directory, ...], BeforeValidator(_items)]
 Argv = Annotated[tuple[Text, ...], BeforeValidator(_argv), AfterValidator(_program)]
-Expression = Annotated[Text, BeforeValidator(_expression)]
+Expression = Annotated[str, BeforeValidator(_expression)]
 Methods = Annotated[
     tuple[Annotated[Method, LOWER], ...], BeforeValidator(_items), AfterValidator(_distinct)
 ]
@@ -199,4 +219,4 @@ HostName = Annotated[str, AfterValidator(_host)]
 Mac = Annotated[str, AfterValidator(mac)]
 Fingerprint = Annotated[str, AfterValidator(_fingerprint)]
 Topic = Annotated[Text, AfterValidator(topic)]
-Instant = Annotated[float, BeforeValidator(_instant)]
+Instant = Annotated[float, INSTANT]

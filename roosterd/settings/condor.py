@@ -1,0 +1,158 @@
+"""HTCondor's ROOSTER_* knobs, read by a child process.
+
+Importing `htcondor2` ends the process on a syntax error, and changes its environment.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from roosterd.settings.errors import ConfigError
+
+DEADLINE = 20.0
+KNOBS = {
+    "rooster.interval": "ROOSTER_INTERVAL",
+    "rooster.max_unhibernate": "ROOSTER_MAX_UNHIBERNATE",
+    "rooster.unhibernate": "ROOSTER_UNHIBERNATE",
+    "rooster.rank": "ROOSTER_UNHIBERNATE_RANK",
+    "wake.command": "ROOSTER_WAKEUP_CMD",
+}
+_STOCK = {
+    "BIN": "/usr/bin",
+    "ROOSTER_INTERVAL": 300,
+    "ROOSTER_MAX_UNHIBERNATE": 0,
+    "ROOSTER_UNHIBERNATE": "Offline && Unhibernate",
+    "ROOSTER_UNHIBERNATE_RANK": "",
+    "ROOSTER_WAKEUP_CMD": '"/usr/bin/condor_power -d -i"',
+}
+_USUAL_FILES = (
+    "/etc/condor/condor_config",
+    "/usr/local/etc/condor_config",
+    "~condor/condor_config",
+)
+
+# Each knob is copied before it is read: the library aborts on a bad value of a typed knob.
+_CHILD = """
+import json, os, sys, htcondor2, classad2
+htcondor2.set_subsystem("ROOSTER", htcondor2.SubsystemType.Daemon)
+htcondor2.reload_config()
+knobs = {}
+for name, stock in json.loads(sys.argv[1]).items():
+    htcondor2.param["ROOSTERD_COPY"] = f"$({name})"
+    knobs[name] = htcondor2.param.get("ROOSTERD_COPY", "").strip()
+    if isinstance(stock, int):
+        try:
+            value = classad2.ExprTree(knobs[name] or str(stock)).eval()
+            if type(value) in (int, float):
+                knobs[name] = int(value)
+        except Exception:
+            pass
+print("\\n" + json.dumps(knobs), flush=True)
+os._exit(0)
+"""
+
+
+class Given(NamedTuple):
+    """A value for a key, and where it came from."""
+
+    value: object
+    source: str
+
+
+@contextmanager
+def reading() -> Iterator["subprocess.Popen[bytes] | None"]:
+    """Starts the child, which works while the caller does. None if nothing is configured."""
+    if not _is_configured():
+        yield None
+        return
+    try:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD, json.dumps(_STOCK)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            process_group=0,  # the configuration may run scripts, and they must end with it
+        )
+    except OSError as error:
+        raise ConfigError(f"cannot read HTCondor's configuration: {error}; try again") from None
+    with child:
+        try:
+            yield child
+        finally:
+            if child.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+
+
+def _is_configured() -> bool:
+    if any(name.upper().startswith("_CONDOR_") for name in os.environ):
+        return True
+    if "CONDOR_CONFIG" in os.environ:
+        return os.environ["CONDOR_CONFIG"] != os.devnull
+    return any(os.access(os.path.expanduser(f), os.F_OK) for f in _USUAL_FILES)  # noqa: PTH111
+
+
+def collect(
+    child: "subprocess.Popen[bytes] | None", deadline: float = DEADLINE
+) -> dict[str, Given]:
+    """The keys that HTCondor's configuration sets."""
+    knobs = _answer(child, deadline) if child else _STOCK
+    given = {key: Given(knobs[k], k) for key, k in KNOBS.items() if knobs[k] not in (_STOCK[k], "")}
+    for knob in KNOBS.values():
+        if isinstance(_STOCK[knob], int) and not isinstance(knobs[knob], int):
+            raise ConfigError(f"{knob}: {knobs[knob]!r} is not a number; write one such as 5*60")
+    stock = [str(Path(str(knobs["BIN"]), "condor_power")), "-d", "-i"]
+    text = str(knobs["ROOSTER_WAKEUP_CMD"])
+    command = split_arguments(text) if text else stock
+    if not command or [os.path.normpath(command[0]), *sorted(command[1:])] == stock:
+        return given | {"wake.command": Given(stock, "default")}
+    return given | {
+        "wake.command": Given(command, "ROOSTER_WAKEUP_CMD"),
+        "wake.methods": Given(["command"], "ROOSTER_WAKEUP_CMD"),
+    }
+
+
+def _answer(child: "subprocess.Popen[bytes]", deadline: float) -> dict[str, object]:
+    try:
+        output, errors = child.communicate(timeout=deadline)
+    except subprocess.TimeoutExpired:
+        raise ConfigError(
+            f"HTCondor's configuration was not read within {deadline:g} s; "
+            "look for a script or a mount in it that hangs"
+        ) from None
+    lines = [line.strip() for line in errors.decode(errors="replace").splitlines()]
+    said = " ".join(dict.fromkeys(filter(None, lines)))
+    # With a wrong CONDOR_CONFIG the library goes on, and the site's limits would be lost.
+    if "specified in CONDOR_CONFIG" in said:
+        raise ConfigError(
+            f"CONDOR_CONFIG: {os.environ['CONDOR_CONFIG']} cannot be read; correct or unset it"
+        )
+    if child.returncode == 0:
+        with suppress(ValueError, IndexError):
+            return dict(json.loads(output.splitlines()[-1]))
+    place = re.search(r"Line (\d+) while reading (?:\w+ )?config source (\S+)", said)
+    raise ConfigError(
+        f"{f'{place[2]}:{place[1]}: ' if place else ''}HTCondor cannot read its configuration "
+        f"({said or f'exit status {child.returncode}'}); correct it, and check with "
+        "`condor_config_val ROOSTER_INTERVAL`"
+    )
+
+
+def split_arguments(text: str) -> list[str]:
+    """HTCondor's quoted syntax: `"a 'b c'"` is two arguments, and a doubled quote is a quote."""
+    quoted = re.fullmatch(r'\s*"((?:[^"]|"")*+)"\s*', text)
+    if not quoted or quoted[1].count("'") % 2:
+        raise ConfigError(
+            f"ROOSTER_WAKEUP_CMD: {text} is badly quoted; put the whole in double quotes, and an "
+            "argument with spaces in single quotes: \"/path/wake 'one argument'\""
+        )
+    section = r"'((?:[^']|'')*+)'"
+    words = re.finditer(rf"(?:{section}|[^' \t\r\n])+", quoted[1].replace('""', '"'))
+    return [re.sub(section, lambda part: part[1].replace("''", "'"), word[0]) for word in words]

@@ -1,0 +1,78 @@
+"""Finding and loading the configuration. pydantic is imported only when `load` is called."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from roosterd.settings.errors import ConfigError
+from roosterd.settings.files import locate, read_text
+
+if TYPE_CHECKING:
+    from roosterd.settings.config import Config
+
+DEFAULT_FILE = Path("/etc/roosterd/roosterd.toml")
+DEFAULT_STATE_DIR = Path("/var/lib/roosterd")
+
+
+def find_file(path: Path | None) -> Path | None:
+    """The flag's file, then $ROOSTERD_CONFIG, then the usual one if it exists."""
+    named = path or os.environ.get("ROOSTERD_CONFIG")
+    try:
+        Path(named or DEFAULT_FILE).stat()
+    except PermissionError:
+        pass  # it may well be there, and defaults in its place would mislead
+    except OSError as error:
+        if not named:
+            return None
+        origin = "--config" if path else "ROOSTERD_CONFIG"
+        raise ConfigError(f"{named}: {error.strerror}; correct the path in {origin}") from None
+    return Path(named or DEFAULT_FILE).absolute()
+
+
+def state_dir(path: Path | None) -> Path:
+    """Where the daemon's socket is, even if the rest of the file is broken."""
+    for name, value in os.environ.items():
+        if re.fullmatch("ROOSTERD_+STATE_+DIR", name.upper()) and value.strip():
+            return locate(value.strip(), Path.cwd())
+    if file := find_file(path):
+        with suppress(ConfigError):
+            text = read_text(file)
+            for piece in [text, *re.findall(r"(?m)^[ \t]*state_dir\b.*", text)]:
+                with suppress(ValueError, RecursionError):
+                    found = tomllib.loads(piece).get("state_dir")
+                    if isinstance(found, str) and found.strip():
+                        return locate(found.strip(), file.parent)
+    return DEFAULT_STATE_DIR
+
+
+def load(
+    path: Path | None,
+    overrides: Mapping[str, str] = MappingProxyType({}),
+    *,
+    secrets: bool = True,
+) -> "Config":
+    """Overrides beat variables, then the file, then HTCondor's knobs. This blocks."""
+    from roosterd.settings import condor
+
+    file = find_file(path)
+    with condor.reading() as child:
+        from roosterd.settings import config, layers
+
+        problems: list[str] = []
+        document = layers.read_document(file, problems)
+        try:
+            given = condor.collect(child)
+        except ConfigError as error:
+            given = {}
+            problems += error.problems
+    given |= layers.from_document(document, problems)
+    given |= layers.from_environment(os.environ, problems)
+    given |= layers.from_overrides(overrides, problems)
+    settings = layers.validate(given, document, problems)
+    sources = {key: source for key, (_, source) in given.items()}
+    return config.assemble(settings, document, sources, secrets=secrets)
