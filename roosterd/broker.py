@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import math
+import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
@@ -60,12 +61,13 @@ class _Client(aiomqtt.Client):
     leaves the socket open if the login times out or is cancelled."""
 
     async def log_in(self, settings: MqttSettings) -> None:
+        self._opening = in_thread(lambda: _open_socket(settings, self.timeout))
         try:
-            # If this is cancelled, the socket is closed with its last reference.
-            sock = await self._wait_for(in_thread(lambda: self._open_socket(settings)), None)
+            sock = await self._wait_for(asyncio.shield(self._opening), None)
             self._client._create_socket = lambda: sock  # type: ignore[method-assign]
             self._client_connect()
-            await self._wait_for(self._connected, None)
+            # aiomqtt's callbacks raise if this future is cancelled.
+            await self._wait_for(asyncio.shield(self._connected), None)
         except ssl.SSLCertVerificationError as error:
             raise TlsFailed(f"its certificate is not trusted: {error.verify_message}") from None
         except OSError as error:
@@ -74,12 +76,6 @@ class _Client(aiomqtt.Client):
             if error.rc in (_BAD_PASSWORD, _NOT_AUTHORIZED):
                 raise LoginRefused(str(error.rc)) from None
             raise
-
-    def _open_socket(self, settings: MqttSettings) -> Any:
-        if settings.tls:
-            self._client.tls_set_context(_tls_context(settings))
-        self._client.host, self._client.port = settings.host, settings.port
-        return self._client._create_socket()
 
     async def hang_up(self) -> None:
         self._client.on_socket_register_write = None  # from here on, paho writes at once
@@ -90,6 +86,7 @@ class _Client(aiomqtt.Client):
     def _close_socket(self) -> None:
         self._client.disconnect()
         self._client._sock_close()
+        self._opening.add_done_callback(_close_opened)  # it may connect after we gave up
         for future in (self._connected, self._disconnected):
             if future.done() and not future.cancelled():
                 future.exception()  # or asyncio logs it as never retrieved
@@ -102,6 +99,17 @@ class _Client(aiomqtt.Client):
                 return await fut
         except TimeoutError:
             raise aiomqtt.MqttError("no answer in time") from None
+
+
+def _open_socket(settings: MqttSettings, timeout: float) -> socket.socket:
+    context = _tls_context(settings) if settings.tls else None
+    sock = socket.create_connection((settings.host, settings.port), timeout)
+    return context.wrap_socket(sock, server_hostname=settings.host) if context else sock
+
+
+def _close_opened(opening: asyncio.Future[socket.socket]) -> None:
+    if not opening.exception():
+        opening.result().close()
 
 
 def _tls_context(settings: MqttSettings) -> ssl.SSLContext:

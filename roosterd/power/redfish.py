@@ -9,7 +9,7 @@ from roosterd.core.model import Outcome
 from roosterd.core.terms import Order, Power
 from roosterd.power.base import DeviceError, Target, Unreachable, unset
 from roosterd.power.lookup import Resolver
-from roosterd.power.redfish_client import RedfishClient
+from roosterd.power.redfish_client import Declined, RedfishClient
 from roosterd.power.trust import tls_context
 from roosterd.process import in_thread
 from roosterd.settings.host import Host
@@ -76,9 +76,9 @@ async def _obey(client: RedfishClient, link: str, order: Order) -> str:
     action, reset_type = _reset_action(system, order)
     try:
         await client.post(action, {"ResetType": reset_type})
-    except DeviceError as error:
+    except Declined:
         # Some BMCs answer 400 or 409 to an order that has just come true.
-        if type(error) is DeviceError and _POWER[state := _state(await client.get(link))] is wanted:
+        if _POWER[state := _state(await client.get(link))] is wanted:
             return state
         raise
     return _state(await client.get(link))

@@ -17,6 +17,10 @@ _MAX_REDIRECTS = 3
 _CONNECT_TIME = 5.0  # for each address but the last
 
 
+class Declined(DeviceError):
+    """The BMC answered with an HTTP error."""
+
+
 class RedfishClient:
     def __init__(self, host: Host, addresses: list[str], context: ssl.SSLContext) -> None:
         self._bmc = host.bmc
@@ -60,7 +64,7 @@ class RedfishClient:
         if status in (401, 403):
             raise Refused(f"{self._bmc} refused the account: HTTP {status}")
         if not response.is_success:
-            raise DeviceError(f"{self._bmc} answered HTTP {status} for {link}{_reason(content)}")
+            raise Declined(f"{self._bmc} answered HTTP {status} for {link}{_reason(content)}")
         return content
 
     def _own(self, link: str) -> httpx.URL:

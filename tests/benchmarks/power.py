@@ -1,0 +1,96 @@
+"""Do dead BMCs delay a live one, and does a long run leak? python -m tests.benchmarks.power"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+import tempfile
+import time
+from collections import Counter
+
+from roosterd.core.model import Nic
+from roosterd.core.terms import Method, Order, Power
+from roosterd.power.base import Target
+from roosterd.power.switchboard import Switchboard
+from roosterd.settings.host import Host
+from tests import devices
+
+
+async def watch(stalls):
+    while True:
+        began = time.monotonic()
+        await asyncio.sleep(0.005)
+        stalls.append(time.monotonic() - began - 0.005)
+
+
+async def among_the_dead(method, live):
+    """The live BMC is asked last, behind 200 that never answer."""
+    kind = socket.SOCK_DGRAM if method is Method.IPMI else socket.SOCK_STREAM
+    board, stalls = Switchboard(), []
+    with contextlib.ExitStack() as stack:
+        ports = [stack.enter_context(devices.silent_port(kind)) for _ in range(200)]
+        hosts = [live.host(bmc=f"localhost:{port}", device_timeout=4) for port in ports]
+        watcher, began = asyncio.create_task(watch(stalls)), time.monotonic()
+        calls = [
+            asyncio.create_task(board.perform(Order.ON, method, Target(host.name, host)))
+            for host in [*hosts, live.host()]
+        ]
+        outcome, took = await calls.pop(), time.monotonic() - began
+        dead = Counter(str(each.diagnosis) for each in await asyncio.gather(*calls))
+        watcher.cancel()
+    print(
+        f"{method}: live BMC in {took:.2f} s, worst stall {max(stalls) * 1000:.0f} ms,", dict(dead)
+    )
+    return not outcome.diagnosis and len(live.actions) == 1 and took < 3 and max(stalls) < 0.1
+
+
+async def long_run(count, ipmi, sushy, plug, udp, tcp):
+    def target(host, **rest):
+        return Target("node1", host, Nic("02:00:00:aa:bb:cc", "127.0.0.1", udp), **rest)
+
+    quick = {"device_timeout": 0.1}
+    cases = [
+        (Method.WOL, target(Host("node1"))),
+        (Method.COMMAND, target(Host("node1", command=("true",)))),
+        (Method.COMMAND, target(Host("node1", command=("sh", "-c", "sleep 9 & yes"), **quick))),
+        (Method.IPMI, target(ipmi.host())),
+        (Method.IPMI, target(ipmi.host(bmc=f"127.0.0.1:{udp}", **quick))),
+        (Method.REDFISH, target(sushy.host())),
+        (Method.REDFISH, target(sushy.host(password="wr0ng"))),
+        (Method.REDFISH, target(sushy.host(bmc=f"127.0.0.1:{tcp}", **quick))),
+        (Method.MQTT, target(plug.host(), broker=plug.broker.settings())),
+        (Method.MQTT, target(plug.host(**quick), broker=plug.broker.settings(port=tcp))),
+    ]
+    board, seen = Switchboard(), Counter()
+    before = len(devices.children()), devices.descriptors()
+    for _ in range(count // len(cases)):
+        outcomes = await asyncio.gather(*(board.perform(Order.ON, *case) for case in cases))
+        seen.update(str(outcome.diagnosis or "ok") for outcome in outcomes)
+    await asyncio.sleep(2)  # connection attempts that were given up on end by themselves
+    after = len(devices.children()), devices.descriptors()
+    print(f"{seen.total()} operations {dict(seen)}: (processes, descriptors) {before} -> {after}")
+    return before == after and plug.state.lower() == Power.ON
+
+
+async def main(count):
+    with contextlib.ExitStack() as stack:
+        enter = stack.enter_context
+        home = enter(tempfile.TemporaryDirectory())
+        ipmi, sushy = enter(devices.IpmiSim(f"{home}/ipmi")), enter(devices.Sushy(f"{home}/sushy"))
+        plug = enter(devices.TasmotaPlug(enter(devices.Mosquitto(f"{home}/mqtt"))))
+        udp, tcp = enter(devices.silent_port()), enter(devices.silent_port(socket.SOCK_STREAM))
+        met = [
+            await among_the_dead(Method.IPMI, ipmi),
+            await among_the_dead(Method.REDFISH, sushy),
+            await long_run(count, ipmi, sushy, plug, udp, tcp),
+        ]
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; targets met: {met}")
+    return all(met)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--operations", type=int, default=1000)
+    sys.exit(not asyncio.run(main(parser.parse_args().operations)))

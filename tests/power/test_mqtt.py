@@ -1,0 +1,87 @@
+import asyncio
+
+import pytest
+from pydantic import SecretStr
+
+from roosterd.core.terms import Diagnosis, Method, Order, Power
+from roosterd.power.base import Target
+from tests.devices import Mosquitto, TasmotaPlug, ZigbeePlug, descriptors, wait_until
+
+pytestmark = pytest.mark.peer
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "tls"])
+def broker(tmp_path, request):
+    with Mosquitto(tmp_path, tls=request.param, passwords=True) as mosquitto:
+        yield mosquitto
+
+
+def ask(board, order, plug, login=None, **changes):
+    settings = plug.broker.settings(**login or {})
+    return board.perform(order, Method.MQTT, Target("node1", plug.host(**changes), broker=settings))
+
+
+@pytest.mark.parametrize("kind", [TasmotaPlug, ZigbeePlug])
+async def test_a_plug_is_switched_and_confirms_it(board, broker, kind):
+    with kind(broker) as plug:
+        orders = [Order.STATUS, Order.ON, Order.ON, Order.STATUS, Order.CUT]
+        outcomes = [await ask(board, order, plug) for order in orders]
+        assert [o.power for o in outcomes] == ["off", "on", "on", "on", "off"], outcomes
+        assert (await ask(board, Order.SHUTDOWN, plug)).diagnosis is Diagnosis.DEVICE_ERROR
+        assert plug.orders == ["ON", "ON", "OFF"]
+
+
+async def test_a_retained_state_confirms_nothing_and_no_order_is_retained(board, broker):
+    with TasmotaPlug(broker) as plug:
+        plug.state = "ON"
+        plug.report().wait_for_publish()
+    outcome = await ask(board, Order.ON, plug, device_timeout=1)
+    assert (outcome.power, outcome.diagnosis) == (None, Diagnosis.BMC_UNREACHABLE)
+    assert (await ask(board, Order.STATUS, plug, plug_query_topic="")).power is Power.ON
+    with TasmotaPlug(broker) as returned:
+        assert (await ask(board, Order.STATUS, returned)).power is Power.OFF
+        assert returned.orders == []
+
+
+@pytest.mark.parametrize("state", ["OFF", "OVERHEATED"])
+async def test_a_plug_that_does_not_obey_is_an_error(board, tmp_path, state):
+    with Mosquitto(tmp_path) as broker, ZigbeePlug(broker) as plug:
+        plug.state, plug.stuck = state, True
+        outcome = await ask(board, Order.ON, plug, device_timeout=2)
+    assert (outcome.power, outcome.diagnosis) == (None, Diagnosis.DEVICE_ERROR)
+    assert state in outcome.detail
+
+
+async def test_a_wrong_password_certificate_or_topic_is_named(board, tmp_path):
+    with Mosquitto(tmp_path, tls=True, passwords=True) as broker:
+        plug = TasmotaPlug(broker)
+        refused = await ask(board, Order.ON, plug, {"password": SecretStr("wr0ng")})
+        untrusted = await ask(board, Order.ON, plug, {"ca_file": None})
+        wild = await ask(board, Order.ON, TasmotaPlug(broker, "+"))
+    assert refused.diagnosis is Diagnosis.CREDENTIALS_REFUSED
+    assert untrusted.diagnosis is Diagnosis.DEVICE_ERROR and "not trusted" in untrusted.detail
+    assert wild.diagnosis is Diagnosis.DEVICE_ERROR and "wildcard" in wild.detail
+
+
+async def test_a_silent_or_dead_broker_costs_no_descriptor(board, broker, caplog):
+    plug, before = TasmotaPlug(broker), descriptors()
+    broker.freeze()
+    outcomes = [await ask(board, Order.ON, plug, device_timeout=0.1) for _ in range(5)]
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(ask(board, Order.ON, plug, device_timeout=1), 0.1)
+    await asyncio.to_thread(wait_until, lambda: descriptors() <= before, 20)
+    broker.kill()
+    outcomes.append(await ask(board, Order.ON, plug))
+    assert {outcome.diagnosis for outcome in outcomes} == {Diagnosis.BMC_UNREACHABLE}
+    assert not caplog.records
+
+
+async def test_a_broker_restarts_in_mid_call(board, broker):
+    with TasmotaPlug(broker) as plug:
+        plug.mute = True
+        call = asyncio.create_task(ask(board, Order.ON, plug, device_timeout=600))
+        await asyncio.to_thread(wait_until, lambda: plug.orders)
+    broker.restart()
+    assert (await asyncio.wait_for(call, 60)).diagnosis is Diagnosis.BMC_UNREACHABLE
+    with TasmotaPlug(broker) as plug:
+        assert (await ask(board, Order.ON, plug)).power is Power.ON

@@ -1,0 +1,78 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+from pydantic import SecretStr
+
+from roosterd.core.model import Nic
+from roosterd.core.terms import Diagnosis, Method, Order
+from roosterd.power.base import Target
+from roosterd.settings.host import Host
+from tests.peers import SYSTEM_PATH, need
+
+MAC = "02:00:00:aa:bb:cc"
+PACKET = bytes.fromhex("ff" * 6 + "020000aabbcc" * 16)
+SECUREON = SecretStr("01:02:03:04:05:06")
+
+
+@pytest.fixture
+def card():
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.bind(("127.0.0.1", 0))
+        sock.settimeout(30)
+        yield sock
+
+
+def wake(board, nic, order=Order.ON, **settings):
+    return board.perform(order, Method.WOL, Target("node1", Host("node1", **settings), nic))
+
+
+async def test_the_packet_goes_where_the_ad_says(board, card):
+    assert (await wake(board, Nic(MAC, *card.getsockname()))).diagnosis is None
+    assert card.recv(200) == PACKET
+
+
+async def test_the_settings_beat_the_ad(board, card):
+    address, port = card.getsockname()
+    settings = {"wol_broadcast": address, "wol_port": port, "wol_source": "127.0.0.3"}
+    await wake(board, Nic(MAC, "127.0.0.2"), wol_secureon=SECUREON, **settings)
+    packet, (source, _) = card.recvfrom(200)
+    assert (packet, source) == (PACKET + bytes([1, 2, 3, 4, 5, 6]), "127.0.0.3")
+
+
+async def test_what_cannot_or_must_not_be_sent_is_not(board, card):
+    nic = Nic(MAC, *card.getsockname())
+    assert (await wake(board, nic._replace(mac=None))).diagnosis is Diagnosis.NO_MAC
+    for outcome in (
+        await wake(board, nic, Order.CUT),
+        await wake(board, nic._replace(broadcast="localhost")),
+        await wake(board, nic, wol_secureon=SECUREON),
+    ):
+        assert outcome.diagnosis is Diagnosis.DEVICE_ERROR
+    card.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        card.recv(200)
+
+
+ALONE = f"""
+import asyncio, socket
+from tests.power.test_wol import *
+from roosterd.power.switchboard import Switchboard
+card = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+card.settimeout(30)
+card.bind(("255.255.255.255", 9))
+asyncio.run(wake(Switchboard(), Nic("{MAC}")))
+print(card.recv(200).hex())
+"""
+
+
+@pytest.mark.slow
+def test_the_global_broadcast_is_the_last_resort(pytestconfig):
+    need("unshare", "ip")
+    if subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a network namespace")
+    script = 'ip link set lo up && ip route add default dev lo && exec "$@"'
+    argv = ["unshare", "-n", "sh", "-c", script, "sh", sys.executable, "-c", ALONE]
+    heard = subprocess.check_output(argv, env={"PATH": SYSTEM_PATH}, cwd=pytestconfig.rootpath)
+    assert bytes.fromhex(heard.decode()) == PACKET
