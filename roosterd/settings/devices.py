@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from roosterd.core.terms import Method
 from roosterd.settings import templates, values
 from roosterd.settings.means import Keys
 
@@ -74,7 +75,10 @@ def fill(keys: Keys, fields: Mapping[str, str], named: bool, problems: list[str]
     """A device that cannot be filled in whole is left out whole."""
     fields = dict(fields)
     filled: dict[str, Any] = dict.fromkeys((*BMC, *PLUG), "")
-    for device in (BMC, PLUG) if named else ():
+    # A preset in [wake] must not demand a plug of the machines that use none.
+    has_plug = keys["plug"] or Method.MQTT in keys["methods"]
+    wanted = (BMC, PLUG) if has_plug else (BMC,)
+    for device in wanted if named else ():
         found = {}
         for key in device:
             if not keys[key]:

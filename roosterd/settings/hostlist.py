@@ -29,7 +29,9 @@ class Names:
 
     def __init__(self, names: Iterable[str]) -> None:
         self._by_short: defaultdict[str, list[str]] = defaultdict(list)
+        self._by_name: defaultdict[str, list[str]] = defaultdict(list)
         for name in dict.fromkeys(names):
+            self._by_name[name.lower()].append(name)
             self._by_short[short_name(name.lower())].append(name)
 
     def namesakes(self, name: str) -> list[str]:
@@ -39,11 +41,12 @@ class Names:
     def fitting(self, name: str) -> list[str]:
         """Those that the name may mean. Two full names in different domains never fit."""
         short = short_name(name)
-        return [n for n in self.namesakes(name) if name == short or n.lower() in (name, short)]
+        if name == short:
+            return self.namesakes(name)
+        return self._by_name.get(name, []) + self._by_name.get(short, [])
 
     def meant_by(self, name: str) -> list[str]:
-        fits = self.fitting(name)
-        return [n for n in fits if n.lower() == name] or fits
+        return self._by_name.get(name) or self.fitting(name)
 
 
 def expand(text: str) -> list[str]:

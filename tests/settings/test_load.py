@@ -1,0 +1,128 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from roosterd.core.policy import Policy
+from roosterd.settings import condor, reference
+from roosterd.settings.errors import ConfigError
+from roosterd.settings.load import state_dir
+
+ROOT = Path(__file__).parents[2]
+LOGIN = 'bmc_user = "admin"\nbmc_password_file = "pw"\n'
+GROUP = '[[group]]\nname = "g"\nhosts = "n[1-2]"\n'
+
+
+@pytest.fixture
+def knobs(site, monkeypatch):
+    return lambda text: monkeypatch.setenv("CONDOR_CONFIG", str(site.write("condor", text)))
+
+
+def test_the_shipped_file_gives_the_defaults_and_its_examples_are_valid(site):
+    text = (ROOT / "config/roosterd.toml").read_text()
+    assert site.load(text).policy([]) == Policy()
+    examples = re.sub(r"(?m)^# (\[|(?!inventory)\w+ = )", r"\1", text)
+    assert site.load(examples, secrets=False).hosts(["node007"])["node007"].rules.timeout == 1800
+
+
+def test_the_reference_is_current():
+    assert (ROOT / "docs/settings.md").read_text() == reference.markdown()
+
+
+@pytest.mark.slow
+def test_each_source_beats_the_next(site, knobs, monkeypatch):
+    knobs("ROOSTER.ROOSTER_INTERVAL = 7*60\nROOSTER_MAX_UNHIBERNATE = 3\n")
+    monkeypatch.setenv("ROOSTERD_ROOSTER__TICK", "3")
+    monkeypatch.setenv("ROOSTERD_ROOSTER_MAX_BOOTING", "6")
+    toml = "[rooster]\nmax_unhibernate = 4\nmax_booting = 5\n"
+    rows = {row.key: row[1:] for row in site.load(toml, {"rooster.tick": "9s"}).rows()}
+    assert rows["rooster.interval"] == ("7m", "ROOSTER_INTERVAL")
+    assert rows["rooster.max_unhibernate"] == ("4", str(site.file))
+    assert rows["rooster.max_booting"] == ("6", "ROOSTERD_ROOSTER_MAX_BOOTING")
+    assert rows["rooster.tick"] == ("9s", "config set")
+    assert rows["wake.methods"] == ('["wol"]', "default")
+
+
+@pytest.mark.slow
+def test_the_sites_wakeup_command_is_the_method_and_no_template(site, knobs):
+    knobs("""ROOSTER_WAKEUP_CMD = "/bin/wake {x} 'it''s so' ""q"" ''"\n""")
+    host = site.load().hosts(["n1"])["n1"]
+    assert host.rules.methods == ("command",)
+    assert host.command == ("/bin/wake", "{x}", "it's so", '"q"', "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("A = 1\nnot a knob\n", "condor:2: HTCondor cannot read"),
+        ("ROOSTER_INTERVAL = soon\n", "ROOSTER_INTERVAL: 'soon' is not a number"),
+        ("ROOSTER_WAKEUP_CMD = /bin/wake\n", "double quotes"),
+    ],
+)
+def test_a_mistake_in_htcondors_configuration_is_named(site, knobs, text, said):
+    knobs(text)
+    assert said in site.refusal()
+
+
+@pytest.mark.slow
+def test_a_configuration_that_hangs_meets_the_deadline(knobs):
+    knobs("include command : /bin/sleep 600\n")
+    with pytest.raises(ConfigError, match="not read within"), condor.reading() as child:
+        condor.collect(child, deadline=1)
+
+
+@pytest.mark.parametrize(
+    ("toml", "said"),
+    [
+        ("[wake]\ntimout = 1", "did you mean timeout?"),
+        ("[wake]\nsleep_after = 1", "belongs in [[group]] or [[host]]"),
+        ("[wake]\ntimeout = 15m", "roosterd.toml:2: is not TOML"),
+        ('[wake]\ntimeout = "15 months"', "not a duration"),
+        ("[wake]\nmax_failures = true", "needs a number"),
+        ("[wake]\nmax_failures = 0", "wake.max_failures: 0 will not do"),
+        ('[wake]\nbmc_password = "x"', "bmc_password_file"),
+        ('[wake]\nmethods = "ipmi"', "ipmi needs bmc and bmc_user"),
+        ('[group]\nname = "g"', "write it as [[group]]"),
+        ('[rooster]\nrank = "1; 2"', "not a ClassAd expression"),
+        ("[events]\nmqtt = true", "need a broker"),
+        (GROUP + 'methods = ["ipmi"]', "roosterd.toml:1: n[1-2]: the method ipmi needs"),
+        (GROUP + LOGIN + 'bmc = "one"', "n2 has the BMC one, as has n1"),
+        (GROUP + 'bmc = "{host.__class__}"', "not a placeholder"),
+        (GROUP + 'bmc = "{number:9999999}"', "bad format"),
+        (GROUP + 'bmc = "10.0.0.{number:03}"', "unpadded"),
+        (GROUP + 'bmc = "http://{host}"', "use https://"),
+        (GROUP + "power_cycle = true", "power_cycle needs"),
+        (GROUP + 'sleep_method = "command"', "needs shutdown_command"),
+        (GROUP + 'sleep_after = "5m"', "needs a sleep_method"),
+        (GROUP + GROUP.replace('"g"', '"h"'), "n1 has the group h, but g at roosterd.toml:1"),
+    ],
+)
+def test_a_mistake_is_named(site, toml, said):
+    assert said in site.refusal(toml)
+
+
+def test_all_mistakes_are_told_at_once(site, monkeypatch):
+    monkeypatch.setenv("ROOSTERD_WAKE_TIMOUT", "1")
+    said = site.refusal('[log]\nlevel = "loud"', {"wake.command": "rm", "state_dir": "/x"})
+    assert len(said.splitlines()) == 4
+    assert "did you mean ROOSTERD_WAKE__TIMEOUT?" in said
+
+
+def test_the_state_directory_is_found_in_a_broken_file(site):
+    assert state_dir(site.write("x.toml", 'state_dir = "s"\n[wake\n')) == site.path / "s"
+
+
+def test_a_credential_comes_first_and_its_change_is_told_without_its_value(site, monkeypatch):
+    (site.path / "run").mkdir()
+    site.write("run/pw", "swordfish1\r\n")
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(site.path / "run"))
+    toml = GROUP + LOGIN + 'bmc = "{host}-b"\n'
+    old = site.load(toml)
+    assert old.hosts(["n1"])["n1"].bmc_password.get_secret_value() == "swordfish1"
+    site.write("run/pw", "swordfish2")
+    new = site.load('state_dir = "/s"\n' + toml.replace("1-2", "1-3"))
+    changes = new.changes_from(old)
+    assert {"secret changed", "n3"} < {change.new for change in changes}
+    assert [change.key for change in changes if change.needs_restart] == ["state_dir"]
+    assert "swordfish" not in repr([changes, new, new.rows(), new.hosts(["n1"])])
