@@ -8,11 +8,13 @@ from roosterd.core.model import Hold
 from roosterd.core.policy import Rules
 from roosterd.settings import checks, means
 from roosterd.settings.builder import Builder
+from roosterd.settings.devices import COMMANDS
 from roosterd.settings.entries import Entry, merge, ranges
 from roosterd.settings.host import Host
 from roosterd.settings.hostlist import Names, fold
 from roosterd.settings.layers import Document
 from roosterd.settings.models import Settings
+from roosterd.settings.templates import placeholders
 
 
 class Inventory:
@@ -26,6 +28,9 @@ class Inventory:
         self._held = Names(self._holds)
         self._hosts: dict[str, Host] = {}
         self._unnamed: dict[str, Host] = {}
+        commands = (arg for key in COMMANDS for arg in builder.keys()[key])
+        # Unless a command takes their names, machines that no file names are all alike.
+        self._alike = None if any(map(placeholders, commands)) else builder.unnamed("")
         only_held = {name for name in self._holds if not self._index.fitting(name)}
         self.names: tuple[str, ...] = tuple(sorted(self._entries.keys() | only_held))
 
@@ -100,6 +105,8 @@ class Inventory:
         if others := [other for other in namesakes if other.lower() != name]:
             doubt = f"no file names it, and {others[0]} has the same short name; list it in full"
             return self._builder.unnamed(name, None, doubt)
+        if self._alike:
+            return self._alike
         host = self._unnamed[name] = known.get(name) or self._builder.unnamed(name)
         return host
 

@@ -141,3 +141,8 @@ def test_a_preset_for_the_pool_asks_nothing_of_machines_without_a_plug(site):
     config = site.load('[wake]\nplug_preset = "tasmota"\n[[group]]\nname = "g"\nhosts = "n1"')
     host = config.hosts(["n1"])["n1"]
     assert (host.problem, host.plug_command_topic) == ("", "")
+
+
+def test_a_command_gets_the_name_of_a_machine_that_no_file_names(site):
+    hosts = site.load('[wake]\ncommand = "wake {short}"').hosts(["n1.a", "n2.a"])
+    assert [host.command for host in hosts.values()] == [("wake", "n1"), ("wake", "n2")]
