@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import htcondor2
 
-from roosterd.core.ads import Ad, is_expression
+from roosterd.core.ads import Ad, evaluate, is_expression, is_true
 from roosterd.core.snapshot import gpu_list, resource_names
 from roosterd.pool.gate import (
     GRANT,
@@ -22,6 +22,7 @@ from roosterd.pool.gate import (
     asking,
     awake_since,
     give_orders,
+    read_settings,
     read_slots,
     startd,
 )
@@ -33,6 +34,7 @@ REASON = "roosterd: power-down; policy was "
 ATTEMPTS = 3
 
 _IDLE = '(State == "Unclaimed" || State == "Owner") && (NumCODClaims ?: 0) == 0'
+_HIBERNATION = ("HIBERNATE", "HIBERNATE_CHECK_INTERVAL", "HIBERNATION_OVERRIDE_WOL")
 _POLICY = ("requirements", "start", "withinresourcelimits")  # what a drained slot's ad loses
 _READS = FENCE_ATTRIBUTES | {"state", "numcodclaims", "drainingrequestid", "slotid", *_POLICY}
 
@@ -48,8 +50,8 @@ def is_fenced(slots: Sequence[Ad]) -> bool:
 def fence(address: str, hibernate: bool) -> bool:
     """Stop the machine taking jobs. False, with nothing changed, if it is busy or being drained."""
     slots = read_slots(address, _READS)
-    if hibernate and "roosterdawakesince" not in slots[0].attrs:
-        raise NodeError(f"the node cannot be asked to hibernate; {INSTALL}")
+    if hibernate and (remedy := _why_it_cannot_hibernate(address)):
+        raise NodeError(f"the node cannot be asked to hibernate; {remedy}")
     if not is_fenced(slots) and not _drain_if_idle(address, slots):
         return False
     if hibernate:
@@ -70,6 +72,22 @@ def _has_our_drain(slot: Ad) -> bool:
 
 def _has_sleep_order(slot: Ad) -> bool:
     return slot.flag("roosterdsleepordered")
+
+
+def _why_it_cannot_hibernate(address: str) -> str:
+    """The startd would only log these, and leave the machine fenced and running."""
+    slot = read_slots(address, ["roosterdawakesince", "canhibernate", "iswakeable"])[0]
+    settings = read_settings(address, _HIBERNATION)
+    policy, interval, override = (settings.get(name, "false") for name in _HIBERNATION)
+    if "roosterdawakesince" not in slot.attrs or "RoosterdSleepOrdered" not in policy:
+        return INSTALL
+    if not is_true(evaluate(interval, slot)):
+        return "set HIBERNATE_CHECK_INTERVAL = 20 on it"
+    if not slot.flag("canhibernate"):
+        return "give it a HIBERNATION_PLUGIN that reports a sleep state"
+    if not (slot.flag("iswakeable") or is_true(evaluate(override, slot))):
+        return "turn on its wake-on-LAN, or set HIBERNATION_OVERRIDE_WOL = true on it"
+    return ""
 
 
 def _drain_if_idle(address: str, slots: Sequence[Ad]) -> bool:

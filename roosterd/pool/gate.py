@@ -19,7 +19,7 @@ from roosterd.core.terms import Gate
 
 GATE_ATTRIBUTES = frozenset(
     """name start requirements offline roosterdgateopen roosterdhold roosterdbooting
-    roosterdawakesince roosterdbootdelayed""".split()  # noqa: SIM905
+    roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime""".split()  # noqa: SIM905
 )
 MAX_NOTE_LENGTH = 300  # characters kept on the node; the note is in every slot's ad
 CONFIRM_TIMEOUT = 15.0
@@ -32,7 +32,7 @@ INSTALL = (
 GRANT = "give roosterd a token with READ and ADMINISTRATOR rights on the node"
 
 _OPEN, _CLOSED = "open", "closed:"
-_EVICTION = "roosterd: deadline"
+_POLICIES = ("PREEMPT", "PREEMPT_VANILLA", "SUSPEND", "SUSPEND_VANILLA", "WANT_HOLD")
 _GATE_CLOSED = classad2.ClassAd({"RoosterdGateOpen": False})
 
 
@@ -42,7 +42,7 @@ class NodeError(Exception):
 
 def gate_of(slots: Sequence[Ad]) -> Gate:
     """The gate of one machine. For a sleeper: the hold that it went to sleep with."""
-    if not any("roosterdhold" in slot.attrs for slot in slots):
+    if not any("roosterdgateopen" in slot.attrs for slot in slots):
         return Gate.NONE
     if any(map(_is_held, slots)):
         # Slots report one by one, so some may not show the hold yet.
@@ -73,6 +73,8 @@ def _is_held(slot: Ad) -> bool:
 
 
 def _is_booting(slot: Ad) -> bool:
+    if not _has_reported(slot):  # the startd's first ad may not know of a hold yet
+        return True
     return slot.attrs.get("roosterdbooting") != "false" and slot.flag("roosterdbootdelayed")
 
 
@@ -109,41 +111,32 @@ def open_gate(address: str) -> None:
 
 
 def evict(address: str) -> None:
-    """Vacate every job now, whatever its retirement time. Jobs keep their time to vacate."""
-    slots = read_slots(address, ["drainreason", "draining"])
-    drains = {slot.string("drainreason") for slot in slots if slot.flag("draining")}
-    with asking(f"the startd at {address} did not vacate its jobs; {GRANT}"):
-        if not drains:
-            quick, resume = htcondor2.DrainType.Quick, htcondor2.CompletionType.Resume
-            startd(address).drainJobs(quick, resume, reason=_EVICTION)
-        elif drains != {_EVICTION}:  # a startd takes one drain at a time
-            startd(address).vacate(htcondor2.VacateType.Fast)
+    """Kill every job now, whatever its retirement time. The jobs go back to their queues."""
+    # A graceful vacate waits for retirement, and behind a closed gate so does a quick drain.
+    with asking(
+        f"the startd at {address} did not vacate its jobs; check that it runs, and {GRANT}"
+    ):
+        startd(address).vacate(htcondor2.VacateType.Fast)
 
 
 def _slots_with_gate(address: str) -> list[Ad]:
     slots = read_slots(address, GATE_ATTRIBUTES)
-    if not any("roosterdgateopen" in slot.attrs for slot in slots):
+    if gate_of(slots) is Gate.NONE:
         raise NodeError(f"the node has no gate; {INSTALL}")
-    return wait_for_slots(address, _has_reported, CONFIRM_TIMEOUT) or _no_report()
-
-
-def _has_reported(slot: Ad) -> bool:
-    return "roosterdhold" in slot.attrs and "roosterdawakesince" in slot.attrs
-
-
-def _no_report() -> list[Ad]:
+    if slots := _wait_for_slots(address, _has_reported, CONFIRM_TIMEOUT):
+        return slots
     raise NodeError(
         "the gate's two cron jobs do not report; keep ROOSTERD_KEEP and ROOSTERD_WATCH in the "
         "node's STARTD_CRON_JOBLIST, and look for them in its StartLog"
     )
 
 
+def _has_reported(slot: Ad) -> bool:
+    return "roosterdhold" in slot.attrs and "roosterdawakesince" in slot.attrs
+
+
 def _refuse_if_closing_evicts(address: str) -> None:
-    with asking(f"the startd at {address} did not show its configuration; {GRANT}"):
-        settings = htcondor2.RemoteParam(_location(address))
-        names = [name for name in settings if name.upper() in _POLICIES]
-        policies = {name: settings[name] for name in names}
-    for name, text in policies.items():
+    for name, text in read_settings(address, _POLICIES).items():
         found = references(text)
         if {"start", "roosterdgateopen"} & (found.mine | found.unscoped):
             raise NodeError(
@@ -152,12 +145,11 @@ def _refuse_if_closing_evicts(address: str) -> None:
             )
 
 
-_POLICIES = ("PREEMPT", "PREEMPT_VANILLA", "SUSPEND", "SUSPEND_VANILLA", "WANT_HOLD")
-
-
 def _order_hold(address: str, hold: str, more: dict[str, str]) -> list[Ad]:
     orders = {"ROOSTERD_ORDER_HOLD": hold, **more}
     slots = give_orders(address, orders, lambda slot: slot.string("roosterdhold") == hold)
+    # Older startds keep a cron job's news from the collector until their next update.
+    _reconfigure(address)
     if any(slot.string("roosterdholdsaved") != hold for slot in slots):
         raise NodeError(
             "the node obeys, but could not save the change, so a reboot would undo it; "
@@ -195,7 +187,14 @@ def read_slots(address: str, names: Iterable[str]) -> list[Ad]:
     return [Ad.of(ad) for ad in ads]
 
 
-def wait_for_slots(address: str, ready: Callable[[Ad], bool], timeout: float) -> list[Ad]:
+def read_settings(address: str, names: Sequence[str]) -> dict[str, str]:
+    """Those of these upper-case settings that the startd has, with macros expanded."""
+    with asking(f"the startd at {address} did not show its configuration; {GRANT}"):
+        settings = htcondor2.RemoteParam(_location(address))
+        return {name.upper(): settings[name] for name in settings if name.upper() in names}
+
+
+def _wait_for_slots(address: str, ready: Callable[[Ad], bool], timeout: float) -> list[Ad]:
     """The slots once every one is ready; none if the time runs out."""
     names = GATE_ATTRIBUTES | {"roosterdholdsaved", "roosterdsleepordered"}
     deadline = time.monotonic() + timeout
@@ -221,8 +220,12 @@ def give_orders(address: str, orders: dict[str, str], obeyed: Callable[[Ad], boo
         settings.update(orders)
     # A reconfig gets no reply, and does not rerun a cron job that is still running.
     for _ in range(int(CONFIRM_TIMEOUT / RECONFIG_AGAIN_AFTER)):
-        with asking(refused):
-            htcondor2.send_command(_location(address), htcondor2.DaemonCommand.Reconfig)
-        if slots := wait_for_slots(address, obeyed, RECONFIG_AGAIN_AFTER):
+        _reconfigure(address)
+        if slots := _wait_for_slots(address, obeyed, RECONFIG_AGAIN_AFTER):
             return slots
     raise NodeError(f"the startd at {address} took an order but did not act; see its StartLog")
+
+
+def _reconfigure(address: str) -> None:
+    with asking(f"the startd at {address} refused to reconfigure; {GRANT}"):
+        htcondor2.send_command(_location(address), htcondor2.DaemonCommand.Reconfig)
