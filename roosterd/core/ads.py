@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import classad2
 
-MAX_ATTRIBUTE_SIZE = 256 * 1024
+MAX_AD_SIZE = 256 * 1024  # of the attributes that roosterd reads
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _LITERAL = re.compile(r'-?[\d.]+(?:E[+-]\d+)?|"[^"]*"|true|false|undefined|error')

@@ -16,6 +16,7 @@ class Sighting(NamedTuple):
     heard: float = 0.0
     startd: int = 0
     address: str = ""
+    version: str = ""  # changes when its whole ads are worth fetching again
     nic: Nic = Nic()
     own_address: bool = True  # False if its address names another host, as a clone's does
     jobs_running: int = 0
@@ -27,6 +28,13 @@ class Sighting(NamedTuple):
     marked_absent: bool = False
     marked_failures: int = 0
     marks_agree: bool = True  # False if some of its ads are marked and should not be, or reverse
+
+
+class Portrait(NamedTuple):
+    """A machine's whole ads, packed by `pool`, for the day that the collector has none."""
+
+    version: str
+    packed: bytes
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from roosterd.core.acts import Act
 from roosterd.core.census import Sighting
@@ -14,7 +14,6 @@ from roosterd.core.policy import Policy, Rules
 from roosterd.core.terms import EventKind, Limit, State
 
 Tally = tuple[str, ...]
-Record = TypeVar("Record")
 
 
 class Ledger:
@@ -146,9 +145,9 @@ class Ledger:
         self._tried.clear()
 
 
-def _shifted(record: Record, seconds: float) -> Record:
+def _shifted(record: Any, seconds: float) -> Any:
     if type(record) is tuple:
-        return tuple(_shifted(each, seconds) for each in record)  # type: ignore[return-value]
+        return tuple(_shifted(each, seconds) for each in record)
     if not dataclasses.is_dataclass(record) or isinstance(record, type):
         return record
     changes = {}

@@ -66,6 +66,8 @@ class Limits:
         self.started[group] += 1
 
     def blocking(self, machine: Machine, wake: Wake) -> Limit | None:
+        if self._policy.dry_run:
+            return Limit.DRY_RUN
         if wake.cause is not Cause.MANUAL and (limit := self._stops_automation(wake)):
             return limit
         policy, rules = self._policy, self._ledger.rules(machine)

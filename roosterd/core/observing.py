@@ -78,18 +78,17 @@ def _see(ledger: Ledger, name: str, sighting: Sighting) -> None:
     if not (sighting.live or sighting.offline):
         return
     ledger.unreported.discard(name)
-    restarted = bool(machine.startd) and sighting.startd != machine.startd
     if sighting.live and machine.state is not State.UP:
+        known = machine.startd  # an offline ad may not say when its startd started
+        restarted = sighting.startd != known if known else sighting.startd + 1 > machine.slept_at
         if not restarted and not sighting.jobs_running and _may_be_last_words(machine, sighting):
             return
         machine = _come_up(ledger, machine, 0 if restarted else sighting.job_starts)
-    elif sighting.offline and machine.state is State.WAKING and restarted:
-        machine = _come_up(ledger, machine, 0)  # it booted and slept again between two looks
     machine = ledger.update(
         machine,
         nic=sighting.nic if sighting.nic.mac else machine.nic,
         gate=sighting.gate,
-        startd=sighting.startd,
+        startd=sighting.startd or machine.startd,
     )
     if machine.state is State.UP:
         machine = _note_jobs(ledger, machine, sighting)
@@ -104,7 +103,9 @@ def _may_be_last_words(machine: Machine, sighting: Sighting) -> bool:
 def _discover(ledger: Ledger, name: str, sighting: Sighting) -> Machine:
     """A mark in the collector is believed, so that a lost database frees no dead machine."""
     known = ledger.machines.get(short_name(name))
-    if known and not known.startd:  # it was named in a command before it ever joined
+    if known and not (
+        known.joined or known.slept_at
+    ):  # it was named in a command before it ever joined
         ledger.remove(known.name)
         return ledger.put(replace(known, name=name))
     machine = Machine(name, State.MISSING, ledger.now)

@@ -50,6 +50,7 @@ class Planning:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    dry_run: bool = False
     planning: Planning = Planning()
     negotiation_interval: float = 15.0
     tick: float = 2.0

@@ -40,7 +40,7 @@ def situation(ledger: Ledger) -> Situation:
 
 def offers(ledger: Ledger, machine: Machine) -> Reason:
     wake, state = machine.wake, machine.state
-    if machine.hold:
+    if machine.hold or machine.gate_failure:
         return Reason.HELD
     if state is State.UP:
         return Reason.BUSY if machine.stop and machine.stop.deadline else Reason.ROOM

@@ -9,7 +9,7 @@ from roosterd.core.terms import State
 
 
 def turn(ledger: Ledger, plan: Plan | None = None) -> None:
-    """`plan` is given when it was made just now. Only then is anything started or stopped for it."""
+    """`plan` is given when it was made just now. Only then does it start or stop anything."""
     holds.follow_configuration(ledger)
     if plan:
         holds.adopt(ledger)
@@ -20,7 +20,8 @@ def turn(ledger: Ledger, plan: Plan | None = None) -> None:
     waking.send_orders(ledger)
     holds.tend_gates(ledger)
     if plan:
-        sleeping.begin(ledger, plan)
+        if not ledger.policy.dry_run:
+            sleeping.begin(ledger, plan)
         sleeping.remove_stray_fences(ledger)
         ledger.forget_pace()
     sleeping.proceed(ledger)

@@ -22,7 +22,7 @@ SLOT_ATTRIBUTES = frozenset(
     machinelastmatchtime""".split()  # noqa: SIM905
 )
 JOB_ATTRIBUTES = frozenset(
-    """user owner cmd requirements rank jobuniverse minhosts scheduler accountinggroup
+    """user owner cmd requirements rank jobuniverse minhosts accountinggroup
     concurrencylimits requestcpus requestmemory requestdisk requestgpus
     requiregpus""".split()  # noqa: SIM905
 )
@@ -59,7 +59,8 @@ class Slot:
         # The collector hears of a claim before the schedd marks the job as running.
         awaiting_job = state in ("Claimed", "Matched") and ad.string("activity") == "Idle"
         self.open = self.offline or awaiting_job or state in ("Unclaimed", "Owner", "Backfill")
-        self.free = {name: int(ad.number(name)) for name in resource_names(ad) if name in ad.attrs}
+        self.resources = resource_names(ad)
+        self.free = {name: int(ad.number(name)) for name in self.resources if name in ad.attrs}
         self.gpus = _gpus(ad)
         self.ad = ad.replace({"availablegpus": gpu_list(self.gpus)}) if self.gpus else ad
         only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []

@@ -93,6 +93,7 @@ class Gate(StrEnum):
 class Limit(StrEnum):
     """What a queued wake waits for."""
 
+    DRY_RUN = auto()
     PAUSED = auto()
     DISABLED = auto()  # a negative ROOSTER_INTERVAL
     POOL_UNKNOWN = auto()

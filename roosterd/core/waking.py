@@ -77,7 +77,7 @@ def start_queued(ledger: Ledger, just_planned: bool) -> None:
 def _start(ledger: Ledger, machine: Machine, wake: Wake) -> Machine:
     now = ledger.now
     if not ledger.count(State.WAKING):
-        ledger.update_farm(looked_at=ledger.looked_at)
+        ledger.update_farm(looked_at=now)
     wake = replace(
         wake,
         started_at=now,

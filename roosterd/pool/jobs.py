@@ -1,0 +1,138 @@
+"""Reads one schedd's queue as job classes. Runs in a fork of its own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import htcondor2
+
+from roosterd.core.ads import MAX_AD_SIZE, Ad, quote, wanted_from_target
+from roosterd.core.snapshot import Family, JobClass, class_key
+from roosterd.pool import collectors
+
+MAX_CLASSES = 5000  # of one schedd in one cycle; the others take their turn in later cycles
+MAX_REFERENCES = 300  # machine attributes that one job may refer to
+
+# Scheduler, grid and local universe jobs never run on a machine of the pool.
+_NEEDS_A_SLOT = "JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
+_FACTORY = (
+    "totalsubmitprocs",
+    "jobmaterializenextprocid",
+    "jobmaterializelimit",
+    "jobmaterializepaused",
+)
+_BOOKKEEPING = frozenset(
+    ["jobstatus", "jobcount", "jobids", "autoclusterid", "servertime", "mytype", "targettype"]
+)
+
+
+@dataclass
+class Queue:
+    classes: list[JobClass] = field(default_factory=list)
+    running: Counter[Family] = field(default_factory=Counter)
+    skipped: list[str] = field(default_factory=list)
+    left_out: int = 0
+    reads: set[str] = field(default_factory=set)  # the machine attributes that its jobs refer to
+
+
+def locate_all() -> dict[str, Any]:
+    projection = ["Name", "MyAddress", "CondorVersion", "MyType"]
+    found = collectors.query(htcondor2.AdType.Schedd, projection=projection)
+    return {name: ad for ad in found if (name := Ad.of(ad).string("name"))}
+
+
+def read_queue(
+    name: str, location: Any, projection: Collection[str], keep: Collection[str], turn: int
+) -> Queue:
+    """`keep` names classes that are never left out; `turn` moves the window over the rest."""
+    schedd, queue = htcondor2.Schedd(location), Queue()
+    # Running jobs first: one that starts in between is then missed once, not counted twice.
+    for classad in _grouped(schedd, "JobStatus == 2", ["user", "cmd", "requestcpus"]):
+        ad = Ad.of(classad)
+        queue.running[Family.of(name, ad)] += int(ad.number("jobcount"))
+    classes: dict[str, JobClass] = {}
+    for job in (*_idle(schedd, name, projection, queue), *_to_come(schedd, name, projection)):
+        same = classes.get(job.key)
+        classes[job.key] = replace(same, count=same.count + job.count) if same else job
+    for job in _window(list(classes.values()), keep, turn, queue):
+        if len(reads := wanted_from_target(job.ad)) > MAX_REFERENCES:
+            queue.skipped.append(f"{job.job_ids}: refers to over {MAX_REFERENCES} attributes")
+        else:
+            queue.classes.append(job)
+            queue.reads |= reads
+    return queue
+
+
+def _grouped(schedd: Any, constraint: str, projection: Collection[str]) -> list[Any]:
+    # Every attribute of the constraint must be in the projection, or nothing comes back.
+    names = sorted({*projection, "jobstatus", "jobuniverse"})
+    groups: list[Any] = schedd.query(
+        f"{constraint} && {_NEEDS_A_SLOT}", names, opts=htcondor2.QueryOpt.GroupBy
+    )
+    return groups
+
+
+def job_class(schedd: str, ad: Ad, count: int, job_ids: str) -> JobClass:
+    ad = Ad({name: text for name, text in ad.attrs.items() if name not in _BOOKKEEPING})
+    return JobClass(class_key(schedd, ad), schedd, ad, count, job_ids[:200])
+
+
+def _idle(schedd: Any, name: str, projection: Collection[str], queue: Queue) -> Iterator[JobClass]:
+    groups = _grouped(schedd, "JobStatus == 1", projection)
+    while groups:
+        classad = groups.pop()
+        try:
+            if len(text := repr(classad)) > MAX_AD_SIZE:
+                raise ValueError(f"what matching reads of it is over {MAX_AD_SIZE} bytes")
+            ad = Ad.of(classad, text)
+        except ValueError as error:
+            queue.skipped.append(f"{classad.get('JobIds', 'a job')!s:.100}: {error}")
+        else:
+            yield job_class(name, ad, int(ad.number("jobcount")), ad.string("jobids"))
+
+
+def _to_come(schedd: Any, name: str, projection: Collection[str]) -> Iterator[JobClass]:
+    """Jobs that a factory will materialize as fast as machines take them."""
+    constraint = f"ProcId =?= undefined && JobMaterializeNextProcId >= 0 && {_NEEDS_A_SLOT}"
+    names = [*projection, *_FACTORY, "clusterid", "jobstatus"]
+    for classad in schedd.query(constraint, names, opts=htcondor2.QueryOpt.IncludeClusterAd):
+        if len(text := repr(classad)) > MAX_AD_SIZE:
+            continue
+        ad = Ad.of(classad, text)
+        total, made, limit, paused = (ad.number(attribute) for attribute in _FACTORY)
+        # Under max_materialize, the jobs in the queue are all that can ever run at once.
+        if made < total and not 0 < limit < total and not paused and ad.number("jobstatus") != 5:
+            extra = {*_FACTORY, "clusterid"}.difference(projection)
+            own = Ad({key: value for key, value in ad.attrs.items() if key not in extra})
+            yield job_class(
+                name, own, int(total - made), f"{ad.number('clusterid'):.0f}.{made:.0f}"
+            )
+
+
+def _window(
+    classes: list[JobClass], keep: Collection[str], turn: int, queue: Queue
+) -> list[JobClass]:
+    """Past the limit, users get equal parts of it, and each user's classes take turns."""
+    if len(classes) <= MAX_CLASSES:
+        return classes
+    chosen = [job for job in classes if job.key in keep]
+    by_user = defaultdict(list)
+    for job in sorted(classes, key=lambda job: job.key):
+        if job.key not in keep:
+            by_user[job.user].append(job)
+    room = MAX_CLASSES
+    for done, own in enumerate(sorted(by_user.values(), key=len)):
+        part = min(len(own), max(1, room // (len(by_user) - done)))
+        chosen += (own[(turn * part + i) % len(own)] for i in range(part))
+        room -= part
+    queue.left_out = sum(job.count for job in classes) - sum(job.count for job in chosen)
+    return chosen
+
+
+def runs_jobs_on(location: Any, machine: str) -> bool:
+    """Whether the schedd believes that a job of its runs there, whatever the collector says."""
+    pattern = quote(rf"(^|[@,]){machine.replace('.', '[.]')}($|,)")
+    hosts = " || ".join(f'regexp({pattern}, {a} ?: "", "i")' for a in ("RemoteHost", "RemoteHosts"))
+    constraint = f"member(JobStatus, {{2, 6, 7}}) && ({hosts})"
+    return bool(htcondor2.Schedd(location).query(constraint, ["ClusterId"], limit=1))

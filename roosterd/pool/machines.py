@@ -1,0 +1,199 @@
+"""Turns slot ads into what the core knows: a Sighting of each machine, and its Slots."""
+
+import hashlib
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from roosterd.core.ads import MAX_AD_SIZE, Ad
+from roosterd.core.census import Sighting
+from roosterd.core.model import Nic
+from roosterd.core.names import host_name, mac_address
+from roosterd.core.snapshot import Slot
+from roosterd.core.terms import Gate, Mark
+from roosterd.pool.fence import FENCE_ATTRIBUTES, as_sleeper, is_fenced
+from roosterd.pool.gate import GATE_ATTRIBUTES, gate_of, hold_note
+
+SIGHTING_ATTRIBUTES = (
+    GATE_ATTRIBUTES
+    | FENCE_ATTRIBUTES
+    | frozenset(
+        """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state
+        dynamicslot numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark
+        roosterdfailures roosterdstart""".split()  # noqa: SIM905
+    )
+)
+_SAME_SLEEP = 3600  # offline ads further apart than this are from different nights
+_MARKS = {mark.value: mark for mark in Mark}
+
+
+class Entry:
+    """One slot ad as the collector has it."""
+
+    def __init__(self, ad: Ad) -> None:
+        self.ad = ad
+        self.machine = host_name(ad.string("machine") or ad.string("name").rpartition("@")[2])
+        self.address = ad.string("myaddress") or ad.string("startdipaddr")
+        self.host = self.address.partition("?")[0].rpartition(":")[0].strip("<[]")
+        self.heard = ad.number("lastheardfrom")
+        self.startd = int(ad.number("daemonstarttime"))
+        self.offline = ad.flag("offline")
+        self.dynamic = ad.flag("dynamicslot")
+        self.mark = _MARKS.get(ad.string("roosterdmark"))
+        self.absent = ad.flag("absent")
+
+    @cached_property
+    def slot(self) -> Slot:
+        ad = unmarked(self.ad)
+        return Slot(as_sleeper(ad) if self.offline and "draining" in ad.attrs else ad)
+
+
+def unmarked(ad: Ad) -> Ad:
+    """The ad without what roosterd itself did to it, which the ledger knows better."""
+    changes = {"roosterdgateopen": "true"} if "roosterdgateopen" in ad.attrs else {}
+    if ad.string("roosterdmark"):
+        changes["start"] = ad.attrs.get("roosterdstart", "true")
+    if not changes and "roosterdstart" not in ad.attrs:
+        return ad
+    kept = {name: text for name, text in ad.attrs.items() if name != "roosterdstart"}
+    return Ad(kept | changes)
+
+
+class Seen(NamedTuple):
+    sighting: Sighting
+    current: Sequence[Entry]
+    ghosts: Sequence[Entry]  # offline ads that an earlier life of the machine left behind
+
+
+class Reader:
+    """Remembers the last answer, so that an ad that has not changed costs one comparison."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+        self._seen: dict[object, Seen] = {}
+        self.skipped: list[str] = []
+
+    def read(self, classads: list[Any], stale_before: float) -> dict[str, Seen]:
+        """Empties `classads` as it goes: parsed ads are most of a large pool's memory."""
+        entries, self.skipped = {}, []
+        by_machine = defaultdict(list)
+        while classads:
+            classad = classads.pop()
+            try:
+                text = repr(classad)
+                entry = entries[text] = self._entries.get(text) or _entry(classad, text)
+            except (ValueError, OverflowError) as error:
+                self.skipped.append(f"{_name_of(classad)}: {error}")
+            else:
+                by_machine[entry.machine].append(entry)
+        machines, seen = {}, {}
+        for name, group in by_machine.items():
+            key = frozenset((entry, entry.heard < stale_before) for entry in group)
+            machines[name] = seen[key] = self._seen.get(key) or _see(group, stale_before)
+        self._entries, self._seen = entries, seen
+        return {name: each for name, each in machines.items() if name}
+
+
+def _entry(classad: Any, text: str) -> Entry:
+    if len(text) > MAX_AD_SIZE:
+        raise ValueError(f"the ad is over {MAX_AD_SIZE} bytes")
+    entry = Entry(Ad.of(classad, text))
+    if not entry.machine:
+        raise ValueError("its Machine is no host name")
+    return entry
+
+
+def _name_of(classad: Any) -> str:
+    return repr(classad.lookup("Name"))[:100] if "Name" in list(classad) else "an ad with no name"
+
+
+def _see(entries: Sequence[Entry], stale_before: float) -> Seen:
+    """The newest ad says which life of the machine is the present one."""
+    usable = [
+        e
+        for e in entries
+        if (e.offline or e.heard >= stale_before) and (not e.absent or e.mark is not None)
+    ]
+    if not usable:
+        return Seen(Sighting(), (), ())
+    newest = max(usable, key=lambda e: (e.mark is not Mark.SUPERSEDED, e.heard, e.offline))
+    current = sorted((e for e in usable if _same_life(e, newest)), key=lambda e: e.ad.attrs["name"])
+    ghosts = [e for e in usable if e.offline and e not in current]
+    return Seen(_sighting(newest, current, ghosts), current, ghosts)
+
+
+def _same_life(entry: Entry, newest: Entry) -> bool:
+    if (entry.offline, entry.host) != (newest.offline, newest.host):
+        return False
+    if entry.offline:
+        replaced = entry.mark is Mark.SUPERSEDED and newest.mark is not Mark.SUPERSEDED
+        return not replaced and newest.heard - entry.heard < _SAME_SLEEP
+    return entry.startd == newest.startd or entry.address != newest.address
+
+
+def _sighting(newest: Entry, current: Sequence[Entry], ghosts: Iterable[Entry]) -> Sighting:
+    ads, ad = [entry.ad for entry in current], newest.ad
+    gate = gate_of(ads)
+    if gate is Gate.NONE and "roosterdgateopen" in ad.attrs:
+        gate = Gate.OPEN if newest.offline else Gate.BOOTING  # it has not reported yet
+    alias = re.search(r"[?&]alias=([^&>]+)", newest.address)
+    return Sighting(
+        live=not newest.offline,
+        offline=newest.offline,
+        heard=newest.heard,
+        startd=max(entry.startd for entry in current),
+        address=newest.address,
+        version=_version(newest, current),
+        nic=_nic(newest),
+        own_address=not alias or alias[1].lower() == newest.machine,
+        jobs_running=0 if newest.offline else _claims(current),
+        job_starts=int(max(each.number("jobstarts") for each in ads)),
+        gate=gate,
+        hold_note=hold_note(ads) if gate in (Gate.CLOSED, Gate.BYPASSED) else "",
+        fenced=is_fenced(ads)
+        or (newest.offline and "draining" in ad.attrs and ad.flag("draining")),
+        mark=newest.mark,
+        marked_absent=newest.absent,
+        marked_failures=max(0, min(1000, int(ad.number("roosterdfailures")))),
+        marks_agree=all(entry.mark is newest.mark for entry in current)
+        and all(ghost.mark is Mark.SUPERSEDED for ghost in ghosts),
+    )
+
+
+def _claims(entries: Sequence[Entry]) -> int:
+    """A partitionable slot's count of its children may reach the collector before they do."""
+    busy = [e for e in entries if e.ad.string("state") in ("Claimed", "Preempting", "Matched")]
+    children = sum(int(e.ad.number("numdynamicslots")) for e in entries if not e.dynamic)
+    return max(len(busy), min(children, 1 << 20))
+
+
+def _version(newest: Entry, current: Sequence[Entry]) -> str:
+    names = [entry.ad.attrs["name"] for entry in current if not entry.dynamic]
+    life = newest.heard if newest.offline else max(entry.startd for entry in current)
+    text = repr((newest.offline, life, newest.address, names))
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _nic(entry: Entry) -> Nic:
+    port = int(entry.ad.number("wakeport", 9))
+    return Nic(
+        mac_address(entry.ad.string("hardwareaddress")),
+        _broadcast(entry.host, entry.ad.string("subnetmask")),
+        port if 0 < port < 65536 else 9,
+    )
+
+
+def _broadcast(host: str, mask: str) -> str | None:
+    try:
+        address = int(ipaddress.IPv4Address(host))
+        return str(ipaddress.IPv4Address(address | _host_bits(mask)))
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=64)
+def _host_bits(mask: str) -> int:
+    return int(ipaddress.IPv4Network(f"0.0.0.0/{mask}").hostmask)

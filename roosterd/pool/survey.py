@@ -1,0 +1,142 @@
+"""The negotiation cycle's worker: reads the whole pool, then plans on what it read."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from roosterd.core.ads import Ad, references, wanted_from_target
+from roosterd.core.allowance import concurrency_limits
+from roosterd.core.census import Census
+from roosterd.core.plan import Plan, Situation
+from roosterd.core.planner import Planner
+from roosterd.core.policy import Planning
+from roosterd.core.snapshot import JOB_ATTRIBUTES, SLOT_ATTRIBUTES, Negotiator, Slot, Snapshot
+from roosterd.pool import collectors, jobs, portraits
+from roosterd.pool.errors import PoolError
+from roosterd.pool.fence import SLEEPER_ATTRIBUTES
+from roosterd.pool.forks import Forks
+from roosterd.pool.machines import SIGHTING_ATTRIBUTES, Reader, Seen
+from roosterd.pool.negotiator import NegotiatorReader
+from roosterd.pool.protocol import Survey
+
+# What condor_submit puts in Requirements. Asking for these at once saves a second reading.
+_USUAL = frozenset(
+    """consumptiongpus arch opsys hasfiletransfer filesystemdomain hasjobdeferral gpus availablegpus
+    dedicatedscheduler memoryusage imagesize diskusage""".split()  # noqa: SIM905
+)
+_OF_SLOTS = SLOT_ATTRIBUTES | SIGHTING_ATTRIBUTES | SLEEPER_ATTRIBUTES | _USUAL
+_MAX_PROJECTION = 2000
+
+
+class Surveyor:
+    """Each side's expressions say what to ask of the other, so the projections are learned."""
+
+    def __init__(self) -> None:
+        self.planner = Planner()
+        self.of_jobs: set[str] = set(JOB_ATTRIBUTES)
+        self.of_slots: set[str] = set(_OF_SLOTS)
+        self.machines: dict[str, Seen] = {}
+        self.queues: dict[str, jobs.Queue | PoolError] = {}
+        self._negotiator = Negotiator()
+        self._reader, self._rules = Reader(), NegotiatorReader()
+        self._forks: Forks[jobs.Queue] = Forks()
+        self._learned: set[object] = set()
+        self._remembered: dict[bytes, list[Slot]] = {}
+        self.turn = 0
+
+    def survey(self, planning: Planning, keep: Collection[str], timeout: float) -> Survey:
+        self.turn += 1
+        if len(self.of_slots) > _MAX_PROJECTION:
+            self.of_slots, self._learned = set(_OF_SLOTS), set()
+        self._learn_from_settings(planning)
+        for _ in range(3):
+            at, asked = time.time(), len(self.of_slots)
+            started = collectors.started_at()
+            classads = collectors.slots(projection=self.of_slots)
+            self.machines = self._reader.read(classads, at - planning.stale_after)
+            self._learn_from_slots(
+                [e.slot for seen in self.machines.values() for e in seen.current]
+            )
+            self._read_queues(keep, timeout)
+            self._learn_from_settings(planning)
+            if len(self.of_slots) == asked:
+                break
+        queues = {name: q for name, q in self.queues.items() if isinstance(q, jobs.Queue)}
+        skipped = [f"{name}#{job}" for name, queue in queues.items() for job in queue.skipped]
+        return Survey(
+            Census(at, {name: seen.sighting for name, seen in self.machines.items()}, started),
+            silent={name: str(q) for name, q in self.queues.items() if name not in queues},
+            skipped=[*self._reader.skipped, *skipped],
+        )
+
+    def _learn_from_settings(self, planning: Planning) -> None:
+        for text in filter(None, (planning.unhibernate, self._negotiator.pre_job_rank)):
+            found = references(text)
+            self.of_slots |= (found.mine | found.unscoped) - {"remoteowner", "currenttime"}
+            self.of_jobs |= found.theirs
+        if planning.rank:
+            self.of_slots |= wanted_from_target(Ad({"rank": planning.rank}))
+        if planning.run_time:
+            found = references(planning.run_time)
+            self.of_jobs |= found.mine | found.unscoped
+
+    def _learn_from_slots(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            if (key := (slot.expressions, slot.resources)) not in self._learned:
+                self._learned.add(key)
+                wanted = wanted_from_target(slot.ad) | {f"request{name}" for name in slot.resources}
+                if len(self.of_jobs) + len(wanted) < _MAX_PROJECTION:
+                    self.of_jobs |= wanted - {"currenttime"}
+                for name in slot.resources:
+                    self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}
+        if len(self._learned) > 10 * _MAX_PROJECTION:
+            self._learned.clear()
+
+    def _read_queues(self, keep: Collection[str], timeout: float) -> None:
+        tasks = {
+            name: partial(jobs.read_queue, name, location, self.of_jobs, keep, self.turn)
+            for name, location in jobs.locate_all().items()
+        }
+        self.queues = self._forks.gather(tasks, timeout)
+        queues = [queue for queue in self.queues.values() if isinstance(queue, jobs.Queue)]
+        self.of_slots.update(*(queue.reads - {"currenttime"} for queue in queues))
+        texts = {job.usage.limits for queue in queues for job in queue.classes}
+        if texts:
+            limits = {name for text in texts for name, _ in concurrency_limits(text)}
+            self._negotiator = self._rules.read(limits, timeout)
+
+    def snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
+        """`remembered` has the packed ads of machines that the collector has no usable ad for."""
+        self._remembered = {
+            packed: self._remembered.get(packed) or portraits.slots(packed)
+            for packed in remembered.values()
+        }
+        machines = {name: self._remembered[packed] for name, packed in remembered.items()}
+        self._learn_from_slots([slot for slots in machines.values() for slot in slots])
+        for name, seen in self.machines.items():
+            if seen.current:
+                machines[name] = [entry.slot for entry in seen.current]
+        queues = {name: q for name, q in self.queues.items() if isinstance(q, jobs.Queue)}
+        return Snapshot(
+            machines,
+            classes=[job for queue in queues.values() for job in queue.classes],
+            running={k: n for queue in queues.values() for k, n in queue.running.items()},
+            negotiator=self._negotiator,
+            silent_schedds=frozenset(self.queues.keys() - queues.keys()),
+            left_out=sum(queue.left_out for queue in queues.values()),
+        )
+
+
+SURVEYOR = Surveyor()
+
+
+def survey(planning: Planning, keep: Collection[str], timeout: float) -> Survey:
+    return SURVEYOR.survey(planning, keep, timeout)
+
+
+def plan(situation: Situation, remembered: Mapping[str, bytes]) -> Plan:
+    if not SURVEYOR.turn:
+        raise PoolError("the worker was restarted between reading the pool and planning")
+    began = time.monotonic()
+    snapshot = SURVEYOR.snapshot(remembered)
+    return SURVEYOR.planner.plan(snapshot, situation, lambda: time.monotonic() - began)

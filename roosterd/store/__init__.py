@@ -1,0 +1,1 @@
+"""SQLite: machines, pending wakes, holds, events and remembered ads."""

@@ -1,0 +1,166 @@
+"""Reads and writes the ledger. Rows and JSON stop here."""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from roosterd.core.census import Portrait
+from roosterd.core.ledger import Ledger, Tally
+from roosterd.core.model import Event, Farm, Hold, Machine, Wake
+from roosterd.core.policy import Policy
+from roosterd.store import schema
+from roosterd.store.schema import RECOVERY, StoreError
+
+FILE_NAME = "roosterd.db"
+
+_MACHINE, _WAKE, _HOLD = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(Hold)
+_FARM, _EVENT = TypeAdapter(Farm), TypeAdapter(Event)
+
+
+class Override(NamedTuple):
+    value: str
+    who: str
+    at: float
+
+
+@contextmanager
+def _explained(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        remedy = "Check that its disk has room, and that this user may read and write state_dir"
+        raise StoreError(f"cannot use {path}: {error}. {remedy}") from error
+    except (sqlite3.DatabaseError, ValidationError) as error:
+        cause = str(error).partition("\n")[0]
+        raise StoreError(f"{path} is corrupt ({cause}). {RECOVERY}") from error
+
+
+class Store:
+    def __init__(self, state_dir: Path | None, *, copy: bool = False) -> None:
+        """With `copy`, or with no directory, it lives in memory and changes nothing on disk."""
+        self.path = state_dir and state_dir / FILE_NAME
+        with _explained(self.path):
+            if self.path and not copy:
+                self._db = schema.open_for_writing(self.path)
+            else:
+                self._db = schema.open_copy(self.path)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with _explained(self.path), self._db:
+            yield self._db
+
+    def load(self, policy: Policy) -> Ledger:
+        with self._transaction() as db:
+            rows = db.execute("SELECT machine, record FROM wakes")
+            wakes = {name: _WAKE.validate_json(record) for name, record in rows}
+            holds = {n: _HOLD.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
+            machines = []
+            for name, record in db.execute("SELECT name, record FROM machines"):
+                machine = _MACHINE.validate_json(record)
+                if name in wakes or name in holds:
+                    machine = replace(machine, wake=wakes.get(name), hold=holds.get(name))
+                machines.append(machine)
+            return Ledger(policy, _FARM.validate_json(self.meta("farm") or "{}"), machines)
+
+    def commit(self, ledger: Ledger, meta: Mapping[str, str]) -> None:
+        """Stores all that changed in the ledger, or none of it."""
+        if ledger.farm != ledger.farm_before:
+            meta = {**meta, "farm": _FARM.dump_json(ledger.farm).decode()}
+        if not (meta or ledger.before or ledger.events or ledger.tallies):
+            return
+        with self._transaction() as db:
+            db.executemany("REPLACE INTO meta VALUES (?, ?)", meta.items())
+            for name, before in ledger.before.items():
+                self._write(name, before, ledger.machines.get(name))
+            db.executemany(
+                "INSERT INTO events (at, machine, record) VALUES (?, ?, ?)",
+                ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in ledger.events),
+            )
+            db.executemany(
+                "INSERT INTO tallies VALUES (?, ?) "
+                "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
+                ((json.dumps(key), value) for key, value in ledger.tallies.items()),
+            )
+
+    def _write(self, name: str, before: Machine | None, machine: Machine | None) -> None:
+        if machine:
+            record = _MACHINE.dump_json(machine, exclude={"wake", "hold"}).decode()
+            self._db.execute("REPLACE INTO machines (name, record) VALUES (?, ?)", (name, record))
+        else:
+            self._db.execute("DELETE FROM machines WHERE name = ?", (name,))
+            self._db.execute("DELETE FROM ads WHERE machine = ?", (name,))
+        wake, hold = (machine.wake, machine.hold) if machine else (None, None)
+        if wake != (before and before.wake):
+            self._put("wakes", name, wake and _WAKE.dump_json(wake))
+        if hold != (before and before.hold):
+            self._put("holds", name, hold and _HOLD.dump_json(hold))
+
+    def _put(self, table: str, name: str, record: object) -> None:
+        if isinstance(record, bytes):
+            statement = f"REPLACE INTO {table} (machine, record) VALUES (?, ?)"
+            self._db.execute(statement, (name, record.decode()))
+        else:
+            self._db.execute(f"DELETE FROM {table} WHERE machine = ?", (name,))
+
+    def meta(self, key: str) -> str | None:
+        with self._transaction() as db:
+            row = db.execute("SELECT record FROM meta WHERE key = ?", (key,)).fetchone()
+        return row and str(row[0])
+
+    def events(
+        self, machines: Collection[str] | None, since: float, after_id: int, limit: int
+    ) -> list[tuple[int, Event]]:
+        """Oldest first, each with its id."""
+        named = "" if machines is None else "AND machine IN (SELECT value FROM json_each(:names))"
+        query = f"SELECT id, record FROM events WHERE id > :id AND at >= :since {named} ORDER BY id"
+        values = {"id": after_id, "since": since, "names": json.dumps(list(machines or ()))}
+        with self._transaction() as db:
+            rows = db.execute(f"{query} LIMIT :limit", values | {"limit": limit})
+            return [(number, _EVENT.validate_json(record)) for number, record in rows]
+
+    def last_event_id(self) -> int:
+        with self._transaction() as db:
+            return int(db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
+
+    def prune(self, most: int, oldest: float) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM events WHERE at < ?", (oldest,))
+            db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (most,))
+
+    def tallies(self) -> dict[Tally, float]:
+        with self._transaction() as db:
+            return {tuple(json.loads(k)): value for k, value in db.execute("SELECT * FROM tallies")}
+
+    def portrait_versions(self) -> dict[str, str]:
+        with self._transaction() as db:
+            return dict(db.execute("SELECT machine, version FROM ads"))
+
+    def portraits(self, machines: Collection[str]) -> dict[str, bytes]:
+        query = "SELECT machine, packed FROM ads WHERE machine IN (SELECT value FROM json_each(?))"
+        with self._transaction() as db:
+            return dict(db.execute(query, (json.dumps(list(machines)),)))
+
+    def keep_portraits(self, portraits: Mapping[str, Portrait]) -> None:
+        with self._transaction() as db:
+            rows = ((name, *portrait) for name, portrait in portraits.items())
+            db.executemany("REPLACE INTO ads VALUES (?, ?, ?)", rows)
+
+    def overrides(self) -> dict[str, Override]:
+        with self._transaction() as db:
+            return {key: Override(*rest) for key, *rest in db.execute("SELECT * FROM overrides")}
+
+    def set_override(self, key: str, override: Override | None) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM overrides WHERE key = ?", (key,))
+            if override:
+                db.execute("INSERT INTO overrides VALUES (?, ?, ?, ?)", (key, *override))
