@@ -33,6 +33,7 @@ _POWER = {
 class Redfish:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
+        self._door = asyncio.Lock()
 
     def device(self, target: Target) -> object:
         return target.host.ipmi_address if target.host.bmc else None  # one BMC, either protocol
@@ -44,7 +45,11 @@ class Redfish:
         try:
             async with contextlib.AsyncExitStack() as stack, asyncio.timeout(host.device_timeout):
                 addresses = await self._resolver.addresses(host.ipmi_address[0])
-                client = RedfishClient(host, addresses, await in_thread(lambda: tls_context(host)))
+                context = await in_thread(lambda: tls_context(host))
+                # Threads end in bunches, and a bunch of TLS handshakes stalls the event loop.
+                async with self._door:
+                    await asyncio.sleep(0)
+                client = RedfishClient(host, addresses, context)
                 stack.push_async_callback(client.aclose)
                 state = await _obey(client, await _find_system(client, host), order)
         except TimeoutError:
