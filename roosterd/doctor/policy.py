@@ -154,19 +154,19 @@ def _rules(policy: PoolPolicy) -> Rules:
 
 
 def _expressions(policy: PoolPolicy) -> Iterator[tuple[Config, str]]:
-    """Each expression that an administrator wrote. One that several daemons share comes once."""
+    """Each policy expression. One that several daemons share comes once."""
     seen = set()
     for config in policy.configs:
         for name in EXPRESSIONS[config.daemon]:
             knob = config.get(name)
-            if knob and knob.source and (name, knob.raw, knob.value) not in seen:
+            if knob and (name, knob.raw, knob.value) not in seen:
                 seen.add((name, knob.raw, knob.value))
                 yield config, name
 
 
 def _place(config: Config, name: str) -> str:
     knob = config.get(name)
-    return f"{name} on {config.owner} ({knob.source if knob else 'unset'})"
+    return f"{name} on {config.owner} ({(knob and knob.source) or 'the default'})"
 
 
 def _some(slots: list[Ad]) -> str:

@@ -64,6 +64,7 @@ def gates(result):
         ({"PreemptingUser": '"bob@x"'}, BY_PRIORITY, "pending"),
         ({"Rank": 1, "PreemptingUser": '"eve@x"', "PreemptingRank": 2}, Rules(), "ranked_lower"),
         ({}, Rules(requirements="RemoteGroupQuota < 5"), "hidden_values"),
+        ({}, Rules(requirements='userMap("vips", Owner) == "yes"'), "hidden_values"),
         ({}, replace(BY_PRIORITY, groups=("physics",)), "fair_share"),
     ],
 )
@@ -150,6 +151,10 @@ def test_slots_that_differ_only_deep_in_a_reference_get_their_own_answers():
 
 def test_an_idle_pool_has_nothing_to_preempt():
     assert replay(job(), [slot("n1", "slot1")], BY_PRIORITY).verdict == "nothing_busy"
+
+
+def test_a_parallel_job_is_not_the_negotiators_to_place():
+    assert replay(job(JobUniverse=11), [busy()], BY_PRIORITY).verdict == "parallel"
 
 
 def test_the_projection_covers_the_job_and_the_policy():

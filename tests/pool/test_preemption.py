@@ -135,22 +135,32 @@ def test_the_negotiator_does_what_the_replay_says(make_pool, name):
 
 
 def test_a_preferred_job_starves_behind_a_reused_claim_until_the_remedy_is_applied(make_pool):
-    pool = make_pool(MANAGER + EARLY + PSLOT)
-    node = pool.add_node("n1", config=PREFERS_GUEST + RETIRES)
+    pool = make_pool(MANAGER)
+    static = pool.add_node("static", static=True, config=PREFERS_GUEST + RETIRES)
+    part = pool.add_node("part", config=PREFERS_GUEST + RETIRES)
     set_factors(pool, alice=1, bob=1e5)
     pool.submit(100, seconds=5)
-    pool.wait_until(lambda: len(pool.starts()) >= 2, what="alice reuses her claim")
-    guest = pool.submit(user="bob", extra="+Guest = true\nhold = true")
-    pool.wait_until(lambda: explain(pool, guest)[0]["verdict"] == "claim_reuse", what="it is named")
 
-    pool.condor("condor_release", "-all")
-    goal = len(pool.starts()) + 3
-    pool.wait_until(lambda: len(pool.starts()) >= goal, what="alice starts three more jobs")
-    assert guest not in started(pool)
+    def starts_on(node):
+        return sum(event.machine == node.name for event in pool.starts())
+
+    def starves(node):
+        goal = starts_on(node) + 2
+        pool.wait_until(lambda: explain(pool, guests[node])[0]["verdict"] == "claim_reuse")
+        pool.wait_until(lambda: starts_on(node) >= goal, what="alice starts two more jobs")
+        return guests[node] not in started(pool)
+
+    pool.wait_until(lambda: starts_on(static) and starts_on(part), what="alice has both")
+    guests = {n: pool.submit(user="bob", extra=on(n, "+Guest = true")) for n in (static, part)}
+    assert starves(static)
+
+    reconfigure_negotiator(pool, EARLY + PSLOT)
+    assert starves(part)
+    pool.wait_until(lambda: guests[static] in started(pool), what="bob has the static slot")
 
     reconfigure_negotiator(pool, "ALLOW_PSLOT_PREEMPTION = false")
-    pool.wait_until(lambda: guest in started(pool), what="bob's job starts")
-    assert what_happened(pool, node) == "by_rank"
+    pool.wait_until(lambda: guests[part] in started(pool), what="bob has the other one")
+    assert [what_happened(pool, node) for node in guests] == ["by_rank"] * 2
     assert not pool.evictions()
 
 
@@ -180,8 +190,10 @@ def test_shares_ceilings_a_waiting_claim_and_what_cannot_be_known(make_pool):
     wait_until_running(pool, 2)
     assert verdict() == "fair_share"
 
-    pool.condor("condor_userprio", "-setceiling", "bob@pool.test", 1)
     set_factors(pool, bob=1)
+    pool.wait_until(lambda: verdict() == "by_priority", what="bob is within his share")
+
+    pool.condor("condor_userprio", "-setceiling", "bob@pool.test", 1)
     pool.condor("condor_release", guest)
     wait_for_cycles(pool, 4)
     assert (verdict(), what_happened(pool, node)) == ("ceiling", "nothing")

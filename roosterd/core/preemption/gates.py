@@ -17,7 +17,7 @@ from roosterd.core.preemption.evaluation import Attributes
 from roosterd.core.preemption.evidence import gate_results
 from roosterd.core.preemption.judge import Claim, Judge
 from roosterd.core.preemption.verdicts import PROGRESS, Preemption, Verdict
-from roosterd.core.snapshot import resource_names
+from roosterd.core.snapshot import PARALLEL_UNIVERSE, resource_names
 
 _READ_BY_GATES = """name machine slotid state requirements negotiatorrequirements rank currentrank
     partitionableslot dynamicslot pslotrollupinformation machineresources cpus memory disk gpus
@@ -43,6 +43,8 @@ def slot_attributes(job: Ad, rules: Rules) -> set[str]:
 
 def replay(job: Ad, slots: Iterable[Ad], rules: Rules) -> Preemption:
     """`slots` are the claimed slots, and the partitionable slots that they belong to."""
+    if job.number("jobuniverse") == PARALLEL_UNIVERSE:
+        return Preemption(Verdict.PARALLEL)
     judge = Judge(job, rules)
     furthest: dict[str, Attempt] = {}
     for attempt in _attempts(judge, [judge.as_negotiated(slot) for slot in slots]):

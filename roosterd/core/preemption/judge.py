@@ -1,5 +1,6 @@
 """The negotiator's view of one busy slot. These gates are the same for every kind of slot."""
 
+import re
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from roosterd.core.preemption.verdicts import Verdict
 
 # Run times are whole seconds, and starting a job takes a moment of the claim's time.
 CLOCK_SLACK = 2
+# The negotiator's own maps, dice and view of other slots.
+_ONLY_THERE = re.compile(r"\b(?:(?:usermap|random)(?=\s*\()|slot\d+_remote(?:user|group)\w+)")
 
 
 class Claim(NamedTuple):
@@ -43,7 +46,9 @@ class Judge:
         self._job_accepts = Question("MY.Requirements", self.job, of_job=True)
         self.policy = Question(rules.requirements or "undefined", self.job)
         in_slot, in_job = self.policy.reads({})
-        self.hidden = rules.hidden(self.submitter) & (in_slot | in_job)
+        self.hidden = (rules.hidden(self.submitter) & (in_slot | in_job)).union(
+            _ONLY_THERE.findall(rules.requirements.lower())
+        )
 
     def as_negotiated(self, slot: Ad) -> Ad:
         user = claimant_of(slot)

@@ -10,6 +10,7 @@ class Verdict(StrEnum):
     """In the order of how far the job gets. These values appear in JSON."""
 
     UNREADABLE = auto()
+    PARALLEL = auto()
     NOTHING_BUSY = auto()
     NO_MATCH = auto()
     DISABLED = auto()
@@ -35,7 +36,8 @@ class Verdict(StrEnum):
 
     @property
     def known(self) -> bool:
-        return self not in (Verdict.UNREADABLE, Verdict.HIDDEN_VALUES, Verdict.FAIR_SHARE)
+        unknown = (Verdict.UNREADABLE, Verdict.PARALLEL, Verdict.HIDDEN_VALUES, Verdict.FAIR_SHARE)
+        return self not in unknown
 
 
 PROGRESS = {verdict: place for place, verdict in enumerate(Verdict)}
@@ -95,6 +97,10 @@ _WORDS = {
     Verdict.UNREADABLE: (
         "Cannot know whether it will preempt: the negotiator's rules or the slots are unreadable.",
         "Check that the negotiator runs, and that you have READ rights on it and on the collector.",
+    ),
+    Verdict.PARALLEL: (
+        "Cannot know whether it will preempt: the schedd gathers a parallel job's slots itself.",
+        "Read the dedicated scheduler's lines in the SchedLog.",
     ),
     Verdict.NOTHING_BUSY: (
         "There is nothing to preempt: no machine is running a job.",
