@@ -125,7 +125,7 @@ def send_orders(ledger: Ledger) -> None:
             continue
         if wake.attempt and (machine.hold and wake.cause is not Cause.MANUAL):
             continue  # someone may have their hands in it by now
-        share = rules.timeout / len(rules.methods)
+        share = rules.timeout / max(1, len(rules.methods))
         if len(wake.methods) > 1 and (wake.overdue or ledger.now - wake.method_since >= share):
             machine = _escalate(ledger, machine, "no_answer")
         if machine.wake and machine.wake.next_at <= ledger.now:
@@ -157,7 +157,10 @@ def _next_order(ledger: Ledger, machine: Machine, wake: Wake) -> None:
 def take_outcome(ledger: Ledger, act: Switch, outcome: Outcome) -> None:
     machine = ledger.machines.get(act.machine)
     wake = machine.wake if machine and machine.state is State.WAKING else None
-    if not machine or not wake or wake.id != act.wake_id:
+    if machine and act.order is Order.CUT:
+        result = "not_done" if outcome.diagnosis else "power_cycle" if wake else "quarantined"
+        ledger.record(EventKind.POWER_CUT, machine, result, act.wake_id, message=outcome.detail)
+    if not machine or not wake or wake.id != act.wake_id or act.order is Order.CUT:
         return
     if outcome.diagnosis:
         if outcome.diagnosis is not wake.diagnosis:
@@ -246,13 +249,12 @@ def _cycle(ledger: Ledger, machine: Machine, wake: Wake) -> None:
         probe_next=False,
         power=None,
     )
-    _cut(ledger, machine, wake, "power_cycle")
+    _cut(ledger, machine, wake)
     ledger.wants_plan = True
 
 
-def _cut(ledger: Ledger, machine: Machine, wake: Wake, why: str) -> None:
+def _cut(ledger: Ledger, machine: Machine, wake: Wake) -> None:
     if reporter := ledger.rules(machine).reporter:
-        ledger.record(EventKind.POWER_CUT, machine, why, wake.id, method=reporter)
         ledger.acts.append(Switch(machine.name, Order.CUT, reporter, wake.id))
 
 
@@ -293,4 +295,4 @@ def _fail(ledger: Ledger, machine: Machine, diagnosis: Diagnosis) -> None:
         )
     wanted_off = to is State.QUARANTINED and rules.off_on_quarantine and wake.power is Power.ON
     if wanted_off and _may_cut(ledger, machine, wake):
-        _cut(ledger, machine, wake, "quarantined")
+        _cut(ledger, machine, wake)

@@ -23,9 +23,10 @@ class CondorPool:
         self._surveyor, self._watcher = Workers(), Workers()
         self._clerk, self._runners = Workers(1, _LINGER), Workers(4, _LINGER)
 
-    def configure(self, planning: Planning, timeout: float, condor_changed: bool) -> None:
+    def configure(self, planning: Planning, timeout: float) -> None:
+        """Each worker rereads HTCondor's configuration before its next call."""
         self._planning, self._timeout = planning, timeout
-        self._generation += condor_changed
+        self._generation += 1
 
     async def _call(
         self, workers: Workers, function: str, *args: object, queries: int, more: float = 0.0

@@ -89,7 +89,8 @@ class Reader:
                 self.skipped.append(f"{_name_of(classad)}: {error}")
             else:
                 by_machine[entry.machine].append(entry)
-        machines, seen = {}, {}
+        machines = {}
+        seen: dict[object, Seen] = {}
         for name, group in by_machine.items():
             key = frozenset((entry, entry.heard < stale_before) for entry in group)
             machines[name] = seen[key] = self._seen.get(key) or _see(group, stale_before)

@@ -8,7 +8,6 @@ from roosterd.core.acts import Errand
 from roosterd.core.census import Census, Portrait
 from roosterd.core.model import Marking
 from roosterd.core.plan import Plan, Situation
-from roosterd.core.policy import Planning
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,6 @@ class Survey:
 
 class Pool(Protocol):
     """Every call may raise PoolError."""
-
-    def configure(self, planning: Planning, timeout: float, condor_changed: bool) -> None: ...
 
     async def survey(self, keep: Collection[str]) -> Survey:
         """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
@@ -43,5 +40,3 @@ class Pool(Protocol):
     async def why_not_cut(self, machine: str) -> str: ...
 
     async def why_not_shut_down(self, address: str) -> str: ...
-
-    async def aclose(self) -> None: ...

@@ -39,7 +39,7 @@ def glance(machines: Collection[str], stale_after: float) -> Census | None:
 
 
 def why_not_cut(machine: str, timeout: float) -> str:
-    """Empty only if the collector has no live ad of it, and every schedd says that it runs no job."""
+    """Empty only if it has no live ad, and every schedd says that no job runs on it."""
     if collectors.slots(f"{collectors.named([machine])} && Offline =!= true", ["Name"]):
         return "it has a live ad"
     tasks = {

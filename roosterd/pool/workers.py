@@ -10,7 +10,9 @@ from typing import Any
 
 from roosterd.pool.errors import PoolError
 from roosterd.pool.serve import HEADER_SIZE
-from roosterd.process import child_environment
+
+# With these, the bindings would speak to systemd or condor_master as if they were the daemon.
+_NOT_INHERITED = ("NOTIFY_SOCKET", "WATCHDOG_", "CONDOR_INHERIT", "CONDOR_PRIVATE_INHERIT")
 
 
 class _Worker:
@@ -80,7 +82,7 @@ class Workers:
             *(sys.executable, "-P", "-m", "roosterd.pool.serve", str(os.getpid())),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=child_environment(),
+            env={k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)},
             start_new_session=True,
             limit=1 << 20,
         )

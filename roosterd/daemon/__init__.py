@@ -1,0 +1,1 @@
+"""The two cycles, reload, the control socket and sd_notify."""

@@ -1,0 +1,170 @@
+"""`roosterd run`: the cycles, with the lock, the control socket, signals and reload around them."""
+
+import asyncio
+import gc
+import signal
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, closing, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from roosterd.core.ledger import Ledger
+from roosterd.core.policy import Policy
+from roosterd.core.terms import EventKind
+from roosterd.daemon import control, notify, reports, requests
+from roosterd.daemon.clock import SystemClock
+from roosterd.daemon.cycles import Cycles
+from roosterd.daemon.engine import Engine, PolicyFor
+from roosterd.daemon.messages import Refusal
+from roosterd.daemon.reports import Json
+from roosterd.daemon.requests import Request
+from roosterd.pool.client import CondorPool
+from roosterd.power.switchboard import Switchboard
+from roosterd.settings import load
+from roosterd.settings.config import Change, Config
+from roosterd.settings.errors import ConfigError
+from roosterd.store.database import Override, Store
+from roosterd.store.lock import locked
+from roosterd.store.schema import StoreError
+from roosterd.telemetry import logs
+from roosterd.telemetry.logs import log
+from roosterd.telemetry.telemetry import Telemetry
+
+_BETWEEN_RELOADS = 1.0
+
+
+async def run(path: Path | None, dry_run: bool) -> None:
+    stop, hangup = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, hangup.set)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):  # condor_master sends the last
+        loop.add_signal_handler(number, stop.set)
+    config = load.load(path)  # first, so that a mistake in it leaves no directory behind
+    state_dir = config.settings.state_dir
+    async with AsyncExitStack() as stack:
+        stack.enter_context(locked(state_dir))
+        store = stack.enter_context(closing(Store(state_dir, copy=dry_run)))
+        if overrides := store.overrides():
+            config = load.load(path, _values(overrides))
+        service = _Service(path, config, store, dry_run)
+        for part in (service.pool, service.power, service.telemetry):
+            await stack.enter_async_context(aclosing(part))
+        await service.telemetry.configure(config.settings)
+        await stack.enter_async_context(control.serving(state_dir, service.handle))
+        log.info("started", version=version("roosterd"), config=str(config.file), dry_run=dry_run)
+        gc.freeze()
+        async with asyncio.TaskGroup() as group:
+            work = (service.cycles.run(), service.reload_on(hangup), service.report_to_systemd())
+            tasks = [group.create_task(each) for each in work]
+            await stop.wait()
+            notify.notify("STOPPING=1")
+            for task in tasks:
+                task.cancel()
+    log.info("stopped")
+
+
+def _values(overrides: Mapping[str, Override]) -> dict[str, str]:
+    return {key: override.value for key, override in overrides.items()}
+
+
+class _Service:
+    def __init__(self, path: Path | None, config: Config, store: Store, dry_run: bool) -> None:
+        self._path, self._dry_run = path, dry_run
+        logs.configure(config.settings.log.level, config.settings.log.format)
+        engine = Engine(store, self._policy_for(config), SystemClock())
+        self.pool = CondorPool(engine.ledger.policy.planning, config.settings.pool.timeout)
+        self.power = Switchboard()
+        self.telemetry = Telemetry(
+            lambda: self.cycles.keeper.run(reports.readings),
+            lambda: self.cycles.check_health(),
+            dry_run,
+        )
+        self.cycles: Cycles = Cycles(engine, self.pool, self.power, config, self.telemetry.publish)
+        self._keeper = self.cycles.keeper
+        self._reloading = asyncio.Lock()
+
+    def _policy_for(self, config: Config) -> PolicyFor:
+        def policy(names: Collection[str]) -> Policy:
+            return replace(config.policy(names), dry_run=self._dry_run)
+
+        return policy
+
+    async def handle(self, request: Request, by: str) -> Json:
+        config = self.cycles.config
+        match request.command:
+            case "reload" | "set" | "unset":
+                return await self._reconfigure(request, by)
+            case "config":
+                overrides = await self._keeper.run(lambda engine: engine.store.overrides())
+                return reports.settings(config, overrides)
+            case command if self._dry_run and command not in requests.READING:
+                raise Refusal(f"roosterd runs with --dry-run; restart it without, then {command}")
+        reply = await self._keeper.run(lambda engine: requests.answer(engine, config, request, by))
+        if request.command == "status":
+            reply |= {"running": True, "troubles": self.cycles.troubles.current()}
+        elif request.command not in requests.READING:
+            self.cycles.hurry()
+        return reply
+
+    async def reload_on(self, hangup: asyncio.Event) -> None:
+        """A storm of signals makes one reload a second, and the last one sees the last edit."""
+        while await hangup.wait():
+            hangup.clear()
+            with suppress(Refusal, StoreError):
+                await self._reconfigure(Request(command="reload"), "SIGHUP")
+            await asyncio.sleep(_BETWEEN_RELOADS)
+
+    async def _reconfigure(self, request: Request, by: str) -> Json:
+        async with self._reloading:
+            overrides = await self._keeper.run(lambda engine: engine.store.overrides())
+            if request.command == "set":
+                overrides[request.key] = Override(request.value, by, time.time())
+            elif request.command == "unset" and not overrides.pop(request.key, None):
+                raise Refusal(f"{request.key} was not set with `roosterd config set`", 2)
+            config = await self._load(overrides, request.command == "reload")
+            changes = await asyncio.to_thread(config.changes_from, self.cycles.config)
+
+            def switch_over(engine: Engine) -> None:
+                if request.command != "reload":
+                    engine.store.set_override(request.key, overrides.get(request.key))
+                engine.reconfigure(self._policy_for(config))
+                self.cycles.config = config
+
+            await self._keeper.run(switch_over)
+            settings = config.settings
+            logs.configure(settings.log.level, settings.log.format)
+            self.pool.configure(config.policy(()).planning, settings.pool.timeout)
+            self.cycles.health.reload_failed = False
+            self.cycles.troubles.report("reload_failed", {})
+            log.info("reloaded", by=by, changes=len(changes))
+            await self._keeper.decide(lambda ledger: _record(ledger, request.command, by, changes))
+            self.cycles.hurry()
+            return {"changes": [change._asdict() for change in changes]}
+
+    async def _load(self, overrides: Mapping[str, Override], from_files: bool) -> Config:
+        try:
+            config = await asyncio.to_thread(load.load, self._path, _values(overrides))
+            await self.telemetry.configure(config.settings)
+        except ConfigError as error:
+            message = f"{error}\nThe old settings stay in force."
+            if from_files:
+                self.cycles.health.reload_failed = True
+                self.cycles.troubles.report("reload_failed", {"settings": message})
+            raise Refusal(message, 2) from None
+        return config
+
+    async def report_to_systemd(self) -> None:
+        notify.notify("READY=1")
+        while True:
+            states = await self._keeper.run(reports.summary)
+            troubles = "".join(f"; {each['kind']}" for each in self.cycles.troubles.current()[:3])
+            alive = ["WATCHDOG=1"] if self.cycles.check_health().turning else []
+            notify.notify(f"STATUS={states}{troubles}", *alive)
+            await asyncio.sleep(notify.watchdog_period())
+
+
+def _record(ledger: Ledger, command: str, by: str, changes: Sequence[Change]) -> None:
+    for change in changes:
+        ledger.record(EventKind.CONFIGURED, None, command, None, by=by, **change._asdict())

@@ -1,0 +1,1 @@
+"""Logs, Prometheus metrics, MQTT events and the hook."""
