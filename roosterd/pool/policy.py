@@ -16,7 +16,8 @@ from typing import NamedTuple
 import htcondor2
 
 from roosterd.core.ads import Ad
-from roosterd.pool.preemption import Unreadable, find_negotiator, query
+from roosterd.pool.errors import PoolError
+from roosterd.pool.preemption import find_negotiator, query
 
 MAX_SLOTS = 200
 MAX_STARTDS = 5
@@ -60,18 +61,17 @@ class PoolPolicy:
 
 def read_policy() -> PoolPolicy:
     policy = PoolPolicy()
-    collector = htcondor2.Collector()
     daemons = []
     try:
-        daemons.append(("the negotiator", "NEGOTIATOR", find_negotiator(collector)["MyAddress"]))
-    except (Unreadable, htcondor2.HTCondorException) as error:
+        daemons.append(("the negotiator", "NEGOTIATOR", find_negotiator()["MyAddress"]))
+    except PoolError as error:
         policy.unread.append(f"the negotiator: {error}")
     # This host's files still show why a daemon that reads them has died.
     daemons += [("this host", "NEGOTIATOR", ""), ("this host", "STARTD", "")]
     _add_configs(policy, daemons)
     try:
-        policy.slots = _sample_slots(collector, policy.configs)
-    except htcondor2.HTCondorException as error:
+        policy.slots = _sample_slots(policy.configs)
+    except PoolError as error:
         policy.unread.append(f"the slots: {error}")
     up = {s.string("machine"): s.string("myaddress") for s in policy.slots if not s.flag("offline")}
     startds = [(machine, "STARTD", address) for machine, address in up.items() if address]
@@ -79,11 +79,11 @@ def read_policy() -> PoolPolicy:
     return policy
 
 
-def _sample_slots(collector: object, configs: list[Config]) -> list[Ad]:
+def _sample_slots(configs: list[Config]) -> list[Ad]:
     texts = " ".join(config.value("PREEMPTION_REQUIREMENTS") for config in configs)
     names = {*_POLICY, *re.findall(r"\b[a-z_]\w*", texts.lower(), re.ASCII)}
     names |= {"machine", "myaddress", "offline", "pslotrollupinformation"}
-    slots = query(collector, htcondor2.AdType.Startd, names, "DynamicSlot =!= true")
+    slots = query(htcondor2.AdType.Startd, names, "DynamicSlot =!= true")
     kinds: dict[object, Ad] = {}
     for slot in sorted(slots, key=lambda slot: (slot.flag("offline"), slot.string("machine"))):
         kinds.setdefault(tuple(map(slot.attrs.get, _POLICY)), slot)
@@ -98,7 +98,7 @@ def _add_configs(policy: PoolPolicy, daemons: list[tuple[str, str, str]]) -> Non
     for (owner, daemon, _), dump in zip(daemons, dumps, strict=True):
         try:
             policy.configs.append(Config(owner, daemon, parse_dump(dump.result())))
-        except Unreadable as error:
+        except PoolError as error:
             policy.unread.append(f"{owner}: {error}")
 
 
@@ -106,17 +106,17 @@ def _dump(daemon: str, address: str) -> str:
     folders = os.pathsep.join([str(htcondor2.param.get("BIN", "")), *os.get_exec_path()])
     program = shutil.which("condor_config_val", path=folders)
     if not program:
-        raise Unreadable("condor_config_val is neither in HTCondor's BIN nor on PATH")
+        raise PoolError("condor_config_val is neither in HTCondor's BIN nor on PATH")
     if address and not address.startswith("<"):  # a node writes its own ad
-        raise Unreadable("its ad has no valid MyAddress")
+        raise PoolError("its ad has no valid MyAddress")
     where = ["-address", address, f"-{daemon.lower()}"] if address else ["-subsystem", daemon]
     command = [program, *where, "-dump", "-verbose"]
     try:
         done = subprocess.run(command, capture_output=True, errors="replace", timeout=TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise Unreadable(f"no answer in {TIMEOUT} s") from None
+        raise PoolError(f"no answer in {TIMEOUT} s") from None
     if done.returncode or " # at: " not in done.stdout:
-        raise Unreadable(" ".join(done.stderr.split())[:300] or "no answer")
+        raise PoolError(" ".join(done.stderr.split())[:300] or "no answer")
     return done.stdout
 
 

@@ -13,6 +13,8 @@ import htcondor2
 
 from roosterd.core.ads import Ad, evaluate, is_true
 from roosterd.core.preemption import Account, Preemption, Rules, Verdict, replay, slot_attributes
+from roosterd.pool import collectors
+from roosterd.pool.errors import PoolError
 
 NEGOTIATOR_KNOBS = (
     "NEGOTIATOR_CONSIDER_PREEMPTION",
@@ -27,34 +29,27 @@ NEGOTIATOR_KNOBS = (
 BUSY = "Offline =!= true && (RemoteUser =!= undefined || NumDynamicSlots > 0)"
 
 
-class Unreadable(Exception):
-    """A daemon did not answer, or refused."""
-
-
 def explain_preemption(job: Ad) -> Preemption:
     """Whether this idle job will preempt a running one. `job` is the whole job ad."""
     try:
-        collector = htcondor2.Collector()
-        negotiator = find_negotiator(collector)
+        negotiator = find_negotiator()
         knobs = read_knobs(negotiator, NEGOTIATOR_KNOBS)
-        rules = replace(
-            rules_of(knobs), accounts=_accounts(negotiator), idle_jobs=_idle_jobs(collector)
-        )
+        rules = replace(rules_of(knobs), accounts=_accounts(negotiator), idle_jobs=_idle_jobs())
         constraint = f"{BUSY} && ({knobs.get('NEGOTIATOR_SLOT_CONSTRAINT', 'true')})"
-        slots = query(collector, htcondor2.AdType.Startd, slot_attributes(job, rules), constraint)
-    except (Unreadable, htcondor2.HTCondorException) as error:
+        slots = query(htcondor2.AdType.Startd, slot_attributes(job, rules), constraint)
+    except (PoolError, htcondor2.HTCondorException) as error:
         return Preemption(Verdict.UNREADABLE, error=str(error))
     return replay(job, slots, rules)
 
 
-def query(daemon: Any, kind: Any, names: Iterable[str], constraint: str = "true") -> list[Ad]:
-    return [Ad.of(ad) for ad in daemon.query(kind, constraint, sorted(names))]
+def query(kind: Any, names: Iterable[str], constraint: str = "true") -> list[Ad]:
+    return [Ad.of(ad) for ad in collectors.query(kind, constraint, names)]
 
 
-def find_negotiator(collector: Any) -> Any:
-    ads = collector.query(htcondor2.AdType.Negotiator, "true", ["Name", "MyAddress", "MyType"])
+def find_negotiator() -> Any:
+    ads = collectors.query(htcondor2.AdType.Negotiator, "true", ["Name", "MyAddress", "MyType"])
     if len(ads) != 1:
-        raise Unreadable(f"the collector lists {len(ads)} negotiators, and not one")
+        raise PoolError(f"the collector lists {len(ads)} negotiators, and not one")
     return ads[0]
 
 
@@ -83,8 +78,10 @@ def rules_of(knobs: Mapping[str, str]) -> Rules:
 
 def _accounts(negotiator: Any) -> dict[str, Account]:
     """From the negotiator itself: the collector's copies are minutes old, and lack new users."""
-    names = ("Name", "Priority", "WeightedResourcesUsed", "SubmitterLimit", "Ceiling", "Floor")
-    ads = query(htcondor2.Collector(negotiator["MyAddress"]), htcondor2.AdType.Accounting, names)
+    names = ["Name", "Priority", "WeightedResourcesUsed", "SubmitterLimit", "Ceiling", "Floor"]
+    ads = htcondor2.Collector(negotiator["MyAddress"]).query(
+        htcondor2.AdType.Accounting, "true", names
+    )
     return {
         ad.string("name"): Account(
             priority=ad.number("priority"),
@@ -93,12 +90,12 @@ def _accounts(negotiator: Any) -> dict[str, Account]:
             ceiling=ad.number("ceiling", -1),
             floor=ad.number("floor"),
         )
-        for ad in ads
+        for ad in map(Ad.of, ads)
     }
 
 
-def _idle_jobs(collector: Any) -> dict[str, int]:
+def _idle_jobs() -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for ad in query(collector, htcondor2.AdType.Submitter, ("Name", "IdleJobs"), "IdleJobs > 0"):
+    for ad in query(htcondor2.AdType.Submitter, ("Name", "IdleJobs"), "IdleJobs > 0"):
         counts[ad.string("name")] += int(ad.number("idlejobs"))
     return dict(counts)
