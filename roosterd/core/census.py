@@ -20,6 +20,7 @@ class Sighting(NamedTuple):
     nic: Nic = Nic()
     own_address: bool = True  # False if its address names another host, as a clone's does
     jobs_running: int = 0
+    job_ids: tuple[str, ...] = ()  # of the first few, with their users
     job_starts: int = 0
     gate: Gate = Gate.NONE
     hold_note: str = ""

@@ -20,6 +20,7 @@ from roosterd.store.schema import StoreError
 from roosterd.telemetry.logs import Troubles, log
 from roosterd.telemetry.readings import Health
 
+_OFF = (Order.CUT, Order.SHUTDOWN)
 _NO_RIGHTS = (
     "the collector does not take roosterd's marks, so failed machines stay visible to the "
     "negotiator; waking goes on. Grant NEGOTIATOR rights: `roosterd doctor` gives the command"
@@ -79,15 +80,25 @@ class Hands:
             del self._tasks[key]
 
     async def _switch(self, act: Switch) -> None:
+        target = await self._target(act)
         if objection := await self._objection(act):
             outcome = Outcome(diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {objection}")
         else:
-            outcome = await self._power.perform(act.order, act.method, await self._target(act))
+            outcome = await self._perform(act, target)
             self._health.errors[act.method] += outcome.diagnosis is not None
         if outcome.detail and not outcome.diagnosis:
             said = log.info if act.method is Method.COMMAND else log.debug
             said("order_sent", machine=act.machine, wake_id=act.wake_id, message=outcome.detail)
         await self._keeper.decide(lambda ledger: rooster.switched(ledger, act, outcome))
+
+    async def _perform(self, act: Switch, target: Target) -> Outcome:
+        """An order to switch off must not wait in a queue while its last look grows old."""
+        patience = target.host.device_timeout + 5 if act.order in _OFF else None
+        try:
+            async with asyncio.timeout(patience):
+                return await self._power.perform(act.order, act.method, target)
+        except TimeoutError:
+            return Outcome(diagnosis=Diagnosis.BMC_UNREACHABLE, detail="the device stayed busy")
 
     async def _objection(self, act: Switch) -> str:
         """The last look before a machine loses power. Any doubt is an objection."""

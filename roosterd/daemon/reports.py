@@ -1,14 +1,16 @@
 """The ledger as JSON for commands, and as readings for metrics. Field names are public."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from roosterd.core import breaker, observing, queueing
 from roosterd.core.ledger import Ledger
+from roosterd.core.limits import Limits
 from roosterd.core.macs import mac_of
-from roosterd.core.model import Machine, Wake
+from roosterd.core.model import Machine, Share, Wake
+from roosterd.core.plan import Plan
 from roosterd.core.terms import Limit, State
 from roosterd.daemon.engine import Engine
 from roosterd.settings.config import Config
@@ -52,6 +54,7 @@ def _machine(ledger: Ledger, machine: Machine, typical_boot: float) -> Json:
         "group": ledger.rules(machine).group,
         "mac": mac_of(ledger, machine),
         "jobs_running": machine.jobs_running,
+        "job_ids": seen.job_ids if seen else (),
         "failures": machine.failures,
         "diagnosis": machine.diagnosis,
         "retry_at": machine.retry_at or None,
@@ -80,11 +83,29 @@ def _wake(wake: Wake, waits_for: Limit | None, boot_time: float) -> Json:
         "power": wake.power,
         "diagnosis": wake.diagnosis,
         "overdue": wake.overdue,
-        "jobs": [
-            {"job_class": s.job_class, "count": s.count, "schedd": s.schedd, "user": s.user}
-            | {"job_ids": s.job_ids}
-            for s in wake.jobs
-        ],
+        "jobs": _jobs(wake.jobs),
+    }
+
+
+def _jobs(shares: Iterable[Share]) -> list[Json]:
+    fields = ("job_class", "count", "schedd", "user", "job_ids")
+    return [{field: getattr(share, field) for field in fields} for share in shares]
+
+
+def plan(ledger: Ledger, result: Plan) -> Json:
+    limits, wakes = Limits(ledger), []
+    for name, cause, jobs in result.wakes:
+        machine = ledger.machines[name]
+        limit = limits.blocking(machine, Wake(0, cause, machine.state, ledger.now, jobs))
+        if limit is None:
+            limits.count(machine)
+        wakes.append({"name": name, "cause": cause, "waits_for": limit, "jobs": _jobs(jobs)})
+    return {
+        "wake": wakes,
+        "waking": sorted(machine.name for machine in ledger.in_state(State.WAKING)),
+        "hide": sorted(result.shadowing),
+        "idle_jobs": dict(result.idle_jobs()),
+        "complete": result.complete,
     }
 
 

@@ -45,14 +45,14 @@ class Request(BaseModel):
     command: Command
     hosts: Annotated[list[Text], Field(max_length=50_000)] | None = None
     keys: list[Text] = Field(default_factory=list, max_length=1000)
-    reason: str = Field("", max_length=MAX_REASON)
+    reason: str = Field(default="", max_length=MAX_REASON)
     then_off: bool = False
-    evict_after: float | None = Field(None, ge=0, le=1e9)
+    evict_after: float | None = Field(default=None, ge=0, le=1e9)
     since: float = 0.0
-    after_id: int = Field(0, ge=0, lt=1 << 62)
+    after_id: int = Field(default=0, ge=0, lt=1 << 62)
     key: Text = ""
     value: Text = ""
-    sudo_user: str = Field("", pattern=r"^[\w.@-]{0,64}$")
+    sudo_user: str = Field(default="", pattern=r"^[\w.@-]{0,64}$")
 
 
 def answer(engine: Engine, config: Config, request: Request, by: str) -> Json:

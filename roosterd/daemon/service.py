@@ -46,8 +46,8 @@ async def run(path: Path | None, dry_run: bool) -> None:
     async with AsyncExitStack() as stack:
         stack.enter_context(locked(state_dir))
         store = stack.enter_context(closing(Store(state_dir, copy=dry_run)))
-        if overrides := store.overrides():
-            config = load.load(path, _values(overrides))
+        if overrides := store.override_values():
+            config = load.load(path, overrides)
         service = _Service(path, config, store, dry_run)
         for part in (service.pool, service.power, service.telemetry):
             await stack.enter_async_context(aclosing(part))
@@ -63,10 +63,6 @@ async def run(path: Path | None, dry_run: bool) -> None:
             for task in tasks:
                 task.cancel()
     log.info("stopped")
-
-
-def _values(overrides: Mapping[str, Override]) -> dict[str, str]:
-    return {key: override.value for key, override in overrides.items()}
 
 
 class _Service:
@@ -145,7 +141,8 @@ class _Service:
 
     async def _load(self, overrides: Mapping[str, Override], from_files: bool) -> Config:
         try:
-            config = await asyncio.to_thread(load.load, self._path, _values(overrides))
+            values = {key: override.value for key, override in overrides.items()}
+            config = await asyncio.to_thread(load.load, self._path, values)
             await self.telemetry.configure(config.settings)
         except ConfigError as error:
             message = f"{error}\nThe old settings stay in force."

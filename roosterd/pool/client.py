@@ -57,6 +57,9 @@ class CondorPool:
         answer = await self._call(self._watcher, "pool.watch:glance", *args, queries=3)
         return cast(Census | None, answer)
 
+    async def census(self) -> Census:
+        return cast(Census, await self.ask("pool.watch:census", self._planning.stale_after))
+
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[Census, bool]:
         args = (wanted, self._planning.stale_after)
         answer = await self._call(self._clerk, "pool.marking:set_marks", *args, queries=4, more=30)

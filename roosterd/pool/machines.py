@@ -23,10 +23,11 @@ SIGHTING_ATTRIBUTES = (
     | frozenset(
         """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state
         dynamicslot numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark
-        roosterdfailures roosterdstart""".split()  # noqa: SIM905
+        roosterdfailures roosterdstart jobid remoteuser""".split()  # noqa: SIM905
     )
 )
 _SAME_SLEEP = 3600  # offline ads further apart than this are from different nights
+_MOST_JOB_IDS = 10
 _MARKS = {mark.value: mark for mark in Mark}
 
 
@@ -151,6 +152,7 @@ def _sighting(newest: Entry, current: Sequence[Entry], ghosts: Iterable[Entry]) 
         nic=_nic(newest),
         own_address=not alias or alias[1].lower() == newest.machine,
         jobs_running=0 if newest.offline else _claims(current),
+        job_ids=_job_ids(ads),
         job_starts=int(max(each.number("jobstarts") for each in ads)),
         gate=gate,
         hold_note=hold_note(ads) if gate in (Gate.CLOSED, Gate.BYPASSED) else "",
@@ -162,6 +164,11 @@ def _sighting(newest: Entry, current: Sequence[Entry], ghosts: Iterable[Entry]) 
         marks_agree=all(entry.mark is newest.mark for entry in current)
         and all(ghost.mark is Mark.SUPERSEDED for ghost in ghosts),
     )
+
+
+def _job_ids(ads: Sequence[Ad]) -> tuple[str, ...]:
+    running = [ad for ad in ads if "jobid" in ad.attrs][:_MOST_JOB_IDS]
+    return tuple(f"{ad.string('jobid'):.30} ({ad.string('remoteuser'):.80})" for ad in running)
 
 
 def _claims(entries: Sequence[Entry]) -> int:

@@ -38,6 +38,13 @@ def glance(machines: Collection[str], stale_after: float) -> Census | None:
     return Census(at, {name: each.sighting for name, each in seen.items()}, started, False, asked)
 
 
+def census(stale_after: float) -> Census:
+    """Every machine, with no question to any schedd."""
+    at, started = time.time(), collectors.started_at()
+    seen = Reader().read(collectors.slots(projection=SIGHTING_ATTRIBUTES), at - stale_after)
+    return Census(at, {name: each.sighting for name, each in seen.items()}, started)
+
+
 def why_not_cut(machine: str, timeout: float) -> str:
     """Empty only if it has no live ad, and every schedd says that no job runs on it."""
     if collectors.slots(f"{collectors.named([machine])} && Offline =!= true", ["Name"]):

@@ -159,6 +159,9 @@ class Store:
         with self._transaction() as db:
             return {key: Override(*rest) for key, *rest in db.execute("SELECT * FROM overrides")}
 
+    def override_values(self) -> dict[str, str]:
+        return {key: override.value for key, override in self.overrides().items()}
+
     def set_override(self, key: str, override: Override | None) -> None:
         with self._transaction() as db:
             db.execute("DELETE FROM overrides WHERE key = ?", (key,))

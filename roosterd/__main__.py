@@ -1,0 +1,3 @@
+from roosterd.cli import main
+
+main()

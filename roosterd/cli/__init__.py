@@ -1,0 +1,5 @@
+"""Commands and their rendering. Each imports what it needs when it runs, so `status` starts fast."""
+
+from roosterd.cli.app import main
+
+__all__ = ["main"]

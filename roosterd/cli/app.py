@@ -1,0 +1,59 @@
+"""The command line: which commands there are, and how an error ends one."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import config, inventory, orders, plan, run, status
+from roosterd.cli.common import complain, say
+from roosterd.daemon.messages import Refusal
+from roosterd.pool.errors import PoolError
+from roosterd.settings.errors import ConfigError
+from roosterd.settings.hostlist import HostError
+from roosterd.store.schema import StoreError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command()(status.status)
+app.command()(plan.plan)
+app.command()(orders.wake)
+app.command()(orders.release)
+app.command()(orders.drain)
+app.command()(orders.sleep)
+app.command()(orders.pause)
+app.command()(orders.resume)
+app.command()(config.reload)
+app.add_typer(config.app, name="config")
+app.command()(inventory.inventory)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"roosterd {version('roosterd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _roosterd(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Wakes the HTCondor machines that idle jobs need, and says why."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="roosterd")
+    except (ConfigError, HostError, Refusal, PoolError, StoreError) as error:
+        complain(f"roosterd: {error}")
+        misuse = isinstance(error, ConfigError | HostError)
+        sys.exit(error.status if isinstance(error, Refusal) else 2 if misuse else 1)

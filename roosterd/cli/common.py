@@ -1,0 +1,127 @@
+"""What all commands share: their usual options, and output in which users' text stays text."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from roosterd.daemon import messages
+from roosterd.settings import load
+from roosterd.settings.errors import printable
+
+Json = dict[str, Any]
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="The settings. Default: $ROOSTERD_CONFIG, then /etc/roosterd/roosterd.toml.",
+        show_default=False,
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+HostsArgument = Annotated[
+    list[str], typer.Argument(help="Short names, full names or ranges: node[001-250].")
+]
+
+# Into a pipe, nothing is wrapped or cut.
+out = Console(
+    markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 999
+)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable("" if value is None else str(value)), style)
+
+
+def say(line: str, style: str = "") -> None:
+    out.print(text(line, style), soft_wrap=True)
+
+
+def complain(message: str, style: str = "red") -> None:
+    for line in message.splitlines():
+        err.print(text(line, style))
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(json.dumps(value) + "\n")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        result.add_column(header, overflow="fold")
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return result
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Laid out by hand: rich takes seconds over ten thousand rows."""
+    cells = [[c if isinstance(c, Text) else text(c) for c in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    styled = out.is_terminal and len(cells) < 1000
+    for number, row in enumerate(cells):
+        if styled:
+            for cell, width in zip(row[:-1], widths, strict=False):
+                cell.pad_right(width - len(cell))
+            out.print(Text("  ", "" if number else "bold").join(row), soft_wrap=True)
+        else:
+            line = "  ".join(c.plain.ljust(width) for c, width in zip(row, widths, strict=True))
+            sys.stdout.write(line.rstrip() + "\n")
+
+
+def duration(seconds: float) -> str:
+    seconds = max(0, round(seconds))
+    for unit, size, lesser, part in (
+        ("d", 86400, "h", 3600),
+        ("h", 3600, "m", 60),
+        ("m", 60, "s", 1),
+    ):
+        if seconds >= size:
+            rest = seconds % size // part
+            return f"{seconds // size}{unit}" + (f"{rest}{lesser}" if rest else "")
+    return f"{seconds}s"
+
+
+def seconds(given: str, option: str) -> float:
+    from roosterd.settings import values
+
+    try:
+        return values.seconds(given)
+    except ValueError as error:
+        raise messages.Refusal(f"{option}: {error}", 2) from None
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def ask(config: Path | None, command: str, **fields: Any) -> Json:
+    """Asks the running daemon."""
+    sudo_user = os.environ.get("SUDO_USER", "")
+    return messages.ask(load.state_dir(config), command, sudo_user=sudo_user, **fields)
+
+
+def ask_or_do(config: Path | None, command: str, **fields: Any) -> Json:
+    """Asks the daemon or, if it is not running, its database."""
+    try:
+        return ask(config, command, **fields)
+    except messages.NoDaemon:
+        from roosterd.daemon import unattended
+
+        return unattended.answer(config, command, **fields)

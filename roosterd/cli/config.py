@@ -1,0 +1,74 @@
+"""`roosterd config` and `roosterd reload`."""
+
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import common
+from roosterd.cli.common import ConfigOption, Json, JsonOption, counted, moment, say
+from roosterd.settings import load
+from roosterd.settings.errors import ConfigError
+
+app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)
+KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernate.")]
+
+
+def reload(config: ConfigOption = None) -> None:
+    """Reread the settings, inventory, secrets and HTCondor's configuration: all or nothing."""
+    _print_changes(common.ask(config, "reload"))
+
+
+@app.command()
+def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Read everything as a reload would, and report every mistake."""
+    try:
+        loaded = load.load(config)
+    except ConfigError as error:
+        if as_json:
+            common.print_json({"ok": False, "problems": list(error.problems)})
+        raise
+    if as_json:
+        common.print_json({"ok": True, "problems": []})
+    else:
+        hosts = counted(len(loaded.inventory.names), "host")
+        say(f"{loaded.file or 'No file'}: the settings are valid, and name {hosts}.")
+
+
+@app.command()
+def show(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show each setting and where it comes from: the running daemon's, if there is one."""
+    report = common.ask_or_do(config, "config")
+    if as_json:
+        common.print_json(report)
+        return
+    rows = [
+        (
+            row["key"],
+            row["value"],
+            f"set by {row['set_by']} at {moment(row['set_at'])}"
+            if "set_by" in row
+            else row["source"],
+        )
+        for row in report["settings"]
+    ]
+    common.print_table(("KEY", "VALUE", "SOURCE"), rows)
+
+
+@app.command("set", context_settings={"ignore_unknown_options": True})  # a value may be negative
+def set_(key: KeyArgument, value: str, config: ConfigOption = None) -> None:
+    """Change a setting in the running daemon. It beats the file, and lasts until `unset`."""
+    _print_changes(common.ask(config, "set", key=key, value=value))
+
+
+@app.command()
+def unset(key: KeyArgument, config: ConfigOption = None) -> None:
+    """Take back a `set`."""
+    _print_changes(common.ask_or_do(config, "unset", key=key))
+
+
+def _print_changes(reply: Json) -> None:
+    for change in reply["changes"]:
+        later = " (needs a restart)" if change["needs_restart"] else ""
+        say(f"{change['key']}: {change['old']} -> {change['new']}{later}")
+    if not reply["changes"]:
+        say("Done. No value in force has changed.")

@@ -1,0 +1,43 @@
+"""`roosterd plan`."""
+
+from pathlib import Path
+
+from roosterd.cli import common, status
+from roosterd.cli.common import ConfigOption, Json, JsonOption, counted
+from roosterd.explain import words
+
+
+def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show which machines the idle jobs need. Needs no daemon, and changes nothing."""
+    import asyncio
+
+    report = asyncio.run(_report(config))
+    if as_json:
+        common.print_json(report)
+        return
+    for note in report["notes"]:
+        common.complain(note, "yellow")
+    common.say(f"Idle jobs: {status.idle_jobs(report['idle_jobs'])}")
+    if not report["wake"]:
+        common.say("No machine needs waking.", "bold")
+        return
+    common.say(f"{counted(len(report['wake']), 'machine')} to wake:", "bold")
+    rows = [
+        (
+            wake["name"],
+            status.jobs_by_user(wake["jobs"]) or words.CAUSES[wake["cause"]],
+            f"later: {words.LIMITS[wake['waits_for']]}" if wake["waits_for"] else "now",
+        )
+        for wake in report["wake"]
+    ]
+    common.print_table(("MACHINE", "FOR", "WHEN"), rows)
+
+
+async def _report(config: Path | None) -> Json:
+    from roosterd.daemon import reports
+    from roosterd.daemon.rehearsal import rehearsal
+
+    async with rehearsal(config) as trial:
+        await trial.survey()
+        _, result = await trial.plan()
+        return reports.plan(trial.engine.ledger, result) | {"notes": trial.notes}

@@ -1,0 +1,19 @@
+from typing import Annotated
+
+import typer
+
+from roosterd.cli.common import ConfigOption
+
+
+def run(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Plan, log and export metrics, but touch nothing.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run the daemon in the foreground."""
+    import asyncio
+
+    from roosterd.daemon import service
+
+    asyncio.run(service.run(config, dry_run))

@@ -1,0 +1,1 @@
+"""Answers to "why?": verdicts on jobs and machines, their timeline, and the words for both."""
