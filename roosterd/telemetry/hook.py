@@ -1,0 +1,88 @@
+"""Runs the site's program for each event that calls for a person."""
+
+import asyncio
+from collections.abc import Sequence
+
+from roosterd import process
+from roosterd.core.model import Event
+from roosterd.core.terms import EventKind
+from roosterd.settings.models import EventsSettings
+from roosterd.telemetry.outbox import Outbox, as_json
+
+KINDS = frozenset(
+    {
+        EventKind.FAILED,
+        EventKind.QUARANTINED,
+        EventKind.UNWAKEABLE,
+        EventKind.GATE_FAILED,
+        EventKind.BREAKER_OPENED,
+    }
+)
+MAX_RUNNING = 4
+MAX_WAITING = 1000
+
+
+class Hook:
+    def __init__(self) -> None:
+        self._outbox = Outbox("events.hook")
+        self.delivery = self._outbox.delivery
+        self._settings = EventsSettings()
+        self._runners: list[asyncio.Task[None]] = []
+
+    def configure(self, settings: EventsSettings) -> None:
+        """Runs under way go on; events that wait get the new program."""
+        self._settings = settings
+        if not settings.hook:
+            self._outbox.events.clear()
+            self._outbox.recovered()
+
+    def publish(self, events: Sequence[Event]) -> None:
+        if not self._settings.hook:
+            return
+        self._outbox.add((event for event in events if event.kind in KINDS), MAX_WAITING)
+        self._runners = [runner for runner in self._runners if not runner.done()]
+        for _ in range(min(len(self._outbox.events), MAX_RUNNING - len(self._runners))):
+            self._runners.append(asyncio.create_task(self._work()))
+
+    async def aclose(self) -> None:
+        self._settings = EventsSettings()
+        self._outbox.events.clear()
+        if self._runners:
+            await asyncio.wait(self._runners, timeout=0.2)
+        for runner in self._runners:
+            runner.cancel()
+        await asyncio.gather(*self._runners, return_exceptions=True)
+
+    async def _work(self) -> None:
+        while self._outbox.events:
+            if failure := await _run(self._settings, self._outbox.events.popleft()):
+                self._outbox.failed(failure)
+            else:
+                self.delivery.delivered += 1
+                self._outbox.recovered()
+
+
+async def _run(settings: EventsSettings, event: Event) -> str | None:
+    """What went wrong, without the arguments or the output: either may hold a webhook's token."""
+    program = settings.hook[0]
+    variables = {
+        "ROOSTER_EVENT": event.kind,
+        "ROOSTER_MACHINE": event.machine,
+        "ROOSTER_REASON": event.reason,
+        "ROOSTER_STATE": event.state or "",
+        "ROOSTER_WAKE_ID": str(event.wake_id or ""),
+    }
+    try:
+        finished = await process.run(
+            settings.hook,
+            stdin=as_json(event) + b"\n",
+            timeout=settings.hook_timeout,
+            env=variables,
+        )
+    except OSError as error:
+        return f"cannot run {program}: {error.strerror}"
+    if finished.status is None:
+        return f"{program} was killed at events.hook_timeout"
+    if finished.status < 0:
+        return f"{program} died of signal {-finished.status}"
+    return f"{program} exited with status {finished.status}" if finished.status else None
