@@ -96,7 +96,10 @@ def _drain_if_idle(address: str, slots: Sequence[Ad]) -> bool:
         if any(s.flag("draining") or not s.replace({"idle": _IDLE}).flag("idle") for s in slots):
             return is_fenced(slots)
         try:
-            startd(address).drainJobs(check_expr=_IDLE, reason=_drain_reason(slots))
+            # Left unset, start_expr is the site's DEFAULT_DRAINING_START_EXPR, which may take jobs.
+            startd(address).drainJobs(
+                check_expr=_IDLE, start_expr="false", reason=_drain_reason(slots)
+            )
         except htcondor2.HTCondorException:
             slots = read_slots(address, _READS)
         else:

@@ -22,8 +22,9 @@ GATE_ATTRIBUTES = frozenset(
     roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime""".split()  # noqa: SIM905
 )
 MAX_NOTE_LENGTH = 300  # characters kept on the node; the note is in every slot's ad
-CONFIRM_TIMEOUT = 15.0
-RECONFIG_AGAIN_AFTER = 3.0
+CONFIRM_TIMEOUT = 20.0
+RECONFIG_AGAIN_AFTER = 5.0
+UPDATE_TIME = 2.0
 
 INSTALL = (
     "install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf on the "
@@ -149,6 +150,8 @@ def _order_hold(address: str, hold: str, more: dict[str, str]) -> list[Ad]:
     orders = {"ROOSTERD_ORDER_HOLD": hold, **more}
     slots = give_orders(address, orders, lambda slot: slot.string("roosterdhold") == hold)
     # Older startds keep a cron job's news from the collector until their next update.
+    # A reconfig brings one about, but also cuts off any update that is still on its way.
+    time.sleep(UPDATE_TIME)
     _reconfigure(address)
     if any(slot.string("roosterdholdsaved") != hold for slot in slots):
         raise NodeError(

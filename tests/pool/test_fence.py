@@ -52,7 +52,7 @@ def whole_slot(node, names=None):
 
 
 def test_a_fence_stops_only_an_idle_machine_and_leaves_other_drains_alone(pool):
-    nodes = add_both_kinds(pool, NO_BOB, cpus=2)
+    nodes = add_both_kinds(pool, f"{NO_BOB}\nDEFAULT_DRAINING_START_EXPR = true", cpus=2)
     for node in nodes:
         assert call(node, "fence", False) is True
         assert call(node, "fence", False) is True
