@@ -1,4 +1,4 @@
-"""Commands and their rendering. Each imports what it needs when it runs, so `status` starts fast."""
+"""Commands and their rendering. Each imports what it needs when it runs, to start fast."""
 
 from roosterd.cli.app import main
 

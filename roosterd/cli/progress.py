@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from roosterd.cli import common
 from roosterd.cli.common import Json, counted
+from roosterd.core.terms import Limit
 from roosterd.daemon.messages import NoDaemon
 from roosterd.explain import words
 
@@ -60,7 +61,7 @@ def woken(machine: Json, _config: Path | None) -> Step:
         why = words.DIAGNOSES.get(machine["diagnosis"], "its wake was withdrawn")
         return Step(f"did not come up: {why}; `roosterd why {machine['name']}` has more", False)
     if not wake["started_at"]:
-        return Step(f"queued: {words.LIMITS[wake['waits_for'] or 'next_plan']}")
+        return Step(f"queued: {words.LIMITS[wake['waits_for'] or Limit.NEXT_PLAN]}")
     power = f", power {wake['power']}" if wake["power"] else ""
     trouble = f", {words.DIAGNOSES[wake['diagnosis']]}" if wake["diagnosis"] else ""
     return Step(f"waking by {wake['method']}{power}{trouble}")

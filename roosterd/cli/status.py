@@ -153,4 +153,5 @@ def _wake(wake: Json, now: float) -> Iterator[str]:
             yield f"power {wake['power']}"
         if wake["diagnosis"]:
             yield words.DIAGNOSES[wake["diagnosis"]]
-        yield f"{'overdue, ' if wake['overdue'] else ''}times out in {duration(wake['deadline'] - now)}"
+        overdue = "overdue, " if wake["overdue"] else ""
+        yield f"{overdue}times out in {duration(wake['deadline'] - now)}"

@@ -9,6 +9,7 @@ from roosterd.core.terms import Cause, EventKind, Gate, Mark, State
 
 _SHUT = (Gate.CLOSED, Gate.BYPASSED)
 _RETRY = 10.0
+_SETTLE = 40.0  # a node takes some seconds to obey, and its slots report one by one
 _EVICT_AGAIN = 30.0
 
 
@@ -78,20 +79,18 @@ def tend_gates(ledger: Ledger) -> None:
 
 
 def _keep_closed(ledger: Ledger, machine: Machine, hold: Hold, seen: Sighting) -> None:
-    if seen.gate in (Gate.OPEN, Gate.BOOTING):
+    if seen.gate is Gate.NONE:
+        _report(ledger, machine, "not_installed")
+    elif seen.gate is not Gate.CLOSED or machine.gate_failure == "refused":
         note = f"{hold.by}: {hold.reason}" if hold.by else hold.reason
-        asked_before = not ledger.due(("closing", machine.name, seen.startd), 3 * _RETRY)
-        if _ask(ledger, machine, Chore.CLOSE_GATE, seen, _RETRY, note) and asked_before:  # noqa: SIM102
-            if not machine.gate_failure:
-                _report(ledger, machine, "not_closing")
-    elif seen.gate is Gate.CLOSED:
-        if machine.gate_failure:
-            ledger.record(EventKind.GATE_CLOSED, ledger.update(machine, gate_failure=""))
-        if seen.jobs_running and 0 < hold.evict_at <= ledger.now:  # noqa: SIM102
-            if _ask(ledger, machine, Chore.EVICT, seen, _EVICT_AGAIN):
-                ledger.record(EventKind.EVICTING, machine, "deadline", jobs=seen.jobs_running)
-    else:
-        _report(ledger, machine, "not_installed" if seen.gate is Gate.NONE else "bypassed")
+        _ask(ledger, machine, Chore.CLOSE_GATE, seen, _RETRY, note)
+        if ledger.lasting(("ajar", machine.name), _SETTLE) and not machine.gate_failure:
+            _report(ledger, machine, "bypassed" if seen.gate is Gate.BYPASSED else "not_closing")
+    elif machine.gate_failure:
+        ledger.record(EventKind.GATE_CLOSED, ledger.update(machine, gate_failure=""))
+    overdue = seen.gate is Gate.CLOSED and seen.jobs_running and 0 < hold.evict_at <= ledger.now
+    if overdue and _ask(ledger, machine, Chore.EVICT, seen, _EVICT_AGAIN):
+        ledger.record(EventKind.EVICTING, machine, "deadline", jobs=seen.jobs_running)
 
 
 def _ask(
@@ -110,8 +109,12 @@ def _report(ledger: Ledger, machine: Machine, failure: str, message: str = "") -
 
 def take_outcome(ledger: Ledger, machine: Machine, chore: Chore, error: str) -> None:
     seen = ledger.sightings.get(machine.name)
-    if chore is Chore.CLOSE_GATE and error and machine.hold:
-        _report(ledger, machine, "refused", error)
+    if chore is Chore.CLOSE_GATE and machine.hold:
+        if error:
+            bypassed = seen and seen.gate is Gate.BYPASSED
+            _report(ledger, machine, "bypassed" if bypassed else "refused", error)
+        elif machine.gate_failure == "refused":
+            ledger.record(EventKind.GATE_CLOSED, ledger.update(machine, gate_failure=""))
     elif chore is Chore.OPEN_GATE and not machine.hold and seen and seen.gate not in _SHUT:
         ledger.update(machine, gated=False, gate_failure="")
     elif chore is Chore.OPEN_GATE and error and machine.gated and not machine.hold:

@@ -42,6 +42,7 @@ class Ledger:
         self.may_mark = True
         self.wants_plan = False
         self._tried: dict[object, float] = {}
+        self._facts: dict[object, tuple[float, float]] = {}
 
         # Waiting for the commit.
         self.before: dict[str, Machine | None] = {}
@@ -119,7 +120,15 @@ class Ledger:
         self._tried[task] = self.now + every
         return True
 
+    def lasting(self, fact: object, seconds: float) -> bool:
+        """Called while a fact is true: whether it has been so, with no pause, for this long."""
+        since, last = self._facts.get(fact, (self.now, self.now))
+        since = since if self.now - last < seconds / 2 else self.now
+        self._facts[fact] = since, self.now
+        return self.now - since >= seconds
+
     def forget_pace(self, task: object | None = None) -> None:
+        self._facts = {f: span for f, span in self._facts.items() if self.now - span[1] < 600}
         self._tried = {t: at for t, at in self._tried.items() if at > self.now and t != task}
 
     def committed(self) -> None:
@@ -143,6 +152,7 @@ class Ledger:
         self.counted_at = self.counted_at and self.counted_at + seconds
         self.sighted_at.clear()
         self._tried.clear()
+        self._facts.clear()
 
 
 def _shifted(record: Any, seconds: float) -> Any:

@@ -14,14 +14,14 @@ from roosterd.pool.workers import Workers
 
 _LINGER = 60.0
 _START_UP = 10.0
-_CONFIRMATION = 45.0  # a node gets this long to act on an order
+_CONFIRMATION = 60.0  # a node gets this long to act on an order
 
 
 class CondorPool:
     def __init__(self, planning: Planning, timeout: float) -> None:
         self._planning, self._timeout, self._generation = planning, timeout, 0
         self._surveyor, self._watcher = Workers(), Workers()
-        self._clerk, self._runners = Workers(1, _LINGER), Workers(4, _LINGER)
+        self._clerk, self._runners = Workers(1, _LINGER), Workers(6, _LINGER)
 
     def configure(self, planning: Planning, timeout: float) -> None:
         """Each worker rereads HTCondor's configuration before its next call."""

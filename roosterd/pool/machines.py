@@ -94,7 +94,9 @@ class Reader:
         seen: dict[object, Seen] = {}
         for name, group in by_machine.items():
             key = frozenset((entry, entry.heard < stale_before) for entry in group)
-            machines[name] = seen[key] = self._seen.get(key) or _see(group, stale_before)
+            machines[name] = self._seen.get(key) or _see(group, stale_before)
+            if machines[name].sighting.gate is not Gate.BOOTING:  # which ends with no new ad
+                seen[key] = machines[name]
         self._entries, self._seen = entries, seen
         return {name: each for name, each in machines.items() if name}
 

@@ -15,7 +15,7 @@ KINDS = {
     "022": "disconnect",
     "024": "lost",
 }
-HEADLINE = re.compile(r"^(\d{3}) \((\d+)\.(\d+)\.\d+\) (\S+)(?:.*alias=([\w.-]+))?.*\n", re.M)
+HEADLINE = re.compile(r"^(\d{3}) \((\d+)\.(\d+)\.\d+\) (\S+ \S+)(?:.*alias=([\w.-]+))?.*\n", re.M)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,60 @@
+"""What the stories about the real daemon share."""
+
+import json
+
+
+def settings(wake="", more=""):
+    return f'[negotiation]\ninterval = "2s"\n[wake]\n{wake}\n{more}\n'
+
+
+def machine(daemon, node):
+    """Its entry in `status`, or an empty one."""
+    found = (m for m in daemon.json("status")["machines"] if m["name"] == node.name)
+    return next(found, {"state": None})
+
+
+def await_state(daemon, node, state, timeout=120):
+    def reached():
+        entry = machine(daemon, node)
+        return entry if entry["state"] == state else None
+
+    return daemon.pool.wait_until(reached, timeout, f"{node.name} is {state}")
+
+
+def await_starts(pool, count):
+    pool.wait_until(lambda: len(pool.starts()) >= count, what=f"{count} jobs have started")
+
+
+def await_plans(daemon, count):
+    """For showing that something does not happen."""
+    seen = {daemon.json("status")["planned_at"], None}
+    wanted = len(seen) + count
+
+    def planned():
+        seen.add(daemon.json("status")["planned_at"])
+        return len(seen) >= wanted
+
+    daemon.pool.wait_until(planned, what=f"roosterd has planned {count} more times")
+
+
+def logged(daemon, event):
+    """The lines of its log with this event."""
+    lines = (json.loads(line) for line in daemon.log().splitlines() if line.startswith("{"))
+    return [line for line in lines if line["event"] == event]
+
+
+def await_logged(daemon, event, count=1):
+    def enough():
+        lines = logged(daemon, event)
+        return lines if len(lines) >= count else None
+
+    return daemon.pool.wait_until(enough, what=f"roosterd logs {event} {count} times")
+
+
+def bmc_group(node, methods, more=""):
+    short = node.name.partition(".")[0]
+    return (
+        f'[[group]]\nname = "{short}"\nhosts = "{short}"\nmethods = {json.dumps(methods)}\n'
+        f'bmc = "{{host}}-ipmi"\nbmc_user = "{node.bmc.user}"\n'
+        f'bmc_password_file = "{node.bmc.password_file}"\n{more}\n'
+    )
