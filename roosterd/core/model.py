@@ -17,7 +17,7 @@ from roosterd.core.terms import (
 
 # Seconds since the epoch, 0 for never. When the clock steps, every Instant is moved with it.
 Instant = Annotated[float, "instant"]
-Detail = Mapping[str, str | float | bool | list[str] | None]
+Detail = Mapping[str, str | int | float | bool | list[str] | None]
 
 
 class Nic(NamedTuple):
