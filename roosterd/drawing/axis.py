@@ -1,0 +1,51 @@
+"""The time axis that the charts share."""
+
+import math
+import time
+from dataclasses import dataclass
+
+WIDTH = 1040
+_RIGHT = 24
+_DAY = 86400
+_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
+_MOST_TICKS = 10
+
+
+@dataclass(frozen=True)
+class Axis:
+    start: float
+    end: float
+    wall_clock: bool  # labelled with the local time; otherwise with the time since 0
+    left: float
+
+    def x(self, at: float) -> float:
+        share = (at - self.start) / max(self.end - self.start, 1e-9)
+        return self.left + min(1.0, max(0.0, share)) * (WIDTH - _RIGHT - self.left)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        least = (self.end - self.start) / _MOST_TICKS
+        step = next((s for s in _STEPS if s >= least), math.ceil(least / _DAY) * _DAY)
+        zone = time.localtime(self.start).tm_gmtoff if self.wall_clock else 0
+        first, last = math.ceil((self.start + zone) / step), math.floor((self.end + zone) / step)
+        moments = (n * step - zone for n in range(first, last + 1))
+        return [(self.x(at), self.label(at, step)) for at in moments]
+
+    def label(self, at: float, step: float = 1) -> str:
+        if self.wall_clock:
+            day = "%b %d " if self.end - self.start > _DAY / 2 else ""
+            hour = "" if step >= _DAY else "%H:%M" if step >= 60 else "%H:%M:%S"
+            return time.strftime(day + hour, time.localtime(at)).strip()
+        left, parts = round(at), []
+        for unit, size in (("d", _DAY), ("h", 3600), ("m", 60), ("s", 1)):
+            count, left = divmod(left, size)
+            parts += [f"{count}{unit}"] * bool(count)
+        return " ".join(parts) or "0"
+
+    def rules(self, top: float, bottom: float) -> str:
+        return "".join(f'<path class="rule" d="M{x:.1f} {top}V{bottom}"/>' for x, _ in self.ticks())
+
+    def labels(self, y: float) -> str:
+        return "".join(
+            f'<text x="{x:.1f}" y="{y}" text-anchor="middle">{label}</text>'
+            for x, label in self.ticks()
+        )

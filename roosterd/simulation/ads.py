@@ -1,0 +1,72 @@
+"""The ads of made-up machines and jobs, as a startd and condor_submit would write them."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from roosterd.core.ads import Ad, expression, quote
+
+_DISK = 80_000_000  # KB
+
+
+@lru_cache(maxsize=4096)
+def _unparsed(text: str) -> str:
+    """The matcher recognises clauses by the library's own spelling."""
+    return repr(expression(text))
+
+
+def _ad(attrs: Mapping[str, object]) -> Ad:
+    return Ad({name.lower(): _unparsed(str(value)) for name, value in attrs.items()})
+
+
+def slot_ads(
+    machine: str, cpus: int, memory: int, gpus: int, static: bool, attrs: Mapping[str, str]
+) -> list[Ad]:
+    """One partitionable slot, or a static slot for each core. `attrs` are ClassAd text."""
+    count = cpus if static else 1
+    ads = []
+    for index in range(count):
+        resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": _DISK // count}
+        if gpus:
+            resources["GPUs"] = gpus // count + (index < gpus % count)
+        limits = " && ".join(f"TARGET.Request{r} <= MY.{r}" for r in ("Cpus", "Memory", "Disk"))
+        ad = {
+            "Name": quote(f"slot{index + 1}@{machine}"),
+            "Machine": quote(machine),
+            "Arch": '"X86_64"',
+            "OpSys": '"LINUX"',
+            "HasFileTransfer": "true",
+            "MachineResources": quote(" ".join(resources)),
+            "State": '"Unclaimed"',
+            "Activity": '"Idle"',
+            "Start": "true",
+            "Rank": "0.0",
+            "Requirements": "START" if static else "START && (WithinResourceLimits)",
+            "WithinResourceLimits": f"(MY.Cpus > 0 && {limits})",
+            "Unhibernate": "MY.MachineLastMatchTime =!= undefined",
+            "PartitionableSlot": "false" if static else "true",
+            **resources,
+            **{f"TotalSlot{name}": amount for name, amount in resources.items()},
+        }
+        ads.append(_ad({**ad, **attrs}))
+    return ads
+
+
+def job_ad(
+    user: str, cpus: int, memory: int, gpus: int, requirements: str, attrs: Mapping[str, str]
+) -> Ad:
+    requests = {"Disk": 1024, "Memory": memory, "Cpus": cpus} | ({"GPUs": gpus} if gpus else {})
+    clauses = [
+        *filter(None, [requirements]),
+        'TARGET.Arch == "X86_64"',
+        'TARGET.OpSys == "LINUX"',
+        *(f"TARGET.{name} >= Request{name}" for name in requests),
+    ]
+    ad = {
+        "User": quote(user),
+        "Cmd": '"job"',
+        "JobUniverse": 5,
+        "Rank": "0.0",
+        "Requirements": " && ".join(f"({clause})" for clause in clauses),
+        **{f"Request{name}": amount for name, amount in requests.items()},
+    }
+    return _ad({**ad, **attrs})
