@@ -1,3 +1,4 @@
+import signal
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Run the daemon in the foreground."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon listens, it would be fatal
     import asyncio
 
     from roosterd.daemon import service
