@@ -9,6 +9,7 @@ from roosterd.core.terms import EventKind, Reason
 
 _STRIKES = 2  # one unused machine may be the machine's fault; the second is the job's
 _MOST_DOUBLINGS = 5
+_MOST_CLASSES = 1000
 
 
 def used(ledger: Ledger, machine: Machine) -> Machine:
@@ -64,17 +65,19 @@ def _keep_strikes(ledger: Ledger, strikes: list[Strikes]) -> None:
 
 
 def review(ledger: Ledger, plan: Plan) -> None:
-    if plan.silent_schedds:
-        return  # it cannot be told whose jobs are still waiting
     for machine in ledger.attended():
-        if machine.arrival and ledger.now - machine.arrival.at > ledger.policy.unused_after:
+        arrival = machine.arrival
+        if not arrival or ledger.now - arrival.at <= ledger.policy.unused_after:
+            continue
+        # With their schedd silent, it cannot be told whether its jobs still wait.
+        if not arrival.jobs or any(s.schedd not in plan.silent_schedds for s in arrival.jobs):
             unused(ledger, machine, left=False)
-    if not plan.left_out:
-        ledger.proven &= plan.verdicts.keys()
+    ledger.proven.intersection_update(plan.verdicts)
+    strikes = list(ledger.farm.strikes)
+    if not (plan.silent_schedds or plan.left_out):
         # A class that is resubmitted at once must not escape its pause.
-        strikes = ledger.farm.strikes
-        kept = [s for s in strikes if s.job_class in plan.verdicts or s.until > ledger.now]
-        _keep_strikes(ledger, kept)
+        strikes = [s for s in strikes if s.job_class in plan.verdicts or s.until > ledger.now]
+    _keep_strikes(ledger, strikes[-_MOST_CLASSES:])
 
 
 def futile(ledger: Ledger) -> frozenset[str]:

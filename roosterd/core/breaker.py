@@ -6,6 +6,7 @@ from roosterd.core.model import Machine, Result
 from roosterd.core.terms import EventKind, State
 
 _MOST_RESULTS = 500
+_QUIET = 3600.0
 
 
 def is_open(ledger: Ledger) -> bool:
@@ -24,9 +25,22 @@ def note_success(ledger: Ledger, machine: Machine) -> None:
     ledger.wants_plan = True
 
 
+def lapse(ledger: Ledger) -> None:
+    """With nothing left to wake no success can close it, and it would bar power-downs for ever."""
+    farm = ledger.farm
+    if not farm.breaker_opened_at or ledger.count(State.WAKING) or ledger.count(State.QUEUED):
+        return
+    if ledger.now - max([farm.breaker_opened_at, *(start.at for start in farm.starts)]) > _QUIET:
+        ledger.update_farm(breaker_opened_at=0.0)
+        ledger.record(EventKind.BREAKER_CLOSED, reason="nothing_to_wake")
+        for machine in ledger.in_state(State.ASLEEP, State.BACKOFF, State.MISSING):
+            if not machine.failures:  # the fault may still be there, and must trip it again
+                ledger.update(machine, seen_failing=False)
+
+
 def note_failure(ledger: Ledger, machine: Machine) -> None:
     """Only a machine's first failure is news: the same few dead ones can never trip it."""
-    if is_open(ledger) or machine.misses:
+    if is_open(ledger) or machine.seen_failing:
         return
     results = _note(ledger, machine, failed=True)
     failed = [result.machine for result in results if result.failed]

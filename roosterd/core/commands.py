@@ -39,13 +39,17 @@ def release(ledger: Ledger, machine: Machine, by: str) -> str:
             machine = withdraw(ledger, machine, "released")
         else:
             machine = ledger.update(machine, wake=replace(wake, origin=at_rest(machine)))
-    forgiven = {"failures": 0, "misses": 0, "diagnosis": None, "retry_at": 0.0}
+    forgiven = {
+        "failures": 0,
+        "misses": 0,
+        "seen_failing": False,
+        "diagnosis": None,
+        "retry_at": 0.0,
+    }
     if machine.state in (State.BACKOFF, State.QUARANTINED):
         to, why = at_rest(machine), machine.state
-        machine, done = (
-            move(ledger, machine, EventKind.RELEASED, to, why, {"by": by}, **forgiven),
-            True,
-        )
+        machine = move(ledger, machine, EventKind.RELEASED, to, why, {"by": by}, **forgiven)
+        done = True
     elif machine.failures:
         machine, done = ledger.update(machine, **forgiven), True
         ledger.record(EventKind.RELEASED, machine, "failures", by=by)

@@ -140,7 +140,9 @@ class Ledger:
         for name, machine in self.before.items():
             self._index(name, machine)
         self.farm = self.farm_before
-        self.sightings.clear()  # or the next census would see nothing new in them
+        # Or the next census would see nothing new, and a machine seen up could be called late.
+        self.sightings.clear()
+        self._forget_times()
         self.committed()
 
     def shift(self, seconds: float) -> None:
@@ -148,8 +150,10 @@ class Ledger:
         for machine in list(self.machines.values()):
             self.put(_shifted(machine, seconds))
         self.farm = _shifted(self.farm, seconds)
-        self.looked_at = self.looked_at and self.looked_at + seconds
-        self.counted_at = self.counted_at and self.counted_at + seconds
+        self._forget_times()
+
+    def _forget_times(self) -> None:
+        self.looked_at = self.counted_at = 0.0
         self.sighted_at.clear()
         self._tried.clear()
         self._facts.clear()

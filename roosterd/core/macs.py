@@ -5,20 +5,26 @@ stand-in would wake the donor.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from roosterd.core.ledger import Ledger
 from roosterd.core.model import Machine
 from roosterd.core.terms import Diagnosis, EventKind, Method, State
 
 
-def settle_ownership(ledger: Ledger) -> None:
+def assign(ledger: Ledger) -> Mapping[str, list[Machine]]:
+    """Gives each MAC to its owner, and returns all who claim it."""
     claims: defaultdict[str, list[Machine]] = defaultdict(list)
     for machine in ledger.machines.values():
         if mac := ledger.rules(machine).mac or machine.nic.mac:
             claims[mac].append(machine)
     owners = ((mac, _owner(ledger, machines)) for mac, machines in claims.items())
     ledger.macs = {owner.name: mac for mac, owner in owners if owner}
+    return claims
+
+
+def settle_ownership(ledger: Ledger) -> None:
+    claims = assign(ledger)
     for machine in ledger.in_state(State.ASLEEP):
         stuck = machine.name not in ledger.macs and not usable_methods(ledger, machine)
         if stuck and machine.diagnosis is not Diagnosis.NO_MAC:

@@ -16,7 +16,8 @@ def marking(ledger: Ledger, machine: Machine) -> Marking:
     state = machine.wake.origin if machine.wake else machine.state
     if machine.state is State.UP:
         return Marking(None)
-    if state in (State.QUARANTINED, State.BACKOFF):
+    # A hold outranks a backoff: with the database lost, the mark is all that is left of it.
+    if state is State.QUARANTINED or (state is State.BACKOFF and not machine.hold):
         quarantined = state is State.QUARANTINED
         absent = quarantined and ledger.rules(machine).on_failure is OnFailure.ABSENT
         reason = f"{machine.failures} failed wakes; the last: {machine.diagnosis or 'unknown'}"

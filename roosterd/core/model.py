@@ -116,6 +116,7 @@ class Machine:
 
     failures: int = 0  # failed wakes in a row that it was blamed for
     misses: int = 0  # wakes in a row that ran no job, blamed or not; others are tried first
+    seen_failing: bool = False  # since it was last up; its next failure is no news to the breaker
     diagnosis: Diagnosis | None = None
     retry_at: Instant = 0.0  # the end of a backoff, or the time of a trial wake
     hidden_until: Instant = 0.0  # because it shadows a machine that is up

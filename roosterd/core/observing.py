@@ -13,6 +13,7 @@ from roosterd.core.terms import Cause, EventKind, Mark, SleepMethod, State
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 LAST_WORDS = 45.0
+_BLINK = 15.0
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
 POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
 
@@ -51,6 +52,11 @@ def is_live(ledger: Ledger, name: str) -> bool:
     return name in ledger.sightings and ledger.sightings[name].live
 
 
+def has_lost_sight(ledger: Ledger, at: float) -> bool:
+    """Whether, with a wake under way, the last look at the pool is too long before `at`."""
+    return at - ledger.farm.looked_at > max(_BLINK, 5 * ledger.policy.tick)
+
+
 def _notice_blindness(ledger: Ledger, census: Census) -> None:
     farm = ledger.farm
     if census.at < ledger.looked_at:
@@ -60,7 +66,7 @@ def _notice_blindness(ledger: Ledger, census: Census) -> None:
     if census.collector_started != farm.collector_started:
         ledger.update_farm(collector_started=census.collector_started)
     if ledger.count(State.WAKING):
-        if census.at - farm.looked_at > max(15.0, 5 * ledger.policy.tick):
+        if has_lost_sight(ledger, census.at):
             _excuse_wakes(ledger)
         ledger.update_farm(looked_at=census.at)
     ledger.looked_at = census.at
@@ -94,6 +100,11 @@ def _see(ledger: Ledger, name: str, sighting: Sighting) -> None:
         machine = _note_jobs(ledger, machine, sighting)
     if sighting.offline and machine.state in (State.UP, State.MISSING):
         fall_asleep(ledger, machine, "powered_down" if machine.stop else "hibernated")
+    elif sighting.offline and not machine.slept_at:  # it was missing when its wake was queued
+        wake = machine.wake
+        if wake and wake.origin is State.MISSING:
+            wake = replace(wake, origin=State.ASLEEP)
+        ledger.update(machine, slept_at=ledger.now, wake=wake)
 
 
 def _may_be_last_words(machine: Machine, sighting: Sighting) -> bool:
@@ -103,9 +114,7 @@ def _may_be_last_words(machine: Machine, sighting: Sighting) -> bool:
 def _discover(ledger: Ledger, name: str, sighting: Sighting) -> Machine:
     """A mark in the collector is believed, so that a lost database frees no dead machine."""
     known = ledger.machines.get(short_name(name))
-    if known and not (
-        known.joined or known.slept_at
-    ):  # it was named in a command before it ever joined
+    if known and not (known.joined or known.slept_at):  # named in a command before it joined
         ledger.remove(known.name)
         return ledger.put(replace(known, name=name))
     machine = Machine(name, State.MISSING, ledger.now)
@@ -154,6 +163,7 @@ def _come_up(ledger: Ledger, machine: Machine, job_starts: int) -> Machine:
         detail,
         wake=None,
         failures=0,
+        seen_failing=False,
         diagnosis=None,
         retry_at=0.0,
         hidden_until=0.0,
@@ -212,7 +222,7 @@ def go_missing(ledger: Ledger, machine: Machine, reason: str) -> None:
 def _notice_absences(ledger: Ledger, census: Census) -> None:
     up = ledger.in_state(State.UP)
     gone = [m for m in up if not is_live(ledger, m.name) and m.name in ledger.sighted_at]
-    expected = [m for m in gone if m.stop and m.stop.ordered]
+    expected = [m for m in gone if m.stop and m.stop.ordered and not m.jobs_running]
     for machine in expected:
         # A BMC has the last word on whether the machine went.
         if ledger.rules(machine).sleep_method not in (SleepMethod.IPMI, SleepMethod.REDFISH):
@@ -247,8 +257,9 @@ def _count_sleep(ledger: Ledger, at: float) -> None:
 
 def _forget_the_long_gone(ledger: Ledger) -> None:
     if after := ledger.policy.forget_after:
-        for machine in ledger.in_state(State.MISSING, State.ASLEEP):
+        for machine in ledger.in_state(State.MISSING, State.ASLEEP, State.QUARANTINED):
             silent = machine.name not in ledger.sightings and not machine.hold
-            if silent and ledger.now - machine.since > after:
+            # Not `since` for a sleeper: every trial wake of a scrapped machine renews that.
+            if silent and ledger.now - (machine.slept_at or machine.since) > after:
                 ledger.record(EventKind.FORGOTTEN, machine, "long_gone")
                 ledger.remove(machine.name)

@@ -1,6 +1,6 @@
 """One turn of the rooster cycle, and the way back for what its acts report."""
 
-from roosterd.core import holds, marks, queueing, sleeping, waking
+from roosterd.core import breaker, holds, marks, queueing, sleeping, waking
 from roosterd.core.acts import Chore, Errand, Marks, Switch
 from roosterd.core.ledger import Ledger
 from roosterd.core.model import Outcome
@@ -15,6 +15,7 @@ def turn(ledger: Ledger, plan: Plan | None = None) -> None:
         holds.adopt(ledger)
         queueing.apply(ledger, plan)
     waking.settle_overdue(ledger)
+    breaker.lapse(ledger)
     waking.end_rests(ledger)
     waking.start_queued(ledger, just_planned=plan is not None)
     waking.send_orders(ledger)

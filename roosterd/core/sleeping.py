@@ -49,6 +49,9 @@ def begin(ledger: Ledger, plan: Plan) -> None:
     idle = Counter(ledger.rules(machine).group for machine in free)
     policy, begun = ledger.policy, Counter[str]()
     recent = limits.within(ledger.farm.stops, ledger.now, abs(policy.interval)).total()
+    for machine in ledger.attended():
+        if machine.stop and not machine.stop.deadline and machine.jobs_running:
+            _abandon(ledger, machine, "not_idle")  # or the order would strike hours later
     for machine in sorted(up, key=lambda m: (m.stop is None, m.idle_since)):
         if not (reason := _reason_to_stop(ledger, machine)):
             continue
@@ -111,12 +114,9 @@ def _step(ledger: Ledger, machine: Machine, stop: Stop) -> None:
     needed = not machine.hold and ledger.plan and machine.name in ledger.plan.served
     if stop.undoing:
         _unfence(ledger, machine)
-    elif ledger.sighted_at.get(machine.name, 0.0) >= stop.deadline:
-        if is_live(ledger, machine.name):
-            _undo(ledger, machine, "did_not_go_down")
-        else:
-            go_missing(ledger, machine, "shutdown_unconfirmed")
-    elif stop.ordered:
+    elif _is_past(ledger, machine, stop) and is_live(ledger, machine.name):
+        _undo(ledger, machine, "did_not_go_down")
+    elif stop.ordered:  # with its ad gone, the BMC is asked even late: roosterd may have been away
         if method and method in _WITH_BMC and ledger.due(("confirm", machine.name), _PACE):
             ledger.acts.append(Switch(machine.name, Order.STATUS, Method(method)))
     elif needed or method in (None, SleepMethod.HIBERNATE):
@@ -125,6 +125,10 @@ def _step(ledger: Ledger, machine: Machine, stop: Stop) -> None:
         # Sent once: a second press of the power button could catch the machine booting.
         _change(ledger, machine, ordered=True)
         ledger.acts.append(Switch(machine.name, Order.SHUTDOWN, Method(method), nic=machine.nic))
+
+
+def _is_past(ledger: Ledger, machine: Machine, stop: Stop) -> bool:
+    return ledger.sighted_at.get(machine.name, 0.0) >= stop.deadline
 
 
 def _change(ledger: Ledger, machine: Machine, **changes: Any) -> Machine:
@@ -183,6 +187,10 @@ def take_outcome(ledger: Ledger, act: Switch, outcome: Outcome) -> None:
         return
     if act.order is Order.STATUS and outcome.power is Power.OFF:
         fall_asleep(ledger, machine, "powered_down")
+    elif act.order is Order.STATUS:
+        if _is_past(ledger, machine, machine.stop) and not is_live(ledger, machine.name):
+            gone = go_missing if outcome.power is Power.ON else fall_asleep
+            gone(ledger, machine, "shutdown_unconfirmed")
     # An order to a BMC that fell silent may have arrived all the same: only the deadline tells.
     elif act.order is Order.SHUTDOWN and outcome.diagnosis not in (None, Diagnosis.BMC_UNREACHABLE):
         _undo(ledger, machine, str(outcome.diagnosis), outcome.detail)

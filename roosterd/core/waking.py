@@ -1,5 +1,6 @@
 """A wake from its start to its end: send, check the power, escalate, repeat, give up."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from roosterd.core.ledger import Ledger
 from roosterd.core.lifecycle import at_rest, move
 from roosterd.core.macs import mac_of, usable_methods
 from roosterd.core.model import Machine, Outcome, Wake
-from roosterd.core.observing import in_doubt, is_live
+from roosterd.core.observing import has_lost_sight, in_doubt, is_live
 from roosterd.core.queueing import describe, enqueue, offers, withdraw
 from roosterd.core.terms import (
     Cause,
@@ -29,6 +30,22 @@ _MOST_ERRORS = 3
 _STAY_OFF = 10.0  # between the two halves of a power cycle
 _HOPELESS = (Diagnosis.CREDENTIALS_REFUSED, Diagnosis.NO_MAC)  # retrying locks accounts
 _URGENCY = {cause: position for position, cause in enumerate(Cause)}
+
+
+def resume(ledger: Ledger) -> None:
+    """After a restart. An order that may never have left is sent now, so it counts as of now."""
+    groups = Counter[str]()
+    for machine in ledger.in_state(State.WAKING):
+        if (wake := machine.wake) and not wake.delivered and ledger.now < wake.deadline:
+            _change(ledger, machine, next_at=ledger.now, sent_at=0.0, probe_next=False)
+            groups[ledger.rules(machine).group] += 1
+    _count_starts(ledger, groups)
+
+
+def _count_starts(ledger: Ledger, groups: Counter[str]) -> None:
+    if groups:
+        starts = limits.extended(ledger.farm.starts, groups, ledger.now, ledger.policy.interval)
+        ledger.update_farm(starts=starts)
 
 
 def end_rests(ledger: Ledger) -> None:
@@ -69,9 +86,7 @@ def start_queued(ledger: Ledger, just_planned: bool) -> None:
             withdraw(ledger, machine, offers(ledger, machine))
         else:
             gauge.count(_start(ledger, machine, wake))
-    if gauge.started:
-        farm, window = ledger.farm, ledger.policy.interval
-        ledger.update_farm(starts=limits.extended(farm.starts, gauge.started, ledger.now, window))
+    _count_starts(ledger, gauge.started)
 
 
 def _start(ledger: Ledger, machine: Machine, wake: Wake) -> Machine:
@@ -118,18 +133,31 @@ def _is_late(ledger: Ledger, machine: Machine, wake: Wake) -> bool:
 
 def send_orders(ledger: Ledger) -> None:
     for machine in ledger.in_state(State.WAKING):
-        wake, rules = machine.wake, ledger.rules(machine)
+        wake = machine.wake
         assert wake
         if not wake.methods:
             _fail(ledger, machine, Diagnosis.NO_MAC)
             continue
-        if wake.attempt and (machine.hold and wake.cause is not Cause.MANUAL):
-            continue  # someone may have their hands in it by now
-        share = rules.timeout / max(1, len(rules.methods))
-        if len(wake.methods) > 1 and (wake.overdue or ledger.now - wake.method_since >= share):
+        # Past the deadline, a boot would no longer count against the limits.
+        if _is_called_off(machine, wake) or ledger.now >= wake.deadline:
+            continue
+        if _has_had_its_turn(ledger, machine, wake):
             machine = _escalate(ledger, machine, "no_answer")
         if machine.wake and machine.wake.next_at <= ledger.now:
             _next_order(ledger, machine, machine.wake)
+
+
+def _is_called_off(machine: Machine, wake: Wake) -> bool:
+    """Held since the wake began: someone may have their hands in it by now."""
+    return machine.hold is not None and wake.cause is not Cause.MANUAL
+
+
+def _has_had_its_turn(ledger: Ledger, machine: Machine, wake: Wake) -> bool:
+    rules, rest = ledger.rules(machine), wake.methods[1:]
+    if not rest or (wake.power is Power.ON and rest == (rules.reporter,)):
+        return False  # the BMC could add nothing, and would get the credit for a slow boot
+    share = rules.timeout / max(1, len(rules.methods))
+    return ledger.now - wake.method_since >= share or _is_late(ledger, machine, wake)
 
 
 def _next_order(ledger: Ledger, machine: Machine, wake: Wake) -> None:
@@ -224,8 +252,10 @@ def _diagnose(wake: Wake) -> Diagnosis:
 def _may_cut(ledger: Ledger, machine: Machine, wake: Wake) -> bool:
     """It went to sleep empty, and roosterd has watched the pool ever since it was woken."""
     watched = not wake.unseen and not in_doubt(ledger) and not is_live(ledger, machine.name)
+    # A young collector may lack the ad of a machine that was switched on by hand, or its schedd's.
+    informed = ledger.now - ledger.farm.collector_started > ledger.policy.settle
     left_alone = machine.hold or ledger.farm.paused_by or breaker.is_open(ledger)
-    return watched and bool(machine.slept_at) and not left_alone
+    return watched and informed and bool(machine.slept_at) and not left_alone
 
 
 def _may_cycle(ledger: Ledger, machine: Machine, wake: Wake) -> bool:
@@ -261,9 +291,11 @@ def _cut(ledger: Ledger, machine: Machine, wake: Wake) -> None:
 def _fail(ledger: Ledger, machine: Machine, diagnosis: Diagnosis) -> None:
     wake, rules, now = machine.wake, ledger.rules(machine), ledger.now
     assert wake
-    conclusive = not wake.unseen and not is_live(ledger, machine.name)
+    unseen = wake.unseen or has_lost_sight(ledger, now)
+    conclusive = not (unseen or is_live(ledger, machine.name) or _is_called_off(machine, wake))
     if conclusive:
         breaker.note_failure(ledger, machine)
+        ledger.update(machine, seen_failing=True)
     blamed = conclusive and not breaker.is_open(ledger)
     failures = ledger.machines[machine.name].failures + blamed
     to, retry_at = State.BACKOFF, now + rules.backoff * 2 ** min(max(0, failures - 1), 10)

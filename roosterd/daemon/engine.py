@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from roosterd.core import observing, queueing, rooster
+from roosterd.core import macs, observing, queueing, rooster, waking
 from roosterd.core.acts import Act
 from roosterd.core.census import Census, Portrait
 from roosterd.core.ledger import Ledger
@@ -36,7 +36,9 @@ class Engine:
         self._versions = store.portrait_versions()
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
         self._offset: float | None = offset if boot == clock.boot else None
+        self._resumed = False
         self._follow_names(self.ledger.machines.keys())
+        macs.assign(self.ledger)  # wakes go on before the first census
 
     @contextmanager
     def deciding(self) -> Iterator[Ledger]:
@@ -58,6 +60,7 @@ class Engine:
         ledger.committed()
         if reshaped:
             self._follow_names(ledger.machines.keys())
+            self._versions = {n: v for n, v in self._versions.items() if n in ledger.machines}
 
     def _read_clock(self) -> float:
         ledger = self.ledger
@@ -111,7 +114,10 @@ class Engine:
 
     def turn(self, plan: Plan | None = None) -> None:
         with self.deciding() as ledger:
+            if not self._resumed:
+                waking.resume(ledger)
             rooster.turn(ledger, plan)
+        self._resumed = True
 
     def take_wish_for_plan(self) -> bool:
         wish, self.ledger.wants_plan = self.ledger.wants_plan, False
@@ -133,7 +139,7 @@ class Engine:
         return {name: sighting.version for name, sighting in stale[:_PORTRAITS_AT_ONCE]}
 
     def keep_portraits(self, portraits: dict[str, Portrait]) -> None:
-        self.store.keep_portraits(portraits)
-        known = self.ledger.machines
-        versions = self._versions | {name: each.version for name, each in portraits.items()}
-        self._versions = {name: version for name, version in versions.items() if name in known}
+        """Not of machines forgotten meanwhile: nothing would ever delete those."""
+        kept = {name: each for name, each in portraits.items() if name in self.ledger.machines}
+        self.store.keep_portraits(kept)
+        self._versions |= {name: each.version for name, each in kept.items()}
