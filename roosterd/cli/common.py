@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from roosterd.daemon import messages
+from roosterd.explain.phrases import counted as counted
+from roosterd.explain.phrases import duration as duration
+from roosterd.explain.phrases import moment as moment
 from roosterd.settings import load
 from roosterd.settings.errors import printable
 
@@ -81,19 +83,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
             sys.stdout.write(line.rstrip() + "\n")
 
 
-def duration(seconds: float) -> str:
-    seconds = max(0, round(seconds))
-    for unit, size, lesser, part in (
-        ("d", 86400, "h", 3600),
-        ("h", 3600, "m", 60),
-        ("m", 60, "s", 1),
-    ):
-        if seconds >= size:
-            rest = seconds % size // part
-            return f"{seconds // size}{unit}" + (f"{rest}{lesser}" if rest else "")
-    return f"{seconds}s"
-
-
 def seconds(given: str, option: str) -> float:
     from roosterd.settings import values
 
@@ -101,14 +90,6 @@ def seconds(given: str, option: str) -> float:
         return values.seconds(given)
     except ValueError as error:
         raise messages.Refusal(f"{option}: {error}", 2) from None
-
-
-def moment(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def ask(config: Path | None, command: str, **fields: Any) -> Json:

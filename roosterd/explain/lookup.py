@@ -1,0 +1,53 @@
+"""Finds one job among the pool's schedds."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from roosterd.core.ads import Ad
+from roosterd.daemon.messages import Refusal
+from roosterd.explain.job_ids import JobId
+from roosterd.pool.client import CondorPool
+
+
+@dataclass(frozen=True)
+class Job:
+    id: JobId
+    ad: Ad
+    statuses: Counter[int]  # of the queued jobs that the question covered
+    notes: tuple[str, ...] = ()
+
+    @property
+    def user(self) -> str:
+        return self.ad.string("user") or self.ad.string("owner")
+
+    @property
+    def machine(self) -> str:
+        """Where it runs, or last ran."""
+        slot = self.ad.string("remotehost") or self.ad.string("lastremotehost")
+        return slot.rpartition("@")[2].lower()
+
+
+async def find_job(pool: CondorPool, wanted: JobId, timeout: float) -> Job:
+    among = _meant(wanted.schedd.lower(), await pool.ask("pool.inquiry:names"))
+    found, silent = await pool.ask("pool.inquiry:find", among, wanted.cluster, wanted.proc, timeout)
+    notes = tuple(f"schedd {name} is unknown: {why}" for name, why in silent.items())
+    if len(found) > 1:
+        each = (f"{name}#{wanted} ({ad.string('user')})" for name, (ad, _) in sorted(found.items()))
+        raise Refusal(f"job {wanted} is on several schedds; name one: {', '.join(each)}", 2)
+    if not found and silent:
+        raise Refusal(f"cannot tell whether job {wanted} exists: {'; '.join(notes)}")
+    if not found:
+        raise Refusal(
+            f"there is no job {wanted} in the queue or history of {', '.join(among)}; "
+            "`condor_q -global -allusers` lists the queued ones",
+            2,
+        )
+    [(schedd, (ad, statuses))] = found.items()
+    return Job(JobId(schedd, wanted.cluster, int(ad.number("procid"))), ad, statuses, notes)
+
+
+def _meant(name: str, schedds: list[str]) -> list[str]:
+    exact = [each for each in schedds if not name or each.lower() == name]
+    if meant := exact or [each for each in schedds if each.lower().startswith(f"{name}.")]:
+        return meant
+    raise Refusal(f"no schedd is known as {name}; the pool has {', '.join(schedds)}", 2)

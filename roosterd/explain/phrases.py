@@ -1,0 +1,38 @@
+"""Times, counts and lists of hosts, as people read them."""
+
+import time
+from collections.abc import Collection
+
+from roosterd.settings.hostlist import fold
+
+_LONGEST_LIST = 100
+
+
+def duration(seconds: float) -> str:
+    seconds = max(0, round(seconds))
+    for unit, size, lesser, part in (
+        ("d", 86400, "h", 3600),
+        ("h", 3600, "m", 60),
+        ("m", 60, "s", 1),
+    ):
+        if seconds >= size:
+            rest = seconds % size // part
+            return f"{seconds // size}{unit}" + (f"{rest}{lesser}" if rest else "")
+    return f"{seconds}s"
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def hosts(names: Collection[str]) -> str:
+    if not names:
+        return "some machine"
+    listed = fold(names) if len(names) > 1 else min(names)
+    if len(names) > 1 and len(listed) > _LONGEST_LIST:
+        return f"{min(names)} and {len(names) - 1} more"
+    return listed
