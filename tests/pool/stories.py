@@ -9,7 +9,7 @@ def settings(wake="", more=""):
 
 def machine(daemon, node):
     """Its entry in `status`, or an empty one."""
-    found = (m for m in daemon.json("status")["machines"] if m["name"] == node.name)
+    found = (m for m in daemon.status()["machines"] if m["name"] == node.name)
     return next(found, {"state": None})
 
 
@@ -27,11 +27,11 @@ def await_starts(pool, count):
 
 def await_plans(daemon, count):
     """For showing that something does not happen."""
-    seen = {daemon.json("status")["planned_at"], None}
+    seen = {daemon.status()["planned_at"], None}
     wanted = len(seen) + count
 
     def planned():
-        seen.add(daemon.json("status")["planned_at"])
+        seen.add(daemon.status()["planned_at"])
         return len(seen) >= wanted
 
     daemon.pool.wait_until(planned, what=f"roosterd has planned {count} more times")

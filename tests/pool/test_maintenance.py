@@ -182,7 +182,7 @@ def race_power_down_against_jobs(pool, races, seed):
     submitted = 0
 
     def all_idle():
-        machines = daemon.json("status")["machines"]
+        machines = daemon.status()["machines"]
         idle = [m["state"] == "up" and not (m["jobs_running"] or m["stopping"]) for m in machines]
         return idle == [True] * len(nodes) and len(pool.completions()) == submitted
 

@@ -202,7 +202,7 @@ def test_a_clone_does_not_wake_its_donor(pool):
     pool.condor("condor_advertise", "UPDATE_STARTD_AD", input=clone.replace("\n\n", "\n"))
     daemon = pool.roosterd(settings())
     pool.submit(extra="requirements = IsCloud")
-    pool.wait_until(lambda: daemon.json("status")["idle_jobs"] == {"unwakeable": 1})
+    pool.wait_until(lambda: daemon.status()["idle_jobs"] == {"unwakeable": 1})
     macs = {m["name"]: m["mac"] for m in daemon.json("inventory")["machines"]}
     assert macs == {"clone.pool.test": None, donor.name: donor.mac}
     assert not donor.packets

@@ -20,7 +20,7 @@ class Result:
 def start_roosterd(pool, knobs):
     pool.reconfigure(knobs)
     daemon = pool.roosterd(SETTINGS)
-    pool.wait_until(lambda: daemon.json("status")["planned_at"], what="roosterd has planned")
+    pool.wait_until(lambda: daemon.status()["planned_at"], what="roosterd has planned")
 
 
 def knobs(per_interval=0):

@@ -5,6 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
+from roosterd.daemon import messages
+
 PROGRAM = Path(sys.executable).parent / "roosterd"
 
 
@@ -43,6 +45,10 @@ class Roosterd:
 
     def json(self, command, *arguments):
         return json.loads(self.cli(command, *arguments, "--json").stdout)
+
+    def status(self):
+        """What `status --json` prints, without the cost of a process: for polling."""
+        return messages.ask(self.state_dir, "status")
 
     def reload(self):
         self.program.signal(signal.SIGHUP)
