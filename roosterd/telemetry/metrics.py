@@ -25,7 +25,7 @@ from roosterd.telemetry.readings import Health, Readings
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OUTCOMES = ("up", "failed", "excused", "escalated")
-UNUSED_CAUSES = ("jobs_gone", "refused")
+UNUSED_CAUSES = ("jobs_gone", "slept_too_soon", "not_matched", "no_longer_fits")
 PEERS = ("collector", "schedd", "startd", "store", *Method)
 _VERSION = version("roosterd")
 
@@ -73,7 +73,7 @@ def _machines(readings: Readings) -> Iterator[Metric]:
     yield _gauge("machines_held", "Machines under a hold.", {(): readings.held})
     yield _gauge(
         "gates_failing",
-        "Machines whose gate could not be closed, so that jobs may still start on them.",
+        "Machines whose gate does not close for a hold, or does not open after one.",
         {(): readings.gates_failing},
     )
     yield _gauge(
@@ -182,7 +182,12 @@ def _sinks(sinks: Mapping[str, Delivery]) -> Iterator[Metric]:
     def each(fact: str) -> dict[str, float]:
         return {name: getattr(sink, fact) for name, sink in sinks.items()}
 
-    yield _counter("events_delivered", "Events that were taken.", each("delivered"), "sink")
+    yield _counter(
+        "events_delivered",
+        "Events that the broker confirmed, and runs of the hook that succeeded.",
+        each("delivered"),
+        "sink",
+    )
     yield _counter("events_dropped", "Events lost to a full queue.", each("dropped"), "sink")
     yield _counter(
         "event_errors", "Failed connections, and failed runs of the hook.", each("errors"), "sink"

@@ -20,7 +20,7 @@ from roosterd.telemetry.outbox import Outbox, as_json
 from roosterd.telemetry.readings import Readings
 
 MAX_BURST = 50_000  # one pass over a large pool outgrows events.buffer, though the broker is well
-_WINDOW = 20  # messages that await the broker's receipt; paho's own limit
+_WINDOW = 200  # messages handed over at once; the last receipt of each lot can be 40 ms late
 _FIRST_RETRY, _LAST_RETRY = 0.5, 30.0
 _FAREWELL_STEP = 0.4
 
@@ -49,7 +49,7 @@ class Publisher:
         self._outbox = Outbox("events.mqtt")
         self.delivery = self._outbox.delivery
         self._states: dict[str, str] = {}  # yet to be sent; an empty one clears the topic
-        self._news = asyncio.Event()
+        self._news, self._all_sent = asyncio.Event(), asyncio.Event()
         self._route: Route | None = None
         self._buffer, self._connected = 0, False
         self._tasks: list[asyncio.Task[None]] = []  # all but the last are taking their leave
@@ -76,6 +76,7 @@ class Publisher:
                 self._states[event.machine] = ""
             elif event.machine and event.state:
                 self._states[event.machine] = event.state
+        self._all_sent.clear()
         self._news.set()
 
     async def aclose(self) -> None:
@@ -105,17 +106,27 @@ class Publisher:
     async def _use(self, client: aiomqtt.Client, topic: str) -> None:
         client.pending_calls_threshold = 2 * _WINDOW
         self._connected = True
+        self._all_sent.clear()
+        # Not a TaskGroup: it forgets a cancellation that comes together with an error.
+        work = (_until_disconnected(client), self._send_for_ever(client, topic))
+        tasks = [asyncio.create_task(each) for each in work]
         try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(_until_disconnected(client))
-                group.create_task(self._send_for_ever(client, topic))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
         except asyncio.CancelledError:
-            await self._take_leave(client, topic)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL_STEP):
+                    await self._all_sent.wait()
             raise
         finally:
             self._connected = False
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            # After an orderly disconnect the broker does not publish the will.
+            with suppress(aiomqtt.MqttError, TimeoutError):
+                async with asyncio.timeout(_FAREWELL_STEP):
+                    await _retain(client, f"{topic}/status", "offline")
 
     async def _send_for_ever(self, client: aiomqtt.Client, topic: str) -> None:
         await _retain(client, f"{topic}/status", "online")
@@ -124,22 +135,11 @@ class Publisher:
         self._states = {**known, **self._states}
         self._outbox.recovered()
         while True:
+            while self._outbox.events or self._states:
+                await self._send_some(client, topic)
             self._news.clear()
-            await self._flush(client, topic)
+            self._all_sent.set()
             await self._news.wait()
-
-    async def _take_leave(self, client: aiomqtt.Client, topic: str) -> None:
-        """After an orderly disconnect the broker does not publish the will."""
-        with suppress(aiomqtt.MqttError, TimeoutError):
-            async with asyncio.timeout(_FAREWELL_STEP):
-                await self._flush(client, topic)
-        with suppress(aiomqtt.MqttError, TimeoutError):
-            async with asyncio.timeout(_FAREWELL_STEP):
-                await _retain(client, f"{topic}/status", "offline")
-
-    async def _flush(self, client: aiomqtt.Client, topic: str) -> None:
-        while self._outbox.events or self._states:
-            await self._send_some(client, topic)
 
     async def _send_some(self, client: aiomqtt.Client, topic: str) -> None:
         """What the broker does not confirm goes back, to be sent again."""

@@ -1,0 +1,138 @@
+"""The real Telemetry over readings that a test sets, and a subscriber that hears it."""
+
+import asyncio
+import json
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import paho.mqtt.client as paho
+from prometheus_client.parser import text_string_to_metric_families
+
+from roosterd.core.model import Event
+from roosterd.core.terms import EventKind, State
+from roosterd.settings.models import EventsSettings, MetricsSettings, MqttSettings, Settings
+from roosterd.telemetry import pages
+from roosterd.telemetry.readings import Cycle, Health, Readings
+from roosterd.telemetry.telemetry import Telemetry
+from tests.devices import PASSWORD, USER
+from tests.peers import free_port
+
+PROJECT = Path(__file__).parents[2]
+
+
+class Watched:
+    def __init__(self, dry_run=False):
+        self.readings = Readings({}, {}, {}, 0, 0, {}, {}, False, dry_run, False, True)
+        self.health = Health({"negotiation": Cycle(), "rooster": Cycle()})
+        self.reads, self.port = 0, free_port()
+        self.before_reading = lambda: asyncio.sleep(0)
+        self.telemetry = Telemetry(self._read, lambda: self.health, dry_run)
+        self.publish = self.telemetry.publish
+
+    async def _read(self):
+        self.reads += 1
+        await self.before_reading()
+        return self.readings
+
+    def sees(self, **changes):
+        self.readings = replace(self.readings, **changes)
+
+    async def configure(self, listen=None, broker=None, **events):
+        settings = Settings(
+            metrics=MetricsSettings(listen=f"127.0.0.1:{self.port}" if listen is None else listen),
+            mqtt=broker or MqttSettings(),
+            events=EventsSettings(mqtt=bool(broker), **events),
+        )
+        await self.telemetry.configure(settings)
+
+    async def send(self, request, host="127.0.0.1", port=None):
+        reader, writer = await asyncio.open_connection(host, port or self.port)
+        try:
+            writer.write(request)
+            return await asyncio.wait_for(reader.read(), 60)
+        finally:
+            writer.close()
+
+    async def get(self, path, **where):
+        answer = await self.send(f"GET {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode(), **where)
+        head, _, body = answer.decode().partition("\r\n\r\n")
+        return int(head.split()[1]), body
+
+    async def scrape(self):
+        return samples((await self.get("/metrics"))[1])
+
+    async def shows(self, *key, at_least=1):
+        """Wait until the metric has come this far, and return the whole scrape."""
+        async with asyncio.timeout(60):
+            while (found := await self.scrape())[key] < at_least:  # noqa: ASYNC110
+                await asyncio.sleep(pages.FRESH_SECONDS / 4)
+        return found
+
+
+def samples(text):
+    """Values by the name without `roosterd_`, then the labels' values in the labels' ABC order."""
+    return {
+        (
+            each.name.removeprefix("roosterd_"),
+            *dict(sorted(each.labels.items())).values(),
+        ): each.value
+        for family in text_string_to_metric_families(text)
+        for each in family.samples
+    }
+
+
+def event(machine="n1", kind=EventKind.FAILED, state=State.BACKOFF, **detail):
+    return Event(1000.5, kind, machine, "still_off", 7, state, detail)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+
+class Subscriber:
+    """Hears every topic of a Mosquitto."""
+
+    def __init__(self, broker, certificate=None):
+        self.broker, self.certificate = broker, certificate or (None, None)
+        self.heard, self.retained = [], {}
+
+    def __enter__(self):
+        subscribed = threading.Event()
+        self.client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        if self.broker.passwords:
+            client.username_pw_set(USER, PASSWORD)
+        if self.broker.cert:
+            client.tls_set(self.broker.cert, *self.certificate)
+        client.on_connect = lambda *_: client.subscribe("#")
+        client.on_subscribe = lambda *_: subscribed.set()
+        client.on_message = lambda _client, _data, message: self._hear(message)
+        client.connect("localhost", self.broker.port)
+        client.loop_start()
+        assert subscribed.wait(60)
+        return self
+
+    def __exit__(self, *_):
+        self.client.disconnect()
+        self.client.loop_stop()
+
+    def _hear(self, message):
+        self.heard.append((message.topic, message.payload.decode()))
+        if message.retain:
+            self.retained[message.topic] = message.payload.decode()
+
+    def on(self, topic):
+        return [payload for heard_on, payload in self.heard if heard_on == topic]
+
+    def events(self, kind="failed"):
+        return [json.loads(payload) for payload in self.on(f"roosterd/events/{kind}")]
+
+
+async def retained_by(broker):
+    """What a newcomer is given. The broker sends all of it before the echo."""
+    with Subscriber(broker) as newcomer:
+        newcomer.client.publish("echo", "echo")
+        await until(lambda: newcomer.on("echo"))
+    return newcomer.retained
