@@ -22,7 +22,7 @@ def slot_ads(
     machine: str, cpus: int, memory: int, gpus: int, static: bool, attrs: Mapping[str, str]
 ) -> list[Ad]:
     """One partitionable slot, or a static slot for each core. `attrs` are ClassAd text."""
-    count = cpus if static else 1
+    count, memory = cpus if static else 1, memory or 2048 * cpus
     ads = []
     for index in range(count):
         resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": _DISK // count}

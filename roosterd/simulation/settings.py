@@ -1,13 +1,54 @@
-"""Settings for a simulation, from TOML text alone: no file, variable or knob of this host."""
+"""The settings that a simulation runs with."""
 
 import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from roosterd.settings import config, layers
+from roosterd.settings import config, layers, load
+from roosterd.settings.condor import Given
+from roosterd.settings.errors import ConfigError
+from roosterd.settings.keys import shown
 
 
 def configured(toml: str = "") -> config.Config:
+    """From this text alone: no file, variable or knob of the host."""
     problems: list[str] = []
     document = layers.Document(data=tomllib.loads(toml))
     given = layers.from_document(document, problems)
     settings = layers.validate(given, document, problems)
     return config.assemble(settings, document, dict.fromkeys(given, "simulation"), secrets=False)
+
+
+def to_try(table: Mapping[str, Any], source: str, options: Sequence[str]) -> dict[str, Given]:
+    """A scenario's [settings], and over them each `--set key=value`."""
+    tried = {}
+    for name, content in table.items():
+        pairs = content.items() if isinstance(content, dict) else [("", content)]
+        for key, value in pairs:
+            text = shown(tuple(value) if isinstance(value, list) else value)
+            tried[f"{name}.{key}".rstrip(".")] = Given(text, source)
+    for option in options:
+        key, equals, text = option.partition("=")
+        if not equals:
+            raise ConfigError(f"--set {option}: has no value; write --set rooster.max_booting=20")
+        tried[key.strip()] = Given(text.strip(), "--set")
+    return tried
+
+
+def usual(path: Path | None, tried: Mapping[str, Given], base: Mapping[str, str]) -> config.Config:
+    """The host's configuration, with `base` and then `tried` over it."""
+    try:
+        return load.load(
+            path, {**base, **{k: str(g.value) for k, g in tried.items()}}, secrets=False
+        )
+    except ConfigError as error:
+        raise ConfigError(*(_attributed(problem, tried) for problem in error.problems)) from None
+
+
+def _attributed(problem: str, tried: Mapping[str, Given]) -> str:
+    for key, given in tried.items():
+        if problem.startswith(f"{layers.OVERRIDE}: {key}:"):
+            told = problem.removeprefix(layers.OVERRIDE)
+            return given.source + told.replace("edit it, and reload", "try a copy with --config")
+    return problem

@@ -57,7 +57,7 @@ class World:
         **traits: Any,
     ) -> list[Node]:
         """Names or ranges. Memory is in MB, 2048 for each core unless given."""
-        shape = (cpus, memory or 2048 * cpus, gpus, static, attrs or {})
+        shape = (cpus, memory, gpus, static, attrs or {})
         return [self.adopt(n, ads.slot_ads(n, *shape), **traits) for n in expand(names)]
 
     def adopt(self, name: str, slots: Sequence[Ad], *, up: bool = False, **traits: Any) -> Node:

@@ -1,0 +1,133 @@
+"""`roosterd simulate`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roosterd.cli import common
+from roosterd.cli.common import ConfigOption, JsonOption
+from roosterd.settings.errors import ConfigError
+
+if TYPE_CHECKING:
+    from roosterd.settings.config import Row
+    from roosterd.simulation.scenario import Scenario
+
+_BEARING = ("negotiation.", "pool.", "rooster.", "wake.", "breaker.", "sleep.")
+
+
+def simulate(
+    scenario: Annotated[
+        str, typer.Argument(help="A TOML file, or the name of a shipped one.", show_default=False)
+    ] = "",
+    live: Annotated[
+        bool, typer.Option("--live", help="Start from the live pool's machines and jobs.")
+    ] = False,
+    run_time: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="How long the live pool's jobs run. Default: 1h."),
+    ] = "",
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting to try.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For other random times.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a report with charts.")
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Try settings on a simulated pool. Wakes nothing, and changes nothing."""
+    from roosterd.simulation import report, settings, staging
+
+    script = _read(scenario, live, run_time, seed)
+    if html and not html.absolute().parent.is_dir():
+        raise ConfigError(f"--html {html}: its directory does not exist; make it first")
+    tried = settings.to_try(script.settings, scenario, changes or [])
+    loaded, pool = settings.usual(config, tried, {}), staging.stage(script)
+    about, notes = [script.description] * bool(script.description), []
+    if live:
+        import asyncio
+
+        from roosterd.simulation.live import capture, populate
+
+        taken = asyncio.run(capture(config))
+        notes = populate(pool, taken, script.live)
+        if taken.overrides:
+            loaded = settings.usual(config, tried, taken.overrides)
+        times = " to ".join(dict.fromkeys(map(report.span, script.live.run_time)))
+        about.append(f"From the live pool, with its jobs taken to run for {times}.")
+    with _progress() as progress:
+        played = staging.play(pool, loaded, script.duration, progress)
+
+    rows: list[Row] = [
+        row._replace(source=tried[row.key].source) if row.key in tried else row
+        for row in loaded.rows()
+        if row.source != "default" and row.key.startswith(_BEARING)
+    ]
+    results, name = played.results, Path(scenario).stem or "the live pool"
+    machines = common.counted(results.machines, "machine")
+    about.append(f"{machines} for {report.span(results.duration)}, seed {script.seed}.")
+    for note in notes:
+        common.complain(note, "yellow")
+    if as_json:
+        wait = results.wait._asdict() if results.wait else None
+        given = {"settings": {row.key: row.value for row in rows}, "notes": notes}
+        common.print_json(
+            {"scenario": name, "seed": script.seed, **asdict(results), "wait": wait, **given}
+        )
+    else:
+        _print(about, rows, report.lines(results))
+    if html:
+        _write(html, report.html(f"Simulation of {name}", [*about, *notes], played, rows))
+
+
+def _read(name: str, live: bool, run_time: str, seed: int | None) -> "Scenario":
+    from roosterd.simulation import scenario
+
+    if not (name or live):
+        raise ConfigError(
+            f"name a scenario file, --live, or one of: {', '.join(scenario.shipped())}"
+        )
+    script = scenario.read(scenario.find(name)) if name else scenario.Scenario.model_validate({})
+    if not (live or script.machines):
+        raise ConfigError(f"{name}: has no machines; add a [[machines]] table, or use --live")
+    if run_time and not live:
+        raise ConfigError("--run-time is for --live; in a scenario, set run_time in [[jobs]]")
+    if run_time:
+        try:
+            assumed = script.live.model_copy(update={"run_time": scenario.spread(run_time)})
+        except ValueError as error:
+            raise ConfigError(f"--run-time: {error}") from None
+        script = script.model_copy(update={"live": assumed})
+    return script if seed is None else script.model_copy(update={"seed": seed})
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[float], None]]:
+    from rich.progress import Progress
+
+    with Progress(console=common.err, transient=True, disable=not common.err.is_terminal) as bar:
+        task = bar.add_task("Simulating", total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def _print(about: list[str], settings: "list[Row]", results: list[tuple[str, str]]) -> None:
+    for line in about:
+        common.say(line)
+    for row in settings:
+        common.say(f"{row.key} = {row.value}  ({row.source})", "dim")
+    common.say("")
+    for label, value in results:
+        common.out.print(common.text(f"{label:15}", "bold") + common.text(value), soft_wrap=True)
+
+
+def _write(file: Path, content: str) -> None:
+    try:
+        file.write_text(content, encoding="utf-8")
+    except OSError as error:
+        common.complain(f"roosterd: cannot write {file}: {error.strerror}; name another file")
+        raise typer.Exit(1) from None

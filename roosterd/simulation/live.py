@@ -1,0 +1,93 @@
+"""Copies the live pool into a simulated one. It only reads."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from roosterd.core.allowance import limit_knobs
+from roosterd.core.ledger import Ledger
+from roosterd.core.snapshot import Slot, Snapshot
+from roosterd.core.terms import State
+from roosterd.daemon.rehearsal import rehearsal
+from roosterd.pool.fence import as_sleeper
+from roosterd.pool.survey import SURVEYOR
+from roosterd.settings.errors import ConfigError
+from roosterd.settings.hostlist import fold
+from roosterd.simulation import ads
+from roosterd.simulation.parts import Node
+from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.scenario import MAX_JOBS, Live
+from roosterd.simulation.world import SCHEDD
+
+_USABLE = (State.UP, State.ASLEEP, State.QUEUED, State.WAKING)
+
+
+class Capture(NamedTuple):
+    snapshot: Snapshot
+    ledger: Ledger
+    overrides: Mapping[str, str]  # made with `config set`
+    notes: Sequence[str]
+
+
+def last_snapshot(remembered: Mapping[str, bytes]) -> Snapshot:
+    """Runs in the worker that has read the pool."""
+    return SURVEYOR.snapshot(remembered)
+
+
+async def capture(config: Path | None) -> Capture:
+    async with rehearsal(config) as trial:
+        await trial.survey()
+        _, remembered = trial.engine.situation()
+        snapshot = await trial.pool.ask("simulation.live:last_snapshot", remembered)
+        overrides = trial.engine.store.override_values()
+        return Capture(snapshot, trial.engine.ledger, overrides, trial.notes)
+
+
+def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
+    """Notes on what was left out."""
+    snapshot, notes, left_out = taken.snapshot, list(taken.notes), []
+    if (jobs := sum(job.count for job in snapshot.classes)) > MAX_JOBS:
+        raise ConfigError(f"the pool has {jobs:,} idle jobs, over {MAX_JOBS:,}; use a scenario")
+    for name, machine in sorted(taken.ledger.machines.items()):
+        slots = snapshot.machines.get(name, ())
+        if name in pool.nodes:
+            raise ConfigError(f"{name} is in the pool and in the scenario; rename it there")
+        if machine.state not in _USABLE or machine.hold or all(slot.dynamic for slot in slots):
+            left_out.append(name)
+            continue
+        node = pool.adopt(
+            name,
+            [as_sleeper(slot.ad) for slot in slots if not slot.dynamic],
+            up=machine.state is State.UP,
+            nic=machine.nic,
+            boot=machine.boot_time or assumed.boot,
+            hibernate_after=assumed.hibernate_after,
+        )
+        for slot in slots:
+            if slot.claimed and node.up:
+                _occupy(pool, node, slot, assumed)
+    pool.jobs.clear()  # those that run already have no wait to count
+    for job in snapshot.classes:
+        line = pool.line(job.schedd, job.ad)
+        pool.enqueue(line, job.count, assumed.run_time)
+        for limit, _ in line.limits:
+            knobs = snapshot.negotiator.knobs
+            if knob := next((knob for knob in limit_knobs(limit) if knob in knobs), None):
+                pool.negotiator.limits.setdefault(limit, knobs[knob])
+    if left_out:
+        notes.append(f"left out as held, failed or missing: {fold(left_out)}")
+    if snapshot.left_out:
+        notes.append(f"{snapshot.left_out:,} idle jobs are past the limit on job classes")
+    return notes
+
+
+def _occupy(pool: SimulatedPool, node: Node, slot: Slot, assumed: Live) -> None:
+    """A running job is somewhere in its run time."""
+    parent, at, host = slot.name.partition("@")
+    name = parent.rpartition("_")[0] + at + host if slot.dynamic else slot.name
+    if bay := next((bay for bay in node.bays if bay.empty.name == name), None):
+        limits = {key: text for key, text in slot.ad.attrs.items() if key == "concurrencylimits"}
+        ad = ads.job_ad(slot.usage.submitter, slot.free.get("cpus", 1), 1, 0, "", limits)
+        line = pool.line(SCHEDD, ad)
+        pool.enqueue(line, 1, (0.0, assumed.run_time[1]))
+        pool.claim(line, bay, {r: min(left, slot.free.get(r, 0)) for r, left in bay.free.items()})

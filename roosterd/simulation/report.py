@@ -1,0 +1,109 @@
+"""A simulation's results in words, and as an HTML page."""
+
+from collections.abc import Sequence
+
+from roosterd.drawing import page
+from roosterd.drawing.lanes import Lane, Span, lanes_chart
+from roosterd.drawing.time_chart import Series, time_chart
+from roosterd.settings.config import Row
+from roosterd.settings.hostlist import fold
+from roosterd.settings.values import duration_text
+from roosterd.simulation.parts import Node
+from roosterd.simulation.results import Results
+from roosterd.simulation.staging import Played
+
+_MOST_LANES, _MOST_BOOTS = 500, 10_000
+
+
+def span(seconds: float) -> str:
+    return duration_text(round(seconds, 0) if seconds < 3600 else round(seconds / 60) * 60.0)
+
+
+def hours(count: float) -> str:
+    return f"{count:,.0f}" if count >= 100 else f"{count:.1f}"
+
+
+def lines(r: Results) -> list[tuple[str, str]]:
+    jobs = f"{r.jobs_finished:,} of {r.jobs:,} finished"
+    if r.last_job_finished is not None:
+        jobs += f", the last after {span(r.last_job_finished)}"
+    if r.jobs_waiting:
+        jobs += f", {r.jobs_waiting:,} still waiting"
+    rows = [("Jobs", jobs)]
+    if r.wait:
+        mean, median, p95, longest = map(span, r.wait)
+        rows.append(("Waiting time", f"mean {mean}, median {median}, 95% {p95}, longest {longest}"))
+    rows.append(("Boots", f"{r.boots:,}"))
+    rows.append(("Wasted boots", f"{r.wasted_boots:,}"))
+    if r.failed_wakes:
+        quarantined = f"; quarantined: {fold(r.quarantined)}" if r.quarantined else ""
+        rows.append(("Failed wakes", f"{r.failed_wakes:,}{quarantined}"))
+    if r.evictions:
+        rows.append(("Evictions", f"{r.evictions:,}"))
+    always = hours(r.machine_hours_always_on)
+    rows.append(("Machine-hours", f"{hours(r.machine_hours)} powered, against {always} always on"))
+    if r.kwh:
+        rows.append(("Energy", f"{r.kwh:,.1f} kWh"))
+    return rows
+
+
+def html(title: str, about: Sequence[str], played: Played, settings: Sequence[Row]) -> str:
+    r = played.results
+    times, busy, idle, booting, running, waiting = zip(*played.samples, strict=True)
+    machines = [
+        Series("running jobs", "green", busy),
+        Series("up and idle", "lime", idle),
+        Series("booting or shutting down", "cyan", booting),
+    ]
+    jobs = [Series("running", "green", running), Series("waiting", "amber", waiting)]
+    headlines = [
+        ("Mean wait", span(r.wait.mean) if r.wait else "none"),
+        ("Longest wait", span(r.wait.longest) if r.wait else "none"),
+        ("Boots", f"{r.boots:,}"),
+        ("Wasted boots", f"{r.wasted_boots:,}"),
+        ("Machine-hours", hours(r.machine_hours)),
+    ]
+    return page.page(
+        title,
+        *map(page.paragraph, about),
+        page.figures(headlines),
+        page.heading(f"Machines powered, of {r.machines:,}"),
+        time_chart("Machines over time", times, machines),
+        page.heading("Jobs"),
+        time_chart("Jobs over time", times, jobs),
+        page.heading("Results"),
+        page.table(("Measure", "Value"), lines(r)),
+        page.heading("Settings that are not defaults"),
+        page.table(("Key", "Value", "From"), settings) if settings else page.paragraph("None."),
+        *_each_machine(played),
+    )
+
+
+def _each_machine(played: Played) -> list[page.Html]:
+    end, nodes = played.results.duration, played.pool.nodes.values()
+    used = [node for node in nodes if node.boots]
+    lanes, boots = [], 0
+    for node in used[:_MOST_LANES]:
+        if boots < _MOST_BOOTS:
+            lanes.append(_lane(node, end))
+            boots += len(node.boots)
+    return [
+        page.heading("Each machine"),
+        page.paragraph(
+            f"{len(used):,} machines were powered at some time; {len(lanes):,} are shown."
+        ),
+        lanes_chart("When each machine was powered", lanes, 0, end),
+    ]
+
+
+def _lane(node: Node, end: float) -> Lane:
+    spans = [Span(0, end, "off", "grey")]
+    for boot in node.boots:
+        off = end if boot.off is None else boot.off
+        if not boot.at_start:
+            spans.append(Span(boot.on, off if boot.up is None else boot.up, "booting", "cyan"))
+        if boot.up is not None and boot.jobs:
+            spans.append(Span(boot.up, off, "up", "green", f"jobs started: {boot.jobs:,}"))
+        elif boot.up is not None:
+            spans.append(Span(boot.up, off, "up, and ran no job", "red"))
+    return Lane(node.name, spans)

@@ -1,0 +1,203 @@
+"""A scenario file: the machines, the jobs that come, and the settings to try."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from roosterd.settings import layers
+from roosterd.settings import values as v
+from roosterd.settings.errors import ConfigError, did_you_mean
+from roosterd.settings.hostlist import HostError, expand
+from roosterd.settings.keys import SECTIONS
+from roosterd.settings.section import Section
+
+MAX_MACHINES, MAX_SLOTS, MAX_JOBS, MAX_TABLES = 20_000, 200_000, 2_000_000, 1000
+_LONGEST = 92 * 86400
+
+
+def spread(value: object) -> tuple[float, float]:
+    ends = [v.seconds(each) for each in (value if isinstance(value, list) else [value])]
+    if len(ends) not in (1, 2) or not 1 <= ends[0] <= ends[-1] <= v.YEAR:
+        raise ValueError(
+            'needs a duration from 1s to a year, or a shortest and a longest: ["4m", "7m"]'
+        )
+    return ends[0], ends[-1]
+
+
+def _names(value: object) -> tuple[str, ...]:
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, str) for part in parts):
+        raise ValueError('needs names or ranges in quotes, such as "node[001-250]"')
+    try:
+        return tuple(expand(",".join(map(str, parts)))) if any(parts) else ()
+    except HostError as error:
+        raise ValueError(str(error)) from None
+
+
+Spread = Annotated[tuple[float, float], BeforeValidator(spread)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Moment = Annotated[v.Duration, Field(ge=0, le=_LONGEST)]
+Amount = Annotated[v.Count, Field(ge=0, le=100_000_000)]
+
+
+def _attributes(table: dict[str, str]) -> dict[str, str]:
+    for name, text in table.items():
+        if not (name.isascii() and name.isidentifier() and text):
+            raise ValueError(f"{name!r} needs a plain name and a value, as in HasGPU = true")
+    return table
+
+
+Attributes = Annotated[dict[str, v.Expression], Field(max_length=200), AfterValidator(_attributes)]
+
+
+class Machines(Section):
+    names: Names = Field(min_length=1)
+    cpus: v.Count = Field(1, ge=1, le=4096)
+    memory: Amount = 0
+    gpus: v.Count = Field(0, ge=0, le=64)
+    static: bool = False
+    up: bool = False
+    boot: Spread = (120.0, 120.0)
+    hibernate_after: Moment = 600.0
+    dead: Names = ()
+    deaf: Names = ()
+    hung: Names = ()
+    attributes: Attributes = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _faults_are_its_own(self) -> Self:
+        if strangers := {*self.dead, *self.deaf, *self.hung}.difference(self.names):
+            raise ValueError(f"{min(strangers)} is dead, deaf or hung, but not in names; add it")
+        return self
+
+
+class Jobs(Section):
+    count: v.Count = Field(ge=1, le=MAX_JOBS)
+    run_time: Spread
+    at: Moment = 0.0
+    over: Moment = 0.0
+    every: Moment = 0.0
+    until: Moment = 0.0
+    cpus: v.Count = Field(1, ge=1, le=4096)
+    memory: Amount = 128
+    gpus: v.Count = Field(0, ge=0, le=64)
+    user: v.Text = Field("user", min_length=1)
+    requirements: v.Expression = ""
+    attributes: Attributes = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _repeats_make_sense(self) -> Self:
+        if self.until and not (self.every and self.until > self.at):
+            raise ValueError("until ends a repeat; give every too, and an until later than at")
+        return self
+
+    def bursts(self, duration: float) -> int:
+        end = min(self.until or duration, duration)
+        return math.ceil((end - self.at) / self.every) if self.every else 1
+
+
+class Live(Section):
+    """What a snapshot cannot tell."""
+
+    run_time: Spread = (3600.0, 3600.0)
+    boot: Spread = (300.0, 300.0)
+    hibernate_after: Moment = 600.0
+
+
+class Scenario(Section):
+    description: v.Text = ""
+    duration: v.Duration = Field(86400.0, ge=1, le=_LONGEST)
+    seed: v.Count = 0
+    negotiator_interval: v.Duration = Field(60.0, ge=1, le=86400)
+    concurrency_limits: dict[str, Amount] = Field(default_factory=dict)
+    machines: list[Machines] = Field(default_factory=list, max_length=MAX_TABLES)
+    jobs: list[Jobs] = Field(default_factory=list, max_length=MAX_TABLES)
+    live: Live = Field(default_factory=Live)
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if any(jobs.at >= self.duration for jobs in self.jobs):
+            raise ValueError("some jobs come after the end; raise duration, or lower their at")
+        sizes = (
+            ("machines", sum(len(m.names) for m in self.machines), MAX_MACHINES),
+            ("slots", sum(len(m.names) * m.cpus for m in self.machines if m.static), MAX_SLOTS),
+            ("jobs", sum(j.count * j.bursts(self.duration) for j in self.jobs), MAX_JOBS),
+        )
+        for what, count, most in sizes:
+            if count > most:
+                raise ValueError(f"has {count:,} {what}, and the limit is {most:,}; scale it down")
+        seen: set[str] = set()
+        for table in self.machines:
+            if twice := seen.intersection(table.names):
+                raise ValueError(f"{min(twice)} is in two [[machines]] tables; keep it in one")
+            seen.update(table.names)
+        return self
+
+
+_TABLES: Mapping[object, type[BaseModel]] = {"machines": Machines, "jobs": Jobs, "live": Live}
+
+
+def shipped() -> dict[str, Path]:
+    package = Path(__file__).parent.parent  # config/ is beside it in a checkout, inside in a wheel
+    folders = (base / "config" / "scenarios" for base in (package.parent, package / "shipped"))
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.toml"))}
+
+
+def find(name: str) -> Path:
+    """A file, or else a shipped scenario."""
+    known = shipped()
+    if name in known and not Path(name).is_file():
+        return known[name]
+    if name.replace("-", "").isalnum() and not os.path.exists(name):  # noqa: PTH110 (never raises)
+        raise ConfigError(f"{name}: no such scenario; name a file, or one of: {', '.join(known)}")
+    return Path(name)
+
+
+def read(file: Path) -> Scenario:
+    problems: list[str] = []
+    document = layers.read_document(file, problems)
+    if problems:
+        raise ConfigError(*problems)
+    try:
+        return Scenario.model_validate(document.data)
+    except ValidationError as error:
+        raise ConfigError(*(_describe(each, document) for each in error.errors()[:50])) from None
+
+
+def _describe(detail: ErrorDetails, document: layers.Document) -> str:
+    place, path = str(document.file), list(detail["loc"])
+    model = _TABLES.get(path[0], Scenario) if len(path) > 1 else Scenario
+    key = ".".join(map(str, path))
+    if len(path) > 1 and isinstance(path[1], int):
+        place = document.place(str(path[0]), path[1])
+        key = f"{'.'.join(map(str, path[2:]))} in [[{path[0]}]]".removeprefix(" in ")
+    match detail["type"]:
+        case "extra_forbidden":
+            keys = model.model_fields
+            remedy = did_you_mean(str(path[-1]).lower(), keys, f"use one of {', '.join(keys)}")
+            if model is Scenario and path[0] in SECTIONS:
+                remedy = f"write [settings.{path[0]}]"
+            why = f"unknown key; {remedy}"
+        case "missing":
+            why = "is missing; add it"
+        case "list_type":
+            why = f"has the wrong form; write it as [[{path[0]}]]"
+        case "value_error":
+            why = detail["msg"].removeprefix("Value error, ")
+        case _:
+            should = detail["msg"].replace("Input should", "it should").partition(", unable to")[0]
+            why = f"{detail['input']!r:.80} will not do; {should}"
+    return ": ".join(filter(None, (place, key, why)))

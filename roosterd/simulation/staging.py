@@ -1,0 +1,81 @@
+"""Sets a scenario up in a simulated pool, and plays it."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+from roosterd.settings.config import Config
+from roosterd.simulation import ads
+from roosterd.simulation.driver import Simulation
+from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.results import Results, Sample, results, sample
+from roosterd.simulation.scenario import Jobs, Machines, Scenario
+from roosterd.simulation.world import SCHEDD
+
+_SAMPLES = 1000
+
+
+class Played(NamedTuple):
+    results: Results
+    samples: list[Sample]
+    pool: SimulatedPool
+
+
+def stage(scenario: Scenario) -> SimulatedPool:
+    pool = SimulatedPool(scenario.seed, scenario.negotiator_interval)
+    pool.clock.step(int(time.time()) - pool.clock.now())  # declared holds have real dates
+    pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
+    for machines in scenario.machines:
+        _add(pool, machines)
+    dice = random.Random(f"arrivals {scenario.seed}")
+    for jobs in scenario.jobs:
+        _schedule(pool, jobs, scenario.duration, dice)
+    return pool
+
+
+def _add(pool: SimulatedPool, m: Machines) -> None:
+    dead, deaf, hung = set(m.dead), set(m.deaf), set(m.hung)
+    for name in m.names:
+        pool.adopt(
+            name,
+            ads.slot_ads(name, m.cpus, m.memory, m.gpus, m.static, m.attributes),
+            up=m.up,
+            boot=m.boot,
+            hibernate_after=m.hibernate_after,
+            dead=name in dead,
+            deaf=name in deaf,
+            hung=name in hung,
+        )
+
+
+def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, dice: random.Random) -> None:
+    ad = ads.job_ad(
+        jobs.user, jobs.cpus, jobs.memory, jobs.gpus, jobs.requirements, jobs.attributes
+    )
+    batches, size = (jobs.count, 1) if jobs.over else (1, jobs.count)
+    submit = partial(pool.enqueue, pool.line(SCHEDD, ad), size, jobs.run_time)
+    for burst in range(jobs.bursts(duration)):
+        for _ in range(batches):
+            pool.clock.after(jobs.at + burst * jobs.every + dice.uniform(0, jobs.over), submit)
+
+
+def play(
+    pool: SimulatedPool,
+    config: Config,
+    duration: float,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Played:
+    with closing(Simulation(pool, config.policy)) as simulation:
+        # Whole ticks, so that taking samples does not change when roosterd acts.
+        tick = simulation.ledger.policy.tick
+        stride = tick * max(1, round(duration / _SAMPLES / tick))
+        pool.clock.run_to(0)
+        samples = [sample(pool)]
+        while (left := duration - pool.clock.elapsed) > 1e-6:
+            simulation.run(min(stride, left))
+            samples.append(sample(pool))
+            progress(pool.clock.elapsed / duration)
+        return Played(results(pool, simulation.events, simulation.ledger.policy), samples, pool)
