@@ -9,7 +9,7 @@ imported `htcondor2`. Whoever supplies the ads sees to that.
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -22,32 +22,41 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _LITERAL = re.compile(r'-?[\d.]+(?:E[+-]\d+)?|"[^"]*"|true|false|undefined|error')
 _VOLATILE = re.compile(r"\b(?:currenttime\b|(?:time|random|currenttime|daytime|usermap)\()")
 _TIME_OF_NOW = re.compile(r"\b(?:formattime|abstime|splittime|timezoneoffset)\(\)")
-_BY_NAME = re.compile(r"\b(?:eval\w*\(|(?:my|target|other|self)\[)")
+_SCOPES = ("my", "target", "other")
+_BY_NAME = re.compile(r"\b(?:eval\(|(?:my|target|other|self)\[)")
 
 
 class Ad:
     """Attribute names are lower case. Values are in the new ClassAd syntax."""
 
-    __slots__ = ("_parsed", "attrs")
+    __slots__ = ("_expressions", "_parsed", "attrs")
 
     def __init__(self, attrs: Mapping[str, str]) -> None:
         self.attrs = attrs
         self._parsed: Any = None
+        self._expressions: frozenset[tuple[str, str]] | None = None
 
     def __reduce__(self) -> tuple[type["Ad"], tuple[Mapping[str, str]]]:
         return Ad, (self.attrs,)
 
     @classmethod
     def of(cls, classad: Any, text: str | None = None) -> "Ad":
-        """From a `classad2.ClassAd`, and its `repr` if that is at hand."""
+        """From a `classad2.ClassAd`, and its `repr` if that is at hand. May raise ValueError."""
         text = text or repr(classad)
         pieces = text[2:-2].split("; ")
         if len(pieces) == len(classad) and "'" not in text:  # no value holds the separator
             pairs = [piece.partition(" = ")[::2] for piece in pieces]
         else:
-            names = filter(_PLAIN_NAME.fullmatch, classad)
+            names = filter(_PLAIN_NAME.fullmatch, _names(classad))
             pairs = [(name, repr(classad.lookup(name))) for name in names]
         return cls({sys.intern(name.lower()): sys.intern(value) for name, value in pairs})
+
+    @classmethod
+    def each(cls, classads: Iterable[Any]) -> Iterator["Ad"]:
+        """Those that can be read: one bad ad must not cost the others."""
+        for classad in classads:
+            with suppress(ValueError):
+                yield cls.of(classad)
 
     @classmethod
     def parse(cls, text: str) -> "Ad":
@@ -61,6 +70,14 @@ class Ad:
         if self._parsed is None:
             self._parsed = classad2.ClassAd(self.source())
         return self._parsed
+
+    @property
+    def expressions(self) -> frozenset[tuple[str, str]]:
+        """The attributes that are more than a literal, with their text."""
+        if self._expressions is None:
+            pairs = self.attrs.items()
+            self._expressions = _one_copy(frozenset([p for p in pairs if not is_literal(p[1])]))
+        return self._expressions
 
     def replace(self, changes: Mapping[str, str]) -> "Ad":
         return Ad({**self.attrs, **changes})
@@ -90,6 +107,18 @@ class Ad:
         return text == "true" or (text != "false" and is_true(evaluate(text, Ad(self.attrs))))
 
 
+@lru_cache(maxsize=1024)
+def _one_copy(expressions: frozenset[tuple[str, str]]) -> frozenset[tuple[str, str]]:
+    return expressions
+
+
+def _names(classad: Any) -> list[str]:
+    try:
+        return list(classad)
+    except SystemError:
+        raise ValueError("an attribute's name is not UTF-8") from None
+
+
 def quote(text: str) -> str:
     """A ClassAd string literal that stays text, whatever is in it."""
     return repr(classad2.ClassAd({"s": text.replace("\0", "")}).lookup("s"))
@@ -114,7 +143,7 @@ def evaluate(text: str, my: Ad, target: Ad | None = None) -> object:
     """The value; None for undefined, for an error, and for what the library gives up on."""
     try:
         value: object = expression(text).eval(my.classad, target and target.classad)
-    except (classad2.ClassAdException, ValueError, OverflowError):
+    except (classad2.ClassAdException, ValueError, OverflowError, SystemError):
         return None
     return None if isinstance(value, classad2.Value) else value
 
@@ -134,6 +163,7 @@ class References(NamedTuple):
     theirs: frozenset[str] = frozenset()
     unscoped: frozenset[str] = frozenset()
     volatile: bool = False  # two evaluations may differ
+    by_name: bool = False  # it may read any attribute, by a name that it computes
 
 
 _NO_REFERENCES = References()
@@ -150,9 +180,11 @@ def references(text: str) -> References:
 def wanted_from_target(ad: Ad) -> set[str]:
     """The attributes of the other ad that this one's expressions may read."""
     wanted: set[str] = set()
-    for text in ad.attrs.values():
-        if (found := references(text)) is not _NO_REFERENCES:
-            wanted |= found.theirs | found.unscoped.difference(ad.attrs)
+    for _, text in ad.expressions:
+        found = _references(text)
+        wanted |= found.theirs | found.unscoped.difference(ad.attrs)
+        for name in found.mine.intersection(ad.attrs) if found.by_name else ():
+            wanted.update(_PLAIN_NAME.findall(ad.attrs[name].lower()))  # as in `eval(Wish)`
     return wanted
 
 
@@ -160,21 +192,23 @@ def wanted_from_target(ad: Ad) -> set[str]:
 def _references(text: str) -> References:
     lower = text.lower()
     paths: list[str] = []
-    with suppress(classad2.ClassAdException, ValueError):
+    with suppress(classad2.ClassAdException, ValueError, SystemError):
         paths = classad2.ClassAd().externalRefs(expression(text))
     mine, theirs, unscoped = set(), set(), set()
+    by_name = bool(_BY_NAME.search(lower))
     for path in paths:
         head, *rest = path.lower().split(".")
-        if rest and head == "my":
+        if not _PLAIN_NAME.fullmatch(head) or (rest or [head])[0] in _SCOPES:
+            by_name = True  # a whole ad is a value here, as in `(x ? MY : TARGET).Memory`
+        elif rest and head == "my":
             mine.add(rest[0])
         elif rest and head in ("target", "other"):
             theirs.add(rest[0])
-        elif _PLAIN_NAME.fullmatch(head):
+        else:
             unscoped.add(head)
-    by_name = bool(_BY_NAME.search(lower))
     if by_name:  # any word in it, even inside a string, may name an attribute of either ad
         words = _PLAIN_NAME.findall(lower)
         mine.update(words)
         theirs.update(words)
     volatile = by_name or bool(_VOLATILE.search(lower) or _TIME_OF_NOW.search(lower))
-    return References(frozenset(mine), frozenset(theirs), frozenset(unscoped), volatile)
+    return References(frozenset(mine), frozenset(theirs), frozenset(unscoped), volatile, by_name)

@@ -5,9 +5,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
 from roosterd.core.snapshot import Negotiator, Slot, Usage
 from roosterd.core.terms import Reason
+
+_SLACK = 1e-6
+_LIMIT = re.compile(
+    r"([a-z_]\w*(?:\.[a-z_]\w*)?)(?::(?:(\d{0,9}\.\d{1,6}|\d{1,9})\.?|.*))?", re.ASCII
+)
+_OVERSUBSCRIPTION = "NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION"
 
 
 @dataclass(slots=True)
@@ -17,11 +25,18 @@ class Cap:
     size: float
     left: float
 
+    def admits(self, amount: float) -> int:
+        """How many more jobs of this weight start. Only a concurrency limit is never crossed."""
+        jobs = max(0.0, self.left / amount)
+        strict = self.reason is Reason.CONCURRENCY_LIMIT
+        return math.floor(jobs + _SLACK) if strict else math.ceil(jobs - _SLACK)
+
 
 def concurrency_limits(text: str) -> Iterator[tuple[str, float]]:
     """`a,b:2.5` names two limits, and what one job takes of each."""
-    for name, amount in re.findall(r"([\w.]+)(?::(\d+\.?\d*))?", text.lower(), re.ASCII):
-        yield name, float(amount or 1) or 1.0
+    for word in re.findall(r"[^,\s]+", text.lower()):
+        if limit := _LIMIT.fullmatch(word):  # the negotiator ignores the others
+            yield limit[1], float(limit[2] or 1) or 1.0
 
 
 def limit_knobs(name: str) -> list[str]:
@@ -33,7 +48,7 @@ def limit_knobs(name: str) -> list[str]:
 
 def quota_knobs(group: str) -> list[str]:
     stems = ("GROUP_QUOTA", "GROUP_QUOTA_DYNAMIC", "GROUP_ACCEPT_SURPLUS", "GROUP_AUTOREGROUP")
-    return [*(f"{stem}_{group.upper()}" for stem in stems), *stems[2:]]
+    return [*(f"{stem}_{group.upper()}" for stem in stems), *stems[2:], _OVERSUBSCRIPTION]
 
 
 class Allowance:
@@ -51,10 +66,12 @@ class Allowance:
     def caps(self, usage: Usage) -> list[tuple[Cap, float]]:
         """Each cap that applies, with how much of it one job uses."""
         uses = [(Reason.CONCURRENCY_LIMIT, *limit) for limit in concurrency_limits(usage.limits)]
-        uses += [(Reason.GROUP_QUOTA, g, usage.weight) for g in self._lineage(usage.submitter)]
+        lineage = self._lineage(usage.submitter)
+        if not (lineage and self._is_set("GROUP_AUTOREGROUP", lineage[-1])):
+            uses += [(Reason.GROUP_QUOTA, group, usage.weight) for group in lineage]
         uses.append((Reason.CEILING, usage.submitter, usage.weight))
         found = ((self._cap(reason, name), amount) for reason, name, amount in uses)
-        return [(cap, amount) for cap, amount in found if cap]
+        return [(cap, amount) for cap, amount in found if cap and amount > 0]
 
     def _cap(self, reason: Reason, name: str) -> Cap | None:
         if (reason, name) not in self._caps:
@@ -68,23 +85,37 @@ class Allowance:
             return next((knobs[knob] for knob in limit_knobs(name) if knob in knobs), None)
         if reason is Reason.CEILING:
             return self._negotiator.ceilings.get(name)
-        for stem in ("GROUP_ACCEPT_SURPLUS", "GROUP_AUTOREGROUP"):
-            if knobs.get(f"{stem}_{name.upper()}", knobs.get(stem)):
-                return None  # it may use whatever others leave, which an empty machine is
-        return math.ceil(self._quota(name) - 1e-6)
+        # With surplus, it may use whatever others leave, which an empty machine is.
+        return None if self._is_set("GROUP_ACCEPT_SURPLUS", name) else self._quota(name)
+
+    def _is_set(self, stem: str, group: str) -> bool:
+        knobs = self._negotiator.knobs
+        return bool(knobs.get(f"{stem}_{group.upper()}", knobs.get(stem)))
+
+    @cached_property
+    def _cores(self) -> int:
+        slots = (slot for slots in self._machines.values() for slot in slots)
+        return sum(slot.total.get("cpus", 1) for slot in slots if not slot.dynamic)
 
     def _quota(self, group: str) -> float:
+        """Fixed quotas are served first from the parent's, and dynamic ones share the rest."""
         if not group:
-            slots = (slot for slots in self._machines.values() for slot in slots)
-            return sum(slot.total.get("cpus", 1) for slot in slots if not slot.dynamic)
-        knobs = self._negotiator.knobs
-        if (fixed := knobs.get(f"GROUP_QUOTA_{group.upper()}")) is not None:
-            return fixed
-        share = knobs.get(f"GROUP_QUOTA_DYNAMIC_{group.upper()}", 0.0)
-        return share * self._quota(group.rpartition(".")[0])
+            return self._cores
+        knobs, parent = self._negotiator.knobs, group.rpartition(".")[0]
+        whole, fixed, shares = self._quota(parent), {}, {}
+        for sibling in (each for each in self._groups if each.rpartition(".")[0] == parent):
+            if (cores := knobs.get(f"GROUP_QUOTA_{sibling.upper()}", -1)) >= 0:
+                fixed[sibling] = cores
+            else:
+                shares[sibling] = knobs.get(f"GROUP_QUOTA_DYNAMIC_{sibling.upper()}", 0.0)
+        promised = sum(fixed.values())
+        if group in shares:
+            return shares[group] / max(1.0, sum(shares.values())) * max(0.0, whole - promised)
+        scaled_down = promised > whole and not knobs.get(_OVERSUBSCRIPTION)
+        return fixed[group] * whole / promised if scaled_down else fixed[group]
 
     def _lineage(self, submitter: str) -> list[str]:
         """The configured groups that a submitter such as `physics.cms.alice@site` is in."""
         parts = submitter.lower().partition("@")[0].split(".")[:-1]
         names = (".".join(parts[: depth + 1]) for depth in range(len(parts)))
-        return [name for name in names if name in self._groups]
+        return list(takewhile(self._groups.__contains__, names))

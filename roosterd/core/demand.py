@@ -1,10 +1,11 @@
 """The jobs of one class that the planner has yet to find room for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from roosterd.core.allowance import Cap
+from roosterd.core.budget import Budget
 from roosterd.core.matcher import Fit, Kind
 from roosterd.core.rooms import Room
 from roosterd.core.snapshot import JobClass, Slot
@@ -12,8 +13,6 @@ from roosterd.core.terms import Reason
 
 
 class Demand:
-    __slots__ = ("caps", "fits", "job", "left", "pinned", "priority", "settled", "size")
-
     def __init__(
         self,
         job: JobClass,
@@ -21,18 +20,20 @@ class Demand:
         pinned: Sequence[Slot] | None,
         caps: Sequence[tuple[Cap, float]],
         priority: float,
+        budget: Budget,
     ) -> None:
         self.job, self.fits, self.pinned, self.caps = job, fits, pinned, caps
-        self.priority = priority
+        self.priority, self._budget = priority, budget
         self.left = job.count * job.width  # in slots, like all counts here
         self.size = 0.0  # of one job, on the scale that packing gives machines
         self.settled: Counter[Reason] = Counter()
+        self.cut_short = False  # time ran out, so there may be room for it that was not seen
 
     def wanted(self) -> int:
         """How many more the negotiator would start, given room."""
-        wanted = self.left
+        wanted = 0 if self.cut_short else self.left
         for cap, amount in self.caps:
-            wanted = min(wanted, max(0, int(cap.left // amount)))
+            wanted = min(wanted, cap.admits(amount))
         return wanted
 
     def spend(self, count: int) -> None:
@@ -47,14 +48,34 @@ class Demand:
             self.left -= count
             self.settled[reason] += count
 
-    def place(self, room: Room, most: int) -> int:
+    def fits_in(self, room: Room) -> bool:
         fit = self.fits.get(room.kind)
-        count = room.take(fit, min(most, self.wanted())) if fit else 0
+        if fit is None or self.cut_short:
+            return False
+        if not (fit.checks or fit.requests):
+            return room.accepts(fit)
+        return bool(self._on_the_clock(lambda: room.accepts(fit)))
+
+    def place(self, room: Room, most: int) -> int:
+        fit, most = self.fits.get(room.kind), min(most, self.wanted())
+        if fit is None:
+            return 0
+        if fit.checks or fit.requests:
+            count = self._on_the_clock(lambda: room.take(fit, most))
+        else:
+            count = room.take(fit, most)
         self.spend(count)
         return count
 
+    def _on_the_clock(self, work: Callable[[], int]) -> int:
+        """Judging slot by slot can take any time, and that must not come out of others'."""
+        began = self._budget.used()
+        result = work()
+        self.cut_short |= not self._budget.bill(self.job.user, self._budget.used() - began)
+        return result
+
     def binding_cap(self) -> Cap | None:
-        return next((cap for cap, amount in self.caps if cap.left < amount), None)
+        return next((cap for cap, amount in self.caps if not cap.admits(amount)), None)
 
 
 class Placement(NamedTuple):

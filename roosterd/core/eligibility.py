@@ -5,6 +5,7 @@ says nothing. roosterd asks twice instead: as if the machine had just been match
 and as if it had never been (must it wake?).
 """
 
+import math
 from collections.abc import Sequence
 
 from roosterd.core.ads import as_number, is_true
@@ -36,9 +37,11 @@ class Eligibility:
             self._answers[key] = may or must, must
         return self._answers[key]
 
-    def rank(self, slots: Sequence[Slot]) -> float:
+    def rank(self, slots: Sequence[Slot], queued: bool) -> float:
         if self._rank is None:
             return 0.0
+        if self._rank.volatile and queued:
+            return math.inf  # or each throw of `random()` would withdraw the wakes of the last
         # With `random()` in it, every machine needs a throw of its own.
         value = self._rank.fresh_value if self._rank.volatile else self._rank.value
         return max(as_number(value(slot.ad.attrs)) or 0.0 for slot in slots)

@@ -7,6 +7,7 @@ from roosterd.core.demand import Demand, Placement
 from roosterd.core.matcher import UNLIMITED, Kind
 from roosterd.core.model import Share
 from roosterd.core.rooms import Room, how_many
+from roosterd.core.terms import Reason
 
 
 class Shelf:
@@ -24,6 +25,9 @@ class Shelf:
     def __iter__(self) -> Iterator[Room]:
         return iter(self._by_slot.values())
 
+    def __len__(self) -> int:
+        return len(self._by_slot)
+
     def tidy(self, kind: Kind) -> None:
         rooms = self._by_kind[kind] = [room for room in self._by_kind[kind] if not room.full]
         self._most[kind] = [max(column) for column in zip(*(r.free for r in rooms), strict=True)]
@@ -32,17 +36,31 @@ class Shelf:
         """The rooms that would take a job of the class, each asked as it is reached."""
         if demand.pinned is not None:
             named = (self._by_slot[slot] for slot in demand.pinned if slot in self._by_slot)
-            yield from (
-                r for r in named if r.kind in demand.fits and r.accepts(demand.fits[r.kind])
-            )
+            yield from filter(demand.fits_in, named)
             return
         for kind, fit in demand.fits.items():
             if (most := self._most.get(kind)) and how_many(fit.needs, most, 1):
                 rooms = self._by_kind[kind]
                 while rooms and rooms[-1].full:
                     rooms.pop()
-                yield from (room for room in reversed(rooms) if room.accepts(fit))
+                yield from filter(demand.fits_in, reversed(rooms))
                 self.tidy(kind)  # nothing here could take it all: spare the next class the walk
+
+
+def keep_whole_jobs(parallel: Iterable[Demand], rooms: Iterable[Room]) -> None:
+    """Half of the slots that a parallel job needs are of no use to it."""
+    scratch = [room.copy() for room in rooms]
+    for demand in parallel:
+        width, usable = demand.job.width, [r for r in scratch if r.kind in demand.fits]
+        slots = sum(room.copy().take(demand.fits[room.kind], demand.left) for room in usable)
+        if 0 < slots < demand.left:
+            demand.settle(Reason.TOO_WIDE, demand.left - (slots - slots % width))
+        whole = demand.wanted() - demand.wanted() % width
+        if whole < demand.left:
+            cap, _ = min(demand.caps, key=lambda each: each[0].admits(each[1]), default=(None, 0))
+            demand.settle(cap.reason if cap else Reason.NOT_EXAMINED, demand.left - whole)
+        for room in usable:
+            whole -= room.take(demand.fits[room.kind], whole)
 
 
 def keep_promises(

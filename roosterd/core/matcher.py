@@ -31,7 +31,9 @@ _FLOORS = (
     re.compile(rf"{_NAME} >(?P<equal>=?) {_BOUND}", re.IGNORECASE),
     re.compile(rf"{_BOUND} <(?P<equal>=?) {_NAME}", re.IGNORECASE),
 )
-_PIN = re.compile(r'(?:target\.)(machine|name) (?:==|is) ("[\w.@-]+")', re.IGNORECASE | re.ASCII)
+_PIN = re.compile(
+    r'(target\.)?(machine|name) (?:==|is|=\?=) ("[\w.@-]+")', re.IGNORECASE | re.ASCII
+)
 
 
 class Need(NamedTuple):
@@ -87,7 +89,8 @@ class _Job:
         self._values: dict[tuple[Side, str], Probe] = {}
         texts = job.clauses()
         self.own = [self.term(Side.JOB, text) for text in texts]
-        self.pin = next(filter(None, map(_PIN.fullmatch, texts)), None)
+        pins = filter(None, map(_PIN.fullmatch, texts))
+        self.pin = next((p for p in pins if p[1] or p[2].lower() not in job.ad.attrs), None)
 
     def probe(self, side: Side, text: str) -> Probe:
         if (probe := self._values.get((side, text))) is None:
@@ -120,24 +123,30 @@ class Matcher:
         self.resources: tuple[str, ...] = STANDARD_RESOURCES
         self._jobs: dict[str, _Job] = {}
         self._shared: tuple[str, ...] = ()
-        self._shared_set: frozenset[str] = frozenset()
-        self._absent: frozenset[str] = frozenset()
+        self._settled: frozenset[str] = frozenset()  # the same on all slots of a kind
         self._kinds: dict[object, Kind] = {}
         self._slots: Sequence[Slot] = ()
         self._by_text: dict[str, Mapping[str, list[Slot]]] = {}
 
-    def begin(self, slots: Sequence[Slot], classes: Collection[JobClass], read: set[str]) -> None:
-        """Starts a cycle. `read` names the slot attributes that the classes refer to."""
+    def begin(self, slots: Sequence[Slot], classes: Collection[JobClass]) -> None:
+        """Starts a cycle."""
+        read = set().union(*{job.reads for job in classes})
         expressions = frozenset(JUST_MATCHED.items()).union(*{s.expressions for s in slots})
         if not self.probes.next_cycle() or not expressions <= self._expressions:
             self._expressions, self.probes = expressions, Probes(expressions)
             self._jobs, self._kinds = {}, {}
         named = {name for names in {tuple(slot.free) for slot in slots} for name in names}
         resources = (*STANDARD_RESOURCES, *sorted(named.difference(STANDARD_RESOURCES)))
-        shared, self._absent = self._few_valued(slots, read, {*resources, "availablegpus"})
-        if (resources, shared) != (self.resources, self._shared) or len(self._kinds) > len(slots):
+        shared, absent = self._few_valued(slots, read, {*resources, "availablegpus"})
+        # A kind's fits took these attributes to be absent; a new slot may have one.
+        turned_up = not self._settled <= absent.union(shared)
+        if (
+            turned_up
+            or (resources, shared) != (self.resources, self._shared)
+            or len(self._kinds) > len(slots)
+        ):
             self._kinds = {}
-        self.resources, self._shared, self._shared_set = resources, shared, frozenset(shared)
+        self.resources, self._shared, self._settled = resources, shared, absent.union(shared)
         self._slots, self._by_text = slots, {}
         if gone := self._jobs.keys() - {job.key for job in classes}:
             for key in gone:
@@ -171,12 +180,12 @@ class Matcher:
         """If the job names its machine or slot, the only slots worth trying."""
         if (pin := self._job(job).pin) is None:
             return None
-        name = pin[1].lower()
+        name = pin[2].lower()
         if name not in self._by_text:
             index = self._by_text[name] = defaultdict(list)
             for slot in self._slots:
                 index[f'"{slot.ad.string(name).lower()}"'].append(slot)
-        return self._by_text[name].get(pin[2].lower(), ())
+        return self._by_text[name].get(pin[3].lower(), ())
 
     def fit(self, job: JobClass, kind: Kind) -> Fit | None:
         """None if no slot of this kind can ever run the class."""
@@ -194,7 +203,7 @@ class Matcher:
         return prepared
 
     def _is_shared(self, probe: Probe) -> bool:
-        return all(name in self._shared_set or name in self._absent for name in probe.reads)
+        return not probe.whole and self._settled.issuperset(probe.reads)
 
     def _work_out(self, job: _Job, slot: Slot) -> tuple[Fit | None, bool]:
         attrs, volatile = slot.ad.attrs, False
@@ -224,7 +233,9 @@ class Matcher:
             spent.add("availablegpus")
             wanted = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) > 0"
             gpu_filter = job.probe(Side.JOB, wanted) if "requiregpus" in job.ad.attrs else None
-        one_by_one = bool(particular) or any(not spent.isdisjoint(c.reads) for c in checks)
+        one_by_one = bool(particular) or any(
+            c.whole or not spent.isdisjoint(c.reads) for c in checks
+        )
         fit = Fit(
             tuple(needs.values()),
             tuple(checks),

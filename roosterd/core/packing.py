@@ -21,6 +21,7 @@ _CUSTOM = len(STANDARD_RESOURCES)
 _COMPANIONS = 8  # classes from each end of the order that are tried beside the one that picks
 _CLOSE = 1e-9
 
+Standing = tuple[int, bool, float]  # misses, not bound to wake anyway, rank negated
 Wear = tuple[bool, int, str]  # not queued already, boots, name
 Load = list[tuple[int, Demand, int]]  # slot number, class, jobs
 
@@ -29,16 +30,15 @@ class Sleeper:
     __slots__ = ("chosen", "group", "name", "rooms", "standing", "wear")
 
     def __init__(
-        self, name: str, rooms: list[Room], group: str, misses: int, rank: float, wear: Wear
+        self, name: str, rooms: list[Room], group: str, standing: Standing, wear: Wear
     ) -> None:
         self.name, self.rooms, self.group = name, rooms, group
-        self.standing = (misses, -rank)  # never traded for a better packing
+        self.standing = standing  # never traded for a better packing
         self.wear = wear  # settles what packing leaves open
         self.chosen = False
 
     def accepts(self, demand: Demand) -> bool:
-        fits = demand.fits
-        return any(room.kind in fits and room.accepts(fits[room.kind]) for room in self.rooms)
+        return any(map(demand.fits_in, self.rooms))
 
 
 class Pile:
@@ -126,22 +126,33 @@ class Packer:
         self, seed: Demand, out_of_time: Callable[[], bool]
     ) -> Iterator[tuple[Sleeper, list[Placement]]]:
         """Chooses machines until the class is served, or nothing more can take it."""
-        rests = [pile.offers(seed) for pile in self._piles_for[seed]] if seed.wanted() else []
+        if seed.wanted() and out_of_time():
+            return
+        rests = [pile.offers(seed) for pile in self._piles_for.get(seed, ()) if seed.wanted()]
         offers = [offer for rest in rests if (offer := self._next_offer(rest))]
         while offers and seed.wanted() and not out_of_time():
-            offer, load = self._best(offers, seed)
+            yield from self._repeat(self._best(offers, seed), offers, seed)
+
+    def _repeat(
+        self, equals: dict[_Offer, Load], offers: list[_Offer], seed: Demand
+    ) -> Iterator[tuple[Sleeper, list[Placement]]]:
+        """Loads like machines alike, the least worn first, while there are jobs for a full load."""
+        tier = self._tier(next(iter(equals)).sleeper, seed)
+        offer = min(equals, key=lambda each: each.sleeper.wear)
+        while True:
+            load = equals.pop(offer)
             offers.remove(offer)
-            tier = self._tier(offer.sleeper, seed)
-            following: _Offer | None = offer
-            while following and (placements := self._put(following.sleeper, load)):
-                yield following.sleeper, placements
-                following = self._next_offer(offer.rest)
-                if following and (
-                    self._tier(following.sleeper, seed) != tier or not _enough_for(load)
-                ):
-                    break
-            if following and following is not offer:
+            if placements := self._put(offer.sleeper, load):
+                yield offer.sleeper, placements
+            if following := self._next_offer(offer.rest):
                 offers.append(following)
+                if self._tier(following.sleeper, seed) == tier:
+                    equals[following] = load
+            if not (placements and equals):
+                return
+            offer = min(equals, key=lambda each: each.sleeper.wear)
+            if self._tier(offer.sleeper, seed) != tier or not _enough_for(equals[offer]):
+                return
 
     def _next_offer(self, rest: Iterator[Sleeper]) -> _Offer | None:
         sleeper = next(rest, None)
@@ -154,7 +165,7 @@ class Packer:
         idles_a_gpu = any(room.free[_CUSTOM:]) and not asks_for_more
         return sleeper.standing, self._starts_left.get(sleeper.group, 1) <= 0, idles_a_gpu
 
-    def _best(self, offers: list[_Offer], seed: Demand) -> tuple[_Offer, Load]:
+    def _best(self, offers: list[_Offer], seed: Demand) -> dict[_Offer, Load]:
         tiers = [self._tier(offer.sleeper, seed) for offer in offers]
         top = min(tiers)
         rivals = [offer for offer, tier in zip(offers, tiers, strict=True) if tier == top]
@@ -170,8 +181,7 @@ class Packer:
         equals = [(offer, load) for work, offer, load in trials if work > most_work - _CLOSE]
         least = min(offer.size for offer, _ in equals)
         # Machines of one model differ by a few megabytes; that must not decide over wear.
-        smallest = [each for each in equals if each[0].size <= least * 1.03]
-        return min(smallest, key=lambda each: each[0].sleeper.wear)
+        return {offer: load for offer, load in equals if offer.size <= least * 1.03}
 
     def _try(self, sleeper: Sleeper, seed: Demand) -> Load:
         counts: Counter[tuple[int, Demand]] = Counter()

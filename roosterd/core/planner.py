@@ -10,16 +10,15 @@ Each cycle plans afresh. Idle jobs are served, in this order, from
 Only the last step asks for wakes. Every job is counted once, and gets a `Reason`.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from statistics import median
+from itertools import chain
 
-from roosterd.core.ads import Ad, as_number, evaluate, wanted_from_target
+from roosterd.core import budget
 from roosterd.core.allowance import Allowance
 from roosterd.core.demand import Demand, Placement
-from roosterd.core.filling import Shelf, fill, keep_promises
-from roosterd.core.matcher import UNLIMITED, Matcher
+from roosterd.core.filling import Shelf, fill, keep_promises, keep_whole_jobs
+from roosterd.core.matcher import Matcher
 from roosterd.core.model import Share
 from roosterd.core.packing import Packer, Sleeper
 from roosterd.core.plan import Assignment, Plan, Situation, Verdict
@@ -28,9 +27,11 @@ from roosterd.core.shadows import shadowing
 from roosterd.core.snapshot import JobClass, Snapshot
 from roosterd.core.supply import Supply
 from roosterd.core.terms import Cause, Reason
+from roosterd.core.turnover import Turnover
 
 _NEW_USER_PRIORITY = 500.0  # the negotiator's least priority times its default factor
 _IN_USE = (Reason.ROOM, Reason.WAKING)
+_JUST_NOW = 120.0  # two of the negotiator's cycles, as it comes
 
 
 class Planner:
@@ -39,26 +40,24 @@ class Planner:
     def __init__(self, matcher: Matcher | None = None) -> None:
         self.matcher = matcher or Matcher()
         self.run_times = RunTimes()
-        self._examined: dict[str, int] = {}
-        self._reads: dict[str, set[str]] = {}
-        self._cycle = 0
+        self.hurried = False  # the last plan ran out of time while choosing sleepers
+        self._last_turn: dict[str, int] = {}
+        self._cycles = 0
 
     def plan(
         self, snapshot: Snapshot, situation: Situation, spent: Callable[[], float] = lambda: 0.0
     ) -> Plan:
         """`spent` tells the seconds used so far. Past the budget, the plan is what it has."""
-        self._cycle += 1
+        self._cycles += 1
         self.run_times.observe(snapshot, situation.now)
-        self._reads = {
-            job.key: self._reads.get(job.key) or wanted_from_target(job.ad)
-            for job in snapshot.classes
-        }
         slots = [slot for slots in snapshot.machines.values() for slot in slots]
-        self.matcher.begin(slots, snapshot.classes, set().union(*self._reads.values()))
-        plan = _Cycle(self, snapshot, situation, spent).run(self._in_turn(snapshot.classes))
-        self._examined = {
-            key: self._examined.get(key, 0) if Reason.NOT_EXAMINED in verdict.jobs else self._cycle
-            for key, verdict in plan.verdicts.items()
+        self.matcher.begin(slots, snapshot.classes)
+        cycle = _Cycle(self, snapshot, situation, spent)
+        plan = cycle.run(self._in_turn(snapshot.classes))
+        self.hurried = cycle.out_of_time
+        self._last_turn = {
+            key: self._cycles if key in cycle.had_a_turn else self._last_turn.get(key, 0)
+            for key in plan.verdicts
         }
         return plan
 
@@ -66,7 +65,7 @@ class Planner:
         """Users take turns, each with the class that has waited longest for a verdict."""
         turns: Counter[str] = Counter()
         order = []
-        for job in sorted(classes, key=lambda job: self._examined.get(job.key, 0)):
+        for job in sorted(classes, key=lambda job: (self._last_turn.get(job.key, 0), job.key)):
             turns[job.user] += 1
             order.append((turns[job.user], job))
         return [job for _, job in sorted(order, key=lambda pair: pair[0])]
@@ -76,83 +75,83 @@ class _Cycle:
     def __init__(
         self, planner: Planner, snapshot: Snapshot, situation: Situation, spent: Callable[[], float]
     ) -> None:
-        self.matcher, self.run_times = planner.matcher, planner.run_times
-        self.snapshot, self.situation, self.spent = snapshot, situation, spent
-        self.supply = Supply(snapshot, situation, self.matcher)
+        self.planner, self.snapshot, self.situation = planner, snapshot, situation
+        self.supply = Supply(snapshot, situation, planner.matcher)
         self.allowance = Allowance(snapshot.negotiator, snapshot.machines)
+        # Counted from here, so that a pool too large for the budget still gets some of a plan.
+        began = spent()
+        self.budget = budget.Budget(situation.planning.budget, lambda: spent() - began)
         self.placements: list[Placement] = []  # on machines that are up or waking
-        self.estimates: dict[Demand, float] = {}
-
-    def past(self, share_of_budget: float) -> bool:
-        return self.spent() > self.situation.planning.budget * share_of_budget
+        self.had_a_turn: set[str] = set()
+        self.out_of_time = False
 
     def run(self, classes: list[JobClass]) -> Plan:
-        shelves = {offers: self.supply.shelf(offers) for offers in _IN_USE if classes}
-        demands = list(self.examine(classes, list(shelves.values())))
-        demands.sort(key=lambda d: (d.priority, -d.job.usage.weight))
+        in_turn = list(self.examine(classes))
+        unexamined = {job.key: job for job in classes[len(in_turn) :]}
+        demands = sorted(in_turn, key=_precedence)
+        shelves = {offers: self.supply.shelf(offers, unexamined) for offers in _IN_USE if demands}
+        if parallel := [demand for demand in demands if demand.job.parallel]:
+            asleep = (sleeper.rooms for sleeper in self.supply.sleepers)
+            keep_whole_jobs(parallel, chain(*shelves.values(), *asleep))
         for offers, shelf in shelves.items():
             self.serve(demands, offers, shelf)
         shadows = self.shadows()
-        self.leave_to_drain(demands)
-        wakes = self.wake_for(demands)
+        turnover = Turnover(demands, self.planner.run_times, self.situation)
+        sleepers = self.supply.names[Reason.QUEUED]
+        turnover.leave_to_drain(self.placements, self.snapshot.running, sleepers)
+        # When there is no time for all, a fair order matters more than a tight packing.
+        wakes = self.wake_for(demands, in_turn if unexamined or self.planner.hurried else None)
         wakes += self.wake_for_the_site(shadows)
-        verdicts = {d.job.key: self.verdict(d) for d in demands}
-        for job in classes[len(demands) :]:
-            verdicts[job.key] = Verdict(job.user, {Reason.NOT_EXAMINED: job.count})
-        served = defaultdict(list)
-        for placement in self.placements:
-            served[placement.room.machine].append(placement)
+        verdicts = {d.job.key: self.verdict(d, turnover.estimates.get(d)) for d in in_turn}
+        for key, job in unexamined.items():
+            verdicts[key] = Verdict(job.user, {Reason.NOT_EXAMINED: job.count})
         return Plan(
             at=self.situation.now,
             wakes=wakes,
-            served={name: _shares(placements) for name, placements in served.items()},
+            served=_by_machine(self.placements),
             verdicts=verdicts,
             shadowing=frozenset(shadows),
             excluded=frozenset(self.supply.excluded),
-            kept_awake=frozenset(
-                self.supply.must_wake.intersection(self.supply.names[Reason.ROOM])
-            ),
+            kept_awake=frozenset(self.supply.must_wake & set(self.supply.names[Reason.ROOM])),
             silent_schedds=self.snapshot.silent_schedds,
             left_out=self.snapshot.left_out,
         )
 
-    def examine(self, classes: list[JobClass], shelves: list[Shelf]) -> Iterator[Demand]:
-        """Matches each class against each kind of slot, until half of the budget is gone."""
+    def examine(self, classes: list[JobClass]) -> Iterator[Demand]:
+        """Matches each class against each kind of slot, for as long as there is time."""
+        matcher, priorities = self.planner.matcher, self.snapshot.negotiator.priorities
         kinds = list(dict.fromkeys(self.supply.kinds.values()))
-        priorities = self.snapshot.negotiator.priorities
         for job in classes:
-            pinned = self.matcher.pinned_slots(job)
+            pinned = matcher.pinned_slots(job)
             tried = kinds if pinned is None else [self.supply.kinds[slot] for slot in pinned]
-            fits = {kind: fit for kind in tried if (fit := self.matcher.fit(job, kind))}
+            fits = {kind: fit for kind in tried if (fit := matcher.fit(job, kind))}
             priority = priorities.get(job.usage.submitter, _NEW_USER_PRIORITY)
-            demand = Demand(job, fits, pinned, self.allowance.caps(job.usage), priority)
-            if job.parallel:
-                self.keep_whole_jobs(demand, shelves)
-            elif pinned is None and any(fit.checks for fit in fits.values()):
-                # The search may judge every slot in turn. Paying for it here, and remembering the
-                # answers, keeps one user's costly jobs from using up everyone's budget later.
-                any(any(pile.offers(demand)) for pile in self.supply.piles if pile.may_take(demand))
+            caps = self.allowance.caps(job.usage)
+            demand = Demand(job, fits, pinned, caps, priority, self.budget)
+            if pinned is None and any(fit.checks for fit in fits.values()):
+                self.search(demand)
             yield demand
-            if self.past(0.5):
+            if self.budget.past(budget.MATCHING):
                 return
 
-    def keep_whole_jobs(self, demand: Demand, shelves: list[Shelf]) -> None:
-        """Half of the machines that a parallel job needs are of no use to it."""
-        rooms = [room for shelf in shelves for room in shelf]
-        rooms += [room for sleeper in self.supply.sleepers for room in sleeper.rooms]
-        fits = demand.fits
-        slots = sum(r.copy().take(fits[r.kind], UNLIMITED) for r in rooms if r.kind in fits)
-        if slots:
-            whole = slots - slots % demand.job.width
-            demand.settle(Reason.TOO_WIDE, demand.left - whole)
+    def search(self, demand: Demand) -> None:
+        """Judges sleepers one by one while it is this class's turn. The answers are remembered."""
+        limit = self.budget.used() + budget.FAIR_PART
+        for pile in self.supply.piles:
+            for sleeper in pile.sleepers if pile.may_take(demand) else ():
+                if sleeper.accepts(demand):
+                    break
+                if self.budget.past(limit):
+                    demand.cut_short = True
+                    self.had_a_turn.add(demand.job.key)
+                    return
 
     def serve(self, demands: list[Demand], offers: Reason, shelf: Shelf) -> None:
         standings = self.situation.standings
         promises = {name: standings[name].jobs for name in self.supply.names[offers]}
         placements = list(keep_promises(shelf, {d.job.key: d for d in demands}, promises))
-        for demand in demands:
-            if self.past(0.8):
-                demand.settle(Reason.NOT_EXAMINED, demand.left)
+        for demand in filter(Demand.wanted, demands) if shelf else ():
+            demand.cut_short |= self.budget.past(budget.SERVING)
             placements += fill(shelf, demand)
         for _, demand, jobs in placements:
             demand.settled[offers] += jobs
@@ -161,42 +160,10 @@ class _Cycle:
     def shadows(self) -> set[str]:
         if not self.placements:
             return set()
-        negotiator = self.snapshot.negotiator
-        return shadowing(self.placements, self.supply.piles, negotiator, self.matcher)
+        piles, negotiator = self.supply.piles_on_offer(), self.snapshot.negotiator
+        return shadowing(self.placements, piles, negotiator, self.planner.matcher, self.budget)
 
-    def leave_to_drain(self, demands: list[Demand]) -> None:
-        """Takes off the jobs that will have started elsewhere by the time a sleeper is up."""
-        planning, standings = self.situation.planning, self.situation.standings
-        for demand in demands:
-            job = demand.job
-            declared = evaluate(planning.run_time, Ad(job.ad.attrs)) if planning.run_time else None
-            if not job.parallel and (
-                seconds := self.run_times.estimate(job.family, as_number(declared))
-            ):
-                self.estimates[demand] = seconds
-        if not (self.estimates and (sleepers := self.supply.names[Reason.QUEUED])):
-            return
-        horizon = median(standings[name].seconds for name in sleepers) + planning.patience
-        turnover: Counter[object] = Counter()
-        for room, demand, jobs in self.placements:
-            if seconds := self.estimates.get(demand):
-                free_for = max(0.0, horizon - standings[room.machine].seconds)
-                turnover[demand] += jobs * int(free_for // seconds)
-        for demand, seconds in self.estimates.items():
-            job = demand.job
-            running = self.snapshot.running.get(job.family, 0) * int(horizon // seconds)
-            of_family = min(demand.left, max(0, running - turnover[job.family]))
-            if of_family and not self.run_times.keeps_its_promise(
-                job.key, job.count, self.situation.now, horizon
-            ):
-                continue
-            turnover[job.family] += of_family
-            if demand.wanted():
-                demand.settle(Reason.DRAINING, min(demand.left, of_family + turnover[demand]))
-                rounds = 1 + int(planning.patience // seconds)  # of jobs on each new slot
-                demand.settle(Reason.DRAINING, demand.left - math.ceil(demand.left / rounds))
-
-    def wake_for(self, demands: list[Demand]) -> list[Assignment]:
+    def wake_for(self, demands: list[Demand], order: list[Demand] | None) -> list[Assignment]:
         for demand in demands:
             if demand.job.key in self.situation.futile:
                 demand.settle(Reason.FUTILE, demand.left)
@@ -204,15 +171,18 @@ class _Cycle:
             return []
         packer = Packer(self.supply.piles, unserved, self.situation.starts_left)
         chosen: list[tuple[Sleeper, list[Placement]]] = []
-        for demand in packer.order:
-            chosen += packer.pack(demand, lambda: self.past(1.0))
-            if self.past(1.0):
-                demand.settle(Reason.NOT_EXAMINED, demand.wanted())
+        for demand in order or packer.order:
+            chosen += packer.pack(demand, self.is_out_of_time)
+            demand.cut_short |= self.out_of_time and demand.wanted() > 0
         for _, placements in chosen:
             for _, demand, jobs in placements:
                 demand.settled[Reason.QUEUED] += jobs
         chosen.sort(key=lambda c: (min(p.demand.priority for p in c[1]), c[0].standing))
         return [Assignment(s.name, Cause.DEMAND, _shares(placements)) for s, placements in chosen]
+
+    def is_out_of_time(self) -> bool:
+        self.out_of_time = self.out_of_time or self.budget.past(budget.PACKING)
+        return self.out_of_time
 
     def wake_for_the_site(self, shadows: set[str]) -> list[Assignment]:
         """Wakes that no unserved job asks for."""
@@ -245,17 +215,25 @@ class _Cycle:
         standings = self.situation.standings
         waiting = any(standings[p.room.machine].offers is Reason.ROOM for p in self.placements)
         matched = max(room.slot.ad.number("machinelastmatchtime") for room in sleeper.rooms)
-        return waiting and self.situation.now - matched < 120
+        return waiting and self.situation.now - matched < _JUST_NOW
 
-    def verdict(self, demand: Demand) -> Verdict:
-        cap = demand.binding_cap() if demand.left else None
-        if demand.left:
-            obstacle = Reason.NOT_EXAMINED if self.past(1.2) else self.supply.obstacle(demand)
-            cap = cap if obstacle is not Reason.NO_FIT else None
-            demand.settle(cap.reason if cap else obstacle, demand.left)
+    def verdict(self, demand: Demand, run_time: float | None) -> Verdict:
+        cap = None
+        if demand.left and not (demand.cut_short or self.budget.past(budget.EXPLAINING)):
+            obstacle = self.supply.obstacle(demand)
+            cap = demand.binding_cap() if obstacle is not Reason.NO_FIT else None
+            if not demand.cut_short:
+                demand.settle(cap.reason if cap else obstacle, demand.left)
+        if not demand.left:
+            self.had_a_turn.add(demand.job.key)
+        demand.settle(Reason.NOT_EXAMINED, demand.left)
         jobs = _whole_jobs(demand.settled, demand.job.width)
-        binding = (cap.name, cap.size) if cap else None
-        return Verdict(demand.job.user, jobs, binding, self.estimates.get(demand))
+        return Verdict(demand.job.user, jobs, (cap.name, cap.size) if cap else None, run_time)
+
+
+def _precedence(demand: Demand) -> tuple[bool, float, float]:
+    """Parallel jobs were promised all their slots; then come better users, and larger jobs."""
+    return not demand.job.parallel, demand.priority, -demand.job.usage.weight
 
 
 def _whole_jobs(slots: Counter[Reason], width: int) -> dict[Reason, int]:
@@ -266,6 +244,13 @@ def _whole_jobs(slots: Counter[Reason], width: int) -> dict[Reason, int]:
             jobs[reason] = count
         so_far += slots[reason]
     return jobs
+
+
+def _by_machine(placements: Iterable[Placement]) -> dict[str, tuple[Share, ...]]:
+    served = defaultdict(list)
+    for placement in placements:
+        served[placement.room.machine].append(placement)
+    return {name: _shares(each) for name, each in served.items()}
 
 
 def _shares(placements: Iterable[Placement]) -> tuple[Share, ...]:

@@ -7,26 +7,30 @@ reads the clock or dice; those probes forget everything at each cycle.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
+from typing import NamedTuple
 
 from roosterd.core.ads import Ad, References, evaluate, references
 
 _MAX_REMEMBERED = 300_000
 
 
-class Side(Enum):
+class Side(IntEnum):
     JOB = auto()
     SLOT = auto()
 
 
 class Probe:
-    __slots__ = ("job", "memo", "reads", "side", "text", "volatile")
+    __slots__ = ("job", "memo", "reads", "side", "text", "volatile", "whole")
 
-    def __init__(self, side: Side, text: str, job: Ad, reads: tuple[str, ...], volatile: bool):
-        self.side, self.text, self.job, self.reads, self.volatile = side, text, job, reads, volatile
+    def __init__(self, side: Side, text: str, job: Ad, reach: "_Reach"):
+        self.side, self.text, self.job = side, text, job
+        self.reads, self.volatile, self.whole = tuple(sorted(reach.of_slot)), *reach[2:]
         self.memo: dict[tuple[str | None, ...], object] = {}
 
     def value(self, slot: Mapping[str, str]) -> object:
+        if self.whole:
+            return self.fresh_value(slot)
         key = tuple(map(slot.get, self.reads))
         try:
             return self.memo[key]
@@ -35,10 +39,17 @@ class Probe:
             return value
 
     def fresh_value(self, slot: Mapping[str, str]) -> object:
-        part = Ad({name: slot[name] for name in self.reads if name in slot})
+        part = Ad(slot if self.whole else {name: slot[name] for name in self.reads if name in slot})
         job = Ad(self.job.attrs)  # parsed ads are too large to keep for every probe
         value = evaluate(self.text, *((job, part) if self.side is Side.JOB else (part, job)))
         return value if isinstance(value, int | float | str | None) else NotImplemented
+
+
+class _Reach(NamedTuple):
+    of_job: set[str]
+    of_slot: set[str]
+    volatile: bool
+    whole: bool  # it computes names, so nothing may be cut from the ads, or remembered
 
 
 class Probes:
@@ -60,23 +71,24 @@ class Probes:
         return remembered < _MAX_REMEMBERED
 
     def get(self, side: Side, text: str, job: Ad) -> Probe:
-        of_job, of_slot, volatile = self._reach(side, text, job)
-        attrs = {name: job.attrs[name] for name in sorted(of_job) if name in job.attrs}
+        reach = self._reach(side, text, job)
+        names = sorted(job.attrs if reach.whole else reach.of_job)
+        attrs = {name: job.attrs[name] for name in names if name in job.attrs}
         key = (side, text, *attrs.items())
         if (probe := self._probes.get(key)) is None:
-            probe = Probe(side, text, Ad(attrs), tuple(sorted(of_slot)), volatile)
+            probe = Probe(side, text, Ad(attrs), reach)
             self._probes[key] = probe
         return probe
 
-    def _reach(self, side: Side, text: str, job: Ad) -> tuple[set[str], set[str], bool]:
+    def _reach(self, side: Side, text: str, job: Ad) -> _Reach:
         """Every attribute that evaluating `text` could read, on any slot of the pool."""
         of_job: set[str] = set()
         of_slot: set[str] = set()
-        volatile = False
+        volatile = whole = False
         pending = [(side, references(text))]
         while pending:
             side, found = pending.pop()
-            volatile |= found.volatile
+            volatile, whole = volatile or found.volatile, whole or found.by_name
             if side is Side.JOB:
                 job_names = found.mine | found.unscoped
                 slot_names = found.theirs | found.unscoped.difference(job.attrs)
@@ -89,4 +101,4 @@ class Probes:
                 pending.extend((Side.SLOT, each) for each in self._in_slots.get(name, ()))
             of_job |= job_names
             of_slot |= slot_names
-        return of_job, of_slot, volatile
+        return _Reach(of_job, of_slot, volatile, whole)

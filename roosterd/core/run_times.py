@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from roosterd.core.snapshot import Family, Snapshot
 
 _ENOUGH = 2  # jobs seen to finish before their pace is believed
+_SHORTEST = 0.1  # no job starts and ends faster
 _RECENT = 4  # times the running jobs: how many finished jobs the estimate is made of
 
 
@@ -16,6 +17,21 @@ class _Record:
     slot_seconds: float = 0.0
     finished: float = 0.0
     quiet: float = 0.0  # seconds with jobs running and none finishing
+    just_left: int = 0
+
+    def advance(self, elapsed: float, running: int, total: int) -> None:
+        if self.running or running:  # with none running, jobs that leave were removed
+            left = max(0, self.total - total)
+            # A job that starts while the queue is read is missed once, and then is back.
+            came_back = min(self.just_left, max(0, total - self.total))
+            self.slot_seconds += elapsed * max(self.running, running)
+            self.finished = max(0.0, self.finished + left - came_back)
+            self.quiet = 0.0 if left or not self.running else self.quiet + elapsed
+            self.just_left = left
+            if self.finished > (recent := _RECENT * max(running, 4)):
+                self.slot_seconds *= recent / self.finished
+                self.finished = recent
+        self.running, self.total = running, total
 
 
 class RunTimes:
@@ -35,16 +51,9 @@ class RunTimes:
         self._records = {}
         for family, total in totals.items():
             running = snapshot.running.get(family, 0)
-            record = self._records[family] = known.get(family) or _Record(running, total)
-            if record.running or running:  # with none running, jobs that leave were removed
-                finished = max(0, record.total - total)
-                record.slot_seconds += elapsed * max(record.running, running)
-                record.finished += finished
-                record.quiet = 0.0 if finished or not record.running else record.quiet + elapsed
-                if record.finished > (recent := _RECENT * max(running, 4)):
-                    record.slot_seconds *= recent / record.finished
-                    record.finished = recent
-            record.running, record.total = running, total
+            if record := known.get(family):
+                record.advance(elapsed, running, total)
+            self._records[family] = record or _Record(running, total)
         keys = {job.key for job in snapshot.classes}
         self._promised = {key: each for key, each in self._promised.items() if key in keys}
 
@@ -53,7 +62,7 @@ class RunTimes:
         record = self._records.get(family) or _Record(0, 0)
         observed = record.slot_seconds / record.finished if record.finished >= _ENOUGH else None
         seconds = observed if declared is None or (observed or 0) > 2 * declared else declared
-        return max(seconds, record.quiet) if seconds and seconds > 0 else None
+        return max(seconds, record.quiet, _SHORTEST) if seconds and seconds > 0 else None
 
     def keeps_its_promise(self, key: str, idle: int, now: float, horizon: float) -> bool:
         """False for a class that was left to drain, and has not shrunk in twice the time."""

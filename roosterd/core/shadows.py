@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from roosterd.core.ads import as_number
+from roosterd.core.budget import SERVING, Budget
 from roosterd.core.demand import Demand, Placement
 from roosterd.core.matcher import Matcher
 from roosterd.core.packing import Pile
@@ -18,7 +19,11 @@ Score = tuple[float, ...]
 
 
 def shadowing(
-    placements: Iterable[Placement], piles: list[Pile], negotiator: Negotiator, matcher: Matcher
+    placements: Iterable[Placement],
+    piles: list[Pile],
+    negotiator: Negotiator,
+    matcher: Matcher,
+    budget: Budget,
 ) -> set[str]:
     """`placements` are those on machines that are up or waking."""
     samples = {(p.demand, p.room.kind, p.room.slot.free.get("cpus")): p for p in placements}
@@ -34,6 +39,8 @@ def shadowing(
     loses_ties = "offline" in negotiator.post_job_rank.lower()
     found: set[str] = set()
     for ranks, scores in to_beat.items():
+        if budget.past(SERVING):
+            break
         for pile in piles:
             rivals = [s for d, s in scores.items() if d.pinned is None and pile.may_take(d)]
             if rivals:

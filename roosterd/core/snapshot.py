@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from roosterd.core.ads import Ad, is_literal, quote
+from roosterd.core.ads import Ad, quote, wanted_from_target
 from roosterd.core.clauses import clauses
 
 PARALLEL_UNIVERSE = 11
@@ -27,11 +27,9 @@ JOB_ATTRIBUTES = frozenset(
     requiregpus""".split()  # noqa: SIM905
 )
 
-T = TypeVar("T", tuple[str, ...], frozenset[tuple[str, str]])
-
 
 @lru_cache(maxsize=1024)
-def _shared(value: T) -> T:
+def _shared(value: tuple[str, ...]) -> tuple[str, ...]:
     """Ten thousand slots of one type keep one copy, and compare by identity."""
     return value
 
@@ -65,9 +63,7 @@ class Slot:
         self.ad = ad.replace({"availablegpus": gpu_list(self.gpus)}) if self.gpus else ad
         only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []
         self.clauses = _shared((*clauses(ad), *only_for_claimant))
-        self.expressions = _shared(
-            frozenset(pair for pair in self.ad.attrs.items() if not is_literal(pair[1]))
-        )
+        self.expressions = self.ad.expressions
 
     @cached_property
     def total(self) -> Mapping[str, int]:
@@ -141,6 +137,11 @@ class JobClass:
     @cached_property
     def user(self) -> str:
         return self.ad.string("user") or self.ad.string("owner")
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The slot attributes that it refers to."""
+        return frozenset(wanted_from_target(self.ad))
 
     @cached_property
     def parallel(self) -> bool:

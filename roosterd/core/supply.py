@@ -1,7 +1,7 @@
 """Sorts the pool's machines by what they can do for idle jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from roosterd.core.demand import Demand
@@ -55,23 +55,34 @@ class Supply:
             if not slot.dynamic if empty else slot.open:
                 yield Room(name, slot, self.kinds[slot], self._matcher.resources, empty)
 
-    def shelf(self, offers: Reason) -> Shelf:
-        return Shelf(room for name in self.names[offers] for room in self._rooms(name))
+    def shelf(self, offers: Reason, undecided: Collection[str] = ()) -> Shelf:
+        """Without the machines that were woken for classes which this plan cannot judge."""
+        return Shelf(
+            room
+            for name in self.names[offers]
+            if not any(share.job_class in undecided for share in self._standings[name].jobs)
+            for room in self._rooms(name)
+        )
+
+    def _sleepers(self, offers: Reason) -> Iterator[Sleeper]:
+        for name in self.names[offers]:
+            own = self._standings[name]
+            rank = self._eligibility.rank(self._snapshot.machines[name], own.queued)
+            standing = (own.misses, name not in self.must_wake, -rank)
+            if rooms := list(self._rooms(name)):
+                yield Sleeper(name, rooms, own.group, standing, (not own.queued, own.boots, name))
 
     @cached_property
     def sleepers(self) -> list[Sleeper]:
-        sleepers = []
-        for name in self.names[Reason.QUEUED]:
-            standing = self._standings[name]
-            rank = self._eligibility.rank(self._snapshot.machines[name])
-            wear = (not standing.queued, standing.boots, name)
-            if rooms := list(self._rooms(name)):
-                sleepers.append(Sleeper(name, rooms, standing.group, standing.misses, rank, wear))
-        return sleepers
+        return list(self._sleepers(Reason.QUEUED))
 
     @cached_property
     def piles(self) -> list[Pile]:
         return piles_of(self.sleepers)
+
+    def piles_on_offer(self) -> list[Pile]:
+        """The negotiator also matches sleepers that roosterd has no way to wake."""
+        return self.piles + piles_of(self._sleepers(Reason.UNWAKEABLE))
 
     @cached_property
     def _empty_machines(self) -> dict[Reason, Shelf]:
