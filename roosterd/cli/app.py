@@ -5,7 +5,20 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import config, inventory, orders, plan, run, status
+from roosterd.cli import (
+    config,
+    demo,
+    doctor,
+    files,
+    inventory,
+    orders,
+    plan,
+    run,
+    simulate,
+    status,
+    timeline,
+    why,
+)
 from roosterd.cli.common import complain, say
 from roosterd.daemon.messages import Refusal
 from roosterd.pool.errors import PoolError
@@ -20,6 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(demo.demo)
 app.command()(status.status)
 app.command()(plan.plan)
 app.command()(orders.wake)
@@ -29,8 +43,13 @@ app.command()(orders.sleep)
 app.command()(orders.pause)
 app.command()(orders.resume)
 app.command()(config.reload)
+config.app.command()(files.files)
 app.add_typer(config.app, name="config")
+app.command()(doctor.doctor)
 app.command()(inventory.inventory)
+app.command()(simulate.simulate)
+app.command()(why.why)
+app.command()(timeline.timeline)
 
 
 def _print_version(wanted: bool) -> None:

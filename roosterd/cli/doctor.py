@@ -1,0 +1,97 @@
+"""`roosterd doctor`."""
+
+import os
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import common
+from roosterd.cli.common import ConfigOption, JsonOption, counted
+from roosterd.doctor.finding import Finding, Level
+from roosterd.settings import files, load
+
+TOKEN_NAME = "condor.token"
+TokenOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help=f"Test the rights of this token alone. Default: {TOKEN_NAME} beside the settings.",
+    ),
+]
+_STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "bold red"}
+
+
+def doctor(
+    as_json: JsonOption = False, token: TokenOption = None, config: ConfigOption = None
+) -> None:
+    """Check the pool, roosterd's rights and every BMC, and give each fix. Changes nothing."""
+    import asyncio
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        if token := token or _usual_token(config):
+            _use_only(token, Path(folder))
+        findings = asyncio.run(_examine(config, as_json))
+    counts = Counter(finding.level for finding in findings)
+    if as_json:
+        report = {"ok": not counts[Level.ERROR], "findings": [asdict(f) for f in findings]}
+        common.print_json(report)
+    else:
+        errors, warnings = (counted(counts[level], level) for level in (Level.ERROR, Level.WARNING))
+        common.say(f"{errors}, {warnings}.", "bold")
+    raise typer.Exit(1 if counts[Level.ERROR] else 0)
+
+
+def _usual_token(config: Path | None) -> Path | None:
+    token = (load.find_file(config) or load.DEFAULT_FILE).with_name(TOKEN_NAME)
+    return token if os.access(token, os.R_OK) else None
+
+
+def _use_only(token: Path, folder: Path) -> None:
+    """Under sudo, HTCondor would grant root's own rights, which the service does not have."""
+    copy = folder / TOKEN_NAME
+    copy.touch(0o600)
+    copy.write_text(files.read_text(token))
+    knobs = {
+        "SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
+        "SEC_TOKEN_DIRECTORY": folder,
+        "SEC_TOKEN_SYSTEM_DIRECTORY": folder,
+        "SEC_PASSWORD_DIRECTORY": folder / "none",  # with a signing key, it mints its own token
+        "SEC_TOKEN_POOL_SIGNING_KEY_FILE": folder / "none",
+    }
+    os.environ.update({f"_CONDOR_{name}": str(value) for name, value in knobs.items()})
+
+
+async def _examine(config: Path | None, as_json: bool) -> list[Finding]:
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from roosterd.doctor.checkup import examine
+
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    bar = Progress(*columns, console=common.err, transient=True, redirect_stdout=False)
+    task = bar.add_task("Logging in to BMCs and plugs")
+    findings = []
+    with ExitStack() as shown:
+
+        def progress(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if common.err.is_terminal and not bar.live.is_started:
+                shown.enter_context(bar)
+
+        async for batch in examine(config, progress):
+            shown.close()
+            findings += batch
+            for finding in () if as_json else batch:
+                _print(finding)
+    return findings
+
+
+def _print(finding: Finding) -> None:
+    level = common.text(f"{finding.level:9}", _STYLES[finding.level])
+    common.out.print(level + common.text(finding.message), soft_wrap=True)
+    if finding.fix:
+        common.say(f"{'':9}Fix: {finding.fix}")

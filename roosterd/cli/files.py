@@ -1,0 +1,50 @@
+"""`roosterd config files`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import common
+from roosterd.cli.common import ConfigOption, counted
+from roosterd.daemon.messages import Refusal
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_TREES = ("config", "systemd")
+
+
+def files(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Made if missing.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Write the shipped files to DIR/config and DIR/systemd: the unit, drop-ins and examples."""
+    kept = []
+    try:
+        for name, content in _shipped().items():
+            target = directory / name
+            if target.exists() and target.read_bytes() == content:
+                common.say(f"unchanged  {target}")
+            elif target.exists() and not force:
+                kept.append(target)
+                common.say(f"kept       {target}", "yellow")
+            else:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content)
+                common.say(f"wrote      {target}")
+    except OSError as error:
+        place = error.filename or directory
+        raise Refusal(f"cannot write {place}: {error.strerror}; choose another DIR") from None
+    if kept:
+        raise Refusal(
+            f"kept {counted(len(kept), 'changed file')}; --force puts the shipped one in its place"
+        )
+
+
+def _shipped() -> dict[Path, bytes]:
+    """A wheel has the trees inside the package, and an editable install beside it."""
+    root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+    paths = sorted(path for tree in _TREES for path in (root / tree).rglob("*") if path.is_file())
+    if not paths:
+        raise Refusal(f"this installation has no shipped files in {root}; install roosterd again")
+    return {path.relative_to(root): path.read_bytes() for path in paths}

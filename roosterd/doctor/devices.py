@@ -1,0 +1,99 @@
+"""Logs in to every BMC and plug, and asks only whether its machine has power."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import aclosing
+
+from roosterd.core.model import Nic, Outcome
+from roosterd.core.terms import Diagnosis, Method, Order
+from roosterd.doctor.finding import Finding, Level
+from roosterd.doctor.wording import hosts
+from roosterd.power.base import Target
+from roosterd.power.switchboard import Switchboard
+from roosterd.settings.host import Host
+from roosterd.settings.models import MqttSettings
+
+Login = tuple[str, Method]
+Progress = Callable[[int, int], None]  # logins done, and in all
+
+_AT_ONCE = 64
+_MOST_PROBLEMS = 10
+_FAILURES = {
+    Diagnosis.BMC_UNREACHABLE: (
+        "no answer",
+        "Check the address that `roosterd inventory` shows, and the way there from this host.",
+    ),
+    Diagnosis.CREDENTIALS_REFUSED: (
+        "the login was refused",
+        "Correct bmc_user and bmc_password_file; for a plug, the user and password in [mqtt].",
+    ),
+}
+_ODD = ("it failed", "Correct the setting or the device that the message names.")
+
+
+def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
+    problems = defaultdict(list)
+    for name, host in machines.items():
+        if host.problem:
+            problems[host.problem].append(name)
+    groups = list(problems.items())
+    if rest := groups[_MOST_PROBLEMS:]:
+        others = [name for _, names in rest for name in names]
+        groups[_MOST_PROBLEMS:] = [("`roosterd inventory` shows what each lacks", others)]
+    fix = "Correct the inventory or the settings, then run `roosterd reload`."
+    for problem, names in groups:
+        yield Finding("inventory", Level.WARNING, f"{hosts(names)}: {problem}.", fix)
+    if machines and not problems:
+        yield Finding("inventory", Level.OK, "Every machine has what its settings intend.")
+
+
+def _methods(host: Host) -> list[Method]:
+    rules = host.rules
+    used = (*rules.methods, rules.reporter, rules.sleep_method)
+    devices = {
+        Method.IPMI: host.bmc,
+        Method.REDFISH: host.bmc,
+        Method.MQTT: host.plug_command_topic,
+        Method.COMMAND: host.status_command,
+    }
+    return [method for method, device in devices.items() if device and method in used]
+
+
+async def log_in(
+    machines: Mapping[str, Host], broker: MqttSettings, progress: Progress
+) -> dict[Login, Outcome]:
+    logins = [(name, method) for name, host in machines.items() for method in _methods(host)]
+    outcomes: dict[Login, Outcome] = {}
+    waiting = iter(logins)
+
+    async def work(power: Switchboard) -> None:
+        for name, method in waiting:
+            progress(len(outcomes), len(logins))
+            host = machines[name]
+            target = Target(name, host, Nic(host.mac), f'Machine = "{name}"\n', broker)
+            outcomes[name, method] = await power.perform(Order.STATUS, method, target)
+            progress(len(outcomes), len(logins))
+
+    async with aclosing(Switchboard()) as power:
+        await asyncio.gather(*(work(power) for _ in range(_AT_ONCE)))
+    return outcomes
+
+
+def check_logins(outcomes: Mapping[Login, Outcome], outsiders: Collection[str]) -> list[Finding]:
+    """`outsiders` are not in the pool: an ethers file lists printers too."""
+    groups = defaultdict(list)
+    for (name, method), outcome in sorted(outcomes.items()):
+        groups[method, outcome.diagnosis, bool(outcome.diagnosis) and name in outsiders].append(
+            name
+        )
+    findings = []
+    for (method, diagnosis, outside), names in groups.items():
+        subject = f"{method} of {hosts(names)}" + (" (not in the pool)" if outside else "")
+        if diagnosis is None:
+            findings.append(Finding("devices", Level.OK, f"{subject}: power was read."))
+            continue
+        what, fix = _FAILURES.get(diagnosis, _ODD)
+        message = f"{subject}: {what} ({names[0]}: {outcomes[names[0], method].detail})."
+        findings.append(Finding("devices", Level.WARNING if outside else Level.ERROR, message, fix))
+    return findings

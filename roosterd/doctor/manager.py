@@ -1,0 +1,164 @@
+"""Checks of the central manager: its collectors, its negotiator, and who else wakes machines."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from roosterd.core.ads import Ad, as_number, evaluate, references
+from roosterd.core.policy import Rules
+from roosterd.core.terms import OnFailure
+from roosterd.doctor.finding import Finding, Level
+from roosterd.doctor.wording import DROP_IN, hosts, token_command
+from roosterd.pool.diagnostics import Collector, Daemons
+from roosterd.pool.errors import PoolError
+
+REACH_COLLECTOR = (
+    "Check that it runs (`condor_status -collector`), that COLLECTOR_HOST names it, and that "
+    "roosterd's token is valid and may READ."
+)
+_SMALL = {"cpus": "1", "memory": "1024", "rank": "0", "slotid": "1"}
+_LARGE = _SMALL | {"cpus": "512", "memory": "4000000"}
+
+
+def check_collector(
+    host: str, answer: Collector | PoolError, rules: Collection[Rules]
+) -> Iterator[Finding]:
+    if isinstance(answer, PoolError):
+        message = f"The collector {host} cannot be read: {str(answer).rstrip('.')}."
+        yield Finding("collector", Level.ERROR, message, REACH_COLLECTOR)
+        return
+    yield Finding("collector", Level.OK, f"The collector {host} answers.")
+    yield from _rights(host, answer, any(each.sleep_method for each in rules))
+    if answer.knobs is None:
+        message = f"{host} does not show its configuration, so its ad log is not checked."
+        yield Finding("persistent_ad_log", Level.WARNING, message, "Give roosterd READ rights.")
+        return
+    yield _ad_log(host, answer.knobs)
+    if any(each.on_failure is OnFailure.ABSENT for each in rules):
+        yield _absent(host, answer.knobs)
+
+
+def _rights(host: str, collector: Collector, powers_down: bool) -> Iterator[Finding]:
+    who = collector.identity or "roosterd"
+    command = token_command(*(("ADVERTISE_STARTD", "ADMINISTRATOR") if powers_down else ()))
+    fix = f"{DROP_IN}, run `condor_reconfig`, and give roosterd this token: {command}"
+    needs = {"mark": ("NEGOTIATOR", "hide a failed or held sleeper from the negotiator")}
+    if powers_down or "ADVERTISE_STARTD" in collector.rights:
+        needs["advertise"] = ("ADVERTISE_STARTD", "keep the ad of a machine that it powers down")
+    else:
+        message = f"{who} may not advertise on {host}, which only sleep_method would need."
+        yield Finding("rights_advertise", Level.OK, message)
+    for verb, (right, purpose) in needs.items():
+        if right in collector.rights:
+            yield Finding(f"rights_{verb}", Level.OK, f"{who} may {verb} on {host}.")
+        else:
+            message = f"{who} lacks {right} rights on {host}, so roosterd cannot {purpose}."
+            yield Finding(f"rights_{verb}", Level.ERROR, message, fix)
+
+
+def _ad_log(host: str, knobs: Mapping[str, str]) -> Finding:
+    if path := knobs.get("COLLECTOR_PERSISTENT_AD_LOG") or knobs.get("OFFLINE_LOG"):
+        return Finding("persistent_ad_log", Level.OK, f"{host} keeps offline ads in {path}.")
+    message = f"{host} has no COLLECTOR_PERSISTENT_AD_LOG, so it keeps no ad of a sleeper."
+    return Finding("persistent_ad_log", Level.ERROR, message, f"{DROP_IN}; `condor_reconfig`.")
+
+
+def _absent(host: str, knobs: Mapping[str, str]) -> Finding:
+    if "ABSENT_REQUIREMENTS" in knobs:
+        return Finding("absent_requirements", Level.OK, f"{host} hides Absent ads.")
+    return Finding(
+        "absent_requirements",
+        Level.ERROR,
+        f'on_failure is "absent", but {host} has no ABSENT_REQUIREMENTS, so Absent hides nothing.',
+        f'{DROP_IN}; `condor_reconfig`. Or use on_failure = "start_false".',
+    )
+
+
+def check_schedds(daemons: Daemons, silent: Mapping[str, str]) -> Iterator[Finding]:
+    for name, why in silent.items():
+        yield Finding(
+            "schedds",
+            Level.ERROR,
+            f"The schedd {name} cannot be read ({why.rstrip('.')}), so its jobs wake nothing.",
+            "Check that it runs (`condor_q -name NAME`), and that its ALLOW_READ admits this host.",
+        )
+    if answering := daemons.schedds.keys() - silent.keys():
+        yield Finding("schedds", Level.OK, f"Schedds that answer: {hosts(answering)}.")
+    elif not silent:
+        fix = "Start a schedd, and check that its COLLECTOR_HOST names this pool."
+        yield Finding("schedds", Level.WARNING, "The collector knows no schedd.", fix)
+
+
+def check_rooster(advertised: Collection[str]) -> Finding:
+    fix = "Take ROOSTER out of DAEMON_LIST there, and run `condor_reconfig`."
+    harm = "It wakes machines past roosterd's limits, so keep it only beside `run --dry-run`."
+    if _runs_here("condor_rooster"):
+        message = f"condor_rooster runs on this host. {harm}"
+        return Finding("condor_rooster", Level.ERROR, message, fix)
+    if advertised:
+        message = f"condor_rooster runs on {hosts(advertised)}. {harm}"
+        split = " Or split the pool between the two with ROOSTER_UNHIBERNATE."
+        return Finding("condor_rooster", Level.WARNING, message, fix + split)
+    return Finding("condor_rooster", Level.OK, "No condor_rooster was found running.")
+
+
+def _runs_here(program: str) -> bool:
+    """A process with several ids is in a container, and may well serve another pool."""
+    pattern = re.compile(rf"\AName:\t{program}$.*^NSpid:\t\d+$", re.DOTALL | re.MULTILINE)
+    for file in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # it has ended meanwhile
+            if pattern.match(file.read_text(errors="replace")):
+                return True
+    return False
+
+
+def check_rank(daemons: Daemons) -> Finding:
+    if not daemons.negotiators:
+        message = "The collector knows no negotiator, so a machine that wakes gets no job."
+        return Finding("negotiator", Level.WARNING, message, "Start it; see its NegotiatorLog.")
+    if _puts_sleepers_last(daemons.pre_job_rank or "0"):
+        return Finding("sleeper_rank", Level.OK, "The negotiator prefers machines that are up.")
+    return Finding(
+        "sleeper_rank",
+        Level.WARNING,
+        "NEGOTIATOR_PRE_JOB_RANK lets a sleeper outrank a machine that is up. A job matched to "
+        "that sleeper waits until roosterd has hidden it.",
+        f"{DROP_IN}, or end the rank with `- 1e9 * (Offline =?= true)`; `condor_reconfig`.",
+    )
+
+
+def _puts_sleepers_last(rank: str) -> bool:
+    up, asleep = (
+        [as_number(evaluate(rank, Ad(slot | state), Ad({}))) for slot in (_SMALL, _LARGE)]
+        for state in ({}, {"offline": "true"})
+    )
+    if None in (*up, *asleep):  # it reads attributes that only this site has
+        found = references(rank)
+        return "offline" in found.mine | found.unscoped
+    return all((live or 0) > (sleeper or 0) for live in up for sleeper in asleep)
+
+
+def check_versions(daemons: Daemons) -> Iterator[Finding]:
+    every = (*daemons.schedds.items(), *daemons.negotiators.items())
+    idle = [n for n, v in every if _version(v) < (23, 0, 8)]
+    crashing = [name for name, text in daemons.negotiators.items() if _may_crash(_version(text))]
+    fix = "Upgrade HTCondor there to 24.0.4, or in the feature series to 24.4, or later."
+    if idle:
+        message = "Before 23.0.8, a match with a sleeper can leave a job idle for ever"
+        yield Finding("versions", Level.WARNING, f"{message}: {hosts(idle)}.", fix)
+    if crashing:
+        message = "Before 24.0.4, a match with a sleeper can crash the negotiator"
+        yield Finding("versions", Level.WARNING, f"{message}: {hosts(crashing)}.", fix)
+    if daemons.negotiators and not idle and not crashing:
+        yield Finding("versions", Level.OK, "No known bug with offline ads in these versions.")
+
+
+def _version(text: str) -> tuple[int, ...]:
+    """One that cannot be read is not accused."""
+    found = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)
+    return tuple(map(int, found.groups())) if found else (9999,)
+
+
+def _may_crash(version: tuple[int, ...]) -> bool:
+    return version < (24, 0, 4) or (24, 1) <= version < (24, 4)

@@ -1,0 +1,128 @@
+"""Checks of the execute nodes: their MACs, their gates, and roosterd's rights on them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+
+from roosterd.core import macs
+from roosterd.core.ledger import Ledger
+from roosterd.core.model import Machine
+from roosterd.core.terms import Gate, Method, SleepMethod, State
+from roosterd.doctor.finding import Finding, Level
+from roosterd.doctor.wording import hosts, token_command
+from roosterd.pool.errors import PoolError
+
+MOST_ASKED = 64
+_MOST_SHARED = 10
+_LIST_MAC = "List each one's real MAC in an inventory file, or give its group another method."
+_INSTALL = (
+    "Install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf there, "
+    "and restart the startd."
+)
+_END_START = "End each START that is set after the drop-in with `&& MY.RoosterdGateOpen`."
+
+
+def check_macs(ledger: Ledger) -> list[Finding]:
+    macs.settle_ownership(ledger)
+    claims: defaultdict[str | None, list[Machine]] = defaultdict(list)
+    for machine in ledger.machines.values():
+        if Method.WOL in (rules := ledger.rules(machine)).methods:
+            claims[rules.mac or machine.nic.mac].append(machine)
+    findings = []
+    if lacking := claims.pop(None, []):
+        message = f"The MAC is missing or all zeros for {_names(lacking)}."
+        findings.append(Finding("mac_missing", _gravity(ledger, lacking), message, _LIST_MAC))
+    shared = [(mac, machines) for mac, machines in claims.items() if len(machines) > 1]
+    if len(shared) > _MOST_SHARED:
+        shared = [(f"{len(shared)} MACs", [m for _, machines in shared for m in machines])]
+    for mac, machines in shared:
+        losers = [machine for machine in machines if not macs.mac_of(ledger, machine)]
+        effect = f" No magic packet is sent for {_names(losers)}." if losers else ""
+        message = f"{_names(machines)} share {mac}.{effect}"
+        findings.append(Finding("mac_duplicate", _gravity(ledger, losers), message, _LIST_MAC))
+    if claims and not findings:
+        message = f"Every machine that wakes on LAN has a MAC of its own ({len(claims)})."
+        findings.append(Finding("macs", Level.OK, message))
+    return findings
+
+
+def _gravity(ledger: Ledger, machines: Collection[Machine]) -> Level:
+    """A machine that is up may be one that never sleeps."""
+    stuck = (m.state is not State.UP and not macs.usable_methods(ledger, m) for m in machines)
+    return Level.ERROR if any(stuck) else Level.WARNING
+
+
+def _names(machines: Collection[Machine]) -> str:
+    return hosts([machine.name for machine in machines])
+
+
+def check_drop_in(ledger: Ledger, leaky: Collection[str]) -> Iterator[Finding]:
+    seen = [ledger.machines[n] for n, s in ledger.sightings.items() if s.live or s.offline]
+    if bare := [machine for machine in seen if ledger.sightings[machine.name].gate is Gate.NONE]:
+        needed = any(ledger.rules(m).sleep_method is SleepMethod.HIBERNATE for m in bare)
+        message = f"No execute-node drop-in on {_names(bare)}, so `drain` cannot work there"
+        message += ', nor sleep_method = "hibernate".' if needed else "."
+        yield Finding("drop_in", Level.ERROR if needed else Level.WARNING, message, _INSTALL)
+    if leaky:
+        message = f"On {hosts(leaky)}, a slot's START would let jobs past a closed gate."
+        yield Finding("drop_in", Level.WARNING, message, _END_START)
+    if seen and not bare and not leaky:
+        yield Finding("drop_in", Level.OK, f"Every machine has the drop-in ({len(seen)}).")
+
+
+def check_holds(ledger: Ledger) -> Iterator[Finding]:
+    held = [machine for machine in ledger.machines.values() if machine.hold]
+    faults = defaultdict(list)
+    for machine in held:
+        seen = ledger.sightings.get(machine.name)
+        if seen is None or not (seen.live or seen.offline):
+            fix = "Run this again once it is up."
+            faults[Level.WARNING, "it has no ad, so its gate is unknown", fix].append(machine)
+        elif seen.gate is Gate.NONE:
+            faults[Level.ERROR, "it has no gate, so jobs can start", _INSTALL].append(machine)
+        elif seen.gate is Gate.BYPASSED:
+            faults[Level.ERROR, "START gets past its gate", _END_START].append(machine)
+        elif seen.live and seen.gate is not Gate.CLOSED:
+            fix = "roosterd closes it within seconds, if it runs and has ADMINISTRATOR rights."
+            faults[Level.ERROR, "its gate is not closed", fix].append(machine)
+    for (level, why, fix), machines in faults.items():
+        yield Finding("holds", level, f"{_names(machines)} is held, but {why}.", fix)
+    if held and not faults:
+        yield Finding("holds", Level.OK, f"Every hold is in force: {_names(held)}.")
+
+
+def to_be_ordered(ledger: Ledger) -> dict[str, str]:
+    """The addresses of the startds that may get orders, those that surely will first."""
+    up = [(ledger.machines[name], seen) for name, seen in ledger.sightings.items() if seen.live]
+    up.sort(key=lambda pair: (not pair[0].hold, not _needs_orders(ledger, pair[0]), pair[0].name))
+    return {m.name: s.address for m, s in up if s.gate is not Gate.NONE or _needs_orders(ledger, m)}
+
+
+def _needs_orders(ledger: Ledger, machine: Machine) -> bool:
+    return bool(machine.hold or ledger.rules(machine).sleep_method)
+
+
+def check_rights(
+    ledger: Ledger, answers: Mapping[str, bool | PoolError], total: int
+) -> Iterator[Finding]:
+    def gravity(names: Collection[str]) -> Level:
+        needed = any(_needs_orders(ledger, ledger.machines[name]) for name in names)
+        return Level.ERROR if needed else Level.WARNING
+
+    sample = f" (asked: {len(answers)} of {total})" if total > len(answers) else ""
+    effect = "`drain` and `sleep` fail there, and jobs wait out the boot delay"
+    if refusing := [name for name, answer in answers.items() if answer is False]:
+        yield Finding(
+            "rights_nodes",
+            gravity(refusing),
+            f"roosterd lacks ADMINISTRATOR rights on {hosts(refusing)}{sample}: {effect}.",
+            "Set `STARTD.ALLOW_ADMINISTRATOR = $(ALLOW_ADMINISTRATOR) roosterd@*` there, run "
+            "`condor_reconfig`, and give roosterd this token: "
+            + token_command("ADVERTISE_STARTD", "ADMINISTRATOR"),
+        )
+    if silent := [name for name, answer in answers.items() if isinstance(answer, PoolError)]:
+        message = f"The startd does not answer on {hosts(silent)}{sample}: {effect}."
+        fix = "Check that it runs, and that this host may reach its port and READ."
+        yield Finding("rights_nodes", gravity(silent), message, fix)
+    if answers and not refusing and not silent:
+        message = f"roosterd has ADMINISTRATOR rights on {hosts(answers)}{sample}."
+        yield Finding("rights_nodes", Level.OK, message)

@@ -1,0 +1,27 @@
+"""Phrases that several checks share."""
+
+from collections.abc import Collection
+
+from roosterd.settings.hostlist import fold
+
+DROP_IN = (
+    "Install config/condor/central-manager.conf (`roosterd config files DIR` writes it) as "
+    "/etc/condor/config.d/99-roosterd-manager.conf on the central manager"
+)
+_MOST_CHARACTERS = 200
+
+
+def hosts(names: Collection[str]) -> str:
+    """As ranges, and cut short where even those would fill the screen."""
+    folded = fold(names)
+    if len(folded) > _MOST_CHARACTERS:
+        return f"{folded[:_MOST_CHARACTERS].rpartition(',')[0]},... ({len(names)} in all)"
+    return folded
+
+
+def token_command(*rights: str) -> str:
+    scopes = " ".join(f"-authz {right}" for right in ("READ", "NEGOTIATOR", *rights))
+    return (
+        '`umask 077; condor_token_create -identity "roosterd@$(condor_config_val UID_DOMAIN)" '
+        f"{scopes} > /etc/roosterd/condor.token`"
+    )
