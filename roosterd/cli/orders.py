@@ -69,7 +69,7 @@ def release(
         return
     reply = common.ask_or_do(config, "forget" if forget else "release", hosts=hosts)
     declared = [name for name, result in reply["results"].items() if result == "declared"]
-    for machine in common.ask_or_do(config, "status", hosts=declared)["machines"]:
+    for machine in declared and common.ask_or_do(config, "status", hosts=declared)["machines"]:
         del reply["results"][machine["name"]]
         file = (machine["hold"] or {}).get("file") or "the configuration"
         common.complain(f"{machine['name']}: its hold is declared in {file}; remove it and reload")
