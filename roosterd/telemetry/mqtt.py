@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -23,6 +24,9 @@ MAX_BURST = 50_000  # one pass over a large pool outgrows events.buffer, though 
 _WINDOW = 200  # messages handed over at once; the last receipt of each lot can be 40 ms late
 _FIRST_RETRY, _LAST_RETRY = 0.5, 30.0
 _FAREWELL_STEP = 0.4
+
+# Or aiomqtt's own complaints would break into the JSON log as bare text, at every retry.
+logging.getLogger("mqtt").addHandler(logging.NullHandler())
 
 
 class Route(NamedTuple):
@@ -80,7 +84,9 @@ class Publisher:
         self._news.set()
 
     async def aclose(self) -> None:
-        self.configure(None, 0)
+        if self._route:
+            self._tasks[-1].cancel()
+        self._route = None
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _stay_connected(self, route: Route, earlier: list[asyncio.Task[None]]) -> None:
