@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from roosterd.core.ads import MAX_AD_SIZE, Ad
+from roosterd.core.ads import Ad
 from roosterd.core.census import Sighting
 from roosterd.core.model import Nic
 from roosterd.core.names import host_name, mac_address
 from roosterd.core.snapshot import Slot
 from roosterd.core.terms import Gate, Mark
+from roosterd.pool import collectors, reading
 from roosterd.pool.fence import FENCE_ATTRIBUTES, as_sleeper, is_fenced
 from roosterd.pool.gate import GATE_ATTRIBUTES, gate_of, hold_note
 
@@ -23,7 +24,7 @@ SIGHTING_ATTRIBUTES = (
     | frozenset(
         """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state
         dynamicslot numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark
-        roosterdfailures roosterdstart jobid remoteuser""".split()  # noqa: SIM905
+        roosterdfailures roosterdstart slotid jobid remoteuser""".split()  # noqa: SIM905
     )
 )
 _SAME_SLEEP = 3600  # offline ads further apart than this are from different nights
@@ -79,7 +80,8 @@ class Reader:
 
     def read(self, classads: list[Any], stale_before: float) -> dict[str, Seen]:
         """Empties `classads` as it goes: parsed ads are most of a large pool's memory."""
-        entries, self.skipped = {}, []
+        entries, self.skipped, lag = {}, [], collectors.lag()
+        stale_before -= lag
         by_machine = defaultdict(list)
         while classads:
             classad = classads.pop()
@@ -87,14 +89,14 @@ class Reader:
                 text = repr(classad)
                 entry = entries[text] = self._entries.get(text) or _entry(classad, text)
             except (ValueError, OverflowError) as error:
-                self.skipped.append(f"{_name_of(classad)}: {error}")
+                self.skipped.append(f"{reading.label(classad, 'Name')}: {error}")
             else:
                 by_machine[entry.machine].append(entry)
         machines = {}
         seen: dict[object, Seen] = {}
         for name, group in by_machine.items():
-            key = frozenset((entry, entry.heard < stale_before) for entry in group)
-            machines[name] = self._seen.get(key) or _see(group, stale_before)
+            key = lag, frozenset((entry, entry.heard < stale_before) for entry in group)
+            machines[name] = self._seen.get(key) or _see(group, stale_before, lag)
             if machines[name].sighting.gate is not Gate.BOOTING:  # which ends with no new ad
                 seen[key] = machines[name]
         self._entries, self._seen = entries, seen
@@ -102,19 +104,15 @@ class Reader:
 
 
 def _entry(classad: Any, text: str) -> Entry:
-    if len(text) > MAX_AD_SIZE:
-        raise ValueError(f"the ad is over {MAX_AD_SIZE} bytes")
-    entry = Entry(Ad.of(classad, text))
+    entry = Entry(reading.read(classad, text))
     if not entry.machine:
         raise ValueError("its Machine is no host name")
+    if "name" not in entry.ad.attrs:
+        raise ValueError(f"it is of {entry.machine}, which must give each slot a Name")
     return entry
 
 
-def _name_of(classad: Any) -> str:
-    return repr(classad.lookup("Name"))[:100] if "Name" in list(classad) else "an ad with no name"
-
-
-def _see(entries: Sequence[Entry], stale_before: float) -> Seen:
+def _see(entries: Sequence[Entry], stale_before: float, lag: float) -> Seen:
     """The newest ad says which life of the machine is the present one."""
     usable = [
         e
@@ -124,9 +122,24 @@ def _see(entries: Sequence[Entry], stale_before: float) -> Seen:
     if not usable:
         return Seen(Sighting(), (), ())
     newest = max(usable, key=lambda e: (e.mark is not Mark.SUPERSEDED, e.heard, e.offline))
-    current = sorted((e for e in usable if _same_life(e, newest)), key=lambda e: e.ad.attrs["name"])
+    current = _without_orphans([entry for entry in usable if _same_life(entry, newest)])
+    current.sort(key=lambda entry: entry.ad.attrs["name"])
     ghosts = [e for e in usable if e.offline and e not in current]
-    return Seen(_sighting(newest, current, ghosts), current, ghosts)
+    sighting = _sighting(newest, current, ghosts)
+    return Seen(sighting._replace(heard=newest.heard + lag) if lag else sighting, current, ghosts)
+
+
+def _without_orphans(entries: list[Entry]) -> list[Entry]:
+    """A deleted dynamic slot's ad can stay in the collector, still Claimed. Its parent knows."""
+    kept = [entry for entry in entries if not entry.dynamic]
+    parents = {e.ad.number("slotid"): e for e in kept if "numdynamicslots" in e.ad.attrs}
+    left = {number: parent.ad.number("numdynamicslots") for number, parent in parents.items()}
+    for child in sorted((e for e in entries if e.dynamic), key=lambda entry: -entry.heard):
+        number = child.ad.number("slotid")
+        if number not in parents or left[number] > 0 or child.heard > parents[number].heard:
+            kept.append(child)
+            left[number] = left.get(number, 0) - 1
+    return kept
 
 
 def _same_life(entry: Entry, newest: Entry) -> bool:
