@@ -9,7 +9,7 @@ imported `htcondor2`. Whoever supplies the ads sees to that.
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -50,13 +50,6 @@ class Ad:
             names = filter(_PLAIN_NAME.fullmatch, _names(classad))
             pairs = [(name, repr(classad.lookup(name))) for name in names]
         return cls({sys.intern(name.lower()): sys.intern(value) for name, value in pairs})
-
-    @classmethod
-    def each(cls, classads: Iterable[Any]) -> Iterator["Ad"]:
-        """Those that can be read: one bad ad must not cost the others."""
-        for classad in classads:
-            with suppress(ValueError):
-                yield cls.of(classad)
 
     @classmethod
     def parse(cls, text: str) -> "Ad":

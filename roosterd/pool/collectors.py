@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,11 +12,17 @@ import htcondor2
 
 from roosterd.core.ads import Ad, quote
 from roosterd.pool.errors import PoolError
+from roosterd.pool.reading import readable
 
 # With ABSENT_REQUIREMENTS, the collector leaves out Absent ads unless the constraint names them.
 _ABSENT_TOO = "(Absent =?= true || Absent =!= true)"
 
+_RETRY_FIRST = 20.0
+_CLOCK_TOLERANCE = 40
+
 _answered_last = ""
+_first_tried_at = 0.0
+_lag = 0
 
 
 def set_timeout(seconds: float) -> None:
@@ -30,17 +37,40 @@ def set_timeout(seconds: float) -> None:
 
 
 def hosts() -> list[str]:
+    return sorted(_listed(), key=lambda host: host != _answered_last)
+
+
+def _listed() -> list[str]:
     listed = re.findall(r"[^,\s]+", str(htcondor2.param.get("COLLECTOR_HOST", "")))
     if not listed:
         raise PoolError(
             "HTCondor's configuration names no collector; run this on the central manager, "
             "or point CONDOR_CONFIG at a file that sets COLLECTOR_HOST"
         )
-    return sorted(listed, key=lambda host: host != _answered_last)
+    return listed
+
+
+def _return_to_the_first() -> None:
+    """Or workers would each stay with another collector, and the first would miss its marks."""
+    global _answered_last, _first_tried_at
+    first = _listed()[0]
+    if _answered_last in ("", first):
+        _first_tried_at = time.monotonic()
+    elif time.monotonic() > _first_tried_at + _RETRY_FIRST:
+        _first_tried_at = time.monotonic()
+        patience, htcondor2.param["QUERY_TIMEOUT"] = str(htcondor2.param["QUERY_TIMEOUT"]), "2"
+        for _ in range(2):
+            with suppress(htcondor2.HTCondorException):
+                htcondor2.Collector(first).query(htcondor2.AdType.Collector, "false")
+                _answered_last = first
+            if _answered_last == first or time.monotonic() > _first_tried_at + 0.9:
+                break
+        htcondor2.param["QUERY_TIMEOUT"] = patience
 
 
 def query(ad_type: Any, constraint: str = "true", projection: Iterable[str] = ()) -> list[Any]:
     global _answered_last
+    _return_to_the_first()
     failures = []
     for host in hosts():
         for _ in range(2):  # the first query after a collector's restart fails on a stale session
@@ -73,9 +103,39 @@ def named(machines: Iterable[str]) -> str:
 
 
 def started_at() -> int:
-    """When the answering collector started; 0 if it has not advertised itself yet."""
-    ads = query(htcondor2.AdType.Collector, projection=["DaemonStartTime"])
-    return int(max((Ad.of(ad).number("daemonstarttime") for ad in ads), default=0))
+    """When the answering collector started; 0 if it has not advertised itself yet.
+
+    Ask this after the question whose answer it dates, or a restart in between goes unnoticed.
+    """
+    global _lag
+    expected = int(time.time()) - _lag
+    earliest, latest = expected - _CLOCK_TOLERANCE, expected + _CLOCK_TOLERANCE
+    ads = _own_ads(f"time() >= {earliest} && time() <= {latest}")
+    if not ads and (ads := _own_ads("true")):
+        _lag = _measure_lag()
+    starts = (ad.number("statslastupdatetime") - ad.number("statslifetime") for ad in ads)
+    return int(max(starts, default=0))
+
+
+def lag() -> int:
+    """How far the collector's clock, which dates the ads, was behind ours at `started_at`."""
+    return _lag
+
+
+def _own_ads(constraint: str) -> list[Ad]:
+    projection = ["StatsLastUpdateTime", "StatsLifetime"]  # it has no DaemonStartTime
+    return list(readable(query(htcondor2.AdType.Collector, constraint, projection)))
+
+
+def _measure_lag() -> int:
+    """By halving: no attribute holds the collector's time, but a constraint can test it."""
+
+    def is_enough(lag: int) -> bool:
+        return bool(_own_ads(f"time() + {lag} >= {int(time.time())}"))
+
+    lags = range(-(1 << 26), 1 << 26, 4)
+    found = lags[bisect_left(lags, True, hi=len(lags) - 1, key=is_enough)]
+    return found if abs(found) > _CLOCK_TOLERANCE / 2 else 0
 
 
 def advertise(ads: Sequence[Any], command: str) -> None:

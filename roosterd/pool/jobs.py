@@ -7,9 +7,10 @@ from typing import Any
 
 import htcondor2
 
-from roosterd.core.ads import MAX_AD_SIZE, Ad, quote, wanted_from_target
+from roosterd.core.ads import Ad, quote, wanted_from_target
 from roosterd.core.snapshot import Family, JobClass, class_key
 from roosterd.pool import collectors
+from roosterd.pool.reading import label, read, readable
 
 MAX_CLASSES = 5000  # of one schedd in one cycle; the others take their turn in later cycles
 MAX_REFERENCES = 300  # machine attributes that one job may refer to
@@ -24,7 +25,7 @@ _FACTORY = (
 )
 _BOOKKEEPING = frozenset(
     ["jobstatus", "jobcount", "jobids", "autoclusterid", "servertime", "mytype", "targettype"]
-)
+) | {"id"}  # a group's number in one answer: it would change the class's key as others come and go
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Queue:
 def locate_all() -> dict[str, Any]:
     projection = ["Name", "MyAddress", "CondorVersion", "MyType"]
     found = collectors.query(htcondor2.AdType.Schedd, projection=projection)
-    return {name: ad for ad in found if (name := Ad.of(ad).string("name"))}
+    return {name: at for at in found for ad in readable([at]) if (name := ad.string("name"))}
 
 
 def read_queue(
@@ -48,17 +49,20 @@ def read_queue(
     """`keep` names classes that are never left out; `turn` moves the window over the rest."""
     schedd, queue = htcondor2.Schedd(location), Queue()
     # Running jobs first: one that starts in between is then missed once, not counted twice.
-    for classad in _grouped(schedd, "JobStatus == 2", ["user", "cmd", "requestcpus"]):
-        ad = Ad.of(classad)
+    for ad in readable(_grouped(schedd, "JobStatus == 2", ["user", "cmd", "requestcpus"])):
         queue.running[Family.of(name, ad)] += int(ad.number("jobcount"))
     classes: dict[str, JobClass] = {}
     for job in (*_idle(schedd, name, projection, queue), *_to_come(schedd, name, projection)):
         same = classes.get(job.key)
         classes[job.key] = replace(same, count=same.count + job.count) if same else job
+    asked: defaultdict[str, set[str]] = defaultdict(set)  # each name is asked of every slot
     for job in _window(list(classes.values()), keep, turn, queue):
         if len(reads := wanted_from_target(job.ad)) > MAX_REFERENCES:
             queue.skipped.append(f"{job.job_ids}: refers to over {MAX_REFERENCES} attributes")
+        elif len(asked[job.user]) + len(reads - asked[job.user]) > 2 * MAX_REFERENCES:
+            queue.skipped.append(f"{job.job_ids}: its user's jobs refer to too many attributes")
         else:
+            asked[job.user] |= reads
             queue.classes.append(job)
             queue.reads |= reads
     return queue
@@ -83,11 +87,9 @@ def _idle(schedd: Any, name: str, projection: Collection[str], queue: Queue) -> 
     while groups:
         classad = groups.pop()
         try:
-            if len(text := repr(classad)) > MAX_AD_SIZE:
-                raise ValueError(f"what matching reads of it is over {MAX_AD_SIZE} bytes")
-            ad = Ad.of(classad, text)
+            ad = read(classad)
         except ValueError as error:
-            queue.skipped.append(f"{classad.get('JobIds', 'a job')!s:.100}: {error}")
+            queue.skipped.append(f"{label(classad, 'JobIds')}: {error}")
         else:
             yield job_class(name, ad, int(ad.number("jobcount")), ad.string("jobids"))
 
@@ -96,10 +98,7 @@ def _to_come(schedd: Any, name: str, projection: Collection[str]) -> Iterator[Jo
     """Jobs that a factory will materialize as fast as machines take them."""
     constraint = f"ProcId =?= undefined && JobMaterializeNextProcId >= 0 && {_NEEDS_A_SLOT}"
     names = [*projection, *_FACTORY, "clusterid", "jobstatus"]
-    for classad in schedd.query(constraint, names, opts=htcondor2.QueryOpt.IncludeClusterAd):
-        if len(text := repr(classad)) > MAX_AD_SIZE:
-            continue
-        ad = Ad.of(classad, text)
+    for ad in readable(schedd.query(constraint, names, opts=htcondor2.QueryOpt.IncludeClusterAd)):
         total, made, limit, paused = (ad.number(attribute) for attribute in _FACTORY)
         # Under max_materialize, the jobs in the queue are all that can ever run at once.
         if made < total and not 0 < limit < total and not paused and ad.number("jobstatus") != 5:

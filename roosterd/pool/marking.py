@@ -16,6 +16,7 @@ from roosterd.core.terms import Mark
 from roosterd.pool import collectors
 from roosterd.pool.errors import PoolError
 from roosterd.pool.machines import SIGHTING_ATTRIBUTES, Entry, Reader, Seen
+from roosterd.pool.reading import readable
 
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")
 _READ_BACK = (0.05, 0.3, 1.0, 2.0)  # the collector applies an update some time after taking it
@@ -28,6 +29,7 @@ NO_RIGHTS = (
 def set_marks(wanted: Mapping[str, Marking], stale_after: float) -> tuple[Census, bool]:
     """The machines as they read afterwards, and whether the collector took any change."""
     reader = Reader()
+    collectors.started_at()  # compares the clocks
 
     def read() -> tuple[float, dict[str, Seen], list[Any]]:
         at = time.time()
@@ -53,7 +55,7 @@ def remove_every_mark() -> list[str]:
 
     def marked() -> list[Entry]:
         classads = collectors.slots("isString(RoosterdMark)", SIGHTING_ATTRIBUTES)
-        return [Entry(Ad.of(classad)) for classad in classads]
+        return [Entry(ad) for ad in readable(classads)]
 
     entries = marked()
     collectors.advertise([_edit(entry, Marking(None)) for entry in entries], "MERGE_STARTD_AD")

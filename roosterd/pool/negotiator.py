@@ -14,6 +14,7 @@ from roosterd.core.snapshot import Negotiator
 from roosterd.pool import collectors
 from roosterd.pool.errors import PoolError
 from roosterd.pool.forks import Forks
+from roosterd.pool.reading import readable
 
 _RANKS = ("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK")
 _KEEP = 30.0
@@ -62,9 +63,9 @@ class NegotiatorReader:
             self._limits, self._expires = limits, time.monotonic() + _KEEP
         pre, post = (self._knobs.get(name, "") for name in _RANKS)
         projection = ["Name", "Priority", "Ceiling"]
-        accounts = [
-            Ad.of(ad) for ad in collectors.query(htcondor2.AdType.Accounting, projection=projection)
-        ]
+        accounts = list(
+            readable(collectors.query(htcondor2.AdType.Accounting, projection=projection))
+        )
         return Negotiator(
             knobs=_numbers(self._knobs),
             groups=tuple(re.findall(r"[^,\s]+", self._knobs.get("GROUP_NAMES", ""))),

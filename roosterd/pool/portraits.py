@@ -4,6 +4,7 @@ import json
 import time
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import classad2
@@ -14,6 +15,7 @@ from roosterd.core.snapshot import Slot
 from roosterd.pool import collectors
 from roosterd.pool.fence import as_sleeper
 from roosterd.pool.machines import Entry, Reader, unmarked
+from roosterd.pool.reading import readable
 
 _FOREVER = 2**31 - 1
 
@@ -23,8 +25,9 @@ def fetch(versions: Mapping[str, str], stale_after: float) -> dict[str, Portrait
     classads = collectors.slots(f"{collectors.named(versions)} && DynamicSlot =!= true")
     texts = {}
     for classad in classads:
-        text = repr(classad)
-        texts[Ad.of(classad, text).source()] = text  # with the names' own letter case
+        with suppress(ValueError):  # the reader skips such an ad too
+            text = repr(classad)
+            texts[Ad.of(classad, text).source()] = text  # with the names' own letter case
     portraits = {}
     for name, seen in Reader().read(classads, time.time() - stale_after).items():
         drained = any(entry.ad.flag("draining") for entry in seen.current)  # its START is gone
@@ -82,6 +85,6 @@ def restore(name: str, packed: bytes) -> None:
     """Advertises the offline ads of a machine that roosterd switched off."""
     classads = _classads(packed)
     last_life = max(Entry(Ad.of(classad)).startd for classad in classads)
-    present = [Entry(Ad.of(ad)) for ad in collectors.slots(collectors.named([name]))]
+    present = [Entry(ad) for ad in readable(collectors.slots(collectors.named([name])))]
     if not any(not e.offline and not e.absent and e.startd != last_life for e in present):
         collectors.advertise([_offline_ad(classad) for classad in classads], "UPDATE_STARTD_AD")

@@ -10,6 +10,8 @@ import signal
 import sys
 import traceback
 import warnings
+from contextlib import suppress
+from pathlib import Path
 
 from roosterd.pool.errors import PoolError
 
@@ -39,6 +41,8 @@ def main() -> None:
     die_with_parent(int(sys.argv[1]))
     _, most = resource.getrlimit(resource.RLIMIT_STACK)
     resource.setrlimit(resource.RLIMIT_STACK, (_STACK if most < 0 else min(_STACK, most), most))
+    with suppress(OSError):  # short of memory, the kernel must pick this, and not the collector
+        Path("/proc/self/oom_score_adj").write_text("800")
     warnings.simplefilter("ignore")  # the bindings' remarks on configuration are not JSON logs
     gc.set_threshold(200_000, 20, 20)  # a cycle makes a million objects that all stay alive
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")

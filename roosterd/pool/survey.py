@@ -51,8 +51,8 @@ class Surveyor:
         self._learn_from_settings(planning)
         for _ in range(3):
             at, asked = time.time(), len(self.of_slots)
-            started = collectors.started_at()
             classads = collectors.slots(projection=self.of_slots)
+            started = collectors.started_at()
             self.machines = self._reader.read(classads, at - planning.stale_after)
             self._learn_from_slots(
                 [e.slot for seen in self.machines.values() for e in seen.current]
@@ -85,7 +85,8 @@ class Surveyor:
             if (key := (slot.expressions, slot.resources)) not in self._learned:
                 self._learned.add(key)
                 wanted = wanted_from_target(slot.ad) | {f"request{name}" for name in slot.resources}
-                if len(self.of_jobs) + len(wanted) < _MAX_PROJECTION:
+                # One greedy ad must not use up the room that other machines need.
+                if len(wanted) <= min(jobs.MAX_REFERENCES, _MAX_PROJECTION - len(self.of_jobs)):
                     self.of_jobs |= wanted - {"currenttime"}
                 for name in slot.resources:
                     self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}

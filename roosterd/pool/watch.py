@@ -5,13 +5,13 @@ from collections.abc import Collection
 from functools import partial
 
 from roosterd.core.acts import Chore, Errand
-from roosterd.core.ads import Ad
 from roosterd.core.census import Census
 from roosterd.core.names import host_name, short_name
 from roosterd.pool import collectors, fence, gate, jobs
 from roosterd.pool.errors import PoolError
 from roosterd.pool.forks import Forks
 from roosterd.pool.machines import SIGHTING_ATTRIBUTES, Reader
+from roosterd.pool.reading import readable
 
 _NEWS = 20  # seconds for which an offline ad is news
 _MOST_NEWS = 200
@@ -28,20 +28,23 @@ def glance(machines: Collection[str], stale_after: float) -> Census | None:
     news = f"(Offline =?= true && LastHeardFrom > time() - {_NEWS}) || RoosterdBootDelayed =?= true"
     if unqualified := [name for name in machines if name == short_name(name)]:
         news += f' || stringListIMember(split(Machine, ".")[0], "{",".join(unqualified)}")'
-    found = (Ad.of(ad).string("machine") for ad in collectors.slots(news, ["Machine"])[:_MOST_NEWS])
+    found = (
+        ad.string("machine") for ad in readable(collectors.slots(news, ["Machine"])[:_MOST_NEWS])
+    )
     asked = frozenset({*machines, *filter(None, map(host_name, found))})
     if not asked:
         return None
-    started = collectors.started_at()
     classads = collectors.slots(collectors.named(asked), SIGHTING_ATTRIBUTES)
+    started = collectors.started_at()
     seen = _reader.read(classads, at - stale_after)
     return Census(at, {name: each.sighting for name, each in seen.items()}, started, False, asked)
 
 
 def census(stale_after: float) -> Census:
     """Every machine, with no question to any schedd."""
-    at, started = time.time(), collectors.started_at()
-    seen = Reader().read(collectors.slots(projection=SIGHTING_ATTRIBUTES), at - stale_after)
+    at, classads = time.time(), collectors.slots(projection=SIGHTING_ATTRIBUTES)
+    started = collectors.started_at()
+    seen = Reader().read(classads, at - stale_after)
     return Census(at, {name: each.sighting for name, each in seen.items()}, started)
 
 
