@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from roosterd.core.census import Portrait
 from roosterd.core.ledger import Ledger, Tally
 from roosterd.core.model import Event, Farm, Hold, Machine, Wake
 from roosterd.core.policy import Policy
+from roosterd.core.terms import State
 from roosterd.store import schema
 from roosterd.store.schema import RECOVERY, StoreError
 
@@ -21,6 +22,9 @@ FILE_NAME = "roosterd.db"
 
 _MACHINE, _WAKE, _HOLD = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(Hold)
 _FARM, _EVENT = TypeAdapter(Farm), TypeAdapter(Event)
+_OF_THE_DISK = tuple(
+    f"SQLITE_{code}" for code in ("FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "PROTOCOL")
+)
 
 
 class Override(NamedTuple):
@@ -33,12 +37,32 @@ class Override(NamedTuple):
 def _explained(path: Path | None) -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.OperationalError) as error:
-        remedy = "Check that its disk has room, and that this user may read and write state_dir"
-        raise StoreError(f"cannot use {path}: {error}. {remedy}") from error
-    except (sqlite3.DatabaseError, ValidationError) as error:
-        cause = str(error).partition("\n")[0]
-        raise StoreError(f"{path} is corrupt ({cause}). {RECOVERY}") from error
+    except (OSError, sqlite3.DatabaseError, ValueError) as error:
+        cause, name = str(error).partition("\n")[0], getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            remedy = "End the other program that has it open for writing"
+        elif isinstance(error, OSError) or name.startswith(_OF_THE_DISK):
+            remedy = "Check that its disk has room, and that this user may read and write state_dir"
+        else:
+            raise StoreError(f"{path} is corrupt ({cause:.200}). {RECOVERY}") from error
+        raise StoreError(f"cannot use {path}: {cause}. {remedy}") from error
+
+
+def _read_records(db: sqlite3.Connection) -> tuple[Farm, list[Machine]]:
+    wakes = {n: _WAKE.validate_json(r) for n, r in db.execute("SELECT machine, record FROM wakes")}
+    holds = {n: _HOLD.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
+    machines = []
+    for name, record in db.execute("SELECT name, record FROM machines"):
+        machine = _MACHINE.validate_json(record)
+        if name in wakes or name in holds:
+            machine = replace(machine, wake=wakes.get(name), hold=holds.get(name))
+        if bool(machine.wake) != (machine.state in (State.QUEUED, State.WAKING)):
+            raise ValueError(f"{name} is {machine.state}, which its wakes contradict")
+        machines.append(machine)
+    meta = dict(db.execute("SELECT key, record FROM meta"))
+    for record in meta.values():
+        json.loads(record)
+    return _FARM.validate_json(meta.get("farm", "{}")), machines
 
 
 class Store:
@@ -47,7 +71,7 @@ class Store:
         self.path = state_dir and state_dir / FILE_NAME
         with _explained(self.path):
             if self.path and not copy:
-                self._db = schema.open_for_writing(self.path)
+                self._db = schema.open_for_writing(self.path, _read_records)
             else:
                 self._db = schema.open_copy(self.path)
 
@@ -61,16 +85,7 @@ class Store:
 
     def load(self, policy: Policy) -> Ledger:
         with self._transaction() as db:
-            rows = db.execute("SELECT machine, record FROM wakes")
-            wakes = {name: _WAKE.validate_json(record) for name, record in rows}
-            holds = {n: _HOLD.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
-            machines = []
-            for name, record in db.execute("SELECT name, record FROM machines"):
-                machine = _MACHINE.validate_json(record)
-                if name in wakes or name in holds:
-                    machine = replace(machine, wake=wakes.get(name), hold=holds.get(name))
-                machines.append(machine)
-            return Ledger(policy, _FARM.validate_json(self.meta("farm") or "{}"), machines)
+            return Ledger(policy, *_read_records(db))
 
     def commit(self, ledger: Ledger, meta: Mapping[str, str]) -> None:
         """Stores all that changed in the ledger, or none of it."""

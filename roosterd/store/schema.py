@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -57,10 +58,14 @@ class StoreError(Exception):
     """The database cannot be used. The message gives the cause and the remedy."""
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(
+    path: Path, read_records: Callable[[sqlite3.Connection], object]
+) -> sqlite3.Connection:
+    """All checks come first: merely closing a writable connection rewrites the file."""
     if path.exists():
         with closing(_open_read_only(path)) as existing:
-            _check(existing, path, thoroughly=True)
+            if _check(existing, path, thoroughly=True) == VERSION:
+                read_records(existing)
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     connection = _connect(str(path))
     connection.execute("PRAGMA journal_mode = WAL")
@@ -86,24 +91,31 @@ def _connect(target: str) -> sqlite3.Connection:
 
 def _open_read_only(path: Path) -> sqlite3.Connection:
     path.open("rb").close()  # sqlite would not say that permission is what is missing
-    return _connect(f"{path.absolute().as_uri()}?mode=ro")
+    # With no log beside it the file is whole, and sqlite need not make files on a full disk.
+    alone = not any(path.with_name(path.name + end).exists() for end in ("-wal", "-journal"))
+    return _connect(f"{path.absolute().as_uri()}?mode=ro&immutable={alone:d}")
 
 
-def _check(connection: sqlite3.Connection, path: Path, thoroughly: bool) -> None:
+def _check(connection: sqlite3.Connection, path: Path, thoroughly: bool) -> int:
+    """The version of its schema."""
+
     def pragma(name: str) -> object:
         return connection.execute(f"PRAGMA {name}").fetchone()[0]
 
-    version = pragma("user_version")
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
     if pragma("application_id") != APPLICATION_ID and not empty:
         raise StoreError(f"{path} is not roosterd's database; choose another state_dir")
-    if isinstance(version, int) and version > VERSION:
+    if version < (0 if empty else 1):
+        raise StoreError(f"{path} is corrupt (its schema is {version}). {RECOVERY}")
+    if version > VERSION:
         raise StoreError(
             f"{path} is from a newer roosterd (schema {version}; this one knows {VERSION}). "
             "It was left as it is. Upgrade roosterd, or restore a backup from before the upgrade"
         )
     if thoroughly and (verdict := pragma("quick_check(1)")) != "ok":
-        raise StoreError(f"{path} is corrupt ({verdict}). {RECOVERY}")
+        raise StoreError(f"{path} is corrupt ({' '.join(str(verdict).split())}). {RECOVERY}")
+    return version
 
 
 def _migrated(connection: sqlite3.Connection) -> sqlite3.Connection:
