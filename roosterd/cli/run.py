@@ -1,4 +1,6 @@
+import io
 import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -14,6 +16,11 @@ def run(
 ) -> None:
     """Run the daemon in the foreground."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon listens, it would be fatal
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload during start-up must not kill it
+    # Unbuffered: a line left over from a full disk would turn a clean stop into status 120.
+    sys.stderr = io.TextIOWrapper(
+        io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True
+    )
     import asyncio
 
     from roosterd.daemon import service

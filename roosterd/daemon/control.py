@@ -23,6 +23,7 @@ Handler = Callable[[Request, str], Awaitable[Json]]
 
 _PATIENCE = 5.0  # for a client to send its request, and again to take the reply
 _MOST_CONNECTIONS = 16  # of one user
+_MAX_UNPRIVILEGED = 1 << 16  # junk is dear to refuse: each wrong field becomes an error
 
 
 def user_name(uid: int, sudo_user: str = "") -> str:
@@ -74,15 +75,15 @@ class _Desk:
 
     async def _reply(self, reader: asyncio.StreamReader, uid: int) -> Json:
         try:
-            request = await _read(reader)
-            by = user_name(uid, request.sudo_user)
-            if uid in (0, os.geteuid()):
-                return await self._handle(request, by)
+            privileged = uid in (0, os.geteuid())
+            request = await _read(reader, MAX_REQUEST if privileged else _MAX_UNPRIVILEGED)
+            if privileged:
+                return await self._handle(request, user_name(uid, request.sudo_user))
             if request.command not in READING:
                 owner = user_name(os.geteuid())
                 raise Refusal(f"only root and {owner} may {request.command}; use sudo")
             async with self._strangers:
-                return await self._handle(request, by)
+                return await self._handle(request, "")
         except Refusal as refusal:
             return {"error": str(refusal), "status": refusal.status}
         except StoreError as error:
@@ -94,15 +95,20 @@ class _Desk:
             return {"error": "roosterd failed to answer; see its log", "status": 1}
 
 
-async def _read(reader: asyncio.StreamReader) -> Request:
+async def _read(reader: asyncio.StreamReader, limit: int) -> Request:
+    with suppress(ValueError):  # the reader's own limit
+        if len(line := await asyncio.wait_for(reader.readline(), _PATIENCE)) <= limit:
+            return parse(line)
+    raise Refusal(f"the request is over {limit} bytes; name hosts by range", 2)
+
+
+def parse(line: bytes) -> Request:
     try:
-        return Request.model_validate_json(await asyncio.wait_for(reader.readline(), _PATIENCE))
+        return Request.model_validate_json(line)
     except ValidationError as error:
-        problem = error.errors()[0]
+        problem = error.errors(include_url=False, include_input=False)[0]
         field = ".".join(map(str, problem["loc"]))[:100] or "request"
         raise Refusal(f"bad {field}: {problem['msg']}", 2) from None
-    except ValueError:
-        raise Refusal(f"the request is over {MAX_REQUEST} bytes", 2) from None
 
 
 def _encode(reply: Json) -> bytes:

@@ -21,11 +21,17 @@ class NoDaemon(Refusal):
     pass
 
 
+def encode(command: str, fields: dict[str, Any]) -> bytes:
+    # Arguments that are not UTF-8 reach Python as lone surrogates, which JSON cannot carry.
+    text = json.dumps({"command": command, **fields}, ensure_ascii=False)
+    if len(request := text.encode(errors="replace") + b"\n") > MAX_REQUEST:
+        raise Refusal(f"the request is over {MAX_REQUEST} bytes; name hosts by range", 2)
+    return request
+
+
 def ask(state_dir: Path, command: str, timeout: float = 60.0, **fields: Any) -> dict[str, Any]:
     path = state_dir / SOCKET_NAME
-    request = json.dumps({"command": command, **fields}).encode() + b"\n"
-    if len(request) > MAX_REQUEST:
-        raise Refusal(f"the request is over {MAX_REQUEST} bytes; name hosts by range", 2)
+    request = encode(command, fields)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:

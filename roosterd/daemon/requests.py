@@ -1,6 +1,6 @@
 """The requests that need only the engine. The daemon serves them, and so can a command alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from typing import Annotated, Literal
 
@@ -43,8 +43,8 @@ class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     command: Command
-    hosts: Annotated[list[Text], Field(max_length=50_000)] | None = None
-    keys: list[Text] = Field(default_factory=list, max_length=1000)
+    hosts: Annotated[list[Text], Field(max_length=50_000, fail_fast=True)] | None = None
+    keys: list[Text] = Field(default_factory=list, max_length=1000, fail_fast=True)
     reason: str = Field(default="", max_length=MAX_REASON)
     then_off: bool = False
     evict_after: float | None = Field(default=None, ge=0, le=1e9)
@@ -52,11 +52,12 @@ class Request(BaseModel):
     after_id: int = Field(default=0, ge=0, lt=1 << 62)
     key: Text = ""
     value: Text = ""
-    sudo_user: str = Field(default="", pattern=r"^[\w.@-]{0,64}$")
+    sudo_user: str = Field(default="", max_length=256)  # may be DOMAIN\first last
 
 
 def answer(engine: Engine, config: Config, request: Request, by: str) -> Json:
-    names = None if request.hosts is None else _resolve(engine, config, request.hosts)
+    known = engine.ledger.machines.keys()
+    names = None if request.hosts is None else resolved(config, known, request.hosts)
     match request.command:
         case "status":
             return reports.status(engine, names)
@@ -79,8 +80,7 @@ def answer(engine: Engine, config: Config, request: Request, by: str) -> Json:
     return {"results": results, "after_id": after_id}
 
 
-def _resolve(engine: Engine, config: Config, patterns: list[str]) -> list[str]:
-    known = engine.ledger.machines.keys()
+def resolved(config: Config, known: Collection[str], patterns: list[str]) -> list[str]:
     try:
         return resolve(patterns, [*known, *config.inventory.beyond(known)])
     except HostError as error:

@@ -22,6 +22,7 @@ from roosterd.daemon.reports import Json
 from roosterd.daemon.requests import Request
 from roosterd.pool.client import CondorPool
 from roosterd.power.switchboard import Switchboard
+from roosterd.process import in_thread
 from roosterd.settings import load
 from roosterd.settings.config import Change, Config
 from roosterd.settings.errors import ConfigError
@@ -38,9 +39,19 @@ _BETWEEN_RELOADS = 1.0
 async def run(path: Path | None, dry_run: bool) -> None:
     stop, hangup = asyncio.Event(), asyncio.Event()
     loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGHUP, hangup.set)
+    # Not the loop's own handler, whose removal would leave a moment in which SIGHUP kills.
+    signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(hangup.set))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):  # condor_master sends the last
         loop.add_signal_handler(number, stop.set)
+    try:
+        await _serve(path, dry_run, stop, hangup)
+    finally:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
+async def _serve(
+    path: Path | None, dry_run: bool, stop: asyncio.Event, hangup: asyncio.Event
+) -> None:
     config = load.load(path)  # first, so that a mistake in it leaves no directory behind
     state_dir = config.settings.state_dir
     async with AsyncExitStack() as stack:
@@ -97,6 +108,10 @@ class _Service:
                 return reports.settings(config, overrides)
             case command if self._dry_run and command not in requests.READING:
                 raise Refusal(f"roosterd runs with --dry-run; restart it without, then {command}")
+        if patterns := request.hosts:  # a vast range must not keep the engine from the cycles
+            known = await self._keeper.run(lambda engine: list(engine.ledger.machines))
+            names = await in_thread(lambda: requests.resolved(config, known, patterns))
+            request = request.model_copy(update={"hosts": names})
         reply = await self._keeper.run(lambda engine: requests.answer(engine, config, request, by))
         if request.command == "status":
             reply |= {"running": True, "troubles": self.cycles.troubles.current()}

@@ -7,9 +7,9 @@ from typing import Any
 
 from roosterd.daemon import reports, requests
 from roosterd.daemon.clock import SystemClock
-from roosterd.daemon.control import user_name
+from roosterd.daemon.control import parse, user_name
 from roosterd.daemon.engine import Engine
-from roosterd.daemon.messages import NoDaemon, Refusal
+from roosterd.daemon.messages import NoDaemon, Refusal, encode
 from roosterd.daemon.reports import Json
 from roosterd.pool.client import CondorPool
 from roosterd.settings import load
@@ -18,7 +18,7 @@ from roosterd.store.lock import locked
 
 
 def answer(path: Path | None, command: str, **fields: Any) -> Json:
-    request = requests.Request.model_validate({"command": command, **fields})
+    request = parse(encode(command, fields))
     state_dir, reading = load.state_dir(path), command in requests.READING
     if command not in ("config", "pause") and not os.path.lexists(state_dir / FILE_NAME):
         raise NoDaemon(

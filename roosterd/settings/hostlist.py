@@ -114,7 +114,8 @@ def resolve(patterns: Sequence[str], known: Collection[str]) -> list[str]:
         first = unknown[0]
         like = index.namesakes(first) or {short_name(n) if "." not in first else n for n in known}
         hint = did_you_mean(first, like, "`roosterd inventory` lists the known ones")
-        problems.append(f"no machine is known as {fold(unknown)}; {hint}")
+        some = fold(unknown[:500]) + (" and more" if unknown[500:] else "")  # folding is slow
+        problems.append(f"no machine is known as {some}; {hint}")
     if problems:
         raise HostError(*problems)
     return list(dict.fromkeys(found))

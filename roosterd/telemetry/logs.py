@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -36,6 +37,15 @@ _LEVELS = {
 }
 
 
+class _Stderr:
+    def msg(self, line: str) -> None:
+        with suppress(OSError):  # a full disk or a closed pipe costs the line, not the wake
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = exception = msg
+
+
 def configure(level: str, style: str) -> None:
     console = style == "console" or (style == "auto" and sys.stderr.isatty())
     ending: list[Processor] = (
@@ -50,7 +60,7 @@ def configure(level: str, style: str) -> None:
             *ending,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
     )
 
 
