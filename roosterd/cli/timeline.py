@@ -56,7 +56,7 @@ def timeline(
     hosts = None if job else subjects or None
     chapters = _chapters(config, job, hosts, start)
     if html:
-        asyncio.run(_draw(chapters, html, config, job, hosts))
+        _draw(chapters, html, config, job, hosts)
     else:
         asyncio.run((_follow if follow else _once)(chapters, as_json))
 
@@ -145,12 +145,14 @@ def _warn(notes: list[str]) -> None:
         common.complain(f"Note: {note}", "yellow")
 
 
-async def _draw(
+def _draw(
     chapters: Chapters, file: Path, config: Path | None, job: JobId | None, hosts: list[str] | None
 ) -> None:
+    import asyncio
+
     from roosterd.explain.page import draw
 
-    entries, notes = await _first(chapters)
+    entries, notes = asyncio.run(_first(chapters))
     _warn(notes)
     end, states = time.time(), {}
     if job:  # its story may have ended long ago

@@ -44,7 +44,7 @@ class Fitting:
 
 
 class _Trial(NamedTuple):
-    distance: tuple[int, int, float]  # a machine that is only too small is the nearest
+    distance: tuple[float, ...]  # nearest is a machine that the job wants, and is only too small
     machine: str
     slot: Slot
     attrs: Attributes
@@ -102,9 +102,10 @@ class _Fitter:
         if short:  # the startd's own test of sizes would say the same again, at great length
             limits = _limits(attrs.get("withinresourcelimits", "true"))
             failing = [(text, of_job) for text, of_job in failing if of_job or text not in limits]
-        others = sum(self._read_by(each, attrs).isdisjoint(short) for each in failing)
+        others = [each for each in failing if self._read_by(each, attrs).isdisjoint(short)]
         lack = sum(1 - slot.total.get(name, 0) / asked for name, asked in short.items())
-        return _Trial((others, len(short), lack), machine, slot, attrs, short, failing)
+        distance = (sum(of_job for _, of_job in others), len(others), len(short), lack)
+        return _Trial(distance, machine, slot, attrs, short, failing)
 
     def _shortages(self, slot: Slot, attrs: Attributes) -> Iterator[tuple[str, float]]:
         for name in sorted(self._requested.intersection((*slot.resources, "gpus"))):

@@ -1,0 +1,75 @@
+"""How long `roosterd why` takes on a real collector and schedd: 1,000 machines, 10,000 jobs.
+
+The machines are copies of a real node's ads: half asleep, and half full with one job each.
+"""
+
+import json
+import os
+import statistics
+import time
+
+from tests.realpool import Pool
+
+MACHINES, CLUSTERS, JOBS_EACH, RUNS = 1000, 100, 100, 5
+
+ADVERTISE = """
+import classad2, htcondor2
+collector = htcondor2.Collector()
+real = collector.query(htcondor2.AdType.Startd)
+[asleep] = [ad for ad in real if ad.get("Offline")]
+busy = [ad for ad in real if not ad.get("Offline")]
+for n in range({machines}):
+    host, mac = f"node{{n:04}}.pool.test", f"02:00:00:01:{{n >> 8:02x}}:{{n & 255:02x}}"
+    address = f"<10.77.{{100 + (n >> 8)}}.{{n & 255}}:9618>"
+    ads = [classad2.ClassAd(repr(ad)) for ad in (busy if n % 2 else [asleep])]
+    for ad in ads:
+        ad["Name"] = ad["Name"].partition("@")[0] + "@" + host
+        ad.update(Machine=host, HardwareAddress=mac, MyAddress=address, StartdIpAddr=address)
+        ad["Disk"], ad["TotalSlotDisk"] = ad["Disk"] + n, ad["TotalSlotDisk"] + n
+        ad["ClassAdLifetime"] = 3600
+    collector.advertise(ads, "UPDATE_STARTD_AD")
+"""
+
+
+def fill(pool):
+    pool.add_sleepers("small", cpus=8, memory=16384)
+    full = pool.add_node("large", cpus=16, memory=32768)
+    pool.submit(seconds=3600, extra=f'request_cpus = 16\nrequirements = Machine == "{full.name}"')
+    pool.wait_until(lambda: pool.ads('Activity == "Busy"'), what="the large node is full")
+    # The negotiator still answers questions, but does not hand out the copies.
+    pool.reconfigure("NEGOTIATOR_INTERVAL = 3600\nNEGOTIATOR_CYCLE_DELAY = 3600")
+    pool.run(["python", "-c", ADVERTISE.format(machines=MACHINES)], timeout=600)
+    users = ("alice", "bob", "carol")
+    clusters = [
+        pool.submit(JOBS_EACH, user=users[n % 3], extra=f"request_memory = {256 + 32 * n}")
+        for n in range(CLUSTERS)
+    ]
+    return {
+        "a job that a sleeper fits": clusters[-1],
+        "a job that no machine fits": pool.submit(extra="request_memory = 99000"),
+        "a job that must preempt": pool.submit(user="bob", extra="request_cpus = 16"),
+        "a machine": "node0500",
+    }
+
+
+def main():
+    with Pool() as pool:
+        subjects = fill(pool)
+        roosterd = pool.roosterd(env=pool.token("carol", ["READ"]), start=False)
+        machines = len(set(pool.condor("condor_status", "-af", "Machine").stdout.split()))
+        jobs = len(pool.condor("condor_q", "-allusers", "-af", "ProcId").stdout.split())
+        print(f"{machines} machines, {jobs} jobs")
+        for what, subject in subjects.items():
+            seconds = []
+            for _ in range(RUNS):
+                began = time.monotonic()
+                answer = json.loads(roosterd.cli("why", subject, "--json").stdout)
+                seconds.append(time.monotonic() - began)
+            print(
+                f"{what}: {answer['reason']}; median {statistics.median(seconds):.2f} s, "
+                f"worst {max(seconds):.2f} s; load average {os.getloadavg()[0]:.1f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from roosterd.simulation.driver import Simulation
+from roosterd.simulation.pool import SimulatedPool
+
+
+@pytest.fixture
+def farm():
+    return SimulatedPool()
+
+
+@pytest.fixture
+def simulate(farm):
+    with ExitStack() as stack:
+        yield lambda *args: stack.enter_context(closing(Simulation(farm, *args)))
