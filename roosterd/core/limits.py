@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from roosterd.core import breaker
+from roosterd.core import arrivals, breaker
 from roosterd.core.ledger import Ledger
 from roosterd.core.model import Machine, Start, Wake
 from roosterd.core.observing import in_doubt
@@ -41,9 +41,10 @@ class Limits:
         if self._policy.max_watts:
             self._watts = sum(ledger.rules(machine).watts for machine in ledger.in_state(State.UP))
         self._on_probation = {s.job_class for s in ledger.farm.strikes if s.blocks}
-        arrivals = (machine.arrival for machine in ledger.attended() if machine.arrival)
-        self._unproven = {share.job_class for each in arrivals for share in each.jobs}
+        arrived = (machine.arrival for machine in ledger.attended() if machine.arrival)
+        self._unproven = {share.job_class for each in arrived for share in each.jobs}
         self._unproven -= ledger.proven
+        self._unproven |= arrivals.futile(ledger)  # the plan may be older than the last strike
         for machine in ledger.in_state(State.WAKING):
             self._count_booting(machine)
         self.started: Counter[str] = Counter()
