@@ -26,6 +26,7 @@ class Demand:
         self.priority, self._budget = priority, budget
         self.left = job.count * job.width  # in slots, like all counts here
         self.size = 0.0  # of one job, on the scale that packing gives machines
+        self.worth = 0.0  # its size, or less if such jobs are easy to fit in
         self.settled: Counter[Reason] = Counter()
         self.cut_short = False  # time ran out, so there may be room for it that was not seen
 

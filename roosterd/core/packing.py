@@ -3,7 +3,10 @@
 The job class with the fewest places to go picks first. Each pile of like sleepers offers its best
 machine, which is filled on trial with that class and with others that complement it. The machine
 that takes the most work wins, or the smaller one of equals. The same load then goes on the next
-machines of its pile for as long as there are such jobs.
+such machines for as long as there are such jobs.
+
+Packing of this sort uses up the jobs that fit well, and ends with half-empty machines. So a small
+plan is made several times, each time valuing more the jobs that were left on such machines.
 """
 
 from collections import Counter, defaultdict, deque
@@ -13,64 +16,18 @@ from typing import NamedTuple
 
 from roosterd.core.demand import Demand, Placement
 from roosterd.core.matcher import Fit, Kind
-from roosterd.core.rooms import Room, how_many
-from roosterd.core.snapshot import STANDARD_RESOURCES, Slot
+from roosterd.core.piles import Pile, Sleeper
+from roosterd.core.rooms import CUSTOM, DISK, Room, how_many
+from roosterd.core.snapshot import Slot
 
-_DISK = STANDARD_RESOURCES.index("disk")
-_CUSTOM = len(STANDARD_RESOURCES)
-_COMPANIONS = 8  # classes from each end of the order that are tried beside the one that picks
+_COMPANIONS = 6  # classes from each end of the order that are tried beside the one that picks
+_ROUNDS = 12
+_EFFORT = 600  # machines loaded, really or on trial, after which no further round begins
 _CLOSE = 1e-9
+_LARGE_FIRST = 1.1  # as a power of worth; small jobs can fill the gaps later
 
-Standing = tuple[int, bool, float]  # misses, not bound to wake anyway, rank negated
-Wear = tuple[bool, int, str]  # not queued already, boots, name
 Load = list[tuple[int, Demand, int]]  # slot number, class, jobs
-
-
-class Sleeper:
-    __slots__ = ("chosen", "group", "name", "rooms", "standing", "wear")
-
-    def __init__(
-        self, name: str, rooms: list[Room], group: str, standing: Standing, wear: Wear
-    ) -> None:
-        self.name, self.rooms, self.group = name, rooms, group
-        self.standing = standing  # never traded for a better packing
-        self.wear = wear  # settles what packing leaves open
-        self.chosen = False
-
-    def accepts(self, demand: Demand) -> bool:
-        return any(map(demand.fits_in, self.rooms))
-
-
-class Pile:
-    """Sleepers with the same slots, up to free disk and a few percent of memory; best first."""
-
-    def __init__(self, sleepers: list[Sleeper]) -> None:
-        self.sleepers = deque(sorted(sleepers, key=lambda each: (each.standing, each.wear)))
-        self.kinds = {room.kind for room in sleepers[0].rooms}
-        rooms = (room.free for sleeper in sleepers for room in sleeper.rooms)
-        self.most = [max(column) for column in zip(*rooms, strict=True)]
-
-    def may_take(self, demand: Demand) -> bool:
-        fits = demand.fits
-        return any(kind in fits and how_many(fits[kind].needs, self.most, 1) for kind in self.kinds)
-
-    def offers(self, demand: Demand) -> Iterator[Sleeper]:
-        while self.sleepers and self.sleepers[0].chosen:
-            self.sleepers.popleft()
-        return (each for each in self.sleepers if not each.chosen and each.accepts(demand))
-
-
-def piles_of(sleepers: Iterable[Sleeper]) -> list[Pile]:
-    alike = defaultdict(list)
-    for sleeper in sleepers:
-        shape = [(r.kind, r.free[0], _roughly(r.free[1]), *r.free[_CUSTOM:]) for r in sleeper.rooms]
-        alike[sleeper.group, *shape].append(sleeper)
-    return [Pile(pile) for pile in alike.values()]
-
-
-def _roughly(amount: int) -> int:
-    dropped = max(0, amount.bit_length() - 6)
-    return amount >> dropped << dropped
+Choice = tuple[Sleeper, list[Placement]]
 
 
 class _Offer(NamedTuple):
@@ -81,61 +38,108 @@ class _Offer(NamedTuple):
 
 class Packer:
     def __init__(
-        self, piles: list[Pile], demands: Sequence[Demand], starts_left: Mapping[str, int]
+        self,
+        piles: list[Pile],
+        demands: Sequence[Demand],
+        starts_left: Mapping[str, int],
+        out_of_time: Callable[[], bool],
     ) -> None:
         """`starts_left` is what the groups that have limits may still start at once."""
-        self._piles, self._starts_left = piles, dict(starts_left)
+        self._starts_left, self._out_of_time = dict(starts_left), out_of_time
         largest = [max(column) for column in zip(*(pile.most for pile in piles), strict=True)]
-        self._scale = [0.0 if i == _DISK else 1 / max(1, most) for i, most in enumerate(largest)]
-        self._owner = {r.slot: s for pile in piles for s in pile.sleepers for r in s.rooms}
-        self._piles_for = {each: self._piles_that_may_take(each) for each in demands}
-        places = {d: sum(len(p.sleepers) for p in piles) for d, piles in self._piles_for.items()}
-        for demand in demands:
-            demand.size = min((self._size_of_job(fit) for fit in demand.fits.values()), default=0)
-        self.order = sorted(
-            (demand for demand in demands if places[demand]),
-            # A limit that users share goes to the one with the best priority.
-            key=lambda d: (
-                not d.job.parallel,
-                not d.caps,
-                d.caps and d.priority,
-                places[d],
-                -d.size,
-            ),
-        )
+        self._scale = [0.0 if i == DISK else 1 / max(1, most) for i, most in enumerate(largest)]
+        owners = {r.slot: s for pile in piles for s in pile.sleepers for r in s.rooms}
+        found = ((demand, _piles_that_may_take(demand, piles, owners)) for demand in demands)
+        self._piles_for = {demand: own for demand, own in found if own}
+        self._places = {d: sum(len(p.sleepers) for p in own) for d, own in self._piles_for.items()}
+        for demand in self._piles_for:
+            demand.size = demand.worth = min(map(self._size_of_job, demand.fits.values()))
         self._waiting: defaultdict[Kind | Slot, deque[Demand]] = defaultdict(deque)
-        for demand in self.order:
+        self._effort = 0
+
+    def choose(self, order: Sequence[Demand] | None = None) -> list[Choice]:
+        """Given an `order`, there is one round, in which the classes pick in that order."""
+        best = latest = self._round(order or self._order())
+        for _ in range(0 if order or len(self._piles_for) < 2 else _ROUNDS):
+            if self._effort > _EFFORT or self._is_tight(best) or self._out_of_time():
+                break
+            _revalue(latest)
+            self._undo(latest)
+            latest = self._round(self._order())
+            best = min(best, latest, key=self._cost)
+        if best is latest:
+            return best
+        self._undo(latest)
+        loads = [
+            (s, [(s.rooms.index(room), *rest) for room, *rest in placed]) for s, placed in best
+        ]
+        return [
+            (sleeper, placed) for sleeper, load in loads if (placed := self._put(sleeper, load))
+        ]
+
+    def _order(self) -> list[Demand]:
+        def precedence(d: Demand) -> tuple[float, ...]:
+            # A limit that users share goes to the one with the best priority.
+            capped = (0, d.priority) if d.caps else (1, 0)
+            return not d.job.parallel, *capped, self._places[d], -d.worth
+
+        return sorted(self._piles_for, key=precedence)
+
+    def _round(self, order: Sequence[Demand]) -> list[Choice]:
+        self._waiting.clear()
+        for demand in filter(self._piles_for.__contains__, order):
             for place in demand.fits if demand.pinned is None else demand.pinned:
                 self._waiting[place].append(demand)
+        return [choice for demand in order for choice in self._pack(demand)]
 
-    def _piles_that_may_take(self, demand: Demand) -> list[Pile]:
-        if demand.pinned is None:
-            return [pile for pile in self._piles if pile.may_take(demand)]
-        named = dict.fromkeys(self._owner[slot] for slot in demand.pinned if slot in self._owner)
-        return [Pile([sleeper]) for sleeper in named]
+    def _undo(self, chosen: list[Choice]) -> None:
+        for sleeper, placements in chosen:
+            self._mark(sleeper, chosen=False)
+            for room, demand, jobs in placements:
+                room.clear()
+                demand.spend(-jobs)
+        for piles in self._piles_for.values():
+            for pile in piles:
+                pile.passed = 0
+
+    def _cost(self, chosen: list[Choice]) -> tuple[float, ...]:
+        jobs = sum(each.jobs for _, placements in chosen for each in placements)
+        # A plan as good as the wakes that are queued already must not replace them.
+        new = sum(sleeper.wear[0] for sleeper, _ in chosen)
+        return -jobs, len(chosen), new, round(sum(self._size_of(s) for s, _ in chosen), 1)
+
+    def _is_tight(self, chosen: list[Choice]) -> bool:
+        """Whether one machine fewer could not even supply the cores, or the memory."""
+        rooms = [room for sleeper, _ in chosen for room in sleeper.rooms]
+        return len(chosen) < 2 or any(
+            sum(r.slot.free.get(name, 0) - r.free[i] for r in rooms) * self._scale[i]
+            > len(chosen) - 1
+            for i, name in enumerate(rooms[0].resources)
+        )
 
     def _size_of_job(self, fit: Fit) -> float:
-        scale = self._scale
-        size = sum((cost or least) * scale[i] for i, least, cost in fit.needs) if scale else 0
-        return max(size, 1e-6)
+        return max(1e-6, sum((cost or least) * self._scale[i] for i, least, cost in fit.needs))
 
     def _size_of(self, sleeper: Sleeper) -> float:
-        return sum(a * b for r in sleeper.rooms for a, b in zip(r.free, self._scale, strict=True))
+        return sum(
+            room.slot.free.get(name, 0) * scale
+            for room in sleeper.rooms
+            for name, scale in zip(room.resources, self._scale, strict=True)
+        )
 
-    def pack(
-        self, seed: Demand, out_of_time: Callable[[], bool]
-    ) -> Iterator[tuple[Sleeper, list[Placement]]]:
+    def _pack(self, seed: Demand) -> Iterator[Choice]:
         """Chooses machines until the class is served, or nothing more can take it."""
-        if seed.wanted() and out_of_time():
-            return
-        rests = [pile.offers(seed) for pile in self._piles_for.get(seed, ()) if seed.wanted()]
-        offers = [offer for rest in rests if (offer := self._next_offer(rest))]
-        while offers and seed.wanted() and not out_of_time():
-            yield from self._repeat(self._best(offers, seed), offers, seed)
+        offers: list[_Offer] | None = None
+        while seed.wanted() and offers != [] and not self._out_of_time():
+            if offers is None:
+                rests = [pile.offers(seed) for pile in self._piles_for.get(seed, ())]
+                offers = [offer for rest in rests if (offer := self._next_offer(rest))]
+            else:
+                yield from self._repeat(self._best(offers, seed), offers, seed)
 
     def _repeat(
         self, equals: dict[_Offer, Load], offers: list[_Offer], seed: Demand
-    ) -> Iterator[tuple[Sleeper, list[Placement]]]:
+    ) -> Iterator[Choice]:
         """Loads like machines alike, the least worn first, while there are jobs for a full load."""
         tier = self._tier(next(iter(equals)).sleeper, seed)
         offer = min(equals, key=lambda each: each.sleeper.wear)
@@ -161,8 +165,8 @@ class Packer:
     def _tier(self, sleeper: Sleeper, seed: Demand) -> tuple[object, ...]:
         room = sleeper.rooms[0]
         fit = seed.fits.get(room.kind)
-        asks_for_more = fit is not None and any(need.resource >= _CUSTOM for need in fit.needs)
-        idles_a_gpu = any(room.free[_CUSTOM:]) and not asks_for_more
+        asks_for_more = fit is not None and any(need.resource >= CUSTOM for need in fit.needs)
+        idles_a_gpu = any(room.free[CUSTOM:]) and not asks_for_more
         return sleeper.standing, self._starts_left.get(sleeper.group, 1) <= 0, idles_a_gpu
 
     def _best(self, offers: list[_Offer], seed: Demand) -> dict[_Offer, Load]:
@@ -175,7 +179,7 @@ class Packer:
             if offer.size < most_work - _CLOSE:
                 break
             load = self._try(offer.sleeper, seed)
-            work = sum(demand.size * count for _, demand, count in load)
+            work = sum(demand.worth * count for _, demand, count in load)
             trials.append((work, offer, load))
             most_work = max(most_work, work)
         equals = [(offer, load) for work, offer, load in trials if work > most_work - _CLOSE]
@@ -184,6 +188,7 @@ class Packer:
         return {offer: load for offer, load in equals if offer.size <= least * 1.03}
 
     def _try(self, sleeper: Sleeper, seed: Demand) -> Load:
+        self._effort += 1
         counts: Counter[tuple[int, Demand]] = Counter()
         rooms = [room.copy() for room in sleeper.rooms]
         first = next((i for i, room in enumerate(rooms) if seed.place(room, 1)), None)
@@ -197,11 +202,9 @@ class Packer:
         return [(number, demand, count) for (number, demand), count in counts.items()]
 
     def _fill(self, room: Room, seed: Demand) -> Iterator[tuple[Demand, int]]:
-        """Takes the jobs that best match the shape of what is free, half a machine at a time."""
-        weights = [1 / max(1, total) ** 2 for total in room.free]
-        weights[_DISK] = 0.0
+        """Takes, a few at a time, the jobs that are worth most for the share of the rest they use."""
         choices = [
-            (demand, fit.needs, [(i, (cost or least) * weights[i]) for i, least, cost in fit.needs])
+            (demand, fit.needs, demand.worth**_LARGE_FIRST, _uses(fit))
             for demand in self._companions(room, seed)
             if (fit := demand.fits.get(room.kind))
         ]
@@ -210,8 +213,10 @@ class Packer:
             choices = [each for each in choices if how_many(each[1], free, 1) and each[0].wanted()]
             if not choices:
                 return
-            best = max(choices, key=lambda each: sum([w * free[i] for i, w in each[2]]))
-            batch = how_many(best[1], free) // (1 if len(choices) == 1 else 2)
+            best = max(
+                choices, key=lambda c: c[2] / (sum([n / free[i] for i, n in c[3]]) or _CLOSE)
+            )
+            batch = how_many(best[1], free) // (1 if len(choices) == 1 else 3)
             if count := best[0].place(room, max(1, batch)):
                 yield best[0], count
             else:
@@ -234,10 +239,43 @@ class Packer:
             if (count := demand.place(sleeper.rooms[number], jobs))
         ]
         if placements:
-            sleeper.chosen = True
-            if sleeper.group in self._starts_left:
-                self._starts_left[sleeper.group] -= 1
+            self._effort += 1
+            self._mark(sleeper, chosen=True)
         return placements
+
+    def _mark(self, sleeper: Sleeper, chosen: bool) -> None:
+        sleeper.chosen = chosen
+        if sleeper.group in self._starts_left:
+            self._starts_left[sleeper.group] -= 1 if chosen else -1
+
+
+def _piles_that_may_take(
+    demand: Demand, piles: list[Pile], owners: Mapping[Slot, Sleeper]
+) -> list[Pile]:
+    if demand.pinned is None:
+        return [pile for pile in piles if pile.may_take(demand)]
+    named = dict.fromkeys(owners[slot] for slot in demand.pinned if slot in owners)
+    return [Pile([sleeper]) for sleeper in named]
+
+
+def _revalue(chosen: list[Choice]) -> None:
+    """Shares out the price of each machine among its jobs, and moves their worth toward that."""
+    paid: defaultdict[Demand, float] = defaultdict(float)
+    placed: defaultdict[Demand, float] = defaultdict(float)
+    for _, placements in chosen:
+        work = sum(demand.worth * jobs for _, demand, jobs in placements)
+        for _, demand, jobs in placements:
+            paid[demand] += jobs / work
+            placed[demand] += jobs
+    for demand in paid:
+        demand.worth *= (paid[demand] / placed[demand]) ** 0.5
+    excess = max(demand.worth / demand.size for demand in paid)
+    for demand in paid:
+        demand.worth /= excess  # so that no load is worth more than its machine's size
+
+
+def _uses(fit: Fit) -> list[tuple[int, int]]:
+    return [(i, cost or least) for i, least, cost in fit.needs if least > 0 and i != DISK]
 
 
 def _enough_for(load: Load) -> bool:

@@ -20,7 +20,8 @@ from roosterd.core.demand import Demand, Placement
 from roosterd.core.filling import Shelf, fill, keep_promises, keep_whole_jobs
 from roosterd.core.matcher import Matcher
 from roosterd.core.model import Share
-from roosterd.core.packing import Packer, Sleeper
+from roosterd.core.packing import Packer
+from roosterd.core.piles import Sleeper
 from roosterd.core.plan import Assignment, Plan, Situation, Verdict
 from roosterd.core.run_times import RunTimes
 from roosterd.core.shadows import shadowing
@@ -169,11 +170,12 @@ class _Cycle:
                 demand.settle(Reason.FUTILE, demand.left)
         if not (unserved := [demand for demand in demands if demand.wanted() and demand.fits]):
             return []
-        packer = Packer(self.supply.piles, unserved, self.situation.starts_left)
-        chosen: list[tuple[Sleeper, list[Placement]]] = []
-        for demand in order or packer.order:
-            chosen += packer.pack(demand, self.is_out_of_time)
-            demand.cut_short |= self.out_of_time and demand.wanted() > 0
+        packer = Packer(
+            self.supply.piles, unserved, self.situation.starts_left, self.is_out_of_time
+        )
+        chosen = packer.choose(order)
+        for demand in unserved if self.out_of_time else ():
+            demand.cut_short |= demand.wanted() > 0
         for _, placements in chosen:
             for _, demand, jobs in placements:
                 demand.settled[Reason.QUEUED] += jobs

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from roosterd.core.ads import is_true
 from roosterd.core.matcher import UNLIMITED, Fit, Kind, Need
-from roosterd.core.snapshot import Slot, gpu_list
+from roosterd.core.snapshot import STANDARD_RESOURCES, Slot, gpu_list
+
+DISK = STANDARD_RESOURCES.index("disk")
+CUSTOM = len(STANDARD_RESOURCES)  # where GPUs and the like begin in `Room.free`
 
 
 def how_many(needs: Sequence[Need], free: Sequence[int], most: int = UNLIMITED) -> int:
@@ -35,6 +38,11 @@ class Room:
         twin.resources, twin.gpus, twin.taken = self.resources, self.gpus, self.taken
         twin.free = self.free.copy()
         return twin
+
+    def clear(self) -> None:
+        """Takes back every job that was placed."""
+        self.free[:] = [self.slot.free.get(name, 0) for name in self.resources]
+        self.gpus, self.taken = self.slot.gpus, False
 
     @property
     def full(self) -> bool:

@@ -10,7 +10,7 @@ from roosterd.core.ads import as_number
 from roosterd.core.budget import SERVING, Budget
 from roosterd.core.demand import Demand, Placement
 from roosterd.core.matcher import Matcher
-from roosterd.core.packing import Pile
+from roosterd.core.piles import Pile
 from roosterd.core.probes import Probe, Side
 from roosterd.core.snapshot import Negotiator
 

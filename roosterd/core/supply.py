@@ -8,7 +8,7 @@ from roosterd.core.demand import Demand
 from roosterd.core.eligibility import Eligibility
 from roosterd.core.filling import Shelf
 from roosterd.core.matcher import Matcher
-from roosterd.core.packing import Pile, Sleeper, piles_of
+from roosterd.core.piles import Pile, Sleeper, piles_of
 from roosterd.core.plan import Situation
 from roosterd.core.rooms import Room
 from roosterd.core.snapshot import Slot, Snapshot

@@ -1,0 +1,42 @@
+"""The pool of the scale benchmark: sleepers of 20 types, and idle jobs of 500 kinds."""
+
+import random
+
+USERS = ("alice", "bob", "carol")
+
+
+def machines(count):
+    """The attributes of each machine, as ClassAd text. No two have the same Disk."""
+    found = {}
+    for number in range(count):
+        model = number % 20
+        cpus = (8, 16, 32, 64, 128)[model % 5]
+        amounts = {
+            "Cpus": cpus,
+            "Memory": cpus * 1024 * (2, 3, 4, 8)[model // 5],
+            "Disk": 400_000_000 + 1009 * number,
+        }
+        found[f"n{number:05}"] = {
+            **amounts,
+            **{f"Total{each}{name}": n for name, n in amounts.items() for each in ("", "Slot")},
+            "OpSysMajorVer": 12 + model % 2,
+            "HasScratch": str(model % 3 == 0).lower(),
+            "Start": "true" if model % 4 else 'TARGET.Owner =!= "carol"',
+        }
+    return found
+
+
+def kinds(count):
+    """User, cores, megabytes, kilobytes of disk and requirements of each kind of job."""
+    dice = random.Random(1)
+    wishes = ["true", "true", "TARGET.OpSysMajorVer == 13", "TARGET.HasScratch"]
+    return [
+        (
+            USERS[number % 3],
+            cpus := dice.choice([1, 1, 1, 2, 2, 4, 8]),
+            cpus * dice.randrange(500, 6000, 100),
+            1_000_000 + 1000 * number,
+            dice.choice(wishes),
+        )
+        for number in range(count)
+    ]

@@ -1,0 +1,207 @@
+"""Speed on a real collector and schedd: python -m tests.benchmarks.scale [MACHINES]
+
+There are ten idle jobs for each machine, and one kind of job for each twenty machines.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from statistics import median
+
+from tests.benchmarks import large_pool
+from tests.pool import clones
+from tests.realpool import Pool
+from tests.realpool.sandbox import descendants
+
+# The negotiator runs one cycle when it starts, and then leaves the cores to what is measured.
+CONFIG = """
+NEGOTIATOR_INTERVAL = 3600
+NEGOTIATOR_CYCLE_DELAY = 3600
+NEGOTIATOR_MIN_INTERVAL = 3600
+SCHEDD_INTERVAL = 60
+EVENT_LOG =
+"""
+SETTINGS = '[negotiation]\ninterval = "5s"\n[pool]\ntimeout = "120s"\n'
+
+# The real daemon, with a task beside it that notes how late the loop is, and a stopwatch on plans.
+WATCHED_DAEMON = """
+import asyncio, json, pathlib, sys, time
+from roosterd.daemon import service
+from roosterd.pool.client import CondorPool
+
+figures, plan = {"stall": 0.0, "plans": []}, CondorPool.plan
+
+async def timed_plan(*arguments):
+    began = time.monotonic()
+    result = await plan(*arguments)
+    figures["plans"].append(time.monotonic() - began)
+    print("figures", json.dumps(figures), flush=True)
+    return result
+
+async def main():
+    CondorPool.plan = timed_plan
+    config, state = map(pathlib.Path, sys.argv[1:])
+    daemon = asyncio.create_task(service.run(config, False))
+    await asyncio.sleep(0)
+    while not daemon.done():
+        began = time.monotonic()
+        await asyncio.sleep(0.005)
+        figures["stall"] = max(figures["stall"], time.monotonic() - began - 0.005)
+    await daemon
+
+asyncio.run(main())
+"""
+
+
+def say(name, value):
+    print(f"  {name:44} {value}   (load {os.getloadavg()[0]:.1f})", flush=True)
+
+
+def timed(work):
+    began = time.monotonic()
+    result = work()
+    return time.monotonic() - began, result
+
+
+def submit(pool, user, queues):
+    head = "executable = /bin/sleep\ntransfer_executable = false\nshould_transfer_files = no\n"
+    pool.condor(
+        "condor_submit", "-terse", "-", user=user, input=head + "".join(queues), timeout=900
+    )
+
+
+def fill(pool, size):
+    (donor,) = pool.add_sleepers("donor", config="START = false")
+    pool.negotiator.kill()
+    clones.advertise(pool, donor, large_pool.machines(size))
+    for user in large_pool.USERS:
+        queues = [
+            f"request_cpus = {cpus}\nrequest_memory = {memory}\nrequest_disk = {disk}\n"
+            f"requirements = {wish}\nqueue 200\n"
+            for owner, cpus, memory, disk, wish in large_pool.kinds(size // 20)
+            if owner == user
+        ]
+        for start in range(0, len(queues), 90):  # MAX_JOBS_PER_SUBMISSION is 20,000
+            submit(pool, user, queues[start : start + 90])
+
+
+def read_with_the_tools(pool):
+    slots = "Name Cpus Memory Disk Arch OpSys Offline Start Requirements HardwareAddress"
+    jobs = "Owner RequestCpus RequestMemory RequestDisk Requirements"
+    machines = pool.condor("condor_status", "-af:r", *slots.split(), timeout=600).stdout
+    queue = pool.condor("condor_q", "-allusers", "-af:r", *jobs.split(), timeout=600).stdout
+    return machines.count("\n") - 1, queue.count("\n")
+
+
+def negotiate(pool):
+    pool.condor("condor_reschedule", check=False)
+    pool.negotiator.start()
+    done = "LastNegotiationCycleEnd0 > 0"
+    ads = pool.wait_until(lambda: time.sleep(2) or pool.ads(done, "negotiator"), 1200, "one cycle")
+    seconds, matches = (ads[0][f"LastNegotiationCycle{x}0"] for x in ("Duration", "Matches"))
+    say("the negotiator's cycle", f"{seconds} s, {matches} matches")
+    return seconds
+
+
+def cold_plan(daemon, name="roosterd plan, a cold process"):
+    seconds, plan = timed(lambda: json.loads(daemon.cli("plan", "--json", timeout=900).stdout))
+    say(name, f"{seconds:.2f} s, {len(plan['wake'])} to wake, jobs {plan['idle_jobs']}")
+    for note in plan["notes"][:3]:
+        say("  note", note)
+    return seconds
+
+
+def megabytes(pid):
+    """Of a process and all below it. A page that several share is counted once."""
+    total = 0
+    for each in {pid, *descendants(pid)}:
+        try:
+            total += int(Path(f"/proc/{each}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
+        except (OSError, IndexError):
+            continue  # it has just ended
+    return total / 1024
+
+
+def watch_the_daemon(pool, daemon, cycles=5):
+    command = ["python", "-c", WATCHED_DAEMON, daemon.config_file, daemon.state_dir]
+    program, answers, commands, memory = pool.spawn(command), [], [], [0.0]
+
+    def sample_memory():
+        while program.returncode is None:
+            memory.append(megabytes(program.pid))
+            time.sleep(0.25)
+
+    def figures():
+        lines = [line for line in program.log().splitlines() if line.startswith("figures ")]
+        return json.loads(lines[-1].partition(" ")[2]) if lines else {"plans": []}
+
+    def enough():
+        answers.append(timed(daemon.status)[0])
+        commands.append(timed(lambda: daemon.cli("status"))[0])
+        time.sleep(2)
+        return len(figures()["plans"]) >= cycles
+
+    sampler = threading.Thread(target=sample_memory)
+    sampler.start()
+    try:
+        pool.wait_until(lambda: figures()["plans"], 600, "the first plan")
+        pool.wait_until(enough, 600, f"{cycles} plans")
+    finally:
+        program.stop()
+        sampler.join()
+    first, *steady = figures()["plans"]
+    say("planning: first, steady median, worst", three(first, median(steady), max(steady)))
+    say("memory of all processes, at its peak", f"{max(memory):.0f} MB")
+    say("worst stall of the event loop", f"{1000 * figures()['stall']:.0f} ms")
+    say("status, on the socket: median, worst", three(median(answers), max(answers)))
+    say("status, a whole process: median, worst", three(median(commands), max(commands)))
+
+
+def three(*seconds):
+    return ", ".join(f"{each:.2f} s" for each in seconds)
+
+
+def usual_jobs(pool, size):
+    fill(pool, size)
+    reading, (machines, jobs) = timed(lambda: read_with_the_tools(pool))
+    print(f"{machines} sleepers of 20 types, {jobs} idle jobs of {size // 20} kinds")
+    say("condor_status and condor_q", f"{reading:.2f} s")
+    cycle = negotiate(pool)
+    daemon = pool.roosterd(SETTINGS, start=False)
+    plan = median(cold_plan(daemon) for _ in range(3))
+    say(
+        "  as a share of the cycle, of the reading",
+        f"{plan / max(1, cycle):.2f}, {plan / reading:.2f}",
+    )
+    watch_the_daemon(pool, daemon)
+
+
+def unusual_jobs(pool, size):
+    daemon = pool.roosterd(SETTINGS, start=False)
+    for user in large_pool.USERS:
+        own = ("-constraint", f'Owner == "{user}"')
+        edit = ("RequestDisk", "1000000 + 20000 * ClusterId + ProcId")
+        pool.condor("condor_qedit", *own, *edit, user=user, timeout=900)
+    cold_plan(daemon, "every job different")
+    pool.schedds[0].kill()
+    (pool.manager.disk / "spool/job_queue.log").unlink()
+    pool.schedds[0].start()
+    pinned = f'requirements = TARGET.Machine == "n$INT(Step,%05d).pool.test"\nqueue {size}\n'
+    for number in range(10):
+        submit(pool, large_pool.USERS[number % 3], ["request_memory = 1000\n", pinned])
+    cold_plan(daemon, "every job names its machine")
+
+
+def main(size=10_000):
+    with Pool(CONFIG) as pool:
+        usual_jobs(pool, size // 10)
+    with Pool(CONFIG) as pool:
+        usual_jobs(pool, size)
+        unusual_jobs(pool, size)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
