@@ -109,6 +109,8 @@ def _report(ledger: Ledger, machine: Machine, failure: str, message: str = "") -
 
 def take_outcome(ledger: Ledger, machine: Machine, chore: Chore, error: str) -> None:
     seen = ledger.sightings.get(machine.name)
+    if error and (machine.stop or machine.state is not State.UP):
+        return  # it went down in the meantime, and is asked again when it is back
     if chore is Chore.CLOSE_GATE and machine.hold:
         if error:
             bypassed = seen and seen.gate is Gate.BYPASSED

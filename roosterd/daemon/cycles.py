@@ -21,6 +21,7 @@ from roosterd.telemetry.readings import Cycle, Health
 _MOST_SKIPPED = 20
 _PRUNE_EVERY = 100  # negotiation cycles
 _LEAST_REST = 0.05
+_FIRST_LOOK = 10.0
 
 
 class Cycles:
@@ -38,6 +39,7 @@ class Cycles:
         self._pool, self._publish = pool, publish
         self._acting = not engine.ledger.policy.dry_run
         self._plan_now, self._turn_now = asyncio.Event(), asyncio.Event()
+        self._looked = asyncio.Event()
         self._hands = Hands(
             self.keeper, pool, power, config, self.health, self.troubles, self._turn_now.set
         )
@@ -50,6 +52,10 @@ class Cycles:
     @config.setter
     def config(self, config: Config) -> None:
         self._hands.config = config
+
+    async def first_look(self) -> None:
+        """A command given right after the start should not find the pool's machines unknown."""
+        await _wait(self._looked, _FIRST_LOOK)
 
     def hurry(self) -> None:
         self._turn_now.set()
@@ -86,6 +92,7 @@ class Cycles:
         while True:
             self._plan_now.clear()
             seconds = await self._pass("negotiation", self._negotiate)
+            self._looked.set()
             interval = self.config.settings.negotiation.interval
             # Asked to hurry, it still rests as long as it worked, to spare collector and schedds.
             rest = min(interval, max(seconds, self.config.settings.rooster.tick / 4))
@@ -159,7 +166,7 @@ class Cycles:
                 log.exception("unexpected_error", cycle=name)
             trouble = {"roosterd": repr(error)}
         self.troubles.report(f"{name}_failed", trouble)
-        self.health.store_failed = self.troubles.has("negotiation_failed", "store")
+        self.health.store_failed = any(t["subject"] == "store" for t in self.troubles.current())
         return not trouble
 
 

@@ -109,6 +109,7 @@ class _Service:
             case command if self._dry_run and command not in requests.READING:
                 raise Refusal(f"roosterd runs with --dry-run; restart it without, then {command}")
         if patterns := request.hosts:  # a vast range must not keep the engine from the cycles
+            await self.cycles.first_look()
             known = await self._keeper.run(lambda engine: list(engine.ledger.machines))
             names = await in_thread(lambda: requests.resolved(config, known, patterns))
             request = request.model_copy(update={"hosts": names})
