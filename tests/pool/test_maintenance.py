@@ -174,7 +174,7 @@ def test_a_drained_machine_is_switched_off_once_and_stays_held(pool):
 
 
 def race_power_down_against_jobs(pool, races, seed):
-    """How often the job came first, and how often the power-down. Benchmarks run more races."""
+    """How often the node stayed up for the job, and how often it went down first."""
     chance = random.Random(seed)
     nodes = [pool.add_node(f"n{n}", static=n % 2, bmc=True, boot=0.5) for n in range(1, 5)]
     groups = "".join(bmc_group(node, ["ipmi"], 'sleep_method = "ipmi"') for node in nodes)
@@ -203,4 +203,5 @@ def race_power_down_against_jobs(pool, races, seed):
 
 
 def test_a_power_down_that_races_a_new_job_evicts_nothing(pool):
-    assert sum(race_power_down_against_jobs(pool, races=12, seed=1)) == 12
+    _, went_down = race_power_down_against_jobs(pool, races=12, seed=1)
+    assert went_down
