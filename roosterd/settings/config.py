@@ -1,5 +1,6 @@
 """The loaded configuration: settings, inventory and secrets, and where each value came from."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -83,7 +84,7 @@ class Config:
         )
 
     def rows(self) -> list[Row]:
-        return list(self._rows)
+        return [row._replace(value=_public(row.key, row.value)) for row in self._rows]
 
     def changes_from(self, old: "Config") -> list[Change]:
         before, after = ({row.key: row.value for row in config._rows} for config in (old, self))
@@ -97,7 +98,14 @@ class Config:
             for path, secret in self._secrets.items()
             if old._secrets.get(path, secret) != secret
         ]
-        return changes + _inventory_changes(old.inventory.listed(), self.inventory.listed())
+        changes += _inventory_changes(old.inventory.listed(), self.inventory.listed())
+        return [c._replace(old=_public(c.key, c.old), new=_public(c.key, c.new)) for c in changes]
+
+
+def _public(key: str, value: str) -> str:
+    """Any local user may read the settings, and a program's arguments may hold a token."""
+    argv = json.loads(value) if key.endswith(("command", "hook")) and value[:1] == "[" else []
+    return shown((argv[0], "...")) if argv[1:] else value
 
 
 def _inventory_changes(old: Mapping[str, Host], new: Mapping[str, Host]) -> list[Change]:
