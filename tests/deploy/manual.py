@@ -1,0 +1,16 @@
+"""The install page's own commands, so that what is tested is what is documented."""
+
+import re
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def block(heading):
+    """The first code block under this heading."""
+    page = (CHECKOUT / "docs/install.md").read_text()
+    return re.search(rf"^#+ {heading}\n.*?^```\w*\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+
+
+def scopes(heading):
+    return re.findall(r"-authz (\w+)", block(heading))

@@ -1,0 +1,38 @@
+import pytest
+
+from roosterd.doctor import manager, wording
+from roosterd.pool.diagnostics import Daemons
+
+STOCK = "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
+
+
+@pytest.mark.parametrize(
+    ("rank", "level"),
+    [
+        (STOCK, "warning"),
+        ("", "warning"),
+        (f"{STOCK} - 1000 * (Offline =?= true)", "warning"),
+        (f"{STOCK} + 1e9 * (Offline =?= true)", "warning"),
+        (f"{STOCK} - 1e9 * (Offline =?= true)", "ok"),
+        ("RackSpeed", "warning"),
+        ("RackSpeed - 1e9 * (MY.Offline =?= true)", "ok"),
+    ],
+)
+def test_a_rank_must_put_every_sleeper_below_every_machine_that_is_up(rank, level):
+    assert manager.check_rank(Daemons({"cm": ""}, {}, [], rank)).level == level
+
+
+@pytest.mark.parametrize(
+    ("version", "bugs"),
+    [("10.0.9", 2), ("23.0.8", 1), ("24.0.3", 1), ("24.0.4", 0), ("24.3.0", 1), ("24.4.0", 0)],
+)
+def test_versions_with_offline_bugs_are_named(version, bugs):
+    daemons = Daemons({"cm": f"$CondorVersion: {version} 2025-02-04 $"}, {}, [], "")
+    assert sum(finding.level == "warning" for finding in manager.check_versions(daemons)) == bugs
+
+
+def test_long_host_lists_are_folded_and_then_cut():
+    assert wording.hosts([f"node{n:04}" for n in range(1, 5001)]) == "node[0001-5000]"
+    scattered = wording.hosts([f"node{n:04}" for n in range(1, 5001, 2)])
+    assert len(scattered) < 250
+    assert scattered.endswith("(2500 in all)")

@@ -1,0 +1,146 @@
+"""Each of doctor's checks fires on a real pool, and is cured by the fix that it gives."""
+
+import json
+import re
+
+from tests.deploy import manual
+
+MANAGER = (manual.CHECKOUT / "config/condor/central-manager.conf").read_text()
+NODE = (manual.CHECKOUT / "config/condor/execute-node.conf").read_text()
+WAKING = manual.scopes("A token to wake and mark")
+DRAINING = manual.scopes("A token that also drains and powers down")
+
+
+def examine(daemon):
+    """The findings that are not ok, as {check: "level: message"}."""
+    done = daemon.cli("doctor", "--json", check=False)
+    assert done.stdout, done.stderr
+    faults = {}
+    for finding in json.loads(done.stdout)["findings"]:
+        if finding["level"] != "ok":
+            assert finding["fix"]
+            line = f"{finding['level']}: {finding['message']}\n"
+            faults[finding["check"]] = faults.get(finding["check"], "") + line
+    assert done.returncode == any("error: " in text for text in faults.values())
+    return faults
+
+
+def may(pool, token, right, *where):
+    done = pool.condor("condor_ping", *where, right, env=token, check=False)
+    return "succeeded" in done.stdout
+
+
+def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
+    pool = make_pool("COLLECTOR_PERSISTENT_AD_LOG =")
+    pool.start_condor_rooster()
+    pool.wait_until(lambda: pool.ads("ROOSTER_StartTime > 0", "master"))
+    pool.wait_until(lambda: pool.ads(kind="negotiator"))
+    toml = '[pool]\ntimeout = "8s"\n[wake]\non_failure = "absent"'
+    daemon = pool.roosterd(toml, pool.token("roosterd", WAKING), start=False)
+
+    faults = examine(daemon)
+    assert faults.keys() == {
+        *("rights_mark", "persistent_ad_log", "absent_requirements"),
+        *("condor_rooster", "sleeper_rank", "versions"),
+    }
+    assert "roosterd@pool.test lacks NEGOTIATOR" in faults["rights_mark"]
+    assert faults["condor_rooster"].startswith("error")
+
+    pool.reconfigure(f"{MANAGER}\nDAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD")
+    pool.wait_until(lambda: not pool.ads("ROOSTER_StartTime > 0", "master"), 30)
+    pool.wait_until(lambda: examine(daemon).keys() == {"versions"}, 30)
+
+    pool.schedds[0].kill()
+    assert "cm.pool.test cannot be read" in examine(daemon)["schedds"]
+    pool.collectors[0].kill()
+    assert examine(daemon).keys() == {"collector", "pool"}
+
+
+def test_the_least_token_wakes_and_marks_and_can_do_nothing_else(make_pool):
+    pool = make_pool(MANAGER)
+    large = pool.add_node("large", cpus=4)
+    small, dead = pool.add_sleepers("small dead", boot=1)
+    dead.dead = True
+    pool.wait_until_up([large])
+
+    pool.submit(1)  # with the stock rank, a small sleeper would take this match for ever
+    pool.wait_until(pool.starts, what="the job starts on the machine that is up")
+
+    token = pool.token("roosterd", WAKING)
+    toml = '[wake]\non_failure = "absent"\nmax_failures = 1\n[[host]]\nname = "dead"\ntimeout = 3'
+    daemon = pool.roosterd(toml, token)
+    pool.wait_until(lambda: len(daemon.json("status")["machines"]) == 3)
+    daemon.cli("wake", "small", "dead", check=False)
+    pool.wait_until_up([small])
+    pool.wait_until(lambda: pool.ads("Absent && isString(RoosterdMark)"), what="it is marked")
+    assert dead.slots() == []
+
+    assert may(pool, token, "NEGOTIATOR", "-type", "collector")
+    for right in ("WRITE", "ADMINISTRATOR", "DAEMON", "ADVERTISE_STARTD"):
+        assert not may(pool, token, right, "-type", "collector")
+    assert not may(pool, token, "NEGOTIATOR", "-type", "schedd")
+
+    daemon.stop()
+    daemon.cli("release", "--all-marks")
+    assert [slot["Start"] for slot in dead.slots()] == [True]
+
+
+def test_the_nodes_faults_are_found_and_cured(make_pool):
+    pool = make_pool(MANAGER)
+    n1 = pool.add_node("n1", config=NODE, bmc=True)
+    n2 = pool.add_node("n2", mac=n1.mac.replace("77", "78"))
+    pool.wait_until_up()
+    ad = 'MyType = "Machine"\nName = "{0}"\nMachine = "{0}"\nMyAddress = "<10.77.0.{1}:9618>"\n'
+    ad += 'Offline = true\nHardwareAddress = "{2}"\n'
+    ads = [ad.format("zero", 90, "00:00:00:00:00:00"), ad.format("clone", 91, n2.mac)]
+    pool.condor("condor_advertise", "-multiple", "UPDATE_STARTD_AD", input="\n".join(ads))
+    secret = pool.sandbox.write("wrong.secret", "not-the-password")
+    toml = f"""
+        [[group]]
+        name = "rack"
+        hosts = "n1"
+        bmc = "{{host}}-ipmi"
+        bmc_user = "admin"
+        bmc_password_file = "{secret}"
+        sleep_method = "ipmi"
+        [[hold]]
+        hosts = "n[1-2]"
+        reason = "fans"
+    """
+    daemon = pool.roosterd(toml, pool.token("roosterd", WAKING), start=False)
+
+    faults = examine(daemon)
+    assert re.match("error: .* all zeros for zero", faults["mac_missing"])
+    assert re.match(f"error: clone,n2.pool.test share {n2.mac}", faults["mac_duplicate"])
+    assert "n2.pool.test" in faults["drop_in"]
+    assert "n1.pool.test is held, but its gate is not closed" in faults["holds"]
+    assert "n2.pool.test is held, but it has no gate" in faults["holds"]
+    assert "lacks ADMINISTRATOR rights on n[1-2].pool.test" in faults["rights_nodes"]
+    assert "lacks ADVERTISE_STARTD" in faults["rights_advertise"]
+    assert "ipmi of n1.pool.test: the login was refused" in faults["devices"]
+
+    rights = manual.block("Its rights on a node")
+    n1.reconfigure(rights)
+    n2.cut()
+    n2.config, n2.boot = NODE + rights, 0
+    n2.power_on()
+    secret.write_text(n1.bmc.password)
+    ethers = pool.sandbox.write("ethers", "02:00:00:00:00:01 zero\n02:00:00:00:00:02 clone\n")
+    daemon.configure(f'inventory = ["{ethers}"]\n[negotiation]\ninterval = 2\n{toml}')
+    daemon.env = token = pool.token("roosterd", DRAINING)
+    daemon.start()
+    pool.wait_until(lambda: len(pool.ads('regexp("^closed", RoosterdHold)')) == 2, what="held")
+
+    faults = examine(daemon)
+    assert faults.keys() == {"versions", "drop_in"}
+    assert "drop-in on clone,zero," in faults["drop_in"]
+    assert n1.bmc.calls
+    assert (n1.bmc.actions, n1.packets, n2.packets) == ([], [], [])
+    for kind in ("master", "collector", "schedd"):
+        assert not may(pool, token, "ADMINISTRATOR", "-type", kind)
+
+    n1.reconfigure("START = true")
+    pool.wait_until(lambda: n1.slots()[0]["Start"] is True)
+    faults = examine(daemon)
+    assert "START gets past its gate" in faults["holds"]
+    assert "On n1.pool.test, a slot's START" in faults["drop_in"]
