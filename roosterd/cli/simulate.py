@@ -34,6 +34,9 @@ def simulate(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting to try.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="For other random times.")] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Run every cycle, however large the pool.")
+    ] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a report with charts.")
     ] = None,
@@ -60,8 +63,13 @@ def simulate(
             loaded = settings.usual(config, tried, taken.overrides)
         times = " to ".join(dict.fromkeys(map(report.span, script.live.run_time)))
         about.append(f"From the live pool, with its jobs taken to run for {times}.")
+    step = 0.0 if exact else staging.coarse_step(len(pool.nodes), script.duration, loaded)
+    if step:
+        notes.append(
+            f"For speed, roosterd acts only every {step:g}s here; --exact runs every cycle."
+        )
     with _progress() as progress:
-        played = staging.play(pool, loaded, script.duration, progress)
+        played = staging.play(pool, loaded, script.duration, step, progress)
 
     rows: list[Row] = [
         row._replace(source=tried[row.key].source) if row.key in tried else row

@@ -3,8 +3,9 @@
 import heapq
 import itertools
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -70,6 +71,10 @@ class Line:
         said = {theirs: attrs[name] for name, theirs in ours.items() if name in attrs}
         return Ad({"state": '"Claimed"', "activity": '"Busy"', **said})
 
+    @cached_property
+    def dynamic_slot(self) -> Slot:
+        return Slot(self.claimed_ad.replace({"dynamicslot": "true", "requirements": "false"}))
+
 
 @dataclass(eq=False, slots=True)
 class Job:
@@ -109,16 +114,19 @@ class Bay:
         return self.empty.ad.replace(next(iter(self.claims)).job.line.claimed_ad.attrs)
 
     def slots(self) -> list[Slot]:
-        """For speed, one dynamic slot stands for all claims of a class that no limit counts."""
-        slots = [Slot(self.ad()) if self.claims else self.empty]
-        if self.empty.partitionable:
-            for line, count in Counter(claim.job.line for claim in self.claims).items():
-                slots += [dynamic_slot(line) for _ in range(count if line.limits else 1)]
-        return slots
-
-
-def dynamic_slot(line: Line) -> Slot:
-    return Slot(line.claimed_ad.replace({"dynamicslot": "true", "requirements": "false"}))
+        """For speed, one dynamic slot stands for all the claims that no limit counts."""
+        if not self.claims:
+            return [self.empty]
+        if not self.empty.partitionable:
+            return [Slot(self.ad())]
+        if self.empty.gpus:
+            carved = Slot(self.ad())
+        else:  # only numbers differ, and reading an ad afresh is slow
+            carved = copy(self.empty)
+            carved.ad, carved.free = self.ad(), dict(self.free)
+        lines = [claim.job.line for claim in self.claims]
+        counted = [line for line in lines if line.limits] or lines[:1]
+        return [carved, *(line.dynamic_slot for line in counted)]
 
 
 @dataclass(eq=False)

@@ -1,12 +1,15 @@
 """Sets a scenario up in a simulated pool, and plays it."""
 
+import gc
 import random
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from roosterd.core.policy import Policy
 from roosterd.settings.config import Config
 from roosterd.simulation import ads
 from roosterd.simulation.driver import Simulation
@@ -16,6 +19,8 @@ from roosterd.simulation.scenario import Jobs, Machines, Scenario
 from roosterd.simulation.world import SCHEDD
 
 _SAMPLES = 1000
+_EXACT_WORK = 1.5e6  # machines times plans
+_STEP_PER_MACHINE, _LONGEST_STEP = 0.06, 60.0
 
 
 class Played(NamedTuple):
@@ -62,13 +67,25 @@ def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, dice: random.Ran
             pool.clock.after(jobs.at + burst * jobs.every + dice.uniform(0, jobs.over), submit)
 
 
+def coarse_step(machines: int, duration: float, config: Config) -> float:
+    """For a long run of a large pool, the seconds between roosterd's cycles; otherwise 0."""
+    interval = config.settings.negotiation.interval
+    step = min(_LONGEST_STEP, round(machines * _STEP_PER_MACHINE))
+    return step if step > interval and machines * duration / interval > _EXACT_WORK else 0.0
+
+
 def play(
     pool: SimulatedPool,
     config: Config,
     duration: float,
+    step: float = 0.0,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Played:
-    with closing(Simulation(pool, config.policy)) as simulation:
+    def policy_for(names: Collection[str]) -> Policy:
+        policy = config.policy(names)
+        return replace(policy, tick=step, negotiation_interval=step) if step else policy
+
+    with _seldom_collecting(), closing(Simulation(pool, policy_for)) as simulation:
         # Whole ticks, so that taking samples does not change when roosterd acts.
         tick = simulation.ledger.policy.tick
         stride = tick * max(1, round(duration / _SAMPLES / tick))
@@ -79,3 +96,14 @@ def play(
             samples.append(sample(pool))
             progress(pool.clock.elapsed / duration)
         return Played(results(pool, simulation.events, simulation.ledger.policy), samples, pool)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Each plan makes thousands of objects, and each collection would walk every job."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -49,9 +49,12 @@ over = "1d"
 
 def measure(name, script):
     began, cpu = time.perf_counter(), time.process_time()
-    results = staging.play(staging.stage(script), configured(), script.duration).results
+    pool, config = staging.stage(script), configured()
+    step = staging.coarse_step(len(pool.nodes), script.duration, config)
+    results = staging.play(pool, config, script.duration, step).results
     print(
-        f"{name}: {results.machines:,} machines, {results.jobs:,} jobs, {results.boots:,} boots: "
+        f"{name}: {results.machines:,} machines, {results.jobs:,} jobs, {results.boots:,} boots, "
+        f"step {step:g} s: "
         f"{time.perf_counter() - began:.1f} s, {time.process_time() - cpu:.1f} s of CPU",
         flush=True,
     )
