@@ -45,11 +45,9 @@ class Ad:
         text = text or repr(classad)
         pieces = text[2:-2].split("; ")
         if len(pieces) == len(classad) and "'" not in text:  # no value holds the separator
-            pairs = [piece.partition(" = ")[::2] for piece in pieces]
-        else:
-            names = filter(_PLAIN_NAME.fullmatch, _names(classad))
-            pairs = [(name, repr(classad.lookup(name))) for name in names]
-        return cls({sys.intern(name.lower()): sys.intern(value) for name, value in pairs})
+            return cls(dict(map(_attribute, pieces)))
+        names = filter(_PLAIN_NAME.fullmatch, _names(classad))
+        return cls(dict(_attribute(f"{name} = {classad.lookup(name)!r}") for name in names))
 
     @classmethod
     def parse(cls, text: str) -> "Ad":
@@ -98,6 +96,12 @@ class Ad:
     def flag(self, name: str) -> bool:
         text = self.attrs.get(name, "false")
         return text == "true" or (text != "false" and is_true(evaluate(text, Ad(self.attrs))))
+
+
+@lru_cache(maxsize=4096)  # most lines of a machine's ad are in every other machine's
+def _attribute(line: str) -> tuple[str, str]:
+    name, _, text = line.partition(" = ")
+    return sys.intern(name.lower()), sys.intern(text)
 
 
 @lru_cache(maxsize=1024)
@@ -162,6 +166,7 @@ class References(NamedTuple):
 _NO_REFERENCES = References()
 
 
+@lru_cache(maxsize=4096)
 def is_literal(text: str) -> bool:
     return text.isdigit() or bool(_LITERAL.fullmatch(text))
 
