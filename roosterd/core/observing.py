@@ -15,6 +15,7 @@ from roosterd.core.terms import Cause, EventKind, Mark, SleepMethod, State
 LAST_WORDS = 45.0
 _BLINK = 15.0
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
+WITH_BMC = (SleepMethod.IPMI, SleepMethod.REDFISH)
 POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
 
 
@@ -46,6 +47,11 @@ def begin_doubt(ledger: Ledger) -> None:
 
 def in_doubt(ledger: Ledger) -> bool:
     return bool(ledger.unreported) and ledger.now < ledger.farm.doubt_until
+
+
+def is_awaited(ledger: Ledger, name: str) -> bool:
+    """Whether its having no ad may only mean that the collector has yet to hear from it."""
+    return name in ledger.unreported and in_doubt(ledger)
 
 
 def is_live(ledger: Ledger, name: str) -> bool:
@@ -196,6 +202,7 @@ def _note_jobs(ledger: Ledger, machine: Machine, sighting: Sighting) -> Machine:
 def fall_asleep(ledger: Ledger, machine: Machine, reason: str) -> None:
     if machine.arrival:
         machine = arrivals.unused(ledger, machine, left=True)
+    ledger.unreported.discard(machine.name)
     hold = machine.hold and replace(machine.hold, then_off=False)  # or a repair would be cut short
     move(
         ledger,
@@ -225,7 +232,8 @@ def _notice_absences(ledger: Ledger, census: Census) -> None:
     expected = [m for m in gone if m.stop and m.stop.ordered and not m.jobs_running]
     for machine in expected:
         # A BMC has the last word on whether the machine went.
-        if ledger.rules(machine).sleep_method not in (SleepMethod.IPMI, SleepMethod.REDFISH):
+        has_bmc = ledger.rules(machine).sleep_method in WITH_BMC
+        if not has_bmc and not is_awaited(ledger, machine.name):
             fall_asleep(ledger, machine, "powered_down")
     if not census.whole:
         return
@@ -234,12 +242,11 @@ def _notice_absences(ledger: Ledger, census: Census) -> None:
     if len(surprises) >= 3 and 2 * len(surprises) > len(up):
         begin_doubt(ledger)
         ledger.unreported.intersection_update(m.name for m in gone)
-    doubting = in_doubt(ledger)
     for machine in gone:
-        if not (doubting and machine.name in ledger.unreported):
+        if not is_awaited(ledger, machine.name):
             stale = machine.name in ledger.sightings
             go_missing(ledger, machine, "ad_stale" if stale else "ad_vanished")
-    if not doubting and ledger.farm.doubt_until:
+    if not in_doubt(ledger) and ledger.farm.doubt_until:
         ledger.unreported.clear()
         ledger.update_farm(doubt_until=0.0)
 

@@ -9,12 +9,19 @@ from roosterd.core.acts import Chore, Errand, Switch
 from roosterd.core.ledger import Ledger
 from roosterd.core.macs import usable_methods
 from roosterd.core.model import Machine, Outcome, Stop
-from roosterd.core.observing import LAST_WORDS, fall_asleep, go_missing, in_doubt, is_live
+from roosterd.core.observing import (
+    LAST_WORDS,
+    WITH_BMC,
+    fall_asleep,
+    go_missing,
+    in_doubt,
+    is_awaited,
+    is_live,
+)
 from roosterd.core.plan import Plan
 from roosterd.core.terms import Diagnosis, EventKind, Gate, Method, Order, Power, SleepMethod, State
 
 _PACE = 5.0
-_WITH_BMC = (SleepMethod.IPMI, SleepMethod.REDFISH)
 
 
 def standing_refusal(ledger: Ledger, machine: Machine) -> str | None:
@@ -117,7 +124,7 @@ def _step(ledger: Ledger, machine: Machine, stop: Stop) -> None:
     elif _is_past(ledger, machine, stop) and is_live(ledger, machine.name):
         _undo(ledger, machine, "did_not_go_down")
     elif stop.ordered:  # with its ad gone, the BMC is asked even late: roosterd may have been away
-        if method and method in _WITH_BMC and ledger.due(("confirm", machine.name), _PACE):
+        if method and method in WITH_BMC and ledger.due(("confirm", machine.name), _PACE):
             ledger.acts.append(Switch(machine.name, Order.STATUS, Method(method)))
     elif needed or method in (None, SleepMethod.HIBERNATE):
         _undo(ledger, machine, "needed" if needed else "no_sleep_method")
@@ -188,9 +195,10 @@ def take_outcome(ledger: Ledger, act: Switch, outcome: Outcome) -> None:
     if act.order is Order.STATUS and outcome.power is Power.OFF:
         fall_asleep(ledger, machine, "powered_down")
     elif act.order is Order.STATUS:
-        if _is_past(ledger, machine, machine.stop) and not is_live(ledger, machine.name):
-            gone = go_missing if outcome.power is Power.ON else fall_asleep
-            gone(ledger, machine, "shutdown_unconfirmed")
+        gone = not (is_live(ledger, machine.name) or is_awaited(ledger, machine.name))
+        if gone and _is_past(ledger, machine, machine.stop):
+            conclude = go_missing if outcome.power is Power.ON else fall_asleep
+            conclude(ledger, machine, "shutdown_unconfirmed")
     # An order to a BMC that fell silent may have arrived all the same: only the deadline tells.
     elif act.order is Order.SHUTDOWN and outcome.diagnosis not in (None, Diagnosis.BMC_UNREACHABLE):
         _undo(ledger, machine, str(outcome.diagnosis), outcome.detail)

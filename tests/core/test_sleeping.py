@@ -160,6 +160,18 @@ def test_a_machine_that_hangs_on_its_way_down_is_not_called_asleep():
     assert until(sim, EventKind.MISSING).reason == "shutdown_unconfirmed"
 
 
+@pytest.mark.parametrize("method", [SleepMethod.IPMI, SleepMethod.COMMAND])
+def test_an_ad_lost_in_a_collectors_restart_is_no_proof_of_a_shutdown(method):
+    pool = nodes("n1", up=True, bmc="unreachable")
+    sim = start(pool, **POWER_DOWN | {"sleep_method": method}, sleep_timeout=20)
+    sim.run_until(lambda: orders(pool, Order.SHUTDOWN))
+
+    pool.restart_collector()
+
+    assert until(sim, EventKind.STOP_UNDONE).reason == "did_not_go_down"
+    assert not sim.seen(EventKind.ASLEEP)
+
+
 def test_hours_asleep_and_energy_saved_are_counted_and_kept():
     pool = nodes("n[1-2]")
     pool.add("n3", up=True)

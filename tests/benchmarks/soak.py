@@ -1,0 +1,217 @@
+"""Does a long run with churn leak? python -m tests.benchmarks.soak [CYCLES]
+
+The daemon's own cycles and an on-disk database run flat out against a simulated pool, in which a
+minute passes with each negotiation cycle, and machines, job classes and users come and go.
+"""
+
+import argparse
+import asyncio
+import gc
+import itertools
+import os
+import random
+import sqlite3
+import sys
+import tempfile
+import time
+from collections import Counter, deque
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from roosterd.core import commands
+from roosterd.core.model import Hold, Nic
+from roosterd.core.terms import EventKind, Method, SleepMethod
+from roosterd.daemon.cycles import Cycles
+from roosterd.daemon.engine import Engine
+from roosterd.simulation.adapter import Adapter
+from roosterd.simulation.negotiator import Negotiator
+from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.settings import configured
+from roosterd.store.database import Store
+from roosterd.telemetry import logs
+
+MACHINES = 20
+MINUTE = 60
+SETTINGS = """
+rooster.tick = "15s"
+pool.forget_after = "30m"
+history.max_events = 500
+sleep.min_awake = "2m"
+wake.timeout = "3m"
+wake.backoff = "2m"
+wake.max_failures = 2
+"""
+
+
+class Churn(Adapter):
+    def __init__(self):
+        super().__init__(SimulatedPool(), speed=0)
+        self.pool, self.cycle, self.events = self._pool, 0, Counter()
+        self.after_cycle = None
+        self._dice, self._numbers, self.racked = random.Random(1), itertools.count(1), deque()
+        for _ in range(MACHINES):
+            self._install_a_machine()
+
+    async def survey(self, keep):
+        await self.after_cycle()
+        pool, self.cycle = self.pool, self.cycle + 1
+        if self.cycle % 3 == 0:
+            self._scrap_a_machine()
+            self._install_a_machine()
+        if self.cycle % 20 == 0:
+            pool.remove_idle_jobs()
+        if self.cycle % 20 < 12:
+            count = self._dice.randint(1, 6)
+            unlike_any_before = {
+                "user": f"user{self.cycle}",
+                "requirements": f"TARGET.Disk > {self.cycle}",
+            }
+            pool.submit(count, (60, 400), **unlike_any_before)
+        pool.silent_schedds = {f"schedd{self.cycle}"} if self.cycle % 25 == 0 else set()
+        pool.clock.run_to(pool.clock.elapsed + MINUTE)
+        self._drop_the_simulators_records()
+        return pool.survey()
+
+    def _install_a_machine(self):
+        number = next(self._numbers)
+        mac = "02:" + number.to_bytes(5, "big").hex(":")
+        traits = {"dead": number % 7 == 0, "hibernate_after": 100 * (number % 2), "boot": 50}
+        self.racked += self.pool.add(f"node{number}", cpus=2, nic=Nic(mac), **traits)
+
+    def _scrap_a_machine(self):
+        node = self.racked.popleft()
+        self.pool.cut(node)
+        self.pool.collector.drop(node)
+        node.dead, node.life = True, node.life + 1
+
+    def hear(self, events):
+        for event in events:
+            self.events[event.kind] += 1
+            if event.kind is EventKind.FORGOTTEN:
+                self.pool.clock.after(10 * MINUTE, lambda e=event: self.pool.nodes.pop(e.machine))
+
+    def _drop_the_simulators_records(self):
+        pool = self.pool
+        pool.jobs, pool.orders, pool.errands, pool.evictions = [], [], [], []
+        pool.lines = {key: line for key, line in pool.lines.items() if line.idle or line.running}
+        pool.negotiator = Negotiator()
+
+
+def collections_of(root, path, sizes, seen):
+    """The length of every collection that roosterd's objects hold, by its path from `root`."""
+    if isinstance(root, dict | set | frozenset | list | tuple | deque):
+        sizes[path] = len(root)
+    elif id(root) not in seen and _is_ours(root):
+        seen.add(id(root))
+        for name in getattr(root, "__dict__", None) or getattr(root, "__slots__", ()):
+            collections_of(getattr(root, name), f"{path}.{name}", sizes, seen)
+    elif hasattr(root, "__len__") and not isinstance(root, str | bytes):
+        sizes[path] = len(root)
+
+
+def _is_ours(thing):
+    module = type(thing).__module__
+    return module.startswith("roosterd.") and not module.startswith("roosterd.simulation")
+
+
+def measure(engine, cycles, planner):
+    """Runs on the engine's thread."""
+    sizes, seen, path = {}, set(), engine.store.path
+    for name, root in (("engine", engine), ("cycles", cycles), ("planner", planner)):
+        collections_of(root, name, sizes, seen)
+    with closing(sqlite3.connect(path)) as db:
+        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            sizes[f"table {table}"] = db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+    sizes["descriptors"] = len(list(Path("/proc/self/fd").iterdir()))
+    return sizes
+
+
+def _flat_out(config):
+    """The cycles never rest, though the engine's policy keeps the pool's times."""
+    s = config.settings
+    negotiation = s.negotiation.model_copy(update={"interval": 0})
+    rooster = s.rooster.model_copy(update={"tick": 0.02})
+    pace = {"negotiation": negotiation, "rooster": rooster}
+    return replace(config, settings=s.model_copy(update=pace))
+
+
+def _with_power_down(config):
+    def policy_for(names):
+        policy = config.policy(names)
+        rules = replace(
+            policy.default_rules,
+            methods=(Method.WOL, Method.IPMI),
+            reporter=Method.IPMI,
+            sleep_method=SleepMethod.IPMI,
+            sleep_after=2 * MINUTE,
+        )
+        return replace(policy, default_rules=rules, rules=dict.fromkeys(names, rules))
+
+    return policy_for
+
+
+async def soak(directory, length, every, sample):
+    """Calls `sample(cycle, sizes)` every so many cycles. Returns a count of the events."""
+    config, churn, done = configured(SETTINGS), Churn(), asyncio.Event()
+
+    def maintain(ledger):
+        for machine in ledger.attended():
+            if machine.hold:
+                commands.release(ledger, machine, "admin")
+        machine = commands.known(ledger, churn.racked[MACHINES // 2].name)
+        commands.drain(ledger, machine, Hold(f"repair {churn.cycle}", "admin"))
+
+    async def after_cycle():
+        if churn.cycle >= length:
+            done.set()
+        if churn.cycle % 10 == 5:
+            await cycles.keeper.decide(maintain)
+        if churn.cycle % every == 0:
+            planner = churn.pool.planner
+            sample(churn.cycle, await cycles.keeper.run(lambda e: measure(e, cycles, planner)))
+
+    with closing(Store(directory)) as store:
+        engine = Engine(store, _with_power_down(config), churn.pool.clock)
+        cycles = Cycles(engine, churn, churn, _flat_out(config), churn.hear)
+        churn.after_cycle = after_cycle
+        running = asyncio.create_task(cycles.run())
+        while not (done.is_set() or running.done()):
+            await asyncio.sleep(0.05)
+            failed = [t for t in cycles.troubles.current() if t["kind"].endswith("_failed")]
+            assert not failed, failed
+        running.cancel()
+        with suppress(asyncio.CancelledError):
+            await running
+    return churn.events
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cycles", type=int, nargs="?", default=10_000)
+    length = parser.parse_args().cycles
+    logs.configure("critical", "json")
+    print(" cycle  memory MB   blocks  descriptors  database KB  with WAL  rows  items in memory")
+
+    def sample(cycle, sizes):
+        gc.collect()
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        files = [path.stat().st_size // 1024 for path in sorted(directory.glob("*.db*"))]
+        rows = sum(size for name, size in sizes.items() if name.startswith("table "))
+        items = sum(size for name, size in sizes.items() if "." in name)
+        print(
+            f"{cycle:6} {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:10.1f} "
+            f"{sys.getallocatedblocks():8} {sizes['descriptors']:12} {files[0]:12} "
+            f"{sum(files):9} {rows:5} {items:16}",
+            flush=True,
+        )
+
+    with tempfile.TemporaryDirectory() as name:
+        directory = Path(name)
+        events = asyncio.run(soak(directory, length, max(1, length // 10), sample))
+    print(", ".join(f"{count} {kind}" for kind, count in events.most_common()))
+    print(f"{time.process_time():.0f} s of CPU")
+
+
+if __name__ == "__main__":
+    main()

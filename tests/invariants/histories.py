@@ -1,0 +1,300 @@
+"""Random histories of a small pool, its administrator and its faults. `witness` judges them."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import ClassVar
+
+import hypothesis
+from hypothesis import HealthCheck, Phase
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from roosterd.core import commands
+from roosterd.core.model import Hold
+from roosterd.core.policy import Policy, Rules
+from roosterd.core.terms import Method, OnFailure, SleepMethod
+from roosterd.simulation.parts import EPOCH
+from tests.invariants.rig import CarelessPool, Rig
+from tests.invariants.witness import Witness
+
+# Short timers, so that a few dozen ticks hold quarantines, trials and power-downs.
+PLAIN = Rules(timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40)
+RACK = replace(
+    PLAIN,
+    group="rack",
+    methods=(Method.WOL, Method.IPMI),
+    reporter=Method.IPMI,
+    sleep_method=SleepMethod.IPMI,
+    power_cycle=True,
+    off_on_quarantine=True,
+)
+MAINTENANCE = Hold("new disks", "admin", EPOCH + 100, EPOCH + 300, file="roosterd.toml")
+RULES = {
+    "n1": replace(RACK, max_failures=1),
+    "n2": replace(RACK, methods=(Method.IPMI,), on_failure=OnFailure.ABSENT),
+    "n3": replace(PLAIN, sleep_method=SleepMethod.HIBERNATE, max_failures=1),
+    "n4": replace(PLAIN, holds=(MAINTENANCE,)),
+}
+# The window, machines in it and booting at once; then the same two numbers for the rack.
+LIMITS = (
+    (60, 1, 0, 0, 0),
+    (60, 2, 2, 0, 1),
+    (200, 2, 0, 1, 0),
+    (30, 0, 1, 0, 0),
+    (60, 0, 0, 0, 0),
+)
+HEALTHY = {"dead": False, "hung": False, "deaf": False, "stubborn": False, "bmc": "ok", "boot": 15}
+AILMENTS = (
+    {},
+    {"hung": True},
+    {"dead": True},
+    {"deaf": True},
+    {"stubborn": True},
+    {"boot": 85},
+    {"bmc": "unreachable"},
+    {"bmc": "refusing"},
+)
+EVENTUALLY = 2000
+
+names = st.sampled_from(list(RULES))
+limits = st.sampled_from(LIMITS)
+ailments = st.sampled_from(AILMENTS)
+seconds = st.sampled_from([10, 0, 30, 90])
+spells = st.sampled_from([60, 20, 150])
+
+
+@cache
+def policy(interval, rate, booting, rack_rate, rack_booting, declared=True):
+    racked = {"max_unhibernate": rack_rate, "max_booting": rack_booting}
+    rules = {n: replace(r, **racked) if r.group == "rack" else r for n, r in RULES.items()}
+    return Policy(
+        tick=10,
+        negotiation_interval=30,
+        interval=interval,
+        max_unhibernate=rate,
+        max_booting=booting,
+        breaker_failures=3,
+        breaker_probe=40,
+        unused_after=60,
+        futile_retry=60,
+        settle=40,
+        min_awake=30,
+        sleep_timeout=50,
+        rules=rules if declared else rules | {"n4": PLAIN},
+    )
+
+
+class History(RuleBasedStateMachine):
+    totals: ClassVar = Counter()  # over all histories of this process
+
+    @initialize(chosen=limits, faults=st.tuples(*[ailments] * 4), jobs=st.sampled_from([4, 2, 0]))
+    def a_pool(self, chosen, faults, jobs):
+        pool = self.pool = CarelessPool(negotiator_interval=20)
+        for name, fault in zip(RULES, faults, strict=True):
+            pool.add(name, shutdown=15, **HEALTHY | fault)
+        pool["n4"].hibernate_after, pool["n4"].loses_ad = 50, True
+        pool.collector.started -= 1000
+        self.witness = Witness(pool, policy(*chosen))
+        self.sim = Rig(pool, policy(*chosen), self.witness)
+        pool.submit(jobs, 60)
+        self.sim.tick()
+
+    def teardown(self):
+        if hasattr(self, "sim"):
+            self.sim.close()
+            self.totals.update(self.witness.met, histories=1, seconds=round(self.witness.now))
+
+    def then(self, wait):
+        self.totals["steps"] += 1
+        self.witness.sight(self.sim.running and not self.pool.collector.down)
+        self.sim.run(wait)
+        self.witness.check_no_job_was_lost()
+
+    def start_again(self):
+        self.sim.restart()
+        self.witness.check_remembered(self.sim.ledger.machines)
+
+    def reload(self, chosen):
+        self.witness.policies.append(chosen)
+        self.sim.reload(chosen)
+
+    def let_go(self, name):
+        if self.sim.command(commands.release, name) != "not_stored":
+            self.witness.release(name)
+
+    def end_outages(self):
+        self.pool.collector.down, self.sim.bad_commits = False, []
+        self.pool.silent_schedds.clear()
+        self.pool.remove_idle_jobs()
+        self.witness.sight(True)
+
+    # The pool.
+
+    @rule(wait=spells)
+    def time_passes(self, wait):
+        self.then(wait)
+
+    @rule(count=st.sampled_from([1, 4]), length=st.sampled_from([25, 400]), wait=seconds)
+    def jobs_arrive(self, count, length, wait):
+        self.pool.submit(count, length)
+        self.then(wait)
+
+    @rule(wait=seconds)
+    def jobs_are_removed(self, wait):
+        self.pool.remove_idle_jobs()
+        self.then(wait)
+
+    @rule(name=names, fault=ailments, wait=seconds)
+    def a_machine_breaks_or_is_mended(self, name, fault, wait):
+        vars(self.pool[name]).update(HEALTHY | fault)
+        self.then(wait)
+
+    @rule(name=names, wait=seconds)
+    def someone_presses_a_power_button(self, name, wait):
+        if (node := self.pool[name]).power:
+            self.pool.evict(node, "crash")
+            self.pool.cut(node)
+        else:
+            self.pool.power_on(node)
+        self.then(wait)
+
+    # The administrator.
+
+    @rule(name=st.sampled_from(["n1", "n2", "n3"]), then_off=st.booleans(), wait=seconds)
+    def drain(self, name, then_off, wait):
+        hold = Hold("repair", "admin", self.pool.clock.now(), then_off=then_off)
+        if self.sim.command(commands.drain, name, hold).startswith("held"):
+            self.witness.held.add(name)
+        self.then(wait)
+
+    @rule(name=names, wait=seconds)
+    def release(self, name, wait):
+        self.let_go(name)
+        self.then(wait)
+
+    @rule(name=names, wait=seconds)
+    def wake(self, name, wait):
+        if self.sim.command(commands.wake, name) == "queued":
+            self.witness.manual.add(name)
+        self.then(wait)
+
+    @rule(name=names, wait=seconds)
+    def sleep(self, name, wait):
+        self.sim.command(commands.sleep, name)
+        self.then(wait)
+
+    @rule(wait=seconds)
+    def pause_or_resume(self, wait):
+        if self.sim.command(commands.pause) == "already_paused":
+            self.sim.command(commands.resume)
+        self.then(wait)
+
+    @rule(chosen=limits, wait=seconds)
+    def other_limits(self, chosen, wait):
+        self.reload(policy(*chosen))
+        self.then(wait)
+
+    # Faults.
+
+    @rule(before_acting=st.booleans(), down=seconds, wait=seconds)
+    def roosterd_is_killed(self, before_acting, down, wait):
+        self.sim.crash_before_acting(within=60 if before_acting else 0)
+        self.sim.run(down)
+        self.start_again()
+        self.then(wait)
+
+    @rule(wait=seconds)
+    def the_database_is_lost(self, wait):
+        self.pool.collector.down, self.sim.bad_commits = False, []
+        self.sim.restart(lose_database=True)
+        self.witness.lose_database()
+        self.witness.sight(True)
+        self.sim.tick()
+        self.then(wait)
+
+    @rule(after=st.integers(0, 3), count=st.sampled_from([1, 2, 20]), wait=seconds)
+    def commits_fail(self, after, count, wait):
+        self.sim.bad_commits = [False] * after + [True] * count
+        self.then(wait)
+
+    @rule(spell=spells, lasts=st.booleans())
+    def the_collector_is_silent(self, spell, lasts):
+        self.pool.collector.down = True
+        self.then(spell)
+        self.pool.collector.down = lasts
+        self.witness.sight(not lasts)
+
+    @rule(keeps_offline_ads=st.booleans(), wait=seconds)
+    def the_collector_restarts(self, keeps_offline_ads, wait):
+        self.pool.collector.down = False
+        self.pool.restart_collector(keeps_offline_ads)
+        self.witness.collector_restarts.append(self.witness.now)
+        self.then(wait)
+
+    @rule(wait=seconds)
+    def the_schedd_falls_silent_or_answers(self, wait):
+        self.pool.silent_schedds ^= {"submit"}
+        self.then(wait)
+
+    @rule(step=st.sampled_from([3600, -3600, 45, -45]), wait=seconds)
+    def the_clock_steps(self, step, wait):
+        self.pool.clock.step(step)
+        self.then(wait)
+
+    # What must come about once the outages are over. Broken machines stay broken.
+
+    @rule()
+    def a_job_gets_its_sleeper(self):
+        self.end_outages()
+        self.sim.command(commands.resume)
+        self.then(0)
+        sleepers = list(filter(self.witness.is_healthy_sleeper, self.pool.nodes.values()))
+        if not sleepers:
+            return
+        dead = [n for n in self.pool.nodes.values() if (n.dead or n.hung) and not n.up]
+        fitting = " || ".join(f'TARGET.Machine == "{n.name}"' for n in (*dead, sleepers[-1]))
+        [job] = self.pool.submit(1, 25, requirements=fitting, user=f"u{len(self.pool.lines)}")
+        self.witness.met["4: jobs for one healthy sleeper among dead ones"] += bool(dead)
+        with suppress(TimeoutError):
+            self.sim.run_until(lambda: job.started is not None, EVENTUALLY)
+        assert job.started is not None, f"invariant 4: {sleepers[-1].name} never ran the job"
+
+    @precondition(lambda self: self.witness.traces())
+    @rule()
+    def every_mark_is_undone(self):
+        self.end_outages()
+        self.reload(policy(*LIMITS[0], declared=False))
+        self.then(0)
+        self.witness.met["6: marks, gates and fences to undo"] += 1
+        self.sim.command(commands.pause)
+        for _ in range(10):  # a wake under way may yet fail, and be marked
+            self.sim.run(10)
+            for name in RULES:
+                self.let_go(name)
+            self.sim.run(10)
+            if not self.witness.traces():
+                self.sim.command(commands.resume)
+                return
+            self.sim.run(30)
+        raise AssertionError(f"invariant 6: {self.witness.traces()} stay marked")
+
+
+def explore(histories, steps, seed, shrink):
+    limits = hypothesis.settings(
+        max_examples=histories,
+        stateful_step_count=steps,
+        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(hypothesis.seed(seed)(lambda: History()), settings=limits)
