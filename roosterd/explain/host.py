@@ -119,10 +119,10 @@ def _next(case: Case) -> str:
     if not case.running:
         return "roosterd does nothing with it, because it is not running."
     if wake and wake["started_at"]:
+        sent = f"The order to switch on has gone out {counted(wake['attempt'], 'time')}."
         due = f"is due in {duration(wake['due_at'] - now)}" if wake["due_at"] > now else "is late"
-        return (
-            f"It {due}. The wake fails if it has not joined in {duration(wake['deadline'] - now)}."
-        )
+        left = duration(wake["deadline"] - now)
+        return f"{sent} It {due}, and the wake fails if it has not joined in {left}."
     if wake:
         return f"The wake waits: {words.LIMITS[wake['waits_for'] or Limit.NEXT_PLAN]}."
     if machine["stopping"]:

@@ -15,7 +15,7 @@ _TROUBLE = ("failed", "quarantined", "unused", "futile", "gate_failed", "breaker
 _RUNS_JOBS = {"job_started": True, "idle": False, "drained": False, "finished": False}
 _DOTS = {
     "submitted": ("jobs submitted", "blue"),
-    "sent": ("packet or order sent", "ink"),
+    "escalated": ("next method tried", "ink"),
     "failed": ("wake failed", "red"),
     "method_failed": ("device error", "amber"),
     "unused": ("ran nothing", "purple"),
@@ -88,6 +88,8 @@ def _spans(entries: Sequence[Entry], end: float) -> Iterator[Span]:
             # A wake that starts at once has no queued span to tell what it is for.
             tip = f"{tip}\n{each.text}" if state == "queued" else each.text
             state, since = now, each.at
+        elif each.step in ("sent", "powered"):  # as dots, they would hide a short boot
+            tip += f"\n{each.text}"
     if state:
         yield Span(since, end, *_look(state), tip)
 
