@@ -23,7 +23,7 @@ class Collector:
     def __init__(self, clock: VirtualClock) -> None:
         self.down = False
         self.takes_marks = True
-        self.started = int(clock.now())
+        self.started = int(clock.now()) - 86400
         self.changes = 0  # counts everything that an answer could differ by
         self._clock = clock
         self._sightings: dict[str, Sighting] = {}

@@ -14,7 +14,7 @@ from roosterd.core.snapshot import Family, Negotiator, Snapshot
 from roosterd.core.terms import Diagnosis, Method, Order, Power
 from roosterd.pool.protocol import Survey
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
-from roosterd.simulation.parts import Node
+from roosterd.simulation.parts import EPOCH, Node
 from roosterd.simulation.world import World
 
 _BMC_FAULTS = {"unreachable": Diagnosis.BMC_UNREACHABLE, "refusing": Diagnosis.CREDENTIALS_REFUSED}
@@ -32,8 +32,10 @@ class Sent(NamedTuple):
 
 
 class SimulatedPool(World):
-    def __init__(self, seed: int = 0, negotiator_interval: float = 60.0) -> None:
-        super().__init__(seed, negotiator_interval)
+    def __init__(
+        self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
+    ) -> None:
+        super().__init__(seed, negotiator_interval, start)
         self.orders: list[Sent] = []
         self.errands: list[tuple[float, Errand]] = []
         self.planner = Planner()

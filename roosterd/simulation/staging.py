@@ -30,8 +30,8 @@ class Played(NamedTuple):
 
 
 def stage(scenario: Scenario) -> SimulatedPool:
-    pool = SimulatedPool(scenario.seed, scenario.negotiator_interval)
-    pool.clock.step(int(time.time()) - pool.clock.now())  # declared holds have real dates
+    now = int(time.time())  # declared holds have real dates
+    pool = SimulatedPool(scenario.seed, scenario.negotiator_interval, now)
     pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
     for machines in scenario.machines:
         _add(pool, machines)

@@ -11,7 +11,17 @@ from roosterd.settings.hostlist import expand
 from roosterd.simulation import ads
 from roosterd.simulation.collector import Collector
 from roosterd.simulation.negotiator import Negotiator, Taken
-from roosterd.simulation.parts import Bay, Boot, Claim, Job, Line, Node, Seconds, VirtualClock
+from roosterd.simulation.parts import (
+    EPOCH,
+    Bay,
+    Boot,
+    Claim,
+    Job,
+    Line,
+    Node,
+    Seconds,
+    VirtualClock,
+)
 
 SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
@@ -28,8 +38,10 @@ class Eviction(NamedTuple):
 
 
 class World:
-    def __init__(self, seed: int = 0, negotiator_interval: float = 60.0) -> None:
-        self.clock = VirtualClock()
+    def __init__(
+        self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
+    ) -> None:
+        self.clock = VirtualClock(start)
         self.collector = Collector(self.clock)
         self.negotiator = Negotiator()
         self.negotiator_interval = negotiator_interval
