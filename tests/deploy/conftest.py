@@ -1,0 +1,31 @@
+import fcntl
+import hashlib
+import platform
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from tests.deploy.manual import CHECKOUT
+from tests.realpool import ROOT, why_unavailable
+
+
+@pytest.fixture(scope="session")
+def wheels():
+    """A cached folder of all that pip needs to build and install roosterd on Debian 13."""
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    wanted = project["build-system"]["requires"] + project["project"]["dependencies"]
+    folder = ROOT.with_name("wheels-" + hashlib.sha256(repr(wanted).encode()).hexdigest()[:12])
+    with ROOT.with_name("wheels.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            draft = folder.with_suffix(".new")
+            words = ["download", "--dest", draft, "--python-version=3.13", "--only-binary=:all:"]
+            for libc in ("2014", "_2_28", "_2_34"):
+                words.append(f"--platform=manylinux{libc}_{platform.machine()}")
+            subprocess.run([sys.executable, "-m", "pip", *words, *wanted], check=True)
+            draft.rename(folder)
+    return folder
