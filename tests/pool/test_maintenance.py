@@ -181,21 +181,23 @@ def race_power_down_against_jobs(pool, races, seed):
     daemon = pool.roosterd(settings('repeat = "1s"', f"[sleep]\nmax_sleeps = 0\n{groups}"))
     submitted = 0
 
-    def all_idle():
+    def settled():
         machines = daemon.status()["machines"]
-        idle = [m["state"] == "up" and not (m["jobs_running"] or m["stopping"]) for m in machines]
+        idle = [not (m["wake"] or m["jobs_running"] or m["stopping"]) for m in machines]
         return idle == [True] * len(nodes) and len(pool.completions()) == submitted
 
     while submitted < races:
-        pool.wait_until(all_idle, what="every job has run and every node is idle")
+        pool.wait_until(settled, what="every job has run")
+        daemon.cli("wake", "n[1-4]")  # a job may have finished before its node went down
+        pool.wait_until(settled, what="every node is idle")
         order = ["roosterd", "sleep", "n[1-4]", "--no-wait", "--config", daemon.config_file]
         ordering = pool.spawn(order)
         for node in chance.sample(nodes, len(nodes)):
-            time.sleep(chance.uniform(0, 0.9))
+            time.sleep(chance.uniform(0, 1.2))
             pool.submit(seconds=1, extra=f'requirements = Machine == "{node.name}"')
             submitted += 1
         pool.wait_until(lambda o=ordering: o.returncode is not None, what="the order is given")
-    pool.wait_until(all_idle, what="every job has run")
+    pool.wait_until(settled, what="every job has run")
     assert pool.evictions() == []
     assert len(pool.starts()) == submitted
     went_down = len(logged(daemon, "asleep"))
