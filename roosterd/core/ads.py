@@ -194,7 +194,7 @@ def _references(text: str) -> References:
         paths = classad2.ClassAd().externalRefs(expression(text))
     mine, theirs, unscoped = set(), set(), set()
     by_name = bool(_BY_NAME.search(lower))
-    for path in paths:
+    for path in filter(None, paths):  # with no reference at all, the library lists one empty name
         head, *rest = path.lower().split(".")
         if not _PLAIN_NAME.fullmatch(head) or (rest or [head])[0] in _SCOPES:
             by_name = True  # a whole ad is a value here, as in `(x ? MY : TARGET).Memory`

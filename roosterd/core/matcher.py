@@ -126,13 +126,26 @@ class Matcher:
         self._settled: frozenset[str] = frozenset()  # the same on all slots of a kind
         self._kinds: dict[object, Kind] = {}
         self._slots: Sequence[Slot] = ()
+        self._read: set[str] = set()
+        self.kinds: Mapping[Slot, Kind] = {}
         self._by_text: dict[str, Mapping[str, list[Slot]]] = {}
 
     def begin(self, slots: Sequence[Slot], classes: Collection[JobClass]) -> None:
         """Starts a cycle."""
         read = set().union(*{job.reads for job in classes})
+        if not self.probes.next_cycle():
+            self._expressions, self._slots = frozenset(), ()
+        if (slots, read) != (self._slots, self._read) or not self._expressions:
+            self._sort_out(slots, read)
+        if gone := self._jobs.keys() - {job.key for job in classes}:
+            for key in gone:
+                del self._jobs[key]
+                for kind in self._kinds.values():
+                    kind.fits.pop(key, None)
+
+    def _sort_out(self, slots: Sequence[Slot], read: set[str]) -> None:
         expressions = frozenset(JUST_MATCHED.items()).union(*{s.expressions for s in slots})
-        if not self.probes.next_cycle() or not expressions <= self._expressions:
+        if not expressions <= self._expressions:
             self._expressions, self.probes = expressions, Probes(expressions)
             self._jobs, self._kinds = {}, {}
         named = {name for names in {tuple(slot.free) for slot in slots} for name in names}
@@ -147,12 +160,8 @@ class Matcher:
         ):
             self._kinds = {}
         self.resources, self._shared, self._settled = resources, shared, absent.union(shared)
-        self._slots, self._by_text = slots, {}
-        if gone := self._jobs.keys() - {job.key for job in classes}:
-            for key in gone:
-                del self._jobs[key]
-                for kind in self._kinds.values():
-                    kind.fits.pop(key, None)
+        self._slots, self._read, self._by_text = slots, read, {}
+        self.kinds = {slot: self._kind(slot) for slot in slots}
 
     def _few_valued(
         self, slots: Sequence[Slot], read: set[str], changing: set[str]
@@ -166,7 +175,7 @@ class Matcher:
         many = {n for n in present if len({ad.get(n) for ad in ads}) > self._few_values}
         return tuple(sorted(present - many - changing)), frozenset(names - present - changing)
 
-    def kind(self, slot: Slot) -> Kind:
+    def _kind(self, slot: Slot) -> Kind:
         values = tuple(map(slot.ad.attrs.get, self._shared))
         signature = (slot.clauses, slot.partitionable, tuple(slot.free), values)
         if (kind := self._kinds.get(signature)) is None:

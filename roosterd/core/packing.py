@@ -20,7 +20,7 @@ from roosterd.core.piles import Pile, Sleeper
 from roosterd.core.rooms import CUSTOM, DISK, Room, how_many
 from roosterd.core.snapshot import Slot
 
-_COMPANIONS = 6  # classes from each end of the order that are tried beside the one that picks
+_COMPANIONS = 5  # classes from each end of the order that are tried beside the one that picks
 _ROUNDS = 12
 _EFFORT = 600  # machines loaded, really or on trial, after which no further round begins
 _CLOSE = 1e-9
@@ -48,7 +48,9 @@ class Packer:
         self._starts_left, self._out_of_time = dict(starts_left), out_of_time
         largest = [max(column) for column in zip(*(pile.most for pile in piles), strict=True)]
         self._scale = [0.0 if i == DISK else 1 / max(1, most) for i, most in enumerate(largest)]
-        owners = {r.slot: s for pile in piles for s in pile.sleepers for r in s.rooms}
+        named = any(demand.pinned for demand in demands)
+        sleepers = (sleeper for pile in piles if named for sleeper in pile.sleepers)
+        owners = {room.slot: sleeper for sleeper in sleepers for room in sleeper.rooms}
         found = ((demand, _piles_that_may_take(demand, piles, owners)) for demand in demands)
         self._piles_for = {demand: own for demand, own in found if own}
         self._places = {d: sum(len(p.sleepers) for p in own) for d, own in self._piles_for.items()}
@@ -70,12 +72,11 @@ class Packer:
         if best is latest:
             return best
         self._undo(latest)
-        loads = [
-            (s, [(s.rooms.index(room), *rest) for room, *rest in placed]) for s, placed in best
-        ]
-        return [
-            (sleeper, placed) for sleeper, load in loads if (placed := self._put(sleeper, load))
-        ]
+        for sleeper, placements in best:
+            self._mark(sleeper, chosen=True)
+            for room, demand, jobs in placements:
+                demand.place(room, jobs)
+        return best
 
     def _order(self) -> list[Demand]:
         def precedence(d: Demand) -> tuple[float, ...]:
@@ -133,7 +134,8 @@ class Packer:
         while seed.wanted() and offers != [] and not self._out_of_time():
             if offers is None:
                 rests = [pile.offers(seed) for pile in self._piles_for.get(seed, ())]
-                offers = [offer for rest in rests if (offer := self._next_offer(rest))]
+                tops = ((next(rest, None), rest) for rest in rests)
+                offers = [_Offer(top, rest, self._size_of(top)) for top, rest in tops if top]
             else:
                 yield from self._repeat(self._best(offers, seed), offers, seed)
 
@@ -148,8 +150,8 @@ class Packer:
             offers.remove(offer)
             if placements := self._put(offer.sleeper, load):
                 yield offer.sleeper, placements
-            if following := self._next_offer(offer.rest):
-                offers.append(following)
+            if sleeper := next(offer.rest, None):
+                offers.append(following := _Offer(sleeper, offer.rest, offer.size))
                 if self._tier(following.sleeper, seed) == tier:
                     equals[following] = load
             if not (placements and equals):
@@ -158,15 +160,12 @@ class Packer:
             if self._tier(offer.sleeper, seed) != tier or not _enough_for(equals[offer]):
                 return
 
-    def _next_offer(self, rest: Iterator[Sleeper]) -> _Offer | None:
-        sleeper = next(rest, None)
-        return _Offer(sleeper, rest, self._size_of(sleeper)) if sleeper else None
-
     def _tier(self, sleeper: Sleeper, seed: Demand) -> tuple[object, ...]:
         room = sleeper.rooms[0]
         fit = seed.fits.get(room.kind)
-        asks_for_more = fit is not None and any(need.resource >= CUSTOM for need in fit.needs)
-        idles_a_gpu = any(room.free[CUSTOM:]) and not asks_for_more
+        idles_a_gpu = any(room.free[CUSTOM:]) and not (
+            fit and any(need.resource >= CUSTOM for need in fit.needs)
+        )
         return sleeper.standing, self._starts_left.get(sleeper.group, 1) <= 0, idles_a_gpu
 
     def _best(self, offers: list[_Offer], seed: Demand) -> dict[_Offer, Load]:
@@ -202,25 +201,33 @@ class Packer:
         return [(number, demand, count) for (number, demand), count in counts.items()]
 
     def _fill(self, room: Room, seed: Demand) -> Iterator[tuple[Demand, int]]:
-        """Takes, a few at a time, the jobs that are worth most for the share of the rest they use."""
-        choices = [
-            (demand, fit.needs, demand.worth**_LARGE_FIRST, _uses(fit))
+        """Takes, a few at a time, the jobs worth most for the share of the rest that they use."""
+        choices = {
+            demand: (demand.worth**_LARGE_FIRST, fit.needs)
             for demand in self._companions(room, seed)
             if (fit := demand.fits.get(room.kind))
-        ]
+        }
         free = room.free
         while choices and not room.full:
-            choices = [each for each in choices if how_many(each[1], free, 1) and each[0].wanted()]
-            if not choices:
+            best, most = seed, 0.0
+            for demand, (worth, needs) in list(choices.items()):
+                share = _CLOSE
+                for resource, least, cost in needs:
+                    if free[resource] < least:
+                        del choices[demand]
+                        break
+                    if least > 0 and resource != DISK:
+                        share += (cost or least) / free[resource]
+                else:
+                    if worth > most * share:
+                        best, most = demand, worth / share
+            if not most:
                 return
-            best = max(
-                choices, key=lambda c: c[2] / (sum([n / free[i] for i, n in c[3]]) or _CLOSE)
-            )
-            batch = how_many(best[1], free) // (1 if len(choices) == 1 else 3)
-            if count := best[0].place(room, max(1, batch)):
-                yield best[0], count
-            else:
-                choices.remove(best)
+            batch = how_many(choices[best][1], free) // (1 if len(choices) == 1 else 3)
+            if count := best.place(room, max(1, batch)):
+                yield best, count
+            if not (count and best.left):
+                del choices[best]
 
     def _companions(self, room: Room, seed: Demand) -> Iterable[Demand]:
         waiting = self._waiting[room.kind]
@@ -274,12 +281,8 @@ def _revalue(chosen: list[Choice]) -> None:
         demand.worth /= excess  # so that no load is worth more than its machine's size
 
 
-def _uses(fit: Fit) -> list[tuple[int, int]]:
-    return [(i, cost or least) for i, least, cost in fit.needs if least > 0 and i != DISK]
-
-
 def _enough_for(load: Load) -> bool:
-    jobs: Counter[Demand] = Counter()
+    jobs: dict[Demand, int] = {}
     for _, demand, count in load:
-        jobs[demand] += count
+        jobs[demand] = jobs.get(demand, 0) + count
     return all(demand.wanted() >= count for demand, count in jobs.items())

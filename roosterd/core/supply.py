@@ -30,7 +30,7 @@ class Supply:
     def __init__(self, snapshot: Snapshot, situation: Situation, matcher: Matcher) -> None:
         self._snapshot, self._standings, self._matcher = snapshot, situation.standings, matcher
         self._eligibility = Eligibility(situation.planning, matcher.probes)
-        self.kinds = {s: matcher.kind(s) for slots in snapshot.machines.values() for s in slots}
+        self.kinds = matcher.kinds
         self.names: defaultdict[Reason, list[str]] = defaultdict(list)
         self.excluded: set[str] = set()
         self.must_wake: set[str] = set()

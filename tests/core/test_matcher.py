@@ -1,6 +1,7 @@
 """Grouping and caching never change a verdict: the matcher against plain `symmetricMatch`."""
 
 import time
+from functools import cache
 
 import classad2
 import pytest
@@ -70,7 +71,7 @@ def formulas(atoms):
             "({}) && ({})",
             "{} || {}",
             "!({}) && {}",
-            "({}) ?: {}",
+            "({}) ?: ({})",
             "{} ? {} : true",
         ]
     )
@@ -142,14 +143,20 @@ def one_by_one(job_text, slot_text):
     return MOST
 
 
+@cache
+def slot_of(text):
+    """As in the daemon, an ad that has not changed is the same object."""
+    return Slot(Ad.parse(text))
+
+
 def with_matcher(matcher, job_texts, slot_texts):
-    pool = [Slot(Ad.parse(text)) for text in slot_texts]
+    pool = list(map(slot_of, slot_texts))
     queue = [JobClass(class_key("s", ad), "s", ad, MOST) for ad in map(Ad.parse, job_texts)]
     matcher.begin(pool, queue)
     for job in queue:
         pinned = matcher.pinned_slots(job)
         for slot in pool:
-            room = Room("", slot, matcher.kind(slot), matcher.resources)
+            room = Room("", slot, matcher.kinds[slot], matcher.resources)
             fit = matcher.fit(job, room.kind) if pinned is None or slot in pinned else None
             yield room.take(fit, MOST) if fit else 0
 

@@ -123,7 +123,7 @@ def test_gpu_and_parallel_jobs_wake_the_machines_that_then_run_them(pool):
         "STARTD_ATTRS = $(STARTD_ATTRS) DedicatedScheduler"
     )
     old, mixed = with_gpus("a-old", 7.0, 7.5), with_gpus("b-mixed", 7.5, 8.0)
-    mpi = [pool.add_node(name, config=dedicated) for name in ("p1", "p2", "p3")]
+    mpi = [pool.add_node(name, static=True, config=dedicated) for name in ("p1", "p2", "p3")]
     pool.put_to_sleep()
     pool.submit(2, extra="request_gpus = 1\nrequire_gpus = Capability >= 8.0")
     pool.submit(1, extra="universe = parallel\nmachine_count = 2", user="bob")
@@ -139,14 +139,15 @@ def test_gpu_and_parallel_jobs_wake_the_machines_that_then_run_them(pool):
 
 def test_the_planner_stops_at_the_quota_and_the_ceiling_where_the_negotiator_does(make_pool):
     pool = make_pool(
-        "GROUP_NAMES = physics, biology\nGROUP_QUOTA_physics = 2\nGROUP_QUOTA_DYNAMIC_biology = 0.25"
+        "GROUP_NAMES = physics, biology\n"
+        "GROUP_QUOTA_physics = 2\nGROUP_QUOTA_DYNAMIC_biology = 0.25"
     )
     node = pool.add_sleepers("n1", cpus=10, memory=4096, static=True)[0]
     pool.condor("condor_userprio", "-setceiling", "carol@pool.test", "1")
     pool.submit(5, extra="accounting_group = physics")
     pool.submit(5, extra="accounting_group = biology", user="bob")
     pool.submit(5, user="carol")
-    pool.wait_until(lambda: pool.ads("Ceiling == 1", "accounting"), what="the ceiling is published")
+    pool.wait_until(lambda: pool.ads("Ceiling == 1", "any"), what="the ceiling is published")
     planner = pool.roosterd(start=False)
     assert planner.json("plan")["idle_jobs"] == {"queued": 5, "group_quota": 6, "ceiling": 4}
 
