@@ -1,0 +1,134 @@
+"""Fuzzing of the parsers through which other people's text reaches the daemon."""
+
+import json
+import math
+
+import classad2
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from roosterd.core import names
+from roosterd.core.ads import Ad, evaluate, quote, wanted_from_target
+from roosterd.core.allowance import concurrency_limits
+from roosterd.core.clauses import clauses, split
+from roosterd.core.snapshot import Slot
+from roosterd.daemon import control, messages
+from roosterd.daemon.requests import Request
+from roosterd.pool import reading
+
+fuzz = settings(max_examples=100, deadline=None, derandomize=True, database=None)
+
+
+def made_of(*pieces):
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=20).map("".join)
+
+
+TRICKY = made_of('"', "'", "\\", "; ", " = ", "&&", "||", "(", ")", "[ ", " ]", "?", "\n")
+JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(st.characters()),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=4,
+)
+LOGIC = st.recursive(
+    st.sampled_from(["true", "false", "undefined", "Yes", "MY.No", "Both", "Yes =?= No"])
+    | TRICKY.map(lambda text: f"size({quote(text)}) > 3"),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            [
+                "{} && {}",
+                "({}) && ({})",
+                "{} || {}",
+                "({} ? {} : No)",
+                "({}) ?: ({})",
+                "!({} && {})",
+            ]
+        ),
+        inner,
+        inner,
+    ),
+    max_leaves=8,
+)
+ODD = st.sampled_from(
+    [r'{"\377"}', r'"\377"', r"'\377'", r"TARGET.'\377'", 'absTime("9999-99-99")', "1e308", "[a=1]"]
+)
+
+
+@fuzz
+@given(st.binary() | st.dictionaries(st.sampled_from(list(Request.model_fields)), JSON))
+def test_a_request_is_understood_or_refused(message):
+    if isinstance(message, dict):
+        message = messages.encode("status", message)
+    try:
+        request = control.parse(message)
+    except messages.Refusal as refusal:
+        assert (refusal.status, str(refusal)[:4]) == (2, "bad ")
+    else:
+        assert request.command == json.loads(message)["command"]
+        assert control.parse(request.model_dump_json().encode()) == request
+
+
+@fuzz
+@given(LOGIC)
+def test_clauses_are_all_true_just_when_the_whole_is(text):
+    ad = Ad.parse(f"[Yes = true; No = false; Both = Yes && (Yes || No); Requirements = {text}]")
+    parts = [evaluate(clause, ad) is True for clause in clauses(ad)]
+    assert all(parts) == (evaluate("Requirements", ad) is True)
+
+
+@fuzz
+@given(TRICKY)
+@example("(" * 50_000 + "a && b" + ")" * 50_000)
+def test_splitting_loses_nothing_but_brackets_and_ands(text):
+    def rest(text):
+        return [each for each in text if each not in "()&" and not each.isspace()]
+
+    assert rest("".join(split(text))) == rest(text)
+
+
+@fuzz
+@given(st.dictionaries(st.sampled_from(["a", "B", "c_1"]), TRICKY))
+def test_no_string_can_forge_or_change_an_attribute(strings):
+    ad = Ad.parse(Ad({name: quote(text) for name, text in strings.items()}).source())
+    expected = {name.lower(): text.replace("\0", "") for name, text in strings.items()}
+    assert {name: ad.string(name) for name in ad.attrs} == expected
+
+
+@fuzz
+@given(
+    st.dictionaries(st.sampled_from(["Name", "Cpus", "State", r"'\377'", "'a; b'"]), ODD | LOGIC)
+)
+def test_an_ad_is_refused_or_gives_typed_values(attributes):
+    classad = classad2.ClassAd(Ad(attributes).source())
+    assert isinstance(reading.label(classad, "Name"), str)
+    for ad in reading.readable([classad]):
+        slot = Slot(ad)
+        assert isinstance(slot.name, str)
+        assert math.isfinite(ad.number("cpus"))
+        assert all(name.isascii() for name in wanted_from_target(ad))
+
+
+@fuzz
+@given(made_of("n1", ".", "-", "/", " ", "\n", "K", "\u212a", "é", "0"))
+def test_a_host_name_is_plain_and_has_one_spelling(text):
+    if name := names.host_name(text):
+        assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789_.-")
+        assert name[0] not in "-."
+        assert names.host_name(name) == name
+
+
+@fuzz
+@given(st.binary(min_size=6, max_size=6), st.sampled_from(":- ."), made_of("0", "a", "F", ":", "-"))
+def test_a_mac_is_six_bytes_or_nothing(mac, separator, junk):
+    assert names.six_bytes(mac.hex(separator).upper()) == mac.hex(":")
+    assert names.six_bytes(mac.hex(separator, 2)) == mac.hex(":")
+    if found := names.mac_address(junk):
+        assert len(bytes.fromhex(found.replace(":", ""))) == 6
+
+
+@fuzz
+@given(made_of("a", ":", ",", ".", "0", "9" * 400, "-1", "e9", "nan"))
+def test_a_concurrency_limit_has_a_plain_name_and_a_usable_amount(text):
+    for name, amount in concurrency_limits(text):
+        assert name.replace(".", "_").isascii()
+        assert 0 < amount < math.inf
