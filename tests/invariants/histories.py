@@ -232,8 +232,11 @@ class History(RuleBasedStateMachine):
         self.pool.collector.down = lasts
         self.witness.sight(not lasts)
 
-    @rule(keeps_offline_ads=st.booleans(), wait=seconds)
-    def the_collector_restarts(self, keeps_offline_ads, wait):
+    @rule(down=st.sampled_from([90, 0]), keeps_offline_ads=st.booleans(), wait=seconds)
+    def the_collector_restarts(self, down, keeps_offline_ads, wait):
+        self.pool.collector.down = True
+        self.witness.sight(False)
+        self.sim.run(down)
         self.pool.collector.down = False
         self.pool.restart_collector(keeps_offline_ads)
         self.witness.collector_restarts.append(self.witness.now)
