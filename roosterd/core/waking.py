@@ -253,7 +253,8 @@ def _may_cut(ledger: Ledger, machine: Machine, wake: Wake) -> bool:
     """It went to sleep empty, and roosterd has watched the pool ever since it was woken."""
     watched = not wake.unseen and not in_doubt(ledger) and not is_live(ledger, machine.name)
     # A young collector may lack the ad of a machine that was switched on by hand, or its schedd's.
-    informed = ledger.now - ledger.farm.collector_started > ledger.policy.settle
+    started = ledger.farm.collector_started
+    informed = ledger.now - started > ledger.policy.settle or 0 < started < machine.slept_at
     left_alone = machine.hold or ledger.farm.paused_by or breaker.is_open(ledger)
     return watched and informed and bool(machine.slept_at) and not left_alone
 
