@@ -14,6 +14,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from roosterd.core.ads import Ad, as_number, is_true
@@ -34,6 +35,11 @@ _FLOORS = (
 _PIN = re.compile(
     r'(target\.)?(machine|name) (?:==|is|=\?=) ("[\w.@-]+")', re.IGNORECASE | re.ASCII
 )
+
+
+@lru_cache(maxsize=1024)
+def _as_floor(text: str) -> re.Match[str] | None:
+    return _FLOORS[0].fullmatch(text) or _FLOORS[1].fullmatch(text)
 
 
 class Need(NamedTuple):
@@ -100,7 +106,7 @@ class _Job:
     def term(self, side: Side, text: str) -> _Term:
         if (term := self._terms.get((side, text))) is None:
             term = _Term(self.probes.get(side, text, self.ad))
-            floor = _FLOORS[0].fullmatch(text) or _FLOORS[1].fullmatch(text)
+            floor = _as_floor(text)
             if floor and self._names_the_slot(side, floor["scope"], floor["name"].lower()):
                 bound = self.probe(side, floor["bound"])
                 term = _Term(term.clause, floor["name"].lower(), bound, not floor["equal"])

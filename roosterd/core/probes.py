@@ -8,6 +8,7 @@ reads the clock or dice; those probes forget everything at each cycle.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from roosterd.core.ads import Ad, References, evaluate, references
@@ -52,6 +53,11 @@ class _Reach(NamedTuple):
     whole: bool  # it computes names, so nothing may be cut from the ads, or remembered
 
 
+@lru_cache(maxsize=16)
+def _besides_requirements(expressions: frozenset[tuple[str, str]]) -> frozenset[tuple[str, str]]:
+    return frozenset(pair for pair in expressions if pair[0] != "requirements")
+
+
 class Probes:
     """Hands out probes for a pool whose slots hold the given (attribute, expression) pairs."""
 
@@ -60,10 +66,11 @@ class Probes:
         for name, text in expressions:
             self._in_slots[name].add(references(text))
         self._probes: dict[object, Probe] = {}
+        self._reaches: dict[object, _Reach] = {}
 
     def next_cycle(self) -> bool:
         """Forgets what may have changed. False if it has grown too large to keep."""
-        remembered = 0
+        remembered = 4 * len(self._reaches)
         for probe in self._probes.values():
             if probe.volatile:
                 probe.memo.clear()
@@ -71,7 +78,12 @@ class Probes:
         return remembered < _MAX_REMEMBERED
 
     def get(self, side: Side, text: str, job: Ad) -> Probe:
-        reach = self._reach(side, text, job)
+        # Jobs that differ only in their literals, or their Requirements, reach the same names.
+        shape = (side, text, tuple(job.attrs), _besides_requirements(job.expressions))
+        if (reach := self._reaches.get(shape)) is None:
+            reach = self._reach(side, text, job)
+            if "requirements" not in reach.of_job:
+                self._reaches[shape] = reach
         names = sorted(job.attrs if reach.whole else reach.of_job)
         attrs = {name: job.attrs[name] for name in names if name in job.attrs}
         key = (side, text, *attrs.items())

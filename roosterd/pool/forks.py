@@ -51,22 +51,34 @@ class Forks(Generic[T]):
         self._silent: dict[str, _Fork[T]] = {}
 
     def gather(
-        self, tasks: Mapping[str, Callable[[], T]], timeout: float
+        self,
+        tasks: Mapping[str, Callable[[], T]],
+        timeout: float,
+        meanwhile: Callable[[], None] | None = None,
+        retry: bool = True,
     ) -> dict[str, T | PoolError]:
+        """`meanwhile` is run once, while the first forks are at work."""
         results: dict[str, T | PoolError] = dict(self._check_on_the_silent(tasks, timeout))
         waiting = [name for name in tasks if name not in results]
         running: dict[str, _Fork[T]] = {}
-        while waiting or running:
+
+        def start_more() -> None:
             while waiting and len(running) < _AT_ONCE:
                 name = waiting.pop()
                 running[name] = _Fork(tasks[name], timeout)
+
+        start_more()
+        if meanwhile:
+            meanwhile()
+        while running:
             first = min(fork.deadline for fork in running.values())
             ready = wait([fork.pipe for fork in running.values()], first - time.monotonic())
             for name, fork in list(running.items()):
                 if fork.pipe in ready or fork.deadline <= time.monotonic():
                     results[name] = running.pop(name).finish()
-                    if fork.pipe not in ready:
+                    if retry and fork.pipe not in ready:
                         self._silent[name] = _Fork(tasks[name], timeout)
+            start_more()
         return results
 
     def _check_on_the_silent(

@@ -68,6 +68,16 @@ def read_queue(
     return queue
 
 
+def sample_queue(location: Any) -> Queue:
+    """Only what the first job of each cluster, and every hundredth, refer to."""
+    constraint = "JobStatus == 1 && ProcId % 100 == 0"
+    queue, names = Queue(), ["Requirements", "Rank"]
+    for ad in readable(htcondor2.Schedd(location).query(constraint, names, limit=1000)):
+        if len(reads := queue.reads | wanted_from_target(ad)) <= MAX_REFERENCES:
+            queue.reads = reads
+    return queue
+
+
 def _grouped(schedd: Any, constraint: str, projection: Collection[str]) -> list[Any]:
     # Every attribute of the constraint must be in the projection, or nothing comes back.
     names = sorted({*projection, "jobstatus", "jobuniverse"})

@@ -1,8 +1,9 @@
 """The negotiation cycle's worker: reads the whole pool, then plans on what it read."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from roosterd.core.ads import Ad, references, wanted_from_target
 from roosterd.core.allowance import concurrency_limits
@@ -26,6 +27,7 @@ _USUAL = frozenset(
 )
 _OF_SLOTS = SLOT_ATTRIBUTES | SIGHTING_ATTRIBUTES | SLEEPER_ATTRIBUTES | _USUAL
 _MAX_PROJECTION = 2000
+_SAMPLE = 199  # slots
 
 
 class Surveyor:
@@ -49,15 +51,13 @@ class Surveyor:
         if len(self.of_slots) > _MAX_PROJECTION:
             self.of_slots, self._learned = set(_OF_SLOTS), set()
         self._learn_from_settings(planning)
+        if self.turn == 1:
+            self._learn_from_some_jobs(timeout)
         for _ in range(3):
             at, asked = time.time(), len(self.of_slots)
             classads = collectors.slots(projection=self.of_slots)
             started = collectors.started_at()
-            self.machines = self._reader.read(classads, at - planning.stale_after)
-            self._learn_from_slots(
-                [e.slot for seen in self.machines.values() for e in seen.current]
-            )
-            self._read_queues(keep, timeout)
+            self._read(classads, at - planning.stale_after, keep, timeout)
             self._learn_from_settings(planning)
             if len(self.of_slots) == asked:
                 break
@@ -68,6 +68,31 @@ class Surveyor:
             silent={name: str(q) for name, q in self.queues.items() if name not in queues},
             skipped=[*self._reader.skipped, *skipped],
         )
+
+    def _read(
+        self, classads: list[Any], stale_before: float, keep: Collection[str], timeout: float
+    ) -> None:
+        """The schedds do their counting while the slot ads are taken in."""
+
+        def take_in_slots() -> None:
+            self.machines = self._reader.read(classads, stale_before)
+            self._learn_from_slots([e.slot for s in self.machines.values() for e in s.current])
+
+        if self.turn == 1:
+            some = classads[:: 1 + len(classads) // _SAMPLE]
+            seen = Reader().read(some, stale_before).values()
+            self._learn_from_slots([entry.slot for each in seen for entry in each.current])
+        asked = len(self.of_jobs)
+        self._read_queues(keep, timeout, take_in_slots)
+        if len(self.of_jobs) != asked:
+            self._read_queues(keep, timeout)
+
+    def _learn_from_some_jobs(self, timeout: float) -> None:
+        """A guess that usually spares a new process from reading the whole pool twice."""
+        tasks = {name: partial(jobs.sample_queue, at) for name, at in jobs.locate_all().items()}
+        for queue in Forks[jobs.Queue]().gather(tasks, min(timeout, 2.0), retry=False).values():
+            if isinstance(queue, jobs.Queue):
+                self.of_slots |= queue.reads - {"currenttime"}
 
     def _learn_from_settings(self, planning: Planning) -> None:
         for text in filter(None, (planning.unhibernate, self._negotiator.pre_job_rank)):
@@ -93,12 +118,14 @@ class Surveyor:
         if len(self._learned) > 10 * _MAX_PROJECTION:
             self._learned.clear()
 
-    def _read_queues(self, keep: Collection[str], timeout: float) -> None:
+    def _read_queues(
+        self, keep: Collection[str], timeout: float, meanwhile: Callable[[], None] | None = None
+    ) -> None:
         tasks = {
             name: partial(jobs.read_queue, name, location, self.of_jobs, keep, self.turn)
             for name, location in jobs.locate_all().items()
         }
-        self.queues = self._forks.gather(tasks, timeout)
+        self.queues = self._forks.gather(tasks, timeout, meanwhile)
         queues = [queue for queue in self.queues.values() if isinstance(queue, jobs.Queue)]
         self.of_slots.update(*(queue.reads - {"currenttime"} for queue in queues))
         texts = {job.usage.limits for queue in queues for job in queue.classes}

@@ -24,7 +24,7 @@ NEGOTIATOR_MIN_INTERVAL = 3600
 SCHEDD_INTERVAL = 60
 EVENT_LOG =
 """
-SETTINGS = '[negotiation]\ninterval = "5s"\n[pool]\ntimeout = "120s"\n'
+SETTINGS = '[negotiation]\ninterval = "5s"\n'
 
 # The real daemon, with a task beside it that notes how late the loop is, and a stopwatch on plans.
 WATCHED_DAEMON = """
