@@ -144,3 +144,29 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
     faults = examine(daemon)
     assert "START gets past its gate" in faults["holds"]
     assert "On n1.pool.test, a slot's START" in faults["drop_in"]
+
+
+def test_the_larger_token_powers_down_and_one_silent_collector_hides_nothing(make_pool):
+    pool = make_pool(MANAGER, collectors=2)
+    n1 = pool.add_node("n1", config=NODE + manual.block("Its rights on a node"), bmc=True)
+    pool.wait_until_up()
+    toml = f"""
+        pool = {{ timeout = "8s" }}
+        negotiation = {{ interval = 2 }}
+        [[host]]
+        name = "n1"
+        bmc = "n1-ipmi"
+        bmc_user = "admin"
+        bmc_password_file = "{n1.bmc.password_file}"
+        sleep_method = "ipmi"
+    """
+    daemon = pool.roosterd(toml, pool.token("roosterd", DRAINING))
+    pool.wait_until(lambda: [m["gate"] for m in daemon.json("status")["machines"]] == ["open"])
+    daemon.cli("sleep", "n1")
+    pool.wait_until(lambda: n1.state == "off" and pool.ads("Offline"), what="its ad is restored")
+    daemon.stop()
+
+    pool.collectors[1].freeze()
+    faults = examine(daemon)
+    assert faults.keys() - {"policy_readable"} == {"collector", "versions"}
+    assert "cm2.pool.test cannot be read" in faults["collector"]
