@@ -2,10 +2,14 @@
 
 The daemon's own cycles and an on-disk database run flat out against a simulated pool, in which a
 minute passes with each negotiation cycle, and machines, job classes and users come and go.
+
+Each sample empties the `lru_cache`s and counts Python's memory blocks before and after. Those
+caches have a maxsize, but take so long to fill that they would hide a leak.
 """
 
 import argparse
 import asyncio
+import functools
 import gc
 import itertools
 import os
@@ -186,12 +190,21 @@ async def soak(directory, length, every, sample):
     return churn.events
 
 
+def _blocks_without_caches():
+    kind = type(functools.lru_cache(maxsize=1)(len))
+    for each in gc.get_objects():
+        if type(each) is kind and each.__module__.startswith("roosterd."):
+            each.cache_clear()
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cycles", type=int, nargs="?", default=10_000)
     length = parser.parse_args().cycles
     logs.configure("critical", "json")
-    print(" cycle  memory MB   blocks  descriptors  database KB  with WAL  rows  items in memory")
+    print(" cycle  memory MB   blocks uncached  descriptors  database KB  with WAL  rows  items")
 
     def sample(cycle, sizes):
         gc.collect()
@@ -201,8 +214,8 @@ def main():
         items = sum(size for name, size in sizes.items() if "." in name)
         print(
             f"{cycle:6} {pages * os.sysconf('SC_PAGE_SIZE') / 1e6:10.1f} "
-            f"{sys.getallocatedblocks():8} {sizes['descriptors']:12} {files[0]:12} "
-            f"{sum(files):9} {rows:5} {items:16}",
+            f"{sys.getallocatedblocks():8} {_blocks_without_caches():8} "
+            f"{sizes['descriptors']:12} {files[0]:12} {sum(files):9} {rows:5} {items:6}",
             flush=True,
         )
 
