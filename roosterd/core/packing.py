@@ -72,11 +72,7 @@ class Packer:
         if best is latest:
             return best
         self._undo(latest)
-        for sleeper, placements in best:
-            self._mark(sleeper, chosen=True)
-            for room, demand, jobs in placements:
-                demand.place(room, jobs)
-        return best
+        return list(self._redo(best))
 
     def _order(self) -> list[Demand]:
         def precedence(d: Demand) -> tuple[float, ...]:
@@ -102,6 +98,12 @@ class Packer:
         for piles in self._piles_for.values():
             for pile in piles:
                 pile.passed = 0
+
+    def _redo(self, chosen: list[Choice]) -> Iterator[Choice]:
+        for sleeper, before in chosen:
+            load = [(sleeper.rooms.index(room), demand, jobs) for room, demand, jobs in before]
+            if placements := self._put(sleeper, load):  # a class may have been cut short since
+                yield sleeper, placements
 
     def _cost(self, chosen: list[Choice]) -> tuple[float, ...]:
         jobs = sum(each.jobs for _, placements in chosen for each in placements)
@@ -276,7 +278,7 @@ def _revalue(chosen: list[Choice]) -> None:
             placed[demand] += jobs
     for demand in paid:
         demand.worth *= (paid[demand] / placed[demand]) ** 0.5
-    excess = max(demand.worth / demand.size for demand in paid)
+    excess = max((demand.worth / demand.size for demand in paid), default=1.0)
     for demand in paid:
         demand.worth /= excess  # so that no load is worth more than its machine's size
 

@@ -30,6 +30,18 @@ def test_past_the_budget_the_planner_acts_on_what_it_has():
     assert jobs[Reason.QUEUED] + jobs[Reason.NOT_EXAMINED] == 100
 
 
+def test_wherever_time_runs_out_each_job_is_counted_once():
+    for ticks in range(1, 1500, 53):
+        farm = Pool()
+        farm.add("up", Reason.ROOM, cpus=3)
+        farm.add(names(9), cpus=10)
+        for cpus, user in ((6, "alice"), (7, "alice"), (2, "bob")):
+            farm.submit(3, cpus=cpus, user=user, needs="Cpus % 11 > 0")
+        plan = plan_within(farm, ticks)
+        woken_for = sum(share.count for wake in plan.wakes for share in wake.jobs)
+        assert (plan.idle_jobs().total(), plan.idle_jobs()[Reason.QUEUED]) == (9, woken_for)
+
+
 def test_every_class_gets_its_turn_over_the_cycles():
     farm = Pool()
     farm.add(names(100))

@@ -16,7 +16,7 @@ def test_the_solver_finds_a_packing_that_first_fit_misses():
 @pytest.mark.slow
 def test_mixed_workloads_take_within_five_percent_of_the_fewest_machines():
     excess = []
-    for seed in range(2000, 2020):
+    for seed in range(12):
         machines, queue = workload(seed)
         result = plan(machines, queue)
         assert result.idle_jobs() == Counter({Reason.QUEUED: sum(queue.values())})

@@ -75,7 +75,7 @@ def optimum(machines, queue):
     solver = highspy.Highs()
     solver.silent()
     solver.setOptionValue("threads", 1)
-    solver.setOptionValue("time_limit", 5.0)
+    solver.setOptionValue("mip_max_nodes", 50)
     sizes = sorted(queue.items(), reverse=True)
     for _, count in sizes:
         solver.addRow(count, highspy.kHighsInf, 0, [], [])

@@ -167,8 +167,22 @@ def test_eight_jobs_under_a_limit_of_two_boot_two_machines(pool):
 
 
 def test_twelve_short_jobs_boot_at_most_four_machines(pool):
+    def started():
+        return sum(bool(node.packets) for node in pool.nodes)
+
     pool.add_sleepers(cases.names("n", 12), boot=cases.BOOT)
-    cases.start_roosterd(pool, cases.knobs(2))
+    pool.reconfigure(cases.knobs(2))
+    daemon = pool.roosterd(cases.SETTINGS)
     pool.submit(12, seconds=3)
-    pool.wait_until(lambda: len(pool.completions()) == 12, 240, "all jobs have finished")
-    assert sum(bool(node.packets) for node in pool.nodes) <= 4
+    pool.wait_until(lambda: started() == 4, what="four machines have been started")
+    # On a busy host, no job may have run by the time the third pair is due.
+    daemon.cli("pause")
+
+    def is_learned():
+        status = daemon.status()
+        return status["idle_jobs"].get("draining") and not status["states"]["queued"]
+
+    pool.wait_until(is_learned, what="roosterd leaves the rest of the queue to drain")
+    daemon.cli("resume")
+    pool.wait_until(lambda: len(pool.completions()) == 12, what="all jobs have finished")
+    assert started() == 4
