@@ -208,7 +208,7 @@ def _obstacle(case: Case, reason: Reason) -> Answer:
         evidence.append(f"ROOSTER_UNHIBERNATE is {case.unhibernate}")
     return Answer(
         reason,
-        f"{lead} {state}: {hosts(names)}.",
+        f"{lead} {state}{f': {hosts(names)}' if names else ''}.",
         evidence if only else [*evidence, *_by_offer(case)],
         remedy.format(host=names[0] if names else "HOST"),
         {"machines": names},

@@ -5,7 +5,7 @@ import time
 
 from tests.pool import preempting
 from tests.pool.preempting import on
-from tests.pool.stories import await_starts, await_state, bmc_group, settings
+from tests.pool.stories import await_plans, await_starts, await_state, bmc_group, settings
 from tests.realpool.daemon import PROGRAM
 from tests.realpool.pool import USERS
 
@@ -51,7 +51,10 @@ class Reader:
 
 def test_jobs_that_no_sleeper_will_run(make_pool):
     pool = make_pool(schedds=2)
-    pool.add_node("big", cpus=4, memory=16384)
+    dedicated = 'DedicatedScheduler = "DedicatedScheduler@cm.pool.test"'
+    pool.add_node(
+        "big", cpus=4, memory=16384, config=f"{dedicated}\nSTARTD_ATTRS = DedicatedScheduler"
+    )
     picky = pool.add_node("picky", config='START = TARGET.Project =?= "atlas"')
     theirs = pool.add_node("theirs", config="UNHIBERNATE = false")
     pool.put_to_sleep()
@@ -60,6 +63,7 @@ def test_jobs_that_no_sleeper_will_run(make_pool):
     refused, excluded = (pool.submit(extra=on(node)) for node in (picky, theirs))
     plain = pool.submit(2, extra="request_cpus = 2")
     held = pool.submit(extra="hold = true")
+    wide = pool.submit(extra="universe = parallel\nmachine_count = 5")
     later = pool.submit(extra=f"deferral_time = {time.time() + 7200:.0f}")
     pool.condor("condor_qedit", held, "HoldReason", f'"{HOSTILE}"')
     reader = Reader(pool.roosterd(start=False))
@@ -84,6 +88,7 @@ def test_jobs_that_no_sleeper_will_run(make_pool):
     assert (answer["reason"], answer["machines"]) == ("not_running", ["big.pool.test"])
     pool.remove_jobs(f"ClusterId < {plain}")
     assert reader.why(plain)["job_class"] == answer["job_class"]
+    assert reader.why(wide)["slots_needed"] == 5
     assert reader.why(later)["reason"] == "deferred"
     assert "is held, so nothing is woken for it: \\x1b[2J<script>" in reader.run("why", held).stdout
 
@@ -200,6 +205,18 @@ def test_wakes_that_fail_and_wakes_that_run_nothing(pool):
     daemon.stop()
     assert Reader(daemon).why(passed_over)["reason"] == "futile"
     assert Reader(daemon).why("dead")["reason"] == "quarantined"
+
+
+def test_a_machine_that_only_the_daemon_remembers(pool):
+    gone = pool.add_node("gone")
+    daemon = pool.roosterd(settings())
+    await_state(daemon, gone, "up")
+    await_plans(daemon, 1)
+    gone.shut_down()
+    await_state(daemon, gone, "missing")
+    job = pool.submit()
+    assert Reader(daemon).why(job)["machines"] == [gone.name]
+    Reader(daemon, stranger=True).await_why(job, "missing")
 
 
 def test_the_two_ways_in_which_preemption_disappoints(make_pool):
