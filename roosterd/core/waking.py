@@ -138,9 +138,13 @@ def send_orders(ledger: Ledger) -> None:
         if not wake.methods:
             _fail(ledger, machine, Diagnosis.NO_MAC)
             continue
-        # Past the deadline, a boot would no longer count against the limits.
-        if _is_called_off(machine, wake) or ledger.now >= wake.deadline:
+        if _is_called_off(machine, wake):
+            if not wake.delivered:  # sent after a release, its first order would skip the limits
+                methods = wake.methods[:1]
+                _change(ledger, machine, methods=methods, next_at=wake.deadline, unseen=True)
             continue
+        if ledger.now >= wake.deadline:
+            continue  # a boot begun now would no longer count against the limits
         if _has_had_its_turn(ledger, machine, wake):
             machine = _escalate(ledger, machine, "no_answer")
         if machine.wake and machine.wake.next_at <= ledger.now:

@@ -1,6 +1,7 @@
 import pytest
 
 from roosterd.core import commands
+from roosterd.core.model import Hold
 from roosterd.core.terms import EventKind, Limit, State
 from tests.core.farm import boots, nodes, policy, start, starts, until
 
@@ -90,6 +91,23 @@ def test_packets_lost_in_a_crash_count_from_when_they_really_leave():
     sim.run_until(lambda: boots(pool) == 4)
 
     assert sorted(node.boots[0].on for node in pool.nodes.values()) == [70, 70, 130, 130]
+
+
+def test_a_lost_packet_that_a_hold_kept_back_does_not_skip_the_limits_at_the_release():
+    pool = nodes("n[1-2]")
+    sim = start(pool, max_unhibernate=1, interval=60)
+    pool.submit(2)
+    sim.lose_acts = True
+    sim.negotiate()
+    sim.command(commands.drain, "n1", Hold("fan", "admin"))
+    sim.lose_acts = False
+    sim.restart()
+    sim.run_until(lambda: boots(pool))
+
+    sim.command(commands.release, "n1")
+    sim.run(50)
+
+    assert boots(pool) == 1
 
 
 def test_a_negative_interval_leaves_only_manual_wakes():
