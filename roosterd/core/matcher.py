@@ -183,7 +183,7 @@ class Matcher:
 
     def _kind(self, slot: Slot) -> Kind:
         values = tuple(map(slot.ad.attrs.get, self._shared))
-        signature = (slot.clauses, slot.partitionable, tuple(slot.free), values)
+        signature = (slot.clauses, slot.partitionable, tuple(slot.free), self._lacks(slot), values)
         if (kind := self._kinds.get(signature)) is None:
             kind = self._kinds[signature] = Kind(slot)
         return kind
@@ -217,8 +217,13 @@ class Matcher:
             prepared = self._jobs[job.key] = _Job(job, self.probes)
         return prepared
 
-    def _is_shared(self, probe: Probe) -> bool:
-        return not probe.whole and self._settled.issuperset(probe.reads)
+    def _is_shared(self, probe: Probe, slot: Slot) -> bool:
+        """Whether it has one value on all slots of this one's kind, whatever is placed on them."""
+        others = [name for name in probe.reads if name not in self._settled]
+        return not probe.whole and (not others or set(others).issubset(self._lacks(slot)))
+
+    def _lacks(self, slot: Slot) -> tuple[str, ...]:
+        return tuple([n for n in (*self.resources, "availablegpus") if n not in slot.ad.attrs])
 
     def _work_out(self, job: _Job, slot: Slot) -> tuple[Fit | None, bool]:
         attrs, volatile = slot.ad.attrs, False
@@ -229,7 +234,7 @@ class Matcher:
             if (floor := self._floor(term, slot)) is not None:
                 index = self.resources.index(term.resource)
                 least[index] = max(floor, least.get(index, floor))
-            elif not self._is_shared(term.clause):
+            elif not self._is_shared(term.clause, slot):
                 checks.append(term.clause)
             elif not is_true(term.clause.value(attrs)):
                 return None, volatile
@@ -237,7 +242,7 @@ class Matcher:
         particular = []
         for request in self._requests(job, slot) if slot.partitionable else ():
             volatile |= request.probe.volatile
-            if not self._is_shared(request.probe):
+            if not self._is_shared(request.probe, slot):
                 particular.append(request)
             elif (need := request.need(attrs)).cost:
                 floor = max(need.least, least.get(need.resource, 0))
@@ -262,7 +267,11 @@ class Matcher:
         return fit, volatile
 
     def _floor(self, term: _Term, slot: Slot) -> int | None:
-        if term.bound is None or term.resource not in slot.free or not self._is_shared(term.bound):
+        if (
+            term.bound is None
+            or term.resource not in slot.free
+            or not self._is_shared(term.bound, slot)
+        ):
             return None
         if (bound := as_number(term.bound.value(slot.ad.attrs))) is None:
             return None

@@ -165,9 +165,7 @@ class Packer:
     def _tier(self, sleeper: Sleeper, seed: Demand) -> tuple[object, ...]:
         room = sleeper.rooms[0]
         fit = seed.fits.get(room.kind)
-        idles_a_gpu = any(room.free[CUSTOM:]) and not (
-            fit and any(need.resource >= CUSTOM for need in fit.needs)
-        )
+        idles_a_gpu = any(room.free[CUSTOM:]) and not (fit and _wants_a_gpu(fit))
         return sleeper.standing, self._starts_left.get(sleeper.group, 1) <= 0, idles_a_gpu
 
     def _best(self, offers: list[_Offer], seed: Demand) -> dict[_Offer, Load]:
@@ -205,7 +203,7 @@ class Packer:
     def _fill(self, room: Room, seed: Demand) -> Iterator[tuple[Demand, int]]:
         """Takes, a few at a time, the jobs worth most for the share of the rest that they use."""
         choices = {
-            demand: (demand.worth**_LARGE_FIRST, fit.needs)
+            demand: (demand.worth**_LARGE_FIRST * (1e6 if _wants_a_gpu(fit) else 1), fit.needs)
             for demand in self._companions(room, seed)
             if (fit := demand.fits.get(room.kind))
         }
@@ -281,6 +279,11 @@ def _revalue(chosen: list[Choice]) -> None:
     excess = max((demand.worth / demand.size for demand in paid), default=1.0)
     for demand in paid:
         demand.worth /= excess  # so that no load is worth more than its machine's size
+
+
+def _wants_a_gpu(fit: Fit) -> bool:
+    """Or another custom resource. Such jobs go on first, or others would take their cores."""
+    return any(need.resource >= CUSTOM and need.least > 0 for need in fit.needs)
 
 
 def _enough_for(load: Load) -> bool:

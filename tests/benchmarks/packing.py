@@ -4,29 +4,31 @@ import sys
 from statistics import mean
 
 from roosterd.core.terms import Reason
-from tests.core.workloads import optimum, plan, workload
+from tests.core.workloads import optimum, plan, sparing_gpus, workload
 
 
-def main(seeds=50):
+def report(title, woken, solved):
+    excess = [count / least - 1 for count, (least, _) in zip(woken, solved, strict=True)]
     print(
-        "size  workloads  machines  optimum  mean excess  worst  optimal  jobs unplaced  bound only"
+        f"  {title}: {sum(least for least, _ in solved)} machines; excess {mean(excess):.1%} on"
+        f" average, {max(excess):.0%} at worst, none in {sum(each <= 0 for each in excess)};"
+        f" only a lower bound in {sum(not proven for _, proven in solved)}",
+        flush=True,
     )
+
+
+def main(seeds=30):
     for scale in (1, 5):
-        pairs, unplaced, bounds = [], 0, 0
-        for seed in range(1000, 1000 + seeds):
-            case = workload(seed, scale)
-            result = plan(*case)
-            unplaced += result.idle_jobs().total() - result.idle_jobs()[Reason.QUEUED]
-            least, proven = optimum(*case)
-            bounds += not proven
-            pairs.append((len(result.wakes), least))
-        excess = [woken / least - 1 for woken, least in pairs]
-        woken, least = map(sum, zip(*pairs, strict=True))
-        print(
-            f"{scale:3}x  {seeds:9}  {woken:8}  {least:7}  {mean(excess):11.1%}"
-            f"  {max(excess):5.0%}  {excess.count(0):7}  {unplaced:13}  {bounds:10}",
-            flush=True,
-        )
+        cases = [workload(seed, scale) for seed in range(3000, 3000 + seeds)]
+        plans = [plan(*case) for case in cases]
+        woken = [len(each.wakes) for each in plans]
+        unplaced = sum(p.idle_jobs().total() - p.idle_jobs()[Reason.QUEUED] for p in plans)
+        print(f"{seeds} workloads of size {scale}: {sum(woken)} machines, {unplaced} jobs unplaced")
+        spared = [optimum(*sparing_gpus(*case)) for case in cases]
+        report("optimum that wakes GPU machines only for GPU jobs", woken, spared)
+        has_gpus = [any(size[2] for size in queue) for _, queue in cases]
+        rows = zip(cases, has_gpus, spared, strict=True)
+        report("optimum that wakes any", woken, [optimum(*c) if g else s for c, g, s in rows])
 
 
 if __name__ == "__main__":

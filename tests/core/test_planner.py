@@ -101,6 +101,15 @@ def test_a_gpu_machine_is_the_last_choice_for_jobs_that_need_no_gpu(farm):
     assert farm.woken() == ["plain1", "plain2"]
 
 
+def test_jobs_that_need_no_gpu_leave_the_cores_beside_a_gpu_to_those_that_do(farm):
+    farm.add("gpu", cpus=16, custom={"GPUs": 4})
+    farm.add("plain1 plain2", cpus=16)
+    farm.submit(4, cpus=2, RequestGPUs=1, needs="TARGET.GPUs >= RequestGPUs")
+    farm.submit(3, cpus=12, memory=40000)
+    assert farm.plan().idle_jobs() == {Reason.QUEUED: 6, Reason.BUSY: 1}
+    assert loads(farm.plan())["gpu"] == 4
+
+
 def test_the_only_machine_for_a_choosy_job_is_not_filled_with_others(farm):
     farm.add("a", cpus=2, HasFoo=True)
     farm.add("b", cpus=2)

@@ -88,3 +88,10 @@ def optimum(machines, queue):
     solver.run()
     proven = solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
     return math.ceil(solver.getInfo().mip_dual_bound - 1e-6), proven
+
+
+def sparing_gpus(machines, queue):
+    """The same case with only as many GPU machines as its GPU jobs need, as the planner has it."""
+    gpu_jobs = {size: count for size, count in queue.items() if size[2]}
+    needed = optimum(machines, gpu_jobs)[0] if gpu_jobs else 0
+    return {model: needed if model[2] else count for model, count in machines.items()}, queue
