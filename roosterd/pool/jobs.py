@@ -14,6 +14,7 @@ from roosterd.pool.reading import label, read, readable
 
 MAX_CLASSES = 5000  # of one schedd in one cycle; the others take their turn in later cycles
 MAX_REFERENCES = 300  # machine attributes that one job may refer to
+_IDS = 200  # characters kept of a class's list of jobs
 
 # Scheduler, grid and local universe jobs never run on a machine of the pool.
 _NEEDS_A_SLOT = "JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
@@ -46,17 +47,18 @@ def locate_all() -> dict[str, Any]:
 def read_queue(
     name: str, location: Any, projection: Collection[str], keep: Collection[str], turn: int
 ) -> Queue:
-    """`keep` names classes that are never left out; `turn` moves the window over the rest."""
+    """`keep` and `turn` are as for `window`."""
     schedd, queue = htcondor2.Schedd(location), Queue()
     # Running jobs first: one that starts in between is then missed once, not counted twice.
     for ad in readable(_grouped(schedd, "JobStatus == 2", ["user", "cmd", "requestcpus"])):
         queue.running[Family.of(name, ad)] += int(ad.number("jobcount"))
     classes: dict[str, JobClass] = {}
-    for job in (*_idle(schedd, name, projection, queue), *_to_come(schedd, name, projection)):
+    groups, queue.left_out = window(_grouped(schedd, "JobStatus == 1", projection), keep, turn)
+    for job in (*_idle(groups, name, queue), *_to_come(schedd, name, projection)):
         same = classes.get(job.key)
         classes[job.key] = replace(same, count=same.count + job.count) if same else job
     asked: defaultdict[str, set[str]] = defaultdict(set)  # each name is asked of every slot
-    for job in _window(list(classes.values()), keep, turn, queue):
+    for job in classes.values():
         if len(reads := wanted_from_target(job.ad)) > MAX_REFERENCES:
             queue.skipped.append(f"{job.job_ids}: refers to over {MAX_REFERENCES} attributes")
         elif len(asked[job.user]) + len(reads - asked[job.user]) > 2 * MAX_REFERENCES:
@@ -89,11 +91,10 @@ def _grouped(schedd: Any, constraint: str, projection: Collection[str]) -> list[
 
 def job_class(schedd: str, ad: Ad, count: int, job_ids: str) -> JobClass:
     ad = Ad({name: text for name, text in ad.attrs.items() if name not in _BOOKKEEPING})
-    return JobClass(class_key(schedd, ad), schedd, ad, count, job_ids[:200])
+    return JobClass(class_key(schedd, ad), schedd, ad, count, job_ids[:_IDS])
 
 
-def _idle(schedd: Any, name: str, projection: Collection[str], queue: Queue) -> Iterator[JobClass]:
-    groups = _grouped(schedd, "JobStatus == 1", projection)
+def _idle(groups: list[Any], name: str, queue: Queue) -> Iterator[JobClass]:
     while groups:
         classad = groups.pop()
         try:
@@ -119,24 +120,27 @@ def _to_come(schedd: Any, name: str, projection: Collection[str]) -> Iterator[Jo
             )
 
 
-def _window(
-    classes: list[JobClass], keep: Collection[str], turn: int, queue: Queue
-) -> list[JobClass]:
-    """Past the limit, users get equal parts of it, and each user's classes take turns."""
-    if len(classes) <= MAX_CLASSES:
-        return classes
-    chosen = [job for job in classes if job.key in keep]
-    by_user = defaultdict(list)
-    for job in sorted(classes, key=lambda job: job.key):
-        if job.key not in keep:
-            by_user[job.user].append(job)
+def window(groups: list[Any], keep: Collection[str], turn: int) -> tuple[list[Any], int]:
+    """The schedd's groups to take in this time, and the number of jobs in the others.
+
+    Past the limit, users get equal parts of it, and each user's groups take turns; those whose
+    JobIds are in `keep` always stay. Taking in 100,000 first would outlast the query's deadline.
+    """
+    if len(groups) <= MAX_CLASSES:
+        return groups, 0
+    chosen, by_user = [], defaultdict(list)
+    for group in groups:
+        if (ids := str(group.get("JobIds"))[:_IDS]) in keep:
+            chosen.append(group)
+        else:
+            by_user[label(group, "User")].append((ids, group))
     room = MAX_CLASSES
     for done, own in enumerate(sorted(by_user.values(), key=len)):
+        own.sort(key=lambda each: each[0])
         part = min(len(own), max(1, room // (len(by_user) - done)))
-        chosen += (own[(turn * part + i) % len(own)] for i in range(part))
+        chosen += (own[(turn * part + i) % len(own)][1] for i in range(part))
         room -= part
-    queue.left_out = sum(job.count for job in classes) - sum(job.count for job in chosen)
-    return chosen
+    return chosen, sum(g["JobCount"] for g in groups) - sum(g["JobCount"] for g in chosen)
 
 
 def runs_jobs_on(location: Any, machine: str) -> bool:

@@ -122,7 +122,9 @@ class Surveyor:
         self, keep: Collection[str], timeout: float, meanwhile: Callable[[], None] | None = None
     ) -> None:
         tasks = {
-            name: partial(jobs.read_queue, name, location, self.of_jobs, keep, self.turn)
+            name: partial(
+                jobs.read_queue, name, location, self.of_jobs, self._ids(name, keep), self.turn
+            )
             for name, location in jobs.locate_all().items()
         }
         self.queues = self._forks.gather(tasks, timeout, meanwhile)
@@ -132,6 +134,12 @@ class Surveyor:
         if texts:
             limits = {name for text in texts for name, _ in concurrency_limits(text)}
             self._negotiator = self._rules.read(limits, timeout)
+
+    def _ids(self, schedd: str, keys: Collection[str]) -> set[str]:
+        """How the schedd last listed the jobs of these classes."""
+        last = self.queues.get(schedd)
+        classes = last.classes if isinstance(last, jobs.Queue) else ()
+        return {job.job_ids for job in classes if job.key in keys}
 
     def snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
         """`remembered` has the packed ads of machines that the collector has no usable ad for."""
