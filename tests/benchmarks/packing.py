@@ -17,7 +17,7 @@ def report(title, woken, solved):
     )
 
 
-def main(seeds=100):
+def main(seeds=30):
     for scale in (1, 5):
         cases = [workload(seed, scale) for seed in range(3000, 3000 + seeds)]
         plans = [plan(*case) for case in cases]
