@@ -88,6 +88,8 @@ class Churn(Adapter):
         self.pool.cut(node)
         self.pool.collector.drop(node)
         node.dead, node.life = True, node.life + 1
+        # Again later: roosterd restores the ad of a machine that it has just powered down.
+        self.pool.clock.after(5 * MINUTE, lambda: self.pool.collector.drop(node))
 
     def hear(self, events):
         for event in events:
@@ -150,7 +152,8 @@ def _with_power_down(config):
             sleep_method=SleepMethod.IPMI,
             sleep_after=2 * MINUTE,
         )
-        return replace(policy, default_rules=rules, rules=dict.fromkeys(names, rules))
+        strict = {name: replace(rules, max_failures=1) for name in names if name[-1] in "01234"}
+        return replace(policy, default_rules=rules, rules=strict)
 
     return policy_for
 

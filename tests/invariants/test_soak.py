@@ -22,4 +22,4 @@ async def test_every_table_and_collection_stays_bounded_under_churn(tmp_path):
     assert late["descriptors"] <= early["descriptors"]
     assert {"engine.ledger.machines", "cycles._hands._tasks", "table ads"} <= late.keys()
     assert events[EventKind.FORGOTTEN] > 150
-    assert all(events[kind] for kind in (EventKind.FAILED, EventKind.STOPPING, EventKind.HELD))
+    assert all(events[kind] for kind in (EventKind.QUARANTINED, EventKind.STOPPING, EventKind.HELD))
