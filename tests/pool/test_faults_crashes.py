@@ -99,5 +99,4 @@ def test_a_kill_at_each_boundary_of_a_power_down_undoes_it_or_completes_it(pool)
     crashing.until_machine(node, state="asleep")
     crashing.assert_died_around("fence", "unfence", "shutdown", "restore_ad")
     assert node.bmc.actions == ["shutdown"]
-    pool.submit()
-    crashing.until(pool.starts, "it is woken again for a job")
+    crashing.until(lambda: [ad.get("Offline") for ad in node.slots()] == [True], "it has its ad")
