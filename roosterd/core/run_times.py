@@ -61,7 +61,10 @@ class RunTimes:
         """Seconds for one job, or None: assume that it runs long."""
         record = self._records.get(family) or _Record(0, 0)
         observed = record.slot_seconds / record.finished if record.finished >= _ENOUGH else None
-        seconds = observed if declared is None or (observed or 0) > 2 * declared else declared
+        # While a farm ramps up, most of the time seen was spent on jobs that still run.
+        plausible = (declared or 0) * (2 * record.finished + record.running)
+        believed = declared and (observed is None or record.slot_seconds <= plausible)
+        seconds = declared if believed else observed
         return max(seconds, record.quiet, _SHORTEST) if seconds and seconds > 0 else None
 
     def keeps_its_promise(self, key: str, idle: int, now: float, horizon: float) -> bool:
