@@ -54,12 +54,14 @@ def test_packages_import_only_from_the_layers_before_them():
 
 def test_the_core_has_no_io_and_no_clock():
     core = [path for path in SOURCES if package_of(path) == "core"]
-    assert not {(path.name, name[0]) for path in core for name in imports(path) if name[0] in IMPURE}
+    assert not [(p.name, name[0]) for p in core for name in imports(p) if name[0] in IMPURE]
 
 
 @pytest.mark.slow
 def test_the_daemons_own_process_never_loads_the_bindings():
-    check = "import sys, roosterd.cli, roosterd.daemon.service; sys.exit('htcondor2' in sys.modules)"
+    check = (
+        "import sys, roosterd.cli, roosterd.daemon.service; sys.exit('htcondor2' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 

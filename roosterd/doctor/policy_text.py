@@ -25,7 +25,8 @@ _SECONDS = re.compile(
 
 def undefined_macros(config: Config, name: str) -> list[str]:
     """The macros that this knob uses, directly or not, and that nothing defines."""
-    missing, seen, pending = [], {name.upper()}, [name]
+    missing: list[str] = []
+    seen, pending = {name.upper()}, [name]
     while pending:
         knob = config.get(pending.pop())
         for use in _MACRO.finditer(knob.raw if knob else ""):
