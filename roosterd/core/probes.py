@@ -14,6 +14,7 @@ from typing import NamedTuple
 from roosterd.core.ads import Ad, References, evaluate, references
 
 _MAX_REMEMBERED = 300_000
+_MAX_CYCLES = 200  # or the probes of job classes long gone would pile up for weeks
 
 
 class Side(IntEnum):
@@ -67,15 +68,17 @@ class Probes:
             self._in_slots[name].add(references(text))
         self._probes: dict[object, Probe] = {}
         self._reaches: dict[object, _Reach] = {}
+        self._cycles = 0
 
     def next_cycle(self) -> bool:
-        """Forgets what may have changed. False if it has grown too large to keep."""
+        """Forgets what may have changed. False if it has grown too large or old to keep."""
+        self._cycles += 1
         remembered = 4 * len(self._reaches)
         for probe in self._probes.values():
             if probe.volatile:
                 probe.memo.clear()
             remembered += 4 + len(probe.memo)
-        return remembered < _MAX_REMEMBERED
+        return remembered < _MAX_REMEMBERED and self._cycles < _MAX_CYCLES
 
     def get(self, side: Side, text: str, job: Ad) -> Probe:
         # Jobs that differ only in their literals, or their Requirements, reach the same names.

@@ -1,9 +1,9 @@
 """Carries out committed acts, each in a task of its own, and reports back what became of them."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from roosterd.core import rooster
 from roosterd.core.acts import Act, Chore, Errand, Marks, Switch
@@ -46,7 +46,7 @@ class Hands:
         self._keeper, self._pool, self._power = keeper, pool, power
         self._health, self._troubles, self._reported = health, troubles, reported
         self._tasks: dict[object, asyncio.Task[None]] = {}
-        self._one_errand: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._one_errand = WeakValueDictionary[str, asyncio.Lock]()
         self._hosts: tuple[object, Mapping[str, Host]] = (None, {})
 
     def begin(self, acts: Sequence[Act]) -> None:
@@ -137,7 +137,8 @@ class Hands:
     async def _run_errand(self, errand: Errand) -> None:
         restoring = errand.chore is Chore.RESTORE_AD
         portrait = await self._portrait(errand.machine) if restoring else None
-        async with self._one_errand[errand.machine]:  # "close" must not overtake "open"
+        lock = self._one_errand.setdefault(errand.machine, asyncio.Lock())
+        async with lock:  # "close" must not overtake "open"
             try:
                 error = await self._pool.run_errand(errand, portrait)
             except PoolError as failure:
