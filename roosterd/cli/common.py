@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from rich.console import Console
@@ -59,28 +59,41 @@ def print_json(value: object) -> None:
     sys.stdout.write(json.dumps(value) + "\n")
 
 
+class Styled(NamedTuple):
+    """A table cell with a colour."""
+
+    value: object
+    style: str = ""
+
+
+def _cell(value: object) -> tuple[str, str]:
+    value, style = value if isinstance(value, Styled) else (value, "")
+    return printable("" if value is None else str(value)), style
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     result = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         result.add_column(header, overflow="fold")
     for row in rows:
-        result.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+        result.add_row(*(Text(*_cell(value)) for value in row))
     return result
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Laid out by hand: rich takes seconds over ten thousand rows."""
-    cells = [[c if isinstance(c, Text) else text(c) for c in row] for row in (headers, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    styled = out.is_terminal and len(cells) < 1000
-    for number, row in enumerate(cells):
-        if styled:
-            for cell, width in zip(row[:-1], widths, strict=False):
-                cell.pad_right(width - len(cell))
-            out.print(Text("  ", "" if number else "bold").join(row), soft_wrap=True)
+    cells = [[(header, "bold") for header in headers], *(list(map(_cell, row)) for row in rows)]
+    widths = [max(len(word) for word, _ in column) + 2 for column in zip(*cells, strict=True)]
+    widths[-1] = 0
+    coloured = out.is_terminal and len(cells) < 500
+    for row in cells:
+        parts = [
+            (word.ljust(width), style) for (word, style), width in zip(row, widths, strict=True)
+        ]
+        if coloured:
+            out.print(Text.assemble(*parts), soft_wrap=True)
         else:
-            line = "  ".join(c.plain.ljust(width) for c, width in zip(row, widths, strict=True))
-            sys.stdout.write(line.rstrip() + "\n")
+            sys.stdout.write("".join([word for word, _ in parts]).rstrip() + "\n")
 
 
 def seconds(given: str, option: str) -> float:

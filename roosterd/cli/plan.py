@@ -1,5 +1,6 @@
 """`roosterd plan`."""
 
+import gc
 from pathlib import Path
 
 from roosterd.cli import common, status
@@ -11,6 +12,7 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show which machines the idle jobs need. Needs no daemon, and changes nothing."""
     import asyncio
 
+    gc.disable()  # a short life, in which nearly all that is made stays in use
     report = asyncio.run(_report(config))
     if as_json:
         common.print_json(report)

@@ -105,7 +105,7 @@ def rows(report: Json) -> list[tuple[object, ...]]:
     return [
         (
             machine["name"],
-            text(machine["state"], STYLES[machine["state"]]),
+            common.Styled(machine["state"], STYLES[machine["state"]]),
             duration(now - machine["since"]),
             machine["group"],
             "; ".join(details(machine, now)),

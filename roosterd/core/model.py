@@ -39,6 +39,10 @@ class Share:
     job_ids: str = ""  # a sample of the class, as the schedd abbreviates it
     slot: str = ""  # the slot they were packed on
 
+    def __reduce__(self) -> tuple[type["Share"], tuple[object, ...]]:
+        """A plan has tens of thousands, and a frozen dataclass is slow to pickle."""
+        return Share, (self.job_class, self.count, self.schedd, self.user, self.job_ids, self.slot)
+
 
 @dataclass(frozen=True, slots=True)
 class Wake:

@@ -116,7 +116,8 @@ def _encode(reply: Json) -> bytes:
 
     def value(item: object) -> str:
         if isinstance(item, list):
-            return "[" + ",".join(map(json.dumps, item)) + "]"
+            pieces = (item[start : start + 200] for start in range(0, len(item), 200))
+            return "[" + ",".join(json.dumps(piece)[1:-1] for piece in pieces) + "]"
         return json.dumps(item)
 
     fields = (f"{json.dumps(key)}:{value(item)}" for key, item in reply.items())

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, closing, suppress
@@ -65,7 +66,7 @@ async def _serve(
         await service.telemetry.configure(config.settings)
         await stack.enter_async_context(control.serving(state_dir, service.handle))
         log.info("started", version=version("roosterd"), config=str(config.file), dry_run=dry_run)
-        gc.freeze()
+        _keep_the_loop_responsive()
         async with asyncio.TaskGroup() as group:
             work = (service.cycles.run(), service.reload_on(hangup), service.report_to_systemd())
             tasks = [group.create_task(each) for each in work]
@@ -74,6 +75,13 @@ async def _serve(
             for task in tasks:
                 task.cancel()
     log.info("stopped")
+
+
+def _keep_the_loop_responsive() -> None:
+    """A full collection among a large pool's short-lived records would stop every thread."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    sys.setswitchinterval(0.001)
 
 
 class _Service:

@@ -25,6 +25,8 @@ def printable(text: str) -> str:
     """One bounded line that cannot drive a terminal. The remedy, at the end, survives."""
     if len(text) > MAX_LENGTH:
         text = f"{text[: MAX_LENGTH // 2]} ... {text[-MAX_LENGTH // 2 :]}"
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
