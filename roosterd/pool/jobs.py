@@ -83,10 +83,14 @@ def sample_queue(location: Any) -> Queue:
 def _grouped(schedd: Any, constraint: str, projection: Collection[str]) -> list[Any]:
     # Every attribute of the constraint must be in the projection, or nothing comes back.
     names = sorted({*projection, "jobstatus", "jobuniverse"})
-    groups: list[Any] = schedd.query(
-        f"{constraint} && {_NEEDS_A_SLOT}", names, opts=htcondor2.QueryOpt.GroupBy
+    return once_each(
+        schedd.query(f"{constraint} && {_NEEDS_A_SLOT}", names, opts=htcondor2.QueryOpt.GroupBy)
     )
-    return groups
+
+
+def once_each(groups: list[Any]) -> list[Any]:
+    """Whenever its socket backs up, the schedd sends the group that it was at a second time."""
+    return list({group["Id"]: group for group in groups}.values())
 
 
 def job_class(schedd: str, ad: Ad, count: int, job_ids: str) -> JobClass:
