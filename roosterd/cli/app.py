@@ -29,6 +29,7 @@ from roosterd.store.schema import StoreError
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"max_content_width": 120},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )

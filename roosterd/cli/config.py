@@ -13,6 +13,12 @@ app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=T
 KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernate.")]
 
 
+@app.callback()
+def _config(context: typer.Context, config: ConfigOption = None) -> None:
+    if config and context.invoked_subcommand:  # --config may stand before the subcommand too
+        context.default_map = {context.invoked_subcommand: {"config": config}}
+
+
 def reload(config: ConfigOption = None) -> None:
     """Reread the settings, inventory, secrets and HTCondor's configuration: all or nothing."""
     _print_changes(common.ask(config, "reload"))
