@@ -75,8 +75,7 @@ def test_no_machine_is_blamed_while_the_collector_hangs(pool):
 
 
 def test_with_one_of_two_collectors_lost_it_goes_on_and_catches_the_other_up(make_pool):
-    # Each keeps its own ad to itself: two that greet each other at once can both stall.
-    pool = make_pool("COLLECTOR.COLLECTOR_HOST = $(NETWORK_HOSTNAME)", collectors=2)
+    pool = make_pool(collectors=2)
     pool.wait_until(lambda: all(has_heard_from_both(pool, each) for each in pool.collectors))
     wanted, held = pool.add_sleepers("wanted held")
     # These nodes lose power faster than real ones, before the second collector has heard.

@@ -46,8 +46,10 @@ MAIL = /bin/true
 """
 
 # The long back-offs keep a killed daemon dead until the test starts it again.
+# A collector keeps its own ad to itself: two that greet each other at once can both stall.
 SERVER = """
 DAEMON_LIST = MASTER {daemons}
+COLLECTOR.COLLECTOR_HOST = $(NETWORK_HOSTNAME)
 COLLECTOR_PERSISTENT_AD_LOG = $(SPOOL)/offline-ads
 NEGOTIATOR_INTERVAL = 3
 NEGOTIATOR_CYCLE_DELAY = 1
