@@ -26,7 +26,7 @@ STYLES = {
     "up": "green",
     "asleep": "dim",
 }
-_ORDER = {state: position for position, state in enumerate(STYLES)}
+_MOST_ROWS = 2000
 
 
 def status(
@@ -39,7 +39,8 @@ def status(
     if watch and not as_json and common.out.is_terminal:
         _watch(config, hosts)
     while True:
-        report = common.ask_or_do(config, "status", hosts=hosts or None)
+        most = None if as_json else _MOST_ROWS
+        report = common.ask_or_do(config, "status", hosts=hosts or None, most=most)
         if as_json:
             common.print_json(report)
         else:
@@ -47,6 +48,8 @@ def status(
                 common.out.print(line, soft_wrap=True)
             common.say("")
             common.print_table(HEADERS, rows(report))
+            if len(report["machines"]) == _MOST_ROWS:
+                common.say(f"At most {_MOST_ROWS} are listed. For others, name them or use --json.")
         if not watch:
             raise typer.Exit(0 if report["running"] else 1)
         common.out.file.flush()
@@ -57,9 +60,8 @@ def _watch(config: Path | None, hosts: list[str] | None) -> None:
     with Live(console=common.out, auto_refresh=False, screen=True) as live:
         while True:
             try:
-                report = common.ask(config, "status", hosts=hosts or None)
-                shown = rows(report)[: common.out.height]
-                view = Group(*summary(report), "", common.table(HEADERS, shown))
+                report = common.ask(config, "status", hosts=hosts or None, most=common.out.height)
+                view = Group(*summary(report), "", common.table(HEADERS, rows(report)))
             except Refusal as refusal:
                 if refusal.status == 2:
                     raise
@@ -101,7 +103,6 @@ def _warnings(report: Json) -> Iterator[str]:
 
 def rows(report: Json) -> list[tuple[object, ...]]:
     now = report["now"]
-    machines = sorted(report["machines"], key=lambda m: (not m["hold"], _ORDER[m["state"]]))
     return [
         (
             machine["name"],
@@ -110,7 +111,7 @@ def rows(report: Json) -> list[tuple[object, ...]]:
             machine["group"],
             "; ".join(details(machine, now)),
         )
-        for machine in machines
+        for machine in report["machines"]
     ]
 
 

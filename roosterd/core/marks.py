@@ -37,9 +37,9 @@ def reconcile(ledger: Ledger, machines: Iterable[Machine]) -> None:
         if 0 < machine.hidden_until <= ledger.now:
             machine = ledger.update(machine, hidden_until=0.0)
         seen = ledger.sightings.get(machine.name)
-        if seen is None or (machine.name in ledger.plan.excluded and not machine.marked):  # noqa: SIM102
-            if seen is None or machine.state is not State.QUARANTINED:
-                continue  # no ad to mark, or it is another rooster's machine
+        ours = machine.marked or machine.hold or machine.state is State.QUARANTINED
+        if seen is None or (machine.name in ledger.plan.excluded and not ours):
+            continue  # no ad to mark, or it is another rooster's machine
         due = marking(ledger, machine) if seen.offline else Marking(None)
         if seen.marks_agree and (seen.mark, seen.marked_absent) == (due.mark, due.absent):
             if machine.marked and due.mark is None:

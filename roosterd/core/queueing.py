@@ -72,9 +72,10 @@ def apply(ledger: Ledger, plan: Plan) -> None:
     wanted = {assignment.machine for assignment in plan.wakes}
     for machine in ledger.in_state(State.QUEUED):
         wake = machine.wake
-        if wake and wake.cause in _PLANNED and machine.name not in wanted:  # noqa: SIM102
-            if not any(_is_undecided(plan, share) for share in wake.jobs):
-                withdraw(ledger, machine, "demand_gone")
+        if not wake or wake.cause not in _PLANNED or machine.name in wanted:
+            continue
+        if not any(_is_undecided(plan, share) for share in wake.jobs):
+            withdraw(ledger, machine, "demand_gone")
     for name, cause, jobs in plan.wakes:
         wanted_machine = ledger.machines.get(name)
         # It may have come up, failed or been held while the planner was at work.

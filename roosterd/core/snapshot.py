@@ -19,12 +19,12 @@ SLOT_ATTRIBUTES = frozenset(
     """name machine requirements rank start offline state activity partitionableslot dynamicslot
     machineresources cpus memory disk totalslotcpus totalslotmemory totalslotdisk unhibernate
     consumptioncpus consumptionmemory consumptiondisk remoteuser accountinggroup concurrencylimits
-    machinelastmatchtime""".split()  # noqa: SIM905
+    machinelastmatchtime""".split()
 )
 JOB_ATTRIBUTES = frozenset(
     """user owner cmd requirements rank jobuniverse minhosts accountinggroup
     concurrencylimits requestcpus requestmemory requestdisk requestgpus
-    requiregpus""".split()  # noqa: SIM905
+    requiregpus""".split()
 )
 
 

@@ -19,8 +19,19 @@ from roosterd.telemetry.readings import Readings
 
 Json = dict[str, Any]
 
+_BY_ATTENTION = {
+    State.QUARANTINED: 0,
+    State.BACKOFF: 1,
+    State.MISSING: 2,
+    State.WAKING: 3,
+    State.QUEUED: 4,
+    State.UP: 5,
+    State.ASLEEP: 6,
+}
 
-def status(engine: Engine, names: Collection[str] | None = None) -> Json:
+
+def status(engine: Engine, names: Collection[str] | None = None, most: int | None = None) -> Json:
+    """With `most`, only so many machines, and those that need attention first."""
     ledger, tallies = engine.ledger, engine.store.tallies()
     farm, plan, boot = ledger.farm, ledger.plan, queueing.typical_boot(ledger)
 
@@ -28,6 +39,8 @@ def status(engine: Engine, names: Collection[str] | None = None) -> Json:
         return sum(value for key, value in tallies.items() if key[0] == name)
 
     shown = sorted(ledger.machines if names is None else ledger.machines.keys() & names)
+    if most is not None:
+        shown = sorted(shown, key=lambda name: _attention(ledger.machines[name]))[:most]
     return {
         "now": engine.clock.now(),
         "paused": {"by": farm.paused_by, "since": farm.paused_at} if farm.paused_by else None,
@@ -42,6 +55,10 @@ def status(engine: Engine, names: Collection[str] | None = None) -> Json:
         "kwh_saved": round(total("joules_saved") / 3.6e6, 3),
         "machines": [_machine(ledger, ledger.machines[name], boot) for name in shown],
     }
+
+
+def _attention(machine: Machine) -> int:
+    return -1 if machine.hold else _BY_ATTENTION[machine.state]
 
 
 def _machine(ledger: Ledger, machine: Machine, typical_boot: float) -> Json:

@@ -48,6 +48,7 @@ class Request(BaseModel):
     reason: str = Field(default="", max_length=MAX_REASON)
     then_off: bool = False
     evict_after: float | None = Field(default=None, ge=0, le=1e9)
+    most: int | None = Field(default=None, ge=0, lt=1 << 31)  # machines in a status
     since: float = 0.0
     after_id: int = Field(default=0, ge=0, lt=1 << 62)
     key: Text = ""
@@ -60,7 +61,7 @@ def answer(engine: Engine, config: Config, request: Request, by: str) -> Json:
     names = None if request.hosts is None else resolved(config, known, request.hosts)
     match request.command:
         case "status":
-            return reports.status(engine, names)
+            return reports.status(engine, names, request.most)
         case "job_classes":
             return {"job_classes": reports.job_classes(engine, request.keys)}
         case "events":

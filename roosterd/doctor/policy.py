@@ -23,7 +23,7 @@ EXPRESSIONS = {
 # Once in the default configuration, and now only in this template.
 FRAGMENTS = frozenset(
     """ACTIVATIONTIMER LASTCKPT KEYBOARDBUSY CONSOLEBUSY KEYBOARDNOTBUSY JUSTCPU MACHINEBUSY
-    NONCONDORLOADAVG CPUIDLE CPUBUSY""".split()  # noqa: SIM905
+    NONCONDORLOADAVG CPUIDLE CPUBUSY""".split()
 )
 
 Problem = tuple[Level, str, str]  # with its message and its fix

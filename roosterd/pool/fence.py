@@ -157,11 +157,11 @@ _LEFTOVERS = frozenset(
     publicclaimid imagesize memoryusage residentsetsize diskusage cpususage niceuser
     retirementtimeremaining totalclaimruntime totaljobruntime totalclaimsuspendtime
     totaljobsuspendtime preemptinguser preemptingowner preemptingrank preemptingaccountinggroup
-    preemptingconcurrencylimits""".split()  # noqa: SIM905
+    preemptingconcurrencylimits""".split()
 )
 SLEEPER_ATTRIBUTES = frozenset(
     """partitionableslot machineresources totalslotcpus totalslotmemory totalslotdisk
-    totalslotgpus assignedgpus availablegpus slotid draining drainreason""".split()  # noqa: SIM905
+    totalslotgpus assignedgpus availablegpus slotid draining drainreason""".split()
 ).union(_POLICY)
 
 

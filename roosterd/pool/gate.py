@@ -19,7 +19,7 @@ from roosterd.core.terms import Gate
 
 GATE_ATTRIBUTES = frozenset(
     """name start requirements offline roosterdgateopen roosterdhold roosterdbooting
-    roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime""".split()  # noqa: SIM905
+    roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime""".split()
 )
 MAX_NOTE_LENGTH = 300  # characters kept on the node; the note is in every slot's ad
 CONFIRM_TIMEOUT = 20.0

@@ -24,7 +24,7 @@ SIGHTING_ATTRIBUTES = (
     | frozenset(
         """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state
         dynamicslot numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark
-        roosterdfailures roosterdstart slotid jobid remoteuser""".split()  # noqa: SIM905
+        roosterdfailures roosterdstart slotid jobid remoteuser""".split()
     )
 )
 _SAME_SLEEP = 3600  # offline ads further apart than this are from different nights

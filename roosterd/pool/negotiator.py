@@ -18,6 +18,7 @@ from roosterd.pool.reading import readable
 
 _RANKS = ("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK")
 _KEEP = 30.0
+_WAIT = 1.0  # it answers at once or, in the midst of a cycle, not for minutes
 _MAX_LIMITS = 500
 
 
@@ -53,6 +54,7 @@ class NegotiatorReader:
     def __init__(self) -> None:
         self._forks: Forks[dict[str, str]] = Forks()
         self._knobs: dict[str, str] = {}
+        self._told: dict[str, str] = {}  # its last answer
         self._limits: frozenset[str] = frozenset()
         self._expires = 0.0
 
@@ -79,10 +81,11 @@ class NegotiatorReader:
         projection = ["Name", "MyAddress", "MyType", "CondorVersion"]
         for location in collectors.query(htcondor2.AdType.Negotiator, projection=projection)[:1]:
             task = partial(_remote_knobs, location, limits)
-            knobs = self._forks.gather({"negotiator": task}, min(timeout, 5.0))["negotiator"]
+            knobs = self._forks.gather({"negotiator": task}, min(timeout, _WAIT))["negotiator"]
             if not isinstance(knobs, PoolError):
+                self._told = knobs
                 return knobs
-        return _knobs(_local, limits)
+        return _knobs(_local, limits) | self._told
 
 
 def _numbers(knobs: Mapping[str, str]) -> dict[str, float]:

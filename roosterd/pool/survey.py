@@ -23,7 +23,7 @@ from roosterd.pool.protocol import Survey
 # What condor_submit puts in Requirements. Asking for these at once saves a second reading.
 _USUAL = frozenset(
     """consumptiongpus arch opsys hasfiletransfer filesystemdomain hasjobdeferral gpus availablegpus
-    dedicatedscheduler memoryusage imagesize diskusage""".split()  # noqa: SIM905
+    dedicatedscheduler memoryusage imagesize diskusage""".split()
 )
 _OF_SLOTS = SLOT_ATTRIBUTES | SIGHTING_ATTRIBUTES | SLEEPER_ATTRIBUTES | _USUAL
 _MAX_PROJECTION = 2000
