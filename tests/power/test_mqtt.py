@@ -5,6 +5,7 @@ from pydantic import SecretStr
 
 from roosterd.core.terms import Diagnosis, Method, Order, Power
 from roosterd.power.base import Target
+from roosterd.settings.load import load
 from tests.devices import Mosquitto, TasmotaPlug, ZigbeePlug, descriptors, wait_until
 
 pytestmark = pytest.mark.peer
@@ -29,6 +30,24 @@ async def test_a_plug_is_switched_and_confirms_it(board, broker, kind):
         assert [o.power for o in outcomes] == ["off", "on", "on", "on", "off"], outcomes
         assert (await ask(board, Order.SHUTDOWN, plug)).diagnosis is Diagnosis.DEVICE_ERROR
         assert plug.orders == ["ON", "ON", "OFF"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "preset"), [(TasmotaPlug, "tasmota"), (ZigbeePlug, "zigbee2mqtt")]
+)
+async def test_a_preset_in_the_settings_is_all_that_a_plug_needs(board, tmp_path, kind, preset):
+    with Mosquitto(tmp_path) as broker, kind(broker, "node1-psu") as plug:
+        file = tmp_path / "roosterd.toml"
+        file.write_text(
+            f'[mqtt]\nhost = "127.0.0.1"\nport = {broker.port}\n'
+            '[[group]]\nname = "desk"\nhosts = "node1"\nmethods = ["mqtt"]\n'
+            f'plug = "{{host}}-psu"\nplug_preset = "{preset}"\n'
+        )
+        config = load(file)
+        target = Target("node1", config.hosts(["node1"])["node1"], broker=config.settings.mqtt)
+        orders = [Order.STATUS, Order.ON, Order.CUT]
+        outcomes = [await board.perform(order, Method.MQTT, target) for order in orders]
+    assert [outcome.power for outcome in outcomes] == ["off", "on", "off"], outcomes
 
 
 async def test_a_retained_state_confirms_nothing_and_no_order_is_retained(board, broker):
