@@ -1,11 +1,12 @@
 """One negotiation cycle on a copy of the daemon's records. It changes nothing."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from roosterd.core import holds, waking
+from roosterd.core.ledger import Ledger
 from roosterd.core.plan import Plan, Situation
 from roosterd.daemon.clock import SystemClock
 from roosterd.daemon.engine import Engine
@@ -15,6 +16,11 @@ from roosterd.settings import load
 from roosterd.settings.config import Config
 from roosterd.store.database import Store
 from roosterd.store.schema import StoreError
+
+
+class _Draft(Store):
+    def commit(self, ledger: Ledger, meta: Mapping[str, str]) -> None:
+        """Nobody would read it back, and for a large pool it takes a second."""
 
 
 @dataclass
@@ -45,10 +51,10 @@ class Rehearsal:
 async def rehearsal(path: Path | None, *, secrets: bool = False) -> AsyncIterator[Rehearsal]:
     notes = []
     try:
-        store = Store(load.state_dir(path), copy=True)
+        store = _Draft(load.state_dir(path), copy=True)
     except StoreError as error:
         notes.append(f"wakes under way and remembered machines are not counted: {error}")
-        store = Store(None)
+        store = _Draft(None)
     with closing(store):
         config = load.load(path, store.override_values(), secrets=secrets)
         engine = Engine(store, config.policy, SystemClock())

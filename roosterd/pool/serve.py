@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import itertools
 import os
 import pickle
 import resource
@@ -44,13 +45,15 @@ def main() -> None:
     with suppress(OSError):  # short of memory, the kernel must pick this, and not the collector
         Path("/proc/self/oom_score_adj").write_text("800")
     warnings.simplefilter("ignore")  # the bindings' remarks on configuration are not JSON logs
-    gc.set_threshold(200_000, 20, 20)  # a cycle makes a million objects that all stay alive
+    gc.disable()  # a cycle makes a million objects; they are collected while nobody waits
+    generations = itertools.cycle([*[0] * 19, 2])
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the bindings print must not land among the replies
     while header := requests.read(HEADER_SIZE):
         reply = pickle.dumps(_answer(*pickle.loads(requests.read(int.from_bytes(header)))))
         replies.write(len(reply).to_bytes(HEADER_SIZE) + reply)
         replies.flush()
+        gc.collect(next(generations))
 
 
 if __name__ == "__main__":

@@ -103,6 +103,9 @@ def negotiate(pool):
     ads = pool.wait_until(lambda: time.sleep(2) or pool.ads(done, "negotiator"), 1200, "one cycle")
     seconds, matches = (ads[0][f"LastNegotiationCycle{x}0"] for x in ("Duration", "Matches"))
     say("the negotiator's cycle", f"{seconds} s, {matches} matches")
+    # It keeps a core busy for some time after it has reported the cycle.
+    ask = ("condor_config_val", "-negotiator", "NEGOTIATOR_INTERVAL")
+    pool.wait_until(lambda: not pool.condor(*ask, check=False).returncode, 600, "it is idle")
     return seconds
 
 
