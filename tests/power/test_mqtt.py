@@ -36,7 +36,7 @@ async def test_a_plug_is_switched_and_confirms_it(board, broker, kind):
     ("kind", "preset"), [(TasmotaPlug, "tasmota"), (ZigbeePlug, "zigbee2mqtt")]
 )
 async def test_a_preset_in_the_settings_is_all_that_a_plug_needs(board, tmp_path, kind, preset):
-    with Mosquitto(tmp_path) as broker, kind(broker, "node1-psu") as plug:
+    with Mosquitto(tmp_path) as broker, kind(broker, "node1-psu"):
         file = tmp_path / "roosterd.toml"
         file.write_text(
             f'[mqtt]\nhost = "127.0.0.1"\nport = {broker.port}\n'
