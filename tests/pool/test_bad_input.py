@@ -73,7 +73,11 @@ def test_no_machine_ad_stops_the_waking_of_another(pool):
         ads.append(ad(f"cpus-{kind}", needed | {"Cpus": value, "Offline": "false"}))
         ads.append(ad(f"machine-{kind}", needed | {"Machine": value}))
     advertise(pool, "UPDATE_STARTD_AD", ads)
-    assert len(pool.condor("condor_status", "-af", "MyType").stdout.split()) > 3 * len(ODD_VALUES)
+    listing = ("condor_status", "-af", "MyType")
+    pool.wait_until(
+        lambda: len(pool.condor(*listing).stdout.split()) > 3 * len(ODD_VALUES),
+        what="the collector has taken the ads",
+    )
 
     daemon = pool.roosterd(settings())
     await_plans(daemon, 1)
