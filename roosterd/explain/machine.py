@@ -20,7 +20,7 @@ async def why_host(trial: Rehearsal, daemon: Daemon, pattern: str) -> Json:
     engine, live = trial.engine, daemon("status")
     if live:
         trial.notes.clear()  # they are about the database, for which the daemon makes up
-    recorded, last_event = dict(engine.ledger.machines), engine.store.last_event_id()
+    recorded = dict(engine.ledger.machines)
     offered = await _offers(trial, known=bool(live or recorded))
     status = live or reports.status(engine)
     machines = {machine["name"]: machine for machine in status["machines"]}
@@ -32,9 +32,9 @@ async def why_host(trial: Rehearsal, daemon: Daemon, pattern: str) -> Json:
         return {"host": name} | host.never_seen(name).as_json() | {"notes": trial.notes}
     if live:
         events = list(paged(lambda **page: daemon("events", hosts=names, **page) or {}))
-    else:  # later events are the rehearsal's own
+    else:
         rows = engine.store.events(names, 0.0, 0, _ALL_EVENTS)
-        events = [{"id": number, **asdict(event)} for number, event in rows if number <= last_event]
+        events = [{"id": number, **asdict(event)} for number, event in rows]
         seen = engine.ledger.sightings.get(name)
         if seen and (name not in recorded or recorded[name].state != machine["state"]):
             machine["since"] = (seen.startd if seen.live else seen.heard) or machine["since"]

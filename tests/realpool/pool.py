@@ -148,7 +148,10 @@ class Pool:
             node.order_sleep(state)
 
         def sleeps(node):
-            return len(node.sleeps) > before[node] and node.state not in ("running", "stopping")
+            if len(node.sleeps) == before[node]:
+                return False
+            woken_already = node.boots and node.boots[-1] > node.sleeps[-1]
+            return woken_already or node.state not in ("running", "stopping")
 
         self.wait_until(lambda: all(map(sleeps, nodes)), timeout, f"{nodes} are asleep")
 
