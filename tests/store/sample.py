@@ -1,62 +1,64 @@
-"""Databases as each release wrote them. A file here is never edited: a new schema adds one.
+"""The databases that release 1.0.0 wrote, kept as SQL dumps that are never edited.
 
-python -m tests.store.sample    writes the file for the present schema, with the real engine
+There are two, because the breaker empties its list of results when it opens: `pool` has every
+kind of record and a closed breaker, and `breaker` has an open one.
 """
 
-import shutil
+import json
 import sqlite3
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from roosterd.core import commands
-from roosterd.core.model import Hold
-from roosterd.core.terms import State
-from roosterd.simulation.driver import Simulation
-from roosterd.store.database import FILE_NAME, Override
-from roosterd.store.schema import VERSION
-from tests.core.farm import WITH_BMC, nodes, only, policy
+from roosterd.store.database import FILE_NAME
+
+SAMPLES = ("pool", "breaker")
+END = 1_750_000_000  # Both samples were written at this moment.
+NOTE = 'the fan\'s "rattle" in the café'
+
+# The first column of each table is its key.
+COLUMNS = {
+    "meta": ("key", "record"),
+    "machines": ("name", "record", "state", "failures"),
+    "wakes": ("machine", "record", "id", "jobs", "state", "method", "attempt", "deadline"),
+    "holds": ("machine", "record"),
+    "events": ("id", "at", "machine", "record", "kind", "reason"),
+    "tallies": ("key", "value"),
+    "ads": ("machine", "version", "packed"),
+    "overrides": ("key", "value", "who", "at"),
+}
 
 
-def sample(version):
-    return Path(__file__).with_name(f"schema-{version}.db")
+def _dump(sample):
+    return (Path(__file__).parent / "samples/1.0.0" / f"{sample}.sql").read_text(encoding="utf-8")
 
 
-def restore(state_dir, version=VERSION):
-    shutil.copy(sample(version), state_dir / FILE_NAME)
+def restore(state_dir, sample="pool"):
+    with closing(sqlite3.connect(state_dir / FILE_NAME)) as db:
+        db.execute("PRAGMA synchronous = OFF")
+        db.executescript(_dump(sample))
 
 
-def live_through_a_day(state_dir):
-    pool = nodes("asleep busy held queued")
-    pool.add("dead resting waking", dead=True)
-    own = {"dead": {"max_failures": 2}, "resting": {"backoff": 86400}, "waking": WITH_BMC}
-    sim = Simulation(pool, policy(pool, own, max_booting=1, watts=200), state_dir)
-    sim.tick()
-    for name, state in (
-        ("busy", State.UP),
-        ("dead", State.QUARANTINED),
-        ("resting", State.BACKOFF),
-        ("waking", State.WAKING),
-        ("queued", State.QUEUED),
-    ):
-        pool.submit(1, seconds=86400, requirements=only(name))
-        sim.run_until(lambda name=name, state=state: sim[name].state is state)
-    sim.command(
-        commands.drain, "held", Hold('the fan\'s "rattle" in the café', "alice", sim.ledger.now)
-    )
-    sim.command(commands.release, "missing")
-    sim.command(commands.pause)
-    sim.engine.store.set_override("wake.timeout", Override("20m", "bob", sim.ledger.now))
-    sim.close()
+def rows(db):
+    """Returns each table's rows by their key, with their JSON parsed."""
+
+    def parsed(column, value):
+        return json.loads(value) if value and column in ("record", "jobs") else value
+
+    return {
+        table: {
+            row[0]: {name: parsed(name, value) for name, value in zip(names, row, strict=True)}
+            for row in db.execute(f"SELECT {', '.join(names)} FROM {table}")
+        }
+        for table, names in COLUMNS.items()
+    }
 
 
-def main():
-    with tempfile.TemporaryDirectory() as state_dir:
-        live_through_a_day(Path(state_dir))
-        with closing(sqlite3.connect(Path(state_dir, FILE_NAME))) as db:
-            db.execute("VACUUM")
-        shutil.copy(Path(state_dir, FILE_NAME), sample(VERSION))
+def released_rows(sample):
+    """Returns the rows of a sample, which no code of roosterd has read or migrated."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(_dump(sample))
+        return rows(db)
 
 
-if __name__ == "__main__":
-    main()
+def released_records(sample, table):
+    return {key: row["record"] for key, row in released_rows(sample)[table].items()}
