@@ -8,6 +8,8 @@ import pytest
 
 from tests.realpool import Pool, why_unavailable
 
+pytest_plugins = ("tests.daemon.lone_daemon", "tests.settings.site")
+
 LONGEST_FIRST = ("pool", "slow", "peer")
 
 

@@ -7,15 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.core.lifecycle import TRANSITIONS
+from roosterd.core.lifecycle.transitions import TRANSITIONS
 
 ROOT = Path(__file__).parents[1]
 # A package may import only from the layers above its own.
 LAYERS = (
+    {"errors"},
     {"core", "process"},
-    {"settings", "drawing"},
+    {"settings", "inventory", "html"},
     {"broker"},
-    {"store", "pool", "power", "telemetry"},
+    {"store", "condor", "power", "telemetry"},
+    {"engine"},
+    {"control"},
     {"daemon"},
     {"explain"},
     {"simulation", "doctor"},

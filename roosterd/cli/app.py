@@ -20,10 +20,10 @@ from roosterd.cli import (
     why,
 )
 from roosterd.cli.common import complain, say
-from roosterd.daemon.messages import Refusal
-from roosterd.pool.errors import PoolError
+from roosterd.control.client import RequestError
+from roosterd.errors import PoolError
+from roosterd.inventory.hostlist import HostError
 from roosterd.settings.errors import ConfigError
-from roosterd.settings.hostlist import HostError
 from roosterd.store.schema import StoreError
 
 app = typer.Typer(
@@ -73,7 +73,7 @@ def _roosterd(
 def main() -> None:
     try:
         app(prog_name="roosterd")
-    except (ConfigError, HostError, Refusal, PoolError, StoreError) as error:
+    except (ConfigError, HostError, RequestError, PoolError, StoreError) as error:
         complain(f"roosterd: {error}")
         misuse = isinstance(error, ConfigError | HostError)
-        sys.exit(error.status if isinstance(error, Refusal) else 2 if misuse else 1)
+        sys.exit(error.status if isinstance(error, RequestError) else 2 if misuse else 1)

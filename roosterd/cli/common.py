@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from roosterd.daemon import messages
+from roosterd.control import client
 from roosterd.explain.phrases import counted as counted
 from roosterd.explain.phrases import duration as duration
 from roosterd.explain.phrases import moment as moment
@@ -97,25 +97,25 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def seconds(given: str, option: str) -> float:
-    from roosterd.settings import values
+    from roosterd.settings import value_types
 
     try:
-        return values.seconds(given)
+        return value_types.seconds(given)
     except ValueError as error:
-        raise messages.Refusal(f"{option}: {error}", 2) from None
+        raise client.RequestError(f"{option}: {error}", 2) from None
 
 
 def ask(config: Path | None, command: str, **fields: Any) -> Json:
     """Asks the running daemon."""
     sudo_user = os.environ.get("SUDO_USER", "")
-    return messages.ask(load.state_dir(config), command, sudo_user=sudo_user, **fields)
+    return client.ask(load.state_dir(config), command, sudo_user=sudo_user, **fields)
 
 
 def ask_or_do(config: Path | None, command: str, **fields: Any) -> Json:
     """Asks the daemon or, if it is not running, its database."""
     try:
         return ask(config, command, **fields)
-    except messages.NoDaemon:
-        from roosterd.daemon import unattended
+    except client.NoDaemon:
+        from roosterd.control import offline_commands
 
-        return unattended.answer(config, command, **fields)
+        return offline_commands.answer(config, command, **fields)

@@ -13,8 +13,8 @@ from rich.text import Text
 from roosterd.cli import common
 from roosterd.cli.common import counted, duration, text
 from roosterd.cli.status import STYLES
-from roosterd.core.terms import Diagnosis, EventKind, State
-from roosterd.explain import words
+from roosterd.core.enums import Diagnosis, EventKind, State
+from roosterd.explain import messages
 
 if TYPE_CHECKING:
     from roosterd.core.model import Event
@@ -49,8 +49,8 @@ def demo(
     for line in _introduction(show):
         common.out.print(line)
     asyncio.run(_play(show))
-    if show.troubles:
-        common.complain(f"roosterd: the demo failed: {'; '.join(show.troubles)}")
+    if show.conditions:
+        common.complain(f"roosterd: the demo failed: {'; '.join(show.conditions)}")
         raise typer.Exit(1)
     common.say("")
     for label, value in _summary(show):
@@ -112,7 +112,7 @@ def _sentence(event: "Event", show: "Demo") -> str:
         case EventKind.UP:
             return f"up after {duration(float(str(detail.get('seconds', 0))))}"
         case EventKind.FAILED:
-            return f"{words.DIAGNOSES[Diagnosis(event.reason)]}; its jobs go to other machines"
+            return f"{messages.DIAGNOSES[Diagnosis(event.reason)]}; its jobs go to other machines"
         case EventKind.QUARANTINED:
             return f"quarantined after {detail['failures']} failed wakes"
         case EventKind.ASLEEP:

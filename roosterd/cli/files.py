@@ -7,7 +7,7 @@ import typer
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, counted
-from roosterd.daemon.messages import Refusal
+from roosterd.control.client import RequestError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TREES = ("config", "systemd")
@@ -34,9 +34,9 @@ def files(
                 common.say(f"wrote      {target}")
     except OSError as error:
         place = error.filename or directory
-        raise Refusal(f"cannot write {place}: {error.strerror}; choose another DIR") from None
+        raise RequestError(f"cannot write {place}: {error.strerror}; choose another DIR") from None
     if kept:
-        raise Refusal(
+        raise RequestError(
             f"kept {counted(len(kept), 'changed file')}; --force puts the shipped one in its place"
         )
 
@@ -46,5 +46,7 @@ def _shipped() -> dict[Path, bytes]:
     root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
     paths = sorted(path for tree in _TREES for path in (root / tree).rglob("*") if path.is_file())
     if not paths:
-        raise Refusal(f"this installation has no shipped files in {root}; install roosterd again")
+        raise RequestError(
+            f"this installation has no shipped files in {root}; install roosterd again"
+        )
     return {path.relative_to(root): path.read_bytes() for path in paths}

@@ -7,8 +7,8 @@ import typer
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, Json, JsonOption
-from roosterd.pool.errors import PoolError
-from roosterd.settings.hostlist import resolve
+from roosterd.errors import PoolError
+from roosterd.inventory.hostlist import resolve
 
 
 def inventory(
@@ -40,20 +40,20 @@ def inventory(
 
 
 async def _report(config: Path | None, patterns: list[str] | None) -> Json:
-    from roosterd.core.macs import mac_of
-    from roosterd.daemon.rehearsal import rehearsal
+    from roosterd.core.lifecycle.macs import mac_of
+    from roosterd.engine.session import read_only_session
 
-    async with rehearsal(config) as trial:
+    async with read_only_session(config) as session:
         try:
-            trial.engine.observe(await trial.pool.census())
+            session.engine.observe(await session.pool.collector_view())
         except PoolError as error:
-            trial.notes.append(f"the pool's ads are left out: {error}")
-        known = trial.engine.ledger.machines
-        hosts = trial.config.hosts([*known, *trial.config.inventory.beyond(known)])
+            session.notes.append(f"the pool's ads are left out: {error}")
+        known = session.engine.pool_state.machines
+        hosts = session.config.hosts([*known, *session.config.inventory.beyond(known)])
         machines = []
         for name in sorted(resolve(patterns, hosts) if patterns else hosts):
             host, machine = hosts[name], known.get(name)
-            mac = mac_of(trial.engine.ledger, machine) if machine else host.mac
+            mac = mac_of(session.engine.pool_state, machine) if machine else host.mac
             shared = machine and machine.nic.mac and not mac
             machines.append(
                 {
@@ -68,4 +68,4 @@ async def _report(config: Path | None, patterns: list[str] | None) -> Json:
                     "problem": host.problem or ("another machine has its MAC" if shared else None),
                 }
             )
-        return {"machines": machines, "notes": trial.notes}
+        return {"machines": machines, "notes": session.notes}

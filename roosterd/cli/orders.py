@@ -8,9 +8,9 @@ import typer
 
 from roosterd.cli import common, progress
 from roosterd.cli.common import ConfigOption, HostsArgument, Json, say
-from roosterd.daemon.messages import Refusal
-from roosterd.explain import words
-from roosterd.settings.hostlist import fold
+from roosterd.control.client import RequestError
+from roosterd.explain import messages
+from roosterd.inventory.hostlist import fold
 
 NoWaitOption = Annotated[bool, typer.Option("--no-wait", help="Give the order and return.")]
 
@@ -26,7 +26,7 @@ def _sort_out(reply: Json, accepted: dict[str, str]) -> tuple[list[str], bool]:
         by_result.setdefault(result, []).append(name)
     for result, names in by_result.items():
         if result not in accepted:
-            common.complain(f"{fold(names)}: {words.REFUSALS[result]}")
+            common.complain(f"{fold(names)}: {messages.REFUSALS[result]}")
         elif accepted[result]:
             say(f"{fold(names)}: {accepted[result]}")
     names = [name for name, result in reply["results"].items() if result in accepted]
@@ -63,7 +63,7 @@ def release(
 ) -> None:
     """Lift a quarantine, a backoff, or a hold made by command."""
     if bool(hosts) == all_marks:
-        raise Refusal("name some hosts, or give --all-marks", 2)
+        raise RequestError("name some hosts, or give --all-marks", 2)
     if all_marks:
         _remove_every_mark(config)
         return
@@ -83,9 +83,9 @@ def release(
 def _remove_every_mark(config: Path | None) -> None:
     import asyncio
 
-    from roosterd.daemon import unattended
+    from roosterd.control import offline_commands
 
-    unmarked, held = asyncio.run(unattended.remove_every_mark(config))
+    unmarked, held = asyncio.run(offline_commands.remove_every_mark(config))
     say(f"Removed the marks of {fold(unmarked)}." if unmarked else "The collector has no marks.")
     if held:
         say(f"Still held: {fold(held)}. To open their gates, release them while roosterd runs.")
@@ -104,14 +104,14 @@ def drain(
 ) -> None:
     """Hold machines: running jobs finish, and no new one starts until `release`."""
     if not reason.strip():
-        raise Refusal("give a --reason; the next administrator will want to know", 2)
+        raise RequestError("give a --reason; the next administrator will want to know", 2)
     evict_after = None if deadline is None else common.seconds(deadline, "--deadline")
     reply = common.ask(
         config, "drain", hosts=hosts, reason=reason, then_off=bool(then), evict_after=evict_after
     )
     names, accepted = _sort_out(reply, {"held": "", "held_without_gate": ""})
     if ungated := [name for name in names if reply["results"][name] != "held"]:
-        failure = words.GATE_FAILURES["not_installed"]
+        failure = messages.GATE_FAILURES["not_installed"]
         common.complain(f"{fold(ungated)}: held, and not woken for demand, but {failure}")
     goal = progress.held if not wait else progress.switched_off if then else progress.emptied
     done = progress.follow(config, [name for name in names if name not in ungated], goal)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from roosterd.cli import common, status
 from roosterd.cli.common import ConfigOption, Json, JsonOption, counted
-from roosterd.explain import words
+from roosterd.explain import messages
 
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -27,8 +27,8 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     rows = [
         (
             wake["name"],
-            status.jobs_by_user(wake["jobs"]) or words.CAUSES[wake["cause"]],
-            f"later: {words.LIMITS[wake['waits_for']]}" if wake["waits_for"] else "now",
+            status.jobs_by_user(wake["jobs"]) or messages.CAUSES[wake["cause"]],
+            f"later: {messages.LIMITS[wake['waits_for']]}" if wake["waits_for"] else "now",
         )
         for wake in report["wake"]
     ]
@@ -36,10 +36,10 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 
 async def _report(config: Path | None) -> Json:
-    from roosterd.daemon import reports
-    from roosterd.daemon.rehearsal import rehearsal
+    from roosterd.control import replies
+    from roosterd.engine.session import read_only_session
 
-    async with rehearsal(config) as trial:
-        await trial.survey()
-        _, result = await trial.plan()
-        return reports.plan(trial.engine.ledger, result) | {"notes": trial.notes}
+    async with read_only_session(config) as session:
+        await session.query_pool()
+        _, result = await session.plan()
+        return replies.plan(session.engine.pool_state, result) | {"notes": session.notes}

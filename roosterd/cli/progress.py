@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from roosterd.cli import common
 from roosterd.cli.common import Json, counted
-from roosterd.core.terms import Limit
-from roosterd.daemon.messages import NoDaemon
-from roosterd.explain import words
+from roosterd.control.client import NoDaemon
+from roosterd.core.enums import Limit
+from roosterd.explain import messages
 
 _PACE = 0.5
 _RESTART = 60.0  # orders are stored, so a restart of the daemon is worth waiting for
@@ -58,12 +58,12 @@ def woken(machine: Json, _config: Path | None) -> Step:
     if machine["state"] == "up":
         return Step("up", True)
     if not wake:
-        why = words.DIAGNOSES.get(machine["diagnosis"], "its wake was withdrawn")
+        why = messages.DIAGNOSES.get(machine["diagnosis"], "its wake was withdrawn")
         return Step(f"did not come up: {why}; `roosterd why {machine['name']}` has more", False)
     if not wake["started_at"]:
-        return Step(f"queued: {words.LIMITS[wake['waits_for'] or Limit.NEXT_PLAN]}")
+        return Step(f"queued: {messages.LIMITS[wake['waits_for'] or Limit.NEXT_PLAN]}")
     power = f", power {wake['power']}" if wake["power"] else ""
-    trouble = f", {words.DIAGNOSES[wake['diagnosis']]}" if wake["diagnosis"] else ""
+    trouble = f", {messages.DIAGNOSES[wake['diagnosis']]}" if wake["diagnosis"] else ""
     return Step(f"waking by {wake['method']}{power}{trouble}")
 
 
@@ -71,7 +71,7 @@ def held(machine: Json, _config: Path | None) -> Step:
     if not machine["hold"]:
         return Step("it has been released", False)
     if failure := machine["gate_failure"]:
-        return Step(f"held, but {words.GATE_FAILURES[failure]}", False)
+        return Step(f"held, but {messages.GATE_FAILURES[failure]}", False)
     if machine["state"] != "up":
         return Step(f"held while {machine['state']}", True)
     if machine["gate"] != "closed":
@@ -113,6 +113,6 @@ def _undone(machine: Json, config: Path | None, since: float) -> Step | None:
     events = common.ask(config, "events", hosts=[machine["name"]], since=since)["events"]
     for event in reversed(events):
         if event["kind"] == "stop_undone":
-            why = words.REFUSALS.get(event["reason"], event["reason"].replace("_", " "))
+            why = messages.REFUSALS.get(event["reason"], event["reason"].replace("_", " "))
             return Step(f"still up: {why}. {event['detail'].get('message', '')}".rstrip(), False)
     return None

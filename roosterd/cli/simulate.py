@@ -44,13 +44,13 @@ def simulate(
     config: ConfigOption = None,
 ) -> None:
     """Try settings on a simulated pool. Wakes nothing, and changes nothing."""
-    from roosterd.simulation import report, settings, staging
+    from roosterd.simulation import report, runner, settings
 
     script = _read(scenario, live, run_time, seed)
     if html and not html.absolute().parent.is_dir():
         raise ConfigError(f"--html {html}: its directory does not exist; make it first")
     tried = settings.to_try(script.settings, scenario, changes or [])
-    loaded, pool = settings.usual(config, tried, {}), staging.stage(script)
+    loaded, pool = settings.usual(config, tried, {}), runner.stage(script)
     about, notes = [script.description] * bool(script.description), []
     if live:
         import asyncio
@@ -63,13 +63,13 @@ def simulate(
             loaded = settings.usual(config, tried, taken.overrides)
         times = " to ".join(dict.fromkeys(map(report.span, script.live.run_time)))
         about.append(f"From the live pool, with its jobs taken to run for {times}.")
-    step = 0.0 if exact else staging.coarse_step(len(pool.nodes), script.duration, loaded)
+    step = 0.0 if exact else runner.coarse_step(len(pool.nodes), script.duration, loaded)
     if step:
         notes.append(
             f"For speed, roosterd acts only every {step:g}s here; --exact runs every cycle."
         )
     with _progress() as progress:
-        played = staging.play(pool, loaded, script.duration, step, progress)
+        played = runner.play(pool, loaded, script.duration, step, progress)
 
     rows: list[Row] = [
         row._replace(source=tried[row.key].source) if row.key in tried else row

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, Json, JsonOption, counted, duration, moment, text
-from roosterd.daemon.messages import Refusal
-from roosterd.explain import words
+from roosterd.control.client import RequestError
+from roosterd.explain import messages
 
 HEADERS = ("MACHINE", "STATE", "FOR", "GROUP", "DETAIL")
 STYLES = {
@@ -62,7 +62,7 @@ def _watch(config: Path | None, hosts: list[str] | None) -> None:
             try:
                 report = common.ask(config, "status", hosts=hosts or None, most=common.out.height)
                 view = Group(*summary(report), "", common.table(HEADERS, rows(report)))
-            except Refusal as refusal:
+            except RequestError as refusal:
                 if refusal.status == 2:
                     raise
                 view = Group(text(refusal, "red"))
@@ -82,7 +82,7 @@ def summary(report: Json) -> Iterator[Text]:
 
 
 def idle_jobs(by_reason: Json) -> str:
-    parts = (f"{n} {phrase}" for r, phrase in words.REASONS.items() if (n := by_reason.get(r)))
+    parts = (f"{n} {phrase}" for r, phrase in messages.REASONS.items() if (n := by_reason.get(r)))
     return ", ".join(parts) or "none"
 
 
@@ -119,7 +119,7 @@ def details(machine: Json, now: float) -> Iterator[str]:
     if hold := machine["hold"]:
         yield f"held by {hold['by'] or 'an earlier order'}: {hold['reason']}"
     if failure := machine["gate_failure"]:
-        yield f"GATE FAILS: {words.GATE_FAILURES[failure]}"
+        yield f"GATE FAILS: {messages.GATE_FAILURES[failure]}"
     if machine["stopping"]:
         yield "powering down"
     if machine["jobs_running"]:
@@ -127,7 +127,7 @@ def details(machine: Json, now: float) -> Iterator[str]:
     if wake := machine["wake"]:
         yield from _wake(wake, now)
     elif machine["diagnosis"]:
-        yield words.DIAGNOSES[machine["diagnosis"]]
+        yield messages.DIAGNOSES[machine["diagnosis"]]
     if machine["failures"]:
         yield counted(machine["failures"], "failed wake")
     if machine["retry_at"] and not wake:
@@ -145,14 +145,14 @@ def jobs_by_user(shares: list[Json]) -> str:
 
 
 def _wake(wake: Json, now: float) -> Iterator[str]:
-    yield f"for {jobs_by_user(wake['jobs'])}" if wake["jobs"] else words.CAUSES[wake["cause"]]
+    yield f"for {jobs_by_user(wake['jobs'])}" if wake["jobs"] else messages.CAUSES[wake["cause"]]
     if wake["waits_for"]:
-        yield words.LIMITS[wake["waits_for"]]
+        yield messages.LIMITS[wake["waits_for"]]
     if wake["started_at"]:
         yield f"{wake['method']}, attempt {wake['attempt']}"
         if wake["power"]:
             yield f"power {wake['power']}"
         if wake["diagnosis"]:
-            yield words.DIAGNOSES[wake["diagnosis"]]
+            yield messages.DIAGNOSES[wake["diagnosis"]]
         overdue = "overdue, " if wake["overdue"] else ""
         yield f"{overdue}times out in {duration(wake['deadline'] - now)}"

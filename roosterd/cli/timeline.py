@@ -13,9 +13,9 @@ import typer
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, JsonOption, counted, moment
 from roosterd.cli.why import ScheddOption
-from roosterd.daemon.messages import Refusal
+from roosterd.control.client import RequestError
+from roosterd.explain.event_text import Entry
 from roosterd.explain.job_ids import JobId, parse_job
-from roosterd.explain.story import Entry
 from roosterd.settings import load
 from roosterd.settings.errors import printable
 
@@ -50,7 +50,7 @@ def timeline(
     import asyncio
 
     if html and (follow or as_json):
-        raise Refusal("--html writes one page, so it goes with neither --follow nor --json", 2)
+        raise RequestError("--html writes one page, so it goes with neither --follow nor --json", 2)
     start = None if since is None else _start(since)
     job = _job(subjects or [], schedd)
     hosts = None if job else subjects or None
@@ -64,28 +64,28 @@ def timeline(
 def _job(subjects: list[str], schedd: str | None) -> JobId | None:
     jobs = [job for subject in subjects if (job := parse_job(subject, schedd))]
     if (jobs and len(subjects) > 1) or (schedd and not jobs):
-        raise Refusal("name one job, with --schedd if need be, or else only hosts", 2)
+        raise RequestError("name one job, with --schedd if need be, or else only hosts", 2)
     return jobs[0] if jobs else None
 
 
 def _start(given: str) -> float:
     from datetime import datetime
 
-    from roosterd.settings.values import seconds
+    from roosterd.settings.value_types import seconds
 
     with suppress(ValueError):
         return time.time() - abs(seconds(given))
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(given.strip().upper()).timestamp()
-    raise Refusal(f"--since {given!r} is no time; write 90m, 2d or 2030-03-01T08:00", 2)
+    raise RequestError(f"--since {given!r} is no time; write 90m, 2d or 2030-03-01T08:00", 2)
 
 
 async def _chapters(
     config: Path | None, job: JobId | None, hosts: list[str] | None, start: float | None
 ) -> Chapters:
     """The story so far, then each time what is new; both with the notes not given before."""
-    from roosterd.explain.teller import JobTeller, PoolTeller
-    from roosterd.pool.client import CondorPool
+    from roosterd.condor.client import CondorPool
+    from roosterd.explain.timeline_reader import JobTeller, PoolTeller
 
     settings = load.load(config, secrets=False)
     timeout = settings.settings.pool.timeout
@@ -163,5 +163,7 @@ def _draw(
     try:
         file.write_text(draw(entries, end, states), encoding="utf-8")
     except OSError as error:
-        raise Refusal(f"cannot write {file}: {error.strerror}; choose another --html") from None
+        raise RequestError(
+            f"cannot write {file}: {error.strerror}; choose another --html"
+        ) from None
     common.say(f"Wrote {counted(len(entries), 'step')} to {file}")

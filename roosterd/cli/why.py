@@ -7,7 +7,7 @@ import typer
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, Json, JsonOption, counted
-from roosterd.daemon.messages import NoDaemon
+from roosterd.control.client import NoDaemon
 
 ScheddOption = Annotated[
     str | None, typer.Option("--schedd", metavar="NAME", help="The schedd that has the job.")
@@ -47,7 +47,7 @@ def _show(answer: Json, lead: str) -> None:
 
 
 async def _answer(config: Path | None, subject: str, schedd: str | None) -> Json:
-    from roosterd.daemon.rehearsal import rehearsal
+    from roosterd.engine.session import read_only_session
     from roosterd.explain.job import why_job
     from roosterd.explain.job_ids import parse_job
     from roosterd.explain.machine import why_host
@@ -59,5 +59,5 @@ async def _answer(config: Path | None, subject: str, schedd: str | None) -> Json
             return None
 
     job = parse_job(subject, schedd)
-    async with rehearsal(config) as trial:
-        return await (why_job(trial, daemon, job) if job else why_host(trial, daemon, subject))
+    async with read_only_session(config) as session:
+        return await (why_job(session, daemon, job) if job else why_host(session, daemon, subject))

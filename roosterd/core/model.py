@@ -4,16 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
-from roosterd.core.terms import (
-    Cause,
-    Diagnosis,
-    EventKind,
-    Gate,
-    Mark,
-    Method,
-    Power,
-    State,
-)
+from roosterd.core.enums import Cause, Diagnosis, EventKind, Gate, Mark, Method, PowerState, State
 
 # Seconds since the epoch, 0 for never. When the clock steps, every Instant is moved with it.
 Instant = Annotated[float, "instant"]
@@ -29,7 +20,7 @@ class Nic(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class JobShare:
     """Some of the idle jobs of one job class."""
 
     job_class: str
@@ -39,9 +30,16 @@ class Share:
     job_ids: str = ""  # a sample of the class, as the schedd abbreviates it
     slot: str = ""  # the slot they were packed on
 
-    def __reduce__(self) -> tuple[type["Share"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type["JobShare"], tuple[object, ...]]:
         """A plan has tens of thousands, and a frozen dataclass is slow to pickle."""
-        return Share, (self.job_class, self.count, self.schedd, self.user, self.job_ids, self.slot)
+        return JobShare, (
+            self.job_class,
+            self.count,
+            self.schedd,
+            self.user,
+            self.job_ids,
+            self.slot,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +50,7 @@ class Wake:
     cause: Cause
     origin: State  # where the machine returns if the wake is withdrawn
     queued_at: Instant
-    jobs: tuple[Share, ...] = ()
+    jobs: tuple[JobShare, ...] = ()
     started_at: Instant = 0.0
     deadline: Instant = 0.0
     methods: tuple[Method, ...] = ()  # the one in use, then those still to try
@@ -63,7 +61,7 @@ class Wake:
     probe_next: bool = False
     delivered: bool = False  # some order left without an error
     errors: int = 0
-    power: Power | None = None
+    power: PowerState | None = None
     diagnosis: Diagnosis | None = None
     overdue: bool = False
     cycled: bool = False
@@ -88,7 +86,7 @@ class Hold:
 
 
 @dataclass(frozen=True, slots=True)
-class Stop:
+class PowerDown:
     """A power-down under way: fence the idle machine, shut it down, and undo both on failure."""
 
     reason: str
@@ -99,12 +97,12 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
+class AwaitingJob:
     """A machine that was woken for jobs and has not run one yet."""
 
     wake_id: int
     at: Instant
-    jobs: tuple[Share, ...]
+    jobs: tuple[JobShare, ...]
     job_starts: int = 0  # the startd's count before it was woken
 
 
@@ -115,8 +113,8 @@ class Machine:
     since: Instant
     wake: Wake | None = None
     hold: Hold | None = None
-    stop: Stop | None = None
-    arrival: Arrival | None = None
+    stop: PowerDown | None = None
+    arrival: AwaitingJob | None = None
 
     failures: int = 0  # failed wakes in a row that it was blamed for
     misses: int = 0  # wakes in a row that ran no job, blamed or not; others are tried first
@@ -144,7 +142,7 @@ class Machine:
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class StaggerEntry:
     """Machines of one group that were started, or stopped, at one moment."""
 
     at: Instant
@@ -153,7 +151,7 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class WakeResult:
     """How a wake ended, for the breaker."""
 
     at: Instant
@@ -162,7 +160,7 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
-class Strikes:
+class ClassBackoff:
     """A job class whose machines came up and ran nothing."""
 
     job_class: str
@@ -172,17 +170,17 @@ class Strikes:
 
 
 @dataclass(frozen=True, slots=True)
-class Farm:
+class GlobalState:
     """What roosterd remembers about the pool as a whole."""
 
     paused_by: str = ""
     paused_at: float = 0.0
     last_wake_id: int = 0
-    starts: tuple[Start, ...] = ()
-    stops: tuple[Start, ...] = ()
-    results: tuple[Result, ...] = ()
+    starts: tuple[StaggerEntry, ...] = ()
+    stops: tuple[StaggerEntry, ...] = ()
+    results: tuple[WakeResult, ...] = ()
     breaker_opened_at: Instant = 0.0
-    strikes: tuple[Strikes, ...] = ()
+    strikes: tuple[ClassBackoff, ...] = ()
     looked_at: Instant = 0.0  # the last sight of the pool while a machine was waking
     collector_started: int = 0
     doubt_until: Instant = 0.0  # the collector may not have heard from every machine yet
@@ -200,10 +198,10 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class PowerResult:
     """What a wake method reports about one order."""
 
-    power: Power | None = None  # as last read from the device, if it can tell
+    power: PowerState | None = None  # as last read from the device, if it can tell
     diagnosis: Diagnosis | None = None  # None if the order went through
     detail: str = ""  # for people; never holds a secret
 

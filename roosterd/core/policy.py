@@ -6,8 +6,8 @@ The defaults here are the product's defaults; the settings models take theirs fr
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.model import Hold
-from roosterd.core.terms import Method, OnFailure, SleepMethod
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,18 +11,19 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from roosterd.core.ledger import Ledger
+from roosterd.condor.client import CondorPool
+from roosterd.control import handlers, replies, server
+from roosterd.control.client import RequestError
+from roosterd.control.handlers import Request
+from roosterd.control.replies import Json
+from roosterd.core.enums import EventKind
+from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.policy import Policy
-from roosterd.core.terms import EventKind
-from roosterd.daemon import control, notify, reports, requests
-from roosterd.daemon.clock import SystemClock
-from roosterd.daemon.cycles import Cycles
-from roosterd.daemon.engine import Engine, PolicyFor
-from roosterd.daemon.messages import Refusal
-from roosterd.daemon.reports import Json
-from roosterd.daemon.requests import Request
-from roosterd.pool.client import CondorPool
-from roosterd.power.switchboard import Switchboard
+from roosterd.daemon import sd_notify
+from roosterd.engine.clock import SystemClock
+from roosterd.engine.cycles import Cycles
+from roosterd.engine.engine import Engine, PolicyFor
+from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
 from roosterd.settings import load
 from roosterd.settings.config import Change, Config
@@ -64,14 +65,14 @@ async def _serve(
         for part in (service.pool, service.power, service.telemetry):
             await stack.enter_async_context(aclosing(part))
         await service.telemetry.configure(config.settings)
-        await stack.enter_async_context(control.serving(state_dir, service.handle))
+        await stack.enter_async_context(server.serving(state_dir, service.handle))
         log.info("started", version=version("roosterd"), config=str(config.file), dry_run=dry_run)
         _keep_the_loop_responsive()
         async with asyncio.TaskGroup() as group:
             work = (service.cycles.run(), service.reload_on(hangup), service.report_to_systemd())
             tasks = [group.create_task(each) for each in work]
             await stop.wait()
-            notify.notify("STOPPING=1")
+            sd_notify.notify("STOPPING=1")
             for task in tasks:
                 task.cancel()
     log.info("stopped")
@@ -89,15 +90,15 @@ class _Service:
         self._path, self._dry_run = path, dry_run
         logs.configure(config.settings.log.level, config.settings.log.format)
         engine = Engine(store, self._policy_for(config), SystemClock())
-        self.pool = CondorPool(engine.ledger.policy.planning, config.settings.pool.timeout)
-        self.power = Switchboard()
+        self.pool = CondorPool(engine.pool_state.policy.planning, config.settings.pool.timeout)
+        self.power = PowerDispatcher()
         self.telemetry = Telemetry(
-            lambda: self.cycles.keeper.run(reports.readings),
+            lambda: self.cycles.engine_thread.run(replies.readings),
             lambda: self.cycles.check_health(),
             dry_run,
         )
         self.cycles: Cycles = Cycles(engine, self.pool, self.power, config, self.telemetry.publish)
-        self._keeper = self.cycles.keeper
+        self._engine_thread = self.cycles.engine_thread
         self._reloading = asyncio.Lock()
 
     def _policy_for(self, config: Config) -> PolicyFor:
@@ -112,19 +113,23 @@ class _Service:
             case "reload" | "set" | "unset":
                 return await self._reconfigure(request, by)
             case "config":
-                overrides = await self._keeper.run(lambda engine: engine.store.overrides())
-                return reports.settings(config, overrides)
-            case command if self._dry_run and command not in requests.READING:
-                raise Refusal(f"roosterd runs with --dry-run; restart it without, then {command}")
+                overrides = await self._engine_thread.run(lambda engine: engine.store.overrides())
+                return replies.settings(config, overrides)
+            case command if self._dry_run and command not in handlers.READING:
+                raise RequestError(
+                    f"roosterd runs with --dry-run; restart it without, then {command}"
+                )
         if patterns := request.hosts:  # a vast range must not keep the engine from the cycles
             await self.cycles.first_look()
-            known = await self._keeper.run(lambda engine: list(engine.ledger.machines))
-            names = await in_thread(lambda: requests.resolved(config, known, patterns))
+            known = await self._engine_thread.run(lambda engine: list(engine.pool_state.machines))
+            names = await in_thread(lambda: handlers.resolved(config, known, patterns))
             request = request.model_copy(update={"hosts": names})
-        reply = await self._keeper.run(lambda engine: requests.answer(engine, config, request, by))
+        reply = await self._engine_thread.run(
+            lambda engine: handlers.answer(engine, config, request, by)
+        )
         if request.command == "status":
-            reply |= {"running": True, "troubles": self.cycles.troubles.current()}
-        elif request.command not in requests.READING:
+            reply |= {"running": True, "troubles": self.cycles.conditions.current()}
+        elif request.command not in handlers.READING:
             self.cycles.hurry()
         return reply
 
@@ -132,17 +137,17 @@ class _Service:
         """A storm of signals makes one reload a second, and the last one sees the last edit."""
         while await hangup.wait():
             hangup.clear()
-            with suppress(Refusal, StoreError):
+            with suppress(RequestError, StoreError):
                 await self._reconfigure(Request(command="reload"), "SIGHUP")
             await asyncio.sleep(_BETWEEN_RELOADS)
 
     async def _reconfigure(self, request: Request, by: str) -> Json:
         async with self._reloading:
-            overrides = await self._keeper.run(lambda engine: engine.store.overrides())
+            overrides = await self._engine_thread.run(lambda engine: engine.store.overrides())
             if request.command == "set":
                 overrides[request.key] = Override(request.value, by, time.time())
             elif request.command == "unset" and not overrides.pop(request.key, None):
-                raise Refusal(f"{request.key} was not set with `roosterd config set`", 2)
+                raise RequestError(f"{request.key} was not set with `roosterd config set`", 2)
             config = await self._load(overrides, request.command == "reload")
             changes = await asyncio.to_thread(config.changes_from, self.cycles.config)
 
@@ -152,14 +157,16 @@ class _Service:
                 engine.reconfigure(self._policy_for(config))
                 self.cycles.config = config
 
-            await self._keeper.run(switch_over)
+            await self._engine_thread.run(switch_over)
             settings = config.settings
             logs.configure(settings.log.level, settings.log.format)
             self.pool.configure(config.policy(()).planning, settings.pool.timeout)
             self.cycles.health.reload_failed = False
-            self.cycles.troubles.report("reload_failed", {})
+            self.cycles.conditions.report("reload_failed", {})
             log.info("reloaded", by=by, changes=len(changes))
-            await self._keeper.decide(lambda ledger: _record(ledger, request.command, by, changes))
+            await self._engine_thread.decide(
+                lambda pool_state: _record(pool_state, request.command, by, changes)
+            )
             self.cycles.hurry()
             return {"changes": [change._asdict() for change in changes]}
 
@@ -172,20 +179,22 @@ class _Service:
             message = f"{error}\nThe old settings stay in force."
             if from_files:
                 self.cycles.health.reload_failed = True
-                self.cycles.troubles.report("reload_failed", {"settings": message})
-            raise Refusal(message, 2) from None
+                self.cycles.conditions.report("reload_failed", {"settings": message})
+            raise RequestError(message, 2) from None
         return config
 
     async def report_to_systemd(self) -> None:
-        notify.notify("READY=1")
+        sd_notify.notify("READY=1")
         while True:
-            states = await self._keeper.run(reports.summary)
-            troubles = "".join(f"; {each['kind']}" for each in self.cycles.troubles.current()[:3])
+            states = await self._engine_thread.run(replies.summary)
+            conditions = "".join(
+                f"; {each['kind']}" for each in self.cycles.conditions.current()[:3]
+            )
             alive = ["WATCHDOG=1"] if self.cycles.check_health().turning else []
-            notify.notify(f"STATUS={states}{troubles}", *alive)
-            await asyncio.sleep(notify.watchdog_period())
+            sd_notify.notify(f"STATUS={states}{conditions}", *alive)
+            await asyncio.sleep(sd_notify.watchdog_period())
 
 
-def _record(ledger: Ledger, command: str, by: str, changes: Sequence[Change]) -> None:
+def _record(pool_state: PoolState, command: str, by: str, changes: Sequence[Change]) -> None:
     for change in changes:
-        ledger.record(EventKind.CONFIGURED, None, command, None, by=by, **change._asdict())
+        pool_state.record(EventKind.CONFIGURED, None, command, None, by=by, **change._asdict())

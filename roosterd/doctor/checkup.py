@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
 
-from roosterd.daemon.rehearsal import Rehearsal, rehearsal
+from roosterd.condor.worker.diagnostics import CollectorInfo, Daemons
 from roosterd.doctor import devices, manager, nodes
 from roosterd.doctor.finding import Finding, Level
-from roosterd.pool.diagnostics import Collector, Daemons
-from roosterd.pool.errors import PoolError
+from roosterd.engine.session import ReadOnlySession, read_only_session
+from roosterd.errors import PoolError
 from roosterd.settings.errors import ConfigError
 
 _NODE_TIMEOUT = 10.0
@@ -19,14 +19,17 @@ async def examine(path: Path | None, progress: devices.Progress) -> AsyncIterato
     """Findings as they are made. Raises ConfigError only if the settings are of no use at all."""
     async with AsyncExitStack() as stack:
         try:
-            trial, unread = await stack.enter_async_context(rehearsal(path, secrets=True)), ""
+            session, unread = (
+                await stack.enter_async_context(read_only_session(path, secrets=True)),
+                "",
+            )
         except ConfigError as error:
-            trial, unread = await stack.enter_async_context(rehearsal(path)), str(error)
-        checkup = _Checkup(trial)
+            session, unread = await stack.enter_async_context(read_only_session(path)), str(error)
+        checkup = _Checkup(session)
         yield checkup.settings(unread)
         yield await _attempt("collector", checkup.collectors)
         if checkup.reachable:
-            yield await _attempt("pool", checkup.survey)
+            yield await _attempt("pool", checkup.query_pool)
         if checkup.surveyed:
             yield await _attempt("nodes", checkup.nodes)
             yield await _attempt("policy_readable", checkup.policy)
@@ -46,9 +49,12 @@ async def _attempt(name: str, checks: Callable[[], Awaitable[list[Finding]]]) ->
 
 
 class _Checkup:
-    def __init__(self, trial: Rehearsal) -> None:
-        self._trial, self._config, self._ask = trial, trial.config, trial.pool.ask
-        self._ledger, self._timeout = trial.engine.ledger, trial.config.settings.pool.timeout
+    def __init__(self, session: ReadOnlySession) -> None:
+        self._session, self._config, self._ask = session, session.config, session.pool.ask
+        self._pool_state, self._timeout = (
+            session.engine.pool_state,
+            session.config.settings.pool.timeout,
+        )
         self.reachable = self.surveyed = False
 
     def settings(self, unread: str) -> list[Finding]:
@@ -58,12 +64,14 @@ class _Checkup:
             message = f"No BMC or plug is tried: {'; '.join(unread.splitlines())}."
             findings = [Finding("settings", Level.ERROR, message, "Correct that, or use sudo.")]
         fix = "Use sudo, so that holds made by command are checked too."
-        return findings + [Finding("state", Level.WARNING, f"{n}.", fix) for n in self._trial.notes]
+        return findings + [
+            Finding("state", Level.WARNING, f"{n}.", fix) for n in self._session.notes
+        ]
 
     async def collectors(self) -> list[Finding]:
-        answers: dict[str, Collector | PoolError]
-        answers = await self._ask("pool.diagnostics:ask_collectors", self._timeout)
-        self.reachable = any(isinstance(answer, Collector) for answer in answers.values())
+        answers: dict[str, CollectorInfo | PoolError]
+        answers = await self._ask("condor.worker.diagnostics:ask_collectors", self._timeout)
+        self.reachable = any(isinstance(answer, CollectorInfo) for answer in answers.values())
         inventory = self._config.inventory
         rules = [inventory.default_rules(), *(host.rules for host in inventory.listed().values())]
         return [
@@ -72,36 +80,36 @@ class _Checkup:
             for finding in manager.check_collector(host, answer, rules)
         ]
 
-    async def survey(self) -> list[Finding]:
-        survey = await self._trial.survey()
-        daemons: Daemons = await self._ask("pool.diagnostics:read_daemons", self._timeout)
+    async def query_pool(self) -> list[Finding]:
+        pool_view = await self._session.query_pool()
+        daemons: Daemons = await self._ask("condor.worker.diagnostics:read_daemons", self._timeout)
         self.surveyed = True
         return [
-            *manager.check_schedds(daemons, survey.silent),
+            *manager.check_schedds(daemons, pool_view.silent),
             manager.check_rooster(daemons.roosters),
             manager.check_rank(daemons),
             *manager.check_versions(daemons),
         ]
 
     async def nodes(self) -> list[Finding]:
-        ledger = self._ledger
-        leaky = await self._ask("pool.diagnostics:leaky_gates")
-        addresses = nodes.to_be_ordered(ledger)
+        pool_state = self._pool_state
+        leaky = await self._ask("condor.worker.diagnostics:leaky_gates")
+        addresses = nodes.to_be_ordered(pool_state)
         sample = dict(islice(addresses.items(), nodes.MOST_ASKED))
         timeout = min(self._timeout, _NODE_TIMEOUT)
-        answers = await self._ask("pool.diagnostics:ask_nodes", sample, timeout, queries=9)
+        answers = await self._ask("condor.worker.diagnostics:ask_nodes", sample, timeout, queries=9)
         return [
-            *nodes.check_macs(ledger),
-            *nodes.check_drop_in(ledger, leaky),
-            *nodes.check_holds(ledger),
-            *nodes.check_rights(ledger, answers, len(addresses)),
+            *nodes.check_macs(pool_state),
+            *nodes.check_drop_in(pool_state, leaky),
+            *nodes.check_holds(pool_state),
+            *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
 
     async def policy(self) -> list[Finding]:
         return list(await self._ask("doctor.policy:check_policy"))
 
     async def devices(self, progress: devices.Progress | None) -> list[Finding]:
-        known = list(self._ledger.machines)
+        known = list(self._pool_state.machines)
         beyond = self._config.inventory.beyond(known)
         machines = self._config.hosts([*known, *beyond])
         outsiders = frozenset(beyond if self.surveyed else ())

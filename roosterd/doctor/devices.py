@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import aclosing
 
-from roosterd.core.model import Nic, Outcome
-from roosterd.core.terms import Diagnosis, Method, Order
+from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.core.model import Nic, PowerResult
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts
-from roosterd.power.base import Target
-from roosterd.power.switchboard import Switchboard
+from roosterd.power.backend import Target
+from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.settings.host import Host
 from roosterd.settings.models import MqttSettings
 
@@ -62,25 +62,27 @@ def _methods(host: Host) -> list[Method]:
 
 async def log_in(
     machines: Mapping[str, Host], broker: MqttSettings, progress: Progress
-) -> dict[Login, Outcome]:
+) -> dict[Login, PowerResult]:
     logins = [(name, method) for name, host in machines.items() for method in _methods(host)]
-    outcomes: dict[Login, Outcome] = {}
+    outcomes: dict[Login, PowerResult] = {}
     waiting = iter(logins)
 
-    async def work(power: Switchboard) -> None:
+    async def work(power: PowerDispatcher) -> None:
         for name, method in waiting:
             progress(len(outcomes), len(logins))
             host = machines[name]
             target = Target(name, host, Nic(host.mac), f'Machine = "{name}"\n', broker)
-            outcomes[name, method] = await power.perform(Order.STATUS, method, target)
+            outcomes[name, method] = await power.perform(PowerOp.STATUS, method, target)
             progress(len(outcomes), len(logins))
 
-    async with aclosing(Switchboard()) as power:
+    async with aclosing(PowerDispatcher()) as power:
         await asyncio.gather(*(work(power) for _ in range(_AT_ONCE)))
     return outcomes
 
 
-def check_logins(outcomes: Mapping[Login, Outcome], outsiders: Collection[str]) -> list[Finding]:
+def check_logins(
+    outcomes: Mapping[Login, PowerResult], outsiders: Collection[str]
+) -> list[Finding]:
     """`outsiders` are not in the pool: an ethers file lists printers too."""
     groups = defaultdict(list)
     for (name, method), outcome in sorted(outcomes.items()):

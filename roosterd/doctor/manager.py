@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from roosterd.core.ads import Ad, as_number, evaluate, references
+from roosterd.condor.worker.diagnostics import CollectorInfo, Daemons
+from roosterd.core.classads.ad import Ad, as_number, evaluate, references
+from roosterd.core.enums import OnFailure
 from roosterd.core.policy import Rules
-from roosterd.core.terms import OnFailure
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import DROP_IN, hosts, token_command
-from roosterd.pool.diagnostics import Collector, Daemons
-from roosterd.pool.errors import PoolError
+from roosterd.errors import PoolError
 
 REACH_COLLECTOR = (
     "Check that it runs (`condor_status -collector`), that COLLECTOR_HOST names it, and that "
@@ -22,7 +22,7 @@ _LARGE = _SMALL | {"cpus": "512", "memory": "4000000"}
 
 
 def check_collector(
-    host: str, answer: Collector | PoolError, rules: Collection[Rules]
+    host: str, answer: CollectorInfo | PoolError, rules: Collection[Rules]
 ) -> Iterator[Finding]:
     if isinstance(answer, PoolError):
         message = f"The collector {host} cannot be read: {str(answer).rstrip('.')}."
@@ -39,7 +39,7 @@ def check_collector(
         yield _absent(host, answer.knobs)
 
 
-def _rights(host: str, collector: Collector, powers_down: bool) -> Iterator[Finding]:
+def _rights(host: str, collector: CollectorInfo, powers_down: bool) -> Iterator[Finding]:
     who = collector.identity or "roosterd"
     command = token_command(*(("ADVERTISE_STARTD", "ADMINISTRATOR") if powers_down else ()))
     fix = f"{DROP_IN}, run `condor_reconfig`, and give roosterd this token: {command}"

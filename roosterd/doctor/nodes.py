@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from roosterd.core import macs
-from roosterd.core.ledger import Ledger
+from roosterd.core.enums import Gate, Method, SleepMethod, State
+from roosterd.core.lifecycle import macs
+from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
-from roosterd.core.terms import Gate, Method, SleepMethod, State
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts, token_command
-from roosterd.pool.errors import PoolError
+from roosterd.errors import PoolError
 
 MOST_ASKED = 64
 _MOST_SHARED = 10
@@ -21,33 +21,33 @@ _INSTALL = (
 _END_START = "End each START that is set after the drop-in with `&& MY.RoosterdGateOpen`."
 
 
-def check_macs(ledger: Ledger) -> list[Finding]:
-    macs.settle_ownership(ledger)
+def check_macs(pool_state: PoolState) -> list[Finding]:
+    macs.settle_ownership(pool_state)
     claims: defaultdict[str | None, list[Machine]] = defaultdict(list)
-    for machine in ledger.machines.values():
-        if Method.WOL in (rules := ledger.rules(machine)).methods:
+    for machine in pool_state.machines.values():
+        if Method.WOL in (rules := pool_state.rules(machine)).methods:
             claims[rules.mac or machine.nic.mac].append(machine)
     findings = []
     if lacking := claims.pop(None, []):
         message = f"The MAC is missing or all zeros for {_names(lacking)}."
-        findings.append(Finding("mac_missing", _gravity(ledger, lacking), message, _LIST_MAC))
+        findings.append(Finding("mac_missing", _gravity(pool_state, lacking), message, _LIST_MAC))
     shared = [(mac, machines) for mac, machines in claims.items() if len(machines) > 1]
     if len(shared) > _MOST_SHARED:
         shared = [(f"{len(shared)} MACs", [m for _, machines in shared for m in machines])]
     for mac, machines in shared:
-        losers = [machine for machine in machines if not macs.mac_of(ledger, machine)]
+        losers = [machine for machine in machines if not macs.mac_of(pool_state, machine)]
         effect = f" No magic packet is sent for {_names(losers)}." if losers else ""
         message = f"{_names(machines)} share {mac}.{effect}"
-        findings.append(Finding("mac_duplicate", _gravity(ledger, losers), message, _LIST_MAC))
+        findings.append(Finding("mac_duplicate", _gravity(pool_state, losers), message, _LIST_MAC))
     if claims and not findings:
         message = f"Every machine that wakes on LAN has a MAC of its own ({len(claims)})."
         findings.append(Finding("macs", Level.OK, message))
     return findings
 
 
-def _gravity(ledger: Ledger, machines: Collection[Machine]) -> Level:
+def _gravity(pool_state: PoolState, machines: Collection[Machine]) -> Level:
     """A machine that is up may be one that never sleeps."""
-    stuck = (m.state is not State.UP and not macs.usable_methods(ledger, m) for m in machines)
+    stuck = (m.state is not State.UP and not macs.usable_methods(pool_state, m) for m in machines)
     return Level.ERROR if any(stuck) else Level.WARNING
 
 
@@ -55,10 +55,10 @@ def _names(machines: Collection[Machine]) -> str:
     return hosts([machine.name for machine in machines])
 
 
-def check_drop_in(ledger: Ledger, leaky: Collection[str]) -> Iterator[Finding]:
-    seen = [ledger.machines[n] for n, s in ledger.sightings.items() if s.live or s.offline]
-    if bare := [machine for machine in seen if ledger.sightings[machine.name].gate is Gate.NONE]:
-        needed = any(ledger.rules(m).sleep_method is SleepMethod.HIBERNATE for m in bare)
+def check_drop_in(pool_state: PoolState, leaky: Collection[str]) -> Iterator[Finding]:
+    seen = [pool_state.machines[n] for n, s in pool_state.statuses.items() if s.live or s.offline]
+    if bare := [machine for machine in seen if pool_state.statuses[machine.name].gate is Gate.NONE]:
+        needed = any(pool_state.rules(m).sleep_method is SleepMethod.HIBERNATE for m in bare)
         message = f"No execute-node drop-in on {_names(bare)}, so `drain` cannot work there"
         message += ', nor sleep_method = "hibernate".' if needed else "."
         yield Finding("drop_in", Level.ERROR if needed else Level.WARNING, message, _INSTALL)
@@ -69,11 +69,11 @@ def check_drop_in(ledger: Ledger, leaky: Collection[str]) -> Iterator[Finding]:
         yield Finding("drop_in", Level.OK, f"Every machine has the drop-in ({len(seen)}).")
 
 
-def check_holds(ledger: Ledger) -> Iterator[Finding]:
-    held = [machine for machine in ledger.machines.values() if machine.hold]
+def check_holds(pool_state: PoolState) -> Iterator[Finding]:
+    held = [machine for machine in pool_state.machines.values() if machine.hold]
     faults = defaultdict(list)
     for machine in held:
-        seen = ledger.sightings.get(machine.name)
+        seen = pool_state.statuses.get(machine.name)
         if seen is None or not (seen.live or seen.offline):
             fix = "Run this again once it is up."
             faults[Level.WARNING, "it has no ad, so its gate is unknown", fix].append(machine)
@@ -90,22 +90,28 @@ def check_holds(ledger: Ledger) -> Iterator[Finding]:
         yield Finding("holds", Level.OK, f"Every hold is in force: {_names(held)}.")
 
 
-def to_be_ordered(ledger: Ledger) -> dict[str, str]:
+def to_be_ordered(pool_state: PoolState) -> dict[str, str]:
     """The addresses of the startds that may get orders, those that surely will first."""
-    up = [(ledger.machines[name], seen) for name, seen in ledger.sightings.items() if seen.live]
-    up.sort(key=lambda pair: (not pair[0].hold, not _needs_orders(ledger, pair[0]), pair[0].name))
-    return {m.name: s.address for m, s in up if s.gate is not Gate.NONE or _needs_orders(ledger, m)}
+    up = [
+        (pool_state.machines[name], seen) for name, seen in pool_state.statuses.items() if seen.live
+    ]
+    up.sort(
+        key=lambda pair: (not pair[0].hold, not _needs_orders(pool_state, pair[0]), pair[0].name)
+    )
+    return {
+        m.name: s.address for m, s in up if s.gate is not Gate.NONE or _needs_orders(pool_state, m)
+    }
 
 
-def _needs_orders(ledger: Ledger, machine: Machine) -> bool:
-    return bool(machine.hold or ledger.rules(machine).sleep_method)
+def _needs_orders(pool_state: PoolState, machine: Machine) -> bool:
+    return bool(machine.hold or pool_state.rules(machine).sleep_method)
 
 
 def check_rights(
-    ledger: Ledger, answers: Mapping[str, bool | PoolError], total: int
+    pool_state: PoolState, answers: Mapping[str, bool | PoolError], total: int
 ) -> Iterator[Finding]:
     def gravity(names: Collection[str]) -> Level:
-        needed = any(_needs_orders(ledger, ledger.machines[name]) for name in names)
+        needed = any(_needs_orders(pool_state, pool_state.machines[name]) for name in names)
         return Level.ERROR if needed else Level.WARNING
 
     sample = f" (asked: {len(answers)} of {total})" if total > len(answers) else ""

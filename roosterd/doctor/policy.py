@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from roosterd.core.ads import Ad, is_expression, is_literal, references
-from roosterd.core.preemption import Rules
+from roosterd.condor.worker.policy_config import DaemonConfig, PoolPolicy, read_policy
+from roosterd.condor.worker.preemption import NEGOTIATOR_KNOBS, rules_of
+from roosterd.core.analysis.preemption import PreemptionConfig
+from roosterd.core.classads.ad import Ad, is_expression, is_literal, references
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.policy_text import hours_as_minutes, spelled_out, undefined_macros
-from roosterd.pool.policy import Config, PoolPolicy, read_policy
-from roosterd.pool.preemption import NEGOTIATOR_KNOBS, rules_of
 
 IN_SECONDS = ("MAXJOBRETIREMENTTIME", "MachineMaxVacateTime", "CLAIM_WORKLIFE")
 EXPRESSIONS = {
@@ -140,20 +140,20 @@ def _ranks_jobs(slot: Ad) -> bool:
     return bool(found.theirs) or not all(is_literal(slot.attrs.get(n, "")) for n in names)
 
 
-def _is_taken_whole(slot: Ad, rules: Rules) -> bool:
+def _is_taken_whole(slot: Ad, rules: PreemptionConfig) -> bool:
     return rules.pslot and slot.flag("partitionableslot") and slot.flag("pslotrollupinformation")
 
 
-def _negotiator(policy: PoolPolicy) -> Config:
+def _negotiator(policy: PoolPolicy) -> DaemonConfig:
     return next(config for config in policy.configs if config.daemon == "NEGOTIATOR")
 
 
-def _rules(policy: PoolPolicy) -> Rules:
+def _rules(policy: PoolPolicy) -> PreemptionConfig:
     config = _negotiator(policy)
     return rules_of({name: value for name in NEGOTIATOR_KNOBS if (value := config.value(name))})
 
 
-def _expressions(policy: PoolPolicy) -> Iterator[tuple[Config, str]]:
+def _expressions(policy: PoolPolicy) -> Iterator[tuple[DaemonConfig, str]]:
     """Each policy expression. One that several daemons share comes once."""
     seen = set()
     for config in policy.configs:
@@ -164,7 +164,7 @@ def _expressions(policy: PoolPolicy) -> Iterator[tuple[Config, str]]:
                 yield config, name
 
 
-def _place(config: Config, name: str) -> str:
+def _place(config: DaemonConfig, name: str) -> str:
     knob = config.get(name)
     return f"{name} on {config.owner} ({(knob and knob.source) or 'the default'})"
 

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable
 
-from roosterd.core.ads import Ad, is_literal
-from roosterd.pool.policy import Config
+from roosterd.condor.worker.policy_config import DaemonConfig
+from roosterd.core.classads.ad import Ad, is_literal
 
 _MAX_DEPTH = 8
 _MAX_LENGTH = 20_000
@@ -23,7 +23,7 @@ _SECONDS = re.compile(
 )
 
 
-def undefined_macros(config: Config, name: str) -> list[str]:
+def undefined_macros(config: DaemonConfig, name: str) -> list[str]:
     """The macros that this knob uses, directly or not, and that nothing defines."""
     missing: list[str] = []
     seen, pending = {name.upper()}, [name]
@@ -36,7 +36,7 @@ def undefined_macros(config: Config, name: str) -> list[str]:
     return missing
 
 
-def spelled_out(config: Config, name: str, slot: Ad) -> str:
+def spelled_out(config: DaemonConfig, name: str, slot: Ad) -> str:
     """The knob with macros and the slot's expressions put in, but numbers of hours left named."""
 
     def macro(use: re.Match[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from roosterd.settings.hostlist import fold
+from roosterd.inventory.hostlist import fold
 
 DROP_IN = (
     "Install config/condor/central-manager.conf (`roosterd config files DIR` writes it) as "

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
+from roosterd.core.enums import Limit, Reason
 from roosterd.core.policy import Rules
-from roosterd.core.terms import Limit, Reason
-from roosterd.explain import remedies, story, words
+from roosterd.explain import event_text, messages, remedies
 from roosterd.explain.answer import NOTHING_TO_DO, Answer, Json
 from roosterd.explain.phrases import counted, duration, moment
 
@@ -65,12 +65,14 @@ def _wake(number: int, events: Sequence[Json]) -> Json:
     return {
         "id": number,
         "cause": causes[-1]["reason"] if causes else None,
-        "purpose": story.purpose(causes[-1]) if causes else "whose start is no longer on record",
+        "purpose": event_text.purpose(causes[-1])
+        if causes
+        else "whose start is no longer on record",
         "users": detail.get("users", []),
         "job_ids": detail.get("job_ids", []),
         "outcome": _ENDINGS[end["kind"]] if end else "under_way",
         "reason": end and end["reason"],
-        "steps": [asdict(story.entry(event)) for event in events if event["kind"] != "queued"],
+        "steps": [asdict(event_text.entry(event)) for event in events if event["kind"] != "queued"],
     }
 
 
@@ -82,7 +84,7 @@ def _verdict(case: Case, wakes: Sequence[Json]) -> str:
     if machine["wake"] and last:
         return f"{lead}, {last['purpose']}."
     if machine["diagnosis"]:
-        return f"{lead}: its last wake failed, {words.DIAGNOSES[machine['diagnosis']]}."
+        return f"{lead}: its last wake failed, {messages.DIAGNOSES[machine['diagnosis']]}."
     if machine["jobs_running"]:
         return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
     if machine["state"] == "missing":
@@ -110,7 +112,7 @@ def _hold_and_gate(case: Case) -> Iterator[str]:
 
 def _latest(case: Case, kind: str, since: float = 0.0) -> list[str]:
     found = [e for e in case.events if e["kind"] == kind and e["at"] >= since][-1:]
-    return [f"At {moment(event['at'])}: {story.entry(event).text}" for event in found]
+    return [f"At {moment(event['at'])}: {event_text.entry(event).text}" for event in found]
 
 
 def _next(case: Case) -> str:
@@ -124,7 +126,7 @@ def _next(case: Case) -> str:
         left = duration(wake["deadline"] - now)
         return f"{sent} It {due}, and the wake fails if it has not joined in {left}."
     if wake:
-        return f"The wake waits: {words.LIMITS[wake['waits_for'] or Limit.NEXT_PLAN]}."
+        return f"The wake waits: {messages.LIMITS[wake['waits_for'] or Limit.NEXT_PLAN]}."
     if machine["stopping"]:
         return "roosterd is powering it down."
     if hold := machine["hold"]:
@@ -166,7 +168,7 @@ def _remedy(case: Case, wakes: Sequence[Json]) -> str:
     machine, name = case.machine, case.machine["name"]
     wake, hold = machine["wake"] or {}, machine["hold"]
     if failure := machine["gate_failure"]:
-        return remedies.GATES.get(failure) or f"{words.GATE_FAILURES[failure]}."
+        return remedies.GATES.get(failure) or f"{messages.GATE_FAILURES[failure]}."
     if wake.get("waits_for"):
         return remedies.LIMITS[wake["waits_for"]]
     if diagnosis := wake.get("diagnosis") or machine["diagnosis"]:

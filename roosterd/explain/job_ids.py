@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from roosterd.daemon.messages import Refusal
+from roosterd.control.client import RequestError
 
 # The last part is that of a GlobalJobId.
 _JOB = re.compile(r"(?:([^#]+)#)?([0-9]{1,9})(?:\.([0-9]{1,9})?)?(?:#[0-9]+)?")
@@ -23,8 +23,8 @@ def parse_job(text: str, schedd: str | None = None) -> JobId | None:
     found = _JOB.fullmatch(text.strip())
     if not found:
         if schedd or "#" in text or re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
-            raise Refusal(f"{text!r} is not a job; write 12, 12.3 or SCHEDD#12.3", 2)
+            raise RequestError(f"{text!r} is not a job; write 12, 12.3 or SCHEDD#12.3", 2)
         return None
     if schedd and found[1] and schedd.lower() != found[1].lower():
-        raise Refusal(f"both {found[1]} and {schedd} are named as the schedd; name one", 2)
+        raise RequestError(f"both {found[1]} and {schedd} are named as the schedd; name one", 2)
     return JobId(found[1] or schedd or "", int(found[2]), int(found[3]) if found[3] else None)

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from roosterd.core.ads import Ad
-from roosterd.daemon.messages import Refusal
+from roosterd.condor.client import CondorPool
+from roosterd.control.client import RequestError
+from roosterd.core.classads.ad import Ad
 from roosterd.explain.job_ids import JobId
-from roosterd.pool.client import CondorPool
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,18 @@ class Job:
 
 
 async def find_job(pool: CondorPool, wanted: JobId, timeout: float) -> Job:
-    among = _meant(wanted.schedd.lower(), await pool.ask("pool.inquiry:names"))
-    found, silent = await pool.ask("pool.inquiry:find", among, wanted.cluster, wanted.proc, timeout)
+    among = _meant(wanted.schedd.lower(), await pool.ask("condor.worker.job_lookup:names"))
+    found, silent = await pool.ask(
+        "condor.worker.job_lookup:find", among, wanted.cluster, wanted.proc, timeout
+    )
     notes = tuple(f"schedd {name} is unknown: {why}" for name, why in silent.items())
     if len(found) > 1:
         each = (f"{name}#{wanted} ({ad.string('user')})" for name, (ad, _) in sorted(found.items()))
-        raise Refusal(f"job {wanted} is on several schedds; name one: {', '.join(each)}", 2)
+        raise RequestError(f"job {wanted} is on several schedds; name one: {', '.join(each)}", 2)
     if not found and silent:
-        raise Refusal(f"cannot tell whether job {wanted} exists: {'; '.join(notes)}")
+        raise RequestError(f"cannot tell whether job {wanted} exists: {'; '.join(notes)}")
     if not found:
-        raise Refusal(
+        raise RequestError(
             f"there is no job {wanted} in the queue or history of {', '.join(among)}; "
             "`condor_q -global -allusers` lists the queued ones",
             2,
@@ -50,4 +52,4 @@ def _meant(name: str, schedds: list[str]) -> list[str]:
     exact = [each for each in schedds if not name or each.lower() == name]
     if meant := exact or [each for each in schedds if each.lower().startswith(f"{name}.")]:
         return meant
-    raise Refusal(f"no schedd is known as {name}; the pool has {', '.join(schedds)}", 2)
+    raise RequestError(f"no schedd is known as {name}; the pool has {', '.join(schedds)}", 2)

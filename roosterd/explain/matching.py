@@ -3,16 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
-from roosterd.core.preemption import Outcome, Preemption, Verdict, in_words
-from roosterd.core.terms import Reason
+from roosterd.core.analysis.match_analysis import Fitting, Nearest, Shortage
+from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict, in_words
+from roosterd.core.enums import Reason
 from roosterd.explain.answer import Answer, JobReason
-from roosterd.explain.misfit import Fitting, Nearest, Shortage
 from roosterd.explain.phrases import counted, duration, hosts
 
 _UNITS = {"memory": "MB of memory", "disk": "KB of disk", "cpus": "cores", "gpus": "GPUs"}
-_GATES = {Outcome.PASSED: "open", Outcome.FAILED: "SHUT", Outcome.UNKNOWN: "unknown"}
+_GATES = {CheckOutcome.PASSED: "open", CheckOutcome.FAILED: "SHUT", CheckOutcome.UNKNOWN: "unknown"}
 # With these, the replay has found no busy machine to say anything about.
-_NO_GATES = (Verdict.NOTHING_BUSY, Verdict.NO_MATCH, Verdict.UNREADABLE, Verdict.PARALLEL)
+_NO_GATES = (
+    PreemptionVerdict.NOTHING_BUSY,
+    PreemptionVerdict.NO_MATCH,
+    PreemptionVerdict.UNREADABLE,
+    PreemptionVerdict.PARALLEL,
+)
 
 
 def no_fit(fitting: Fitting, preemption: Preemption | None) -> Answer:

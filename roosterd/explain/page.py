@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from roosterd.drawing.lanes import Lane, Point, Span, lanes_chart
-from roosterd.drawing.page import figures, heading, page, paragraph, table
+from roosterd.explain.event_text import Entry
 from roosterd.explain.phrases import moment
-from roosterd.explain.story import Entry
+from roosterd.html.lane_chart import Lane, Point, Span, lanes_chart
+from roosterd.html.page import figures, heading, page, paragraph, table
 
 _POOL = "pool"
 _MOST_ROWS = 100

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from roosterd.settings.hostlist import fold
+from roosterd.inventory.hostlist import fold
 
 _LONGEST_LIST = 100
 

@@ -1,6 +1,6 @@
 """What to do about each limit, obstacle, failed wake and wake that ran nothing."""
 
-from roosterd.core.terms import Diagnosis, Limit, Reason
+from roosterd.core.enums import Diagnosis, Limit, Reason
 from roosterd.explain.answer import NOTHING_TO_DO
 
 START_DAEMON = "Start roosterd, or pass the --config that it runs with."

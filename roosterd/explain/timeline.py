@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from roosterd.core.ads import Ad
+from roosterd.condor.client import CondorPool
+from roosterd.core.classads.ad import Ad
 from roosterd.explain.answer import Json
+from roosterd.explain.event_text import Entry, entry
 from roosterd.explain.lookup import Job
 from roosterd.explain.phrases import counted
-from roosterd.explain.story import Entry, entry
-from roosterd.pool.client import CondorPool
 
 Id = tuple[int, int]
 
@@ -45,7 +45,7 @@ async def submissions(
     if not latest:
         return [], []
     found: tuple[Mapping[str, list[Ad]], Mapping[str, str]]
-    found = await pool.ask("pool.inquiry:submissions", latest, events[0]["at"], timeout)
+    found = await pool.ask("condor.worker.job_lookup:submissions", latest, events[0]["at"], timeout)
     notes = [f"schedd {name} is unknown: {why}" for name, why in found[1].items()]
     if any(len(ids) > _MOST_SUBMISSIONS for ids in wanted.values()):
         notes.append(f"only the last {_MOST_SUBMISSIONS} submissions of a schedd are shown")

@@ -3,16 +3,16 @@
 import re
 
 from roosterd import process
-from roosterd.core.model import Outcome
-from roosterd.core.terms import Order, Power
-from roosterd.power.base import DeviceError, Target, unset
+from roosterd.core.enums import PowerOp, PowerState
+from roosterd.core.model import PowerResult
+from roosterd.power.backend import DeviceError, Target, unset
 
 _TAIL = 200
 _KEYS = {
-    Order.ON: "command",
-    Order.STATUS: "status_command",
-    Order.SHUTDOWN: "shutdown_command",
-    Order.CUT: "cut_command",
+    PowerOp.ON: "command",
+    PowerOp.STATUS: "status_command",
+    PowerOp.SHUTDOWN: "shutdown_command",
+    PowerOp.CUT: "cut_command",
 }
 
 
@@ -20,7 +20,7 @@ class Command:
     def device(self, target: Target) -> object:
         return (Command, target.name)
 
-    async def perform(self, order: Order, target: Target) -> Outcome:
+    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
         host = target.host
         if not (argv := getattr(host, _KEYS[order])):
             raise unset(host, _KEYS[order])
@@ -34,18 +34,18 @@ class Command:
         except OSError as error:
             raise DeviceError(f"cannot run {argv[0]}: {error.strerror}") from None
         detail = _describe(argv[0], finished)
-        if order is Order.ON:  # condor_rooster ignored how it ended, so scripts are careless
-            return Outcome(detail=detail)
+        if order is PowerOp.ON:  # condor_rooster ignored how it ended, so scripts are careless
+            return PowerResult(detail=detail)
         if finished.status != 0:
             raise DeviceError(detail)
-        if order is not Order.STATUS:
-            return Outcome(detail=detail)
+        if order is not PowerOp.STATUS:
+            return PowerResult(detail=detail)
         if not (word := re.search(r"(?:^|\s)(on|off)\.?$", finished.output.strip().lower())):
             raise DeviceError(f"the output must end in on or off, but {detail}")
-        return Outcome(Power(word[1]), detail=detail)
+        return PowerResult(PowerState(word[1]), detail=detail)
 
 
-def _variables(order: Order, target: Target) -> dict[str, str]:
+def _variables(order: PowerOp, target: Target) -> dict[str, str]:
     return {
         "ROOSTER_ORDER": order,
         "ROOSTER_MACHINE": target.name,

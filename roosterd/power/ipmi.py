@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from roosterd import process
-from roosterd.core.model import Outcome
-from roosterd.core.terms import Order, Power
-from roosterd.power.base import DeviceError, Refused, Target, Unreachable, bmc_login, now
+from roosterd.core.enums import PowerOp, PowerState
+from roosterd.core.model import PowerResult
+from roosterd.power.backend import DeviceError, Refused, Target, Unreachable, bmc_login, now
 from roosterd.power.lookup import Resolver
 
 MAX_STARTING = 4
@@ -35,7 +35,7 @@ class Ipmi:
     def device(self, target: Target) -> object:
         return target.host.ipmi_address if target.host.bmc else None
 
-    async def perform(self, order: Order, target: Target) -> Outcome:
+    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
         host = target.host
         user, password = bmc_login(host)
         if len(user.encode()) > 16 or len(password.encode()) > 20:
@@ -97,7 +97,7 @@ async def _answers(address: str, port: int) -> bool:
     return False
 
 
-def _outcome(bmc: str, finished: process.Finished) -> Outcome:
+def _outcome(bmc: str, finished: process.Finished) -> PowerResult:
     # The answer counts even if the logout after it hung.
     if not (line := re.search(r"^\{.*\}$", finished.output, re.M)):
         if finished.timed_out:
@@ -106,7 +106,9 @@ def _outcome(bmc: str, finished: process.Finished) -> Outcome:
         raise DeviceError(f"the IPMI session with {bmc} failed: {cause}")
     answer = json.loads(line[0])
     if "power" in answer:
-        return Outcome(Power(answer["power"]), detail=f"{bmc} reports power {answer['power']}")
+        return PowerResult(
+            PowerState(answer["power"]), detail=f"{bmc} reports power {answer['power']}"
+        )
     error = answer["error"]
     if _SILENT.match(error):
         raise Unreachable(f"{bmc} stopped answering")

@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import socket
 
-from roosterd.power.base import Unreachable
+from roosterd.power.backend import Unreachable
 from roosterd.process import in_thread
 
 

@@ -6,20 +6,20 @@ import json
 import aiomqtt
 
 from roosterd import broker
-from roosterd.core.model import Outcome
-from roosterd.core.terms import Order, Power
-from roosterd.power.base import DeviceError, Refused, Target, Unreachable, unset
+from roosterd.core.enums import PowerOp, PowerState
+from roosterd.core.model import PowerResult
+from roosterd.power.backend import DeviceError, Refused, Target, Unreachable, unset
 from roosterd.settings.host import Host
 
 _MAX_PAYLOAD = 65536
-_WANTED = {Order.ON: Power.ON, Order.CUT: Power.OFF}
+_WANTED = {PowerOp.ON: PowerState.ON, PowerOp.CUT: PowerState.OFF}
 
 
 class Mqtt:
     def device(self, target: Target) -> object:
         return target.host.plug_command_topic or None
 
-    async def perform(self, order: Order, target: Target) -> Outcome:
+    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
         host, settings = target.host, target.broker
         topic, payload = _message(order, host)
         if not settings.host:
@@ -44,7 +44,7 @@ class Mqtt:
                         continue
                     power = _power(host, state)
                     if power and power is _WANTED.get(order, power):
-                        return Outcome(power, detail=f"{host.plug_state_topic} reports {state}")
+                        return PowerResult(power, detail=f"{host.plug_state_topic} reports {state}")
                     # This may be a report that crossed the order, so listen on.
                     failure = DeviceError(f"the plug answered {order} with {state[:80]!r}")
         except TimeoutError:
@@ -58,16 +58,16 @@ class Mqtt:
         raise failure
 
 
-def _message(order: Order, host: Host) -> tuple[str, str]:
+def _message(order: PowerOp, host: Host) -> tuple[str, str]:
     if not (host.plug_command_topic and host.plug_state_topic):
         raise unset(host, "plug")
-    if order is Order.SHUTDOWN:
+    if order is PowerOp.SHUTDOWN:
         raise DeviceError("a plug cannot shut a machine down; it can only cut its power")
-    if order is Order.STATUS:
+    if order is PowerOp.STATUS:
         topic, payload = host.plug_query_topic, host.plug_query_payload
     else:
         topic = host.plug_command_topic
-        payload = host.plug_on if order is Order.ON else host.plug_off
+        payload = host.plug_on if order is PowerOp.ON else host.plug_off
     for name in (topic, host.plug_state_topic):
         if set(name) & set("+#\0"):  # another machine's plug could confirm the order
             raise DeviceError(f"the plug's topic {name} has a wildcard")
@@ -94,6 +94,9 @@ def _state(host: Host, payload: bytes) -> str | None:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _power(host: Host, state: str) -> Power | None:
-    states = {host.plug_state_on.casefold(): Power.ON, host.plug_state_off.casefold(): Power.OFF}
+def _power(host: Host, state: str) -> PowerState | None:
+    states = {
+        host.plug_state_on.casefold(): PowerState.ON,
+        host.plug_state_off.casefold(): PowerState.OFF,
+    }
     return states.get(state.casefold()) if state else None

@@ -5,28 +5,28 @@ import contextlib
 from typing import Any
 from urllib.parse import quote
 
-from roosterd.core.model import Outcome
-from roosterd.core.terms import Order, Power
-from roosterd.power.base import DeviceError, Target, Unreachable, unset
+from roosterd.core.enums import PowerOp, PowerState
+from roosterd.core.model import PowerResult
+from roosterd.power.backend import DeviceError, Target, Unreachable, unset
 from roosterd.power.lookup import Resolver
 from roosterd.power.redfish_client import Declined, RedfishClient
-from roosterd.power.trust import tls_context
+from roosterd.power.tls import tls_context
 from roosterd.process import in_thread
 from roosterd.settings.host import Host
 
 _SYSTEMS = "/redfish/v1/Systems"
 # PushPowerButton is no fallback: it would stop a machine that has just come on.
 _RESET_TYPES = {
-    Order.ON: ("On", "ForceOn"),
-    Order.SHUTDOWN: ("GracefulShutdown",),
-    Order.CUT: ("ForceOff",),
+    PowerOp.ON: ("On", "ForceOn"),
+    PowerOp.SHUTDOWN: ("GracefulShutdown",),
+    PowerOp.CUT: ("ForceOff",),
 }
 _POWER = {
-    "On": Power.ON,
-    "PoweringOn": Power.ON,
-    "PoweringOff": Power.ON,  # its operating system may still be running
-    "Paused": Power.ON,
-    "Off": Power.OFF,
+    "On": PowerState.ON,
+    "PoweringOn": PowerState.ON,
+    "PoweringOff": PowerState.ON,  # its operating system may still be running
+    "Paused": PowerState.ON,
+    "Off": PowerState.OFF,
 }
 
 
@@ -38,7 +38,7 @@ class Redfish:
     def device(self, target: Target) -> object:
         return target.host.ipmi_address if target.host.bmc else None  # one BMC, either protocol
 
-    async def perform(self, order: Order, target: Target) -> Outcome:
+    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
         host = target.host
         if not host.bmc:
             raise unset(host, "bmc")
@@ -54,7 +54,7 @@ class Redfish:
                 state = await _obey(client, await _find_system(client, host), order)
         except TimeoutError:
             raise Unreachable(f"{host.bmc} did not answer in {host.device_timeout:g} s") from None
-        return Outcome(_POWER[state], detail=f"{host.bmc} reports PowerState {state}")
+        return PowerResult(_POWER[state], detail=f"{host.bmc} reports PowerState {state}")
 
 
 async def _find_system(client: RedfishClient, host: Host) -> str:
@@ -72,11 +72,11 @@ async def _find_system(client: RedfishClient, host: Host) -> str:
     raise DeviceError(f"{host.bmc} lists no system")
 
 
-async def _obey(client: RedfishClient, link: str, order: Order) -> str:
+async def _obey(client: RedfishClient, link: str, order: PowerOp) -> str:
     """The PowerState as last read."""
     system = await client.get(link)
-    wanted = Power.ON if order is Order.ON else Power.OFF
-    if order is Order.STATUS or _POWER[_state(system)] is wanted:
+    wanted = PowerState.ON if order is PowerOp.ON else PowerState.OFF
+    if order is PowerOp.STATUS or _POWER[_state(system)] is wanted:
         return _state(system)
     action, reset_type = _reset_action(system, order)
     try:
@@ -96,7 +96,7 @@ def _state(system: dict[str, Any]) -> str:
     return state
 
 
-def _reset_action(system: dict[str, Any], order: Order) -> tuple[str, str]:
+def _reset_action(system: dict[str, Any], order: PowerOp) -> tuple[str, str]:
     match system:
         case {"Actions": {"#ComputerSystem.Reset": {"target": str(link)} as action}}:
             allowed = action.get("ResetType@Redfish.AllowableValues")

@@ -9,7 +9,7 @@ import anyio._backends._asyncio  # noqa: F401  httpx would import both in the ev
 import httpcore
 import httpx
 
-from roosterd.power.base import DeviceError, Refused, Unreachable, bmc_login
+from roosterd.power.backend import DeviceError, Refused, Unreachable, bmc_login
 from roosterd.settings.host import Host
 
 MAX_RESPONSE = 1 << 20

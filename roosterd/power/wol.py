@@ -6,9 +6,9 @@ import socket
 
 import wakeonlan
 
-from roosterd.core.model import Outcome
-from roosterd.core.terms import Diagnosis, Order
-from roosterd.power.base import DeviceError, Target, Unreachable
+from roosterd.core.enums import Diagnosis, PowerOp
+from roosterd.core.model import PowerResult
+from roosterd.power.backend import DeviceError, Target, Unreachable
 from roosterd.power.lookup import Resolver
 
 
@@ -19,13 +19,13 @@ class WakeOnLan:
     def device(self, target: Target) -> None:
         return None
 
-    async def perform(self, order: Order, target: Target) -> Outcome:
+    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
         host, mac = target.host, target.nic.mac
-        if order is not Order.ON:
+        if order is not PowerOp.ON:
             raise DeviceError(f"wake-on-LAN can only switch on; it has no {order}")
         if not mac:
             cause = host.problem or "neither the inventory nor the ad has a usable MAC"
-            return Outcome(diagnosis=Diagnosis.NO_MAC, detail=cause)
+            return PowerResult(diagnosis=Diagnosis.NO_MAC, detail=cause)
         address, port = await self._destination(target), host.wol_port or target.nic.port
         secureon = f"/{host.wol_secureon.get_secret_value()}" if host.wol_secureon else ""
         try:
@@ -36,7 +36,7 @@ class WakeOnLan:
         except OSError as error:
             source = f" from {host.wol_source}" if host.wol_source else ""
             raise DeviceError(f"cannot send to {address}{source}: {error.strerror}") from None
-        return Outcome(detail=f"magic packet for {mac} sent to {address} port {port}")
+        return PowerResult(detail=f"magic packet for {mac} sent to {address} port {port}")
 
     async def _destination(self, target: Target) -> str:
         host, advertised = target.host, target.nic.broadcast

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, SecretStr
 
-from roosterd.core.names import six_bytes
+from roosterd.core.addresses import six_bytes
 from roosterd.core.policy import Planning, Policy
+from roosterd.inventory.builder import Builder
+from roosterd.inventory.hostlist import fold
+from roosterd.inventory.inventory import Inventory
 from roosterd.settings import files
-from roosterd.settings.builder import Builder
+from roosterd.settings.config_sources import PREFIX, Document
 from roosterd.settings.errors import ConfigError
 from roosterd.settings.host import Host
-from roosterd.settings.hostlist import fold
-from roosterd.settings.inventory import Inventory
 from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, SECTIONS, shown
-from roosterd.settings.layers import PREFIX, Document
 from roosterd.settings.models import Settings
 
 MAX_CHANGES = 50  # of single machines

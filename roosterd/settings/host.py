@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from roosterd.core.policy import Rules
-from roosterd.settings.values import split_address
+from roosterd.settings.value_types import split_address
 
 IPMI_PORT = 623
 

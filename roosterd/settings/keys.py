@@ -5,7 +5,7 @@ from datetime import datetime
 
 from pydantic.fields import FieldInfo
 
-from roosterd.settings import values
+from roosterd.settings import value_types
 from roosterd.settings.errors import nearest
 from roosterd.settings.machine_models import GroupSettings, HoldSettings, HostSettings
 from roosterd.settings.models import Settings
@@ -69,9 +69,9 @@ def nearest_key(word: str) -> str | None:
 
 def shown(value: object, field: FieldInfo | None = None) -> str:
     """A value as text that a variable or `config set` would accept."""
-    if isinstance(value, float) and field and values.DURATION in field.metadata:
-        return values.duration_text(value)
-    if isinstance(value, float) and field and values.INSTANT in field.metadata:
+    if isinstance(value, float) and field and value_types.DURATION in field.metadata:
+        return value_types.duration_text(value)
+    if isinstance(value, float) and field and value_types.INSTANT in field.metadata:
         return datetime.fromtimestamp(value).astimezone().isoformat() if value else ""
     if isinstance(value, tuple):
         return json.dumps([str(item) for item in value], ensure_ascii=False)

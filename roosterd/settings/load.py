@@ -57,22 +57,22 @@ def load(
     secrets: bool = True,
 ) -> "Config":
     """Overrides beat variables, then the file, then HTCondor's knobs. This blocks."""
-    from roosterd.settings import condor
+    from roosterd.settings import condor_knobs
 
     file = find_file(path)
-    with condor.reading() as child:
-        from roosterd.settings import config, layers
+    with condor_knobs.reading() as child:
+        from roosterd.settings import config, config_sources
 
         problems: list[str] = []
-        document = layers.read_document(file, problems)
+        document = config_sources.read_document(file, problems)
         try:
-            given = condor.collect(child)
+            given = condor_knobs.collect(child)
         except ConfigError as error:
             given = {}
             problems += error.problems
-    given |= layers.from_document(document, problems)
-    given |= layers.from_environment(os.environ, problems)
-    given |= layers.from_overrides(overrides, problems)
-    settings = layers.validate(given, document, problems)
+    given |= config_sources.from_document(document, problems)
+    given |= config_sources.from_environment(os.environ, problems)
+    given |= config_sources.from_overrides(overrides, problems)
+    settings = config_sources.validate(given, document, problems)
     sources = {key: source for key, (_, source) in given.items()}
     return config.assemble(settings, document, sources, secrets=secrets)

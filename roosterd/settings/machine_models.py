@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from roosterd.core.policy import Rules
-from roosterd.settings import values as v
+from roosterd.settings import value_types as v
 from roosterd.settings.section import Section, count, fixed, key, span
 
 _RULES = Rules()

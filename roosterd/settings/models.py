@@ -6,7 +6,7 @@ from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from roosterd.core.policy import Policy
-from roosterd.settings import values as v
+from roosterd.settings import value_types as v
 from roosterd.settings.load import DEFAULT_STATE_DIR
 from roosterd.settings.machine_models import GroupSettings, HoldSettings, HostSettings, WakeSettings
 from roosterd.settings.section import Section, count, fixed, key, span

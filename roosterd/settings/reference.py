@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from pydantic.fields import FieldInfo
 
-from roosterd.settings.condor import KNOBS
+from roosterd.settings.condor_knobs import KNOBS
 from roosterd.settings.keys import ARRAYS, SECTIONS, TOP, heading, shown
 from roosterd.settings.machine_models import WakeSettings
 from roosterd.settings.section import is_settable, keys_of

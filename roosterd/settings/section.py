@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
-from roosterd.settings.values import YEAR
+from roosterd.settings.value_types import YEAR
 
 
 class Section(BaseModel):

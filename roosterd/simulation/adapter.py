@@ -3,13 +3,13 @@
 import time
 from collections.abc import Collection, Mapping
 
-from roosterd.core.acts import Errand
-from roosterd.core.census import Census, Portrait
-from roosterd.core.model import Marking, Outcome
-from roosterd.core.plan import Plan, Situation
-from roosterd.core.terms import Method, Order
-from roosterd.pool.protocol import Survey
-from roosterd.power.base import Target
+from roosterd.condor.protocol import PoolView
+from roosterd.core.actions import StartdRequest
+from roosterd.core.collector_view import CachedAds, CollectorView
+from roosterd.core.enums import Method, PowerOp
+from roosterd.core.model import Marking, PowerResult
+from roosterd.core.planner.plan import Plan, PlannerInput
+from roosterd.power.backend import Target
 from roosterd.simulation.pool import SimulatedPool
 
 _LONGEST_STEP = 0.25  # real seconds
@@ -27,27 +27,27 @@ class Adapter:
         clock = self._pool.clock
         clock.run_to(clock.elapsed + self._speed * min(_LONGEST_STEP, self._looked - then))
 
-    async def survey(self, keep: Collection[str]) -> Survey:
+    async def query_pool(self, keep: Collection[str]) -> PoolView:
         self._catch_up()
-        return self._pool.survey()
+        return self._pool.query_pool()
 
-    async def glance(self, machines: Collection[str]) -> Census | None:
+    async def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         self._catch_up()
-        return self._pool.glance(machines)
+        return self._pool.poll_machines(machines)
 
-    async def plan(self, situation: Situation, remembered: Mapping[str, bytes]) -> Plan:
-        return self._pool.plan(situation, remembered)
+    async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
+        return self._pool.plan(planner_input, remembered)
 
-    async def portraits(self, versions: Mapping[str, str]) -> dict[str, Portrait]:
-        return self._pool.portraits(versions)
+    async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
+        return self._pool.cached_ads(versions)
 
-    async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[Census, bool]:
+    async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
         return self._pool.set_marks(wanted)
 
-    async def run_errand(self, errand: Errand, portrait: bytes | None) -> str:
-        return self._pool.run_errand(errand, portrait)
+    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> str:
+        return self._pool.ask_startd(request, packed_ads)
 
-    async def long_form(self, machine: str, portrait: bytes | None) -> str:
+    async def long_form(self, machine: str, packed_ads: bytes | None) -> str:
         return self._pool[machine].bays[0].asleep.ad.classad.printOld() or ""
 
     async def why_not_cut(self, machine: str) -> str:
@@ -56,5 +56,5 @@ class Adapter:
     async def why_not_shut_down(self, address: str) -> str:
         return self._pool.why_not_shut_down(address)
 
-    async def perform(self, order: Order, method: Method, target: Target) -> Outcome:
+    async def perform(self, order: PowerOp, method: Method, target: Target) -> PowerResult:
         return self._pool.perform(order, method, target.name, target.nic)

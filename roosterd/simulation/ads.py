@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from roosterd.core.ads import Ad, expression, quote
+from roosterd.core.classads.ad import Ad, expression, quote
 
 _DISK = 80_000_000  # KB
 

@@ -3,36 +3,36 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from roosterd.core.census import Census, Sighting
+from roosterd.core.collector_view import CollectorView, MachineStatus
+from roosterd.core.enums import Gate
 from roosterd.core.model import Marking
-from roosterd.core.snapshot import Slot
-from roosterd.core.terms import Gate
-from roosterd.pool.errors import PoolError
-from roosterd.simulation.parts import Node, VirtualClock
+from roosterd.core.planner.snapshot import Slot
+from roosterd.errors import PoolError
+from roosterd.simulation.parts import SimNode, VirtualClock
 
 _NEWS = 20.0
 
 
 class _Report(NamedTuple):
-    node: Node
+    node: SimNode
     offline: bool
     heard: float
 
 
-class Collector:
+class SimCollector:
     def __init__(self, clock: VirtualClock) -> None:
         self.down = False
         self.takes_marks = True
         self.started = int(clock.now()) - 86400
         self.changes = 0  # counts everything that an answer could differ by
         self._clock = clock
-        self._sightings: dict[str, Sighting] = {}
+        self._statuses: dict[str, MachineStatus] = {}
         self._slots: dict[str, Sequence[Slot]] = {}
         self._unread: dict[str, _Report] = {}
-        self._unbuilt: dict[str, Node] = {}
+        self._unbuilt: dict[str, SimNode] = {}
         self._news: dict[str, float] = {}
 
-    def hear(self, node: Node, offline: bool = False) -> None:
+    def hear(self, node: SimNode, offline: bool = False) -> None:
         """Ads are built when they are asked for: most updates are overtaken before that."""
         self.changes += 1
         self._unread[node.name] = _Report(node, offline, self._clock.now())
@@ -41,22 +41,22 @@ class Collector:
         if offline or node.delayed:
             self._news[node.name] = self._clock.elapsed + _NEWS
 
-    def drop(self, node: Node, stale: bool = False) -> None:
+    def drop(self, node: SimNode, stale: bool = False) -> None:
         self.changes += 1
         node.marking = None
-        for table in (self._unread, self._unbuilt, self._sightings, self._slots):
+        for table in (self._unread, self._unbuilt, self._statuses, self._slots):
             table.pop(node.name, None)
         if stale:
-            self._sightings[node.name] = Sighting()
+            self._statuses[node.name] = MachineStatus()
 
-    def sightings(self) -> Mapping[str, Sighting]:
+    def statuses(self) -> Mapping[str, MachineStatus]:
         for name, report in self._unread.items():
-            self._sightings[name], self._unbuilt[name] = _sighting(*report), report.node
+            self._statuses[name], self._unbuilt[name] = _status(*report), report.node
         self._unread.clear()
-        return self._sightings
+        return self._statuses
 
     def slots(self) -> dict[str, Sequence[Slot]]:
-        seen = self.sightings()
+        seen = self.statuses()
         for name, node in self._unbuilt.items():
             if seen[name].offline:
                 self._slots[name] = [bay.asleep for bay in node.bays]
@@ -77,27 +77,27 @@ class Collector:
         if self.down:
             raise PoolError("the collector does not answer")
 
-    def census(self, asked: Collection[str] | None = None) -> Census:
+    def collector_view(self, asked: Collection[str] | None = None) -> CollectorView:
         self.answer()
-        seen, now = self.sightings(), self._clock.now()
+        seen, now = self.statuses(), self._clock.now()
         if asked is None:
-            return Census(now, dict(seen), self.started)
+            return CollectorView(now, dict(seen), self.started)
         found = {name: seen[name] for name in sorted(asked) if name in seen}
-        return Census(now, found, self.started, False, frozenset(asked))
+        return CollectorView(now, found, self.started, False, frozenset(asked))
 
-    def mark(self, node: Node, marking: Marking) -> None:
-        seen = self.sightings().get(node.name)
+    def mark(self, node: SimNode, marking: Marking) -> None:
+        seen = self.statuses().get(node.name)
         if seen and seen.offline:
             self.changes += 1
             node.marking = marking if marking.mark else None
-            self._sightings[node.name] = seen._replace(
+            self._statuses[node.name] = seen._replace(
                 mark=marking.mark, marked_absent=marking.absent, marked_failures=marking.failures
             )
 
 
-def _sighting(node: Node, offline: bool, heard: float) -> Sighting:
+def _status(node: SimNode, offline: bool, heard: float) -> MachineStatus:
     gate = Gate.BOOTING if node.delayed and not offline else Gate.OPEN
-    return Sighting(
+    return MachineStatus(
         live=not offline,
         offline=offline,
         heard=heard,

@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from roosterd.core.enums import State
 from roosterd.core.model import Event
-from roosterd.core.terms import State
-from roosterd.daemon.cycles import Cycles
-from roosterd.daemon.engine import Engine
+from roosterd.engine.cycles import Cycles
+from roosterd.engine.engine import Engine
 from roosterd.simulation.adapter import Adapter
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.settings import configured
@@ -49,7 +49,7 @@ class Demo:
         self.pool[DEAD].dead = True
         self.states: dict[str, State] = dict.fromkeys(self.pool.nodes, State.ASLEEP)
         self.events: list[Event] = []
-        self.troubles: list[str] = []
+        self.conditions: list[str] = []
         self._news: list[Event | Burst] = []
         self._bursts = [("alice", 20, 240.0), ("bob", 12, 90.0)]
 
@@ -71,12 +71,12 @@ class Demo:
             cycles = Cycles(engine, adapter, adapter, self.config, self._hear)
             running = asyncio.create_task(cycles.run())
             try:
-                while not (self.finished or self.troubles or running.done()):
+                while not (self.finished or self.conditions or running.done()):
                     await asyncio.sleep(_FRAME)
                     self._submit()
-                    self.troubles = [each["message"] for each in cycles.troubles.current()]
+                    self.conditions = [each["message"] for each in cycles.conditions.current()]
                     if self.pool.clock.elapsed > _GIVE_UP:
-                        self.troubles.append("the pool did not come to rest")
+                        self.conditions.append("the pool did not come to rest")
                     news, self._news = self._news, []
                     yield news
             finally:

@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from roosterd.core import commands, rooster
-from roosterd.core.acts import Act, Errand, Marks, Switch
-from roosterd.core.ledger import Ledger
-from roosterd.core.model import Event, Machine, Outcome
-from roosterd.core.planner import Planner
+from roosterd.core.actions import Action, MarkRequest, PowerRequest, StartdRequest
+from roosterd.core.enums import Diagnosis, EventKind, PowerOp, State
+from roosterd.core.lifecycle import commands, reconcile
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Event, Machine, PowerResult
+from roosterd.core.planner.planner import Planner
 from roosterd.core.policy import Policy
-from roosterd.core.terms import Diagnosis, EventKind, Order, State
-from roosterd.daemon.engine import Engine, PolicyFor
-from roosterd.pool.errors import PoolError
+from roosterd.engine.engine import Engine, PolicyFor
+from roosterd.errors import PoolError
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.settings import configured
 from roosterd.store.database import Store
@@ -36,7 +36,7 @@ class Simulation:
         self.pool, self.clock = pool, pool.clock
         self.events: list[Event] = []
         self.running = True  # while False, only the pool moves
-        self.lose_acts = False  # as if roosterd died between each commit and its acts
+        self.lose_actions = False  # as if roosterd died between each commit and its acts
         self._state_dir, self._skip_quiet = state_dir, skip_quiet
         self._policy_for = _policy_for(settings)
         self.engine = Engine(Store(state_dir), self._policy_for, self.clock)
@@ -44,14 +44,14 @@ class Simulation:
         self._quiet: tuple[int, float] | None = None  # the pool's changes, and until when
 
     @property
-    def ledger(self) -> Ledger:
-        return self.engine.ledger
+    def pool_state(self) -> PoolState:
+        return self.engine.pool_state
 
     def __getitem__(self, name: str) -> Machine:
-        return self.ledger.machines[name]
+        return self.pool_state.machines[name]
 
     def names(self, *states: State) -> list[str]:
-        return sorted(machine.name for machine in self.ledger.in_state(*states))
+        return sorted(machine.name for machine in self.pool_state.in_state(*states))
 
     def seen(self, kind: EventKind, machine: str | None = None) -> list[Event]:
         return [e for e in self.events if e.kind is kind and machine in (None, e.machine)]
@@ -78,17 +78,17 @@ class Simulation:
     def command(self, order: Callable[..., str], machine: str = "", *args: Any) -> str:
         """One of `core.commands`. With no further arguments, it is given by "admin"."""
         self._quiet = None
-        with self.engine.deciding() as ledger:
-            subject = [commands.known(ledger, machine)] if machine else []
-            answer = order(ledger, *subject, *(args or ["admin"]))
-        self._act()
+        with self.engine.deciding() as pool_state:
+            subject = [commands.known(pool_state, machine)] if machine else []
+            answer = order(pool_state, *subject, *(args or ["admin"]))
+        self._action()
         return answer
 
     def run(self, seconds: float) -> None:
         end = self.clock.elapsed + seconds
         while self.clock.elapsed < end:
             self.tick()
-            self.clock.run_to(min(end, self.clock.elapsed + self.ledger.policy.tick))
+            self.clock.run_to(min(end, self.clock.elapsed + self.pool_state.policy.tick))
 
     def run_until(self, condition: Callable[[], object], within: float = 3600.0) -> float:
         """The seconds that it took."""
@@ -96,7 +96,7 @@ class Simulation:
         while not condition():
             if self.clock.elapsed - began >= within:
                 raise TimeoutError(f"it did not happen in {within:g} simulated seconds")
-            self.run(self.ledger.policy.tick)
+            self.run(self.pool_state.policy.tick)
         return self.clock.elapsed - began
 
     def tick(self) -> None:
@@ -105,55 +105,55 @@ class Simulation:
             return
         due = self.clock.elapsed >= self._plan_at
         if due:
-            interval = self.ledger.policy.negotiation_interval
+            interval = self.pool_state.policy.negotiation_interval
             self._plan_at = max(self._plan_at + interval, self.clock.elapsed)
         if not (self.engine.take_wish_for_plan() or (due and not self._is_quiet())):
             if self._skip_quiet and not self._has_business():
                 return
-            self.glance()
+            self.poll_machines()
         else:
             self.negotiate()
         for _ in range(_MOST_ROUNDS):
-            self.engine.turn()
-            if not self._act():
+            self.engine.reconcile()
+            if not self._action():
                 break
 
-    def glance(self) -> None:
+    def poll_machines(self) -> None:
         with suppress(PoolError):
-            if census := self.pool.glance(rooster.watched(self.ledger)):
-                self.engine.observe(census)
+            if view := self.pool.poll_machines(reconcile.watched(self.pool_state)):
+                self.engine.observe(view)
 
     def negotiate(self) -> None:
         engine, pool = self.engine, self.pool
         with suppress(PoolError):
-            engine.observe(pool.survey().census)
+            engine.observe(pool.query_pool().view)
             changes = pool.collector.changes
-            engine.turn(pool.plan(*engine.situation()))
-            if versions := engine.stale_portraits():
-                engine.keep_portraits(pool.portraits(versions))
-            self._act()
+            engine.reconcile(pool.plan(*engine.planner_input()))
+            if versions := engine.stale_cached_ads():
+                engine.keep_cached_ads(pool.cached_ads(versions))
+            self._action()
             settled = not (versions or pool.idle or pool.silent_schedds or self._has_timers())
             self._quiet = (changes, self.clock.elapsed + _LONGEST_SKIP) if settled else None
 
     def _has_business(self) -> bool:
         """Whether a turn between two plans could do anything."""
-        now, ledger = self.clock.now(), self.ledger
-        if self.pool.collector.news() or ledger.plan is None or not ledger.may_mark:
+        now, pool_state = self.clock.now(), self.pool_state
+        if self.pool.collector.news() or pool_state.plan is None or not pool_state.may_mark:
             return True
         return any(
             m.wake or m.hold or m.stop or m.arrival or m.gated or m.restore_ad
             or 0 < m.retry_at <= now or 0 < m.hidden_until <= now
-            for m in ledger.attended()
+            for m in pool_state.pending()
         )  # fmt: skip
 
     def _has_timers(self) -> bool:
         """Whether a later plan could differ by the time alone."""
-        ledger = self.ledger
-        idle = (m for m in ledger.in_state(State.UP) if not m.jobs_running)
+        pool_state = self.pool_state
+        idle = (m for m in pool_state.in_state(State.UP) if not m.jobs_running)
         return bool(
-            ledger.farm.doubt_until
-            or any(ledger.rules(machine).sleep_after for machine in idle)
-            or any(rules.holds for rules in ledger.policy.rules.values())
+            pool_state.global_state.doubt_until
+            or any(pool_state.rules(machine).sleep_after for machine in idle)
+            or any(rules.holds for rules in pool_state.policy.rules.values())
         )
 
     def _is_quiet(self) -> bool:
@@ -162,52 +162,54 @@ class Simulation:
         changes, until = self._quiet
         return changes == self.pool.collector.changes and self.clock.elapsed < until
 
-    def _act(self) -> bool:
-        acts, events = self.engine.take()
+    def _action(self) -> bool:
+        actions, events = self.engine.take()
         self.events += events
-        if not acts or self.lose_acts or self.ledger.policy.dry_run:
+        if not actions or self.lose_actions or self.pool_state.policy.dry_run:
             return False
-        with self.engine.deciding() as ledger:
-            for act in acts:
-                if not isinstance(act, Marks):
-                    self._carry_out(ledger, act)
-        for act in acts:
-            if isinstance(act, Marks):
+        with self.engine.deciding() as pool_state:
+            for action in actions:
+                if not isinstance(action, MarkRequest):
+                    self._carry_out(pool_state, action)
+        for action in actions:
+            if isinstance(action, MarkRequest):
                 with suppress(PoolError):
-                    self._set_marks(act)
+                    self._set_marks(action)
         return True
 
-    def _carry_out(self, ledger: Ledger, act: Act) -> None:
-        if isinstance(act, Switch):
-            if objection := self._objection(act):
-                outcome = Outcome(diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {objection}")
+    def _carry_out(self, pool_state: PoolState, action: Action) -> None:
+        if isinstance(action, PowerRequest):
+            if objection := self._objection(action):
+                outcome = PowerResult(
+                    diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {objection}"
+                )
             else:
-                outcome = self.pool.perform(act.order, act.method, act.machine, act.nic)
-            rooster.switched(ledger, act, outcome)
-        elif isinstance(act, Errand):
-            portrait = self.engine.store.portraits([act.machine]).get(act.machine)
+                outcome = self.pool.perform(action.op, action.method, action.machine, action.nic)
+            reconcile.on_power_result(pool_state, action, outcome)
+        elif isinstance(action, StartdRequest):
+            packed_ads = self.engine.store.cached_ads([action.machine]).get(action.machine)
             try:
-                error = self.pool.run_errand(act, portrait)
+                error = self.pool.ask_startd(action, packed_ads)
             except PoolError as failure:
                 error = str(failure)
-            rooster.ran(ledger, act, error)
+            reconcile.on_startd_result(pool_state, action, error)
 
-    def _objection(self, act: Switch) -> str:
+    def _objection(self, action: PowerRequest) -> str:
         try:
-            if act.order is Order.CUT:
-                return self.pool.why_not_cut(act.machine)
-            if act.order is Order.SHUTDOWN:
-                seen = self.ledger.sightings.get(act.machine)
+            if action.op is PowerOp.CUT:
+                return self.pool.why_not_cut(action.machine)
+            if action.op is PowerOp.SHUTDOWN:
+                seen = self.pool_state.statuses.get(action.machine)
                 return self.pool.why_not_shut_down(seen.address) if seen else "it has no ad"
         except PoolError as error:
             return str(error)
         return ""
 
-    def _set_marks(self, act: Marks) -> None:
-        census, took = self.pool.set_marks(act.wanted)
-        self.engine.observe(census)
-        with self.engine.deciding() as ledger:
-            rooster.marked(ledger, took)
+    def _set_marks(self, action: MarkRequest) -> None:
+        view, took = self.pool.set_marks(action.wanted)
+        self.engine.observe(view)
+        with self.engine.deciding() as pool_state:
+            reconcile.on_mark_result(pool_state, took)
 
 
 def _policy_for(settings: Settings) -> PolicyFor:

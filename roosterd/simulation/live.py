@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from roosterd.core.allowance import limit_knobs
-from roosterd.core.ledger import Ledger
-from roosterd.core.snapshot import Slot, Snapshot
-from roosterd.core.terms import State
-from roosterd.daemon.rehearsal import rehearsal
-from roosterd.pool.fence import as_sleeper
-from roosterd.pool.survey import SURVEYOR
+from roosterd.condor.worker.idle_drain import as_sleeper
+from roosterd.condor.worker.pool_query import SURVEYOR
+from roosterd.core.enums import State
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.planner.negotiator_limits import limit_knobs
+from roosterd.core.planner.snapshot import Slot, Snapshot
+from roosterd.engine.session import read_only_session
+from roosterd.inventory.hostlist import fold
 from roosterd.settings.errors import ConfigError
-from roosterd.settings.hostlist import fold
 from roosterd.simulation import ads
-from roosterd.simulation.parts import Node
+from roosterd.simulation.parts import SimNode
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.scenario import MAX_JOBS, Live
 from roosterd.simulation.world import SCHEDD
@@ -24,7 +24,7 @@ _USABLE = (State.UP, State.ASLEEP, State.QUEUED, State.WAKING)
 
 class Capture(NamedTuple):
     snapshot: Snapshot
-    ledger: Ledger
+    pool_state: PoolState
     overrides: Mapping[str, str]  # made with `config set`
     notes: Sequence[str]
 
@@ -35,12 +35,12 @@ def last_snapshot(remembered: Mapping[str, bytes]) -> Snapshot:
 
 
 async def capture(config: Path | None) -> Capture:
-    async with rehearsal(config) as trial:
-        await trial.survey()
-        _, remembered = trial.engine.situation()
-        snapshot = await trial.pool.ask("simulation.live:last_snapshot", remembered)
-        overrides = trial.engine.store.override_values()
-        return Capture(snapshot, trial.engine.ledger, overrides, trial.notes)
+    async with read_only_session(config) as session:
+        await session.query_pool()
+        _, remembered = session.engine.planner_input()
+        snapshot = await session.pool.ask("simulation.live:last_snapshot", remembered)
+        overrides = session.engine.store.override_values()
+        return Capture(snapshot, session.engine.pool_state, overrides, session.notes)
 
 
 def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
@@ -48,7 +48,7 @@ def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
     snapshot, notes, left_out = taken.snapshot, list(taken.notes), []
     if (jobs := sum(job.count for job in snapshot.classes)) > MAX_JOBS:
         raise ConfigError(f"the pool has {jobs:,} idle jobs, over {MAX_JOBS:,}; use a scenario")
-    for name, machine in sorted(taken.ledger.machines.items()):
+    for name, machine in sorted(taken.pool_state.machines.items()):
         slots = snapshot.machines.get(name, ())
         if name in pool.nodes:
             raise ConfigError(f"{name} is in the pool and in the scenario; rename it there")
@@ -81,7 +81,7 @@ def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
     return notes
 
 
-def _occupy(pool: SimulatedPool, node: Node, slot: Slot, assumed: Live) -> None:
+def _occupy(pool: SimulatedPool, node: SimNode, slot: Slot, assumed: Live) -> None:
     """A running job is somewhere in its run time."""
     parent, at, host = slot.name.partition("@")
     name = parent.rpartition("_")[0] + at + host if slot.dynamic else slot.name

@@ -5,9 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from roosterd.core.ads import Ad, as_number, evaluate, is_true, references, wanted_from_target
-from roosterd.core.snapshot import STANDARD_RESOURCES
-from roosterd.simulation.parts import Bay, Line
+from roosterd.core.classads.ad import (
+    Ad,
+    as_number,
+    evaluate,
+    is_true,
+    references,
+    wanted_from_target,
+)
+from roosterd.core.planner.snapshot import STANDARD_RESOURCES
+from roosterd.simulation.parts import SimAutocluster, SimSlot
 
 DEFAULT_PRE_JOB_RANK = (
     "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
@@ -18,32 +25,32 @@ _MOST_REMEMBERED = 200_000
 Taken = dict[str, int]
 
 
-class Negotiator:
+class SimNegotiator:
     """Users take turns, least served first. A job takes the fullest slot that it fits."""
 
     def __init__(self) -> None:
         self.limits: dict[str, float] = {}  # concurrency limits, by lower-case name
         self.in_use: Counter[str] = Counter()
         self.prefers_sleepers = False  # as by default it does, if they are smaller
-        self._reads: dict[Line, frozenset[str]] = {}
+        self._reads: dict[SimAutocluster, frozenset[str]] = {}
         self._answers: dict[object, Taken | None] = {}
 
     def negotiate(
         self,
-        lines: Iterable[Line],
-        bays: Iterable[Bay],
-        sleepers: Iterable[Bay],
-        start: Callable[[Line, Bay, Taken], None],
+        lines: Iterable[SimAutocluster],
+        bays: Iterable[SimSlot],
+        sleepers: Iterable[SimSlot],
+        start: Callable[[SimAutocluster, SimSlot, Taken], None],
     ) -> None:
         free = [bay for bay in bays if _has_room(bay)]
         if free and self.prefers_sleepers:
             free += sleepers
         free.sort(key=lambda bay: (bay.free.get("cpus", 0), bay.free.get("memory", 0)))
         places = {line: 0 for line in lines if line.idle}
-        lost: Counter[Line] = Counter()  # matches to sleepers, which start nothing
-        spent: set[Bay] = set()
+        lost: Counter[SimAutocluster] = Counter()  # matches to sleepers, which start nothing
+        spent: set[SimSlot] = set()
         while places:
-            turns: dict[str, Line] = {}
+            turns: dict[str, SimAutocluster] = {}
             for line in sorted(places, key=lambda line: line.running):
                 turns.setdefault(line.job_class.user, line)
             for line in turns.values():
@@ -59,12 +66,12 @@ class Negotiator:
                     lost[line] += 1
                     spent.add(bay)
 
-    def allows(self, line: Line) -> bool:
+    def allows(self, line: SimAutocluster) -> bool:
         limits = self.limits
         return all(self.in_use[n] + amount <= limits.get(n, math.inf) for n, amount in line.limits)
 
     def _search(
-        self, line: Line, bays: Sequence[Bay], first: int, spent: set[Bay]
+        self, line: SimAutocluster, bays: Sequence[SimSlot], first: int, spent: set[SimSlot]
     ) -> tuple[int, Taken] | None:
         for index in range(first, len(bays)):
             bay = bays[index]
@@ -72,7 +79,7 @@ class Negotiator:
                 return index, taken
         return None
 
-    def _match(self, line: Line, bay: Bay) -> Taken | None:
+    def _match(self, line: SimAutocluster, bay: SimSlot) -> Taken | None:
         """Slots that agree on all that the two ads read get one answer."""
         if (reads := self._reads.get(line)) is None:
             reads = self._reads[line] = frozenset(wanted_from_target(line.job_class.ad))
@@ -85,7 +92,7 @@ class Negotiator:
         return self._answers[key]
 
 
-def _has_room(bay: Bay) -> bool:
+def _has_room(bay: SimSlot) -> bool:
     return bay.free.get("cpus", 0) > 0
 
 
@@ -98,7 +105,7 @@ def _closure(expressions: frozenset[tuple[str, str]], reads: frozenset[str]) -> 
     return tuple(sorted(names))
 
 
-def _judge(job: Ad, bay: Bay) -> Taken | None:
+def _judge(job: Ad, bay: SimSlot) -> Taken | None:
     slot = Ad(bay.ad().attrs)
     if not all(is_true(evaluate("MY.Requirements", *ads)) for ads in ((job, slot), (slot, job))):
         return None

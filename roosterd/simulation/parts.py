@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from roosterd.core.ads import Ad
-from roosterd.core.allowance import concurrency_limits
+from roosterd.core.classads.ad import Ad
 from roosterd.core.model import Marking, Nic
-from roosterd.core.snapshot import JobClass, Slot
+from roosterd.core.planner.negotiator_limits import concurrency_limits
+from roosterd.core.planner.snapshot import JobClass, Slot
 
 Seconds = float | tuple[float, float]  # exactly, or at random between the two
 
@@ -52,11 +52,11 @@ class VirtualClock:
 
 
 @dataclass(eq=False)
-class Line:
+class SimAutocluster:
     """The jobs of one job class."""
 
     job_class: JobClass
-    idle: deque["Job"] = field(default_factory=deque)
+    idle: deque["SimJob"] = field(default_factory=deque)
     running: int = 0
 
     @cached_property
@@ -77,10 +77,10 @@ class Line:
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class SimJob:
     """Times are seconds since the simulation began."""
 
-    line: Line
+    line: SimAutocluster
     seconds: float
     submitted: float
     started: float | None = None
@@ -89,22 +89,22 @@ class Job:
 
 
 @dataclass(eq=False, slots=True)
-class Claim:
-    bay: "Bay"
-    job: Job
+class SimClaim:
+    bay: "SimSlot"
+    job: SimJob
     taken: dict[str, int]
     since: float
 
 
-class Bay:
+class SimSlot:
     """A static or partitionable slot, and the claims on it."""
 
-    def __init__(self, node: "Node", ad: Ad) -> None:
+    def __init__(self, node: "SimNode", ad: Ad) -> None:
         self.node = node
         self.empty = Slot(ad.replace({"offline": "false"}))
         self.asleep = Slot(ad.replace({"offline": "true"}))
         self.free = dict(self.empty.free)
-        self.claims: dict[Claim, None] = {}
+        self.claims: dict[SimClaim, None] = {}
 
     def ad(self) -> Ad:
         if not self.claims:
@@ -130,7 +130,7 @@ class Bay:
 
 
 @dataclass(eq=False)
-class Node:
+class SimNode:
     """A machine as it really is, whatever the collector or roosterd believe."""
 
     name: str
@@ -149,7 +149,7 @@ class Node:
     gate: bool = True  # has the execute-node drop-in
     gate_delay: float = 0.0  # for which the gate is closed after a boot
 
-    bays: Sequence[Bay] = ()
+    bays: Sequence[SimSlot] = ()
     power: bool = False
     up: bool = False  # its startd runs
     life: int = 0  # timers set in an earlier life are void

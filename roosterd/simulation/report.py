@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from roosterd.drawing import page
-from roosterd.drawing.lanes import Lane, Span, lanes_chart
-from roosterd.drawing.time_chart import Series, time_chart
+from roosterd.html import page
+from roosterd.html.lane_chart import Lane, Span, lanes_chart
+from roosterd.html.time_chart import Series, time_chart
+from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
-from roosterd.settings.hostlist import fold
-from roosterd.settings.values import duration_text
-from roosterd.simulation.parts import Node
+from roosterd.settings.value_types import duration_text
+from roosterd.simulation.parts import SimNode
 from roosterd.simulation.results import Results
-from roosterd.simulation.staging import Played
+from roosterd.simulation.runner import Played
 
 _MOST_LANES, _MOST_BOOTS = 500, 10_000
 
@@ -96,7 +96,7 @@ def _each_machine(played: Played) -> list[page.Html]:
     ]
 
 
-def _lane(node: Node, end: float) -> Lane:
+def _lane(node: SimNode, end: float) -> Lane:
     spans = [Span(0, end, "off", "grey")]
     for boot in node.boots:
         off = end if boot.off is None else boot.off

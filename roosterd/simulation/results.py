@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
 from roosterd.core.policy import Policy
-from roosterd.core.terms import EventKind
 from roosterd.simulation.world import World
 
 

@@ -16,10 +16,10 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from roosterd.settings import layers
-from roosterd.settings import values as v
+from roosterd.inventory.hostlist import HostError, expand
+from roosterd.settings import config_sources
+from roosterd.settings import value_types as v
 from roosterd.settings.errors import ConfigError, did_you_mean
-from roosterd.settings.hostlist import HostError, expand
 from roosterd.settings.keys import SECTIONS
 from roosterd.settings.section import Section
 
@@ -168,7 +168,7 @@ def find(name: str) -> Path:
 
 def read(file: Path) -> Scenario:
     problems: list[str] = []
-    document = layers.read_document(file, problems)
+    document = config_sources.read_document(file, problems)
     if problems:
         raise ConfigError(*problems)
     try:
@@ -177,7 +177,7 @@ def read(file: Path) -> Scenario:
         raise ConfigError(*(_describe(each, document) for each in error.errors()[:50])) from None
 
 
-def _describe(detail: ErrorDetails, document: layers.Document) -> str:
+def _describe(detail: ErrorDetails, document: config_sources.Document) -> str:
     place, path = str(document.file), list(detail["loc"])
     model = _TABLES.get(path[0], Scenario) if len(path) > 1 else Scenario
     key = ".".join(map(str, path))

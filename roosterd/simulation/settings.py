@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from roosterd.settings import config, layers, load
-from roosterd.settings.condor import Given
+from roosterd.settings import config, config_sources, load
+from roosterd.settings.condor_knobs import Given
 from roosterd.settings.errors import ConfigError
 from roosterd.settings.keys import shown
 
@@ -14,9 +14,9 @@ from roosterd.settings.keys import shown
 def configured(toml: str = "") -> config.Config:
     """From this text alone: no file, variable or knob of the host."""
     problems: list[str] = []
-    document = layers.Document(data=tomllib.loads(toml))
-    given = layers.from_document(document, problems)
-    settings = layers.validate(given, document, problems)
+    document = config_sources.Document(data=tomllib.loads(toml))
+    given = config_sources.from_document(document, problems)
+    settings = config_sources.validate(given, document, problems)
     return config.assemble(settings, document, dict.fromkeys(given, "simulation"), secrets=False)
 
 
@@ -48,7 +48,7 @@ def usual(path: Path | None, tried: Mapping[str, Given], base: Mapping[str, str]
 
 def _attributed(problem: str, tried: Mapping[str, Given]) -> str:
     for key, given in tried.items():
-        if problem.startswith(f"{layers.OVERRIDE}: {key}:"):
-            told = problem.removeprefix(layers.OVERRIDE)
+        if problem.startswith(f"{config_sources.OVERRIDE}: {key}:"):
+            told = problem.removeprefix(config_sources.OVERRIDE)
             return given.source + told.replace("edit it, and reload", "try a copy with --config")
     return problem

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from roosterd.core.census import Portrait
-from roosterd.core.ledger import Ledger, Tally
-from roosterd.core.model import Event, Farm, Hold, Machine, Wake
+from roosterd.core.collector_view import CachedAds
+from roosterd.core.enums import State
+from roosterd.core.lifecycle.state import CounterKey, PoolState
+from roosterd.core.model import Event, GlobalState, Hold, Machine, Wake
 from roosterd.core.policy import Policy
-from roosterd.core.terms import State
 from roosterd.store import schema
 from roosterd.store.schema import RECOVERY, StoreError
 
 FILE_NAME = "roosterd.db"
 
 _MACHINE, _WAKE, _HOLD = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(Hold)
-_FARM, _EVENT = TypeAdapter(Farm), TypeAdapter(Event)
+_FARM, _EVENT = TypeAdapter(GlobalState), TypeAdapter(Event)
 _OF_THE_DISK = tuple(
     f"SQLITE_{code}" for code in ("FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "PROTOCOL")
 )
@@ -48,7 +48,7 @@ def _explained(path: Path | None) -> Iterator[None]:
         raise StoreError(f"cannot use {path}: {cause}. {remedy}") from error
 
 
-def _read_records(db: sqlite3.Connection) -> tuple[Farm, list[Machine]]:
+def _read_records(db: sqlite3.Connection) -> tuple[GlobalState, list[Machine]]:
     wakes = {n: _WAKE.validate_json(r) for n, r in db.execute("SELECT machine, record FROM wakes")}
     holds = {n: _HOLD.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
     machines = []
@@ -83,28 +83,28 @@ class Store:
         with _explained(self.path), self._db:
             yield self._db
 
-    def load(self, policy: Policy) -> Ledger:
+    def load(self, policy: Policy) -> PoolState:
         with self._transaction() as db:
-            return Ledger(policy, *_read_records(db))
+            return PoolState(policy, *_read_records(db))
 
-    def commit(self, ledger: Ledger, meta: Mapping[str, str]) -> None:
+    def commit(self, pool_state: PoolState, meta: Mapping[str, str]) -> None:
         """Stores all that changed in the ledger, or none of it."""
-        if ledger.farm != ledger.farm_before:
-            meta = {**meta, "farm": _FARM.dump_json(ledger.farm).decode()}
-        if not (meta or ledger.before or ledger.events or ledger.tallies):
+        if pool_state.global_state != pool_state.global_before:
+            meta = {**meta, "farm": _FARM.dump_json(pool_state.global_state).decode()}
+        if not (meta or pool_state.before or pool_state.events or pool_state.counters):
             return
         with self._transaction() as db:
             db.executemany("REPLACE INTO meta VALUES (?, ?)", meta.items())
-            for name, before in ledger.before.items():
-                self._write(name, before, ledger.machines.get(name))
+            for name, before in pool_state.before.items():
+                self._write(name, before, pool_state.machines.get(name))
             db.executemany(
                 "INSERT INTO events (at, machine, record) VALUES (?, ?, ?)",
-                ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in ledger.events),
+                ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in pool_state.events),
             )
             db.executemany(
                 "INSERT INTO tallies VALUES (?, ?) "
                 "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
-                ((json.dumps(key), value) for key, value in ledger.tallies.items()),
+                ((json.dumps(key), value) for key, value in pool_state.counters.items()),
             )
 
     def _write(self, name: str, before: Machine | None, machine: Machine | None) -> None:
@@ -152,22 +152,22 @@ class Store:
             db.execute("DELETE FROM events WHERE at < ?", (oldest,))
             db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (most,))
 
-    def tallies(self) -> dict[Tally, float]:
+    def counters(self) -> dict[CounterKey, float]:
         with self._transaction() as db:
             return {tuple(json.loads(k)): value for k, value in db.execute("SELECT * FROM tallies")}
 
-    def portrait_versions(self) -> dict[str, str]:
+    def cached_ad_versions(self) -> dict[str, str]:
         with self._transaction() as db:
             return dict(db.execute("SELECT machine, version FROM ads"))
 
-    def portraits(self, machines: Collection[str]) -> dict[str, bytes]:
+    def cached_ads(self, machines: Collection[str]) -> dict[str, bytes]:
         query = "SELECT machine, packed FROM ads WHERE machine IN (SELECT value FROM json_each(?))"
         with self._transaction() as db:
             return dict(db.execute(query, (json.dumps(list(machines)),)))
 
-    def keep_portraits(self, portraits: Mapping[str, Portrait]) -> None:
+    def keep_cached_ads(self, cached_ads: Mapping[str, CachedAds]) -> None:
         with self._transaction() as db:
-            rows = ((name, *portrait) for name, portrait in portraits.items())
+            rows = ((name, *packed_ads) for name, packed_ads in cached_ads.items())
             db.executemany("REPLACE INTO ads VALUES (?, ?, ?)", rows)
 
     def overrides(self) -> dict[str, Override]:

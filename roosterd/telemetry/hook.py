@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 
 from roosterd import process
+from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
-from roosterd.core.terms import EventKind
 from roosterd.settings.models import EventsSettings
 from roosterd.telemetry.outbox import Outbox, as_json
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
-from roosterd.core.terms import EventKind
 from roosterd.settings.errors import printable
 
 log = structlog.get_logger()
@@ -82,19 +82,19 @@ def log_events(events: Iterable[Event]) -> None:
         log.log(_LEVELS.get(event.kind, logging.INFO), str(event.kind), **shown)
 
 
-class Troubles:
+class Conditions:
     """A lasting trouble is logged when it begins and when it ends, not at every cycle."""
 
     def __init__(self) -> None:
         self._by_kind: dict[str, Mapping[str, str]] = {}
 
-    def report(self, kind: str, troubles: Mapping[str, str]) -> None:
+    def report(self, kind: str, conditions: Mapping[str, str]) -> None:
         """`troubles` is all that is wrong of this kind now: a message for each subject."""
-        before, self._by_kind[kind] = self._by_kind.get(kind, {}), troubles
-        for subject, message in troubles.items():
+        before, self._by_kind[kind] = self._by_kind.get(kind, {}), conditions
+        for subject, message in conditions.items():
             if before.get(subject) != message:
                 log.warning(kind, subject=subject, message=message)
-        for subject in before.keys() - troubles.keys():
+        for subject in before.keys() - conditions.keys():
             log.info("recovered", subject=subject, trouble=kind)
 
     def has(self, kind: str, subject: str) -> bool:
@@ -103,6 +103,6 @@ class Troubles:
     def current(self) -> list[dict[str, str]]:
         return [
             {"kind": kind, "subject": subject, "message": message}
-            for kind, troubles in self._by_kind.items()
-            for subject, message in troubles.items()
+            for kind, conditions in self._by_kind.items()
+            for subject, message in conditions.items()
         ]

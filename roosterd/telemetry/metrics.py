@@ -18,8 +18,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from roosterd.core.observing import BOOT_BUCKETS
-from roosterd.core.terms import Diagnosis, Method, Reason, State
+from roosterd.core.enums import Diagnosis, Method, Reason, State
+from roosterd.core.lifecycle.observe import BOOT_BUCKETS
 from roosterd.telemetry.outbox import Delivery
 from roosterd.telemetry.readings import Health, Readings
 
@@ -122,12 +122,12 @@ def _wakes(readings: Readings) -> Iterator[Metric]:
         "cause",
     )
     bounds = [*map(str, BOOT_BUCKETS), "+Inf"]
-    counts = accumulate(readings.tallies.get(("boots", bound), 0) for bound in bounds)
+    counts = accumulate(readings.counters.get(("boots", bound), 0) for bound in bounds)
     yield HistogramMetricFamily(
         "roosterd_boot_duration_seconds",
         "Time that a woken machine took to join the pool.",
         buckets=list(zip(bounds, counts, strict=True)),
-        sum_value=readings.tallies.get(("boot_seconds",), 0),
+        sum_value=readings.counters.get(("boot_seconds",), 0),
     )
 
 
@@ -196,7 +196,7 @@ def _sinks(sinks: Mapping[str, Delivery]) -> Iterator[Metric]:
 
 
 def _tallied(readings: Readings, name: str, *labels: Iterable[str]) -> dict[Any, float]:
-    counted = {key[1:]: count for key, count in readings.tallies.items() if key[0] == name}
+    counted = {key[1:]: count for key, count in readings.counters.items() if key[0] == name}
     return dict.fromkeys(product(*labels), 0.0) | counted
 
 

@@ -14,8 +14,8 @@ from urllib.parse import quote
 import aiomqtt
 
 from roosterd import broker
+from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
-from roosterd.core.terms import EventKind
 from roosterd.settings.models import MqttSettings, Settings
 from roosterd.telemetry.outbox import Outbox, as_json
 from roosterd.telemetry.readings import Readings

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 from roosterd.core.model import Event
-from roosterd.telemetry.logs import Troubles
+from roosterd.telemetry.logs import Conditions
 
 
 def as_json(event: Event) -> bytes:
@@ -25,7 +25,7 @@ class Outbox:
     def __init__(self, name: str) -> None:
         self.delivery = Delivery()
         self.events: deque[Event] = deque()
-        self._name, self._troubles = name, Troubles()
+        self._name, self._conditions = name, Conditions()
 
     def add(self, events: Iterable[Event], limit: int) -> None:
         self.events.extend(events)
@@ -39,8 +39,8 @@ class Outbox:
     def failed(self, message: str) -> None:
         self.delivery.errors += 1
         self.delivery.failing = True
-        self._troubles.report("events_failed", {self._name: message})
+        self._conditions.report("events_failed", {self._name: message})
 
     def recovered(self) -> None:
         self.delivery.failing = False
-        self._troubles.report("events_failed", {})
+        self._conditions.report("events_failed", {})

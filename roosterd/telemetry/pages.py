@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from roosterd.telemetry import metrics
 from roosterd.telemetry.listener import Page
-from roosterd.telemetry.logs import Troubles
+from roosterd.telemetry.logs import Conditions
 from roosterd.telemetry.outbox import Delivery
 from roosterd.telemetry.readings import Health, Readings
 
@@ -23,7 +23,7 @@ class Pages:
         sinks: Mapping[str, Delivery],
     ) -> None:
         self._read, self._health, self._sinks = read, health, sinks
-        self._troubles = Troubles()
+        self._conditions = Conditions()
         self._making: asyncio.Task[Page] | None = None
         self._made_at = 0.0
 
@@ -54,7 +54,7 @@ class Pages:
                 readings = await self._read()
         except Exception as error:  # the metrics that tell of a failure must survive it
             trouble = {"readings": str(error) or f"no answer in {READ_SECONDS:g} s"}
-        self._troubles.report("metrics_failed", trouble)
+        self._conditions.report("metrics_failed", trouble)
         body = metrics.exposition(metrics.families(readings, self._health(), self._sinks))
         self._made_at = time.monotonic()
         return Page(HTTPStatus.OK, body, metrics.CONTENT_TYPE)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from roosterd.core.ledger import Tally
-from roosterd.core.terms import Diagnosis, Reason, State
+from roosterd.core.enums import Diagnosis, Reason, State
+from roosterd.core.lifecycle.state import CounterKey
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Readings:
     #   ("wakes", method, "up" | "failed" | "excused" | "escalated"), ("failures", diagnosis),
     #   ("withdrawn",), ("unused", cause), ("boots", upper bound), ("boot_seconds",),
     #   ("seconds_asleep", group), ("joules_saved", group)
-    tallies: Mapping[Tally, float]
+    counters: Mapping[CounterKey, float]
     paused: bool
     dry_run: bool
     breaker_open: bool

@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 
-from tests.pool.killing import kill_at_random
+from tests.end_to_end.killing import kill_at_random
 from tests.realpool import Pool
 
 

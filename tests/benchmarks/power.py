@@ -10,10 +10,10 @@ import tempfile
 import time
 from collections import Counter
 
+from roosterd.core.enums import Method, PowerOp, PowerState
 from roosterd.core.model import Nic
-from roosterd.core.terms import Method, Order, Power
-from roosterd.power.base import Target
-from roosterd.power.switchboard import Switchboard
+from roosterd.power.backend import Target
+from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.settings.host import Host
 from tests import devices
 
@@ -28,13 +28,13 @@ async def watch(stalls):
 async def among_the_dead(method, live):
     """The live BMC is asked last, behind 200 that never answer."""
     kind = socket.SOCK_DGRAM if method is Method.IPMI else socket.SOCK_STREAM
-    board, stalls = Switchboard(), []
+    board, stalls = PowerDispatcher(), []
     with contextlib.ExitStack() as stack:
         ports = [stack.enter_context(devices.silent_port(kind)) for _ in range(200)]
         hosts = [live.host(bmc=f"localhost:{port}", device_timeout=4) for port in ports]
         watcher, began = asyncio.create_task(watch(stalls)), time.monotonic()
         calls = [
-            asyncio.create_task(board.perform(Order.ON, method, Target(host.name, host)))
+            asyncio.create_task(board.perform(PowerOp.ON, method, Target(host.name, host)))
             for host in [*hosts, live.host()]
         ]
         outcome, took = await calls.pop(), time.monotonic() - began
@@ -63,15 +63,15 @@ async def long_run(count, ipmi, sushy, plug, udp, tcp):
         (Method.MQTT, target(plug.host(), broker=plug.broker.settings())),
         (Method.MQTT, target(plug.host(**quick), broker=plug.broker.settings(port=tcp))),
     ]
-    board, seen = Switchboard(), Counter()
+    board, seen = PowerDispatcher(), Counter()
     before = len(devices.children()), devices.descriptors()
     for _ in range(count // len(cases)):
-        outcomes = await asyncio.gather(*(board.perform(Order.ON, *case) for case in cases))
+        outcomes = await asyncio.gather(*(board.perform(PowerOp.ON, *case) for case in cases))
         seen.update(str(outcome.diagnosis or "ok") for outcome in outcomes)
     await asyncio.sleep(2)  # connection attempts that were given up on end by themselves
     after = len(devices.children()), devices.descriptors()
     print(f"{seen.total()} operations {dict(seen)}: (processes, descriptors) {before} -> {after}")
-    return before == after and plug.state.lower() == Power.ON
+    return before == after and plug.state.lower() == PowerState.ON
 
 
 async def main(count):

@@ -12,8 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks import large_pool
-from tests.pool import clones
-from tests.realpool import Pool
+from tests.realpool import Pool, clones
 from tests.realpool.sandbox import descendants
 
 # The negotiator runs one cycle when it starts, and then leaves the cores to what is measured.
@@ -30,7 +29,7 @@ SETTINGS = '[negotiation]\ninterval = "5s"\n'
 WATCHED_DAEMON = """
 import asyncio, json, pathlib, sys, time
 from roosterd.daemon import service
-from roosterd.pool.client import CondorPool
+from roosterd.condor.client import CondorPool
 
 figures, plan = {"stall": 0.0, "plans": []}, CondorPool.plan
 

@@ -23,13 +23,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from roosterd.core import commands
+from roosterd.core.enums import EventKind, Method, SleepMethod
+from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold, Nic
-from roosterd.core.terms import EventKind, Method, SleepMethod
-from roosterd.daemon.cycles import Cycles
-from roosterd.daemon.engine import Engine
+from roosterd.engine.cycles import Cycles
+from roosterd.engine.engine import Engine
 from roosterd.simulation.adapter import Adapter
-from roosterd.simulation.negotiator import Negotiator
+from roosterd.simulation.negotiator import SimNegotiator
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.settings import configured
 from roosterd.store.database import Store
@@ -57,7 +57,7 @@ class Churn(Adapter):
         for _ in range(MACHINES):
             self._install_a_machine()
 
-    async def survey(self, keep):
+    async def query_pool(self, keep):
         await self.after_cycle()
         pool, self.cycle = self.pool, self.cycle + 1
         if self.cycle % 3 == 0:
@@ -75,7 +75,7 @@ class Churn(Adapter):
         pool.silent_schedds = {f"schedd{self.cycle}"} if self.cycle % 25 == 0 else set()
         pool.clock.run_to(pool.clock.elapsed + MINUTE)
         self._drop_the_simulators_records()
-        return pool.survey()
+        return pool.query_pool()
 
     def _install_a_machine(self):
         number = next(self._numbers)
@@ -99,9 +99,9 @@ class Churn(Adapter):
 
     def _drop_the_simulators_records(self):
         pool = self.pool
-        pool.jobs, pool.orders, pool.errands, pool.evictions = [], [], [], []
+        pool.jobs, pool.orders, pool.startd_requests, pool.evictions = [], [], [], []
         pool.lines = {key: line for key, line in pool.lines.items() if line.idle or line.running}
-        pool.negotiator = Negotiator()
+        pool.negotiator = SimNegotiator()
 
 
 def collections_of(root, path, sizes, seen):
@@ -162,21 +162,23 @@ async def soak(directory, length, every, sample):
     """Calls `sample(cycle, sizes)` every so many cycles. Returns a count of the events."""
     config, churn, done = configured(SETTINGS), Churn(), asyncio.Event()
 
-    def maintain(ledger):
-        for machine in ledger.attended():
+    def maintain(pool_state):
+        for machine in pool_state.pending():
             if machine.hold:
-                commands.release(ledger, machine, "admin")
-        machine = commands.known(ledger, churn.racked[MACHINES // 2].name)
-        commands.drain(ledger, machine, Hold(f"repair {churn.cycle}", "admin"))
+                commands.release(pool_state, machine, "admin")
+        machine = commands.known(pool_state, churn.racked[MACHINES // 2].name)
+        commands.drain(pool_state, machine, Hold(f"repair {churn.cycle}", "admin"))
 
     async def after_cycle():
         if churn.cycle >= length:
             done.set()
         if churn.cycle % 10 == 5:
-            await cycles.keeper.decide(maintain)
+            await cycles.engine_thread.decide(maintain)
         if churn.cycle % every == 0:
             planner = churn.pool.planner
-            sample(churn.cycle, await cycles.keeper.run(lambda e: measure(e, cycles, planner)))
+            sample(
+                churn.cycle, await cycles.engine_thread.run(lambda e: measure(e, cycles, planner))
+            )
 
     with closing(Store(directory)) as store:
         engine = Engine(store, _with_power_down(config), churn.pool.clock)
@@ -185,7 +187,7 @@ async def soak(directory, length, every, sample):
         running = asyncio.create_task(cycles.run())
         while not (done.is_set() or running.done()):
             await asyncio.sleep(0.05)
-            failed = [t for t in cycles.troubles.current() if t["kind"].endswith("_failed")]
+            failed = [t for t in cycles.conditions.current() if t["kind"].endswith("_failed")]
             assert not failed, failed
         running.cancel()
         with suppress(asyncio.CancelledError):

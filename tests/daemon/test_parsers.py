@@ -7,14 +7,14 @@ import classad2
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from roosterd.core import names
-from roosterd.core.ads import Ad, evaluate, quote, wanted_from_target
-from roosterd.core.allowance import concurrency_limits
-from roosterd.core.clauses import clauses, split
-from roosterd.core.snapshot import Slot
-from roosterd.daemon import control, messages
-from roosterd.daemon.requests import Request
-from roosterd.pool import reading
+from roosterd.condor.worker import ad_checks
+from roosterd.control import client, server
+from roosterd.control.handlers import Request
+from roosterd.core import addresses
+from roosterd.core.classads.ad import Ad, evaluate, quote, wanted_from_target
+from roosterd.core.classads.clauses import clauses, split
+from roosterd.core.planner.negotiator_limits import concurrency_limits
+from roosterd.core.planner.snapshot import Slot
 
 fuzz = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
@@ -58,14 +58,14 @@ ODD = st.sampled_from(
 @given(st.binary() | st.dictionaries(st.sampled_from(list(Request.model_fields)), JSON))
 def test_a_request_is_understood_or_refused(message):
     if isinstance(message, dict):
-        message = messages.encode("status", message)
+        message = client.encode("status", message)
     try:
-        request = control.parse(message)
-    except messages.Refusal as refusal:
+        request = server.parse(message)
+    except client.RequestError as refusal:
         assert (refusal.status, str(refusal)[:4]) == (2, "bad ")
     else:
         assert request.command == json.loads(message)["command"]
-        assert control.parse(request.model_dump_json().encode()) == request
+        assert server.parse(request.model_dump_json().encode()) == request
 
 
 @fuzz
@@ -100,8 +100,8 @@ def test_no_string_can_forge_or_change_an_attribute(strings):
 )
 def test_an_ad_is_refused_or_gives_typed_values(attributes):
     classad = classad2.ClassAd(Ad(attributes).source())
-    assert isinstance(reading.label(classad, "Name"), str)
-    for ad in reading.readable([classad]):
+    assert isinstance(ad_checks.label(classad, "Name"), str)
+    for ad in ad_checks.readable([classad]):
         slot = Slot(ad)
         assert isinstance(slot.name, str)
         assert math.isfinite(ad.number("cpus"))
@@ -111,18 +111,18 @@ def test_an_ad_is_refused_or_gives_typed_values(attributes):
 @fuzz
 @given(made_of("n1", ".", "-", "/", " ", "\n", "K", "\u212a", "é", "0"))
 def test_a_host_name_is_plain_and_has_one_spelling(text):
-    if name := names.host_name(text):
+    if name := addresses.host_name(text):
         assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789_.-")
         assert name[0] not in "-."
-        assert names.host_name(name) == name
+        assert addresses.host_name(name) == name
 
 
 @fuzz
 @given(st.binary(min_size=6, max_size=6), st.sampled_from(":- ."), made_of("0", "a", "F", ":", "-"))
 def test_a_mac_is_six_bytes_or_nothing(mac, separator, junk):
-    assert names.six_bytes(mac.hex(separator).upper()) == mac.hex(":")
-    assert names.six_bytes(mac.hex(separator, 2)) == mac.hex(":")
-    if found := names.mac_address(junk):
+    assert addresses.six_bytes(mac.hex(separator).upper()) == mac.hex(":")
+    assert addresses.six_bytes(mac.hex(separator, 2)) == mac.hex(":")
+    if found := addresses.mac_address(junk):
         assert len(bytes.fromhex(found.replace(":", ""))) == 6
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.daemon.conftest import ENVIRONMENT
+from tests.daemon.lone_daemon import ENVIRONMENT
 from tests.realpool.daemon import PROGRAM
 from tests.store.sample import restore
 from tests.store.test_refusals import DAMAGE

@@ -1,7 +1,7 @@
 import pytest
 
+from roosterd.condor.worker.diagnostics import Daemons
 from roosterd.doctor import manager, wording
-from roosterd.pool.diagnostics import Daemons
 
 STOCK = "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from roosterd.core.ads import Ad
+from roosterd.condor.worker.policy_config import DaemonConfig, Knob, PoolPolicy, parse_dump
+from roosterd.core.classads.ad import Ad
 from roosterd.doctor.policy import examine
-from roosterd.pool.policy import Config, Knob, PoolPolicy, parse_dump
 
 DEFAULTS = {
     "MINUTE": Knob("60", "60"),
@@ -26,7 +26,7 @@ def config(owner, daemon, settings):
         return re.sub(r"\$\((\w+):?(.*?)\)", lambda use: expand(raw.get(use[1], use[2])), text)
 
     own = {n.upper(): Knob(text, expand(text), "site.conf, line 1") for n, text in settings.items()}
-    return Config(owner, daemon, DEFAULTS | own)
+    return DaemonConfig(owner, daemon, DEFAULTS | own)
 
 
 def problems(negotiator=None, startd=None, slot=""):

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from roosterd.daemon import reports
+from roosterd.control import replies
 
 
 def events(sim, machine=None):
@@ -12,4 +12,4 @@ def events(sim, machine=None):
 
 
 def status(sim):
-    return json.loads(json.dumps(reports.status(sim.engine)))
+    return json.loads(json.dumps(replies.status(sim.engine)))

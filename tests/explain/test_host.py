@@ -1,7 +1,7 @@
-from roosterd.core import commands, queueing
+from roosterd.core.enums import EventKind, Method, State
+from roosterd.core.lifecycle import commands, wake_queue
 from roosterd.core.model import Hold, Nic
 from roosterd.core.policy import Policy, Rules
-from roosterd.core.terms import EventKind, Method, State
 from roosterd.explain import host
 from tests.explain.asking import events, status
 
@@ -9,7 +9,10 @@ from tests.explain.asking import events, status
 def why(sim, name):
     report = status(sim)
     [machine] = (each for each in report["machines"] if each["name"] == name)
-    offers, rules = queueing.offers(sim.ledger, sim[name]), sim.ledger.rules(sim[name])
+    offers, rules = (
+        wake_queue.availability(sim.pool_state, sim[name]),
+        sim.pool_state.rules(sim[name]),
+    )
     return host.explain(host.Case(machine, report, events(sim, name), rules, offers, True))
 
 

@@ -5,11 +5,11 @@ from html.parser import HTMLParser
 
 import pytest
 
-from roosterd.core import commands
-from roosterd.core.ads import Ad
+from roosterd.core.classads.ad import Ad
+from roosterd.core.enums import State
+from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
-from roosterd.core.terms import State
-from roosterd.explain import page, story, timeline
+from roosterd.explain import event_text, page, timeline
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.lookup import Job
 from tests.explain.asking import events
@@ -50,7 +50,7 @@ def test_events_are_read_page_by_page():
     def ask(after_id):
         return {"events": [{"id": after_id + 1}, {"id": after_id + 2}], "more": after_id < 4}
 
-    assert [each["id"] for each in story.paged(ask)] == [1, 2, 3, 4, 5, 6]
+    assert [each["id"] for each in event_text.paged(ask)] == [1, 2, 3, 4, 5, 6]
 
 
 class Page(HTMLParser):
@@ -74,7 +74,7 @@ def test_the_page_has_a_lane_for_each_machine_and_text_stays_text(farm, simulate
     sim.run_until(lambda: sim.names(State.UP))
     sim.run_until(lambda: not sim.names(State.UP))
     sim.command(commands.drain, "n2", Hold(hostile, "admin"))
-    entries = [story.entry(each) for each in events(sim)]
+    entries = [event_text.entry(each) for each in events(sim)]
     drawn = Page(page.draw(entries, sim.clock.now(), {"n3": "asleep"}))
 
     assert "script" not in drawn.tags

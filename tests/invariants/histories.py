@@ -17,13 +17,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from roosterd.core import commands
+from roosterd.core.enums import Method, OnFailure, SleepMethod
+from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
 from roosterd.core.policy import Policy, Rules
-from roosterd.core.terms import Method, OnFailure, SleepMethod
 from roosterd.simulation.parts import EPOCH
-from tests.invariants.rig import CarelessPool, Rig
-from tests.invariants.witness import Witness
+from tests.invariants.checker import InvariantChecker
+from tests.invariants.harness import CarelessPool, Harness
 
 # Short timers, so that a few dozen ticks hold quarantines, trials and power-downs.
 PLAIN = Rules(timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40)
@@ -102,39 +102,39 @@ class History(RuleBasedStateMachine):
             pool.add(name, shutdown=15, **HEALTHY | fault)
         pool["n4"].hibernate_after, pool["n4"].loses_ad = 50, True
         pool.collector.started -= 1000
-        self.witness = Witness(pool, policy(*chosen))
-        self.sim = Rig(pool, policy(*chosen), self.witness)
+        self.checker = InvariantChecker(pool, policy(*chosen))
+        self.sim = Harness(pool, policy(*chosen), self.checker)
         pool.submit(jobs, 60)
         self.sim.tick()
 
     def teardown(self):
         if hasattr(self, "sim"):
             self.sim.close()
-            self.totals.update(self.witness.met, histories=1, seconds=round(self.witness.now))
+            self.totals.update(self.checker.met, histories=1, seconds=round(self.checker.now))
 
     def then(self, wait):
         self.totals["steps"] += 1
-        self.witness.sight(self.sim.running and not self.pool.collector.down)
+        self.checker.sight(self.sim.running and not self.pool.collector.down)
         self.sim.run(wait)
-        self.witness.check_no_job_was_lost()
+        self.checker.check_no_job_was_lost()
 
     def start_again(self):
         self.sim.restart()
-        self.witness.check_remembered(self.sim.ledger.machines)
+        self.checker.check_remembered(self.sim.pool_state.machines)
 
     def reload(self, chosen):
-        self.witness.policies.append(chosen)
+        self.checker.policies.append(chosen)
         self.sim.reload(chosen)
 
     def let_go(self, name):
         if self.sim.command(commands.release, name) != "not_stored":
-            self.witness.release(name)
+            self.checker.release(name)
 
     def end_outages(self):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.pool.silent_schedds.clear()
         self.pool.remove_idle_jobs()
-        self.witness.sight(True)
+        self.checker.sight(True)
 
     # The pool.
 
@@ -172,7 +172,7 @@ class History(RuleBasedStateMachine):
     def drain(self, name, then_off, wait):
         hold = Hold("repair", "admin", self.pool.clock.now(), then_off=then_off)
         if self.sim.command(commands.drain, name, hold).startswith("held"):
-            self.witness.held.add(name)
+            self.checker.held.add(name)
         self.then(wait)
 
     @rule(name=names, wait=seconds)
@@ -183,7 +183,7 @@ class History(RuleBasedStateMachine):
     @rule(name=names, wait=seconds)
     def wake(self, name, wait):
         if self.sim.command(commands.wake, name) == "queued":
-            self.witness.manual.add(name)
+            self.checker.manual.add(name)
         self.then(wait)
 
     @rule(name=names, wait=seconds)
@@ -215,8 +215,8 @@ class History(RuleBasedStateMachine):
     def the_database_is_lost(self, wait):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.sim.restart(lose_database=True)
-        self.witness.lose_database()
-        self.witness.sight(True)
+        self.checker.lose_database()
+        self.checker.sight(True)
         self.sim.tick()
         self.then(wait)
 
@@ -230,16 +230,16 @@ class History(RuleBasedStateMachine):
         self.pool.collector.down = True
         self.then(spell)
         self.pool.collector.down = lasts
-        self.witness.sight(not lasts)
+        self.checker.sight(not lasts)
 
     @rule(down=st.sampled_from([90, 0]), keeps_offline_ads=st.booleans(), wait=seconds)
     def the_collector_restarts(self, down, keeps_offline_ads, wait):
         self.pool.collector.down = True
-        self.witness.sight(False)
+        self.checker.sight(False)
         self.sim.run(down)
         self.pool.collector.down = False
         self.pool.restart_collector(keeps_offline_ads)
-        self.witness.collector_restarts.append(self.witness.now)
+        self.checker.collector_restarts.append(self.checker.now)
         self.then(wait)
 
     @rule(wait=seconds)
@@ -259,35 +259,35 @@ class History(RuleBasedStateMachine):
         self.end_outages()
         self.sim.command(commands.resume)
         self.then(0)
-        sleepers = list(filter(self.witness.is_healthy_sleeper, self.pool.nodes.values()))
+        sleepers = list(filter(self.checker.is_healthy_sleeper, self.pool.nodes.values()))
         if not sleepers:
             return
         dead = [n for n in self.pool.nodes.values() if (n.dead or n.hung) and not n.up]
         fitting = " || ".join(f'TARGET.Machine == "{n.name}"' for n in (*dead, sleepers[-1]))
         [job] = self.pool.submit(1, 25, requirements=fitting, user=f"u{len(self.pool.lines)}")
-        self.witness.met["4: jobs for one healthy sleeper among dead ones"] += bool(dead)
+        self.checker.met["4: jobs for one healthy sleeper among dead ones"] += bool(dead)
         with suppress(TimeoutError):
             self.sim.run_until(lambda: job.started is not None, EVENTUALLY)
         assert job.started is not None, f"invariant 4: {sleepers[-1].name} never ran the job"
 
-    @precondition(lambda self: self.witness.traces())
+    @precondition(lambda self: self.checker.traces())
     @rule()
     def every_mark_is_undone(self):
         self.end_outages()
         self.reload(policy(*LIMITS[0], declared=False))
         self.then(0)
-        self.witness.met["6: marks, gates and fences to undo"] += 1
+        self.checker.met["6: marks, gates and fences to undo"] += 1
         self.sim.command(commands.pause)
         for _ in range(10):  # a wake under way may yet fail, and be marked
             self.sim.run(10)
             for name in RULES:
                 self.let_go(name)
             self.sim.run(10)
-            if not self.witness.traces():
+            if not self.checker.traces():
                 self.sim.command(commands.resume)
                 return
             self.sim.run(30)
-        raise AssertionError(f"invariant 6: {self.witness.traces()} stay marked")
+        raise AssertionError(f"invariant 6: {self.checker.traces()} stay marked")
 
 
 def explore(histories, steps, seed, shrink):

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from roosterd.core.terms import EventKind
+from roosterd.core.enums import EventKind
 from tests.benchmarks.soak import soak
 
 

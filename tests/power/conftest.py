@@ -1,10 +1,10 @@
 import pytest
 
-from roosterd.power.switchboard import Switchboard
+from roosterd.power.dispatcher import PowerDispatcher
 
 
 @pytest.fixture
 async def board():
-    switchboard = Switchboard()
-    yield switchboard
-    await switchboard.aclose()
+    dispatcher = PowerDispatcher()
+    yield dispatcher
+    await dispatcher.aclose()

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
+from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
 from roosterd.core.model import Nic
-from roosterd.core.terms import Diagnosis, Method, Order, Power
-from roosterd.power.base import Target
+from roosterd.power.backend import Target
 from tests.devices import PASSWORD, bmc_host, wait_until
 
 
@@ -16,40 +16,45 @@ def call(board, order, text, **changes):
 
 
 async def test_a_wake_command_gets_the_ad_and_its_status_is_only_noted(board):
-    outcome = await call(board, Order.ON, "cat; echo $ROOSTER_MACHINE $ROOSTER_MAC; exit 7")
+    outcome = await call(board, PowerOp.ON, "cat; echo $ROOSTER_MACHINE $ROOSTER_MAC; exit 7")
     assert outcome.diagnosis is None
     assert outcome.detail == 'sh exited with status 7: Name = "slot1@node1" node1 02:00:00:aa:bb:cc'
 
 
-@pytest.mark.parametrize("order", Order)
+@pytest.mark.parametrize("order", PowerOp)
 @pytest.mark.parametrize(("text", "limit"), [("echo off; exit 1", 60), ("sleep 600", 0.1)])
 async def test_a_bad_ending_fails_every_order_but_a_wake(board, order, text, limit):
     outcome = await call(board, order, text, device_timeout=limit)
     assert outcome.power is None
-    assert outcome.diagnosis is (None if order is Order.ON else Diagnosis.DEVICE_ERROR)
+    assert outcome.diagnosis is (None if order is PowerOp.ON else Diagnosis.DEVICE_ERROR)
 
 
 @pytest.mark.parametrize("argv", [("/no/such/program",), (), ("nul\0",)])
 async def test_a_command_that_cannot_start_is_an_error(board, argv):
-    assert (await call(board, Order.ON, "", command=argv)).diagnosis is Diagnosis.DEVICE_ERROR
+    assert (await call(board, PowerOp.ON, "", command=argv)).diagnosis is Diagnosis.DEVICE_ERROR
 
 
 @pytest.mark.parametrize(
     ("said", "power"),
-    [("Chassis Power is on", Power.ON), ("OFF", Power.OFF), ("no connection", None), ("", None)],
+    [
+        ("Chassis Power is on", PowerState.ON),
+        ("OFF", PowerState.OFF),
+        ("no connection", None),
+        ("", None),
+    ],
 )
 async def test_a_status_command_ends_in_on_or_off(board, said, power):
-    outcome = await call(board, Order.STATUS, f"echo {said}")
+    outcome = await call(board, PowerOp.STATUS, f"echo {said}")
     assert (outcome.power, outcome.diagnosis) == (power, None if power else Diagnosis.DEVICE_ERROR)
 
 
 async def test_output_loses_its_secrets_and_escapes(board):
-    outcome = await call(board, Order.ON, rf"printf '\033[2J{PASSWORD}\r\nbye'")
+    outcome = await call(board, PowerOp.ON, rf"printf '\033[2J{PASSWORD}\r\nbye'")
     assert outcome.detail == "sh exited with status 0: [2J*** bye"
 
 
 async def test_closing_ends_what_is_under_way(board, tmp_path):
-    pending = asyncio.create_task(call(board, Order.ON, f"touch {tmp_path}/began; sleep 600"))
+    pending = asyncio.create_task(call(board, PowerOp.ON, f"touch {tmp_path}/began; sleep 600"))
     await asyncio.to_thread(wait_until, (tmp_path / "began").exists)
     await board.aclose()
     assert (await pending).detail == "roosterd is stopping"

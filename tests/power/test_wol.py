@@ -5,9 +5,9 @@ import sys
 import pytest
 from pydantic import SecretStr
 
+from roosterd.core.enums import Diagnosis, Method, PowerOp
 from roosterd.core.model import Nic
-from roosterd.core.terms import Diagnosis, Method, Order
-from roosterd.power.base import Target
+from roosterd.power.backend import Target
 from roosterd.settings.host import Host
 from tests.peers import SYSTEM_PATH, need
 
@@ -24,7 +24,7 @@ def card():
         yield sock
 
 
-def wake(board, nic, order=Order.ON, **settings):
+def wake(board, nic, order=PowerOp.ON, **settings):
     return board.perform(order, Method.WOL, Target("node1", Host("node1", **settings), nic))
 
 
@@ -45,7 +45,7 @@ async def test_what_cannot_or_must_not_be_sent_is_not(board, card):
     nic = Nic(MAC, *card.getsockname())
     assert (await wake(board, nic._replace(mac=None))).diagnosis is Diagnosis.NO_MAC
     for outcome in (
-        await wake(board, nic, Order.CUT),
+        await wake(board, nic, PowerOp.CUT),
         await wake(board, nic._replace(broadcast="localhost")),
         await wake(board, nic, wol_secureon=SECUREON),
     ):

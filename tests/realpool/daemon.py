@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from roosterd.daemon import messages
+from roosterd.control import client
 
 PROGRAM = Path(sys.executable).parent / "roosterd"
 
@@ -48,7 +48,7 @@ class Roosterd:
 
     def status(self):
         """What `status --json` prints, without the cost of a process: for polling."""
-        return messages.ask(self.state_dir, "status")
+        return client.ask(self.state_dir, "status")
 
     def reload(self):
         self.program.signal(signal.SIGHUP)

@@ -57,14 +57,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def within(namespace, action):
     """Call `action` in a thread that has joined the namespace and ends afterwards."""
 
-    def join_and_act():
+    def join_and_action():
         with Path(namespace).open() as handle:
             if _libc.setns(handle.fileno(), 0):
                 raise OSError(ctypes.get_errno(), f"cannot join {namespace}")
         return action()
 
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(join_and_act).result()
+        return thread.submit(join_and_action).result()
 
 
 def children(pid):
@@ -123,26 +123,26 @@ class Sandbox:
         self.write("hosts", "127.0.0.1 localhost\n")
         self._processes = []
         self._names = {}
-        self._keeper = subprocess.Popen(
+        self._engine_thread = subprocess.Popen(
             ["sh", "-c", KEEPER, "keeper", INIT, self.dir],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"PATH": SYSTEM_PATH},
             start_new_session=True,
         )
-        if self._keeper.stdout.readline() != b"ready\n":
-            self._keeper.communicate()
+        if self._engine_thread.stdout.readline() != b"ready\n":
+            self._engine_thread.communicate()
             raise RuntimeError("the pool's namespaces could not be made; see standard error")
-        self._init = descendants(self._keeper.pid)[1]
+        self._init = descendants(self._engine_thread.pid)[1]
 
     def close(self):
-        self._keeper.stdin.close()
+        self._engine_thread.stdin.close()
         # A pid namespace lasts until its processes are reaped, and these are our children.
         for process in self._processes:
             process.kill()
             process.wait()
-        self._keeper.wait(60)
-        self._keeper.stdout.close()
+        self._engine_thread.wait(60)
+        self._engine_thread.stdout.close()
 
     def write(self, name, text, mode=0o644):
         path = self.dir / name

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.core.policy import Policy
-from roosterd.settings import condor, reference
+from roosterd.settings import condor_knobs, reference
 from roosterd.settings.errors import ConfigError
 from roosterd.settings.load import state_dir
 
@@ -68,8 +68,8 @@ def test_a_mistake_in_htcondors_configuration_is_named(site, knobs, text, said):
 @pytest.mark.slow
 def test_a_configuration_that_hangs_meets_the_deadline(knobs):
     knobs("include command : /bin/sleep 600\n")
-    with pytest.raises(ConfigError, match="not read within"), condor.reading() as child:
-        condor.collect(child, deadline=1)
+    with pytest.raises(ConfigError, match="not read within"), condor_knobs.reading() as child:
+        condor_knobs.collect(child, deadline=1)
 
 
 @pytest.mark.parametrize(

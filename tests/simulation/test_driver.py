@@ -2,10 +2,10 @@
 
 import pytest
 
-from roosterd.core import commands
+from roosterd.core.enums import EventKind, Mark, Method, PowerOp, SleepMethod, State
+from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
 from roosterd.core.policy import Policy, Rules
-from roosterd.core.terms import EventKind, Mark, Method, Order, SleepMethod, State
 from roosterd.simulation.driver import Simulation
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.results import results
@@ -82,7 +82,7 @@ def test_a_machine_whose_ad_vanished_at_shutdown_is_woken_again(world):
     world.add("n1", up=True, hibernate_after=60, loses_ad=True)
     sim = Simulation(world)
     sim.run(200)
-    assert not world.collector.sightings()
+    assert not world.collector.statuses()
     world.submit()
     sim.run_until(lambda: world.running, within=120)
 
@@ -120,7 +120,7 @@ def test_a_drain_with_a_deadline_evicts_and_powers_down(world):
     sim.command(commands.drain, "n1", hold)
     sim.run_until(lambda: sim["n1"].state is State.ASLEEP, within=200)
     assert [(each.job, each.cause) for each in world.evictions] == [(job, "evicted")]
-    assert [sent.jobs_running for sent in world.orders if sent.order is Order.SHUTDOWN] == [0]
+    assert [sent.jobs_running for sent in world.orders if sent.op is PowerOp.SHUTDOWN] == [0]
 
 
 def test_the_last_look_keeps_the_power_on_while_a_schedd_is_silent(world):
@@ -131,7 +131,7 @@ def test_the_last_look_keeps_the_power_on_while_a_schedd_is_silent(world):
     world.silent_schedds.add("submit")
     sim.run(40)
     assert [event.reason for event in sim.seen(EventKind.POWER_CUT)] == ["not_done"]
-    assert Order.CUT not in {sent.order for sent in world.orders}
+    assert PowerOp.CUT not in {sent.op for sent in world.orders}
 
 
 def test_results_count_what_the_pool_did(world):
@@ -140,7 +140,7 @@ def test_results_count_what_the_pool_did(world):
     world.submit(2, seconds=20)
     sim = Simulation(world, Policy(default_rules=Rules(watts=1000)))
     sim.run(600)
-    r = results(world, sim.events, sim.ledger.policy)
+    r = results(world, sim.events, sim.pool_state.policy)
     assert (r.boots, r.wasted_boots, r.last_job_finished) == (2, 1, 100)
     assert (r.wait.mean, r.wait.longest) == (70, 80)
     assert r.machine_hours == r.kwh == round(2 * 240 / 3600, 3)

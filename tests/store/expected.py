@@ -1,20 +1,20 @@
 """What the samples of release 1.0.0 hold, in today's classes. A rename changes no value here."""
 
+from roosterd.core.enums import Cause, Diagnosis, EventKind, Gate, Method, PowerState, State
 from roosterd.core.model import (
-    Arrival,
+    AwaitingJob,
+    ClassBackoff,
     Event,
-    Farm,
+    GlobalState,
     Hold,
+    JobShare,
     Machine,
     Nic,
-    Result,
-    Share,
-    Start,
-    Stop,
-    Strikes,
+    PowerDown,
+    StaggerEntry,
     Wake,
+    WakeResult,
 )
-from roosterd.core.terms import Cause, Diagnosis, EventKind, Gate, Method, Power, State
 from tests.store.sample import END, NOTE
 
 
@@ -84,11 +84,11 @@ MACHINES = (
         "arrived",
         State.UP,
         END,
-        arrival=Arrival(
+        arrival=AwaitingJob(
             4,
             END,
             (
-                Share(
+                JobShare(
                     "7ba1fe4c7f04d30e",
                     1,
                     schedd="submit",
@@ -149,7 +149,7 @@ MACHINES = (
             State.ASLEEP,
             END,
             jobs=(
-                Share(
+                JobShare(
                     "2559db5ca04bcb69",
                     1,
                     schedd="other",
@@ -157,7 +157,7 @@ MACHINES = (
                     job_ids="2.0",
                     slot="slot1@queued-demand",
                 ),
-                Share(
+                JobShare(
                     "91c0512571ccaed2",
                     3,
                     schedd="submit",
@@ -296,7 +296,7 @@ MACHINES = (
             State.ASLEEP,
             END,
             jobs=(
-                Share(
+                JobShare(
                     "8b5261a9523f0aae",
                     1,
                     schedd="submit",
@@ -329,7 +329,7 @@ MACHINES = (
             State.ASLEEP,
             END - 5,
             jobs=(
-                Share(
+                JobShare(
                     "e1bd62b9bb3cfe4c",
                     1,
                     schedd="submit",
@@ -345,7 +345,7 @@ MACHINES = (
             attempt=1,
             next_at=END,
             delivered=True,
-            power=Power.OFF,
+            power=PowerState.OFF,
         ),
         nic=nic("00:12"),
         gate=Gate.OPEN,
@@ -362,7 +362,7 @@ MACHINES = (
             State.ASLEEP,
             END - 5,
             jobs=(
-                Share(
+                JobShare(
                     "347bcb75901d1619",
                     1,
                     schedd="submit",
@@ -396,7 +396,7 @@ MACHINES = (
             State.ASLEEP,
             END - 130,
             jobs=(
-                Share(
+                JobShare(
                     "92e7c8c25f22545b",
                     1,
                     schedd="submit",
@@ -414,7 +414,7 @@ MACHINES = (
             next_at=END + 30,
             probe_next=True,
             delivered=True,
-            power=Power.ON,
+            power=PowerState.ON,
             overdue=True,
             cycled=True,
         ),
@@ -433,7 +433,7 @@ MACHINES = (
             State.ASLEEP,
             END - 65,
             jobs=(
-                Share(
+                JobShare(
                     "254d6a8b5d25fd27",
                     1,
                     schedd="submit",
@@ -451,7 +451,7 @@ MACHINES = (
             next_at=END + 25,
             probe_next=True,
             delivered=True,
-            power=Power.OFF,
+            power=PowerState.OFF,
             overdue=True,
         ),
         nic=nic("00:15"),
@@ -469,7 +469,7 @@ MACHINES = (
             State.ASLEEP,
             END - 5,
             jobs=(
-                Share(
+                JobShare(
                     "505ceb10b50e4aa4",
                     1,
                     schedd="submit",
@@ -641,7 +641,7 @@ MACHINES = (
         State.UP,
         END - 65,
         hold=Hold(NOTE, "alice", since=END - 30, then_off=True, evict_at=END - 10),
-        stop=Stop("drained", deadline=END + 295, fenced=True, ordered=True),
+        stop=PowerDown("drained", deadline=END + 295, fenced=True, ordered=True),
         gated=True,
         nic=nic("00:21"),
         gate=Gate.CLOSED,
@@ -654,11 +654,11 @@ MACHINES = (
         "gate-booting",
         State.UP,
         END,
-        arrival=Arrival(
+        arrival=AwaitingJob(
             30,
             END,
             (
-                Share(
+                JobShare(
                     "212e78e271c5461d",
                     1,
                     schedd="submit",
@@ -767,7 +767,7 @@ MACHINES = (
         "stop-waiting",
         State.UP,
         END,
-        stop=Stop("command by admin"),
+        stop=PowerDown("command by admin"),
         nic=nic("00:2a"),
         gate=Gate.OPEN,
         idle_since=END,
@@ -778,7 +778,7 @@ MACHINES = (
         "stop-fencing",
         State.UP,
         END - 60,
-        stop=Stop("idle", deadline=END + 300),
+        stop=PowerDown("idle", deadline=END + 300),
         nic=nic("00:2b"),
         gate=Gate.OPEN,
         idle_since=END - 60,
@@ -790,7 +790,7 @@ MACHINES = (
         "stop-fenced",
         State.UP,
         END - 60,
-        stop=Stop("idle", deadline=END + 300, fenced=True),
+        stop=PowerDown("idle", deadline=END + 300, fenced=True),
         nic=nic("00:2c"),
         gate=Gate.OPEN,
         idle_since=END - 60,
@@ -802,7 +802,7 @@ MACHINES = (
         "stop-ordered",
         State.UP,
         END - 65,
-        stop=Stop("idle", deadline=END + 295, fenced=True, ordered=True),
+        stop=PowerDown("idle", deadline=END + 295, fenced=True, ordered=True),
         nic=nic("00:2d"),
         gate=Gate.OPEN,
         idle_since=END - 65,
@@ -814,7 +814,7 @@ MACHINES = (
         "stop-hibernate-asked",
         State.UP,
         END - 60,
-        stop=Stop("idle", deadline=END + 300, ordered=True),
+        stop=PowerDown("idle", deadline=END + 300, ordered=True),
         nic=nic("00:2e"),
         gate=Gate.OPEN,
         idle_since=END - 60,
@@ -826,7 +826,7 @@ MACHINES = (
         "stop-hibernate-fenced",
         State.UP,
         END - 60,
-        stop=Stop("idle", deadline=END + 300, fenced=True, ordered=True),
+        stop=PowerDown("idle", deadline=END + 300, fenced=True, ordered=True),
         nic=nic("00:2f"),
         gate=Gate.OPEN,
         idle_since=END - 60,
@@ -838,7 +838,7 @@ MACHINES = (
         "stop-undoing",
         State.UP,
         END - 360,
-        stop=Stop("idle", deadline=END, fenced=True, undoing=True),
+        stop=PowerDown("idle", deadline=END, fenced=True, undoing=True),
         nic=nic("00:30"),
         gate=Gate.OPEN,
         idle_since=END - 360,
@@ -850,7 +850,7 @@ MACHINES = (
         "stop-fence-failed",
         State.UP,
         END - 60,
-        stop=Stop("idle", deadline=END + 300, undoing=True),
+        stop=PowerDown("idle", deadline=END + 300, undoing=True),
         nic=nic("00:31"),
         gate=Gate.OPEN,
         idle_since=END - 60,
@@ -881,7 +881,7 @@ MACHINES = (
             State.ASLEEP,
             END - 35,
             jobs=(
-                Share(
+                JobShare(
                     "e817fbb1fe0d4ef7",
                     1,
                     schedd="submit",
@@ -903,11 +903,11 @@ MACHINES = (
         "breaker-closed",
         State.UP,
         END - 5,
-        arrival=Arrival(
+        arrival=AwaitingJob(
             33,
             END - 5,
             (
-                Share(
+                JobShare(
                     "e817fbb1fe0d4ef7",
                     1,
                     schedd="submit",
@@ -1008,18 +1008,18 @@ MACHINES = (
         slept_at=END - 230,
     ),
 )
-FARM = Farm(
+FARM = GlobalState(
     paused_by="dave (as root)",
     paused_at=END,
     last_wake_id=38,
-    starts=(Start(END - 140, "rack", count=3), Start(END - 15, "rack")),
-    stops=(Start(END - 170, "rack"),),
+    starts=(StaggerEntry(END - 140, "rack", count=3), StaggerEntry(END - 15, "rack")),
+    stops=(StaggerEntry(END - 170, "rack"),),
     results=(
-        Result(END - 110, "pool-unused", False),
-        Result(END - 110, "pool", False),
-        Result(END - 20, "pool-dead", True),
+        WakeResult(END - 110, "pool-unused", False),
+        WakeResult(END - 110, "pool", False),
+        WakeResult(END - 20, "pool-dead", True),
     ),
-    strikes=(Strikes("089f7d78c4c47740", unused=2, blocks=1, until=END + 580),),
+    strikes=(ClassBackoff("089f7d78c4c47740", unused=2, blocks=1, until=END + 580),),
     looked_at=END - 5,
     collector_started=END - 5,
     doubt_until=END + 305,
@@ -1054,9 +1054,9 @@ MACHINES_WITH_BREAKER_OPEN = (
         slept_at=END - 155,
     ),
 )
-FARM_WITH_BREAKER_OPEN = Farm(
+FARM_WITH_BREAKER_OPEN = GlobalState(
     last_wake_id=2,
-    starts=(Start(END - 125, "default", count=2),),
+    starts=(StaggerEntry(END - 125, "default", count=2),),
     breaker_opened_at=END - 5,
     looked_at=END - 5,
     collector_started=END - 172955,

@@ -87,10 +87,13 @@ def test_a_backup_taken_while_it_is_in_use_restores_everything(tmp_path):
     restore(tmp_path)
     (elsewhere := tmp_path / "elsewhere").mkdir()
     with closing(Store(tmp_path)) as store:
-        ledger = store.load(Policy())
-        ledger.update_farm(paused_by="alice")
-        store.commit(ledger, {})
+        pool_state = store.load(Policy())
+        pool_state.update_global(paused_by="alice")
+        store.commit(pool_state, {})
         sql(f"VACUUM INTO '{elsewhere / FILE_NAME}'")(tmp_path / FILE_NAME)
     with closing(Store(elsewhere)) as store:
         restored = store.load(Policy())
-    assert (restored.machines, restored.farm) == (ledger.machines, ledger.farm)
+    assert (restored.machines, restored.global_state) == (
+        pool_state.machines,
+        pool_state.global_state,
+    )

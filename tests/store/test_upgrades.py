@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from roosterd.core.census import Portrait
+from roosterd.condor.worker import offline_ads
+from roosterd.core.collector_view import CachedAds
 from roosterd.core.policy import Policy
-from roosterd.pool import portraits
 from roosterd.store import schema
 from roosterd.store.database import FILE_NAME, Store
 from tests.store import expected
@@ -34,15 +34,15 @@ def test_machines_keep_their_wakes_holds_gates_and_power_downs(store):
 
 
 def test_the_pause_the_stagger_windows_and_the_strikes_are_kept(store):
-    assert store.load(Policy()).farm == expected.FARM
+    assert store.load(Policy()).global_state == expected.FARM
 
 
 def test_an_open_breaker_is_kept(tmp_path):
     restore(tmp_path, "breaker")
     with closing(Store(tmp_path)) as store:
-        ledger = store.load(Policy())
-    assert ledger.farm == expected.FARM_WITH_BREAKER_OPEN
-    assert ledger.machines == by_name(expected.MACHINES_WITH_BREAKER_OPEN)
+        pool_state = store.load(Policy())
+    assert pool_state.global_state == expected.FARM_WITH_BREAKER_OPEN
+    assert pool_state.machines == by_name(expected.MACHINES_WITH_BREAKER_OPEN)
 
 
 def test_the_history_is_kept(store):
@@ -52,7 +52,7 @@ def test_the_history_is_kept(store):
 
 
 def test_the_counters_the_overrides_and_the_clock_are_kept(store):
-    assert store.tallies() == expected.TALLIES
+    assert store.counters() == expected.TALLIES
     assert store.overrides() == {
         "wake.timeout": ("20m", "bob", END - 300),
         "rooster.max_unhibernate": ("5", "dave (as root)", END - 60.5),
@@ -61,22 +61,22 @@ def test_the_counters_the_overrides_and_the_clock_are_kept(store):
 
 
 def test_a_stored_ad_can_still_be_unpacked(store):
-    assert store.portrait_versions() == {"asleep": "9f2c41d07ab35e68"}
-    [slot] = portraits.slots(store.portraits(["asleep"])["asleep"])
+    assert store.cached_ad_versions() == {"asleep": "9f2c41d07ab35e68"}
+    [slot] = offline_ads.slots(store.cached_ads(["asleep"])["asleep"])
     assert (slot.ad.string("name"), slot.ad.number("memory")) == ("slot1@asleep", 16384)
 
 
 def write_again(old, new):
-    loaded, ledger = old.load(Policy()), new.load(Policy())
+    loaded, pool_state = old.load(Policy()), new.load(Policy())
     for machine in loaded.machines.values():
-        ledger.put(machine)
-    ledger.farm = loaded.farm
-    ledger.events += all_events(old).values()
-    ledger.tallies.update(old.tallies())
-    new.commit(ledger, {"clock": old.meta("clock")})
-    versions = old.portrait_versions()
-    packed = old.portraits(versions)
-    new.keep_portraits({name: Portrait(versions[name], packed[name]) for name in versions})
+        pool_state.put(machine)
+    pool_state.global_state = loaded.global_state
+    pool_state.events += all_events(old).values()
+    pool_state.counters.update(old.counters())
+    new.commit(pool_state, {"clock": old.meta("clock")})
+    versions = old.cached_ad_versions()
+    packed = old.cached_ads(versions)
+    new.keep_cached_ads({name: CachedAds(versions[name], packed[name]) for name in versions})
     for key, override in old.overrides().items():
         new.set_override(key, override)
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from roosterd.core.terms import Diagnosis, Method, Reason, State
+from roosterd.core.enums import Diagnosis, Method, Reason, State
 from roosterd.store.schema import StoreError
 from roosterd.telemetry import reference
 from tests.peers import need
@@ -21,7 +21,7 @@ async def test_a_scrape_tells_the_state_of_pool_and_process(daemon):
         held=5,
         gates_failing=6,
         breaker_open=True,
-        tallies={
+        counters={
             ("wakes", "wol", "up"): 7,
             ("failures", "no_startd"): 8,
             ("withdrawn",): 9,
@@ -74,7 +74,7 @@ async def test_series_exist_before_anything_has_happened(daemon):
 
 async def test_boots_are_added_up_into_a_histogram(daemon):
     boots = {("boots", "30"): 2, ("boots", "120"): 3, ("boots", "+Inf"): 1}
-    daemon.sees(tallies={**boots, ("boot_seconds",): 2400})
+    daemon.sees(counters={**boots, ("boot_seconds",): 2400})
     found = await daemon.scrape()
     bounds = ("15", "30", "60", "120", "1800", "+Inf")
     assert [found["boot_duration_seconds_bucket", le] for le in bounds] == [0, 2, 2, 5, 5, 6]

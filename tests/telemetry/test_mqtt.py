@@ -7,7 +7,7 @@ import pytest
 from pydantic import SecretStr
 from structlog.testing import capture_logs
 
-from roosterd.core.terms import EventKind, State
+from roosterd.core.enums import EventKind, State
 from tests.devices import Mosquitto, descriptors, make_certificate
 from tests.telemetry.watching import PROJECT, Subscriber, Watched, event, retained_by, until
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import paho.mqtt.client as paho
 from prometheus_client.parser import text_string_to_metric_families
 
+from roosterd.core.enums import EventKind, State
 from roosterd.core.model import Event
-from roosterd.core.terms import EventKind, State
 from roosterd.settings.models import EventsSettings, MetricsSettings, MqttSettings, Settings
 from roosterd.telemetry import pages
 from roosterd.telemetry.readings import Cycle, Health, Readings

@@ -1,0 +1,42 @@
+"""What the daemon needs of a pool. HTCondor provides it, and so does the simulation."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from roosterd.core.actions import StartdRequest
+from roosterd.core.collector_view import CachedAds, CollectorView
+from roosterd.core.model import Marking
+from roosterd.core.planner.plan import Plan, PlannerInput
+
+
+@dataclass(frozen=True)
+class PoolView:
+    view: CollectorView
+    silent: Mapping[str, str] = field(default_factory=dict)  # schedds, with what went wrong
+    skipped: Sequence[str] = ()  # ads and jobs that could not be used, with why
+
+
+class Pool(Protocol):
+    """Every call may raise PoolError."""
+
+    async def query_pool(self, keep: Collection[str]) -> PoolView:
+        """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
+
+    async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
+        """Plans on the last survey."""
+
+    async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]: ...
+
+    async def poll_machines(self, machines: Collection[str]) -> CollectorView | None: ...
+
+    async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]: ...
+
+    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> str:
+        """What went wrong, or the empty string."""
+
+    async def long_form(self, machine: str, packed_ads: bytes | None) -> str: ...
+
+    async def why_not_cut(self, machine: str) -> str: ...
+
+    async def why_not_shut_down(self, address: str) -> str: ...

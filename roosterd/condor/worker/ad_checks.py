@@ -1,0 +1,31 @@
+"""The door through which ads from users and nodes come in. One bad ad must not cost the others."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from roosterd.core.classads.ad import MAX_AD_SIZE, Ad
+from roosterd.core.classads.complexity import require_affordable
+
+
+def read(classad: Any, text: str | None = None) -> Ad:
+    """Raises ValueError, with the reason, for an ad that is unreadable, too large or too costly."""
+    if len(text := text or repr(classad)) > MAX_AD_SIZE:
+        raise ValueError(f"what roosterd reads of it is over {MAX_AD_SIZE} bytes")
+    ad = Ad.of(classad, text)
+    require_affordable(ad)
+    return ad
+
+
+def readable(classads: Iterable[Any]) -> Iterator[Ad]:
+    for classad in classads:
+        with suppress(ValueError):
+            yield read(classad)
+
+
+def label(classad: Any, attribute: str) -> str:
+    """Something to call a refused ad by. Nothing in it is evaluated."""
+    try:
+        return repr(classad.lookup(attribute))[:100].strip('"')
+    except (KeyError, ValueError):
+        return f"an ad with no {attribute}"

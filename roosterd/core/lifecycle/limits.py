@@ -1,0 +1,109 @@
+"""The stagger limits and caps that a queued wake must pass."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from roosterd.core.enums import Cause, Limit, State
+from roosterd.core.lifecycle import breaker, unused_wakes
+from roosterd.core.lifecycle.observe import in_collector_warmup
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Machine, StaggerEntry, Wake
+
+_KEPT = 3600.0  # longer than the window, so that a reload that widens it still finds the past
+_MOST_KEPT = 2000
+
+
+def within(entries: Iterable[StaggerEntry], now: float, window: float) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for entry in entries:
+        if entry.at > now - window:
+            counts[entry.group] += entry.count
+    return counts
+
+
+def extended(
+    entries: tuple[StaggerEntry, ...], groups: Counter[str], now: float, window: float
+) -> tuple[StaggerEntry, ...]:
+    older = [entry for entry in entries if now - _KEPT < entry.at <= now - window]
+    recent = [entry for entry in entries if entry.at > now - window]
+    return (*older[-_MOST_KEPT:], *recent, *(StaggerEntry(now, g, n) for g, n in groups.items()))
+
+
+class Limits:
+    def __init__(self, pool: PoolState) -> None:
+        self._pool, self._policy = pool, pool.policy
+        self._recent = within(pool.global_state.starts, pool.now, pool.policy.interval)
+        self._recent_total = self._recent.total()
+        self._probed = bool(within(pool.global_state.starts, pool.now, pool.policy.breaker_probe))
+        self._booting: Counter[str] = Counter()
+        self._booting_total = 0
+        self._powered, self._watts = pool.count(State.UP), 0.0
+        if self._policy.max_watts:
+            self._watts = sum(pool.rules(machine).watts for machine in pool.in_state(State.UP))
+        self._on_probation = {s.job_class for s in pool.global_state.strikes if s.blocks}
+        arrived = (machine.arrival for machine in pool.pending() if machine.arrival)
+        self._unproven = {share.job_class for each in arrived for share in each.jobs}
+        self._unproven -= pool.proven
+        self._unproven |= unused_wakes.futile(pool)  # the plan may be older than the last strike
+        for machine in pool.in_state(State.WAKING):
+            self._count_booting(machine)
+        self.started: Counter[str] = Counter()
+
+    def _count_booting(self, machine: Machine) -> None:
+        rules = self._pool.rules(machine)
+        self._booting[rules.group] += 1
+        self._booting_total += 1
+        self._powered += 1
+        self._watts += rules.watts
+        if machine.wake:
+            self._unproven |= self._on_probation & {s.job_class for s in machine.wake.jobs}
+
+    def count(self, machine: Machine) -> None:
+        group = self._pool.rules(machine).group
+        self._count_booting(machine)
+        self._recent[group] += 1
+        self._recent_total += 1
+        self._probed = True
+        self.started[group] += 1
+
+    def blocking(self, machine: Machine, wake: Wake) -> Limit | None:
+        if self._policy.dry_run:
+            return Limit.DRY_RUN
+        if wake.cause is not Cause.MANUAL and (limit := self._stops_automation(wake)):
+            return limit
+        policy, rules = self._policy, self._pool.rules(machine)
+        for limit, used, most in (
+            (Limit.MAX_UNHIBERNATE, self._recent_total + 1, policy.max_unhibernate),
+            (Limit.MAX_BOOTING, self._booting_total + 1, policy.max_booting),
+            (Limit.GROUP_MAX_UNHIBERNATE, self._recent[rules.group] + 1, rules.max_unhibernate),
+            (Limit.GROUP_MAX_BOOTING, self._booting[rules.group] + 1, rules.max_booting),
+            (Limit.MAX_POWERED, self._powered + 1, policy.max_powered),
+            (Limit.MAX_WATTS, self._watts + rules.watts, policy.max_watts),
+        ):
+            if used > most > 0:
+                return limit
+        if wake.jobs and all(share.job_class in self._unproven for share in wake.jobs):
+            return Limit.FIRST_USE
+        return None
+
+    def _stops_automation(self, wake: Wake) -> Limit | None:
+        pool = self._pool
+        if pool.global_state.paused_by:
+            return Limit.PAUSED
+        if self._policy.interval < 0:
+            return Limit.DISABLED
+        if in_collector_warmup(pool):
+            return Limit.POOL_UNKNOWN
+        silent = pool.plan.silent_schedds if pool.plan else ()
+        if silent and wake.jobs and all(share.schedd in silent for share in wake.jobs):
+            return Limit.SCHEDD_UNKNOWN
+        return Limit.BREAKER if self._probed and breaker.is_open(pool) else None
+
+    def starts_left(self) -> dict[str, int]:
+        """For each group with limits of its own, how many machines it could start now."""
+        left = {}
+        for rules in {id(rules): rules for rules in self._policy.rules.values()}.values():
+            limits = ((rules.max_unhibernate, self._recent), (rules.max_booting, self._booting))
+            if room := [most - used[rules.group] for most, used in limits if most]:
+                left[rules.group] = min(room)
+        return left

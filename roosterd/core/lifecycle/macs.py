@@ -1,0 +1,62 @@
+"""Decides whose a MAC address is, and so which methods can wake a machine.
+
+Cloud scalers clone a live ad under an invented name and keep the donor's MAC. A packet for such a
+stand-in would wake the donor.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from roosterd.core.enums import Diagnosis, EventKind, Method, State
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Machine
+
+
+def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
+    """Gives each MAC to its owner, and returns all who claim it."""
+    claims: defaultdict[str, list[Machine]] = defaultdict(list)
+    for machine in pool.machines.values():
+        if mac := pool.rules(machine).mac or machine.nic.mac:
+            claims[mac].append(machine)
+    owners = ((mac, _owner(pool, machines)) for mac, machines in claims.items())
+    pool.macs = {owner.name: mac for mac, owner in owners if owner}
+    return claims
+
+
+def settle_ownership(pool: PoolState) -> None:
+    claims = assign(pool)
+    for machine in pool.in_state(State.ASLEEP):
+        stuck = machine.name not in pool.macs and not usable_methods(pool, machine)
+        if stuck and machine.diagnosis is not Diagnosis.NO_MAC:
+            machine = pool.update(machine, diagnosis=Diagnosis.NO_MAC)
+            shared = [other.name for other in claims.get(machine.nic.mac or "", ())][:5]
+            pool.record(EventKind.UNWAKEABLE, machine, Diagnosis.NO_MAC, shared_by=shared)
+        elif not stuck and machine.diagnosis is Diagnosis.NO_MAC:
+            pool.update(machine, diagnosis=None)
+
+
+def _owner(pool: PoolState, claimants: list[Machine]) -> Machine | None:
+    if len(claimants) == 1:
+        return claimants[0]
+    proofs: tuple[Callable[[Machine], object], ...] = (
+        lambda machine: pool.rules(machine).mac,
+        lambda machine: (seen := pool.statuses.get(machine.name)) is None or seen.own_address,
+        lambda machine: machine.joined,
+    )
+    for proof in proofs:
+        claimants = [machine for machine in claimants if proof(machine)] or claimants
+    return claimants[0] if len(claimants) == 1 else None
+
+
+def mac_of(pool: PoolState, machine: Machine) -> str | None:
+    return pool.rules(machine).mac or pool.macs.get(machine.name)
+
+
+def usable_methods(pool: PoolState, machine: Machine) -> tuple[Method, ...]:
+    """In the order to try them: what worked last time, then the group's order."""
+    methods = pool.rules(machine).methods
+    if Method.WOL in methods and not mac_of(pool, machine):
+        methods = tuple(method for method in methods if method is not Method.WOL)
+    if machine.method in methods[1:]:
+        methods = tuple(sorted(methods, key=lambda method: method is not machine.method))
+    return methods

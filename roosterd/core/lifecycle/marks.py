@@ -1,0 +1,52 @@
+"""Keeps the marks in the collector equal to what the ledger implies, by reading them back."""
+
+from collections.abc import Iterable
+
+from roosterd.core.actions import MarkRequest
+from roosterd.core.enums import Mark, OnFailure, State
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Machine, Marking
+
+_BATCH = 250
+_RETRY = 5.0
+_RETRY_WITHOUT_RIGHTS = 60.0
+
+
+def marking(pool: PoolState, machine: Machine) -> Marking:
+    state = machine.wake.origin if machine.wake else machine.state
+    if machine.state is State.UP:
+        return Marking(None)
+    # A hold outranks a backoff: with the database lost, the mark is all that is left of it.
+    if state is State.QUARANTINED or (state is State.BACKOFF and not machine.hold):
+        quarantined = state is State.QUARANTINED
+        absent = quarantined and pool.rules(machine).on_failure is OnFailure.ABSENT
+        reason = f"{machine.failures} failed wakes; the last: {machine.diagnosis or 'unknown'}"
+        return Marking(Mark(state), reason, absent, machine.failures)
+    if machine.hold:
+        return Marking(Mark.HELD, machine.hold.reason)
+    if machine.hidden_until > pool.now:
+        return Marking(Mark.SHADOWING, "it would win jobs that a machine that is up can run")
+    return Marking(None)
+
+
+def reconcile(pool: PoolState, machines: Iterable[Machine]) -> None:
+    if pool.plan is None:
+        return
+    wanted: dict[str, Marking] = {}
+    for machine in machines:
+        if 0 < machine.hidden_until <= pool.now:
+            machine = pool.update(machine, hidden_until=0.0)
+        seen = pool.statuses.get(machine.name)
+        ours = machine.marked or machine.hold or machine.state is State.QUARANTINED
+        if seen is None or (machine.name in pool.plan.excluded and not ours):
+            continue  # no ad to mark, or it is another rooster's machine
+        due = marking(pool, machine) if seen.offline else Marking(None)
+        if seen.marks_agree and (seen.mark, seen.marked_absent) == (due.mark, due.absent):
+            if machine.marked and due.mark is None:
+                pool.update(machine, marked=False)
+        elif len(wanted) < _BATCH:
+            wanted[machine.name] = due
+    if wanted and pool.due(MarkRequest, _RETRY if pool.may_mark else _RETRY_WITHOUT_RIGHTS):
+        for name in wanted:
+            pool.update(pool.machines[name], marked=True)
+        pool.actions.append(MarkRequest(wanted))

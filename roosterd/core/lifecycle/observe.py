@@ -1,0 +1,272 @@
+"""Brings the ledger in line with a census. What roosterd cannot see is unknown, never gone."""
+
+from collections import Counter
+from dataclasses import replace
+
+from roosterd.core.addresses import short_name
+from roosterd.core.collector_view import CollectorView, MachineStatus
+from roosterd.core.enums import Cause, EventKind, Mark, SleepMethod, State
+from roosterd.core.lifecycle import breaker, macs, unused_wakes
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.transitions import move
+from roosterd.core.model import AwaitingJob, Machine
+
+# A startd on its way down may send a live ad up to about this long after its offline ad.
+SHUTDOWN_AD_GRACE = 45.0
+_MAX_POLL_GAP = 15.0
+BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
+WITH_BMC = (SleepMethod.IPMI, SleepMethod.REDFISH)
+POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
+
+
+def observe(pool: PoolState, view: CollectorView) -> None:
+    _notice_outage(pool, view)
+    for name, status in view.machines.items():
+        if view.at >= pool.polled_at.get(name, 0.0):  # a slow census must not undo a glance
+            pool.polled_at[name] = view.at
+            if pool.statuses.get(name) != status or name in pool.unreported:
+                _see(pool, name, status)
+    scope = pool.machines.keys() if view.whole else view.asked
+    for name in scope - view.machines.keys():
+        if name in pool.machines and view.at >= pool.polled_at.get(name, 0.0):
+            pool.polled_at[name] = view.at
+            pool.statuses.pop(name, None)
+    _notice_absences(pool, view)
+    if view.whole:
+        macs.settle_ownership(pool)
+        _count_sleep(pool, view.at)
+        _forget_the_long_gone(pool)
+
+
+def begin_collector_warmup(pool: PoolState) -> None:
+    """The collector's view may be partial until every machine has had time to report again."""
+    pool.unreported = {machine.name for machine in pool.in_state(State.UP)}
+    pool.update_global(doubt_until=pool.now + pool.policy.settle)
+    _excuse_wakes(pool)
+
+
+def in_collector_warmup(pool: PoolState) -> bool:
+    return bool(pool.unreported) and pool.now < pool.global_state.doubt_until
+
+
+def is_awaited(pool: PoolState, name: str) -> bool:
+    """Whether its having no ad may only mean that the collector has yet to hear from it."""
+    return name in pool.unreported and in_collector_warmup(pool)
+
+
+def is_live(pool: PoolState, name: str) -> bool:
+    return name in pool.statuses and pool.statuses[name].live
+
+
+def has_lost_sight(pool: PoolState, at: float) -> bool:
+    """Whether, with a wake under way, the last look at the pool is too long before `at`."""
+    return at - pool.global_state.looked_at > max(_MAX_POLL_GAP, 5 * pool.policy.tick)
+
+
+def _notice_outage(pool: PoolState, view: CollectorView) -> None:
+    global_state = pool.global_state
+    if view.at < pool.looked_at:
+        return
+    if global_state.collector_started and view.collector_started != global_state.collector_started:
+        begin_collector_warmup(pool)
+    if view.collector_started != global_state.collector_started:
+        pool.update_global(collector_started=view.collector_started)
+    if pool.count(State.WAKING):
+        if has_lost_sight(pool, view.at):
+            _excuse_wakes(pool)
+        pool.update_global(looked_at=view.at)
+    pool.looked_at = view.at
+
+
+def _excuse_wakes(pool: PoolState) -> None:
+    for machine in pool.in_state(State.WAKING):
+        if machine.wake:
+            pool.update(machine, wake=replace(machine.wake, unseen=True))
+
+
+def _see(pool: PoolState, name: str, status: MachineStatus) -> None:
+    machine = pool.machines.get(name) or _discover(pool, name, status)
+    pool.statuses[name] = status
+    if not (status.live or status.offline):
+        return
+    pool.unreported.discard(name)
+    if status.live and machine.state is not State.UP:
+        known = machine.startd  # an offline ad may not say when its startd started
+        restarted = status.startd != known if known else status.startd + 1 > machine.slept_at
+        if not restarted and not status.jobs_running and _may_be_last_words(machine, status):
+            return
+        machine = _come_up(pool, machine, 0 if restarted else status.job_starts)
+    machine = pool.update(
+        machine,
+        nic=status.nic if status.nic.mac else machine.nic,
+        gate=status.gate,
+        startd=status.startd or machine.startd,
+    )
+    if machine.state is State.UP:
+        machine = _note_jobs(pool, machine, status)
+    if status.offline and machine.state in (State.UP, State.MISSING):
+        fall_asleep(pool, machine, "powered_down" if machine.stop else "hibernated")
+    elif status.offline and not machine.slept_at:  # it was missing when its wake was queued
+        wake = machine.wake
+        if wake and wake.origin is State.MISSING:
+            wake = replace(wake, origin=State.ASLEEP)
+        pool.update(machine, slept_at=pool.now, wake=wake)
+
+
+def _may_be_last_words(machine: Machine, status: MachineStatus) -> bool:
+    return bool(machine.slept_at) and status.heard < machine.slept_at + SHUTDOWN_AD_GRACE
+
+
+def _discover(pool: PoolState, name: str, status: MachineStatus) -> Machine:
+    """A mark in the collector is believed, so that a lost database frees no dead machine."""
+    known = pool.machines.get(short_name(name))
+    if known and not (known.joined or known.slept_at):  # named in a command before it joined
+        pool.remove(known.name)
+        return pool.put(replace(known, name=name))
+    machine = Machine(name, State.MISSING, pool.now)
+    if status.live:
+        machine = replace(machine, state=State.UP, joined=True, idle_since=pool.now)
+    elif status.offline:
+        slept_at = min(pool.now, status.heard or pool.now)
+        machine = replace(machine, state=State.ASLEEP, slept_at=slept_at)
+        if status.mark is Mark.QUARANTINED:
+            trial = pool.rules(machine).trial_after
+            machine = replace(
+                machine,
+                state=State.QUARANTINED,
+                failures=status.marked_failures,
+                retry_at=trial and pool.now + trial,
+            )
+    pool.record(EventKind.DISCOVERED, machine, machine.state)
+    return pool.put(machine)
+
+
+def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
+    wake = machine.wake if machine.state is State.WAKING else None
+    changes: dict[str, object] = {"misses": 0}
+    detail: dict[str, object] = {}
+    if wake:
+        seconds = pool.now - wake.started_at
+        method = wake.method or machine.method
+        detail = {"seconds": round(seconds, 1), "method": method}
+        changes |= {"method": method}
+        if not (wake.unseen or wake.cycled):  # a slow boot is believed at once, a fast one slowly
+            changes["boot_time"] = max(seconds, 0.7 * machine.boot_time + 0.3 * seconds)
+            _count_boot(pool, seconds)
+        if wake.cause is Cause.DEMAND and not machine.hold:
+            arrival = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts)
+            changes |= {"arrival": arrival, "misses": machine.misses}
+        pool.counters["wakes", method or "none", "up"] += 1
+        breaker.note_success(pool, machine)
+    late = machine.state in (State.BACKOFF, State.QUARANTINED)
+    pool.wants_plan |= wake is None and pool.count(State.QUEUED) > 0
+    return move(
+        pool,
+        machine,
+        EventKind.UP,
+        State.UP,
+        "woken" if wake else "late" if late else "by_itself",
+        detail,
+        wake=None,
+        failures=0,
+        seen_failing=False,
+        diagnosis=None,
+        retry_at=0.0,
+        hidden_until=0.0,
+        slept_at=0.0,
+        restore_ad=False,
+        joined=True,
+        idle_since=pool.now,
+        boots=machine.boots + 1,
+        **changes,
+    )
+
+
+def _count_boot(pool: PoolState, seconds: float) -> None:
+    bucket = next((str(bound) for bound in BOOT_BUCKETS if seconds <= bound), "+Inf")
+    pool.counters["boots", bucket] += 1
+    pool.counters["boot_seconds",] += seconds
+
+
+def _note_jobs(pool: PoolState, machine: Machine, status: MachineStatus) -> Machine:
+    running = status.jobs_running
+    if machine.arrival and (running or status.job_starts > machine.arrival.job_starts):
+        machine = unused_wakes.used(pool, machine)
+    if bool(running) != bool(machine.jobs_running):
+        idle = EventKind.DRAINED if machine.hold else EventKind.IDLE
+        pool.record(EventKind.BUSY if running else idle, machine, jobs=running)
+        machine = pool.update(machine, idle_since=0.0 if running else pool.now)
+    return pool.update(machine, jobs_running=running)
+
+
+def fall_asleep(pool: PoolState, machine: Machine, reason: str) -> None:
+    if machine.arrival:
+        machine = unused_wakes.unused(pool, machine, left=True)
+    pool.unreported.discard(machine.name)
+    hold = machine.hold and replace(machine.hold, then_off=False)  # or a repair would be cut short
+    move(
+        pool,
+        machine,
+        EventKind.ASLEEP,
+        State.ASLEEP,
+        reason,
+        slept_at=pool.now,
+        restore_ad=machine.stop is not None,
+        stop=None,
+        hold=hold,
+        jobs_running=0,
+        gate_failure="",
+    )
+
+
+def go_missing(pool: PoolState, machine: Machine, reason: str) -> None:
+    if machine.arrival:
+        machine = unused_wakes.unused(pool, machine, left=True)
+    changes = {"stop": None, "jobs_running": 0, "gate_failure": ""}
+    move(pool, machine, EventKind.MISSING, State.MISSING, reason, None, **changes)
+
+
+def _notice_absences(pool: PoolState, view: CollectorView) -> None:
+    up = pool.in_state(State.UP)
+    gone = [m for m in up if not is_live(pool, m.name) and m.name in pool.polled_at]
+    expected = [m for m in gone if m.stop and m.stop.ordered and not m.jobs_running]
+    for machine in expected:
+        # A BMC has the last word on whether the machine went.
+        has_bmc = pool.rules(machine).sleep_method in WITH_BMC
+        if not has_bmc and not is_awaited(pool, machine.name):
+            fall_asleep(pool, machine, "powered_down")
+    if not view.whole:
+        return
+    gone = [m for m in gone if m not in expected]
+    surprises = [m for m in gone if m.name not in pool.unreported]
+    if len(surprises) >= 3 and 2 * len(surprises) > len(up):
+        begin_collector_warmup(pool)
+        pool.unreported.intersection_update(m.name for m in gone)
+    for machine in gone:
+        if not is_awaited(pool, machine.name):
+            stale = machine.name in pool.statuses
+            go_missing(pool, machine, "ad_stale" if stale else "ad_vanished")
+    if not in_collector_warmup(pool) and pool.global_state.doubt_until:
+        pool.unreported.clear()
+        pool.update_global(doubt_until=0.0)
+
+
+def _count_sleep(pool: PoolState, at: float) -> None:
+    elapsed, pool.counted_at = at - pool.counted_at, at
+    if 0 < elapsed < max(600.0, 4 * pool.policy.negotiation_interval):
+        sleepers = Counter(
+            (rules.group, rules.watts) for rules in map(pool.rules, pool.in_state(*POWERED_OFF))
+        )
+        for (group, watts), count in sleepers.items():
+            pool.counters["seconds_asleep", group] += count * elapsed
+            pool.counters["joules_saved", group] += count * elapsed * watts
+
+
+def _forget_the_long_gone(pool: PoolState) -> None:
+    if after := pool.policy.forget_after:
+        for machine in pool.in_state(State.MISSING, State.ASLEEP, State.QUARANTINED):
+            silent = machine.name not in pool.statuses and not machine.hold
+            # Not `since` for a sleeper: every trial wake of a scrapped machine renews that.
+            if silent and pool.now - (machine.slept_at or machine.since) > after:
+                pool.record(EventKind.FORGOTTEN, machine, "long_gone")
+                pool.remove(machine.name)

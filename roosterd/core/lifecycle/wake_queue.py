@@ -1,0 +1,132 @@
+"""Between the ledger and the planner: tells it where machines stand, and queues what it asks."""
+
+from dataclasses import replace
+from statistics import median
+
+from roosterd.core.enums import Cause, EventKind, Reason, State
+from roosterd.core.lifecycle import unused_wakes
+from roosterd.core.lifecycle.limits import Limits
+from roosterd.core.lifecycle.macs import usable_methods
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.transitions import move
+from roosterd.core.model import JobShare, Machine, Wake
+from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
+
+_PLANNED = (Cause.DEMAND, Cause.SHADOWING, Cause.UNHIBERNATE, Cause.SPARE)
+_OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
+_MOST_IN_AN_EVENT = 20
+
+
+def typical_boot(pool: PoolState) -> float:
+    """For a machine that roosterd has never seen boot."""
+    known = [machine.boot_time for machine in pool.machines.values() if machine.boot_time]
+    return median(known) if known else pool.policy.default_rules.timeout / 3
+
+
+def planner_input(pool: PoolState) -> PlannerInput:
+    boot = typical_boot(pool)
+    return PlannerInput(
+        now=pool.now,
+        planning=pool.policy.planning,
+        machine_inputs={name: _standing(pool, m, boot) for name, m in pool.machines.items()},
+        futile=unused_wakes.futile(pool),
+        spares={rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares},
+        starts_left=Limits(pool).starts_left(),
+        may_hide=pool.may_mark,
+    )
+
+
+def availability(pool: PoolState, machine: Machine) -> Reason:
+    wake, state = machine.wake, machine.state
+    if machine.hold or machine.gate_failure:
+        return Reason.HELD
+    if state is State.UP:
+        return Reason.BUSY if machine.stop and machine.stop.deadline else Reason.ROOM
+    if reason := _OUT_OF_USE.get(wake.origin if wake else state):
+        return reason
+    if wake and (state is State.WAKING or wake.cause is Cause.MANUAL):
+        return Reason.BACKOFF if wake.overdue else Reason.WAKING
+    if not machine.slept_at and not pool.rules(machine).wake_missing:
+        return Reason.MISSING
+    return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
+
+
+def _standing(pool: PoolState, machine: Machine, typical: float) -> MachineInput:
+    wake, seconds = machine.wake, machine.boot_time or typical
+    jobs: tuple[JobShare, ...] = ()
+    if machine.state is State.UP:
+        seconds, jobs = 0.0, machine.arrival.jobs if machine.arrival else ()
+    elif wake and wake.started_at:
+        seconds, jobs = max(0.0, wake.started_at + seconds - pool.now), wake.jobs
+    group, queued = pool.rules(machine).group, machine.state is State.QUEUED
+    return MachineInput(
+        availability(pool, machine), group, seconds, machine.misses, machine.boots, queued, jobs
+    )
+
+
+def apply(pool: PoolState, plan: Plan) -> None:
+    pool.plan, pool.wants_plan = plan, False
+    unused_wakes.review(pool, plan)
+    wanted = {assignment.machine for assignment in plan.wakes}
+    for machine in pool.in_state(State.QUEUED):
+        wake = machine.wake
+        if not wake or wake.cause not in _PLANNED or machine.name in wanted:
+            continue
+        if not any(_is_undecided(plan, share) for share in wake.jobs):
+            withdraw(pool, machine, "demand_gone")
+    for name, cause, jobs in plan.wakes:
+        wanted_machine = pool.machines.get(name)
+        # It may have come up, failed or been held while the planner was at work.
+        if wanted_machine and availability(pool, wanted_machine) is Reason.QUEUED:
+            enqueue(pool, wanted_machine, cause, jobs)
+        else:
+            pool.wants_plan = True
+    _hide_shadows(pool, plan)
+
+
+def _is_undecided(plan: Plan, share: JobShare) -> bool:
+    verdict = plan.verdicts.get(share.job_class)
+    if verdict is None:
+        return share.schedd in plan.silent_schedds
+    return Reason.NOT_EXAMINED in verdict.jobs
+
+
+def _hide_shadows(pool: PoolState, plan: Plan) -> None:
+    """A sleeper stays hidden for a while, or a busy pool would rewrite its ads every cycle."""
+    span = pool.policy.unused_after
+    for name in plan.shadowing:
+        machine = pool.machines.get(name)
+        if machine and machine.state is not State.UP and machine.hidden_until < pool.now + span:
+            pool.update(machine, hidden_until=pool.now + 2 * span)
+
+
+def enqueue(
+    pool: PoolState, machine: Machine, cause: Cause, jobs: tuple[JobShare, ...] = (), by: str = ""
+) -> None:
+    if machine.wake:
+        if (machine.wake.cause, machine.wake.jobs) != (cause, jobs):
+            pool.update(machine, wake=replace(machine.wake, cause=cause, jobs=jobs))
+        return
+    pool.update_global(last_wake_id=pool.global_state.last_wake_id + 1)
+    wake = Wake(pool.global_state.last_wake_id, cause, machine.state, pool.now, jobs)
+    detail = {"by": by} if by else describe(jobs)
+    move(pool, machine, EventKind.QUEUED, State.QUEUED, cause, detail, wake=wake)
+
+
+def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
+    """The jobs behind a wake, for an event."""
+    if not jobs:
+        return {}
+    classes = list({share.job_class: share for share in jobs}.values())[:_MOST_IN_AN_EVENT]
+    return {
+        "jobs": sum(share.count for share in jobs),
+        "job_classes": [share.job_class for share in classes],
+        "users": [share.user for share in classes],
+        "job_ids": [f"{share.schedd}#{share.job_ids}" for share in classes],
+    }
+
+
+def withdraw(pool: PoolState, machine: Machine, reason: str) -> Machine:
+    assert machine.wake
+    pool.counters["withdrawn",] += 1
+    return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, wake=None)

@@ -1,0 +1,190 @@
+"""The pool as the planner sees it: slots, idle jobs by class, and the negotiator's rules."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from roosterd.core.classads.ad import Ad, quote, wanted_from_target
+from roosterd.core.classads.clauses import clauses
+
+PARALLEL_UNIVERSE = 11
+STANDARD_RESOURCES = ("cpus", "memory", "disk")
+MAX_RESOURCES = 32
+
+# What the planner reads besides the attributes that expressions refer to.
+SLOT_ATTRIBUTES = frozenset(
+    """name machine requirements rank start offline state activity partitionableslot dynamicslot
+    machineresources cpus memory disk totalslotcpus totalslotmemory totalslotdisk unhibernate
+    consumptioncpus consumptionmemory consumptiondisk remoteuser accountinggroup concurrencylimits
+    machinelastmatchtime""".split()
+)
+JOB_ATTRIBUTES = frozenset(
+    """user owner cmd requirements rank jobuniverse minhosts accountinggroup
+    concurrencylimits requestcpus requestmemory requestdisk requestgpus
+    requiregpus""".split()
+)
+
+
+@lru_cache(maxsize=1024)
+def _shared(value: tuple[str, ...]) -> tuple[str, ...]:
+    """Ten thousand slots of one type keep one copy, and compare by identity."""
+    return value
+
+
+def resource_names(ad: Ad) -> tuple[str, ...]:
+    return _resource_names(ad.string("machineresources"))
+
+
+@lru_cache(maxsize=256)
+def _resource_names(listed: str) -> tuple[str, ...]:
+    names = [*STANDARD_RESOURCES, *re.findall(r"[a-z_]\w*", listed.lower(), re.ASCII)]
+    return tuple(name for name in dict.fromkeys(names) if name != "swap")[:MAX_RESOURCES]
+
+
+class Slot:
+    """One slot ad. It is built once for each version of the ad, and reused between cycles."""
+
+    def __init__(self, ad: Ad) -> None:
+        self.name = ad.string("name")
+        self.offline = ad.flag("offline")
+        self.partitionable = ad.flag("partitionableslot")
+        self.dynamic = ad.flag("dynamicslot")
+        state = ad.string("state")
+        self.claimed = state in ("Claimed", "Preempting", "Matched") and not self.offline
+        # The collector hears of a claim before the schedd marks the job as running.
+        awaiting_job = state in ("Claimed", "Matched") and ad.string("activity") == "Idle"
+        self.open = self.offline or awaiting_job or state in ("Unclaimed", "Owner", "Backfill")
+        self.resources = resource_names(ad)
+        self.free = {name: int(ad.number(name)) for name in self.resources if name in ad.attrs}
+        self.gpus = _gpus(ad)
+        self.ad = ad.replace({"availablegpus": gpu_list(self.gpus)}) if self.gpus else ad
+        only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []
+        self.clauses = _shared((*clauses(ad), *only_for_claimant))
+        self.expressions = self.ad.expressions
+
+    @cached_property
+    def total(self) -> Mapping[str, int]:
+        """Its resources with no job on it."""
+        if not self.partitionable:
+            return self.free
+        return {
+            name: int(self.ad.number(f"totalslot{name}", free)) for name, free in self.free.items()
+        }
+
+    @cached_property
+    def usage(self) -> "Usage":
+        submitter = self.ad.string("accountinggroup") or self.ad.string("remoteuser")
+        return Usage(submitter, self.ad.string("concurrencylimits"), self.ad.number("cpus", 1))
+
+
+class Usage(NamedTuple):
+    """What a claim, or one job, counts against."""
+
+    submitter: str
+    limits: str
+    weight: float
+
+
+def _gpus(ad: Ad) -> tuple[str, ...]:
+    """The property ad of each free GPU. The slot lists them under names unique to the machine."""
+    listed = ad.attrs.get("availablegpus", "").lower()
+    names = re.findall(r"\bgpus_\w+", listed) if "[" not in listed else []
+    return tuple(ad.attrs.get(name, "[]") for name in names)
+
+
+def gpu_list(gpus: Sequence[str]) -> str:
+    return "{ " + ",".join(gpus) + " }"
+
+
+def _claimant_clause(ad: Ad) -> str:
+    user = ad.string("remoteuser")
+    if user.startswith("DedicatedScheduler"):
+        return f"TARGET.JobUniverse == {PARALLEL_UNIVERSE}"
+    return f"TARGET.User == {quote(user)}" if user else "true"
+
+
+class RuntimeKey(NamedTuple):
+    """Jobs taken to run equally long. Unlike its class, a job keeps this once it runs."""
+
+    schedd: str
+    user: str
+    command: str
+    cpus: str
+
+    @classmethod
+    def of(cls, schedd: str, ad: Ad) -> "RuntimeKey":
+        return cls(schedd, *(ad.attrs.get(name, "") for name in ("user", "cmd", "requestcpus")))
+
+
+def class_key(schedd: str, ad: Ad) -> str:
+    text = repr((schedd, sorted(ad.attrs.items())))
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+@dataclass(frozen=True)
+class JobClass:
+    """Idle jobs of one schedd that no machine can tell apart."""
+
+    key: str
+    schedd: str
+    ad: Ad
+    count: int
+    job_ids: str = ""
+
+    @cached_property
+    def user(self) -> str:
+        return self.ad.string("user") or self.ad.string("owner")
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The slot attributes that it refers to."""
+        return frozenset(wanted_from_target(self.ad))
+
+    @cached_property
+    def parallel(self) -> bool:
+        return self.ad.number("jobuniverse") == PARALLEL_UNIVERSE
+
+    @cached_property
+    def width(self) -> int:
+        """Slots that one job needs at once."""
+        return max(1, int(self.ad.number("minhosts", 1))) if self.parallel else 1
+
+    @cached_property
+    def family(self) -> RuntimeKey:
+        return RuntimeKey.of(self.schedd, self.ad)
+
+    @cached_property
+    def usage(self) -> Usage:
+        group, domain = self.ad.string("accountinggroup"), self.user.partition("@")[2]
+        submitter = f"{group}@{domain}" if group and domain else group or self.user
+        weight = max(1.0, self.ad.number("requestcpus", 1))
+        return Usage(submitter, self.ad.string("concurrencylimits"), weight)
+
+    def clauses(self) -> list[str]:
+        dedicated = f"TARGET.DedicatedScheduler == {quote('DedicatedScheduler@' + self.schedd)}"
+        return [*clauses(self.ad), dedicated] if self.parallel else clauses(self.ad)
+
+
+@dataclass(frozen=True)
+class NegotiatorState:
+    """The parts of the negotiator's configuration and accounts that keep jobs from starting."""
+
+    knobs: Mapping[str, float] = field(default_factory=dict)  # limits and quotas; upper-case names
+    groups: tuple[str, ...] = ()
+    priorities: Mapping[str, float] = field(default_factory=dict)  # by submitter; lower is better
+    ceilings: Mapping[str, float] = field(default_factory=dict)
+    pre_job_rank: str = ""
+    post_job_rank: str = ""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    machines: Mapping[str, Sequence[Slot]]
+    classes: Sequence[JobClass]
+    running: Mapping[RuntimeKey, int] = field(default_factory=dict)
+    negotiator: NegotiatorState = NegotiatorState()
+    silent_schedds: frozenset[str] = frozenset()
+    left_out: int = 0  # idle jobs beyond the limit on job classes; a later cycle gets them

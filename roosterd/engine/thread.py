@@ -1,0 +1,46 @@
+"""Runs the engine on a thread of its own, so that a large commit never stalls the event loop."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from roosterd.core.actions import Action
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Event
+from roosterd.engine.engine import Engine
+from roosterd.telemetry.logs import log_events
+
+T = TypeVar("T")
+
+
+class EngineThread:
+    def __init__(
+        self, engine: Engine, committed: Callable[[Sequence[Action], Sequence[Event]], None]
+    ) -> None:
+        self._engine, self._committed = engine, committed
+        self._thread = ThreadPoolExecutor(1, "engine")
+
+    async def run(self, job: Callable[[Engine], T]) -> T:
+        loop = asyncio.get_running_loop()
+
+        def work() -> T:
+            try:
+                return job(self._engine)
+            finally:
+                actions, events = self._engine.take()
+                if actions or events:  # handed on even if the caller has been cancelled meanwhile
+                    loop.call_soon_threadsafe(self._committed, actions, events)
+                    log_events(events)
+
+        return await loop.run_in_executor(self._thread, work)
+
+    async def decide(self, change: Callable[[PoolState], T]) -> T:
+        def job(engine: Engine) -> T:
+            with engine.deciding() as pool_state:
+                return change(pool_state)
+
+        return await self.run(job)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)

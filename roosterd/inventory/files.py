@@ -1,0 +1,187 @@
+"""Inventory files: /etc/ethers, and CSV or TSV read by header name."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from roosterd.core.addresses import host_name, six_bytes
+from roosterd.inventory.hostlist import MAX_HOSTS
+from roosterd.inventory.templates import column_name
+from roosterd.settings import value_types
+from roosterd.settings.errors import ConfigError
+from roosterd.settings.files import read_text
+
+HEADER_WITHIN = 30  # lines
+MAX_COLUMNS = 1024
+
+_BMC = "(bmc|ipmi|idrac|drac|ilo|redfish|oob)"
+# For each column, the headers that mean it, without their punctuation. The surest come first.
+_HEADERS = {
+    "name": ("fqdn", "host(name)?s?", "(machine|node|server|computer)(name)?s?", "name"),
+    "mac": ("(mac|hw|hardware|ether|ethernet|physical)(addr|address)?",),
+    "bmc": (f"{_BMC}(ip|host)?(name|addr|address|url)?",),
+    "group": ("(host|node)?group(name)?",),
+    "plug": ("(smart)?plug(name)?",),
+    "redfish_system": ("redfishsystem(id)?",),
+}
+_NOTHING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "none", "null"}
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """What one line of an inventory file says about one machine."""
+
+    spelling: str
+    source: str
+    cells: Mapping[str, str] = field(default_factory=dict)
+
+
+def read_inventory(path: Path, problems: list[str]) -> list[Line]:
+    try:
+        text = read_text(path)
+        if text.count("\n") > 2 * MAX_HOSTS:
+            raise ConfigError(f"{path}: has over {2 * MAX_HOSTS:,} lines; remove the unused ones")
+        return list(_lines(path, text, problems))
+    except ConfigError as error:
+        problems += error.problems
+        return []
+
+
+def _lines(path: Path, text: str, problems: list[str]) -> Iterator[Line]:
+    is_table = path.suffix.lower() in (".csv", ".tsv")
+    if header := _find_header(text, is_table):
+        rows = _table_rows(path, text, *header, problems)
+    elif is_table:
+        raise ConfigError(
+            f"{path}: no header in the first {HEADER_WITHIN} lines; add one, such as name,mac"
+        )
+    else:
+        rows = _ethers_rows(path, text, problems)
+    for number, cells in rows:
+        try:
+            yield _line(f"{path}:{number}", cells)
+        except ValueError as error:
+            problems.append(f"{path}:{number}: {error}")
+
+
+def _line(source: str, cells: dict[str, str]) -> Line:
+    name = cells.pop("name", "")
+    if not name:
+        raise ValueError("the row has no host name; add it, or start the row with #")
+    if not host_name(name):
+        raise ValueError(f"{name!r} is not a host name; correct it, or start the row with #")
+    for column in cells.keys() & _HEADERS.keys():
+        if cells[column].lower() in _NOTHING:
+            cells[column] = ""
+    if cells.get("mac"):
+        cells["mac"] = value_types.mac(
+            cells["mac"].removeprefix("'")
+        )  # a spreadsheet's "this is text"
+    if cells.get("group") and not re.fullmatch(value_types.GROUP_NAME, cells["group"]):
+        raise ValueError(f"{cells['group']!r} is not a group name; use letters, digits, . _ and -")
+    return Line(name.removesuffix("."), source, cells)
+
+
+def _ethers_rows(
+    path: Path, text: str, problems: list[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        match line.partition("#")[0].split():
+            case [] | ["+"]:  # a plus refers to NIS
+                pass
+            case [name, mac] if six_bytes(mac) and not six_bytes(name):
+                yield number, {"name": name, "mac": mac}
+            case [mac, name]:
+                yield number, {"name": name, "mac": mac}
+            case _:
+                problems.append(
+                    f"{path}:{number}: is not a MAC and one host name; correct it, start it "
+                    "with #, or for a table add a header such as name,mac"
+                )
+
+
+def _find_header(text: str, may_be_comment: bool) -> tuple[int, str] | None:
+    """The line and separator that give the most known columns, among them the name."""
+    best, found = (0, 0), None
+    for index, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]):
+        if line.lstrip().startswith("#") and not may_be_comment:
+            continue
+        for separator in ",;\t|":
+            cells = next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True), [])
+            headers = [column_name(cell) for cell in cells[:MAX_COLUMNS]]
+            known = [column for column in _HEADERS if _places(column, headers)]
+            score = (len(known), len(headers))
+            if "name" in known and score > best and not any(map(six_bytes, cells)):
+                best, found = score, (index, separator)
+    return found
+
+
+def _places(column: str, headers: list[str]) -> list[int]:
+    for pattern in _HEADERS[column]:
+        if places := [
+            i for i, h in enumerate(headers) if re.fullmatch(pattern, h.replace("_", ""))
+        ]:
+            return places
+    if column == "mac":  # "MAC (eth0)", but a packet to the BMC's own MAC would wake nothing
+        not_ours = re.compile(f"{_BMC}|mgmt|management")
+        return [
+            i for i, h in enumerate(headers) if "mac" in h.split("_") and not not_ours.search(h)
+        ]
+    return []
+
+
+def _columns(header: list[str], source: str) -> list[tuple[str, int]]:
+    """Each column's name and place. A known column goes by its usual name too."""
+    if len(header) > MAX_COLUMNS:
+        raise ConfigError(f"{source}: has over {MAX_COLUMNS} columns; remove the unused ones")
+    headers = [column_name(cell) for cell in header]
+    columns = {name: i for i, name in enumerate(headers) if name and headers.count(name) == 1}
+    for column in _HEADERS:
+        places = _places(column, headers)
+        if len(places) > 1:
+            both = " and ".join(repr(header[place]) for place in places)
+            raise ConfigError(f"{source}: {both} may each be the {column}; rename all but one")
+        if places:
+            columns[column] = places[0]
+    return list(columns.items())
+
+
+def _table_rows(
+    path: Path, text: str, skip: int, separator: str, problems: list[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    records = _records(path, text, skip, separator)
+    number, header = next(records)
+    columns = _columns(header, f"{path}:{number}")
+    for number, cells in records:
+        if not any(cells) or cells[0].startswith("#") or cells == header:
+            continue
+        if any(cells[len(header) :]):
+            problems.append(
+                f"{path}:{number}: has more cells than the header; quote a cell that holds "
+                f"{separator!r}"
+            )
+        else:
+            yield number, {name: cells[i] if i < len(cells) else "" for name, i in columns}
+
+
+def _records(path: Path, text: str, skip: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    ran_out = False
+
+    def lines() -> Iterator[str]:
+        nonlocal ran_out
+        yield from io.StringIO(text.split("\n", skip)[skip])
+        ran_out = True
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    number = skip + 1
+    try:
+        for cells in reader:
+            if ran_out:  # an open quote has swallowed every row after it
+                raise csv.Error
+            yield number, [cell.strip() for cell in cells]
+            number = skip + reader.line_num + 1
+    except csv.Error:
+        raise ConfigError(f"{path}:{number}: a cell never ends; close its quote") from None

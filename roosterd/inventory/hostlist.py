@@ -1,0 +1,131 @@
+"""Host ranges such as `node[001-250]`, and which machines a name means."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from roosterd.core.addresses import host_name, short_name
+from roosterd.settings.errors import MAX_PROBLEMS, did_you_mean, printable
+
+MAX_HOSTS = 100_000
+MAX_TEXT = 4_000_000
+
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_TERM = re.compile(r"(?:\[[^\[\]]*\]|[^,;\s])+")
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/[0-9]{1,18})?)?")
+_REMEDY = "write names or ranges such as node[001-040,050]"
+
+
+class HostError(Exception):
+    def __str__(self) -> str:
+        lines = [printable(problem) for problem in self.args[:MAX_PROBLEMS]]
+        more = len(self.args) - len(lines)
+        return "\n".join([*lines, f"... and {more} more"] if more else lines)
+
+
+class Names:
+    """Some machines, to be found by their short or full names."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_short: defaultdict[str, list[str]] = defaultdict(list)
+        self._by_name: defaultdict[str, list[str]] = defaultdict(list)
+        for name in dict.fromkeys(names):
+            self._by_name[name.lower()].append(name)
+            self._by_short[short_name(name.lower())].append(name)
+
+    def namesakes(self, name: str) -> list[str]:
+        """Those with the same short name, in any domain."""
+        return self._by_short.get(short_name(name), [])
+
+    def fitting(self, name: str) -> list[str]:
+        """Those that the name may mean. Two full names in different domains never fit."""
+        short = short_name(name)
+        if name == short:
+            return self.namesakes(name)
+        return self._by_name.get(name, []) + self._by_name.get(short, [])
+
+    def meant_by(self, name: str) -> list[str]:
+        return self._by_name.get(name) or self.fitting(name)
+
+
+def expand(text: str) -> list[str]:
+    """Each name once, in lower case."""
+    return list(dict.fromkeys(name.lower() for name in spellings(text)))
+
+
+def spellings(text: str) -> list[str]:
+    """The names in the letter case of the text."""
+    if len(text) > MAX_TEXT:
+        raise HostError(f"the list of hosts is over {MAX_TEXT:,} characters; {_REMEDY}")
+    terms = ["".join(term.split()) for term in _TERM.findall(text)]
+    if not terms:
+        raise HostError(f"no host is named; {_REMEDY}")
+    # Counted first: NodeSet would fill the memory with node[1-9999999999].
+    if sum(_size(part) for term in terms for part in re.split("[!&^]", term)) > MAX_HOSTS:
+        raise HostError(f"{text!r} spans more than {MAX_HOSTS:,} hosts; check its ranges")
+    if re.search("[!&^]", text):
+        terms = [",".join(terms)]
+    names = [name for term in terms for name in _members(term)]
+    for name in names:
+        if not host_name(name):
+            raise HostError(f"{name!r} is not a host name; {_REMEDY}")
+    return list(dict.fromkeys(name.removesuffix(".") for name in names))
+
+
+def _size(term: str) -> int:
+    ranges = _BRACKETS.findall(term)
+    if len(ranges) > 8 or not host_name(_BRACKETS.sub("0", term)):
+        raise HostError(f"{term!r} is not a host name or range; {_REMEDY}")
+    return math.prod(sum(_length(piece, term) for piece in text.split(",")) for text in ranges)
+
+
+def _length(piece: str, term: str) -> int:
+    found = _RANGE.fullmatch(piece)
+    if not found or int(found[2] or found[1]) < int(found[1]):
+        raise HostError(f"{term!r} has the bad range {piece!r}; {_REMEDY}")
+    return int(found[2] or found[1]) - int(found[1]) + 1
+
+
+def _members(term: str) -> list[str]:
+    if not re.search(r"[\[!&^]", term):
+        return [term]
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    try:
+        return list(NodeSet(term, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, ValueError) as error:
+        raise HostError(f"{term!r} is not a range ({error}); {_REMEDY}") from None
+
+
+def resolve(patterns: Sequence[str], known: Collection[str]) -> list[str]:
+    """The known machines that the patterns name, as `known` spells them."""
+    index = Names(known)
+    found, unknown, problems = [], [], []
+    for name in expand(",".join(patterns)):
+        match index.meant_by(name):
+            case [machine]:
+                found.append(machine)
+            case []:
+                unknown.append(name)
+            case several:
+                problems.append(f"{name} may be {' or '.join(sorted(several))}; give the full name")
+    if unknown:
+        first = unknown[0]
+        like = index.namesakes(first) or {short_name(n) if "." not in first else n for n in known}
+        hint = did_you_mean(first, like, "`roosterd inventory` lists the known ones")
+        some = fold(unknown[:500]) + (" and more" if unknown[500:] else "")  # folding is slow
+        problems.append(f"no machine is known as {some}; {hint}")
+    if problems:
+        raise HostError(*problems)
+    return list(dict.fromkeys(found))
+
+
+def fold(names: Iterable[str]) -> str:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    names = sorted(set(names))
+    try:
+        return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, ValueError):  # a run of digits too long for it
+        return ",".join(names)

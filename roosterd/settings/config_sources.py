@@ -1,0 +1,179 @@
+"""The file, the variables and the overrides as values by dotted key, and their validation."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from roosterd.settings.condor_knobs import Given
+from roosterd.settings.errors import MAX_PROBLEMS, ConfigError
+from roosterd.settings.files import read_text
+from roosterd.settings.keys import (
+    ARRAYS,
+    KEYS,
+    NEEDS_RESTART,
+    SECTIONS,
+    TOP,
+    advice,
+    heading,
+    nearest_key,
+)
+from roosterd.settings.models import Settings
+from roosterd.settings.section import is_settable, keys_of
+
+OVERRIDE = "config set"
+PREFIX = "ROOSTERD_"
+
+_BY_VARIABLE = {PREFIX + key.replace(".", "_").upper(): key for key in KEYS}
+_ARRAY_HEADING = re.compile(r"""\s*\[\[\s*["']?(\w+)["']?\s*\]\]""")
+_REMEDIES = {
+    "missing": "is missing; add it",
+    "string_pattern_mismatch": "is not a name; use up to 64 letters, digits, spaces, . _ and -",
+    "string_too_short": "is empty; give a value",
+    "too_short": "is empty; give a value",
+    "string_type": "needs text; put it in quotes",
+    "tuple_type": 'needs a list; write ["one", "two"]',
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    """The TOML file."""
+
+    file: Path | None = None
+    data: Mapping[str, Any] = field(default_factory=dict)
+    lines: Mapping[str, list[int]] = field(default_factory=dict)  # of each [[table]]
+
+    def place(self, array: str, index: int) -> str:
+        lines = self.lines.get(array, [])
+        inline = len(lines) != len(self.data[array])
+        return str(self.file) if inline else f"{self.file}:{lines[index]}"
+
+
+def read_document(file: Path | None, problems: list[str]) -> Document:
+    if file is None:
+        return Document()
+    try:
+        text = read_text(file)
+        data = tomllib.loads(text)
+    except ConfigError as error:
+        problems += error.problems
+        return Document(file)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        problems.append(
+            f"{file}{f':{line[1]}' if line else ''}: is not TOML: {error}; give each key and "
+            'table once, and put text and durations in straight quotes: timeout = "15m"'
+        )
+        return Document(file)
+    lines: dict[str, list[int]] = {}
+    for number, content in enumerate(text.split("\n"), 1):
+        if found := _ARRAY_HEADING.match(content):
+            lines.setdefault(found[1], []).append(number)
+    return Document(file, data, lines)
+
+
+def from_document(document: Document, problems: list[str]) -> dict[str, Given]:
+    file = str(document.file)
+    given = {}
+
+    def unknown(place: str, table: str, name: str) -> None:
+        remedy = advice(table, name) if len(problems) < MAX_PROBLEMS else ""  # advice is slow
+        where = f" in {heading(table)}" if table else ""
+        problems.append(f"{place}: unknown key {name}{where}; {remedy}")
+
+    def known(place: str, table: str, content: dict[str, Any]) -> dict[str, Any]:
+        keys = keys_of((SECTIONS | ARRAYS)[table])
+        for name in content:
+            if name not in keys:
+                unknown(place, table, name)
+        return {name: value for name, value in content.items() if name in keys}
+
+    for name, value in document.data.items():
+        if name in TOP:
+            given[name] = Given(value, file)
+        elif name in SECTIONS and isinstance(value, dict):
+            given |= {f"{name}.{k}": Given(v, file) for k, v in known(file, name, value).items()}
+        elif name in ARRAYS and isinstance(value, list) and all(type(t) is dict for t in value):
+            tables = [known(document.place(name, i), name, table) for i, table in enumerate(value)]
+            given[name] = Given(tables, file)
+        elif name in SECTIONS or name in ARRAYS:
+            problems.append(f"{file}: {name} has the wrong form; write it as {heading(name)}")
+        else:
+            unknown(file, "", name)
+    return given
+
+
+def variable(key: str) -> str:
+    return PREFIX + key.replace(".", "__").upper()
+
+
+def from_environment(environ: Mapping[str, str], problems: list[str]) -> dict[str, Given]:
+    given: dict[str, Given] = {}
+    for name, text in sorted(environ.items()):
+        flat = re.sub("_+", "_", name.upper())
+        if not flat.startswith(PREFIX) or name == "ROOSTERD_CONFIG":
+            continue
+        if (key := _BY_VARIABLE.get(flat)) is None:
+            near = nearest_key(flat.removeprefix(PREFIX))
+            remedy = f"did you mean {variable(near)}?" if near else "unset it"
+            problems.append(f"{name}: unknown variable; {remedy}")
+        elif key in given and given[key].value != text:
+            problems.append(f"{name}: contradicts {given[key].source}; unset one of them")
+        else:
+            given[key] = Given(text, name)
+    return given
+
+
+def from_overrides(overrides: Mapping[str, str], problems: list[str]) -> dict[str, Given]:
+    given = {}
+    for key, text in overrides.items():
+        if key.partition(".")[0] in ARRAYS:
+            why = "groups, hosts and holds are set in the file; edit it, and reload"
+        elif key not in KEYS:
+            near = nearest_key(key)
+            remedy = f"did you mean {near}?" if near else "`roosterd config show` lists the keys"
+            why = f"unknown key; {remedy}"
+        elif key in NEEDS_RESTART:
+            why = "needs a restart; edit the file, and restart roosterd"
+        elif not is_settable(KEYS[key]):
+            why = "commands, files, addresses and logins are set in the file; edit it, and reload"
+        else:
+            given[key] = Given(text, OVERRIDE)
+            continue
+        problems.append(f"{OVERRIDE}: {key}: {why}")
+    return given
+
+
+def validate(given: Mapping[str, Given], document: Document, problems: list[str]) -> Settings:
+    """Raises every problem so far: checks on half-read settings would report false ones."""
+    nested: dict[str, Any] = {}
+    for key, (value, _) in given.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        settings = Settings(**nested)
+    except ValidationError as error:
+        problems += [_describe(detail, given, document) for detail in error.errors()]
+    if problems:
+        raise ConfigError(*problems)
+    return settings
+
+
+def _describe(detail: ErrorDetails, given: Mapping[str, Given], document: Document) -> str:
+    table, *rest = detail["loc"]
+    if table in ARRAYS:
+        place = f"{document.place(str(table), int(rest[0]))}: {rest[1]} in [[{table}]]"
+    else:
+        key = f"{table}.{rest[0]}" if table in SECTIONS else str(table)
+        place = f"{given[key].source}: {key}"
+    if detail["type"] == "value_error":
+        return f"{place}: {detail['msg'].removeprefix('Value error, ')}"
+    should = detail["msg"].replace("Input should", "it should").partition(", unable to")[0]
+    refusal = f"{detail['input']!r} will not do; {should}"
+    return f"{place}: {_REMEDIES.get(detail['type'], refusal)}"

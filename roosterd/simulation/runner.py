@@ -1,0 +1,109 @@
+"""Sets a scenario up in a simulated pool, and plays it."""
+
+import gc
+import random
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from roosterd.core.policy import Policy
+from roosterd.settings.config import Config
+from roosterd.simulation import ads
+from roosterd.simulation.driver import Simulation
+from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.results import Results, Sample, results, sample
+from roosterd.simulation.scenario import Jobs, Machines, Scenario
+from roosterd.simulation.world import SCHEDD
+
+_SAMPLES = 1000
+_EXACT_WORK = 1.5e6  # machines times plans
+_STEP_PER_MACHINE, _LONGEST_STEP = 0.06, 60.0
+
+
+class Played(NamedTuple):
+    results: Results
+    samples: list[Sample]
+    pool: SimulatedPool
+
+
+def stage(scenario: Scenario) -> SimulatedPool:
+    now = int(time.time())  # declared holds have real dates
+    pool = SimulatedPool(scenario.seed, scenario.negotiator_interval, now)
+    pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
+    for machines in scenario.machines:
+        _add(pool, machines)
+    dice = random.Random(f"arrivals {scenario.seed}")
+    for jobs in scenario.jobs:
+        _schedule(pool, jobs, scenario.duration, dice)
+    return pool
+
+
+def _add(pool: SimulatedPool, m: Machines) -> None:
+    dead, deaf, hung = set(m.dead), set(m.deaf), set(m.hung)
+    for name in m.names:
+        pool.adopt(
+            name,
+            ads.slot_ads(name, m.cpus, m.memory, m.gpus, m.static, m.attributes),
+            up=m.up,
+            boot=m.boot,
+            hibernate_after=m.hibernate_after,
+            dead=name in dead,
+            deaf=name in deaf,
+            hung=name in hung,
+        )
+
+
+def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, dice: random.Random) -> None:
+    ad = ads.job_ad(
+        jobs.user, jobs.cpus, jobs.memory, jobs.gpus, jobs.requirements, jobs.attributes
+    )
+    batches, size = (jobs.count, 1) if jobs.over else (1, jobs.count)
+    submit = partial(pool.enqueue, pool.line(SCHEDD, ad), size, jobs.run_time)
+    for burst in range(jobs.bursts(duration)):
+        for _ in range(batches):
+            pool.clock.after(jobs.at + burst * jobs.every + dice.uniform(0, jobs.over), submit)
+
+
+def coarse_step(machines: int, duration: float, config: Config) -> float:
+    """For a long run of a large pool, the seconds between roosterd's cycles; otherwise 0."""
+    interval = config.settings.negotiation.interval
+    step = min(_LONGEST_STEP, round(machines * _STEP_PER_MACHINE))
+    return step if step > interval and machines * duration / interval > _EXACT_WORK else 0.0
+
+
+def play(
+    pool: SimulatedPool,
+    config: Config,
+    duration: float,
+    step: float = 0.0,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Played:
+    def policy_for(names: Collection[str]) -> Policy:
+        policy = config.policy(names)
+        return replace(policy, tick=step, negotiation_interval=step) if step else policy
+
+    with _seldom_collecting(), closing(Simulation(pool, policy_for)) as simulation:
+        # Whole ticks, so that taking samples does not change when roosterd acts.
+        tick = simulation.pool_state.policy.tick
+        stride = tick * max(1, round(duration / _SAMPLES / tick))
+        pool.clock.run_to(0)
+        samples = [sample(pool)]
+        while (left := duration - pool.clock.elapsed) > 1e-6:
+            simulation.run(min(stride, left))
+            samples.append(sample(pool))
+            progress(pool.clock.elapsed / duration)
+        return Played(results(pool, simulation.events, simulation.pool_state.policy), samples, pool)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Each plan makes thousands of objects, and each collection would walk every job."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

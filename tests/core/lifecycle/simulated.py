@@ -1,0 +1,68 @@
+"""A small simulated pool with the real engine on it, for stories about the lifecycle."""
+
+from dataclasses import fields, replace
+
+from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod
+from roosterd.core.policy import Policy, Rules
+from roosterd.simulation.driver import Simulation
+from roosterd.simulation.pool import SimulatedPool
+
+WITH_BMC = {"methods": (Method.WOL, Method.IPMI), "reporter": Method.IPMI}
+BMC_ONLY = {"methods": (Method.IPMI,), "reporter": Method.IPMI}
+POWER_DOWN = {**BMC_ONLY, "sleep_method": SleepMethod.IPMI, "sleep_after": 60, "min_awake": 60}
+
+_OF_POOL = {field.name for field in fields(Policy)}
+_SHORT = {"tick": 5, "negotiation_interval": 30, "timeout": 120, "backoff": 60, "settle": 310}
+
+
+def policy(pool, own=None, **settings):
+    """Fields of Policy and of Rules. `own` gives some machines other Rules."""
+    settings = _SHORT | settings
+    rules = Rules(**{key: value for key, value in settings.items() if key not in _OF_POOL})
+    return Policy(
+        default_rules=rules,
+        rules={name: replace(rules, **(own or {}).get(name, {})) for name in pool.nodes},
+        **{key: value for key, value in settings.items() if key in _OF_POOL},
+    )
+
+
+def nodes(names, **traits):
+    """One-core sleepers that boot in 30 s, beside a collector that has long been running."""
+    pool = SimulatedPool(negotiator_interval=10)
+    pool.collector.started -= 86400
+    pool.add(names, **{"boot": 30} | traits)
+    return pool
+
+
+def start(pool, **settings):
+    sim = Simulation(pool, policy(pool, **settings))
+    sim.tick()
+    return sim
+
+
+def reasons(sim, kind, machine=None):
+    return [event.reason for event in sim.seen(kind, machine)]
+
+
+def until(sim, kind, count=1, within=3600):
+    """Runs until so many such events have happened in all, and returns the last of them."""
+    sim.run_until(lambda: len(sim.seen(kind)) >= count, within)
+    return sim.seen(kind)[count - 1]
+
+
+def starts(sim):
+    """When each wake began, in seconds since the story did."""
+    return [event.at - sim.clock.start for event in sim.seen(EventKind.STARTED)]
+
+
+def orders(pool, order=PowerOp.ON):
+    return [sent for sent in pool.orders if sent.op is order]
+
+
+def boots(pool):
+    return sum(not boot.at_start for node in pool.nodes.values() for boot in node.boots)
+
+
+def only(*names):
+    """Requirements of a job that can run nowhere else."""
+    return " || ".join(f'TARGET.Machine == "{name}"' for name in names)

@@ -1,0 +1,52 @@
+"""Wraps the daemon so that it kills itself, once each, at every boundary between commit and act."""
+
+import os
+import signal
+from pathlib import Path
+
+from roosterd.condor.client import CondorPool
+from roosterd.core.actions import PowerRequest, StartdRequest
+from roosterd.power.dispatcher import PowerDispatcher
+from roosterd.store.database import Store
+
+
+def name_of(action):
+    return (
+        action.op
+        if isinstance(action, PowerRequest)
+        else action.op
+        if isinstance(action, StartdRequest)
+        else "mark"
+    )
+
+
+def install(diary):
+    """The file `diary` lists the boundaries at which it has died so far."""
+
+    def reach(boundary, names):
+        for name in names:
+            if (line := f"{boundary} {name}") not in Path(diary).read_text().splitlines():
+                with Path(diary).open("a") as file:
+                    print(line, file=file)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def around_commit(commit):
+        def wrapped(store, pool_state, meta):
+            reach("decided", map(name_of, pool_state.actions))
+            commit(store, pool_state, meta)
+            reach("committed", map(name_of, pool_state.actions))
+
+        return wrapped
+
+    def after(action, name):
+        async def wrapped(self, what, *rest):
+            outcome = await action(self, what, *rest)
+            reach("acted", [name(what)])
+            return outcome
+
+        return wrapped
+
+    Store.commit = around_commit(Store.commit)
+    PowerDispatcher.perform = after(PowerDispatcher.perform, str)
+    CondorPool.ask_startd = after(CondorPool.ask_startd, name_of)
+    CondorPool.set_marks = after(CondorPool.set_marks, name_of)

@@ -1,0 +1,116 @@
+import re
+from pathlib import Path
+
+import htcondor2  # noqa: F401 (makes unscoped names reach the other ad, as in a worker)
+import pytest
+
+from roosterd.control.client import RequestError
+from roosterd.core.analysis.match_analysis import Fitting, try_everywhere
+from roosterd.core.classads.ad import Ad
+from roosterd.core.enums import Diagnosis, Limit, Reason
+from roosterd.core.planner.plan import ClassResult
+from roosterd.core.planner.snapshot import JobClass, Slot
+from roosterd.explain import idle_reasons, matching, remedies
+from roosterd.explain.answer import JobReason
+from roosterd.explain.job_ids import JobId, parse_job
+from roosterd.explain.job_status import not_waiting
+from roosterd.explain.lookup import Job
+
+SIZES = "TARGET.Cpus >= RequestCpus && TARGET.Memory >= RequestMemory"
+
+
+def machine(name, cpus=4, memory=4096, more="Start = true"):
+    ad = f"""[Name = "slot1@{name}"; Machine = "{name}"; PartitionableSlot = true; Cpus = 0;
+        Memory = 0; TotalSlotCpus = {cpus}; TotalSlotMemory = {memory};
+        Requirements = START; {more}]"""
+    return {name: [Slot(Ad.parse(ad))]}
+
+
+def fitting(machines, cpus=1, memory=128, also="true", more=""):
+    ad = f"""[RequestCpus = {cpus}; RequestMemory = {memory};
+        Requirements = {SIZES} && {also}; {more}]"""
+    return try_everywhere(JobClass("key", "ap", Ad.parse(ad), 1), machines)
+
+
+def no_fit(machines, **job):
+    return matching.no_fit(fitting(machines, **job), None).verdict
+
+
+def test_a_full_machine_is_judged_as_if_it_were_empty():
+    assert fitting(machine("n1") | machine("n2", cpus=2), cpus=4).machines == ("n1",)
+
+
+def test_the_size_that_no_machine_has_is_named_first():
+    machines = machine("wide", cpus=64) | machine("deep", memory=16384)
+    assert "99000 MB of memory; the largest has 16384" in no_fit(machines, cpus=8, memory=99000)
+    assert "2 GPUs; the largest has 0" in no_fit(machines, more="RequestGpus = 2")
+
+
+def test_sizes_that_exist_only_on_different_machines_name_the_nearest():
+    machines = machine("wide", cpus=64, memory=8000) | machine("deep", memory=16384)
+    assert "9000 MB of memory; the nearest, wide, has 8000" in no_fit(
+        machines, cpus=32, memory=9000
+    )
+
+
+def test_a_pinned_job_is_compared_with_its_own_machine():
+    machines = machine("big", memory=99999) | machine("mine", memory=1024)
+    verdict = no_fit(machines, memory=2000, also='TARGET.Machine == "mine"')
+    assert "the nearest, mine, has 1024" in verdict
+
+
+def test_a_machine_s_refusal_is_shown_with_the_values_on_both_sides():
+    picky = machine("n1", more="Start = Cpus > 0 && TARGET.Hours <= MaxHours; MaxHours = 12")
+    [clause] = fitting(picky, more="Hours = 48").nearest.clauses
+    assert (clause.side, clause.clause) == ("machine", "TARGET.Hours <= MaxHours")
+    assert clause.values == {"slot maxhours": "12", "job hours": "48"}
+
+
+def test_an_empty_pool_is_no_crash():
+    assert "knows of no machine" in no_fit({})
+
+
+@pytest.mark.parametrize("reason", remedies.OBSTACLES)
+def test_an_obstacle_names_only_the_machines_behind_it(reason):
+    offers = {"full": Reason.ROOM, "n1": reason, "unfit": reason}
+    case = idle_reasons.Case(
+        0, ClassResult("bob", {reason: 1}), Fitting(3, ("full", "n1"), None), offers, {}
+    )
+    answer = idle_reasons.explain(case)
+    assert (answer.reason, answer.facts["machines"]) == (reason, ["n1"])
+    assert "Machines that fit, and are full or spoken for: full." in answer.evidence
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ("JobStatus = 1", None),
+        ("JobStatus = 3", "removed"),
+        ("JobStatus = 7", "running"),
+        ("JobStatus = 1; JobUniverse = 12", "needs_no_machine"),
+        ("JobStatus = 1; DeferralTime = 1400; DeferralPrepTime = 300", "deferred"),
+        ("JobStatus = 1; DeferralTime = 1200; DeferralPrepTime = 300", None),
+        ("JobStatus = 1; DeferralTime = 900; DeferralWindow = 50", "deferral_missed"),
+    ],
+)
+def test_jobs_that_wait_for_no_machine(attributes, reason):
+    answer = not_waiting(Job(JobId("ap", 1, 0), Ad.parse(f"[{attributes}]"), {}), now=1000)
+    assert (answer and answer.reason) == reason
+
+
+def test_job_ids_as_people_type_them():
+    assert parse_job("12") == parse_job(" 12. ") == JobId("", 12, None)
+    assert parse_job("ap#12.0") == parse_job("12.0", "ap") == JobId("ap", 12, 0)
+    assert parse_job("ap.site#12.3#1700000000") == JobId("ap.site", 12, 3)
+    assert parse_job("node12") is None
+    for wrong in (("ap#x",), ("9" * 30,), ("ap#1", "other"), ("node1", "ap")):
+        with pytest.raises(RequestError):
+            parse_job(*wrong)
+
+
+def test_every_code_has_a_remedy_and_is_in_the_manual():
+    assert remedies.LIMITS.keys() == set(Limit)
+    assert remedies.DIAGNOSES.keys() == set(Diagnosis)
+    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+    codes = {*Reason, *JobReason, *Limit, *Diagnosis, *remedies.UNUSED}
+    assert codes - set(re.findall(r"`(\w+)`", manual)) == set()

@@ -1,0 +1,202 @@
+"""Checks the invariants from outside, and never reads the ledger to do so.
+
+It knows how the machines really stand, what the administrator ordered, when roosterd was blind,
+and what roosterd announced in its events.
+"""
+
+import math
+from collections import Counter
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from roosterd.core.enums import Diagnosis, EventKind, Gate, Mark, PowerOp
+
+DECLARED = "n4"  # the machine whose holds come and go with the configuration
+DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED)
+
+
+class Begun(NamedTuple):
+    at: float
+    policies: int  # how many had been in force by then
+
+
+class InvariantChecker:
+    def __init__(self, pool, policy):
+        self.pool, self.policies = pool, [policy]
+        self.met = Counter()  # how often each check had something to judge
+        self.blind_spells = []  # [from, to]
+        self.collector_restarts = []
+        self.forget()
+
+    def forget(self):
+        self.held, self.manual, self.known_asleep = set(), set(), {}
+        self.quarantined = {}  # since when, or since the last trial
+        self.failures, self.wakes, self.begun = {}, {}, {}
+        self.first_orders = {}  # by wake: when, and for which group
+        self.boots = {}  # that an order caused, with their wake's deadline
+
+    @property
+    def now(self):
+        return self.pool.clock.elapsed
+
+    def rules(self, name):
+        return self.policies[-1].rules_for(name)
+
+    def sight(self, sees):
+        blind = self.blind_spells and self.blind_spells[-1][1] == math.inf
+        if blind and sees:
+            self.blind_spells[-1][1] = self.now
+        elif not (blind or sees):
+            self.blind_spells.append([self.now, math.inf])
+
+    def is_declared(self, name):
+        return any(h.since <= self.pool.clock.now() < h.until for h in self.rules(name).holds)
+
+    def lose_database(self):
+        """Of holds and quarantines, there remains what the pool shows."""
+        self.forget()
+        for name, seen in self.pool.collector.statuses().items():
+            if (seen.gate is Gate.CLOSED or seen.mark is Mark.HELD) and name != DECLARED:
+                self.held.add(name)
+            if seen.mark is Mark.QUARANTINED:
+                self.quarantined[name] = self.now
+                self.failures[name] = seen.marked_failures
+
+    def release(self, name):
+        self.held.discard(name)
+        self.quarantined.pop(name, None)
+        self.failures.pop(name, None)
+
+    def hear(self, event):
+        name = event.machine
+        match event.kind:
+            case EventKind.QUEUED:
+                self.wakes[name] = event.wake_id
+            case EventKind.STARTED:
+                self.begun[event.wake_id] = Begun(self.now, len(self.policies))
+            case EventKind.ASLEEP:
+                self.known_asleep[name] = len(self.pool[name].boots)
+            case EventKind.QUARANTINED:
+                self.quarantined[name] = self.now
+            case EventKind.FAILED:
+                if event.detail["failures"] > self.failures.get(name, 0):
+                    self.check_blame(event)
+                self.failures[name] = event.detail["failures"]
+                if name in self.quarantined:
+                    self.quarantined[name] = self.now
+            case EventKind.UP | EventKind.PARDONED:
+                self.quarantined.pop(name, None)
+                self.failures.pop(name, None)
+        if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
+            self.manual.discard(name)
+            self.wakes.pop(name, None)
+
+    @contextmanager
+    def watching(self, action):
+        node = self.pool[action.machine]
+        boots, was_up = len(node.boots), node.up
+        if action.op in (PowerOp.CUT, PowerOp.SHUTDOWN):
+            self.check_switching_off(node, action.op)
+        elif action.op is PowerOp.ON:
+            self.check_may_be_woken(node.name)
+            if action.wake_id not in self.first_orders:
+                self.first_orders[action.wake_id] = self.now, self.rules(node.name).group
+                self.check_rate(action)
+        yield
+        if len(node.boots) > boots:
+            deadline = self.begun[action.wake_id].at + self.rules(node.name).timeout
+            self.boots[node.name] = node.boots[-1], deadline
+            self.check_booting(action)
+        if was_up and not node.up:
+            self.known_asleep[node.name] = boots
+
+    def check_switching_off(self, node, order):
+        self.met[f"1: {order}"] += 1
+        assert not node.running, f"invariant 1: {order} for {node.name}, which runs a job"
+        if order is PowerOp.CUT:
+            assert not node.up, f"invariant 1: {node.name} was cut with its startd running"
+            assert not self.pool.collector.down, f"invariant 1: {node.name} was cut blindly"
+        else:
+            assert not node.takes_jobs, f"invariant 1: {node.name} was shut down open to jobs"
+
+    def check_no_job_was_lost(self):
+        lost = [each for each in self.pool.evictions if each.cause != "crash"]
+        assert not lost, f"invariant 1: {lost[0].machine} lost a job: {lost[0].cause}"
+
+    def check_may_be_woken(self, name):
+        barred = self.held or self.quarantined
+        self.met["2: orders beside a held or quarantined machine"] += bool(barred)
+        if name in self.manual:
+            return
+        assert name not in self.held, f"invariant 2: {name} was woken while held"
+        assert not self.is_declared(name), f"invariant 2: {name} was woken in a declared hold"
+        rested = self.now - self.quarantined.get(name, -math.inf)
+        assert rested >= self.rules(name).trial_after, f"invariant 2: {name} is quarantined"
+
+    def in_force(self, action):
+        """A reload does not take back a wake that has started."""
+        return self.policies[self.begun[action.wake_id].policies - 1 :]
+
+    def check_rate(self, action):
+        def allows(policy):
+            rules, since = policy.rules_for(action.machine), self.now - policy.interval
+            groups = [group for at, group in self.first_orders.values() if at > since]
+            self.met["3: starts that reach the rate"] += len(groups) == policy.max_unhibernate
+            return _within(groups, policy.max_unhibernate, rules.group, rules.max_unhibernate)
+
+        assert any(map(allows, self.in_force(action))), f"invariant 3: {self.first_orders}"
+
+    def check_booting(self, action):
+        groups = [
+            self.rules(name).group
+            for name, (boot, deadline) in self.boots.items()
+            if boot.up is None and boot.off is None and self.now < deadline
+        ]
+
+        def allows(policy):
+            rules = policy.rules_for(action.machine)
+            self.met["3: boots that reach max_booting"] += len(groups) == policy.max_booting
+            return _within(groups, policy.max_booting, rules.group, rules.max_booting)
+
+        assert any(map(allows, self.in_force(action))), f"invariant 3: booting at once: {groups}"
+
+    def is_healthy_sleeper(self, node):
+        """And known as a sleeper: a machine that simply vanished is never woken."""
+        seen = self.pool.collector.statuses().get(node.name)
+        known = (seen and seen.offline) or self.known_asleep.get(node.name) == len(node.boots)
+        slow = node.boot > self.rules(node.name).timeout
+        broken = node.dead or node.hung or node.deaf or slow or node.bmc != "ok"
+        held = node.name in self.held or node.name == DECLARED
+        return known and not (node.power or broken or held)
+
+    def check_blame(self, event):
+        self.met["5: blames"] += 1
+        name, began = event.machine, self.begun[event.wake_id].at
+        blind = max((min(b, self.now) - max(a, began) for a, b in self.blind_spells), default=0)
+        blink = max(15, 5 * self.policies[-1].tick)
+        assert blind <= blink, f"invariant 5: {name} was blamed after {blind} s of blindness"
+        if event.reason not in DEVICE_FAULTS:  # those are seen without the collector
+            assert not self.pool[name].up, f"invariant 5: {name} was blamed though it is up"
+            restarted = any(at > began for at in self.collector_restarts)
+            assert not restarted, f"invariant 5: {name} was blamed across a collector's restart"
+
+    def check_remembered(self, machines):
+        """`machines` is what a new process has read from the database."""
+        self.met["6: restarts with something to lose"] += bool(
+            self.wakes or self.held or self.failures
+        )
+        wakes = {name: machine.wake.id for name, machine in machines.items() if machine.wake}
+        assert wakes == self.wakes, f"invariant 6: wakes {self.wakes} became {wakes}"
+        lost = {name for name in self.held if not machines[name].hold}
+        assert not lost, f"invariant 6: the holds of {lost} are lost"
+        failures = +Counter({name: machine.failures for name, machine in machines.items()})
+        assert failures == +Counter(self.failures), f"invariant 6: {self.failures} -> {failures}"
+
+    def traces(self):
+        """The machines on which something of roosterd's still keeps jobs off."""
+        nodes = self.pool.nodes.values()
+        return [node.name for node in nodes if node.marking or (node.up and not node.takes_jobs)]
+
+
+def _within(groups, most, group, most_of_group):
+    return not (len(groups) > most > 0 or groups.count(group) > most_of_group > 0)
