@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.core.lifecycle.transitions import TRANSITIONS
+from roosterd.core.lifecycle.transitions import MACHINE
 
 ROOT = Path(__file__).parents[1]
 # A package may import only from the layers above its own.
@@ -71,7 +71,7 @@ def test_the_daemons_own_process_never_loads_the_bindings():
 def state_diagram():
     steps = (
         f"    {source} --> {target}: {by}\n"
-        for sources, by, targets in TRANSITIONS
+        for sources, by, targets in MACHINE
         for source in sources
         for target in targets
     )

@@ -20,11 +20,9 @@ from roosterd.cli import (
     why,
 )
 from roosterd.cli.common import complain, say
-from roosterd.control.client import RequestError
-from roosterd.errors import PoolError
-from roosterd.inventory.hostlist import HostError
-from roosterd.settings.errors import ConfigError
-from roosterd.store.schema import StoreError
+from roosterd.errors import (
+    RoosterdError,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -73,7 +71,6 @@ def _roosterd(
 def main() -> None:
     try:
         app(prog_name="roosterd")
-    except (ConfigError, HostError, RequestError, PoolError, StoreError) as error:
+    except RoosterdError as error:
         complain(f"roosterd: {error}")
-        misuse = isinstance(error, ConfigError | HostError)
-        sys.exit(error.status if isinstance(error, RequestError) else 2 if misuse else 1)
+        sys.exit(error.status)

@@ -13,11 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from roosterd.control import client
+from roosterd.errors import RequestError, printable
 from roosterd.explain.phrases import counted as counted
 from roosterd.explain.phrases import duration as duration
 from roosterd.explain.phrases import moment as moment
 from roosterd.settings import load
-from roosterd.settings.errors import printable
 
 Json = dict[str, Any]
 
@@ -102,7 +102,7 @@ def seconds(given: str, option: str) -> float:
     try:
         return value_types.seconds(given)
     except ValueError as error:
-        raise client.RequestError(f"{option}: {error}", 2) from None
+        raise RequestError(f"{option}: {error}", 2) from None
 
 
 def ask(config: Path | None, command: str, **fields: Any) -> Json:

@@ -6,8 +6,8 @@ import typer
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, Json, JsonOption, counted, moment, say
+from roosterd.errors import ConfigError
 from roosterd.settings import load
-from roosterd.settings.errors import ConfigError
 
 app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)
 KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernate.")]

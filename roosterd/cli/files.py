@@ -7,7 +7,7 @@ import typer
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, counted
-from roosterd.control.client import RequestError
+from roosterd.errors import RequestError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TREES = ("config", "systemd")

@@ -8,7 +8,7 @@ import typer
 
 from roosterd.cli import common, progress
 from roosterd.cli.common import ConfigOption, HostsArgument, Json, say
-from roosterd.control.client import RequestError
+from roosterd.errors import RequestError
 from roosterd.explain import messages
 from roosterd.inventory.hostlist import fold
 

@@ -10,7 +10,7 @@ import typer
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, JsonOption
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 
 if TYPE_CHECKING:
     from roosterd.settings.config import Row

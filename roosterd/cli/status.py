@@ -13,7 +13,7 @@ from rich.text import Text
 
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, Json, JsonOption, counted, duration, moment, text
-from roosterd.control.client import RequestError
+from roosterd.errors import RequestError
 from roosterd.explain import messages
 
 HEADERS = ("MACHINE", "STATE", "FOR", "GROUP", "DETAIL")

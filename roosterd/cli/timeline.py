@@ -13,11 +13,10 @@ import typer
 from roosterd.cli import common
 from roosterd.cli.common import ConfigOption, JsonOption, counted, moment
 from roosterd.cli.why import ScheddOption
-from roosterd.control.client import RequestError
+from roosterd.errors import RequestError, printable
 from roosterd.explain.event_text import Entry
 from roosterd.explain.job_ids import JobId, parse_job
 from roosterd.settings import load
-from roosterd.settings.errors import printable
 
 Chapters = AsyncGenerator[tuple[list[Entry], list[str]], None]
 

@@ -4,9 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from roosterd.core.actions import StartdRequest
+from roosterd.core.actions import Marking, StartdRequest, StartdResult
 from roosterd.core.collector_view import CachedAds, CollectorView
-from roosterd.core.model import Marking
 from roosterd.core.planner.plan import Plan, PlannerInput
 
 
@@ -32,8 +31,9 @@ class Pool(Protocol):
 
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]: ...
 
-    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> str:
-        """What went wrong, or the empty string."""
+    async def ask_startd(
+        self, request: StartdRequest, packed_ads: bytes | None
+    ) -> StartdResult: ...
 
     async def long_form(self, machine: str, packed_ads: bytes | None) -> str: ...
 

@@ -5,16 +5,10 @@ import socket
 from pathlib import Path
 from typing import Any
 
+from roosterd.errors import RequestError
+
 SOCKET_NAME = "control.sock"
 MAX_REQUEST = 1 << 20
-
-
-class RequestError(Exception):
-    """A request that was not carried out. `status` is the command's exit status."""
-
-    def __init__(self, message: str, status: int = 1) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class NoDaemon(RequestError):

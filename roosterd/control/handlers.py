@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from roosterd.control import replies
-from roosterd.control.client import RequestError
 from roosterd.control.replies import Json
 from roosterd.core.lifecycle import commands
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Hold, Machine
 from roosterd.engine.engine import Engine
-from roosterd.inventory.hostlist import HostError, resolve
+from roosterd.errors import HostError, RequestError
+from roosterd.inventory.hostlist import resolve
 from roosterd.settings.config import Config
 
 MAX_REASON = 500

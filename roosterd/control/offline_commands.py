@@ -7,11 +7,12 @@ from typing import Any
 
 from roosterd.condor.client import CondorPool
 from roosterd.control import handlers, replies
-from roosterd.control.client import NoDaemon, RequestError, encode
+from roosterd.control.client import NoDaemon, encode
 from roosterd.control.replies import Json
 from roosterd.control.server import parse, user_name
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
+from roosterd.errors import RequestError
 from roosterd.settings import load
 from roosterd.store.database import FILE_NAME, Store
 from roosterd.store.lock import locked
@@ -48,6 +49,6 @@ async def remove_every_mark(path: Path | None) -> tuple[list[str], list[str]]:
     pool = CondorPool(config.policy(()).planning, config.settings.pool.timeout)
     with locked(config.settings.state_dir):  # a running daemon would put the marks back
         async with aclosing(pool):
-            unmarked: list[str] = await pool.ask("condor.worker.marks:remove_every_mark")
+            unmarked: list[str] = await pool.remove_every_mark()
             view = await pool.collector_view()
     return unmarked, [name for name, seen in view.machines.items() if seen.hold_note]

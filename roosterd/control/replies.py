@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from roosterd.core.enums import Limit, State
+from roosterd.core.enums import CounterName, Limit, State
 from roosterd.core.lifecycle import breaker, observe, wake_queue
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
@@ -39,7 +39,7 @@ def status(engine: Engine, names: Collection[str] | None = None, most: int | Non
         wake_queue.typical_boot(pool_state),
     )
 
-    def total(name: str) -> float:
+    def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
 
     shown = sorted(pool_state.machines if names is None else pool_state.machines.keys() & names)
@@ -57,8 +57,8 @@ def status(engine: Engine, names: Collection[str] | None = None, most: int | Non
         "planned_at": plan.at if plan else None,
         "states": {state: pool_state.count(state) for state in State},
         "idle_jobs": dict(plan.idle_jobs()) if plan else {},
-        "machine_hours_asleep": round(total("seconds_asleep") / 3600, 3),
-        "kwh_saved": round(total("joules_saved") / 3.6e6, 3),
+        "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
+        "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
         "machines": [_machine(pool_state, pool_state.machines[name], boot) for name in shown],
     }
 
@@ -68,7 +68,7 @@ def _attention(machine: Machine) -> int:
 
 
 def _machine(pool_state: PoolState, machine: Machine, typical_boot: float) -> Json:
-    hold, stop, seen = machine.hold, machine.stop, pool_state.statuses.get(machine.name)
+    hold, power_down, seen = machine.hold, machine.power_down, pool_state.statuses.get(machine.name)
     waits_for = pool_state.waits.get(machine.name)
     return {
         "name": machine.name,
@@ -83,9 +83,9 @@ def _machine(pool_state: PoolState, machine: Machine, typical_boot: float) -> Js
         "retry_at": machine.retry_at or None,
         "mark": seen and seen.mark,
         "gate": machine.gate,
-        "gate_failure": machine.gate_failure or None,
+        "gate_failure": machine.gate_failure,
         "hold": hold and asdict(hold),
-        "stopping": stop and stop.reason,
+        "stopping": power_down and power_down.reason,
         "boots": machine.boots,
         "boot_time": round(machine.boot_time, 1) or None,
         "woke_by": machine.method,
@@ -134,14 +134,15 @@ def plan(pool_state: PoolState, result: Plan) -> Json:
 
 def job_classes(engine: Engine, keys: Collection[str]) -> Json:
     """The last plan's verdicts on some job classes, with what only the daemon has learned."""
-    plan, strikes = (
+    plan, class_backoffs = (
         engine.pool_state.plan,
-        {s.job_class: s for s in engine.pool_state.global_state.strikes},
+        {s.job_class: s for s in engine.pool_state.global_state.class_backoffs},
     )
     return {
-        key: plan.verdicts[key]._asdict() | {"futile_until": key in strikes and strikes[key].until}
+        key: plan.results[key]._asdict()
+        | {"futile_until": key in class_backoffs and class_backoffs[key].until}
         for key in keys
-        if plan and key in plan.verdicts
+        if plan and key in plan.results
     }
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from roosterd.control.client import MAX_REQUEST, SOCKET_NAME, RequestError
+from roosterd.control.client import MAX_REQUEST, SOCKET_NAME
 from roosterd.control.handlers import READING, Request
 from roosterd.control.replies import Json
-from roosterd.store.schema import StoreError
+from roosterd.errors import RequestError, StoreError
 from roosterd.telemetry.logs import log
 
 Handler = Callable[[Request, str], Awaitable[Json]]

@@ -1,1 +1,4 @@
-"""Decisions only: no I/O, no clock, no asyncio. Start reading at `lifecycle` and `planner`."""
+"""roosterd's decisions, with no I/O and no clock.
+
+Start reading at `lifecycle/reconcile.py` and `planner/planner.py`.
+"""

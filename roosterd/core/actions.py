@@ -1,16 +1,19 @@
-"""What a cycle asks the outside world to do. Each is stored first, and is safe to lose."""
+"""The actions that a cycle asks of the outside world, and their results.
+
+An action leaves only after its intent is stored, and losing one is safe.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from roosterd.core.enums import Method, PowerOp
-from roosterd.core.model import Marking, Nic
+from roosterd.core.enums import Diagnosis, Mark, Method, PowerOp, PowerState
+from roosterd.core.model import Nic
 
 
 @dataclass(frozen=True, slots=True)
 class PowerRequest:
-    """An order to a device. Before SHUTDOWN or CUT, the pool is asked again whether it is safe."""
+    """This request goes to a device. The executor checks the pool again before SHUTDOWN or CUT."""
 
     machine: str
     op: PowerOp
@@ -19,24 +22,49 @@ class PowerRequest:
     nic: Nic = field(default_factory=Nic)
 
 
+@dataclass(frozen=True, slots=True)
+class PowerResult:
+    power: PowerState | None = None  # The power is as last read, if the device can tell.
+    diagnosis: Diagnosis | None = None  # There is no diagnosis if the request went through.
+    detail: str = ""  # The detail is for people, and never holds a secret.
+
+
 class StartdOp(StrEnum):
+    """These values appear in the log, so they are the released ones."""
+
     CLOSE_GATE = auto()
     OPEN_GATE = auto()
     EVICT = auto()
-    IDLE_DRAIN = auto()
-    DRAIN_AND_HIBERNATE = auto()
-    CANCEL_DRAIN = auto()
+    IDLE_DRAIN = "fence"
+    DRAIN_AND_HIBERNATE = "fence_and_hibernate"
+    CANCEL_DRAIN = "unfence"
     RESTORE_AD = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class StartdRequest:
-    """A request to a machine's startd, or to the collector on its behalf."""
+    """This request goes to a machine's startd, or to the collector on its behalf."""
 
     machine: str
     op: StartdOp
     address: str = ""
     note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StartdResult:
+    error: str = ""  # The error names the cause and the remedy. It is empty after a success.
+    not_idle: bool = False  # The startd was not drained, because it is busy.
+
+
+@dataclass(frozen=True, slots=True)
+class Marking:
+    """A marking says how a sleeper's ads should look in the collector."""
+
+    mark: Mark | None
+    reason: str = ""
+    absent: bool = False
+    failures: int = 0
 
 
 @dataclass(frozen=True, slots=True)

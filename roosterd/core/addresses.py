@@ -2,7 +2,7 @@
 
 import re
 
-_HOST = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}")
+_HOST = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}(?<!\.)")
 _MAC_BY_BYTE = re.compile(r"[0-9a-f]{1,2}([:. -])(?:[0-9a-f]{1,2}\1){4}[0-9a-f]{1,2}")
 _MAC_IN_RUNS = re.compile(
     r"[0-9a-f]{4}([:. -]?)[0-9a-f]{4}\1[0-9a-f]{4}|[0-9a-f]{6}[:-][0-9a-f]{6}"
@@ -10,7 +10,7 @@ _MAC_IN_RUNS = re.compile(
 
 
 def host_name(text: str) -> str | None:
-    """The name in lower case, or None if it could be taken for an option, a path or markup."""
+    """Returns the name in lower case, or None if it could pass for an option, a path or markup."""
     name = text.strip().lower().removesuffix(".")
     return name if _HOST.fullmatch(name) else None
 
@@ -20,7 +20,7 @@ def short_name(name: str) -> str:
 
 
 def six_bytes(text: str) -> str | None:
-    """Any usual spelling of a MAC or a SecureOn password as `02:0a:...`, or None."""
+    """Returns any usual spelling of a MAC or a SecureOn password as `02:0a:...`, or None."""
     text = text.strip().lower().removeprefix("0x")
     if by_byte := _MAC_BY_BYTE.fullmatch(text):
         return ":".join(byte.zfill(2) for byte in text.split(by_byte[1]))
@@ -30,6 +30,6 @@ def six_bytes(text: str) -> str | None:
 
 
 def mac_address(text: str) -> str | None:
-    """Like `six_bytes`, but None also for what no network card has: zeros, or a group address."""
+    """Works like `six_bytes`, but refuses zeros and group addresses, which no card has."""
     mac = six_bytes(text)
     return mac if mac and mac != "00:00:00:00:00:00" and not int(mac[:2], 16) & 1 else None

@@ -1,4 +1,7 @@
-"""The product's vocabulary. These values appear in JSON, metrics, topics and the database."""
+"""The product's vocabulary and result codes.
+
+These values appear in JSON, metrics, topics and the database, so a release never changes one.
+"""
 
 from enum import StrEnum, auto
 
@@ -14,12 +17,12 @@ class State(StrEnum):
 
 
 class Cause(StrEnum):
-    """Why a wake exists. When the limits bind, wakes start in this order."""
+    """A cause says why a wake exists."""
 
     MANUAL = auto()
     DEMAND = auto()
-    SHADOWING = auto()  # the negotiator prefers this sleeper, and roosterd may not hide it
-    UNHIBERNATE = auto()  # the site's expression is true with no match
+    SHADOWING = auto()  # The negotiator prefers this sleeper, and roosterd may not hide it.
+    UNHIBERNATE = auto()  # The site's expression is true with no match.
     SPARE = auto()
     TRIAL = auto()
 
@@ -36,16 +39,16 @@ class SleepMethod(StrEnum):
     IPMI = auto()
     REDFISH = auto()
     COMMAND = auto()
-    HIBERNATE = auto()  # the node's own HIBERNATE plug-in
+    HIBERNATE = auto()  # The node's own HIBERNATE plug-in powers it down.
 
 
 class PowerOp(StrEnum):
-    """What a method is asked to do. There is deliberately no reset."""
+    """A power method is asked to do one of these. There is deliberately no reset."""
 
     ON = auto()
     STATUS = auto()
-    SHUTDOWN = auto()  # soft: the operating system is asked to stop
-    CUT = auto()  # hard: only behind the opt-in settings
+    SHUTDOWN = auto()  # The operating system is asked to stop.
+    CUT = auto()  # The power is cut at once, which only opt-in settings allow.
 
 
 class PowerState(StrEnum):
@@ -54,25 +57,25 @@ class PowerState(StrEnum):
 
 
 class Diagnosis(StrEnum):
-    """Why a wake, or one order to a device, failed."""
+    """A diagnosis says why a wake, or one request to a device, failed."""
 
     NO_MAC = auto()
-    BMC_UNREACHABLE = auto()  # also a plug or its broker
+    BMC_UNREACHABLE = auto()  # The code also stands for a silent plug or broker.
     CREDENTIALS_REFUSED = auto()
-    DEVICE_ERROR = auto()  # it answered, but not as it should; or a command could not run
+    DEVICE_ERROR = auto()  # The device answered wrongly, or a command could not run.
     STILL_OFF = auto()
-    NO_STARTD = auto()  # powered, but never joined the pool
-    NO_ANSWER = auto()  # never joined, and nothing can report its power
+    NO_STARTD = auto()  # The machine has power, but never joined the pool.
+    NO_ANSWER = auto()  # The machine never joined, and nothing can report its power.
 
 
 class Mark(StrEnum):
-    """Why roosterd hides an offline ad from the negotiator."""
+    """A mark says why roosterd hides an offline ad from the negotiator."""
 
     BACKOFF = auto()
     QUARANTINED = auto()
     HELD = auto()
-    SHADOWING = auto()  # it would win jobs that a machine that is up can run
-    SUPERSEDED = auto()  # left behind by a machine that came back under another address
+    SHADOWING = auto()  # The sleeper would win jobs that a machine that is up can run.
+    SUPERSEDED = auto()  # The ad was left by a machine that came back under another address.
 
 
 class OnFailure(StrEnum):
@@ -81,21 +84,47 @@ class OnFailure(StrEnum):
 
 
 class Gate(StrEnum):
-    """What the execute-node drop-in says about starting jobs on a machine."""
+    """The gate is the execute-node drop-in's term in START. A node reports one of these."""
 
-    NONE = auto()  # the drop-in is not installed
+    NONE = auto()  # The drop-in is not installed.
     OPEN = auto()
-    BOOTING = auto()  # closed for a short time after the startd starts
+    BOOTING = auto()  # The gate is closed for a short time after the startd starts.
     CLOSED = auto()
-    BYPASSED = auto()  # told to close, yet some slot's START gets past it
+    BYPASSED = auto()  # The gate was told to close, yet some slot's START gets past it.
+
+
+class GateStage(StrEnum):
+    """The stage says how far roosterd has got with closing or reopening a machine's gate."""
+
+    UNTOUCHED = auto()
+    HOLDING = auto()  # The machine has a hold, so its gate is closed or about to be.
+    NOT_INSTALLED = auto()
+    REFUSED = auto()
+    BYPASSED = auto()
+    NOT_CLOSING = auto()
+    OPENING = auto()  # The hold was lifted, and the gate may still be closed.
+    NOT_OPENING = auto()
+
+
+class PowerDownStage(StrEnum):
+    WAITING = auto()  # An administrator asked for the power-down, and it has not had its turn.
+    DRAINING = auto()  # The startd was asked to drain if it is idle.
+    DRAINED = auto()
+    ORDERED = auto()  # The machine was told to shut down or to hibernate.
+    UNDOING = auto()  # The machine stays up, so its drain is being cancelled.
+
+
+class BreakerState(StrEnum):
+    CLOSED = auto()
+    OPEN = auto()  # So many wakes failed together that no machine is blamed.
 
 
 class Limit(StrEnum):
-    """What a queued wake waits for."""
+    """A queued wake waits for one of these limits."""
 
     DRY_RUN = auto()
     PAUSED = auto()
-    DISABLED = auto()  # a negative ROOSTER_INTERVAL
+    DISABLED = auto()  # ROOSTER_INTERVAL is negative.
     POOL_UNKNOWN = auto()
     SCHEDD_UNKNOWN = auto()
     NEXT_PLAN = auto()
@@ -106,30 +135,84 @@ class Limit(StrEnum):
     GROUP_MAX_BOOTING = auto()
     MAX_POWERED = auto()
     MAX_WATTS = auto()
-    FIRST_USE = auto()  # machines already woken for these jobs have yet to run one
+    FIRST_USE = auto()  # Machines already woken for these jobs have yet to run one.
 
 
 class Reason(StrEnum):
-    """What the planner decided about some idle jobs."""
+    """A reason says what the planner decided about some idle jobs."""
 
-    ROOM = auto()  # a machine that is up has room
+    ROOM = auto()  # A machine that is up has room.
     WAKING = auto()
     QUEUED = auto()
-    DRAINING = auto()  # running machines will finish them before a sleeper could boot
+    DRAINING = auto()  # Running machines will finish the jobs before a sleeper could boot.
     CONCURRENCY_LIMIT = auto()
     GROUP_QUOTA = auto()
     CEILING = auto()
-    FUTILE = auto()
-    TOO_WIDE = auto()  # a parallel job needs more slots than can be had at once
-    BUSY = auto()  # every machine that fits is full
+    FUTILE = auto()  # Machines that were woken for such jobs ran none.
+    TOO_WIDE = auto()  # A parallel job needs more slots than can be had at once.
+    BUSY = auto()  # Every machine that fits is full.
     QUARANTINED = auto()
     BACKOFF = auto()
     HELD = auto()
     MISSING = auto()
-    EXCLUDED = auto()  # by ROOSTER_UNHIBERNATE, or the node's UNHIBERNATE
+    EXCLUDED = auto()  # ROOSTER_UNHIBERNATE or the node's UNHIBERNATE rules the machines out.
     UNWAKEABLE = auto()
     NO_FIT = auto()
-    NOT_EXAMINED = auto()  # the planner's time budget ran out first
+    NOT_EXAMINED = auto()  # The planner's time budget ran out first.
+
+
+class CommandResult(StrEnum):
+    """A result says what an administrator's command did, or why it did nothing."""
+
+    QUEUED = auto()
+    ALREADY_UP = auto()
+    ALREADY_WAKING = auto()
+    NO_MAC = auto()
+    RELEASED = auto()
+    NOTHING_TO_RELEASE = auto()
+    DECLARED = auto()  # The configuration declares a hold, which `release` cannot lift.
+    FORGOTTEN = auto()
+    STILL_ADVERTISED = auto()
+    HELD = auto()
+    HELD_WITHOUT_GATE = auto()
+    STOPPING = auto()
+    NOT_UP = auto()
+    NOT_IDLE = auto()
+    NO_SLEEP_METHOD = auto()
+    CANNOT_BE_WOKEN = auto()
+    PAUSED = auto()
+    ALREADY_PAUSED = auto()
+    RESUMED = auto()
+    NOT_PAUSED = auto()
+
+
+class WakeOutcome(StrEnum):
+    UP = auto()
+    FAILED = auto()
+    EXCUSED = auto()  # The wake failed, but the machine is not blamed.
+    ESCALATED = auto()  # The wake went on with its next method.
+
+
+class UnusedCause(StrEnum):
+    """The cause says why a machine that was woken for jobs ran none."""
+
+    JOBS_GONE = auto()
+    SLEPT_TOO_SOON = auto()
+    NOT_MATCHED = auto()
+    NO_LONGER_FITS = auto()
+
+
+class CounterName(StrEnum):
+    """These counters are kept in the database."""
+
+    WAKES = auto()  # The labels are the method and a WakeOutcome.
+    FAILURES = auto()  # The label is a Diagnosis.
+    WITHDRAWN = auto()
+    UNUSED = auto()  # The label is an UnusedCause.
+    BOOTS = auto()  # The label is the upper bound of a bucket of boot times.
+    BOOT_SECONDS = auto()
+    SECONDS_ASLEEP = auto()  # The label is the group.
+    JOULES_SAVED = auto()  # The label is the group.
 
 
 class EventKind(StrEnum):
@@ -170,3 +253,55 @@ class EventKind(StrEnum):
     RESUMED = auto()
     CONFIGURED = auto()
     CLOCK_STEPPED = auto()
+
+
+class EventReason(StrEnum):
+    """An event gives one of these reasons, unless a Cause, Diagnosis or other code says it all."""
+
+    # A machine was discovered, came up, fell asleep, went missing or was forgotten.
+    INVENTORY = auto()
+    WOKEN = auto()
+    LATE = auto()
+    BY_ITSELF = auto()
+    HIBERNATED = auto()
+    POWERED_DOWN = auto()
+    SHUTDOWN_UNCONFIRMED = auto()
+    AD_STALE = auto()
+    AD_VANISHED = auto()
+    LONG_GONE = auto()
+    COMMAND = auto()
+
+    # A wake was withdrawn, was overdue, or had its machine's power cut.
+    DEMAND_GONE = auto()
+    HELD = auto()
+    RELEASED = auto()
+    SLOWER_THAN_USUAL = auto()
+    POWER_CYCLE = auto()
+    QUARANTINED = auto()
+    NOT_DONE = auto()
+
+    # The breaker opened or closed, or pardoned a machine.
+    MANY_FAILURES = auto()
+    WAKE_SUCCEEDED = auto()
+    NOTHING_TO_WAKE = auto()
+    BREAKER_OPEN = auto()
+
+    # A hold was placed or lifted, or its deadline passed.
+    DECLARED = auto()
+    FOUND_ON_NODE = auto()
+    HOLD = auto()
+    HOLD_ENDED = auto()
+    FAILURES = auto()
+    DEADLINE = auto()
+
+    # A power-down began or was undone.
+    IDLE = auto()
+    DRAINED = auto()
+    NOT_IDLE = auto()
+    NEEDED = auto()
+    WARM_SPARE = auto()
+    POOL_UNKNOWN = auto()
+    NO_SLEEP_METHOD = auto()
+    CANNOT_BE_WOKEN = auto()
+    DRAIN_FAILED = "fence_failed"
+    DID_NOT_GO_DOWN = auto()

@@ -1,71 +1,82 @@
-"""What roosterd remembers about machines. Every record is immutable, and all of it is stored."""
+"""The records that roosterd keeps about machines. Each is immutable, and all of it is stored.
+
+The database holds these records as JSON under their field names. Renaming a field therefore takes
+a migration in `store/migrations.py`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
-from roosterd.core.enums import Cause, Diagnosis, EventKind, Gate, Mark, Method, PowerState, State
+from roosterd.core.enums import (
+    BreakerState,
+    Cause,
+    Diagnosis,
+    EventKind,
+    Gate,
+    GateStage,
+    Method,
+    PowerDownStage,
+    PowerState,
+    State,
+)
 
-# Seconds since the epoch, 0 for never. When the clock steps, every Instant is moved with it.
+# An Instant is seconds since the epoch, or 0 for never. It moves along when the clock is stepped.
 Instant = Annotated[float, "instant"]
 Detail = Mapping[str, str | int | float | bool | list[str] | None]
 
+_GATE_IN_ORDER = (GateStage.UNTOUCHED, GateStage.HOLDING, GateStage.OPENING)
+
 
 class Nic(NamedTuple):
-    """Where a magic packet goes, as far as the machine's ad says."""
+    """A magic packet goes here, as far as the machine's ad says."""
 
-    mac: str | None = None  # lower case with colons; None if absent or unusable
+    mac: str | None = None  # A usable MAC is in lower case, with colons.
     broadcast: str | None = None
     port: int = 9
 
 
 @dataclass(frozen=True, slots=True)
 class JobShare:
-    """Some of the idle jobs of one job class."""
+    """A share is those idle jobs of one job class that the planner put on one slot."""
 
     job_class: str
     count: int
     schedd: str = ""
     user: str = ""
-    job_ids: str = ""  # a sample of the class, as the schedd abbreviates it
-    slot: str = ""  # the slot they were packed on
+    job_ids: str = ""  # The ids are a sample of the class, as the schedd abbreviates it.
+    slot: str = ""
 
     def __reduce__(self) -> tuple[type["JobShare"], tuple[object, ...]]:
-        """A plan has tens of thousands, and a frozen dataclass is slow to pickle."""
-        return JobShare, (
-            self.job_class,
-            self.count,
-            self.schedd,
-            self.user,
-            self.job_ids,
-            self.slot,
-        )
+        """A plan has tens of thousands of shares, and a frozen dataclass is slow to pickle."""
+        values = (self.job_class, self.count, self.schedd, self.user, self.job_ids, self.slot)
+        return JobShare, values
 
 
 @dataclass(frozen=True, slots=True)
 class Wake:
-    """A pending wake: queued until `started_at` is set."""
+    """A wake is queued until `started_at` is set, and under way from then on."""
 
     id: int
     cause: Cause
-    origin: State  # where the machine returns if the wake is withdrawn
+    origin: State  # The machine returns to this state if the wake is withdrawn.
     queued_at: Instant
     jobs: tuple[JobShare, ...] = ()
     started_at: Instant = 0.0
     deadline: Instant = 0.0
-    methods: tuple[Method, ...] = ()  # the one in use, then those still to try
+    methods: tuple[Method, ...] = ()  # The first method is in use, and the rest are still to try.
     method_since: Instant = 0.0
-    attempt: int = 0  # orders to switch on, over all methods
+    attempt: int = 0  # Requests to switch on are counted over all methods.
     sent_at: Instant = 0.0
     next_at: Instant = 0.0
-    probe_next: bool = False
-    delivered: bool = False  # some order left without an error
+    probe_next: bool = False  # The next request reads the power, and does not switch it on.
+    delivered: bool = False  # Some request to switch on left without an error.
     errors: int = 0
     power: PowerState | None = None
     diagnosis: Diagnosis | None = None
     overdue: bool = False
-    cycled: bool = False
-    unseen: bool = False  # roosterd lost sight of the pool meanwhile
+    cycled: bool = False  # The machine's power was cut and restored in this wake.
+    unseen: bool = False  # roosterd could not see the pool for part of this wake.
 
     @property
     def method(self) -> Method | None:
@@ -74,36 +85,34 @@ class Wake:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """An administrator's order that no job may start on a machine."""
+    """A hold is an administrator's order that no job may start on a machine."""
 
     reason: str
-    by: str  # empty if it was found on the node, with no record of it here
+    by: str  # The name is empty if the hold was found on the node, with no record of it here.
     since: float = 0.0
     until: float = 0.0
-    file: str = ""  # the configuration file that declares it; empty if made by command
+    file: str = ""  # This configuration file declares the hold. One made by command has none.
     then_off: bool = False
     evict_at: Instant = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class PowerDown:
-    """A power-down under way: fence the idle machine, shut it down, and undo both on failure."""
+    """A power-down drains the idle machine, shuts it down, and undoes both on failure."""
 
     reason: str
-    deadline: Instant = 0.0  # none while it waits for its turn
-    fenced: bool = False
-    ordered: bool = False
-    undoing: bool = False
+    stage: PowerDownStage = PowerDownStage.WAITING
+    deadline: Instant = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class AwaitingJob:
-    """A machine that was woken for jobs and has not run one yet."""
+    """A machine has this record if it was woken for jobs and has not run one yet."""
 
     wake_id: int
     at: Instant
     jobs: tuple[JobShare, ...]
-    job_starts: int = 0  # the startd's count before it was woken
+    job_starts: int = 0  # The startd had counted so many job starts before it was woken.
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,37 +122,44 @@ class Machine:
     since: Instant
     wake: Wake | None = None
     hold: Hold | None = None
-    stop: PowerDown | None = None
-    arrival: AwaitingJob | None = None
+    power_down: PowerDown | None = None
+    awaiting_job: AwaitingJob | None = None
 
-    failures: int = 0  # failed wakes in a row that it was blamed for
-    misses: int = 0  # wakes in a row that ran no job, blamed or not; others are tried first
-    seen_failing: bool = False  # since it was last up; its next failure is no news to the breaker
+    failures: int = 0  # The machine was blamed for so many failed wakes in a row.
+    unused_count: int = 0  # So many wakes in a row ran no job, whether they failed or not.
+    seen_failing: bool = False  # A wake has failed since the machine was last up.
     diagnosis: Diagnosis | None = None
-    retry_at: Instant = 0.0  # the end of a backoff, or the time of a trial wake
-    hidden_until: Instant = 0.0  # because it shadows a machine that is up
-    marked: bool = False  # its ad may carry a mark of ours
-    gate_failure: str = ""  # why a hold is not in force
-    gated: bool = False  # its gate may have been closed by roosterd
+    retry_at: Instant = 0.0  # The backoff ends, or the trial wake is due, at this time.
+    hidden_until: Instant = 0.0  # The sleeper is hidden because it shadows a machine that is up.
+    marked: bool = False  # The machine's ads may carry one of roosterd's marks.
+    gate_stage: GateStage = GateStage.UNTOUCHED
 
     nic: Nic = field(default_factory=Nic)
     gate: Gate = Gate.NONE
     jobs_running: int = 0
     idle_since: Instant = 0.0
-    startd: int = 0  # DaemonStartTime: tells a resumed or dying startd from a new one
-    joined: bool = False  # it has been seen up, so it is a real machine
-    slept_at: Instant = 0.0  # when it went to sleep; 0 if it is up or simply vanished
-    stopped_at: Instant = 0.0  # the last power-down that roosterd tried
-    restore_ad: bool = False  # roosterd powered it down and owes the collector an offline ad
-
+    startd: int = 0  # DaemonStartTime tells a resumed or dying startd from a new one.
+    joined: bool = False  # The machine has been seen up, so it is a real one.
+    slept_at: Instant = 0.0  # The time is 0 if the machine is up, or simply vanished.
+    stopped_at: Instant = 0.0  # roosterd last tried to power the machine down at this time.
+    restore_ad: bool = False  # roosterd powered the machine down, and has to advertise it offline.
     boots: int = 0
     boot_time: float = 0.0
-    method: Method | None = None  # what woke it last
+    method: Method | None = None  # This method woke the machine last.
+
+    @property
+    def gate_failure(self) -> GateStage | None:
+        """Says why the gate is not as the machine's hold, or the lack of one, requires."""
+        return None if self.gate_stage in _GATE_IN_ORDER else self.gate_stage
+
+    @property
+    def is_going_down(self) -> bool:
+        return bool(self.power_down and self.power_down.stage is not PowerDownStage.WAITING)
 
 
 @dataclass(frozen=True, slots=True)
 class StaggerEntry:
-    """Machines of one group that were started, or stopped, at one moment."""
+    """An entry counts the machines of one group that were started, or stopped, at one moment."""
 
     at: Instant
     group: str
@@ -152,7 +168,7 @@ class StaggerEntry:
 
 @dataclass(frozen=True, slots=True)
 class WakeResult:
-    """How a wake ended, for the breaker."""
+    """The breaker keeps one of these for each wake that ended lately."""
 
     at: Instant
     machine: str
@@ -161,17 +177,17 @@ class WakeResult:
 
 @dataclass(frozen=True, slots=True)
 class ClassBackoff:
-    """A job class whose machines came up and ran nothing."""
+    """A job class gets this record when machines that were woken for it run nothing."""
 
     job_class: str
-    unused: int = 0
-    blocks: int = 0
+    unused: int = 0  # So many machines ran nothing.
+    blocks: int = 0  # The class has been backed off so many times.
     until: Instant = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class GlobalState:
-    """What roosterd remembers about the pool as a whole."""
+    """This record holds what roosterd remembers about the pool as a whole."""
 
     paused_by: str = ""
     paused_at: float = 0.0
@@ -179,38 +195,20 @@ class GlobalState:
     starts: tuple[StaggerEntry, ...] = ()
     stops: tuple[StaggerEntry, ...] = ()
     results: tuple[WakeResult, ...] = ()
-    breaker_opened_at: Instant = 0.0
-    strikes: tuple[ClassBackoff, ...] = ()
-    looked_at: Instant = 0.0  # the last sight of the pool while a machine was waking
+    breaker: BreakerState = BreakerState.CLOSED
+    breaker_since: Instant = 0.0
+    class_backoffs: tuple[ClassBackoff, ...] = ()
+    looked_at: Instant = 0.0  # The collector last answered at this time while a machine was waking.
     collector_started: int = 0
-    doubt_until: Instant = 0.0  # the collector may not have heard from every machine yet
+    warmup_until: Instant = 0.0  # Until then, the collector may not have heard from every machine.
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     at: float
     kind: EventKind
-    machine: str = ""  # empty for the whole pool
-    reason: str = ""  # a code, not prose
+    machine: str = ""  # An event of the whole pool names no machine.
+    reason: str = ""  # The reason is a code from `enums`, or a power-down's "command by USER".
     wake_id: int | None = None
-    state: State | None = None  # the machine's, afterwards
+    state: State | None = None  # The machine was in this state afterwards.
     detail: Detail = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class PowerResult:
-    """What a wake method reports about one order."""
-
-    power: PowerState | None = None  # as last read from the device, if it can tell
-    diagnosis: Diagnosis | None = None  # None if the order went through
-    detail: str = ""  # for people; never holds a secret
-
-
-@dataclass(frozen=True, slots=True)
-class Marking:
-    """How a sleeper's ads should look in the collector."""
-
-    mark: Mark | None
-    reason: str = ""
-    absent: bool = False
-    failures: int = 0

@@ -37,6 +37,16 @@ class Rules:
 
 
 @dataclass(frozen=True, slots=True)
+class Capabilities:
+    """Capabilities are what the lifecycle and the executor need to know about a power method."""
+
+    needs_mac: bool = False
+    reads_ad: bool = False  # The method is given a whole slot ad of the machine.
+    once_per_interval: bool = False  # The method is not repeated within one rooster.interval.
+    confirms_shutdown: bool = False  # The device, not the collector, says when a machine is off.
+
+
+@dataclass(frozen=True, slots=True)
 class Planning:
     """What the planner needs to know besides the pool."""
 
@@ -69,6 +79,11 @@ class Policy:
     min_awake: float = 600.0
     max_sleeps: int = 10  # in any one `interval`
     sleep_timeout: float = 300.0
+    query_timeout: float = 20.0
+    max_events: int = 200_000
+    max_event_age: float = 30 * 86400.0
+
+    capabilities: Mapping[Method, Capabilities] = field(default_factory=dict)
     default_rules: Rules = Rules()
     rules: Mapping[str, Rules] = field(default_factory=dict)
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.control import handlers, replies, server
-from roosterd.control.client import RequestError
 from roosterd.control.handlers import Request
 from roosterd.control.replies import Json
 from roosterd.core.enums import EventKind
@@ -23,14 +22,13 @@ from roosterd.daemon import sd_notify
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine, PolicyFor
+from roosterd.errors import ConfigError, RequestError, StoreError
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
 from roosterd.settings import load
 from roosterd.settings.config import Change, Config
-from roosterd.settings.errors import ConfigError
 from roosterd.store.database import Override, Store
 from roosterd.store.lock import locked
-from roosterd.store.schema import StoreError
 from roosterd.telemetry import logs
 from roosterd.telemetry.logs import log
 from roosterd.telemetry.telemetry import Telemetry

@@ -9,8 +9,7 @@ from roosterd.condor.worker.diagnostics import CollectorInfo, Daemons
 from roosterd.doctor import devices, manager, nodes
 from roosterd.doctor.finding import Finding, Level
 from roosterd.engine.session import ReadOnlySession, read_only_session
-from roosterd.errors import PoolError
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError, PoolError
 
 _NODE_TIMEOUT = 10.0
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import aclosing
 
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, Method, PowerOp
-from roosterd.core.model import Nic, PowerResult
+from roosterd.core.model import Nic
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts
 from roosterd.power.backend import Target

@@ -22,7 +22,7 @@ _END_START = "End each START that is set after the drop-in with `&& MY.RoosterdG
 
 
 def check_macs(pool_state: PoolState) -> list[Finding]:
-    macs.settle_ownership(pool_state)
+    macs.update_owners(pool_state)
     claims: defaultdict[str | None, list[Machine]] = defaultdict(list)
     for machine in pool_state.machines.values():
         if Method.WOL in (rules := pool_state.rules(machine)).methods:

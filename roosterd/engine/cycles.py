@@ -12,9 +12,8 @@ from roosterd.core.model import Event
 from roosterd.engine.engine import Engine
 from roosterd.engine.executor import ActionExecutor, PowerControl
 from roosterd.engine.thread import EngineThread
-from roosterd.errors import PoolError
+from roosterd.errors import PoolError, StoreError
 from roosterd.settings.config import Config
-from roosterd.store.schema import StoreError
 from roosterd.telemetry.logs import Conditions, log
 from roosterd.telemetry.readings import Cycle, Health
 
@@ -119,10 +118,9 @@ class Cycles:
         self.hurry()
         if versions := await engine_thread.run(Engine.stale_cached_ads):
             cached_ads = await pool.cached_ads(versions)
-            await engine_thread.run(lambda engine: engine.keep_cached_ads(cached_ads))
+            await engine_thread.run(lambda engine: engine.save_cached_ads(cached_ads))
         if self.health.cycles["negotiation"].passes % _PRUNE_EVERY == 0:
-            history = self.config.settings.history
-            await engine_thread.run(lambda e: e.prune(history.max_events, history.max_age))
+            await engine_thread.run(Engine.prune)
 
     async def _poll_machines_for_ever(self) -> None:
         while True:
@@ -130,7 +128,9 @@ class Cycles:
             await self._attempt("glance", self._poll_machines)
 
     async def _poll_machines(self) -> None:
-        watched = await self.engine_thread.run(lambda engine: reconcile.watched(engine.pool_state))
+        watched = await self.engine_thread.run(
+            lambda engine: reconcile.machines_to_poll(engine.pool_state)
+        )
         if view := await self._pool.poll_machines(watched):
             await self.engine_thread.run(lambda engine: engine.observe(view))
             self.hurry()
@@ -144,7 +144,7 @@ class Cycles:
 
     async def _turn(self) -> None:
         await self.engine_thread.run(Engine.reconcile)
-        if await self.engine_thread.run(Engine.take_wish_for_plan):
+        if await self.engine_thread.run(Engine.take_plan_wanted):
             self._plan_now.set()
 
     async def _pass(self, name: str, work: Callable[[], Awaitable[None]]) -> float:

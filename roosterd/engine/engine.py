@@ -1,7 +1,6 @@
-"""Observe, decide, commit: the core joined to the store, with no waiting in it.
+"""Joins the core to the store: each step observes or decides, then commits, and never waits.
 
-The daemon, `plan`, `why`, the simulator and the tests all drive this one object. Acts and events
-come out only after their commit, so a crash at any point loses nothing that was promised.
+Actions and events come out only after their commit, so a crash loses nothing that was promised.
 """
 
 import json
@@ -20,10 +19,11 @@ from roosterd.core.policy import Policy
 from roosterd.engine.clock import Clock
 from roosterd.store.database import Store
 
+# The policy depends on all the machines' names, because a short name may fit several of them.
 PolicyFor = Callable[[Collection[str]], Policy]
 
-_STEP = 3.0  # a smaller change of the clock is not worth moving every timer for
-_CACHED_ADS_AT_ONCE = 300
+_CLOCK_STEP = 3.0  # A smaller change of the clock is not worth moving every deadline for.
+_ADS_CACHED_AT_ONCE = 300
 
 
 class Engine:
@@ -33,51 +33,56 @@ class Engine:
         self._names: frozenset[str] = frozenset()
         self._actions: list[Action] = []
         self._events: list[Event] = []
-        self._versions = store.cached_ad_versions()
+        self._ad_versions = store.cached_ad_versions()
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
-        self._offset: float | None = offset if boot == clock.boot else None
+        self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
-        self._follow_names(self.pool_state.machines.keys())
-        macs.assign(self.pool_state)  # wakes go on before the first census
+        self._follow_stored_machines()
 
     @contextmanager
     def deciding(self) -> Iterator[PoolState]:
-        """All that is done to the ledger in here is stored, or undone."""
-        pool_state = self.pool_state
+        """All that the block does to the pool state is stored, or else undone."""
+        state = self.pool_state
         try:
             offset = self._read_clock()
-            yield pool_state
-            stepped = offset != self._offset
+            yield state
+            stepped = offset != self._clock_offset
             meta = {"clock": json.dumps([self.clock.boot, offset])} if stepped else {}
-            self.store.commit(pool_state, meta)
+            self.store.commit(state, meta)
         except BaseException:
-            pool_state.roll_back()
+            state.roll_back()
+            self._follow_stored_machines()
             raise
-        self._offset = offset
-        self._actions += pool_state.actions
-        self._events += pool_state.events
-        reshaped = any(
-            old is None or n not in pool_state.machines for n, old in pool_state.before.items()
-        )
-        pool_state.committed()
-        if reshaped:
-            self._follow_names(pool_state.machines.keys())
-            self._versions = {n: v for n, v in self._versions.items() if n in pool_state.machines}
+        self._clock_offset = offset
+        state.plan_wanted |= reconcile.outdates_the_plan(state)
+        committed = state.end_transaction()
+        self._actions += committed.actions
+        self._events += committed.events
+        changed = committed.machines_before.items()
+        if any(old is None or name not in state.machines for name, old in changed):
+            self._follow_names(state.machines.keys())
+            self._ad_versions = {n: v for n, v in self._ad_versions.items() if n in state.machines}
 
     def _read_clock(self) -> float:
-        pool_state = self.pool_state
-        pool_state.now = self.clock.now()
-        offset = pool_state.now - self.clock.steady()
-        if self._offset is None:  # after a reboot, only a step back can be told from downtime
-            latest = max((machine.since for machine in pool_state.machines.values()), default=0.0)
-            step = min(0.0, pool_state.now - latest)
-        elif abs(step := offset - self._offset) < _STEP:
-            return self._offset
-        if abs(step) >= _STEP:
-            pool_state.shift(step)
-            observe.begin_collector_warmup(pool_state)
-            pool_state.record(EventKind.CLOCK_STEPPED, seconds=round(step))
+        state = self.pool_state
+        state.now = self.clock.now()
+        offset = state.now - self.clock.steady()
+        if self._clock_offset is None:
+            # After a reboot, only a step back can be told from the time that the host was down.
+            latest = max((machine.since for machine in state.machines.values()), default=0.0)
+            step = min(0.0, state.now - latest)
+        elif abs(step := offset - self._clock_offset) < _CLOCK_STEP:
+            return self._clock_offset
+        if abs(step) >= _CLOCK_STEP:
+            state.shift(step)
+            observe.begin_collector_warmup(state)
+            state.record(EventKind.CLOCK_STEPPED, seconds=round(step))
         return offset
+
+    def _follow_stored_machines(self) -> None:
+        """Wakes under way need their machines' rules and MACs before the collector answers."""
+        self._follow_names(self.pool_state.machines.keys())
+        macs.assign(self.pool_state)
 
     def _follow_names(self, names: Collection[str]) -> None:
         if self._names != names:
@@ -86,64 +91,63 @@ class Engine:
 
     def reconfigure(self, policy_for: PolicyFor) -> None:
         self.pool_state.policy, self._policy_for = policy_for(self._names), policy_for
-        self.pool_state.wants_plan = True
+        self.pool_state.plan_wanted = True
 
-    def take(self) -> tuple[list[Action], list[Event]]:
-        """What has been committed since the last call."""
+    def take_committed(self) -> tuple[list[Action], list[Event]]:
         taken, self._actions, self._events = (self._actions, self._events), [], []
         return taken
 
+    def take_plan_wanted(self) -> bool:
+        wanted, self.pool_state.plan_wanted = self.pool_state.plan_wanted, False
+        return wanted
+
     def observe(self, view: CollectorView) -> None:
-        with self.deciding() as pool_state:
-            if view.at > pool_state.now + _STEP:
-                return  # taken before the clock stepped back
+        with self.deciding() as state:
+            if view.at > state.now + _CLOCK_STEP:
+                return  # The query began before the clock was stepped back.
             if new := view.machines.keys() - self._names:
                 placeholders = {short_name(name) for name in new} - view.machines.keys()
                 self._follow_names((self._names - placeholders) | new)
-            observe.observe(pool_state, view)
+            observe.observe(state, view)
 
     def planner_input(self) -> tuple[PlannerInput, dict[str, bytes]]:
-        """For the planner, with the remembered ads of machines that the collector lacks."""
-        with self.deciding() as pool_state:
-            seen = pool_state.statuses
+        """Returns the planner's input, and the cached ads of machines that the collector lacks."""
+        with self.deciding() as state:
+            seen = state.statuses
             lacking = [
                 name
-                for name, machine in pool_state.machines.items()
+                for name, machine in state.machines.items()
                 if machine.state is not State.UP
                 and not (name in seen and (seen[name].offline or seen[name].live))
             ]
-            return wake_queue.planner_input(pool_state), self.store.cached_ads(
-                lacking
-            ) if lacking else {}
+            cached = self.store.cached_ads(lacking) if lacking else {}
+            return wake_queue.planner_input(state), cached
 
     def reconcile(self, plan: Plan | None = None) -> None:
-        with self.deciding() as pool_state:
+        with self.deciding() as state:
             if not self._resumed:
-                waking.resume(pool_state)
-            reconcile.reconcile(pool_state, plan)
+                waking.resume(state)
+            reconcile.reconcile(state, plan)
         self._resumed = True
 
-    def take_wish_for_plan(self) -> bool:
-        wish, self.pool_state.wants_plan = self.pool_state.wants_plan, False
-        return wish
-
-    def prune(self, most_events: int, max_age: float) -> None:
-        self.store.prune(most_events, self.clock.now() - max_age if max_age else 0.0)
+    def prune(self) -> None:
+        policy = self.pool_state.policy
+        self.store.prune(policy.max_events, self.clock.now() - policy.max_event_age)
 
     def pending_classes(self) -> frozenset[str]:
         machines = self.pool_state.pending()
-        tasks = (task for machine in machines if (task := machine.wake or machine.arrival))
+        tasks = (task for machine in machines if (task := machine.wake or machine.awaiting_job))
         return frozenset(share.job_class for task in tasks for share in task.jobs)
 
     def stale_cached_ads(self) -> dict[str, str]:
-        """Machines that are up come first: theirs is the ad that a shutdown will take away."""
-        statuses = self.pool_state.statuses.items()
-        stale = [(n, s) for n, s in statuses if s.version and s.version != self._versions.get(n)]
-        stale.sort(key=lambda each: (each[0] in self._versions, not each[1].live, -each[1].heard))
-        return {name: status.version for name, status in stale[:_CACHED_ADS_AT_ONCE]}
+        """Machines that are up come first, because a shutdown will take their ads away."""
+        statuses, versions = self.pool_state.statuses.items(), self._ad_versions
+        stale = [(n, s) for n, s in statuses if s.version and s.version != versions.get(n)]
+        stale.sort(key=lambda each: (each[0] in versions, not each[1].live, -each[1].heard))
+        return {name: status.version for name, status in stale[:_ADS_CACHED_AT_ONCE]}
 
-    def keep_cached_ads(self, cached_ads: dict[str, CachedAds]) -> None:
-        """Not of machines forgotten meanwhile: nothing would ever delete those."""
+    def save_cached_ads(self, cached_ads: dict[str, CachedAds]) -> None:
+        """Leaves out machines that were forgotten meanwhile, whose ads nothing would delete."""
         kept = {name: each for name, each in cached_ads.items() if name in self.pool_state.machines}
-        self.store.keep_cached_ads(kept)
-        self._versions |= {name: each.version for name, each in kept.items()}
+        self.store.save_cached_ads(kept)
+        self._ad_versions |= {name: each.version for name, each in kept.items()}

@@ -6,17 +6,23 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from roosterd.condor.protocol import Pool
-from roosterd.core.actions import Action, MarkRequest, PowerRequest, StartdOp, StartdRequest
+from roosterd.core.actions import (
+    Action,
+    MarkRequest,
+    PowerRequest,
+    PowerResult,
+    StartdOp,
+    StartdRequest,
+    StartdResult,
+)
 from roosterd.core.enums import Diagnosis, Method, PowerOp
 from roosterd.core.lifecycle import reconcile
-from roosterd.core.model import PowerResult
 from roosterd.engine.engine import Engine
 from roosterd.engine.thread import EngineThread
-from roosterd.errors import PoolError
+from roosterd.errors import PoolError, StoreError
 from roosterd.power.backend import Target
 from roosterd.settings.config import Config
 from roosterd.settings.host import Host
-from roosterd.store.schema import StoreError
 from roosterd.telemetry.logs import Conditions, log
 from roosterd.telemetry.readings import Health
 
@@ -154,14 +160,14 @@ class ActionExecutor:
         lock = self._one_request.setdefault(request.machine, asyncio.Lock())
         async with lock:  # "close" must not overtake "open"
             try:
-                error = await self._pool.ask_startd(request, packed_ads)
+                result = await self._pool.ask_startd(request, packed_ads)
             except PoolError as failure:
-                error = str(failure)
-        if error and error != "not_idle":
+                result = StartdResult(str(failure))
+        if error := result.error:
             self._health.errors["startd"] += 1
             log.debug("errand_failed", machine=request.machine, op=request.op, message=error)
         await self._engine_thread.decide(
-            lambda pool_state: reconcile.on_startd_result(pool_state, request, error)
+            lambda pool_state: reconcile.on_startd_result(pool_state, request, result)
         )
 
     async def _set_marks(self, action: MarkRequest) -> None:

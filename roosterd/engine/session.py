@@ -7,19 +7,19 @@ from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.condor.protocol import PoolView
-from roosterd.core.lifecycle import holds, waking
-from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle import failed_wakes, holds
+from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
+from roosterd.errors import StoreError
 from roosterd.settings import load
 from roosterd.settings.config import Config
 from roosterd.store.database import Store
-from roosterd.store.schema import StoreError
 
 
 class _UnsavedStore(Store):
-    def commit(self, pool_state: PoolState, meta: Mapping[str, str]) -> None:
+    def commit(self, state: StoredState, meta: Mapping[str, str]) -> None:
         """Nobody would read it back, and for a large pool it takes a second."""
 
 
@@ -36,7 +36,7 @@ class ReadOnlySession:
         with self.engine.deciding() as pool_state:
             holds.follow_configuration(pool_state)
             holds.adopt(pool_state)
-            waking.expire_backoffs(pool_state)
+            failed_wakes.expire_backoffs(pool_state)
         self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]
         self.notes += [f"skipped {what}" for what in pool_view.skipped[:20]]
         return pool_view

@@ -28,7 +28,7 @@ class EngineThread:
             try:
                 return job(self._engine)
             finally:
-                actions, events = self._engine.take()
+                actions, events = self._engine.take_committed()
                 if actions or events:  # handed on even if the caller has been cancelled meanwhile
                     loop.call_soon_threadsafe(self._committed, actions, events)
                     log_events(events)

@@ -42,9 +42,7 @@ async def _why_idle(session: ReadOnlySession, daemon: Daemon, job: Job) -> Answe
     status = live or replies.status(session.engine)
     machines = {machine["name"]: machine for machine in status["machines"]}
     planner_input, remembered = session.engine.planner_input()
-    examined = await session.pool.ask(
-        "condor.worker.job_match:examine", job.id.schedd, job.ad, remembered
-    )
+    examined = await session.pool.match_job(job.id.schedd, job.ad, remembered)
     if examined is None:
         return idle_reasons.unexamined()
     key, fitting = examined
@@ -53,8 +51,10 @@ async def _why_idle(session: ReadOnlySession, daemon: Daemon, job: Job) -> Answe
     plan = await session.pool.plan(planner_input, remembered)
     learned = (daemon("job_classes", keys=[key]) or {}).get("job_classes", {}).get(key)
     blind = not machines.keys() <= pool_state.machines.keys()  # to those that the daemon remembers
-    verdict = _better_informed(plan.verdicts[key], learned, blind)
-    struck = (each.until for each in pool_state.global_state.strikes if each.job_class == key)
+    verdict = _better_informed(plan.results[key], learned, blind)
+    struck = (
+        each.until for each in pool_state.global_state.class_backoffs if each.job_class == key
+    )
     served = {name for name, shares in plan.served.items() for s in shares if s.job_class == key}
     case = idle_reasons.Case(
         now=status["now"],
@@ -72,7 +72,7 @@ async def _why_idle(session: ReadOnlySession, daemon: Daemon, job: Job) -> Answe
         width=int(job.ad.number("minhosts", 1)),
     )
     if verdict.jobs.keys() & {Reason.BUSY, Reason.NO_FIT}:
-        replay = await session.pool.ask("condor.worker.preemption:explain_preemption", job.ad)
+        replay = await session.pool.explain_preemption(job.ad)
         case = replace(case, preemption=replay)
     answer = idle_reasons.explain(case)
     return replace(answer, facts={"job_class": key, **answer.facts})
@@ -86,12 +86,12 @@ def _as_the_daemon_has_it(
     def corrected(standing: MachineInput, machine: Json) -> MachineInput:
         wake = machine["wake"]
         if machine["hold"] or machine["gate_failure"]:
-            return standing._replace(offers=Reason.HELD)
+            return standing._replace(availability=Reason.HELD)
         if machine["state"] in ("backoff", "quarantined"):
-            return standing._replace(offers=Reason(machine["state"]))
-        if machine["state"] == "waking" and standing.offers is Reason.QUEUED:
+            return standing._replace(availability=Reason(machine["state"]))
+        if machine["state"] == "waking" and standing.availability is Reason.QUEUED:
             return standing._replace(
-                offers=Reason.BACKOFF if wake["overdue"] else Reason.WAKING,
+                availability=Reason.BACKOFF if wake["overdue"] else Reason.WAKING,
                 seconds=max(0.0, wake["due_at"] - planner_input.now),
                 jobs=tuple(JobShare(**share) for share in wake["jobs"]),
             )

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from roosterd.control.client import RequestError
+from roosterd.errors import RequestError
 
 # The last part is that of a GlobalJobId.
 _JOB = re.compile(r"(?:([^#]+)#)?([0-9]{1,9})(?:\.([0-9]{1,9})?)?(?:#[0-9]+)?")

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from roosterd.condor.client import CondorPool
-from roosterd.control.client import RequestError
 from roosterd.core.classads.ad import Ad
+from roosterd.errors import RequestError
 from roosterd.explain.job_ids import JobId
 
 
@@ -28,10 +28,8 @@ class Job:
 
 
 async def find_job(pool: CondorPool, wanted: JobId, timeout: float) -> Job:
-    among = _meant(wanted.schedd.lower(), await pool.ask("condor.worker.job_lookup:names"))
-    found, silent = await pool.ask(
-        "condor.worker.job_lookup:find", among, wanted.cluster, wanted.proc, timeout
-    )
+    among = _meant(wanted.schedd.lower(), await pool.schedd_names())
+    found, silent = await pool.find_job(among, wanted.cluster, wanted.proc)
     notes = tuple(f"schedd {name} is unknown: {why}" for name, why in silent.items())
     if len(found) > 1:
         each = (f"{name}#{wanted} ({ad.string('user')})" for name, (ad, _) in sorted(found.items()))

@@ -3,10 +3,9 @@
 from dataclasses import asdict
 
 from roosterd.control import replies
-from roosterd.control.client import RequestError
 from roosterd.core.enums import Reason
 from roosterd.engine.session import ReadOnlySession
-from roosterd.errors import PoolError
+from roosterd.errors import PoolError, RequestError
 from roosterd.explain import host
 from roosterd.explain.answer import Daemon, Json
 from roosterd.explain.event_text import paged

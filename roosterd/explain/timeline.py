@@ -45,7 +45,7 @@ async def submissions(
     if not latest:
         return [], []
     found: tuple[Mapping[str, list[Ad]], Mapping[str, str]]
-    found = await pool.ask("condor.worker.job_lookup:submissions", latest, events[0]["at"], timeout)
+    found = await pool.submissions(latest, events[0]["at"])
     notes = [f"schedd {name} is unknown: {why}" for name, why in found[1].items()]
     if any(len(ids) > _MOST_SUBMISSIONS for ids in wanted.values()):
         notes.append(f"only the last {_MOST_SUBMISSIONS} submissions of a schedd are shown")

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 
 from roosterd.condor.client import CondorPool
-from roosterd.control.client import RequestError
-from roosterd.errors import PoolError
+from roosterd.errors import PoolError, RequestError, StoreError
 from roosterd.explain import timeline
 from roosterd.explain.answer import Json
 from roosterd.explain.event_text import Entry, entry, paged
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.lookup import find_job
-from roosterd.store.schema import StoreError
 
 Events = Callable[..., Json]  # makes an `events` request
 

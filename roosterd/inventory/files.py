@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from roosterd.core.addresses import host_name, six_bytes
+from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import MAX_HOSTS
 from roosterd.inventory.templates import column_name
 from roosterd.settings import value_types
-from roosterd.settings.errors import ConfigError
 from roosterd.settings.files import read_text
 
 HEADER_WITHIN = 30  # lines

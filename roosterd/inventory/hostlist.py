@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from roosterd.core.addresses import host_name, short_name
-from roosterd.settings.errors import MAX_PROBLEMS, did_you_mean, printable
+from roosterd.errors import HostError, did_you_mean
 
 MAX_HOSTS = 100_000
 MAX_TEXT = 4_000_000
@@ -15,13 +15,6 @@ _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _TERM = re.compile(r"(?:\[[^\[\]]*\]|[^,;\s])+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/[0-9]{1,18})?)?")
 _REMEDY = "write names or ranges such as node[001-040,050]"
-
-
-class HostError(Exception):
-    def __str__(self) -> str:
-        lines = [printable(problem) for problem in self.args[:MAX_PROBLEMS]]
-        more = len(self.args) - len(lines)
-        return "\n".join([*lines, f"... and {more} more"] if more else lines)
 
 
 class Names:

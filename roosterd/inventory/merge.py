@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.addresses import host_name, short_name
+from roosterd.errors import HostError
 from roosterd.inventory.files import Line, read_inventory
-from roosterd.inventory.hostlist import MAX_HOSTS, HostError, Names, spellings
+from roosterd.inventory.hostlist import MAX_HOSTS, Names, spellings
 from roosterd.settings.config_sources import Document
 from roosterd.settings.machine_models import GroupSettings, HostSettings
 from roosterd.settings.models import Settings

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from roosterd.core.addresses import short_name
-from roosterd.settings.errors import did_you_mean
+from roosterd.errors import did_you_mean
 
 BUILT_IN = ("host", "short", "domain", "number", "group", "mac", "bmc", "plug")
 

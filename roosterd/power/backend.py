@@ -4,8 +4,9 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, PowerOp
-from roosterd.core.model import Nic, PowerResult
+from roosterd.core.model import Nic
 from roosterd.settings.host import Host
 from roosterd.settings.models import MqttSettings
 

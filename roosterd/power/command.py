@@ -3,8 +3,8 @@
 import re
 
 from roosterd import process
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.core.model import PowerResult
 from roosterd.power.backend import DeviceError, Target, unset
 
 _TAIL = 200

@@ -5,8 +5,8 @@ import base64
 import dataclasses
 import weakref
 
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, Method, PowerOp
-from roosterd.core.model import PowerResult
 from roosterd.power.backend import DeviceError, PowerBackend, Target
 from roosterd.power.command import Command
 from roosterd.power.ipmi import Ipmi

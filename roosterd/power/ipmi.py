@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from roosterd import process
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.core.model import PowerResult
 from roosterd.power.backend import DeviceError, Refused, Target, Unreachable, bmc_login, now
 from roosterd.power.lookup import Resolver
 

@@ -6,8 +6,8 @@ import json
 import aiomqtt
 
 from roosterd import broker
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.core.model import PowerResult
 from roosterd.power.backend import DeviceError, Refused, Target, Unreachable, unset
 from roosterd.settings.host import Host
 

@@ -5,8 +5,8 @@ import contextlib
 from typing import Any
 from urllib.parse import quote
 
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.core.model import PowerResult
 from roosterd.power.backend import DeviceError, Target, Unreachable, unset
 from roosterd.power.lookup import Resolver
 from roosterd.power.redfish_client import Declined, RedfishClient

@@ -6,8 +6,8 @@ import socket
 
 import wakeonlan
 
+from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, PowerOp
-from roosterd.core.model import PowerResult
 from roosterd.power.backend import DeviceError, Target, Unreachable
 from roosterd.power.lookup import Resolver
 

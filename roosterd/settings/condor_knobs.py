@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 
 DEADLINE = 20.0
 KNOBS = {

@@ -10,12 +10,13 @@ from pydantic import BaseModel, SecretStr
 
 from roosterd.core.addresses import six_bytes
 from roosterd.core.policy import Planning, Policy
+from roosterd.errors import ConfigError
 from roosterd.inventory.builder import Builder
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.inventory import Inventory
+from roosterd.power.registry import CAPABILITIES
 from roosterd.settings import files
 from roosterd.settings.config_sources import PREFIX, Document
-from roosterd.settings.errors import ConfigError
 from roosterd.settings.host import Host
 from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, SECTIONS, shown
 from roosterd.settings.models import Settings
@@ -79,6 +80,10 @@ class Config:
             min_awake=s.sleep.min_awake,
             max_sleeps=s.sleep.max_sleeps,
             sleep_timeout=s.sleep.timeout,
+            query_timeout=s.pool.timeout,
+            max_events=s.history.max_events,
+            max_event_age=s.history.max_age,
+            capabilities=CAPABILITIES,
             default_rules=self.inventory.default_rules(),
             rules={name: rules for name, _, rules in self.inventory.match(names)},
         )

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from roosterd.errors import MAX_PROBLEMS, ConfigError
 from roosterd.settings.condor_knobs import Given
-from roosterd.settings.errors import MAX_PROBLEMS, ConfigError
 from roosterd.settings.files import read_text
 from roosterd.settings.keys import (
     ARRAYS,

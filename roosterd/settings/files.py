@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 
 MAX_FILE = 16 * 1024 * 1024
 MAX_SECRET = 4096

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from pydantic.fields import FieldInfo
 
+from roosterd.errors import nearest
 from roosterd.settings import value_types
-from roosterd.settings.errors import nearest
 from roosterd.settings.machine_models import GroupSettings, HoldSettings, HostSettings
 from roosterd.settings.models import Settings
 from roosterd.settings.section import Section, keys_of

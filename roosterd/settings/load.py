@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 from roosterd.settings.files import locate, read_text
 
 if TYPE_CHECKING:

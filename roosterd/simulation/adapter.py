@@ -4,10 +4,9 @@ import time
 from collections.abc import Collection, Mapping
 
 from roosterd.condor.protocol import PoolView
-from roosterd.core.actions import StartdRequest
+from roosterd.core.actions import Marking, PowerResult, StartdRequest, StartdResult
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Method, PowerOp
-from roosterd.core.model import Marking, PowerResult
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.power.backend import Target
 from roosterd.simulation.pool import SimulatedPool
@@ -44,8 +43,9 @@ class Adapter:
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
         return self._pool.set_marks(wanted)
 
-    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> str:
-        return self._pool.ask_startd(request, packed_ads)
+    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
+        error = self._pool.ask_startd(request, packed_ads)
+        return StartdResult(not_idle=True) if error == "not_idle" else StartdResult(error)
 
     async def long_form(self, machine: str, packed_ads: bytes | None) -> str:
         return self._pool[machine].bays[0].asleep.ad.classad.printOld() or ""

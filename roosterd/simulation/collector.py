@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums import Gate
-from roosterd.core.model import Marking
 from roosterd.core.planner.snapshot import Slot
 from roosterd.errors import PoolError
 from roosterd.simulation.parts import SimNode, VirtualClock
@@ -109,5 +109,5 @@ def _status(node: SimNode, offline: bool, heard: float) -> MachineStatus:
         job_starts=node.job_starts,
         gate=Gate.NONE if not node.gate else gate if node.hold_note is None else Gate.CLOSED,
         hold_note=node.hold_note or "",
-        fenced=node.fenced and not offline,
+        drained=node.drained and not offline,
     )

@@ -2,18 +2,28 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from roosterd.core.actions import Action, MarkRequest, PowerRequest, StartdRequest
+from roosterd.core.actions import (
+    Action,
+    MarkRequest,
+    PowerRequest,
+    PowerResult,
+    StartdRequest,
+    StartdResult,
+)
 from roosterd.core.enums import Diagnosis, EventKind, PowerOp, State
 from roosterd.core.lifecycle import commands, reconcile
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Event, Machine, PowerResult
+from roosterd.core.lifecycle.stored_state import needs_polling
+from roosterd.core.model import Event, Machine
 from roosterd.core.planner.planner import Planner
 from roosterd.core.policy import Policy
 from roosterd.engine.engine import Engine, PolicyFor
 from roosterd.errors import PoolError
+from roosterd.power.registry import CAPABILITIES
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.settings import configured
 from roosterd.store.database import Store
@@ -107,7 +117,7 @@ class Simulation:
         if due:
             interval = self.pool_state.policy.negotiation_interval
             self._plan_at = max(self._plan_at + interval, self.clock.elapsed)
-        if not (self.engine.take_wish_for_plan() or (due and not self._is_quiet())):
+        if not (self.engine.take_plan_wanted() or (due and not self._is_quiet())):
             if self._skip_quiet and not self._has_business():
                 return
             self.poll_machines()
@@ -120,7 +130,7 @@ class Simulation:
 
     def poll_machines(self) -> None:
         with suppress(PoolError):
-            if view := self.pool.poll_machines(reconcile.watched(self.pool_state)):
+            if view := self.pool.poll_machines(reconcile.machines_to_poll(self.pool_state)):
                 self.engine.observe(view)
 
     def negotiate(self) -> None:
@@ -130,7 +140,7 @@ class Simulation:
             changes = pool.collector.changes
             engine.reconcile(pool.plan(*engine.planner_input()))
             if versions := engine.stale_cached_ads():
-                engine.keep_cached_ads(pool.cached_ads(versions))
+                engine.save_cached_ads(pool.cached_ads(versions))
             self._action()
             settled = not (versions or pool.idle or pool.silent_schedds or self._has_timers())
             self._quiet = (changes, self.clock.elapsed + _LONGEST_SKIP) if settled else None
@@ -141,7 +151,7 @@ class Simulation:
         if self.pool.collector.news() or pool_state.plan is None or not pool_state.may_mark:
             return True
         return any(
-            m.wake or m.hold or m.stop or m.arrival or m.gated or m.restore_ad
+            m.wake or needs_polling(m)
             or 0 < m.retry_at <= now or 0 < m.hidden_until <= now
             for m in pool_state.pending()
         )  # fmt: skip
@@ -151,7 +161,7 @@ class Simulation:
         pool_state = self.pool_state
         idle = (m for m in pool_state.in_state(State.UP) if not m.jobs_running)
         return bool(
-            pool_state.global_state.doubt_until
+            pool_state.global_state.warmup_until
             or any(pool_state.rules(machine).sleep_after for machine in idle)
             or any(rules.holds for rules in pool_state.policy.rules.values())
         )
@@ -163,7 +173,7 @@ class Simulation:
         return changes == self.pool.collector.changes and self.clock.elapsed < until
 
     def _action(self) -> bool:
-        actions, events = self.engine.take()
+        actions, events = self.engine.take_committed()
         self.events += events
         if not actions or self.lose_actions or self.pool_state.policy.dry_run:
             return False
@@ -192,7 +202,11 @@ class Simulation:
                 error = self.pool.ask_startd(action, packed_ads)
             except PoolError as failure:
                 error = str(failure)
-            reconcile.on_startd_result(pool_state, action, error)
+            reconcile.on_startd_result(
+                pool_state,
+                action,
+                StartdResult(not_idle=True) if error == "not_idle" else StartdResult(error),
+            )
 
     def _objection(self, action: PowerRequest) -> str:
         try:
@@ -213,6 +227,8 @@ class Simulation:
 
 
 def _policy_for(settings: Settings) -> PolicyFor:
+    if isinstance(settings, Policy):
+        settings = replace(settings, capabilities=CAPABILITIES)
     if isinstance(settings, str):
         return configured(settings).policy
     return (lambda _: settings) if isinstance(settings, Policy) else settings

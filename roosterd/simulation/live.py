@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roosterd.condor.worker.idle_drain import as_sleeper
-from roosterd.condor.worker.pool_query import SURVEYOR
 from roosterd.core.enums import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.planner.negotiator_limits import limit_knobs
 from roosterd.core.planner.snapshot import Slot, Snapshot
 from roosterd.engine.session import read_only_session
+from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
-from roosterd.settings.errors import ConfigError
 from roosterd.simulation import ads
 from roosterd.simulation.parts import SimNode
 from roosterd.simulation.pool import SimulatedPool
@@ -29,16 +28,11 @@ class Capture(NamedTuple):
     notes: Sequence[str]
 
 
-def last_snapshot(remembered: Mapping[str, bytes]) -> Snapshot:
-    """Runs in the worker that has read the pool."""
-    return SURVEYOR.snapshot(remembered)
-
-
 async def capture(config: Path | None) -> Capture:
     async with read_only_session(config) as session:
         await session.query_pool()
         _, remembered = session.engine.planner_input()
-        snapshot = await session.pool.ask("simulation.live:last_snapshot", remembered)
+        snapshot = await session.pool.last_snapshot(remembered)
         overrides = session.engine.store.override_values()
         return Capture(snapshot, session.engine.pool_state, overrides, session.notes)
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad
-from roosterd.core.model import Marking, Nic
+from roosterd.core.model import Nic
 from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.snapshot import JobClass, Slot
 
@@ -159,13 +160,13 @@ class SimNode:
     idle_since: float = 0.0
     hold_note: str | None = None  # the gate is closed, also after a reboot
     delayed: bool = False
-    fenced: bool = False
+    drained: bool = False
     marking: Marking | None = None
     boots: list["Boot"] = field(default_factory=list)
 
     @property
     def takes_jobs(self) -> bool:
-        return self.up and self.hold_note is None and not (self.fenced or self.delayed)
+        return self.up and self.hold_note is None and not (self.drained or self.delayed)
 
 
 @dataclass(slots=True)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from roosterd.condor.protocol import PoolView
-from roosterd.core.actions import StartdOp, StartdRequest
+from roosterd.core.actions import Marking, PowerResult, StartdOp, StartdRequest
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
-from roosterd.core.model import Marking, Nic, PowerResult
+from roosterd.core.model import Nic
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner
 from roosterd.core.planner.snapshot import NegotiatorState, RuntimeKey, Snapshot
@@ -107,13 +107,13 @@ class SimulatedPool(World):
             case StartdOp.EVICT:
                 self.evict(node, "evicted")
             case StartdOp.CANCEL_DRAIN:
-                node.fenced = False
+                node.drained = False
             case _ if node.running:
                 return "not_idle"
             case op:
-                node.fenced = True
+                node.drained = True
                 if op is StartdOp.DRAIN_AND_HIBERNATE and not node.stubborn:
-                    self.clock.after(0, lambda: self.hibernate(node) if node.fenced else None)
+                    self.clock.after(0, lambda: self.hibernate(node) if node.drained else None)
         return ""
 
     def why_not_cut(self, machine: str) -> str:
@@ -128,7 +128,9 @@ class SimulatedPool(World):
         node = self.nodes.get(address)
         if node is None or not node.up:
             return "the startd does not answer"
-        return "it has a claim" if node.running else "" if node.fenced else "it is no longer fenced"
+        return (
+            "it has a claim" if node.running else "" if node.drained else "it is no longer fenced"
+        )
 
     def perform(self, order: PowerOp, method: Method, machine: str, nic: Nic) -> PowerResult:
         node = self.nodes.get(machine) or SimNode(machine, Nic(), dead=True, bmc="unreachable")

@@ -16,10 +16,10 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from roosterd.inventory.hostlist import HostError, expand
+from roosterd.errors import ConfigError, HostError, did_you_mean
+from roosterd.inventory.hostlist import expand
 from roosterd.settings import config_sources
 from roosterd.settings import value_types as v
-from roosterd.settings.errors import ConfigError, did_you_mean
 from roosterd.settings.keys import SECTIONS
 from roosterd.settings.section import Section
 

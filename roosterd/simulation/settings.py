@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from roosterd.errors import ConfigError
 from roosterd.settings import config, config_sources, load
 from roosterd.settings.condor_knobs import Given
-from roosterd.settings.errors import ConfigError
 from roosterd.settings.keys import shown
 
 

@@ -201,7 +201,7 @@ class World:
         self.collector.hear(node)
 
     def _stop(self, node: SimNode, cause: str) -> None:
-        node.up = node.fenced = node.delayed = False
+        node.up = node.drained = node.delayed = False
         self.evict(node, cause)
         node.life += 1
 

@@ -1,1 +1,1 @@
-"""SQLite: machines, pending wakes, holds, events and remembered ads."""
+"""The SQLite database of machines, pending wakes, holds, events and cached ads."""

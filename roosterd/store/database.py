@@ -1,4 +1,4 @@
-"""Reads and writes the ledger. Rows and JSON stop here."""
+"""Reads and writes the stored state. Rows and JSON go no further than this module."""
 
 import json
 import sqlite3
@@ -11,18 +11,20 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from roosterd.core.collector_view import CachedAds
-from roosterd.core.enums import State
-from roosterd.core.lifecycle.state import CounterKey, PoolState
+from roosterd.core.enums import CounterName, State
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.stored_state import CounterKey, StoredState
 from roosterd.core.model import Event, GlobalState, Hold, Machine, Wake
 from roosterd.core.policy import Policy
+from roosterd.errors import StoreError
 from roosterd.store import schema
-from roosterd.store.schema import RECOVERY, StoreError
+from roosterd.store.schema import RECOVERY
 
 FILE_NAME = "roosterd.db"
 
 _MACHINE, _WAKE, _HOLD = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(Hold)
-_FARM, _EVENT = TypeAdapter(GlobalState), TypeAdapter(Event)
-_OF_THE_DISK = tuple(
+_GLOBAL, _EVENT = TypeAdapter(GlobalState), TypeAdapter(Event)
+_DISK_ERRORS = tuple(
     f"SQLITE_{code}" for code in ("FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "PROTOCOL")
 )
 
@@ -41,7 +43,7 @@ def _explained(path: Path | None) -> Iterator[None]:
         cause, name = str(error).partition("\n")[0], getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             remedy = "End the other program that has it open for writing"
-        elif isinstance(error, OSError) or name.startswith(_OF_THE_DISK):
+        elif isinstance(error, OSError) or name.startswith(_DISK_ERRORS):
             remedy = "Check that its disk has room, and that this user may read and write state_dir"
         else:
             raise StoreError(f"{path} is corrupt ({cause:.200}). {RECOVERY}") from error
@@ -62,12 +64,12 @@ def _read_records(db: sqlite3.Connection) -> tuple[GlobalState, list[Machine]]:
     meta = dict(db.execute("SELECT key, record FROM meta"))
     for record in meta.values():
         json.loads(record)
-    return _FARM.validate_json(meta.get("farm", "{}")), machines
+    return _GLOBAL.validate_json(meta.get("global", "{}")), machines
 
 
 class Store:
     def __init__(self, state_dir: Path | None, *, copy: bool = False) -> None:
-        """With `copy`, or with no directory, it lives in memory and changes nothing on disk."""
+        """With `copy`, or with no directory, the store lives in memory and changes no file."""
         self.path = state_dir and state_dir / FILE_NAME
         with _explained(self.path):
             if self.path and not copy:
@@ -87,24 +89,28 @@ class Store:
         with self._transaction() as db:
             return PoolState(policy, *_read_records(db))
 
-    def commit(self, pool_state: PoolState, meta: Mapping[str, str]) -> None:
-        """Stores all that changed in the ledger, or none of it."""
-        if pool_state.global_state != pool_state.global_before:
-            meta = {**meta, "farm": _FARM.dump_json(pool_state.global_state).decode()}
-        if not (meta or pool_state.before or pool_state.events or pool_state.counters):
+    def commit(self, state: StoredState, meta: Mapping[str, str]) -> None:
+        """Stores the whole of the state's open transaction, or none of it."""
+        changes = state.transaction
+        if state.global_state != changes.global_before:
+            meta = {**meta, "global": _GLOBAL.dump_json(state.global_state).decode()}
+        if not (meta or changes.machines_before or changes.events or changes.counters):
             return
         with self._transaction() as db:
             db.executemany("REPLACE INTO meta VALUES (?, ?)", meta.items())
-            for name, before in pool_state.before.items():
-                self._write(name, before, pool_state.machines.get(name))
+            for name, before in changes.machines_before.items():
+                self._write(name, before, state.machines.get(name))
             db.executemany(
                 "INSERT INTO events (at, machine, record) VALUES (?, ?, ?)",
-                ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in pool_state.events),
+                ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in changes.events),
             )
             db.executemany(
                 "INSERT INTO tallies VALUES (?, ?) "
                 "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
-                ((json.dumps(key), value) for key, value in pool_state.counters.items()),
+                (
+                    (json.dumps([name, *labels]), n)
+                    for (name, labels), n in changes.counters.items()
+                ),
             )
 
     def _write(self, name: str, before: Machine | None, machine: Machine | None) -> None:
@@ -135,7 +141,7 @@ class Store:
     def events(
         self, machines: Collection[str] | None, since: float, after_id: int, limit: int
     ) -> list[tuple[int, Event]]:
-        """Oldest first, each with its id."""
+        """Returns events with their ids, oldest first."""
         named = "" if machines is None else "AND machine IN (SELECT value FROM json_each(:names))"
         query = f"SELECT id, record FROM events WHERE id > :id AND at >= :since {named} ORDER BY id"
         values = {"id": after_id, "since": since, "names": json.dumps(list(machines or ()))}
@@ -154,7 +160,8 @@ class Store:
 
     def counters(self) -> dict[CounterKey, float]:
         with self._transaction() as db:
-            return {tuple(json.loads(k)): value for k, value in db.execute("SELECT * FROM tallies")}
+            rows = [(json.loads(key), value) for key, value in db.execute("SELECT * FROM tallies")]
+            return {(CounterName(name), tuple(labels)): value for (name, *labels), value in rows}
 
     def cached_ad_versions(self) -> dict[str, str]:
         with self._transaction() as db:
@@ -165,7 +172,7 @@ class Store:
         with self._transaction() as db:
             return dict(db.execute(query, (json.dumps(list(machines)),)))
 
-    def keep_cached_ads(self, cached_ads: Mapping[str, CachedAds]) -> None:
+    def save_cached_ads(self, cached_ads: Mapping[str, CachedAds]) -> None:
         with self._transaction() as db:
             rows = ((name, *packed_ads) for name, packed_ads in cached_ads.items())
             db.executemany("REPLACE INTO ads VALUES (?, ?, ?)", rows)

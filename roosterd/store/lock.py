@@ -1,4 +1,4 @@
-"""One writer for each state directory."""
+"""The lock that allows one writer for each state directory."""
 
 import fcntl
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from roosterd.store.schema import StoreError
+from roosterd.errors import StoreError
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The database's format. A release never edits a migration: it appends one."""
+"""Opens the database, refuses one that cannot be trusted, and migrates an old one."""
 
 import os
 import sqlite3
@@ -6,47 +6,12 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from roosterd.errors import StoreError
+from roosterd.store import migrations
+
 APPLICATION_ID = 0x524F4F53  # "ROOS"
 
-# `record` is the JSON of a class in core.model. The generated columns are for people with sqlite3.
-MIGRATIONS = (
-    """
-    CREATE TABLE meta (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE machines (
-        name TEXT PRIMARY KEY,
-        record TEXT NOT NULL,
-        state AS (json_extract(record, '$.state')),
-        failures AS (json_extract(record, '$.failures'))
-    );
-    CREATE TABLE wakes (
-        machine TEXT PRIMARY KEY,
-        record TEXT NOT NULL,
-        id AS (json_extract(record, '$.id')),
-        jobs AS (json_extract(record, '$.jobs')),
-        state AS (CASE json_extract(record, '$.started_at') WHEN 0 THEN 'queued' ELSE 'waking' END),
-        method AS (json_extract(record, '$.methods[0]')),
-        attempt AS (json_extract(record, '$.attempt')),
-        deadline AS (json_extract(record, '$.deadline'))
-    );
-    CREATE TABLE holds (machine TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE events (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        at REAL NOT NULL,
-        machine TEXT NOT NULL,
-        record TEXT NOT NULL,
-        kind AS (json_extract(record, '$.kind')),
-        reason AS (json_extract(record, '$.reason'))
-    );
-    CREATE INDEX events_by_machine ON events (machine, id);
-    CREATE INDEX events_by_time ON events (at);
-    CREATE TABLE tallies (key TEXT PRIMARY KEY, value REAL NOT NULL);
-    CREATE TABLE ads (machine TEXT PRIMARY KEY, version TEXT NOT NULL, packed BLOB NOT NULL);
-    CREATE TABLE overrides (
-        key TEXT PRIMARY KEY, value TEXT NOT NULL, who TEXT NOT NULL, at REAL NOT NULL
-    );
-    """,
-)
-VERSION = len(MIGRATIONS)
+VERSION = len(migrations.MIGRATIONS)
 
 RECOVERY = (
     "It was left as it is. Restore a backup, or move it aside: "
@@ -54,18 +19,18 @@ RECOVERY = (
 )
 
 
-class StoreError(Exception):
-    """The database cannot be used. The message gives the cause and the remedy."""
-
-
 def open_for_writing(
     path: Path, read_records: Callable[[sqlite3.Connection], object]
 ) -> sqlite3.Connection:
-    """All checks come first: merely closing a writable connection rewrites the file."""
+    """All checks come first, because merely closing a writable connection rewrites the file."""
     if path.exists():
         with closing(_open_read_only(path)) as existing:
-            if _check(existing, path, thoroughly=True) == VERSION:
+            is_current = _check(existing, path, thoroughly=True) == VERSION
+            if is_current:
                 read_records(existing)
+        if not is_current:  # A file that would be unreadable after its migration is left as it is.
+            with closing(open_copy(path)) as migrated:
+                read_records(migrated)
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     connection = _connect(str(path))
     connection.execute("PRAGMA journal_mode = WAL")
@@ -75,7 +40,7 @@ def open_for_writing(
 
 
 def open_copy(path: Path | None) -> sqlite3.Connection:
-    """In memory, so that nothing done to it lasts. Empty if there is no such file."""
+    """Returns a migrated copy in memory, which is empty if there is no such file."""
     connection = _connect(":memory:")
     if path and path.exists():
         with closing(_open_read_only(path)) as existing:
@@ -85,19 +50,19 @@ def open_copy(path: Path | None) -> sqlite3.Connection:
 
 
 def _connect(target: str) -> sqlite3.Connection:
-    # The daemon opens it on one thread and then uses it on one other.
+    # The daemon opens the database on one thread and then uses it on one other.
     return sqlite3.connect(target, uri=target.startswith("file:"), check_same_thread=False)
 
 
 def _open_read_only(path: Path) -> sqlite3.Connection:
-    path.open("rb").close()  # sqlite would not say that permission is what is missing
+    path.open("rb").close()  # SQLite's own error would not say that permission is missing.
     # With no log beside it the file is whole, and sqlite need not make files on a full disk.
     alone = not any(path.with_name(path.name + end).exists() for end in ("-wal", "-journal"))
     return _connect(f"{path.absolute().as_uri()}?mode=ro&immutable={alone:d}")
 
 
 def _check(connection: sqlite3.Connection, path: Path, thoroughly: bool) -> int:
-    """The version of its schema."""
+    """Refuses a database that cannot be trusted, and returns the version of its schema."""
 
     def pragma(name: str) -> object:
         return connection.execute(f"PRAGMA {name}").fetchone()[0]
@@ -120,7 +85,8 @@ def _check(connection: sqlite3.Connection, path: Path, thoroughly: bool) -> int:
 
 def _migrated(connection: sqlite3.Connection) -> sqlite3.Connection:
     version = connection.execute("PRAGMA user_version").fetchone()[0]
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+    migrations.add_functions(connection)
+    for number, script in enumerate(migrations.MIGRATIONS[version:], version + 1):
         connection.executescript(
             f"BEGIN; {script} PRAGMA application_id = {APPLICATION_ID}; "
             f"PRAGMA user_version = {number}; COMMIT;"

@@ -10,7 +10,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
-from roosterd.settings.errors import printable
+from roosterd.errors import printable
 
 log = structlog.get_logger()
 

@@ -18,7 +18,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from roosterd.core.enums import Diagnosis, Method, Reason, State
+from roosterd.core.enums import CounterName, Diagnosis, Method, Reason, State
 from roosterd.core.lifecycle.observe import BOOT_BUCKETS
 from roosterd.telemetry.outbox import Delivery
 from roosterd.telemetry.readings import Health, Readings
@@ -85,13 +85,13 @@ def _machines(readings: Readings) -> Iterator[Metric]:
     yield _counter(
         "asleep_seconds",
         "Time that machines have spent asleep, summed over the machines.",
-        _tallied(readings, "seconds_asleep", groups),
+        _tallied(readings, CounterName.SECONDS_ASLEEP, groups),
         "group",
     )
     yield _counter(
         "energy_saved_joules",
         "Time asleep multiplied by the `watts` setting: an estimate.",
-        _tallied(readings, "joules_saved", groups),
+        _tallied(readings, CounterName.JOULES_SAVED, groups),
         "group",
     )
 
@@ -100,34 +100,34 @@ def _wakes(readings: Readings) -> Iterator[Metric]:
     yield _counter(
         "wakes",
         "Wakes that ended, or were escalated from this method to the next.",
-        _tallied(readings, "wakes", [*Method, "none"], OUTCOMES),
+        _tallied(readings, CounterName.WAKES, [*Method, "none"], OUTCOMES),
         "method",
         "outcome",
     )
     yield _counter(
         "wake_failures",
         "Wakes that failed or were excused.",
-        _tallied(readings, "failures", Diagnosis),
+        _tallied(readings, CounterName.FAILURES, Diagnosis),
         "diagnosis",
     )
     yield _counter(
         "wakes_withdrawn",
         "Queued wakes that were dropped before anything was sent.",
-        _tallied(readings, "withdrawn"),
+        _tallied(readings, CounterName.WITHDRAWN),
     )
     yield _counter(
         "wakes_unused",
         "Machines woken for jobs that then ran none.",
-        _tallied(readings, "unused", UNUSED_CAUSES),
+        _tallied(readings, CounterName.UNUSED, UNUSED_CAUSES),
         "cause",
     )
     bounds = [*map(str, BOOT_BUCKETS), "+Inf"]
-    counts = accumulate(readings.counters.get(("boots", bound), 0) for bound in bounds)
+    counts = accumulate(readings.counters.get((CounterName.BOOTS, (bound,)), 0) for bound in bounds)
     yield HistogramMetricFamily(
         "roosterd_boot_duration_seconds",
         "Time that a woken machine took to join the pool.",
         buckets=list(zip(bounds, counts, strict=True)),
-        sum_value=readings.counters.get(("boot_seconds",), 0),
+        sum_value=readings.counters.get((CounterName.BOOT_SECONDS, ()), 0),
     )
 
 
@@ -195,8 +195,8 @@ def _sinks(sinks: Mapping[str, Delivery]) -> Iterator[Metric]:
     yield _gauge("event_sink_failing", "1 while the last try failed.", each("failing"), "sink")
 
 
-def _tallied(readings: Readings, name: str, *labels: Iterable[str]) -> dict[Any, float]:
-    counted = {key[1:]: count for key, count in readings.counters.items() if key[0] == name}
+def _tallied(readings: Readings, name: CounterName, *labels: Iterable[str]) -> dict[Any, float]:
+    counted = {key[1]: count for key, count in readings.counters.items() if key[0] == name}
     return dict.fromkeys(product(*labels), 0.0) | counted
 
 

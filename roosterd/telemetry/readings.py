@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from roosterd.core.enums import Diagnosis, Reason, State
-from roosterd.core.lifecycle.state import CounterKey
+from roosterd.core.lifecycle.stored_state import CounterKey
 
 
 @dataclass

@@ -5,8 +5,8 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 
 from roosterd.core.model import Event
+from roosterd.errors import ConfigError
 from roosterd.process import in_thread
-from roosterd.settings.errors import ConfigError
 from roosterd.settings.models import Settings
 from roosterd.telemetry.hook import Hook
 from roosterd.telemetry.listener import Listener

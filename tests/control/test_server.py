@@ -10,8 +10,9 @@ from typing import get_args
 import httpx
 import pytest
 
-from roosterd.control.client import MAX_REQUEST, SOCKET_NAME, RequestError
+from roosterd.control.client import MAX_REQUEST, SOCKET_NAME
 from roosterd.control.handlers import READING, Command
+from roosterd.errors import RequestError
 
 pytestmark = pytest.mark.slow
 NOBODY = 65534

@@ -110,6 +110,7 @@ def test_an_ad_is_refused_or_gives_typed_values(attributes):
 
 @fuzz
 @given(made_of("n1", ".", "-", "/", " ", "\n", "K", "\u212a", "é", "0"))
+@example("n1..")
 def test_a_host_name_is_plain_and_has_one_spelling(text):
     if name := addresses.host_name(text):
         assert set(name) <= set("abcdefghijklmnopqrstuvwxyz0123456789_.-")

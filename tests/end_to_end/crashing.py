@@ -32,9 +32,9 @@ def install(diary):
 
     def around_commit(commit):
         def wrapped(store, pool_state, meta):
-            reach("decided", map(name_of, pool_state.actions))
+            reach("decided", map(name_of, pool_state.transaction.actions))
             commit(store, pool_state, meta)
-            reach("committed", map(name_of, pool_state.actions))
+            reach("committed", map(name_of, pool_state.transaction.actions))
 
         return wrapped
 

@@ -122,11 +122,11 @@ def test_the_negotiator_does_what_the_replay_says(make_pool, name):
     pool = make_pool(MANAGER + rules)
     nodes, guests = fill(pool, cases)
 
-    verdicts = [result["verdict"] for result in explain(pool, *guests)]
-    assert verdicts == [case.verdict for case in cases]
+    results = [result["verdict"] for result in explain(pool, *guests)]
+    assert results == [case.verdict for case in cases]
 
     pool.condor("condor_release", "-all")
-    foreseen = [verdict if verdict.startswith("by_") else "nothing" for verdict in verdicts]
+    foreseen = [verdict if verdict.startswith("by_") else "nothing" for verdict in results]
     winners = {job for job, what in zip(guests, foreseen, strict=True) if what != "nothing"}
     pool.wait_until(lambda: winners <= started(pool), what=f"jobs {winners} have started")
     wait_for_cycles(pool, 4)

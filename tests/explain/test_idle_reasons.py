@@ -4,12 +4,12 @@ from pathlib import Path
 import htcondor2  # noqa: F401 (makes unscoped names reach the other ad, as in a worker)
 import pytest
 
-from roosterd.control.client import RequestError
 from roosterd.core.analysis.match_analysis import Fitting, try_everywhere
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Diagnosis, Limit, Reason
 from roosterd.core.planner.plan import ClassResult
 from roosterd.core.planner.snapshot import JobClass, Slot
+from roosterd.errors import RequestError
 from roosterd.explain import idle_reasons, matching, remedies
 from roosterd.explain.answer import JobReason
 from roosterd.explain.job_ids import JobId, parse_job

@@ -5,9 +5,9 @@ from contextlib import suppress
 from roosterd.core.actions import PowerRequest
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.planner import Planner
+from roosterd.errors import StoreError
 from roosterd.simulation.driver import Simulation
 from roosterd.simulation.pool import SimulatedPool
-from roosterd.store.schema import StoreError
 
 _MATCHER = Matcher()  # its caches are a sixth of a history's cost, and hold no decision
 
@@ -86,7 +86,7 @@ class Harness(Simulation):
             return "not_stored"
 
     def hand_over_events(self):
-        self.events += self.engine.take()[1]
+        self.events += self.engine.take_committed()[1]
         self._tell_checker()
 
     def _tell_checker(self):

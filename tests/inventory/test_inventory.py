@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from roosterd.inventory.hostlist import HostError, expand, fold, resolve
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError, HostError
+from roosterd.inventory.hostlist import expand, fold, resolve
 from roosterd.settings.keys import ARRAYS, KEYS
 
 MAC = "02:00:5e:10:00:01"

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 from roosterd.settings.load import load
 
 

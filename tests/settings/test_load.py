@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from roosterd.core.policy import Policy
+from roosterd.errors import ConfigError
+from roosterd.power.registry import CAPABILITIES
 from roosterd.settings import condor_knobs, reference
-from roosterd.settings.errors import ConfigError
 from roosterd.settings.load import state_dir
 
 ROOT = Path(__file__).parents[2]
@@ -20,7 +21,7 @@ def knobs(site, monkeypatch):
 
 def test_the_shipped_file_gives_the_defaults_and_its_examples_are_valid(site):
     text = (ROOT / "config/roosterd.toml").read_text()
-    assert site.load(text).policy([]) == Policy()
+    assert site.load(text).policy([]) == Policy(capabilities=CAPABILITIES)
     examples = re.sub(r"(?m)^# (\[|(?!inventory)\w+ = )", r"\1", text)
     assert site.load(examples, secrets=False).hosts(["node007"])["node007"].rules.timeout == 1800
 

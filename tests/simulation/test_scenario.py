@@ -2,7 +2,7 @@
 
 import pytest
 
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 from roosterd.simulation import runner, scenario
 from roosterd.simulation.settings import configured
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from roosterd.core.policy import Policy
+from roosterd.errors import StoreError
 from roosterd.store import schema
 from roosterd.store.database import FILE_NAME, Store
-from roosterd.store.schema import StoreError
 from tests.store.sample import restore
 
 

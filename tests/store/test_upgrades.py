@@ -8,7 +8,8 @@ import pytest
 from roosterd.condor.worker import offline_ads
 from roosterd.core.collector_view import CachedAds
 from roosterd.core.policy import Policy
-from roosterd.store import schema
+from roosterd.errors import StoreError
+from roosterd.store import migrations
 from roosterd.store.database import FILE_NAME, Store
 from tests.store import expected
 from tests.store.sample import END, SAMPLES, released_rows, restore, rows
@@ -33,15 +34,15 @@ def test_machines_keep_their_wakes_holds_gates_and_power_downs(store):
     assert store.load(Policy()).machines == by_name(expected.MACHINES)
 
 
-def test_the_pause_the_stagger_windows_and_the_strikes_are_kept(store):
-    assert store.load(Policy()).global_state == expected.FARM
+def test_the_pause_the_stagger_windows_and_the_class_backoffs_are_kept(store):
+    assert store.load(Policy()).global_state == expected.GLOBAL_STATE
 
 
 def test_an_open_breaker_is_kept(tmp_path):
     restore(tmp_path, "breaker")
     with closing(Store(tmp_path)) as store:
         pool_state = store.load(Policy())
-    assert pool_state.global_state == expected.FARM_WITH_BREAKER_OPEN
+    assert pool_state.global_state == expected.GLOBAL_STATE_WITH_BREAKER_OPEN
     assert pool_state.machines == by_name(expected.MACHINES_WITH_BREAKER_OPEN)
 
 
@@ -52,7 +53,8 @@ def test_the_history_is_kept(store):
 
 
 def test_the_counters_the_overrides_and_the_clock_are_kept(store):
-    assert store.counters() == expected.TALLIES
+    counters = {(name, *labels): value for (name, labels), value in store.counters().items()}
+    assert counters == expected.COUNTERS
     assert store.overrides() == {
         "wake.timeout": ("20m", "bob", END - 300),
         "rooster.max_unhibernate": ("5", "dave (as root)", END - 60.5),
@@ -71,14 +73,19 @@ def write_again(old, new):
     for machine in loaded.machines.values():
         pool_state.put(machine)
     pool_state.global_state = loaded.global_state
-    pool_state.events += all_events(old).values()
-    pool_state.counters.update(old.counters())
+    pool_state.transaction.events += all_events(old).values()
+    pool_state.transaction.counters.update(old.counters())
     new.commit(pool_state, {"clock": old.meta("clock")})
     versions = old.cached_ad_versions()
     packed = old.cached_ads(versions)
-    new.keep_cached_ads({name: CachedAds(versions[name], packed[name]) for name in versions})
+    new.save_cached_ads({name: CachedAds(versions[name], packed[name]) for name in versions})
     for key, override in old.overrides().items():
         new.set_override(key, override)
+
+
+def rows_in(state_dir):
+    with closing(sqlite3.connect(state_dir / FILE_NAME)) as db:
+        return rows(db)
 
 
 def losses(released, written, path=""):
@@ -96,20 +103,43 @@ def losses(released, written, path=""):
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-def test_written_again_it_has_every_released_key_and_value(tmp_path, sample):
-    """This test names no field, so it fails for a field that was renamed in every Python file."""
+def test_written_again_it_has_every_migrated_key_and_value(tmp_path, sample):
+    """This test names no field, so it fails for a field that was renamed with no migration."""
     restore(tmp_path, sample)
     (fresh := tmp_path / "fresh").mkdir()
     with closing(Store(tmp_path)) as old, closing(Store(fresh)) as new:
         write_again(old, new)
-    with closing(sqlite3.connect(fresh / FILE_NAME)) as db:
-        assert list(losses(released_rows(sample), rows(db))) == []
+    assert list(losses(rows_in(tmp_path), rows_in(fresh))) == []
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_migration_changes_only_the_keys_that_it_converts(tmp_path, sample):
+    """The converted keys are compared with literal values in the tests above."""
+    restore(tmp_path, sample)
+    Store(tmp_path).close()
+    migrated = rows_in(tmp_path)
+    migrated["meta"]["farm"] = migrated["meta"].pop("global") | {"key": "farm"}
+    changed = {loss.rpartition("/")[2] for loss in losses(released_rows(sample), migrated)}
+    converted = "misses arrival gated gate_failure stop breaker_opened_at strikes doubt_until"
+    assert changed == {f"{key} is gone" for key in converted.split()}
+
+
+def test_an_old_database_with_a_bad_record_is_refused_and_not_migrated(tmp_path):
+    restore(tmp_path)
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db, db:
+        db.execute("UPDATE holds SET record = '{}'")
+    before = (tmp_path / FILE_NAME).read_bytes()
+    with pytest.raises(StoreError, match="is corrupt"):
+        Store(tmp_path)
+    assert (tmp_path / FILE_NAME).read_bytes() == before
 
 
 def test_a_migration_that_fails_halfway_changes_nothing(tmp_path, monkeypatch):
     restore(tmp_path)
-    monkeypatch.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, "DELETE FROM holds; NONSENSE;"))
-    with pytest.raises(schema.StoreError):
+    monkeypatch.setattr(
+        migrations, "MIGRATIONS", (*migrations.MIGRATIONS, "DELETE FROM holds; NONSENSE;")
+    )
+    with pytest.raises(StoreError):
         Store(tmp_path)
     monkeypatch.undo()
     with closing(Store(tmp_path)) as store:

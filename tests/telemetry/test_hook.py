@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 
 from roosterd.core.enums import EventKind, State
 from roosterd.core.model import Event
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 from roosterd.telemetry.hook import MAX_RUNNING, MAX_WAITING
 from tests.devices import children, silent_port
 from tests.telemetry.watching import Watched, event, until

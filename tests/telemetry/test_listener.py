@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from roosterd.settings.errors import ConfigError
+from roosterd.errors import ConfigError
 from roosterd.telemetry.listener import MAX_CLIENTS
 from tests.devices import descriptors, silent_port
 from tests.peers import free_port

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from roosterd.core.enums import Diagnosis, Method, Reason, State
-from roosterd.store.schema import StoreError
+from roosterd.core.enums import CounterName, Diagnosis, Method, Reason, State
+from roosterd.errors import StoreError
 from roosterd.telemetry import reference
 from tests.peers import need
 from tests.telemetry.watching import PROJECT
@@ -22,12 +22,12 @@ async def test_a_scrape_tells_the_state_of_pool_and_process(daemon):
         gates_failing=6,
         breaker_open=True,
         counters={
-            ("wakes", "wol", "up"): 7,
-            ("failures", "no_startd"): 8,
-            ("withdrawn",): 9,
-            ("unused", "jobs_gone"): 10,
-            ("seconds_asleep", "gpu"): 3600,
-            ("joules_saved", "renamed"): 72e4,
+            (CounterName.WAKES, ("wol", "up")): 7,
+            (CounterName.FAILURES, ("no_startd",)): 8,
+            (CounterName.WITHDRAWN, ()): 9,
+            (CounterName.UNUSED, ("jobs_gone",)): 10,
+            (CounterName.SECONDS_ASLEEP, ("gpu",)): 3600,
+            (CounterName.JOULES_SAVED, ("renamed",)): 72e4,
         },
     )
     daemon.health.errors = Counter({"schedd": 11, Method.IPMI: 12})
@@ -73,8 +73,12 @@ async def test_series_exist_before_anything_has_happened(daemon):
 
 
 async def test_boots_are_added_up_into_a_histogram(daemon):
-    boots = {("boots", "30"): 2, ("boots", "120"): 3, ("boots", "+Inf"): 1}
-    daemon.sees(counters={**boots, ("boot_seconds",): 2400})
+    boots = {
+        (CounterName.BOOTS, ("30",)): 2,
+        (CounterName.BOOTS, ("120",)): 3,
+        (CounterName.BOOTS, ("+Inf",)): 1,
+    }
+    daemon.sees(counters={**boots, (CounterName.BOOT_SECONDS, ()): 2400})
     found = await daemon.scrape()
     bounds = ("15", "30", "60", "120", "1800", "+Inf")
     assert [found["boot_duration_seconds_bucket", le] for le in bounds] == [0, 2, 2, 5, 5, 6]

@@ -8,7 +8,7 @@ from roosterd.condor.worker import collector, gate, idle_drain, schedd
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.forks import Forks
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES, SlotAdReader
-from roosterd.core.actions import StartdOp, StartdRequest
+from roosterd.core.actions import StartdOp, StartdRequest, StartdResult
 from roosterd.core.addresses import host_name, short_name
 from roosterd.core.collector_view import CollectorView
 from roosterd.errors import PoolError
@@ -77,8 +77,7 @@ def why_not_shut_down(address: str) -> str:
     return "" if idle_drain.is_drained(slots) else "it is no longer fenced"
 
 
-def ask_startd(request: StartdRequest) -> str:
-    """What went wrong, or the empty string."""
+def ask_startd(request: StartdRequest) -> StartdResult:
     try:
         match request.op:
             case StartdOp.CLOSE_GATE:
@@ -93,7 +92,7 @@ def ask_startd(request: StartdRequest) -> str:
                 if not idle_drain.drain_if_idle(
                     request.address, request.op is StartdOp.DRAIN_AND_HIBERNATE
                 ):
-                    return "not_idle"
+                    return StartdResult(not_idle=True)
     except gate.NodeError as error:
-        return str(error)
-    return ""
+        return StartdResult(str(error))
+    return StartdResult()

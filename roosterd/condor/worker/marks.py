@@ -12,10 +12,10 @@ import classad2
 from roosterd.condor.worker import collector
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotAd, SlotAdReader
+from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.collector_view import CollectorView
 from roosterd.core.enums import Mark
-from roosterd.core.model import Marking
 from roosterd.errors import PoolError
 
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")

@@ -31,7 +31,7 @@ def fetch(versions: Mapping[str, str], stale_after: float) -> dict[str, CachedAd
     cached_ads = {}
     for name, seen in SlotAdReader().read(classads, time.time() - stale_after).items():
         drained = any(entry.ad.flag("draining") for entry in seen.current)  # its START is gone
-        if seen.current and not (drained and not seen.status.fenced):
+        if seen.current and not (drained and not seen.status.drained):
             whole = [texts[entry.ad.source()] for entry in seen.current]
             cached_ads[name] = CachedAds(
                 seen.status.version, zlib.compress(json.dumps(whole).encode())

@@ -15,7 +15,7 @@ from roosterd.core.classads.ad import Ad, references, wanted_from_target
 from roosterd.core.collector_view import CollectorView
 from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.plan import Plan, PlannerInput
-from roosterd.core.planner.planner import Planner
+from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.snapshot import (
     JOB_ATTRIBUTES,
     SLOT_ATTRIBUTES,
@@ -176,9 +176,16 @@ def query_pool(planning: Planning, keep: Collection[str], timeout: float) -> Poo
     return SURVEYOR.query_pool(planning, keep, timeout)
 
 
-def plan(planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
+def last_snapshot(remembered: Mapping[str, bytes]) -> Snapshot:
+    return SURVEYOR.snapshot(remembered)
+
+
+def plan(
+    planner_input: PlannerInput, remembered: Mapping[str, bytes], memory: PlannerMemory
+) -> tuple[Plan, PlannerMemory]:
     if not SURVEYOR.turn:
         raise PoolError("the worker was restarted between reading the pool and planning")
     began = time.monotonic()
     snapshot = SURVEYOR.snapshot(remembered)
-    return SURVEYOR.planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)
+    SURVEYOR.planner.memory = memory
+    return SURVEYOR.planner.plan(snapshot, planner_input, lambda: time.monotonic() - began), memory

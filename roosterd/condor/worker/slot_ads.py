@@ -175,7 +175,7 @@ def _status(
         job_starts=int(max(each.number("jobstarts") for each in ads)),
         gate=gate,
         hold_note=hold_note(ads) if gate in (Gate.CLOSED, Gate.BYPASSED) else "",
-        fenced=is_drained(ads)
+        drained=is_drained(ads)
         or (newest.offline and "draining" in ad.attrs and ad.flag("draining")),
         mark=newest.mark,
         marked_absent=newest.absent,

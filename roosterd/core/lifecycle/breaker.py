@@ -1,61 +1,55 @@
 """When many wakes fail together, the fault is a switch or a file server, not the machines."""
 
-from roosterd.core.enums import EventKind, State
+from roosterd.core.enums import BreakerState, EventKind, EventReason, State
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.transitions import move
+from roosterd.core.lifecycle.transitions import move, move_breaker
 from roosterd.core.model import Machine, WakeResult
 
-_MOST_RESULTS = 500
+_MAX_RESULTS = 500
 _QUIET = 3600.0
 
 
 def is_open(pool: PoolState) -> bool:
-    return bool(pool.global_state.breaker_opened_at and pool.policy.breaker_failures)
+    return pool.global_state.breaker is BreakerState.OPEN and bool(pool.policy.breaker_failures)
 
 
 def note_success(pool: PoolState, machine: Machine) -> None:
-    if not pool.global_state.breaker_opened_at:
+    if pool.global_state.breaker is BreakerState.CLOSED:
         _note(pool, machine, failed=False)
         return
-    pool.update_global(breaker_opened_at=0.0, results=())
-    pool.record(EventKind.BREAKER_CLOSED, reason="wake_succeeded", by=machine.name)
+    move_breaker(pool, BreakerState.CLOSED)
+    pool.update_global(results=())
+    pool.record(EventKind.BREAKER_CLOSED, reason=EventReason.WAKE_SUCCEEDED, by=machine.name)
     for excused in pool.in_state(State.BACKOFF):
         if not excused.failures:
             pool.update(excused, retry_at=pool.now)
-    pool.wants_plan = True
 
 
-def lapse(pool: PoolState) -> None:
-    """With nothing left to wake no success can close it, and it would bar power-downs for ever."""
-    global_state = pool.global_state
-    if not global_state.breaker_opened_at or pool.count(State.WAKING) or pool.count(State.QUEUED):
+def close_if_quiet(pool: PoolState) -> None:
+    """With nothing to wake, no success can close the breaker, and it would bar all power-downs."""
+    state = pool.global_state
+    if state.breaker is BreakerState.CLOSED or pool.count(State.WAKING) or pool.count(State.QUEUED):
         return
-    if (
-        pool.now
-        - max([global_state.breaker_opened_at, *(start.at for start in global_state.starts)])
-        > _QUIET
-    ):
-        pool.update_global(breaker_opened_at=0.0)
-        pool.record(EventKind.BREAKER_CLOSED, reason="nothing_to_wake")
+    if pool.now - max([state.breaker_since, *(start.at for start in state.starts)]) > _QUIET:
+        move_breaker(pool, BreakerState.CLOSED)
+        pool.record(EventKind.BREAKER_CLOSED, reason=EventReason.NOTHING_TO_WAKE)
         for machine in pool.in_state(State.ASLEEP, State.BACKOFF, State.MISSING):
-            if not machine.failures:  # the fault may still be there, and must trip it again
+            if not machine.failures:  # The fault may still be there, and must open it again.
                 pool.update(machine, seen_failing=False)
 
 
 def note_failure(pool: PoolState, machine: Machine) -> None:
-    """Only a machine's first failure is news: the same few dead ones can never trip it."""
+    """Only a machine's first failure counts, so the same few dead ones never open the breaker."""
     if is_open(pool) or machine.seen_failing:
         return
-    results = _note(pool, machine, failed=True)
+    results, policy = _note(pool, machine, failed=True), pool.policy
     failed = [result.machine for result in results if result.failed]
-    policy = pool.policy
-    if len(failed) >= policy.breaker_failures > 0 and (
-        len(failed) >= policy.breaker_share * len(results)
-    ):
-        pool.update_global(breaker_opened_at=pool.now, results=())
-        pool.record(
-            EventKind.BREAKER_OPENED, reason="many_failures", failed=len(failed), of=len(results)
-        )
+    enough = max(policy.breaker_failures, policy.breaker_share * len(results))
+    if policy.breaker_failures and len(failed) >= enough:
+        move_breaker(pool, BreakerState.OPEN)
+        pool.update_global(results=())
+        reason = EventReason.MANY_FAILURES
+        pool.record(EventKind.BREAKER_OPENED, reason=reason, failed=len(failed), of=len(results))
         for name in failed:
             if (blamed := pool.machines.get(name)) and blamed.failures:
                 _pardon(pool, blamed)
@@ -64,15 +58,15 @@ def note_failure(pool: PoolState, machine: Machine) -> None:
 def _note(pool: PoolState, machine: Machine, failed: bool) -> tuple[WakeResult, ...]:
     since = pool.now - 2 * pool.rules(machine).timeout
     recent = [r for r in pool.global_state.results if r.at > since and r.machine != machine.name]
-    results = (*recent[-_MOST_RESULTS:], WakeResult(pool.now, machine.name, failed))
+    results = (*recent[-_MAX_RESULTS:], WakeResult(pool.now, machine.name, failed))
     pool.update_global(results=results)
     return results
 
 
 def _pardon(pool: PoolState, machine: Machine) -> None:
+    why = EventReason.BREAKER_OPEN
     if machine.state is State.QUARANTINED:
         retry_at = pool.now + pool.rules(machine).backoff
-        why = "breaker_open"
         move(pool, machine, EventKind.PARDONED, State.BACKOFF, why, failures=0, retry_at=retry_at)
     else:
-        pool.record(EventKind.PARDONED, pool.update(machine, failures=0), "breaker_open")
+        pool.record(EventKind.PARDONED, pool.update(machine, failures=0), why)

@@ -1,8 +1,8 @@
-"""What an administrator can order. Each returns a code for what it did, or why it did not."""
+"""The commands that an administrator can give. Each returns what it did, or why it did not."""
 
 from dataclasses import replace
 
-from roosterd.core.enums import Cause, EventKind, Gate, State
+from roosterd.core.enums import Cause, CommandResult, EventKind, EventReason, Gate, State
 from roosterd.core.lifecycle import holds, power_down
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
@@ -10,97 +10,94 @@ from roosterd.core.lifecycle.transitions import at_rest, move
 from roosterd.core.lifecycle.wake_queue import enqueue, withdraw
 from roosterd.core.model import Hold, Machine, PowerDown
 
+_NO_FAILURES = {
+    "failures": 0,
+    "unused_count": 0,
+    "seen_failing": False,
+    "diagnosis": None,
+    "retry_at": 0.0,
+}
+
 
 def known(pool: PoolState, name: str) -> Machine:
-    """A machine that so far only the inventory names gets its record here."""
+    """Returns the machine's record, and makes one if only the inventory names it so far."""
     if name not in pool.machines:
         machine = pool.put(Machine(name, State.MISSING, pool.now))
-        pool.record(EventKind.DISCOVERED, machine, "inventory")
+        pool.record(EventKind.DISCOVERED, machine, EventReason.INVENTORY)
     return pool.machines[name]
 
 
-def wake(pool: PoolState, machine: Machine, by: str) -> str:
+def wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.state is State.UP:
-        return "stopping" if machine.stop else "already_up"
+        return CommandResult.STOPPING if machine.power_down else CommandResult.ALREADY_UP
     if machine.state is State.WAKING:
-        return "already_waking"
+        return CommandResult.ALREADY_WAKING
     if not usable_methods(pool, machine):
-        return "no_mac"
+        return CommandResult.NO_MAC
     enqueue(pool, machine, Cause.MANUAL, by=by)
-    return "queued"
+    return CommandResult.QUEUED
 
 
-def release(pool: PoolState, machine: Machine, by: str) -> str:
+def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     done = False
     if machine.hold and not machine.hold.file:
-        machine, done = holds.lift(pool, machine, "hold", by), True
+        machine, done = holds.lift(pool, machine, EventReason.HOLD, by), True
     if (wake := machine.wake) and wake.origin in (State.BACKOFF, State.QUARANTINED):
         if machine.state is State.QUEUED and wake.cause is Cause.TRIAL:
-            machine = withdraw(pool, machine, "released")
+            machine = withdraw(pool, machine, EventReason.RELEASED)
         else:
             machine = pool.update(machine, wake=replace(wake, origin=at_rest(machine)))
-    forgiven = {
-        "failures": 0,
-        "misses": 0,
-        "seen_failing": False,
-        "diagnosis": None,
-        "retry_at": 0.0,
-    }
     if machine.state in (State.BACKOFF, State.QUARANTINED):
         to, why = at_rest(machine), machine.state
-        machine = move(pool, machine, EventKind.RELEASED, to, why, {"by": by}, **forgiven)
+        machine = move(pool, machine, EventKind.RELEASED, to, why, {"by": by}, **_NO_FAILURES)
         done = True
     elif machine.failures:
-        machine, done = pool.update(machine, **forgiven), True
-        pool.record(EventKind.RELEASED, machine, "failures", by=by)
-    pool.wants_plan = True
+        machine, done = pool.update(machine, **_NO_FAILURES), True
+        pool.record(EventKind.RELEASED, machine, EventReason.FAILURES, by=by)
     if holds.declared(pool, machine):
-        return "declared"
-    return "released" if done else "nothing_to_release"
+        return CommandResult.DECLARED
+    return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
 
 
-def forget(pool: PoolState, machine: Machine, by: str) -> str:
+def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.name in pool.statuses:
-        return "still_advertised"
-    pool.record(EventKind.FORGOTTEN, machine, "command", by=by)
+        return CommandResult.STILL_ADVERTISED
+    pool.record(EventKind.FORGOTTEN, machine, EventReason.COMMAND, by=by)
     pool.remove(machine.name)
-    return "forgotten"
+    return CommandResult.FORGOTTEN
 
 
-def drain(pool: PoolState, machine: Machine, hold: Hold) -> str:
-    if hold.then_off and (why := power_down.standing_refusal(pool, machine)):
-        return why
-    up = machine.state is State.UP
-    holds.place(pool, machine, hold if up else replace(hold, then_off=False))
-    return "held_without_gate" if machine.gate is Gate.NONE else "held"
+def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
+    if hold.then_off and (why := power_down.why_impossible(pool, machine)):
+        return CommandResult(why)
+    holds.place(pool, machine, hold if machine.state is State.UP else replace(hold, then_off=False))
+    return CommandResult.HELD_WITHOUT_GATE if machine.gate is Gate.NONE else CommandResult.HELD
 
 
-def sleep(pool: PoolState, machine: Machine, by: str) -> str:
+def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.state is not State.UP:
-        return "not_up"
-    if machine.stop:
-        return "stopping"
-    if why := power_down.standing_refusal(pool, machine):
-        return why
+        return CommandResult.NOT_UP
+    if machine.power_down:
+        return CommandResult.STOPPING
+    if why := power_down.why_impossible(pool, machine):
+        return CommandResult(why)
     if machine.jobs_running:
-        return "not_idle"
-    pool.update(machine, stop=PowerDown(f"command by {by}"))
-    pool.wants_plan = True
-    return "stopping"
+        return CommandResult.NOT_IDLE
+    pool.update(machine, power_down=PowerDown(f"command by {by}"))
+    return CommandResult.STOPPING
 
 
-def pause(pool: PoolState, by: str) -> str:
+def pause(pool: PoolState, by: str) -> CommandResult:
     if pool.global_state.paused_by:
-        return "already_paused"
+        return CommandResult.ALREADY_PAUSED
     pool.update_global(paused_by=by, paused_at=pool.now)
     pool.record(EventKind.PAUSED, by=by)
-    return "paused"
+    return CommandResult.PAUSED
 
 
-def resume(pool: PoolState, by: str) -> str:
+def resume(pool: PoolState, by: str) -> CommandResult:
     if not pool.global_state.paused_by:
-        return "not_paused"
+        return CommandResult.NOT_PAUSED
     pool.update_global(paused_by="", paused_at=0.0)
     pool.record(EventKind.RESUMED, by=by)
-    pool.wants_plan = True
-    return "resumed"
+    return CommandResult.RESUMED

@@ -1,41 +1,43 @@
-"""Holds: no job may start on the machine. On the node, the gate enforces it."""
+"""No job may start on a machine that has a hold. On the node, the gate in START enforces that."""
 
 from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import Cause, EventKind, Gate, Mark, State
+from roosterd.core.enums import Cause, EventKind, EventReason, Gate, GateStage, Mark, State
 from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.transitions import clear_gate_failure, move_gate
 from roosterd.core.lifecycle.wake_queue import withdraw
 from roosterd.core.model import Hold, Machine
 
 _SHUT = (Gate.CLOSED, Gate.BYPASSED)
 _RETRY = 10.0
-_SETTLE = 40.0  # a node takes some seconds to obey, and its slots report one by one
+_TIME_TO_CLOSE = 40.0  # A node takes some seconds to obey, and its slots report one by one.
 _EVICT_AGAIN = 30.0
 
 
 def declared(pool: PoolState, machine: Machine) -> Hold | None:
-    now = pool.now
-    holds = pool.rules(machine).holds
+    now, holds = pool.now, pool.rules(machine).holds
     return next((h for h in holds if h.since <= now and not 0 < h.until <= now), None)
 
 
 def place(pool: PoolState, machine: Machine, hold: Hold) -> Machine:
     if machine.state is State.QUEUED and machine.wake and machine.wake.cause is not Cause.MANUAL:
-        machine = withdraw(pool, machine, "held")
-    machine = pool.update(machine, hold=hold, gated=True, arrival=None)
-    source = "declared" if hold.file else "command" if hold.by else "found_on_node"
+        machine = withdraw(pool, machine, EventReason.HELD)
+    if not machine.hold:
+        move_gate(pool, machine, GateStage.HOLDING)
+    machine = pool.update(machine, hold=hold, awaiting_job=None)
+    ordered = EventReason.COMMAND if hold.by else EventReason.FOUND_ON_NODE
+    source = EventReason.DECLARED if hold.file else ordered
     pool.record(EventKind.HELD, machine, source, by=hold.by, note=hold.reason)
-    pool.forget_pace((StartdOp.CLOSE_GATE, machine.name))
-    pool.wants_plan = True
+    pool.timers.reset((StartdOp.CLOSE_GATE, machine.name))
     return machine
 
 
-def lift(pool: PoolState, machine: Machine, why: str, by: str = "") -> Machine:
-    stop = machine.stop if machine.stop and machine.stop.deadline else None
-    machine = pool.update(machine, hold=None, gate_failure="", stop=stop)
+def lift(pool: PoolState, machine: Machine, why: EventReason, by: str = "") -> Machine:
+    move_gate(pool, machine, GateStage.OPENING)
+    power_down = machine.power_down if machine.is_going_down else None
+    machine = pool.update(machine, hold=None, power_down=power_down)
     pool.record(EventKind.RELEASED, machine, why, by=by)
-    pool.forget_pace((StartdOp.OPEN_GATE, machine.name))
-    pool.wants_plan = True
+    pool.timers.reset((StartdOp.OPEN_GATE, machine.name))
     return machine
 
 
@@ -45,12 +47,12 @@ def follow_configuration(pool: PoolState) -> None:
     for name in dict.fromkeys([*named, *held]):
         machine = pool.machines.get(name)
         if machine is None or (machine.hold and machine.hold.by and not machine.hold.file):
-            continue  # a hold made by command stands until it is released
+            continue  # A hold made by command stands until it is released.
         hold = declared(pool, machine)
         if hold and hold != machine.hold:
             place(pool, machine, hold)
         elif not hold and machine.hold and machine.hold.file:
-            lift(pool, machine, "hold_ended")
+            lift(pool, machine, EventReason.HOLD_ENDED)
 
 
 def adopt(pool: PoolState) -> None:
@@ -58,39 +60,42 @@ def adopt(pool: PoolState) -> None:
     for name, seen in pool.statuses.items():
         if seen.gate in _SHUT or seen.mark is Mark.HELD:
             machine = pool.machines[name]
-            if not machine.hold and not machine.gated:
+            if machine.gate_stage is GateStage.UNTOUCHED:
                 place(pool, machine, Hold(seen.hold_note or "unknown", by="", since=pool.now))
 
 
-def tend_gates(pool: PoolState) -> None:
-    booting = [pool.machines[n] for n, s in pool.statuses.items() if s.gate is Gate.BOOTING]
+def update_gates(pool: PoolState) -> None:
+    booting = [pool.machines[name] for name, s in pool.statuses.items() if s.gate is Gate.BOOTING]
     for machine in {m.name: m for m in (*pool.pending(), *booting)}.values():
         seen = pool.statuses.get(machine.name)
         if seen is None or not seen.live:
             continue
+        reopening = machine.gate_stage is not GateStage.UNTOUCHED
         if machine.hold:
             _keep_closed(pool, machine, machine.hold, seen)
-        elif seen.gate is Gate.BOOTING or (machine.gated and seen.gate in _SHUT):
-            if machine.gated or (pool.plan and machine.name not in pool.plan.excluded):
+        elif seen.gate is Gate.BOOTING or (reopening and seen.gate in _SHUT):
+            if reopening or (pool.plan and machine.name not in pool.plan.excluded):
                 _ask(pool, machine, StartdOp.OPEN_GATE, seen, _RETRY)
-        elif machine.gated and pool.due(("ungate", machine.name), 2 * _RETRY):
-            # Asked once more, in case an order to close was still on its way at the release.
+        elif reopening and pool.due((GateStage.OPENING, machine.name), 2 * _RETRY):
+            # The node is asked once more, in case a request to close was still on its way.
             _ask(pool, machine, StartdOp.OPEN_GATE, seen, 0.0)
 
 
 def _keep_closed(pool: PoolState, machine: Machine, hold: Hold, seen: MachineStatus) -> None:
     if seen.gate is Gate.NONE:
-        _report(pool, machine, "not_installed")
-    elif seen.gate is not Gate.CLOSED or machine.gate_failure == "refused":
+        _report(pool, machine, GateStage.NOT_INSTALLED)
+    elif seen.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
         note = f"{hold.by}: {hold.reason}" if hold.by else hold.reason
         _ask(pool, machine, StartdOp.CLOSE_GATE, seen, _RETRY, note)
-        if pool.lasting(("ajar", machine.name), _SETTLE) and not machine.gate_failure:
-            _report(pool, machine, "bypassed" if seen.gate is Gate.BYPASSED else "not_closing")
+        late = pool.timers.has_lasted((Gate.OPEN, machine.name), pool.now, _TIME_TO_CLOSE)
+        if late and not machine.gate_failure:
+            bypassed = seen.gate is Gate.BYPASSED
+            _report(pool, machine, GateStage.BYPASSED if bypassed else GateStage.NOT_CLOSING)
     elif machine.gate_failure:
-        pool.record(EventKind.GATE_CLOSED, pool.update(machine, gate_failure=""))
+        pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
     overdue = seen.gate is Gate.CLOSED and seen.jobs_running and 0 < hold.evict_at <= pool.now
     if overdue and _ask(pool, machine, StartdOp.EVICT, seen, _EVICT_AGAIN):
-        pool.record(EventKind.EVICTING, machine, "deadline", jobs=seen.jobs_running)
+        pool.record(EventKind.EVICTING, machine, EventReason.DEADLINE, jobs=seen.jobs_running)
 
 
 def _ask(
@@ -102,27 +107,28 @@ def _ask(
     note: str = "",
 ) -> bool:
     if due := pool.due((op, machine.name), every):
-        pool.actions.append(StartdRequest(machine.name, op, seen.address, note))
+        pool.request(StartdRequest(machine.name, op, seen.address, note))
     return due
 
 
-def _report(pool: PoolState, machine: Machine, failure: str, message: str = "") -> None:
-    if machine.gate_failure != failure:
-        machine = pool.update(machine, gate_failure=failure)
+def _report(pool: PoolState, machine: Machine, failure: GateStage, message: str = "") -> None:
+    if machine.gate_stage is not failure:
+        machine = move_gate(pool, machine, failure)
         pool.record(EventKind.GATE_FAILED, machine, failure, message=message)
 
 
-def on_result(pool: PoolState, machine: Machine, op: StartdOp, error: str) -> None:
+def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str) -> None:
     seen = pool.statuses.get(machine.name)
-    if error and (machine.stop or machine.state is not State.UP):
-        return  # it went down in the meantime, and is asked again when it is back
+    if error and (machine.power_down or machine.state is not State.UP):
+        return  # The machine went down in the meantime, and is asked again when it is back.
     if op is StartdOp.CLOSE_GATE and machine.hold:
         if error:
             bypassed = seen and seen.gate is Gate.BYPASSED
-            _report(pool, machine, "bypassed" if bypassed else "refused", error)
-        elif machine.gate_failure == "refused":
-            pool.record(EventKind.GATE_CLOSED, pool.update(machine, gate_failure=""))
-    elif op is StartdOp.OPEN_GATE and not machine.hold and seen and seen.gate not in _SHUT:
-        pool.update(machine, gated=False, gate_failure="")
-    elif op is StartdOp.OPEN_GATE and error and machine.gated and not machine.hold:
-        _report(pool, machine, "not_opening", error)
+            _report(pool, machine, GateStage.BYPASSED if bypassed else GateStage.REFUSED, error)
+        elif machine.gate_stage is GateStage.REFUSED:
+            pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
+    elif op is StartdOp.OPEN_GATE and not machine.hold:
+        if seen and seen.gate not in _SHUT:
+            move_gate(pool, machine, GateStage.UNTOUCHED)
+        elif error and machine.gate_stage is not GateStage.UNTOUCHED:
+            _report(pool, machine, GateStage.NOT_OPENING, error)

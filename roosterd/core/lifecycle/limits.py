@@ -9,8 +9,8 @@ from roosterd.core.lifecycle.observe import in_collector_warmup
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine, StaggerEntry, Wake
 
-_KEPT = 3600.0  # longer than the window, so that a reload that widens it still finds the past
-_MOST_KEPT = 2000
+_KEPT = 3600.0  # Starts are kept past their window, because a reload may widen it.
+_MAX_KEPT = 2000
 
 
 def within(entries: Iterable[StaggerEntry], now: float, window: float) -> Counter[str]:
@@ -26,7 +26,7 @@ def extended(
 ) -> tuple[StaggerEntry, ...]:
     older = [entry for entry in entries if now - _KEPT < entry.at <= now - window]
     recent = [entry for entry in entries if entry.at > now - window]
-    return (*older[-_MOST_KEPT:], *recent, *(StaggerEntry(now, g, n) for g, n in groups.items()))
+    return (*older[-_MAX_KEPT:], *recent, *(StaggerEntry(now, g, n) for g, n in groups.items()))
 
 
 class Limits:
@@ -40,11 +40,11 @@ class Limits:
         self._powered, self._watts = pool.count(State.UP), 0.0
         if self._policy.max_watts:
             self._watts = sum(pool.rules(machine).watts for machine in pool.in_state(State.UP))
-        self._on_probation = {s.job_class for s in pool.global_state.strikes if s.blocks}
-        arrived = (machine.arrival for machine in pool.pending() if machine.arrival)
+        self._backed_off = {s.job_class for s in pool.global_state.class_backoffs if s.blocks}
+        arrived = (machine.awaiting_job for machine in pool.pending() if machine.awaiting_job)
         self._unproven = {share.job_class for each in arrived for share in each.jobs}
         self._unproven -= pool.proven
-        self._unproven |= unused_wakes.futile(pool)  # the plan may be older than the last strike
+        self._unproven |= unused_wakes.futile_classes(pool)  # The plan may predate a backoff.
         for machine in pool.in_state(State.WAKING):
             self._count_booting(machine)
         self.started: Counter[str] = Counter()
@@ -56,7 +56,7 @@ class Limits:
         self._powered += 1
         self._watts += rules.watts
         if machine.wake:
-            self._unproven |= self._on_probation & {s.job_class for s in machine.wake.jobs}
+            self._unproven |= self._backed_off & {s.job_class for s in machine.wake.jobs}
 
     def count(self, machine: Machine) -> None:
         group = self._pool.rules(machine).group
@@ -100,7 +100,7 @@ class Limits:
         return Limit.BREAKER if self._probed and breaker.is_open(pool) else None
 
     def starts_left(self) -> dict[str, int]:
-        """For each group with limits of its own, how many machines it could start now."""
+        """Returns how many machines each group with limits of its own could start now."""
         left = {}
         for rules in {id(rules): rules for rules in self._policy.rules.values()}.values():
             limits = ((rules.max_unhibernate, self._recent), (rules.max_booting, self._booting))

@@ -13,7 +13,7 @@ from roosterd.core.model import Machine
 
 
 def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
-    """Gives each MAC to its owner, and returns all who claim it."""
+    """Gives each MAC to its owner, and returns the machines that claim each."""
     claims: defaultdict[str, list[Machine]] = defaultdict(list)
     for machine in pool.machines.values():
         if mac := pool.rules(machine).mac or machine.nic.mac:
@@ -23,7 +23,7 @@ def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
     return claims
 
 
-def settle_ownership(pool: PoolState) -> None:
+def update_owners(pool: PoolState) -> None:
     claims = assign(pool)
     for machine in pool.in_state(State.ASLEEP):
         stuck = machine.name not in pool.macs and not usable_methods(pool, machine)
@@ -53,10 +53,10 @@ def mac_of(pool: PoolState, machine: Machine) -> str | None:
 
 
 def usable_methods(pool: PoolState, machine: Machine) -> tuple[Method, ...]:
-    """In the order to try them: what worked last time, then the group's order."""
+    """Returns the methods to try: the one that worked last, then the rest in the group's order."""
     methods = pool.rules(machine).methods
-    if Method.WOL in methods and not mac_of(pool, machine):
-        methods = tuple(method for method in methods if method is not Method.WOL)
+    if not mac_of(pool, machine):
+        methods = tuple(m for m in methods if not pool.policy.capabilities[m].needs_mac)
     if machine.method in methods[1:]:
         methods = tuple(sorted(methods, key=lambda method: method is not machine.method))
     return methods

@@ -1,11 +1,9 @@
-"""Keeps the marks in the collector equal to what the ledger implies, by reading them back."""
+"""Keeps the marks in the collector equal to what the pool state implies, by reading them back."""
 
-from collections.abc import Iterable
-
-from roosterd.core.actions import MarkRequest
+from roosterd.core.actions import Marking, MarkRequest
 from roosterd.core.enums import Mark, OnFailure, State
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, Marking
+from roosterd.core.model import Machine
 
 _BATCH = 250
 _RETRY = 5.0
@@ -29,17 +27,18 @@ def marking(pool: PoolState, machine: Machine) -> Marking:
     return Marking(None)
 
 
-def reconcile(pool: PoolState, machines: Iterable[Machine]) -> None:
+def update_marks(pool: PoolState) -> None:
     if pool.plan is None:
         return
     wanted: dict[str, Marking] = {}
-    for machine in machines:
+    marked = [pool.machines[n] for n, s in pool.statuses.items() if s.mark or not s.marks_agree]
+    for machine in {m.name: m for m in (*pool.pending(), *marked)}.values():
         if 0 < machine.hidden_until <= pool.now:
             machine = pool.update(machine, hidden_until=0.0)
         seen = pool.statuses.get(machine.name)
         ours = machine.marked or machine.hold or machine.state is State.QUARANTINED
         if seen is None or (machine.name in pool.plan.excluded and not ours):
-            continue  # no ad to mark, or it is another rooster's machine
+            continue  # The machine has no ad to mark, or belongs to another rooster.
         due = marking(pool, machine) if seen.offline else Marking(None)
         if seen.marks_agree and (seen.mark, seen.marked_absent) == (due.mark, due.absent):
             if machine.marked and due.mark is None:
@@ -49,4 +48,4 @@ def reconcile(pool: PoolState, machines: Iterable[Machine]) -> None:
     if wanted and pool.due(MarkRequest, _RETRY if pool.may_mark else _RETRY_WITHOUT_RIGHTS):
         for name in wanted:
             pool.update(pool.machines[name], marked=True)
-        pool.actions.append(MarkRequest(wanted))
+        pool.request(MarkRequest(wanted))

@@ -1,31 +1,42 @@
-"""Brings the ledger in line with a census. What roosterd cannot see is unknown, never gone."""
+"""Brings the pool state in line with the collector. What cannot be seen is unknown, not gone."""
 
 from collections import Counter
 from dataclasses import replace
 
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CollectorView, MachineStatus
-from roosterd.core.enums import Cause, EventKind, Mark, SleepMethod, State
+from roosterd.core.enums import (
+    Cause,
+    CounterName,
+    EventKind,
+    EventReason,
+    Mark,
+    Method,
+    PowerDownStage,
+    SleepMethod,
+    State,
+    WakeOutcome,
+)
 from roosterd.core.lifecycle import breaker, macs, unused_wakes
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.transitions import move
+from roosterd.core.lifecycle.transitions import clear_gate_failure, move
 from roosterd.core.model import AwaitingJob, Machine
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
-_MAX_POLL_GAP = 15.0
+_MAX_POLL_GAP = 15.0  # A longer time with no answer from the collector is an outage.
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
-WITH_BMC = (SleepMethod.IPMI, SleepMethod.REDFISH)
 POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
 
 
 def observe(pool: PoolState, view: CollectorView) -> None:
     _notice_outage(pool, view)
     for name, status in view.machines.items():
-        if view.at >= pool.polled_at.get(name, 0.0):  # a slow census must not undo a glance
+        # A full query that began earlier must not overwrite a newer poll of this machine.
+        if view.at >= pool.polled_at.get(name, 0.0):
             pool.polled_at[name] = view.at
             if pool.statuses.get(name) != status or name in pool.unreported:
-                _see(pool, name, status)
+                _apply_status(pool, name, status)
     scope = pool.machines.keys() if view.whole else view.asked
     for name in scope - view.machines.keys():
         if name in pool.machines and view.at >= pool.polled_at.get(name, 0.0):
@@ -33,7 +44,7 @@ def observe(pool: PoolState, view: CollectorView) -> None:
             pool.statuses.pop(name, None)
     _notice_absences(pool, view)
     if view.whole:
-        macs.settle_ownership(pool)
+        macs.update_owners(pool)
         _count_sleep(pool, view.at)
         _forget_the_long_gone(pool)
 
@@ -41,16 +52,16 @@ def observe(pool: PoolState, view: CollectorView) -> None:
 def begin_collector_warmup(pool: PoolState) -> None:
     """The collector's view may be partial until every machine has had time to report again."""
     pool.unreported = {machine.name for machine in pool.in_state(State.UP)}
-    pool.update_global(doubt_until=pool.now + pool.policy.settle)
+    pool.update_global(warmup_until=pool.now + pool.policy.settle)
     _excuse_wakes(pool)
 
 
 def in_collector_warmup(pool: PoolState) -> bool:
-    return bool(pool.unreported) and pool.now < pool.global_state.doubt_until
+    return bool(pool.unreported) and pool.now < pool.global_state.warmup_until
 
 
 def is_awaited(pool: PoolState, name: str) -> bool:
-    """Whether its having no ad may only mean that the collector has yet to hear from it."""
+    """Says whether the machine may lack an ad only because the collector is warming up."""
     return name in pool.unreported and in_collector_warmup(pool)
 
 
@@ -58,21 +69,30 @@ def is_live(pool: PoolState, name: str) -> bool:
     return name in pool.statuses and pool.statuses[name].live
 
 
-def has_lost_sight(pool: PoolState, at: float) -> bool:
-    """Whether, with a wake under way, the last look at the pool is too long before `at`."""
+def had_outage(pool: PoolState, at: float) -> bool:
+    """Says whether, with a wake under way, the collector last answered too long before `at`."""
     return at - pool.global_state.looked_at > max(_MAX_POLL_GAP, 5 * pool.policy.tick)
 
 
+def shutdown_confirmed_by(pool: PoolState, machine: Machine) -> Method | None:
+    """Returns the machine's sleep method, if that method's device says when it is off."""
+    sleep_method = pool.rules(machine).sleep_method
+    if sleep_method is None or sleep_method is SleepMethod.HIBERNATE:
+        return None
+    method = Method(sleep_method)
+    return method if pool.policy.capabilities[method].confirms_shutdown else None
+
+
 def _notice_outage(pool: PoolState, view: CollectorView) -> None:
-    global_state = pool.global_state
+    known_start = pool.global_state.collector_started
     if view.at < pool.looked_at:
         return
-    if global_state.collector_started and view.collector_started != global_state.collector_started:
+    if known_start and view.collector_started != known_start:
         begin_collector_warmup(pool)
-    if view.collector_started != global_state.collector_started:
+    if view.collector_started != known_start:
         pool.update_global(collector_started=view.collector_started)
     if pool.count(State.WAKING):
-        if has_lost_sight(pool, view.at):
+        if had_outage(pool, view.at):
             _excuse_wakes(pool)
         pool.update_global(looked_at=view.at)
     pool.looked_at = view.at
@@ -80,20 +100,19 @@ def _notice_outage(pool: PoolState, view: CollectorView) -> None:
 
 def _excuse_wakes(pool: PoolState) -> None:
     for machine in pool.in_state(State.WAKING):
-        if machine.wake:
-            pool.update(machine, wake=replace(machine.wake, unseen=True))
+        pool.update_wake(machine, unseen=True)
 
 
-def _see(pool: PoolState, name: str, status: MachineStatus) -> None:
+def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     machine = pool.machines.get(name) or _discover(pool, name, status)
     pool.statuses[name] = status
     if not (status.live or status.offline):
         return
     pool.unreported.discard(name)
     if status.live and machine.state is not State.UP:
-        known = machine.startd  # an offline ad may not say when its startd started
+        known = machine.startd  # An offline ad may not say when its startd started.
         restarted = status.startd != known if known else status.startd + 1 > machine.slept_at
-        if not restarted and not status.jobs_running and _may_be_last_words(machine, status):
+        if not restarted and not status.jobs_running and _may_be_shutting_down(machine, status):
             return
         machine = _come_up(pool, machine, 0 if restarted else status.job_starts)
     machine = pool.update(
@@ -105,22 +124,24 @@ def _see(pool: PoolState, name: str, status: MachineStatus) -> None:
     if machine.state is State.UP:
         machine = _note_jobs(pool, machine, status)
     if status.offline and machine.state in (State.UP, State.MISSING):
-        fall_asleep(pool, machine, "powered_down" if machine.stop else "hibernated")
-    elif status.offline and not machine.slept_at:  # it was missing when its wake was queued
-        wake = machine.wake
+        why = EventReason.POWERED_DOWN if machine.power_down else EventReason.HIBERNATED
+        fall_asleep(pool, machine, why)
+    elif status.offline and not machine.slept_at:
+        wake = machine.wake  # The machine was missing when this wake was queued.
         if wake and wake.origin is State.MISSING:
             wake = replace(wake, origin=State.ASLEEP)
         pool.update(machine, slept_at=pool.now, wake=wake)
 
 
-def _may_be_last_words(machine: Machine, status: MachineStatus) -> bool:
+def _may_be_shutting_down(machine: Machine, status: MachineStatus) -> bool:
     return bool(machine.slept_at) and status.heard < machine.slept_at + SHUTDOWN_AD_GRACE
 
 
 def _discover(pool: PoolState, name: str, status: MachineStatus) -> Machine:
     """A mark in the collector is believed, so that a lost database frees no dead machine."""
     known = pool.machines.get(short_name(name))
-    if known and not (known.joined or known.slept_at):  # named in a command before it joined
+    if known and not (known.joined or known.slept_at):
+        # A command named this machine by its short name before it had an ad.
         pool.remove(known.name)
         return pool.put(replace(known, name=name))
     machine = Machine(name, State.MISSING, pool.now)
@@ -143,29 +164,29 @@ def _discover(pool: PoolState, name: str, status: MachineStatus) -> Machine:
 
 def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
     wake = machine.wake if machine.state is State.WAKING else None
-    changes: dict[str, object] = {"misses": 0}
+    changes: dict[str, object] = {"unused_count": 0}
     detail: dict[str, object] = {}
     if wake:
         seconds = pool.now - wake.started_at
         method = wake.method or machine.method
         detail = {"seconds": round(seconds, 1), "method": method}
         changes |= {"method": method}
-        if not (wake.unseen or wake.cycled):  # a slow boot is believed at once, a fast one slowly
+        if not (wake.unseen or wake.cycled):
+            # A slow boot raises the estimate at once, and a fast one lowers it gradually.
             changes["boot_time"] = max(seconds, 0.7 * machine.boot_time + 0.3 * seconds)
             _count_boot(pool, seconds)
         if wake.cause is Cause.DEMAND and not machine.hold:
-            arrival = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts)
-            changes |= {"arrival": arrival, "misses": machine.misses}
-        pool.counters["wakes", method or "none", "up"] += 1
+            awaiting_job = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts)
+            changes |= {"awaiting_job": awaiting_job, "unused_count": machine.unused_count}
+        pool.increment(CounterName.WAKES, method or "none", WakeOutcome.UP)
         breaker.note_success(pool, machine)
     late = machine.state in (State.BACKOFF, State.QUARANTINED)
-    pool.wants_plan |= wake is None and pool.count(State.QUEUED) > 0
     return move(
         pool,
         machine,
         EventKind.UP,
         State.UP,
-        "woken" if wake else "late" if late else "by_itself",
+        EventReason.WOKEN if wake else EventReason.LATE if late else EventReason.BY_ITSELF,
         detail,
         wake=None,
         failures=0,
@@ -184,14 +205,14 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
 
 def _count_boot(pool: PoolState, seconds: float) -> None:
     bucket = next((str(bound) for bound in BOOT_BUCKETS if seconds <= bound), "+Inf")
-    pool.counters["boots", bucket] += 1
-    pool.counters["boot_seconds",] += seconds
+    pool.increment(CounterName.BOOTS, bucket)
+    pool.increment(CounterName.BOOT_SECONDS, by=seconds)
 
 
 def _note_jobs(pool: PoolState, machine: Machine, status: MachineStatus) -> Machine:
     running = status.jobs_running
-    if machine.arrival and (running or status.job_starts > machine.arrival.job_starts):
-        machine = unused_wakes.used(pool, machine)
+    if machine.awaiting_job and (running or status.job_starts > machine.awaiting_job.job_starts):
+        machine = unused_wakes.note_used(pool, machine)
     if bool(running) != bool(machine.jobs_running):
         idle = EventKind.DRAINED if machine.hold else EventKind.IDLE
         pool.record(EventKind.BUSY if running else idle, machine, jobs=running)
@@ -199,11 +220,17 @@ def _note_jobs(pool: PoolState, machine: Machine, status: MachineStatus) -> Mach
     return pool.update(machine, jobs_running=running)
 
 
-def fall_asleep(pool: PoolState, machine: Machine, reason: str) -> None:
-    if machine.arrival:
-        machine = unused_wakes.unused(pool, machine, left=True)
+def _go_down(pool: PoolState, machine: Machine) -> Machine:
+    if machine.awaiting_job:
+        machine = unused_wakes.note_unused(pool, machine, went_down=True)
+    return pool.update(clear_gate_failure(pool, machine), jobs_running=0)
+
+
+def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
+    machine = _go_down(pool, machine)
     pool.unreported.discard(machine.name)
-    hold = machine.hold and replace(machine.hold, then_off=False)  # or a repair would be cut short
+    # The hold's power-down is done. A second one would cut a repair short.
+    hold = machine.hold and replace(machine.hold, then_off=False)
     move(
         pool,
         machine,
@@ -211,44 +238,40 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: str) -> None:
         State.ASLEEP,
         reason,
         slept_at=pool.now,
-        restore_ad=machine.stop is not None,
-        stop=None,
+        restore_ad=machine.power_down is not None,
+        power_down=None,
         hold=hold,
-        jobs_running=0,
-        gate_failure="",
     )
 
 
-def go_missing(pool: PoolState, machine: Machine, reason: str) -> None:
-    if machine.arrival:
-        machine = unused_wakes.unused(pool, machine, left=True)
-    changes = {"stop": None, "jobs_running": 0, "gate_failure": ""}
-    move(pool, machine, EventKind.MISSING, State.MISSING, reason, None, **changes)
+def go_missing(pool: PoolState, machine: Machine, reason: EventReason) -> None:
+    machine = _go_down(pool, machine)
+    move(pool, machine, EventKind.MISSING, State.MISSING, reason, power_down=None)
 
 
 def _notice_absences(pool: PoolState, view: CollectorView) -> None:
     up = pool.in_state(State.UP)
     gone = [m for m in up if not is_live(pool, m.name) and m.name in pool.polled_at]
-    expected = [m for m in gone if m.stop and m.stop.ordered and not m.jobs_running]
+    ordered = (m for m in gone if m.power_down and m.power_down.stage is PowerDownStage.ORDERED)
+    expected = [machine for machine in ordered if not machine.jobs_running]
     for machine in expected:
-        # A BMC has the last word on whether the machine went.
-        has_bmc = pool.rules(machine).sleep_method in WITH_BMC
-        if not has_bmc and not is_awaited(pool, machine.name):
-            fall_asleep(pool, machine, "powered_down")
+        if not (shutdown_confirmed_by(pool, machine) or is_awaited(pool, machine.name)):
+            fall_asleep(pool, machine, EventReason.POWERED_DOWN)
     if not view.whole:
         return
     gone = [m for m in gone if m not in expected]
     surprises = [m for m in gone if m.name not in pool.unreported]
+    # When most machines vanish at once, the collector is the likelier culprit.
     if len(surprises) >= 3 and 2 * len(surprises) > len(up):
         begin_collector_warmup(pool)
         pool.unreported.intersection_update(m.name for m in gone)
     for machine in gone:
         if not is_awaited(pool, machine.name):
             stale = machine.name in pool.statuses
-            go_missing(pool, machine, "ad_stale" if stale else "ad_vanished")
-    if not in_collector_warmup(pool) and pool.global_state.doubt_until:
+            go_missing(pool, machine, EventReason.AD_STALE if stale else EventReason.AD_VANISHED)
+    if not in_collector_warmup(pool) and pool.global_state.warmup_until:
         pool.unreported.clear()
-        pool.update_global(doubt_until=0.0)
+        pool.update_global(warmup_until=0.0)
 
 
 def _count_sleep(pool: PoolState, at: float) -> None:
@@ -258,15 +281,15 @@ def _count_sleep(pool: PoolState, at: float) -> None:
             (rules.group, rules.watts) for rules in map(pool.rules, pool.in_state(*POWERED_OFF))
         )
         for (group, watts), count in sleepers.items():
-            pool.counters["seconds_asleep", group] += count * elapsed
-            pool.counters["joules_saved", group] += count * elapsed * watts
+            pool.increment(CounterName.SECONDS_ASLEEP, group, by=count * elapsed)
+            pool.increment(CounterName.JOULES_SAVED, group, by=count * elapsed * watts)
 
 
 def _forget_the_long_gone(pool: PoolState) -> None:
     if after := pool.policy.forget_after:
         for machine in pool.in_state(State.MISSING, State.ASLEEP, State.QUARANTINED):
             silent = machine.name not in pool.statuses and not machine.hold
-            # Not `since` for a sleeper: every trial wake of a scrapped machine renews that.
+            # A sleeper's `since` is of no use here, because every trial wake renews it.
             if silent and pool.now - (machine.slept_at or machine.since) > after:
-                pool.record(EventKind.FORGOTTEN, machine, "long_gone")
+                pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
                 pool.remove(machine.name)

@@ -1,13 +1,12 @@
-"""Power-down: fence an idle machine, shut it down softly, confirm, and undo it all on failure."""
+"""Drains an idle machine, shuts it down softly, confirms that, and undoes it all on failure."""
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any
 
-from roosterd.core.actions import PowerRequest, StartdOp, StartdRequest
+from roosterd.core.actions import PowerRequest, PowerResult, StartdOp, StartdRequest, StartdResult
 from roosterd.core.enums import (
     Diagnosis,
     EventKind,
+    EventReason,
     Gate,
     Method,
     PowerOp,
@@ -15,204 +14,196 @@ from roosterd.core.enums import (
     SleepMethod,
     State,
 )
-from roosterd.core.lifecycle import breaker, limits
+from roosterd.core.enums import PowerDownStage as Stage
+from roosterd.core.lifecycle import breaker, limits, observe
 from roosterd.core.lifecycle.macs import usable_methods
-from roosterd.core.lifecycle.observe import (
-    SHUTDOWN_AD_GRACE,
-    WITH_BMC,
-    fall_asleep,
-    go_missing,
-    in_collector_warmup,
-    is_awaited,
-    is_live,
-)
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, PowerDown, PowerResult
+from roosterd.core.lifecycle.transitions import move_power_down
+from roosterd.core.model import Machine, PowerDown
 from roosterd.core.planner.plan import Plan
 
-_PACE = 5.0
+_RETRY = 5.0
 
 
-def standing_refusal(pool: PoolState, machine: Machine) -> str | None:
-    """What rules out a power-down whatever the machine is doing."""
+def why_impossible(pool: PoolState, machine: Machine) -> EventReason | None:
+    """Says what rules out a power-down, whatever the machine is doing."""
     if pool.rules(machine).sleep_method is None:
-        return "no_sleep_method"
-    return None if usable_methods(pool, machine) else "cannot_be_woken"
+        return EventReason.NO_SLEEP_METHOD
+    return None if usable_methods(pool, machine) else EventReason.CANNOT_BE_WOKEN
 
 
-def refusal(pool: PoolState, machine: Machine, plan: Plan, idle: Counter[str]) -> str | None:
-    """`idle` counts, by group, the machines that could serve as warm spares."""
+def _why_not_now(
+    pool: PoolState, machine: Machine, plan: Plan, idle: Counter[str]
+) -> EventReason | None:
+    """`idle` counts, by group, the machines that could serve as spares."""
     rules = pool.rules(machine)
-    if why := standing_refusal(pool, machine):
+    if why := why_impossible(pool, machine):
         return why
-    if machine.jobs_running or not is_live(pool, machine.name):
-        return "not_idle"
+    if machine.jobs_running or not observe.is_live(pool, machine.name):
+        return EventReason.NOT_IDLE
     if machine.hold:
         return None
     if machine.name in plan.excluded:
-        return "cannot_be_woken"
+        return EventReason.CANNOT_BE_WOKEN
     if machine.name in plan.served or machine.name in plan.kept_awake:
-        return "needed"
-    if not plan.complete or in_collector_warmup(pool):
-        return "pool_unknown"
-    return "warm_spare" if idle[rules.group] <= rules.spares else None
+        return EventReason.NEEDED
+    if not plan.complete or observe.in_collector_warmup(pool):
+        return EventReason.POOL_UNKNOWN
+    return EventReason.WARM_SPARE if idle[rules.group] <= rules.spares else None
 
 
 def begin(pool: PoolState, plan: Plan) -> None:
-    """Called only with a plan made just now, which says what waiting jobs need."""
+    """Begins the power-downs that are due. Only a plan made just now says what jobs need."""
     up = [m for m in pool.in_state(State.UP) if not m.jobs_running]
-    free = [m for m in up if not (m.hold or m.name in plan.served or (m.stop and m.stop.deadline))]
+    free = [m for m in up if not (m.hold or m.name in plan.served or m.is_going_down)]
     idle = Counter(pool.rules(machine).group for machine in free)
-    policy, begun = pool.policy, Counter[str]()
-    recent = limits.within(pool.global_state.stops, pool.now, abs(policy.interval)).total()
+    policy, begun, window = pool.policy, Counter[str](), abs(pool.policy.interval)
+    recent = limits.within(pool.global_state.stops, pool.now, window).total()
     for machine in pool.pending():
-        if machine.stop and not machine.stop.deadline and machine.jobs_running:
-            _abandon(pool, machine, "not_idle")  # or the order would strike hours later
-    for machine in sorted(up, key=lambda m: (m.stop is None, m.idle_since)):
-        if not (reason := _reason_to_stop(pool, machine)):
+        if machine.power_down and not machine.is_going_down and machine.jobs_running:
+            # A `sleep` command that waited for this job to end could act hours later.
+            _abandon(pool, machine, EventReason.NOT_IDLE)
+    for machine in sorted(up, key=lambda m: (m.power_down is None, m.idle_since)):
+        if not (reason := _reason_to_begin(pool, machine)):
             continue
-        if why := refusal(pool, machine, plan, idle):
-            if machine.stop:
+        if why := _why_not_now(pool, machine, plan, idle):
+            if machine.power_down:
                 _abandon(pool, machine, why)
         elif not 0 < policy.max_sleeps <= recent + begun.total():
             group = pool.rules(machine).group
             begun[group] += 1
             idle[group] -= not machine.hold
-            _fence(pool, machine, reason)
+            _drain(pool, machine, reason)
     if begun:
-        stops = limits.extended(pool.global_state.stops, begun, pool.now, abs(policy.interval))
-        pool.update_global(stops=stops)
+        pool.update_global(stops=limits.extended(pool.global_state.stops, begun, pool.now, window))
 
 
-def _reason_to_stop(pool: PoolState, machine: Machine) -> str | None:
+def _reason_to_begin(pool: PoolState, machine: Machine) -> str | None:
     policy, now, after = pool.policy, pool.now, pool.rules(machine).sleep_after
-    if machine.stop:
-        return None if machine.stop.deadline else machine.stop.reason
-    rested = now - machine.stopped_at >= policy.min_awake
+    if machine.power_down:
+        return None if machine.is_going_down else machine.power_down.reason
+    may_retry = now - machine.stopped_at >= policy.min_awake
     if machine.hold:
         wanted = machine.hold.then_off and machine.gate is Gate.CLOSED
-        return "drained" if wanted and (rested or machine.stopped_at < machine.hold.since) else None
-    # With waking off or failing everywhere, a machine that is up is worth keeping.
+        first_try = machine.stopped_at < machine.hold.since
+        return EventReason.DRAINED if wanted and (may_retry or first_try) else None
+    # While waking is off or fails everywhere, a machine that is up is worth keeping.
     if not after or pool.global_state.paused_by or policy.interval < 0 or breaker.is_open(pool):
         return None
-    settled = now - machine.since >= policy.min_awake and not machine.arrival
-    return "idle" if settled and rested and now - machine.idle_since >= after else None
+    settled = now - machine.since >= policy.min_awake and not machine.awaiting_job
+    return EventReason.IDLE if settled and may_retry and now - machine.idle_since >= after else None
 
 
-def _fence(pool: PoolState, machine: Machine, reason: str) -> None:
+def _drain(pool: PoolState, machine: Machine, reason: str) -> None:
     hibernate = pool.rules(machine).sleep_method is SleepMethod.HIBERNATE
-    stop = PowerDown(reason, deadline=pool.now + pool.policy.sleep_timeout, ordered=hibernate)
-    machine = pool.update(machine, stop=stop, stopped_at=pool.now)
+    power_down = PowerDown(reason, deadline=pool.now + pool.policy.sleep_timeout)
+    pool.update(machine, power_down=power_down, stopped_at=pool.now)
+    machine = move_power_down(pool, machine, Stage.ORDERED if hibernate else Stage.DRAINING)
     pool.record(EventKind.STOPPING, machine, reason)
     op = StartdOp.DRAIN_AND_HIBERNATE if hibernate else StartdOp.IDLE_DRAIN
-    pool.actions.append(StartdRequest(machine.name, op, pool.statuses[machine.name].address))
+    pool.request(StartdRequest(machine.name, op, pool.statuses[machine.name].address))
 
 
 def proceed(pool: PoolState) -> None:
     for machine in pool.pending():
-        if machine.stop and machine.stop.deadline:
-            _step(pool, machine, machine.stop)
+        if machine.power_down and machine.is_going_down:
+            _step(pool, machine, machine.power_down)
         elif machine.restore_ad:
             _restore_ad(pool, machine)
 
 
-def remove_stray_fences(pool: PoolState) -> None:
-    """A fence outlives a suspend, and a lost database."""
+def cancel_stray_drains(pool: PoolState) -> None:
+    """A drain outlives a suspend, and a lost database."""
     for name, seen in pool.statuses.items():
-        if seen.fenced and seen.live:
+        if seen.drained and seen.live:
             machine = pool.machines[name]
-            if machine.state is State.UP and not machine.stop:
-                _unfence(pool, machine)
+            if machine.state is State.UP and not machine.power_down:
+                _cancel_drain(pool, machine)
 
 
-def _step(pool: PoolState, machine: Machine, stop: PowerDown) -> None:
+def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
     seen, method = pool.statuses.get(machine.name), pool.rules(machine).sleep_method
-    needed = not machine.hold and pool.plan and machine.name in pool.plan.served
-    if stop.undoing:
-        _unfence(pool, machine)
-    elif _is_past(pool, machine, stop) and is_live(pool, machine.name):
-        _undo(pool, machine, "did_not_go_down")
-    elif stop.ordered:  # with its ad gone, the BMC is asked even late: roosterd may have been away
-        if method and method in WITH_BMC and pool.due(("confirm", machine.name), _PACE):
-            pool.actions.append(PowerRequest(machine.name, PowerOp.STATUS, Method(method)))
-    elif needed or method in (None, SleepMethod.HIBERNATE):
-        _undo(pool, machine, "needed" if needed else "no_sleep_method")
-    elif method and stop.fenced and seen and seen.live and seen.fenced and not seen.jobs_running:
-        # Sent once: a second press of the power button could catch the machine booting.
-        _change(pool, machine, ordered=True)
-        pool.actions.append(
-            PowerRequest(machine.name, PowerOp.SHUTDOWN, Method(method), nic=machine.nic)
-        )
+    drained = seen and seen.live and seen.drained and not seen.jobs_running
+    if power_down.stage is Stage.UNDOING:
+        _cancel_drain(pool, machine)
+    elif _is_past_deadline(pool, machine, power_down) and seen and seen.live:
+        _undo(pool, machine, EventReason.DID_NOT_GO_DOWN)
+    elif power_down.stage is Stage.ORDERED:
+        # The BMC is asked even after the deadline, because roosterd may have been away.
+        bmc = observe.shutdown_confirmed_by(pool, machine)
+        if bmc and pool.due((PowerOp.STATUS, machine.name), _RETRY):
+            pool.request(PowerRequest(machine.name, PowerOp.STATUS, bmc))
+    elif not machine.hold and pool.plan and machine.name in pool.plan.served:
+        _undo(pool, machine, EventReason.NEEDED)
+    elif method is None or method is SleepMethod.HIBERNATE:  # A reload has changed the method.
+        _undo(pool, machine, EventReason.NO_SLEEP_METHOD)
+    elif power_down.stage is Stage.DRAINED and drained:
+        # The shutdown is sent once, because a second one could catch the machine booting.
+        move_power_down(pool, machine, Stage.ORDERED)
+        pool.request(PowerRequest(machine.name, PowerOp.SHUTDOWN, Method(method), nic=machine.nic))
 
 
-def _is_past(pool: PoolState, machine: Machine, stop: PowerDown) -> bool:
-    return pool.polled_at.get(machine.name, 0.0) >= stop.deadline
+def _is_past_deadline(pool: PoolState, machine: Machine, power_down: PowerDown) -> bool:
+    return pool.polled_at.get(machine.name, 0.0) >= power_down.deadline
 
 
-def _change(pool: PoolState, machine: Machine, **changes: Any) -> Machine:
-    assert machine.stop
-    return pool.update(machine, stop=replace(machine.stop, **changes))
-
-
-def _undo(pool: PoolState, machine: Machine, why: str, message: str = "") -> None:
-    machine = _change(pool, machine, undoing=True, ordered=False)
+def _undo(
+    pool: PoolState, machine: Machine, why: EventReason | Diagnosis, message: str = ""
+) -> None:
+    machine = move_power_down(pool, machine, Stage.UNDOING)
     pool.record(EventKind.STOP_UNDONE, machine, why, message=message)
-    _unfence(pool, machine)
+    _cancel_drain(pool, machine)
 
 
-def _abandon(pool: PoolState, machine: Machine, why: str) -> None:
-    pool.record(EventKind.STOP_UNDONE, pool.update(machine, stop=None), why)
+def _abandon(pool: PoolState, machine: Machine, why: EventReason) -> None:
+    pool.record(EventKind.STOP_UNDONE, pool.update(machine, power_down=None), why)
 
 
-def _unfence(pool: PoolState, machine: Machine) -> None:
+def _cancel_drain(pool: PoolState, machine: Machine) -> None:
     seen = pool.statuses.get(machine.name)
-    if seen and seen.live and pool.due((StartdOp.CANCEL_DRAIN, machine.name), _PACE):
-        pool.actions.append(StartdRequest(machine.name, StartdOp.CANCEL_DRAIN, seen.address))
+    if seen and seen.live and pool.due((StartdOp.CANCEL_DRAIN, machine.name), _RETRY):
+        pool.request(StartdRequest(machine.name, StartdOp.CANCEL_DRAIN, seen.address))
 
 
 def _restore_ad(pool: PoolState, machine: Machine) -> None:
     """A clean shutdown withdraws the ads, perhaps a while after the offline one was seen."""
     seen = pool.statuses.get(machine.name)
-    if seen and seen.offline and not seen.fenced:
-        if pool.now - machine.slept_at > 2 * SHUTDOWN_AD_GRACE:
+    just_slept = pool.now - machine.slept_at <= 2 * observe.SHUTDOWN_AD_GRACE
+    if seen and seen.offline and not seen.drained:
+        if not just_slept:
             pool.update(machine, restore_ad=False)
     elif machine.state is not State.WAKING and machine.name in pool.polled_at:
-        pace = _PACE if pool.now - machine.slept_at < 2 * SHUTDOWN_AD_GRACE else 60 * _PACE
-        if pool.due((StartdOp.RESTORE_AD, machine.name), pace):
-            pool.actions.append(StartdRequest(machine.name, StartdOp.RESTORE_AD))
+        every = _RETRY if just_slept else 60 * _RETRY
+        if pool.due((StartdOp.RESTORE_AD, machine.name), every):
+            pool.request(StartdRequest(machine.name, StartdOp.RESTORE_AD))
 
 
-def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str) -> None:
-    if not machine.stop or not machine.stop.deadline:
+def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: StartdResult) -> None:
+    if not (machine.power_down and machine.is_going_down):
         return
-    if op is StartdOp.CANCEL_DRAIN:
-        if machine.stop.undoing and not error:
-            pool.update(machine, stop=None)
-            pool.wants_plan = True
-    elif machine.stop.undoing:
-        return
-    elif error == "not_idle":
-        _abandon(pool, machine, error)
-    elif error:
-        _undo(pool, machine, "fence_failed", error)
-    else:
-        _change(pool, machine, fenced=True)
+    stage = machine.power_down.stage
+    if op is StartdOp.CANCEL_DRAIN or stage is Stage.UNDOING:
+        if op is StartdOp.CANCEL_DRAIN and stage is Stage.UNDOING and not result.error:
+            pool.update(machine, power_down=None)
+    elif result.not_idle:
+        _abandon(pool, machine, EventReason.NOT_IDLE)
+    elif result.error:
+        _undo(pool, machine, EventReason.DRAIN_FAILED, result.error)
+    elif stage is Stage.DRAINING:
+        move_power_down(pool, machine, Stage.DRAINED)
 
 
-def on_result(pool: PoolState, action: PowerRequest, outcome: PowerResult) -> None:
-    machine = pool.machines.get(action.machine)
-    if not machine or not machine.stop or not machine.stop.ordered:
+def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
+    machine = pool.machines.get(request.machine)
+    if not machine or not machine.power_down or machine.power_down.stage is not Stage.ORDERED:
         return
-    if action.op is PowerOp.STATUS and outcome.power is PowerState.OFF:
-        fall_asleep(pool, machine, "powered_down")
-    elif action.op is PowerOp.STATUS:
-        gone = not (is_live(pool, machine.name) or is_awaited(pool, machine.name))
-        if gone and _is_past(pool, machine, machine.stop):
-            conclude = go_missing if outcome.power is PowerState.ON else fall_asleep
-            conclude(pool, machine, "shutdown_unconfirmed")
-    # An order to a BMC that fell silent may have arrived all the same: only the deadline tells.
-    elif action.op is PowerOp.SHUTDOWN and outcome.diagnosis not in (
-        None,
-        Diagnosis.BMC_UNREACHABLE,
-    ):
-        _undo(pool, machine, str(outcome.diagnosis), outcome.detail)
+    if request.op is PowerOp.STATUS and result.power is PowerState.OFF:
+        observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
+    elif request.op is PowerOp.STATUS:
+        present = observe.is_live(pool, machine.name) or observe.is_awaited(pool, machine.name)
+        if not present and _is_past_deadline(pool, machine, machine.power_down):
+            conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep
+            conclude(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
+    # A shutdown may have reached a BMC that then fell silent, so only the deadline can tell.
+    elif result.diagnosis and result.diagnosis is not Diagnosis.BMC_UNREACHABLE:
+        _undo(pool, machine, result.diagnosis, result.detail)

@@ -1,67 +1,107 @@
-"""One turn of the rooster cycle, and the way back for what its acts report."""
+"""One pass of the rooster cycle, and the way back in for the results of its actions."""
 
-from roosterd.core.actions import MarkRequest, PowerRequest, StartdOp, StartdRequest
-from roosterd.core.enums import State
-from roosterd.core.lifecycle import breaker, holds, marks, power_down, wake_queue, waking
+from roosterd.core.actions import (
+    MarkRequest,
+    PowerRequest,
+    PowerResult,
+    StartdOp,
+    StartdRequest,
+    StartdResult,
+)
+from roosterd.core.enums import EventKind, EventReason, Limit, PowerDownStage, State
+from roosterd.core.lifecycle import (
+    breaker,
+    failed_wakes,
+    holds,
+    marks,
+    power_down,
+    wake_queue,
+    waking,
+)
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import PowerResult
+from roosterd.core.lifecycle.stored_state import needs_polling
+from roosterd.core.model import Machine
 from roosterd.core.planner.plan import Plan
+
+# Each of these events changes what some machine can do for idle jobs.
+_OUTDATE_THE_PLAN = frozenset(
+    {
+        EventKind.OVERDUE,
+        EventKind.FAILED,
+        EventKind.BACKOFF_ENDED,
+        EventKind.HELD,
+        EventKind.RELEASED,
+        EventKind.RESUMED,
+        EventKind.BREAKER_CLOSED,
+        EventKind.POWER_CUT,
+    }
+)
 
 
 def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
-    """`plan` is given when it was made just now. Only then does it start or stop anything."""
+    """Does all that is due. Planned wakes and power-downs begin only on a `plan` made just now."""
     holds.follow_configuration(pool)
     if plan:
         holds.adopt(pool)
         wake_queue.apply(pool, plan)
-    waking.settle_overdue(pool)
-    breaker.lapse(pool)
-    waking.expire_backoffs(pool)
+
+    failed_wakes.settle_overdue(pool)
+    breaker.close_if_quiet(pool)
+    failed_wakes.expire_backoffs(pool)
     waking.start_queued(pool, just_planned=plan is not None)
-    waking.send_orders(pool)
-    holds.tend_gates(pool)
+    waking.send_requests(pool)
+
+    holds.update_gates(pool)
     if plan:
         if not pool.policy.dry_run:
             power_down.begin(pool, plan)
-        power_down.remove_stray_fences(pool)
-        pool.forget_pace()
+        power_down.cancel_stray_drains(pool)
+        pool.timers.prune(pool.now)
     power_down.proceed(pool)
-    on_mark_result = [
-        pool.machines[n] for n, s in pool.statuses.items() if s.mark or not s.marks_agree
-    ]
-    marks.reconcile(pool, {m.name: m for m in (*pool.pending(), *on_mark_result)}.values())
+    marks.update_marks(pool)
 
 
-def watched(pool: PoolState) -> frozenset[str]:
-    """The machines that cannot wait for the next whole census."""
-    return frozenset(
-        m.name
-        for m in pool.pending()
-        if m.state is State.WAKING or m.hold or m.gated or m.stop or m.arrival or m.restore_ad
-    )
+def outdates_the_plan(pool: PoolState) -> bool:
+    """Says whether the open transaction calls for a plan before the next regular one."""
+    for event in pool.transaction.events:
+        unasked = event.kind is EventKind.UP and event.reason != EventReason.WOKEN
+        if event.kind in _OUTDATE_THE_PLAN or (unasked and pool.count(State.QUEUED)):
+            return True
+    for name, before in pool.transaction.machines_before.items():
+        was, now = _power_down_stage(before), _power_down_stage(pool.machines.get(name))
+        if was is not now and (now is PowerDownStage.WAITING or was is PowerDownStage.UNDOING):
+            return True
+    return Limit.NEXT_PLAN in pool.waits.values()
 
 
-def on_power_result(pool: PoolState, action: PowerRequest, outcome: PowerResult) -> None:
-    if action.wake_id is None:
-        power_down.on_result(pool, action, outcome)
+def _power_down_stage(machine: Machine | None) -> PowerDownStage | None:
+    return machine.power_down.stage if machine and machine.power_down else None
+
+
+def machines_to_poll(pool: PoolState) -> frozenset[str]:
+    """Returns the machines that cannot wait for the next query of the whole pool."""
+    return frozenset(machine.name for machine in pool.pending() if needs_polling(machine))
+
+
+def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
+    if request.wake_id is None:
+        power_down.on_power_result(pool, request, result)
     else:
-        waking.on_result(pool, action, outcome)
+        waking.on_power_result(pool, request, result)
 
 
-def on_startd_result(pool: PoolState, request: StartdRequest, error: str) -> None:
+def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResult) -> None:
     if machine := pool.machines.get(request.machine):
-        if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE):
-            holds.on_result(pool, machine, request.op, error)
-        elif request.op in (
-            StartdOp.IDLE_DRAIN,
-            StartdOp.DRAIN_AND_HIBERNATE,
-            StartdOp.CANCEL_DRAIN,
-        ):
-            power_down.on_startd_result(pool, machine, request.op, error)
+        match request.op:
+            case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE:
+                holds.on_startd_result(pool, machine, request.op, result.error)
+            case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE | StartdOp.CANCEL_DRAIN:
+                power_down.on_startd_result(pool, machine, request.op, result)
 
 
 def on_mark_result(pool: PoolState, took: bool) -> None:
-    pool.wants_plan |= pool.may_mark and not took
+    # A sleeper that shadows and cannot be hidden has to be woken instead, which takes a plan.
+    pool.plan_wanted |= pool.may_mark and not took
     pool.may_mark = took
     if took:
-        pool.forget_pace(MarkRequest)
+        pool.timers.reset(MarkRequest)

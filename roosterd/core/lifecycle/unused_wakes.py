@@ -1,84 +1,82 @@
-"""Whether a wake was worth it. Job classes whose machines come up and run nothing stop waking."""
+"""Judges whether a wake was worth it. A job class whose machines run nothing is backed off."""
 
 from dataclasses import replace
 
-from roosterd.core.enums import EventKind, Reason
+from roosterd.core.enums import CounterName, EventKind, Reason, UnusedCause
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import ClassBackoff, Machine
 from roosterd.core.planner.plan import Plan
 
-_STRIKES = 2  # one unused machine may be the machine's fault; the second is the job's
-_MOST_DOUBLINGS = 5
-_MOST_CLASSES = 1000
+_UNUSED_LIMIT = 2  # One unused machine may be the machine's fault, but the second is the job's.
+_MAX_DOUBLINGS = 5
+_MAX_CLASSES = 1000
 
 
-def used(pool: PoolState, machine: Machine) -> Machine:
-    classes = {share.job_class for share in machine.arrival.jobs} if machine.arrival else set()
-    pool.wants_plan |= not classes <= pool.proven and bool(pool.waits)
+def note_used(pool: PoolState, machine: Machine) -> Machine:
+    assert machine.awaiting_job
+    classes = {share.job_class for share in machine.awaiting_job.jobs}
     pool.proven |= classes
-    _keep_strikes(pool, [s for s in pool.global_state.strikes if s.job_class not in classes])
-    return pool.update(machine, arrival=None, misses=0)
+    others = (each for each in pool.global_state.class_backoffs if each.job_class not in classes)
+    pool.update_global(class_backoffs=tuple(others))
+    return pool.update(machine, awaiting_job=None, unused_count=0)
 
 
-def unused(pool: PoolState, machine: Machine, left: bool) -> Machine:
-    """`left` says that the machine is gone again; otherwise its time has run out."""
-    arrival, plan = machine.arrival, pool.plan
-    assert arrival
-    verdicts = plan.verdicts if plan else {}
+def note_unused(pool: PoolState, machine: Machine, went_down: bool) -> Machine:
+    """Notes that the machine went down again, or used up its time, without running a job."""
+    awaiting, plan = machine.awaiting_job, pool.plan
+    assert awaiting
+    results = plan.results if plan else {}
     had_room = bool(plan and machine.name in plan.served)
     waiting = {
         share.job_class: share.user
-        for share in arrival.jobs
-        if share.job_class in verdicts
-        and (had_room or verdicts[share.job_class].jobs.keys() - {Reason.ROOM})
+        for share in awaiting.jobs
+        if share.job_class in results
+        and (had_room or results[share.job_class].jobs.keys() - {Reason.ROOM})
     }
     if not waiting:
-        cause = "jobs_gone"
-    elif left:
-        cause = "slept_too_soon"
+        cause = UnusedCause.JOBS_GONE
+    elif went_down:
+        cause = UnusedCause.SLEPT_TOO_SOON
     else:
-        cause = "not_matched" if had_room else "no_longer_fits"
-    machine = pool.update(machine, arrival=None, misses=machine.misses + 1 if waiting else 0)
-    awake = round(pool.now - arrival.at, 1)
-    pool.record(EventKind.UNUSED, machine, cause, arrival.wake_id, seconds=awake)
-    pool.counters["unused", cause] += 1
+        cause = UnusedCause.NOT_MATCHED if had_room else UnusedCause.NO_LONGER_FITS
+    unused_count = machine.unused_count + 1 if waiting else 0
+    machine = pool.update(machine, awaiting_job=None, unused_count=unused_count)
+    awake = round(pool.now - awaiting.at, 1)
+    pool.record(EventKind.UNUSED, machine, cause, awaiting.wake_id, seconds=awake)
+    pool.increment(CounterName.UNUSED, cause)
     for job_class, user in waiting.items():
-        _strike(pool, job_class, user, cause)
+        _count_against_class(pool, job_class, user, cause)
     return machine
 
 
-def _strike(pool: PoolState, job_class: str, user: str, cause: str) -> None:
-    table = {strikes.job_class: strikes for strikes in pool.global_state.strikes}
-    strikes = table.get(job_class, ClassBackoff(job_class))
-    strikes = replace(strikes, unused=strikes.unused + 1)
-    if strikes.unused >= _STRIKES and strikes.until <= pool.now:
-        pause = pool.policy.futile_retry * 2 ** min(strikes.blocks, _MOST_DOUBLINGS)
-        strikes = replace(strikes, blocks=strikes.blocks + 1, until=pool.now + pause)
+def _count_against_class(pool: PoolState, job_class: str, user: str, cause: UnusedCause) -> None:
+    table = {backoff.job_class: backoff for backoff in pool.global_state.class_backoffs}
+    backoff = table.get(job_class, ClassBackoff(job_class))
+    backoff = replace(backoff, unused=backoff.unused + 1)
+    if backoff.unused >= _UNUSED_LIMIT and backoff.until <= pool.now:
+        pause = pool.policy.futile_retry * 2 ** min(backoff.blocks, _MAX_DOUBLINGS)
+        backoff = replace(backoff, blocks=backoff.blocks + 1, until=pool.now + pause)
         pool.record(EventKind.FUTILE, None, cause, job_class=job_class, user=user, seconds=pause)
     pool.proven.discard(job_class)
-    _keep_strikes(pool, list((table | {job_class: strikes}).values()))
-
-
-def _keep_strikes(pool: PoolState, strikes: list[ClassBackoff]) -> None:
-    if tuple(strikes) != pool.global_state.strikes:
-        pool.update_global(strikes=tuple(strikes))
+    pool.update_global(class_backoffs=tuple((table | {job_class: backoff}).values()))
 
 
 def review(pool: PoolState, plan: Plan) -> None:
     for machine in pool.pending():
-        arrival = machine.arrival
-        if not arrival or pool.now - arrival.at <= pool.policy.unused_after:
+        awaiting = machine.awaiting_job
+        if not awaiting or pool.now - awaiting.at <= pool.policy.unused_after:
             continue
-        # With their schedd silent, it cannot be told whether its jobs still wait.
-        if not arrival.jobs or any(s.schedd not in plan.silent_schedds for s in arrival.jobs):
-            unused(pool, machine, left=False)
-    pool.proven.intersection_update(plan.verdicts)
-    strikes = list(pool.global_state.strikes)
-    if not (plan.silent_schedds or plan.left_out):
-        # A class that is resubmitted at once must not escape its pause.
-        strikes = [s for s in strikes if s.job_class in plan.verdicts or s.until > pool.now]
-    _keep_strikes(pool, strikes[-_MOST_CLASSES:])
+        # While the jobs' schedd is silent, nobody can tell whether they still wait.
+        if not awaiting.jobs or any(s.schedd not in plan.silent_schedds for s in awaiting.jobs):
+            note_unused(pool, machine, went_down=False)
+    pool.proven.intersection_update(plan.results)
+    if backoffs := list(pool.global_state.class_backoffs):
+        if not (plan.silent_schedds or plan.left_out):
+            # A class that is resubmitted at once must not escape its backoff.
+            backoffs = [b for b in backoffs if b.job_class in plan.results or b.until > pool.now]
+        pool.update_global(class_backoffs=tuple(backoffs[-_MAX_CLASSES:]))
 
 
-def futile(pool: PoolState) -> frozenset[str]:
-    return frozenset(s.job_class for s in pool.global_state.strikes if s.until > pool.now)
+def futile_classes(pool: PoolState) -> frozenset[str]:
+    backoffs = pool.global_state.class_backoffs
+    return frozenset(backoff.job_class for backoff in backoffs if backoff.until > pool.now)

@@ -1,9 +1,8 @@
-"""Between the ledger and the planner: tells it where machines stand, and queues what it asks."""
+"""Tells the planner what each machine can do for jobs, and queues the wakes that it asks for."""
 
-from dataclasses import replace
 from statistics import median
 
-from roosterd.core.enums import Cause, EventKind, Reason, State
+from roosterd.core.enums import Cause, CounterName, EventKind, EventReason, Reason, State
 from roosterd.core.lifecycle import unused_wakes
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
@@ -14,11 +13,11 @@ from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
 
 _PLANNED = (Cause.DEMAND, Cause.SHADOWING, Cause.UNHIBERNATE, Cause.SPARE)
 _OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
-_MOST_IN_AN_EVENT = 20
+_MAX_CLASSES_IN_EVENT = 20
 
 
 def typical_boot(pool: PoolState) -> float:
-    """For a machine that roosterd has never seen boot."""
+    """Returns the boot time to assume for a machine that roosterd has never seen boot."""
     known = [machine.boot_time for machine in pool.machines.values() if machine.boot_time]
     return median(known) if known else pool.policy.default_rules.timeout / 3
 
@@ -28,8 +27,8 @@ def planner_input(pool: PoolState) -> PlannerInput:
     return PlannerInput(
         now=pool.now,
         planning=pool.policy.planning,
-        machine_inputs={name: _standing(pool, m, boot) for name, m in pool.machines.items()},
-        futile=unused_wakes.futile(pool),
+        machine_inputs={name: _machine_input(pool, m, boot) for name, m in pool.machines.items()},
+        futile=unused_wakes.futile_classes(pool),
         spares={rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares},
         starts_left=Limits(pool).starts_left(),
         may_hide=pool.may_mark,
@@ -41,7 +40,7 @@ def availability(pool: PoolState, machine: Machine) -> Reason:
     if machine.hold or machine.gate_failure:
         return Reason.HELD
     if state is State.UP:
-        return Reason.BUSY if machine.stop and machine.stop.deadline else Reason.ROOM
+        return Reason.BUSY if machine.is_going_down else Reason.ROOM
     if reason := _OUT_OF_USE.get(wake.origin if wake else state):
         return reason
     if wake and (state is State.WAKING or wake.cause is Cause.MANUAL):
@@ -51,21 +50,27 @@ def availability(pool: PoolState, machine: Machine) -> Reason:
     return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
 
 
-def _standing(pool: PoolState, machine: Machine, typical: float) -> MachineInput:
+def _machine_input(pool: PoolState, machine: Machine, typical: float) -> MachineInput:
     wake, seconds = machine.wake, machine.boot_time or typical
     jobs: tuple[JobShare, ...] = ()
     if machine.state is State.UP:
-        seconds, jobs = 0.0, machine.arrival.jobs if machine.arrival else ()
+        seconds, jobs = 0.0, machine.awaiting_job.jobs if machine.awaiting_job else ()
     elif wake and wake.started_at:
         seconds, jobs = max(0.0, wake.started_at + seconds - pool.now), wake.jobs
     group, queued = pool.rules(machine).group, machine.state is State.QUEUED
     return MachineInput(
-        availability(pool, machine), group, seconds, machine.misses, machine.boots, queued, jobs
+        availability(pool, machine),
+        group,
+        seconds,
+        machine.unused_count,
+        machine.boots,
+        queued,
+        jobs,
     )
 
 
 def apply(pool: PoolState, plan: Plan) -> None:
-    pool.plan, pool.wants_plan = plan, False
+    pool.plan, pool.plan_wanted = plan, False
     unused_wakes.review(pool, plan)
     wanted = {assignment.machine for assignment in plan.wakes}
     for machine in pool.in_state(State.QUEUED):
@@ -73,22 +78,22 @@ def apply(pool: PoolState, plan: Plan) -> None:
         if not wake or wake.cause not in _PLANNED or machine.name in wanted:
             continue
         if not any(_is_undecided(plan, share) for share in wake.jobs):
-            withdraw(pool, machine, "demand_gone")
+            withdraw(pool, machine, EventReason.DEMAND_GONE)
     for name, cause, jobs in plan.wakes:
         wanted_machine = pool.machines.get(name)
-        # It may have come up, failed or been held while the planner was at work.
+        # The machine may have come up, failed or been held while the planner was at work.
         if wanted_machine and availability(pool, wanted_machine) is Reason.QUEUED:
             enqueue(pool, wanted_machine, cause, jobs)
         else:
-            pool.wants_plan = True
+            pool.plan_wanted = True
     _hide_shadows(pool, plan)
 
 
 def _is_undecided(plan: Plan, share: JobShare) -> bool:
-    verdict = plan.verdicts.get(share.job_class)
-    if verdict is None:
+    result = plan.results.get(share.job_class)
+    if result is None:
         return share.schedd in plan.silent_schedds
-    return Reason.NOT_EXAMINED in verdict.jobs
+    return Reason.NOT_EXAMINED in result.jobs
 
 
 def _hide_shadows(pool: PoolState, plan: Plan) -> None:
@@ -105,7 +110,7 @@ def enqueue(
 ) -> None:
     if machine.wake:
         if (machine.wake.cause, machine.wake.jobs) != (cause, jobs):
-            pool.update(machine, wake=replace(machine.wake, cause=cause, jobs=jobs))
+            pool.update_wake(machine, cause=cause, jobs=jobs)
         return
     pool.update_global(last_wake_id=pool.global_state.last_wake_id + 1)
     wake = Wake(pool.global_state.last_wake_id, cause, machine.state, pool.now, jobs)
@@ -114,10 +119,10 @@ def enqueue(
 
 
 def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
-    """The jobs behind a wake, for an event."""
+    """Returns the jobs behind a wake, as the detail of an event."""
     if not jobs:
         return {}
-    classes = list({share.job_class: share for share in jobs}.values())[:_MOST_IN_AN_EVENT]
+    classes = list({share.job_class: share for share in jobs}.values())[:_MAX_CLASSES_IN_EVENT]
     return {
         "jobs": sum(share.count for share in jobs),
         "job_classes": [share.job_class for share in classes],
@@ -126,7 +131,7 @@ def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
     }
 
 
-def withdraw(pool: PoolState, machine: Machine, reason: str) -> Machine:
+def withdraw(pool: PoolState, machine: Machine, reason: EventReason | Reason) -> Machine:
     assert machine.wake
-    pool.counters["withdrawn",] += 1
+    pool.increment(CounterName.WITHDRAWN)
     return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, wake=None)

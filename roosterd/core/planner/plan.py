@@ -14,10 +14,10 @@ class MachineInput(NamedTuple):
     """What a machine can be to an idle job."""
 
     # ROOM if it is up, WAKING if it is on its way, QUEUED if it may be woken; else why not.
-    offers: Reason
+    availability: Reason
     group: str = "default"
     seconds: float = 0.0  # until it is up; for a sleeper, from the moment it is started
-    misses: int = 0
+    unused_count: int = 0
     boots: int = 0
     queued: bool = False
     jobs: tuple[JobShare, ...] = ()  # that it was woken for
@@ -56,7 +56,7 @@ class Plan:
     served: Mapping[str, tuple[JobShare, ...]] = field(
         default_factory=dict
     )  # machines up or waking
-    verdicts: Mapping[str, ClassResult] = field(default_factory=dict)  # by job class
+    results: Mapping[str, ClassResult] = field(default_factory=dict)  # by job class
     shadowing: frozenset[str] = frozenset()
     excluded: frozenset[str] = frozenset()  # machines that are not this rooster's to wake
     kept_awake: frozenset[str] = frozenset()  # up, and UNHIBERNATE would wake them again at once
@@ -65,7 +65,7 @@ class Plan:
 
     def idle_jobs(self) -> Counter[Reason]:
         totals = Counter({Reason.NOT_EXAMINED: self.left_out})
-        for verdict in self.verdicts.values():
+        for verdict in self.results.values():
             totals.update(verdict.jobs)
         return +totals
 

@@ -12,6 +12,7 @@ Only the last step asks for wakes. Every job is counted once, and gets a `Reason
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain
 
 from roosterd.core.enums import Cause, Reason
@@ -35,15 +36,22 @@ _IN_USE = (Reason.ROOM, Reason.WAKING)
 _JUST_NOW = 120.0  # two of the negotiator's cycles, as it comes
 
 
+@dataclass
+class PlannerMemory:
+    """The planner learns these from cycle to cycle. Unlike the matcher's caches, they pickle."""
+
+    run_times: RunTimes = field(default_factory=RunTimes)
+    hurried: bool = False  # The last plan ran out of time while choosing sleepers.
+    last_turn: dict[str, int] = field(default_factory=dict)
+    cycles: int = 0
+
+
 class Planner:
     """Keeps between cycles what makes the next one cheap, fair and better informed."""
 
     def __init__(self, matcher: Matcher | None = None) -> None:
         self.matcher = matcher or Matcher()
-        self.run_times = RunTimes()
-        self.hurried = False  # the last plan ran out of time while choosing sleepers
-        self._last_turn: dict[str, int] = {}
-        self._cycles = 0
+        self.memory = PlannerMemory()
 
     def plan(
         self,
@@ -52,16 +60,18 @@ class Planner:
         spent: Callable[[], float] = lambda: 0.0,
     ) -> Plan:
         """`spent` tells the seconds used so far. Past the budget, the plan is what it has."""
-        self._cycles += 1
-        self.run_times.observe(snapshot, planner_input.now)
+        self.memory.cycles += 1
+        self.memory.run_times.observe(snapshot, planner_input.now)
         slots = [slot for slots in snapshot.machines.values() for slot in slots]
         self.matcher.begin(slots, snapshot.classes)
         cycle = _Cycle(self, snapshot, planner_input, spent)
         plan = cycle.run(self._in_turn(snapshot.classes))
-        self.hurried = cycle.out_of_time
-        self._last_turn = {
-            key: self._cycles if key in cycle.had_a_turn else self._last_turn.get(key, 0)
-            for key in plan.verdicts
+        self.memory.hurried = cycle.out_of_time
+        self.memory.last_turn = {
+            key: self.memory.cycles
+            if key in cycle.had_a_turn
+            else self.memory.last_turn.get(key, 0)
+            for key in plan.results
         }
         return plan
 
@@ -69,7 +79,9 @@ class Planner:
         """Users take turns, each with the class that has waited longest for a verdict."""
         turns: Counter[str] = Counter()
         order = []
-        for job in sorted(classes, key=lambda job: (self._last_turn.get(job.key, 0), job.key)):
+        for job in sorted(
+            classes, key=lambda job: (self.memory.last_turn.get(job.key, 0), job.key)
+        ):
             turns[job.user] += 1
             order.append((turns[job.user], job))
         return [job for _, job in sorted(order, key=lambda pair: pair[0])]
@@ -104,20 +116,22 @@ class _Cycle:
         for offers, shelf in shelves.items():
             self.serve(demands, offers, shelf)
         shadows = self.shadows()
-        turnover = ShortJobs(demands, self.planner.run_times, self.planner_input)
+        turnover = ShortJobs(demands, self.planner.memory.run_times, self.planner_input)
         sleepers = self.supply.names[Reason.QUEUED]
         turnover.leave_to_drain(self.placements, self.snapshot.running, sleepers)
         # When there is no time for all, a fair order matters more than a tight packing.
-        wakes = self.wake_for(demands, in_turn if unexamined or self.planner.hurried else None)
+        wakes = self.wake_for(
+            demands, in_turn if unexamined or self.planner.memory.hurried else None
+        )
         wakes += self.wake_for_the_site(shadows)
-        verdicts = {d.job.key: self.verdict(d, turnover.estimates.get(d)) for d in in_turn}
+        results = {d.job.key: self.verdict(d, turnover.estimates.get(d)) for d in in_turn}
         for key, job in unexamined.items():
-            verdicts[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
+            results[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
         return Plan(
             at=self.planner_input.now,
             wakes=wakes,
             served=_by_machine(self.placements),
-            verdicts=verdicts,
+            results=results,
             shadowing=frozenset(shadows),
             excluded=frozenset(self.supply.excluded),
             kept_awake=frozenset(self.supply.must_wake & set(self.supply.names[Reason.ROOM])),
@@ -226,7 +240,9 @@ class _Cycle:
     def just_won(self, sleeper: Sleeper) -> bool:
         """Whether the negotiator still matches it, though a machine that is up has room."""
         machine_inputs = self.planner_input.machine_inputs
-        waiting = any(machine_inputs[p.room.machine].offers is Reason.ROOM for p in self.placements)
+        waiting = any(
+            machine_inputs[p.room.machine].availability is Reason.ROOM for p in self.placements
+        )
         matched = max(room.slot.ad.number("machinelastmatchtime") for room in sleeper.rooms)
         return waiting and self.planner_input.now - matched < _JUST_NOW
 

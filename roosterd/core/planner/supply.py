@@ -40,7 +40,7 @@ class Supply:
         self.must_wake: set[str] = set()
         for name, slots in snapshot.machines.items():
             if slots and (standing := self._machine_inputs.get(name)):
-                self.names[self._sort(name, slots, standing.offers)].append(name)
+                self.names[self._sort(name, slots, standing.availability)].append(name)
 
     def _sort(self, name: str, slots: Sequence[Slot], offers: Reason) -> Reason:
         answers = {self._eligibility.may_and_must(slot) for slot in slots if not slot.dynamic}
@@ -72,7 +72,7 @@ class Supply:
         for name in self.names[offers]:
             own = self._machine_inputs[name]
             rank = self._eligibility.rank(self._snapshot.machines[name], own.queued)
-            standing = (own.misses, name not in self.must_wake, -rank)
+            standing = (own.unused_count, name not in self.must_wake, -rank)
             if rooms := list(self._rooms(name)):
                 yield Sleeper(name, rooms, own.group, standing, (not own.queued, own.boots, name))
 

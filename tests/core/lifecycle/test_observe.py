@@ -4,7 +4,7 @@ import pytest
 
 from roosterd.core.enums import EventKind, Limit, State
 from roosterd.core.lifecycle import commands
-from roosterd.store.schema import StoreError
+from roosterd.errors import StoreError
 from tests.core.lifecycle.simulated import boots, nodes, start, until
 
 

@@ -119,7 +119,7 @@ def test_a_power_down_that_fails_is_undone(trait, reason):
     sim.run(60)
 
     assert pool["n1"].takes_jobs
-    assert (sim["n1"].stop, len(orders(pool, PowerOp.SHUTDOWN))) == (None, 1)
+    assert (sim["n1"].power_down, len(orders(pool, PowerOp.SHUTDOWN))) == (None, 1)
 
 
 def test_a_job_that_wins_the_race_is_left_alone():
@@ -191,5 +191,5 @@ def test_hours_asleep_and_energy_saved_are_counted_and_kept():
     sim.restart()
 
     counters = sim.engine.store.counters()
-    assert counters["seconds_asleep", "default"] == 2 * 3600
-    assert counters["joules_saved", "default"] == 2 * 3600 * 250
+    assert counters["seconds_asleep", ("default",)] == 2 * 3600
+    assert counters["joules_saved", ("default",)] == 2 * 3600 * 250

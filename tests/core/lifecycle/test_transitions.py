@@ -1,7 +1,7 @@
 import pytest
 
 from roosterd.core.enums import EventKind, State
-from roosterd.core.lifecycle.transitions import TRANSITIONS, move
+from roosterd.core.lifecycle.transitions import MACHINE, move
 from tests.core.lifecycle.simulated import nodes, start, until
 
 
@@ -12,7 +12,7 @@ def test_every_change_of_state_is_an_event_with_its_wake():
 
     until(sim, EventKind.ASLEEP)
 
-    moves = {by for _, by, _ in TRANSITIONS}
+    moves = {by for _, by, _ in MACHINE}
     assert [(e.state, e.reason, e.wake_id) for e in sim.events if e.kind in moves] == [
         (State.QUEUED, "demand", 1),
         (State.WAKING, "demand", 1),
@@ -23,7 +23,7 @@ def test_every_change_of_state_is_an_event_with_its_wake():
 
 @pytest.mark.parametrize("state", sorted(set(State) - {State.UP}))
 def test_coming_up_is_a_way_out_of_every_state(state):
-    assert any(state in sources for sources, by, _ in TRANSITIONS if by is EventKind.UP)
+    assert any(state in sources for sources, by, _ in MACHINE if by is EventKind.UP)
 
 
 def test_a_step_outside_the_table_is_refused_and_takes_its_whole_turn_back():
@@ -34,4 +34,4 @@ def test_a_step_outside_the_table_is_refused_and_takes_its_whole_turn_back():
         move(pool_state, sim["n1"], EventKind.STARTED, State.WAKING)
 
     assert (sim["n1"].state, sim["n1"].failures) == (State.ASLEEP, 0)
-    assert sim.engine.take() == ([], [])
+    assert sim.engine.take_committed() == ([], [])

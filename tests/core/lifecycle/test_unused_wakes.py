@@ -71,7 +71,7 @@ def test_jobs_that_went_elsewhere_are_no_strike():
     until(sim, EventKind.UNUSED, 3)
 
     assert reasons(sim, EventKind.UNUSED) == ["jobs_gone"] * 3
-    assert not sim.pool_state.global_state.strikes
+    assert not sim.pool_state.global_state.class_backoffs
 
 
 def test_another_schedds_silence_does_not_hold_a_job_class_back_for_ever():

@@ -111,7 +111,7 @@ class Pool:
     def start(self, wakes):
         for name, _, shares in wakes:
             self.machine_inputs[name] = self.machine_inputs[name]._replace(
-                offers=Reason.WAKING, jobs=shares
+                availability=Reason.WAKING, jobs=shares
             )
 
     def plan(self, spent=lambda: 0.0, planning=None, **planner_input):

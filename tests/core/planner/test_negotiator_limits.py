@@ -44,10 +44,10 @@ def test_running_jobs_use_up_a_limit_and_the_better_user_gets_the_rest(farm):
     farm.negotiator = NegotiatorState({"XSW_LIMIT": 3}, priorities={"alice@test": 9000.0})
     alice = farm.submit(4, ConcurrencyLimits='"xsw"')
     bob = farm.submit(4, ConcurrencyLimits='"xsw"', user="bob")
-    verdicts = farm.plan().verdicts
-    assert verdicts[bob.key].jobs == {Reason.QUEUED: 2, Reason.CONCURRENCY_LIMIT: 2}
-    assert verdicts[alice.key].jobs == {Reason.CONCURRENCY_LIMIT: 4}
-    assert verdicts[alice.key].cap == ("xsw", 3)
+    results = farm.plan().results
+    assert results[bob.key].jobs == {Reason.QUEUED: 2, Reason.CONCURRENCY_LIMIT: 2}
+    assert results[alice.key].jobs == {Reason.CONCURRENCY_LIMIT: 4}
+    assert results[alice.key].cap == ("xsw", 3)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_pace_of_a_queue_is_learned_by_watching_it(farm):
     farm.now += 30
     farm.classes = [replace(job, count=56)]
     plan = farm.plan()
-    assert plan.verdicts[job.key].run_time == 30
+    assert plan.results[job.key].run_time == 30
     assert len(plan.wakes) == 56 - 4 * 10
 
 

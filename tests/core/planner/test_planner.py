@@ -200,16 +200,16 @@ def test_a_fresh_claim_is_room_for_its_own_user_only(farm):
     farm.add("a", Reason.ROOM, static=1, State='"Claimed"', RemoteUser='"alice@test"')
     farm.add("b c")
     alice, bob = farm.submit(1), farm.submit(1, user="bob")
-    verdicts = farm.plan().verdicts
-    assert verdicts[alice.key].jobs == {Reason.ROOM: 1}
-    assert verdicts[bob.key].jobs == {Reason.QUEUED: 1}
+    results = farm.plan().results
+    assert results[alice.key].jobs == {Reason.ROOM: 1}
+    assert results[bob.key].jobs == {Reason.QUEUED: 1}
 
 
 # Order of preference
 
 
 def test_a_machine_that_failed_is_the_last_choice(farm):
-    farm.add("perfect", cpus=2, standing={"misses": 1})
+    farm.add("perfect", cpus=2, standing={"unused_count": 1})
     farm.add("b c")
     farm.submit(2)
     assert farm.woken() == ["b", "c"]

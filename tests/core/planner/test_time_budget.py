@@ -58,7 +58,7 @@ def test_jobs_that_machines_are_waking_for_get_no_second_machine_when_time_is_sh
         farm.submit(1, memory=100 + memory)
     for _ in range(40):
         farm.start(plan_within(farm, 60).wakes)
-    assert sum(s.offers is Reason.WAKING for s in farm.machine_inputs.values()) == 40
+    assert sum(s.availability is Reason.WAKING for s in farm.machine_inputs.values()) == 40
 
 
 def test_a_user_with_a_thousand_classes_does_not_keep_another_waiting():
@@ -68,7 +68,7 @@ def test_a_user_with_a_thousand_classes_does_not_keep_another_waiting():
         farm.submit(1, memory=2000 + memory)
     bob = farm.submit(1, user="bob")
     for _ in range(3):
-        assert plan_within(farm, 40).verdicts[bob.key].jobs == {Reason.QUEUED: 1}
+        assert plan_within(farm, 40).results[bob.key].jobs == {Reason.QUEUED: 1}
 
 
 DOUBLING = {f"A{n}": f"A{n + 1} + A{n + 1}" for n in range(60)} | {"A60": 1}
@@ -131,4 +131,4 @@ def test_jobs_that_must_ask_every_slot_anew_do_not_keep_another_user_waiting(off
     for _ in range(4):
         plan = plan_within(farm, 1000)
         assert not plan.complete
-        assert plan.verdicts[bob.key].jobs == {Reason.QUEUED: 1}
+        assert plan.results[bob.key].jobs == {Reason.QUEUED: 1}

@@ -1,0 +1,139 @@
+"""The state that the database holds, and the changes to it that wait for the next commit."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from roosterd.core.actions import Action
+from roosterd.core.enums import CounterName, EventKind, GateStage, State
+from roosterd.core.model import Event, GlobalState, Instant, Machine
+
+CounterKey = tuple[CounterName, tuple[str, ...]]  # A key is the counter's name and its labels.
+
+
+@dataclass
+class Transaction:
+    """A transaction holds all that was decided since the last commit."""
+
+    global_before: GlobalState
+    machines_before: dict[str, Machine | None] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    counters: defaultdict[CounterKey, float] = field(default_factory=lambda: defaultdict(float))
+    actions: list[Action] = field(default_factory=list)
+
+
+class StoredState:
+    def __init__(self, global_state: GlobalState, machines: Iterable[Machine]) -> None:
+        self.now = 0.0
+        self.global_state = global_state
+        self.machines: dict[str, Machine] = {}
+        self.transaction = Transaction(global_state)
+        self._by_state: dict[State, dict[str, None]] = {state: {} for state in State}
+        self._pending: dict[str, None] = {}
+        for machine in machines:
+            self._index(machine.name, machine)
+
+    def in_state(self, *states: State) -> list[Machine]:
+        return [self.machines[name] for state in states for name in self._by_state[state]]
+
+    def count(self, state: State) -> int:
+        return len(self._by_state[state])
+
+    def pending(self) -> list[Machine]:
+        """Returns the machines that have a task or a timer. A quiet pool has none."""
+        return [self.machines[name] for name in self._pending]
+
+    def put(self, machine: Machine) -> Machine:
+        self.transaction.machines_before.setdefault(machine.name, self.machines.get(machine.name))
+        self._index(machine.name, machine)
+        return machine
+
+    def update(self, machine: Machine, **changes: Any) -> Machine:
+        current = self.machines[machine.name]
+        if all(getattr(current, name) == value for name, value in changes.items()):
+            return current
+        return self.put(replace(current, **changes))
+
+    def update_wake(self, machine: Machine, **changes: Any) -> Machine:
+        wake = self.machines[machine.name].wake
+        assert wake
+        return self.update(machine, wake=replace(wake, **changes))
+
+    def update_global(self, **changes: Any) -> None:
+        self.global_state = replace(self.global_state, **changes)
+
+    def remove(self, name: str) -> None:
+        self.transaction.machines_before.setdefault(name, self.machines[name])
+        self._index(name, None)
+
+    def record(
+        self,
+        kind: EventKind,
+        machine: Machine | None = None,
+        reason: str = "",
+        wake_id: int | None = None,
+        **detail: Any,
+    ) -> None:
+        if machine is None:
+            event = Event(self.now, kind, reason=reason, detail=detail)
+        else:
+            wake_id = wake_id or (machine.wake.id if machine.wake else None)
+            event = Event(self.now, kind, machine.name, reason, wake_id, machine.state, detail)
+        self.transaction.events.append(event)
+
+    def increment(self, counter: CounterName, *labels: str, by: float = 1) -> None:
+        self.transaction.counters[counter, labels] += by
+
+    def request(self, action: Action) -> None:
+        """Asks for an action, which the executor gets once the transaction is stored."""
+        self.transaction.actions.append(action)
+
+    def end_transaction(self) -> Transaction:
+        ended, self.transaction = self.transaction, Transaction(self.global_state)
+        return ended
+
+    def roll_back(self) -> None:
+        for name, machine in self.transaction.machines_before.items():
+            self._index(name, machine)
+        self.global_state = self.transaction.global_before
+        self.end_transaction()
+
+    def shift(self, seconds: float) -> None:
+        """Follows a step of the clock, so that every deadline keeps the time that it had left."""
+        for machine in list(self.machines.values()):
+            self.put(_shifted(machine, seconds))
+        self.global_state = _shifted(self.global_state, seconds)
+
+    def _index(self, name: str, machine: Machine | None) -> None:
+        if old := self.machines.get(name):
+            del self._by_state[old.state][name]
+            self._pending.pop(name, None)
+        if machine is None:
+            self.machines.pop(name, None)
+            return
+        self.machines[name] = machine
+        self._by_state[machine.state][name] = None
+        has_timer = machine.retry_at or machine.hidden_until
+        if has_timer or machine.wake or machine.marked or needs_polling(machine):
+            self._pending[name] = None
+
+
+def needs_polling(machine: Machine) -> bool:
+    """Says whether roosterd waits for news of the machine, and so asks for it at every tick."""
+    waits = machine.hold or machine.power_down or machine.awaiting_job or machine.restore_ad
+    return bool(waits or machine.state is State.WAKING or machine.gate_stage != GateStage.UNTOUCHED)
+
+
+def _shifted(record: Any, seconds: float) -> Any:
+    if type(record) is tuple:
+        return tuple(_shifted(each, seconds) for each in record)
+    if not dataclasses.is_dataclass(record) or isinstance(record, type):
+        return record
+    changes = {}
+    for each in dataclasses.fields(record):
+        if value := getattr(record, each.name):
+            is_instant = each.type == Instant
+            changes[each.name] = value + seconds if is_instant else _shifted(value, seconds)
+    return replace(record, **changes)

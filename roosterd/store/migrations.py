@@ -1,0 +1,84 @@
+"""The database's format, as the steps that build it. A release appends one and edits none."""
+
+import json
+import sqlite3
+
+# A `record` is the JSON of a class in core.model. Generated columns are for people with sqlite3.
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE machines (
+        name TEXT PRIMARY KEY,
+        record TEXT NOT NULL,
+        state AS (json_extract(record, '$.state')),
+        failures AS (json_extract(record, '$.failures'))
+    );
+    CREATE TABLE wakes (
+        machine TEXT PRIMARY KEY,
+        record TEXT NOT NULL,
+        id AS (json_extract(record, '$.id')),
+        jobs AS (json_extract(record, '$.jobs')),
+        state AS (CASE json_extract(record, '$.started_at') WHEN 0 THEN 'queued' ELSE 'waking' END),
+        method AS (json_extract(record, '$.methods[0]')),
+        attempt AS (json_extract(record, '$.attempt')),
+        deadline AS (json_extract(record, '$.deadline'))
+    );
+    CREATE TABLE holds (machine TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE events (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        machine TEXT NOT NULL,
+        record TEXT NOT NULL,
+        kind AS (json_extract(record, '$.kind')),
+        reason AS (json_extract(record, '$.reason'))
+    );
+    CREATE INDEX events_by_machine ON events (machine, id);
+    CREATE INDEX events_by_time ON events (at);
+    CREATE TABLE tallies (key TEXT PRIMARY KEY, value REAL NOT NULL);
+    CREATE TABLE ads (machine TEXT PRIMARY KEY, version TEXT NOT NULL, packed BLOB NOT NULL);
+    CREATE TABLE overrides (
+        key TEXT PRIMARY KEY, value TEXT NOT NULL, who TEXT NOT NULL, at REAL NOT NULL
+    );
+    """,
+    # Schema 2 renames fields, and keeps a power-down, a gate and the breaker as named stages.
+    """
+    UPDATE machines SET record = machine_2(record, name IN (SELECT machine FROM holds));
+    UPDATE meta SET key = 'global', record = global_2(record) WHERE key = 'farm';
+    """,
+)
+
+
+def add_functions(connection: sqlite3.Connection) -> None:
+    """Records are converted in Python, because SQLite's JSON functions round their numbers."""
+    connection.create_function("machine_2", 2, _machine_2)
+    connection.create_function("global_2", 1, _global_2)
+
+
+def _machine_2(text: str, held: bool) -> str:
+    record = json.loads(text)
+    record["unused_count"] = record.pop("misses")
+    record["awaiting_job"] = record.pop("arrival")
+    failure, gated = record.pop("gate_failure"), record.pop("gated")
+    if held and failure in ("", "not_opening"):
+        record["gate_stage"] = "holding"
+    else:
+        record["gate_stage"] = failure or ("opening" if gated else "untouched")
+    if stop := record.pop("stop"):
+        stages = {
+            "undoing": "undoing",
+            "ordered": "ordered",
+            "fenced": "drained",
+            "deadline": "draining",
+        }
+        stage = next((stage for flag, stage in stages.items() if stop[flag]), "waiting")
+        stop = {"reason": stop["reason"], "stage": stage, "deadline": stop["deadline"]}
+    return json.dumps(record | {"power_down": stop})
+
+
+def _global_2(text: str) -> str:
+    record = json.loads(text)
+    record["breaker_since"] = record.pop("breaker_opened_at")
+    record["breaker"] = "open" if record["breaker_since"] else "closed"
+    record["class_backoffs"] = record.pop("strikes")
+    record["warmup_until"] = record.pop("doubt_until")
+    return json.dumps(record)
