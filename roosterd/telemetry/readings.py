@@ -1,28 +1,45 @@
-"""What the daemon gives to those who watch it."""
+"""The facts that the daemon hands to its metrics, its health check and its MQTT feed."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
-from roosterd.core.enums import Diagnosis, Reason, State
+from roosterd.core.enums import Diagnosis, Method, Reason, State
 from roosterd.core.lifecycle.stored_state import CounterKey
+
+
+class Peer(StrEnum):
+    """Errors are counted for these sorts of peer, and for each power Method."""
+
+    COLLECTOR = auto()
+    SCHEDD = auto()
+    STARTD = auto()
+    STORE = auto()
+
+
+class CycleName(StrEnum):
+    NEGOTIATION = auto()
+    ROOSTER = auto()
 
 
 @dataclass
 class Cycle:
+    """The timings of one of the daemon's two cycles."""
+
     succeeded_at: float = 0.0
-    seconds: float = 0.0  # of the last pass
+    seconds: float = 0.0  # The last pass took this long.
     total_seconds: float = 0.0
     passes: int = 0
-    stalled: bool = False  # it has not come round, well or badly, for far too long
+    stalled: bool = False  # No pass has ended, well or badly, for far too long.
 
 
 @dataclass
 class Health:
-    """Facts about this process, lost at a restart."""
+    """Facts about this process, which are lost at a restart."""
 
-    cycles: Mapping[str, Cycle]  # "negotiation" and "rooster"
-    errors: Counter[str] = field(default_factory=Counter)  # by sort of peer, never by its name
+    cycles: Mapping[CycleName, Cycle]
+    errors: Counter[Peer | Method] = field(default_factory=Counter)
     reload_failed: bool = False
     store_failed: bool = False
 
@@ -33,19 +50,15 @@ class Health:
 
 @dataclass(frozen=True)
 class Readings:
-    """Facts about the pool, computed from the ledger and the store at one moment."""
+    """Facts about the pool, computed from its state and the store at one moment."""
 
-    states: Mapping[str, State]  # by machine
-    machines: Mapping[tuple[State, str], int]  # by state and group
-    diagnoses: Mapping[Diagnosis, int]  # machines that are down with one
+    states: Mapping[str, State]  # The key is the machine's name.
+    machines: Mapping[tuple[State, str], int]  # The key is a state and a group.
+    diagnoses: Mapping[Diagnosis, int]  # Only machines that are down are counted.
     held: int
     gates_failing: int
     idle_jobs: Mapping[Reason, int]
-    # Counts since the database was made. The keys:
-    #   ("wakes", method, "up" | "failed" | "excused" | "escalated"), ("failures", diagnosis),
-    #   ("withdrawn",), ("unused", cause), ("boots", upper bound), ("boot_seconds",),
-    #   ("seconds_asleep", group), ("joules_saved", group)
-    counters: Mapping[CounterKey, float]
+    counters: Mapping[CounterKey, float]  # These count from when the database was made.
     paused: bool
     dry_run: bool
     breaker_open: bool
