@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections import defaultdict
 
 import pytest
@@ -26,6 +27,13 @@ def make_pool():
 def pool(make_pool):
     """A running pool with the default configuration and no nodes."""
     return make_pool()
+
+
+@pytest.fixture(autouse=True)
+def close_simulated_daemons():
+    yield
+    if daemons := sys.modules.get("tests.simulation.daemon"):
+        daemons.close_all()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,8 +1,8 @@
-"""`roosterd demo`."""
+"""The `roosterd demo` command."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,8 +39,6 @@ def demo(
     ] = None,
 ) -> None:
     """Watch roosterd wake a built-in pool. Needs no HTCondor, root or configuration."""
-    import asyncio
-
     from roosterd.simulation.demo import Demo
     from roosterd.telemetry import logs
 
@@ -48,10 +46,7 @@ def demo(
     show = Demo()
     for line in _introduction(show):
         common.out.print(line)
-    asyncio.run(_play(show))
-    if show.conditions:
-        common.complain(f"roosterd: the demo failed: {'; '.join(show.conditions)}")
-        raise typer.Exit(1)
+    _play(show)
     common.say("")
     for label, value in _summary(show):
         common.out.print(text(f"{label:13}", "bold") + text(value))
@@ -77,18 +72,17 @@ def _introduction(show: "Demo") -> Iterator[Text]:
     yield text("")
 
 
-async def _play(show: "Demo") -> None:
+def _play(show: "Demo") -> None:
     lanes, drawn = _Lanes(show), common.out.is_terminal and common.out.encoding.startswith("utf")
     with Live(console=common.out, auto_refresh=False) if drawn else nullcontext() as live:
-        async with aclosing(show.frames()) as frames:
-            async for news in frames:
-                for line in _told(news, show):
-                    common.out.print(line)
-                if live:
-                    live.update(lanes.drawn(), refresh=True)
+        for news in show.frames():
+            for line in _news_lines(news, show):
+                common.out.print(line)
+            if live:
+                live.update(lanes.drawn(), refresh=True)
 
 
-def _told(news: Sequence["Event | Burst"], show: "Demo") -> Iterator[Text]:
+def _news_lines(news: Sequence["Event | Burst"], show: "Demo") -> Iterator[Text]:
     from roosterd.simulation.demo import Burst
 
     for item in news:
@@ -127,7 +121,7 @@ def _before(event: "Event", kind: EventKind, show: "Demo") -> bool:
 
 
 class _Lanes:
-    """A line for each machine that grows with the time."""
+    """Each machine has a lane, which grows with the time."""
 
     def __init__(self, show: "Demo") -> None:
         from roosterd.simulation.demo import LENGTH

@@ -1,4 +1,4 @@
-"""`roosterd simulate`."""
+"""The `roosterd simulate` command."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from roosterd.settings.config import Row
     from roosterd.simulation.scenario import Scenario
 
-_BEARING = ("negotiation.", "pool.", "rooster.", "wake.", "breaker.", "sleep.")
+_RELEVANT_SECTIONS = ("negotiation.", "pool.", "rooster.", "wake.", "breaker.", "sleep.")
 
 
 def simulate(
@@ -45,12 +45,14 @@ def simulate(
 ) -> None:
     """Try settings on a simulated pool. Wakes nothing, and changes nothing."""
     from roosterd.simulation import report, runner, settings
+    from roosterd.telemetry import logs
 
+    logs.configure("critical", "console")
     script = _read(scenario, live, run_time, seed)
     if html and not html.absolute().parent.is_dir():
         raise ConfigError(f"--html {html}: its directory does not exist; make it first")
-    tried = settings.to_try(script.settings, scenario, changes or [])
-    loaded, pool = settings.usual(config, tried, {}), runner.stage(script)
+    tried = settings.trial_values(script.settings, scenario, changes or [])
+    loaded, pool = settings.load_with(config, tried, {}), runner.build_pool(script)
     about, notes = [script.description] * bool(script.description), []
     if live:
         import asyncio
@@ -60,7 +62,7 @@ def simulate(
         taken = asyncio.run(capture(config))
         notes = populate(pool, taken, script.live)
         if taken.overrides:
-            loaded = settings.usual(config, tried, taken.overrides)
+            loaded = settings.load_with(config, tried, taken.overrides)
         times = " to ".join(dict.fromkeys(map(report.span, script.live.run_time)))
         about.append(f"From the live pool, with its jobs taken to run for {times}.")
     step = 0.0 if exact else runner.coarse_step(len(pool.nodes), script.duration, loaded)
@@ -69,14 +71,14 @@ def simulate(
             f"For speed, roosterd acts only every {step:g}s here; --exact runs every cycle."
         )
     with _progress() as progress:
-        played = runner.play(pool, loaded, script.duration, step, progress)
+        finished = runner.run(pool, loaded, script.duration, step, progress)
 
     rows: list[Row] = [
         row._replace(source=tried[row.key].source) if row.key in tried else row
         for row in loaded.rows()
-        if row.source != "default" and row.key.startswith(_BEARING)
+        if row.source != "default" and row.key.startswith(_RELEVANT_SECTIONS)
     ]
-    results, name = played.results, Path(scenario).stem or "the live pool"
+    results, name = finished.results, Path(scenario).stem or "the live pool"
     machines = common.counted(results.machines, "machine")
     about.append(f"{machines} for {report.span(results.duration)}, seed {script.seed}.")
     for note in notes:
@@ -90,7 +92,7 @@ def simulate(
     else:
         _print(about, rows, report.lines(results))
     if html:
-        _write(html, report.html(f"Simulation of {name}", [*about, *notes], played, rows))
+        _write(html, report.html(f"Simulation of {name}", [*about, *notes], finished, rows))
 
 
 def _read(name: str, live: bool, run_time: str, seed: int | None) -> "Scenario":

@@ -1,4 +1,4 @@
-"""The time of day, and a way to tell when it has been stepped."""
+"""The time of day, and a steady time that shows when the time of day has been stepped."""
 
 import time
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Protocol
 
 
 class Clock(Protocol):
-    boot: str  # `steady` can be compared between processes with the same `boot`
+    boot: str  # Processes with the same `boot` can compare their `steady` times.
 
     def now(self) -> float: ...
 

@@ -1,182 +1,215 @@
-"""The negotiation cycle and the rooster cycle. Neither ever waits for the other."""
+"""The negotiation cycle and the rooster cycle. Neither ever waits for the other.
+
+The daemon runs these on asyncio's own event loop, and the simulator on one with a virtual clock.
+The rooster cycle polls the collector in a task apart, so that a slow one delays no repeat.
+"""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from roosterd.condor.protocol import Pool
 from roosterd.core.actions import Action
-from roosterd.core.lifecycle import reconcile
+from roosterd.core.lifecycle.reconcile import machines_to_poll
 from roosterd.core.model import Event
+from roosterd.core.policy import Policy
 from roosterd.engine.engine import Engine
-from roosterd.engine.executor import ActionExecutor, PowerControl
+from roosterd.engine.executor import ActionExecutor, Devices
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError
-from roosterd.settings.config import Config
 from roosterd.telemetry.logs import Conditions, log
-from roosterd.telemetry.readings import Cycle, Health
+from roosterd.telemetry.readings import Cycle, CycleName, Health, Peer
 
-_MOST_SKIPPED = 20
-_PRUNE_EVERY = 100  # negotiation cycles
-_LEAST_REST = 0.05
-_FIRST_LOOK = 10.0
+_MAX_SKIPPED_ADS = 20
+_PRUNE_EVERY = 100  # The history is pruned once in so many negotiation cycles.
+_MIN_REST = 0.05
+_FIRST_QUERY_WAIT = 10.0
+_POLL = "glance"  # The log and `status` report a failed poll as glance_failed.
 
 
 class Cycles:
+    engine_thread_class = EngineThread
+
     def __init__(
         self,
         engine: Engine,
         pool: Pool,
-        power: PowerControl,
-        config: Config,
+        devices: Devices,
         publish: Callable[[Sequence[Event]], None],
     ) -> None:
-        self.health = Health({"negotiation": Cycle(), "rooster": Cycle()})
+        self.health = Health({name: Cycle() for name in CycleName})
         self.conditions = Conditions()
-        self.engine_thread = EngineThread(engine, self._committed)
-        self._pool, self._publish = pool, publish
-        self._acting = not engine.pool_state.policy.dry_run
-        self._plan_now, self._turn_now = asyncio.Event(), asyncio.Event()
-        self._looked = asyncio.Event()
+        self.engine_thread = self.engine_thread_class(engine, self._on_commit)
+        self._engine, self._pool, self._publish = engine, pool, publish
+        self._acting = not self.policy.dry_run
         self._executor = ActionExecutor(
+            engine,
             self.engine_thread,
             pool,
-            power,
-            config,
+            devices,
             self.health,
             self.conditions,
-            self._turn_now.set,
+            self.hurry,
+            self.on_unexpected_error,
         )
-        self._came_round = dict.fromkeys(self.health.cycles, time.monotonic())
+        self._due = {name: asyncio.Event() for name in CycleName}
+        self._poll_due, self._queried = asyncio.Event(), asyncio.Event()
+        self._timers: dict[CycleName, asyncio.TimerHandle] = {}
+        self._last_pass = dict.fromkeys(CycleName, engine.clock.steady())
 
     @property
-    def config(self) -> Config:
-        return self._executor.config
-
-    @config.setter
-    def config(self, config: Config) -> None:
-        self._executor.config = config
-
-    async def first_look(self) -> None:
-        """A command given right after the start should not find the pool's machines unknown."""
-        await _wait(self._looked, _FIRST_LOOK)
-
-    def hurry(self) -> None:
-        self._turn_now.set()
+    def policy(self) -> Policy:
+        return self._engine.pool_state.policy
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Runs until it is cancelled."""
         try:
+            self._set_timer(CycleName.ROOSTER)
             async with asyncio.TaskGroup() as loops:
                 loops.create_task(self._negotiate_for_ever())
-                loops.create_task(self._poll_machines_for_ever())
-                loops.create_task(self._turn_for_ever())
+                loops.create_task(self._poll_for_ever())
+                loops.create_task(self._reconcile_for_ever())
         finally:
             self._acting = False
+            for timer in self._timers.values():
+                timer.cancel()
             await self._executor.aclose()
             await self.engine_thread.aclose()
 
+    def hurry(self) -> None:
+        """Has the rooster cycle make its next pass now."""
+        self._due[CycleName.ROOSTER].set()
+
+    async def wait_for_first_query(self) -> None:
+        """A command given right after the start should not find the pool's machines unknown."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_QUERY_WAIT):
+                await self._queried.wait()
+
     def check_health(self) -> Health:
-        s = self.config.settings
-        every_deadline = 15 * s.pool.timeout + 6 * s.negotiation.budget + 30
-        allowed = {
-            "negotiation": s.negotiation.interval + every_deadline,
-            "rooster": s.rooster.tick,
-        }
+        policy, now = self.policy, self._engine.clock.steady()
+        all_deadlines = 15 * policy.query_timeout + 6 * policy.planning.budget + 30
         for name, cycle in self.health.cycles.items():
-            cycle.stalled = time.monotonic() - self._came_round[name] > 2 * allowed[name] + 20
+            allowed = self._period(name) + (all_deadlines if name is CycleName.NEGOTIATION else 0)
+            cycle.stalled = now - self._last_pass[name] > 2 * allowed + 20
         return self.health
 
-    def _committed(self, actions: Sequence[Action], events: Sequence[Event]) -> None:
-        if self._acting:
-            self._executor.begin(actions)
-            self._publish(events)
+    def has_work(self, cycle: CycleName) -> bool:
+        """The daemon cannot know without asking the pool. The simulator can, and skips passes."""
+        return True
+
+    def on_unexpected_error(self, error: Exception, cycle: str | None = None) -> None:
+        """The daemon logs its own bugs and goes on. `cycle` is None for a bug in an action."""
+        if cycle is None:
+            log.exception("act_failed")
+        elif not self.conditions.has(f"{cycle}_failed", "roosterd"):
+            log.exception("unexpected_error", cycle=cycle)
 
     async def _negotiate_for_ever(self) -> None:
+        due = self._due[CycleName.NEGOTIATION]
         while True:
-            self._plan_now.clear()
-            seconds = await self._pass("negotiation", self._negotiate)
-            self._looked.set()
-            interval = self.config.settings.negotiation.interval
-            # Asked to hurry, it still rests as long as it worked, to spare collector and schedds.
-            rest = min(interval, max(seconds, self.config.settings.rooster.tick / 4))
-            await asyncio.sleep(rest)
-            await _wait(self._plan_now, interval - seconds - rest)
+            due.clear()
+            self._set_timer(CycleName.NEGOTIATION)
+            seconds = await self._timed_pass(CycleName.NEGOTIATION, self._negotiate)
+            self._queried.set()
+            # The cycle always rests as long as it worked, to spare the collector and the schedds.
+            policy = self.policy
+            await asyncio.sleep(min(policy.negotiation_interval, max(seconds, policy.tick / 4)))
+            await due.wait()
 
     async def _negotiate(self) -> None:
-        engine_thread, pool = self.engine_thread, self._pool
-        pool_view = await pool.query_pool(await engine_thread.run(Engine.pending_classes))
-        self.health.errors["schedd"] += len(pool_view.silent)
-        self.conditions.report("schedd_unreachable", pool_view.silent)
-        skipped = (line.partition(": ") for line in sorted(pool_view.skipped)[:_MOST_SKIPPED])
+        run, pool = self.engine_thread.run, self._pool
+        found = await pool.query_pool(await run(Engine.pending_classes))
+        self.health.errors[Peer.SCHEDD] += len(found.silent)
+        self.conditions.report("schedd_unreachable", found.silent)
+        skipped = (line.partition(": ") for line in sorted(found.skipped)[:_MAX_SKIPPED_ADS])
         self.conditions.report("ad_skipped", {what: why for what, _, why in skipped})
-        await engine_thread.run(lambda engine: engine.observe(pool_view.view))
-        plan = await pool.plan(*await engine_thread.run(Engine.planner_input))
-        self._plan_now.clear()
-        await engine_thread.run(lambda engine: engine.reconcile(plan))
+        await run(lambda engine: engine.observe(found.view))
+        plan = await pool.plan(*await run(Engine.planner_input))
+        self._due[CycleName.NEGOTIATION].clear()
+        await run(lambda engine: engine.reconcile(plan))
         self.hurry()
-        if versions := await engine_thread.run(Engine.stale_cached_ads):
+        if versions := await run(Engine.stale_cached_ads):
             cached_ads = await pool.cached_ads(versions)
-            await engine_thread.run(lambda engine: engine.save_cached_ads(cached_ads))
-        if self.health.cycles["negotiation"].passes % _PRUNE_EVERY == 0:
-            await engine_thread.run(Engine.prune)
+            await run(lambda engine: engine.save_cached_ads(cached_ads))
+        if self.health.cycles[CycleName.NEGOTIATION].passes % _PRUNE_EVERY == 0:
+            await run(Engine.prune)
 
-    async def _poll_machines_for_ever(self) -> None:
-        while True:
-            await asyncio.sleep(self.config.settings.rooster.tick)
-            await self._attempt("glance", self._poll_machines)
+    async def _poll_for_ever(self) -> None:
+        while await self._poll_due.wait():
+            await self._attempt(_POLL, self._poll)
+            self._poll_due.clear()
 
-    async def _poll_machines(self) -> None:
-        watched = await self.engine_thread.run(
-            lambda engine: reconcile.machines_to_poll(engine.pool_state)
-        )
-        if view := await self._pool.poll_machines(watched):
+    async def _poll(self) -> None:
+        names = await self.engine_thread.run(lambda engine: machines_to_poll(engine.pool_state))
+        if view := await self._pool.poll_machines(names):
             await self.engine_thread.run(lambda engine: engine.observe(view))
             self.hurry()
 
-    async def _turn_for_ever(self) -> None:
+    async def _reconcile_for_ever(self) -> None:
+        due = self._due[CycleName.ROOSTER]
         while True:
-            self._turn_now.clear()
-            seconds = await self._pass("rooster", self._turn)
-            await asyncio.sleep(max(_LEAST_REST, min(1.0, 2 * seconds)))
-            await _wait(self._turn_now, self.config.settings.rooster.tick - _LEAST_REST)
+            due.clear()
+            seconds = await self._timed_pass(CycleName.ROOSTER, self._reconcile)
+            await asyncio.sleep(max(_MIN_REST, min(1.0, 2 * seconds)))
+            await due.wait()
 
-    async def _turn(self) -> None:
+    async def _reconcile(self) -> None:
         await self.engine_thread.run(Engine.reconcile)
         if await self.engine_thread.run(Engine.take_plan_wanted):
-            self._plan_now.set()
+            self._due[CycleName.NEGOTIATION].set()
 
-    async def _pass(self, name: str, work: Callable[[], Awaitable[None]]) -> float:
-        cycle, began = self.health.cycles[name], time.monotonic()
+    def _period(self, cycle: CycleName) -> float:
+        return self.policy.tick if cycle is CycleName.ROOSTER else self.policy.negotiation_interval
+
+    def _set_timer(self, cycle: CycleName) -> None:
+        if timer := self._timers.get(cycle):
+            timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._timers[cycle] = loop.call_later(self._period(cycle), self._on_timer, cycle)
+
+    def _on_timer(self, cycle: CycleName) -> None:
+        del self._timers[cycle]
+        self._set_timer(cycle)
+        if self.has_work(cycle):
+            if cycle is CycleName.ROOSTER:
+                self._poll_due.set()
+            self._due[cycle].set()
+
+    def _on_commit(self, actions: Sequence[Action], events: Sequence[Event]) -> None:
+        if self._acting and (actions or events):
+            self._executor.begin(actions)
+            self._publish(events)
+
+    async def _timed_pass(self, name: CycleName, work: Callable[[], Awaitable[None]]) -> float:
+        clock, cycle = self._engine.clock, self.health.cycles[name]
+        began = clock.steady()
         if await self._attempt(name, work):
-            cycle.succeeded_at = time.time()
-        self._came_round[name] = time.monotonic()
-        cycle.seconds = self._came_round[name] - began
+            cycle.succeeded_at = clock.now()
+        self._last_pass[name] = clock.steady()
+        cycle.seconds = self._last_pass[name] - began
         cycle.total_seconds += cycle.seconds
         cycle.passes += 1
         return cycle.seconds
 
     async def _attempt(self, name: str, work: Callable[[], Awaitable[None]]) -> bool:
-        trouble = {}
+        """Says whether the work succeeded. A failure ends this pass, and no other."""
+        failure = {}
         try:
             await work()
         except PoolError as error:
-            self.health.errors["collector"] += 1
-            trouble = {"pool": str(error)}
+            self.health.errors[Peer.COLLECTOR] += 1
+            failure = {"pool": str(error)}
         except StoreError as error:
-            self.health.errors["store"] += 1
-            trouble = {"store": f"{error}. Nothing is switched until it can be stored"}
+            self.health.errors[Peer.STORE] += 1
+            failure = {"store": f"{error}. Nothing is switched until it can be stored"}
         except Exception as error:
-            if not self.conditions.has(f"{name}_failed", "roosterd"):
-                log.exception("unexpected_error", cycle=name)
-            trouble = {"roosterd": repr(error)}
-        self.conditions.report(f"{name}_failed", trouble)
-        self.health.store_failed = any(t["subject"] == "store" for t in self.conditions.current())
-        return not trouble
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(max(0.0, seconds)):
-            await event.wait()
+            self.on_unexpected_error(error, name)
+            failure = {"roosterd": repr(error)}
+        self.conditions.report(f"{name}_failed", failure)
+        if failure or self.health.store_failed:
+            works = (*CycleName, _POLL)
+            self.health.store_failed = any(
+                self.conditions.has(f"{w}_failed", "store") for w in works
+            )
+        return not failure

@@ -30,7 +30,7 @@ class Engine:
     def __init__(self, store: Store, policy_for: PolicyFor, clock: Clock) -> None:
         self.store, self.clock, self._policy_for = store, clock, policy_for
         self.pool_state = store.load(policy_for(()))
-        self._names: frozenset[str] = frozenset()
+        self.machine_names: frozenset[str] = frozenset()
         self._actions: list[Action] = []
         self._events: list[Event] = []
         self._ad_versions = store.cached_ad_versions()
@@ -85,12 +85,12 @@ class Engine:
         macs.assign(self.pool_state)
 
     def _follow_names(self, names: Collection[str]) -> None:
-        if self._names != names:
-            self._names = frozenset(names)
-            self.pool_state.policy = self._policy_for(self._names)
+        if self.machine_names != names:
+            self.machine_names = frozenset(names)
+            self.pool_state.policy = self._policy_for(self.machine_names)
 
     def reconfigure(self, policy_for: PolicyFor) -> None:
-        self.pool_state.policy, self._policy_for = policy_for(self._names), policy_for
+        self.pool_state.policy, self._policy_for = policy_for(self.machine_names), policy_for
         self.pool_state.plan_wanted = True
 
     def take_committed(self) -> tuple[list[Action], list[Event]]:
@@ -105,9 +105,9 @@ class Engine:
         with self.deciding() as state:
             if view.at > state.now + _CLOCK_STEP:
                 return  # The query began before the clock was stepped back.
-            if new := view.machines.keys() - self._names:
+            if new := view.machines.keys() - self.machine_names:
                 placeholders = {short_name(name) for name in new} - view.machines.keys()
-                self._follow_names((self._names - placeholders) | new)
+                self._follow_names((self.machine_names - placeholders) | new)
             observe.observe(state, view)
 
     def planner_input(self) -> tuple[PlannerInput, dict[str, bytes]]:

@@ -1,7 +1,7 @@
-"""Carries out committed acts, each in a task of its own, and reports back what became of them."""
+"""Carries out committed actions, each in a task of its own, and reports their results."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -15,48 +15,50 @@ from roosterd.core.actions import (
     StartdRequest,
     StartdResult,
 )
-from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.lifecycle import reconcile
+from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.engine import Engine
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError
-from roosterd.power.backend import Target
-from roosterd.settings.config import Config
-from roosterd.settings.host import Host
 from roosterd.telemetry.logs import Conditions, log
-from roosterd.telemetry.readings import Health
+from roosterd.telemetry.readings import Health, Peer
 
-_OFF = (PowerOp.CUT, PowerOp.SHUTDOWN)
 _NO_RIGHTS = (
     "the collector does not take roosterd's marks, so failed machines stay visible to the "
     "negotiator; waking goes on. Grant NEGOTIATOR rights: `roosterd doctor` gives the command"
 )
 
 
-class PowerControl(Protocol):
-    async def perform(self, order: PowerOp, method: Method, target: Target) -> PowerResult: ...
+class Devices(Protocol):
+    """The power methods provide this for real machines, and the simulator for its own."""
+
+    async def request(
+        self, names: Collection[str], request: PowerRequest, ad: str
+    ) -> PowerResult: ...
 
 
 class ActionExecutor:
     def __init__(
         self,
+        engine: Engine,
         engine_thread: EngineThread,
         pool: Pool,
-        power: PowerControl,
-        config: Config,
+        devices: Devices,
         health: Health,
         conditions: Conditions,
-        reported: Callable[[], None],
+        on_change: Callable[[], None],
+        on_bug: Callable[[Exception], None],
     ) -> None:
-        self.config = config
-        self._engine_thread, self._pool, self._power = engine_thread, pool, power
-        self._health, self._conditions, self._reported = health, conditions, reported
+        self._engine, self._engine_thread = engine, engine_thread
+        self._pool, self._devices = pool, devices
+        self._health, self._conditions = health, conditions
+        self._on_change, self._on_bug = on_change, on_bug
         self._tasks: dict[object, asyncio.Task[None]] = {}
-        self._one_request = WeakValueDictionary[str, asyncio.Lock]()
-        self._hosts: tuple[object, Mapping[str, Host]] = (None, {})
+        self._startd_locks = WeakValueDictionary[str, asyncio.Lock]()
 
     def begin(self, actions: Sequence[Action]) -> None:
-        """An act whose twin is still under way is dropped: the core will ask again."""
+        """Drops an action that is still under way, because the core will ask for it again."""
         for action in actions:
             key = MarkRequest if isinstance(action, MarkRequest) else action
             if key not in self._tasks:
@@ -72,108 +74,83 @@ class ActionExecutor:
         try:
             match action:
                 case PowerRequest():
-                    await self._switch(action)
+                    await self._switch_power(action)
                 case StartdRequest():
                     await self._ask_startd(action)
                 case MarkRequest():
                     await self._set_marks(action)
-            self._reported()
-        except (PoolError, StoreError) as error:  # the cycles meet the same trouble, and log it
+        except (PoolError, StoreError) as error:  # The cycles meet the same error, and log it.
             log.debug("act_failed", message=str(error))
-        except Exception:
-            log.exception("act_failed")
+        except Exception as error:
+            self._on_bug(error)
         finally:
             del self._tasks[key]
 
-    async def _switch(self, action: PowerRequest) -> None:
-        target = await self._target(action)
-        if objection := await self._objection(action):
-            outcome = PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {objection}")
+    async def _switch_power(self, request: PowerRequest) -> None:
+        is_script = self._engine.pool_state.policy.capabilities[request.method].reads_ad
+        ad = await self._long_form(request.machine) if is_script else ""
+        if why := await self._why_not_safe(request):
+            result = PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {why}")
         else:
-            outcome = await self._perform(action, target)
-            self._health.errors[action.method] += outcome.diagnosis is not None
-        if outcome.detail and not outcome.diagnosis:
-            said = log.info if action.method is Method.COMMAND else log.debug
-            said(
-                "order_sent", machine=action.machine, wake_id=action.wake_id, message=outcome.detail
+            result = await self._devices.request(self._engine.machine_names, request, ad)
+            self._health.errors[request.method] += result.diagnosis is not None
+        if result.detail and not result.diagnosis:
+            say = log.info if is_script else log.debug
+            say(
+                "order_sent",
+                machine=request.machine,
+                wake_id=request.wake_id,
+                message=result.detail,
             )
-        await self._engine_thread.decide(
-            lambda pool_state: reconcile.on_power_result(pool_state, action, outcome)
-        )
+        await self._report(lambda state: reconcile.on_power_result(state, request, result))
 
-    async def _perform(self, action: PowerRequest, target: Target) -> PowerResult:
-        """An order to switch off must not wait in a queue while its last look grows old."""
-        patience = target.host.device_timeout + 5 if action.op in _OFF else None
+    async def _why_not_safe(self, request: PowerRequest) -> str:
+        """Checks the pool once more before a machine loses power. Any doubt stops the request."""
         try:
-            async with asyncio.timeout(patience):
-                return await self._power.perform(action.op, action.method, target)
-        except TimeoutError:
-            return PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE, detail="the device stayed busy")
-
-    async def _objection(self, action: PowerRequest) -> str:
-        """The last look before a machine loses power. Any doubt is an objection."""
-        try:
-            if action.op is PowerOp.CUT:
-                return await self._pool.why_not_cut(action.machine)
-            if action.op is PowerOp.SHUTDOWN:
-                seen = await self._engine_thread.run(
-                    lambda e: e.pool_state.statuses.get(action.machine)
-                )
+            if request.op is PowerOp.CUT:
+                return await self._pool.why_not_cut(request.machine)
+            if request.op is PowerOp.SHUTDOWN:
+                name = request.machine
+                seen = await self._engine_thread.run(lambda e: e.pool_state.statuses.get(name))
                 return await self._pool.why_not_shut_down(seen.address) if seen else "it has no ad"
         except PoolError as error:
             return str(error)
         return ""
 
-    async def _target(self, action: PowerRequest) -> Target:
-        config = self.config
+    async def _long_form(self, machine: str) -> str:
+        try:
+            return await self._pool.long_form(machine, await self._cached_ads(machine))
+        except PoolError:
+            return f'Machine = "{machine}"\n'
 
-        def look_up(engine: Engine) -> Host:
-            policy = (
-                engine.pool_state.policy
-            )  # a new one whenever the settings or the machines change
-            if self._hosts[0] is not policy:
-                self._hosts = policy, config.hosts(engine.pool_state.machines.keys())
-            return self._hosts[1].get(action.machine) or Host(action.machine)
-
-        ad = ""
-        if action.method is Method.COMMAND:
-            try:
-                ad = await self._pool.long_form(
-                    action.machine, await self._packed_ads(action.machine)
-                )
-            except PoolError:
-                ad = f'Machine = "{action.machine}"\n'
-        return Target(
-            action.machine,
-            await self._engine_thread.run(look_up),
-            action.nic,
-            ad,
-            config.settings.mqtt,
-        )
-
-    async def _packed_ads(self, machine: str) -> bytes | None:
+    async def _cached_ads(self, machine: str) -> bytes | None:
         return (await self._engine_thread.run(lambda e: e.store.cached_ads([machine]))).get(machine)
 
     async def _ask_startd(self, request: StartdRequest) -> None:
-        restoring = request.op is StartdOp.RESTORE_AD
-        packed_ads = await self._packed_ads(request.machine) if restoring else None
-        lock = self._one_request.setdefault(request.machine, asyncio.Lock())
-        async with lock:  # "close" must not overtake "open"
+        name = request.machine
+        packed_ads = await self._cached_ads(name) if request.op is StartdOp.RESTORE_AD else None
+        lock = self._startd_locks.setdefault(name, asyncio.Lock())
+        async with lock:  # A request to close the gate must not overtake one to open it.
             try:
                 result = await self._pool.ask_startd(request, packed_ads)
-            except PoolError as failure:
-                result = StartdResult(str(failure))
-        if error := result.error:
-            self._health.errors["startd"] += 1
-            log.debug("errand_failed", machine=request.machine, op=request.op, message=error)
-        await self._engine_thread.decide(
-            lambda pool_state: reconcile.on_startd_result(pool_state, request, result)
-        )
+            except PoolError as error:
+                result = StartdResult(str(error))
+        if result.error:
+            self._health.errors[Peer.STARTD] += 1
+            log.debug("errand_failed", machine=name, chore=request.op, message=result.error)
+        await self._report(lambda state: reconcile.on_startd_result(state, request, result))
 
-    async def _set_marks(self, action: MarkRequest) -> None:
-        view, took = await self._pool.set_marks(action.wanted)
+    async def _set_marks(self, request: MarkRequest) -> None:
+        view, took = await self._pool.set_marks(request.wanted)
         self._conditions.report("cannot_mark", {} if took else {"collector": _NO_RIGHTS})
         await self._engine_thread.run(lambda engine: engine.observe(view))
-        await self._engine_thread.decide(
-            lambda pool_state: reconcile.on_mark_result(pool_state, took)
-        )
+        await self._engine_thread.decide(lambda state: reconcile.on_mark_result(state, took))
+        self._on_change()
+
+    async def _report(self, apply_result: Callable[[PoolState], None]) -> None:
+        def changes_something(state: PoolState) -> bool:
+            apply_result(state)
+            return bool(state.transaction.machines_before or state.transaction.events)
+
+        if await self._engine_thread.decide(changes_something):
+            self._on_change()

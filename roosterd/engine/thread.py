@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 class EngineThread:
     def __init__(
-        self, engine: Engine, committed: Callable[[Sequence[Action], Sequence[Event]], None]
+        self, engine: Engine, on_commit: Callable[[Sequence[Action], Sequence[Event]], None]
     ) -> None:
-        self._engine, self._committed = engine, committed
+        self._engine, self._on_commit = engine, on_commit
         self._thread = ThreadPoolExecutor(1, "engine")
 
     async def run(self, job: Callable[[Engine], T]) -> T:
@@ -28,9 +28,10 @@ class EngineThread:
             try:
                 return job(self._engine)
             finally:
+                # What was committed is handed on even if the caller has been cancelled meanwhile.
                 actions, events = self._engine.take_committed()
-                if actions or events:  # handed on even if the caller has been cancelled meanwhile
-                    loop.call_soon_threadsafe(self._committed, actions, events)
+                if actions or events:
+                    loop.call_soon_threadsafe(self._on_commit, actions, events)
                     log_events(events)
 
         return await loop.run_in_executor(self._thread, work)
@@ -44,3 +45,16 @@ class EngineThread:
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._thread.shutdown, cancel_futures=True)
+
+
+class InlineEngine(EngineThread):
+    """Runs each job at once, for a virtual clock, which would not wait for another thread."""
+
+    async def run(self, job: Callable[[Engine], T]) -> T:
+        try:
+            return job(self._engine)
+        finally:
+            self._on_commit(*self._engine.take_committed())
+
+    async def aclose(self) -> None:
+        pass

@@ -2,8 +2,8 @@
 
 import os
 
-# Bare attribute references reach the other ad only once htcondor2 has been imported. It must not
-# read the host's configuration here, and workers started later must still find that.
+# Bare attribute references reach the other ad only once htcondor2 has been imported. That import
+# must not read the host's configuration, and workers started later must still find it.
 _configured = os.environ.get("CONDOR_CONFIG")
 os.environ["CONDOR_CONFIG"] = os.devnull
 try:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from roosterd.core.classads.ad import Ad, expression, quote
 
-_DISK = 80_000_000  # KB
+_DISK_KB = 80_000_000
 
 
 @lru_cache(maxsize=4096)
@@ -21,11 +21,11 @@ def _ad(attrs: Mapping[str, object]) -> Ad:
 def slot_ads(
     machine: str, cpus: int, memory: int, gpus: int, static: bool, attrs: Mapping[str, str]
 ) -> list[Ad]:
-    """One partitionable slot, or a static slot for each core. `attrs` are ClassAd text."""
+    """Returns one partitionable slot, or a static one for each core. `attrs` are ClassAd text."""
     count, memory = cpus if static else 1, memory or 2048 * cpus
     ads = []
     for index in range(count):
-        resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": _DISK // count}
+        resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": _DISK_KB // count}
         if gpus:
             resources["GPUs"] = gpus // count + (index < gpus % count)
         limits = " && ".join(f"TARGET.Request{r} <= MY.{r}" for r in ("Cpus", "Memory", "Disk"))
@@ -52,7 +52,12 @@ def slot_ads(
 
 
 def job_ad(
-    user: str, cpus: int, memory: int, gpus: int, requirements: str, attrs: Mapping[str, str]
+    user: str = "alice",
+    cpus: int = 1,
+    memory: int = 128,
+    gpus: int = 0,
+    requirements: str = "",
+    attrs: Mapping[str, str] | None = None,
 ) -> Ad:
     requests = {"Disk": 1024, "Memory": memory, "Cpus": cpus} | ({"GPUs": gpus} if gpus else {})
     clauses = [
@@ -69,4 +74,4 @@ def job_ad(
         "Requirements": " && ".join(f"({clause})" for clause in clauses),
         **{f"Request{name}": amount for name, amount in requests.items()},
     }
-    return _ad({**ad, **attrs})
+    return _ad({**ad, **(attrs or {})})

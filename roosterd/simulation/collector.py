@@ -1,4 +1,4 @@
-"""A simulated collector: what was last heard from each node."""
+"""A simulated collector, which knows only what it last heard of each node."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -7,78 +7,82 @@ from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums import Gate
 from roosterd.core.planner.snapshot import Slot
-from roosterd.errors import PoolError
-from roosterd.simulation.parts import SimNode, VirtualClock
+from roosterd.simulation.clock import VirtualClock
+from roosterd.simulation.records import SimNode
 
 _NEWS = 20.0
 
 
-class _Report(NamedTuple):
+class WholeAds(NamedTuple):
+    """A machine's ads as they would read asleep. roosterd caches these, and may restore them."""
+
+    slots: Sequence[Slot]
+    hold_note: str | None
+
+
+class _Update(NamedTuple):
     node: SimNode
-    offline: bool
     heard: float
+    offline: WholeAds | None
 
 
 class SimCollector:
     def __init__(self, clock: VirtualClock) -> None:
-        self.down = False
-        self.takes_marks = True
         self.started = int(clock.now()) - 86400
-        self.changes = 0  # counts everything that an answer could differ by
+        self.changes = 0  # The count rises with everything that an answer could differ by.
         self._clock = clock
+        self._updates: dict[str, _Update] = {}
+        self._news: dict[str, float] = {}
+        # Most updates are overtaken before anyone asks, so these two are built on demand.
         self._statuses: dict[str, MachineStatus] = {}
         self._slots: dict[str, Sequence[Slot]] = {}
-        self._unread: dict[str, _Report] = {}
-        self._unbuilt: dict[str, SimNode] = {}
-        self._news: dict[str, float] = {}
+        self._stale_statuses: dict[str, None] = {}
+        self._stale_slots: dict[str, None] = {}
 
-    def hear(self, node: SimNode, offline: bool = False) -> None:
-        """Ads are built when they are asked for: most updates are overtaken before that."""
+    def hear(self, node: SimNode, offline: bool = False, ads: WholeAds | None = None) -> None:
+        """Takes an update from the node or, with `ads`, one that roosterd sends in its name."""
+        ads = ads or (_whole_ads(node) if offline else None)
         self.changes += 1
-        self._unread[node.name] = _Report(node, offline, self._clock.now())
-        if not offline:
-            node.marking = None
-        if offline or node.delayed:
+        self._updates[node.name] = _Update(node, self._clock.now(), ads)
+        self._stale_statuses[node.name] = self._stale_slots[node.name] = None
+        node.marking = None
+        if ads or node.delayed:
             self._news[node.name] = self._clock.elapsed + _NEWS
 
     def drop(self, node: SimNode, stale: bool = False) -> None:
         self.changes += 1
         node.marking = None
-        for table in (self._unread, self._unbuilt, self._statuses, self._slots):
+        tables = (self._statuses, self._slots, self._stale_statuses, self._stale_slots)
+        for table in (self._updates, *tables):
             table.pop(node.name, None)
         if stale:
             self._statuses[node.name] = MachineStatus()
 
     def statuses(self) -> Mapping[str, MachineStatus]:
-        for name, report in self._unread.items():
-            self._statuses[name], self._unbuilt[name] = _status(*report), report.node
-        self._unread.clear()
+        for name in self._stale_statuses:
+            self._statuses[name] = _status(*self._updates[name])
+        self._stale_statuses.clear()
         return self._statuses
 
     def slots(self) -> dict[str, Sequence[Slot]]:
-        seen = self.statuses()
-        for name, node in self._unbuilt.items():
-            if seen[name].offline:
-                self._slots[name] = [bay.asleep for bay in node.bays]
-            else:
-                self._slots[name] = [slot for bay in node.bays for slot in bay.slots()]
-        self._unbuilt.clear()
+        for name in self._stale_slots:
+            node, _, offline = self._updates[name]
+            live = (ad for slot in node.slots for ad in slot.advertised())
+            self._slots[name] = offline.slots if offline else list(live)
+        self._stale_slots.clear()
         return dict(self._slots)
 
+    def whole_ads(self, name: str) -> WholeAds | None:
+        update = self._updates.get(name)
+        return update and (update.offline or _whole_ads(update.node))
+
     def news(self) -> Collection[str]:
-        """Machines that have just gone to sleep, or booted behind a closed gate."""
+        """Returns the machines that have just gone to sleep, or booted behind a closed gate."""
         if self._news:
-            self._news = {
-                n: until for n, until in self._news.items() if until > self._clock.elapsed
-            }
+            self._news = {n: end for n, end in self._news.items() if end > self._clock.elapsed}
         return self._news.keys()
 
-    def answer(self) -> None:
-        if self.down:
-            raise PoolError("the collector does not answer")
-
-    def collector_view(self, asked: Collection[str] | None = None) -> CollectorView:
-        self.answer()
+    def view(self, asked: Collection[str] | None = None) -> CollectorView:
         seen, now = self.statuses(), self._clock.now()
         if asked is None:
             return CollectorView(now, dict(seen), self.started)
@@ -95,19 +99,25 @@ class SimCollector:
             )
 
 
-def _status(node: SimNode, offline: bool, heard: float) -> MachineStatus:
+def _whole_ads(node: SimNode) -> WholeAds:
+    return WholeAds([slot.asleep for slot in node.slots], node.hold_note)
+
+
+def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineStatus:
+    note = offline.hold_note if offline else node.hold_note
     gate = Gate.BOOTING if node.delayed and not offline else Gate.OPEN
     return MachineStatus(
         live=not offline,
-        offline=offline,
+        offline=bool(offline),
         heard=heard,
         startd=node.startd,
         address=node.name,
-        version="1",  # a simulated machine's whole ads never change
+        # As in a real pool, the version changes with each sleep and each start of the startd.
+        version=f"offline {heard}" if offline else f"live {node.startd}",
         nic=node.nic,
         jobs_running=node.running,
         job_starts=node.job_starts,
-        gate=Gate.NONE if not node.gate else gate if node.hold_note is None else Gate.CLOSED,
-        hold_note=node.hold_note or "",
+        gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,
+        hold_note=note or "",
         drained=node.drained and not offline,
     )

@@ -1,4 +1,4 @@
-"""Copies the live pool into a simulated one. It only reads."""
+"""Copies the live pool into a simulated one, and changes nothing in the live one."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,32 +13,32 @@ from roosterd.engine.session import read_only_session
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
 from roosterd.simulation import ads
-from roosterd.simulation.parts import SimNode
 from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.records import SimNode
 from roosterd.simulation.scenario import MAX_JOBS, Live
 from roosterd.simulation.world import SCHEDD
 
 _USABLE = (State.UP, State.ASLEEP, State.QUEUED, State.WAKING)
 
 
-class Capture(NamedTuple):
+class LivePool(NamedTuple):
     snapshot: Snapshot
     pool_state: PoolState
-    overrides: Mapping[str, str]  # made with `config set`
+    overrides: Mapping[str, str]  # The overrides were made with `config set`.
     notes: Sequence[str]
 
 
-async def capture(config: Path | None) -> Capture:
+async def capture(config: Path | None) -> LivePool:
     async with read_only_session(config) as session:
         await session.query_pool()
         _, remembered = session.engine.planner_input()
         snapshot = await session.pool.last_snapshot(remembered)
         overrides = session.engine.store.override_values()
-        return Capture(snapshot, session.engine.pool_state, overrides, session.notes)
+        return LivePool(snapshot, session.engine.pool_state, overrides, session.notes)
 
 
-def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
-    """Notes on what was left out."""
+def populate(pool: SimulatedPool, taken: LivePool, assumed: Live) -> list[str]:
+    """Adds the live pool's machines and jobs, and returns notes on what was left out."""
     snapshot, notes, left_out = taken.snapshot, list(taken.notes), []
     if (jobs := sum(job.count for job in snapshot.classes)) > MAX_JOBS:
         raise ConfigError(f"the pool has {jobs:,} idle jobs, over {MAX_JOBS:,}; use a scenario")
@@ -60,11 +60,11 @@ def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
         for slot in slots:
             if slot.claimed and node.up:
                 _occupy(pool, node, slot, assumed)
-    pool.jobs.clear()  # those that run already have no wait to count
+    pool.jobs.clear()  # Jobs that run already have no wait to count.
     for job in snapshot.classes:
-        line = pool.line(job.schedd, job.ad)
-        pool.enqueue(line, job.count, assumed.run_time)
-        for limit, _ in line.limits:
+        autocluster = pool.autocluster(job.schedd, job.ad)
+        pool.enqueue(autocluster, job.count, assumed.run_time)
+        for limit, _ in autocluster.limits:
             knobs = snapshot.negotiator.knobs
             if knob := next((knob for knob in limit_knobs(limit) if knob in knobs), None):
                 pool.negotiator.limits.setdefault(limit, knobs[knob])
@@ -76,12 +76,18 @@ def populate(pool: SimulatedPool, taken: Capture, assumed: Live) -> list[str]:
 
 
 def _occupy(pool: SimulatedPool, node: SimNode, slot: Slot, assumed: Live) -> None:
-    """A running job is somewhere in its run time."""
+    """Starts a job for a claimed slot, at a random point of its run time."""
     parent, at, host = slot.name.partition("@")
     name = parent.rpartition("_")[0] + at + host if slot.dynamic else slot.name
-    if bay := next((bay for bay in node.bays if bay.empty.name == name), None):
+    if parent_slot := next(
+        (parent_slot for parent_slot in node.slots if parent_slot.empty.name == name), None
+    ):
         limits = {key: text for key, text in slot.ad.attrs.items() if key == "concurrencylimits"}
         ad = ads.job_ad(slot.usage.submitter, slot.free.get("cpus", 1), 1, 0, "", limits)
-        line = pool.line(SCHEDD, ad)
-        pool.enqueue(line, 1, (0.0, assumed.run_time[1]))
-        pool.claim(line, bay, {r: min(left, slot.free.get(r, 0)) for r, left in bay.free.items()})
+        autocluster = pool.autocluster(SCHEDD, ad)
+        pool.enqueue(autocluster, 1, (0.0, assumed.run_time[1]))
+        pool.claim(
+            autocluster,
+            parent_slot,
+            {r: min(left, slot.free.get(r, 0)) for r, left in parent_slot.free.items()},
+        )

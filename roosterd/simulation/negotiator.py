@@ -14,86 +14,92 @@ from roosterd.core.classads.ad import (
     wanted_from_target,
 )
 from roosterd.core.planner.snapshot import STANDARD_RESOURCES
-from roosterd.simulation.parts import SimAutocluster, SimSlot
+from roosterd.simulation.records import SimAutocluster, SimSlot
 
 DEFAULT_PRE_JOB_RANK = (
     "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
 )
 _QUANTUM = {"memory": 128, "disk": 1024}
-_MOST_REMEMBERED = 200_000
+_MAX_REMEMBERED = 200_000
 
-Taken = dict[str, int]
+Resources = dict[str, int]
 
 
 class SimNegotiator:
     """Users take turns, least served first. A job takes the fullest slot that it fits."""
 
     def __init__(self) -> None:
-        self.limits: dict[str, float] = {}  # concurrency limits, by lower-case name
+        self.limits: dict[str, float] = {}  # The keys are concurrency limits, in lower case.
         self.in_use: Counter[str] = Counter()
-        self.prefers_sleepers = False  # as by default it does, if they are smaller
+        self.prefers_sleepers = False  # HTCondor's default rank prefers smaller sleepers.
         self._reads: dict[SimAutocluster, frozenset[str]] = {}
-        self._answers: dict[object, Taken | None] = {}
+        self._answers: dict[object, Resources | None] = {}
 
     def negotiate(
         self,
-        lines: Iterable[SimAutocluster],
-        bays: Iterable[SimSlot],
+        autoclusters: Iterable[SimAutocluster],
+        slots: Iterable[SimSlot],
         sleepers: Iterable[SimSlot],
-        start: Callable[[SimAutocluster, SimSlot, Taken], None],
+        start: Callable[[SimAutocluster, SimSlot, Resources], None],
     ) -> None:
-        free = [bay for bay in bays if _has_room(bay)]
+        free = [slot for slot in slots if _has_room(slot)]
         if free and self.prefers_sleepers:
             free += sleepers
-        free.sort(key=lambda bay: (bay.free.get("cpus", 0), bay.free.get("memory", 0)))
-        places = {line: 0 for line in lines if line.idle}
-        lost: Counter[SimAutocluster] = Counter()  # matches to sleepers, which start nothing
+        free.sort(key=lambda slot: (slot.free.get("cpus", 0), slot.free.get("memory", 0)))
+        places = {autocluster: 0 for autocluster in autoclusters if autocluster.idle}
+        lost: Counter[SimAutocluster] = Counter()  # A match with a sleeper starts nothing.
         spent: set[SimSlot] = set()
         while places:
             turns: dict[str, SimAutocluster] = {}
-            for line in sorted(places, key=lambda line: line.running):
-                turns.setdefault(line.job_class.user, line)
-            for line in turns.values():
-                wanted = len(line.idle) > lost[line] and self.allows(line)
-                found = self._search(line, free, places[line], spent) if wanted else None
+            for autocluster in sorted(places, key=lambda autocluster: autocluster.running):
+                turns.setdefault(autocluster.job_class.user, autocluster)
+            for autocluster in turns.values():
+                wanted = len(autocluster.idle) > lost[autocluster] and self.allows(autocluster)
+                found = (
+                    self._search(autocluster, free, places[autocluster], spent) if wanted else None
+                )
                 if found is None:
-                    del places[line]
+                    del places[autocluster]
                     continue
-                places[line], taken = found
-                if (bay := free[places[line]]).node.up:
-                    start(line, bay, taken)
+                places[autocluster], taken = found
+                if (slot := free[places[autocluster]]).node.up:
+                    start(autocluster, slot, taken)
                 else:
-                    lost[line] += 1
-                    spent.add(bay)
+                    lost[autocluster] += 1
+                    spent.add(slot)
 
-    def allows(self, line: SimAutocluster) -> bool:
+    def allows(self, autocluster: SimAutocluster) -> bool:
         limits = self.limits
-        return all(self.in_use[n] + amount <= limits.get(n, math.inf) for n, amount in line.limits)
+        return all(
+            self.in_use[n] + amount <= limits.get(n, math.inf) for n, amount in autocluster.limits
+        )
 
     def _search(
-        self, line: SimAutocluster, bays: Sequence[SimSlot], first: int, spent: set[SimSlot]
-    ) -> tuple[int, Taken] | None:
-        for index in range(first, len(bays)):
-            bay = bays[index]
-            if _has_room(bay) and bay not in spent and (taken := self._match(line, bay)):
+        self, autocluster: SimAutocluster, slots: Sequence[SimSlot], first: int, spent: set[SimSlot]
+    ) -> tuple[int, Resources] | None:
+        for index in range(first, len(slots)):
+            slot = slots[index]
+            if _has_room(slot) and slot not in spent and (taken := self._match(autocluster, slot)):
                 return index, taken
         return None
 
-    def _match(self, line: SimAutocluster, bay: SimSlot) -> Taken | None:
+    def _match(self, autocluster: SimAutocluster, slot: SimSlot) -> Resources | None:
         """Slots that agree on all that the two ads read get one answer."""
-        if (reads := self._reads.get(line)) is None:
-            reads = self._reads[line] = frozenset(wanted_from_target(line.job_class.ad))
-        names = _closure(bay.empty.expressions, reads)
-        key = (line, *map(bay.empty.ad.attrs.get, names), *bay.free.items())
+        if (reads := self._reads.get(autocluster)) is None:
+            reads = self._reads[autocluster] = frozenset(
+                wanted_from_target(autocluster.job_class.ad)
+            )
+        names = _closure(slot.empty.expressions, reads)
+        key = (autocluster, *map(slot.empty.ad.attrs.get, names), *slot.free.items())
         if key not in self._answers:
-            if len(self._answers) > _MOST_REMEMBERED:
+            if len(self._answers) > _MAX_REMEMBERED:
                 self._answers.clear()
-            self._answers[key] = _judge(line.job_class.ad, bay)
+            self._answers[key] = _try_match(autocluster.job_class.ad, slot)
         return self._answers[key]
 
 
-def _has_room(bay: SimSlot) -> bool:
-    return bay.free.get("cpus", 0) > 0
+def _has_room(slot: SimSlot) -> bool:
+    return slot.free.get("cpus", 0) > 0
 
 
 @lru_cache(maxsize=1024)
@@ -105,14 +111,14 @@ def _closure(expressions: frozenset[tuple[str, str]], reads: frozenset[str]) -> 
     return tuple(sorted(names))
 
 
-def _judge(job: Ad, bay: SimSlot) -> Taken | None:
-    slot = Ad(bay.ad().attrs)
-    if not all(is_true(evaluate("MY.Requirements", *ads)) for ads in ((job, slot), (slot, job))):
+def _try_match(job: Ad, slot: SimSlot) -> Resources | None:
+    ad = Ad(slot.ad().attrs)
+    if not all(is_true(evaluate("MY.Requirements", *ads)) for ads in ((job, ad), (ad, job))):
         return None
-    return _carve(job, slot, bay.free) if bay.empty.partitionable else dict(bay.free)
+    return _carve(job, ad, slot.free) if slot.empty.partitionable else dict(slot.free)
 
 
-def _carve(job: Ad, slot: Ad, free: Mapping[str, int]) -> Taken | None:
+def _carve(job: Ad, slot: Ad, free: Mapping[str, int]) -> Resources | None:
     taken = {}
     for name, left in free.items():
         asked = as_number(evaluate(f"MY.Request{name}", job, slot)) or 0

@@ -1,34 +1,51 @@
-"""What roosterd can ask of a simulated pool and do to it. It answers at once."""
+"""The simulated world behind the Pool and Devices protocols, for the daemon's own cycles."""
 
+import asyncio
+import json
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from roosterd.condor.protocol import PoolView
-from roosterd.core.actions import Marking, PowerResult, StartdOp, StartdRequest
+from roosterd.core.actions import (
+    Marking,
+    PowerRequest,
+    PowerResult,
+    StartdOp,
+    StartdRequest,
+    StartdResult,
+)
+from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
-from roosterd.core.model import Nic
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner
-from roosterd.core.planner.snapshot import NegotiatorState, RuntimeKey, Snapshot
+from roosterd.core.planner.snapshot import NegotiatorState, RuntimeKey, Slot, Snapshot
+from roosterd.simulation.clock import EPOCH
+from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
-from roosterd.simulation.parts import EPOCH, SimNode
+from roosterd.simulation.records import SimNode
 from roosterd.simulation.world import World
 
-_BMC_FAULTS = {"unreachable": Diagnosis.BMC_UNREACHABLE, "refusing": Diagnosis.CREDENTIALS_REFUSED}
+_NO_STARTD = "the startd does not answer"
 
 
-class Sent(NamedTuple):
-    """An order that left roosterd, and how the machine really stood."""
+@dataclass
+class Delays:
+    """A request takes so many seconds, and has its effect halfway. A magic packet takes none."""
 
-    at: float
-    machine: str
-    op: PowerOp
-    method: Method
-    was_up: bool
-    jobs_running: int
+    device: float = 1.0
+    startd: float = 2.0
+    collector: float = 0.2
+
+
+@asynccontextmanager
+async def _taking(seconds: float) -> AsyncIterator[None]:
+    await asyncio.sleep(seconds / 2)
+    yield
+    await asyncio.sleep(seconds / 2)
 
 
 class SimulatedPool(World):
@@ -36,70 +53,84 @@ class SimulatedPool(World):
         self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
     ) -> None:
         super().__init__(seed, negotiator_interval, start)
-        self.orders: list[Sent] = []
-        self.startd_requests: list[tuple[float, StartdRequest]] = []
+        self.delays = Delays()
         self.planner = Planner()
+        self.last_query = (-1, 0.0)  # The pair is the collector's count of changes, and the time.
+        self.polled_changes = -1
         self._snapshot = Snapshot({}, ())
 
-    def query_pool(self) -> PoolView:
-        view, silent = self.collector.collector_view(), frozenset(self.silent_schedds)
-        lines = [line for line in self.lines.values() if line.job_class.schedd not in silent]
+    async def query_pool(self, keep: Collection[str]) -> PoolView:
+        view, autoclusters = self.collector.view(), list(self.advertised_autoclusters())
         running: Counter[RuntimeKey] = Counter()
-        for line in lines:
-            running[line.job_class.family] += line.running
+        for each in autoclusters:
+            running[each.job_class.family] += each.running
         rank = DEFAULT_PRE_JOB_RANK
         if not self.negotiator.prefers_sleepers:
             rank += " - 1e9 * (Offline =?= true)"
         limits = {f"{name.upper()}_LIMIT": most for name, most in self.negotiator.limits.items()}
         self._snapshot = Snapshot(
             self.collector.slots(),
-            [replace(line.job_class, count=len(line.idle)) for line in lines if line.idle],
+            [replace(each.job_class, count=len(each.idle)) for each in autoclusters if each.idle],
             +running,
             NegotiatorState(limits, pre_job_rank=rank),
-            silent,
         )
-        return PoolView(view, dict.fromkeys(silent, "it does not answer"))
+        self.last_query = self.collector.changes, self.clock.elapsed
+        return PoolView(view)
 
-    def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
-        known = {name: [bay.asleep for bay in self.nodes[name].bays] for name in remembered}
-        snapshot = replace(self._snapshot, machines={**known, **self._snapshot.machines})
+    async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
+        cached = {name: _unpack(packed).slots for name, packed in remembered.items()}
+        snapshot = replace(self._snapshot, machines=cached | dict(self._snapshot.machines))
         return self.planner.plan(snapshot, planner_input)
 
-    def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
-        return {name: CachedAds(version, name.encode()) for name, version in versions.items()}
+    async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
+        seen = self.collector.statuses()
+        found = {name: ads for name in versions if (ads := self.collector.whole_ads(name))}
+        return {name: CachedAds(seen[name].version, _pack(ads)) for name, ads in found.items()}
 
-    def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
-        self.collector.answer()
+    async def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
+        self.polled_changes = self.collector.changes
         asked = {*machines, *self.collector.news()}
-        return self.collector.collector_view(asked) if asked else None
+        return self.collector.view(asked) if asked else None
 
-    def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
-        self.collector.answer()
-        if self.collector.takes_marks:
-            for name, marking in wanted.items():
-                self.collector.mark(self.nodes[name], marking)
-        return self.collector.collector_view(wanted), self.collector.takes_marks
+    async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
+        async with _taking(self.delays.collector):
+            for name in wanted.keys() & self.nodes.keys():
+                self.collector.mark(self.nodes[name], wanted[name])
+            return self.collector.view(wanted), True
 
-    def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> str:
-        self.startd_requests.append((self.clock.elapsed, request))
+    async def long_form(self, machine: str, packed_ads: bytes | None) -> str:
+        return f'Machine = "{machine}"\n'
+
+    async def why_not_cut(self, machine: str) -> str:
+        async with _taking(self.delays.collector):
+            if (seen := self.collector.view([machine]).machines.get(machine)) and seen.live:
+                return "it has a live ad"
+            node = self.nodes.get(machine)
+            return "a schedd has a job running on it" if node and node.running else ""
+
+    async def why_not_shut_down(self, address: str) -> str:
+        async with _taking(self.delays.collector):
+            node = self.nodes.get(address)
+            if node is None or not node.up:
+                return _NO_STARTD
+            return "it has a claim" if node.running else "" if node.drained else "it is not drained"
+
+    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
         node = self.nodes[request.machine]
         if request.op is StartdOp.RESTORE_AD:
-            self.collector.answer()
-            if packed_ads and not node.up:
-                self.collector.hear(node, offline=True)
-            return ""
-        if not node.up:
-            return "the startd does not answer"
-        if not (error := self._ask_startd(node, request)):
-            self.collector.hear(node)
-        return error
+            async with _taking(self.delays.collector):
+                if packed_ads and not node.up:
+                    self.collector.hear(node, ads=_unpack(packed_ads))
+                return StartdResult()
+        async with _taking(self.delays.startd):
+            return self.obey_startd(node, request) if node.up else StartdResult(_NO_STARTD)
 
-    def _ask_startd(self, node: SimNode, request: StartdRequest) -> str:
+    def obey_startd(self, node: SimNode, request: StartdRequest) -> StartdResult:
         match request.op:
             case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.DRAIN_AND_HIBERNATE if (
                 not node.gate
             ):
-                return "the drop-in is not installed"
+                return StartdResult("the drop-in is not installed")
             case StartdOp.CLOSE_GATE:
                 node.hold_note = request.note
             case StartdOp.OPEN_GATE:
@@ -109,46 +140,42 @@ class SimulatedPool(World):
             case StartdOp.CANCEL_DRAIN:
                 node.drained = False
             case _ if node.running:
-                return "not_idle"
+                return StartdResult(not_idle=True)
             case op:
                 node.drained = True
-                if op is StartdOp.DRAIN_AND_HIBERNATE and not node.stubborn:
-                    self.clock.after(0, lambda: self.hibernate(node) if node.drained else None)
-        return ""
+                if op is StartdOp.DRAIN_AND_HIBERNATE:
+                    self.later(node, 0, lambda: self.hibernate(node))
+        self.collector.hear(node)
+        return StartdResult()
 
-    def why_not_cut(self, machine: str) -> str:
-        if (seen := self.collector.collector_view([machine]).machines.get(machine)) and seen.live:
-            return "it has a live ad"
-        if self.silent_schedds:
-            return "a schedd does not answer"
-        node = self.nodes.get(machine)
-        return "a schedd has a job running on it" if node and node.running else ""
+    async def request(self, names: Collection[str], request: PowerRequest, ad: str) -> PowerResult:
+        if (node := self.nodes.get(request.machine)) is None:
+            return PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE)
+        if request.method is Method.WOL:
+            return self.obey_device(node, request)
+        async with _taking(self.delays.device):
+            return self.obey_device(node, request)
 
-    def why_not_shut_down(self, address: str) -> str:
-        node = self.nodes.get(address)
-        if node is None or not node.up:
-            return "the startd does not answer"
-        return (
-            "it has a claim" if node.running else "" if node.drained else "it is no longer fenced"
-        )
-
-    def perform(self, order: PowerOp, method: Method, machine: str, nic: Nic) -> PowerResult:
-        node = self.nodes.get(machine) or SimNode(machine, Nic(), dead=True, bmc="unreachable")
-        self.orders.append(Sent(self.clock.elapsed, machine, order, method, node.up, node.running))
-        if method is Method.WOL:
-            if not nic.mac:
-                return PowerResult(diagnosis=Diagnosis.NO_MAC)
-            if not node.deaf:
-                self.power_on(node)
-            return PowerResult()
-        if fault := _BMC_FAULTS.get(node.bmc):
-            return PowerResult(diagnosis=fault)
-        if order is PowerOp.ON:
+    def obey_device(self, node: SimNode, request: PowerRequest) -> PowerResult:
+        is_packet = request.method is Method.WOL
+        if is_packet and not request.nic.mac:
+            return PowerResult(diagnosis=Diagnosis.NO_MAC)
+        if request.op is PowerOp.ON and not (is_packet and node.deaf):
             self.power_on(node)
-        elif order is PowerOp.CUT:
+        elif request.op is PowerOp.CUT:
             self.cut(node)
-        elif order is PowerOp.SHUTDOWN and not node.stubborn:
+        elif request.op is PowerOp.SHUTDOWN:
             self.shut_down(node)
-        if method is Method.COMMAND and order is not PowerOp.STATUS:
+        if is_packet or (request.method is Method.COMMAND and request.op is not PowerOp.STATUS):
             return PowerResult()
         return PowerResult(PowerState.ON if node.power else PowerState.OFF)
+
+
+def _pack(ads: WholeAds) -> bytes:
+    return json.dumps([[slot.ad.attrs for slot in ads.slots], ads.hold_note]).encode()
+
+
+@lru_cache(maxsize=1 << 15)
+def _unpack(packed: bytes) -> WholeAds:
+    slots, hold_note = json.loads(packed)
+    return WholeAds([Slot(Ad(attrs)) for attrs in slots], hold_note)

@@ -8,11 +8,11 @@ from roosterd.html.time_chart import Series, time_chart
 from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
 from roosterd.settings.value_types import duration_text
-from roosterd.simulation.parts import SimNode
+from roosterd.simulation.records import SimNode
 from roosterd.simulation.results import Results
-from roosterd.simulation.runner import Played
+from roosterd.simulation.runner import FinishedRun
 
-_MOST_LANES, _MOST_BOOTS = 500, 10_000
+_MAX_LANES, _MAX_BOOTS = 500, 10_000
 
 
 def span(seconds: float) -> str:
@@ -47,9 +47,9 @@ def lines(r: Results) -> list[tuple[str, str]]:
     return rows
 
 
-def html(title: str, about: Sequence[str], played: Played, settings: Sequence[Row]) -> str:
-    r = played.results
-    times, busy, idle, booting, running, waiting = zip(*played.samples, strict=True)
+def html(title: str, about: Sequence[str], finished: FinishedRun, settings: Sequence[Row]) -> str:
+    r = finished.results
+    times, busy, idle, booting, running, waiting = zip(*finished.samples, strict=True)
     machines = [
         Series("running jobs", "green", busy),
         Series("up and idle", "lime", idle),
@@ -75,16 +75,16 @@ def html(title: str, about: Sequence[str], played: Played, settings: Sequence[Ro
         page.table(("Measure", "Value"), lines(r)),
         page.heading("Settings that are not defaults"),
         page.table(("Key", "Value", "From"), settings) if settings else page.paragraph("None."),
-        *_each_machine(played),
+        *_each_machine(finished),
     )
 
 
-def _each_machine(played: Played) -> list[page.Html]:
-    end, nodes = played.results.duration, played.pool.nodes.values()
+def _each_machine(finished: FinishedRun) -> list[page.Html]:
+    end, nodes = finished.results.duration, finished.pool.nodes.values()
     used = [node for node in nodes if node.boots]
     lanes, boots = [], 0
-    for node in used[:_MOST_LANES]:
-        if boots < _MOST_BOOTS:
+    for node in used[:_MAX_LANES]:
+        if boots < _MAX_BOOTS:
             lanes.append(_lane(node, end))
             boots += len(node.boots)
     return [

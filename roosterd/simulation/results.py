@@ -1,4 +1,4 @@
-"""What a simulation came to, counted from what the pool really did."""
+"""The results of a simulation, counted from what the pool really did."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Sample(NamedTuple):
     at: float
     busy: int
     idle: int
-    booting: int  # or shutting down, or hung: powered, and of no use
+    booting: int  # These have power and no startd, so they may also be shutting down or hung.
     jobs_running: int
     jobs_waiting: int
 
@@ -36,17 +36,17 @@ class Waits(NamedTuple):
 
 @dataclass(frozen=True)
 class Results:
-    """Times are seconds."""
+    """All times in the results are seconds."""
 
     duration: float
     machines: int
     jobs: int
     jobs_finished: int
     jobs_waiting: int
-    last_job_finished: float | None  # None while any is left
-    wait: Waits | None  # a job that still waits counts with its wait so far
+    last_job_finished: float | None  # The time is None while any job is left.
+    wait: Waits | None  # A job that still waits counts with its wait so far.
     boots: int
-    wasted_boots: int  # no job ran on the machine afterwards
+    wasted_boots: int  # No job ran on the machine after these boots.
     failed_wakes: int
     quarantined: list[str]
     evictions: int
@@ -73,7 +73,7 @@ def results(world: World, events: Sequence[Event], policy: Policy) -> Results:
         last_job_finished=round(max(ends), 1) if ends and len(ends) == len(waits) else None,
         wait=_waits(waits) if waits else None,
         boots=len(boots),
-        # One that the end of the run cuts short may yet be used.
+        # A boot that the end of the run cuts short may yet be used.
         wasted_boots=sum(not b.jobs and bool(b.up or b.off or node.hung) for node, b in boots),
         failed_wakes=sum(event.kind is EventKind.FAILED for event in events),
         quarantined=sorted({e.machine for e in events if e.kind is EventKind.QUARANTINED}),

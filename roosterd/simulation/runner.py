@@ -1,4 +1,4 @@
-"""Sets a scenario up in a simulated pool, and plays it."""
+"""Builds a scenario's simulated pool, and runs it to its end."""
 
 import gc
 import random
@@ -12,32 +12,33 @@ from typing import NamedTuple
 from roosterd.core.policy import Policy
 from roosterd.settings.config import Config
 from roosterd.simulation import ads
-from roosterd.simulation.driver import Simulation
 from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.results import Results, Sample, results, sample
 from roosterd.simulation.scenario import Jobs, Machines, Scenario
+from roosterd.simulation.simulation import Simulation
 from roosterd.simulation.world import SCHEDD
+from roosterd.store.database import UnsavedStore
 
 _SAMPLES = 1000
-_EXACT_WORK = 1.5e6  # machines times plans
+_EXACT_WORK = 1.5e6  # The work is the number of machines times the number of plans.
 _STEP_PER_MACHINE, _LONGEST_STEP = 0.06, 60.0
 
 
-class Played(NamedTuple):
+class FinishedRun(NamedTuple):
     results: Results
     samples: list[Sample]
     pool: SimulatedPool
 
 
-def stage(scenario: Scenario) -> SimulatedPool:
-    now = int(time.time())  # declared holds have real dates
+def build_pool(scenario: Scenario) -> SimulatedPool:
+    now = int(time.time())  # Declared holds have real dates.
     pool = SimulatedPool(scenario.seed, scenario.negotiator_interval, now)
     pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
     for machines in scenario.machines:
         _add(pool, machines)
-    dice = random.Random(f"arrivals {scenario.seed}")
+    rng = random.Random(f"arrivals {scenario.seed}")
     for jobs in scenario.jobs:
-        _schedule(pool, jobs, scenario.duration, dice)
+        _schedule(pool, jobs, scenario.duration, rng)
     return pool
 
 
@@ -56,46 +57,49 @@ def _add(pool: SimulatedPool, m: Machines) -> None:
         )
 
 
-def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, dice: random.Random) -> None:
+def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, rng: random.Random) -> None:
     ad = ads.job_ad(
         jobs.user, jobs.cpus, jobs.memory, jobs.gpus, jobs.requirements, jobs.attributes
     )
     batches, size = (jobs.count, 1) if jobs.over else (1, jobs.count)
-    submit = partial(pool.enqueue, pool.line(SCHEDD, ad), size, jobs.run_time)
+    submit = partial(pool.enqueue, pool.autocluster(SCHEDD, ad), size, jobs.run_time)
     for burst in range(jobs.bursts(duration)):
         for _ in range(batches):
-            pool.clock.after(jobs.at + burst * jobs.every + dice.uniform(0, jobs.over), submit)
+            pool.clock.after(jobs.at + burst * jobs.every + rng.uniform(0, jobs.over), submit)
 
 
 def coarse_step(machines: int, duration: float, config: Config) -> float:
-    """For a long run of a large pool, the seconds between roosterd's cycles; otherwise 0."""
+    """Returns the seconds between roosterd's cycles for a long run of a large pool, or else 0."""
     interval = config.settings.negotiation.interval
     step = min(_LONGEST_STEP, round(machines * _STEP_PER_MACHINE))
     return step if step > interval and machines * duration / interval > _EXACT_WORK else 0.0
 
 
-def play(
+def run(
     pool: SimulatedPool,
     config: Config,
     duration: float,
     step: float = 0.0,
     progress: Callable[[float], None] = lambda share: None,
-) -> Played:
+) -> FinishedRun:
     def policy_for(names: Collection[str]) -> Policy:
         policy = config.policy(names)
         return replace(policy, tick=step, negotiation_interval=step) if step else policy
 
-    with _seldom_collecting(), closing(Simulation(pool, policy_for)) as simulation:
-        # Whole ticks, so that taking samples does not change when roosterd acts.
-        tick = simulation.pool_state.policy.tick
-        stride = tick * max(1, round(duration / _SAMPLES / tick))
+    with (
+        _seldom_collecting(),
+        closing(Simulation(pool, policy_for, UnsavedStore(None))) as simulation,
+    ):
+        stride = max(1, round(duration / _SAMPLES))
         pool.clock.run_to(0)
         samples = [sample(pool)]
         while (left := duration - pool.clock.elapsed) > 1e-6:
             simulation.run(min(stride, left))
             samples.append(sample(pool))
             progress(pool.clock.elapsed / duration)
-        return Played(results(pool, simulation.events, simulation.pool_state.policy), samples, pool)
+        return FinishedRun(
+            results(pool, simulation.events, simulation.engine.pool_state.policy), samples, pool
+        )
 
 
 @contextmanager

@@ -109,7 +109,7 @@ class Jobs(Section):
 
 
 class Live(Section):
-    """What a snapshot cannot tell."""
+    """`--live` assumes these values, which a snapshot cannot tell."""
 
     run_time: Spread = (3600.0, 3600.0)
     boot: Spread = (300.0, 300.0)
@@ -151,17 +151,18 @@ _TABLES: Mapping[object, type[BaseModel]] = {"machines": Machines, "jobs": Jobs,
 
 
 def shipped() -> dict[str, Path]:
-    package = Path(__file__).parent.parent  # config/ is beside it in a checkout, inside in a wheel
+    package = Path(__file__).parent.parent
+    # config/ is beside the package in a checkout, and inside it in a wheel.
     folders = (base / "config" / "scenarios" for base in (package.parent, package / "shipped"))
     return {file.stem: file for folder in folders for file in sorted(folder.glob("*.toml"))}
 
 
 def find(name: str) -> Path:
-    """A file, or else a shipped scenario."""
+    """Returns the file of that name, or else the shipped scenario."""
     known = shipped()
     if name in known and not Path(name).is_file():
         return known[name]
-    if name.replace("-", "").isalnum() and not os.path.exists(name):  # noqa: PTH110 (never raises)
+    if name.replace("-", "").isalnum() and not os.path.exists(name):  # noqa: PTH110 (Path.exists can raise.)
         raise ConfigError(f"{name}: no such scenario; name a file, or one of: {', '.join(known)}")
     return Path(name)
 

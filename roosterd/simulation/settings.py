@@ -12,7 +12,7 @@ from roosterd.settings.keys import shown
 
 
 def configured(toml: str = "") -> config.Config:
-    """From this text alone: no file, variable or knob of the host."""
+    """Loads settings from this text alone, with no file, variable or knob of the host."""
     problems: list[str] = []
     document = config_sources.Document(data=tomllib.loads(toml))
     given = config_sources.from_document(document, problems)
@@ -20,8 +20,8 @@ def configured(toml: str = "") -> config.Config:
     return config.assemble(settings, document, dict.fromkeys(given, "simulation"), secrets=False)
 
 
-def to_try(table: Mapping[str, Any], source: str, options: Sequence[str]) -> dict[str, Given]:
-    """A scenario's [settings], and over them each `--set key=value`."""
+def trial_values(table: Mapping[str, Any], source: str, options: Sequence[str]) -> dict[str, Given]:
+    """Returns a scenario's [settings], with each `--set key=value` over them."""
     tried = {}
     for name, content in table.items():
         pairs = content.items() if isinstance(content, dict) else [("", content)]
@@ -36,8 +36,10 @@ def to_try(table: Mapping[str, Any], source: str, options: Sequence[str]) -> dic
     return tried
 
 
-def usual(path: Path | None, tried: Mapping[str, Given], base: Mapping[str, str]) -> config.Config:
-    """The host's configuration, with `base` and then `tried` over it."""
+def load_with(
+    path: Path | None, tried: Mapping[str, Given], base: Mapping[str, str]
+) -> config.Config:
+    """Loads the host's configuration, with `base` and then `tried` over it."""
     try:
         return load.load(
             path, {**base, **{k: str(g.value) for k, g in tried.items()}}, secrets=False

@@ -1,7 +1,7 @@
 """A simulated pool as it really is: nodes boot and sleep, and jobs wait, run and end."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from roosterd.core.classads.ad import Ad
@@ -9,10 +9,10 @@ from roosterd.core.model import Nic
 from roosterd.core.planner.snapshot import JobClass, class_key
 from roosterd.inventory.hostlist import expand
 from roosterd.simulation import ads
+from roosterd.simulation.clock import EPOCH, VirtualClock
 from roosterd.simulation.collector import SimCollector
-from roosterd.simulation.negotiator import SimNegotiator, Taken
-from roosterd.simulation.parts import (
-    EPOCH,
+from roosterd.simulation.negotiator import Resources, SimNegotiator
+from roosterd.simulation.records import (
     Boot,
     Seconds,
     SimAutocluster,
@@ -20,14 +20,11 @@ from roosterd.simulation.parts import (
     SimJob,
     SimNode,
     SimSlot,
-    VirtualClock,
 )
 
 SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
-_UPDATE_INTERVAL = 300.0
 _STALE_AFTER, _AD_LIFETIME = 720.0, 900.0
-_WITHDRAWAL = 10.0
 
 
 class Eviction(NamedTuple):
@@ -38,16 +35,17 @@ class Eviction(NamedTuple):
 
 
 class World:
+    node_class, collector_class = SimNode, SimCollector
+
     def __init__(
         self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
     ) -> None:
         self.clock = VirtualClock(start)
-        self.collector = SimCollector(self.clock)
+        self.collector = self.collector_class(self.clock)
         self.negotiator = SimNegotiator()
         self.negotiator_interval = negotiator_interval
-        self.silent_schedds: set[str] = set()
         self.nodes: dict[str, SimNode] = {}
-        self.lines: dict[str, SimAutocluster] = {}
+        self.autoclusters: dict[str, SimAutocluster] = {}
         self.jobs: list[SimJob] = []
         self.evictions: list[Eviction] = []
         self.idle = self.running = 0
@@ -68,15 +66,19 @@ class World:
         attrs: Mapping[str, str] | None = None,
         **traits: Any,
     ) -> list[SimNode]:
-        """Names or ranges. Memory is in MB, 2048 for each core unless given."""
+        """Adds nodes by name or range. Memory is in MB, and 2048 for each core unless given."""
         shape = (cpus, memory, gpus, static, attrs or {})
         return [self.adopt(n, ads.slot_ads(n, *shape), **traits) for n in expand(names)]
 
-    def adopt(self, name: str, slots: Sequence[Ad], *, up: bool = False, **traits: Any) -> SimNode:
-        """`traits` are fields of Node. Unless `up`, it is asleep, with an offline ad."""
+    def adopt(
+        self, name: str, slot_ads: Sequence[Ad], *, up: bool = False, **traits: Any
+    ) -> SimNode:
+        """`traits` are fields of SimNode. Unless `up`, the node is asleep, with an offline ad."""
         mac = "02:" + (len(self.nodes) + 1).to_bytes(5, "big").hex(":")
-        node = self.nodes[name] = SimNode(name, **{"nic": Nic(mac, "127.255.255.255"), **traits})
-        node.bays = [SimSlot(node, ad) for ad in slots]
+        node = self.nodes[name] = self.node_class(
+            name, **{"nic": Nic(mac, "127.255.255.255"), **traits}
+        )
+        node.slots = [SimSlot(node, ad) for ad in slot_ads]
         node.startd = int(self.clock.now()) - 86400
         if up:
             node.power = True
@@ -86,63 +88,46 @@ class World:
             self.collector.hear(node, offline=True)
         return node
 
-    def submit(
-        self,
-        count: int = 1,
-        seconds: Seconds = 3600.0,
-        *,
-        cpus: int = 1,
-        memory: int = 128,
-        gpus: int = 0,
-        user: str = "alice",
-        requirements: str = "",
-        attrs: Mapping[str, str] | None = None,
-        schedd: str = SCHEDD,
-    ) -> list[SimJob]:
-        ad = ads.job_ad(user, cpus, memory, gpus, requirements, attrs or {})
-        return self.enqueue(self.line(schedd, ad), count, seconds)
-
-    def line(self, schedd: str, ad: Ad) -> SimAutocluster:
+    def autocluster(self, schedd: str, ad: Ad) -> SimAutocluster:
         key = class_key(schedd, ad)
-        job_class = JobClass(key, schedd, ad, 0, f"{len(self.lines) + 1}.0")
-        return self.lines.setdefault(key, SimAutocluster(job_class))
+        job_class = JobClass(key, schedd, ad, 0, f"{len(self.autoclusters) + 1}.0")
+        return self.autoclusters.setdefault(key, SimAutocluster(job_class))
 
-    def enqueue(self, line: SimAutocluster, count: int, seconds: Seconds) -> list[SimJob]:
+    def submit(
+        self, count: int = 1, seconds: Seconds = 3600.0, schedd: str = SCHEDD, **job: Any
+    ) -> list[SimJob]:
+        """`job` has the arguments of `ads.job_ad`."""
+        return self.enqueue(self.autocluster(schedd, ads.job_ad(**job)), count, seconds)
+
+    def enqueue(self, autocluster: SimAutocluster, count: int, seconds: Seconds) -> list[SimJob]:
         jobs = [
-            SimJob(line, _draw(seconds, self._random), self.clock.elapsed) for _ in range(count)
+            SimJob(autocluster, _draw(seconds, self._random), self.clock.elapsed)
+            for _ in range(count)
         ]
-        line.idle += jobs
+        autocluster.idle += jobs
         self.jobs += jobs
         self.idle += count
         return jobs
-
-    def remove_idle_jobs(self) -> None:
-        self.idle = 0
-        self.collector.changes += 1
-        for line in self.lines.values():
-            line.idle.clear()
 
     def power_on(self, node: SimNode) -> None:
         if node.power or node.dead:
             return
         node.power = True
         node.boots.append(Boot(self.clock.elapsed))
-        # Its own dice, so that other settings meet the same boot times.
-        dice = random.Random(f"{self._seed} {node.name} {len(node.boots)}")
+        # Each boot has its own random numbers, so that other settings meet the same boot times.
+        rng = random.Random(f"{self._seed} {node.name} {len(node.boots)}")
         if not node.hung:
-            self.later(node, _draw(node.boot, dice), lambda: self._join(node))
+            self.later(node, _draw(node.boot, rng), lambda: self._join(node))
 
     def hibernate(self, node: SimNode) -> None:
-        """It leaves an offline ad, and hears no magic packet until its power is off."""
+        """The node leaves an offline ad, and hears no magic packet until its power is off."""
         if node.up:
             self._stop(node, "hibernated")
             self.collector.hear(node, offline=True)
-            if node.loses_ad:
-                self.later(node, _WITHDRAWAL, lambda: self.collector.drop(node))
             self.later(node, node.shutdown, lambda: self._power_off(node))
 
     def shut_down(self, node: SimNode) -> None:
-        """It withdraws its ads."""
+        """The node withdraws its ads as it shuts down."""
         if node.up:
             self._stop(node, "shut down")
             self.collector.drop(node)
@@ -150,44 +135,30 @@ class World:
 
     def cut(self, node: SimNode) -> None:
         """A live ad stays in the collector until it is too old."""
-        self.collector.slots()  # its last ads, as they were
+        self.collector.slots()  # The collector keeps the node's last ads as they were.
         self._stop(node, "power cut")
         self._power_off(node)
         if (seen := self.collector.statuses().get(node.name)) and not seen.offline:
             self.later(node, _STALE_AFTER, lambda: self.collector.drop(node, stale=True))
             self.later(node, _AD_LIFETIME, lambda: self.collector.drop(node))
 
-    def restart_collector(self, keeps_offline_ads: bool = True) -> None:
-        """Nodes that are up report again, each in its own time."""
-        collector = self.collector
-        collector.started = max(collector.started + 1, int(self.clock.now()))
-        for name, seen in list(collector.statuses().items()):
-            if not (seen.offline and keeps_offline_ads):
-                collector.drop(self.nodes[name])
-        for node in self.nodes.values():
-            if node.up:
-                self._report_later(node, self._random.uniform(1, _UPDATE_INTERVAL))
-
-    def _report_later(self, node: SimNode, seconds: float) -> None:
-        self.later(node, seconds, lambda: self.collector.hear(node))
-
     def evict(self, node: SimNode, cause: str) -> None:
-        for claim in [claim for bay in node.bays for claim in bay.claims]:
+        for claim in [claim for slot in node.slots for claim in slot.claims]:
             job = claim.job
             self.evictions.append(Eviction(self.clock.elapsed, node.name, job, cause))
             self._end_job(claim)
             self._release(claim)
             job.started, job.machine = None, ""
-            job.line.idle.appendleft(job)
+            job.autocluster.idle.appendleft(job)
             self.idle += 1
 
     def later(self, node: SimNode, seconds: float, action: Callable[[], object]) -> None:
-        """Unless the node's startd has started or stopped by then."""
-        life = node.life
-        self.clock.after(seconds, lambda: node.life == life and action())
+        """Sets a timer, which lapses if the node's startd starts or stops before it is due."""
+        generation = node.generation
+        self.clock.after(seconds, lambda: node.generation == generation and action())
 
     def _join(self, node: SimNode) -> None:
-        node.up, node.life, node.job_starts = True, node.life + 1, 0
+        node.up, node.generation, node.job_starts = True, node.generation + 1, 0
         node.startd = max(node.startd + 1, int(self.clock.now()))
         node.boots[-1].up = self.clock.elapsed
         node.delayed = node.gate and node.gate_delay > 0
@@ -203,7 +174,7 @@ class World:
     def _stop(self, node: SimNode, cause: str) -> None:
         node.up = node.drained = node.delayed = False
         self.evict(node, cause)
-        node.life += 1
+        node.generation += 1
 
     def _power_off(self, node: SimNode) -> None:
         if node.power:
@@ -219,64 +190,67 @@ class World:
         if node.hibernate_after:
             self.later(node, node.hibernate_after, check)
 
+    def advertised_autoclusters(self) -> Iterable[SimAutocluster]:
+        return self.autoclusters.values()
+
     def _negotiate(self) -> None:
         self.clock.after(self.negotiator_interval, self._negotiate)
-        if not self.idle or self.collector.down:
+        if not self.idle:
             return
         seen = self.collector.statuses()
         nodes = [self.nodes[name] for name in seen]
         self.negotiator.negotiate(
-            (v for v in self.lines.values() if v.job_class.schedd not in self.silent_schedds),
-            (bay for node in nodes if node.takes_jobs for bay in node.bays),
-            (b for n in nodes if seen[n.name].offline and not n.marking for b in n.bays),
+            self.advertised_autoclusters(),
+            (slot for node in nodes if node.takes_jobs for slot in node.slots),
+            (b for n in nodes if seen[n.name].offline and not n.marking for b in n.slots),
             self.claim,
         )
 
-    def claim(self, line: SimAutocluster, bay: SimSlot, taken: Taken) -> None:
-        """Starts the line's first job there."""
-        claim = SimClaim(bay, line.idle[0], taken, self.clock.elapsed)
-        bay.claims[claim] = None
+    def claim(self, autocluster: SimAutocluster, slot: SimSlot, taken: Resources) -> None:
+        """Starts the autocluster's first job on the slot."""
+        claim = SimClaim(slot, autocluster.idle[0], taken, self.clock.elapsed)
+        slot.claims[claim] = None
         for name, amount in taken.items():
-            bay.free[name] -= amount
-        bay.node.running += 1
+            slot.free[name] -= amount
+        slot.node.running += 1
         self._start_job(claim)
-        self.collector.hear(bay.node)
+        self.collector.hear(slot.node)
 
     def _start_job(self, claim: SimClaim) -> None:
-        line, node = claim.job.line, claim.bay.node
-        job = claim.job = line.idle.popleft()
+        autocluster, node = claim.job.autocluster, claim.slot.node
+        job = claim.job = autocluster.idle.popleft()
         job.started, job.machine = self.clock.elapsed, node.name
         self.idle, self.running = self.idle - 1, self.running + 1
-        line.running += 1
+        autocluster.running += 1
         node.job_starts += 1
         node.boots[-1].jobs += 1
-        for name, amount in line.limits:
+        for name, amount in autocluster.limits:
             self.negotiator.in_use[name] += round(amount)
-        self.clock.after(job.seconds, lambda: claim in claim.bay.claims and self._finish(claim))
+        self.clock.after(job.seconds, lambda: claim in claim.slot.claims and self._finish(claim))
 
     def _finish(self, claim: SimClaim) -> bool:
         """A schedd keeps its claim for the next job of the same kind, with no negotiation."""
         claim.job.finished = self.clock.elapsed
         self._end_job(claim)
         young = self.clock.elapsed - claim.since < _CLAIM_WORKLIFE
-        if reused := bool(claim.job.line.idle and young and claim.bay.node.takes_jobs):
+        if reused := bool(claim.job.autocluster.idle and young and claim.slot.node.takes_jobs):
             self._start_job(claim)
         else:
             self._release(claim)
         return reused
 
     def _end_job(self, claim: SimClaim) -> None:
-        line = claim.job.line
-        line.running, self.running = line.running - 1, self.running - 1
+        autocluster = claim.job.autocluster
+        autocluster.running, self.running = autocluster.running - 1, self.running - 1
         self.collector.changes += 1
-        for name, amount in line.limits:
+        for name, amount in autocluster.limits:
             self.negotiator.in_use[name] -= round(amount)
 
     def _release(self, claim: SimClaim) -> None:
-        bay, node = claim.bay, claim.bay.node
-        del bay.claims[claim]
+        slot, node = claim.slot, claim.slot.node
+        del slot.claims[claim]
         for name, amount in claim.taken.items():
-            bay.free[name] += amount
+            slot.free[name] += amount
         node.running -= 1
         if node.up:
             self.collector.hear(node)
@@ -284,5 +258,5 @@ class World:
                 self._fall_idle(node)
 
 
-def _draw(seconds: Seconds, dice: random.Random) -> float:
-    return dice.uniform(*seconds) if isinstance(seconds, tuple) else seconds
+def _draw(seconds: Seconds, rng: random.Random) -> float:
+    return rng.uniform(*seconds) if isinstance(seconds, tuple) else seconds

@@ -189,3 +189,10 @@ class Store:
             db.execute("DELETE FROM overrides WHERE key = ?", (key,))
             if override:
                 db.execute("INSERT INTO overrides VALUES (?, ?, ?, ?)", (key, *override))
+
+
+class UnsavedStore(Store):
+    """This store skips commits, for a run whose state nobody will read back."""
+
+    def commit(self, state: StoredState, meta: Mapping[str, str]) -> None:
+        pass

@@ -7,6 +7,7 @@ run its batch alone: --seed SEED --shrink
 import argparse
 import time
 
+from roosterd.telemetry import logs
 from tests.invariants.histories import History, explore
 
 BATCH = 500
@@ -19,6 +20,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="of the first batch")
     parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
+    logs.configure("critical", "json")
     totals, began, seed = History.totals, time.monotonic(), options.seed
     while totals["histories"] < options.histories:
         batch = min(BATCH, options.histories - totals["histories"])

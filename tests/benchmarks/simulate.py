@@ -49,9 +49,9 @@ over = "1d"
 
 def measure(name, script):
     began, cpu = time.perf_counter(), time.process_time()
-    pool, config = runner.stage(script), configured()
+    pool, config = runner.build_pool(script), configured()
     step = runner.coarse_step(len(pool.nodes), script.duration, config)
-    results = runner.play(pool, config, script.duration, step).results
+    results = runner.run(pool, config, script.duration, step).results
     print(
         f"{name}: {results.machines:,} machines, {results.jobs:,} jobs, {results.boots:,} boots, "
         f"step {step:g} s: "

@@ -1,14 +1,13 @@
 """Does a long run with churn leak? python -m tests.benchmarks.soak [CYCLES]
 
-The daemon's own cycles and an on-disk database run flat out against a simulated pool, in which a
-minute passes with each negotiation cycle, and machines, job classes and users come and go.
+The daemon's own cycles and an on-disk database run against a simulated pool, in which a minute
+passes with each negotiation cycle, and machines, job classes and users come and go.
 
 Each sample empties the `lru_cache`s and counts Python's memory blocks before and after. Those
 caches have a maxsize, but take so long to fill that they would hide a leak.
 """
 
 import argparse
-import asyncio
 import functools
 import gc
 import itertools
@@ -19,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, deque
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,18 +26,17 @@ from roosterd.core.enums import EventKind, Method, SleepMethod
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold, Nic
 from roosterd.engine.cycles import Cycles
-from roosterd.engine.engine import Engine
-from roosterd.simulation.adapter import Adapter
 from roosterd.simulation.negotiator import SimNegotiator
-from roosterd.simulation.pool import SimulatedPool
 from roosterd.simulation.settings import configured
-from roosterd.store.database import Store
 from roosterd.telemetry import logs
+from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.faults import FaultyPool
 
 MACHINES = 20
 MINUTE = 60
 SETTINGS = """
 rooster.tick = "15s"
+negotiation.interval = "1m"
 pool.forget_after = "30m"
 history.max_events = 500
 sleep.min_awake = "2m"
@@ -48,17 +46,14 @@ wake.max_failures = 2
 """
 
 
-class Churn(Adapter):
+class Churn:
     def __init__(self):
-        super().__init__(SimulatedPool(), speed=0)
-        self.pool, self.cycle, self.events = self._pool, 0, Counter()
-        self.after_cycle = None
+        self.pool, self.cycle, self.events = FaultyPool(), 0, Counter()
         self._dice, self._numbers, self.racked = random.Random(1), itertools.count(1), deque()
         for _ in range(MACHINES):
             self._install_a_machine()
 
-    async def query_pool(self, keep):
-        await self.after_cycle()
+    def next_minute(self):
         pool, self.cycle = self.pool, self.cycle + 1
         if self.cycle % 3 == 0:
             self._scrap_a_machine()
@@ -73,9 +68,7 @@ class Churn(Adapter):
             }
             pool.submit(count, (60, 400), **unlike_any_before)
         pool.silent_schedds = {f"schedd{self.cycle}"} if self.cycle % 25 == 0 else set()
-        pool.clock.run_to(pool.clock.elapsed + MINUTE)
         self._drop_the_simulators_records()
-        return pool.query_pool()
 
     def _install_a_machine(self):
         number = next(self._numbers)
@@ -87,8 +80,8 @@ class Churn(Adapter):
         node = self.racked.popleft()
         self.pool.cut(node)
         self.pool.collector.drop(node)
-        node.dead, node.life = True, node.life + 1
-        # Again later: roosterd restores the ad of a machine that it has just powered down.
+        node.dead, node.generation = True, node.generation + 1
+        # The ad is dropped again later, as roosterd restores it after a power-down.
         self.pool.clock.after(5 * MINUTE, lambda: self.pool.collector.drop(node))
 
     def hear(self, events):
@@ -99,13 +92,17 @@ class Churn(Adapter):
 
     def _drop_the_simulators_records(self):
         pool = self.pool
-        pool.jobs, pool.orders, pool.startd_requests, pool.evictions = [], [], [], []
-        pool.lines = {key: line for key, line in pool.lines.items() if line.idle or line.running}
+        pool.jobs, pool.requests, pool.evictions = [], [], []
+        pool.autoclusters = {
+            key: autocluster
+            for key, autocluster in pool.autoclusters.items()
+            if autocluster.idle or autocluster.running
+        }
         pool.negotiator = SimNegotiator()
 
 
 def collections_of(root, path, sizes, seen):
-    """The length of every collection that roosterd's objects hold, by its path from `root`."""
+    """Notes the length of each collection that roosterd's objects hold, by its path."""
     if isinstance(root, dict | set | frozenset | list | tuple | deque):
         sizes[path] = len(root)
     elif id(root) not in seen and _is_ours(root):
@@ -118,11 +115,11 @@ def collections_of(root, path, sizes, seen):
 
 def _is_ours(thing):
     module = type(thing).__module__
-    return module.startswith("roosterd.") and not module.startswith("roosterd.simulation")
+    simulated = module.startswith("roosterd.simulation") and not isinstance(thing, Cycles)
+    return module.startswith("roosterd.") and not simulated
 
 
 def measure(engine, cycles, planner):
-    """Runs on the engine's thread."""
     sizes, seen, path = {}, set(), engine.store.path
     for name, root in (("engine", engine), ("cycles", cycles), ("planner", planner)):
         collections_of(root, name, sizes, seen)
@@ -131,15 +128,6 @@ def measure(engine, cycles, planner):
             sizes[f"table {table}"] = db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
     sizes["descriptors"] = len(list(Path("/proc/self/fd").iterdir()))
     return sizes
-
-
-def _flat_out(config):
-    """The cycles never rest, though the engine's policy keeps the pool's times."""
-    s = config.settings
-    negotiation = s.negotiation.model_copy(update={"interval": 0})
-    rooster = s.rooster.model_copy(update={"tick": 0.02})
-    pace = {"negotiation": negotiation, "rooster": rooster}
-    return replace(config, settings=s.model_copy(update=pace))
 
 
 def _with_power_down(config):
@@ -158,40 +146,30 @@ def _with_power_down(config):
     return policy_for
 
 
-async def soak(directory, length, every, sample):
+def soak(directory, length, every, sample):
     """Calls `sample(cycle, sizes)` every so many cycles. Returns a count of the events."""
-    config, churn, done = configured(SETTINGS), Churn(), asyncio.Event()
-
-    def maintain(pool_state):
-        for machine in pool_state.pending():
-            if machine.hold:
-                commands.release(pool_state, machine, "admin")
-        machine = commands.known(pool_state, churn.racked[MACHINES // 2].name)
-        commands.drain(pool_state, machine, Hold(f"repair {churn.cycle}", "admin"))
-
-    async def after_cycle():
-        if churn.cycle >= length:
-            done.set()
-        if churn.cycle % 10 == 5:
-            await cycles.engine_thread.decide(maintain)
-        if churn.cycle % every == 0:
-            planner = churn.pool.planner
-            sample(
-                churn.cycle, await cycles.engine_thread.run(lambda e: measure(e, cycles, planner))
-            )
-
-    with closing(Store(directory)) as store:
-        engine = Engine(store, _with_power_down(config), churn.pool.clock)
-        cycles = Cycles(engine, churn, churn, _flat_out(config), churn.hear)
-        churn.after_cycle = after_cycle
-        running = asyncio.create_task(cycles.run())
-        while not (done.is_set() or running.done()):
-            await asyncio.sleep(0.05)
-            failed = [t for t in cycles.conditions.current() if t["kind"].endswith("_failed")]
+    churn = Churn()
+    with closing(
+        SimulatedDaemon(churn.pool, _with_power_down(configured(SETTINGS)), directory)
+    ) as daemon:
+        while churn.cycle < length:
+            churn.next_minute()
+            daemon.run(MINUTE)
+            churn.hear(daemon.events)
+            daemon.events.clear()
+            failed = [
+                c for c in daemon.cycles.conditions.current() if c["kind"].endswith("_failed")
+            ]
             assert not failed, failed
-        running.cancel()
-        with suppress(asyncio.CancelledError):
-            await running
+            if churn.cycle % 10 == 5:
+                for name in [
+                    machine.name for machine in daemon.pool_state.pending() if machine.hold
+                ]:
+                    daemon.command(commands.release, name)
+                hold = Hold(f"repair {churn.cycle}", "admin")
+                daemon.command(commands.drain, churn.racked[MACHINES // 2].name, hold)
+            if churn.cycle % every == 0:
+                sample(churn.cycle, measure(daemon.engine, daemon.cycles, churn.pool.planner))
     return churn.events
 
 
@@ -226,7 +204,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        events = asyncio.run(soak(directory, length, max(1, length // 10), sample))
+        events = soak(directory, length, max(1, length // 10), sample)
     print(", ".join(f"{count} {kind}" for kind, count in events.most_common()))
     print(f"{time.process_time():.0f} s of CPU")
 

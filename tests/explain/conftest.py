@@ -2,8 +2,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from roosterd.simulation.driver import Simulation
 from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.simulation import Simulation
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-"""Checks the invariants from outside, and never reads the ledger to do so.
+"""Checks the invariants from outside, and never reads the pool state to do so.
 
-It knows how the machines really stand, what the administrator ordered, when roosterd was blind,
-and what roosterd announced in its events.
+The checker knows how the machines really stand, what the administrator ordered, when roosterd
+could not see the pool, and what roosterd announced in its events.
 """
 
 import math
@@ -11,29 +11,30 @@ from typing import NamedTuple
 
 from roosterd.core.enums import Diagnosis, EventKind, Gate, Mark, PowerOp
 
-DECLARED = "n4"  # the machine whose holds come and go with the configuration
+DECLARED = "n4"  # This machine's holds come and go with the configuration.
+ROOSTER_REST = 0.1  # The rooster cycle acts on an answer within this time.
 DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED)
 
 
 class Begun(NamedTuple):
     at: float
-    policies: int  # how many had been in force by then
+    policies: int  # So many policies had been in force by then.
 
 
 class InvariantChecker:
     def __init__(self, pool, policy):
         self.pool, self.policies = pool, [policy]
-        self.met = Counter()  # how often each check had something to judge
-        self.blind_spells = []  # [from, to]
+        self.met = Counter()  # Each check counts how often it had something to judge.
+        self.blind_spells = []  # Each spell is a list of its start and its end.
         self.collector_restarts = []
         self.forget()
 
     def forget(self):
         self.held, self.manual, self.known_asleep = set(), set(), {}
-        self.quarantined = {}  # since when, or since the last trial
+        self.quarantined = {}  # Each time is that of the quarantine, or of the last trial.
         self.failures, self.wakes, self.begun = {}, {}, {}
-        self.first_orders = {}  # by wake: when, and for which group
-        self.boots = {}  # that an order caused, with their wake's deadline
+        self.first_requests = {}  # Each wake has the time of its first request, and its group.
+        self.boots = {}  # Each boot that a request caused has its wake's deadline.
 
     @property
     def now(self):
@@ -42,7 +43,7 @@ class InvariantChecker:
     def rules(self, name):
         return self.policies[-1].rules_for(name)
 
-    def sight(self, sees):
+    def set_visible(self, sees):
         blind = self.blind_spells and self.blind_spells[-1][1] == math.inf
         if blind and sees:
             self.blind_spells[-1][1] = self.now
@@ -91,29 +92,33 @@ class InvariantChecker:
             self.manual.discard(name)
             self.wakes.pop(name, None)
 
+    def sending(self, request):
+        """Holds and the rate are judged when a request leaves, as roosterd cannot call it back."""
+        if request.op is PowerOp.ON:
+            self.check_may_be_woken(request.machine)
+            if request.wake_id not in self.first_requests:
+                self.first_requests[request.wake_id] = self.now, self.rules(request.machine).group
+                self.check_rate(request)
+
     @contextmanager
-    def watching(self, action):
-        node = self.pool[action.machine]
+    def watching(self, request):
+        """Jobs and boots are judged when a request reaches its machine."""
+        node = self.pool[request.machine]
         boots, was_up = len(node.boots), node.up
-        if action.op in (PowerOp.CUT, PowerOp.SHUTDOWN):
-            self.check_switching_off(node, action.op)
-        elif action.op is PowerOp.ON:
-            self.check_may_be_woken(node.name)
-            if action.wake_id not in self.first_orders:
-                self.first_orders[action.wake_id] = self.now, self.rules(node.name).group
-                self.check_rate(action)
+        if request.op in (PowerOp.CUT, PowerOp.SHUTDOWN):
+            self.check_switching_off(node, request.op)
         yield
         if len(node.boots) > boots:
-            deadline = self.begun[action.wake_id].at + self.rules(node.name).timeout
+            deadline = self.begun[request.wake_id].at + self.rules(node.name).timeout
             self.boots[node.name] = node.boots[-1], deadline
-            self.check_booting(action)
+            self.check_booting(request)
         if was_up and not node.up:
             self.known_asleep[node.name] = boots
 
-    def check_switching_off(self, node, order):
-        self.met[f"1: {order}"] += 1
-        assert not node.running, f"invariant 1: {order} for {node.name}, which runs a job"
-        if order is PowerOp.CUT:
+    def check_switching_off(self, node, op):
+        self.met[f"1: {op}"] += 1
+        assert not node.running, f"invariant 1: {op} for {node.name}, which runs a job"
+        if op is PowerOp.CUT:
             assert not node.up, f"invariant 1: {node.name} was cut with its startd running"
             assert not self.pool.collector.down, f"invariant 1: {node.name} was cut blindly"
         else:
@@ -133,20 +138,20 @@ class InvariantChecker:
         rested = self.now - self.quarantined.get(name, -math.inf)
         assert rested >= self.rules(name).trial_after, f"invariant 2: {name} is quarantined"
 
-    def in_force(self, action):
+    def in_force(self, request):
         """A reload does not take back a wake that has started."""
-        return self.policies[self.begun[action.wake_id].policies - 1 :]
+        return self.policies[self.begun[request.wake_id].policies - 1 :]
 
-    def check_rate(self, action):
+    def check_rate(self, request):
         def allows(policy):
-            rules, since = policy.rules_for(action.machine), self.now - policy.interval
-            groups = [group for at, group in self.first_orders.values() if at > since]
+            rules, since = policy.rules_for(request.machine), self.now - policy.interval
+            groups = [group for at, group in self.first_requests.values() if at > since]
             self.met["3: starts that reach the rate"] += len(groups) == policy.max_unhibernate
             return _within(groups, policy.max_unhibernate, rules.group, rules.max_unhibernate)
 
-        assert any(map(allows, self.in_force(action))), f"invariant 3: {self.first_orders}"
+        assert any(map(allows, self.in_force(request))), f"invariant 3: {self.first_requests}"
 
-    def check_booting(self, action):
+    def check_booting(self, request):
         groups = [
             self.rules(name).group
             for name, (boot, deadline) in self.boots.items()
@@ -154,14 +159,14 @@ class InvariantChecker:
         ]
 
         def allows(policy):
-            rules = policy.rules_for(action.machine)
+            rules = policy.rules_for(request.machine)
             self.met["3: boots that reach max_booting"] += len(groups) == policy.max_booting
             return _within(groups, policy.max_booting, rules.group, rules.max_booting)
 
-        assert any(map(allows, self.in_force(action))), f"invariant 3: booting at once: {groups}"
+        assert any(map(allows, self.in_force(request))), f"invariant 3: booting at once: {groups}"
 
     def is_healthy_sleeper(self, node):
-        """And known as a sleeper: a machine that simply vanished is never woken."""
+        """The machine must also be known as a sleeper, as one that vanished is never woken."""
         seen = self.pool.collector.statuses().get(node.name)
         known = (seen and seen.offline) or self.known_asleep.get(node.name) == len(node.boots)
         slow = node.boot > self.rules(node.name).timeout
@@ -175,9 +180,12 @@ class InvariantChecker:
         blind = max((min(b, self.now) - max(a, began) for a, b in self.blind_spells), default=0)
         blink = max(15, 5 * self.policies[-1].tick)
         assert blind <= blink, f"invariant 5: {name} was blamed after {blind} s of blindness"
-        if event.reason not in DEVICE_FAULTS:  # those are seen without the collector
-            assert not self.pool[name].up, f"invariant 5: {name} was blamed though it is up"
-            restarted = any(at > began for at in self.collector_restarts)
+        if event.reason not in DEVICE_FAULTS:  # A device's fault is seen without the collector.
+            # The verdict rests on the collector's last answer, which took a moment to arrive.
+            asked, node = self.now - self.pool.query_time - ROOSTER_REST, self.pool[name]
+            was_up = node.up and node.boots[-1].up <= asked
+            assert not was_up, f"invariant 5: {name} was blamed though it is up"
+            restarted = any(began < at <= asked for at in self.collector_restarts)
             assert not restarted, f"invariant 5: {name} was blamed across a collector's restart"
 
     def check_remembered(self, machines):
@@ -193,7 +201,7 @@ class InvariantChecker:
         assert failures == +Counter(self.failures), f"invariant 6: {self.failures} -> {failures}"
 
     def traces(self):
-        """The machines on which something of roosterd's still keeps jobs off."""
+        """Returns the machines on which something of roosterd's still keeps jobs off."""
         nodes = self.pool.nodes.values()
         return [node.name for node in nodes if node.marking or (node.up and not node.takes_jobs)]
 

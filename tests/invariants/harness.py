@@ -1,109 +1,77 @@
-"""The simulation, with faults to inject and a witness of every order that reaches a machine."""
+"""The simulated daemon, with faults to inject and a checker that sees every event and request."""
 
-from contextlib import suppress
-
-from roosterd.core.actions import PowerRequest
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.planner import Planner
 from roosterd.errors import StoreError
-from roosterd.simulation.driver import Simulation
-from roosterd.simulation.pool import SimulatedPool
+from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.faults import FaultyPool
 
-_MATCHER = Matcher()  # its caches are a sixth of a history's cost, and hold no decision
-
-
-class CarelessPool(SimulatedPool):
-    """The last look before a machine loses power never objects, so the core alone must be right."""
-
-    def why_not_cut(self, machine):
-        return ""
-
-    def why_not_shut_down(self, address):
-        return ""
-
-    def _report_later(self, node, seconds):
-        super()._report_later(node, seconds / 10)  # in step with the short timers of a history
+_MATCHER = Matcher()  # The matcher's caches are a sixth of a history's cost, and hold no decision.
 
 
-class Harness(Simulation):
+class CheckedPool(FaultyPool):
+    """The checker sees each power request as it leaves, and as it reaches its machine."""
+
+    update_interval = 30.0  # The interval is in step with the short timers of a history.
+    checker = None
+
+    async def request(self, names, request, ad):
+        if not self.loses_requests:
+            self.checker.sending(request)
+        return await super().request(names, request, ad)
+
+    # Where requests take no time, the last check never objects, so the core alone must be right.
+    async def why_not_cut(self, machine):
+        return await super().why_not_cut(machine) if self.delays.device else ""
+
+    async def why_not_shut_down(self, address):
+        return await super().why_not_shut_down(address) if self.delays.device else ""
+
+    def obey_device(self, node, request):
+        with self.checker.watching(request):
+            return super().obey_device(node, request)
+
+
+class _Events:
+    def __init__(self, checker):
+        self._checker = checker
+
+    def extend(self, events):
+        for event in events:
+            self._checker.hear(event)
+
+
+class Harness(SimulatedDaemon):
     def __init__(self, pool, policy, checker):
+        self.checker = pool.checker = checker
+        self.bad_commits = []  # For each of the next commits, this says whether it is refused.
         super().__init__(pool, policy)
-        self.checker = checker
-        self.bad_commits = []  # for each of the next commits, whether the database refuses it
-        self._equip()
 
-    def _equip(self):
-        self.pool.planner = Planner(_MATCHER)
-        store = self.engine.store
+    def start(self, engine):
+        self.events, self.pool.planner = _Events(self.checker), Planner(_MATCHER)
+        store = engine.store
 
-        def commit(pool_state, meta):
-            if not (self.bad_commits and self.bad_commits.pop(0)):
-                return type(store).commit(store, pool_state, meta)
-            store._db.execute("PRAGMA query_only = ON")
+        def commit(state, meta):
+            refused = bool(self.bad_commits) and self.bad_commits.pop(0)
+            store._db.execute(f"PRAGMA query_only = {refused:d}")
             try:
-                return type(store).commit(store, pool_state, meta)
+                return type(store).commit(store, state, meta)
             finally:
-                store._db.execute("PRAGMA query_only = OFF")
+                store._db.execute("PRAGMA query_only = 0")
 
         store.commit = commit
+        super().start(engine)
 
-    def restart(self, **options):
-        self.hand_over_events()
-        super().restart(**options)
-        self._equip()
-
-    def crash_before_acting(self, within):
-        """Runs until a commit has acts, and dies before any of them leaves."""
-        self.lose_actions, end = True, self.clock.elapsed + within
-        while self.running and self.clock.elapsed < end:
-            self.run(self.pool_state.policy.tick)
-        self.lose_actions = False
+    def kill(self, losing_requests_for):
+        """The requests of the daemon's last seconds are stored, and never arrive."""
+        self.pool.loses_requests = True
+        self.run(losing_requests_for)
         self.stop()
-
-    def stop(self):
-        self.running = False
-        self.checker.sight(False)
-
-    # As in the daemon, a failed commit ends one pass and no other.
-    def tick(self):
-        with suppress(StoreError):
-            super().tick()
-        self.hand_over_events()
-
-    def poll_machines(self):
-        with suppress(StoreError):
-            super().poll_machines()
-
-    def negotiate(self):
-        with suppress(StoreError):
-            super().negotiate()
+        self.pool.loses_requests = False
+        self.checker.set_visible(False)
 
     def command(self, *args):
-        self.hand_over_events()
         try:
             return super().command(*args)
         except StoreError:
             return "not_stored"
-
-    def hand_over_events(self):
-        self.events += self.engine.take_committed()[1]
-        self._tell_checker()
-
-    def _tell_checker(self):
-        for event in self.events:
-            self.checker.hear(event)
-        self.events.clear()
-
-    def _action(self):
-        if self.lose_actions and self.engine._actions:
-            self.stop()
-        with suppress(StoreError):
-            return super()._action()
-        return False
-
-    def _carry_out(self, pool_state, action):
-        self._tell_checker()
-        if not isinstance(action, PowerRequest):
-            return super()._carry_out(pool_state, action)
-        with self.checker.watching(action):
-            return super()._carry_out(pool_state, action)

@@ -1,4 +1,4 @@
-"""Random histories of a small pool, its administrator and its faults. `witness` judges them."""
+"""Random histories of a small pool, its administrator and its faults. `checker` judges them."""
 
 from collections import Counter
 from contextlib import suppress
@@ -21,11 +21,12 @@ from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
 from roosterd.core.policy import Policy, Rules
-from roosterd.simulation.parts import EPOCH
+from roosterd.simulation.clock import EPOCH
+from roosterd.simulation.pool import Delays
 from tests.invariants.checker import InvariantChecker
-from tests.invariants.harness import CarelessPool, Harness
+from tests.invariants.harness import CheckedPool, Harness
 
-# Short timers, so that a few dozen ticks hold quarantines, trials and power-downs.
+# The timers are short, so that a few dozen ticks hold quarantines, trials and power-downs.
 PLAIN = Rules(timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40)
 RACK = replace(
     PLAIN,
@@ -43,7 +44,7 @@ RULES = {
     "n3": replace(PLAIN, sleep_method=SleepMethod.HIBERNATE, max_failures=1),
     "n4": replace(PLAIN, holds=(MAINTENANCE,)),
 }
-# The window, machines in it and booting at once; then the same two numbers for the rack.
+# Each row has the window, its starts and the boots at once, and then the rack's two limits.
 LIMITS = (
     (60, 1, 0, 0, 0),
     (60, 2, 2, 0, 1),
@@ -62,6 +63,8 @@ AILMENTS = (
     {"bmc": "unreachable"},
     {"bmc": "refusing"},
 )
+# Each row has the seconds that a query, a device, a startd and the collector take.
+DELAYS = ((0, 1, 2, 0.2), (1, 4, 8, 2), (0, 0, 0, 0))
 EVENTUALLY = 2000
 
 names = st.sampled_from(list(RULES))
@@ -93,11 +96,17 @@ def policy(interval, rate, booting, rack_rate, rack_booting, declared=True):
 
 
 class History(RuleBasedStateMachine):
-    totals: ClassVar = Counter()  # over all histories of this process
+    totals: ClassVar = Counter()  # The totals are over all histories of this process.
 
-    @initialize(chosen=limits, faults=st.tuples(*[ailments] * 4), jobs=st.sampled_from([4, 2, 0]))
-    def a_pool(self, chosen, faults, jobs):
-        pool = self.pool = CarelessPool(negotiator_interval=20)
+    @initialize(
+        delays=st.sampled_from(DELAYS),
+        chosen=limits,
+        faults=st.tuples(*[ailments] * 4),
+        jobs=st.sampled_from([4, 2, 0]),
+    )
+    def a_pool(self, delays, chosen, faults, jobs):
+        pool = self.pool = CheckedPool(negotiator_interval=20)
+        pool.query_time, pool.delays = delays[0], Delays(*delays[1:])
         for name, fault in zip(RULES, faults, strict=True):
             pool.add(name, shutdown=15, **HEALTHY | fault)
         pool["n4"].hibernate_after, pool["n4"].loses_ad = 50, True
@@ -105,7 +114,7 @@ class History(RuleBasedStateMachine):
         self.checker = InvariantChecker(pool, policy(*chosen))
         self.sim = Harness(pool, policy(*chosen), self.checker)
         pool.submit(jobs, 60)
-        self.sim.tick()
+        self.sim.run(0)
 
     def teardown(self):
         if hasattr(self, "sim"):
@@ -114,7 +123,7 @@ class History(RuleBasedStateMachine):
 
     def then(self, wait):
         self.totals["steps"] += 1
-        self.checker.sight(self.sim.running and not self.pool.collector.down)
+        self.checker.set_visible(not self.pool.collector.down)
         self.sim.run(wait)
         self.checker.check_no_job_was_lost()
 
@@ -134,9 +143,9 @@ class History(RuleBasedStateMachine):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.pool.silent_schedds.clear()
         self.pool.remove_idle_jobs()
-        self.checker.sight(True)
+        self.checker.set_visible(True)
 
-    # The pool.
+    # These rules change the pool.
 
     @rule(wait=spells)
     def time_passes(self, wait):
@@ -157,6 +166,11 @@ class History(RuleBasedStateMachine):
         vars(self.pool[name]).update(HEALTHY | fault)
         self.then(wait)
 
+    @rule(name=names, rank=st.sampled_from([1, 2]), wait=seconds)
+    def a_machine_is_reconfigured(self, name, rank, wait):
+        self.pool.reconfigure(self.pool[name], Rank=rank)
+        self.then(wait)
+
     @rule(name=names, wait=seconds)
     def someone_presses_a_power_button(self, name, wait):
         if (node := self.pool[name]).power:
@@ -166,7 +180,7 @@ class History(RuleBasedStateMachine):
             self.pool.power_on(node)
         self.then(wait)
 
-    # The administrator.
+    # These rules are the administrator's commands.
 
     @rule(name=st.sampled_from(["n1", "n2", "n3"]), then_off=st.booleans(), wait=seconds)
     def drain(self, name, then_off, wait):
@@ -202,11 +216,11 @@ class History(RuleBasedStateMachine):
         self.reload(policy(*chosen))
         self.then(wait)
 
-    # Faults.
+    # These rules are faults.
 
     @rule(before_acting=st.booleans(), down=seconds, wait=seconds)
     def roosterd_is_killed(self, before_acting, down, wait):
-        self.sim.crash_before_acting(within=60 if before_acting else 0)
+        self.sim.kill(losing_requests_for=10 if before_acting else 0)
         self.sim.run(down)
         self.start_again()
         self.then(wait)
@@ -216,8 +230,8 @@ class History(RuleBasedStateMachine):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.sim.restart(lose_database=True)
         self.checker.lose_database()
-        self.checker.sight(True)
-        self.sim.tick()
+        self.checker.set_visible(True)
+        self.sim.run(0)
         self.then(wait)
 
     @rule(after=st.integers(0, 3), count=st.sampled_from([1, 2, 20]), wait=seconds)
@@ -230,12 +244,12 @@ class History(RuleBasedStateMachine):
         self.pool.collector.down = True
         self.then(spell)
         self.pool.collector.down = lasts
-        self.checker.sight(not lasts)
+        self.checker.set_visible(not lasts)
 
     @rule(down=st.sampled_from([90, 0]), keeps_offline_ads=st.booleans(), wait=seconds)
     def the_collector_restarts(self, down, keeps_offline_ads, wait):
         self.pool.collector.down = True
-        self.checker.sight(False)
+        self.checker.set_visible(False)
         self.sim.run(down)
         self.pool.collector.down = False
         self.pool.restart_collector(keeps_offline_ads)
@@ -249,10 +263,10 @@ class History(RuleBasedStateMachine):
 
     @rule(step=st.sampled_from([3600, -3600, 45, -45]), wait=seconds)
     def the_clock_steps(self, step, wait):
-        self.pool.clock.step(step)
+        self.pool.clock.start += step
         self.then(wait)
 
-    # What must come about once the outages are over. Broken machines stay broken.
+    # These rules say what must come about once the outages are over. Broken machines stay broken.
 
     @rule()
     def a_job_gets_its_sleeper(self):
@@ -264,7 +278,9 @@ class History(RuleBasedStateMachine):
             return
         dead = [n for n in self.pool.nodes.values() if (n.dead or n.hung) and not n.up]
         fitting = " || ".join(f'TARGET.Machine == "{n.name}"' for n in (*dead, sleepers[-1]))
-        [job] = self.pool.submit(1, 25, requirements=fitting, user=f"u{len(self.pool.lines)}")
+        [job] = self.pool.submit(
+            1, 25, requirements=fitting, user=f"u{len(self.pool.autoclusters)}"
+        )
         self.checker.met["4: jobs for one healthy sleeper among dead ones"] += bool(dead)
         with suppress(TimeoutError):
             self.sim.run_until(lambda: job.started is not None, EVENTUALLY)
@@ -276,9 +292,9 @@ class History(RuleBasedStateMachine):
         self.end_outages()
         self.reload(policy(*LIMITS[0], declared=False))
         self.then(0)
-        self.checker.met["6: marks, gates and fences to undo"] += 1
+        self.checker.met["6: marks, gates and drains to undo"] += 1
         self.sim.command(commands.pause)
-        for _ in range(10):  # a wake under way may yet fail, and be marked
+        for _ in range(10):  # A wake under way may yet fail, and be marked.
             self.sim.run(10)
             for name in RULES:
                 self.let_go(name)

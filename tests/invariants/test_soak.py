@@ -7,19 +7,19 @@ from tests.benchmarks.soak import soak
 
 
 @pytest.mark.slow
-async def test_every_table_and_collection_stays_bounded_under_churn(tmp_path):
+def test_every_table_and_collection_stays_bounded_under_churn(tmp_path):
     early, late = Counter(), Counter()
 
     def sample(cycle, sizes):
         peaks = early if cycle <= 210 else late
         peaks |= Counter(sizes)
 
-    events = await soak(tmp_path, 600, 10, sample)
+    events = soak(tmp_path, 600, 10, sample)
 
     # What kept one entry for each machine, user or event would have nearly trebled.
     grown = {name: (early[name], n) for name, n in late.items() if n > 1.5 * early[name] + 12}
     assert not grown
     assert late["descriptors"] <= early["descriptors"]
-    assert {"engine.ledger.machines", "cycles._hands._tasks", "table ads"} <= late.keys()
+    assert {"engine.pool_state.machines", "cycles._executor._tasks", "table ads"} <= late.keys()
     assert events[EventKind.FORGOTTEN] > 150
     assert all(events[kind] for kind in (EventKind.QUARANTINED, EventKind.STOPPING, EventKind.HELD))

@@ -51,14 +51,16 @@ def test_a_file_saved_on_windows_reads_the_same(read):
 
 
 def test_bursts_repeat_until_they_are_told_to_stop(read):
-    pool = runner.stage(read(JOBS + 'at = "1h"\nevery = "2h"\nuntil = "5h"'))
+    pool = runner.build_pool(read(JOBS + 'at = "1h"\nevery = "2h"\nuntil = "5h"'))
     pool.clock.run_to(86400)
     assert [job.submitted / 3600 for job in pool.jobs] == [1, 1, 3, 3]
 
 
 def test_shipped_scenarios_are_valid_and_found_by_name():
     assert sorted(scenario.shipped()) == ["500-jobs", "bursty-week"]
-    sizes = [len(runner.stage(scenario.read(scenario.find(n))).nodes) for n in scenario.shipped()]
+    sizes = [
+        len(runner.build_pool(scenario.read(scenario.find(n))).nodes) for n in scenario.shipped()
+    ]
     assert sizes == [250, 88]
     with pytest.raises(ConfigError, match="one of: 500-jobs, bursty-week"):
         scenario.find("500")

@@ -57,17 +57,14 @@ def follow_configuration(pool: PoolState) -> None:
 
 def adopt(pool: PoolState) -> None:
     """A node that was drained stays drained, even if the database no longer says so."""
-    for name, seen in pool.statuses.items():
-        if seen.gate in _SHUT or seen.mark is Mark.HELD:
-            machine = pool.machines[name]
-            if machine.gate_stage is GateStage.UNTOUCHED:
-                place(pool, machine, Hold(seen.hold_note or "unknown", by="", since=pool.now))
+    for machine, seen in pool.notable():
+        held = seen.gate in _SHUT or seen.mark is Mark.HELD
+        if held and machine.gate_stage is GateStage.UNTOUCHED:
+            place(pool, machine, Hold(seen.hold_note or "unknown", by="", since=pool.now))
 
 
 def update_gates(pool: PoolState) -> None:
-    booting = [pool.machines[name] for name, s in pool.statuses.items() if s.gate is Gate.BOOTING]
-    for machine in {m.name: m for m in (*pool.pending(), *booting)}.values():
-        seen = pool.statuses.get(machine.name)
+    for machine, seen in pool.pending_or_notable():
         if seen is None or not seen.live:
             continue
         reopening = machine.gate_stage is not GateStage.UNTOUCHED

@@ -71,17 +71,20 @@ class Limits:
             return Limit.DRY_RUN
         if wake.cause is not Cause.MANUAL and (limit := self._stops_automation(wake)):
             return limit
-        policy, rules = self._policy, self._pool.rules(machine)
-        for limit, used, most in (
-            (Limit.MAX_UNHIBERNATE, self._recent_total + 1, policy.max_unhibernate),
-            (Limit.MAX_BOOTING, self._booting_total + 1, policy.max_booting),
-            (Limit.GROUP_MAX_UNHIBERNATE, self._recent[rules.group] + 1, rules.max_unhibernate),
-            (Limit.GROUP_MAX_BOOTING, self._booting[rules.group] + 1, rules.max_booting),
-            (Limit.MAX_POWERED, self._powered + 1, policy.max_powered),
-            (Limit.MAX_WATTS, self._watts + rules.watts, policy.max_watts),
-        ):
-            if used > most > 0:
-                return limit
+        policy = self._policy
+        if self._recent_total >= policy.max_unhibernate > 0:
+            return Limit.MAX_UNHIBERNATE
+        if self._booting_total >= policy.max_booting > 0:
+            return Limit.MAX_BOOTING
+        rules = self._pool.rules(machine)
+        if self._recent[rules.group] >= rules.max_unhibernate > 0:
+            return Limit.GROUP_MAX_UNHIBERNATE
+        if self._booting[rules.group] >= rules.max_booting > 0:
+            return Limit.GROUP_MAX_BOOTING
+        if self._powered >= policy.max_powered > 0:
+            return Limit.MAX_POWERED
+        if self._watts + rules.watts > policy.max_watts > 0:
+            return Limit.MAX_WATTS
         if wake.jobs and all(share.job_class in self._unproven for share in wake.jobs):
             return Limit.FIRST_USE
         return None

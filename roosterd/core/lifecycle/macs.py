@@ -4,7 +4,7 @@ Cloud scalers clone a live ad under an invented name and keep the donor's MAC. A
 stand-in would wake the donor.
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from roosterd.core.enums import Diagnosis, EventKind, Method, State
@@ -13,14 +13,17 @@ from roosterd.core.model import Machine
 
 
 def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
-    """Gives each MAC to its owner, and returns the machines that claim each."""
-    claims: defaultdict[str, list[Machine]] = defaultdict(list)
-    for machine in pool.machines.values():
-        if mac := pool.rules(machine).mac or machine.nic.mac:
-            claims[mac].append(machine)
-    owners = ((mac, _owner(pool, machines)) for mac, machines in claims.items())
-    pool.macs = {owner.name: mac for mac, owner in owners if owner}
-    return claims
+    """Gives each MAC to its owner, and returns those that several machines claim."""
+    machines = pool.machines.items()
+    macs = {name: mac for name, m in machines if (mac := pool.rules(m).mac or m.nic.mac)}
+    shared: dict[str, list[Machine]] = {
+        mac: [] for mac, n in Counter(macs.values()).items() if n > 1
+    }
+    for name in [name for name, mac in macs.items() if mac in shared] if shared else ():
+        shared[macs.pop(name)].append(pool.machines[name])
+    owners = ((mac, _owner(pool, claimants)) for mac, claimants in shared.items())
+    pool.macs = macs | {owner.name: mac for mac, owner in owners if owner}
+    return shared
 
 
 def update_owners(pool: PoolState) -> None:
@@ -36,8 +39,6 @@ def update_owners(pool: PoolState) -> None:
 
 
 def _owner(pool: PoolState, claimants: list[Machine]) -> Machine | None:
-    if len(claimants) == 1:
-        return claimants[0]
     proofs: tuple[Callable[[Machine], object], ...] = (
         lambda machine: pool.rules(machine).mac,
         lambda machine: (seen := pool.statuses.get(machine.name)) is None or seen.own_address,

@@ -5,6 +5,7 @@ from roosterd.core.enums import Mark, OnFailure, State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 
+_NO_MARK = Marking(None)
 _BATCH = 250
 _RETRY = 5.0
 _RETRY_WITHOUT_RIGHTS = 60.0
@@ -13,7 +14,7 @@ _RETRY_WITHOUT_RIGHTS = 60.0
 def marking(pool: PoolState, machine: Machine) -> Marking:
     state = machine.wake.origin if machine.wake else machine.state
     if machine.state is State.UP:
-        return Marking(None)
+        return _NO_MARK
     # A hold outranks a backoff: with the database lost, the mark is all that is left of it.
     if state is State.QUARANTINED or (state is State.BACKOFF and not machine.hold):
         quarantined = state is State.QUARANTINED
@@ -24,22 +25,20 @@ def marking(pool: PoolState, machine: Machine) -> Marking:
         return Marking(Mark.HELD, machine.hold.reason)
     if machine.hidden_until > pool.now:
         return Marking(Mark.SHADOWING, "it would win jobs that a machine that is up can run")
-    return Marking(None)
+    return _NO_MARK
 
 
 def update_marks(pool: PoolState) -> None:
     if pool.plan is None:
         return
     wanted: dict[str, Marking] = {}
-    marked = [pool.machines[n] for n, s in pool.statuses.items() if s.mark or not s.marks_agree]
-    for machine in {m.name: m for m in (*pool.pending(), *marked)}.values():
+    for machine, seen in pool.pending_or_notable():
         if 0 < machine.hidden_until <= pool.now:
             machine = pool.update(machine, hidden_until=0.0)
-        seen = pool.statuses.get(machine.name)
         ours = machine.marked or machine.hold or machine.state is State.QUARANTINED
         if seen is None or (machine.name in pool.plan.excluded and not ours):
             continue  # The machine has no ad to mark, or belongs to another rooster.
-        due = marking(pool, machine) if seen.offline else Marking(None)
+        due = marking(pool, machine) if seen.offline else _NO_MARK
         if seen.marks_agree and (seen.mark, seen.marked_absent) == (due.mark, due.absent):
             if machine.marked and due.mark is None:
                 pool.update(machine, marked=False)

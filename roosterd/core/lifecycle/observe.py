@@ -41,7 +41,7 @@ def observe(pool: PoolState, view: CollectorView) -> None:
     for name in scope - view.machines.keys():
         if name in pool.machines and view.at >= pool.polled_at.get(name, 0.0):
             pool.polled_at[name] = view.at
-            pool.statuses.pop(name, None)
+            pool.set_status(name, None)
     _notice_absences(pool, view)
     if view.whole:
         macs.update_owners(pool)
@@ -105,7 +105,7 @@ def _excuse_wakes(pool: PoolState) -> None:
 
 def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     machine = pool.machines.get(name) or _discover(pool, name, status)
-    pool.statuses[name] = status
+    pool.set_status(name, status)
     if not (status.live or status.offline):
         return
     pool.unreported.discard(name)

@@ -114,11 +114,9 @@ def proceed(pool: PoolState) -> None:
 
 def cancel_stray_drains(pool: PoolState) -> None:
     """A drain outlives a suspend, and a lost database."""
-    for name, seen in pool.statuses.items():
-        if seen.drained and seen.live:
-            machine = pool.machines[name]
-            if machine.state is State.UP and not machine.power_down:
-                _cancel_drain(pool, machine)
+    for machine, seen in pool.notable():
+        if seen.drained and machine.state is State.UP and not machine.power_down:
+            _cancel_drain(pool, machine)
 
 
 def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import Limit, State
+from roosterd.core.enums import Gate, Limit, State
 from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
 from roosterd.core.model import GlobalState, Machine
-from roosterd.core.planner.plan import Plan
+from roosterd.core.planner.plan import MachineInput, Plan
 from roosterd.core.policy import Policy, Rules
 
 
@@ -27,7 +27,9 @@ class PoolState(StoredState):
 
     def _forget_derived_state(self) -> None:
         self.statuses: dict[str, MachineStatus] = {}
-        self.macs: dict[str, str | None] = {}
+        self._notable: dict[str, MachineStatus] = {}
+        self.macs: dict[str, str] = {}
+        self.input_cache: tuple[object, dict[str, tuple[Machine, MachineInput]]] = None, {}
         self.waits: dict[str, Limit] = {}  # Each queued wake waits for this limit.
         self.proven: set[str] = set()  # These job classes have run on a machine woken for them.
         # These machines were up, and the collector has not heard from them since its restart.
@@ -44,14 +46,32 @@ class PoolState(StoredState):
         self.timers = Timers()
 
     def rules(self, machine: Machine) -> Rules:
-        return self.policy.rules_for(machine.name)
+        return self.policy.rules.get(machine.name, self.policy.default_rules)
+
+    def set_status(self, name: str, status: MachineStatus | None) -> None:
+        self._notable.pop(name, None)
+        if status is None:
+            self.statuses.pop(name, None)
+            return
+        self.statuses[name] = status
+        unusual = status.gate not in (Gate.NONE, Gate.OPEN) or not status.marks_agree
+        if unusual or status.mark or status.drained:
+            self._notable[name] = status
+
+    def notable(self) -> list[tuple[Machine, MachineStatus]]:
+        """Returns the machines whose ads show a mark, a drain or a gate that is not open."""
+        return [(self.machines[name], status) for name, status in self._notable.items()]
+
+    def pending_or_notable(self) -> list[tuple[Machine, MachineStatus | None]]:
+        names = self._pending | self._notable
+        return [(self.machines[name], self.statuses.get(name)) for name in names]
 
     def due(self, task: object, every: float) -> bool:
         return self.timers.due(task, self.now, every)
 
     def remove(self, name: str) -> None:
         super().remove(name)
-        for table in (self.statuses, self.polled_at, self.macs, self.waits):
+        for table in (self.statuses, self._notable, self.polled_at, self.macs, self.waits):
             table.pop(name, None)
 
     def roll_back(self) -> None:

@@ -23,11 +23,10 @@ def typical_boot(pool: PoolState) -> float:
 
 
 def planner_input(pool: PoolState) -> PlannerInput:
-    boot = typical_boot(pool)
     return PlannerInput(
         now=pool.now,
         planning=pool.policy.planning,
-        machine_inputs={name: _machine_input(pool, m, boot) for name, m in pool.machines.items()},
+        machine_inputs=_machine_inputs(pool),
         futile=unused_wakes.futile_classes(pool),
         spares={rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares},
         starts_left=Limits(pool).starts_left(),
@@ -48,6 +47,20 @@ def availability(pool: PoolState, machine: Machine) -> Reason:
     if not machine.slept_at and not pool.rules(machine).wake_missing:
         return Reason.MISSING
     return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
+
+
+def _machine_inputs(pool: PoolState) -> dict[str, MachineInput]:
+    """Most machines are as they were at the last plan, so their inputs are used again."""
+    typical = typical_boot(pool)
+    basis, (old_basis, old) = (pool.policy, pool.macs, typical), pool.input_cache
+    known, inputs = old if basis == old_basis else {}, {}
+    for name, machine in pool.machines.items():
+        entry = known.get(name)
+        if entry is None or entry[0] is not machine or machine.state is State.WAKING:
+            entry = machine, _machine_input(pool, machine, typical)
+        inputs[name] = entry
+    pool.input_cache = basis, inputs
+    return {name: entry[1] for name, entry in inputs.items()}
 
 
 def _machine_input(pool: PoolState, machine: Machine, typical: float) -> MachineInput:

@@ -1,11 +1,11 @@
-"""A small simulated pool with the real engine on it, for stories about the lifecycle."""
+"""A small simulated pool with the daemon's own cycles on it, for stories about the lifecycle."""
 
 from dataclasses import fields, replace
 
 from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod
 from roosterd.core.policy import Policy, Rules
-from roosterd.simulation.driver import Simulation
-from roosterd.simulation.pool import SimulatedPool
+from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.faults import FaultyPool
 
 WITH_BMC = {"methods": (Method.WOL, Method.IPMI), "reporter": Method.IPMI}
 BMC_ONLY = {"methods": (Method.IPMI,), "reporter": Method.IPMI}
@@ -16,7 +16,7 @@ _SHORT = {"tick": 5, "negotiation_interval": 30, "timeout": 120, "backoff": 60, 
 
 
 def policy(pool, own=None, **settings):
-    """Fields of Policy and of Rules. `own` gives some machines other Rules."""
+    """`settings` are fields of Policy and of Rules. `own` gives some machines other Rules."""
     settings = _SHORT | settings
     rules = Rules(**{key: value for key, value in settings.items() if key not in _OF_POOL})
     return Policy(
@@ -27,17 +27,22 @@ def policy(pool, own=None, **settings):
 
 
 def nodes(names, **traits):
-    """One-core sleepers that boot in 30 s, beside a collector that has long been running."""
-    pool = SimulatedPool(negotiator_interval=10)
+    """Makes one-core sleepers that boot in 30 s, beside a collector that has long been up."""
+    pool = FaultyPool(negotiator_interval=10)
     pool.collector.started -= 86400
     pool.add(names, **{"boot": 30} | traits)
     return pool
 
 
 def start(pool, **settings):
-    sim = Simulation(pool, policy(pool, **settings))
-    sim.tick()
+    sim = SimulatedDaemon(pool, policy(pool, **settings))
+    sim.run(0)
     return sim
+
+
+def step_clock(sim, seconds):
+    """Sets the time of day forward or back, while no time passes."""
+    sim.clock.start += seconds
 
 
 def reasons(sim, kind, machine=None):
@@ -51,12 +56,12 @@ def until(sim, kind, count=1, within=3600):
 
 
 def starts(sim):
-    """When each wake began, in seconds since the story did."""
+    """Returns when each wake began, in seconds since the story did."""
     return [event.at - sim.clock.start for event in sim.seen(EventKind.STARTED)]
 
 
-def orders(pool, order=PowerOp.ON):
-    return [sent for sent in pool.orders if sent.op is order]
+def requests(pool, order=PowerOp.ON):
+    return [sent for sent in pool.requests if sent.op is order]
 
 
 def boots(pool):
@@ -64,5 +69,5 @@ def boots(pool):
 
 
 def only(*names):
-    """Requirements of a job that can run nowhere else."""
+    """Returns the Requirements of a job that can run nowhere else."""
     return " || ".join(f'TARGET.Machine == "{name}"' for name in names)

@@ -64,7 +64,7 @@ def test_many_dead_machines_among_more_good_ones_do_not_trip_it():
     assert not sim.seen(EventKind.BREAKER_OPENED)
 
 
-def test_it_trips_though_the_outage_began_by_blinding_roosterd():
+def test_it_trips_though_the_outage_began_by_hiding_the_collector():
     pool = nodes("n[1-6]", deaf=True)
     pool.submit(6)
     sim = start(pool, **SMALL)
@@ -77,7 +77,7 @@ def test_it_trips_though_the_outage_began_by_blinding_roosterd():
     assert not sim.names(State.QUARANTINED)
 
 
-def test_with_nothing_to_wake_it_lapses_and_can_trip_again():
+def test_with_nothing_to_wake_it_closes_and_can_trip_again():
     pool, sim = behind_a_dead_switch()
     pool.remove_idle_jobs()
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from roosterd.core.enums import Cause, Diagnosis, EventKind, Mark, OnFailure, PowerOp, State
@@ -7,10 +9,11 @@ from tests.core.lifecycle.simulated import (
     BMC_ONLY,
     WITH_BMC,
     nodes,
-    orders,
     reasons,
+    requests,
     start,
     starts,
+    step_clock,
     until,
 )
 
@@ -20,14 +23,15 @@ def quarantined(**settings):
     pool.submit()
     sim = start(pool, max_failures=1, **settings)
     until(sim, EventKind.QUARANTINED)
+    sim.run_until(lambda: pool["n1"].marking)
     return pool, sim
 
 
 @pytest.mark.parametrize(
     ("trait", "methods", "diagnosis", "seconds"),
     [
-        ({"bmc": "unreachable"}, BMC_ONLY, Diagnosis.BMC_UNREACHABLE, 10),
-        ({"bmc": "refusing"}, BMC_ONLY, Diagnosis.CREDENTIALS_REFUSED, 0),
+        ({"bmc": "unreachable"}, BMC_ONLY, Diagnosis.BMC_UNREACHABLE, 11),
+        ({"bmc": "refusing"}, BMC_ONLY, Diagnosis.CREDENTIALS_REFUSED, 1),
         ({"dead": True}, WITH_BMC, Diagnosis.STILL_OFF, 120),
         ({"hung": True}, WITH_BMC, Diagnosis.NO_STARTD, 120),
         ({"dead": True}, {}, Diagnosis.NO_ANSWER, 120),
@@ -43,7 +47,7 @@ def test_every_failure_has_its_diagnosis(trait, methods, diagnosis, seconds):
 
     assert failure.reason == sim["n1"].diagnosis == diagnosis
     assert failure.at - sim.clock.start == seconds
-    assert not orders(pool, PowerOp.CUT)
+    assert not requests(pool, PowerOp.CUT)
 
 
 def test_a_sleeper_with_no_mac_is_reported_and_passed_over():
@@ -66,7 +70,8 @@ def test_at_the_timeout_the_job_goes_to_another_machine_and_the_failed_one_is_hi
 
     assert until(sim, EventKind.STARTED, 2).machine == "n2"
 
-    assert starts(sim) == [0, 125]
+    assert starts(sim) == [0, 120]
+    sim.run(1)
     assert pool["n1"].marking.mark is Mark.BACKOFF
 
 
@@ -79,7 +84,8 @@ def test_backoffs_double_and_end_in_quarantine(on_failure):
     until(sim, EventKind.QUARANTINED)
     sim.run(300)
 
-    assert starts(sim) == [0, 120 + 60 + 5, 185 + 120 + 120 + 5]
+    gaps = [later - earlier for earlier, later in pairwise(starts(sim))]
+    assert [gap // 5 * 5 for gap in gaps] == [120 + 60, 120 + 120]  # A tick is 5 s.
     marking = pool["n1"].marking
     assert (marking.mark, marking.failures) == (Mark.QUARANTINED, 3)
     assert marking.absent == (on_failure is OnFailure.ABSENT)
@@ -114,7 +120,7 @@ def test_a_quarantine_outlives_the_database_and_can_still_be_released():
     pool.remove_idle_jobs()
 
     sim.restart(lose_database=True)
-    sim.tick()
+    sim.run(0)
     assert (sim["n1"].state, sim["n1"].failures) == (State.QUARANTINED, 1)
 
     assert sim.command(commands.release, "n1") == "released"
@@ -164,7 +170,7 @@ def test_a_machine_that_always_hangs_is_cycled_once_and_left_off():
         lambda sim: sim.pool.restart_collector(),
         lambda sim: sim.pool.silent_schedds.add("other"),
         lambda sim: sim.command(commands.pause),
-        lambda sim: sim.clock.step(3600),
+        lambda sim: step_clock(sim, 3600),
     ],
     ids=["collector restarted", "schedd silent", "paused", "clock stepped"],
 )
@@ -177,7 +183,7 @@ def test_power_is_never_cut_in_doubt(doubt):
     doubt(sim)
     until(sim, EventKind.FAILED)
 
-    assert not orders(pool, PowerOp.CUT)
+    assert not requests(pool, PowerOp.CUT)
 
 
 def test_a_machine_that_a_young_collector_has_not_heard_from_is_not_cut():
@@ -188,4 +194,4 @@ def test_a_machine_that_a_young_collector_has_not_heard_from_is_not_cut():
 
     until(sim, EventKind.FAILED)
 
-    assert not orders(pool, PowerOp.CUT)
+    assert not requests(pool, PowerOp.CUT)

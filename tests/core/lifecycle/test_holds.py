@@ -1,7 +1,7 @@
 from roosterd.core.enums import EventKind, Mark, Reason, State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
-from roosterd.simulation.parts import EPOCH
+from roosterd.simulation.clock import EPOCH
 from tests.core.lifecycle.simulated import POWER_DOWN, boots, nodes, reasons, start, until
 
 REPAIR = Hold("bad fan", "admin", EPOCH)
@@ -33,7 +33,7 @@ def test_only_a_deadline_evicts():
     sim.command(commands.drain, "n1", Hold("now", "admin", EPOCH, evict_at=EPOCH + 100))
     until(sim, EventKind.DRAINED)
 
-    assert [eviction.at for eviction in pool.evictions] == [100]
+    assert [eviction.at for eviction in pool.evictions] == [100 + pool.delays.startd / 2]
 
 
 def test_then_off_waits_for_the_job_and_does_not_cut_a_repair_short():
@@ -70,7 +70,7 @@ def test_a_hold_calls_off_a_wake_and_the_machine_is_not_blamed():
     sim.command(commands.drain, "n1", REPAIR)
     until(sim, EventKind.FAILED)
 
-    assert (len(pool.orders), sim["n1"].failures) == (1, 0)
+    assert (len(pool.requests), sim["n1"].failures) == (1, 0)
     assert pool["n1"].marking.mark is Mark.HELD
 
 

@@ -3,7 +3,7 @@ import pytest
 from roosterd.core.enums import EventKind, Limit, State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
-from tests.core.lifecycle.simulated import boots, nodes, policy, start, starts, until
+from tests.core.lifecycle.simulated import boots, nodes, policy, start, starts, step_clock, until
 
 
 def burst(**settings):
@@ -61,11 +61,11 @@ def test_neither_a_restart_nor_a_clock_step_opens_a_new_window(step):
     pool, sim = burst(max_unhibernate=2, interval=60)
     sim.run(10)
 
-    sim.clock.step(step)
+    step_clock(sim, step)
     sim.restart()
     sim.run_until(lambda: boots(pool) > 2)
 
-    assert sorted(boot.on for n in pool.nodes.values() for boot in n.boots) == [0, 0, 65, 65]
+    assert sorted(boot.on for n in pool.nodes.values() for boot in n.boots) == [0, 0, 60, 60]
 
 
 def test_a_wider_window_remembers_earlier_starts():
@@ -75,32 +75,34 @@ def test_a_wider_window_remembers_earlier_starts():
     sim.reload(policy(pool, max_unhibernate=4, interval=200))
     until(sim, EventKind.STARTED, 6)
 
-    assert starts(sim) == [0, 0, 30, 30, 205, 205]
+    assert starts(sim) == [0, 0, 30, 30, 200, 200]
 
 
 def test_packets_lost_in_a_crash_count_from_when_they_really_leave():
     pool = nodes("n[1-4]")
     sim = start(pool, max_unhibernate=2, interval=60)
     pool.submit(4)
-    sim.lose_actions = True
+    pool.loses_requests = True
     sim.negotiate()
-    sim.running = sim.lose_actions = False
+    sim.stop()
+    pool.loses_requests = False
     sim.run(70)
 
+    restarted = sim.clock.elapsed
     sim.restart()
     sim.run_until(lambda: boots(pool) == 4)
 
-    assert sorted(node.boots[0].on for node in pool.nodes.values()) == [70, 70, 130, 130]
+    assert sorted(n.boots[0].on - restarted for n in pool.nodes.values()) == [0, 0, 60, 60]
 
 
 def test_a_lost_packet_that_a_hold_kept_back_does_not_skip_the_limits_at_the_release():
     pool = nodes("n[1-2]")
     sim = start(pool, max_unhibernate=1, interval=60)
     pool.submit(2)
-    sim.lose_actions = True
+    pool.loses_requests = True
     sim.negotiate()
     sim.command(commands.drain, "n1", Hold("fan", "admin"))
-    sim.lose_actions = False
+    pool.loses_requests = False
     sim.restart()
     sim.run_until(lambda: boots(pool))
 

@@ -5,7 +5,7 @@ import pytest
 from roosterd.core.enums import EventKind, Limit, State
 from roosterd.core.lifecycle import commands
 from roosterd.errors import StoreError
-from tests.core.lifecycle.simulated import boots, nodes, start, until
+from tests.core.lifecycle.simulated import boots, nodes, start, step_clock, until
 
 
 def vanished(**settings):
@@ -20,7 +20,7 @@ def test_a_machine_that_vanished_is_woken_only_by_command():
     pool, sim = vanished()
     [job] = pool.submit()
     sim.run(120)
-    assert not pool.orders
+    assert not pool.requests
 
     sim.command(commands.wake, "n1")
 
@@ -58,7 +58,7 @@ def test_an_offline_ad_that_turns_up_during_a_wake_makes_a_missing_machine_a_sle
     assert sim["n1"].state is State.ASLEEP
 
 
-def test_a_startds_last_words_are_no_successful_wake():
+def test_a_live_ad_from_a_startd_on_its_way_down_is_no_successful_wake():
     pool = nodes("n1", up=True, shutdown=30)
     sim = start(pool)
     pool.hibernate(pool["n1"])
@@ -78,7 +78,10 @@ def test_no_machine_is_blamed_for_a_time_that_roosterd_did_not_see(outage):
     pool = nodes("n1", dead=True)
     pool.submit()
     sim = start(pool, max_failures=1)
-    pool.collector.down, sim.running = outage == "collector", outage != "roosterd"
+    if outage == "collector":
+        pool.collector.down = True
+    else:
+        sim.stop()
     sim.run(600)
     assert sim["n1"].state is State.WAKING
 
@@ -103,7 +106,7 @@ def test_a_restarted_collector_with_too_few_ads_loses_and_wakes_no_machine():
     assert (boots(pool), pool.running, sim.seen(EventKind.MISSING)) == (0, 1, [])
 
 
-def test_most_machines_vanishing_at_once_is_doubted_and_in_the_end_believed():
+def test_most_machines_vanishing_at_once_is_believed_only_after_the_warmup():
     pool = nodes("n[1-4]", up=True)
     sim = start(pool)
     for node in pool.nodes.values():
@@ -134,16 +137,16 @@ def test_a_clock_step_leaves_a_wake_the_time_that_it_had(step):
     sim = start(pool)
     sim.run(50)
 
-    sim.clock.step(step)
+    step_clock(sim, step)
 
-    assert sim.run_until(lambda: sim.seen(EventKind.FAILED)) == 75
+    assert sim.run_until(lambda: sim.seen(EventKind.FAILED)) == 120 - 50
 
 
-def test_a_slow_census_does_not_undo_a_newer_glance():
+def test_a_slow_query_does_not_undo_a_newer_poll():
     pool = nodes("n1")
     pool.submit()
     sim = start(pool)
-    slow = pool.query_pool().view
+    slow = pool.collector.view()
     until(sim, EventKind.UP)
 
     sim.engine.observe(slow)
@@ -152,7 +155,7 @@ def test_a_slow_census_does_not_undo_a_newer_glance():
     assert sim["n1"].state is State.UP
 
 
-def test_a_machine_is_not_blamed_because_its_arrival_could_not_be_stored():
+def test_a_machine_is_not_blamed_because_its_coming_up_could_not_be_stored():
     pool = nodes("n1", boot=118)
     pool.submit()
     sim = start(pool)
@@ -162,7 +165,7 @@ def test_a_machine_is_not_blamed_because_its_arrival_could_not_be_stored():
         raise StoreError("the disk is full")
 
     sim.engine.reconcile()
-    sim.tick()
+    sim.run(0)
 
     assert (sim["n1"].state, sim.seen(EventKind.FAILED)) == (State.UP, [])
 

@@ -8,8 +8,8 @@ from tests.core.lifecycle.simulated import (
     boots,
     nodes,
     only,
-    orders,
     reasons,
+    requests,
     start,
     until,
 )
@@ -31,7 +31,7 @@ def test_idle_off_job_on_run(method):
 
     [job] = pool.submit()
     assert sim.run_until(lambda: job.started) <= 70
-    assert not orders(pool, PowerOp.CUT)
+    assert not requests(pool, PowerOp.CUT)
 
 
 def test_nothing_is_powered_down_unless_the_group_opts_in():
@@ -104,7 +104,8 @@ def test_a_machine_that_has_just_booted_is_not_stopped_again_at_once():
 
     until(sim, EventKind.ASLEEP)
 
-    assert stops(sim) == [30 + 300]
+    [up], [stop] = sim.seen(EventKind.UP), sim.seen(EventKind.STOPPING)
+    assert 300 <= stop.at - up.at < 300 + 30  # A plan is made every 30 s.
 
 
 @pytest.mark.parametrize(
@@ -119,21 +120,20 @@ def test_a_power_down_that_fails_is_undone(trait, reason):
     sim.run(60)
 
     assert pool["n1"].takes_jobs
-    assert (sim["n1"].power_down, len(orders(pool, PowerOp.SHUTDOWN))) == (None, 1)
+    assert (sim["n1"].power_down, len(requests(pool, PowerOp.SHUTDOWN))) == (None, 1)
 
 
 def test_a_job_that_wins_the_race_is_left_alone():
     pool = nodes("n1", up=True)
     sim = start(pool, **POWER_DOWN)
     sim.command(commands.sleep, "n1")
-    sim.engine.reconcile(pool.plan(*sim.engine.planner_input()))
-
+    pool.delays.startd = 30  # The negotiator is quicker than the request to drain.
+    sim.negotiate()
     pool.submit()
-    sim.clock.run_to(10)  # the negotiator is quicker than the order to fence
     sim.run(60)
 
     assert reasons(sim, EventKind.STOP_UNDONE) == ["not_idle"]
-    assert (pool.running, pool.evictions, pool.orders) == (1, [], [])
+    assert (pool.running, pool.evictions, pool.requests) == (1, [], [])
 
 
 def test_a_sleep_command_that_waits_its_turn_is_dropped_if_a_job_comes():
@@ -152,8 +152,8 @@ def test_a_sleep_command_that_waits_its_turn_is_dropped_if_a_job_comes():
 def test_a_machine_that_went_down_while_roosterd_was_away_is_a_sleeper():
     pool = nodes("n1", up=True)
     sim = start(pool, **POWER_DOWN)
-    sim.run_until(lambda: orders(pool, PowerOp.SHUTDOWN))
-    sim.running = False
+    sim.run_until(lambda: requests(pool, PowerOp.SHUTDOWN))
+    sim.stop()
     sim.run(1000)
 
     sim.restart()
@@ -173,7 +173,7 @@ def test_a_machine_that_hangs_on_its_way_down_is_not_called_asleep():
 def test_an_ad_lost_in_a_collectors_restart_is_no_proof_of_a_shutdown(method):
     pool = nodes("n1", up=True, bmc="unreachable")
     sim = start(pool, **POWER_DOWN | {"sleep_method": method}, sleep_timeout=20)
-    sim.run_until(lambda: orders(pool, PowerOp.SHUTDOWN))
+    sim.run_until(lambda: requests(pool, PowerOp.SHUTDOWN))
 
     pool.restart_collector()
 
@@ -191,5 +191,5 @@ def test_hours_asleep_and_energy_saved_are_counted_and_kept():
     sim.restart()
 
     counters = sim.engine.store.counters()
-    assert counters["seconds_asleep", ("default",)] == 2 * 3600
-    assert counters["joules_saved", ("default",)] == 2 * 3600 * 250
+    assert counters["seconds_asleep", ("default",)] == 2 * sim.clock.elapsed
+    assert counters["joules_saved", ("default",)] == 2 * sim.clock.elapsed * 250

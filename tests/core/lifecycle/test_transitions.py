@@ -1,7 +1,10 @@
 import pytest
 
-from roosterd.core.enums import EventKind, State
-from roosterd.core.lifecycle.transitions import MACHINE, move
+from roosterd.core.enums import BreakerState, EventKind, GateStage, PowerDownStage, State
+from roosterd.core.lifecycle import commands
+from roosterd.core.lifecycle.transitions import BREAKER, GATE, MACHINE, POWER_DOWN, move, move_gate
+from roosterd.core.model import Hold
+from roosterd.errors import StoreError
 from tests.core.lifecycle.simulated import nodes, start, until
 
 
@@ -26,7 +29,7 @@ def test_coming_up_is_a_way_out_of_every_state(state):
     assert any(state in sources for sources, by, _ in MACHINE if by is EventKind.UP)
 
 
-def test_a_step_outside_the_table_is_refused_and_takes_its_whole_turn_back():
+def test_a_step_outside_the_table_is_refused_and_takes_its_whole_transaction_back():
     sim = start(nodes("n1"))
 
     with pytest.raises(AssertionError, match="cannot lead"), sim.engine.deciding() as pool_state:
@@ -35,3 +38,32 @@ def test_a_step_outside_the_table_is_refused_and_takes_its_whole_turn_back():
 
     assert (sim["n1"].state, sim["n1"].failures) == (State.ASLEEP, 0)
     assert sim.engine.take_committed() == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("table", "stages"), [(POWER_DOWN, PowerDownStage), (GATE, GateStage), (BREAKER, BreakerState)]
+)
+def test_every_stage_has_a_row_and_a_way_in(table, stages):
+    reached = {stage for targets in table.values() for stage in targets}
+    assert set(table) == reached | {next(iter(stages))} == set(stages)
+
+
+def test_a_gate_that_was_never_closed_cannot_be_reopened():
+    sim = start(nodes("n1"))
+    with pytest.raises(AssertionError, match="cannot lead"), sim.engine.deciding() as pool_state:
+        move_gate(pool_state, sim["n1"], GateStage.OPENING)
+
+
+def test_after_a_rollback_the_state_is_what_a_new_process_would_load():
+    pool = nodes("n[1-3]")
+    pool.submit(3)
+    sim = start(pool, max_unhibernate=1)
+    with pytest.raises(StoreError), sim.engine.deciding() as pool_state:
+        commands.drain(pool_state, sim["n2"], Hold("fan", "admin"))
+        commands.pause(pool_state, "admin")
+        raise StoreError("the disk is full")
+    rolled_back = sim.pool_state
+    sim.restart()
+    outside_reports = ("now", "plan", "plan_wanted", "timers")
+    for name, value in vars(sim.pool_state).items():
+        assert name in outside_reports or getattr(rolled_back, name) == value, name

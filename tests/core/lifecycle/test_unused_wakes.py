@@ -1,22 +1,24 @@
 from itertools import pairwise
 
 from roosterd.core.enums import EventKind, Limit, Reason
-from roosterd.simulation.driver import Simulation
 from tests.core.lifecycle.simulated import boots, nodes, only, policy, reasons, start, starts, until
+from tests.simulation.daemon import SimulatedDaemon
 
 QUICK = {"tick": 10, "unused_after": 60, "futile_retry": 300}
 
 
-def spurned(pool, count):
-    """Jobs that fit on paper, and that the negotiator never starts."""
+def never_matched(pool, count):
+    """Submits jobs that fit on paper, and that the negotiator never starts."""
     jobs = pool.submit(count, user="mallory")
     allows = pool.negotiator.allows
-    pool.negotiator.allows = lambda line: line is not jobs[0].line and allows(line)
+    pool.negotiator.allows = lambda autocluster: (
+        autocluster is not jobs[0].autocluster and allows(autocluster)
+    )
 
 
 def test_jobs_that_never_start_do_not_boot_the_whole_farm():
     pool = nodes("n[01-20]")
-    spurned(pool, 100)
+    never_matched(pool, 100)
     sim = start(pool, **QUICK, max_booting=3)
 
     futile = until(sim, EventKind.FUTILE)
@@ -29,7 +31,7 @@ def test_jobs_that_never_start_do_not_boot_the_whole_farm():
 
 def test_they_are_tried_again_on_one_machine_after_ever_longer_pauses():
     pool = nodes("n[01-20]")
-    spurned(pool, 100)
+    never_matched(pool, 100)
     sim = start(pool, **QUICK, max_booting=3, negotiation_interval=60)
 
     until(sim, EventKind.FUTILE, 3)
@@ -40,7 +42,7 @@ def test_they_are_tried_again_on_one_machine_after_ever_longer_pauses():
 
 def test_other_users_jobs_are_still_woken_for():
     pool = nodes("n[1-4]")
-    spurned(pool, 100)
+    never_matched(pool, 100)
     sim = start(pool, **QUICK, max_booting=2)
     until(sim, EventKind.FUTILE)
 
@@ -51,7 +53,7 @@ def test_other_users_jobs_are_still_woken_for():
 
 def test_a_wake_and_sleep_loop_is_broken_and_its_cause_named():
     pool = nodes("n1", hibernate_after=15)
-    spurned(pool, 1)
+    never_matched(pool, 1)
     sim = start(pool, **QUICK, negotiation_interval=60)
 
     until(sim, EventKind.STARTED, 4)
@@ -62,7 +64,7 @@ def test_a_wake_and_sleep_loop_is_broken_and_its_cause_named():
     assert third > 600
 
 
-def test_jobs_that_went_elsewhere_are_no_strike():
+def test_jobs_that_went_elsewhere_count_against_no_class():
     pool = nodes("n[1-3]")
     pool.submit(3)
     sim = start(pool, **QUICK)
@@ -77,8 +79,8 @@ def test_jobs_that_went_elsewhere_are_no_strike():
 def test_another_schedds_silence_does_not_hold_a_job_class_back_for_ever():
     pool = nodes("n[1-2]")
     pool.silent_schedds.add("other")
-    spurned(pool, 2)
-    sim = Simulation(pool, policy(pool, **QUICK, max_booting=1))
+    never_matched(pool, 2)
+    sim = SimulatedDaemon(pool, policy(pool, **QUICK, max_booting=1))
     sim.run_until(lambda: Limit.FIRST_USE in sim.pool_state.waits.values())
 
     assert sim.run_until(lambda: boots(pool) == 2) <= 100

@@ -6,8 +6,8 @@ from tests.core.lifecycle.simulated import (
     WITH_BMC,
     boots,
     nodes,
-    orders,
     reasons,
+    requests,
     start,
     starts,
     until,
@@ -23,7 +23,7 @@ def test_a_packet_that_did_nothing_gives_way_to_the_bmc_in_seconds():
     assert pool["n1"].boots[0].on <= 10
     assert reasons(sim, EventKind.ESCALATED) == ["still_off"]
     assert not sim.seen(EventKind.FAILED)
-    assert not orders(pool, PowerOp.CUT)
+    assert not requests(pool, PowerOp.CUT)
 
 
 def test_what_worked_is_tried_first_next_time_even_after_a_restart():
@@ -33,12 +33,12 @@ def test_what_worked_is_tried_first_next_time_even_after_a_restart():
     until(sim, EventKind.ASLEEP)
     sim.run(60)
     sim.restart()
-    pool.orders.clear()
+    pool.requests.clear()
 
     pool.submit()
     until(sim, EventKind.UP, 2)
 
-    assert [sent.method for sent in orders(pool)] == [Method.IPMI]
+    assert [sent.method for sent in requests(pool)] == [Method.IPMI]
 
 
 def test_methods_that_cannot_report_power_share_the_timeout():
@@ -48,7 +48,7 @@ def test_methods_that_cannot_report_power_share_the_timeout():
 
     until(sim, EventKind.UP)
 
-    assert [sent.at for sent in pool.orders if sent.method is Method.COMMAND] == [60]
+    assert [sent.at for sent in pool.requests if sent.method is Method.COMMAND] == [60.5]
 
 
 def test_the_bmc_gets_no_credit_for_a_slow_boot_that_a_packet_began():
@@ -78,7 +78,7 @@ def test_packets_repeat_quickly_for_a_minute_and_then_slowly():
 
     until(sim, EventKind.FAILED)
 
-    assert [b.at - a.at for a, b in pairwise(pool.orders)] == [5] * 12 + [30] * 4
+    assert [b.at - a.at for a, b in pairwise(pool.requests)] == [5] * 12 + [30] * 4
 
 
 def test_a_packet_lost_during_a_shutdown_is_repeated():
@@ -89,7 +89,7 @@ def test_a_packet_lost_during_a_shutdown_is_repeated():
 
     sim.run_until(lambda: job.started, within=90)
 
-    assert pool.orders[0].at < 40
+    assert pool.requests[0].at < 40
     assert not sim.seen(EventKind.FAILED)
 
 
@@ -100,7 +100,7 @@ def test_a_sites_script_is_called_once_in_each_interval():
 
     until(sim, EventKind.FAILED)
 
-    assert [sent.at for sent in pool.orders] == [0, 120]
+    assert [sent.at for sent in pool.requests] == [0.5, 120.5]
 
 
 def test_an_overdue_machine_is_replaced_long_before_its_timeout():
@@ -145,14 +145,14 @@ def test_queued_wakes_are_withdrawn_with_their_jobs():
 def test_a_restart_sends_the_lost_packet_before_it_has_seen_the_pool():
     pool = nodes("n1")
     sim = start(pool)
-    sim.lose_actions = True
+    pool.loses_requests = True
     sim.command(commands.wake, "n1")
-    sim.tick()
+    sim.run(1)
     deadline = sim["n1"].wake.deadline
-    sim.lose_actions, pool.collector.down = False, True
+    pool.loses_requests, pool.collector.down = False, True
 
     sim.restart()
-    sim.tick()
+    sim.run(0)
 
     assert pool["n1"].power
     assert sim["n1"].wake.deadline == deadline

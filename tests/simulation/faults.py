@@ -1,0 +1,154 @@
+"""A simulated pool in which a test can make each part fail. It logs every power request."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from roosterd.core.actions import PowerResult, StartdOp
+from roosterd.core.classads.ad import Ad
+from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.errors import PoolError
+from roosterd.simulation.collector import SimCollector
+from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.records import SimNode
+
+BMC_FAULTS = {"unreachable": Diagnosis.BMC_UNREACHABLE, "refusing": Diagnosis.CREDENTIALS_REFUSED}
+
+
+class Sent(NamedTuple):
+    """A power request reached a device at this time."""
+
+    at: float
+    machine: str
+    op: PowerOp
+    method: Method
+    jobs_running: int
+
+
+@dataclass(eq=False)
+class FaultyNode(SimNode):
+    stubborn: bool = False  # The node ignores requests to shut down or hibernate.
+    loses_ad: bool = False  # The node withdraws its offline ad ten seconds after sending it.
+    bmc: Literal["ok", "unreachable", "refusing"] = "ok"  # The fault also hits a plug or a script.
+
+
+class FaultyCollector(SimCollector):
+    down = False
+    takes_marks = True
+
+    def answer(self):
+        if self.down:
+            raise PoolError("the collector does not answer")
+
+    def view(self, asked=None):
+        self.answer()
+        return super().view(asked)
+
+    def mark(self, node, marking):
+        if self.takes_marks and not self.down:
+            super().mark(node, marking)
+
+
+class FaultyPool(SimulatedPool):
+    node_class, collector_class = FaultyNode, FaultyCollector
+    update_interval = 300.0
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.silent_schedds = set()
+        self.query_time = 0.0  # An answer is so many seconds old when it reaches roosterd.
+        self.loses_requests = False  # A request then never arrives, and never returns.
+        self.requests = []
+
+    def remove_idle_jobs(self):
+        self.idle = 0
+        self.collector.changes += 1
+        for autocluster in self.autoclusters.values():
+            autocluster.idle.clear()
+
+    def reconfigure(self, node, **attributes):
+        """Changes the node's ads. The collector learns of it only once the startd runs."""
+        self.collector.slots()
+        changes = Ad.parse("[" + "; ".join(f"{k} = {v}" for k, v in attributes.items()) + "]")
+        for slot in node.slots:
+            slot.set_ad(slot.empty.ad.replace(changes.attrs))
+        if node.up:
+            self.collector.hear(node)
+
+    def restart_collector(self, keeps_offline_ads=True):
+        """Nodes that are up report again, each in its own time."""
+        collector = self.collector
+        collector.started = max(collector.started + 1, int(self.clock.now()))
+        for name, seen in list(collector.statuses().items()):
+            if not (seen.offline and keeps_offline_ads):
+                collector.drop(self.nodes[name])
+        for node in self.nodes.values():
+            if node.up:
+                seconds = self._random.uniform(1, self.update_interval)
+                self.later(node, seconds, lambda node=node: collector.hear(node))
+
+    def hibernate(self, node):
+        was_up = node.up
+        super().hibernate(node)
+        if was_up and node.loses_ad:
+            self.later(node, 10, lambda: self.collector.drop(node))
+
+    def advertised_autoclusters(self):
+        silent, everything = self.silent_schedds, self.autoclusters.values()
+        return (
+            []
+            if self.collector.down
+            else [a for a in everything if a.job_class.schedd not in silent]
+        )
+
+    async def _late(self, answer):
+        if self.query_time:
+            await asyncio.sleep(self.query_time)
+        return answer
+
+    async def _unless_lost(self):
+        if self.loses_requests:
+            await asyncio.Event().wait()
+
+    async def query_pool(self, keep):
+        found, silent = await super().query_pool(keep), frozenset(self.silent_schedds)
+        self._snapshot = replace(self._snapshot, silent_schedds=silent)
+        self.collector.changes += bool(silent)  # The simulator must not skip the next plan.
+        return await self._late(replace(found, silent=dict.fromkeys(silent, "it does not answer")))
+
+    async def poll_machines(self, machines):
+        self.collector.answer()
+        return await self._late(await super().poll_machines(machines))
+
+    async def set_marks(self, wanted):
+        await self._unless_lost()
+        view, _ = await super().set_marks(wanted)
+        return view, self.collector.takes_marks
+
+    async def why_not_cut(self, machine):
+        why = await super().why_not_cut(machine)
+        return why or ("a schedd does not answer" if self.silent_schedds else "")
+
+    async def ask_startd(self, request, packed_ads):
+        await self._unless_lost()
+        if request.op is StartdOp.RESTORE_AD:
+            self.collector.answer()
+        return await super().ask_startd(request, packed_ads)
+
+    def obey_startd(self, node, request):
+        if node.stubborn and node.gate and request.op is StartdOp.DRAIN_AND_HIBERNATE:
+            request = replace(request, op=StartdOp.IDLE_DRAIN)
+        return super().obey_startd(node, request)
+
+    async def request(self, names, request, ad):
+        await self._unless_lost()
+        return await super().request(names, request, ad)
+
+    def obey_device(self, node, request):
+        sent = Sent(self.clock.elapsed, node.name, request.op, request.method, node.running)
+        self.requests.append(sent)
+        if request.method is not Method.WOL and node.bmc != "ok":
+            return PowerResult(diagnosis=BMC_FAULTS[node.bmc])
+        if node.stubborn and request.op is PowerOp.SHUTDOWN:
+            request = replace(request, op=PowerOp.STATUS)
+        return super().obey_device(node, request)
