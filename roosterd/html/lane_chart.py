@@ -1,4 +1,4 @@
-"""A lane for each machine: spans for its states, and dots for what happened to it."""
+"""A chart with a lane for each machine: spans for its states, and dots for its events."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,28 +7,28 @@ from roosterd.html.page import TONES, Html, legend, text
 from roosterd.html.time_axis import WIDTH, Axis
 
 _LONGEST_NAME = 28
-_LETTER = 7  # its width, roughly
-_ROOMY = 60  # with more lanes than this, they are drawn closer
+_LETTER_WIDTH = 7
+_MAX_TALL_LANES = 60  # With more lanes than this, the lanes are drawn closer together.
 
 
 class Span(NamedTuple):
     start: float
     end: float
-    label: str  # in the legend
+    label: str  # The legend shows this label.
     tone: str
     tip: str = ""
 
 
 class Point(NamedTuple):
     at: float
-    label: str  # in the legend
+    label: str  # The legend shows this label.
     tone: str = "ink"
     tip: str = ""
 
 
 class Lane(NamedTuple):
     name: str
-    spans: Sequence[Span]  # later ones are painted over earlier ones
+    spans: Sequence[Span]  # Later spans are painted over earlier ones.
     points: Sequence[Point] = ()
 
 
@@ -39,8 +39,8 @@ def lanes_chart(
     if not lanes:
         return Html("<p>Nothing to show.</p>")
     longest = min(_LONGEST_NAME, max(len(lane.name) for lane in lanes))
-    axis = Axis(start, end, wall_clock, max(56, longest * _LETTER + 14))
-    pitch = 20 if len(lanes) <= _ROOMY else 13
+    axis = Axis(start, end, wall_clock, max(56, longest * _LETTER_WIDTH + 14))
+    pitch = 20 if len(lanes) <= _MAX_TALL_LANES else 13
     height = pitch * len(lanes)
     keys = legend(
         dict.fromkeys((span.label, span.tone) for lane in lanes for span in lane.spans),
@@ -51,7 +51,7 @@ def lanes_chart(
         f'<figure><div class="top">{keys}'
         f'<svg viewBox="0 0 {WIDTH} 20">{axis.labels(14)}</svg></div>'
         f'<svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{text(title)}">'
-        f"{axis.rules(0, height)}{rows}</svg></figure>"
+        f"{axis.grid_lines(0, height)}{rows}</svg></figure>"
     )
 
 

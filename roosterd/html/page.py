@@ -1,4 +1,4 @@
-"""The page, and its plain parts. It loads nothing and runs no script."""
+"""An HTML page and its parts other than charts. The page loads nothing and runs no script."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -58,7 +58,7 @@ svg .probe{{fill:var(--ink);opacity:0}}svg .probe:hover{{opacity:.12}}
 
 
 def page(title: str, *parts: Html) -> str:
-    """A whole document. Write it as UTF-8."""
+    """Returns a whole document, which must be written as UTF-8."""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width,initial-scale=1">'
@@ -85,7 +85,7 @@ def paragraph(words: str) -> Html:
 
 
 def figures(pairs: Iterable[tuple[str, object]]) -> Html:
-    """A row of headline numbers, each with its label."""
+    """Returns a row of headline numbers, each with its label."""
     tiles = (f"<div><dt>{text(label)}</dt><dd>{text(value)}</dd></div>" for label, value in pairs)
     return Html(f"<dl>{''.join(tiles)}</dl>")
 
@@ -97,7 +97,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
 
 
 def legend(boxes: Iterable[tuple[str, str]], dots: Iterable[tuple[str, str]] = ()) -> Html:
-    """Each is a label and a tone."""
+    """Returns a chart's legend. Each box and each dot is a label and a tone."""
     keys = (
         f'<span><i class="{shape} {TONES[tone]}"></i>{text(label)}</span>'
         for shape, pairs in (("box", boxes), ("dot", dots))

@@ -5,25 +5,25 @@ import time
 from dataclasses import dataclass
 
 WIDTH = 1040
-_RIGHT = 24
+_RIGHT_MARGIN = 24
 _DAY = 86400
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
-_MOST_TICKS = 10
+_MAX_TICKS = 10
 
 
 @dataclass(frozen=True)
 class Axis:
     start: float
     end: float
-    wall_clock: bool  # labelled with the local time; otherwise with the time since 0
+    wall_clock: bool  # If this is true, labels give the local time, and else the time since 0.
     left: float
 
     def x(self, at: float) -> float:
         share = (at - self.start) / max(self.end - self.start, 1e-9)
-        return self.left + min(1.0, max(0.0, share)) * (WIDTH - _RIGHT - self.left)
+        return self.left + min(1.0, max(0.0, share)) * (WIDTH - _RIGHT_MARGIN - self.left)
 
     def ticks(self) -> list[tuple[float, str]]:
-        least = (self.end - self.start) / _MOST_TICKS
+        least = (self.end - self.start) / _MAX_TICKS
         step = next((s for s in _STEPS if s >= least), math.ceil(least / _DAY) * _DAY)
         zone = time.localtime(self.start).tm_gmtoff if self.wall_clock else 0
         first, last = math.ceil((self.start + zone) / step), math.floor((self.end + zone) / step)
@@ -41,7 +41,7 @@ class Axis:
             parts += [f"{count}{unit}"] * bool(count)
         return " ".join(parts) or "0"
 
-    def rules(self, top: float, bottom: float) -> str:
+    def grid_lines(self, top: float, bottom: float) -> str:
         return "".join(f'<path class="rule" d="M{x:.1f} {top}V{bottom}"/>' for x, _ in self.ticks())
 
     def labels(self, y: float) -> str:

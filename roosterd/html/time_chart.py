@@ -1,4 +1,4 @@
-"""Counts over time: stacked areas, with lines over them."""
+"""A chart of counts over time: stacked areas, with lines over them."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ from roosterd.html.page import TONES, Html, legend, text
 from roosterd.html.time_axis import WIDTH, Axis
 
 _HEIGHT, _TOP, _BOTTOM, _LEFT = 230, 10, 205, 56
-_PROBES = 120
+_MAX_TOOLTIPS = 120
 
 
 class Series(NamedTuple):
     label: str
     tone: str
-    values: Sequence[float]  # one for each of the chart's times; it holds until the next
+    values: Sequence[float]  # Each of the chart's times has a value, which holds until the next.
     stacked: bool = True
 
 
@@ -35,7 +35,7 @@ def time_chart(
     def y(value: float) -> float:
         return _BOTTOM - value / (step * steps) * (_BOTTOM - _TOP)
 
-    parts = [axis.rules(_TOP, _BOTTOM), axis.labels(_HEIGHT - 7)]
+    parts = [axis.grid_lines(_TOP, _BOTTOM), axis.labels(_HEIGHT - 7)]
     for value in range(0, step * steps + 1, step):
         parts.append(f'<path class="rule" d="M{_LEFT} {y(value):.1f}H{xs[-1]:.1f}"/>')
         parts.append(
@@ -48,14 +48,14 @@ def time_chart(
         path = _steps(xs, [y(value) for value in top])
         shape, path = ("area", f"{path}V{_BOTTOM}H{_LEFT}Z") if each.stacked else ("line", path)
         parts.append(f'<path class="{shape} {TONES[each.tone]}" d="{path}"/>')
-    parts += _probes(axis, times, series)
+    parts += _tooltips(axis, times, series)
     svg = f'<svg viewBox="0 0 {WIDTH} {_HEIGHT}" role="img" aria-label="{text(title)}">'
     keys = legend((each.label, each.tone) for each in series)
     return Html(f"<figure>{keys}{svg}{''.join(parts)}</svg></figure>")
 
 
 def _scale(highest: float) -> tuple[int, int]:
-    """A round step, and how many of them reach the highest value."""
+    """Returns a round step, and how many such steps reach the highest value."""
     power = 10 ** max(0, math.floor(math.log10(max(highest, 1) / 5)))
     step = next(n * power for n in (1, 2, 5, 10) if 5 * n * power >= highest)
     return step, max(1, math.ceil(highest / step))
@@ -66,15 +66,15 @@ def _steps(xs: Sequence[float], ys: Sequence[float]) -> str:
     return f"M{xs[0]:.1f} {ys[0]:.1f}{''.join(moves)}H{xs[-1]:.1f}"
 
 
-def _probes(axis: Axis, times: Sequence[float], series: Sequence[Series]) -> list[str]:
-    """Unseen columns that give the values under the pointer."""
-    stride, probes = math.ceil(len(times) / _PROBES), []
+def _tooltips(axis: Axis, times: Sequence[float], series: Sequence[Series]) -> list[str]:
+    """Returns invisible columns that show the values under the pointer."""
+    stride, columns = math.ceil(len(times) / _MAX_TOOLTIPS), []
     for i in range(0, len(times) - 1, stride):
         left, right = axis.x(times[i]), axis.x(times[min(i + stride, len(times) - 1)])
         lines = [axis.label(times[i]), *(f"{s.label}: {s.values[i]:,.0f}" for s in series)]
         tip = text("\n".join(lines))
-        probes.append(
+        columns.append(
             f'<rect class="probe" x="{left:.1f}" y="{_TOP}" width="{right - left:.1f}" '
             f'height="{_BOTTOM - _TOP}"><title>{tip}</title></rect>'
         )
-    return probes
+    return columns

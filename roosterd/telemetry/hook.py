@@ -9,28 +9,25 @@ from roosterd.core.model import Event
 from roosterd.settings.models import EventsSettings
 from roosterd.telemetry.outbox import Outbox, as_json
 
-KINDS = frozenset(
-    {
-        EventKind.FAILED,
-        EventKind.QUARANTINED,
-        EventKind.UNWAKEABLE,
-        EventKind.GATE_FAILED,
-        EventKind.BREAKER_OPENED,
-    }
-)
+KINDS = {
+    EventKind.FAILED,
+    EventKind.QUARANTINED,
+    EventKind.UNWAKEABLE,
+    EventKind.GATE_FAILED,
+    EventKind.BREAKER_OPENED,
+}
 MAX_RUNNING = 4
 MAX_WAITING = 1000
 
 
 class Hook:
-    def __init__(self) -> None:
-        self._outbox = Outbox("events.hook")
-        self.delivery = self._outbox.delivery
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
         self._settings = EventsSettings()
         self._runners: list[asyncio.Task[None]] = []
 
     def configure(self, settings: EventsSettings) -> None:
-        """Runs under way go on; events that wait get the new program."""
+        """Lets the runs under way go on. The events that wait get the new program."""
         self._settings = settings
         if not settings.hook:
             self._outbox.events.clear()
@@ -58,12 +55,12 @@ class Hook:
             if failure := await _run(self._settings, self._outbox.events.popleft()):
                 self._outbox.failed(failure)
             else:
-                self.delivery.delivered += 1
+                self._outbox.delivered += 1
                 self._outbox.recovered()
 
 
 async def _run(settings: EventsSettings, event: Event) -> str | None:
-    """What went wrong, without the arguments or the output: either may hold a webhook's token."""
+    """Returns what went wrong, without the arguments or the output, which may hold a token."""
     program = settings.hook[0]
     variables = {
         "ROOSTER_EVENT": event.kind,
@@ -81,8 +78,4 @@ async def _run(settings: EventsSettings, event: Event) -> str | None:
         )
     except OSError as error:
         return f"cannot run {program}: {error.strerror}"
-    if finished.status is None:
-        return f"{program} was killed at events.hook_timeout"
-    if finished.status < 0:
-        return f"{program} died of signal {-finished.status}"
-    return f"{program} exited with status {finished.status}" if finished.status else None
+    return None if finished.status == 0 else f"{program} {finished.ending('events.hook_timeout')}"

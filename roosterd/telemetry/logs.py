@@ -1,9 +1,9 @@
-"""Readable lines on a terminal, JSON anywhere else."""
+"""The daemon's log, which is readable lines on a terminal and JSON anywhere else."""
 
-import logging
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from logging import DEBUG, ERROR, INFO, WARNING
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -14,32 +14,29 @@ from roosterd.errors import printable
 
 log = structlog.get_logger()
 
-_LEVELS = {
-    **dict.fromkeys([EventKind.DISCOVERED, EventKind.BUSY, EventKind.IDLE], logging.DEBUG),
-    **dict.fromkeys(
-        [
-            EventKind.MISSING,
-            EventKind.METHOD_FAILED,
-            EventKind.OVERDUE,
-            EventKind.POWER_CUT,
-            EventKind.FAILED,
-            EventKind.UNWAKEABLE,
-            EventKind.FUTILE,
-            EventKind.EVICTING,
-            EventKind.STOP_UNDONE,
-            EventKind.CLOCK_STEPPED,
-        ],
-        logging.WARNING,
-    ),
-    **dict.fromkeys(
-        [EventKind.QUARANTINED, EventKind.GATE_FAILED, EventKind.BREAKER_OPENED], logging.ERROR
-    ),
+_LEVELS = {  # Any other kind of event is logged at INFO.
+    EventKind.DISCOVERED: DEBUG,
+    EventKind.BUSY: DEBUG,
+    EventKind.IDLE: DEBUG,
+    EventKind.MISSING: WARNING,
+    EventKind.METHOD_FAILED: WARNING,
+    EventKind.OVERDUE: WARNING,
+    EventKind.POWER_CUT: WARNING,
+    EventKind.FAILED: WARNING,
+    EventKind.UNWAKEABLE: WARNING,
+    EventKind.FUTILE: WARNING,
+    EventKind.EVICTING: WARNING,
+    EventKind.STOP_UNDONE: WARNING,
+    EventKind.CLOCK_STEPPED: WARNING,
+    EventKind.QUARANTINED: ERROR,
+    EventKind.GATE_FAILED: ERROR,
+    EventKind.BREAKER_OPENED: ERROR,
 }
 
 
 class _Stderr:
     def msg(self, line: str) -> None:
-        with suppress(OSError):  # a full disk or a closed pipe costs the line, not the wake
+        with suppress(OSError):  # A full disk or a closed pipe loses the line, but stops no wake.
             sys.stderr.write(f"{line}\n")
             sys.stderr.flush()
 
@@ -49,7 +46,7 @@ class _Stderr:
 def configure(level: str, style: str) -> None:
     console = style == "console" or (style == "auto" and sys.stderr.isatty())
     ending: list[Processor] = (
-        [_as_text, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_event_to=16)]
+        [_escape, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_event_to=16)]
         if console
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )
@@ -64,10 +61,10 @@ def configure(level: str, style: str) -> None:
     )
 
 
-def _as_text(_logger: WrappedLogger, _method: str, line: EventDict) -> EventDict:
-    """Names and reasons come from users, and must not steer the terminal."""
-    if line.get("exc_info"):  # the default formatter would print local variables, secrets too
-        line = structlog.processors.format_exc_info(_logger, _method, line)
+def _escape(logger: WrappedLogger, method: str, line: EventDict) -> EventDict:
+    """Escapes the values, because text that comes from users must not steer the terminal."""
+    if line.get("exc_info"):  # The default formatter would print local variables, secrets too.
+        line = structlog.processors.format_exc_info(logger, method, line)
     return {
         key: printable(value) if isinstance(value, str) and key != "exception" else value
         for key, value in line.items()
@@ -79,17 +76,17 @@ def log_events(events: Iterable[Event]) -> None:
         about = {"machine": event.machine, "wake_id": event.wake_id, "state": event.state}
         fields = {**about, "reason": event.reason, **event.detail}
         shown = {key: value for key, value in fields.items() if value not in ("", None, [])}
-        log.log(_LEVELS.get(event.kind, logging.INFO), str(event.kind), **shown)
+        log.log(_LEVELS.get(event.kind, INFO), str(event.kind), **shown)
 
 
 class Conditions:
-    """A lasting trouble is logged when it begins and when it ends, not at every cycle."""
+    """The lasting faults. Each is logged when it begins and when it ends, not at every cycle."""
 
     def __init__(self) -> None:
         self._by_kind: dict[str, Mapping[str, str]] = {}
 
     def report(self, kind: str, conditions: Mapping[str, str]) -> None:
-        """`troubles` is all that is wrong of this kind now: a message for each subject."""
+        """Takes all that is wrong of this kind now, as a message for each subject."""
         before, self._by_kind[kind] = self._by_kind.get(kind, {}), conditions
         for subject, message in conditions.items():
             if before.get(subject) != message:

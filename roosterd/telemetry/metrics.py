@@ -1,14 +1,14 @@
-"""Every metric, computed from the daemon's state when it is asked for.
+"""Every metric, declared once and computed from the daemon's state when it is asked for.
 
-Each series exists from the start, at zero: `increase` cannot see the step of one that is new.
+Each series exists from the start, at zero, because `increase` cannot see the step of a new one.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from itertools import accumulate, product
-from typing import Any
+from typing import TypeVar
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -16,203 +16,158 @@ from prometheus_client.core import (
     Metric,
     SummaryMetricFamily,
 )
-from prometheus_client.registry import Collector
 
-from roosterd.core.enums import CounterName, Diagnosis, Method, Reason, State
+from roosterd.core.enums import (
+    CounterName,
+    Diagnosis,
+    Method,
+    Reason,
+    State,
+    UnusedCause,
+    WakeOutcome,
+)
 from roosterd.core.lifecycle.observe import BOOT_BUCKETS
-from roosterd.telemetry.outbox import Delivery
-from roosterd.telemetry.readings import Health, Readings
+from roosterd.telemetry.outbox import Outbox, Sink
+from roosterd.telemetry.readings import CycleName, Health, Peer, Readings
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-OUTCOMES = ("up", "failed", "excused", "escalated")
-UNUSED_CAUSES = ("jobs_gone", "slept_too_soon", "not_matched", "no_longer_fits")
-PEERS = ("collector", "schedd", "startd", "store", *Method)
+K = TypeVar("K", bound=str | tuple[str, ...])  # A key holds the values of a series' labels.
+
 _VERSION = version("roosterd")
 
 
-def families(
-    readings: Readings | None, health: Health, sinks: Mapping[str, Delivery]
-) -> Iterator[Metric]:
-    """Without readings, what is known of the process still gets out, and says why."""
-    if readings:
-        yield from _machines(readings)
-        yield from _wakes(readings)
-        yield from _modes(readings)
-    yield _flag("readings_failed", "the metrics of machines and wakes are left out", not readings)
-    yield from _cycles(health)
-    yield from _process(health)
-    yield from _sinks(sinks)
+class Scrape:
+    """The metrics at one moment, as a collector for prometheus-client.
+
+    Without readings, the metrics of the process still get out, and one of them says why.
+    """
+
+    def __init__(
+        self, readings: Readings | None, health: Health, sinks: Mapping[Sink, Outbox]
+    ) -> None:
+        left_out = "the metrics of machines and wakes are left out"
+        self.own_metrics = list(_of_pool(readings)) if readings else []
+        self.own_metrics += [_flag("readings_failed", left_out, not readings)]
+        self.own_metrics += [*_of_daemon(health), *_of_sinks(sinks)]
+
+    def collect(self) -> list[Metric]:
+        return [*self.own_metrics, *ProcessCollector(registry=None).collect()]
 
 
-def exposition(metrics: Iterable[Metric]) -> bytes:
-    class Computed(Collector):
-        def collect(self) -> Iterable[Metric]:
-            return metrics
+def _of_pool(readings: Readings) -> Iterator[Metric]:
+    def stored(name: CounterName) -> dict[tuple[str, ...], float]:
+        return {labels: n for (counter, labels), n in readings.counters.items() if counter == name}
 
-    registry = CollectorRegistry()
-    registry.register(Computed())
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)
-
-
-def _machines(readings: Readings) -> Iterator[Metric]:
     groups = sorted({group for _, group in readings.machines}) or ["default"]
-    yield _gauge(
-        "machines",
-        "Machines known.",
-        {key: readings.machines.get(key, 0) for key in product(State, groups)},
-        "state",
-        "group",
-    )
-    yield _gauge(
-        "machines_diagnosed",
-        "Machines that are down, with the diagnosis of their last failure.",
-        {diagnosis: readings.diagnoses.get(diagnosis, 0) for diagnosis in Diagnosis},
-        "diagnosis",
-    )
+    yield _gauge("machines", "Machines known.", readings.machines, state=State, group=groups)
+
+    meaning = "Machines that are down, with the diagnosis of their last failure."
+    yield _gauge("machines_diagnosed", meaning, readings.diagnoses, diagnosis=Diagnosis)
+
     yield _gauge("machines_held", "Machines under a hold.", {(): readings.held})
-    yield _gauge(
-        "gates_failing",
-        "Machines whose gate does not close for a hold, or does not open after one.",
-        {(): readings.gates_failing},
-    )
-    yield _gauge(
-        "idle_jobs",
-        "Idle jobs, by what the last plan decided about them.",
-        {reason: readings.idle_jobs.get(reason, 0) for reason in Reason},
-        "reason",
-    )
-    yield _counter(
-        "asleep_seconds",
-        "Time that machines have spent asleep, summed over the machines.",
-        _tallied(readings, CounterName.SECONDS_ASLEEP, groups),
-        "group",
-    )
-    yield _counter(
-        "energy_saved_joules",
-        "Time asleep multiplied by the `watts` setting: an estimate.",
-        _tallied(readings, CounterName.JOULES_SAVED, groups),
-        "group",
-    )
 
+    meaning = "Machines whose gate does not close for a hold, or does not open after one."
+    yield _gauge("gates_failing", meaning, {(): readings.gates_failing})
 
-def _wakes(readings: Readings) -> Iterator[Metric]:
-    yield _counter(
-        "wakes",
-        "Wakes that ended, or were escalated from this method to the next.",
-        _tallied(readings, CounterName.WAKES, [*Method, "none"], OUTCOMES),
-        "method",
-        "outcome",
-    )
-    yield _counter(
-        "wake_failures",
-        "Wakes that failed or were excused.",
-        _tallied(readings, CounterName.FAILURES, Diagnosis),
-        "diagnosis",
-    )
-    yield _counter(
-        "wakes_withdrawn",
-        "Queued wakes that were dropped before anything was sent.",
-        _tallied(readings, CounterName.WITHDRAWN),
-    )
-    yield _counter(
-        "wakes_unused",
-        "Machines woken for jobs that then ran none.",
-        _tallied(readings, CounterName.UNUSED, UNUSED_CAUSES),
-        "cause",
-    )
-    bounds = [*map(str, BOOT_BUCKETS), "+Inf"]
-    counts = accumulate(readings.counters.get((CounterName.BOOTS, (bound,)), 0) for bound in bounds)
+    meaning = "Idle jobs, by what the last plan decided about them."
+    yield _gauge("idle_jobs", meaning, readings.idle_jobs, reason=Reason)
+
+    meaning = "Time that machines have spent asleep, summed over the machines."
+    yield _counter("asleep_seconds", meaning, stored(CounterName.SECONDS_ASLEEP), group=groups)
+
+    meaning = "Time asleep multiplied by the `watts` setting: an estimate."
+    yield _counter("energy_saved_joules", meaning, stored(CounterName.JOULES_SAVED), group=groups)
+
+    meaning = "Wakes that ended, or were escalated from this method to the next."
+    methods = [*Method, "none"]
+    yield _counter("wakes", meaning, stored(CounterName.WAKES), method=methods, outcome=WakeOutcome)
+
+    meaning = "Wakes that failed or were excused."
+    yield _counter("wake_failures", meaning, stored(CounterName.FAILURES), diagnosis=Diagnosis)
+
+    meaning = "Queued wakes that were dropped before anything was sent."
+    yield _counter("wakes_withdrawn", meaning, stored(CounterName.WITHDRAWN))
+
+    meaning = "Machines woken for jobs that then ran none."
+    yield _counter("wakes_unused", meaning, stored(CounterName.UNUSED), cause=UnusedCause)
+
+    boots, bounds = stored(CounterName.BOOTS), [*map(str, BOOT_BUCKETS), "+Inf"]
     yield HistogramMetricFamily(
         "roosterd_boot_duration_seconds",
         "Time that a woken machine took to join the pool.",
-        buckets=list(zip(bounds, counts, strict=True)),
-        sum_value=readings.counters.get((CounterName.BOOT_SECONDS, ()), 0),
+        buckets=list(zip(bounds, accumulate(boots.get((le,), 0) for le in bounds), strict=True)),
+        sum_value=stored(CounterName.BOOT_SECONDS).get((), 0),
     )
 
-
-def _modes(readings: Readings) -> Iterator[Metric]:
     yield _flag("breaker_open", "so many wakes fail that none is blamed", readings.breaker_open)
     yield _flag("paused", "`roosterd pause` is in force", readings.paused)
     yield _flag("dry_run", "roosterd runs with `--dry-run`", readings.dry_run)
     yield _flag("may_mark", "roosterd may hide sleepers from the negotiator", readings.may_mark)
 
 
-def _cycles(health: Health) -> Iterator[Metric]:
+def _of_daemon(health: Health) -> Iterator[Metric]:
     cycles = health.cycles.items()
-    durations = SummaryMetricFamily(
-        "roosterd_cycle_duration_seconds", "Time taken by a cycle's passes.", labels=["cycle"]
-    )
+    meaning = "Time taken by a cycle's passes."
+    durations = SummaryMetricFamily("roosterd_cycle_duration_seconds", meaning, labels=["cycle"])
     for name, cycle in cycles:
         durations.add_metric([name], cycle.passes, cycle.total_seconds)
     yield durations
-    yield _gauge(
-        "cycle_last_duration_seconds",
-        "Time taken by the last pass.",
-        {name: cycle.seconds for name, cycle in cycles},
-        "cycle",
-    )
-    yield _gauge(
-        "cycle_last_success_timestamp_seconds",
-        "When a pass last succeeded; 0 if none has since the start.",
-        {name: cycle.succeeded_at for name, cycle in cycles},
-        "cycle",
-    )
-    yield _gauge(
-        "cycle_stalled",
-        "1 while no pass has ended, well or badly, for far longer than its deadlines allow.",
-        {name: cycle.stalled for name, cycle in cycles},
-        "cycle",
-    )
 
+    values = {name: cycle.seconds for name, cycle in cycles}
+    meaning = "Time taken by the last pass."
+    yield _gauge("cycle_last_duration_seconds", meaning, values, cycle=CycleName)
 
-def _process(health: Health) -> Iterator[Metric]:
-    yield _counter(
-        "errors",
-        "Queries and orders that failed, by the sort of peer.",
-        dict.fromkeys(PEERS, 0) | health.errors,
-        "peer",
-    )
+    values = {name: cycle.succeeded_at for name, cycle in cycles}
+    meaning = "When a pass last succeeded; 0 if none has since the start."
+    yield _gauge("cycle_last_success_timestamp_seconds", meaning, values, cycle=CycleName)
+
+    meaning = "1 while no pass has ended, well or badly, for far longer than its deadlines allow."
+    yield _gauge("cycle_stalled", meaning, {name: c.stalled for name, c in cycles}, cycle=CycleName)
+
+    meaning = "Queries and orders that failed, by the sort of peer."
+    yield _counter("errors", meaning, health.errors, peer=[*Peer, *Method])
+
     yield _flag("reload_failed", "the last reload was refused", health.reload_failed)
     yield _flag("store_failed", "the database cannot be written", health.store_failed)
-    yield _gauge("build_info", "Always 1.", {_VERSION: 1}, "version")
+    yield _gauge("build_info", "Always 1.", {_VERSION: 1}, version=[_VERSION])
 
 
-def _sinks(sinks: Mapping[str, Delivery]) -> Iterator[Metric]:
-    def each(fact: str) -> dict[str, float]:
-        return {name: getattr(sink, fact) for name, sink in sinks.items()}
+def _of_sinks(sinks: Mapping[Sink, Outbox]) -> Iterator[Metric]:
+    each = sinks.items()
+    meaning = "Events that the broker confirmed, and runs of the hook that succeeded."
+    yield _counter("events_delivered", meaning, {sink: o.delivered for sink, o in each}, sink=Sink)
 
-    yield _counter(
-        "events_delivered",
-        "Events that the broker confirmed, and runs of the hook that succeeded.",
-        each("delivered"),
-        "sink",
-    )
-    yield _counter("events_dropped", "Events lost to a full queue.", each("dropped"), "sink")
-    yield _counter(
-        "event_errors", "Failed connections, and failed runs of the hook.", each("errors"), "sink"
-    )
-    yield _gauge("event_sink_failing", "1 while the last try failed.", each("failing"), "sink")
+    meaning = "Events lost to a full queue."
+    yield _counter("events_dropped", meaning, {sink: o.dropped for sink, o in each}, sink=Sink)
 
+    meaning = "Failed connections, and failed runs of the hook."
+    yield _counter("event_errors", meaning, {sink: o.errors for sink, o in each}, sink=Sink)
 
-def _tallied(readings: Readings, name: CounterName, *labels: Iterable[str]) -> dict[Any, float]:
-    counted = {key[1]: count for key, count in readings.counters.items() if key[0] == name}
-    return dict.fromkeys(product(*labels), 0.0) | counted
+    meaning = "1 while the last try failed."
+    yield _gauge("event_sink_failing", meaning, {sink: o.failing for sink, o in each}, sink=Sink)
 
 
 def _flag(name: str, condition: str, value: bool) -> Metric:
     return _gauge(name, f"1 while {condition}.", {(): value})
 
 
-def _gauge(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
-    return _filled(GaugeMetricFamily(f"roosterd_{name}", text, labels=labels), values)
+def _gauge(name: str, meaning: str, values: Mapping[K, float], **labels: Iterable[str]) -> Metric:
+    return _family(GaugeMetricFamily, name, meaning, values, labels)
 
 
-def _counter(name: str, text: str, values: Mapping[Any, float], *labels: str) -> Metric:
-    return _filled(CounterMetricFamily(f"roosterd_{name}", text, labels=labels), values)
+def _counter(name: str, meaning: str, values: Mapping[K, float], **labels: Iterable[str]) -> Metric:
+    return _family(CounterMetricFamily, name, meaning, values, labels)
 
 
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float]) -> Metric:
-    for key, value in values.items():
-        family.add_metric([key] if isinstance(key, str) else key, float(value))
+def _family(
+    family_type: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    values: Mapping[K, float],
+    labels: Mapping[str, Iterable[str]],
+) -> Metric:
+    """`labels` gives the values of each label. A combination that `values` lacks reads zero."""
+    family = family_type(f"roosterd_{name}", meaning, labels=list(labels))
+    given = {(key,) if isinstance(key, str) else key: value for key, value in values.items()}
+    for key, value in (dict.fromkeys(product(*labels.values()), 0.0) | given).items():
+        family.add_metric(key, float(value))
     return family

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import logging
 import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,8 +10,6 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote
 
-import aiomqtt
-
 from roosterd import broker
 from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
@@ -20,21 +17,18 @@ from roosterd.settings.models import MqttSettings, Settings
 from roosterd.telemetry.outbox import Outbox, as_json
 from roosterd.telemetry.readings import Readings
 
-MAX_BURST = 50_000  # one pass over a large pool outgrows events.buffer, though the broker is well
-_WINDOW = 200  # messages handed over at once; the last receipt of each lot can be 40 ms late
+MAX_BURST = 50_000  # One pass over a large pool outgrows events.buffer, even with a healthy broker.
+_BATCH = 200  # Batches are large because the last confirmation of each can come 40 ms late.
 _FIRST_RETRY, _LAST_RETRY = 0.5, 30.0
-_FAREWELL_STEP = 0.4
-
-# Or aiomqtt's own complaints would break into the JSON log as bare text, at every retry.
-logging.getLogger("mqtt").addHandler(logging.NullHandler())
+_CLOSING_STEP = 0.4  # The last events get this long, and then the status "offline" does.
 
 
 class Route(NamedTuple):
-    """All that a connection depends on."""
+    """All that a connection depends on. When the route changes, the publisher reconnects."""
 
     broker: MqttSettings
     topic: str
-    certificates: tuple[int, ...]  # when each file changed, so that a renewed one is taken up
+    certificates: tuple[int, ...]  # These are the files' mtimes, so a renewal changes the route.
 
 
 def route_of(settings: Settings) -> Route | None:
@@ -42,33 +36,34 @@ def route_of(settings: Settings) -> Route | None:
         return None
     mqtt, stamps = settings.mqtt, []
     for file in filter(None, (mqtt.ca_file, mqtt.cert_file, mqtt.key_file)):
-        with suppress(OSError):  # the connection reports it
+        with suppress(OSError):  # The attempt to connect reports a file that is missing.
             stamps.append(file.stat().st_mtime_ns)
     return Route(mqtt, settings.events.topic.rstrip("/"), tuple(stamps))
 
 
 class Publisher:
-    def __init__(self, read: Callable[[], Awaitable[Readings]]) -> None:
-        self._read = read
-        self._outbox = Outbox("events.mqtt")
-        self.delivery = self._outbox.delivery
-        self._states: dict[str, str] = {}  # yet to be sent; an empty one clears the topic
-        self._news, self._all_sent = asyncio.Event(), asyncio.Event()
+    """Keeps one connection to the broker, and sends it the events and states that wait.
+
+    paho's own reconnecting thread would not do: its queue drops the newest message, and it waits
+    a whole keep-alive for a broker that is silent.
+    """
+
+    def __init__(self, outbox: Outbox, read: Callable[[], Awaitable[Readings]]) -> None:
+        self._outbox, self._read = outbox, read
+        self._unsent_states: dict[str, str] = {}  # An empty state clears the machine's topic.
+        self._has_work, self._all_sent = asyncio.Event(), asyncio.Event()
         self._route: Route | None = None
         self._buffer, self._connected = 0, False
-        self._tasks: list[asyncio.Task[None]] = []  # all but the last are taking their leave
+        self._task: asyncio.Task[None] | None = None
+        # An old connection must end first, or its "offline" could follow the new "online".
+        self._one_connection = asyncio.Lock()
 
     def configure(self, route: Route | None, buffer: int) -> None:
         self._buffer = buffer
         if route == self._route:
             return
-        if self._route:
-            self._tasks[-1].cancel()
-        self._route = route
-        self._tasks = [task for task in self._tasks if not task.done()]
-        if route:
-            self._tasks.append(asyncio.create_task(self._stay_connected(route, self._tasks[:])))
-        else:
+        self._switch_to(route)
+        if not route:
             self._outbox.recovered()
 
     def publish(self, events: Sequence[Event]) -> None:
@@ -77,31 +72,37 @@ class Publisher:
         self._outbox.add(events, max(self._buffer, MAX_BURST if self._connected else 0))
         for event in events:
             if event.machine and event.kind is EventKind.FORGOTTEN:
-                self._states[event.machine] = ""
+                self._unsent_states[event.machine] = ""
             elif event.machine and event.state:
-                self._states[event.machine] = event.state
+                self._unsent_states[event.machine] = event.state
         self._all_sent.clear()
-        self._news.set()
+        self._has_work.set()
 
     async def aclose(self) -> None:
-        if self._route:
-            self._tasks[-1].cancel()
-        self._route = None
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._switch_to(None)
+        async with self._one_connection:
+            pass
 
-    async def _stay_connected(self, route: Route, earlier: list[asyncio.Task[None]]) -> None:
-        if earlier:
-            await asyncio.wait(earlier)  # or their "offline" could follow our "online"
-        will = aiomqtt.Will(f"{route.topic}/status", "offline", qos=1, retain=True)
-        # With the same name, the broker ends a half-dead connection now, and not by a late will.
+    def _switch_to(self, route: Route | None) -> None:
+        if self._task:
+            self._task.cancel()
+        self._route = route
+        self._task = asyncio.create_task(self._stay_connected(route)) if route else None
+
+    async def _stay_connected(self, route: Route) -> None:
+        will = f"{route.topic}/status", "offline"
+        # Given the same name, the broker ends a half-dead connection now, and sends no late will.
         digest = hashlib.sha256(f"{socket.gethostname()} {route.topic}".encode()).hexdigest()
         name, pause = f"roosterd{digest[:15]}", _FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
-                async with broker.connect(route.broker, will=will, identifier=name) as client:
-                    await self._use(client, route.topic)
-            except Exception as error:  # also from the store; none may end the events for good
+                async with (
+                    self._one_connection,
+                    broker.connect(route.broker, will=will, identifier=name) as client,
+                ):
+                    await self._send_until_lost(client, route.topic)
+            except Exception as error:  # No error, not even the store's, may end the events.
                 self._outbox.failed(f"{route.broker.host}:{route.broker.port}: {error}")
             self._outbox.trim(self._buffer)
             if time.monotonic() - began > _LAST_RETRY:
@@ -109,72 +110,56 @@ class Publisher:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LAST_RETRY)
 
-    async def _use(self, client: aiomqtt.Client, topic: str) -> None:
-        client.pending_calls_threshold = 2 * _WINDOW
+    async def _send_until_lost(self, client: broker.Connection, topic: str) -> None:
         self._connected = True
         self._all_sent.clear()
-        # Not a TaskGroup: it forgets a cancellation that comes together with an error.
-        work = (_until_disconnected(client), self._send_for_ever(client, topic))
-        tasks = [asyncio.create_task(each) for each in work]
+        sender = asyncio.create_task(self._send_for_ever(client, topic))
         try:
-            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            ended.pop().result()
+            await asyncio.wait([sender, client.lost], return_when=asyncio.FIRST_COMPLETED)
+            if sender.done():
+                sender.result()
+            raise broker.BrokerError(broker.LOST)
         except asyncio.CancelledError:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_FAREWELL_STEP):
-                    await self._all_sent.wait()
+                await asyncio.wait_for(self._all_sent.wait(), _CLOSING_STEP)
             raise
         finally:
             self._connected = False
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            sender.cancel()
+            await asyncio.gather(sender, return_exceptions=True)
             # After an orderly disconnect the broker does not publish the will.
-            with suppress(aiomqtt.MqttError, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_STEP):
-                    await _retain(client, f"{topic}/status", "offline")
+            with suppress(broker.BrokerError, TimeoutError):
+                async with asyncio.timeout(_CLOSING_STEP):
+                    await client.publish(f"{topic}/status", "offline", qos=1, retain=True)
 
-    async def _send_for_ever(self, client: aiomqtt.Client, topic: str) -> None:
-        await _retain(client, f"{topic}/status", "online")
-        # The broker may have lost what it retained. What events said meanwhile is no older.
+    async def _send_for_ever(self, client: broker.Connection, topic: str) -> None:
+        await client.publish(f"{topic}/status", "online", qos=1, retain=True)
+        # The broker may have lost what it retained. A state from an event is never the older one.
         known = (await self._read()).states
-        self._states = {**known, **self._states}
+        self._unsent_states = {**known, **self._unsent_states}
         self._outbox.recovered()
         while True:
-            while self._outbox.events or self._states:
-                await self._send_some(client, topic)
-            self._news.clear()
+            while self._outbox.events or self._unsent_states:
+                await self._send_batch(client, topic)
+            self._has_work.clear()
             self._all_sent.set()
-            await self._news.wait()
+            await self._has_work.wait()
 
-    async def _send_some(self, client: aiomqtt.Client, topic: str) -> None:
-        """What the broker does not confirm goes back, to be sent again."""
+    async def _send_batch(self, client: broker.Connection, topic: str) -> None:
+        """Puts the batch back, to be sent again, unless the broker confirms all of it."""
         waiting = self._outbox.events
-        states = dict(islice(self._states.items(), _WINDOW // 2))
-        events = [waiting.popleft() for _ in range(min(len(waiting), _WINDOW - len(states)))]
+        states = dict(islice(self._unsent_states.items(), _BATCH // 2))
+        events = [waiting.popleft() for _ in range(min(len(waiting), _BATCH - len(states)))]
         sends = [client.publish(f"{topic}/events/{e.kind}", as_json(e), qos=1) for e in events]
         for machine, state in states.items():
-            sends.append(_retain(client, f"{topic}/machines/{quote(machine, '')}/state", state))
+            where = f"{topic}/machines/{quote(machine, '')}/state"
+            sends.append(client.publish(where, state, qos=1, retain=True))
         try:
-            for result in await asyncio.gather(*sends, return_exceptions=True):
-                if result:
-                    raise result
+            await asyncio.gather(*sends)
         except BaseException:
             waiting.extendleft(reversed(events))
             raise
-        self.delivery.delivered += len(events)
+        self._outbox.delivered += len(events)
         for machine, state in states.items():
-            if self._states[machine] == state:
-                del self._states[machine]
-
-
-async def _retain(client: aiomqtt.Client, topic: str, payload: str) -> None:
-    await client.publish(topic, payload.encode(), qos=1, retain=True)
-
-
-async def _until_disconnected(client: aiomqtt.Client) -> None:
-    """Nothing is subscribed to, but this is how aiomqtt tells that the connection has ended."""
-    with suppress(aiomqtt.MqttError):
-        async for _ in client.messages:
-            pass
-    raise aiomqtt.MqttError("the connection was lost")
+            if self._unsent_states[machine] == state:
+                del self._unsent_states[machine]

@@ -1,31 +1,32 @@
-"""Events on their way out: their JSON, and a queue that drops the oldest when it is full."""
+"""Events on their way to a sink: their JSON, and a queue that drops the oldest when it is full."""
 
 import json
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from enum import StrEnum, auto
 
 from roosterd.core.model import Event
 from roosterd.telemetry.logs import Conditions
+
+
+class Sink(StrEnum):
+    MQTT = auto()
+    HOOK = auto()
 
 
 def as_json(event: Event) -> bytes:
     return json.dumps({each.name: getattr(event, each.name) for each in fields(event)}).encode()
 
 
-@dataclass
-class Delivery:
-    delivered: int = 0
-    dropped: int = 0
-    errors: int = 0
-    failing: bool = False
-
-
 class Outbox:
-    def __init__(self, name: str) -> None:
-        self.delivery = Delivery()
+    """The events that wait for one sink, and its counts since the daemon started."""
+
+    def __init__(self, sink: Sink) -> None:
         self.events: deque[Event] = deque()
-        self._name, self._conditions = name, Conditions()
+        self.delivered = self.dropped = self.errors = 0
+        self.failing = False
+        self._sink, self._conditions = sink, Conditions()
 
     def add(self, events: Iterable[Event], limit: int) -> None:
         self.events.extend(events)
@@ -34,13 +35,13 @@ class Outbox:
     def trim(self, limit: int) -> None:
         while len(self.events) > limit:
             self.events.popleft()
-            self.delivery.dropped += 1
+            self.dropped += 1
 
     def failed(self, message: str) -> None:
-        self.delivery.errors += 1
-        self.delivery.failing = True
-        self._conditions.report("events_failed", {self._name: message})
+        self.errors += 1
+        self.failing = True
+        self._conditions.report("events_failed", {f"events.{self._sink}": message})
 
     def recovered(self) -> None:
-        self.delivery.failing = False
+        self.failing = False
         self._conditions.report("events_failed", {})

@@ -63,3 +63,7 @@ class Readings:
     dry_run: bool
     breaker_open: bool
     may_mark: bool
+
+
+# The fields have no defaults, so that a new one cannot be left out and read zero for ever.
+EMPTY_POOL = Readings({}, {}, {}, 0, 0, {}, {}, False, False, False, False)

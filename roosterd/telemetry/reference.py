@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from prometheus_client.core import Metric
 
-from roosterd.telemetry.metrics import families
-from roosterd.telemetry.outbox import Delivery
-from roosterd.telemetry.readings import Cycle, Health, Readings
+from roosterd.telemetry.metrics import Scrape
+from roosterd.telemetry.outbox import Outbox, Sink
+from roosterd.telemetry.readings import EMPTY_POOL, Cycle, CycleName, Health
 
 _INTRODUCTION = """\
 # Metrics
@@ -34,9 +34,8 @@ _OPEN_ENDED = {"group": "The name of a `[[group]]`, or `default`", "version": "r
 
 
 def markdown() -> str:
-    nothing = Readings({}, {}, {}, 0, 0, {}, {}, False, False, False, False)
-    health = Health({"negotiation": Cycle(), "rooster": Cycle()})
-    metrics = list(families(nothing, health, {"mqtt": Delivery(), "hook": Delivery()}))
+    health = Health({name: Cycle() for name in CycleName})
+    metrics = Scrape(EMPTY_POOL, health, {sink: Outbox(sink) for sink in Sink}).own_metrics
     return "\n".join([_INTRODUCTION, *map(_row, metrics), _LABELS, *_labels(metrics), _OUTCOMES])
 
 

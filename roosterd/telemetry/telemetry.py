@@ -9,9 +9,9 @@ from roosterd.errors import ConfigError
 from roosterd.process import in_thread
 from roosterd.settings.models import Settings
 from roosterd.telemetry.hook import Hook
-from roosterd.telemetry.listener import Listener
+from roosterd.telemetry.http import MetricsPort
 from roosterd.telemetry.mqtt import Publisher, route_of
-from roosterd.telemetry.pages import Pages
+from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import Health, Readings
 
 
@@ -20,16 +20,16 @@ class Telemetry:
         self, read: Callable[[], Awaitable[Readings]], health: Callable[[], Health], dry_run: bool
     ) -> None:
         self._dry_run = dry_run
-        self._mqtt, self._hook = Publisher(read), Hook()
-        sinks = {"mqtt": self._mqtt.delivery, "hook": self._hook.delivery}
-        self._pages = Pages(read, health, sinks)
-        self._listener = Listener(self._pages.at)
+        outboxes = {sink: Outbox(sink) for sink in Sink}
+        self._mqtt = Publisher(outboxes[Sink.MQTT], read)
+        self._hook = Hook(outboxes[Sink.HOOK])
+        self._port = MetricsPort(read, health, outboxes)
 
     async def configure(self, settings: Settings) -> None:
-        """All or nothing: after a ConfigError, the old settings are in force."""
+        """Applies all of the settings or, if it raises ConfigError, none of them."""
         route = await in_thread(lambda: route_of(settings))
         try:
-            await self._listener.move(settings.metrics.address)
+            await self._port.move(settings.metrics.address)
         except OSError as error:
             raise ConfigError(
                 f"metrics.listen: cannot listen on {settings.metrics.listen}: {_cause(error)}; "
@@ -40,16 +40,15 @@ class Telemetry:
             self._hook.configure(settings.events)
 
     def publish(self, events: Sequence[Event]) -> None:
-        """Never waits."""
+        """Queues the events for the broker and the hook, and never waits."""
         self._mqtt.publish(events)
         self._hook.publish(events)
 
     async def aclose(self) -> None:
-        await self._listener.aclose()
-        await asyncio.gather(self._pages.aclose(), self._mqtt.aclose(), self._hook.aclose())
+        await asyncio.gather(self._port.move(None), self._mqtt.aclose(), self._hook.aclose())
 
 
 def _cause(error: OSError) -> str:
-    if error.errno and error.errno > 0:  # its own text repeats the address, as a Python tuple
+    if error.errno and error.errno > 0:  # The error's text repeats the address, as a Python tuple.
         return os.strerror(error.errno)
     return error.strerror or "its name could not be looked up in time"

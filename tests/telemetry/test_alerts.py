@@ -1,4 +1,4 @@
-"""Each alert fires in its story, and no other does. A value lasts one minute."""
+"""Each alert fires in its story, and no other does. Each value of a series lasts one minute."""
 
 import json
 import re

@@ -30,7 +30,7 @@ async def test_the_hook_hears_of_failures_and_of_nothing_else(daemon, tmp_path):
             Event(5.0, EventKind.BREAKER_OPENED),
         ]
     )
-    await daemon.shows("events_delivered_total", "hook", at_least=2)
+    await daemon.wait_for_metric("events_delivered_total", "hook", at_least=2)
     assert {path.stem for path in tmp_path.iterdir()} == {"quarantined", "breaker_opened"}
     assert json.loads((tmp_path / "quarantined.json").read_text()) == {
         "at": 1000.5,
@@ -62,7 +62,7 @@ async def test_a_failing_hook_is_counted_and_logged_once(daemon, hook, seconds, 
     await daemon.configure(hook=hook, hook_timeout=seconds)
     with capture_logs() as lines:
         daemon.publish([event()] * 3)
-        found = await daemon.shows("event_errors_total", "hook", at_least=3)
+        found = await daemon.wait_for_metric("event_errors_total", "hook", at_least=3)
     assert found["event_sink_failing", "hook"] == 1
     assert [line["message"] for line in lines] == [told]
 
@@ -84,7 +84,7 @@ async def test_a_refused_reload_keeps_the_old_hook(daemon, tmp_path):
     with silent_port(socket.SOCK_STREAM) as taken, pytest.raises(ConfigError):
         await daemon.configure(f"127.0.0.1:{taken}", hook=script("touch new", tmp_path))
     daemon.publish([event()])
-    await daemon.shows("events_delivered_total", "hook")
+    await daemon.wait_for_metric("events_delivered_total", "hook")
     assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
 

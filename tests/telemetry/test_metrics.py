@@ -7,6 +7,7 @@ import pytest
 from roosterd.core.enums import CounterName, Diagnosis, Method, Reason, State
 from roosterd.errors import StoreError
 from roosterd.telemetry import reference
+from roosterd.telemetry.readings import CycleName, Peer
 from tests.peers import need
 from tests.telemetry.watching import PROJECT
 
@@ -14,7 +15,7 @@ ODD_GROUP = 'gpu "é" \\ {x}\nroosterd_paused 1'
 
 
 async def test_a_scrape_tells_the_state_of_pool_and_process(daemon):
-    daemon.sees(
+    daemon.set_readings(
         machines={(State.ASLEEP, "gpu"): 3, (State.UP, "cpu"): 2},
         diagnoses={Diagnosis.STILL_OFF: 4},
         idle_jobs={Reason.QUEUED: 40},
@@ -30,9 +31,9 @@ async def test_a_scrape_tells_the_state_of_pool_and_process(daemon):
             (CounterName.JOULES_SAVED, ("renamed",)): 72e4,
         },
     )
-    daemon.health.errors = Counter({"schedd": 11, Method.IPMI: 12})
+    daemon.health.errors = Counter({Peer.SCHEDD: 11, Method.IPMI: 12})
     daemon.health.reload_failed = True
-    cycle = daemon.health.cycles["rooster"]
+    cycle = daemon.health.cycles[CycleName.ROOSTER]
     cycle.succeeded_at, cycle.seconds, cycle.total_seconds, cycle.passes = 1e9, 0.5, 13, 14
     found = await daemon.scrape()
     assert {
@@ -72,13 +73,20 @@ async def test_series_exist_before_anything_has_happened(daemon):
     assert found["errors_total", "collector"] == 0
 
 
+@pytest.mark.parametrize("name", CounterName)
+async def test_every_stored_counter_is_served(daemon, name):
+    labels = {CounterName.BOOTS: ("30",), CounterName.BOOT_SECONDS: ()}.get(name, ("a", "b"))
+    daemon.set_readings(counters={(name, labels): 1234.5})
+    assert 1234.5 in (await daemon.scrape()).values()
+
+
 async def test_boots_are_added_up_into_a_histogram(daemon):
     boots = {
         (CounterName.BOOTS, ("30",)): 2,
         (CounterName.BOOTS, ("120",)): 3,
         (CounterName.BOOTS, ("+Inf",)): 1,
     }
-    daemon.sees(counters={**boots, (CounterName.BOOT_SECONDS, ()): 2400})
+    daemon.set_readings(counters={**boots, (CounterName.BOOT_SECONDS, ()): 2400})
     found = await daemon.scrape()
     bounds = ("15", "30", "60", "120", "1800", "+Inf")
     assert [found["boot_duration_seconds_bucket", le] for le in bounds] == [0, 2, 2, 5, 5, 6]
@@ -87,7 +95,7 @@ async def test_boots_are_added_up_into_a_histogram(daemon):
 
 
 async def test_a_group_name_stays_text(daemon):
-    daemon.sees(machines={(State.UP, ODD_GROUP): 1})
+    daemon.set_readings(machines={(State.UP, ODD_GROUP): 1})
     found = await daemon.scrape()
     assert found["machines", ODD_GROUP, "up"] == 1
     assert found["paused",] == 0
@@ -96,7 +104,7 @@ async def test_a_group_name_stays_text(daemon):
 @pytest.mark.peer
 async def test_promtool_finds_nothing_to_say(daemon):
     need("promtool")
-    daemon.sees(machines={(State.UP, ODD_GROUP): 1})
+    daemon.set_readings(machines={(State.UP, ODD_GROUP): 1})
     _, text = await daemon.get("/metrics")
     check = ["promtool", "check", "metrics"]
     done = await asyncio.to_thread(subprocess.run, check, input=text.encode(), capture_output=True)
@@ -119,18 +127,18 @@ async def broken():
 )
 async def test_a_stall_is_reported_though_the_engine_cannot_be_read(daemon, engine):
     daemon.before_reading = engine
-    daemon.health.cycles["rooster"].stalled = True
+    daemon.health.cycles[CycleName.ROOSTER].stalled = True
     found = await daemon.scrape()
     assert found["readings_failed",] == found["cycle_stalled", "rooster"] == 1
     assert ("machines_held",) not in found
 
 
 async def test_health_is_about_roosterd_and_not_the_collector(daemon):
-    daemon.health.errors["collector"] = 100
+    daemon.health.errors[Peer.COLLECTOR] = 100
     assert await daemon.get("/healthz") == (200, "ok\n")
     daemon.health.store_failed = True
     assert await daemon.get("/healthz") == (503, "the database cannot be written\n")
-    daemon.health.store_failed, daemon.health.cycles["rooster"].stalled = False, True
+    daemon.health.store_failed, daemon.health.cycles[CycleName.ROOSTER].stalled = False, True
     assert await daemon.get("/healthz") == (503, "the rooster cycle has stalled\n")
     assert daemon.reads == 0
 

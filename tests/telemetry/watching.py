@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from roosterd.core.enums import EventKind, State
 from roosterd.core.model import Event
 from roosterd.settings.models import EventsSettings, MetricsSettings, MqttSettings, Settings
-from roosterd.telemetry import pages
-from roosterd.telemetry.readings import Cycle, Health, Readings
+from roosterd.telemetry import http
+from roosterd.telemetry.readings import EMPTY_POOL, Cycle, CycleName, Health
 from roosterd.telemetry.telemetry import Telemetry
 from tests.devices import PASSWORD, USER
 from tests.peers import free_port
@@ -23,8 +23,8 @@ PROJECT = Path(__file__).parents[2]
 
 class Watched:
     def __init__(self, dry_run=False):
-        self.readings = Readings({}, {}, {}, 0, 0, {}, {}, False, dry_run, False, True)
-        self.health = Health({"negotiation": Cycle(), "rooster": Cycle()})
+        self.readings = replace(EMPTY_POOL, dry_run=dry_run, may_mark=True)
+        self.health = Health({name: Cycle() for name in CycleName})
         self.reads, self.port = 0, free_port()
         self.before_reading = lambda: asyncio.sleep(0)
         self.telemetry = Telemetry(self._read, lambda: self.health, dry_run)
@@ -35,7 +35,7 @@ class Watched:
         await self.before_reading()
         return self.readings
 
-    def sees(self, **changes):
+    def set_readings(self, **changes):
         self.readings = replace(self.readings, **changes)
 
     async def configure(self, listen=None, broker=None, **events):
@@ -62,16 +62,16 @@ class Watched:
     async def scrape(self):
         return samples((await self.get("/metrics"))[1])
 
-    async def shows(self, *key, at_least=1):
-        """Wait until the metric has come this far, and return the whole scrape."""
+    async def wait_for_metric(self, *key, at_least=1):
+        """Waits until the metric has come this far, and returns the whole scrape."""
         async with asyncio.timeout(60):
             while (found := await self.scrape())[key] < at_least:  # noqa: ASYNC110
-                await asyncio.sleep(pages.FRESH_SECONDS / 4)
+                await asyncio.sleep(http.FRESH_SECONDS / 4)
         return found
 
 
 def samples(text):
-    """Values by the name without `roosterd_`, then the labels' values in the labels' ABC order."""
+    """Keys each value by its name without `roosterd_`, then its labels in alphabetical order."""
     return {
         (
             each.name.removeprefix("roosterd_"),
@@ -93,7 +93,7 @@ async def until(condition):
 
 
 class Subscriber:
-    """Hears every topic of a Mosquitto."""
+    """A client that subscribes to every topic of a Mosquitto."""
 
     def __init__(self, broker, certificate=None):
         self.broker, self.certificate = broker, certificate or (None, None)
@@ -131,7 +131,7 @@ class Subscriber:
 
 
 async def retained_by(broker):
-    """What a newcomer is given. The broker sends all of it before the echo."""
+    """Returns the retained messages, all of which the broker sends before the echo."""
     with Subscriber(broker) as newcomer:
         newcomer.client.publish("echo", "echo")
         await until(lambda: newcomer.on("echo"))

@@ -1,13 +1,16 @@
 import asyncio
 import contextlib
 import socket
+import threading
 
 import pytest
 
 from roosterd.errors import ConfigError
-from roosterd.telemetry.listener import MAX_CLIENTS
+from roosterd.telemetry import http_server
+from roosterd.telemetry.http_server import MAX_CLIENTS, MAX_REQUEST
 from tests.devices import descriptors, silent_port
 from tests.peers import free_port
+from tests.telemetry.watching import until
 
 OK = (200, "ok\n")
 
@@ -18,41 +21,87 @@ OK = (200, "ok\n")
         (b"GET /metrics?x=1 HTTP/1.0\r\n\r\n", b"200"),
         (b"GET /../etc/passwd HTTP/1.0\r\n\r\n", b"404"),
         (b"POST /metrics HTTP/1.0\r\nContent-Length: 999999999\r\n\r\n", b"405"),
-        (b"\x16\x03\x01\x02\x00\x01", b"400"),
-        (b"GET /\xff HTTP/1.0\r\n\r\n", b"400"),
+        (b"GET /a b HTTP/1.0\r\n\r\n", b"400"),
+        (b"GET /\xff HTTP/1.0\r\n\r\n", b"404"),
     ],
 )
 async def test_every_request_gets_its_answer(daemon, sent, status):
     assert (await daemon.send(sent)).split()[1] == status
 
 
-async def test_head_has_no_body(daemon):
-    answer = await daemon.send(b"HEAD /healthz HTTP/1.0\r\n\r\n")
-    assert answer.startswith(b"HTTP/1.1 200") and answer.endswith(b"\r\n\r\n")
+@pytest.mark.parametrize("path", [b"/healthz", b"/metrics"])
+async def test_head_has_no_body(daemon, path):
+    answer = await daemon.send(b"HEAD " + path + b" HTTP/1.0\r\n\r\n")
+    assert answer.startswith(b"HTTP/1.0 200") and answer.endswith(b"\r\n\r\n")
+
+
+async def test_a_client_that_prefers_openmetrics_gets_the_classic_format(daemon):
+    accept = b"Accept: application/openmetrics-text;version=1.0.0"
+    answer = await daemon.send(b"GET /metrics HTTP/1.0\r\n" + accept + b"\r\n\r\n")
+    assert b"Content-Type: text/plain; version=0.0.4; charset=utf-8" in answer
+
+
+async def test_a_request_may_be_as_long_as_the_limit_and_no_longer(daemon):
+    start = b"GET /healthz HTTP/1.0\r\nX: "
+    longest = start.ljust(MAX_REQUEST - 4, b"x") + b"\r\n\r\n"
+    assert (await daemon.send(longest)).split()[1] == b"200"
+    assert (await daemon.send(start.ljust(MAX_REQUEST, b"x"))).split()[1] == b"431"
+
+
+async def test_a_client_that_trickles_is_cut_off_at_its_deadline(daemon, monkeypatch):
+    monkeypatch.setattr(http_server, "CLIENT_SECONDS", 0.2)
+    with (
+        socket.create_connection(("127.0.0.1", daemon.port)) as client,
+        pytest.raises(ConnectionError),
+    ):
+        for _ in range(1000):
+            client.sendall(b"x")
+            await asyncio.sleep(0.05)
 
 
 async def test_an_oversized_request_is_cut_off(daemon):
-    answer = b"HTTP/1.1 431"
-    with contextlib.suppress(ConnectionError):  # closing on unread bytes resets the connection
+    answer = b"HTTP/1.0 431"
+    with contextlib.suppress(ConnectionError):  # Closing on unread bytes resets the connection.
         answer = await daemon.send(b"GET /healthz HTTP/1.0\r\nX: " + b"x" * 10**6 + b"\r\n\r\n")
-    assert answer.startswith(b"HTTP/1.1 431")
+    assert answer.startswith(b"HTTP/1.0 431")
     assert await daemon.get("/healthz") == OK
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /met", b"GET /metrics HTTP/1.0\r\n\r\n"])
-async def test_clients_that_linger_keep_nobody_out_and_hold_few_descriptors(daemon, sent):
+async def test_clients_that_linger_keep_nobody_out_and_hold_few_resources(daemon, sent, capfd):
     before, crowd = descriptors(), 300
+    threads = threading.active_count()
     with contextlib.ExitStack() as clients:
         for _ in range(crowd):
             client = socket.create_connection(("127.0.0.1", daemon.port))
             clients.enter_context(client).sendall(sent)
         assert (await daemon.get("/metrics"))[0] == 200
         assert descriptors() <= before + crowd + MAX_CLIENTS + 1
+        assert threading.active_count() <= threads + MAX_CLIENTS
         await daemon.telemetry.aclose()
-        assert descriptors() <= before + crowd
+        await until(lambda: descriptors() < before + crowd and threading.active_count() < threads)
+    assert not capfd.readouterr().err
 
 
-async def test_the_listener_moves_and_goes_off(daemon):
+async def test_a_scrape_that_waits_for_the_engine_delays_no_health_check_and_no_stop(daemon):
+    daemon.before_reading = asyncio.Event().wait
+    scrape = asyncio.create_task(daemon.send(b"GET /metrics HTTP/1.0\r\n\r\n"))
+    await until(lambda: daemon.reads)
+    assert await daemon.get("/healthz") == OK
+    await daemon.telemetry.aclose()
+    assert await scrape == b""
+
+
+async def test_the_ipv6_wildcard_serves_both_protocols(daemon):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this host has no IPv6")
+    await daemon.configure(f"[::]:{daemon.port}")
+    assert await daemon.get("/healthz", host="::1") == await daemon.get("/healthz") == OK
+
+
+async def test_the_port_moves_and_goes_off(daemon):
     port = free_port()
     await daemon.configure(f"localhost:{port}")
     assert await daemon.get("/healthz", port=port) == OK
@@ -81,7 +130,7 @@ async def test_a_port_that_is_taken_is_refused_and_the_old_one_stays(daemon):
     assert await daemon.get("/healthz") == OK
 
 
-async def test_the_old_listener_returns_if_another_program_overlaps_the_new_address(daemon):
+async def test_the_old_address_stays_if_another_program_overlaps_the_new_address(daemon):
     with socket.create_server(("127.0.0.2", daemon.port)), pytest.raises(ConfigError):
         await daemon.configure(f"0.0.0.0:{daemon.port}")
     assert await daemon.get("/healthz") == OK

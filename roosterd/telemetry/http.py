@@ -1,0 +1,121 @@
+"""The read-only port that serves /metrics and /healthz."""
+
+import asyncio
+import concurrent.futures
+import socket
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import make_wsgi_app
+
+from roosterd.process import in_thread
+from roosterd.telemetry.http_server import BoundedServer
+from roosterd.telemetry.logs import Conditions
+from roosterd.telemetry.metrics import Scrape
+from roosterd.telemetry.outbox import Outbox, Sink
+from roosterd.telemetry.readings import Health, Readings
+
+FRESH_SECONDS = 1.0
+READ_SECONDS = 4.0  # This is well inside Prometheus's default scrape_timeout.
+_LOOKUP_SECONDS = 10.0
+_BACKLOG = 512
+
+
+class MetricsPort:
+    """Clients are served in threads, which ask the event loop for the daemon's state."""
+
+    def __init__(
+        self,
+        read: Callable[[], Awaitable[Readings]],
+        health: Callable[[], Health],
+        sinks: Mapping[Sink, Outbox],
+    ) -> None:
+        self._read, self._health, self._sinks = read, health, sinks
+        self._address: tuple[str, int] | None = None
+        self._server: BoundedServer | None = None
+        self._conditions = Conditions()
+        self._scraping = asyncio.Lock()
+        self._last_scrape: Scrape | None = None
+        self._scraped_at = 0.0
+
+    async def move(self, address: tuple[str, int] | None) -> None:
+        """Listens at the address, or nowhere if it is None. After an OSError nothing has moved."""
+        if address == self._address:
+            return
+        self._loop = asyncio.get_running_loop()
+        new = BoundedServer(await self._listen(*address), self._app) if address else None
+        old, self._server, self._address = self._server, new, address
+        if old:
+            await in_thread(old.close)
+
+    async def _listen(self, host: str, port: int) -> socket.socket:
+        async with asyncio.timeout(_LOOKUP_SECONDS):
+            found = await in_thread(
+                lambda: socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
+            )
+        # A name with both sorts of address, such as localhost, means its IPv4 address.
+        family, *_, where = min(found, key=lambda each: each[0])
+        both = family == socket.AF_INET6
+        # The old socket may be in the way, as 127.0.0.1 is for 0.0.0.0. It stays bound meanwhile.
+        if self._server:
+            self._server.socket.shutdown(socket.SHUT_RD)
+        try:
+            return socket.create_server(where, family=family, dualstack_ipv6=both, backlog=_BACKLOG)
+        except OSError:
+            if self._server:
+                self._server.socket.listen(_BACKLOG)
+            raise
+
+    def _app(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"].rstrip("/")
+        answering = asyncio.run_coroutine_threadsafe(self._answer(method, path), self._loop)
+        try:
+            answer = answering.result()
+        except concurrent.futures.CancelledError:  # The daemon is stopping.
+            answer = HTTPStatus.SERVICE_UNAVAILABLE, ""
+        if isinstance(answer, Scrape):
+            # Without the client's Accept header, every client gets the classic text format.
+            request = {"REQUEST_METHOD": "GET", "PATH_INFO": path}
+            body: Iterable[bytes] = make_wsgi_app(answer)(request, start_response)
+        else:
+            status, text = answer
+            headers = [("Content-Type", "text/plain; charset=utf-8"), ("Allow", "GET, HEAD")]
+            start_response(f"{status.value} {status.phrase}", headers)
+            body = [text.encode()]
+        # Given a list, the server would announce a length of zero.
+        return iter([b""]) if method == "HEAD" else body
+
+    async def _answer(self, method: str, path: str) -> Scrape | tuple[HTTPStatus, str]:
+        if method not in ("GET", "HEAD"):
+            return HTTPStatus.METHOD_NOT_ALLOWED, "this port is read-only\n"
+        if path == "/metrics":
+            return await self._scrape()
+        if path != "/healthz":
+            return HTTPStatus.NOT_FOUND, "roosterd serves /metrics and /healthz\n"
+        faults = _faults(self._health())
+        return (HTTPStatus.SERVICE_UNAVAILABLE, faults) if faults else (HTTPStatus.OK, "ok\n")
+
+    async def _scrape(self) -> Scrape:
+        """Gives all scrapers the same recent result, so that they cannot keep the engine busy."""
+        async with self._scraping:
+            if not self._last_scrape or time.monotonic() - self._scraped_at > FRESH_SECONDS:
+                readings, failure = None, {}
+                try:
+                    async with asyncio.timeout(READ_SECONDS):
+                        readings = await self._read()
+                except Exception as error:  # The metrics that tell of a failure must survive it.
+                    failure = {"readings": str(error) or f"no answer in {READ_SECONDS:g} s"}
+                self._conditions.report("metrics_failed", failure)
+                self._last_scrape = Scrape(readings, self._health(), self._sinks)
+                self._scraped_at = time.monotonic()
+            return self._last_scrape
+
+
+def _faults(health: Health) -> str:
+    """A collector that is down is no fault, because restarting roosterd would not cure it."""
+    lines = [f"the {name} cycle has stalled\n" for name, c in health.cycles.items() if c.stalled]
+    if health.store_failed:
+        lines.append("the database cannot be written\n")
+    return "".join(lines)
