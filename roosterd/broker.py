@@ -22,6 +22,7 @@ from roosterd.settings.models import MqttSettings
 _BAD_PASSWORD, _NOT_AUTHORIZED = 134, 135  # paho gives the codes of MQTT 5 for MQTT 3.1.1 too.
 _LOGIN = 0  # This stands for the login among the message ids, which start at 1.
 _MAX_UNREAD = 100
+KEEPALIVE_SECONDS = 60
 NO_ANSWER, LOST = "no answer in time", "the connection was lost"
 
 
@@ -60,7 +61,9 @@ async def connect(
     opening = in_thread(lambda: _open_socket(client, settings))
     try:
         await asyncio.wait([opening], timeout=timeout)
-        if error := opening.result() if opening.done() else BrokerError(NO_ANSWER):
+        if not opening.done():
+            raise BrokerError(NO_ANSWER)
+        if error := opening.result():
             raise error
         yield await Connection(client, timeout).logged_in()
     finally:
@@ -162,7 +165,7 @@ def _open_socket(client: paho.Client, settings: MqttSettings) -> BrokerError | N
     except OSError as error:
         return TlsFailed(f"cannot load mqtt.ca_file, cert_file or key_file: {error}")
     try:
-        client.connect(settings.host, settings.port)
+        client.connect(settings.host, settings.port, KEEPALIVE_SECONDS)
     except ssl.SSLCertVerificationError as error:
         return TlsFailed(f"its certificate is not trusted: {error.verify_message}")
     except OSError as error:

@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import asdict
 from enum import StrEnum, auto
 
 from roosterd.core.model import Event
@@ -16,7 +16,7 @@ class Sink(StrEnum):
 
 
 def as_json(event: Event) -> bytes:
-    return json.dumps({each.name: getattr(event, each.name) for each in fields(event)}).encode()
+    return json.dumps(asdict(event)).encode()
 
 
 class Outbox:

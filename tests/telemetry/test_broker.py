@@ -62,6 +62,15 @@ async def test_leaving_the_block_does_not_set_off_the_will(tmp_path):
     assert not subscriber.on("will")
 
 
+@pytest.mark.peer
+async def test_the_keep_alive_finds_a_broker_that_fell_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr(broker, "KEEPALIVE_SECONDS", 1)
+    with Mosquitto(tmp_path) as mosquitto:
+        async with broker.connect(mosquitto.settings()) as client:
+            mosquitto.freeze()
+            await until(client.lost.done)
+
+
 @pytest.mark.parametrize("answer", [b"HTTP/1.0 400 Bad Request\r\n\r\n" * 9, b"\x20\x02\x00\x63"])
 async def test_a_server_that_is_no_broker_is_an_error(answer, caplog):
     async def serve(reader, writer):
