@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.process import MAX_OUTPUT, Finished, run
+from roosterd.process import MAX_OUTPUT, Finished, collect, run, start
 from tests.devices import descriptors, wait_until
 
 
@@ -87,3 +87,31 @@ def test_nothing_survives_a_kill_of_the_daemon(tmp_path):
         finally:
             d.kill()
     wait_until(lambda: is_gone(pid))
+
+
+def test_collecting_gives_the_whole_output_and_the_errors_apart():
+    with start(["sh", "-c", "head -c 1000000 /dev/zero; echo bad >&2; exit 3"]) as child:
+        finished = collect(child, 60)
+    assert finished == Finished(3, "\0" * 1_000_000, timed_out=False, errors="bad\n")
+
+
+def test_a_started_program_works_meanwhile_and_nothing_survives_the_block(tmp_path):
+    with start(["sh", "-c", f"sleep 600 & echo $! > {tmp_path}/pid; wait"]) as child:
+        pid = pid_in(tmp_path / "pid")
+        assert collect(child, 0.05).timed_out
+    wait_until(lambda: is_gone(pid))
+
+
+def test_a_started_program_gets_the_settings_but_cannot_speak_for_the_daemon(monkeypatch):
+    for name in ("NOTIFY_SOCKET", "CONDOR_INHERIT", "CREDENTIALS_DIRECTORY"):
+        monkeypatch.setenv(name, "probe")
+    with start(["sh", "-c", "env | grep =probe$"]) as child:
+        assert collect(child, 60).output == "CREDENTIALS_DIRECTORY=probe\n"
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(None, "was killed at limit"), (-9, "died of signal 9"), (3, "exited with status 3")],
+)
+def test_the_ending_is_put_in_words(status, words):
+    assert Finished(status, "", timed_out=status is None).ending("limit") == words
