@@ -1,4 +1,4 @@
-"""`roosterd doctor`."""
+"""The `roosterd doctor` command."""
 
 import os
 from collections import Counter
@@ -52,7 +52,7 @@ def _usual_token(config: Path | None) -> Path | None:
 
 
 def _use_only(token: Path, folder: Path) -> None:
-    """Under sudo, HTCondor would grant root's own rights, which the service does not have."""
+    """Makes HTCondor use this token alone. Under sudo it would grant root's own rights."""
     copy = folder / TOKEN_NAME
     copy.touch(0o600)
     copy.write_text(files.read_text(token))
@@ -60,7 +60,7 @@ def _use_only(token: Path, folder: Path) -> None:
         "SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
         "SEC_TOKEN_DIRECTORY": folder,
         "SEC_TOKEN_SYSTEM_DIRECTORY": folder,
-        "SEC_PASSWORD_DIRECTORY": folder / "none",  # with a signing key, it mints its own token
+        "SEC_PASSWORD_DIRECTORY": folder / "none",  # A signing key would mint a new token.
         "SEC_TOKEN_POOL_SIGNING_KEY_FILE": folder / "none",
     }
     os.environ.update({f"_CONDOR_{name}": str(value) for name, value in knobs.items()})

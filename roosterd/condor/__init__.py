@@ -1,5 +1,5 @@
 """Everything that talks to HTCondor.
 
-The bindings hold the GIL on the network and can exit or crash the process, so only `client` and
-`workers` are imported by the daemon. All other modules here run in worker processes.
+The bindings hold the GIL on the network and can exit or crash the process, so only the modules in
+`worker` import them, and those run in worker processes. Start at `client`.
 """

@@ -1,153 +1,114 @@
-"""A real HTCondor pool, through workers. Slow questions never stand in the way of urgent ones."""
+"""A real HTCondor pool, through workers. Slow calls never stand in the way of urgent ones."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from enum import Enum, auto
+from operator import methodcaller
+from typing import Concatenate, ParamSpec, TypeVar
 
-from roosterd.condor.process import Workers
+from roosterd.condor.calls import WorkerCalls, WorkerSettings
 from roosterd.condor.protocol import PoolView
-from roosterd.core.actions import Marking, StartdOp, StartdRequest, StartdResult
-from roosterd.core.analysis.match_analysis import Fitting
-from roosterd.core.analysis.preemption import Preemption
-from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import CachedAds, CollectorView
+from roosterd.condor.workers import Workers
+from roosterd.core.actions import StartdOp, StartdRequest, StartdResult
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import PlannerMemory
-from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.policy import Planning
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _LINGER = 60.0
 _START_UP = 10.0
-_CONFIRMATION = 60.0  # a node gets this long to act on an order
+_CONFIRMATION = 60.0  # A node gets this long to act on an order.
+
+
+class _Role(Enum):
+    """Each role has workers of its own."""
+
+    POOL_READER = auto()  # This one worker keeps what `query_pool` read, for later calls.
+    POLLER = auto()
+    COLLECTOR_WRITER = auto()
+    STARTD_CLIENT = auto()
+
+
+def _remote(
+    method: Callable[Concatenate[WorkerCalls, P], R],
+    role: _Role = _Role.POOL_READER,
+    queries: int = 4,
+    more: float = 0.0,
+) -> Callable[Concatenate["CondorPool", P], Coroutine[object, object, R]]:
+    """Makes a method of CondorPool, whose deadline is `queries` timeouts and `more` seconds."""
+
+    async def call(pool: "CondorPool", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        settings = pool._settings
+        deadline = queries * settings.timeout + more + _START_UP
+        if role is _Role.POOL_READER:
+            deadline += 2 * settings.planning.budget
+        request: Callable[[WorkerCalls], R] = methodcaller(method.__name__, *args, **kwargs)
+        return await pool._workers[role].call(settings, request, deadline)
+
+    return call
 
 
 class CondorPool:
+    """Every call may raise PoolError. `calls.WorkerCalls` describes each one."""
+
     def __init__(self, planning: Planning, timeout: float) -> None:
-        self._planning, self._timeout, self._generation = planning, timeout, 0
-        self.planner_memory = PlannerMemory()  # It is kept here, so that it outlives a worker.
-        self._surveyor, self._watcher = Workers(), Workers()
-        self._collector_writer, self._runners = Workers(1, _LINGER), Workers(6, _LINGER)
+        self._settings = WorkerSettings(planning, timeout)
+        self._workers = {
+            _Role.POOL_READER: Workers(),
+            _Role.POLLER: Workers(),
+            _Role.COLLECTOR_WRITER: Workers(1, _LINGER),
+            _Role.STARTD_CLIENT: Workers(6, _LINGER),
+        }
+        # These two are kept here, so that they outlive a worker.
+        self.planner_memory = PlannerMemory()
+        self._window_turn = 0
 
     def configure(self, planning: Planning, timeout: float) -> None:
-        """Each worker rereads HTCondor's configuration before its next call."""
-        self._planning, self._timeout = planning, timeout
-        self._generation += 1
+        """Makes each worker reread HTCondor's configuration before its next call."""
+        self._settings = WorkerSettings(planning, timeout, self._settings.reloads + 1)
 
-    async def _call(
-        self, workers: Workers, function: str, *args: object, queries: int, more: float = 0.0
-    ) -> Any:
-        """The deadline allows for one timeout for each of so many `queries`."""
-        deadline = queries * self._timeout + more + _START_UP
-        call = (self._generation, self._timeout, function, args)
-        return await workers.call("condor.worker.session:call", *call, timeout=deadline)
-
-    async def ask(self, function: str, *args: object, queries: int = 4) -> Any:
-        """Calls `module:name` in the worker that holds the last survey."""
-        more = 2 * self._planning.budget
-        return await self._call(self._surveyor, function, *args, queries=queries, more=more)
+    async def aclose(self) -> None:
+        await asyncio.gather(*(workers.aclose() for workers in self._workers.values()))
 
     async def query_pool(self, keep: Collection[str]) -> PoolView:
-        args = (self._planning, keep, self._timeout)
-        return cast(
-            PoolView, await self.ask("condor.worker.pool_query:query_pool", *args, queries=5)
-        )
+        self._window_turn += 1
+        return await self._query_pool(keep, self._window_turn)
 
     async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
-        args = (planner_input, remembered, self.planner_memory)
-        plan, self.planner_memory = await self.ask(
-            "condor.worker.pool_query:plan", *args, queries=1
-        )
-        return cast(Plan, plan)
-
-    async def last_snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
-        return cast(Snapshot, await self.ask("condor.worker.pool_query:last_snapshot", remembered))
-
-    async def match_job(
-        self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
-    ) -> tuple[str, Fitting] | None:
-        answer = await self.ask("condor.worker.job_match:examine", schedd, job, remembered)
-        return cast(tuple[str, Fitting] | None, answer)
-
-    async def explain_preemption(self, job: Ad) -> Preemption:
-        return cast(Preemption, await self.ask("condor.worker.preemption:explain_preemption", job))
-
-    async def schedd_names(self) -> list[str]:
-        return cast(list[str], await self.ask("condor.worker.job_lookup:names"))
-
-    async def find_job(
-        self, schedds: Collection[str], cluster: int, proc: int | None
-    ) -> tuple[dict[str, tuple[Ad, Counter[int]]], dict[str, str]]:
-        answer = await self.ask(
-            "condor.worker.job_lookup:find", schedds, cluster, proc, self._timeout
-        )
-        return cast(tuple[dict[str, tuple[Ad, Counter[int]]], dict[str, str]], answer)
-
-    async def submissions(
-        self, jobs: Mapping[str, Collection[tuple[int, int]]], idle_at: float
-    ) -> tuple[dict[str, list[Ad]], dict[str, str]]:
-        answer = await self.ask(
-            "condor.worker.job_lookup:submissions", jobs, idle_at, self._timeout
-        )
-        return cast(tuple[dict[str, list[Ad]], dict[str, str]], answer)
-
-    async def remove_every_mark(self) -> list[str]:
-        return cast(list[str], await self.ask("condor.worker.marks:remove_every_mark"))
-
-    async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
-        answer = await self.ask(
-            "condor.worker.offline_ads:fetch", versions, self._planning.stale_after
-        )
-        return cast(dict[str, CachedAds], answer)
-
-    async def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
-        args = (machines, self._planning.stale_after)
-        answer = await self._call(
-            self._watcher, "condor.worker.machine_poll:poll_machines", *args, queries=3
-        )
-        return cast(CollectorView | None, answer)
-
-    async def collector_view(self) -> CollectorView:
-        return cast(
-            CollectorView,
-            await self.ask("condor.worker.machine_poll:collector_view", self._planning.stale_after),
-        )
-
-    async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
-        args = (wanted, self._planning.stale_after)
-        answer = await self._call(
-            self._collector_writer, "condor.worker.marks:set_marks", *args, queries=4, more=30
-        )
-        return cast(tuple[CollectorView, bool], answer)
+        plan, self.planner_memory = await self._plan(planner_input, remembered, self.planner_memory)
+        return plan
 
     async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
         if request.op is not StartdOp.RESTORE_AD:
-            function, more = "condor.worker.machine_poll:ask_startd", _CONFIRMATION
-            return cast(
-                StartdResult,
-                await self._call(self._runners, function, request, queries=1, more=more),
-            )
+            return await self._ask_startd(request)
         if packed_ads:
-            args = (request.machine, packed_ads)
-            await self._call(
-                self._collector_writer, "condor.worker.offline_ads:restore", *args, queries=3
-            )
+            await self._restore_ads(request.machine, packed_ads)
         return StartdResult()
 
-    async def long_form(self, machine: str, packed_ads: bytes | None) -> str:
-        function = "condor.worker.offline_ads:long_form"
-        return str(
-            await self._call(self._collector_writer, function, machine, packed_ads, queries=2)
-        )
+    _query_pool = _remote(WorkerCalls.query_pool, queries=5)
+    _plan = _remote(WorkerCalls.plan, queries=1)
+    cached_ads = _remote(WorkerCalls.cached_ads)
+    poll_machines = _remote(WorkerCalls.poll_machines, _Role.POLLER, queries=3)
+    set_marks = _remote(WorkerCalls.set_marks, _Role.COLLECTOR_WRITER, more=30)
+    _restore_ads = _remote(WorkerCalls.restore_ads, _Role.COLLECTOR_WRITER, queries=3)
+    long_form = _remote(WorkerCalls.long_form, _Role.COLLECTOR_WRITER, queries=2)
+    _ask_startd = _remote(WorkerCalls.ask_startd, _Role.STARTD_CLIENT, 1, more=_CONFIRMATION)
+    why_not_cut = _remote(WorkerCalls.why_not_cut, _Role.STARTD_CLIENT, queries=3)
+    why_not_shut_down = _remote(WorkerCalls.why_not_shut_down, _Role.STARTD_CLIENT, queries=1)
 
-    async def why_not_cut(self, machine: str) -> str:
-        function = "condor.worker.machine_poll:why_not_cut"
-        return str(await self._call(self._runners, function, machine, self._timeout, queries=3))
-
-    async def why_not_shut_down(self, address: str) -> str:
-        function = "condor.worker.machine_poll:why_not_shut_down"
-        return str(await self._call(self._runners, function, address, queries=1))
-
-    async def aclose(self) -> None:
-        everyone = (self._surveyor, self._watcher, self._collector_writer, self._runners)
-        await asyncio.gather(*(workers.aclose() for workers in everyone))
+    # Only commands make the calls below.
+    last_snapshot = _remote(WorkerCalls.last_snapshot)
+    match_job = _remote(WorkerCalls.match_job)
+    collector_view = _remote(WorkerCalls.collector_view)
+    remove_every_mark = _remote(WorkerCalls.remove_every_mark)
+    schedd_names = _remote(WorkerCalls.schedd_names)
+    find_job = _remote(WorkerCalls.find_job)
+    submissions = _remote(WorkerCalls.submissions)
+    explain_preemption = _remote(WorkerCalls.explain_preemption)
+    check_collectors = _remote(WorkerCalls.check_collectors)
+    check_startds = _remote(WorkerCalls.check_startds, queries=9)
+    read_daemons = _remote(WorkerCalls.read_daemons)
+    leaky_gates = _remote(WorkerCalls.leaky_gates)
+    read_policy = _remote(WorkerCalls.read_policy)

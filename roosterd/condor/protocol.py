@@ -1,4 +1,4 @@
-"""What the daemon needs of a pool. HTCondor provides it, and so does the simulation."""
+"""What the engine needs of a pool. HTCondor provides it, and so does the simulation."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,18 +12,18 @@ from roosterd.core.planner.plan import Plan, PlannerInput
 @dataclass(frozen=True)
 class PoolView:
     view: CollectorView
-    silent: Mapping[str, str] = field(default_factory=dict)  # schedds, with what went wrong
-    skipped: Sequence[str] = ()  # ads and jobs that could not be used, with why
+    silent: Mapping[str, str] = field(
+        default_factory=dict
+    )  # These schedds failed, and this is why.
+    skipped: Sequence[str] = ()  # Each line names an ad or a job that is unusable, and says why.
 
 
 class Pool(Protocol):
-    """Every call may raise PoolError."""
+    """Every call may raise PoolError. `calls.WorkerCalls` describes each one."""
 
-    async def query_pool(self, keep: Collection[str]) -> PoolView:
-        """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
+    async def query_pool(self, keep: Collection[str]) -> PoolView: ...
 
-    async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
-        """Plans on the last survey."""
+    async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan: ...
 
     async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]: ...
 

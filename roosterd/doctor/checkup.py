@@ -1,35 +1,30 @@
-"""Runs every check. One that cannot be made is a finding, and never stops the others."""
+"""Runs every check. A check that cannot be made is a finding, and never stops the others."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
 
-from roosterd.condor.worker.diagnostics import CollectorInfo, Daemons
-from roosterd.doctor import devices, manager, nodes
+from roosterd.doctor import devices, manager, nodes, policy
 from roosterd.doctor.finding import Finding, Level
 from roosterd.engine.session import ReadOnlySession, read_only_session
 from roosterd.errors import ConfigError, PoolError
 
-_NODE_TIMEOUT = 10.0
-
 
 async def examine(path: Path | None, progress: devices.Progress) -> AsyncIterator[list[Finding]]:
-    """Findings as they are made. Raises ConfigError only if the settings are of no use at all."""
+    """Yields findings as they are made. Raises ConfigError only if the settings are unusable."""
     async with AsyncExitStack() as stack:
         try:
-            session, unread = (
-                await stack.enter_async_context(read_only_session(path, secrets=True)),
-                "",
-            )
+            session = await stack.enter_async_context(read_only_session(path, secrets=True))
+            unread = ""
         except ConfigError as error:
             session, unread = await stack.enter_async_context(read_only_session(path)), str(error)
         checkup = _Checkup(session)
         yield checkup.settings(unread)
         yield await _attempt("collector", checkup.collectors)
         if checkup.reachable:
-            yield await _attempt("pool", checkup.query_pool)
-        if checkup.surveyed:
+            yield await _attempt("pool", checkup.daemons)
+        if checkup.pool_was_read:
             yield await _attempt("nodes", checkup.nodes)
             yield await _attempt("policy_readable", checkup.policy)
         else:
@@ -49,12 +44,9 @@ async def _attempt(name: str, checks: Callable[[], Awaitable[list[Finding]]]) ->
 
 class _Checkup:
     def __init__(self, session: ReadOnlySession) -> None:
-        self._session, self._config, self._ask = session, session.config, session.pool.ask
-        self._pool_state, self._timeout = (
-            session.engine.pool_state,
-            session.config.settings.pool.timeout,
-        )
-        self.reachable = self.surveyed = False
+        self._session, self._config, self._pool = session, session.config, session.pool
+        self._pool_state = session.engine.pool_state
+        self.reachable = self.pool_was_read = False
 
     def settings(self, unread: str) -> list[Finding]:
         file = self._config.file or "No file"
@@ -68,21 +60,20 @@ class _Checkup:
         ]
 
     async def collectors(self) -> list[Finding]:
-        answers: dict[str, CollectorInfo | PoolError]
-        answers = await self._ask("condor.worker.diagnostics:ask_collectors", self._timeout)
-        self.reachable = any(isinstance(answer, CollectorInfo) for answer in answers.values())
+        answers, failures = await self._pool.check_collectors()
+        self.reachable = bool(answers)
         inventory = self._config.inventory
         rules = [inventory.default_rules(), *(host.rules for host in inventory.listed().values())]
         return [
             finding
-            for host, answer in sorted(answers.items())
+            for host, answer in sorted((answers | failures).items())
             for finding in manager.check_collector(host, answer, rules)
         ]
 
-    async def query_pool(self) -> list[Finding]:
+    async def daemons(self) -> list[Finding]:
         pool_view = await self._session.query_pool()
-        daemons: Daemons = await self._ask("condor.worker.diagnostics:read_daemons", self._timeout)
-        self.surveyed = True
+        daemons = await self._pool.read_daemons()
+        self.pool_was_read = True
         return [
             *manager.check_schedds(daemons, pool_view.silent),
             manager.check_rooster(daemons.roosters),
@@ -92,11 +83,10 @@ class _Checkup:
 
     async def nodes(self) -> list[Finding]:
         pool_state = self._pool_state
-        leaky = await self._ask("condor.worker.diagnostics:leaky_gates")
+        leaky = await self._pool.leaky_gates()
         addresses = nodes.to_be_ordered(pool_state)
-        sample = dict(islice(addresses.items(), nodes.MOST_ASKED))
-        timeout = min(self._timeout, _NODE_TIMEOUT)
-        answers = await self._ask("condor.worker.diagnostics:ask_nodes", sample, timeout, queries=9)
+        sample = dict(islice(addresses.items(), nodes.MAX_ASKED))
+        answers = await self._pool.check_startds(sample)
         return [
             *nodes.check_macs(pool_state),
             *nodes.check_drop_in(pool_state, leaky),
@@ -105,13 +95,13 @@ class _Checkup:
         ]
 
     async def policy(self) -> list[Finding]:
-        return list(await self._ask("doctor.policy:check_policy"))
+        return policy.examine(await self._pool.read_policy())
 
     async def devices(self, progress: devices.Progress | None) -> list[Finding]:
         known = list(self._pool_state.machines)
-        beyond = self._config.inventory.beyond(known)
-        machines = self._config.hosts([*known, *beyond])
-        outsiders = frozenset(beyond if self.surveyed else ())
+        not_in_pool = self._config.inventory.beyond(known)
+        machines = self._config.hosts([*known, *not_in_pool])
+        outsiders = frozenset(not_in_pool if self.pool_was_read else ())
         ours = {name: host for name, host in machines.items() if name not in outsiders}
         findings = list(devices.check_problems(ours))
         if progress:

@@ -12,7 +12,7 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    check: str  # a stable name; it appears in JSON
+    check: str  # The check's name appears in JSON, so it must not change.
     level: Level
     message: str
     fix: str = ""

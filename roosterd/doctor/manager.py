@@ -1,31 +1,28 @@
-"""Checks of the central manager: its collectors, its negotiator, and who else wakes machines."""
+"""Checks of the central manager: its collectors, its negotiator, and any condor_rooster."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from roosterd.condor.worker.diagnostics import CollectorInfo, Daemons
-from roosterd.core.classads.ad import Ad, as_number, evaluate, references
+from roosterd.condor.diagnostics import CollectorInfo, Daemons
 from roosterd.core.enums import OnFailure
 from roosterd.core.policy import Rules
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import DROP_IN, hosts, token_command
-from roosterd.errors import PoolError
 
 REACH_COLLECTOR = (
     "Check that it runs (`condor_status -collector`), that COLLECTOR_HOST names it, and that "
     "roosterd's token is valid and may READ."
 )
-_SMALL = {"cpus": "1", "memory": "1024", "rank": "0", "slotid": "1"}
-_LARGE = _SMALL | {"cpus": "512", "memory": "4000000"}
 
 
 def check_collector(
-    host: str, answer: CollectorInfo | PoolError, rules: Collection[Rules]
+    host: str, answer: CollectorInfo | str, rules: Collection[Rules]
 ) -> Iterator[Finding]:
-    if isinstance(answer, PoolError):
-        message = f"The collector {host} cannot be read: {str(answer).rstrip('.')}."
+    """`answer` is a string if the collector could not be read, and then says why."""
+    if isinstance(answer, str):
+        message = f"The collector {host} cannot be read: {answer.rstrip('.')}."
         yield Finding("collector", Level.ERROR, message, REACH_COLLECTOR)
         return
     yield Finding("collector", Level.OK, f"The collector {host} answers.")
@@ -104,10 +101,10 @@ def check_rooster(advertised: Collection[str]) -> Finding:
 
 
 def _runs_here(program: str) -> bool:
-    """A process with several ids is in a container, and may well serve another pool."""
+    # A process with several ids is in a container, and may well serve another pool.
     pattern = re.compile(rf"\AName:\t{program}$.*^NSpid:\t\d+$", re.DOTALL | re.MULTILINE)
     for file in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):  # it has ended meanwhile
+        with suppress(OSError):  # The process may have ended meanwhile.
             if pattern.match(file.read_text(errors="replace")):
                 return True
     return False
@@ -117,7 +114,7 @@ def check_rank(daemons: Daemons) -> Finding:
     if not daemons.negotiators:
         message = "The collector knows no negotiator, so a machine that wakes gets no job."
         return Finding("negotiator", Level.WARNING, message, "Start it; see its NegotiatorLog.")
-    if _puts_sleepers_last(daemons.pre_job_rank or "0"):
+    if daemons.ranks_sleepers_last:
         return Finding("sleeper_rank", Level.OK, "The negotiator prefers machines that are up.")
     return Finding(
         "sleeper_rank",
@@ -126,17 +123,6 @@ def check_rank(daemons: Daemons) -> Finding:
         "that sleeper waits until roosterd has hidden it.",
         f"{DROP_IN}, or end the rank with `- 1e9 * (Offline =?= true)`; `condor_reconfig`.",
     )
-
-
-def _puts_sleepers_last(rank: str) -> bool:
-    up, asleep = (
-        [as_number(evaluate(rank, Ad(slot | state), Ad({}))) for slot in (_SMALL, _LARGE)]
-        for state in ({}, {"offline": "true"})
-    )
-    if None in (*up, *asleep):  # it reads attributes that only this site has
-        found = references(rank)
-        return "offline" in found.mine | found.unscoped
-    return all((live or 0) > (sleeper or 0) for live in up for sleeper in asleep)
 
 
 def check_versions(daemons: Daemons) -> Iterator[Finding]:
@@ -155,7 +141,7 @@ def check_versions(daemons: Daemons) -> Iterator[Finding]:
 
 
 def _version(text: str) -> tuple[int, ...]:
-    """One that cannot be read is not accused."""
+    """Takes a version that cannot be read for a new one, so that it draws no warning."""
     found = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)
     return tuple(map(int, found.groups())) if found else (9999,)
 

@@ -1,18 +1,18 @@
 """Checks of the execute nodes: their MACs, their gates, and roosterd's rights on them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
+from roosterd.condor.calls import Answers
 from roosterd.core.enums import Gate, Method, SleepMethod, State
 from roosterd.core.lifecycle import macs
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts, token_command
-from roosterd.errors import PoolError
 
-MOST_ASKED = 64
-_MOST_SHARED = 10
+MAX_ASKED = 64
+_MAX_SHARED = 10
 _LIST_MAC = "List each one's real MAC in an inventory file, or give its group another method."
 _INSTALL = (
     "Install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf there, "
@@ -30,23 +30,23 @@ def check_macs(pool_state: PoolState) -> list[Finding]:
     findings = []
     if lacking := claims.pop(None, []):
         message = f"The MAC is missing or all zeros for {_names(lacking)}."
-        findings.append(Finding("mac_missing", _gravity(pool_state, lacking), message, _LIST_MAC))
+        findings.append(Finding("mac_missing", _severity(pool_state, lacking), message, _LIST_MAC))
     shared = [(mac, machines) for mac, machines in claims.items() if len(machines) > 1]
-    if len(shared) > _MOST_SHARED:
+    if len(shared) > _MAX_SHARED:
         shared = [(f"{len(shared)} MACs", [m for _, machines in shared for m in machines])]
     for mac, machines in shared:
         losers = [machine for machine in machines if not macs.mac_of(pool_state, machine)]
         effect = f" No magic packet is sent for {_names(losers)}." if losers else ""
         message = f"{_names(machines)} share {mac}.{effect}"
-        findings.append(Finding("mac_duplicate", _gravity(pool_state, losers), message, _LIST_MAC))
+        findings.append(Finding("mac_duplicate", _severity(pool_state, losers), message, _LIST_MAC))
     if claims and not findings:
         message = f"Every machine that wakes on LAN has a MAC of its own ({len(claims)})."
         findings.append(Finding("macs", Level.OK, message))
     return findings
 
 
-def _gravity(pool_state: PoolState, machines: Collection[Machine]) -> Level:
-    """A machine that is up may be one that never sleeps."""
+def _severity(pool_state: PoolState, machines: Collection[Machine]) -> Level:
+    # A machine that is up draws only a warning, since it may be one that never sleeps.
     stuck = (m.state is not State.UP and not macs.usable_methods(pool_state, m) for m in machines)
     return Level.ERROR if any(stuck) else Level.WARNING
 
@@ -73,15 +73,15 @@ def check_holds(pool_state: PoolState) -> Iterator[Finding]:
     held = [machine for machine in pool_state.machines.values() if machine.hold]
     faults = defaultdict(list)
     for machine in held:
-        seen = pool_state.statuses.get(machine.name)
-        if seen is None or not (seen.live or seen.offline):
+        status = pool_state.statuses.get(machine.name)
+        if status is None or not (status.live or status.offline):
             fix = "Run this again once it is up."
             faults[Level.WARNING, "it has no ad, so its gate is unknown", fix].append(machine)
-        elif seen.gate is Gate.NONE:
+        elif status.gate is Gate.NONE:
             faults[Level.ERROR, "it has no gate, so jobs can start", _INSTALL].append(machine)
-        elif seen.gate is Gate.BYPASSED:
+        elif status.gate is Gate.BYPASSED:
             faults[Level.ERROR, "START gets past its gate", _END_START].append(machine)
-        elif seen.live and seen.gate is not Gate.CLOSED:
+        elif status.live and status.gate is not Gate.CLOSED:
             fix = "roosterd closes it within seconds, if it runs and has ADMINISTRATOR rights."
             faults[Level.ERROR, "its gate is not closed", fix].append(machine)
     for (level, why, fix), machines in faults.items():
@@ -91,44 +91,40 @@ def check_holds(pool_state: PoolState) -> Iterator[Finding]:
 
 
 def to_be_ordered(pool_state: PoolState) -> dict[str, str]:
-    """The addresses of the startds that may get orders, those that surely will first."""
-    up = [
-        (pool_state.machines[name], seen) for name, seen in pool_state.statuses.items() if seen.live
-    ]
-    up.sort(
-        key=lambda pair: (not pair[0].hold, not _needs_orders(pool_state, pair[0]), pair[0].name)
-    )
-    return {
-        m.name: s.address for m, s in up if s.gate is not Gate.NONE or _needs_orders(pool_state, m)
-    }
+    """Returns the addresses of the startds that may get orders. The most likely come first."""
+    statuses = pool_state.statuses
+    up = [pool_state.machines[name] for name, status in statuses.items() if status.live]
+    up = [m for m in up if statuses[m.name].gate is not Gate.NONE or _needs_orders(pool_state, m)]
+    up.sort(key=lambda m: (not m.hold, not _needs_orders(pool_state, m), m.name))
+    return {machine.name: statuses[machine.name].address for machine in up}
 
 
 def _needs_orders(pool_state: PoolState, machine: Machine) -> bool:
     return bool(machine.hold or pool_state.rules(machine).sleep_method)
 
 
-def check_rights(
-    pool_state: PoolState, answers: Mapping[str, bool | PoolError], total: int
-) -> Iterator[Finding]:
-    def gravity(names: Collection[str]) -> Level:
+def check_rights(pool_state: PoolState, answers: Answers[bool], total: int) -> Iterator[Finding]:
+    def severity(names: Collection[str]) -> Level:
         needed = any(_needs_orders(pool_state, pool_state.machines[name]) for name in names)
         return Level.ERROR if needed else Level.WARNING
 
-    sample = f" (asked: {len(answers)} of {total})" if total > len(answers) else ""
+    allowed, silent = answers
+    asked = len(allowed) + len(silent)
+    sample = f" (asked: {asked} of {total})" if total > asked else ""
     effect = "`drain` and `sleep` fail there, and jobs wait out the boot delay"
-    if refusing := [name for name, answer in answers.items() if answer is False]:
+    if refusing := [name for name, is_allowed in allowed.items() if not is_allowed]:
         yield Finding(
             "rights_nodes",
-            gravity(refusing),
+            severity(refusing),
             f"roosterd lacks ADMINISTRATOR rights on {hosts(refusing)}{sample}: {effect}.",
             "Set `STARTD.ALLOW_ADMINISTRATOR = $(ALLOW_ADMINISTRATOR) roosterd@*` there, run "
             "`condor_reconfig`, and give roosterd this token: "
             + token_command("ADVERTISE_STARTD", "ADMINISTRATOR"),
         )
-    if silent := [name for name, answer in answers.items() if isinstance(answer, PoolError)]:
+    if silent:
         message = f"The startd does not answer on {hosts(silent)}{sample}: {effect}."
         fix = "Check that it runs, and that this host may reach its port and READ."
-        yield Finding("rights_nodes", gravity(silent), message, fix)
-    if answers and not refusing and not silent:
-        message = f"roosterd has ADMINISTRATOR rights on {hosts(answers)}{sample}."
+        yield Finding("rights_nodes", severity(silent), message, fix)
+    if allowed and not refusing and not silent:
+        message = f"roosterd has ADMINISTRATOR rights on {hosts(allowed)}{sample}."
         yield Finding("rights_nodes", Level.OK, message)

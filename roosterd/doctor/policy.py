@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from roosterd.condor.worker.policy_config import DaemonConfig, PoolPolicy, read_policy
-from roosterd.condor.worker.preemption import NEGOTIATOR_KNOBS, rules_of
-from roosterd.core.analysis.preemption import PreemptionConfig
+from roosterd.condor.diagnostics import DaemonConfig, PoolPolicy, SlotPolicy
 from roosterd.core.classads.ad import Ad, is_expression, is_literal, references
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.policy_text import hours_as_minutes, spelled_out, undefined_macros
@@ -20,18 +18,13 @@ EXPRESSIONS = {
         *("WANT_VACATE", "WANT_HOLD", "HIBERNATE", "UNHIBERNATE", *IN_SECONDS),
     ),
 }
-# Once in the default configuration, and now only in this template.
+# These macros were once in the default configuration, and are now in POLICY_EXPR_FRAGMENTS.
 FRAGMENTS = frozenset(
     """ACTIVATIONTIMER LASTCKPT KEYBOARDBUSY CONSOLEBUSY KEYBOARDNOTBUSY JUSTCPU MACHINEBUSY
     NONCONDORLOADAVG CPUIDLE CPUBUSY""".split()
 )
 
-Problem = tuple[Level, str, str]  # with its message and its fix
-
-
-def check_policy() -> list[Finding]:
-    """Blocks on the network: run it in a worker that can be killed."""
-    return examine(read_policy())
+Problem = tuple[Level, str, str]  # The two strings are the message and the fix.
 
 
 def examine(policy: PoolPolicy) -> list[Finding]:
@@ -40,7 +33,7 @@ def examine(policy: PoolPolicy) -> list[Finding]:
         message = f"Not checked, because unreadable: {'; '.join(dict.fromkeys(policy.unread))}."
         fix = "Check that these daemons run, and that you have READ rights on them."
         findings.append(Finding("policy_readable", Level.WARNING, message, fix))
-    if not any(config.daemon == "NEGOTIATOR" for config in policy.configs):
+    if not policy.negotiator:
         return findings
     for name, (check, all_is_well) in CHECKS.items():
         problems = dict.fromkeys(check(policy)) or [(Level.OK, all_is_well, "")]
@@ -64,19 +57,18 @@ def _macros(policy: PoolPolicy) -> Iterator[Problem]:
 
 def _hours(policy: PoolPolicy) -> Iterator[Problem]:
     for config, name in _expressions(policy):
-        own = [slot for slot in policy.slots if slot.string("machine") == config.owner]
-        for slot in (policy.slots if config.daemon == "NEGOTIATOR" else own) or [Ad({})]:
-            if product := hours_as_minutes(spelled_out(config, name, slot), name in IN_SECONDS):
+        everywhere = config.daemon == "NEGOTIATOR"
+        for ad in [s.ad for s in policy.slots if everywhere or s.machine == config.owner] or [
+            Ad({})
+        ]:
+            if product := hours_as_minutes(spelled_out(config, name, ad), name in IN_SECONDS):
                 yield _minutes(_place(config, name), product)
                 break
     asked = {config.owner for config in policy.configs}
-    for slot in policy.slots:
-        if (machine := slot.string("machine")) not in asked:
-            for name in ("START", "RANK", "MAXJOBRETIREMENTTIME", "MachineMaxVacateTime"):
-                if product := hours_as_minutes(
-                    slot.attrs.get(name.lower(), ""), name in IN_SECONDS
-                ):
-                    yield _minutes(f"{name} on {machine}", product)
+    for slot in (slot for slot in policy.slots if slot.machine not in asked):
+        for name in ("START", "RANK", "MAXJOBRETIREMENTTIME", "MachineMaxVacateTime"):
+            if product := hours_as_minutes(slot.ad.attrs.get(name.lower(), ""), name in IN_SECONDS):
+                yield _minutes(f"{name} on {slot.machine}", product)
 
 
 def _minutes(place: str, product: str) -> Problem:
@@ -85,16 +77,10 @@ def _minutes(place: str, product: str) -> Problem:
 
 
 def _vacate_time(policy: PoolPolicy) -> Iterator[Problem]:
-    rules = _rules(policy)
     evicting = {c.owner for c in policy.configs if c.value("PREEMPT").lower() not in ("", "false")}
-    for slot in policy.slots:
-        machine = slot.string("machine")
-        early = rules.consider and rules.early and not _is_taken_whole(slot, rules)
-        retirement, vacate = (
-            slot.number("maxjobretirementtime"),
-            slot.number("machinemaxvacatetime"),
-        )
-        allowed_for = "machinemaxvacatetime" in slot.attrs.get("maxjobretirementtime", "").lower()
+    for ad, machine, retirement, vacate, rolls_up in policy.slots:
+        early = _is_early(policy) and not (policy.preemption.pslot and rolls_up)
+        allowed_for = "machinemaxvacatetime" in ad.attrs.get("maxjobretirementtime", "").lower()
         if (early or machine in evicting) and retirement > 0 and vacate > 0 and not allowed_for:
             yield (
                 Level.WARNING,
@@ -106,10 +92,9 @@ def _vacate_time(policy: PoolPolicy) -> Iterator[Problem]:
 
 
 def _early_preemption(policy: PoolPolicy) -> Iterator[Problem]:
-    rules = _rules(policy)
-    retiring = [s for s in policy.slots if s.attrs.get("maxjobretirementtime", "0") != "0"]
-    defeated = [slot for slot in retiring if _is_taken_whole(slot, rules)]
-    if rules.consider and rules.early and defeated:
+    retiring = [s for s in policy.slots if s.ad.attrs.get("maxjobretirementtime", "0") != "0"]
+    defeated = [slot for slot in retiring if slot.rolls_up]
+    if _is_early(policy) and policy.preemption.pslot and defeated:
         yield (
             Level.WARNING,
             "ALLOW_PSLOT_PREEMPTION makes the negotiator ignore "
@@ -120,10 +105,10 @@ def _early_preemption(policy: PoolPolicy) -> Iterator[Problem]:
 
 
 def _rank(policy: PoolPolicy) -> Iterator[Problem]:
-    rules, knob = _rules(policy), _negotiator(policy).get("PREEMPTION_REQUIREMENTS")
+    knob = policy.negotiator.get("PREEMPTION_REQUIREMENTS") if policy.negotiator else None
     restricts = knob and knob.source and knob.value.lower() not in ("", "true")
-    ranking = [slot for slot in policy.slots if _ranks_jobs(slot)]
-    if rules.consider and restricts and ranking:
+    ranking = [slot for slot in policy.slots if _ranks_jobs(slot.ad)]
+    if policy.preemption.consider and restricts and ranking:
         yield (
             Level.WARNING,
             f"PREEMPTION_REQUIREMENTS is set, but does not govern RANK: on {_some(ranking)}, a job "
@@ -134,27 +119,17 @@ def _rank(policy: PoolPolicy) -> Iterator[Problem]:
 
 
 def _ranks_jobs(slot: Ad) -> bool:
-    rank = slot.attrs.get("rank", "0")
-    found = references(rank)
-    names = found.mine | found.unscoped
+    found = references(slot.attrs.get("rank", "0"))
+    names = (found.mine | found.unscoped) - {"currenttime"}
     return bool(found.theirs) or not all(is_literal(slot.attrs.get(n, "")) for n in names)
 
 
-def _is_taken_whole(slot: Ad, rules: PreemptionConfig) -> bool:
-    return rules.pslot and slot.flag("partitionableslot") and slot.flag("pslotrollupinformation")
-
-
-def _negotiator(policy: PoolPolicy) -> DaemonConfig:
-    return next(config for config in policy.configs if config.daemon == "NEGOTIATOR")
-
-
-def _rules(policy: PoolPolicy) -> PreemptionConfig:
-    config = _negotiator(policy)
-    return rules_of({name: value for name in NEGOTIATOR_KNOBS if (value := config.value(name))})
+def _is_early(policy: PoolPolicy) -> bool:
+    return policy.preemption.consider and policy.preemption.early
 
 
 def _expressions(policy: PoolPolicy) -> Iterator[tuple[DaemonConfig, str]]:
-    """Each policy expression. One that several daemons share comes once."""
+    """Yields each policy expression, and only once if several daemons share it."""
     seen = set()
     for config in policy.configs:
         for name in EXPRESSIONS[config.daemon]:
@@ -169,8 +144,8 @@ def _place(config: DaemonConfig, name: str) -> str:
     return f"{name} on {config.owner} ({(knob and knob.source) or 'the default'})"
 
 
-def _some(slots: list[Ad]) -> str:
-    return ", ".join(sorted({slot.string("machine") for slot in slots})[:3])
+def _some(slots: list[SlotPolicy]) -> str:
+    return ", ".join(sorted({slot.machine for slot in slots})[:3])
 
 
 CHECKS = {

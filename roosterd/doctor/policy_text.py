@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from roosterd.condor.worker.policy_config import DaemonConfig
+from roosterd.condor.diagnostics import DaemonConfig
 from roosterd.core.classads.ad import Ad, is_literal
 
 _MAX_DEPTH = 8
@@ -24,7 +24,7 @@ _SECONDS = re.compile(
 
 
 def undefined_macros(config: DaemonConfig, name: str) -> list[str]:
-    """The macros that this knob uses, directly or not, and that nothing defines."""
+    """Returns the macros that this knob uses, directly or not, and that nothing defines."""
     missing: list[str] = []
     seen, pending = {name.upper()}, [name]
     while pending:
@@ -37,7 +37,7 @@ def undefined_macros(config: DaemonConfig, name: str) -> list[str]:
 
 
 def spelled_out(config: DaemonConfig, name: str, slot: Ad) -> str:
-    """The knob with macros and the slot's expressions put in, but numbers of hours left named."""
+    """Expands the knob's macros and the slot's attributes, except those that count hours."""
 
     def macro(use: re.Match[str]) -> str:
         knob = config.get(use[1])
@@ -55,7 +55,7 @@ def spelled_out(config: DaemonConfig, name: str, slot: Ad) -> str:
 
 
 def hours_as_minutes(text: str, in_seconds: bool) -> str:
-    """A product of hours and 60 that stands where seconds belong, or the empty string.
+    """Returns a product of hours and 60 that stands where seconds belong, or the empty string.
 
     `in_seconds` says that the value of the whole expression is taken as seconds.
     """
@@ -74,7 +74,7 @@ def hours_as_minutes(text: str, in_seconds: bool) -> str:
 
 
 def _rewrite(pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str], text: str) -> str:
-    """Bounded, because definitions may refer to each other in a circle."""
+    """Substitutes a bounded number of times, because definitions may be circular."""
     for _ in range(_MAX_DEPTH):
         text = pattern.sub(replace, text[:_MAX_LENGTH])
     return text[:_MAX_LENGTH]

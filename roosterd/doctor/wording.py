@@ -8,14 +8,14 @@ DROP_IN = (
     "Install config/condor/central-manager.conf (`roosterd config files DIR` writes it) as "
     "/etc/condor/config.d/99-roosterd-manager.conf on the central manager"
 )
-_MOST_CHARACTERS = 200
+_MAX_CHARACTERS = 200
 
 
 def hosts(names: Collection[str]) -> str:
-    """As ranges, and cut short where even those would fill the screen."""
+    """Folds the names into ranges, and cuts them short if even those would fill the screen."""
     folded = fold(names)
-    if len(folded) > _MOST_CHARACTERS:
-        return f"{folded[:_MOST_CHARACTERS].rpartition(',')[0]},... ({len(names)} in all)"
+    if len(folded) > _MAX_CHARACTERS:
+        return f"{folded[:_MAX_CHARACTERS].rpartition(',')[0]},... ({len(names)} in all)"
     return folded
 
 

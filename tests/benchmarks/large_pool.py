@@ -1,4 +1,4 @@
-"""The pool of the scale benchmark: sleepers of 20 types, and idle jobs of 500 kinds."""
+"""The pool of the scale benchmark: sleepers of 20 types, and idle jobs of 500 classes."""
 
 import random
 
@@ -6,7 +6,7 @@ USERS = ("alice", "bob", "carol")
 
 
 def machines(count):
-    """The attributes of each machine, as ClassAd text. No two have the same Disk."""
+    """Returns the attributes of each machine, as ClassAd text. No two have the same Disk."""
     found = {}
     for number in range(count):
         model = number % 20
@@ -26,17 +26,17 @@ def machines(count):
     return found
 
 
-def kinds(count):
-    """User, cores, megabytes, kilobytes of disk and requirements of each kind of job."""
+def job_classes(count):
+    """Returns the user, cores, megabytes, kilobytes of disk and requirements of each job class."""
     dice = random.Random(1)
-    wishes = ["true", "true", "TARGET.OpSysMajorVer == 13", "TARGET.HasScratch"]
+    requirements = ["true", "true", "TARGET.OpSysMajorVer == 13", "TARGET.HasScratch"]
     return [
         (
             USERS[number % 3],
             cpus := dice.choice([1, 1, 1, 2, 2, 4, 8]),
             cpus * dice.randrange(500, 6000, 100),
             1_000_000 + 1000 * number,
-            dice.choice(wishes),
+            dice.choice(requirements),
         )
         for number in range(count)
     ]

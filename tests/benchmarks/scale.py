@@ -1,6 +1,6 @@
 """Speed on a real collector and schedd: python -m tests.benchmarks.scale [MACHINES]
 
-There are ten idle jobs for each machine, and one kind of job for each twenty machines.
+There are ten idle jobs for each machine, and one job class for each twenty machines.
 """
 
 import json
@@ -25,7 +25,7 @@ EVENT_LOG =
 """
 SETTINGS = '[negotiation]\ninterval = "5s"\n'
 
-# The real daemon, with a task beside it that notes how late the loop is, and a stopwatch on plans.
+# This runs the real daemon, notes how late its event loop is, and times its plans.
 WATCHED_DAEMON = """
 import asyncio, json, pathlib, sys, time
 from roosterd.daemon import service
@@ -79,8 +79,8 @@ def fill(pool, size):
     for user in large_pool.USERS:
         queues = [
             f"request_cpus = {cpus}\nrequest_memory = {memory}\nrequest_disk = {disk}\n"
-            f"requirements = {wish}\nqueue 200\n"
-            for owner, cpus, memory, disk, wish in large_pool.kinds(size // 20)
+            f"requirements = {requirements}\nqueue 200\n"
+            for owner, cpus, memory, disk, requirements in large_pool.job_classes(size // 20)
             if owner == user
         ]
         for start in range(0, len(queues), 90):  # MAX_JOBS_PER_SUBMISSION is 20,000
@@ -102,7 +102,7 @@ def negotiate(pool):
     ads = pool.wait_until(lambda: time.sleep(2) or pool.ads(done, "negotiator"), 1200, "one cycle")
     seconds, matches = (ads[0][f"LastNegotiationCycle{x}0"] for x in ("Duration", "Matches"))
     say("the negotiator's cycle", f"{seconds} s, {matches} matches")
-    # It keeps a core busy for some time after it has reported the cycle.
+    # The negotiator keeps a core busy for some time after it has reported the cycle.
     ask = ("condor_config_val", "-negotiator", "NEGOTIATOR_INTERVAL")
     pool.wait_until(lambda: not pool.condor(*ask, check=False).returncode, 600, "it is idle")
     return seconds
@@ -117,13 +117,13 @@ def cold_plan(daemon, name="roosterd plan, a cold process"):
 
 
 def megabytes(pid):
-    """Of a process and all below it. A page that several share is counted once."""
+    """Returns the memory of a process and its descendants. A shared page is counted once."""
     total = 0
     for each in {pid, *descendants(pid)}:
         try:
             total += int(Path(f"/proc/{each}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
         except (OSError, IndexError):
-            continue  # it has just ended
+            continue  # The process has just ended.
     return total / 1024
 
 

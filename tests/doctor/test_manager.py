@@ -1,6 +1,7 @@
 import pytest
 
-from roosterd.condor.worker.diagnostics import Daemons
+from roosterd.condor.diagnostics import Daemons
+from roosterd.condor.worker.daemon_checks import ranks_sleepers_last
 from roosterd.doctor import manager, wording
 
 STOCK = "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
@@ -19,7 +20,8 @@ STOCK = "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (10000
     ],
 )
 def test_a_rank_must_put_every_sleeper_below_every_machine_that_is_up(rank, level):
-    assert manager.check_rank(Daemons({"cm": ""}, {}, [], rank)).level == level
+    daemons = Daemons({"cm": ""}, {}, [], ranks_sleepers_last(rank))
+    assert manager.check_rank(daemons).level == level
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,7 @@ def test_a_rank_must_put_every_sleeper_below_every_machine_that_is_up(rank, leve
     [("10.0.9", 2), ("23.0.8", 1), ("24.0.3", 1), ("24.0.4", 0), ("24.3.0", 1), ("24.4.0", 0)],
 )
 def test_versions_with_offline_bugs_are_named(version, bugs):
-    daemons = Daemons({"cm": f"$CondorVersion: {version} 2025-02-04 $"}, {}, [], "")
+    daemons = Daemons({"cm": f"$CondorVersion: {version} 2025-02-04 $"}, {}, [], False)
     assert sum(finding.level == "warning" for finding in manager.check_versions(daemons)) == bugs
 
 

@@ -1,10 +1,12 @@
-"""The checks on made-up configuration. tests/pool/test_policies.py fires each on a real pool."""
+"""The checks on made-up configuration. end_to_end/test_policies.py fires each on a real pool."""
 
 import re
 
 import pytest
 
-from roosterd.condor.worker.policy_config import DaemonConfig, Knob, PoolPolicy, parse_dump
+from roosterd.condor.diagnostics import DaemonConfig, Knob, PoolPolicy, SlotPolicy
+from roosterd.condor.worker.policy_config import parse_dump
+from roosterd.condor.worker.preemption import preemption_config
 from roosterd.core.classads.ad import Ad
 from roosterd.doctor.policy import examine
 
@@ -31,7 +33,8 @@ def config(owner, daemon, settings):
 
 def problems(negotiator=None, startd=None, slot=""):
     configs = [config("cm", "NEGOTIATOR", negotiator or {}), config("n1", "STARTD", startd or {})]
-    findings = examine(PoolPolicy(configs, [Ad.parse(f'[Machine = "n1"; {slot}]')]))
+    slots = [SlotPolicy.of(Ad.parse(f'[Machine = "n1"; {slot}]'))]
+    findings = examine(PoolPolicy(configs, slots, preemption=preemption_config(configs[0].value)))
     return {finding.check: finding for finding in findings if finding.level != "ok"}
 
 
@@ -67,7 +70,7 @@ def test_a_retirement_time_is_in_seconds_without_any_comparison():
 
 
 def test_a_sleeper_is_checked_by_its_ad():
-    sleeper = Ad.parse('[Machine = "n9"; MaxJobRetirementTime = Hours * 60]')
+    sleeper = SlotPolicy.of(Ad.parse('[Machine = "n9"; MaxJobRetirementTime = Hours * 60]'))
     findings = examine(PoolPolicy([config("cm", "NEGOTIATOR", {})], [sleeper]))
     assert [f.check for f in findings if "n9" in f.message] == ["policy_hours"]
 

@@ -12,7 +12,7 @@ DRAINING = manual.scopes("A token that also drains and powers down")
 
 
 def examine(daemon):
-    """The findings that are not ok, as {check: "level: message"}."""
+    """Returns the findings that are not ok, as {check: "level: message"}."""
     done = daemon.cli("doctor", "--json", check=False)
     assert done.stdout, done.stderr
     faults = {}
@@ -63,7 +63,7 @@ def test_the_least_token_wakes_and_marks_and_can_do_nothing_else(make_pool):
     dead.dead = True
     pool.wait_until_up([large])
 
-    pool.submit(1)  # with the stock rank, a small sleeper would take this match for ever
+    pool.submit(1)  # With the stock rank, a small sleeper would take this match for ever.
     pool.wait_until(pool.starts, what="the job starts on the machine that is up")
 
     token = pool.token("roosterd", WAKING)

@@ -21,9 +21,17 @@ USER_PRIORITY = (SHIPPED / "policy-user-priority.conf").read_text()
 JOB_PRIORITY = (SHIPPED / "policy-job-priority.conf").read_text()
 
 CHECK = """
-import dataclasses, json
-from roosterd.doctor.policy import check_policy
-print(json.dumps([dataclasses.asdict(finding) for finding in check_policy()]))
+import asyncio, contextlib, dataclasses, json, sys
+from roosterd.condor.client import CondorPool
+from roosterd.core.policy import Planning
+from roosterd.doctor.policy import examine
+
+async def main():
+    async with contextlib.aclosing(CondorPool(Planning(), 20)) as pool:
+        return examine(await pool.read_policy())
+
+print(json.dumps([dataclasses.asdict(finding) for finding in asyncio.run(main())]))
+assert "htcondor2" not in sys.modules
 """
 
 
@@ -66,7 +74,8 @@ def test_job_priority_comes_first_and_user_priority_second(make_pool):
     holder = pool.submit(extra="priority = -5")
     wait_until_running(pool, 1)
 
-    # In the order in which they should start. Alice has the better user priority.
+    # The jobs are listed in the order in which they should start.
+    # Alice has the better user priority.
     queue = [("alice", 1), ("bob", 9), ("alice", 0), ("bob", 0), ("alice", -5)]
     clusters = [
         pool.submit(seconds=1, user=user, extra=f"priority = {priority}\naccounting_group = high")
@@ -91,7 +100,8 @@ def test_a_stock_pool_passes_and_each_mistake_is_found(make_pool):
 
     reconfigure_negotiator(pool, BY_PRIORITY + EARLY + PSLOT)
     nodes[0].reconfigure("MIN_HOURS = 2\nMAXJOBRETIREMENTTIME = $(MIN_HOURS) * $(MINUTE)")
-    nodes[1].reconfigure('MAXJOBRETIREMENTTIME = 900\nRANK = TARGET.Owner == "bob"')
+    # Only a process with the bindings can evaluate MY, so this shows that the worker does it.
+    nodes[1].reconfigure('MAXJOBRETIREMENTTIME = 900 * MY.Cpus\nRANK = TARGET.Owner == "bob"')
     pool.wait_until(lambda: len(pool.ads("MaxJobRetirementTime > 0")) == 2, what="both advertise")
     found = {finding["check"]: finding["message"] for finding in problems(pool)}
     assert "on part.pool.test" in found.pop("policy_hours")

@@ -1,14 +1,15 @@
-"""The door through which ads from users and nodes come in. One bad ad must not cost the others."""
+"""Checks the ads that users and nodes write, so that one bad ad does not cost the others."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+
+from classad2 import ClassAd
 
 from roosterd.core.classads.ad import MAX_AD_SIZE, Ad
 from roosterd.core.classads.complexity import require_affordable
 
 
-def read(classad: Any, text: str | None = None) -> Ad:
+def read(classad: ClassAd, text: str | None = None) -> Ad:
     """Raises ValueError, with the reason, for an ad that is unreadable, too large or too costly."""
     if len(text := text or repr(classad)) > MAX_AD_SIZE:
         raise ValueError(f"what roosterd reads of it is over {MAX_AD_SIZE} bytes")
@@ -17,14 +18,14 @@ def read(classad: Any, text: str | None = None) -> Ad:
     return ad
 
 
-def readable(classads: Iterable[Any]) -> Iterator[Ad]:
+def readable(classads: Iterable[ClassAd]) -> Iterator[Ad]:
     for classad in classads:
         with suppress(ValueError):
             yield read(classad)
 
 
-def label(classad: Any, attribute: str) -> str:
-    """Something to call a refused ad by. Nothing in it is evaluated."""
+def label(classad: ClassAd, attribute: str) -> str:
+    """Returns a name for a refused ad, and evaluates nothing in that ad."""
     try:
         return repr(classad.lookup(attribute))[:100].strip('"')
     except (KeyError, ValueError):

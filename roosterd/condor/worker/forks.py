@@ -1,18 +1,22 @@
 """Asks several daemons at once, each in a fork, so one that hangs or crashes costs no other."""
 
+import ctypes
 import multiprocessing
 import os
+import signal
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
 
-from roosterd.condor.worker.main import die_with_parent
+from roosterd.condor.calls import Answers
 from roosterd.errors import PoolError
 
 T = TypeVar("T")
 
 _AT_ONCE = 8
+_PR_SET_PDEATHSIG = 1
+_NO_ANSWER = "no answer"
 
 
 class _Fork(Generic[T]):
@@ -26,7 +30,7 @@ class _Fork(Generic[T]):
 
     def finish(self) -> T | PoolError:
         try:
-            result: T | PoolError = self.pipe.recv() if self.pipe.poll() else PoolError("no answer")
+            result: T | PoolError = self.pipe.recv() if self.pipe.poll() else PoolError(_NO_ANSWER)
         except (EOFError, OSError):
             result = PoolError("reading its answer crashed")
         self.process.kill()
@@ -37,29 +41,37 @@ class _Fork(Generic[T]):
 
 
 def _run(task: Callable[[], object], pipe: Connection, parent: int) -> None:
-    die_with_parent(parent)
+    # A fork that outlived its worker would hold the worker's pipe open, and so hide its death.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        return
     try:
         pipe.send(task())
     except Exception as error:
         pipe.send(PoolError(f"{error!s:.300}"))
 
 
-class Forks(Generic[T]):
-    """A daemon that let a deadline pass is asked on the side until it answers again."""
+def ask_each(tasks: Mapping[str, Callable[[], T]], timeout: float) -> Answers[T]:
+    return Forks[T](retry=False).gather(tasks, timeout)
 
-    def __init__(self) -> None:
+
+class Forks(Generic[T]):
+    """With `retry`, a daemon that missed a deadline is asked in the background until it answers."""
+
+    def __init__(self, retry: bool = True) -> None:
+        self._retry = retry
         self._silent: dict[str, _Fork[T]] = {}
 
     def gather(
         self,
         tasks: Mapping[str, Callable[[], T]],
         timeout: float,
-        meanwhile: Callable[[], None] | None = None,
-        retry: bool = True,
-    ) -> dict[str, T | PoolError]:
-        """`meanwhile` is run once, while the first forks are at work."""
-        results: dict[str, T | PoolError] = dict(self._check_on_the_silent(tasks, timeout))
-        waiting = [name for name in tasks if name not in results]
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> Answers[T]:
+        """Runs the tasks, and calls `meanwhile` once while the first forks are at work."""
+        self._check_on_the_silent(tasks, timeout)
+        answers, failures = {}, dict.fromkeys(self._silent, _NO_ANSWER)
+        waiting = [name for name in tasks if name not in failures]
         running: dict[str, _Fork[T]] = {}
 
         def start_more() -> None:
@@ -68,27 +80,26 @@ class Forks(Generic[T]):
                 running[name] = _Fork(tasks[name], timeout)
 
         start_more()
-        if meanwhile:
-            meanwhile()
+        meanwhile()
         while running:
             first = min(fork.deadline for fork in running.values())
             ready = wait([fork.pipe for fork in running.values()], first - time.monotonic())
             for name, fork in list(running.items()):
                 if fork.pipe in ready or fork.deadline <= time.monotonic():
-                    results[name] = running.pop(name).finish()
-                    if retry and fork.pipe not in ready:
+                    if isinstance(result := running.pop(name).finish(), PoolError):
+                        failures[name] = str(result)
+                    else:
+                        answers[name] = result
+                    if self._retry and fork.pipe not in ready:
                         self._silent[name] = _Fork(tasks[name], timeout)
             start_more()
-        return results
+        return answers, failures
 
-    def _check_on_the_silent(
-        self, tasks: Mapping[str, Callable[[], T]], timeout: float
-    ) -> dict[str, PoolError]:
+    def _check_on_the_silent(self, tasks: Mapping[str, Callable[[], T]], timeout: float) -> None:
         for name, fork in list(self._silent.items()):
-            # An answer may be old by now, so it only earns the daemon a fresh question.
+            # An answer may be old by now, so it only earns the daemon a fresh query.
             if name not in tasks or fork.pipe.poll():
                 self._silent.pop(name).finish()
             elif fork.deadline <= time.monotonic():
                 fork.finish()
                 self._silent[name] = _Fork(tasks[name], timeout)
-        return {name: PoolError("no answer") for name in self._silent}

@@ -5,12 +5,12 @@ A mark keeps the slot's own START beside it in the ad, so it can be undone from 
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-import classad2
+from classad2 import ClassAd
 
-from roosterd.condor.worker import collector
 from roosterd.condor.worker.ad_checks import readable
+from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.machine_poll import read_machines
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotAd, SlotAdReader
 from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad, quote
@@ -19,70 +19,58 @@ from roosterd.core.enums import Mark
 from roosterd.errors import PoolError
 
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")
-_READ_BACK = (0.05, 0.3, 1.0, 2.0)  # the collector applies an update some time after taking it
-NO_RIGHTS = (
-    "the collector did not take roosterd's marks; marking needs NEGOTIATOR rights there "
-    "(`roosterd doctor` gives the command)"
-)
+_READ_BACK = (0.05, 0.3, 1.0, 2.0)  # The collector applies an update some time after taking it.
 
 
-def set_marks(wanted: Mapping[str, Marking], stale_after: float) -> tuple[CollectorView, bool]:
-    """The machines as they read afterwards, and whether the collector took any change."""
+def set_marks(
+    collectors: Collectors, wanted: Mapping[str, Marking], stale_after: float
+) -> tuple[CollectorView, bool]:
     reader = SlotAdReader()
-    collector.started_at()  # compares the clocks
 
-    def read() -> tuple[float, dict[str, MachineAds], list[Any]]:
-        at = time.time()
-        classads = collector.slots(collector.named(wanted), STATUS_ATTRIBUTES)
-        machines = reader.read(classads, at - stale_after)
-        edits = [e for name, seen in machines.items() for e in _edits(seen, wanted[name])]
-        return at, machines, edits
+    def read() -> tuple[CollectorView, list[ClassAd]]:
+        view, machines = read_machines(collectors, reader, frozenset(wanted), stale_after)
+        return view, [edit for name, ads in machines.items() for edit in _edits(ads, wanted[name])]
 
-    at, machines, edits = read()
-    collector.advertise(edits, "MERGE_STARTD_AD")
+    view, edits = read()
+    collectors.advertise(edits, "MERGE_STARTD_AD")
     left = edits
     for pause in _READ_BACK:
         if left:
             time.sleep(pause)
-            at, machines, left = read()
-    statuses = {name: seen.status for name, seen in machines.items()}
-    view = CollectorView(at, statuses, collector.started_at(), False, frozenset(wanted))
+            view, left = read()
     return view, not edits or len(left) < len(edits)
 
 
-def remove_every_mark() -> list[str]:
-    """The machines that had one."""
-
+def remove_every_mark(collectors: Collectors) -> list[str]:
     def marked() -> list[SlotAd]:
-        classads = collector.slots("isString(RoosterdMark)", STATUS_ATTRIBUTES)
+        classads = collectors.slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)")
         return [SlotAd(ad) for ad in readable(classads)]
 
-    entries = marked()
-    collector.advertise([_edit(entry, Marking(None)) for entry in entries], "MERGE_STARTD_AD")
+    slots = marked()
+    collectors.advertise([_edit(slot, Marking(None)) for slot in slots], "MERGE_STARTD_AD")
     for pause in _READ_BACK:
         if not marked():
-            return sorted({entry.machine for entry in entries if entry.machine})
+            return sorted({slot.machine for slot in slots if slot.machine})
         time.sleep(pause)
-    raise PoolError(NO_RIGHTS)
+    raise PoolError(
+        "the collector did not take roosterd's marks; marking needs NEGOTIATOR rights there "
+        "(`roosterd doctor` gives the command)"
+    )
 
 
-def _edits(seen: MachineAds, marking: Marking) -> Iterator[Any]:
-    pairs = [(entry, marking if entry.offline else Marking(None)) for entry in seen.current]
-    for entry, due in (
-        *pairs,
-        *((superseded_ad, _SUPERSEDED) for superseded_ad in seen.superseded_ads),
-    ):
-        if (entry.mark, entry.absent) != (due.mark, due.absent):
-            yield _edit(entry, due)
+def _edits(ads: MachineAds, marking: Marking) -> Iterator[ClassAd]:
+    wanted = {slot: marking if slot.offline else Marking(None) for slot in ads.current}
+    for slot, due in (wanted | dict.fromkeys(ads.superseded, _SUPERSEDED)).items():
+        if (slot.mark, slot.absent) != (due.mark, due.absent):
+            yield _edit(slot, due)
 
 
-def _edit(entry: SlotAd, marking: Marking) -> Any:
-    attrs = entry.ad.attrs
-    start = attrs.get("roosterdstart" if entry.mark else "start", "true")
-    keys = {"Name": "name", "MyAddress": "myaddress", "StartdIpAddr": "startdipaddr"}
-    edit = {name: attrs[key] for name, key in keys.items() if key in attrs} | {
-        "MyType": '"Machine"'
-    }
+def _edit(slot: SlotAd, marking: Marking) -> ClassAd:
+    attrs = slot.ad.attrs
+    start = attrs.get("roosterdstart" if slot.mark else "start", "true")
+    keys = ("Name", "MyAddress", "StartdIpAddr")
+    edit = {key: attrs[key.lower()] for key in keys if key.lower() in attrs}
+    edit["MyType"] = '"Machine"'
     if marking.mark:
         edit |= {
             "Start": "false",
@@ -91,9 +79,9 @@ def _edit(entry: SlotAd, marking: Marking) -> Any:
             "RoosterdReason": quote(" ".join(marking.reason.replace("\\", "/").split())),
             "RoosterdFailures": str(marking.failures),
         }
-    else:  # a merge cannot delete an attribute
+    else:  # A merge cannot delete an attribute.
         ours = ("RoosterdStart", "RoosterdMark", "RoosterdReason", "RoosterdFailures")
         edit |= {"Start": start, **dict.fromkeys(ours, "undefined")}
-    if marking.absent or entry.absent:
+    if marking.absent or slot.absent:
         edit["Absent"] = "true" if marking.absent else "undefined"
-    return classad2.ClassAd(Ad(edit).source())
+    return ClassAd(Ad(edit).source())

@@ -1,15 +1,14 @@
 """Reads the negotiator's ranks, limits and quotas, and its accounts."""
 
-import re
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any
 
-import htcondor2
+from htcondor2 import AdType
 
-from roosterd.condor.worker import collector
-from roosterd.condor.worker.ad_checks import readable
+from roosterd.condor.lists import split_list
+from roosterd.condor.worker import knobs
+from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import Forks
 from roosterd.core.classads.ad import Ad, as_number, evaluate, is_expression
 from roosterd.core.planner.negotiator_limits import limit_knobs, quota_knobs
@@ -18,43 +17,26 @@ from roosterd.errors import PoolError
 
 _RANKS = ("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK")
 _KEEP = 30.0
-_WAIT = 1.0  # it answers at once or, in the midst of a cycle, not for minutes
+_WAIT = 1.0  # The negotiator answers at once or, in the midst of a cycle, not for minutes.
 _MAX_LIMITS = 500
 
 
-def _knobs(get: Callable[[str], object], limits: Collection[str]) -> dict[str, str]:
-    def text(name: str) -> str:
-        value = get(name)
-        return "" if value in (None, "Not defined") else str(value)
-
-    groups = re.findall(r"[^,\s]+", text("GROUP_NAMES"))
-    names = {*_RANKS, "GROUP_NAMES", *(knob for group in groups for knob in quota_knobs(group))}
-    names.update(knob for limit in limits for knob in limit_knobs(limit))
-    return {name: value for name in names if (value := text(name))}
-
-
-def _remote_knobs(location: Any, limits: Collection[str]) -> dict[str, str]:
-    remote = htcondor2.RemoteParam(location)
-    spelling = {name.upper(): name for name in remote}  # its keys are case-sensitive
-
-    def get(name: str) -> object:
-        key = spelling.get(f"NEGOTIATOR.{name}") or spelling.get(name)
-        return remote.get(key) if key else _local(name) if name in _RANKS else None
-
-    return _knobs(get, limits)
-
-
-def _local(name: str) -> object:
-    return htcondor2.param.get(f"NEGOTIATOR.{name}") or htcondor2.param.get(name)
+def only_address(collectors: Collectors) -> str:
+    """Returns the negotiator's address. Raises PoolError unless the pool has exactly one."""
+    ads = list(collectors.daemons(AdType.Negotiator).values())
+    if len(ads) != 1:
+        raise PoolError(f"the collector lists {len(ads)} negotiators, and not one")
+    return ads[0].string("myaddress")
 
 
 class NegotiatorReader:
     """Asks the running negotiator. If it does not answer, the local configuration stands in."""
 
-    def __init__(self) -> None:
+    def __init__(self, collectors: Collectors) -> None:
+        self._collectors = collectors
         self._forks: Forks[dict[str, str]] = Forks()
         self._knobs: dict[str, str] = {}
-        self._told: dict[str, str] = {}  # its last answer
+        self._last_answer: dict[str, str] = {}
         self._limits: frozenset[str] = frozenset()
         self._expires = 0.0
 
@@ -64,13 +46,10 @@ class NegotiatorReader:
             self._knobs = self._read_knobs(limits, timeout)
             self._limits, self._expires = limits, time.monotonic() + _KEEP
         pre, post = (self._knobs.get(name, "") for name in _RANKS)
-        projection = ["Name", "Priority", "Ceiling"]
-        accounts = list(
-            readable(collector.query(htcondor2.AdType.Accounting, projection=projection))
-        )
+        accounts = self._collectors.ads(AdType.Accounting, ["Name", "Priority", "Ceiling"])
         return NegotiatorState(
             knobs=_numbers(self._knobs),
-            groups=tuple(re.findall(r"[^,\s]+", self._knobs.get("GROUP_NAMES", ""))),
+            groups=tuple(split_list(self._knobs.get("GROUP_NAMES", ""))),
             priorities={ad.string("name"): ad.number("priority") for ad in accounts},
             ceilings={a.string("name"): n for a in accounts if (n := a.number("ceiling", -1)) > 0},
             pre_job_rank=pre if is_expression(pre) else "",
@@ -78,17 +57,33 @@ class NegotiatorReader:
         )
 
     def _read_knobs(self, limits: Collection[str], timeout: float) -> dict[str, str]:
-        projection = ["Name", "MyAddress", "MyType", "CondorVersion"]
-        for location in collector.query(htcondor2.AdType.Negotiator, projection=projection)[:1]:
-            task = partial(_remote_knobs, location, limits)
-            knobs = self._forks.gather({"negotiator": task}, min(timeout, _WAIT))["negotiator"]
-            if not isinstance(knobs, PoolError):
-                self._told = knobs
-                return knobs
-        return _knobs(_local, limits) | self._told
+        if ad := next(iter(self._collectors.daemons(AdType.Negotiator).values()), None):
+            task = partial(_remote_knobs, ad.string("myaddress"), limits)
+            answers, _ = self._forks.gather({"negotiator": task}, min(timeout, _WAIT))
+            if answers:
+                self._last_answer = answers["negotiator"]
+                return self._last_answer
+        return _needed_knobs(_local, limits) | self._last_answer
 
 
-def _numbers(knobs: Mapping[str, str]) -> dict[str, float]:
-    texts = {name: text for name, text in knobs.items() if name not in (*_RANKS, "GROUP_NAMES")}
-    values = {name: as_number(evaluate(text, Ad({}))) for name, text in texts.items()}
+def _needed_knobs(lookup: knobs.KnobLookup, limits: Collection[str]) -> dict[str, str]:
+    groups = split_list(lookup("GROUP_NAMES") or "")
+    names = {*_RANKS, "GROUP_NAMES", *(knob for group in groups for knob in quota_knobs(group))}
+    names.update(knob for limit in limits for knob in limit_knobs(limit))
+    return {name: value for name in names if (value := lookup(name))}
+
+
+def _remote_knobs(address: str, limits: Collection[str]) -> dict[str, str]:
+    remote = knobs.remote(address, "NEGOTIATOR")
+    unlisted_ranks = {name: _local(name) for name in _RANKS if remote(name) is None}
+    return unlisted_ranks | _needed_knobs(remote, limits)
+
+
+def _local(name: str) -> str:
+    return knobs.local(f"NEGOTIATOR.{name}") or knobs.local(name)
+
+
+def _numbers(texts: Mapping[str, str]) -> dict[str, float]:
+    names = texts.keys() - {*_RANKS, "GROUP_NAMES"}
+    values = {name: as_number(evaluate(texts[name], Ad({}))) for name in names}
     return {name: value for name, value in values.items() if value is not None}

@@ -7,21 +7,21 @@ condor_config_val, which also gives the raw text and the file that it stands in.
 import os
 import re
 import shutil
-import subprocess
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import htcondor2
+from htcondor2 import AdType
 
-from roosterd.condor.worker.preemption import find_negotiator, query
+from roosterd import process
+from roosterd.condor.diagnostics import DaemonConfig, Knob, PoolPolicy, SlotPolicy
+from roosterd.condor.worker import knobs, negotiator
+from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.preemption import preemption_config
 from roosterd.core.classads.ad import Ad
 from roosterd.errors import PoolError
 
-MAX_SLOTS = 200
-MAX_STARTDS = 5
-TIMEOUT = 15
+_MAX_SLOTS = 200
+_MAX_STARTDS = 5
+_TIMEOUT = 15
 
 _POLICY = ("start", "rank", "maxjobretirementtime", "machinemaxvacatetime", "partitionableslot")
 _ENTRY = re.compile(
@@ -31,69 +31,43 @@ _ENTRY = re.compile(
 )
 
 
-class Knob(NamedTuple):
-    raw: str
-    value: str  # with macros expanded
-    source: str = ""  # file and line; empty for a default
-
-
-@dataclass(frozen=True)
-class DaemonConfig:
-    """One daemon's configuration."""
-
-    owner: str
-    daemon: str  # NEGOTIATOR or STARTD
-    knobs: Mapping[str, Knob]  # by upper-case name
-
-    def get(self, name: str) -> Knob | None:
-        return self.knobs.get(f"{self.daemon}.{name.upper()}") or self.knobs.get(name.upper())
-
-    def value(self, name: str) -> str:
-        return knob.value if (knob := self.get(name)) else ""
-
-
-@dataclass
-class PoolPolicy:
-    configs: list[DaemonConfig] = field(default_factory=list)  # the negotiator's comes first
-    slots: list[Ad] = field(default_factory=list)  # one for each different policy
-    unread: list[str] = field(default_factory=list)  # what could not be read, and why
-
-
-def read_policy() -> PoolPolicy:
-    policy = PoolPolicy()
-    daemons = []
+def read_policy(collectors: Collectors) -> PoolPolicy:
+    policy, daemons, slots = PoolPolicy(), [], []
     try:
-        daemons.append(("the negotiator", "NEGOTIATOR", find_negotiator()["MyAddress"]))
+        daemons.append(("the negotiator", "NEGOTIATOR", negotiator.only_address(collectors)))
     except PoolError as error:
         policy.unread.append(f"the negotiator: {error}")
     # This host's files still show why a daemon that reads them has died.
-    daemons += [("this host", "NEGOTIATOR", ""), ("this host", "STARTD", "")]
-    _add_configs(policy, daemons)
+    _add_configs(policy, [*daemons, ("this host", "NEGOTIATOR", ""), ("this host", "STARTD", "")])
+    if policy.negotiator:
+        policy.preemption = preemption_config(policy.negotiator.value)
     try:
-        policy.slots = _sample_slots(policy.configs)
+        slots = _sample_slots(collectors, policy.configs)
     except PoolError as error:
         policy.unread.append(f"the slots: {error}")
-    up = {s.string("machine"): s.string("myaddress") for s in policy.slots if not s.flag("offline")}
+    policy.slots = [SlotPolicy.of(slot) for slot in slots]
+    up = {s.string("machine"): s.string("myaddress") for s in slots if not s.flag("offline")}
     startds = [(machine, "STARTD", address) for machine, address in up.items() if address]
-    _add_configs(policy, startds[:MAX_STARTDS])
+    _add_configs(policy, startds[:_MAX_STARTDS])
     return policy
 
 
-def _sample_slots(configs: list[DaemonConfig]) -> list[Ad]:
+def _sample_slots(collectors: Collectors, configs: list[DaemonConfig]) -> list[Ad]:
     texts = " ".join(config.value("PREEMPTION_REQUIREMENTS") for config in configs)
     names = {*_POLICY, *re.findall(r"\b[a-z_]\w*", texts.lower(), re.ASCII)}
     names |= {"machine", "myaddress", "offline", "pslotrollupinformation"}
-    slots = query(htcondor2.AdType.Startd, names, "DynamicSlot =!= true")
-    kinds: dict[object, Ad] = {}
+    slots = collectors.ads(AdType.Startd, names, "DynamicSlot =!= true")
+    by_policy: dict[object, Ad] = {}
     for slot in sorted(slots, key=lambda slot: (slot.flag("offline"), slot.string("machine"))):
-        kinds.setdefault(tuple(map(slot.attrs.get, _POLICY)), slot)
+        by_policy.setdefault(tuple(map(slot.attrs.get, _POLICY)), slot)
     # Machines whose ads agree may still differ in what they do not advertise, such as PREEMPT.
-    sample = list(kinds.values())[:MAX_SLOTS]
-    return sample + [slot for slot in slots[:MAX_STARTDS] if slot not in sample]
+    sample = list(by_policy.values())[:_MAX_SLOTS]
+    return sample + [slot for slot in slots[:_MAX_STARTDS] if slot not in sample]
 
 
 def _add_configs(policy: PoolPolicy, daemons: list[tuple[str, str, str]]) -> None:
-    with ThreadPoolExecutor(MAX_STARTDS) as threads:
+    """Each daemon is an owner, a subsystem, and an address that is empty for this host's files."""
+    with ThreadPoolExecutor(_MAX_STARTDS) as threads:
         dumps = [threads.submit(_dump, daemon, address) for _, daemon, address in daemons]
     for (owner, daemon, _), dump in zip(daemons, dumps, strict=True):
         try:
@@ -103,21 +77,19 @@ def _add_configs(policy: PoolPolicy, daemons: list[tuple[str, str, str]]) -> Non
 
 
 def _dump(daemon: str, address: str) -> str:
-    folders = os.pathsep.join([str(htcondor2.param.get("BIN", "")), *os.get_exec_path()])
-    program = shutil.which("condor_config_val", path=folders)
-    if not program:
+    folders = os.pathsep.join([knobs.local("BIN"), *os.get_exec_path()])
+    if not (program := shutil.which("condor_config_val", path=folders)):
         raise PoolError("condor_config_val is neither in HTCondor's BIN nor on PATH")
-    if address and not address.startswith("<"):  # a node writes its own ad
+    if address and not address.startswith("<"):  # A node writes its own ad.
         raise PoolError("its ad has no valid MyAddress")
     where = ["-address", address, f"-{daemon.lower()}"] if address else ["-subsystem", daemon]
-    command = [program, *where, "-dump", "-verbose"]
-    try:
-        done = subprocess.run(command, capture_output=True, errors="replace", timeout=TIMEOUT)
-    except subprocess.TimeoutExpired:
-        raise PoolError(f"no answer in {TIMEOUT} s") from None
-    if done.returncode or " # at: " not in done.stdout:
-        raise PoolError(" ".join(done.stderr.split())[:300] or "no answer")
-    return done.stdout
+    with process.start([program, *where, "-dump", "-verbose"]) as child:
+        finished = process.collect(child, _TIMEOUT)
+    if finished.timed_out:
+        raise PoolError(f"no answer in {_TIMEOUT} s")
+    if finished.status or " # at: " not in finished.output:
+        raise PoolError(" ".join(finished.errors.split())[:300] or "no answer")
+    return finished.output
 
 
 def parse_dump(text: str) -> dict[str, Knob]:

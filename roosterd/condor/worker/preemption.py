@@ -1,17 +1,15 @@
-"""Reads what the replay of preemption needs, with READ rights.
+"""Reads what the replay of preemption needs, with READ rights."""
 
-These calls block, and hold the GIL while they do: run them in a worker that can be killed.
-"""
-
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import htcondor2
+from htcondor2 import AdType
 
-from roosterd.condor.worker import collector
+from roosterd.condor.lists import split_list
+from roosterd.condor.worker import knobs, negotiator
+from roosterd.condor.worker.ad_checks import readable
+from roosterd.condor.worker.collector import Collectors
 from roosterd.core.analysis.preemption import (
     Account,
     Preemption,
@@ -23,72 +21,39 @@ from roosterd.core.analysis.preemption import (
 from roosterd.core.classads.ad import Ad, evaluate, is_true
 from roosterd.errors import PoolError
 
-NEGOTIATOR_KNOBS = (
-    "NEGOTIATOR_CONSIDER_PREEMPTION",
-    "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION",
-    "ALLOW_PSLOT_PREEMPTION",
-    "PREEMPTION_REQUIREMENTS",
-    "PREEMPTION_RANK",
-    "NEGOTIATOR_SLOT_CONSTRAINT",
-    "GROUP_NAMES",
-    "DEFAULT_PRIO_FACTOR",
-)
-BUSY = "Offline =!= true && (RemoteUser =!= undefined || NumDynamicSlots > 0)"
+_BUSY = "Offline =!= true && (RemoteUser =!= undefined || NumDynamicSlots > 0)"
 
 
-def explain_preemption(job: Ad) -> Preemption:
-    """Whether this idle job will preempt a running one. `job` is the whole job ad."""
+def explain_preemption(collectors: Collectors, job: Ad) -> Preemption:
     try:
-        negotiator = find_negotiator()
-        knobs = read_knobs(negotiator, NEGOTIATOR_KNOBS)
-        rules = replace(rules_of(knobs), accounts=_accounts(negotiator), idle_jobs=_idle_jobs())
-        constraint = f"{BUSY} && ({knobs.get('NEGOTIATOR_SLOT_CONSTRAINT', 'true')})"
-        slots = query(htcondor2.AdType.Startd, slot_attributes(job, rules), constraint)
+        address = negotiator.only_address(collectors)
+        lookup = knobs.remote(address, "NEGOTIATOR")
+        config = preemption_config(lookup)
+        config = replace(config, accounts=_accounts(address), idle_jobs=_idle_jobs(collectors))
+        constraint = f"{_BUSY} && ({lookup('NEGOTIATOR_SLOT_CONSTRAINT') or 'true'})"
+        slots = collectors.ads(AdType.Startd, slot_attributes(job, config), constraint)
     except (PoolError, htcondor2.HTCondorException) as error:
         return Preemption(PreemptionVerdict.UNREADABLE, error=str(error))
-    return replay(job, slots, rules)
+    return replay(job, slots, config)
 
 
-def query(kind: Any, names: Iterable[str], constraint: str = "true") -> list[Ad]:
-    return [Ad.of(ad) for ad in collector.query(kind, constraint, names)]
-
-
-def find_negotiator() -> Any:
-    ads = collector.query(htcondor2.AdType.Negotiator, "true", ["Name", "MyAddress", "MyType"])
-    if len(ads) != 1:
-        raise PoolError(f"the collector lists {len(ads)} negotiators, and not one")
-    return ads[0]
-
-
-def read_knobs(daemon: Any, names: Iterable[str]) -> dict[str, str]:
-    """The values that the daemon uses, with macros expanded. Empty ones are left out."""
-    remote = htcondor2.RemoteParam(daemon)
-    # Keys are case-sensitive, and may carry the daemon's prefix, which the daemon itself resolves.
-    spelled = {key.upper().rpartition(".")[2]: key for key in remote}
-    values = {name: remote[spelled[name]] for name in names if name in spelled}
-    return {name: value for name, value in values.items() if value not in ("", "Not defined")}
-
-
-def rules_of(knobs: Mapping[str, str]) -> PreemptionConfig:
+def preemption_config(lookup: knobs.KnobLookup) -> PreemptionConfig:
     def value(name: str) -> object:
-        return evaluate(knobs[name], Ad({})) if name in knobs else None
+        return evaluate(lookup(name) or "undefined", Ad({}))
 
     return PreemptionConfig(
         consider=value("NEGOTIATOR_CONSIDER_PREEMPTION") in (None, True),
         early=is_true(value("NEGOTIATOR_CONSIDER_EARLY_PREEMPTION")),
         pslot=is_true(value("ALLOW_PSLOT_PREEMPTION")),
-        requirements=knobs.get("PREEMPTION_REQUIREMENTS", ""),
-        groups=tuple(re.findall(r"[^\s,]+", knobs.get("GROUP_NAMES", ""))),
-        default_factor=Ad({"f": knobs.get("DEFAULT_PRIO_FACTOR", "1000")}).number("f", 1000),
+        requirements=lookup("PREEMPTION_REQUIREMENTS") or "",
+        groups=tuple(split_list(lookup("GROUP_NAMES") or "")),
+        default_factor=Ad({"f": lookup("DEFAULT_PRIO_FACTOR") or "1000"}).number("f", 1000),
     )
 
 
-def _accounts(negotiator: Any) -> dict[str, Account]:
-    """From the negotiator itself: the collector's copies are minutes old, and lack new users."""
+def _accounts(address: str) -> dict[str, Account]:
+    """Asks the negotiator itself. The collector's copies are minutes old, and lack new users."""
     names = ["Name", "Priority", "WeightedResourcesUsed", "SubmitterLimit", "Ceiling", "Floor"]
-    ads = htcondor2.Collector(negotiator["MyAddress"]).query(
-        htcondor2.AdType.Accounting, "true", names
-    )
     return {
         ad.string("name"): Account(
             priority=ad.number("priority"),
@@ -97,12 +62,12 @@ def _accounts(negotiator: Any) -> dict[str, Account]:
             ceiling=ad.number("ceiling", -1),
             floor=ad.number("floor"),
         )
-        for ad in map(Ad.of, ads)
+        for ad in readable(htcondor2.Collector(address).query(AdType.Accounting, "true", names))
     }
 
 
-def _idle_jobs() -> dict[str, int]:
+def _idle_jobs(collectors: Collectors) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for ad in query(htcondor2.AdType.Submitter, ("Name", "IdleJobs"), "IdleJobs > 0"):
+    for ad in collectors.ads(AdType.Submitter, ["Name", "IdleJobs"], "IdleJobs > 0"):
         counts[ad.string("name")] += int(ad.number("idlejobs"))
     return dict(counts)

@@ -1,4 +1,4 @@
-"""Turns slot ads into what the core knows: a Sighting of each machine, and its Slots."""
+"""Turns slot ads into what the core knows: the status of each machine, and its slots."""
 
 import hashlib
 import ipaddress
@@ -6,11 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from roosterd.condor.worker import ad_checks, collector
+from classad2 import ClassAd
+
+from roosterd.condor.sleeper_ad import as_sleeper
+from roosterd.condor.worker import ad_checks
 from roosterd.condor.worker.gate import GATE_ATTRIBUTES, gate_of, hold_note
-from roosterd.condor.worker.idle_drain import DRAIN_ATTRIBUTES, as_sleeper, is_drained
+from roosterd.condor.worker.idle_drain import BUSY_STATES, DRAIN_ATTRIBUTES, is_drained
 from roosterd.core.addresses import host_name, mac_address
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import MachineStatus
@@ -18,17 +21,14 @@ from roosterd.core.enums import Gate, Mark
 from roosterd.core.model import Nic
 from roosterd.core.planner.snapshot import Slot
 
-STATUS_ATTRIBUTES = (
-    GATE_ATTRIBUTES
-    | DRAIN_ATTRIBUTES
-    | frozenset(
-        """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state
-        dynamicslot numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark
-        roosterdfailures roosterdstart slotid jobid remoteuser""".split()
-    )
+STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
+    DRAIN_ATTRIBUTES,
+    """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
+    numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
+    roosterdstart slotid jobid remoteuser""".split(),
 )
-_SAME_SLEEP = 3600  # offline ads further apart than this are from different nights
-_MOST_JOB_IDS = 10
+_SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
+_MAX_JOB_IDS = 10
 _MARKS = {mark.value: mark for mark in Mark}
 
 
@@ -37,7 +37,8 @@ class SlotAd:
 
     def __init__(self, ad: Ad) -> None:
         self.ad = ad
-        self.machine = host_name(ad.string("machine") or ad.string("name").rpartition("@")[2])
+        name = ad.string("machine") or ad.string("name").rpartition("@")[2]
+        self.machine = host_name(name) or ""
         self.address = ad.string("myaddress") or ad.string("startdipaddr")
         self.host = self.address.partition("?")[0].rpartition(":")[0].strip("<[]")
         self.heard = ad.number("lastheardfrom")
@@ -54,7 +55,7 @@ class SlotAd:
 
 
 def unmarked(ad: Ad) -> Ad:
-    """The ad without what roosterd itself did to it, which the ledger knows better."""
+    """Returns the ad without roosterd's own mark and hold, which the pool state knows better."""
     changes = {"roosterdgateopen": "true"} if "roosterdgateopen" in ad.attrs else {}
     if ad.string("roosterdmark"):
         changes["start"] = ad.attrs.get("roosterdstart", "true")
@@ -67,76 +68,75 @@ def unmarked(ad: Ad) -> Ad:
 class MachineAds(NamedTuple):
     status: MachineStatus
     current: Sequence[SlotAd]
-    superseded_ads: Sequence[SlotAd]  # offline ads that an earlier life of the machine left behind
+    superseded: Sequence[SlotAd]  # These offline ads are left from an earlier boot.
 
 
 class SlotAdReader:
     """Remembers the last answer, so that an ad that has not changed costs one comparison."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, SlotAd] = {}
-        self._seen: dict[object, MachineAds] = {}
+        self._by_text: dict[str, SlotAd] = {}
+        self._by_slots: dict[object, MachineAds] = {}
         self.skipped: list[str] = []
 
-    def read(self, classads: list[Any], stale_before: float) -> dict[str, MachineAds]:
-        """Empties `classads` as it goes: parsed ads are most of a large pool's memory."""
-        entries, self.skipped, lag = {}, [], collector.lag()
+    def read(
+        self, classads: list[ClassAd], stale_before: float, lag: float = 0
+    ) -> dict[str, MachineAds]:
+        """Empties `classads` as it goes, because parsed ads are most of a large pool's memory.
+
+        `lag` is how far the collector's clock is behind ours.
+        """
+        by_text, self.skipped = {}, []
         stale_before -= lag
         by_machine = defaultdict(list)
         while classads:
             classad = classads.pop()
             try:
                 text = repr(classad)
-                entry = entries[text] = self._entries.get(text) or _entry(classad, text)
+                slot = by_text[text] = self._by_text.get(text) or _checked(classad, text)
             except (ValueError, OverflowError) as error:
                 self.skipped.append(f"{ad_checks.label(classad, 'Name')}: {error}")
             else:
-                by_machine[entry.machine].append(entry)
+                by_machine[slot.machine].append(slot)
         machines = {}
-        seen: dict[object, MachineAds] = {}
+        by_slots: dict[object, MachineAds] = {}
         for name, group in by_machine.items():
-            key = lag, frozenset((entry, entry.heard < stale_before) for entry in group)
-            machines[name] = self._seen.get(key) or _see(group, stale_before, lag)
-            if machines[name].status.gate is not Gate.BOOTING:  # which ends with no new ad
-                seen[key] = machines[name]
-        self._entries, self._seen = entries, seen
-        return {name: each for name, each in machines.items() if name}
+            key = lag, frozenset((slot, slot.heard < stale_before) for slot in group)
+            machines[name] = self._by_slots.get(key) or _machine_ads(group, stale_before, lag)
+            if machines[name].status.gate is not Gate.BOOTING:  # Booting ends with no new ad.
+                by_slots[key] = machines[name]
+        self._by_text, self._by_slots = by_text, by_slots
+        return machines
 
 
-def _entry(classad: Any, text: str) -> SlotAd:
-    entry = SlotAd(ad_checks.read(classad, text))
-    if not entry.machine:
+def _checked(classad: ClassAd, text: str) -> SlotAd:
+    slot = SlotAd(ad_checks.read(classad, text))
+    if not slot.machine:
         raise ValueError("its Machine is no host name")
-    if "name" not in entry.ad.attrs:
-        raise ValueError(f"it is of {entry.machine}, which must give each slot a Name")
-    return entry
+    if "name" not in slot.ad.attrs:
+        raise ValueError(f"it is of {slot.machine}, which must give each slot a Name")
+    return slot
 
 
-def _see(entries: Sequence[SlotAd], stale_before: float, lag: float) -> MachineAds:
-    """The newest ad says which life of the machine is the present one."""
-    usable = [
-        e
-        for e in entries
-        if (e.offline or e.heard >= stale_before) and (not e.absent or e.mark is not None)
-    ]
+def _machine_ads(slots: Sequence[SlotAd], stale_before: float, lag: float) -> MachineAds:
+    """Parts the ads of the present boot or sleep, which has the newest ad, from older ones."""
+    fresh = [slot for slot in slots if slot.offline or slot.heard >= stale_before]
+    usable = [slot for slot in fresh if not slot.absent or slot.mark is not None]
     if not usable:
         return MachineAds(MachineStatus(), (), ())
-    newest = max(usable, key=lambda e: (e.mark is not Mark.SUPERSEDED, e.heard, e.offline))
-    current = _without_orphans([entry for entry in usable if _same_life(entry, newest)])
-    current.sort(key=lambda entry: entry.ad.attrs["name"])
-    superseded_ads = [e for e in usable if e.offline and e not in current]
-    status = _status(newest, current, superseded_ads)
-    return MachineAds(
-        status._replace(heard=newest.heard + lag) if lag else status, current, superseded_ads
-    )
+    newest = max(usable, key=lambda s: (s.mark is not Mark.SUPERSEDED, s.heard, s.offline))
+    current = _without_orphans([slot for slot in usable if _same_boot(slot, newest)])
+    current.sort(key=lambda slot: slot.ad.attrs["name"])
+    superseded = [s for s in usable if s.offline and s not in current]
+    return MachineAds(_status(newest, current, superseded, lag), current, superseded)
 
 
-def _without_orphans(entries: list[SlotAd]) -> list[SlotAd]:
-    """A deleted dynamic slot's ad can stay in the collector, still Claimed. Its parent knows."""
-    kept = [entry for entry in entries if not entry.dynamic]
-    parents = {e.ad.number("slotid"): e for e in kept if "numdynamicslots" in e.ad.attrs}
+def _without_orphans(slots: list[SlotAd]) -> list[SlotAd]:
+    """Drops the ads of deleted dynamic slots, which can stay in the collector as Claimed."""
+    kept = [slot for slot in slots if not slot.dynamic]
+    parents = {s.ad.number("slotid"): s for s in kept if "numdynamicslots" in s.ad.attrs}
     left = {number: parent.ad.number("numdynamicslots") for number, parent in parents.items()}
-    for child in sorted((e for e in entries if e.dynamic), key=lambda entry: -entry.heard):
+    for child in sorted((s for s in slots if s.dynamic), key=lambda slot: -slot.heard):
         number = child.ad.number("slotid")
         if number not in parents or left[number] > 0 or child.heard > parents[number].heard:
             kept.append(child)
@@ -144,28 +144,28 @@ def _without_orphans(entries: list[SlotAd]) -> list[SlotAd]:
     return kept
 
 
-def _same_life(entry: SlotAd, newest: SlotAd) -> bool:
-    if (entry.offline, entry.host) != (newest.offline, newest.host):
+def _same_boot(slot: SlotAd, newest: SlotAd) -> bool:
+    if (slot.offline, slot.host) != (newest.offline, newest.host):
         return False
-    if entry.offline:
-        replaced = entry.mark is Mark.SUPERSEDED and newest.mark is not Mark.SUPERSEDED
-        return not replaced and newest.heard - entry.heard < _SAME_SLEEP
-    return entry.startd == newest.startd or entry.address != newest.address
+    if slot.offline:
+        replaced = slot.mark is Mark.SUPERSEDED and newest.mark is not Mark.SUPERSEDED
+        return not replaced and newest.heard - slot.heard < _SAME_SLEEP
+    return slot.startd == newest.startd or slot.address != newest.address
 
 
 def _status(
-    newest: SlotAd, current: Sequence[SlotAd], superseded_ads: Iterable[SlotAd]
+    newest: SlotAd, current: Sequence[SlotAd], superseded: Iterable[SlotAd], lag: float
 ) -> MachineStatus:
-    ads, ad = [entry.ad for entry in current], newest.ad
+    ads, ad = [slot.ad for slot in current], newest.ad
     gate = gate_of(ads)
     if gate is Gate.NONE and "roosterdgateopen" in ad.attrs:
-        gate = Gate.OPEN if newest.offline else Gate.BOOTING  # it has not reported yet
+        gate = Gate.OPEN if newest.offline else Gate.BOOTING  # The gate has not reported yet.
     alias = re.search(r"[?&]alias=([^&>]+)", newest.address)
     return MachineStatus(
         live=not newest.offline,
         offline=newest.offline,
-        heard=newest.heard,
-        startd=max(entry.startd for entry in current),
+        heard=newest.heard + lag,
+        startd=max(slot.startd for slot in current),
         address=newest.address,
         version=_version(newest, current),
         nic=_nic(newest),
@@ -175,40 +175,39 @@ def _status(
         job_starts=int(max(each.number("jobstarts") for each in ads)),
         gate=gate,
         hold_note=hold_note(ads) if gate in (Gate.CLOSED, Gate.BYPASSED) else "",
-        drained=is_drained(ads)
-        or (newest.offline and "draining" in ad.attrs and ad.flag("draining")),
+        drained=is_drained(ads) or (newest.offline and ad.flag("draining")),
         mark=newest.mark,
         marked_absent=newest.absent,
         marked_failures=max(0, min(1000, int(ad.number("roosterdfailures")))),
-        marks_agree=all(entry.mark is newest.mark for entry in current)
-        and all(superseded_ad.mark is Mark.SUPERSEDED for superseded_ad in superseded_ads),
+        marks_agree=all(slot.mark is newest.mark for slot in current)
+        and all(slot.mark is Mark.SUPERSEDED for slot in superseded),
     )
 
 
 def _job_ids(ads: Sequence[Ad]) -> tuple[str, ...]:
-    running = [ad for ad in ads if "jobid" in ad.attrs][:_MOST_JOB_IDS]
+    running = [ad for ad in ads if "jobid" in ad.attrs][:_MAX_JOB_IDS]
     return tuple(f"{ad.string('jobid'):.30} ({ad.string('remoteuser'):.80})" for ad in running)
 
 
-def _claims(entries: Sequence[SlotAd]) -> int:
-    """A partitionable slot's count of its children may reach the collector before they do."""
-    busy = [e for e in entries if e.ad.string("state") in ("Claimed", "Preempting", "Matched")]
-    children = sum(int(e.ad.number("numdynamicslots")) for e in entries if not e.dynamic)
+def _claims(slots: Sequence[SlotAd]) -> int:
+    # A partitionable slot's count of its children may reach the collector before they do.
+    busy = [s for s in slots if s.ad.string("state") in BUSY_STATES]
+    children = sum(int(s.ad.number("numdynamicslots")) for s in slots if not s.dynamic)
     return max(len(busy), min(children, 1 << 20))
 
 
 def _version(newest: SlotAd, current: Sequence[SlotAd]) -> str:
-    names = [entry.ad.attrs["name"] for entry in current if not entry.dynamic]
-    life = newest.heard if newest.offline else max(entry.startd for entry in current)
-    text = repr((newest.offline, life, newest.address, names))
+    names = [slot.ad.attrs["name"] for slot in current if not slot.dynamic]
+    since = newest.heard if newest.offline else max(slot.startd for slot in current)
+    text = repr((newest.offline, since, newest.address, names))
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def _nic(entry: SlotAd) -> Nic:
-    port = int(entry.ad.number("wakeport", 9))
+def _nic(slot: SlotAd) -> Nic:
+    port = int(slot.ad.number("wakeport", 9))
     return Nic(
-        mac_address(entry.ad.string("hardwareaddress")),
-        _broadcast(entry.host, entry.ad.string("subnetmask")),
+        mac_address(slot.ad.string("hardwareaddress")),
+        _broadcast(slot.host, slot.ad.string("subnetmask")),
         port if 0 < port < 65536 else 9,
     )
 

@@ -6,31 +6,26 @@ from pathlib import Path
 import classad2
 import pytest
 
-from roosterd.condor.worker.gate import (
-    GATE_ATTRIBUTES,
-    NodeError,
-    gate_of,
-    hold_note,
-    ungated_slots,
-)
+from roosterd.condor.worker.gate import GATE_ATTRIBUTES, gate_of, hold_note, ungated_slots
+from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Gate
 
-DROP_IN = (Path(__file__).parents[2] / "config/condor/execute-node.conf").read_text()
+DROP_IN = (Path(__file__).parents[3] / "config/condor/execute-node.conf").read_text()
 CALL = """
 import json, sys
-from roosterd.condor.worker import gate, idle_drain
+from roosterd.condor.worker import gate, idle_drain, startd
 name, arguments = json.load(sys.stdin)
 try:
-    print(json.dumps({"result": getattr(gate, name, getattr(idle_drain, name, None))(*arguments)}))
-except gate.NodeError as error:
+    print(json.dumps({"result": (vars(startd) | vars(idle_drain) | vars(gate))[name](*arguments)}))
+except startd.NodeError as error:
     print(json.dumps({"error": str(error)}))
 """
-CYCLE = 4  # seconds: over one negotiation cycle, in which a job that could start would
+CYCLE = 4  # A job that can start does so within this many seconds.
 
 
 def drop_in(before="", after="", boot_delay=0):
-    """HTCondor's own update interval, so that only prompt updates reach the collector in time."""
+    """Uses HTCondor's own update interval, so that only prompt updates arrive in time."""
     site = f"UPDATE_INTERVAL = 300\nROOSTERD_BOOT_DELAY = {boot_delay}\n{before}"
     return f"{site}\n{DROP_IN}\n{after}"
 
@@ -49,7 +44,7 @@ def address_of(node):
 
 
 def call(node, function, *arguments, rights=("READ", "ADMINISTRATOR")):
-    """Call it from the manager, with only the bindings and a token with these rights."""
+    """Calls the function from the manager, with only the bindings and a token with these rights."""
     done = node.pool.run(
         [sys.executable, "-c", CALL],
         env={**node.pool.token(rights=rights), "PATH": "/usr/bin:/bin"},
@@ -82,7 +77,7 @@ def wait_for_starts(pool, count):
 
 
 def until_exists(pool, name):
-    """Submit lines for jobs that run until the returned file is made."""
+    """Returns a file, and submit lines for jobs that run until that file is made."""
     flag = pool.dir / name
     script = f"#!/bin/sh\nuntil [ -e {flag} ]; do sleep 0.5; done\n"
     return flag, f"executable = {pool.sandbox.write(f'{name}.sh', script, 0o755)}\n"
@@ -293,7 +288,7 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     not_opted_in = pool.add_node("plain", config=drop_in(times))
 
     pool.wait_until(lambda: idle.sleeps)
-    assert idle.sleeps[0] - began >= 14  # the node counts in whole seconds
+    assert idle.sleeps[0] - began >= 14  # The node counts in whole seconds.
     idle.power_on()
     time.sleep(3)
     assert len(pool.starts()) == 2

@@ -1,8 +1,16 @@
-"""A queue of more job classes than one cycle takes in."""
+"""A schedd's groups of jobs may come twice, and may be more than one cycle reads."""
 
 import classad2
 
-from roosterd.condor.worker.schedd import MAX_CLASSES, window
+from roosterd.condor.worker.schedd import MAX_CLASSES, once_each, window
+
+
+def test_a_group_that_the_schedd_sends_twice_is_counted_once():
+    def numbered(number, count):
+        return classad2.ClassAd({"Id": number, "JobIds": f"{number}.0", "JobCount": count})
+
+    answer = [numbered(1, 5), numbered(2, 7), numbered(2, 7), numbered(3, 7)]
+    assert [each["JobCount"] for each in once_each(answer)] == [5, 7, 7]
 
 
 def group(user, number):

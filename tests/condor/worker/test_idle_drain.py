@@ -5,16 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from roosterd.condor.worker.gate import NodeError
-from roosterd.condor.worker.idle_drain import (
-    DRAIN_ATTRIBUTES,
-    SLEEPER_ATTRIBUTES,
-    as_sleeper,
-    is_drained,
-)
+from roosterd.condor.sleeper_ad import SLEEPER_ATTRIBUTES, as_sleeper
+from roosterd.condor.worker.idle_drain import DRAIN_ATTRIBUTES, is_drained
+from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad, evaluate
 from roosterd.core.enums import Gate
-from tests.condor.test_gate import (
+from tests.condor.worker.test_gate import (
     CYCLE,
     add_both_kinds,
     address_of,
@@ -28,11 +24,11 @@ from tests.condor.test_gate import (
 RACER = """
 import json, sys, time
 from roosterd.condor.worker.idle_drain import drain_if_idle
-fenced = {}
+drained = {}
 for moment, address in json.load(sys.stdin):
     time.sleep(max(0, moment - time.time()))
-    fenced[address] = drain_if_idle(address, False)
-print(json.dumps(fenced))
+    drained[address] = drain_if_idle(address, False)
+print(json.dumps(drained))
 """
 CANCEL_DRAIN = """
 import sys
@@ -43,8 +39,8 @@ for address in sys.argv[1:]:
 NO_BOB = 'START = TARGET.Owner =!= "bob"'
 
 
-def wait_for_fence(node, fenced=True):
-    node.pool.wait_until(lambda: is_drained(slots_of(node, DRAIN_ATTRIBUTES)) is fenced)
+def wait_for_drain(node, drained=True):
+    node.pool.wait_until(lambda: is_drained(slots_of(node, DRAIN_ATTRIBUTES)) is drained)
 
 
 def takes(slot, owner="alice", cpus=1):
@@ -56,18 +52,15 @@ def whole_slot(node, names=None):
     return next(slot for slot in slots_of(node, names) if not slot.flag("dynamicslot"))
 
 
-def test_a_fence_stops_only_an_idle_machine_and_leaves_other_drains_alone(pool):
+def test_an_idle_drain_stops_only_an_idle_machine_and_leaves_other_drains_alone(pool):
     nodes = add_both_kinds(pool, f"{NO_BOB}\nDEFAULT_DRAINING_START_EXPR = true", cpus=2)
     for node in nodes:
         assert call(node, "drain_if_idle", False) is True
         assert call(node, "drain_if_idle", False) is True
-        wait_for_fence(node)
+        wait_for_drain(node)
         sleeper = as_sleeper(whole_slot(node))
-        assert (takes(sleeper), takes(sleeper, "bob"), is_drained([sleeper])) == (
-            True,
-            False,
-            False,
-        )
+        assert (takes(sleeper), takes(sleeper, "bob")) == (True, False)
+        assert is_drained([sleeper]) is False
         pool.submit(1, extra=f'requirements = Machine == "{node.name}"')
     time.sleep(CYCLE)
     assert not pool.starts()
@@ -92,7 +85,7 @@ def test_a_fence_stops_only_an_idle_machine_and_leaves_other_drains_alone(pool):
     assert [(ad["State"], ad["DrainReason"]) for ad in other.slots()] == [("Drained", "firmware")]
 
 
-def test_a_full_machine_is_pictured_as_it_really_is_asleep(pool):
+def test_a_full_machine_is_converted_to_what_it_really_advertises_asleep(pool):
     extras = "MACHINE_RESOURCE_GPUs = GPU-a GPU-b\nMACHINE_RESOURCE_Cogs = 3\n"
     node = pool.add_node("n1", cpus=2, config=drop_in(extras + NO_BOB))
     pool.submit(2, extra="request_gpus = 1\nrequest_cogs = 1")
@@ -106,12 +99,12 @@ def test_a_full_machine_is_pictured_as_it_really_is_asleep(pool):
     pool.remove_jobs()
     pool.wait_until(lambda: len(node.slots()) == 1)
     pool.put_to_sleep(node)
-    real, pictured = whole_slot(node), as_sleeper(full)
+    real, converted = whole_slot(node), as_sleeper(full)
     for name in ("cpus", "memory", "gpus", "cogs", "state", "offline", "start", "requirements"):
-        assert pictured.attrs[name] == real.attrs[name]
-    assert pictured.attrs.get("availablegpus") == real.attrs.get("availablegpus")
+        assert converted.attrs[name] == real.attrs[name]
+    assert converted.attrs.get("availablegpus") == real.attrs.get("availablegpus")
     assert as_sleeper(projected).number("cpus") == 2
-    for sleeper in (real, pictured):
+    for sleeper in (real, converted):
         assert (takes(sleeper, cpus=2), takes(sleeper, "bob")) == (True, False)
 
 
@@ -146,17 +139,17 @@ def test_a_request_to_hibernate_that_comes_to_nothing_can_be_undone(pool):
 
     assert call(node, "drain_if_idle", True) is True
     assert call(node, "drain_if_idle", True) is True
-    wait_for_fence(node)
+    wait_for_drain(node)
     pool.submit(1)
     time.sleep(CYCLE)
     assert not pool.starts()
     call(node, "cancel_drain")
     wait_for_starts(pool, 1)
-    wait_for_fence(node, False)
+    wait_for_drain(node, False)
 
 
 def race(pool, delays):
-    """Submit a job for each node, and fence the node after its delay. Which fences held."""
+    """Submits a job for each node, drains the node after its delay, and tells which drains won."""
     moment = time.time() + 1
     plan = sorted((moment + delay, address_of(node)) for node, delay in delays.items())
     with ThreadPoolExecutor() as threads:
@@ -167,7 +160,7 @@ def race(pool, delays):
     return {node: outcomes[address_of(node)] for node in delays}
 
 
-def test_a_fence_racing_a_new_job_never_evicts_it(pool):
+def test_an_idle_drain_racing_a_new_job_never_evicts_it(pool):
     config = "MAXJOBRETIREMENTTIME = 0"
     nodes = [pool.add_node(f"n{n}", static=n % 2 == 0, config=config) for n in range(6)]
     pool.wait_until_up()
@@ -175,15 +168,15 @@ def test_a_fence_racing_a_new_job_never_evicts_it(pool):
     outcomes = []
     for number in range(1, 10):
         pool.wait_until(lambda: all(ad["State"] == "Unclaimed" for ad in pool.ads()))
-        fences = race(pool, delays)
-        for node, fenced in fences.items():
+        drains = race(pool, delays)
+        for node, drained in drains.items():
             # Each node's delay homes in on the instant of the claim, however busy this host is.
-            delays[node] = delays[node] * 1.3 + 0.05 if fenced else delays[node] * 0.6
-            outcomes.append(fenced)
+            delays[node] = delays[node] * 1.3 + 0.05 if drained else delays[node] * 0.6
+            outcomes.append(drained)
         pool.run([sys.executable, "-c", CANCEL_DRAIN, *map(address_of, nodes)])
         pool.wait_until(lambda n=number: len(pool.completions()) == n * len(nodes))
 
-    print(f"{len(outcomes)} races: the fence won {sum(outcomes)}")
+    print(f"{len(outcomes)} races: the drain won {sum(outcomes)}")
     assert len(pool.starts()) == len(outcomes) >= 50
     assert set(outcomes) == {True, False}
     assert not pool.evictions()

@@ -1,4 +1,4 @@
-"""From a machine's ads in the collector to one sighting."""
+"""A machine's ads in the collector become one status."""
 
 import classad2
 
@@ -37,14 +37,14 @@ def test_a_job_counts_whichever_of_parent_and_child_reports_first():
 
 
 def test_the_packet_goes_to_the_directed_broadcast_of_the_ads_subnet():
-    seen = status(ad(HardwareAddress="2:0:0:AA:bb:c", SubnetMask="255.255.252.0", WakePort=7))
-    assert seen.nic == Nic("02:00:00:aa:bb:0c", "10.0.3.255", 7)
+    found = status(ad(HardwareAddress="2:0:0:AA:bb:c", SubnetMask="255.255.252.0", WakePort=7))
+    assert found.nic == Nic("02:00:00:aa:bb:0c", "10.0.3.255", 7)
     assert status(ad(HardwareAddress="00:00:00:00:00:00", SubnetMask="?")).nic == Nic()
 
 
 def test_an_offline_ad_from_an_earlier_address_wants_a_mark():
-    seen = status(ad(host="10.0.3.9", heard=500, Offline=True), ad())
-    assert (seen.live, seen.marks_agree) == (True, False)
+    found = status(ad(host="10.0.3.9", heard=500, Offline=True), ad())
+    assert (found.live, found.marks_agree) == (True, False)
 
 
 def test_a_stale_live_ad_is_neither_up_nor_asleep_but_an_old_offline_ad_is_asleep():

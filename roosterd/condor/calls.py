@@ -1,0 +1,116 @@
+"""The calls that a worker answers. `client` makes them, and `worker.main` implements them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
+
+if TYPE_CHECKING:  # A new worker must not spend its start on records that it may never send.
+    from collections import Counter
+    from collections.abc import Collection, Mapping
+
+    from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
+    from roosterd.condor.protocol import PoolView
+    from roosterd.core.actions import Marking, StartdRequest, StartdResult
+    from roosterd.core.analysis.match_analysis import Fitting
+    from roosterd.core.analysis.preemption import Preemption
+    from roosterd.core.classads.ad import Ad
+    from roosterd.core.collector_view import CachedAds, CollectorView
+    from roosterd.core.planner.plan import Plan, PlannerInput
+    from roosterd.core.planner.planner import PlannerMemory
+    from roosterd.core.planner.snapshot import Snapshot
+    from roosterd.core.policy import Planning
+
+T = TypeVar("T")
+# Asking several daemons gives the answer of each that answered, and why each other one did not.
+Answers: TypeAlias = tuple[dict[str, T], dict[str, str]]
+# A job's whole ad comes with the number of queued jobs of each JobStatus that the query covered.
+FoundJob: TypeAlias = tuple["Ad", "Counter[int]"]
+
+
+class WorkerSettings(NamedTuple):
+    """The settings that travel with every call, since any call may be a new worker's first."""
+
+    planning: Planning
+    timeout: float
+    reloads: int = 0  # When this changes, the worker rereads HTCondor's configuration.
+
+
+class WorkerCalls(Protocol):
+    """`remembered` always holds the packed ads of machines with no usable ad in the collector."""
+
+    def query_pool(self, keep: Collection[str], turn: int) -> PoolView:
+        """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
+
+    def plan(
+        self, planner_input: PlannerInput, remembered: Mapping[str, bytes], memory: PlannerMemory
+    ) -> tuple[Plan, PlannerMemory]:
+        """Plans on what `query_pool` last read."""
+
+    def last_snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
+        """Returns what `query_pool` last read."""
+
+    def match_job(
+        self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
+    ) -> tuple[str, Fitting] | None:
+        """Returns the key of the job's class and where it fits, if `query_pool` saw the job."""
+
+    def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
+        """Fetches and packs the whole ads of these machines."""
+
+    def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
+        """Reads these machines and any that has just slept or booted. Returns None for none."""
+
+    def collector_view(self) -> CollectorView:
+        """Reads every machine, and asks no schedd."""
+
+    def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
+        """Returns the machines as they read afterwards, and whether any change was taken."""
+
+    def remove_every_mark(self) -> list[str]:
+        """Returns the machines that had a mark."""
+
+    def restore_ads(self, machine: str, packed_ads: bytes) -> None:
+        """Advertises the offline ads of a machine that roosterd switched off."""
+
+    def long_form(self, machine: str, packed_ads: bytes | None) -> str:
+        """Returns one whole slot ad, as ROOSTER_WAKEUP_CMD expects it on standard input."""
+
+    def ask_startd(self, request: StartdRequest) -> StartdResult:
+        """Carries out a request. A failure is told in the result, not raised."""
+
+    def why_not_cut(self, machine: str) -> str:
+        """Returns "" only if it has no live ad, and every schedd says that no job runs on it."""
+
+    def why_not_shut_down(self, address: str) -> str:
+        """Returns "" only if the startd itself says that it has the idle drain and no claim."""
+
+    def schedd_names(self) -> list[str]:
+        """Returns the schedds that the collector lists, and raises PoolError if there is none."""
+
+    def find_job(
+        self, schedds: Collection[str], cluster: int, proc: int | None
+    ) -> Answers[FoundJob]:
+        """Looks in the queues, and then in the histories if no queue has the job."""
+
+    def submissions(
+        self, jobs: Mapping[str, Collection[tuple[int, int]]], idle_at: float
+    ) -> Answers[list[Ad]]:
+        """Reads when these jobs were submitted. None of them left its queue before `idle_at`."""
+
+    def explain_preemption(self, job: Ad) -> Preemption:
+        """Tells whether this idle job will preempt a running one. `job` is the whole job ad."""
+
+    def check_collectors(self) -> Answers[CollectorInfo]:
+        """Asks every collector for roosterd's rights, and for its configuration."""
+
+    def check_startds(self, addresses: Mapping[str, str]) -> Answers[bool]:
+        """Asks whether each startd takes roosterd for an administrator."""
+
+    def read_daemons(self) -> Daemons:
+        """Reads which daemons the pool has."""
+
+    def leaky_gates(self) -> list[str]:
+        """Returns the machines of the last `query_pool` where START gets past a closed gate."""
+
+    def read_policy(self) -> PoolPolicy:
+        """Reads the pool's preemption policy as its administrators wrote it."""

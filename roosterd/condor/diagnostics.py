@@ -1,0 +1,70 @@
+"""The records that workers send to `doctor`.
+
+Without `htcondor2`, the ClassAd library lacks `MY`, `CurrentTime` and many functions. So the worker
+evaluates every expression whose value a check needs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from roosterd.core.analysis.preemption import PreemptionConfig
+from roosterd.core.classads.ad import Ad
+
+
+class CollectorInfo(NamedTuple):
+    identity: str  # The collector takes roosterd for this user.
+    rights: frozenset[str]
+    knobs: Mapping[str, str] | None  # This is None if it does not show its configuration.
+
+
+class Daemons(NamedTuple):
+    negotiators: Mapping[str, str]  # Each name has its CondorVersion, as in `schedds`.
+    schedds: Mapping[str, str]
+    roosters: list[str]  # The masters of these hosts run a condor_rooster.
+    ranks_sleepers_last: bool  # NEGOTIATOR_PRE_JOB_RANK prefers any machine that is up.
+
+
+class Knob(NamedTuple):
+    raw: str
+    value: str  # The value has its macros expanded.
+    source: str = ""  # The source is a file and a line, or empty for a default.
+
+
+class DaemonConfig(NamedTuple):
+    owner: str
+    daemon: str  # The daemon is NEGOTIATOR or STARTD.
+    knobs: Mapping[str, Knob]  # The names are in upper case.
+
+    def get(self, name: str) -> Knob | None:
+        return self.knobs.get(f"{self.daemon}.{name.upper()}") or self.knobs.get(name.upper())
+
+    def value(self, name: str) -> str:
+        return knob.value if (knob := self.get(name)) else ""
+
+
+class SlotPolicy(NamedTuple):
+    ad: Ad
+    machine: str
+    retirement_time: float
+    vacate_time: float
+    rolls_up: bool  # The slot is partitionable, and advertises what pslot preemption needs.
+
+    @classmethod
+    def of(cls, ad: Ad) -> "SlotPolicy":
+        times = ad.number("maxjobretirementtime"), ad.number("machinemaxvacatetime")
+        rolls_up = ad.flag("partitionableslot") and ad.flag("pslotrollupinformation")
+        return cls(ad, ad.string("machine"), *times, rolls_up)
+
+
+@dataclass
+class PoolPolicy:
+    configs: list[DaemonConfig] = field(default_factory=list)
+    slots: list[SlotPolicy] = field(default_factory=list)  # Each different policy has one slot.
+    unread: list[str] = field(default_factory=list)  # Each line says what was not read, and why.
+    preemption: PreemptionConfig = field(default_factory=PreemptionConfig)
+
+    @property
+    def negotiator(self) -> DaemonConfig | None:
+        """The running negotiator's configuration, or else the one in this host's files."""
+        return next((config for config in self.configs if config.daemon == "NEGOTIATOR"), None)

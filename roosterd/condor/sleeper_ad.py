@@ -1,0 +1,64 @@
+"""Works out how the ad of a slot that is up would read with its machine empty and asleep."""
+
+import re
+from collections.abc import Mapping
+
+from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, has_our_drain, policy_before_drain
+from roosterd.condor.lists import split_list
+from roosterd.core.classads.ad import Ad
+from roosterd.core.planner.snapshot import gpu_list, resource_names
+
+_NEVER = str(2**31 - 1)
+_ASLEEP = {"offline": "true", "state": '"Unclaimed"', "activity": '"Idle"'}
+# These are set only where the ad has them, so that a projected ad stays as small as it was.
+_AT_REST = {
+    **dict.fromkeys(["loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg"], "0.0"),
+    **dict.fromkeys(["enteredcurrentstate", "enteredcurrentactivity", "cpubusytime"], "0"),
+    **dict.fromkeys(["keyboardidle", "consoleidle"], _NEVER),
+    **dict.fromkeys(["cpuisbusy", "roosterdsleepordered", "roosterdbootdelayed"], "false"),
+    "numdynamicslots": "0",
+    "currentrank": "0.0",
+    "roosterdgateopen": "true",
+}
+_LEFTOVERS = frozenset(
+    """draining drainreason drainingrequestid drainingdeadline acceptedwhiledraining
+    remoteuser remoteowner remotescheddname remotegroup remotenegotiatinggroup remoteautoregroup
+    accountinggroup concurrencylimits clientmachine claimendtime executablesize
+    jobid globaljobid jobstart jobuniverse
+    publicclaimid imagesize memoryusage residentsetsize diskusage cpususage niceuser
+    retirementtimeremaining totalclaimruntime totaljobruntime totalclaimsuspendtime
+    totaljobsuspendtime preemptinguser preemptingowner preemptingrank preemptingaccountinggroup
+    preemptingconcurrencylimits""".split()
+)
+SLEEPER_ATTRIBUTES = frozenset(
+    """partitionableslot machineresources totalslotcpus totalslotmemory totalslotdisk
+    totalslotgpus assignedgpus availablegpus slotid draining drainreason""".split()
+).union(POLICY_ATTRIBUTES)
+
+
+def as_sleeper(slot: Ad) -> Ad:
+    """Converts the ad of a static or partitionable slot.
+
+    Besides SLEEPER_ATTRIBUTES, this reads TotalSlotX for each X in MachineResources. Someone
+    else's drain may have taken the slot's START with it; such an ad matches no job.
+    """
+    attrs = {
+        name: _AT_REST.get(name, text)
+        for name, text in slot.attrs.items()
+        if name not in _LEFTOVERS and not name.startswith("child")
+    }
+    if slot.flag("partitionableslot"):
+        attrs.update(_whole_resources(slot))
+    if has_our_drain(slot):
+        attrs.update(policy_before_drain(slot))
+    return Ad(attrs | _ASLEEP)
+
+
+def _whole_resources(slot: Ad) -> Mapping[str, str]:
+    totals = {name: slot.number(f"totalslot{name}", -1) for name in resource_names(slot)}
+    whole = {name: str(int(total)) for name, total in totals.items() if total >= 0}
+    if "availablegpus" in slot.attrs:
+        # AssignedGPUs keeps every id. Each GPU's properties are in an attribute named after it.
+        ids = [re.sub(r"\W", "_", i, flags=re.A) for i in split_list(slot.string("assignedgpus"))]
+        whole["availablegpus"] = gpu_list([f"GPUs_{each}" for each in ids])
+    return whole

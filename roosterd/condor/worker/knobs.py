@@ -1,0 +1,47 @@
+"""HTCondor's configuration, as this process has it and as a running daemon has it."""
+
+import os
+from collections.abc import Callable
+from typing import TypeAlias
+
+import classad2
+import htcondor2
+
+# A lookup takes an upper-case name. It gives the expanded value, or None for an unknown knob.
+KnobLookup: TypeAlias = Callable[[str], str | None]
+
+
+def configure_bindings(timeout: float, reread: bool) -> None:
+    """Rereading exits on a syntax error, so the caller must have checked the configuration."""
+    if reread:
+        htcondor2.reload_config()
+    htcondor2.param["QUERY_TIMEOUT"] = str(max(1, round(timeout)))
+    # This outlasts a fork's deadline, which tells a schedd that hangs from one that refuses.
+    htcondor2.param["Q_QUERY_TIMEOUT"] = str(round(2 * timeout) + 5)
+    # The bindings look only in a person's token directory, even when run by root or a daemon.
+    system, unset = local("SEC_TOKEN_SYSTEM_DIRECTORY"), not local("SEC_TOKEN_DIRECTORY")
+    if unset and os.access(system, os.R_OK) and os.listdir(system):  # noqa: PTH208
+        htcondor2.param["SEC_TOKEN_DIRECTORY"] = system
+
+
+def local(name: str) -> str:
+    return str(htcondor2.param.get(name, ""))
+
+
+def remote(address: str, subsystem: str) -> KnobLookup:
+    """Reads a daemon's configuration. This and each lookup may raise HTCondorException."""
+    params = htcondor2.RemoteParam(location(address))
+    spelling = {key.upper(): key for key in params}  # The keys are case-sensitive.
+
+    def lookup(name: str) -> str | None:
+        # A daemon that lists the plain name answers with the prefixed knob's value, if it has one.
+        if key := spelling.get(name) or spelling.get(f"{subsystem}.{name}"):
+            return "" if params[key] == "Not defined" else str(params[key])
+        return None
+
+    return lookup
+
+
+def location(address: str) -> classad2.ClassAd:
+    """Returns the ad by which the bindings find the daemon at this address."""
+    return classad2.ClassAd({"MyType": "Generic", "MyAddress": address})

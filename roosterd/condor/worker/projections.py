@@ -1,0 +1,56 @@
+"""Learns which attributes to ask for. Each side's expressions say what it reads of the other."""
+
+from collections.abc import Iterable
+
+from roosterd.condor.sleeper_ad import SLEEPER_ATTRIBUTES
+from roosterd.condor.worker.schedd import MAX_REFERENCES, Queue
+from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES
+from roosterd.core.classads.ad import Ad, references, wanted_from_target
+from roosterd.core.planner.snapshot import JOB_ATTRIBUTES, SLOT_ATTRIBUTES, Slot
+from roosterd.core.policy import Planning
+
+# condor_submit puts these in Requirements. Asking for them at once saves a second query.
+_USUAL = frozenset(
+    """consumptiongpus arch opsys hasfiletransfer filesystemdomain hasjobdeferral gpus availablegpus
+    dedicatedscheduler memoryusage imagesize diskusage""".split()
+)
+_OF_SLOTS = SLOT_ATTRIBUTES | STATUS_ATTRIBUTES | SLEEPER_ATTRIBUTES | _USUAL
+_MAX_PROJECTION = 2000
+
+
+class Projections:
+    def __init__(self) -> None:
+        self.of_jobs: set[str] = set(JOB_ATTRIBUTES)
+        self.of_slots: set[str] = set(_OF_SLOTS)
+        self._learned: set[object] = set()
+
+    def forget_if_too_large(self) -> None:
+        if len(self.of_slots) > _MAX_PROJECTION:
+            self.of_slots, self._learned = set(_OF_SLOTS), set()
+
+    def learn_from_settings(self, planning: Planning, pre_job_rank: str) -> None:
+        for text in filter(None, (planning.unhibernate, pre_job_rank)):
+            found = references(text)
+            self.of_slots |= (found.mine | found.unscoped) - {"remoteowner", "currenttime"}
+            self.of_jobs |= found.theirs
+        if planning.rank:
+            self.of_slots |= wanted_from_target(Ad({"rank": planning.rank}))
+        if planning.run_time:
+            found = references(planning.run_time)
+            self.of_jobs |= found.mine | found.unscoped
+
+    def learn_from_queues(self, queues: Iterable[Queue]) -> None:
+        self.of_slots.update(*(queue.reads - {"currenttime"} for queue in queues))
+
+    def learn_from_slots(self, slots: Iterable[Slot]) -> None:
+        for slot in slots:
+            if (key := (slot.expressions, slot.resources)) not in self._learned:
+                self._learned.add(key)
+                wanted = wanted_from_target(slot.ad) | {f"request{name}" for name in slot.resources}
+                # One greedy ad must not use up the attributes that other machines need.
+                if len(wanted) <= min(MAX_REFERENCES, _MAX_PROJECTION - len(self.of_jobs)):
+                    self.of_jobs |= wanted - {"currenttime"}
+                for name in slot.resources:
+                    self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}
+        if len(self._learned) > 10 * _MAX_PROJECTION:
+            self._learned.clear()

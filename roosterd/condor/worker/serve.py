@@ -1,0 +1,53 @@
+"""The program of a worker process: it reads pickled calls, and writes pickled replies."""
+
+import gc
+import itertools
+import os
+import pickle
+import resource
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from roosterd.errors import PoolError
+
+_STACK = 120 << 20  # The ClassAd library recurses once for each operator of an expression.
+
+
+def serve() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_STACK)
+    resource.setrlimit(resource.RLIMIT_STACK, (_STACK if most < 0 else min(_STACK, most), most))
+    with suppress(OSError):  # Short of memory, the kernel must kill a worker, not the collector.
+        Path("/proc/self/oom_score_adj").write_text("800")
+    warnings.simplefilter("ignore")  # The bindings' remarks on configuration are not JSON logs.
+    gc.disable()  # A cycle makes a million objects, which are collected while nobody waits.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What the bindings print must not land among the replies.
+
+    from roosterd.condor.worker.main import Worker  # The bindings may warn or print as they load.
+
+    worker = Worker()
+    with suppress(EOFError):
+        for generation in itertools.cycle([*[0] * 19, 2]):
+            replies.write(_reply(partial(worker.answer, *pickle.load(sys.stdin.buffer))))
+            replies.flush()
+            gc.collect(generation)
+
+
+def _reply(call: Callable[[], object]) -> bytes:
+    try:
+        reply = call()
+    except PoolError as error:
+        reply = PoolError(str(error))  # The original's traceback would keep its frames alive.
+    except Exception as error:  # One bad ad must cost one call, not the worker's caches.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        reply = PoolError(f"unexpected error in {place.name}, line {place.lineno}: {error!r:.300}")
+    return pickle.dumps(reply)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,97 @@
+"""Talks to one startd: reads its slots and its configuration, and gives it orders.
+
+An order is a runtime setting that config/condor/execute-node.conf acts on.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import htcondor2
+
+from roosterd.condor.worker import knobs
+from roosterd.core.classads.ad import Ad
+
+CONFIRM_TIMEOUT = 20.0
+_RECONFIG_AGAIN_AFTER = 5.0
+
+INSTALL = (
+    "install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf on the "
+    "node, so that it is read last, and restart its startd"
+)
+GRANT = "give roosterd a token with READ and ADMINISTRATOR rights on the node"
+
+
+class NodeError(Exception):
+    """A node did not do as asked. The message gives the cause and the remedy."""
+
+
+@contextmanager
+def asking(address: str, failure: str) -> Iterator[htcondor2.Startd]:
+    """Gives the startd, and turns an error of the bindings into a NodeError."""
+    try:
+        yield htcondor2.Startd(knobs.location(address))
+    except htcondor2.HTCondorException as error:
+        raise NodeError(f"the startd at {address} {failure} (HTCondor said: {error})") from error
+
+
+def read_slots(address: str, names: Collection[str]) -> list[Ad]:
+    """Returns the slots as the startd has them now. The collector's copy may be behind."""
+    failure = f"did not answer; check that it runs, and {GRANT}"
+    with asking(address, failure):
+        ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, projection=list(names))
+    if not ads:
+        raise NodeError(f"the startd at {address} {failure}")
+    return [Ad.of(ad) for ad in ads]
+
+
+def read_knobs(address: str, names: Sequence[str]) -> dict[str, str]:
+    """Returns the value of each knob, and "false" for one that is not set."""
+    with asking(address, f"did not show its configuration; {GRANT}"):
+        lookup = knobs.remote(address, "STARTD")
+        return {name: lookup(name) or "false" for name in names}
+
+
+def wait_for_slots(
+    address: str, names: Collection[str], is_ready: Callable[[Ad], bool], timeout: float
+) -> list[Ad]:
+    """Returns the slots once every one is ready, or none if the time runs out."""
+    deadline = time.monotonic() + timeout
+    while not all(map(is_ready, slots := read_slots(address, names))):
+        if time.monotonic() > deadline:
+            return []
+        time.sleep(0.2)
+    return slots
+
+
+def awake_since(slots: Sequence[Ad]) -> str:
+    """Returns the value that an order repeats, so that the order lapses at the next resume."""
+    return str(int(slots[0].number("roosterdawakesince")))
+
+
+def give_orders(
+    address: str, orders: Mapping[str, str], names: Collection[str], obeys: Callable[[Ad], bool]
+) -> list[Ad]:
+    """Returns these attributes of the slots, once every slot obeys."""
+    with asking(
+        address, f"refused roosterd's order; restart it if the drop-in is new, and {GRANT}"
+    ):
+        htcondor2.RemoteParam(knobs.location(address)).update(orders)
+    # A reconfig gets no reply, and does not rerun a cron job that is still running.
+    for _ in range(int(CONFIRM_TIMEOUT / _RECONFIG_AGAIN_AFTER)):
+        reconfigure(address)
+        if slots := wait_for_slots(address, names, obeys, _RECONFIG_AGAIN_AFTER):
+            return slots
+    raise NodeError(f"the startd at {address} took an order but did not act; see its StartLog")
+
+
+def reconfigure(address: str) -> None:
+    with asking(address, f"refused to reconfigure; {GRANT}"):
+        htcondor2.send_command(knobs.location(address), htcondor2.DaemonCommand.Reconfig)
+
+
+def evict(address: str) -> None:
+    """Kills every job now, whatever its retirement time. The jobs go back to their queues."""
+    # A graceful vacate waits for retirement, and behind a closed gate so does a quick drain.
+    with asking(address, f"did not vacate its jobs; check that it runs, and {GRANT}") as startd:
+        startd.vacate(htcondor2.VacateType.Fast)
