@@ -136,7 +136,7 @@ class Worker:
     def explain_preemption(self, job: Ad) -> Preemption:
         from roosterd.condor.worker import preemption
 
-        return preemption.explain_preemption(self._collectors, job)
+        return preemption.explain_preemption(job, self._collectors)
 
     def check_collectors(self) -> Answers[CollectorInfo]:
         from roosterd.condor.worker import daemon_checks

@@ -24,7 +24,8 @@ from roosterd.errors import PoolError
 _BUSY = "Offline =!= true && (RemoteUser =!= undefined || NumDynamicSlots > 0)"
 
 
-def explain_preemption(collectors: Collectors, job: Ad) -> Preemption:
+def explain_preemption(job: Ad, collectors: Collectors | None = None) -> Preemption:
+    collectors = collectors or Collectors()  # SHIM
     try:
         address = negotiator.only_address(collectors)
         lookup = knobs.remote(address, "NEGOTIATOR")
