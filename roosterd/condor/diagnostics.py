@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.analysis.preemption import PreemptionConfig
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, is_literal, references
 
 
 class CollectorInfo(NamedTuple):
@@ -49,12 +49,15 @@ class SlotPolicy(NamedTuple):
     retirement_time: float
     vacate_time: float
     rolls_up: bool  # The slot is partitionable, and advertises what pslot preemption needs.
+    ranks_jobs: bool  # The slot's RANK may differ from one job to another.
 
     @classmethod
     def of(cls, ad: Ad) -> "SlotPolicy":
         times = ad.number("maxjobretirementtime"), ad.number("machinemaxvacatetime")
         rolls_up = ad.flag("partitionableslot") and ad.flag("pslotrollupinformation")
-        return cls(ad, ad.string("machine"), *times, rolls_up)
+        rank = references(ad.attrs.get("rank", "0"))
+        is_constant = all(is_literal(ad.attrs.get(name, "")) for name in rank.mine | rank.unscoped)
+        return cls(ad, ad.string("machine"), *times, rolls_up, bool(rank.theirs) or not is_constant)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roosterd.condor.diagnostics import DaemonConfig, PoolPolicy, SlotPolicy
-from roosterd.core.classads.ad import Ad, is_expression, is_literal, references
+from roosterd.core.classads.ad import Ad, is_expression
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.policy_text import hours_as_minutes, spelled_out, undefined_macros
 
@@ -58,9 +58,8 @@ def _macros(policy: PoolPolicy) -> Iterator[Problem]:
 def _hours(policy: PoolPolicy) -> Iterator[Problem]:
     for config, name in _expressions(policy):
         everywhere = config.daemon == "NEGOTIATOR"
-        for ad in [s.ad for s in policy.slots if everywhere or s.machine == config.owner] or [
-            Ad({})
-        ]:
+        ads = [slot.ad for slot in policy.slots if everywhere or slot.machine == config.owner]
+        for ad in ads or [Ad({})]:
             if product := hours_as_minutes(spelled_out(config, name, ad), name in IN_SECONDS):
                 yield _minutes(_place(config, name), product)
                 break
@@ -78,7 +77,7 @@ def _minutes(place: str, product: str) -> Problem:
 
 def _vacate_time(policy: PoolPolicy) -> Iterator[Problem]:
     evicting = {c.owner for c in policy.configs if c.value("PREEMPT").lower() not in ("", "false")}
-    for ad, machine, retirement, vacate, rolls_up in policy.slots:
+    for ad, machine, retirement, vacate, rolls_up, _ in policy.slots:
         early = _is_early(policy) and not (policy.preemption.pslot and rolls_up)
         allowed_for = "machinemaxvacatetime" in ad.attrs.get("maxjobretirementtime", "").lower()
         if (early or machine in evicting) and retirement > 0 and vacate > 0 and not allowed_for:
@@ -107,7 +106,7 @@ def _early_preemption(policy: PoolPolicy) -> Iterator[Problem]:
 def _rank(policy: PoolPolicy) -> Iterator[Problem]:
     knob = policy.negotiator.get("PREEMPTION_REQUIREMENTS") if policy.negotiator else None
     restricts = knob and knob.source and knob.value.lower() not in ("", "true")
-    ranking = [slot for slot in policy.slots if _ranks_jobs(slot.ad)]
+    ranking = [slot for slot in policy.slots if slot.ranks_jobs]
     if policy.preemption.consider and restricts and ranking:
         yield (
             Level.WARNING,
@@ -116,12 +115,6 @@ def _rank(policy: PoolPolicy) -> Iterator[Problem]:
             "Protect running jobs with MAXJOBRETIREMENTTIME, or move the preference from RANK to "
             "NEGOTIATOR_PRE_JOB_RANK, which evicts nothing.",
         )
-
-
-def _ranks_jobs(slot: Ad) -> bool:
-    found = references(slot.attrs.get("rank", "0"))
-    names = (found.mine | found.unscoped) - {"currenttime"}
-    return bool(found.theirs) or not all(is_literal(slot.attrs.get(n, "")) for n in names)
 
 
 def _is_early(policy: PoolPolicy) -> bool:

@@ -44,10 +44,8 @@ class PoolReader:
     ) -> PoolView:
         """Reads the pool, and again if what it read refers to attributes that it left out."""
         self._queries += 1
-        projections, read_queues = (
-            self._projections,
-            partial(self._read_queues, keep, turn, timeout),
-        )
+        projections = self._projections
+        read_queues = partial(self._read_queues, keep, turn, timeout)
         projections.forget_if_too_large()
         projections.learn_from_settings(planning, self._negotiator.pre_job_rank)
         if self._queries == 1:
