@@ -1,4 +1,4 @@
-"""Commands and their rendering. Each imports what it needs when it runs, to start fast."""
+"""The commands. Each imports its heavy modules only when it runs, so that all start fast."""
 
 from roosterd.cli.app import main
 

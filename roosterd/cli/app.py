@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import (
+    admin_commands,
     config,
+    config_files,
     demo,
     doctor,
-    files,
     inventory,
-    orders,
     plan,
     run,
     simulate,
@@ -19,10 +19,8 @@ from roosterd.cli import (
     timeline,
     why,
 )
-from roosterd.cli.common import complain, say
-from roosterd.errors import (
-    RoosterdError,
-)
+from roosterd.cli.output import complain, say
+from roosterd.errors import RoosterdError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -35,14 +33,14 @@ app.command()(run.run)
 app.command()(demo.demo)
 app.command()(status.status)
 app.command()(plan.plan)
-app.command()(orders.wake)
-app.command()(orders.release)
-app.command()(orders.drain)
-app.command()(orders.sleep)
-app.command()(orders.pause)
-app.command()(orders.resume)
+app.command()(admin_commands.wake)
+app.command()(admin_commands.release)
+app.command()(admin_commands.drain)
+app.command()(admin_commands.sleep)
+app.command()(admin_commands.pause)
+app.command()(admin_commands.resume)
 app.command()(config.reload)
-config.app.command()(files.files)
+config.app.command()(config_files.files)
 app.add_typer(config.app, name="config")
 app.command()(doctor.doctor)
 app.command()(inventory.inventory)

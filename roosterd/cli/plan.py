@@ -1,45 +1,47 @@
-"""`roosterd plan`."""
+"""`roosterd plan`: plans once, and prints the wakes."""
 
 import gc
 from pathlib import Path
 
-from roosterd.cli import common, status
-from roosterd.cli.common import ConfigOption, Json, JsonOption, counted
+from roosterd.cli import output, status
+from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.control.replies import PlanReport
 from roosterd.explain import messages
+from roosterd.explain.phrases import counted, jobs_by_reason
 
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show which machines the idle jobs need. Needs no daemon, and changes nothing."""
     import asyncio
 
-    gc.disable()  # a short life, in which nearly all that is made stays in use
+    gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
     report = asyncio.run(_report(config))
     if as_json:
-        common.print_json(report)
+        output.print_json(report)
         return
     for note in report["notes"]:
-        common.complain(note, "yellow")
-    common.say(f"Idle jobs: {status.idle_jobs(report['idle_jobs'])}")
+        output.complain(note, "yellow")
+    output.say(f"Idle jobs: {jobs_by_reason(report['idle_jobs'])}")
     if not report["wake"]:
-        common.say("No machine needs waking.", "bold")
+        output.say("No machine needs waking.", "bold")
         return
-    common.say(f"{counted(len(report['wake']), 'machine')} to wake:", "bold")
+    output.say(f"{counted(len(report['wake']), 'machine')} to wake:", "bold")
     rows = [
         (
             wake["name"],
-            status.jobs_by_user(wake["jobs"]) or messages.CAUSES[wake["cause"]],
-            f"later: {messages.LIMITS[wake['waits_for']]}" if wake["waits_for"] else "now",
+            status.jobs_by_user(wake["jobs"]) or messages.CAUSE[wake["cause"]].text,
+            f"later: {messages.LIMIT[wake['waits_for']].text}" if wake["waits_for"] else "now",
         )
         for wake in report["wake"]
     ]
-    common.print_table(("MACHINE", "FOR", "WHEN"), rows)
+    output.print_table(("MACHINE", "FOR", "WHEN"), rows)
 
 
-async def _report(config: Path | None) -> Json:
-    from roosterd.control import replies
+async def _report(config: Path | None) -> PlanReport:
+    from roosterd.control import reports
     from roosterd.engine.session import read_only_session
 
     async with read_only_session(config) as session:
         await session.query_pool()
         _, result = await session.plan()
-        return replies.plan(session.engine.pool_state, result) | {"notes": session.notes}
+        return reports.plan(session.engine.pool_state, result, session.notes)

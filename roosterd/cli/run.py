@@ -1,3 +1,5 @@
+"""`roosterd run`: starts the daemon."""
+
 import io
 import signal
 import sys
@@ -5,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli.common import ConfigOption
+from roosterd.cli.options import ConfigOption
 
 
 def run(
@@ -15,9 +17,8 @@ def run(
     config: ConfigOption = None,
 ) -> None:
     """Run the daemon in the foreground."""
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon listens, it would be fatal
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload during start-up must not kill it
-    # Unbuffered: a line left over from a full disk would turn a clean stop into status 120.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during start-up must not be fatal.
+    # The log is unbuffered, or a line left over from a full disk would make a clean stop exit 120.
     sys.stderr = io.TextIOWrapper(
         io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True
     )

@@ -1,4 +1,4 @@
-"""`roosterd status`."""
+"""`roosterd status`: prints a summary of the pool, and a row for each machine."""
 
 import time
 from collections import defaultdict
@@ -11,20 +11,24 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, Json, JsonOption, counted, duration, moment, text
+from roosterd.cli import connection, output
+from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.cli.output import text
+from roosterd.control.replies import JobsReport, MachineReport, StatusReply, WakeReport
+from roosterd.core.enums import Mark, State
 from roosterd.errors import RequestError
 from roosterd.explain import messages
+from roosterd.explain.phrases import counted, duration, holder, jobs_by_reason, moment
 
 HEADERS = ("MACHINE", "STATE", "FOR", "GROUP", "DETAIL")
-STYLES = {
-    "quarantined": "red",
-    "backoff": "yellow",
-    "missing": "magenta",
-    "waking": "cyan",
-    "queued": "blue",
-    "up": "green",
-    "asleep": "dim",
+STYLES: dict[str, str] = {
+    State.QUARANTINED: "red",
+    State.BACKOFF: "yellow",
+    State.MISSING: "magenta",
+    State.WAKING: "cyan",
+    State.QUEUED: "blue",
+    State.UP: "green",
+    State.ASLEEP: "dim",
 }
 _MOST_ROWS = 2000
 
@@ -36,32 +40,32 @@ def status(
     config: ConfigOption = None,
 ) -> None:
     """Show each machine's state, the wakes under way and the idle jobs."""
-    if watch and not as_json and common.out.is_terminal:
+    if watch and not as_json and output.out.is_terminal:
         _watch(config, hosts)
     while True:
         most = None if as_json else _MOST_ROWS
-        report = common.ask_or_do(config, "status", hosts=hosts or None, most=most)
+        report = connection.daemon_or_database(config).status(hosts or None, most)
         if as_json:
-            common.print_json(report)
+            output.print_json(report)
         else:
             for line in summary(report):
-                common.out.print(line, soft_wrap=True)
-            common.say("")
-            common.print_table(HEADERS, rows(report))
+                output.out.print(line, soft_wrap=True)
+            output.say("")
+            output.print_table(HEADERS, rows(report))
             if len(report["machines"]) == _MOST_ROWS:
-                common.say(f"At most {_MOST_ROWS} are listed. For others, name them or use --json.")
+                output.say(f"At most {_MOST_ROWS} are listed. For others, name them or use --json.")
         if not watch:
             raise typer.Exit(0 if report["running"] else 1)
-        common.out.file.flush()
+        output.out.file.flush()
         time.sleep(2)
 
 
 def _watch(config: Path | None, hosts: list[str] | None) -> None:
-    with Live(console=common.out, auto_refresh=False, screen=True) as live:
+    with Live(console=output.out, auto_refresh=False, screen=True) as live:
         while True:
             try:
-                report = common.ask(config, "status", hosts=hosts or None, most=common.out.height)
-                view = Group(*summary(report), "", common.table(HEADERS, rows(report)))
+                report = connection.daemon(config).status(hosts or None, output.out.height)
+                view = Group(*summary(report), "", output.table(HEADERS, rows(report)))
             except RequestError as refusal:
                 if refusal.status == 2:
                     raise
@@ -70,23 +74,18 @@ def _watch(config: Path | None, hosts: list[str] | None) -> None:
             time.sleep(1)
 
 
-def summary(report: Json) -> Iterator[Text]:
+def summary(report: StatusReply) -> Iterator[Text]:
     states = ", ".join(f"{count} {state}" for state, count in report["states"].items() if count)
     yield text(f"Machines: {states or 'none seen yet'}", "bold")
     if report["planned_at"]:
-        yield text(f"Idle jobs: {idle_jobs(report['idle_jobs'])}")
+        yield text(f"Idle jobs: {jobs_by_reason(report['idle_jobs'])}")
     saved = f", {report['kwh_saved']:,.1f} kWh saved" if report["kwh_saved"] else ""
     yield text(f"Asleep so far: {report['machine_hours_asleep']:,.1f} machine-hours{saved}")
     for warning in _warnings(report):
         yield text(warning, "yellow")
 
 
-def idle_jobs(by_reason: Json) -> str:
-    parts = (f"{n} {phrase}" for r, phrase in messages.REASONS.items() if (n := by_reason.get(r)))
-    return ", ".join(parts) or "none"
-
-
-def _warnings(report: Json) -> Iterator[str]:
+def _warnings(report: StatusReply) -> Iterator[str]:
     if not report["running"]:
         yield "roosterd is not running. This is what it last knew."
     if paused := report["paused"]:
@@ -97,16 +96,16 @@ def _warnings(report: Json) -> Iterator[str]:
         yield "Many wakes failed together; check switches and file servers. Trying slowly."
     if report["pool_in_doubt"]:
         yield "The collector has yet to hear from every machine. Wakes wait for that."
-    for trouble in report["troubles"]:
-        yield f"{trouble['kind'].replace('_', ' ')}: {trouble['subject']}: {trouble['message']}"
+    for each in report["troubles"]:
+        yield f"{str(each['kind']).replace('_', ' ')}: {each['subject']}: {each['message']}"
 
 
-def rows(report: Json) -> list[tuple[object, ...]]:
+def rows(report: StatusReply) -> list[tuple[object, ...]]:
     now = report["now"]
     return [
         (
             machine["name"],
-            common.Styled(machine["state"], STYLES[machine["state"]]),
+            output.Styled(machine["state"], STYLES[machine["state"]]),
             duration(now - machine["since"]),
             machine["group"],
             "; ".join(details(machine, now)),
@@ -115,11 +114,11 @@ def rows(report: Json) -> list[tuple[object, ...]]:
     ]
 
 
-def details(machine: Json, now: float) -> Iterator[str]:
+def details(machine: MachineReport, now: float) -> Iterator[str]:
     if hold := machine["hold"]:
-        yield f"held by {hold['by'] or 'an earlier order'}: {hold['reason']}"
+        yield f"held by {holder(hold['by'])}: {hold['reason']}"
     if failure := machine["gate_failure"]:
-        yield f"GATE FAILS: {messages.GATE_FAILURES[failure]}"
+        yield f"GATE FAILS: {messages.GATE_STAGE[failure].text}"
     if machine["stopping"]:
         yield "powering down"
     if machine["jobs_running"]:
@@ -127,32 +126,33 @@ def details(machine: Json, now: float) -> Iterator[str]:
     if wake := machine["wake"]:
         yield from _wake(wake, now)
     elif machine["diagnosis"]:
-        yield messages.DIAGNOSES[machine["diagnosis"]]
+        yield messages.DIAGNOSIS[machine["diagnosis"]].text
     if machine["failures"]:
         yield counted(machine["failures"], "failed wake")
     if machine["retry_at"] and not wake:
-        what = "trial wake" if machine["state"] == "quarantined" else "usable again"
+        what = "trial wake" if machine["state"] == State.QUARANTINED else "usable again"
         yield f"{what} in {duration(machine['retry_at'] - now)}"
-    if machine["mark"] == "shadowing":
+    if machine["mark"] == Mark.SHADOWING:
         yield "hidden, so that jobs go to machines that are up"
 
 
-def jobs_by_user(shares: list[Json]) -> str:
+def jobs_by_user(shares: list[JobsReport]) -> str:
     counts: defaultdict[str, int] = defaultdict(int)
     for share in shares:
         counts[share["user"]] += share["count"]
     return ", ".join(f"{counted(count, 'job')} of {user}" for user, count in counts.items())
 
 
-def _wake(wake: Json, now: float) -> Iterator[str]:
-    yield f"for {jobs_by_user(wake['jobs'])}" if wake["jobs"] else messages.CAUSES[wake["cause"]]
+def _wake(wake: WakeReport, now: float) -> Iterator[str]:
+    jobs = jobs_by_user(wake["jobs"])
+    yield f"for {jobs}" if jobs else messages.CAUSE[wake["cause"]].text
     if wake["waits_for"]:
-        yield messages.LIMITS[wake["waits_for"]]
-    if wake["started_at"]:
+        yield messages.LIMIT[wake["waits_for"]].text
+    if wake["started_at"] and wake["deadline"]:
         yield f"{wake['method']}, attempt {wake['attempt']}"
         if wake["power"]:
             yield f"power {wake['power']}"
         if wake["diagnosis"]:
-            yield messages.DIAGNOSES[wake["diagnosis"]]
+            yield messages.DIAGNOSIS[wake["diagnosis"]].text
         overdue = "overdue, " if wake["overdue"] else ""
         yield f"{overdue}times out in {duration(wake['deadline'] - now)}"

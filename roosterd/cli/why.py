@@ -1,17 +1,17 @@
-"""`roosterd why`."""
+"""`roosterd why`: explains one job or one machine."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, Json, JsonOption, counted
-from roosterd.control.client import NoDaemon
-
-ScheddOption = Annotated[
-    str | None, typer.Option("--schedd", metavar="NAME", help="The schedd that has the job.")
-]
+from roosterd.cli import connection, output
+from roosterd.cli.options import ConfigOption, JsonOption, ScheddOption
+from roosterd.control.client import ControlClient, NoDaemon
+from roosterd.errors import RequestError
+from roosterd.explain.answer import Answer
+from roosterd.explain.job_ids import parse_job
+from roosterd.explain.phrases import counted
 
 
 def why(
@@ -25,39 +25,47 @@ def why(
     """Say why a job has not started, or what has become of a machine. Needs no daemon."""
     import asyncio
 
-    answer = asyncio.run(_answer(config, subject, schedd))
+    about, answer, notes = asyncio.run(_explain(config, subject, schedd))
     if as_json:
-        common.print_json(answer)
+        output.print_json({**about, **answer.as_json(), "notes": notes})
         return
-    _show(answer, f"Job {answer['job']}: " if "job" in answer else "")
-    for fate in answer.get("fates", ()):
-        common.say("")
-        _show(fate, f"For {counted(fate['jobs'], 'job')}: ")
-    for note in answer["notes"]:
-        common.complain(f"Note: {note}", "yellow")
+    _show(answer, f"Job {about['job']}: " if "job" in about else "")
+    for jobs, part in answer.parts:
+        output.say("")
+        _show(part, f"For {counted(jobs, 'job')}: ")
+    for note in notes:
+        output.complain(f"Note: {note}", "yellow")
 
 
-def _show(answer: Json, lead: str) -> None:
-    common.say(lead + answer["verdict"], "bold")
-    for line in answer["evidence"]:
-        common.say(f"  {line}")
-    for label in ("next", "remedy"):
-        if answer.get(label):
-            common.say(f"{label.capitalize()}: {answer[label]}")
+def _show(answer: Answer, lead: str) -> None:
+    output.say(lead + answer.verdict, "bold")
+    for line in answer.evidence:
+        output.say(f"  {line}")
+    for label, line in (("Next", answer.next), ("Remedy", answer.remedy)):
+        if line:
+            output.say(f"{label}: {line}")
 
 
-async def _answer(config: Path | None, subject: str, schedd: str | None) -> Json:
+async def _explain(
+    config: Path | None, subject: str, schedd: str | None
+) -> tuple[dict[str, str], Answer, list[str]]:
+    from roosterd.control import daemon_state
     from roosterd.engine.session import read_only_session
-    from roosterd.explain.job import why_job
-    from roosterd.explain.job_ids import parse_job
-    from roosterd.explain.machine import why_host
-
-    def daemon(command: str, **fields: object) -> Json | None:
-        try:
-            return common.ask(config, command, **fields)
-        except NoDaemon:
-            return None
+    from roosterd.explain.why_host import why_host
+    from roosterd.explain.why_job import why_job
 
     job = parse_job(subject, schedd)
-    async with read_only_session(config) as session:
-        return await (why_job(session, daemon, job) if job else why_host(session, daemon, subject))
+    daemon: ControlClient | None
+    state, notes = None, []
+    try:
+        state = daemon_state.fetch(daemon := connection.daemon(config))
+    except NoDaemon:
+        daemon = None
+    except RequestError as error:
+        notes.append(f"what only the running daemon knows is left out: {error}")
+    async with read_only_session(config, daemon=state) as session:
+        if job:
+            about, answer = await why_job(session, daemon is not None, job)
+        else:
+            about, answer = await why_host(session, daemon, subject)
+        return about, answer, list(dict.fromkeys([*notes, *session.notes]))

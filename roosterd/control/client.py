@@ -1,38 +1,35 @@
-"""What commands say to the daemon: one line of JSON each way, on a Unix socket."""
+"""The client of the control socket, with one typed call for each request."""
 
 import json
+import os
 import socket
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, Unpack, cast
 
+from roosterd.control import replies
+from roosterd.control.requests import SOCKET_NAME, ControlCommand, RequestFields, encode
 from roosterd.errors import RequestError
 
-SOCKET_NAME = "control.sock"
-MAX_REQUEST = 1 << 20
+R = TypeVar("R", bound=replies.Reply)
 
 
 class NoDaemon(RequestError):
-    pass
+    """Nothing listens on the control socket."""
 
 
-def encode(command: str, fields: dict[str, Any]) -> bytes:
-    # Arguments that are not UTF-8 reach Python as lone surrogates, which JSON cannot carry.
-    text = json.dumps({"command": command, **fields}, ensure_ascii=False)
-    if len(request := text.encode(errors="replace") + b"\n") > MAX_REQUEST:
-        raise RequestError(f"the request is over {MAX_REQUEST} bytes; name hosts by range", 2)
-    return request
-
-
-def ask(state_dir: Path, command: str, timeout: float = 60.0, **fields: Any) -> dict[str, Any]:
-    path = state_dir / SOCKET_NAME
-    request = encode(command, fields)
+def ask(
+    state_dir: Path, command: ControlCommand, timeout: float = 60.0, **fields: Unpack[RequestFields]
+) -> replies.Reply:
+    """Sends one request, and returns the reply or raises the error that it holds."""
+    path, request = state_dir / SOCKET_NAME, encode(command, fields)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:
             connection.connect(str(path))
             connection.sendall(request)
             with connection.makefile("rb") as stream:
-                reply: dict[str, Any] = json.loads(stream.readline())
+                reply = json.loads(stream.readline())
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             raise NoDaemon(
                 f"roosterd is not running on {state_dir}; start it, or pass the --config it uses"
@@ -41,4 +38,79 @@ def ask(state_dir: Path, command: str, timeout: float = 60.0, **fields: Any) -> 
             raise RequestError(f"no answer from roosterd at {path}: {error}; see its log") from None
     if "error" in reply:
         raise RequestError(reply["error"], reply["status"])
-    return reply
+    return dict(reply)
+
+
+class ControlClient:
+    """If no daemon is running, `offline` answers a call. Without it, the call raises NoDaemon."""
+
+    def __init__(
+        self, state_dir: Path, offline: Callable[[bytes], replies.Reply] | None = None
+    ) -> None:
+        self._state_dir, self._offline = state_dir, offline
+
+    def call(self, _shape: type[R], command: ControlCommand, **fields: Unpack[RequestFields]) -> R:
+        fields["sudo_user"] = os.environ.get("SUDO_USER", "")
+        try:
+            reply = ask(self._state_dir, command, **fields)
+        except NoDaemon:
+            if not self._offline:
+                raise
+            reply = self._offline(encode(command, fields))
+        return cast(R, reply)
+
+    def status(self, hosts: list[str] | None, most: int | None = None) -> replies.StatusReply:
+        return self.call(replies.StatusReply, ControlCommand.STATUS, hosts=hosts, most=most)
+
+    def events(
+        self, hosts: list[str] | None, since: float = 0.0, after_id: int = 0
+    ) -> list[replies.EventReport]:
+        """Returns the events of every page, oldest first."""
+        events: list[replies.EventReport] = []
+        while True:
+            fields = RequestFields(hosts=hosts, since=since, after_id=after_id)
+            page = self.call(replies.EventsReply, ControlCommand.EVENTS, **fields)
+            events += page["events"]
+            if not page["more"]:
+                return events
+            after_id = events[-1]["id"]
+
+    def state(self) -> replies.StateReply:
+        return self.call(replies.StateReply, ControlCommand.STATE)
+
+    def cached_ads(self, names: list[str]) -> replies.CachedAdsReply:
+        return self.call(replies.CachedAdsReply, ControlCommand.CACHED_ADS, keys=names)
+
+    def wake(self, hosts: list[str]) -> replies.OrderReply:
+        return self.call(replies.OrderReply, ControlCommand.WAKE, hosts=hosts)
+
+    def release(self, hosts: list[str], forget: bool) -> replies.OrderReply:
+        command = ControlCommand.FORGET if forget else ControlCommand.RELEASE
+        return self.call(replies.OrderReply, command, hosts=hosts)
+
+    def drain(
+        self, hosts: list[str], reason: str, then_off: bool, evict_after: float | None
+    ) -> replies.OrderReply:
+        hold = RequestFields(hosts=hosts, reason=reason, then_off=then_off, evict_after=evict_after)
+        return self.call(replies.OrderReply, ControlCommand.DRAIN, **hold)
+
+    def sleep(self, hosts: list[str]) -> replies.OrderReply:
+        return self.call(replies.OrderReply, ControlCommand.SLEEP, hosts=hosts)
+
+    def pause(self) -> replies.PauseReply:
+        return self.call(replies.PauseReply, ControlCommand.PAUSE)
+
+    def resume(self) -> replies.PauseReply:
+        return self.call(replies.PauseReply, ControlCommand.RESUME)
+
+    def config(self) -> replies.ConfigReply:
+        return self.call(replies.ConfigReply, ControlCommand.CONFIG)
+
+    def reload(self) -> replies.ChangesReply:
+        return self.call(replies.ChangesReply, ControlCommand.RELOAD)
+
+    def set(self, key: str, value: str) -> replies.ChangesReply:
+        return self.call(replies.ChangesReply, ControlCommand.SET, key=key, value=value)
+
+    def unset(self, key: str) -> replies.ChangesReply:
+        return self.call(replies.ChangesReply, ControlCommand.UNSET, key=key)

@@ -1,27 +1,30 @@
-"""Requests that are answered from the database while the daemon is not running."""
+"""Does the work of some commands while the daemon is not running."""
 
 import os
 from contextlib import ExitStack, aclosing, closing
 from pathlib import Path
-from typing import Any
 
 from roosterd.condor.client import CondorPool
-from roosterd.control import handlers, replies
-from roosterd.control.client import NoDaemon, encode
-from roosterd.control.replies import Json
-from roosterd.control.server import parse, user_name
+from roosterd.control import handlers, reports
+from roosterd.control.client import NoDaemon
+from roosterd.control.replies import ChangesReply, Reply
+from roosterd.control.requests import READING, ControlCommand
+from roosterd.control.server import user_name
+from roosterd.control.validation import parse
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
-from roosterd.errors import RequestError
 from roosterd.settings import load
 from roosterd.store.database import FILE_NAME, Store
 from roosterd.store.lock import locked
 
+_BEFORE_THE_FIRST_RUN = (ControlCommand.CONFIG, ControlCommand.PAUSE)
 
-def answer(path: Path | None, command: str, **fields: Any) -> Json:
-    request = parse(encode(command, fields))
-    state_dir, reading = load.state_dir(path), command in handlers.READING
-    if command not in ("config", "pause") and not os.path.lexists(state_dir / FILE_NAME):
+
+def answer(path: Path | None, line: bytes) -> Reply:
+    """Answers a request from the database."""
+    request = parse(line)
+    state_dir, reading = load.state_dir(path), request.command in READING
+    if request.command not in _BEFORE_THE_FIRST_RUN and not os.path.lexists(state_dir / FILE_NAME):
         raise NoDaemon(
             f"roosterd is not running, and has never run on {state_dir}; "
             "start it with `roosterd run`, or pass the --config it uses"
@@ -30,25 +33,26 @@ def answer(path: Path | None, command: str, **fields: Any) -> Json:
         if not reading:
             stack.enter_context(locked(state_dir))
         store = stack.enter_context(closing(Store(state_dir, copy=reading)))
-        if command == "unset":  # first, since it may be what keeps the daemon from starting
+        # The override may be what keeps the settings from loading, so they are not loaded first.
+        if request.command is ControlCommand.UNSET:
             if request.key not in store.overrides():
-                raise RequestError(f"{request.key} was not set with `roosterd config set`", 2)
+                raise handlers.not_overridden(request.key)
             store.set_override(request.key, None)
-            return {"changes": [], "running": False}
+            return ChangesReply(changes=[])
         config = load.load(path, store.override_values(), secrets=False)
-        if command == "config":
-            return replies.settings(config, store.overrides())
+        if request.command is ControlCommand.CONFIG:  # It must work even if a record is corrupt.
+            return reports.settings(config, store.overrides())
         engine = Engine(store, config.policy, SystemClock())
-        by = user_name(os.getuid(), os.environ.get("SUDO_USER", ""))
-        return handlers.answer(engine, config, request, by) | {"running": False, "troubles": []}
+        by = user_name(os.getuid(), request.sudo_user)
+        return {**handlers.answer(engine, config, request, by), "running": False}
 
 
 async def remove_every_mark(path: Path | None) -> tuple[list[str], list[str]]:
-    """The machines that had a mark, and those that are still held. Needs no database."""
+    """Returns the machines that had a mark, and those that are still held. It needs no database."""
     config = load.load(path, secrets=False)
     pool = CondorPool(config.policy(()).planning, config.settings.pool.timeout)
-    with locked(config.settings.state_dir):  # a running daemon would put the marks back
+    with locked(config.settings.state_dir):  # A running daemon would put the marks back.
         async with aclosing(pool):
-            unmarked: list[str] = await pool.remove_every_mark()
+            unmarked = await pool.remove_every_mark()
             view = await pool.collector_view()
-    return unmarked, [name for name, seen in view.machines.items() if seen.hold_note]
+    return unmarked, [name for name, status in view.machines.items() if status.hold_note]

@@ -1,185 +1,189 @@
-"""The ledger as JSON for commands, and as readings for metrics. Field names are public."""
+"""The shapes of the control socket's replies and of `--json` reports. Field names are public.
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict
-from typing import Any
+A code arrives as a plain string that equals its enum's member. Compare it with `==`, never `is`.
+"""
 
-from roosterd.core.enums import CounterName, Limit, State
-from roosterd.core.lifecycle import breaker, observe, wake_queue
-from roosterd.core.lifecycle.limits import Limits
-from roosterd.core.lifecycle.macs import mac_of
-from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import JobShare, Machine, Wake
-from roosterd.core.planner.plan import Plan
-from roosterd.engine.engine import Engine
-from roosterd.settings.config import Config
-from roosterd.store.database import Override
-from roosterd.telemetry.readings import Readings
+from collections.abc import Mapping, Sequence
+from typing import NotRequired, TypedDict
 
-Json = dict[str, Any]
-
-_BY_ATTENTION = {
-    State.QUARANTINED: 0,
-    State.BACKOFF: 1,
-    State.MISSING: 2,
-    State.WAKING: 3,
-    State.QUEUED: 4,
-    State.UP: 5,
-    State.ASLEEP: 6,
-}
+from roosterd.core import enums
 
 
-def status(engine: Engine, names: Collection[str] | None = None, most: int | None = None) -> Json:
-    """With `most`, only so many machines, and those that need attention first."""
-    pool_state, counters = engine.pool_state, engine.store.counters()
-    global_state, plan, boot = (
-        pool_state.global_state,
-        pool_state.plan,
-        wake_queue.typical_boot(pool_state),
-    )
-
-    def total(name: CounterName) -> float:
-        return sum(value for key, value in counters.items() if key[0] == name)
-
-    shown = sorted(pool_state.machines if names is None else pool_state.machines.keys() & names)
-    if most is not None:
-        shown = sorted(shown, key=lambda name: _attention(pool_state.machines[name]))[:most]
-    return {
-        "now": engine.clock.now(),
-        "paused": {"by": global_state.paused_by, "since": global_state.paused_at}
-        if global_state.paused_by
-        else None,
-        "dry_run": pool_state.policy.dry_run,
-        "breaker_open": breaker.is_open(pool_state),
-        "pool_in_doubt": observe.in_collector_warmup(pool_state),
-        "may_mark": pool_state.may_mark,
-        "planned_at": plan.at if plan else None,
-        "states": {state: pool_state.count(state) for state in State},
-        "idle_jobs": dict(plan.idle_jobs()) if plan else {},
-        "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
-        "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
-        "machines": [_machine(pool_state, pool_state.machines[name], boot) for name in shown],
-    }
+class JobsReport(TypedDict):
+    job_class: str
+    count: int
+    schedd: str
+    user: str
+    job_ids: str
 
 
-def _attention(machine: Machine) -> int:
-    return -1 if machine.hold else _BY_ATTENTION[machine.state]
+class WakeReport(TypedDict):
+    id: int
+    cause: enums.Cause
+    waits_for: enums.Limit | None
+    method: str | None
+    attempt: int
+    started_at: float | None  # The three times are None while the wake is queued.
+    due_at: float | None
+    deadline: float | None
+    power: enums.PowerState | None
+    diagnosis: enums.Diagnosis | None
+    overdue: bool
+    jobs: list[JobsReport]
 
 
-def _machine(pool_state: PoolState, machine: Machine, typical_boot: float) -> Json:
-    hold, power_down, seen = machine.hold, machine.power_down, pool_state.statuses.get(machine.name)
-    waits_for = pool_state.waits.get(machine.name)
-    return {
-        "name": machine.name,
-        "state": machine.state,
-        "since": machine.since,
-        "group": pool_state.rules(machine).group,
-        "mac": mac_of(pool_state, machine),
-        "jobs_running": machine.jobs_running,
-        "job_ids": seen.job_ids if seen else (),
-        "failures": machine.failures,
-        "diagnosis": machine.diagnosis,
-        "retry_at": machine.retry_at or None,
-        "mark": seen and seen.mark,
-        "gate": machine.gate,
-        "gate_failure": machine.gate_failure,
-        "hold": hold and asdict(hold),
-        "stopping": power_down and power_down.reason,
-        "boots": machine.boots,
-        "boot_time": round(machine.boot_time, 1) or None,
-        "woke_by": machine.method,
-        "wake": machine.wake and _wake(machine.wake, waits_for, machine.boot_time or typical_boot),
-    }
+class HoldReport(TypedDict):
+    reason: str
+    by: str
+    since: float
+    until: float
+    file: str
+    then_off: bool
+    evict_at: float
 
 
-def _wake(wake: Wake, waits_for: Limit | None, boot_time: float) -> Json:
-    return {
-        "id": wake.id,
-        "cause": wake.cause,
-        "waits_for": waits_for,
-        "method": wake.method,
-        "attempt": wake.attempt,
-        "started_at": wake.started_at or None,
-        "due_at": wake.started_at + boot_time if wake.started_at else None,
-        "deadline": wake.deadline or None,
-        "power": wake.power,
-        "diagnosis": wake.diagnosis,
-        "overdue": wake.overdue,
-        "jobs": _jobs(wake.jobs),
-    }
+class MachineReport(TypedDict):
+    name: str
+    state: enums.State
+    since: float
+    group: str
+    mac: str | None
+    jobs_running: int
+    job_ids: Sequence[str]
+    failures: int
+    diagnosis: enums.Diagnosis | None
+    retry_at: float | None
+    mark: enums.Mark | None
+    gate: enums.Gate
+    gate_failure: enums.GateStage | None
+    hold: HoldReport | None
+    stopping: str | None  # This is the reason for a power-down that is under way.
+    boots: int
+    boot_time: float | None
+    woke_by: str | None
+    wake: WakeReport | None
 
 
-def _jobs(shares: Iterable[JobShare]) -> list[Json]:
-    fields = ("job_class", "count", "schedd", "user", "job_ids")
-    return [{field: getattr(share, field) for field in fields} for share in shares]
+class PauseReport(TypedDict):
+    by: str
+    since: float
 
 
-def plan(pool_state: PoolState, result: Plan) -> Json:
-    limits, wakes = Limits(pool_state), []
-    for name, cause, jobs in result.wakes:
-        machine = pool_state.machines[name]
-        limit = limits.blocking(machine, Wake(0, cause, machine.state, pool_state.now, jobs))
-        if limit is None:
-            limits.count(machine)
-        wakes.append({"name": name, "cause": cause, "waits_for": limit, "jobs": _jobs(jobs)})
-    return {
-        "wake": wakes,
-        "waking": sorted(machine.name for machine in pool_state.in_state(State.WAKING)),
-        "hide": sorted(result.shadowing),
-        "idle_jobs": dict(result.idle_jobs()),
-        "complete": result.complete,
-    }
+class StatusReply(TypedDict):
+    now: float
+    paused: PauseReport | None
+    dry_run: bool
+    breaker_open: bool
+    pool_in_doubt: bool
+    may_mark: bool
+    planned_at: float | None
+    states: dict[enums.State, int]
+    idle_jobs: dict[enums.Reason, int]
+    machine_hours_asleep: float
+    kwh_saved: float
+    machines: list[MachineReport]
+    running: bool
+    troubles: Sequence[Mapping[str, object]]  # Each has a kind, a subject and a message.
 
 
-def job_classes(engine: Engine, keys: Collection[str]) -> Json:
-    """The last plan's verdicts on some job classes, with what only the daemon has learned."""
-    plan, class_backoffs = (
-        engine.pool_state.plan,
-        {s.job_class: s for s in engine.pool_state.global_state.class_backoffs},
-    )
-    return {
-        key: plan.results[key]._asdict()
-        | {"futile_until": key in class_backoffs and class_backoffs[key].until}
-        for key in keys
-        if plan and key in plan.results
-    }
+class PlannedWake(TypedDict):
+    name: str
+    cause: enums.Cause
+    waits_for: enums.Limit | None
+    jobs: list[JobsReport]
 
 
-def readings(engine: Engine) -> Readings:
-    pool_state = engine.pool_state
-    machines = pool_state.machines.values()
-    return Readings(
-        states={machine.name: machine.state for machine in machines},
-        machines=Counter((machine.state, pool_state.rules(machine).group) for machine in machines),
-        diagnoses=Counter(machine.diagnosis for machine in machines if machine.diagnosis),
-        held=sum(machine.hold is not None for machine in machines),
-        gates_failing=sum(bool(machine.gate_failure) for machine in machines),
-        idle_jobs=pool_state.plan.idle_jobs() if pool_state.plan else {},
-        counters=engine.store.counters(),
-        paused=bool(pool_state.global_state.paused_by),
-        dry_run=pool_state.policy.dry_run,
-        breaker_open=breaker.is_open(pool_state),
-        may_mark=pool_state.may_mark,
-    )
+class PlanReport(TypedDict):
+    wake: list[PlannedWake]
+    waking: list[str]
+    hide: list[str]
+    idle_jobs: dict[enums.Reason, int]
+    complete: bool
+    notes: list[str]
 
 
-def summary(engine: Engine) -> str:
-    pool_state = engine.pool_state
-    states = ", ".join(f"{n} {state}" for state in State if (n := pool_state.count(state)))
-    mode = (
-        "dry run: "
-        if pool_state.policy.dry_run
-        else "paused: "
-        if pool_state.global_state.paused_by
-        else ""
-    )
-    return mode + (states or "no machines")
+class EventDetail(TypedDict, total=False):
+    """The details that commands read. The event's kind decides which it has, and it has others."""
+
+    after: str
+    attempt: float
+    blamed: bool
+    by: str
+    failures: float
+    job_ids: list[str]
+    jobs: float
+    message: str
+    method: str
+    note: str
+    seconds: float
+    user: str
+    users: list[str]
 
 
-def settings(config: Config, overrides: Mapping[str, Override]) -> Json:
-    rows = [row._asdict() for row in config.rows()]
-    for row in rows:
-        if override := overrides.get(row["key"]):
-            row |= {"set_by": override.who, "set_at": override.at}
-    return {"file": config.file and str(config.file), "settings": rows}
+class EventReport(TypedDict):
+    id: int
+    at: float
+    kind: enums.EventKind
+    machine: str
+    reason: str
+    wake_id: int | None
+    state: enums.State | None
+    detail: EventDetail
+
+
+class EventsReply(TypedDict):
+    events: list[EventReport]
+    more: bool
+
+
+class JobClassesReply(TypedDict):
+    job_classes: dict[str, dict[str, object]]
+
+
+class StateReply(TypedDict):
+    """Only `daemon_state.py` writes and reads this reply, and its fields are not public."""
+
+    schema: int  # The database's version also says how the fields of records are spelt.
+    machines: list[object]
+    rest: dict[str, object]
+
+
+class CachedAdsReply(TypedDict):
+    ads: dict[str, str]  # Each machine's packed ads are in base64.
+
+
+class OrderReply(TypedDict):
+    results: dict[str, enums.CommandResult]
+    after_id: int  # The events of this order have higher ids.
+    running: NotRequired[bool]  # The field is there, and false, if no daemon took the order.
+
+
+class PauseReply(TypedDict):
+    result: enums.CommandResult
+
+
+class SettingReport(TypedDict):
+    key: str
+    value: str
+    source: str
+    set_by: NotRequired[str]
+    set_at: NotRequired[float]
+
+
+class ConfigReply(TypedDict):
+    file: str | None
+    settings: list[SettingReport]
+
+
+class ChangeReport(TypedDict):
+    key: str
+    old: str
+    new: str
+    needs_restart: bool
+
+
+class ChangesReply(TypedDict):
+    changes: list[ChangeReport]
+
+
+Reply = Mapping[str, object]  # Each of the replies above is one, and so is an error.

@@ -1,1 +1,1 @@
-"""The two cycles, reload, the control socket and sd_notify."""
+"""The long-running process: its start and stop, its reloads and its reports to systemd."""

@@ -1,26 +1,102 @@
-"""One negotiation cycle on a copy of the daemon's records. It changes nothing."""
+"""One negotiation cycle on a copy of the daemon's state. It changes nothing.
 
-from collections.abc import AsyncIterator, Mapping
+The copy comes from the running daemon if the caller has fetched one, and else from the database.
+"""
+
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.condor.protocol import PoolView
+from roosterd.core.enums import Limit
 from roosterd.core.lifecycle import failed_wakes, holds
+from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.stored_state import StoredState
+from roosterd.core.model import GlobalState, Machine
 from roosterd.core.planner.plan import Plan, PlannerInput
+from roosterd.core.planner.planner import PlannerMemory
+from roosterd.core.planner.run_times import _Record  # SHIM: RunTimes has no public fields yet.
+from roosterd.core.planner.snapshot import RuntimeKey
+from roosterd.core.policy import Policy
 from roosterd.engine.clock import SystemClock
-from roosterd.engine.engine import Engine
+from roosterd.engine.engine import Engine, PolicyFor
 from roosterd.errors import StoreError
 from roosterd.settings import load
 from roosterd.settings.config import Config
 from roosterd.store.database import Store
 
+_MAX_SKIPPED = 20
+
+
+@dataclass(frozen=True)
+class PlainMemory:
+    """The planner's memory in a form that JSON can hold, where a key must be a string."""
+
+    run_times: list[tuple[RuntimeKey, _Record]]
+    observed_at: float
+    promised: dict[str, tuple[float, int]]
+    hurried: bool
+    last_turn: dict[str, int]
+    cycles: int
+
+    @classmethod
+    def of(cls, memory: PlannerMemory) -> "PlainMemory":
+        times = memory.run_times
+        learned = list(times._records.items()), times._at, times._promised  # SHIM
+        return cls(*learned, memory.hurried, memory.last_turn, memory.cycles)
+
+    def restored(self) -> PlannerMemory:
+        memory = PlannerMemory(hurried=self.hurried, last_turn=self.last_turn, cycles=self.cycles)
+        times, records = memory.run_times, dict(self.run_times)
+        times._records, times._at, times._promised = (
+            records,
+            self.observed_at,
+            self.promised,
+        )  # SHIM
+        return memory
+
+
+@dataclass(frozen=True)
+class DaemonState:
+    """The running daemon's next plan depends on this, on its cached ads, and on the pool."""
+
+    machines: list[Machine]
+    global_state: GlobalState
+    waits: dict[str, Limit]
+    proven: set[str]
+    may_mark: bool
+    dry_run: bool
+    overrides: dict[str, str]
+    memory: PlainMemory
+
 
 class _UnsavedStore(Store):
     def commit(self, state: StoredState, meta: Mapping[str, str]) -> None:
-        """Nobody would read it back, and for a large pool it takes a second."""
+        """Stores nothing. Nobody would read it back, and for a large pool it takes a second."""
+
+
+class DaemonStore(_UnsavedStore):
+    """This store holds the running daemon's state. It has no events and no counters."""
+
+    def __init__(
+        self, state: DaemonState, fetch_ads: Callable[[list[str]], dict[str, bytes]]
+    ) -> None:
+        super().__init__(None)
+        self.state, self._fetch_ads = state, fetch_ads
+
+    def load(self, policy: Policy) -> PoolState:
+        state = self.state
+        pool = PoolState(policy, state.global_state, state.machines)
+        pool.waits, pool.proven, pool.may_mark = state.waits, state.proven, state.may_mark
+        return pool
+
+    def override_values(self) -> dict[str, str]:
+        return self.state.overrides
+
+    def cached_ads(self, machines: Collection[str]) -> dict[str, bytes]:
+        return self._fetch_ads(list(machines))
 
 
 @dataclass
@@ -28,7 +104,7 @@ class ReadOnlySession:
     config: Config
     engine: Engine
     pool: CondorPool
-    notes: list[str]  # what could not be taken into account
+    notes: list[str]  # Each note names something that could not be taken into account.
 
     async def query_pool(self) -> PoolView:
         pool_view = await self.pool.query_pool(self.engine.pending_classes())
@@ -38,28 +114,35 @@ class ReadOnlySession:
             holds.adopt(pool_state)
             failed_wakes.expire_backoffs(pool_state)
         self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]
-        self.notes += [f"skipped {what}" for what in pool_view.skipped[:20]]
+        self.notes += [f"skipped {what}" for what in pool_view.skipped[:_MAX_SKIPPED]]
         return pool_view
 
     async def plan(self) -> tuple[PlannerInput, Plan]:
-        """On the last survey. The ledger is left as it was, so that it can be explained."""
-        planner_input, remembered = self.engine.planner_input()
-        return planner_input, await self.pool.plan(planner_input, remembered)
+        """Plans on the last query. The plan is not applied, so the state can still be explained."""
+        planner_input, cached_ads = self.engine.planner_input()
+        return planner_input, await self.pool.plan(planner_input, cached_ads)
+
+
+def policy_for(config: Config, dry_run: bool) -> PolicyFor:
+    return lambda names: replace(config.policy(names), dry_run=dry_run)
 
 
 @asynccontextmanager
 async def read_only_session(
-    path: Path | None, *, secrets: bool = False
+    path: Path | None, *, secrets: bool = False, daemon: DaemonStore | None = None
 ) -> AsyncIterator[ReadOnlySession]:
     notes = []
     try:
-        store = _UnsavedStore(load.state_dir(path), copy=True)
+        store = daemon or _UnsavedStore(load.state_dir(path), copy=True)
     except StoreError as error:
         notes.append(f"wakes under way and remembered machines are not counted: {error}")
         store = _UnsavedStore(None)
     with closing(store):
         config = load.load(path, store.override_values(), secrets=secrets)
-        engine = Engine(store, config.policy, SystemClock())
+        dry_run = daemon is not None and daemon.state.dry_run
+        engine = Engine(store, policy_for(config, dry_run), SystemClock())
         pool = CondorPool(engine.pool_state.policy.planning, config.settings.pool.timeout)
+        if daemon:
+            pool.planner_memory = daemon.state.memory.restored()
         async with aclosing(pool):
             yield ReadOnlySession(config, engine, pool, notes)

@@ -1,1 +1,1 @@
-"""Answers to "why?": verdicts on jobs and machines, their timeline, and the words for both."""
+"""Explains jobs and machines in words: the answers of `why`, and the steps of `timeline`."""

@@ -1,44 +1,40 @@
-"""What `why` says. The codes and field names appear in JSON, and are stable."""
+"""What `why` says about a job or a machine. The codes and field names in its JSON are public."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum, auto
-from typing import Any, Protocol
 
-Json = dict[str, Any]
+from roosterd.core.enums import Reason
+from roosterd.explain import messages
+from roosterd.explain.messages import JobReason
 
-NOTHING_TO_DO = "Nothing to do."
-
-
-class Daemon(Protocol):
-    def __call__(self, command: str, **fields: object) -> Json | None:
-        """The running daemon's reply, or None if there is no daemon to ask."""
-
-
-class JobReason(StrEnum):
-    """The reasons that `why JOB` adds to the planner's `Reason`."""
-
-    RUNNING = auto()
-    FINISHED = auto()
-    REMOVED = auto()
-    JOB_HELD = auto()
-    DEFERRED = auto()
-    DEFERRAL_MISSED = auto()
-    NEEDS_NO_MACHINE = auto()
-    PAUSED = auto()
-    NOT_RUNNING = auto()
-    PREEMPTION = auto()
-    MIXED = auto()
+Facts = Mapping[str, object]
 
 
 @dataclass(frozen=True)
 class Answer:
     reason: str
-    verdict: str  # one line
-    evidence: Sequence[str] = ()
-    remedy: str = NOTHING_TO_DO
-    facts: Mapping[str, object] = field(default_factory=dict)  # the evidence, as data
+    verdict: str  # The verdict is one line.
+    evidence: Sequence[str]
+    remedy: str
+    facts: Facts = field(default_factory=dict)  # The facts are the evidence as data, for JSON.
+    next: str = ""  # This says what happens next to a machine.
+    parts: Sequence[tuple[int, "Answer"]] = ()  # So many like jobs get each of these answers.
 
-    def as_json(self) -> Json:
+    def as_json(self) -> dict[str, object]:
         words = {"verdict": self.verdict, "evidence": list(self.evidence), "remedy": self.remedy}
-        return {"reason": self.reason, **words, **self.facts}
+        fates = [{"jobs": count, **answer.as_json()} for count, answer in self.parts]
+        optional = {"next": self.next, "fates": fates}
+        more = {name: value for name, value in optional.items() if value}
+        return {"reason": self.reason, **words, **self.facts, **more}
+
+
+def worded(
+    reason: Reason | JobReason,
+    evidence: Sequence[str] = (),
+    facts: Facts | None = None,
+    **values: object,
+) -> Answer:
+    """Returns the answer in the words of the reason's row, with `values` filled in."""
+    row = messages.REASON[reason] if isinstance(reason, Reason) else messages.JOB_REASON[reason]
+    verdict, remedy = row.text.format(**values), row.remedy.format(**values)
+    return Answer(reason, verdict, evidence, remedy, facts or {})

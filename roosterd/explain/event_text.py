@@ -1,145 +1,148 @@
-"""One sentence for each event, and the step of the story that it is."""
+"""Turns each event into a timeline entry: one sentence, and the name of the step."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
-from roosterd.core.enums import EventKind
-from roosterd.explain import messages, remedies
-from roosterd.explain.answer import Json
-from roosterd.explain.phrases import counted, duration
+from roosterd.control.replies import EventDetail, EventReport
+from roosterd.core.enums import Cause, EventKind, EventReason, Method, State, UnusedCause
+from roosterd.explain import messages
+from roosterd.explain.phrases import counted, duration, holder
 
-# The other steps are named as their events are.
-_STEPS = {"queued": "assigned", "started": "waking", "up": "joined", "busy": "job_started"}
-_CODES: dict[str, str] = {
-    **messages.REFUSALS,
-    **{str(code): phrase for code, phrase in messages.DIAGNOSES.items()},
-    "demand_gone": "no job needs it any more",
-    "ad_stale": "its ad is no longer renewed",
-    "ad_vanished": "its ad left the collector",
-    "shutdown_unconfirmed": "its BMC never said that it is off",
-    "hibernated": "by its own HIBERNATE",
-    "powered_down": "powered down by roosterd",
+
+class TimelineStep(StrEnum):
+    """A timeline has these steps, and others that are named as their events are."""
+
+    SUBMITTED = auto()
+    ASSIGNED = auto()
+    WAKING = auto()
+    JOINED = auto()
+    JOB_STARTED = auto()
+    JOB_HELD = auto()
+    FINISHED = auto()
+    REMOVED = auto()
+
+
+_STEPS = {
+    EventKind.QUEUED: TimelineStep.ASSIGNED,
+    EventKind.STARTED: TimelineStep.WAKING,
+    EventKind.UP: TimelineStep.JOINED,
+    EventKind.BUSY: TimelineStep.JOB_STARTED,
+}
+_PHRASES: dict[str, str] = {
+    code: row.text
+    for table in (messages.COMMAND_RESULT, messages.EVENT_REASON, messages.DIAGNOSIS)
+    for code, row in table.items()
+    if row.text
 }
 
 
 @dataclass(frozen=True)
-class Entry:
+class TimelineEntry:
+    """The names of these fields appear in JSON."""
+
     at: float
-    step: str
+    step: TimelineStep | EventKind
     text: str
     machine: str = ""
     job: str = ""
     reason: str = ""
     wake_id: int | None = None
-    state: str | None = None  # the machine's, afterwards
-    detail: Json = field(default_factory=dict)
-    event_id: int = 0  # 0 if a schedd tells it
+    state: State | None = None  # The machine was in this state afterwards.
+    detail: EventDetail = field(default_factory=lambda: EventDetail())
+    event_id: int = 0  # The id is 0 if the entry comes from a schedd.
 
 
-def paged(ask: Callable[..., Json], after_id: int = 0) -> Iterator[Json]:
-    while True:
-        page = ask(after_id=after_id)
-        yield from page.get("events", ())
-        if not page.get("more"):
-            return
-        after_id = page["events"][-1]["id"]
-
-
-def entry(event: Json) -> Entry:
-    kind: str = event["kind"]
-    return Entry(
+def entry(event: EventReport) -> TimelineEntry:
+    return TimelineEntry(
         at=event["at"],
-        step=_STEPS.get(kind, kind),
-        text=_SENTENCES.get(kind, _plainly)(event),
+        step=_STEPS.get(event["kind"], event["kind"]),
+        text=sentence(event),
+        machine=event["machine"],
+        reason=event["reason"],
+        wake_id=event["wake_id"],
+        state=event["state"],
+        detail=event["detail"],
         event_id=event["id"],
-        **{name: event[name] for name in ("machine", "reason", "wake_id", "state", "detail")},
     )
 
 
+def in_order(entries: Iterable[TimelineEntry]) -> list[TimelineEntry]:
+    return sorted(entries, key=lambda each: (each.at, each.event_id))
+
+
 def phrase(code: str) -> str:
-    return _CODES.get(code, code.replace("_", " "))
+    return _PHRASES.get(code, code.replace("_", " "))
 
 
-def purpose(event: Json) -> str:
-    """What a wake is for, from its `queued` or `started` event."""
+def purpose(event: EventReport) -> str:
+    """Says what a wake is for, given its `queued` or `started` event."""
     detail = event["detail"]
     if not detail.get("jobs"):
-        return messages.CAUSES[event["reason"]] + (f" of {detail['by']}" if "by" in detail else "")
+        by = f" of {detail['by']}" if "by" in detail else ""
+        return messages.CAUSE[Cause(event["reason"])].text + by
     users, ids = ", ".join(dict.fromkeys(detail["users"])), detail["job_ids"]
     sample = "; ".join(ids[:3]) + ("; and others" if ids[3:] else "")
     return f"for {counted(int(detail['jobs']), 'job')} of {users} ({sample})"
 
 
-def _plainly(event: Json) -> str:
-    what = phrase(event["kind"]) + (f": {phrase(event['reason'])}" if event["reason"] else "")
-    details = [
-        f"{name} {value}" for name, value in event["detail"].items() if value not in ("", None)
-    ]
+def sampled_jobs(event: EventReport) -> Iterator[tuple[str, str, list[tuple[int, int]]]]:
+    """Yields the schedd, the user and some job ids of each class that a wake is for."""
+    detail = event["detail"]
+    for user, text in zip(detail.get("users", ()), detail.get("job_ids", ()), strict=False):
+        schedd, _, listed = text.rpartition("#")
+        if ids := [(int(c), int(p)) for c, p in re.findall(r"(\d+)\.(\d+)", listed)]:
+            yield schedd, user, ids
+
+
+def sentence(event: EventReport) -> str:
+    detail, reason, why = event["detail"], event["reason"], phrase(event["reason"])
+    message = f": {detail['message']}" if detail.get("message") else ""
+    match event["kind"]:
+        case EventKind.DISCOVERED:
+            return f"first seen, {event['state']}"
+        case EventKind.QUEUED:
+            return f"wanted {purpose(event)}"
+        case EventKind.STARTED:
+            return f"wake started, by {detail['method']}"
+        case EventKind.SENT if reason == Method.WOL:
+            return f"magic packet sent, attempt {detail['attempt']:.0f}"
+        case EventKind.SENT:
+            return f"order to switch on sent by {reason}, attempt {detail['attempt']:.0f}"
+        case EventKind.METHOD_FAILED:
+            return f"{detail['method']} failed, {why}{message}"
+        case EventKind.ESCALATED:
+            return f"{detail['after']} gave way to {detail['method']}: {why}"
+        case EventKind.POWERED:
+            return f"power is on, says {reason}"
+        case EventKind.UP if reason == EventReason.WOKEN:
+            return f"joined the pool after {duration(detail['seconds'])}"
+        case EventKind.UP:
+            return f"joined the pool {why}"
+        case EventKind.FAILED if detail["blamed"]:
+            return f"the wake failed: {why} (failure {detail['failures']:.0f})"
+        case EventKind.FAILED:
+            return f"the wake failed: {why} (not held against it)"
+        case EventKind.QUARANTINED:
+            return f"quarantined after {counted(int(detail['failures']), 'failed wake')}"
+        case EventKind.BUSY:
+            return f"{counted(int(detail['jobs']), 'job')} started"
+        case EventKind.IDLE:
+            return "its last job ended"
+        case EventKind.DRAINED:
+            return "its last job ended, and it is held"
+        case EventKind.UNUSED:
+            return f"it ran nothing: {messages.UNUSED_CAUSE[UnusedCause(reason)].text}"
+        case EventKind.FUTILE:
+            pause = duration(detail["seconds"])
+            return f"wakes for some jobs of {detail['user']} were futile, and stop for {pause}"
+        case EventKind.ASLEEP:
+            return f"went to sleep, {why}"
+        case EventKind.HELD:
+            return f"held by {holder(detail['by'])}: {detail['note']}"
+        case EventKind.GATE_FAILED:
+            return f"its gate failed: {why}{message}"
+    what = phrase(event["kind"]) + (f": {why}" if reason else "")
+    details = [f"{name} {value}" for name, value in detail.items() if value not in ("", None)]
     return f"{what} ({', '.join(details)})" if details else what
-
-
-def _sent(event: Json) -> str:
-    method = event["reason"]
-    what = "magic packet sent" if method == "wol" else f"order to switch on sent by {method}"
-    return f"{what}, attempt {event['detail']['attempt']:.0f}"
-
-
-def _method_failed(event: Json) -> str:
-    detail = event["detail"]
-    message = f": {detail['message']}" if detail["message"] else ""
-    return f"{detail['method']} failed, {phrase(event['reason'])}{message}"
-
-
-def _joined(event: Json) -> str:
-    if event["reason"] == "woken":
-        return f"joined the pool after {duration(event['detail']['seconds'])}"
-    return f"joined the pool {phrase(event['reason'])}"
-
-
-def _failed(event: Json) -> str:
-    detail = event["detail"]
-    count = f"failure {detail['failures']:.0f}" if detail["blamed"] else "not held against it"
-    return f"the wake failed: {phrase(event['reason'])} ({count})"
-
-
-def _held(event: Json) -> str:
-    return f"held by {event['detail']['by'] or 'an earlier order'}: {event['detail']['note']}"
-
-
-def _gate_failed(event: Json) -> str:
-    message = event["detail"]["message"]
-    return f"its gate failed: {phrase(event['reason'])}" + (f": {message}" if message else "")
-
-
-def _futile(event: Json) -> str:
-    detail = event["detail"]
-    return (
-        f"wakes for some jobs of {detail['user']} were futile, and stop for "
-        f"{duration(detail['seconds'])}"
-    )
-
-
-_SENTENCES: dict[str, Callable[[Json], str]] = {
-    EventKind.DISCOVERED: lambda e: f"first seen, {e['state']}",
-    EventKind.QUEUED: lambda e: f"wanted {purpose(e)}",
-    EventKind.STARTED: lambda e: f"wake started, by {e['detail']['method']}",
-    EventKind.SENT: _sent,
-    EventKind.METHOD_FAILED: _method_failed,
-    EventKind.ESCALATED: lambda e: (
-        f"{e['detail']['after']} gave way to {e['detail']['method']}: {phrase(e['reason'])}"
-    ),
-    EventKind.POWERED: lambda e: f"power is on, says {e['reason']}",
-    EventKind.UP: _joined,
-    EventKind.FAILED: _failed,
-    EventKind.QUARANTINED: lambda e: (
-        f"quarantined after {counted(int(e['detail']['failures']), 'failed wake')}"
-    ),
-    EventKind.BUSY: lambda e: f"{counted(int(e['detail']['jobs']), 'job')} started",
-    EventKind.IDLE: lambda _: "its last job ended",
-    EventKind.DRAINED: lambda _: "its last job ended, and it is held",
-    EventKind.UNUSED: lambda e: f"it ran nothing: {remedies.UNUSED[e['reason']][0]}",
-    EventKind.FUTILE: _futile,
-    EventKind.ASLEEP: lambda e: f"went to sleep, {phrase(e['reason'])}",
-    EventKind.HELD: _held,
-    EventKind.GATE_FAILED: _gate_failed,
-}

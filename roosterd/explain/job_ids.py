@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from roosterd.errors import RequestError
 
-# The last part is that of a GlobalJobId.
+# A GlobalJobId ends with the time of submission, which is ignored.
 _JOB = re.compile(r"(?:([^#]+)#)?([0-9]{1,9})(?:\.([0-9]{1,9})?)?(?:#[0-9]+)?")
 
 
@@ -19,7 +19,7 @@ class JobId(NamedTuple):
 
 
 def parse_job(text: str, schedd: str | None = None) -> JobId | None:
-    """None if the text is meant as a host."""
+    """Returns None if the text is meant as a host."""
     found = _JOB.fullmatch(text.strip())
     if not found:
         if schedd or "#" in text or re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):

@@ -1,84 +1,377 @@
-"""Plain words for the codes that `status`, `plan` and the other commands show."""
+"""The words for every code that users see, with a table for each enum and a row for each code.
 
-from roosterd.core.enums import Cause, Diagnosis, Limit, Reason
+The tables are separate because codes of different enums can be equal strings. A name in braces is
+filled in by the function that gives the answer.
+"""
 
-LIMITS = {
-    Limit.DRY_RUN: "roosterd runs with --dry-run",
-    Limit.PAUSED: "roosterd is paused",
-    Limit.DISABLED: "a negative rooster.interval turns waking off",
-    Limit.POOL_UNKNOWN: "the collector has yet to hear from every machine",
-    Limit.SCHEDD_UNKNOWN: "its jobs' schedd does not answer",
-    Limit.NEXT_PLAN: "it is about to start",
-    Limit.BREAKER: "many wakes failed together, so roosterd tries slowly",
-    Limit.MAX_UNHIBERNATE: "rooster.max_unhibernate is reached",
-    Limit.MAX_BOOTING: "rooster.max_booting is reached",
-    Limit.GROUP_MAX_UNHIBERNATE: "its group's max_unhibernate is reached",
-    Limit.GROUP_MAX_BOOTING: "its group's max_booting is reached",
-    Limit.MAX_POWERED: "rooster.max_powered is reached",
-    Limit.MAX_WATTS: "rooster.max_watts is reached",
-    Limit.FIRST_USE: "machines already woken for these jobs have yet to run one",
-}
-CAUSES = {
-    Cause.MANUAL: "by command",
-    Cause.DEMAND: "for idle jobs",
-    Cause.SHADOWING: "because the negotiator prefers it to a machine that is up",
-    Cause.UNHIBERNATE: "because UNHIBERNATE is true",
-    Cause.SPARE: "as a warm spare",
-    Cause.TRIAL: "as a trial",
-}
-DIAGNOSES = {
-    Diagnosis.NO_MAC: "no usable MAC",
-    Diagnosis.BMC_UNREACHABLE: "BMC unreachable",
-    Diagnosis.CREDENTIALS_REFUSED: "credentials refused",
-    Diagnosis.DEVICE_ERROR: "device error",
-    Diagnosis.STILL_OFF: "still off",
-    Diagnosis.NO_STARTD: "powered but no startd",
-    Diagnosis.NO_ANSWER: "never joined the pool",
-}
-# Each follows a number of idle jobs.
-REASONS = {
-    Reason.ROOM: "with room on machines that are up",
-    Reason.WAKING: "with a machine waking",
-    Reason.QUEUED: "needing a wake",
-    Reason.DRAINING: "that running machines will take sooner",
-    Reason.CONCURRENCY_LIMIT: "behind a concurrency limit",
-    Reason.GROUP_QUOTA: "behind a group quota",
-    Reason.CEILING: "behind a submitter ceiling",
-    Reason.FUTILE: "whose wakes were futile",
-    Reason.TOO_WIDE: "needing more slots at once than there are",
-    Reason.BUSY: "whose machines are all full",
-    Reason.QUARANTINED: "whose machines are quarantined",
-    Reason.BACKOFF: "whose machines have failed to wake",
-    Reason.HELD: "whose machines are held",
-    Reason.MISSING: "whose machines are missing",
-    Reason.EXCLUDED: "whose machines ROOSTER_UNHIBERNATE excludes",
-    Reason.UNWAKEABLE: "whose machines cannot be woken",
-    Reason.NO_FIT: "that no machine fits",
-    Reason.NOT_EXAMINED: "not examined yet",
-}
-INSTALL_GATE = (
-    "write out the drop-ins with `roosterd config files DIR`, install "
-    "DIR/config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf on the node, "
-    "and run `condor_restart -peaceful -startd` there"
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from roosterd.core.enums import (
+    Cause,
+    CommandResult,
+    Diagnosis,
+    EventReason,
+    GateStage,
+    Limit,
+    Reason,
+    UnusedCause,
 )
-GATE_FAILURES = {
-    "not_installed": f"it has no gate, so jobs can still start there; {INSTALL_GATE}",
-    "bypassed": "its START gets past the gate; read the drop-in last, after any START of your own",
-    "refused": "it did not take the order to close its gate; see `roosterd why` for the host",
-    "not_closing": "its gate has not closed; see its StartLog",
-    "not_opening": "it did not take the order to open its gate; see `roosterd why` for the host",
+
+NOTHING_TO_DO = "Nothing to do."
+START_DAEMON = "Start roosterd, or pass the --config that it runs with."
+_CHECK_RIGHTS = (
+    "Check that its startd runs, and that roosterd's token has ADMINISTRATOR rights there."
+)
+
+
+class Message(NamedTuple):
+    text: str = ""
+    remedy: str = NOTHING_TO_DO
+    label: str = ""  # The label is the short form, for a summary.
+
+
+class JobReason(StrEnum):
+    """`why JOB` gives these reasons, besides the planner's. The values appear in JSON."""
+
+    RUNNING = auto()
+    FINISHED = auto()
+    REMOVED = auto()
+    JOB_HELD = auto()
+    DEFERRED = auto()
+    DEFERRAL_MISSED = auto()
+    NEEDS_NO_MACHINE = auto()
+    PAUSED = auto()
+    NOT_RUNNING = auto()
+    PREEMPTION = auto()
+    MIXED = auto()
+
+
+# These reasons rule out machines that fit a job. The text follows "The machines that fit it".
+OBSTACLE = {
+    Reason.QUARANTINED: Message(
+        "are quarantined",
+        "`roosterd why {host}` has the diagnosis. After the repair, run `roosterd release {host}`.",
+        label="whose machines are quarantined",
+    ),
+    Reason.BACKOFF: Message(
+        "have failed to wake, or are overdue",
+        "`roosterd why {host}` has the diagnosis. `roosterd release {host}` ends the wait.",
+        label="whose machines have failed to wake",
+    ),
+    Reason.HELD: Message(
+        "are held",
+        "When the work is done, run `roosterd release {host}`, or end the hold in its file.",
+        label="whose machines are held",
+    ),
+    Reason.MISSING: Message(
+        "are missing",
+        "If nobody is at work on it, run `roosterd wake {host}`, or set wake.wake_missing.",
+        label="whose machines are missing",
+    ),
+    Reason.EXCLUDED: Message(
+        "are excluded by ROOSTER_UNHIBERNATE",
+        "Change that expression or the node's UNHIBERNATE, or run `roosterd wake {host}`.",
+        label="whose machines ROOSTER_UNHIBERNATE excludes",
+    ),
+    Reason.UNWAKEABLE: Message(
+        "cannot be woken",
+        "Give {host} a MAC in the inventory, or another method; check with `roosterd inventory`.",
+        label="whose machines cannot be woken",
+    ),
 }
-REFUSALS = {
-    "no_mac": "it has no usable MAC and no other method; add it to the inventory",
-    "stopping": "it is being powered down; try again when it is asleep",
-    "no_sleep_method": "its group has no sleep_method; power-down is opt-in",
-    "cannot_be_woken": "roosterd could not wake it again; check its MAC and ROOSTER_UNHIBERNATE",
-    "not_up": "it is not up",
-    "not_idle": "it is running a job; use `roosterd drain --then off`",
-    "needed": "waiting jobs need it, or UNHIBERNATE would wake it again",
-    "warm_spare": "it is a warm spare of its group",
-    "pool_unknown": "roosterd cannot see every idle job just now; see `roosterd status`",
-    "did_not_go_down": "it did not go down in time, and takes jobs again",
-    "fence_failed": "its startd could not be stopped from taking jobs",
-    "still_advertised": "the collector still has its ad; invalidate that first",
+
+# The label follows a number of idle jobs. Reasons are shown in the order of these rows.
+REASON = {
+    Reason.ROOM: Message(
+        "There is room for it on {hosts}, so it needs no wake.",
+        "If it does not, check that the negotiator runs, and ask `condor_q -better-analyze`.",
+        label="with room on machines that are up",
+    ),
+    Reason.WAKING: Message("{hosts} {are} waking for it{when}.", label="with a machine waking"),
+    Reason.QUEUED: Message("It needs {hosts} woken, {why}.", "{remedy}", label="needing a wake"),
+    Reason.DRAINING: Message(
+        "Running machines will get to it sooner than a sleeper could boot, so none is woken.",
+        "Nothing to do. To wake more eagerly, lower negotiation.patience.",
+        label="that running machines will take sooner",
+    ),
+    Reason.CONCURRENCY_LIMIT: Message(
+        "It waits behind the concurrency limit {name}, which is {size:g}; waking a machine would "
+        "not help.",
+        "Wait for one of those to end, or raise {knob}_LIMIT on the negotiator.",
+        label="behind a concurrency limit",
+    ),
+    Reason.GROUP_QUOTA: Message(
+        "It waits behind the quota of group {name}, which is {size:g}; waking a machine would not "
+        "help.",
+        "Wait for one of those to end, or raise the quota, or set GROUP_ACCEPT_SURPLUS_{name}, on "
+        "the negotiator.",
+        label="behind a group quota",
+    ),
+    Reason.CEILING: Message(
+        "It waits behind the ceiling of {name}, which is {size:g}; waking a machine would not "
+        "help.",
+        "Wait for one of those to end, or raise it with `condor_userprio -setceiling`.",
+        label="behind a submitter ceiling",
+    ),
+    Reason.FUTILE: Message(
+        "Its wakes were futile: machines came up for jobs like it, and ran none.",
+        "`roosterd timeline` for the job names those machines, and `roosterd why` for one of them "
+        "gives the cause. `roosterd wake` overrides the pause.",
+        label="whose wakes were futile",
+    ),
+    Reason.TOO_WIDE: Message(
+        "It is a parallel job that needs {width} slots at once, and fewer can be had.",
+        "Lower machine_count, or give more machines its DedicatedScheduler.",
+        label="needing more slots at once than there are",
+    ),
+    Reason.BUSY: Message(
+        "Every machine that fits it is full or spoken for.",
+        "Wait for a job to end, or add machines.",
+        label="whose machines are all full",
+    ),
+    **OBSTACLE,
+    Reason.NO_FIT: Message("No machine fits it: {why}.", "{remedy}", label="that no machine fits"),
+    Reason.NOT_EXAMINED: Message(
+        "roosterd has not examined it: it has only just become idle, or the queue is too varied.",
+        "Ask again. If the answer stays, raise negotiation.budget.",
+        label="not examined yet",
+    ),
 }
+
+JOB_REASON = {
+    JobReason.RUNNING: Message("It is {status}{where}, since {since}."),
+    JobReason.FINISHED: Message("It finished{where} at {since}."),
+    JobReason.REMOVED: Message("It was removed at {since}."),
+    JobReason.JOB_HELD: Message(
+        "It is held, so nothing is woken for it: {why}",
+        "Deal with that, then run `condor_release -name {job.schedd} {job}`.",
+    ),
+    JobReason.DEFERRED: Message(
+        "It is deferred until {at}, which is in {left}.",
+        "Make deferral_prep_time longer than a boot, so that a sleeper can be up in time.",
+    ),
+    JobReason.DEFERRAL_MISSED: Message(
+        "It has missed its deferral time, {at}, and no longer matches any machine.",
+        "Submit it again, with a longer deferral_window or deferral_prep_time.",
+    ),
+    JobReason.NEEDS_NO_MACHINE: Message(
+        "It is a {universe} universe job, which needs no machine of this pool.",
+        "Ask its schedd: `condor_q -name {job.schedd} -better-analyze {job}`.",
+    ),
+    JobReason.PAUSED: Message("It needs {hosts} woken, but roosterd is paused.", "{remedy}"),
+    JobReason.NOT_RUNNING: Message(
+        "It needs {hosts} woken, but roosterd is not running.", START_DAEMON
+    ),
+    JobReason.PREEMPTION: Message("{lead} {verdict}", "{remedy}"),
+    JobReason.MIXED: Message("It is one of {total} like jobs with different fates: {parts}.", ""),
+}
+
+LIMIT = {
+    Limit.DRY_RUN: Message("roosterd runs with --dry-run", "Restart roosterd without --dry-run."),
+    Limit.PAUSED: Message(
+        "roosterd is paused",
+        "Run `roosterd resume`, or wake a machine by hand with `roosterd wake`.",
+    ),
+    Limit.DISABLED: Message(
+        "a negative rooster.interval turns waking off",
+        "Make rooster.interval, or ROOSTER_INTERVAL, positive.",
+    ),
+    Limit.POOL_UNKNOWN: Message(
+        "the collector has yet to hear from every machine",
+        "Wait: this ends after pool.settle at the latest.",
+    ),
+    Limit.SCHEDD_UNKNOWN: Message(
+        "its jobs' schedd does not answer", "Check the schedd; `roosterd status` has its error."
+    ),
+    Limit.NEXT_PLAN: Message("it is about to start"),
+    Limit.BREAKER: Message(
+        "many wakes failed together, so roosterd tries slowly",
+        "Check switches and file servers. One wake that succeeds ends the slow pace.",
+    ),
+    Limit.MAX_UNHIBERNATE: Message(
+        "rooster.max_unhibernate is reached",
+        "Wait for rooster.interval to pass, or raise rooster.max_unhibernate.",
+    ),
+    Limit.MAX_BOOTING: Message(
+        "rooster.max_booting is reached",
+        "Wait for a machine to come up, or raise rooster.max_booting.",
+    ),
+    Limit.GROUP_MAX_UNHIBERNATE: Message(
+        "its group's max_unhibernate is reached",
+        "Wait for rooster.interval to pass, or raise the group's limit.",
+    ),
+    Limit.GROUP_MAX_BOOTING: Message(
+        "its group's max_booting is reached",
+        "Wait for a machine of the group to come up, or raise its limit.",
+    ),
+    Limit.MAX_POWERED: Message(
+        "rooster.max_powered is reached",
+        "Wait for a machine to sleep, or raise rooster.max_powered.",
+    ),
+    Limit.MAX_WATTS: Message(
+        "rooster.max_watts is reached", "Wait for a machine to sleep, or raise rooster.max_watts."
+    ),
+    Limit.FIRST_USE: Message(
+        "machines already woken for these jobs have yet to run one",
+        "Wait: the rest follow once one of these jobs has started.",
+    ),
+}
+
+CAUSE = {
+    Cause.MANUAL: Message("by command"),
+    Cause.DEMAND: Message("for idle jobs"),
+    Cause.SHADOWING: Message("because the negotiator prefers it to a machine that is up"),
+    Cause.UNHIBERNATE: Message("because UNHIBERNATE is true"),
+    Cause.SPARE: Message("as a warm spare"),
+    Cause.TRIAL: Message("as a trial"),
+}
+
+DIAGNOSIS = {
+    Diagnosis.NO_MAC: Message(
+        "no usable MAC", "Add its MAC to the inventory, or give it another method."
+    ),
+    Diagnosis.BMC_UNREACHABLE: Message(
+        "BMC unreachable", "Check the address, cable and power of its BMC, plug or broker."
+    ),
+    Diagnosis.CREDENTIALS_REFUSED: Message(
+        "credentials refused", "Correct the user or the password file, then reload."
+    ),
+    Diagnosis.DEVICE_ERROR: Message(
+        "device error", "Read the device's message, and check the method's settings."
+    ),
+    Diagnosis.STILL_OFF: Message(
+        "still off", "Check its power supply, and wake-on-LAN in its firmware."
+    ),
+    Diagnosis.NO_STARTD: Message(
+        "powered but no startd",
+        "It has power: look at its console, then at its MasterLog and StartLog.",
+    ),
+    Diagnosis.NO_ANSWER: Message(
+        "never joined the pool",
+        "See whether it has power. If not, check its MAC, wake-on-LAN in its firmware, and that "
+        "broadcasts reach its subnet. If so, look at its console.",
+    ),
+}
+
+UNUSED_CAUSE = {
+    UnusedCause.SLEPT_TOO_SOON: Message(
+        "it left again before the negotiator gave it a job",
+        "Make its HIBERNATE wait longer after a boot than a few NEGOTIATOR_INTERVALs.",
+    ),
+    UnusedCause.NOT_MATCHED: Message(
+        "it had room for the waiting jobs, but the negotiator started none",
+        "Read the NegotiatorLog, and ask `condor_q -better-analyze` about one of the jobs.",
+    ),
+    UnusedCause.NO_LONGER_FITS: Message(
+        "once up, it no longer fitted the jobs that its offline ad did",
+        "`roosterd why` for one of the jobs names the clause. Look for a START or an attribute "
+        "that changes with a boot.",
+    ),
+    UnusedCause.JOBS_GONE: Message(
+        "its jobs had started elsewhere, or were removed",
+        "If that is common, set negotiation.run_time or raise negotiation.patience.",
+    ),
+}
+
+# Only failures are shown. A failure with an empty remedy names the remedy in its text.
+GATE_STAGE = {
+    GateStage.UNTOUCHED: Message(),
+    GateStage.HOLDING: Message(),
+    GateStage.OPENING: Message(),
+    GateStage.NOT_INSTALLED: Message(
+        "it has no gate, so jobs can still start there; write out the drop-ins with `roosterd "
+        "config files DIR`, install DIR/config/condor/execute-node.conf as "
+        "/etc/condor/config.d/99-roosterd.conf on the node, and run `condor_restart -peaceful "
+        "-startd` there",
+        "",
+    ),
+    GateStage.BYPASSED: Message(
+        "its START gets past the gate; read the drop-in last, after any START of your own", ""
+    ),
+    GateStage.REFUSED: Message(
+        "it did not take the order to close its gate; see `roosterd why` for the host",
+        _CHECK_RIGHTS,
+    ),
+    GateStage.NOT_CLOSING: Message("its gate has not closed; see its StartLog", ""),
+    GateStage.NOT_OPENING: Message(
+        "it did not take the order to open its gate; see `roosterd why` for the host", _CHECK_RIGHTS
+    ),
+}
+
+# A command prints the label if the result is what it asked for, and else the text.
+COMMAND_RESULT = {
+    CommandResult.QUEUED: Message(label="queued"),
+    CommandResult.ALREADY_UP: Message(label="already up"),
+    CommandResult.ALREADY_WAKING: Message(label="already waking"),
+    CommandResult.NO_MAC: Message(
+        "it has no usable MAC and no other method; add it to the inventory"
+    ),
+    CommandResult.RELEASED: Message(label="released"),
+    CommandResult.NOTHING_TO_RELEASE: Message(label="neither held nor quarantined"),
+    CommandResult.DECLARED: Message("its hold is declared in {file}; remove it and reload"),
+    CommandResult.FORGOTTEN: Message(label="forgotten"),
+    CommandResult.STILL_ADVERTISED: Message(
+        "the collector still has its ad; invalidate that first"
+    ),
+    CommandResult.HELD: Message(),
+    CommandResult.HELD_WITHOUT_GATE: Message(),
+    CommandResult.STOPPING: Message(
+        "it is being powered down; try again when it is asleep", label="stopping"
+    ),
+    CommandResult.NOT_UP: Message("it is not up"),
+    CommandResult.NOT_IDLE: Message("it is running a job; use `roosterd drain --then off`"),
+    CommandResult.NO_SLEEP_METHOD: Message("its group has no sleep_method; power-down is opt-in"),
+    CommandResult.CANNOT_BE_WOKEN: Message(
+        "roosterd could not wake it again; check its MAC and ROOSTER_UNHIBERNATE"
+    ),
+    CommandResult.PAUSED: Message(label="Paused. Wakes under way will finish."),
+    CommandResult.ALREADY_PAUSED: Message(label="Already paused."),
+    CommandResult.RESUMED: Message(label="Resumed."),
+    CommandResult.NOT_PAUSED: Message(label="Not paused."),
+}
+
+EVENT_REASON = {
+    EventReason.INVENTORY: Message("inventory"),
+    EventReason.WOKEN: Message("woken"),
+    EventReason.LATE: Message("late"),
+    EventReason.BY_ITSELF: Message("by itself"),
+    EventReason.HIBERNATED: Message("by its own HIBERNATE"),
+    EventReason.POWERED_DOWN: Message("powered down by roosterd"),
+    EventReason.SHUTDOWN_UNCONFIRMED: Message("its BMC never said that it is off"),
+    EventReason.AD_STALE: Message("its ad is no longer renewed"),
+    EventReason.AD_VANISHED: Message("its ad left the collector"),
+    EventReason.LONG_GONE: Message("long gone"),
+    EventReason.COMMAND: Message("command"),
+    EventReason.DEMAND_GONE: Message("no job needs it any more"),
+    EventReason.HELD: Message("held"),
+    EventReason.RELEASED: Message("released"),
+    EventReason.SLOWER_THAN_USUAL: Message("slower than usual"),
+    EventReason.POWER_CYCLE: Message("power cycle"),
+    EventReason.QUARANTINED: Message("quarantined"),
+    EventReason.NOT_DONE: Message("not done"),
+    EventReason.MANY_FAILURES: Message("many failures"),
+    EventReason.WAKE_SUCCEEDED: Message("wake succeeded"),
+    EventReason.NOTHING_TO_WAKE: Message("nothing to wake"),
+    EventReason.BREAKER_OPEN: Message("breaker open"),
+    EventReason.DECLARED: Message("declared"),
+    EventReason.FOUND_ON_NODE: Message("found on node"),
+    EventReason.HOLD: Message("hold"),
+    EventReason.HOLD_ENDED: Message("hold ended"),
+    EventReason.FAILURES: Message("failures"),
+    EventReason.DEADLINE: Message("deadline"),
+    EventReason.IDLE: Message("idle"),
+    EventReason.DRAINED: Message("drained"),
+    EventReason.NOT_IDLE: COMMAND_RESULT[CommandResult.NOT_IDLE],
+    EventReason.NEEDED: Message("waiting jobs need it, or UNHIBERNATE would wake it again"),
+    EventReason.WARM_SPARE: Message("it is a warm spare of its group"),
+    EventReason.POOL_UNKNOWN: Message(
+        "roosterd cannot see every idle job just now; see `roosterd status`"
+    ),
+    EventReason.NO_SLEEP_METHOD: COMMAND_RESULT[CommandResult.NO_SLEEP_METHOD],
+    EventReason.CANNOT_BE_WOKEN: COMMAND_RESULT[CommandResult.CANNOT_BE_WOKEN],
+    EventReason.DRAIN_FAILED: Message("its startd could not be stopped from taking jobs"),
+    EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time, and takes jobs again"),
+}
+
+DIAGNOSES = {code: row.text for code, row in DIAGNOSIS.items()}  # SHIM

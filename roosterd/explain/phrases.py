@@ -1,8 +1,10 @@
 """Times, counts and lists of hosts, as people read them."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from roosterd.core.enums import Reason
+from roosterd.explain.messages import REASON
 from roosterd.inventory.hostlist import fold
 
 _LONGEST_LIST = 100
@@ -36,3 +38,13 @@ def hosts(names: Collection[str]) -> str:
     if len(names) > 1 and len(listed) > _LONGEST_LIST:
         return f"{min(names)} and {len(names) - 1} more"
     return listed
+
+
+def holder(by: str) -> str:
+    """Names who placed a hold. A hold that was found on the node has no name."""
+    return by or "an earlier order"
+
+
+def jobs_by_reason(counts: Mapping[Reason, int]) -> str:
+    parts = (f"{n} {row.label}" for reason, row in REASON.items() if (n := counts.get(reason)))
+    return ", ".join(parts) or "none"

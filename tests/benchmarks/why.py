@@ -52,6 +52,19 @@ def fill(pool):
     }
 
 
+def measure(roosterd, subjects):
+    for what, subject in subjects.items():
+        seconds = []
+        for _ in range(RUNS):
+            began = time.monotonic()
+            answer = json.loads(roosterd.cli("why", subject, "--json").stdout)
+            seconds.append(time.monotonic() - began)
+        print(
+            f"{what}: {answer['reason']}; median {statistics.median(seconds):.2f} s, "
+            f"worst {max(seconds):.2f} s; load average {os.getloadavg()[0]:.1f}"
+        )
+
+
 def main():
     with Pool() as pool:
         subjects = fill(pool)
@@ -59,16 +72,12 @@ def main():
         machines = len(set(pool.condor("condor_status", "-af", "Machine").stdout.split()))
         jobs = len(pool.condor("condor_q", "-allusers", "-af", "ProcId").stdout.split())
         print(f"{machines} machines, {jobs} jobs")
-        for what, subject in subjects.items():
-            seconds = []
-            for _ in range(RUNS):
-                began = time.monotonic()
-                answer = json.loads(roosterd.cli("why", subject, "--json").stdout)
-                seconds.append(time.monotonic() - began)
-            print(
-                f"{what}: {answer['reason']}; median {statistics.median(seconds):.2f} s, "
-                f"worst {max(seconds):.2f} s; load average {os.getloadavg()[0]:.1f}"
-            )
+        measure(roosterd, subjects)
+        print("With a paused daemon:")
+        roosterd.cli("pause")
+        roosterd.start()
+        pool.wait_until(lambda: roosterd.status()["planned_at"], 120, "the daemon has planned")
+        measure(roosterd, subjects)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,11 @@ import json
 import os
 import socket
 import sqlite3
-from typing import get_args
 
 import httpx
 import pytest
 
-from roosterd.control.client import MAX_REQUEST, SOCKET_NAME
-from roosterd.control.handlers import READING, Command
+from roosterd.control.requests import MAX_REQUEST, READING, SOCKET_NAME, ControlCommand
 from roosterd.errors import RequestError
 
 pytestmark = pytest.mark.slow
@@ -103,7 +101,7 @@ def test_a_user_without_rights_reads_everything_and_changes_nothing(daemon):
     fields = {"hosts": ["n1"], "key": "wake.timeout", "value": "1s", "sudo_user": "root"}
     with as_nobody():
         assert daemon.ask("status")["machines"][0]["hold"]["reason"] == "fan"
-        for command in get_args(Command):
+        for command in ControlCommand:
             if command in READING:
                 assert daemon.ask(command, **fields)
             else:
@@ -112,7 +110,7 @@ def test_a_user_without_rights_reads_everything_and_changes_nothing(daemon):
         with pytest.raises(RequestError, match="over 65536 bytes"):
             daemon.ask("status", hosts=["n1"] * 20_000)
         for file in (*daemon.state_dir.glob("roosterd.db*"), daemon.state_dir / "lock"):
-            for change in (file.read_bytes, file.unlink):  # to read a file is to be able to lock it
+            for change in (file.read_bytes, file.unlink):  # Whoever can read a file can lock it.
                 with pytest.raises(PermissionError):
                     change()
     assert daemon.ask("events") == before

@@ -59,7 +59,7 @@ class LoneDaemon:
 
 @pytest.fixture
 def stopped_daemon():
-    # Not tmp_path: that is closed to other users, and too long for a socket's name.
+    # pytest's tmp_path is closed to other users, and too long for a socket's name.
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         Path(home).chmod(0o755)
         daemon = LoneDaemon(Path(home))

@@ -8,13 +8,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from roosterd.condor.worker import ad_checks
-from roosterd.control import client, server
-from roosterd.control.handlers import Request
+from roosterd.control import requests
+from roosterd.control.validation import ValidRequest, parse
 from roosterd.core import addresses
 from roosterd.core.classads.ad import Ad, evaluate, quote, wanted_from_target
 from roosterd.core.classads.clauses import clauses, split
 from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.snapshot import Slot
+from roosterd.errors import RequestError
 
 fuzz = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
@@ -55,17 +56,17 @@ ODD = st.sampled_from(
 
 
 @fuzz
-@given(st.binary() | st.dictionaries(st.sampled_from(list(Request.model_fields)), JSON))
+@given(st.binary() | st.dictionaries(st.sampled_from(list(ValidRequest.model_fields)), JSON))
 def test_a_request_is_understood_or_refused(message):
     if isinstance(message, dict):
-        message = client.encode("status", message)
+        message = requests.encode("status", message)
     try:
-        request = server.parse(message)
-    except client.RequestError as refusal:
+        request = parse(message)
+    except RequestError as refusal:
         assert (refusal.status, str(refusal)[:4]) == (2, "bad ")
     else:
         assert request.command == json.loads(message)["command"]
-        assert server.parse(request.model_dump_json().encode()) == request
+        assert parse(request.model_dump_json().encode()) == request
 
 
 @fuzz

@@ -1,4 +1,4 @@
-"""What the real daemon does with trouble at its start."""
+"""What the real daemon does when something is wrong at its start."""
 
 import subprocess
 

@@ -1,8 +1,12 @@
 """`why` and `timeline` on a real pool, always with a token that may only READ."""
 
+import base64
 import json
+import re
 import time
+import zlib
 
+from roosterd.control import client
 from tests.end_to_end import preempting
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, bmc_group, settings
 from tests.end_to_end.preempting import on
@@ -13,13 +17,13 @@ HOSTILE = "\x1b[2J<script>alert(1)</script>"
 
 
 class Reader:
-    """Somebody who asks. As a `stranger`, they cannot read roosterd's database either."""
+    """A user who runs reading commands. A `stranger` cannot read roosterd's database."""
 
     def __init__(self, daemon, stranger=False):
         self.pool, self.config_file = daemon.pool, daemon.config_file
         self.env = self.pool.token("carol", ["READ"])
         self.prefix = []
-        if stranger:  # still root, since other users may be unable to run this Python
+        if stranger:  # The user is still root, since others may be unable to run this Python.
             self.pool.run(["chown", USERS["alice"], daemon.state_dir / "roosterd.db"])
             self.prefix = ["setpriv", "--bounding-set", "-dac_override,-dac_read_search"]
 
@@ -92,7 +96,7 @@ def test_jobs_that_no_sleeper_will_run(make_pool):
     assert reader.why(later)["reason"] == "deferred"
     assert "is held, so nothing is woken for it: \\x1b[2J<script>" in reader.run("why", held).stdout
 
-    assert "no job 99.1 in the queue or history" in reader.refusal("why", "99.1")
+    assert "no job 99.1 in the queue or hiexpected" in reader.refusal("why", "99.1")
     assert "did you mean picky?" in reader.refusal("why", "pickle")
     assert reader.why("big")["reason"] == "asleep"
     assert not any(node.packets for node in pool.nodes)
@@ -112,17 +116,17 @@ def test_jobs_that_wait_for_others_to_end(make_pool):
     finished = pool.submit(seconds=0, extra=on(up))
     pool.put_to_sleep([sleeper])
     pool.wait_until(pool.completions, what="the short job has finished")
-    kinds = {
+    classes = {
         "concurrency_limit": ("alice", "concurrency_limits = matlab"),
         "group_quota": ("alice", "accounting_group = physics"),
         "ceiling": ("bob", ""),
         "draining": ("carol", "+Estimate = 10"),
     }
-    running = [pool.submit(user=user, extra=on(up, extra)) for user, extra in kinds.values()]
+    running = [pool.submit(user=user, extra=on(up, extra)) for user, extra in classes.values()]
     pool.submit(extra=on(up))
     preempting.wait_until_running(pool, 5)
     pool.condor("condor_userprio", "-setceiling", "bob@pool.test", 1)
-    waiting = {why: pool.submit(user=user, extra=extra) for why, (user, extra) in kinds.items()}
+    waiting = {why: pool.submit(user=user, extra=extra) for why, (user, extra) in classes.items()}
     reader = Reader(pool.roosterd('[negotiation]\nrun_time = "Estimate"', start=False))
 
     answer = reader.why(running[0])
@@ -136,7 +140,7 @@ def test_jobs_that_wait_for_others_to_end(make_pool):
 
 def test_a_job_is_followed_from_a_pause_to_its_machine_s_next_sleep(pool):
     n1, n2 = pool.add_sleepers("n1 n2")
-    n1.deaf = n2.deaf = True  # so that the wake lasts until the test presses the button
+    n1.deaf = n2.deaf = True  # The wake lasts until the test presses the power button.
     daemon = pool.roosterd(settings(more="[rooster]\nmax_booting = 1"))
     reader = Reader(daemon, stranger=True)
     daemon.cli("pause")
@@ -159,11 +163,20 @@ def test_a_job_is_followed_from_a_pause_to_its_machine_s_next_sleep(pool):
     pool.wait_until(lambda: len(pool.completions()) == 2, what="both jobs have finished")
     pool.put_to_sleep([n1])
     await_state(daemon, n1, "asleep")
-    story = ["submitted", "assigned", "waking", "sent", "joined", "job_started", "idle", "asleep"]
+    expected = [
+        "submitted",
+        "assigned",
+        "waking",
+        "sent",
+        "joined",
+        "job_started",
+        "idle",
+        "asleep",
+    ]
     for subject in (f"{job}.0", "n1"):
         steps = [entry["step"] for entry in reader.steps(subject)]
         steps = steps[steps.index("submitted") :]
-        assert list(dict.fromkeys(step for step in steps if step in story)) == story
+        assert list(dict.fromkeys(step for step in steps if step in expected)) == expected
     pool.wait_until(lambda: "went to sleep" in followed.read_text(), what="--follow has it all")
     assert followed.read_text().count("alice@pool.test submitted 2 jobs") == 1
     assert "\x1b" not in followed.read_text()
@@ -216,7 +229,13 @@ def test_a_machine_that_only_the_daemon_remembers(pool):
     await_state(daemon, gone, "missing")
     job = pool.submit()
     assert Reader(daemon).why(job)["machines"] == [gone.name]
-    Reader(daemon, stranger=True).await_why(job, "missing")
+    answer = Reader(daemon, stranger=True).why(job)
+    assert (answer["reason"], answer["machines"], answer["notes"]) == ("missing", [gone.name], [])
+
+    packed = client.ask(daemon.state_dir, "cached_ads", keys=[gone.name])["ads"][gone.name]
+    ads = zlib.decompress(base64.b64decode(packed)).decode().lower()
+    assert "hardwareaddress" in ads
+    assert not re.search(r"\b(claimids?|\w*capability|_condor_priv\w*) =", ads)
 
 
 def test_the_two_ways_in_which_preemption_disappoints(make_pool):
@@ -243,7 +262,7 @@ def test_the_two_ways_in_which_preemption_disappoints(make_pool):
     gates = {g["gate"]: g["outcome"] for g in await_verdict(wide, "parent_mismatch")["gates"]}
     assert (gates["preemption_requirements"], gates["match"]) == ("passed", "failed")
     assert await_verdict(preferred, "claim_reuse")["machine"] == reused.name
-    told = reader.run("why", wide).stdout
-    assert "the final match is made on the partitionable slot" in told.splitlines()[0]
-    assert "match: SHUT" in told
+    shown = reader.run("why", wide).stdout
+    assert "the final match is made on the partitionable slot" in shown.splitlines()[0]
+    assert "match: SHUT" in shown
     assert not preempting.started(pool) & {wide, preferred}

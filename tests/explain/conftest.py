@@ -7,11 +7,11 @@ from roosterd.simulation.pool import SimulatedPool
 
 
 @pytest.fixture
-def farm():
+def sim_pool():
     return SimulatedPool()
 
 
 @pytest.fixture
-def simulate(farm):
+def simulate(sim_pool):
     with ExitStack() as stack:
-        yield lambda *args: stack.enter_context(closing(Simulation(farm, *args)))
+        yield lambda *args: stack.enter_context(closing(Simulation(sim_pool, *args)))

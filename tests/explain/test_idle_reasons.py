@@ -1,20 +1,16 @@
-import re
-from pathlib import Path
-
-import htcondor2  # noqa: F401 (makes unscoped names reach the other ad, as in a worker)
+import htcondor2  # noqa: F401 (The import makes unscoped names reach the other ad.)
 import pytest
 
 from roosterd.core.analysis.match_analysis import Fitting, try_everywhere
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import Diagnosis, Limit, Reason
+from roosterd.core.enums import Reason
 from roosterd.core.planner.plan import ClassResult
 from roosterd.core.planner.snapshot import JobClass, Slot
 from roosterd.errors import RequestError
-from roosterd.explain import idle_reasons, matching, remedies
-from roosterd.explain.answer import JobReason
+from roosterd.explain import idle_reasons, messages, unmatched_jobs
 from roosterd.explain.job_ids import JobId, parse_job
+from roosterd.explain.job_search import FoundJob
 from roosterd.explain.job_status import not_waiting
-from roosterd.explain.lookup import Job
 
 SIZES = "TARGET.Cpus >= RequestCpus && TARGET.Memory >= RequestMemory"
 
@@ -33,7 +29,7 @@ def fitting(machines, cpus=1, memory=128, also="true", more=""):
 
 
 def no_fit(machines, **job):
-    return matching.no_fit(fitting(machines, **job), None).verdict
+    return unmatched_jobs.no_fit(fitting(machines, **job), None).verdict
 
 
 def test_a_full_machine_is_judged_as_if_it_were_empty():
@@ -70,13 +66,13 @@ def test_an_empty_pool_is_no_crash():
     assert "knows of no machine" in no_fit({})
 
 
-@pytest.mark.parametrize("reason", remedies.OBSTACLES)
+@pytest.mark.parametrize("reason", messages.OBSTACLE)
 def test_an_obstacle_names_only_the_machines_behind_it(reason):
-    offers = {"full": Reason.ROOM, "n1": reason, "unfit": reason}
-    case = idle_reasons.Case(
-        0, ClassResult("bob", {reason: 1}), Fitting(3, ("full", "n1"), None), offers, {}
+    availability = {"full": Reason.ROOM, "n1": reason, "unfit": reason}
+    facts = idle_reasons.IdleJobFacts(
+        0, ClassResult("bob", {reason: 1}), Fitting(3, ("full", "n1"), None), availability, {}
     )
-    answer = idle_reasons.explain(case)
+    answer = idle_reasons.explain(facts)
     assert (answer.reason, answer.facts["machines"]) == (reason, ["n1"])
     assert "Machines that fit, and are full or spoken for: full." in answer.evidence
 
@@ -94,7 +90,7 @@ def test_an_obstacle_names_only_the_machines_behind_it(reason):
     ],
 )
 def test_jobs_that_wait_for_no_machine(attributes, reason):
-    answer = not_waiting(Job(JobId("ap", 1, 0), Ad.parse(f"[{attributes}]"), {}), now=1000)
+    answer = not_waiting(FoundJob(JobId("ap", 1, 0), Ad.parse(f"[{attributes}]"), {}), now=1000)
     assert (answer and answer.reason) == reason
 
 
@@ -106,11 +102,3 @@ def test_job_ids_as_people_type_them():
     for wrong in (("ap#x",), ("9" * 30,), ("ap#1", "other"), ("node1", "ap")):
         with pytest.raises(RequestError):
             parse_job(*wrong)
-
-
-def test_every_code_has_a_remedy_and_is_in_the_manual():
-    assert remedies.LIMITS.keys() == set(Limit)
-    assert remedies.DIAGNOSES.keys() == set(Diagnosis)
-    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
-    codes = {*Reason, *JobReason, *Limit, *Diagnosis, *remedies.UNUSED}
-    assert codes - set(re.findall(r"`(\w+)`", manual)) == set()

@@ -9,10 +9,10 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
-from roosterd.explain import event_text, page, timeline
+from roosterd.explain import event_text, job_timeline, timeline_page
 from roosterd.explain.job_ids import JobId
-from roosterd.explain.lookup import Job
-from tests.explain.asking import events
+from roosterd.explain.job_search import FoundJob
+from tests.explain.over_the_socket import events
 from tests.realpool.daemon import PROGRAM
 
 
@@ -21,7 +21,7 @@ def event(number, at, kind, machine, wake_id=None, reason="", **detail):
     return {"id": number, "at": at, "kind": kind, "detail": detail, **fields}
 
 
-def test_a_job_s_story_has_its_own_machine_and_the_wakes_that_let_it_down():
+def test_a_job_s_timeline_has_its_own_machine_and_the_wakes_that_let_it_down():
     ours = {"reason": "demand", "jobs": 3, "users": ["bob"], "job_ids": ["ap#7.0 ... 7.2"]}
     theirs = ours | {"job_ids": ["other#7.0 ... 7.2"]}
     failure = {"reason": "no_answer", "blamed": True, "failures": 1}
@@ -38,19 +38,12 @@ def test_a_job_s_story_has_its_own_machine_and_the_wakes_that_let_it_down():
     ]
     ad = """[User = "bob"; QDate = 100; JobCurrentStartDate = 200; JobStatus = 4;
         EnteredCurrentStatus = 300; LastRemoteHost = "slot1_1@mine"]"""
-    told = timeline.of_job(Job(JobId("ap", 7, 1), Ad.parse(ad), {}), log)
-    assert [f"{each.machine} {each.step}".strip() for each in told] == [
+    shown = job_timeline.of_job(FoundJob(JobId("ap", 7, 1), Ad.parse(ad), {}), log)
+    assert [f"{each.machine} {each.step}".strip() for each in shown] == [
         "submitted",
         *("dead assigned", "dead failed"),
         *("mine assigned", "mine joined", "mine job_started", "mine finished", "mine asleep"),
     ]
-
-
-def test_events_are_read_page_by_page():
-    def ask(after_id):
-        return {"events": [{"id": after_id + 1}, {"id": after_id + 2}], "more": after_id < 4}
-
-    assert [each["id"] for each in event_text.paged(ask)] == [1, 2, 3, 4, 5, 6]
 
 
 class Page(HTMLParser):
@@ -66,16 +59,16 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-def test_the_page_has_a_lane_for_each_machine_and_text_stays_text(farm, simulate):
+def test_the_page_has_a_lane_for_each_machine_and_text_stays_text(sim_pool, simulate):
     hostile = "</title><script>alert(1)</script>"
-    farm.add("n[2,10]", hibernate_after=120)
+    sim_pool.add("n[2,10]", hibernate_after=120)
     sim = simulate()
-    farm.submit(1, seconds=300, user=hostile)
+    sim_pool.submit(1, seconds=300, user=hostile)
     sim.run_until(lambda: sim.names(State.UP))
     sim.run_until(lambda: not sim.names(State.UP))
     sim.command(commands.drain, "n2", Hold(hostile, "admin"))
     entries = [event_text.entry(each) for each in events(sim)]
-    drawn = Page(page.draw(entries, sim.clock.now(), {"n3": "asleep"}))
+    drawn = Page(timeline_page.draw(entries, sim.clock.now(), {"n3": "asleep"}))
 
     assert "script" not in drawn.tags
     assert sum(hostile in text for text in drawn.texts) >= 2
@@ -90,21 +83,21 @@ def test_the_page_has_a_lane_for_each_machine_and_text_stays_text(farm, simulate
 
 @pytest.mark.slow
 def test_the_command_reads_the_database_when_neither_daemon_nor_pool_is_there(
-    farm, simulate, tmp_path
+    sim_pool, simulate, tmp_path
 ):
-    farm.add("n[1-2]", cpus=1)
+    sim_pool.add("n[1-2]", cpus=1)
     sim = simulate("", tmp_path)
-    farm.submit(2)
-    sim.run_until(lambda: not farm.idle)
+    sim_pool.submit(2)
+    sim.run_until(lambda: not sim_pool.idle)
 
     def run(*words):
         env = {"ROOSTERD_STATE_DIR": str(tmp_path), "CONDOR_CONFIG": "ONLY_ENV"}
         command = [sys.executable, PROGRAM, "timeline", *words]
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
-    told = json.loads(run("n2", "--since", "1971-01-01", "--json").stdout)
-    assert {each["machine"] for each in told["entries"]} == {"n2"}
-    assert "joined" in [each["step"] for each in told["entries"]]
+    shown = json.loads(run("n2", "--since", "1971-01-01", "--json").stdout)
+    assert {each["machine"] for each in shown["entries"]} == {"n2"}
+    assert "joined" in [each["step"] for each in shown["entries"]]
     for wrong, message in (
         (("n9",), "no machine is known as n9"),
         (("--since", "soon"), "is no time"),

@@ -1,18 +1,20 @@
-"""Words for a job that no free machine takes: the failing clauses, and preemption's gates."""
+"""Explains a job that no free machine takes: the failing clauses, and preemption's checks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from roosterd.core.analysis.match_analysis import Fitting, Nearest, Shortage
-from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict, in_words
+from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict
 from roosterd.core.enums import Reason
-from roosterd.explain.answer import Answer, JobReason
+from roosterd.explain.answer import Answer, worded
+from roosterd.explain.messages import REASON, JobReason
 from roosterd.explain.phrases import counted, duration, hosts
+from roosterd.explain.preemption_messages import PREEMPTION_VERDICT
 
 _UNITS = {"memory": "MB of memory", "disk": "KB of disk", "cpus": "cores", "gpus": "GPUs"}
-_GATES = {CheckOutcome.PASSED: "open", CheckOutcome.FAILED: "SHUT", CheckOutcome.UNKNOWN: "unknown"}
-# With these, the replay has found no busy machine to say anything about.
-_NO_GATES = (
+_WORDS = {CheckOutcome.PASSED: "open", CheckOutcome.FAILED: "SHUT", CheckOutcome.UNKNOWN: "unknown"}
+# With these verdicts, the analysis has found no busy machine to say anything about.
+_NO_CANDIDATE = (
     PreemptionVerdict.NOTHING_BUSY,
     PreemptionVerdict.NO_MATCH,
     PreemptionVerdict.UNREADABLE,
@@ -22,31 +24,30 @@ _NO_GATES = (
 
 def no_fit(fitting: Fitting, preemption: Preemption | None) -> Answer:
     if (near := fitting.nearest) is None:
-        return Answer(
-            Reason.NO_FIT,
-            "No machine fits it: roosterd knows of no machine, up or asleep.",
-            remedy="Check `condor_status`, and that the collector keeps offline ads: "
-            "`roosterd doctor`.",
-            facts={"nearest": None},
+        why = "roosterd knows of no machine, up or asleep"
+        check = (
+            "Check `condor_status`, and that the collector keeps offline ads: `roosterd doctor`."
         )
+        return worded(Reason.NO_FIT, (), {"nearest": None}, why=why, remedy=check)
     why, remedy = _cause(near, fitting.tried)
     evidence = [f"The nearest of {counted(fitting.tried, 'machine')} is {near.machine}:"]
     for each in near.clauses:
         whose = "the job's Requirements" if each.side == "job" else "the machine's START"
         evidence.append(f"  {whose}: {each.clause} (fails on {counted(each.machines, 'machine')})")
-        evidence += _values(each.values, "    ")
+        evidence += _values(each.values)
     evidence += [
         f"  it has {s.has} {_unit(s)}; the job asks for {s.asked:.0f}" for s in near.shortages
     ]
     facts = {"nearest": asdict(near)}
-    answer = Answer(Reason.NO_FIT, f"No machine fits it: {why}.", evidence, remedy, facts)
-    if preemption is None or preemption.verdict in _NO_GATES:
+    answer = worded(Reason.NO_FIT, evidence, facts, why=why, remedy=remedy)
+    if preemption is None or preemption.verdict in _NO_CANDIDATE:
         return answer
-    gated = _by_preemption("No empty machine would take it.", preemption)
-    return replace(gated, facts={**gated.facts, **facts})
+    blocked = _by_preemption("No empty machine would take it.", preemption)
+    return replace(blocked, facts={**blocked.facts, **facts})
 
 
 def _cause(near: Nearest, tried: int) -> tuple[str, str]:
+    """Returns the main reason why the nearest machine does not fit, and the remedy."""
     for short in sorted(near.shortages, key=lambda short: short.asked <= short.largest):
         which, has = "the largest", short.largest
         if short.asked <= short.largest:
@@ -68,33 +69,31 @@ def _unit(shortage: Shortage) -> str:
     return _UNITS.get(shortage.resource, shortage.resource)
 
 
-def _values(values: Mapping[str, str], indent: str) -> Iterator[str]:
-    return (f"{indent}{name} = {value}" for name, value in values.items())
+def _values(values: Mapping[str, str]) -> Iterator[str]:
+    return (f"    {name} = {value}" for name, value in values.items())
 
 
 def busy(names: Sequence[str], preemption: Preemption | None) -> Answer:
-    lead = "Every machine that fits it is full or spoken for."
     fit = [f"Machines that fit: {hosts(names)}."]
-    if preemption and preemption.verdict not in _NO_GATES:
-        gated = _by_preemption(lead, preemption)
-        facts = {"machines": list(names), **gated.facts}
-        return replace(gated, evidence=[*fit, *gated.evidence], facts=facts)
+    if preemption and preemption.verdict not in _NO_CANDIDATE:
+        blocked = _by_preemption(REASON[Reason.BUSY].text, preemption)
+        facts = {"machines": list(names), **blocked.facts}
+        return replace(blocked, evidence=[*fit, *blocked.evidence], facts=facts)
     if preemption and not preemption.verdict.known:
-        fit += filter(None, (in_words(preemption.verdict).verdict, preemption.error))
+        fit += filter(None, (PREEMPTION_VERDICT[preemption.verdict].text, preemption.error))
     facts = {"machines": list(names), "preemption": preemption and asdict(preemption)}
-    return Answer(Reason.BUSY, lead, fit, "Wait for a job to end, or add machines.", facts)
+    return worded(Reason.BUSY, fit, facts)
 
 
 def _by_preemption(lead: str, preemption: Preemption) -> Answer:
-    verdict, remedy = in_words(preemption.verdict)
+    verdict, remedy, _ = PREEMPTION_VERDICT[preemption.verdict]
     evidence = [f"Preemption gets furthest on {preemption.slot}:"]
-    for gate in preemption.gates:
-        evidence.append(f"  {gate.gate}: {_GATES[gate.outcome]}")
-        evidence += _values(gate.values, "    ")
+    for check in preemption.gates:
+        evidence += [f"  {check.gate}: {_WORDS[check.outcome]}", *_values(check.values)]
     if preemption.after:
         evidence.append(f"The running job has {duration(preemption.after)} of retirement left.")
     if sum(preemption.machines.values()) > 1:
         counts = ", ".join(f"{count} {code}" for code, count in preemption.machines.items())
         evidence.append(f"Busy machines by verdict: {counts}.")
     facts = {"preemption": asdict(preemption)}
-    return Answer(JobReason.PREEMPTION, f"{lead} {verdict}", evidence, remedy, facts)
+    return worded(JobReason.PREEMPTION, evidence, facts, lead=lead, verdict=verdict, remedy=remedy)

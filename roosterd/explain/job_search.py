@@ -10,10 +10,10 @@ from roosterd.explain.job_ids import JobId
 
 
 @dataclass(frozen=True)
-class Job:
+class FoundJob:
     id: JobId
     ad: Ad
-    statuses: Counter[int]  # of the queued jobs that the question covered
+    statuses: Counter[int]  # The queued jobs that the id covers are counted by JobStatus.
     notes: tuple[str, ...] = ()
 
     @property
@@ -22,13 +22,13 @@ class Job:
 
     @property
     def machine(self) -> str:
-        """Where it runs, or last ran."""
+        """Returns the machine on which the job runs, or last ran."""
         slot = self.ad.string("remotehost") or self.ad.string("lastremotehost")
         return slot.rpartition("@")[2].lower()
 
 
-async def find_job(pool: CondorPool, wanted: JobId, timeout: float) -> Job:
-    among = _meant(wanted.schedd.lower(), await pool.schedd_names())
+async def find_job(pool: CondorPool, wanted: JobId) -> FoundJob:
+    among = _schedds_named(wanted.schedd.lower(), await pool.schedd_names())
     found, silent = await pool.find_job(among, wanted.cluster, wanted.proc)
     notes = tuple(f"schedd {name} is unknown: {why}" for name, why in silent.items())
     if len(found) > 1:
@@ -43,10 +43,10 @@ async def find_job(pool: CondorPool, wanted: JobId, timeout: float) -> Job:
             2,
         )
     [(schedd, (ad, statuses))] = found.items()
-    return Job(JobId(schedd, wanted.cluster, int(ad.number("procid"))), ad, statuses, notes)
+    return FoundJob(JobId(schedd, wanted.cluster, int(ad.number("procid"))), ad, statuses, notes)
 
 
-def _meant(name: str, schedds: list[str]) -> list[str]:
+def _schedds_named(name: str, schedds: list[str]) -> list[str]:
     exact = [each for each in schedds if not name or each.lower() == name]
     if meant := exact or [each for each in schedds if each.lower().startswith(f"{name}.")]:
         return meant

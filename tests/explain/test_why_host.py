@@ -2,26 +2,25 @@ from roosterd.core.enums import EventKind, Method, State
 from roosterd.core.lifecycle import commands, wake_queue
 from roosterd.core.model import Hold, Nic
 from roosterd.core.policy import Policy, Rules
-from roosterd.explain import host
-from tests.explain.asking import events, status
+from roosterd.explain import why_host
+from tests.explain.over_the_socket import events, status
 
 
 def why(sim, name):
     report = status(sim)
     [machine] = (each for each in report["machines"] if each["name"] == name)
-    offers, rules = (
-        wake_queue.availability(sim.pool_state, sim[name]),
-        sim.pool_state.rules(sim[name]),
-    )
-    return host.explain(host.Case(machine, report, events(sim, name), rules, offers, True))
+    available = wake_queue.availability(sim.pool_state, sim[name])
+    rules = sim.pool_state.rules(sim[name])
+    facts = why_host.HostFacts(machine, report, events(sim, name), rules, available, True)
+    return why_host.explain(facts)
 
 
-def test_each_failed_wake_is_told_with_its_diagnosis(farm, simulate):
-    farm.add("n1", bmc="refusing")
+def test_each_failed_wake_is_shown_with_its_diagnosis(sim_pool, simulate):
+    sim_pool.add("n1", bmc="refusing")
     sim = simulate(Policy(default_rules=Rules(methods=(Method.IPMI,), reporter=Method.IPMI)))
-    farm.submit(1)
+    sim_pool.submit(1)
     sim.run_until(lambda: sim.names(State.BACKOFF))
-    assert "After 2 more failed wakes it is quarantined" in why(sim, "n1").facts["next"]
+    assert "After 2 more failed wakes it is quarantined" in why(sim, "n1").next
 
     sim.run_until(lambda: sim.names(State.QUARANTINED))
     answer = why(sim, "n1")
@@ -31,39 +30,39 @@ def test_each_failed_wake_is_told_with_its_diagnosis(farm, simulate):
     assert answer.remedy.endswith("run `roosterd release n1`.")
 
 
-def test_a_wake_whose_jobs_were_removed_says_so(farm, simulate):
-    farm.add("n1")
+def test_a_wake_whose_jobs_were_removed_says_so(sim_pool, simulate):
+    sim_pool.add("n1")
     sim = simulate()
-    farm.submit(1, user="bob")
+    sim_pool.submit(1, user="bob")
     sim.run_until(lambda: sim.names(State.WAKING))
     assert "for 1 job of bob" in why(sim, "n1").verdict
 
-    farm.remove_idle_jobs()
+    sim_pool.remove_idle_jobs()
     sim.run_until(lambda: sim.seen(EventKind.UNUSED))
     answer = why(sim, "n1")
     assert "ran nothing: its jobs had started elsewhere, or were removed" in answer.verdict
     assert answer.facts["wakes"][-1]["reason"] == "jobs_gone"
 
 
-def test_a_hold_without_a_gate_is_not_passed_off_as_in_force(farm, simulate):
-    farm.add("n1", up=True, gate=False)
+def test_a_hold_without_a_gate_is_not_passed_off_as_in_force(sim_pool, simulate):
+    sim_pool.add("n1", up=True, gate=False)
     sim = simulate()
     sim.run(30)
     sim.command(commands.drain, "n1", Hold("new fans", "admin"))
     sim.run(30)
     answer = why(sim, "n1")
     assert "Held by admin: new fans" in answer.evidence
-    assert answer.facts["next"].startswith("Jobs may still start on it")
+    assert answer.next.startswith("Jobs may still start on it")
     assert "execute-node.conf" in answer.remedy
 
 
-def test_machines_that_no_job_will_wake(farm, simulate):
-    farm.add("nameless", nic=Nic())
-    [gone] = farm.add("gone", up=True)
+def test_machines_that_no_job_will_wake(sim_pool, simulate):
+    sim_pool.add("nameless", nic=Nic())
+    [gone] = sim_pool.add("gone", up=True)
     sim = simulate()
     sim.run(30)
-    farm.shut_down(gone)
+    sim_pool.shut_down(gone)
     sim.run_until(lambda: sim.names(State.MISSING))
-    assert "no usable MAC" in why(sim, "nameless").facts["next"]
+    assert "no usable MAC" in why(sim, "nameless").next
     assert "vanished without going to sleep" in why(sim, "gone").verdict
     assert "roosterd wake gone" in why(sim, "gone").remedy

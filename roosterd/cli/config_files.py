@@ -1,13 +1,14 @@
-"""`roosterd config files`."""
+"""`roosterd config files`: writes out the files that are shipped with the package."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, counted
+from roosterd.cli.options import ConfigOption
+from roosterd.cli.output import say
 from roosterd.errors import RequestError
+from roosterd.explain.phrases import counted
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TREES = ("config", "systemd")
@@ -24,14 +25,14 @@ def files(
         for name, content in _shipped().items():
             target = directory / name
             if target.exists() and target.read_bytes() == content:
-                common.say(f"unchanged  {target}")
+                say(f"unchanged  {target}")
             elif target.exists() and not force:
                 kept.append(target)
-                common.say(f"kept       {target}", "yellow")
+                say(f"kept       {target}", "yellow")
             else:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(content)
-                common.say(f"wrote      {target}")
+                say(f"wrote      {target}")
     except OSError as error:
         place = error.filename or directory
         raise RequestError(f"cannot write {place}: {error.strerror}; choose another DIR") from None
@@ -42,7 +43,7 @@ def files(
 
 
 def _shipped() -> dict[Path, bytes]:
-    """A wheel has the trees inside the package, and an editable install beside it."""
+    """A wheel has the files inside the package, and an editable install has them beside it."""
     root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
     paths = sorted(path for tree in _TREES for path in (root / tree).rglob("*") if path.is_file())
     if not paths:

@@ -1,0 +1,118 @@
+"""Follows machines after a command, with a line for each change, until each has got to its goal."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from roosterd.cli import output
+from roosterd.control.client import ControlClient, NoDaemon
+from roosterd.control.replies import MachineReport
+from roosterd.core.enums import EventKind, Gate, Limit, State
+from roosterd.explain import messages
+from roosterd.explain.event_text import phrase
+from roosterd.explain.phrases import counted
+
+_POLL_INTERVAL = 0.5
+_RESTART_WAIT = 60.0  # Commands are stored, so a restart of the daemon is worth waiting for.
+
+
+class Milestone(NamedTuple):
+    line: str
+    succeeded: bool | None = None  # This is None while the machine is still on its way.
+
+
+Goal = Callable[[MachineReport, ControlClient], Milestone]
+
+
+def follow(daemon: ControlClient, names: list[str], goal: Goal) -> bool:
+    """Returns whether every machine got to the goal."""
+    last = dict.fromkeys(names, "")
+    succeeded, heard = True, time.monotonic()
+    with output.out.status("", spinner="dots") as spinner:
+        while last:
+            try:
+                machines = daemon.status(list(last))["machines"]
+                heard = time.monotonic()
+            except NoDaemon:
+                if time.monotonic() - heard > _RESTART_WAIT:
+                    raise
+                machines = []
+            for machine in machines:
+                name = machine["name"]
+                # A machine that only the inventory knew gets its full name when it joins.
+                key = name if name in last else name.partition(".")[0]
+                step = goal(machine, daemon)
+                if step.line != last[key]:
+                    style = {True: "green", False: "red", None: ""}[step.succeeded]
+                    output.say(f"{name}: {step.line}", style)
+                last[key] = step.line
+                if step.succeeded is not None:
+                    succeeded &= step.succeeded
+                    del last[key]
+            done = len(names) - len(last)
+            spinner.update(f"{done} of {len(names)} done; Ctrl-C only stops watching")
+            time.sleep(_POLL_INTERVAL if last else 0)
+    return succeeded
+
+
+def woken(machine: MachineReport, _daemon: ControlClient) -> Milestone:
+    wake, failure, name = machine["wake"], machine["diagnosis"], machine["name"]
+    if machine["state"] == State.UP:
+        return Milestone("up", True)
+    if not wake:
+        why = messages.DIAGNOSIS[failure].text if failure else "its wake was withdrawn"
+        return Milestone(f"did not come up: {why}; `roosterd why {name}` has more", False)
+    if not wake["started_at"]:
+        return Milestone(f"queued: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}")
+    power = f", power {wake['power']}" if wake["power"] else ""
+    diagnosis = f", {messages.DIAGNOSIS[wake['diagnosis']].text}" if wake["diagnosis"] else ""
+    return Milestone(f"waking by {wake['method']}{power}{diagnosis}")
+
+
+def held(machine: MachineReport, _daemon: ControlClient) -> Milestone:
+    if not machine["hold"]:
+        return Milestone("it has been released", False)
+    if failure := machine["gate_failure"]:
+        return Milestone(f"held, but {messages.GATE_STAGE[failure].text}", False)
+    if machine["state"] != State.UP:
+        return Milestone(f"held while {machine['state']}", True)
+    if machine["gate"] != Gate.CLOSED:
+        return Milestone("closing its gate")
+    if running := machine["jobs_running"]:
+        return Milestone(f"held; {counted(running, 'job')} still running", True)
+    return Milestone("held; empty", True)
+
+
+def emptied(machine: MachineReport, daemon: ControlClient) -> Milestone:
+    step = held(machine, daemon)
+    if machine["state"] == State.MISSING and machine["hold"]:
+        return Milestone("it is missing, so roosterd cannot tell what runs there", False)
+    if step.succeeded and machine["jobs_running"]:
+        return Milestone(f"{step.line}: {', '.join(machine['job_ids']) or 'not reported yet'}")
+    return step
+
+
+def switched_off(machine: MachineReport, daemon: ControlClient) -> Milestone:
+    step, hold = emptied(machine, daemon), machine["hold"]
+    if step.succeeded and hold and machine["state"] == State.UP:
+        undone = None if machine["stopping"] else _undone(machine, daemon, hold["since"])
+        return undone or Milestone("held; empty; powering down")
+    return step
+
+
+def stopped(machine: MachineReport, daemon: ControlClient) -> Milestone:
+    if machine["stopping"]:
+        return Milestone("powering down")
+    if machine["state"] == State.MISSING:
+        return Milestone("it left the pool, but its BMC never said that it is off", False)
+    if machine["state"] != State.UP:
+        return Milestone("asleep", True)
+    return _undone(machine, daemon, machine["since"]) or Milestone("it is up again", False)
+
+
+def _undone(machine: MachineReport, daemon: ControlClient, since: float) -> Milestone | None:
+    for event in reversed(daemon.events([machine["name"]], since)):
+        if event["kind"] == EventKind.STOP_UNDONE:
+            line = f"still up: {phrase(event['reason'])}. {event['detail'].get('message', '')}"
+            return Milestone(line.rstrip(), False)
+    return None

@@ -1,0 +1,72 @@
+"""Prints lines, tables and JSON. Text from users and ads can never drive the terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from roosterd.errors import printable
+
+# Output into a pipe is neither wrapped nor cut.
+out = Console(
+    markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 999
+)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(printable("" if value is None else str(value)), style)
+
+
+def say(line: str, style: str = "") -> None:
+    out.print(text(line, style), soft_wrap=True)
+
+
+def complain(message: str, style: str = "red") -> None:
+    for line in message.splitlines():
+        err.print(text(line, style))
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(json.dumps(value) + "\n")
+
+
+class Styled(NamedTuple):
+    """A table cell with a colour."""
+
+    value: object
+    style: str = ""
+
+
+def _cell(value: object) -> tuple[str, str]:
+    value, style = value if isinstance(value, Styled) else (value, "")
+    return printable("" if value is None else str(value)), style
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        result.add_column(header, overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(*_cell(value)) for value in row))
+    return result
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Lays the table out by hand, because rich takes seconds over ten thousand rows."""
+    cells = [[(header, "bold") for header in headers], *(list(map(_cell, row)) for row in rows)]
+    widths = [max(len(word) for word, _ in column) + 2 for column in zip(*cells, strict=True)]
+    widths[-1] = 0
+    coloured = out.is_terminal and len(cells) < 500
+    for row in cells:
+        parts = [
+            (word.ljust(width), style) for (word, style), width in zip(row, widths, strict=True)
+        ]
+        if coloured:
+            out.print(Text.assemble(*parts), soft_wrap=True)
+        else:
+            sys.stdout.write("".join([word for word, _ in parts]).rstrip() + "\n")

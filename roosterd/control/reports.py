@@ -1,0 +1,190 @@
+"""Reports on the engine's state: as replies for commands, and as readings for metrics."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict
+from typing import cast
+
+from roosterd.control import replies
+from roosterd.core.enums import CounterName, Limit, State
+from roosterd.core.lifecycle import breaker, observe, wake_queue
+from roosterd.core.lifecycle.limits import Limits
+from roosterd.core.lifecycle.macs import mac_of
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import JobShare, Machine, Wake
+from roosterd.core.planner.plan import Plan
+from roosterd.engine.engine import Engine
+from roosterd.settings.config import Config
+from roosterd.store.database import Override
+from roosterd.telemetry.readings import Readings
+
+_BY_ATTENTION = (
+    *(State.QUARANTINED, State.BACKOFF, State.MISSING),
+    *(State.WAKING, State.QUEUED, State.UP, State.ASLEEP),
+)
+
+
+def status(
+    engine: Engine, names: Collection[str] | None = None, most: int | None = None
+) -> replies.StatusReply:
+    """With `most`, lists only so many machines, and first those that need attention."""
+    pool, counters = engine.pool_state, engine.store.counters()
+    paused_by, boot = pool.global_state.paused_by, wake_queue.typical_boot(pool)
+
+    def total(name: CounterName) -> float:
+        return sum(value for key, value in counters.items() if key[0] == name)
+
+    shown = sorted(pool.machines if names is None else pool.machines.keys() & names)
+    if most is not None:
+        shown = sorted(shown, key=lambda name: _attention(pool.machines[name]))[:most]
+    return {
+        "now": engine.clock.now(),
+        "paused": {"by": paused_by, "since": pool.global_state.paused_at} if paused_by else None,
+        "dry_run": pool.policy.dry_run,
+        "breaker_open": breaker.is_open(pool),
+        "pool_in_doubt": observe.in_collector_warmup(pool),
+        "may_mark": pool.may_mark,
+        "planned_at": pool.plan.at if pool.plan else None,
+        "states": {state: pool.count(state) for state in State},
+        "idle_jobs": dict(pool.plan.idle_jobs()) if pool.plan else {},
+        "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
+        "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
+        "machines": [_machine(pool, pool.machines[name], boot) for name in shown],
+        "running": False,  # The daemon replaces these two fields.
+        "troubles": [],
+    }
+
+
+def _attention(machine: Machine) -> int:
+    return -1 if machine.hold else _BY_ATTENTION.index(machine.state)
+
+
+def _machine(pool: PoolState, machine: Machine, typical_boot: float) -> replies.MachineReport:
+    wake, seen = machine.wake, pool.statuses.get(machine.name)
+    waits_for, boot_time = pool.waits.get(machine.name), machine.boot_time or typical_boot
+    return {
+        "name": machine.name,
+        "state": machine.state,
+        "since": machine.since,
+        "group": pool.rules(machine).group,
+        "mac": mac_of(pool, machine),
+        "jobs_running": machine.jobs_running,
+        "job_ids": seen.job_ids if seen else (),
+        "failures": machine.failures,
+        "diagnosis": machine.diagnosis,
+        "retry_at": machine.retry_at or None,
+        "mark": seen.mark if seen else None,
+        "gate": machine.gate,
+        "gate_failure": machine.gate_failure,
+        "hold": cast(replies.HoldReport, asdict(machine.hold)) if machine.hold else None,
+        "stopping": machine.power_down.reason if machine.power_down else None,
+        "boots": machine.boots,
+        "boot_time": round(machine.boot_time, 1) or None,
+        "woke_by": machine.method,
+        "wake": _wake(wake, waits_for, boot_time) if wake else None,
+    }
+
+
+def _wake(wake: Wake, waits_for: Limit | None, boot_time: float) -> replies.WakeReport:
+    return {
+        "id": wake.id,
+        "cause": wake.cause,
+        "waits_for": waits_for,
+        "method": wake.method,
+        "attempt": wake.attempt,
+        "started_at": wake.started_at or None,
+        "due_at": wake.started_at + boot_time if wake.started_at else None,
+        "deadline": wake.deadline or None,
+        "power": wake.power,
+        "diagnosis": wake.diagnosis,
+        "overdue": wake.overdue,
+        "jobs": _jobs(wake.jobs),
+    }
+
+
+def _jobs(shares: Iterable[JobShare]) -> list[replies.JobsReport]:
+    return [
+        replies.JobsReport(
+            job_class=s.job_class, count=s.count, schedd=s.schedd, user=s.user, job_ids=s.job_ids
+        )
+        for s in shares
+    ]
+
+
+def plan(pool: PoolState, result: Plan, notes: list[str]) -> replies.PlanReport:
+    """Reports a plan, with the limit that each of its wakes would wait for."""
+    limits = Limits(pool)
+    wakes: list[replies.PlannedWake] = []
+    for name, cause, jobs in result.wakes:
+        machine = pool.machines[name]
+        limit = limits.blocking(machine, Wake(0, cause, machine.state, pool.now, jobs))
+        if limit is None:
+            limits.count(machine)
+        wakes.append({"name": name, "cause": cause, "waits_for": limit, "jobs": _jobs(jobs)})
+    return {
+        "wake": wakes,
+        "waking": sorted(machine.name for machine in pool.in_state(State.WAKING)),
+        "hide": sorted(result.shadowing),
+        "idle_jobs": dict(result.idle_jobs()),
+        "complete": result.complete,
+        "notes": notes,
+    }
+
+
+def events(
+    engine: Engine,
+    names: Collection[str] | None,
+    since: float = 0.0,
+    after_id: int = 0,
+    most: int = 1 << 30,
+) -> replies.EventsReply:
+    rows = engine.store.events(names, since, after_id, most)
+    found = [cast(replies.EventReport, {"id": number, **asdict(event)}) for number, event in rows]
+    return {"events": found, "more": len(rows) == most}
+
+
+def job_classes(engine: Engine, keys: Collection[str]) -> replies.JobClassesReply:
+    """Reports the last plan's results for some job classes, and the end of their backoffs."""
+    pool = engine.pool_state
+    results = pool.plan.results if pool.plan else {}
+    until = {each.job_class: each.until for each in pool.global_state.class_backoffs}
+    found = (key for key in keys if key in results)
+    return {
+        "job_classes": {
+            key: results[key]._asdict() | {"futile_until": until.get(key, False)} for key in found
+        }
+    }
+
+
+def settings(config: Config, overrides: Mapping[str, Override]) -> replies.ConfigReply:
+    rows = [replies.SettingReport(key=r.key, value=r.value, source=r.source) for r in config.rows()]
+    for row in rows:
+        if override := overrides.get(row["key"]):
+            row["set_by"], row["set_at"] = override.who, override.at
+    return {"file": str(config.file) if config.file else None, "settings": rows}
+
+
+def readings(engine: Engine) -> Readings:
+    pool = engine.pool_state
+    machines = pool.machines.values()
+    return Readings(
+        states={machine.name: machine.state for machine in machines},
+        machines=Counter((machine.state, pool.rules(machine).group) for machine in machines),
+        diagnoses=Counter(machine.diagnosis for machine in machines if machine.diagnosis),
+        held=sum(machine.hold is not None for machine in machines),
+        gates_failing=sum(bool(machine.gate_failure) for machine in machines),
+        idle_jobs=pool.plan.idle_jobs() if pool.plan else {},
+        counters=engine.store.counters(),
+        paused=bool(pool.global_state.paused_by),
+        dry_run=pool.policy.dry_run,
+        breaker_open=breaker.is_open(pool),
+        may_mark=pool.may_mark,
+    )
+
+
+def summary(engine: Engine) -> str:
+    """Returns the line that `systemctl status` shows."""
+    pool = engine.pool_state
+    states = ", ".join(f"{n} {state}" for state in State if (n := pool.count(state)))
+    mode = "dry run: " if pool.policy.dry_run else "paused: " if pool.global_state.paused_by else ""
+    return mode + (states or "no machines")

@@ -1,0 +1,71 @@
+"""The requests of the control socket. Each is one line of JSON: a command and some fields.
+
+A daemon refuses a field that it does not know, so a released command never gains a field.
+"""
+
+import json
+from enum import StrEnum, auto
+from typing import TypedDict
+
+from roosterd.errors import RequestError
+
+SOCKET_NAME = "control.sock"
+MAX_REQUEST = 1 << 20
+
+
+class ControlCommand(StrEnum):
+    STATUS = auto()
+    EVENTS = auto()
+    JOB_CLASSES = auto()  # The `why` of release 1.0.0 sends this.
+    CONFIG = auto()
+    STATE = auto()
+    CACHED_ADS = auto()
+    WAKE = auto()
+    RELEASE = auto()
+    FORGET = auto()
+    DRAIN = auto()
+    SLEEP = auto()
+    PAUSE = auto()
+    RESUME = auto()
+    RELOAD = auto()
+    SET = auto()
+    UNSET = auto()
+
+
+# Any local user may send these commands, so they change nothing and reveal no secret.
+READING = (
+    ControlCommand.STATUS,
+    ControlCommand.EVENTS,
+    ControlCommand.JOB_CLASSES,
+    ControlCommand.CONFIG,
+    ControlCommand.STATE,
+    ControlCommand.CACHED_ADS,
+)
+
+
+class RequestFields(TypedDict, total=False):
+    """The fields that a client may send. `validation.py` has their limits and defaults."""
+
+    hosts: list[str] | None  # These are names or ranges. None stands for every machine.
+    keys: list[str]  # These are the keys of job classes, or the full names of machines.
+    reason: str
+    then_off: bool
+    evict_after: float | None
+    most: int | None  # A status lists at most so many machines.
+    since: float
+    after_id: int
+    key: str
+    value: str
+    sudo_user: str
+
+
+def encode(command: ControlCommand, fields: RequestFields) -> bytes:
+    # Arguments that are not UTF-8 reach Python as lone surrogates, which JSON cannot carry.
+    text = json.dumps({"command": command, **fields}, ensure_ascii=False)
+    if len(request := text.encode(errors="replace") + b"\n") > MAX_REQUEST:
+        raise too_large(MAX_REQUEST)
+    return request
+
+
+def too_large(limit: int) -> RequestError:
+    return RequestError(f"the request is over {limit} bytes; name hosts by range", 2)

@@ -1,0 +1,36 @@
+"""Checks a request before it is handled. Clients do without this, because pydantic loads slowly."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from roosterd.control.requests import ControlCommand
+from roosterd.errors import RequestError
+
+_Text = Annotated[str, Field(max_length=65536)]
+
+
+class ValidRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    command: ControlCommand
+    hosts: Annotated[list[_Text], Field(max_length=50_000, fail_fast=True)] | None = None
+    keys: list[_Text] = Field(default_factory=list, max_length=1000, fail_fast=True)
+    reason: str = Field(default="", max_length=500)
+    then_off: bool = False
+    evict_after: float | None = Field(default=None, ge=0, le=1e9)
+    most: int | None = Field(default=None, ge=0, lt=1 << 31)
+    since: float = 0.0
+    after_id: int = Field(default=0, ge=0, lt=1 << 62)
+    key: _Text = ""
+    value: _Text = ""
+    sudo_user: str = Field(default="", max_length=256)  # A name may be DOMAIN\first last.
+
+
+def parse(line: bytes) -> ValidRequest:
+    try:
+        return ValidRequest.model_validate_json(line)
+    except ValidationError as error:
+        problem = error.errors(include_url=False, include_input=False)[0]
+        field = ".".join(map(str, problem["loc"]))[:100] or "request"
+        raise RequestError(f"bad {field}: {problem['msg']}", 2) from None

@@ -1,0 +1,99 @@
+"""Puts new settings in force in the running daemon: all of them, or none."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from roosterd.condor.client import CondorPool
+from roosterd.control.handlers import not_overridden
+from roosterd.control.replies import ChangeReport, ChangesReply
+from roosterd.control.requests import ControlCommand
+from roosterd.control.validation import ValidRequest
+from roosterd.core.enums import EventKind
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.engine.cycles import Cycles
+from roosterd.engine.engine import Engine
+from roosterd.engine.session import policy_for
+from roosterd.errors import ConfigError, RequestError, StoreError
+from roosterd.settings import load
+from roosterd.settings.config import Config
+from roosterd.store.database import Override
+from roosterd.telemetry import logs
+from roosterd.telemetry.logs import log
+from roosterd.telemetry.telemetry import Telemetry
+
+_BETWEEN_RELOADS = 1.0
+
+
+class Reloader:
+    def __init__(
+        self,
+        path: Path | None,
+        dry_run: bool,
+        cycles: Cycles,
+        pool: CondorPool,
+        telemetry: Telemetry,
+    ) -> None:
+        self._path, self._dry_run = path, dry_run
+        self._cycles, self._pool, self._telemetry = cycles, pool, telemetry
+        self._engine_thread = cycles.engine_thread
+        self._reloading = asyncio.Lock()
+
+    async def watch(self, hangup: asyncio.Event) -> None:
+        """A storm of signals makes one reload a second, and the last one sees the last edit."""
+        while await hangup.wait():
+            hangup.clear()
+            with suppress(RequestError, StoreError):
+                await self.reload(ValidRequest(command=ControlCommand.RELOAD), "SIGHUP")
+            await asyncio.sleep(_BETWEEN_RELOADS)
+
+    async def reload(self, request: ValidRequest, by: str) -> ChangesReply:
+        """Carries out a `reload`, a `set` or an `unset`."""
+        command = request.command
+        async with self._reloading:
+            overrides = await self._engine_thread.run(lambda engine: engine.store.overrides())
+            if command is ControlCommand.SET:
+                overrides[request.key] = Override(request.value, by, time.time())
+            elif command is ControlCommand.UNSET and not overrides.pop(request.key, None):
+                raise not_overridden(request.key)
+            config = await self._load(overrides, command is ControlCommand.RELOAD)
+            changes = [
+                ChangeReport(key=c.key, old=c.old, new=c.new, needs_restart=c.needs_restart)
+                for c in await asyncio.to_thread(config.changes_from, self._cycles.config)
+            ]
+
+            def switch_over(engine: Engine) -> None:
+                if command is not ControlCommand.RELOAD:
+                    engine.store.set_override(request.key, overrides.get(request.key))
+                engine.reconfigure(policy_for(config, self._dry_run))
+                self._cycles.config = config
+
+            def record(pool: PoolState) -> None:
+                for change in changes:
+                    pool.record(EventKind.CONFIGURED, None, command, None, by=by, **change)
+
+            await self._engine_thread.run(switch_over)
+            settings = config.settings
+            logs.configure(settings.log.level, settings.log.format)
+            self._pool.configure(config.policy(()).planning, settings.pool.timeout)
+            self._cycles.health.reload_failed = False
+            self._cycles.conditions.report("reload_failed", {})
+            log.info("reloaded", by=by, changes=len(changes))
+            await self._engine_thread.decide(record)
+            self._cycles.hurry()
+            return {"changes": changes}
+
+    async def _load(self, overrides: Mapping[str, Override], from_files: bool) -> Config:
+        try:
+            values = {key: override.value for key, override in overrides.items()}
+            config = await asyncio.to_thread(load.load, self._path, values)
+            await self._telemetry.configure(config.settings)
+        except ConfigError as error:
+            message = f"{error}\nThe old settings stay in force."
+            if from_files:
+                self._cycles.health.reload_failed = True
+                self._cycles.conditions.report("reload_failed", {"settings": message})
+            raise RequestError(message, 2) from None
+        return config

@@ -1,0 +1,238 @@
+"""`why HOST`: a machine's state, its last wakes, and what happens next."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypedDict
+
+from roosterd.control import reports
+from roosterd.control.client import ControlClient
+from roosterd.control.handlers import resolve_hosts
+from roosterd.control.replies import EventReport, MachineReport, StatusReply
+from roosterd.core.enums import EventKind, Limit, Mark, Reason, State, UnusedCause
+from roosterd.core.policy import Rules
+from roosterd.engine.session import ReadOnlySession
+from roosterd.errors import PoolError, RequestError
+from roosterd.explain import event_text, messages
+from roosterd.explain.answer import Answer
+from roosterd.explain.phrases import counted, duration, holder, moment
+from roosterd.explain.why_job import availability
+
+_WAKES_SHOWN = 5
+_OUTCOMES = {
+    EventKind.UP: "joined",
+    EventKind.FAILED: "failed",
+    EventKind.WITHDRAWN: "withdrawn",
+    EventKind.UNUSED: "unused",
+}
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    machine: MachineReport
+    status: StatusReply
+    events: Sequence[EventReport]
+    rules: Rules
+    availability: Reason | None  # The availability is None if the pool could not be read.
+    daemon_running: bool
+
+
+class PastWake(TypedDict):
+    id: int
+    cause: str | None
+    purpose: str
+    users: list[str]
+    job_ids: list[str]
+    outcome: str
+    reason: str | None
+    steps: list[dict[str, object]]
+
+
+async def why_host(
+    session: ReadOnlySession, daemon: ControlClient | None, pattern: str
+) -> tuple[dict[str, str], Answer]:
+    """Returns the machine's full name as a field for JSON, and the answer."""
+    pool = session.engine.pool_state
+    recorded, available = dict(pool.machines), {}
+    try:
+        await session.query_pool()
+        available = availability(*await session.plan())
+    except PoolError as error:
+        if not (daemon or recorded):
+            raise
+        session.notes.append(f"this is what roosterd last knew: {error}")
+    name, *others = names = resolve_hosts(session.config, pool.machines.keys(), [pattern])
+    if others:
+        raise RequestError("`why` takes one host; for several, use `status` or `timeline`", 2)
+    if name not in pool.machines:
+        return {"host": name}, _never_seen(name)
+    status = reports.status(session.engine, names)
+    [machine], seen = status["machines"], pool.statuses.get(name)
+    # If this query was the first to see the machine's state, its ad knows better when that began.
+    if seen and (name not in recorded or recorded[name].state != machine["state"]):
+        machine["since"] = (seen.startd if seen.live else seen.heard) or machine["since"]
+    if daemon and name in recorded:
+        events = daemon.events(names)
+    else:
+        events = reports.events(session.engine, names)["events"]
+    rules = pool.policy.rules_for(name)
+    facts = HostFacts(machine, status, events, rules, available.get(name), daemon is not None)
+    return {"host": name}, explain(facts)
+
+
+def _never_seen(name: str) -> Answer:
+    return Answer(
+        "never_seen",
+        f"{name} is in the inventory, but roosterd has never seen it in the pool.",
+        ["No job can wake it until roosterd has seen its ads once."],
+        f"Run `roosterd wake {name}`.",
+    )
+
+
+def explain(host: HostFacts) -> Answer:
+    by_wake = defaultdict(list)
+    for event in host.events:
+        if event["wake_id"]:
+            by_wake[event["wake_id"]].append(event)
+    evidence, wakes = list(_evidence(host)), []
+    for number, events in list(by_wake.items())[-_WAKES_SHOWN:]:
+        steps = [event_text.entry(event) for event in events if event["kind"] != EventKind.QUEUED]
+        wakes.append(_past_wake(number, events, steps))
+        evidence.append(f"Wake {number}, {wakes[-1]['purpose']}:")
+        evidence += [f"  {moment(step.at)}  {step.text}" for step in steps]
+    last, facts = wakes[-1] if wakes else None, {"machine": host.machine, "wakes": wakes}
+    verdict, remedy = _verdict(host, last), _remedy(host, last)
+    return Answer(host.machine["state"], verdict, evidence, remedy, facts, _next(host))
+
+
+def _past_wake(
+    number: int, events: Sequence[EventReport], steps: Sequence[event_text.TimelineEntry]
+) -> PastWake:
+    cause = end = None
+    for event in events:
+        kind = event["kind"]
+        # The plan may give a queued machine other jobs before it starts.
+        if kind == EventKind.QUEUED or (kind == EventKind.STARTED and "jobs" in event["detail"]):
+            cause = event
+        elif kind in _OUTCOMES:
+            end = event
+    return {
+        "id": number,
+        "cause": cause["reason"] if cause else None,
+        "purpose": event_text.purpose(cause) if cause else "whose start is no longer on record",
+        "users": cause["detail"].get("users", []) if cause else [],
+        "job_ids": cause["detail"].get("job_ids", []) if cause else [],
+        "outcome": _OUTCOMES[end["kind"]] if end else "under_way",
+        "reason": end["reason"] if end else None,
+        "steps": [asdict(step) for step in steps],
+    }
+
+
+def _why_unused(wake: PastWake | None) -> messages.Message | None:
+    if wake and wake["reason"] and wake["outcome"] == _OUTCOMES[EventKind.UNUSED]:
+        return messages.UNUSED_CAUSE[UnusedCause(wake["reason"])]
+    return None
+
+
+def _verdict(host: HostFacts, last: PastWake | None) -> str:
+    machine, state = host.machine, host.machine["state"]
+    word = "in backoff" if state == State.BACKOFF else state
+    since = f"since {moment(machine['since'])} ({duration(host.status['now'] - machine['since'])})"
+    lead = f"{machine['name']} is {word} {since}{', and is held' if machine['hold'] else ''}"
+    if machine["wake"] and last:
+        return f"{lead}, {last['purpose']}."
+    if machine["diagnosis"]:
+        return f"{lead}: its last wake failed, {messages.DIAGNOSIS[machine['diagnosis']].text}."
+    if machine["jobs_running"]:
+        return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
+    if state == State.MISSING:
+        return f"{lead}: it vanished without going to sleep."
+    if unused := _why_unused(last):
+        return f"{lead}. Its last wake ran nothing: {unused.text}."
+    return f"{lead}{', with no job' if state == State.UP else ''}."
+
+
+def _evidence(host: HostFacts) -> Iterator[str]:
+    def latest(kind: EventKind, since: float = 0.0) -> list[str]:
+        found = [e for e in host.events if e["kind"] == kind and e["at"] >= since][-1:]
+        return [f"At {moment(event['at'])}: {event_text.sentence(event)}" for event in found]
+
+    machine = host.machine
+    if hold := machine["hold"]:
+        where = f", in {hold['file']}" if hold["file"] else ""
+        until = f", until {moment(hold['until'])}" if hold["until"] else ""
+        yield f"Held by {holder(hold['by'])}{where}{until}: {hold['reason']}"
+    if machine["gate_failure"]:
+        yield from latest(EventKind.GATE_FAILED)
+    if machine["state"] == State.UP:
+        yield from latest(EventKind.STOP_UNDONE, machine["since"])
+    if machine["state"] in (State.ASLEEP, State.MISSING):
+        yield from latest(EventKind(machine["state"]))
+    if machine["mark"] == Mark.SHADOWING:
+        yield "It is hidden from the negotiator, so that jobs go to machines that are up."
+
+
+def _next(host: HostFacts) -> str:
+    machine, now, wake = host.machine, host.status["now"], host.machine["wake"]
+    if not host.daemon_running:
+        return "roosterd does nothing with it, because it is not running."
+    if wake and wake["due_at"] and wake["deadline"]:
+        sent = f"The order to switch on has gone out {counted(wake['attempt'], 'time')}."
+        due = f"is due in {duration(wake['due_at'] - now)}" if wake["due_at"] > now else "is late"
+        left = duration(wake["deadline"] - now)
+        return f"{sent} It {due}, and the wake fails if it has not joined in {left}."
+    if wake:
+        return f"The wake waits: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}."
+    if machine["stopping"]:
+        return "roosterd is powering it down."
+    if hold := machine["hold"]:
+        if machine["gate_failure"]:
+            return "Jobs may still start on it, because the hold is not in force."
+        off = " It is powered down once it is empty." if hold["then_off"] else ""
+        return f"No job starts on it or wakes it until the hold ends.{off}"
+    if machine["gate_failure"]:
+        return "No job starts on it until its gate opens; roosterd keeps asking."
+    if machine["state"] != State.UP:
+        return _next_when_down(host)
+    if host.rules.sleep_method and host.rules.sleep_after:
+        return f"roosterd powers it down after {duration(host.rules.sleep_after)} with no job."
+    return "It stays up until its own HIBERNATE puts it to sleep."
+
+
+def _next_when_down(host: HostFacts) -> str:
+    machine, state = host.machine, host.machine["state"]
+    wait = machine["retry_at"] and duration(machine["retry_at"] - host.status["now"])
+    if state == State.QUARANTINED:
+        return f"No job wakes it. It gets {f'a trial wake in {wait}' if wait else 'no trial wake'}."
+    if state == State.BACKOFF:
+        left = counted(max(1, host.rules.max_failures - machine["failures"]), "more failed wake")
+        return f"Jobs can wake it again in {wait or '0s'}. After {left} it is quarantined."
+    if host.availability is Reason.EXCLUDED:
+        return "No job wakes it: ROOSTER_UNHIBERNATE, or its own UNHIBERNATE, excludes it."
+    if host.availability is Reason.UNWAKEABLE:
+        return "No job wakes it: it has no usable MAC and no other method."
+    if state == State.MISSING and not host.rules.wake_missing:
+        return "No job wakes it, since someone may be at work on it."
+    if host.status["paused"]:
+        return "No job wakes it while roosterd is paused."
+    return "It wakes when an idle job needs it."
+
+
+def _remedy(host: HostFacts, last: PastWake | None) -> str:
+    machine, wake = host.machine, host.machine["wake"]
+    release = f"run `roosterd release {machine['name']}`"
+    if failure := machine["gate_failure"]:
+        return messages.GATE_STAGE[failure].remedy or f"{messages.GATE_STAGE[failure].text}."
+    if wake and wake["waits_for"]:
+        return messages.LIMIT[wake["waits_for"]].remedy
+    if diagnosis := (wake["diagnosis"] if wake else None) or machine["diagnosis"]:
+        then = f" Then {release}." if machine["state"] == State.QUARANTINED else ""
+        return messages.DIAGNOSIS[diagnosis].remedy + then
+    if hold := machine["hold"]:
+        end = f"end the hold in {hold['file']}" if hold["file"] else release
+        return f"When the work is done, {end}."
+    if host.availability in (Reason.EXCLUDED, Reason.UNWAKEABLE, Reason.MISSING):
+        return messages.REASON[host.availability].remedy.format(host=machine["name"])
+    if (unused := _why_unused(last)) and not machine["jobs_running"]:
+        return unused.remedy
+    return messages.NOTHING_TO_DO if host.daemon_running else messages.START_DAEMON

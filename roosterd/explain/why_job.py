@@ -1,0 +1,73 @@
+"""`why JOB`: finds the job and, if it waits for a machine, plans once to learn its reason."""
+
+import time
+from dataclasses import replace
+
+from roosterd.control import reports
+from roosterd.core.enums import Reason
+from roosterd.core.planner.plan import Plan, PlannerInput
+from roosterd.engine.session import ReadOnlySession
+from roosterd.explain import idle_reasons
+from roosterd.explain.answer import Answer, worded
+from roosterd.explain.job_ids import JobId
+from roosterd.explain.job_search import FoundJob, find_job
+from roosterd.explain.job_status import STATUSES, not_waiting
+from roosterd.explain.phrases import counted
+
+
+async def why_job(
+    session: ReadOnlySession, daemon_running: bool, wanted: JobId
+) -> tuple[dict[str, str], Answer]:
+    """Returns the fields that name the job in JSON, and the answer."""
+    job = await find_job(session.pool, wanted)
+    session.notes[:0] = job.notes
+    answer = not_waiting(job, time.time()) or await _why_idle(session, daemon_running, job)
+    if job.statuses.total() > 1:
+        by_status = sorted(job.statuses.items())
+        counts = ", ".join(f"{n} {STATUSES.get(status, 'other')}" for status, n in by_status)
+        queued = f"{counted(job.statuses.total(), 'job')} queued ({counts})"
+        session.notes.append(f"cluster {wanted} has {queued}; this is about {job.id}")
+    return {"job": str(job.id), "schedd": job.id.schedd, "user": job.user}, answer
+
+
+async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJob) -> Answer:
+    await session.query_pool()
+    planner_input, cached_ads = session.engine.planner_input()
+    matched = await session.pool.match_job(job.id.schedd, job.ad, cached_ads)
+    if matched is None:
+        return worded(Reason.NOT_EXAMINED)
+    key, fitting = matched
+    plan = await session.pool.plan(planner_input, cached_ads)
+    pool, status = session.engine.pool_state, reports.status(session.engine)
+    unmatched = plan.results[key].jobs.keys() & {Reason.BUSY, Reason.NO_FIT}
+    backoffs = (each.until for each in pool.global_state.class_backoffs if each.job_class == key)
+    facts = idle_reasons.IdleJobFacts(
+        now=status["now"],
+        result=plan.results[key],
+        fitting=fitting,
+        availability=availability(planner_input, plan),
+        machines={machine["name"]: machine for machine in status["machines"]},
+        served=sorted(
+            name for name, shares in plan.served.items() if any(s.job_class == key for s in shares)
+        ),
+        to_wake={
+            wake["name"]: wake["waits_for"]
+            for wake in reports.plan(pool, plan, [])["wake"]
+            if any(jobs["job_class"] == key for jobs in wake["jobs"])
+        },
+        daemon_running=daemon_running,
+        paused=status["paused"],
+        futile_until=next(backoffs, 0.0),
+        unhibernate=planner_input.planning.unhibernate,
+        width=int(job.ad.number("minhosts", 1)),
+        preemption=await session.pool.explain_preemption(job.ad) if unmatched else None,
+    )
+    answer = idle_reasons.explain(facts)
+    return replace(answer, facts={"job_class": key, **answer.facts})
+
+
+def availability(planner_input: PlannerInput, plan: Plan) -> dict[str, Reason]:
+    """Returns what each machine can do for jobs, now that the planner has applied UNHIBERNATE."""
+    given = {name: each.availability for name, each in planner_input.machine_inputs.items()}
+    excluded = [name for name in plan.excluded if given.get(name) is Reason.QUEUED]
+    return given | dict.fromkeys(excluded, Reason.EXCLUDED)

@@ -1,0 +1,147 @@
+"""`why JOB` on the state of a running daemon, for a user who cannot read its database."""
+
+import json
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+
+import htcondor2  # noqa: F401 (The import makes unscoped names reach the other ad.)
+import pytest
+
+from roosterd.condor.protocol import PoolView
+from roosterd.control import daemon_state, handlers
+from roosterd.control.client import ControlClient
+from roosterd.control.requests import ControlCommand
+from roosterd.control.validation import parse
+from roosterd.core.analysis.match_analysis import try_everywhere
+from roosterd.core.classads.ad import Ad
+from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
+from roosterd.core.enums import PowerDownStage, State
+from roosterd.core.model import Machine, Nic, PowerDown
+from roosterd.core.planner.planner import Planner, PlannerMemory
+from roosterd.core.planner.snapshot import JobClass, Slot, Snapshot
+from roosterd.engine.clock import SystemClock
+from roosterd.engine.engine import Engine
+from roosterd.engine.session import policy_for, read_only_session
+from roosterd.explain.job_ids import JobId
+from roosterd.explain.why_job import why_job
+from roosterd.settings import load
+from roosterd.store.database import Override, Store
+
+pytestmark = pytest.mark.slow
+
+JOB = Ad.parse('[User = "bob"; JobStatus = 1; RequestCpus = 1; Requirements = true]')
+CLASS = JobClass("key", "ap", JOB, 1)
+NIC = Nic("02:00:00:00:00:01")
+LIVE, OFFLINE = MachineStatus(live=True), MachineStatus(offline=True, nic=NIC)
+
+
+def slot_text(name):
+    return f"""[Name = "slot1@{name}"; Machine = "{name}"; State = "Unclaimed"; Cpus = 1;
+        Memory = 1024; Disk = 1024; Start = true; Requirements = START; Offline = {name != "up"};
+        Unhibernate = MY.MachineLastMatchTime =!= undefined]"""
+
+
+class OneJobPool:
+    """This pool has one idle job and one-core machines, and plans with the real planner."""
+
+    def __init__(self, statuses, memory, running):
+        self.statuses, self.memory, self.running = statuses, memory, running
+
+    def machines(self, cached_ads):
+        texts = {name: slot_text(name) for name in self.statuses}
+        texts |= {name: packed.decode() for name, packed in cached_ads.items()}
+        return {name: [Slot(Ad.parse(text))] for name, text in texts.items()}
+
+    async def schedd_names(self):
+        return ["ap"]
+
+    async def find_job(self, *_):
+        return {"ap": (JOB, Counter([1]))}, {}
+
+    async def query_pool(self, _keep):
+        return PoolView(CollectorView(time.time(), self.statuses))
+
+    async def match_job(self, _schedd, _job, cached_ads):
+        return CLASS.key, try_everywhere(CLASS, self.machines(cached_ads))
+
+    async def plan(self, planner_input, cached_ads):
+        planner = Planner()
+        planner.memory = self.memory
+        snapshot = Snapshot(self.machines(cached_ads), [CLASS], self.running)
+        return planner.plan(snapshot, planner_input)
+
+
+class FakeDaemon:
+    """This daemon has the real engine and handlers, and its replies pass through JSON."""
+
+    def __init__(self, home, store):
+        self.home, self.store, self.path = home, store, home / "roosterd.toml"
+        self.path.write_text('state_dir = "state"\n')
+        self.memory, self.dry_run, self.machines = PlannerMemory(), False, []
+
+    def add(self, name, state, **fields):
+        self.machines.append(Machine(name, state, time.time() - 60, **fields))
+
+    async def why(self, statuses, running=None):
+        config = load.load(self.path, self.store.override_values())
+        engine = Engine(self.store, policy_for(config, self.dry_run), SystemClock())
+        with engine.deciding() as pool:
+            for machine in self.machines:
+                pool.put(machine)
+
+        def answer(line):
+            if (request := parse(line)).command is ControlCommand.STATE:
+                return json.loads(json.dumps(daemon_state.state_reply(engine, config, self.memory)))
+            return json.loads(json.dumps(handlers.answer(engine, config, request, "")))
+
+        state = daemon_state.fetch(ControlClient(self.home, answer))
+        async with read_only_session(self.path, daemon=state) as session:
+            session.pool = OneJobPool(statuses, session.pool.planner_memory, running or {})
+            return (await why_job(session, True, JobId("ap", 1, 0)))[1]
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", "/dev/null")
+    with closing(Store(None)) as store:
+        yield FakeDaemon(tmp_path, store)
+
+
+@pytest.mark.parametrize(
+    ("stage", "reason", "machine"),
+    [(PowerDownStage.WAITING, "room", "up"), (PowerDownStage.DRAINING, "queued", "sleeper")],
+)
+async def test_a_machine_that_is_being_powered_down_has_no_room(fake, stage, reason, machine):
+    fake.add("up", State.UP, power_down=PowerDown("idle", stage, time.time() + 60))
+    answer = await fake.why({"up": LIVE, "sleeper": OFFLINE})
+    assert (answer.reason, answer.facts["machines"]) == (reason, [machine])
+
+
+async def test_run_times_that_only_the_daemon_has_learned_count(fake):
+    running = {CLASS.family: 4}
+    assert (await fake.why({"sleeper": OFFLINE}, running)).reason == "queued"
+
+    for ago, idle in ((20, 21), (10, 11), (1, 1)):
+        snapshot = Snapshot({}, [replace(CLASS, count=idle)], running)
+        fake.memory.run_times.observe(snapshot, time.time() - ago)
+    answer = await fake.why({"sleeper": OFFLINE}, running)
+    assert answer.reason == "draining"
+    assert answer.facts["run_time"] < 60
+
+
+async def test_every_machine_that_only_the_daemon_has_ads_for_counts(fake):
+    names = [f"n{number:03}" for number in range(450)]
+    for name in names:
+        fake.add(name, State.MISSING)
+    fake.store.save_cached_ads({name: CachedAds("1", slot_text(name).encode()) for name in names})
+    answer = await fake.why({})
+    assert (answer.reason, answer.facts["machines"]) == ("missing", names)
+
+
+async def test_the_daemons_overrides_and_its_dry_run_count(fake):
+    fake.store.set_override("rooster.interval", Override("-1", "admin", 0))
+    assert (await fake.why({"sleeper": OFFLINE})).facts["limit"] == "disabled"
+    fake.dry_run = True
+    assert (await fake.why({"sleeper": OFFLINE})).facts["limit"] == "dry_run"
