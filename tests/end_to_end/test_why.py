@@ -96,7 +96,7 @@ def test_jobs_that_no_sleeper_will_run(make_pool):
     assert reader.why(later)["reason"] == "deferred"
     assert "is held, so nothing is woken for it: \\x1b[2J<script>" in reader.run("why", held).stdout
 
-    assert "no job 99.1 in the queue or hiexpected" in reader.refusal("why", "99.1")
+    assert "no job 99.1 in the queue or history" in reader.refusal("why", "99.1")
     assert "did you mean picky?" in reader.refusal("why", "pickle")
     assert reader.why("big")["reason"] == "asleep"
     assert not any(node.packets for node in pool.nodes)
@@ -163,20 +163,11 @@ def test_a_job_is_followed_from_a_pause_to_its_machine_s_next_sleep(pool):
     pool.wait_until(lambda: len(pool.completions()) == 2, what="both jobs have finished")
     pool.put_to_sleep([n1])
     await_state(daemon, n1, "asleep")
-    expected = [
-        "submitted",
-        "assigned",
-        "waking",
-        "sent",
-        "joined",
-        "job_started",
-        "idle",
-        "asleep",
-    ]
+    order = ["submitted", "assigned", "waking", "sent", "joined", "job_started", "idle", "asleep"]
     for subject in (f"{job}.0", "n1"):
         steps = [entry["step"] for entry in reader.steps(subject)]
         steps = steps[steps.index("submitted") :]
-        assert list(dict.fromkeys(step for step in steps if step in expected)) == expected
+        assert list(dict.fromkeys(step for step in steps if step in order)) == expected
     pool.wait_until(lambda: "went to sleep" in followed.read_text(), what="--follow has it all")
     assert followed.read_text().count("alice@pool.test submitted 2 jobs") == 1
     assert "\x1b" not in followed.read_text()
