@@ -167,7 +167,7 @@ def test_a_job_is_followed_from_a_pause_to_its_machine_s_next_sleep(pool):
     for subject in (f"{job}.0", "n1"):
         steps = [entry["step"] for entry in reader.steps(subject)]
         steps = steps[steps.index("submitted") :]
-        assert list(dict.fromkeys(step for step in steps if step in order)) == expected
+        assert list(dict.fromkeys(step for step in steps if step in order)) == order
     pool.wait_until(lambda: "went to sleep" in followed.read_text(), what="--follow has it all")
     assert followed.read_text().count("alice@pool.test submitted 2 jobs") == 1
     assert "\x1b" not in followed.read_text()
