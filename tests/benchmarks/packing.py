@@ -1,4 +1,4 @@
-"""The planner's machines against the exact optimum: python -m tests.benchmarks.packing [SEEDS]"""
+"""Compares the planner's wakes with the optimum: python -m tests.benchmarks.packing [SEEDS]"""
 
 import sys
 from statistics import mean

@@ -1,4 +1,4 @@
-"""Shared by the tests that watch a real negotiator preempt."""
+"""Helpers for the tests that watch a real negotiator preempt."""
 
 import json
 
@@ -36,7 +36,7 @@ def set_factors(pool, **factors):
 
 
 def wait_until_running(pool, count):
-    """Until the collector, and so the negotiator, sees this many jobs run."""
+    """Waits until the collector, and so the negotiator, sees this many jobs run."""
     pool.wait_until(lambda: len(pool.ads('Activity == "Busy"')) == count, what=f"{count} jobs run")
     wait_for_cycles(pool, 2)
 

@@ -6,7 +6,7 @@ import time
 from tests.end_to_end import helpers
 from tests.realpool import cases, clones
 
-MACHINE_WISHES = [
+START_EXPRESSIONS = [
     "true",
     "true",
     'TARGET.Owner == "alice"',
@@ -15,7 +15,7 @@ MACHINE_WISHES = [
     "TARGET.RequestMemory * 2 <= MY.Memory",
     "Project == Rack || Rack == 3",
 ]
-JOB_WISHES = [
+JOB_REQUIREMENTS = [
     "true",
     "HasFoo",
     "TARGET.HasFoo =!= true",
@@ -32,29 +32,29 @@ echo 'GPU_b = [ Id = "GPU-b"; Capability = {1} ]'
 """
 
 
-def random_machine(dice, trial):
+def random_machine(rng, trial):
     amounts = {
-        "Cpus": dice.choice([1, 2, 4]),
-        "Memory": dice.choice([500, 1000, 2048, 4096]),
-        "Disk": dice.randint(10**5, 10**6),
+        "Cpus": rng.choice([1, 2, 4]),
+        "Memory": rng.choice([500, 1000, 2048, 4096]),
+        "Disk": rng.randint(10**5, 10**6),
     }
-    optional = {"HasFoo": "true", "Rack": dice.randint(1, 3), "PartitionableSlot": "false"}
+    optional = {"HasFoo": "true", "Rack": rng.randint(1, 3), "PartitionableSlot": "false"}
     return {
         **amounts,
         **{f"TotalSlot{name}": amount for name, amount in amounts.items()},
-        **{name: value for name, value in optional.items() if dice.random() < 0.6},
-        "Start": dice.choice(MACHINE_WISHES),
+        **{name: value for name, value in optional.items() if rng.random() < 0.6},
+        "Start": rng.choice(START_EXPRESSIONS),
         "Trial": trial,
     }
 
 
-def random_jobs(dice, trial):
+def random_jobs(rng, trial):
     return (
-        f"request_cpus = {dice.choice([1, 1, 2, 'TARGET.Cpus'])}\n"
-        f"request_memory = {dice.choice([100, 500, 1000, 'TARGET.TotalSlotMemory / 2'])}\n"
-        f"request_disk = {dice.choice([1000, 400_000])}\n"
-        f"+Project = {dice.randint(1, 3)}\n"
-        f"requirements = TARGET.Trial == {trial} && ({dice.choice(JOB_WISHES)})\n"
+        f"request_cpus = {rng.choice([1, 1, 2, 'TARGET.Cpus'])}\n"
+        f"request_memory = {rng.choice([100, 500, 1000, 'TARGET.TotalSlotMemory / 2'])}\n"
+        f"request_disk = {rng.choice([1000, 400_000])}\n"
+        f"+Project = {rng.randint(1, 3)}\n"
+        f"requirements = TARGET.Trial == {trial} && ({rng.choice(JOB_REQUIREMENTS)})\n"
     )
 
 
@@ -68,9 +68,9 @@ def test_the_planner_wakes_just_the_sleepers_that_the_negotiator_matches(pool):
     pool.negotiator.kill()
     machines, submits = {}, []
     for trial in range(40):
-        dice = random.Random(trial)
-        machines |= {f"t{trial}-{n}": random_machine(dice, trial) for n in range(8)}
-        submits.append(random_jobs(dice, trial))
+        rng = random.Random(trial)
+        machines |= {f"t{trial}-{n}": random_machine(rng, trial) for n in range(8)}
+        submits.append(random_jobs(rng, trial))
     clones.advertise(pool, donor, machines)
     for submit in submits:
         pool.submit(33, extra=submit)

@@ -37,7 +37,7 @@ class Case(NamedTuple):
     static: bool = False
     cpus: int = 1
     wants: int = 1
-    guest: str = "bob"  # bob's priority is better than alice's, and carol's is worse
+    guest: str = "bob"  # The priority of bob is better than alice's, and that of carol is worse.
 
 
 MATRIX = {
@@ -109,7 +109,7 @@ def fill(pool, cases):
 
 
 def what_happened(pool, node):
-    """By the daemons' own logs."""
+    """Returns how the node's job was preempted, by the daemons' own logs."""
     log = pool.manager.log("NegotiatorLog")
     how = re.findall(rf"Matched pslot slot1@{node.name} by (?:startd )?(\w+)", log)
     how += re.findall(r"preempting claim based on (?:machine|user) (\w+)", node.log("StartLog"))
@@ -117,9 +117,9 @@ def what_happened(pool, node):
 
 
 @pytest.mark.parametrize("name", MATRIX)
-def test_the_negotiator_does_what_the_replay_says(make_pool, name):
-    rules, *cases = MATRIX[name]
-    pool = make_pool(MANAGER + rules)
+def test_the_negotiator_does_what_the_analysis_says(make_pool, name):
+    knobs, *cases = MATRIX[name]
+    pool = make_pool(MANAGER + knobs)
     nodes, guests = fill(pool, cases)
 
     results = [result["verdict"] for result in explain(pool, *guests)]

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
 from typing import NamedTuple
 
-from roosterd.core.analysis.preemption.evaluation import Attributes, Question
-from roosterd.core.classads.ad import as_number, is_true
+from roosterd.core.classads.ad import Attributes, all_expressions, as_number, is_true
+from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.classads.clauses import clauses, split
 from roosterd.core.planner.snapshot import JobClass, Slot
 
@@ -17,15 +16,15 @@ class Shortage:
     resource: str
     asked: float
     has: int
-    largest: int  # in the whole pool
+    largest: int  # No slot of the pool has more than this.
 
 
 @dataclass(frozen=True)
 class FailingClause:
-    side: str  # "job" or "machine"
+    side: str  # The side is "job" or "machine".
     clause: str
     values: Mapping[str, str]
-    machines: int  # on how many it fails
+    machines: int  # The clause fails on so many machines.
 
 
 @dataclass(frozen=True)
@@ -39,86 +38,75 @@ class Nearest:
 @dataclass(frozen=True)
 class Fitting:
     tried: int
-    machines: tuple[str, ...]  # those that fit
-    nearest: Nearest | None  # of the machines that do not fit
+    machines: tuple[str, ...]  # The job fits these machines.
+    nearest: Nearest | None  # Of the machines that the job does not fit, this one comes nearest.
 
 
-class _Trial(NamedTuple):
-    distance: tuple[float, ...]  # nearest is a machine that the job wants, and is only too small
+class _SlotTrial(NamedTuple):
+    distance: tuple[float, ...]  # A machine that the job wants, and is only too small, is nearest.
     machine: str
     slot: Slot
     attrs: Attributes
-    short: Mapping[str, float]  # what the job asks for, where the slot has less
-    failing: Sequence[tuple[str, bool]]  # each clause, and whether it is the job's
+    short: Mapping[str, float]  # The job asks for these amounts, and the slot has less.
+    failing: Sequence[CachedExpr]
 
 
 def try_everywhere(job: JobClass, machines: Mapping[str, Sequence[Slot]]) -> Fitting:
-    fitter = _Fitter(job)
+    whole = [slot for slots in machines.values() for slot in slots if not slot.dynamic]
+    analyzer = _MatchAnalyzer(job, whole)
     best = []
     for name, slots in sorted(machines.items()):
-        if trials := [fitter.trial(name, slot) for slot in slots if not slot.dynamic]:
+        if trials := [analyzer.trial(name, slot) for slot in slots if not slot.dynamic]:
             best.append(min(trials, key=lambda trial: trial.distance))
-    misfits = [trial for trial in best if trial.failing or trial.short]
+    failed = [trial for trial in best if trial.failing or trial.short]
     fitting = tuple(trial.machine for trial in best if not (trial.failing or trial.short))
-    if not misfits:
+    if not failed:
         return Fitting(len(best), fitting, None)
-    near = min(misfits, key=lambda trial: trial.distance)
-    counts = Counter(clause for trial in misfits for clause in trial.failing)
-    whole = [slot for slots in machines.values() for slot in slots if not slot.dynamic]
-    shortages = tuple(
-        Shortage(
-            name, asked, near.slot.total.get(name, 0), max(s.total.get(name, 0) for s in whole)
-        )
-        for name, asked in near.short.items()
-    )
+    near = min(failed, key=lambda trial: trial.distance)
+    shortages = []
+    for name, asked in near.short.items():
+        largest = max(slot.total.get(name, 0) for slot in whole)
+        shortages.append(Shortage(name, asked, near.slot.total.get(name, 0), largest))
+    counts = Counter(clause for trial in failed for clause in trial.failing)
+    sides = {Side.JOB: "job", Side.SLOT: "machine"}
     failing = tuple(
-        FailingClause(
-            "job" if of_job else "machine",
-            text,
-            fitter.question(text, of_job).values(near.attrs),
-            counts[text, of_job],
-        )
-        for text, of_job in near.failing
+        FailingClause(sides[each.side], each.text, each.inputs(job.ad, near.attrs), counts[each])
+        for each in near.failing
     )
-    return Fitting(len(best), fitting, Nearest(near.machine, near.slot.name, shortages, failing))
+    nearest = Nearest(near.machine, near.slot.name, tuple(shortages), failing)
+    return Fitting(len(best), fitting, nearest)
 
 
-class _Fitter:
-    def __init__(self, job: JobClass) -> None:
-        self._own = job.clauses()
-        self.question = cache(lambda text, of_job: Question(text, job.ad, of_job))
-        self._reads: dict[tuple[str, bool], set[str]] = {}
-        self._requested = {
-            n.removeprefix("request") for n in job.ad.attrs if n.startswith("request")
-        }
+class _MatchAnalyzer:
+    def __init__(self, job: JobClass, slots: Sequence[Slot]) -> None:
+        self._expr = ExprCache(all_expressions(slot.ad for slot in slots)).for_job(job.ad)
+        self._own = [self._expr(Side.JOB, text) for text in job.clauses()]
+        self._reads: dict[CachedExpr, set[str]] = {}
+        self._job_attrs = job.ad.attrs
 
-    def trial(self, machine: str, slot: Slot) -> _Trial:
+    def trial(self, machine: str, slot: Slot) -> _SlotTrial:
         attrs = {**slot.ad.attrs, **{name: str(total) for name, total in slot.total.items()}}
         # A claim's wait for its own user's next job is no property of the machine.
         theirs = clauses(slot.ad) if slot.claimed else slot.clauses
-        both = [*((text, True) for text in self._own), *((text, False) for text in theirs)]
-        failing = [each for each in both if not is_true(self.question(*each).ask(attrs))]
+        both = [*self._own, *(self._expr(Side.SLOT, text) for text in theirs)]
+        failing = [clause for clause in both if not is_true(clause.value(attrs))]
         short = dict(self._shortages(slot, attrs)) if failing or slot.partitionable else {}
-        if short:  # the startd's own test of sizes would say the same again, at great length
-            limits = _limits(attrs.get("withinresourcelimits", "true"))
-            failing = [(text, of_job) for text, of_job in failing if of_job or text not in limits]
+        if short:  # The startd's own test of sizes would repeat the shortages, at great length.
+            limits = split(attrs.get("withinresourcelimits", "true"))
+            failing = [each for each in failing if each.side is Side.JOB or each.text not in limits]
         others = [each for each in failing if self._read_by(each, attrs).isdisjoint(short)]
         lack = sum(1 - slot.total.get(name, 0) / asked for name, asked in short.items())
-        distance = (sum(of_job for _, of_job in others), len(others), len(short), lack)
-        return _Trial(distance, machine, slot, attrs, short, failing)
+        distance = (sum(each.side is Side.JOB for each in others), len(others), len(short), lack)
+        return _SlotTrial(distance, machine, slot, attrs, short, failing)
 
     def _shortages(self, slot: Slot, attrs: Attributes) -> Iterator[tuple[str, float]]:
-        for name in sorted(self._requested.intersection((*slot.resources, "gpus"))):
-            asked = as_number(self.question(f"MY.Request{name}", True).ask(attrs))
-            if asked and asked > slot.total.get(name, 0):
-                yield name, asked
+        for name in sorted({*slot.resources, "gpus"}):
+            if f"request{name}" in self._job_attrs:
+                asked = as_number(self._expr(Side.JOB, f"MY.Request{name}").value(attrs))
+                if asked and asked > slot.total.get(name, 0):
+                    yield name, asked
 
-    def _read_by(self, clause: tuple[str, bool], attrs: Attributes) -> set[str]:
+    def _read_by(self, clause: CachedExpr, attrs: Attributes) -> set[str]:
         if clause not in self._reads:
-            self._reads[clause] = self.question(*clause).reads(attrs)[0]
+            self._reads[clause] = clause.dependencies(attrs).of_slot
         return self._reads[clause]
-
-
-@lru_cache(maxsize=64)
-def _limits(text: str) -> frozenset[str]:
-    return frozenset(split(text))

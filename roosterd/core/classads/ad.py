@@ -3,20 +3,23 @@
 Text is cheap to hold, compare and pass between processes; a parsed ad is none of these.
 
 Unscoped references reach the other ad, and `CurrentTime` exists, only in a process that has
-imported `htcondor2`. Whoever supplies the ads sees to that.
+imported `htcondor2`. The module that supplies the ads must import it.
 """
 
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import classad2
 
-MAX_AD_SIZE = 256 * 1024  # of the attributes that roosterd reads
+MAX_AD_SIZE = 256 * 1024  # Only the attributes that roosterd reads count toward this size.
+
+Attributes = Mapping[str, str]
+Expressions = frozenset[tuple[str, str]]  # Each pair is an attribute's name and its text.
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _LITERAL = re.compile(r'-?[\d.]+(?:E[+-]\d+)?|"[^"]*"|true|false|undefined|error')
@@ -31,20 +34,20 @@ class Ad:
 
     __slots__ = ("_expressions", "_parsed", "attrs")
 
-    def __init__(self, attrs: Mapping[str, str]) -> None:
+    def __init__(self, attrs: Attributes) -> None:
         self.attrs = attrs
-        self._parsed: Any = None
-        self._expressions: frozenset[tuple[str, str]] | None = None
+        self._parsed: classad2.ClassAd | None = None
+        self._expressions: Expressions | None = None
 
-    def __reduce__(self) -> tuple[type["Ad"], tuple[Mapping[str, str]]]:
+    def __reduce__(self) -> tuple[type["Ad"], tuple[Attributes]]:
         return Ad, (self.attrs,)
 
     @classmethod
-    def of(cls, classad: Any, text: str | None = None) -> "Ad":
-        """From a `classad2.ClassAd`, and its `repr` if that is at hand. May raise ValueError."""
+    def of(cls, classad: classad2.ClassAd, text: str | None = None) -> "Ad":
+        """Converts the library's ad, whose `repr` may be passed as `text`. May raise ValueError."""
         text = text or repr(classad)
         pieces = text[2:-2].split("; ")
-        if len(pieces) == len(classad) and "'" not in text:  # no value holds the separator
+        if len(pieces) == len(classad) and "'" not in text:  # No value holds the separator.
             return cls(dict(map(_attribute, pieces)))
         names = filter(_PLAIN_NAME.fullmatch, _names(classad))
         return cls(dict(_attribute(f"{name} = {classad.lookup(name)!r}") for name in names))
@@ -57,24 +60,24 @@ class Ad:
         return "[" + "; ".join(f"{name} = {text}" for name, text in self.attrs.items()) + "]"
 
     @property
-    def classad(self) -> Any:
+    def classad(self) -> classad2.ClassAd:
         if self._parsed is None:
             self._parsed = classad2.ClassAd(self.source())
         return self._parsed
 
     @property
-    def expressions(self) -> frozenset[tuple[str, str]]:
-        """The attributes that are more than a literal, with their text."""
+    def expressions(self) -> Expressions:
+        """Returns the attributes that are more than a literal."""
         if self._expressions is None:
             pairs = self.attrs.items()
             self._expressions = _one_copy(frozenset([p for p in pairs if not is_literal(p[1])]))
         return self._expressions
 
-    def replace(self, changes: Mapping[str, str]) -> "Ad":
+    def replace(self, changes: Attributes) -> "Ad":
         return Ad({**self.attrs, **changes})
 
     def string(self, name: str) -> str:
-        """The attribute's value if it is a string, else the empty string."""
+        """Returns the attribute's value if it is a string, and else the empty string."""
         text = self.attrs.get(name)
         if text is None:
             return ""
@@ -98,18 +101,23 @@ class Ad:
         return text == "true" or (text != "false" and is_true(evaluate(text, Ad(self.attrs))))
 
 
-@lru_cache(maxsize=4096)  # most lines of a machine's ad are in every other machine's
+@lru_cache(maxsize=4096)  # Most lines of a machine's ad are in every other machine's too.
 def _attribute(line: str) -> tuple[str, str]:
     name, _, text = line.partition(" = ")
     return sys.intern(name.lower()), sys.intern(text)
 
 
 @lru_cache(maxsize=1024)
-def _one_copy(expressions: frozenset[tuple[str, str]]) -> frozenset[tuple[str, str]]:
+def _one_copy(expressions: Expressions) -> Expressions:
+    """Lets the ads of like slots share one set."""
     return expressions
 
 
-def _names(classad: Any) -> list[str]:
+def all_expressions(ads: Iterable[Ad]) -> Expressions:
+    return frozenset().union(*{ad.expressions for ad in ads})
+
+
+def _names(classad: classad2.ClassAd) -> list[str]:
     try:
         return list(classad)
     except SystemError:
@@ -117,17 +125,17 @@ def _names(classad: Any) -> list[str]:
 
 
 def quote(text: str) -> str:
-    """A ClassAd string literal that stays text, whatever is in it."""
+    """Returns a ClassAd string literal that stays text, whatever is in it."""
     return repr(classad2.ClassAd({"s": text.replace("\0", "")}).lookup("s"))
 
 
 @lru_cache(maxsize=4096)
-def expression(text: str) -> Any:
+def expression(text: str) -> classad2.ExprTree:
     return classad2.ExprTree(text)
 
 
 def is_expression(text: str) -> bool:
-    """Whether it is one whole expression. The library alone would read `true; x` as `true`."""
+    """Says whether the text is one whole expression. The library reads `true; x` as `true`."""
     try:
         expression(text)
         expression(f"({text})")
@@ -137,7 +145,7 @@ def is_expression(text: str) -> bool:
 
 
 def evaluate(text: str, my: Ad, target: Ad | None = None) -> object:
-    """The value; None for undefined, for an error, and for what the library gives up on."""
+    """Returns the value, or None for undefined, an error, or text that the library gives up on."""
     try:
         value: object = expression(text).eval(my.classad, target and target.classad)
     except (classad2.ClassAdException, ValueError, OverflowError, SystemError):
@@ -159,8 +167,8 @@ class References(NamedTuple):
     mine: frozenset[str] = frozenset()
     theirs: frozenset[str] = frozenset()
     unscoped: frozenset[str] = frozenset()
-    volatile: bool = False  # two evaluations may differ
-    by_name: bool = False  # it may read any attribute, by a name that it computes
+    volatile: bool = False  # Two evaluations of the expression may differ.
+    by_name: bool = False  # The expression computes a name, so it may read any attribute.
 
 
 _NO_REFERENCES = References()
@@ -176,13 +184,14 @@ def references(text: str) -> References:
 
 
 def wanted_from_target(ad: Ad) -> set[str]:
-    """The attributes of the other ad that this one's expressions may read."""
+    """Returns the attributes of the other ad that this ad's expressions may read."""
     wanted: set[str] = set()
     for _, text in ad.expressions:
         found = _references(text)
         wanted |= found.theirs | found.unscoped.difference(ad.attrs)
+        # In `eval(Wish)`, the string in Wish may name attributes too.
         for name in found.mine.intersection(ad.attrs) if found.by_name else ():
-            wanted.update(_PLAIN_NAME.findall(ad.attrs[name].lower()))  # as in `eval(Wish)`
+            wanted.update(_PLAIN_NAME.findall(ad.attrs[name].lower()))
     return wanted
 
 
@@ -194,17 +203,17 @@ def _references(text: str) -> References:
         paths = classad2.ClassAd().externalRefs(expression(text))
     mine, theirs, unscoped = set(), set(), set()
     by_name = bool(_BY_NAME.search(lower))
-    for path in filter(None, paths):  # with no reference at all, the library lists one empty name
+    for path in filter(None, paths):  # With no reference at all, the library lists one empty name.
         head, *rest = path.lower().split(".")
         if not _PLAIN_NAME.fullmatch(head) or (rest or [head])[0] in _SCOPES:
-            by_name = True  # a whole ad is a value here, as in `(x ? MY : TARGET).Memory`
+            by_name = True  # A whole ad is a value here, as in `(x ? MY : TARGET).Memory`.
         elif rest and head == "my":
             mine.add(rest[0])
         elif rest and head in ("target", "other"):
             theirs.add(rest[0])
         else:
             unscoped.add(head)
-    if by_name:  # any word in it, even inside a string, may name an attribute of either ad
+    if by_name:  # Any word of the text, even inside a string, may name an attribute of either ad.
         words = _PLAIN_NAME.findall(lower)
         mine.update(words)
         theirs.update(words)

@@ -1,119 +1,147 @@
-"""Evaluates expressions between a job and a slot, once for each distinct thing they can read.
+"""Evaluates expressions between a job and many slots, once for each distinct input.
 
-A probe is evaluated on ads cut down to the attributes it can reach, and those same attributes are
-the key of its memo. So a remembered value cannot differ from a fresh one, unless the expression
-reads the clock or dice; those probes forget everything at each cycle.
+An expression is evaluated on ads that are cut down to the attributes it can read, and those same
+attributes are the key of its cache. So a cached value cannot differ from a fresh one, unless the
+expression reads the clock or a random number. Such values are forgotten at each cycle.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum, auto
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad, References, evaluate, references
+from roosterd.core.classads.ad import Ad, Attributes, Expressions, References, evaluate, references
 
-_MAX_REMEMBERED = 300_000
-_MAX_CYCLES = 200  # or the probes of job classes long gone would pile up for weeks
+_MAX_CACHED = 300_000
+_MAX_CYCLES = 200  # Without this limit, the expressions of jobs long gone would stay for weeks.
 
 
 class Side(IntEnum):
+    """The side is the ad that `MY` means in an expression."""
+
     JOB = auto()
     SLOT = auto()
 
 
-class CachedExpr:
-    __slots__ = ("job", "memo", "reads", "side", "text", "volatile", "whole")
+class Dependencies(NamedTuple):
+    """The attributes that an expression may read, directly or through other attributes."""
 
-    def __init__(self, side: Side, text: str, job: Ad, reach: "_Reach"):
-        self.side, self.text, self.job = side, text, job
-        self.reads, self.volatile, self.whole = tuple(sorted(reach.of_slot)), *reach[2:]
-        self.memo: dict[tuple[str | None, ...], object] = {}
-
-    def value(self, slot: Mapping[str, str]) -> object:
-        if self.whole:
-            return self.fresh_value(slot)
-        key = tuple(map(slot.get, self.reads))
-        try:
-            return self.memo[key]
-        except KeyError:
-            value = self.memo[key] = self.fresh_value(slot)
-            return value
-
-    def fresh_value(self, slot: Mapping[str, str]) -> object:
-        part = Ad(slot if self.whole else {name: slot[name] for name in self.reads if name in slot})
-        job = Ad(self.job.attrs)  # parsed ads are too large to keep for every probe
-        value = evaluate(self.text, *((job, part) if self.side is Side.JOB else (part, job)))
-        return value if isinstance(value, int | float | str | None) else NotImplemented
-
-
-class _Reach(NamedTuple):
     of_job: set[str]
     of_slot: set[str]
     volatile: bool
-    whole: bool  # it computes names, so nothing may be cut from the ads, or remembered
+    by_name: bool  # A name is computed, so the ads are not cut down and no value is cached.
 
 
-@lru_cache(maxsize=16)
-def _besides_requirements(expressions: frozenset[tuple[str, str]]) -> frozenset[tuple[str, str]]:
-    return frozenset(pair for pair in expressions if pair[0] != "requirements")
+class CachedExpr:
+    """One expression and one job, with the values that it had on the slots seen so far."""
+
+    __slots__ = ("by_name", "cached", "job", "reads", "side", "text", "volatile")
+
+    def __init__(self, side: Side, text: str, job: Ad, found: Dependencies) -> None:
+        self.side, self.text, self.job = side, text, job
+        self.reads = tuple(sorted(found.of_slot))
+        self.volatile, self.by_name = found.volatile, found.by_name
+        self.cached: dict[tuple[str | None, ...], object] = {}
+
+    def value(self, slot: Attributes) -> object:
+        if self.by_name:
+            return self.fresh_value(slot)
+        key = tuple(map(slot.get, self.reads))
+        try:
+            return self.cached[key]
+        except KeyError:
+            value = self.cached[key] = self.fresh_value(slot)
+            return value
+
+    def fresh_value(self, slot: Attributes) -> object:
+        part = Ad(slot if self.by_name else {n: slot[n] for n in self.reads if n in slot})
+        job = _copy_to_parse(self.job)
+        value = evaluate(self.text, *((job, part) if self.side is Side.JOB else (part, job)))
+        return value if isinstance(value, int | float | str | None) else NotImplemented
+
+    def dependencies(self, slot: Attributes) -> Dependencies:
+        """Returns what the expression may read on this one slot, where `reads` covers the pool."""
+        return _trace(self.side, self.text, self.job.attrs, slot, {})
+
+    def inputs(self, job: Ad, slot: Attributes) -> dict[str, str]:
+        """Returns each attribute that the expression reads, with its text, for a person to read."""
+        of_job, of_slot, _, _ = self.dependencies(slot)
+        values = {f"slot {name}": slot[name] for name in sorted(of_slot) if name in slot}
+        values |= {f"job {name}": job.attrs[name] for name in sorted(of_job) if name in job.attrs}
+        missing = (of_slot | of_job).difference(slot, job.attrs, ["currenttime"])
+        return values | dict.fromkeys(sorted(missing), "undefined")
 
 
 class ExprCache:
-    """Hands out probes for a pool whose slots hold the given (attribute, expression) pairs."""
+    """Hands out cached expressions for a pool. It must be given the expressions of every slot."""
 
     def __init__(self, expressions: Iterable[tuple[str, str]]) -> None:
         self._in_slots: defaultdict[str, set[References]] = defaultdict(set)
         for name, text in expressions:
             self._in_slots[name].add(references(text))
-        self._probes: dict[object, CachedExpr] = {}
-        self._reaches: dict[object, _Reach] = {}
+        self._exprs: dict[object, CachedExpr] = {}
+        self._dependencies: dict[object, Dependencies] = {}
         self._cycles = 0
 
     def next_cycle(self) -> bool:
-        """Forgets what may have changed. False if it has grown too large or old to keep."""
+        """Forgets the volatile values. Returns False if the cache is too large or old to keep."""
         self._cycles += 1
-        remembered = 4 * len(self._reaches)
-        for probe in self._probes.values():
-            if probe.volatile:
-                probe.memo.clear()
-            remembered += 4 + len(probe.memo)
-        return remembered < _MAX_REMEMBERED and self._cycles < _MAX_CYCLES
+        size = 4 * len(self._dependencies)
+        for expr in self._exprs.values():
+            if expr.volatile:
+                expr.cached.clear()
+            size += 4 + len(expr.cached)
+        return size < _MAX_CACHED and self._cycles < _MAX_CYCLES
 
     def get(self, side: Side, text: str, job: Ad) -> CachedExpr:
-        # Jobs that differ only in their literals, or their Requirements, reach the same names.
+        # Jobs that differ only in their literals, or their Requirements, read the same names.
         shape = (side, text, tuple(job.attrs), _besides_requirements(job.expressions))
-        if (reach := self._reaches.get(shape)) is None:
-            reach = self._reach(side, text, job)
-            if "requirements" not in reach.of_job:
-                self._reaches[shape] = reach
-        names = sorted(job.attrs if reach.whole else reach.of_job)
+        if (found := self._dependencies.get(shape)) is None:
+            found = _trace(side, text, job.attrs, {}, self._in_slots)
+            if "requirements" not in found.of_job:
+                self._dependencies[shape] = found
+        names = sorted(job.attrs if found.by_name else found.of_job)
         attrs = {name: job.attrs[name] for name in names if name in job.attrs}
         key = (side, text, *attrs.items())
-        if (probe := self._probes.get(key)) is None:
-            probe = CachedExpr(side, text, Ad(attrs), reach)
-            self._probes[key] = probe
-        return probe
+        if (expr := self._exprs.get(key)) is None:
+            expr = self._exprs[key] = CachedExpr(side, text, Ad(attrs), found)
+        return expr
 
-    def _reach(self, side: Side, text: str, job: Ad) -> _Reach:
-        """Every attribute that evaluating `text` could read, on any slot of the pool."""
-        of_job: set[str] = set()
-        of_slot: set[str] = set()
-        volatile = whole = False
-        pending = [(side, references(text))]
-        while pending:
-            side, found = pending.pop()
-            volatile, whole = volatile or found.volatile, whole or found.by_name
-            if side is Side.JOB:
-                job_names = found.mine | found.unscoped
-                slot_names = found.theirs | found.unscoped.difference(job.attrs)
-            else:
-                job_names, slot_names = found.theirs | found.unscoped, found.mine | found.unscoped
-            for name in job_names - of_job:
-                if name in job.attrs:
-                    pending.append((Side.JOB, references(job.attrs[name])))
-            for name in slot_names - of_slot:
-                pending.extend((Side.SLOT, each) for each in self._in_slots.get(name, ()))
-            of_job |= job_names
-            of_slot |= slot_names
-        return _Reach(of_job, of_slot, volatile, whole)
+    def for_job(self, job: Ad) -> Callable[[Side, str], CachedExpr]:
+        """Returns `get` for one job, in a form that is cheap to call again for each slot."""
+        return cache(partial(self.get, job=job))
+
+
+@lru_cache(maxsize=64)
+def _copy_to_parse(job: Ad) -> Ad:
+    """A parsed ad is too large to keep for every expression, so only the latest few are kept."""
+    return Ad(job.attrs)
+
+
+@lru_cache(maxsize=16)
+def _besides_requirements(expressions: Expressions) -> Expressions:
+    return frozenset(pair for pair in expressions if pair[0] != "requirements")
+
+
+def _trace(
+    side: Side, text: str, job: Attributes, slot: Attributes, pool: Mapping[str, set[References]]
+) -> Dependencies:
+    """Follows the references. An attribute that `slot` lacks may have any of `pool`'s values."""
+    of_job: set[str] = set()
+    of_slot: set[str] = set()
+    volatile = by_name = False
+    pending = [(side, references(text))]
+    while pending:
+        side, found = pending.pop()
+        volatile, by_name = volatile or found.volatile, by_name or found.by_name
+        own = found.mine | found.unscoped
+        other = found.theirs | found.unscoped.difference(job if side is Side.JOB else slot)
+        job_names, slot_names = (own, other) if side is Side.JOB else (other, own)
+        pending += [(Side.JOB, references(job[name])) for name in job_names - of_job if name in job]
+        for name in slot_names - of_slot:
+            variants = [references(slot[name])] if name in slot else pool.get(name, ())
+            pending += [(Side.SLOT, each) for each in variants]
+        of_job |= job_names
+        of_slot |= slot_names
+    return Dependencies(of_job, of_slot, volatile, by_name)

@@ -1,11 +1,12 @@
-"""Cuts a Requirements expression at its top-level `&&`, so that each part can be judged alone.
+"""Cuts an expression into clauses at its top-level `&&`, and recognises two forms of clause.
 
-This reads only the brackets of text that the library has unparsed. Evaluating is the library's job.
+This module only scans text that the library has unparsed. Evaluating is left to the library.
 """
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad
 
@@ -13,19 +14,50 @@ _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|=\?=|=!=|&&|\|\||[][
 _OWN_ATTRIBUTE = re.compile(r"(?:my\.)?([a-z_]\w*)", re.IGNORECASE)
 _MAX_DEPTH = 16
 
+_NAME = r"(?:(?P<scope>my|target)\.)?(?P<name>\w+)"
+_BOUND = r"(?P<bound>[\w.]+(?: [-+*/] [\w.]+)*)"
+_AT_LEAST = re.compile(rf"{_NAME} >(?P<equal>=?) {_BOUND}", re.IGNORECASE)
+_AT_MOST = re.compile(rf"{_BOUND} <(?P<equal>=?) {_NAME}", re.IGNORECASE)
+_PIN = re.compile(r'(target\.)?(machine|name) (?:==|is|=\?=) "([\w.@-]+)"', re.I | re.ASCII)
+
+
+class LowerBound(NamedTuple):
+    """A clause such as `TARGET.Disk >= RequestDisk`."""
+
+    scope: str  # The scope is "my", "target" or empty.
+    name: str
+    bound: str
+    strict: bool
+
+
+@lru_cache(maxsize=1024)
+def as_lower_bound(clause: str) -> LowerBound | None:
+    if not (found := _AT_LEAST.fullmatch(clause) or _AT_MOST.fullmatch(clause)):
+        return None
+    scope = (found["scope"] or "").lower()
+    return LowerBound(scope, found["name"].lower(), found["bound"], not found["equal"])
+
+
+def as_pin(job: Ad, clause: str) -> tuple[str, str] | None:
+    """Returns ("machine", "n1") for a clause such as `TARGET.Machine == "N1"`."""
+    found = _PIN.fullmatch(clause)
+    if found and (found[1] or found[2].lower() not in job.attrs):
+        return found[2].lower(), found[3].lower()
+    return None
+
 
 def clauses(ad: Ad, name: str = "requirements") -> list[str]:
-    """Expressions that are all true just when the attribute is. `START` and its like are opened."""
-    return list(dict.fromkeys(_opened(ad, ad.attrs.get(name, "undefined"), {name}, _MAX_DEPTH)))
+    """Returns clauses that are all true just when the attribute is. `START` is expanded too."""
+    return list(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, _MAX_DEPTH)))
 
 
-def _opened(ad: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
+def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
     for part in split(text):
         reference = _OWN_ATTRIBUTE.fullmatch(part)
         name = reference[1].lower() if reference else ""
         if depth and name in ad.attrs and name not in seen:
             seen.add(name)
-            yield from _opened(ad, ad.attrs[name], seen, depth - 1)
+            yield from _expanded(ad, ad.attrs[name], seen, depth - 1)
         else:
             yield part
 
@@ -42,7 +74,7 @@ def split(text: str, depth: int = _MAX_DEPTH) -> tuple[str, ...]:
             first_close = first_close or (0 if level else token.end())
         elif level == 0 and token[0] == "&&":
             cuts.append(token.start())
-        elif level == 0 and token[0] in ("||", "?"):  # these bind more loosely than `&&`
+        elif level == 0 and token[0] in ("||", "?"):  # These bind more loosely than `&&`.
             return (text,)
     if depth and cuts:
         starts = [0, *(cut + 2 for cut in cuts)]

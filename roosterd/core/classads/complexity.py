@@ -1,6 +1,6 @@
 """Refuses ads that would take too long to evaluate, since nothing can interrupt the library.
 
-It remembers no value: with `A0 = A1 + A1; A1 = A2 + A2; ...`, sixty short lines never finish.
+The library caches no value, so sixty lines like `A0 = A1 + A1; A1 = A2 + A2; ...` never finish.
 """
 
 import math
@@ -8,10 +8,10 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, Expressions
 
-MAX_VISITS = 5000  # to attributes, in evaluating each attribute of an ad once
-MAX_TEXT = 1 << 20  # characters in all those visits
+MAX_LOOKUPS = 5000  # Evaluating each attribute of an ad once may look up so many attributes.
+MAX_TEXT = 1 << 20  # The attributes that are looked up may hold so many characters in all.
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _OWN_NAME = re.compile(r"(?<![\w.])target\.(?!target\b|other\b)\w+|([a-z_]\w*)( = )?", re.ASCII)
@@ -19,37 +19,37 @@ _TOO_COSTLY = "its attributes refer to each other too often to be evaluated in g
 
 
 def require_affordable(ad: Ad) -> None:
-    """Raises ValueError with the reason."""
-    visits = _visits(ad.expressions)
-    if sum([len(ad.attrs.get(name, "")) * times for name, times in visits]) > MAX_TEXT:
+    """Raises ValueError, with the reason, if the ad is too costly to evaluate."""
+    lookups = _lookups(ad.expressions)
+    if sum([len(ad.attrs.get(name, "")) * times for name, times in lookups]) > MAX_TEXT:
         raise ValueError(_TOO_COSTLY)
 
 
 @lru_cache(maxsize=1024)
-def _visits(expressions: frozenset[tuple[str, str]]) -> tuple[tuple[str, int], ...]:
-    """How often each name is looked up at most. The library does not follow a circle twice."""
+def _lookups(expressions: Expressions) -> tuple[tuple[str, int], ...]:
+    """Returns how often each name may be looked up. The library stops at a circular reference."""
     texts = dict(expressions)
-    visits: Counter[str] = Counter()
+    lookups: Counter[str] = Counter()
     total = 0
     pending = [(name, 1, frozenset[str]()) for name in texts]
     while pending:
         name, times, above = pending.pop()
         repeats, mentions = _mentions(texts[name])
-        visits[name] += times * repeats
-        if (total := total + times * repeats) > MAX_VISITS:
+        lookups[name] += times * repeats
+        if (total := total + times * repeats) > MAX_LOOKUPS:
             raise ValueError(_TOO_COSTLY)
         above |= {name}
         for other, count in mentions:
             if other not in texts:
-                visits[other] += times * repeats * count
+                lookups[other] += times * repeats * count
             elif other not in above:
                 pending.append((other, times * repeats * count, above))
-    return tuple(visits.items())
+    return tuple(lookups.items())
 
 
 @lru_cache(maxsize=4096)
 def _mentions(text: str) -> tuple[int, tuple[tuple[str, int], ...]]:
-    """How often ads nested in the text may repeat its work, and the names that it uses."""
+    """Returns how often ads nested in the text may repeat its work, and the names that it uses."""
     used: Counter[str] = Counter()
     defined = set()
     text = text.lower()

@@ -1,16 +1,19 @@
-"""What is left of a slot while the planner packs jobs on it."""
+"""What is left of a slot while the planner places jobs on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from roosterd.core.classads.ad import is_true
-from roosterd.core.planner.matcher import UNLIMITED, Fit, Need, SlotClass
+from roosterd.core.classads.ad import Attributes, is_true
+from roosterd.core.planner.matcher import UNLIMITED, Fit, Matcher, Need, SlotClass
 from roosterd.core.planner.snapshot import STANDARD_RESOURCES, Slot, gpu_list
 
-DISK = STANDARD_RESOURCES.index("disk")
-CUSTOM = len(STANDARD_RESOURCES)  # where GPUs and the like begin in `Room.free`
+# These are indexes into `SlotCapacity.free`. GPUs and other custom resources begin at CUSTOM.
+CPUS, MEMORY, DISK = map(STANDARD_RESOURCES.index, ("cpus", "memory", "disk"))
+CUSTOM = len(STANDARD_RESOURCES)
 
 
 def how_many(needs: Sequence[Need], free: Sequence[int], most: int = UNLIMITED) -> int:
+    """Returns how many jobs with these needs the free resources can hold."""
     for resource, least, cost in needs:
         spare = free[resource] - least
         if spare < 0:
@@ -20,29 +23,25 @@ def how_many(needs: Sequence[Need], free: Sequence[int], most: int = UNLIMITED) 
     return most
 
 
+@dataclass(slots=True, eq=False)
 class SlotCapacity:
-    __slots__ = ("free", "gpus", "kind", "machine", "resources", "slot", "taken")
+    machine: str
+    slot: Slot
+    slot_class: SlotClass
+    resources: Sequence[str]
+    free: list[int]  # There is one amount for each of `resources`.
+    gpus: tuple[str, ...]
+    taken: bool = False  # The slot is static, and has its one job.
 
-    def __init__(
-        self,
-        machine: str,
-        slot: Slot,
-        kind: SlotClass,
-        resources: Sequence[str],
-        empty: bool = False,
-    ) -> None:
-        self.machine, self.slot, self.kind, self.resources = machine, slot, kind, resources
+    @classmethod
+    def of(cls, machine: str, slot: Slot, matcher: Matcher, empty: bool = False) -> "SlotCapacity":
         amounts = slot.total if empty else slot.free
-        self.free = [amounts.get(name, 0) for name in resources]
-        self.gpus = slot.gpus
-        self.taken = False  # a static slot with its one job
+        free = [amounts.get(name, 0) for name in matcher.resources]
+        return cls(machine, slot, matcher.slot_classes[slot], matcher.resources, free, slot.gpus)
 
     def copy(self) -> "SlotCapacity":
-        twin = SlotCapacity.__new__(SlotCapacity)
-        twin.machine, twin.slot, twin.kind = self.machine, self.slot, self.kind
-        twin.resources, twin.gpus, twin.taken = self.resources, self.gpus, self.taken
-        twin.free = self.free.copy()
-        return twin
+        fixed = (self.machine, self.slot, self.slot_class, self.resources)
+        return SlotCapacity(*fixed, self.free.copy(), self.gpus, self.taken)
 
     def clear(self) -> None:
         """Takes back every job that was placed."""
@@ -51,23 +50,13 @@ class SlotCapacity:
 
     @property
     def full(self) -> bool:
-        return self.taken or (self.slot.partitionable and self.free[0] <= 0)
-
-    def attrs(self) -> Mapping[str, str]:
-        """The slot's ad as it would read by now."""
-        attrs = dict(self.slot.ad.attrs)
-        for name, amount in zip(self.resources, self.free, strict=True):
-            if name in self.slot.free:
-                attrs[name] = str(amount)
-        if self.slot.gpus:
-            attrs["availablegpus"] = gpu_list(self.gpus)
-        return attrs
+        return self.taken or (self.slot.partitionable and self.free[CPUS] <= 0)
 
     def accepts(self, fit: Fit) -> bool:
         return self._needs(fit) is not None
 
     def take(self, fit: Fit, wanted: int) -> int:
-        """Places up to `wanted` jobs, and says how many went on."""
+        """Places up to `wanted` jobs, and returns how many were placed."""
         placed = 0
         while placed < wanted and (needs := self._needs(fit)) is not None:
             if not self.slot.partitionable:
@@ -85,16 +74,26 @@ class SlotCapacity:
         return placed
 
     def _needs(self, fit: Fit) -> Sequence[Need] | None:
-        """What one more job would need, or None if it could not start."""
+        """Returns what one more job would need, or None if it could not start."""
         if self.taken or not how_many(fit.needs, self.free, 1):
             return None
-        if not (fit.checks or fit.requests):
+        if not (fit.clauses or fit.requests):
             return fit.needs
-        attrs = self.attrs()
+        attrs = self._attrs()
         needs = (*fit.needs, *(request.need(attrs) for request in fit.requests))
-        if how_many(needs, self.free, 1) and all(is_true(c.value(attrs)) for c in fit.checks):
+        if how_many(needs, self.free, 1) and all(is_true(c.value(attrs)) for c in fit.clauses):
             return needs
         return None
+
+    def _attrs(self) -> Attributes:
+        """Returns the slot's ad as it would read with the jobs that are placed so far."""
+        attrs = dict(self.slot.ad.attrs)
+        for name, amount in zip(self.resources, self.free, strict=True):
+            if name in self.slot.free:
+                attrs[name] = str(amount)
+        if self.slot.gpus:
+            attrs["availablegpus"] = gpu_list(self.gpus)
+        return attrs
 
     def _assign_gpus(self, fit: Fit, count: int) -> None:
         left = []

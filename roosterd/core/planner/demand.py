@@ -1,7 +1,8 @@
-"""The jobs of one class that the planner has yet to find room for."""
+"""The idle jobs of one class that the planner has yet to place."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.enums import Reason
@@ -9,77 +10,75 @@ from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.matcher import Fit, SlotClass
 from roosterd.core.planner.negotiator_limits import Quota
 from roosterd.core.planner.snapshot import JobClass, Slot
-from roosterd.core.planner.time_budget import Budget
+from roosterd.core.planner.time_budget import TimeBudget
 
 
+@dataclass(slots=True, eq=False)
 class Demand:
-    def __init__(
-        self,
-        job: JobClass,
-        fits: dict[SlotClass, Fit],
-        pinned: Sequence[Slot] | None,
-        caps: Sequence[tuple[Quota, float]],
-        priority: float,
-        budget: Budget,
-    ) -> None:
-        self.job, self.fits, self.pinned, self.caps = job, fits, pinned, caps
-        self.priority, self._budget = priority, budget
-        self.left = job.count * job.width  # in slots, like all counts here
-        self.size = 0.0  # of one job, on the scale that packing gives machines
-        self.worth = 0.0  # its size, or less if such jobs are easy to fit in
-        self.settled: Counter[Reason] = Counter()
-        self.cut_short = False  # time ran out, so there may be room for it that was not seen
+    """Jobs are counted in slots here, so a parallel job counts as several."""
+
+    job: JobClass
+    left: int
+    fits: dict[SlotClass, Fit]
+    pinned: Sequence[Slot] | None  # The jobs name their machine or slot, and can use only these.
+    quotas: Sequence[tuple[Quota, float]]  # Each quota comes with the amount that one job uses.
+    priority: float
+    budget: TimeBudget
+    size: float = 0.0  # Packing measures one job on the same scale as a machine.
+    weight: float = 0.0  # Packing values a job at its size, or less if it is easy to fit in.
+    reasons: Counter[Reason] = field(default_factory=Counter)
+    timed_out: bool = False  # Time ran out, so a slot that would take the jobs may be unseen.
 
     def wanted(self) -> int:
-        """How many more the negotiator would start, given room."""
-        wanted = 0 if self.cut_short else self.left
-        for cap, amount in self.caps:
-            wanted = min(wanted, cap.admits(amount))
+        """Returns how many more jobs the negotiator would start, if there were slots for them."""
+        wanted = 0 if self.timed_out else self.left
+        for quota, amount in self.quotas:
+            wanted = min(wanted, quota.admits(amount))
         return wanted
 
-    def spend(self, count: int) -> None:
-        """Counts jobs as placed; a negative count takes a trial back."""
+    def count_placed(self, count: int) -> None:
+        """Counts jobs as placed. A negative count takes a trial placement back."""
         self.left -= count
-        for cap, amount in self.caps:
-            cap.left -= count * amount
+        for quota, amount in self.quotas:
+            quota.left -= count * amount
 
-    def settle(self, reason: Reason, count: int) -> None:
-        """Accounts for jobs that get no room in this plan."""
+    def set_aside(self, reason: Reason, count: int) -> None:
+        """Gives a reason to jobs that get no slot in this plan."""
         if count > 0:
             self.left -= count
-            self.settled[reason] += count
+            self.reasons[reason] += count
 
-    def fits_in(self, room: SlotCapacity) -> bool:
-        fit = self.fits.get(room.kind)
-        if fit is None or self.cut_short:
+    def fits_in(self, capacity: SlotCapacity) -> bool:
+        fit = self.fits.get(capacity.slot_class)
+        if fit is None or self.timed_out:
             return False
-        if not (fit.checks or fit.requests):
-            return room.accepts(fit)
-        return bool(self._on_the_clock(lambda: room.accepts(fit)))
+        if not (fit.clauses or fit.requests):
+            return capacity.accepts(fit)
+        return bool(self._timed(lambda: capacity.accepts(fit)))
 
-    def place(self, room: SlotCapacity, most: int) -> int:
-        fit, most = self.fits.get(room.kind), min(most, self.wanted())
+    def place(self, capacity: SlotCapacity, most: int) -> int:
+        fit, most = self.fits.get(capacity.slot_class), min(most, self.wanted())
         if fit is None:
             return 0
-        if fit.checks or fit.requests:
-            count = self._on_the_clock(lambda: room.take(fit, most))
+        if fit.clauses or fit.requests:
+            count = self._timed(lambda: capacity.take(fit, most))
         else:
-            count = room.take(fit, most)
-        self.spend(count)
+            count = capacity.take(fit, most)
+        self.count_placed(count)
         return count
 
-    def _on_the_clock(self, work: Callable[[], int]) -> int:
-        """Judging slot by slot can take any time, and that must not come out of others'."""
-        began = self._budget.used()
+    def _timed(self, work: Callable[[], int]) -> int:
+        """Charges the work to the jobs' user, because evaluating slot by slot can take any time."""
+        began = self.budget.used()
         result = work()
-        self.cut_short |= not self._budget.bill(self.job.user, self._budget.used() - began)
+        self.timed_out |= not self.budget.charge(self.job.user, self.budget.used() - began)
         return result
 
-    def binding_cap(self) -> Quota | None:
-        return next((cap for cap, amount in self.caps if not cap.admits(amount)), None)
+    def exhausted_quota(self) -> Quota | None:
+        return next((quota for quota, amount in self.quotas if not quota.admits(amount)), None)
 
 
 class Placement(NamedTuple):
-    room: SlotCapacity
+    capacity: SlotCapacity
     demand: Demand
     jobs: int

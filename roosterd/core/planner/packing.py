@@ -1,12 +1,12 @@
 """Chooses sleepers for the demand that is left, and as few of them as it can.
 
-The job class with the fewest places to go picks first. Each pile of like sleepers offers its best
-machine, which is filled on trial with that class and with others that complement it. The machine
-that takes the most work wins, or the smaller one of equals. The same load then goes on the next
-such machines for as long as there are such jobs.
+The job class with the fewest machines to go to leads. Each group of like sleepers puts up its best
+machine, and those in the best tier of `SleeperRank` are filled on trial with the leading class and
+with others that complement it. The machine that takes the most work wins, or the smaller one of
+equals. The same load then goes on the next such machines for as long as there are such jobs.
 
 Packing of this sort uses up the jobs that fit well, and ends with half-empty machines. So a small
-plan is made several times, each time valuing more the jobs that were left on such machines.
+plan is made in several rounds, each giving more weight to the jobs that were left on such machines.
 """
 
 from collections import Counter, defaultdict, deque
@@ -17,20 +17,24 @@ from typing import NamedTuple
 from roosterd.core.planner.capacity import CUSTOM, DISK, SlotCapacity, how_many
 from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.matcher import Fit, SlotClass
+from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup
 from roosterd.core.planner.snapshot import Slot
 
-_COMPANIONS = 5  # classes from each end of the order that are tried beside the one that picks
+_FILLERS = 5  # So many classes from each end of the order are tried beside the leading class.
 _ROUNDS = 12
-_EFFORT = 600  # machines loaded, really or on trial, after which no further round begins
-_CLOSE = 1e-9
-_LARGE_FIRST = 1.1  # as a power of worth; small jobs can fill the gaps later
+_MAX_LOADS = 600  # No further round begins once so many machines were loaded, really or on trial.
+_EPSILON = 1e-9
+_SAME_SIZE = 1.03  # Machines of one model differ by a few megabytes, which must not decide.
+_LARGE_FIRST = 1.1  # Weights are raised to this power, because small jobs can fill the gaps later.
 
-Load = list[tuple[int, Demand, int]]  # slot number, class, jobs
+Load = list[tuple[int, Demand, int]]  # Each entry is a slot's number, a class and a count of jobs.
 Choice = tuple[Sleeper, list[Placement]]
 
 
-class _Offer(NamedTuple):
+class _Option(NamedTuple):
+    """The best sleeper of one group that is not chosen yet."""
+
     sleeper: Sleeper
     rest: Iterator[Sleeper]
     size: float
@@ -39,33 +43,31 @@ class _Offer(NamedTuple):
 class Packer:
     def __init__(
         self,
-        piles: list[SleeperGroup],
+        groups: list[SleeperGroup],
         demands: Sequence[Demand],
         starts_left: Mapping[str, int],
         out_of_time: Callable[[], bool],
     ) -> None:
-        """`starts_left` is what the groups that have limits may still start at once."""
         self._starts_left, self._out_of_time = dict(starts_left), out_of_time
-        largest = [max(column) for column in zip(*(pile.most for pile in piles), strict=True)]
+        largest = [max(column) for column in zip(*(group.most for group in groups), strict=True)]
         self._scale = [0.0 if i == DISK else 1 / max(1, most) for i, most in enumerate(largest)]
-        named = any(demand.pinned for demand in demands)
-        sleepers = (sleeper for pile in piles if named for sleeper in pile.sleepers)
-        owners = {room.slot: sleeper for sleeper in sleepers for room in sleeper.rooms}
-        found = ((demand, _piles_that_may_take(demand, piles, owners)) for demand in demands)
-        self._piles_for = {demand: own for demand, own in found if own}
-        self._places = {d: sum(len(p.sleepers) for p in own) for d, own in self._piles_for.items()}
-        for demand in self._piles_for:
-            demand.size = demand.worth = min(map(self._size_of_job, demand.fits.values()))
+        any_pinned = any(demand.pinned for demand in demands)
+        sleepers = (sleeper for group in groups if any_pinned for sleeper in group.sleepers)
+        owners = {each.slot: sleeper for sleeper in sleepers for each in sleeper.capacities}
+        self._groups = {d: own for d in demands if (own := _groups_for(d, groups, owners))}
+        self._machines = {d: sum(len(g.sleepers) for g in own) for d, own in self._groups.items()}
+        for demand in self._groups:
+            demand.size = demand.weight = min(map(self._job_size, demand.fits.values()))
         self._waiting: defaultdict[SlotClass | Slot, deque[Demand]] = defaultdict(deque)
-        self._effort = 0
+        self._loads = 0
 
     def choose(self, order: Sequence[Demand] | None = None) -> list[Choice]:
-        """Given an `order`, there is one round, in which the classes pick in that order."""
+        """Returns the sleepers to wake. A given `order` of the classes gets a single round."""
         best = latest = self._round(order or self._order())
-        for _ in range(0 if order or len(self._piles_for) < 2 else _ROUNDS):
-            if self._effort > _EFFORT or self._is_tight(best) or self._out_of_time():
+        for _ in range(0 if order or len(self._groups) < 2 else _ROUNDS):
+            if self._loads > _MAX_LOADS or self._is_tight(best) or self._out_of_time():
                 break
-            _revalue(latest)
+            _reweigh(latest)
             self._undo(latest)
             latest = self._round(self._order())
             best = min(best, latest, key=self._cost)
@@ -76,142 +78,145 @@ class Packer:
 
     def _order(self) -> list[Demand]:
         def precedence(d: Demand) -> tuple[float, ...]:
-            # A limit that users share goes to the one with the best priority.
-            capped = (0, d.priority) if d.caps else (1, 0)
-            return not d.job.parallel, *capped, self._places[d], -d.worth
+            # A quota that users share goes to the user with the best priority.
+            limited = (0, d.priority) if d.quotas else (1, 0)
+            return not d.job.parallel, *limited, self._machines[d], -d.weight
 
-        return sorted(self._piles_for, key=precedence)
+        return sorted(self._groups, key=precedence)
 
     def _round(self, order: Sequence[Demand]) -> list[Choice]:
         self._waiting.clear()
-        for demand in filter(self._piles_for.__contains__, order):
+        for demand in filter(self._groups.__contains__, order):
             for place in demand.fits if demand.pinned is None else demand.pinned:
                 self._waiting[place].append(demand)
         return [choice for demand in order for choice in self._pack(demand)]
 
     def _undo(self, chosen: list[Choice]) -> None:
         for sleeper, placements in chosen:
-            self._mark(sleeper, chosen=False)
-            for room, demand, jobs in placements:
-                room.clear()
-                demand.spend(-jobs)
-        for piles in self._piles_for.values():
-            for pile in piles:
-                pile.passed = 0
+            self._set_chosen(sleeper, False)
+            for capacity, demand, jobs in placements:
+                capacity.clear()
+                demand.count_placed(-jobs)
+        for groups in self._groups.values():
+            for group in groups:
+                group.skip = 0
 
     def _redo(self, chosen: list[Choice]) -> Iterator[Choice]:
         for sleeper, before in chosen:
-            load = [(sleeper.rooms.index(room), demand, jobs) for room, demand, jobs in before]
-            if placements := self._put(sleeper, load):  # a class may have been cut short since
+            load = [(sleeper.capacities.index(p.capacity), p.demand, p.jobs) for p in before]
+            if placements := self._place(sleeper, load):  # A class may have timed out since.
                 yield sleeper, placements
 
     def _cost(self, chosen: list[Choice]) -> tuple[float, ...]:
         jobs = sum(each.jobs for _, placements in chosen for each in placements)
-        # A plan as good as the wakes that are queued already must not replace them.
-        new = sum(sleeper.wear[0] for sleeper, _ in chosen)
-        return -jobs, len(chosen), new, round(sum(self._size_of(s) for s, _ in chosen), 1)
+        # A plan that is only as good as the wakes that are queued already must not replace them.
+        new = sum(sleeper.rank.not_queued for sleeper, _ in chosen)
+        return -jobs, len(chosen), new, round(sum(self._size(s) for s, _ in chosen), 1)
 
     def _is_tight(self, chosen: list[Choice]) -> bool:
-        """Whether one machine fewer could not even supply the cores, or the memory."""
-        rooms = [room for sleeper, _ in chosen for room in sleeper.rooms]
+        """Says whether one machine fewer could not even supply the cores, or the memory."""
+        capacities = [capacity for sleeper, _ in chosen for capacity in sleeper.capacities]
         return len(chosen) < 2 or any(
-            sum(r.slot.free.get(name, 0) - r.free[i] for r in rooms) * self._scale[i]
+            sum(c.slot.free.get(name, 0) - c.free[i] for c in capacities) * self._scale[i]
             > len(chosen) - 1
-            for i, name in enumerate(rooms[0].resources)
+            for i, name in enumerate(capacities[0].resources)
         )
 
-    def _size_of_job(self, fit: Fit) -> float:
+    def _job_size(self, fit: Fit) -> float:
         return max(1e-6, sum((cost or least) * self._scale[i] for i, least, cost in fit.needs))
 
-    def _size_of(self, sleeper: Sleeper) -> float:
+    def _size(self, sleeper: Sleeper) -> float:
         return sum(
-            room.slot.free.get(name, 0) * scale
-            for room in sleeper.rooms
-            for name, scale in zip(room.resources, self._scale, strict=True)
+            capacity.slot.free.get(name, 0) * scale
+            for capacity in sleeper.capacities
+            for name, scale in zip(capacity.resources, self._scale, strict=True)
         )
 
-    def _pack(self, seed: Demand) -> Iterator[Choice]:
-        """Chooses machines until the class is served, or nothing more can take it."""
-        offers: list[_Offer] | None = None
-        while seed.wanted() and offers != [] and not self._out_of_time():
-            if offers is None:
-                rests = [pile.offers(seed) for pile in self._piles_for.get(seed, ())]
+    def _pack(self, lead: Demand) -> Iterator[Choice]:
+        """Chooses machines until the leading class is served, or nothing more can take it."""
+        options: list[_Option] | None = None
+        while lead.wanted() and options != [] and not self._out_of_time():
+            if options is None:
+                rests = [group.accepting(lead) for group in self._groups.get(lead, ())]
                 tops = ((next(rest, None), rest) for rest in rests)
-                offers = [_Offer(top, rest, self._size_of(top)) for top, rest in tops if top]
+                options = [_Option(top, rest, self._size(top)) for top, rest in tops if top]
             else:
-                yield from self._repeat(self._best(offers, seed), offers, seed)
+                yield from self._repeat(self._best(options, lead), options, lead)
 
     def _repeat(
-        self, equals: dict[_Offer, Load], offers: list[_Offer], seed: Demand
+        self, equals: dict[_Option, Load], options: list[_Option], lead: Demand
     ) -> Iterator[Choice]:
-        """Loads like machines alike, the least worn first, while there are jobs for a full load."""
-        tier = self._tier(next(iter(equals)).sleeper, seed)
-        offer = min(equals, key=lambda each: each.sleeper.wear)
+        """Loads like machines alike, best rank first, while there are jobs for a full load."""
+        tier = self._tier(next(iter(equals)).sleeper, lead)
+        option = min(equals, key=lambda each: each.sleeper.rank)
         while True:
-            load = equals.pop(offer)
-            offers.remove(offer)
-            if placements := self._put(offer.sleeper, load):
-                yield offer.sleeper, placements
-            if sleeper := next(offer.rest, None):
-                offers.append(following := _Offer(sleeper, offer.rest, offer.size))
-                if self._tier(following.sleeper, seed) == tier:
+            load = equals.pop(option)
+            options.remove(option)
+            if placements := self._place(option.sleeper, load):
+                yield option.sleeper, placements
+            if sleeper := next(option.rest, None):
+                options.append(following := _Option(sleeper, option.rest, option.size))
+                if self._tier(sleeper, lead) == tier:
                     equals[following] = load
             if not (placements and equals):
                 return
-            offer = min(equals, key=lambda each: each.sleeper.wear)
-            if self._tier(offer.sleeper, seed) != tier or not _enough_for(equals[offer]):
+            option = min(equals, key=lambda each: each.sleeper.rank)
+            if self._tier(option.sleeper, lead) != tier or not _enough_for(equals[option]):
                 return
 
-    def _tier(self, sleeper: Sleeper, seed: Demand) -> tuple[object, ...]:
-        room = sleeper.rooms[0]
-        fit = seed.fits.get(room.kind)
-        idles_a_gpu = any(room.free[CUSTOM:]) and not (fit and _wants_a_gpu(fit))
-        return sleeper.standing, self._starts_left.get(sleeper.group, 1) <= 0, idles_a_gpu
+    def _tier(self, sleeper: Sleeper, lead: Demand) -> SleeperRank:
+        first = sleeper.capacities[0]
+        fit = lead.fits.get(first.slot_class)
+        return sleeper.rank.tier(
+            group_out_of_starts=self._starts_left.get(sleeper.config_group, 1) <= 0,
+            idles_gpu=any(first.free[CUSTOM:]) and not (fit and _wants_gpu(fit)),
+        )
 
-    def _best(self, offers: list[_Offer], seed: Demand) -> dict[_Offer, Load]:
-        tiers = [self._tier(offer.sleeper, seed) for offer in offers]
+    def _best(self, options: list[_Option], lead: Demand) -> dict[_Option, Load]:
+        """Returns the smallest of the options in the best tier that take the most work."""
+        tiers = [self._tier(option.sleeper, lead) for option in options]
         top = min(tiers)
-        rivals = [offer for offer, tier in zip(offers, tiers, strict=True) if tier == top]
-        trials: list[tuple[float, _Offer, Load]] = []
+        in_top = [option for option, tier in zip(options, tiers, strict=True) if tier == top]
+        trials: list[tuple[float, _Option, Load]] = []
         most_work = 0.0
-        for offer in sorted(rivals, key=lambda each: -each.size):
-            if offer.size < most_work - _CLOSE:
+        for option in sorted(in_top, key=lambda each: -each.size):
+            if option.size < most_work - _EPSILON:
                 break
-            load = self._try(offer.sleeper, seed)
-            work = sum(demand.worth * count for _, demand, count in load)
-            trials.append((work, offer, load))
+            load = self._try(option.sleeper, lead)
+            work = sum(demand.weight * count for _, demand, count in load)
+            trials.append((work, option, load))
             most_work = max(most_work, work)
-        equals = [(offer, load) for work, offer, load in trials if work > most_work - _CLOSE]
-        least = min(offer.size for offer, _ in equals)
-        # Machines of one model differ by a few megabytes; that must not decide over wear.
-        return {offer: load for offer, load in equals if offer.size <= least * 1.03}
+        equals = [(option, load) for work, option, load in trials if work > most_work - _EPSILON]
+        least = min(option.size for option, _ in equals)
+        return {option: load for option, load in equals if option.size <= least * _SAME_SIZE}
 
-    def _try(self, sleeper: Sleeper, seed: Demand) -> Load:
-        self._effort += 1
+    def _try(self, sleeper: Sleeper, lead: Demand) -> Load:
+        self._loads += 1
         counts: Counter[tuple[int, Demand]] = Counter()
-        rooms = [room.copy() for room in sleeper.rooms]
-        first = next((i for i, room in enumerate(rooms) if seed.place(room, 1)), None)
+        copies = [capacity.copy() for capacity in sleeper.capacities]
+        first = next((i for i, capacity in enumerate(copies) if lead.place(capacity, 1)), None)
         if first is not None:
-            counts[first, seed] = 1
-            for number, room in enumerate(rooms):
-                for demand, count in self._fill(room, seed):
+            counts[first, lead] = 1
+            for number, capacity in enumerate(copies):
+                for demand, count in self._fill(capacity, lead):
                     counts[number, demand] += count
         for (_, demand), count in counts.items():
-            demand.spend(-count)
+            demand.count_placed(-count)
         return [(number, demand, count) for (number, demand), count in counts.items()]
 
-    def _fill(self, room: SlotCapacity, seed: Demand) -> Iterator[tuple[Demand, int]]:
-        """Takes, a few at a time, the jobs worth most for the share of the rest that they use."""
+    def _fill(self, capacity: SlotCapacity, lead: Demand) -> Iterator[tuple[Demand, int]]:
+        """Places, a few at a time, the jobs with the most weight per share of what is free."""
+        # Jobs that want a GPU go on first, or others would take the cores beside it.
         choices = {
-            demand: (demand.worth**_LARGE_FIRST * (1e6 if _wants_a_gpu(fit) else 1), fit.needs)
-            for demand in self._companions(room, seed)
-            if (fit := demand.fits.get(room.kind))
+            demand: (demand.weight**_LARGE_FIRST * (1e6 if _wants_gpu(fit) else 1), fit.needs)
+            for demand in self._classes_to_try(capacity, lead)
+            if (fit := demand.fits.get(capacity.slot_class))
         }
-        free = room.free
-        while choices and not room.full:
-            best, most = seed, 0.0
-            for demand, (worth, needs) in list(choices.items()):
-                share = _CLOSE
+        free = capacity.free
+        while choices and not capacity.full:
+            best, most = lead, 0.0
+            for demand, (weight, needs) in list(choices.items()):
+                share = _EPSILON
                 for resource, least, cost in needs:
                     if free[resource] < least:
                         del choices[demand]
@@ -219,70 +224,70 @@ class Packer:
                     if least > 0 and resource != DISK:
                         share += (cost or least) / free[resource]
                 else:
-                    if worth > most * share:
-                        best, most = demand, worth / share
+                    if weight > most * share:
+                        best, most = demand, weight / share
             if not most:
                 return
             batch = how_many(choices[best][1], free) // (1 if len(choices) == 1 else 3)
-            if count := best.place(room, max(1, batch)):
+            if count := best.place(capacity, max(1, batch)):
                 yield best, count
             if not (count and best.left):
                 del choices[best]
 
-    def _companions(self, room: SlotCapacity, seed: Demand) -> Iterable[Demand]:
-        waiting = self._waiting[room.kind]
+    def _classes_to_try(self, capacity: SlotCapacity, lead: Demand) -> Iterable[Demand]:
+        waiting = self._waiting[capacity.slot_class]
         while waiting and not waiting[0].left:
             waiting.popleft()
         while waiting and not waiting[-1].left:
             waiting.pop()
-        ends = (islice(filter(Demand.wanted, e), _COMPANIONS) for e in (waiting, reversed(waiting)))
-        pinned = self._waiting.get(room.slot, ())
-        return dict.fromkeys([seed, *pinned, *(demand for end in ends for demand in end)])
+        ends = (islice(filter(Demand.wanted, e), _FILLERS) for e in (waiting, reversed(waiting)))
+        pinned = self._waiting.get(capacity.slot, ())
+        return dict.fromkeys([lead, *pinned, *(demand for end in ends for demand in end)])
 
-    def _put(self, sleeper: Sleeper, load: Load) -> list[Placement]:
+    def _place(self, sleeper: Sleeper, load: Load) -> list[Placement]:
         placements = [
-            Placement(sleeper.rooms[number], demand, count)
+            Placement(sleeper.capacities[number], demand, count)
             for number, demand, jobs in load
-            if (count := demand.place(sleeper.rooms[number], jobs))
+            if (count := demand.place(sleeper.capacities[number], jobs))
         ]
         if placements:
-            self._effort += 1
-            self._mark(sleeper, chosen=True)
+            self._loads += 1
+            self._set_chosen(sleeper, True)
         return placements
 
-    def _mark(self, sleeper: Sleeper, chosen: bool) -> None:
+    def _set_chosen(self, sleeper: Sleeper, chosen: bool) -> None:
         sleeper.chosen = chosen
-        if sleeper.group in self._starts_left:
-            self._starts_left[sleeper.group] -= 1 if chosen else -1
+        if sleeper.config_group in self._starts_left:
+            self._starts_left[sleeper.config_group] -= 1 if chosen else -1
 
 
-def _piles_that_may_take(
-    demand: Demand, piles: list[SleeperGroup], owners: Mapping[Slot, Sleeper]
+def _groups_for(
+    demand: Demand, groups: list[SleeperGroup], owners: Mapping[Slot, Sleeper]
 ) -> list[SleeperGroup]:
     if demand.pinned is None:
-        return [pile for pile in piles if pile.may_take(demand)]
+        return [group for group in groups if group.may_take(demand)]
     named = dict.fromkeys(owners[slot] for slot in demand.pinned if slot in owners)
     return [SleeperGroup([sleeper]) for sleeper in named]
 
 
-def _revalue(chosen: list[Choice]) -> None:
-    """Shares out the price of each machine among its jobs, and moves their worth toward that."""
+def _reweigh(chosen: list[Choice]) -> None:
+    """Shares out the price of each machine among its jobs, and moves their weight toward that."""
     paid: defaultdict[Demand, float] = defaultdict(float)
     placed: defaultdict[Demand, float] = defaultdict(float)
     for _, placements in chosen:
-        work = sum(demand.worth * jobs for _, demand, jobs in placements)
+        work = sum(demand.weight * jobs for _, demand, jobs in placements)
         for _, demand, jobs in placements:
             paid[demand] += jobs / work
             placed[demand] += jobs
     for demand in paid:
-        demand.worth *= (paid[demand] / placed[demand]) ** 0.5
-    excess = max((demand.worth / demand.size for demand in paid), default=1.0)
+        demand.weight *= (paid[demand] / placed[demand]) ** 0.5
+    excess = max((demand.weight / demand.size for demand in paid), default=1.0)
     for demand in paid:
-        demand.worth /= excess  # so that no load is worth more than its machine's size
+        demand.weight /= excess  # `_best` relies on no load weighing more than its machine's size.
 
 
-def _wants_a_gpu(fit: Fit) -> bool:
-    """Or another custom resource. Such jobs go on first, or others would take their cores."""
+def _wants_gpu(fit: Fit) -> bool:
+    """Says whether the job asks for a GPU or another custom resource."""
     return any(need.resource >= CUSTOM and need.least > 0 for need in fit.needs)
 
 

@@ -1,81 +1,75 @@
-"""Serves demand from room that exists already: on machines that are up, or on their way."""
+"""Places jobs on slots that need no wake: those of machines that are up, or on their way."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from roosterd.core.enums import Reason
-from roosterd.core.model import JobShare
 from roosterd.core.planner.capacity import SlotCapacity, how_many
 from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.matcher import UNLIMITED, SlotClass
+from roosterd.core.planner.plan import MachineInput
 
 
 class SlotIndex:
-    """Rooms by kind, with the most that any of a kind has free, to pass over whole kinds."""
+    """Slots by class. Knowing the most that any slot has free, it skips classes that are full."""
 
-    def __init__(self, rooms: Iterable[SlotCapacity]) -> None:
-        self._by_slot = {room.slot: room for room in rooms}
-        self._by_kind: defaultdict[SlotClass, list[SlotCapacity]] = defaultdict(list)
-        for room in self._by_slot.values():
-            self._by_kind[room.kind].append(room)
+    def __init__(self, capacities: Iterable[SlotCapacity]) -> None:
+        self.by_slot = {capacity.slot: capacity for capacity in capacities}
+        self._by_class: defaultdict[SlotClass, list[SlotCapacity]] = defaultdict(list)
+        for capacity in self.by_slot.values():
+            self._by_class[capacity.slot_class].append(capacity)
         self._most: dict[SlotClass, list[int]] = {}
-        for kind in list(self._by_kind):
-            self.tidy(kind)
+        for slot_class in list(self._by_class):
+            self._refresh(slot_class)
 
-    def __iter__(self) -> Iterator[SlotCapacity]:
-        return iter(self._by_slot.values())
-
-    def __len__(self) -> int:
-        return len(self._by_slot)
-
-    def tidy(self, kind: SlotClass) -> None:
-        rooms = self._by_kind[kind] = [room for room in self._by_kind[kind] if not room.full]
-        self._most[kind] = [max(column) for column in zip(*(r.free for r in rooms), strict=True)]
+    def _refresh(self, slot_class: SlotClass) -> None:
+        left = self._by_class[slot_class] = [c for c in self._by_class[slot_class] if not c.full]
+        self._most[slot_class] = list(map(max, zip(*(c.free for c in left), strict=True)))
 
     def accepting(self, demand: Demand) -> Iterator[SlotCapacity]:
-        """The rooms that would take a job of the class, each asked as it is reached."""
+        """Yields the slots that would take a job of the class. Each is tested as it is reached."""
         if demand.pinned is not None:
-            named = (self._by_slot[slot] for slot in demand.pinned if slot in self._by_slot)
+            named = (self.by_slot[slot] for slot in demand.pinned if slot in self.by_slot)
             yield from filter(demand.fits_in, named)
             return
-        for kind, fit in demand.fits.items():
-            if (most := self._most.get(kind)) and how_many(fit.needs, most, 1):
-                rooms = self._by_kind[kind]
-                while rooms and rooms[-1].full:
-                    rooms.pop()
-                yield from filter(demand.fits_in, reversed(rooms))
-                self.tidy(kind)  # nothing here could take it all: spare the next class the walk
+        for slot_class, fit in demand.fits.items():
+            if (most := self._most.get(slot_class)) and how_many(fit.needs, most, 1):
+                capacities = self._by_class[slot_class]
+                while capacities and capacities[-1].full:
+                    capacities.pop()
+                yield from filter(demand.fits_in, reversed(capacities))
+                # These slots could not take all the jobs, so the next class may skip them too.
+                self._refresh(slot_class)
+
+    def fill(self, demand: Demand) -> Iterator[Placement]:
+        for capacity in self.accepting(demand) if demand.wanted() else ():
+            yield Placement(capacity, demand, demand.place(capacity, UNLIMITED))
+            if not demand.wanted():
+                return
+
+    def reuse_assignments(
+        self, demands: Sequence[Demand], machines: Mapping[str, MachineInput]
+    ) -> Iterator[Placement]:
+        """Puts jobs where an earlier plan had them, as a fresh packing might need more machines."""
+        by_key = {demand.job.key: demand for demand in demands}
+        for capacity in self.by_slot.values():
+            for share in machines[capacity.machine].jobs:
+                demand = by_key.get(share.job_class) if share.slot == capacity.slot.name else None
+                if demand and (count := demand.place(capacity, share.count)):
+                    yield Placement(capacity, demand, count)
 
 
-def keep_whole_jobs(parallel: Iterable[Demand], rooms: Iterable[SlotCapacity]) -> None:
-    """Half of the slots that a parallel job needs are of no use to it."""
-    scratch = [room.copy() for room in rooms]
+def keep_whole_jobs(parallel: Iterable[Demand], capacities: Iterable[SlotCapacity]) -> None:
+    """Sets aside the parallel jobs that cannot have all their slots, since a part is of no use."""
+    copies = [capacity.copy() for capacity in capacities]
     for demand in parallel:
-        width, usable = demand.job.width, [r for r in scratch if r.kind in demand.fits]
-        slots = sum(room.copy().take(demand.fits[room.kind], demand.left) for room in usable)
+        width, usable = demand.job.width, [c for c in copies if c.slot_class in demand.fits]
+        slots = sum(c.copy().take(demand.fits[c.slot_class], demand.left) for c in usable)
         if 0 < slots < demand.left:
-            demand.settle(Reason.TOO_WIDE, demand.left - (slots - slots % width))
+            demand.set_aside(Reason.TOO_WIDE, demand.left - (slots - slots % width))
         whole = demand.wanted() - demand.wanted() % width
         if whole < demand.left:
-            cap, _ = min(demand.caps, key=lambda each: each[0].admits(each[1]), default=(None, 0))
-            demand.settle(cap.reason if cap else Reason.NOT_EXAMINED, demand.left - whole)
-        for room in usable:
-            whole -= room.take(demand.fits[room.kind], whole)
-
-
-def reuse_assignments(
-    shelf: SlotIndex, demands: Mapping[str, Demand], woken_for: Mapping[str, Sequence[JobShare]]
-) -> Iterator[Placement]:
-    """Puts jobs where an earlier plan had them. Packed afresh, they might need one more machine."""
-    for room in shelf:
-        for share in woken_for.get(room.machine, ()):
-            demand = demands.get(share.job_class)
-            if demand and share.slot == room.slot.name and (n := demand.place(room, share.count)):
-                yield Placement(room, demand, n)
-
-
-def fill(shelf: SlotIndex, demand: Demand) -> Iterator[Placement]:
-    for room in shelf.accepting(demand) if demand.wanted() else ():
-        yield Placement(room, demand, demand.place(room, UNLIMITED))
-        if not demand.wanted():
-            return
+            quota, _ = min(demand.quotas, key=lambda use: use[0].admits(use[1]), default=(None, 0))
+            demand.set_aside(quota.reason if quota else Reason.NOT_EXAMINED, demand.left - whole)
+        for capacity in usable:
+            whole -= capacity.take(demand.fits[capacity.slot_class], whole)

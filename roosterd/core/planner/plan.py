@@ -11,16 +11,16 @@ from roosterd.core.policy import Planning
 
 
 class MachineInput(NamedTuple):
-    """What a machine can be to an idle job."""
+    """What roosterd's records say about one machine."""
 
-    # ROOM if it is up, WAKING if it is on its way, QUEUED if it may be woken; else why not.
+    # A machine is up (ROOM), on its way (WAKING) or may be woken (QUEUED). Other reasons bar it.
     availability: Reason
     group: str = "default"
-    seconds: float = 0.0  # until it is up; for a sleeper, from the moment it is started
+    seconds: float = 0.0  # The machine is up in so many seconds, for a sleeper once it is started.
     unused_count: int = 0
     boots: int = 0
     queued: bool = False
-    jobs: tuple[JobShare, ...] = ()  # that it was woken for
+    jobs: tuple[JobShare, ...] = ()  # The machine was woken for these jobs.
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,12 @@ class PlannerInput:
     now: float
     planning: Planning
     machine_inputs: Mapping[str, MachineInput]
-    futile: frozenset[str] = frozenset()  # job classes that get no wake for now
-    spares: Mapping[str, int] = field(default_factory=dict)  # by group
-    starts_left: Mapping[str, int] = field(default_factory=dict)  # by group that has limits
-    may_hide: bool = True
+    futile: frozenset[str] = frozenset()  # These job classes get no wake for now.
+    spares: Mapping[str, int] = field(default_factory=dict)  # The key is the group.
+    starts_left: Mapping[str, int] = field(
+        default_factory=dict
+    )  # Only groups with limits are here.
+    may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
 
 
 class Assignment(NamedTuple):
@@ -41,35 +43,34 @@ class Assignment(NamedTuple):
 
 
 class ClassResult(NamedTuple):
-    """The fate of one job class's idle jobs."""
+    """What the plan does with one job class's idle jobs."""
 
     user: str
     jobs: Mapping[Reason, int]
-    cap: tuple[str, float] | None = None  # name and size of the limit, quota or ceiling that binds
+    cap: tuple[str, float] | None = None  # The quota that stops the jobs has this name and size.
     run_time: float | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
     at: float
-    wakes: Sequence[Assignment] = ()  # most urgent first
-    served: Mapping[str, tuple[JobShare, ...]] = field(
-        default_factory=dict
-    )  # machines up or waking
-    results: Mapping[str, ClassResult] = field(default_factory=dict)  # by job class
+    wakes: Sequence[Assignment] = ()  # The most urgent wake comes first.
+    # These jobs go on machines that are up or waking.
+    served: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
+    results: Mapping[str, ClassResult] = field(default_factory=dict)  # The key is the job class.
     shadowing: frozenset[str] = frozenset()
-    excluded: frozenset[str] = frozenset()  # machines that are not this rooster's to wake
-    kept_awake: frozenset[str] = frozenset()  # up, and UNHIBERNATE would wake them again at once
+    excluded: frozenset[str] = frozenset()  # These machines are not this rooster's to wake.
+    kept_awake: frozenset[str] = frozenset()  # UNHIBERNATE would wake these again if they slept.
     silent_schedds: frozenset[str] = frozenset()
     left_out: int = 0
 
     def idle_jobs(self) -> Counter[Reason]:
         totals = Counter({Reason.NOT_EXAMINED: self.left_out})
-        for verdict in self.results.values():
-            totals.update(verdict.jobs)
+        for result in self.results.values():
+            totals.update(result.jobs)
         return +totals
 
     @property
     def complete(self) -> bool:
-        """Whether every idle job of the pool was considered."""
+        """Says whether every idle job of the pool was considered."""
         return not self.silent_schedds and Reason.NOT_EXAMINED not in self.idle_jobs()

@@ -3,24 +3,24 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from roosterd.core.planner.snapshot import RuntimeKey, Snapshot
+from roosterd.core.planner.snapshot import JobClass, RuntimeKey, Snapshot
 
-_ENOUGH = 2  # jobs seen to finish before their pace is believed
-_SHORTEST = 0.1  # no job starts and ends faster
-_RECENT = 4  # times the running jobs: how many finished jobs the estimate is made of
+_MIN_FINISHED = 2  # So many jobs must be seen to finish before their run time is believed.
+_SHORTEST = 0.1  # No job starts and ends in fewer seconds.
+_RECENT = 4  # The estimate rests on so many finished jobs for each running one.
 
 
 @dataclass(slots=True)
-class _Record:
+class _QueueHistory:
     running: int
     total: int
     slot_seconds: float = 0.0
     finished: float = 0.0
-    quiet: float = 0.0  # seconds with jobs running and none finishing
+    quiet: float = 0.0  # Jobs have run for so many seconds with none finishing.
     just_left: int = 0
 
     def advance(self, elapsed: float, running: int, total: int) -> None:
-        if self.running or running:  # with none running, jobs that leave were removed
+        if self.running or running:  # With no job running, those that leave were removed.
             left = max(0, self.total - total)
             # A job that starts while the queue is read is missed once, and then is back.
             came_back = min(self.just_left, max(0, total - self.total))
@@ -35,40 +35,44 @@ class _Record:
 
 
 class RunTimes:
-    """Arrivals hide departures, so the estimate errs toward long jobs, and toward waking."""
+    """New submissions mask finished jobs, so run times come out long, which errs toward waking."""
 
     def __init__(self) -> None:
-        self._records: dict[RuntimeKey, _Record] = {}
+        self._histories: dict[RuntimeKey, _QueueHistory] = {}
         self._at = 0.0
-        self._promised: dict[str, tuple[float, int]] = {}
+        # Each class that is left to drain has the time at which it last shrank, and its size then.
+        self._left_to_drain: dict[str, tuple[float, int]] = {}
 
     def observe(self, snapshot: Snapshot, now: float, longest_gap: float = 600.0) -> None:
         elapsed, self._at = now - self._at, now
         totals = Counter(snapshot.running)
         for job in snapshot.classes:
             totals[job.family] += job.count
-        known = self._records if 0 <= elapsed < longest_gap and not snapshot.left_out else {}
-        self._records = {}
-        for family, total in totals.items():
-            running = snapshot.running.get(family, 0)
-            if record := known.get(family):
-                record.advance(elapsed, running, total)
-            self._records[family] = record or _Record(running, total)
+        known = self._histories if 0 <= elapsed < longest_gap and not snapshot.left_out else {}
+        self._histories = {}
+        for key, total in totals.items():
+            running = snapshot.running.get(key, 0)
+            if history := known.get(key):
+                history.advance(elapsed, running, total)
+            self._histories[key] = history or _QueueHistory(running, total)
         keys = {job.key for job in snapshot.classes}
-        self._promised = {key: each for key, each in self._promised.items() if key in keys}
+        self._left_to_drain = {k: v for k, v in self._left_to_drain.items() if k in keys}
 
-    def estimate(self, family: RuntimeKey, declared: float | None) -> float | None:
-        """Seconds for one job, or None: assume that it runs long."""
-        record = self._records.get(family) or _Record(0, 0)
-        observed = record.slot_seconds / record.finished if record.finished >= _ENOUGH else None
-        # While a farm ramps up, most of the time seen was spent on jobs that still run.
-        plausible = (declared or 0) * (2 * record.finished + record.running)
-        believed = declared and (observed is None or record.slot_seconds <= plausible)
+    def estimate(self, key: RuntimeKey, declared: float | None) -> float | None:
+        """Returns the seconds that one job runs, or None if it must be taken to run long."""
+        history = self._histories.get(key) or _QueueHistory(0, 0)
+        observed = (
+            history.slot_seconds / history.finished if history.finished >= _MIN_FINISHED else None
+        )
+        # While a pool ramps up, most of the time seen was spent on jobs that still run.
+        plausible = (declared or 0) * (2 * history.finished + history.running)
+        believed = declared and (observed is None or history.slot_seconds <= plausible)
         seconds = declared if believed else observed
-        return max(seconds, record.quiet, _SHORTEST) if seconds and seconds > 0 else None
+        return max(seconds, history.quiet, _SHORTEST) if seconds and seconds > 0 else None
 
-    def keeps_its_promise(self, key: str, idle: int, now: float, horizon: float) -> bool:
-        """False for a class that was left to drain, and has not shrunk in twice the time."""
-        since, idle_then = self._promised.get(key, (now, idle))
-        self._promised[key] = (now, idle) if idle < idle_then else (since, idle)
+    def is_draining(self, job: JobClass, now: float, horizon: float) -> bool:
+        """Returns False once a class that was left to drain has not shrunk in twice the horizon."""
+        key, idle = job.key, job.count
+        since, idle_then = self._left_to_drain.get(key, (now, idle))
+        self._left_to_drain[key] = (now, idle) if idle < idle_then else (since, idle)
         return idle < idle_then or now - since <= 2 * horizon

@@ -14,7 +14,7 @@ PARALLEL_UNIVERSE = 11
 STANDARD_RESOURCES = ("cpus", "memory", "disk")
 MAX_RESOURCES = 32
 
-# What the planner reads besides the attributes that expressions refer to.
+# The planner reads these attributes, besides those that expressions refer to.
 SLOT_ATTRIBUTES = frozenset(
     """name machine requirements rank start offline state activity partitionableslot dynamicslot
     machineresources cpus memory disk totalslotcpus totalslotmemory totalslotdisk unhibernate
@@ -30,7 +30,7 @@ JOB_ATTRIBUTES = frozenset(
 
 @lru_cache(maxsize=1024)
 def _shared(value: tuple[str, ...]) -> tuple[str, ...]:
-    """Ten thousand slots of one type keep one copy, and compare by identity."""
+    """Lets ten thousand slots of one type share one tuple, which then compares by identity."""
     return value
 
 
@@ -45,7 +45,7 @@ def _resource_names(listed: str) -> tuple[str, ...]:
 
 
 class Slot:
-    """One slot ad. It is built once for each version of the ad, and reused between cycles."""
+    """One slot ad. A `Slot` is built once for each version of the ad, and reused between cycles."""
 
     def __init__(self, ad: Ad) -> None:
         self.name = ad.string("name")
@@ -67,7 +67,7 @@ class Slot:
 
     @cached_property
     def total(self) -> Mapping[str, int]:
-        """Its resources with no job on it."""
+        """Returns the slot's resources when no job is on it."""
         if not self.partitionable:
             return self.free
         return {
@@ -81,7 +81,7 @@ class Slot:
 
 
 class Usage(NamedTuple):
-    """What a claim, or one job, counts against."""
+    """The quotas that a claim or a job counts against, and its weight in cores."""
 
     submitter: str
     limits: str
@@ -89,7 +89,7 @@ class Usage(NamedTuple):
 
 
 def _gpus(ad: Ad) -> tuple[str, ...]:
-    """The property ad of each free GPU. The slot lists them under names unique to the machine."""
+    """Returns each free GPU's property ad, which the slot lists under a name of its own."""
     listed = ad.attrs.get("availablegpus", "").lower()
     names = re.findall(r"\bgpus_\w+", listed) if "[" not in listed else []
     return tuple(ad.attrs.get(name, "[]") for name in names)
@@ -107,7 +107,7 @@ def _claimant_clause(ad: Ad) -> str:
 
 
 class RuntimeKey(NamedTuple):
-    """Jobs taken to run equally long. Unlike its class, a job keeps this once it runs."""
+    """Jobs with one key are taken to run equally long. A job keeps its key when it starts."""
 
     schedd: str
     user: str
@@ -140,7 +140,7 @@ class JobClass:
 
     @cached_property
     def reads(self) -> frozenset[str]:
-        """The slot attributes that it refers to."""
+        """Returns the slot attributes that the jobs refer to."""
         return frozenset(wanted_from_target(self.ad))
 
     @cached_property
@@ -149,7 +149,7 @@ class JobClass:
 
     @cached_property
     def width(self) -> int:
-        """Slots that one job needs at once."""
+        """Returns how many slots one job needs at once."""
         return max(1, int(self.ad.number("minhosts", 1))) if self.parallel else 1
 
     @cached_property
@@ -172,9 +172,9 @@ class JobClass:
 class NegotiatorState:
     """The parts of the negotiator's configuration and accounts that keep jobs from starting."""
 
-    knobs: Mapping[str, float] = field(default_factory=dict)  # limits and quotas; upper-case names
+    knobs: Mapping[str, float] = field(default_factory=dict)  # The names are in upper case.
     groups: tuple[str, ...] = ()
-    priorities: Mapping[str, float] = field(default_factory=dict)  # by submitter; lower is better
+    priorities: Mapping[str, float] = field(default_factory=dict)  # A lower priority is better.
     ceilings: Mapping[str, float] = field(default_factory=dict)
     pre_job_rank: str = ""
     post_job_rank: str = ""
@@ -187,4 +187,4 @@ class Snapshot:
     running: Mapping[RuntimeKey, int] = field(default_factory=dict)
     negotiator: NegotiatorState = NegotiatorState()
     silent_schedds: frozenset[str] = frozenset()
-    left_out: int = 0  # idle jobs beyond the limit on job classes; a later cycle gets them
+    left_out: int = 0  # So many idle jobs exceed the limit on classes, and wait for a later cycle.

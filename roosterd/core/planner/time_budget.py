@@ -1,30 +1,31 @@
-"""The time that one plan may take, and who has used it."""
+"""The time that one plan may take, and which users' jobs have used it."""
 
 from collections import defaultdict
 from collections.abc import Callable
 
-# Shares of the budget. Each step stops early enough to leave time for those after it.
+# Each step stops at its share of the budget, early enough to leave time for the steps after it.
 MATCHING = 0.4
 COSTLY_USERS = 0.7
 SERVING = 0.8
 PACKING = 1.0
 EXPLAINING = 1.2
-FAIR_PART = 0.1  # for one job class's first search, and for one user once time is short
+FAIR_PART = 0.1  # One class's first search may take this share, and a user past it is costly.
 
 
-class Budget:
+class TimeBudget:
     def __init__(self, seconds: float, spent: Callable[[], float]) -> None:
-        self._seconds, self._spent = seconds, spent
-        self._billed: defaultdict[str, float] = defaultdict(float)
+        # The budget starts now, so that a pool too large to read in time still gets part of a plan.
+        self._seconds, self._spent, self._began = seconds, spent, spent()
+        self._charged: defaultdict[str, float] = defaultdict(float)
 
     def used(self) -> float:
-        """The share that is gone."""
-        return self._spent() / self._seconds
+        """Returns the share of the budget that is gone."""
+        return (self._spent() - self._began) / self._seconds
 
     def past(self, share: float) -> bool:
         return self.used() > share
 
-    def bill(self, user: str, share: float) -> bool:
-        """Records time spent on a user's expressions. False if it is the others' turn now."""
-        self._billed[user] += share
-        return not self.past(COSTLY_USERS if self._billed[user] > FAIR_PART else EXPLAINING)
+    def charge(self, user: str, share: float) -> bool:
+        """Records time spent on a user's expressions. Returns False if the user must stop."""
+        self._charged[user] += share
+        return not self.past(COSTLY_USERS if self._charged[user] > FAIR_PART else EXPLAINING)

@@ -1,4 +1,4 @@
-"""What ROOSTER_UNHIBERNATE, the node's UNHIBERNATE and the rooster's rank say about a sleeper.
+"""What ROOSTER_UNHIBERNATE, the node's UNHIBERNATE and ROOSTER_UNHIBERNATE_RANK say of a sleeper.
 
 The stock UNHIBERNATE turns true at the first match and stays true for ever, so its present value
 says nothing. roosterd asks twice instead: as if the machine had just been matched (may it wake?),
@@ -18,15 +18,15 @@ from roosterd.core.policy import Planning
 _NEVER_MATCHED = dict.fromkeys([*JUST_MATCHED, "offlinematches"], "undefined")
 
 
-class Eligibility:
-    def __init__(self, planning: Planning, probes: ExprCache) -> None:
-        self._clauses = [probes.get(Side.SLOT, c, NO_JOB) for c in split(planning.unhibernate)]
+class UnhibernatePolicy:
+    def __init__(self, planning: Planning, exprs: ExprCache) -> None:
+        self._clauses = [exprs.get(Side.SLOT, c, NO_JOB) for c in split(planning.unhibernate)]
         reads = {name for clause in self._clauses for name in clause.reads}
         self._reads = tuple(reads.difference(JUST_MATCHED))
-        self._rank = probes.get(Side.JOB, planning.rank, NO_JOB) if planning.rank else None
+        self._rank = exprs.get(Side.JOB, planning.rank, NO_JOB) if planning.rank else None
         self._answers: dict[tuple[str | None, ...], tuple[bool, bool]] = {}
 
-    def may_and_must(self, slot: Slot) -> tuple[bool, bool]:
+    def may_and_must_wake(self, slot: Slot) -> tuple[bool, bool]:
         key = tuple(map(slot.ad.attrs.get, self._reads))
         if key not in self._answers:
             asleep = {**slot.ad.attrs, "offline": "true"}
@@ -37,11 +37,11 @@ class Eligibility:
             self._answers[key] = may or must, must
         return self._answers[key]
 
-    def rank(self, slots: Sequence[Slot], queued: bool) -> float:
+    def site_rank(self, slots: Sequence[Slot], queued: bool) -> float:
         if self._rank is None:
             return 0.0
         if self._rank.volatile and queued:
-            return math.inf  # or each throw of `random()` would withdraw the wakes of the last
-        # With `random()` in it, every machine needs a throw of its own.
+            return math.inf  # Otherwise each new `random()` would withdraw the last plan's wakes.
+        # With `random()` in the rank, every machine needs a value of its own.
         value = self._rank.fresh_value if self._rank.volatile else self._rank.value
         return max(as_number(value(slot.ad.attrs)) or 0.0 for slot in slots)

@@ -1,16 +1,16 @@
-"""The replay on made-up ads. tests/pool/test_preemption.py holds it against a real negotiator."""
+"""The analysis of preemption on made-up ads. The end-to-end tests use a real negotiator."""
 
 import pickle
 from dataclasses import replace
 
-import htcondor2  # noqa: F401  (without it, unscoped references do not reach the other ad)
+import htcondor2  # noqa: F401  (The import lets an unscoped reference reach the other ad.)
 import pytest
 
 from roosterd.core.analysis.preemption import (
     Account,
     PreemptionConfig,
     PreemptionVerdict,
-    in_words,
+    in_words,  # SHIM
     replay,
     slot_attributes,
 )
@@ -48,12 +48,12 @@ def partitioned(*children, host="n1", **shared):
     return [parent, *(busy(host, f"slot1_{n}", **dynamic | c) for n, c in enumerate(children))]
 
 
-def gates(result):
-    return {gate.gate: gate for gate in result.gates}
+def checks(result):
+    return {check.gate: check for check in result.gates}
 
 
 @pytest.mark.parametrize(
-    ("running", "rules", "verdict"),
+    ("running", "config", "verdict"),
     [
         ({}, PreemptionConfig(), "preemption_requirements"),
         ({}, BY_PRIORITY, "by_priority"),
@@ -79,10 +79,10 @@ def gates(result):
         ({}, replace(BY_PRIORITY, groups=("physics",)), "fair_share"),
     ],
 )
-def test_a_static_slot(running, rules, verdict):
-    result = replay(job(), [busy(**running)], rules)
+def test_a_static_slot(running, config, verdict):
+    result = replay(job(), [busy(**running)], config)
     assert result.verdict == verdict
-    assert all(gate.outcome == "passed" for gate in result.gates) == (
+    assert all(check.outcome == "passed" for check in result.gates) == (
         verdict in ("by_rank", "by_priority", "pending")
     )
 
@@ -96,14 +96,14 @@ def test_a_static_slot(running, rules, verdict):
     ],
 )
 def test_the_submitters_account(account, verdict):
-    rules = PreemptionConfig(requirements="true", accounts={"bob@x": account})
-    assert replay(job(), [busy()], rules).verdict == verdict
+    config = PreemptionConfig(requirements="true", accounts={"bob@x": account})
+    assert replay(job(), [busy()], config).verdict == verdict
 
 
-def test_a_gate_shows_the_values_that_only_the_negotiator_adds():
-    gate = gates(replay(job(), [busy()], BY_PRIORITY))["preemption_requirements"]
-    assert gate.values["slot remoteuserprio"] == "9000.0"
-    assert gate.values["job submitteruserprio"] == "500.0"
+def test_a_check_shows_the_values_that_only_the_negotiator_adds():
+    check = checks(replay(job(), [busy()], BY_PRIORITY))["preemption_requirements"]
+    assert check.values["slot remoteuserprio"] == "9000.0"
+    assert check.values["job submitteruserprio"] == "500.0"
 
 
 def test_a_wide_job_needs_pslot_preemption():
@@ -123,8 +123,8 @@ def test_a_start_that_reads_the_running_job_fails_on_the_parent():
     slots = partitioned({}, {}, Start="time() - JobStart > 60")
     result = replay(job(), slots, WITH_PSLOTS)
     assert result.verdict == "parent_mismatch"
-    assert gates(result)["preemption_requirements"].outcome == "passed"
-    assert gates(result)["match"].values["jobstart"] == "undefined"
+    assert checks(result)["preemption_requirements"].outcome == "passed"
+    assert checks(result)["match"].values["jobstart"] == "undefined"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_starvation_is_named_only_on_evidence(history, idle_jobs, verdict):
     )
 
 
-def test_the_furthest_machine_speaks_and_all_are_counted():
+def test_the_furthest_machine_is_shown_and_all_are_counted():
     slots = [
         busy("n1", Start="false"),
         busy("n2", RetirementTimeRemaining=900),
@@ -161,6 +161,11 @@ def test_the_furthest_machine_speaks_and_all_are_counted():
 def test_slots_that_differ_only_deep_in_a_reference_get_their_own_answers():
     slots = [busy("n0"), *(busy(f"n{n}", Start="Door", Door="Key == 2", Key=n) for n in (1, 2, 3))]
     assert replay(job(), slots, BY_PRIORITY).machines == {"by_priority": 2, "no_match": 2}
+
+
+def test_a_name_that_an_expression_computes_is_looked_up_as_the_negotiator_does():
+    slots = [busy(f"n{n}", Start='eval(strcat("K", "ey")) == 2', Key=n) for n in (1, 2, 3)]
+    assert replay(job(), slots, BY_PRIORITY).machines == {"by_priority": 1, "no_match": 2}
 
 
 def test_an_idle_pool_has_nothing_to_preempt():

@@ -1,6 +1,6 @@
 """Small pools for the planner's stories. The ads read as the real daemons write them."""
 
-import htcondor2  # noqa: F401  (lets a bare reference reach the other ad)
+import htcondor2  # noqa: F401  (The import lets an unscoped reference reach the other ad.)
 
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Reason
@@ -24,7 +24,7 @@ def text_of(attributes):
 
 
 def slot_attributes(machine, cpus=1, memory=65536, disk=10**8, number=1, custom=None, **more):
-    """A sleeping partitionable slot. `custom` counts its other resources; values are ClassAd."""
+    """Returns a sleeping partitionable slot's attributes. `custom` counts other resources."""
     custom = custom or {}
     amounts = {"Cpus": cpus, "Memory": memory, "Disk": disk, **custom}
     limits = [f"(TARGET.Request{n} =?= undefined || MY.{n} >= TARGET.Request{n})" for n in custom]
@@ -54,7 +54,7 @@ def slot(machine, **options):
 
 
 def gpus(*capabilities):
-    """Options for a slot with GPUs of these capabilities."""
+    """Returns the options for a slot with GPUs of these capabilities."""
     cards = {f"GPUs_GPU_{i}": f"[ Capability = {each} ]" for i, each in enumerate(capabilities)}
     return {"custom": {"GPUs": len(cards)}, "AvailableGPUs": f"{{ {','.join(cards)} }}", **cards}
 
@@ -78,7 +78,7 @@ def jobs(count, **options):
     return JobClass(class_key(SCHEDD, ad), SCHEDD, ad, count)
 
 
-class Pool:
+class Site:
     """Machines, idle jobs and one planner that lives through every `plan`."""
 
     def __init__(self, planner=None):
@@ -86,21 +86,20 @@ class Pool:
         self.machines, self.machine_inputs, self.classes, self.running = {}, {}, [], {}
         self.negotiator, self.now = NegotiatorState(), 1_000_000.0
 
-    def add(self, names, offers=Reason.QUEUED, static=0, standing=None, **options):
-        """Sleepers unless `offers` says otherwise; `static` is a number of static slots."""
-        options = {"Offline": offers is not Reason.ROOM, **options}
+    def add(self, names, availability=Reason.QUEUED, static=0, records=None, **options):
+        """Adds sleepers, by default. `static` counts static slots; `records` go in MachineInput."""
+        options = {"Offline": availability is not Reason.ROOM, **options}
         if static:
             options = {"PartitionableSlot": False, "Requirements": "START", **options}
         for name in names.split():
             numbers = range(1, max(1, static) + 1)
             self.machines[name] = [slot(name, number=n, **options) for n in numbers]
-            seconds = 0.0 if offers is Reason.ROOM else 300.0
-            self.machine_inputs[name] = MachineInput(
-                offers, **{"seconds": seconds, **(standing or {})}
-            )
+            seconds = 0.0 if availability is Reason.ROOM else 300.0
+            fields = {"seconds": seconds, **(records or {})}
+            self.machine_inputs[name] = MachineInput(availability, **fields)
 
     def add_busy(self, name, user="alice", **options):
-        """A machine that is up, with its one slot running a job."""
+        """Adds a machine that is up, with its one slot running a job."""
         claim = {"State": '"Claimed"', "Activity": '"Busy"', "RemoteUser": f'"{user}@test"'}
         self.add(name, Reason.ROOM, static=1, **claim, **options)
 

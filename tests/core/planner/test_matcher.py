@@ -1,4 +1,4 @@
-"""Grouping and caching never change a verdict: the matcher against plain `symmetricMatch`."""
+"""Grouping and caching never change a result: the matcher agrees with plain `symmetricMatch`."""
 
 import time
 from functools import cache
@@ -127,7 +127,7 @@ def histories(timed=()):
 
 
 def one_by_one(job_text, slot_text):
-    """How many such jobs the slot takes, found with whole ads and nothing remembered."""
+    """Returns how many such jobs the slot takes, found with whole ads and no cache."""
     job, slot = classad2.ClassAd(job_text), classad2.ClassAd(slot_text)
     for placed in range(MOST):
         if not job.symmetricMatch(slot):
@@ -156,9 +156,11 @@ def with_matcher(matcher, job_texts, slot_texts):
     for job in queue:
         pinned = matcher.pinned_slots(job)
         for slot in pool:
-            room = SlotCapacity("", slot, matcher.kinds[slot], matcher.resources)
-            fit = matcher.fit(job, room.kind) if pinned is None or slot in pinned else None
-            yield room.take(fit, MOST) if fit else 0
+            capacity = SlotCapacity.of("", slot, matcher)
+            fit = (
+                matcher.fit(job, capacity.slot_class) if pinned is None or slot in pinned else None
+            )
+            yield capacity.take(fit, MOST) if fit else 0
 
 
 def check_cycle(matcher, machines, queue, cycle):
@@ -169,7 +171,7 @@ def check_cycle(matcher, machines, queue, cycle):
     ]
     job_texts = [text_of(job_attributes(**each)) for n, each in enumerate(queue) if n in cycle[1]]
     while True:
-        second = int(time.time() - 0.02)  # the library's clock is a coarse one
+        second = int(time.time() - 0.02)  # The library's clock is a coarse one.
         expected = [one_by_one(job, slot) for job in job_texts for slot in slot_texts]
         found = list(with_matcher(matcher, job_texts, slot_texts))
         if found == expected or second == int(time.time()):

@@ -6,7 +6,7 @@ import random
 
 import highspy
 
-from tests.core.planner.pools import Pool, names
+from tests.core.planner.pools import Site, names
 
 GB = 1024
 MODELS = [
@@ -22,20 +22,20 @@ GPU_MODELS = [(16, 128, 2), (32, 256, 4)]
 
 
 def workload(seed, scale=1):
-    """Machine models and job sizes as (cores, gigabytes, GPUs), with how many there are of each."""
-    dice = random.Random(seed)
-    models = dice.sample(MODELS, dice.randint(2, 4))
+    """Returns how many machines and jobs there are of each (cores, gigabytes, GPUs)."""
+    rng = random.Random(seed)
+    models = rng.sample(MODELS, rng.randint(2, 4))
     sizes = [(c, c * g, 0) for c in (1, 2, 4, 6, 8, 12, 16) for g in (1, 2, 3, 4, 8)]
-    sizes = dice.sample([s for s in sizes if any(_fits(s, m) for m in models)], dice.randint(3, 7))
-    queue = {size: scale * dice.randint(2, max(6, 80 // size[0])) for size in sizes}
-    machines = {model: scale * dice.randint(3, 10) for model in models}
+    sizes = rng.sample([s for s in sizes if any(_fits(s, m) for m in models)], rng.randint(3, 7))
+    queue = {size: scale * rng.randint(2, max(6, 80 // size[0])) for size in sizes}
+    machines = {model: scale * rng.randint(3, 10) for model in models}
     # There is always a way to place every job.
     for size in queue:
         machines[next(model for model in models if _fits(size, model))] += queue[size] // 2
     machines[max(models, key=lambda model: model[1])] += scale * 10
-    if dice.random() < 0.4:
-        queue[dice.choice([2, 4, 8]), dice.choice([8, 32]), 1] = scale * dice.randint(2, 12)
-        machines[dice.choice(GPU_MODELS)] = scale * 6
+    if rng.random() < 0.4:
+        queue[rng.choice([2, 4, 8]), rng.choice([8, 32]), 1] = scale * rng.randint(2, 12)
+        machines[rng.choice(GPU_MODELS)] = scale * 6
     return machines, queue
 
 
@@ -44,18 +44,18 @@ def _fits(size, model):
 
 
 def plan(machines, queue):
-    farm = Pool()
+    site = Site()
     for number, ((cpus, memory, gpus), count) in enumerate(machines.items()):
         custom = {"GPUs": gpus} if gpus else {}
-        farm.add(names(count, f"m{number}-"), cpus=cpus, memory=memory * GB, custom=custom)
+        site.add(names(count, f"m{number}-"), cpus=cpus, memory=memory * GB, custom=custom)
     for (cpus, memory, gpus), count in queue.items():
         gpu = {"RequestGPUs": gpus, "needs": "TARGET.GPUs >= RequestGPUs"} if gpus else {}
-        farm.submit(count, cpus=cpus, memory=memory * GB, **gpu)
-    return farm.plan()
+        site.submit(count, cpus=cpus, memory=memory * GB, **gpu)
+    return site.plan()
 
 
 def _loads(free, queue, passed_over=()):
-    """Every way to load one machine so that no further job fits."""
+    """Yields every way to load one machine so that no further job fits."""
     if not queue:
         yield from () if any(_fits(size, free) for size in passed_over) else [()]
         return
@@ -68,9 +68,9 @@ def _loads(free, queue, passed_over=()):
 
 
 def optimum(machines, queue):
-    """The least number of machines, by an integer programme over all ways to load one.
+    """Returns the least number of machines, by an integer programme over all ways to load one.
 
-    With it comes False if the search gave up: the number is then a lower bound.
+    The second value is False if the search gave up, and the number is then a lower bound.
     """
     solver = highspy.Highs()
     solver.silent()
@@ -91,7 +91,7 @@ def optimum(machines, queue):
 
 
 def sparing_gpus(machines, queue):
-    """The same case with only as many GPU machines as its GPU jobs need, as the planner has it."""
+    """Returns the case with only the GPU machines that its GPU jobs need, as in the planner."""
     gpu_jobs = {size: count for size, count in queue.items() if size[2]}
     needed = optimum(machines, gpu_jobs)[0] if gpu_jobs else 0
     return {model: needed if model[2] else count for model, count in machines.items()}, queue

@@ -1,4 +1,4 @@
-"""Replays the negotiator's gates for one idle job on the busy machines."""
+"""Repeats the negotiator's preemption checks for one idle job. Start at `candidates`."""
 
 from roosterd.core.analysis.preemption.accounts import Account, PreemptionConfig
 from roosterd.core.analysis.preemption.candidates import replay, slot_attributes
@@ -8,7 +8,7 @@ from roosterd.core.analysis.preemption.verdicts import (
     CheckResult,
     Preemption,
     PreemptionVerdict,
-    in_words,
+    in_words,  # SHIM
 )
 
 __all__ = [
@@ -19,7 +19,7 @@ __all__ = [
     "Preemption",
     "PreemptionConfig",
     "PreemptionVerdict",
-    "in_words",
+    "in_words",  # SHIM
     "replay",
     "slot_attributes",
 ]

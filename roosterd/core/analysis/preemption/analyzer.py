@@ -1,58 +1,60 @@
-"""The negotiator's view of one busy slot. These gates are the same for every kind of slot."""
+"""Gives the verdict on one running job, by the checks that are the same for every sort of slot."""
 
 import re
-from functools import cache, cached_property, partial
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import NamedTuple
 
 from roosterd.core.analysis.preemption.accounts import PreemptionConfig, claimant_of, submitter_of
-from roosterd.core.analysis.preemption.evaluation import Attributes, Question
 from roosterd.core.analysis.preemption.verdicts import PreemptionVerdict
-from roosterd.core.classads.ad import Ad, as_number, is_true
+from roosterd.core.classads.ad import Ad, Attributes, all_expressions, as_number, is_true
+from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.classads.clauses import clauses
 
 # Run times are whole seconds, and starting a job takes a moment of the claim's time.
 CLOCK_SLACK = 2
-# The negotiator's own maps, dice and view of other slots.
-_ONLY_THERE = re.compile(r"\b(?:(?:usermap|random)(?=\s*\()|slot\d+_remote(?:user|group)\w+)")
+# Only the negotiator has its user maps, its random numbers and its view of the other slots.
+_NEGOTIATOR_ONLY = re.compile(r"\b(?:(?:usermap|random)(?=\s*\()|slot\d+_remote(?:user|group)\w+)")
 
 
 class Claim(NamedTuple):
-    """A running job, and how the idle job fares against it."""
+    """A running job, and how the idle job compares with it."""
 
     slot: Ad
     user: str
-    rank: float | None
+    rank: float | None  # This is the machine's RANK of the idle job.
     current_rank: float
-    allowed: bool | None  # by PREEMPTION_REQUIREMENTS
+    allowed: bool | None  # PREEMPTION_REQUIREMENTS gives this answer, which is None if unknown.
     retirement: int
-    through_parent: bool
+    through_parent: bool  # The job would be matched with the partitionable slot.
 
     @property
     def outranked(self) -> bool:
         return self.rank is not None and self.rank > self.current_rank
 
+    @property
+    def is_preferred(self) -> bool:
+        return self.rank is None or self.rank < self.current_rank
+
 
 class PreemptionAnalyzer:
-    def __init__(self, job: Ad, rules: PreemptionConfig) -> None:
-        self.rules = rules
-        self.submitter = submitter_of(job)
-        self.job = job.replace(rules.attributes("submitter", self.submitter))
-        self.question = cache(lambda text, of_job: Question(text, self.job, of_job))
-        self._remote = cache(lambda user: rules.attributes("remote", user))
-        self._at_ceiling = rules.is_at_ceiling(self.submitter)
-        self._within_share = cache(partial(rules.is_surely_within_share, self.submitter))
-        self._rank = Question("MY.Rank", self.job)
-        self._slot_accepts = Question("MY.Requirements", self.job)
-        self._job_accepts = Question("MY.Requirements", self.job, of_job=True)
-        self.policy = Question(rules.requirements or "undefined", self.job)
-        in_slot, in_job = self.policy.reads({})
-        self.hidden = (rules.hidden(self.submitter) & (in_slot | in_job)).union(
-            _ONLY_THERE.findall(rules.requirements.lower())
-        )
+    """Holds one idle job and the busy slots, with the attributes that the negotiator adds."""
 
-    def as_negotiated(self, slot: Ad) -> Ad:
+    def __init__(self, job: Ad, slots: Iterable[Ad], config: PreemptionConfig) -> None:
+        self.config, self.submitter = config, submitter_of(job)
+        self.account = config.account(self.submitter)
+        self.job = job.replace(config.attributes("submitter", self.submitter))
+        self._claimant_attributes = cache(partial(config.attributes, "remote"))
+        self.slots = [self._as_negotiated(slot) for slot in slots]
+        self._expr = ExprCache(all_expressions(self.slots)).for_job(self.job)
+        self.policy = self._expr(Side.SLOT, config.requirements or "undefined")
+        read = self.policy.dependencies({})
+        self.hidden = (read.of_slot | read.of_job) & config.hidden(self.submitter)
+        self.hidden.update(_NEGOTIATOR_ONLY.findall(config.requirements.lower()))
+
+    def _as_negotiated(self, slot: Ad) -> Ad:
         user = claimant_of(slot)
-        attrs = {**slot.attrs, **(self._remote(user) if user else {})}
+        attrs = {**slot.attrs, **(self._claimant_attributes(user) if user else {})}
         if "preemptingrank" in attrs:
             attrs["currentrank"] = attrs["preemptingrank"]
         if "negotiatorrequirements" in attrs:
@@ -60,26 +62,22 @@ class PreemptionAnalyzer:
         return Ad(attrs)
 
     def matches(self, slot: Attributes) -> bool:
-        return is_true(self._job_accepts.ask(slot)) and self.slot_accepts(slot)
+        return self.accepts(Side.JOB, slot) and self.accepts(Side.SLOT, slot)
 
-    def slot_accepts(self, slot: Attributes) -> bool:
-        return is_true(self._slot_accepts.ask(slot))
+    def accepts(self, side: Side, slot: Attributes) -> bool:
+        return is_true(self._expr(side, "MY.Requirements").value(slot))
 
-    def failing_clauses(self, slot: Attributes) -> list[Question]:
-        sides = ((self._job_clauses, True), (clauses(Ad(slot)), False))
-        questions = [self.question(text, of_job) for texts, of_job in sides for text in texts]
-        return [question for question in questions if not is_true(question.ask(slot))]
-
-    @cached_property
-    def _job_clauses(self) -> list[str]:
-        return clauses(self.job)
+    def failing_clauses(self, slot: Attributes) -> list[CachedExpr]:
+        sides = ((Side.JOB, self.job), (Side.SLOT, Ad(slot)))
+        exprs = [self._expr(side, text) for side, ad in sides for text in clauses(ad)]
+        return [expr for expr in exprs if not is_true(expr.value(slot))]
 
     def claim(self, slot: Ad, parent: Ad | None = None) -> Claim:
-        rank = as_number(self._rank.ask((parent or slot).attrs))
-        if not self.rules.requirements:
+        rank = as_number(self._expr(Side.SLOT, "MY.Rank").value((parent or slot).attrs))
+        if not self.config.requirements:
             allowed: bool | None = parent is None
         else:
-            allowed = None if self.hidden else self.policy.ask(slot.attrs) is True
+            allowed = None if self.hidden else self.policy.value(slot.attrs) is True
         return Claim(
             slot,
             claimant_of(slot),
@@ -91,41 +89,43 @@ class PreemptionAnalyzer:
         )
 
     def waits_for_retirement(self, claim: Claim) -> bool:
-        return claim.retirement > 0 and (claim.through_parent or not self.rules.early)
+        return claim.retirement > 0 and (claim.through_parent or not self.config.early)
+
+    def is_surely_within_share(self, claim: Claim) -> bool:
+        """A submitter past its share may still get what others leave, so there is no sure no."""
+        usage, share = self.account.usage, self.account.share
+        return not self.config.groups and (claim.outranked or usage <= 0 or usage < share)
 
     def verdict(self, claim: Claim) -> PreemptionVerdict:
-        """Gates that stay shut come first, so that nobody is told to wait for nothing."""
-        if not self.rules.consider:
+        """Checks that will go on failing come first, so that nobody is told to wait for nothing."""
+        if not self.config.consider:
             return PreemptionVerdict.DISABLED
         if claim.through_parent and claim.slot.string("state") == "Preempting":
             return PreemptionVerdict.VACATING
-        if not claim.outranked and (stop := self._stop_without_rank(claim)):
-            return stop
-        if self._at_ceiling:
+        if not claim.outranked and (verdict := self._failure_without_rank(claim)):
+            return verdict
+        if self.account.is_at_ceiling:
             return PreemptionVerdict.CEILING
         if self.waits_for_retirement(claim):
             starves = claim.outranked and self._is_reused(claim)
             return PreemptionVerdict.CLAIM_REUSE if starves else PreemptionVerdict.RETIREMENT
-        if not self._within_share(claim.outranked):
+        if not self.is_surely_within_share(claim):
             return PreemptionVerdict.FAIR_SHARE
         return PreemptionVerdict.BY_RANK if claim.outranked else PreemptionVerdict.BY_PRIORITY
 
-    def _stop_without_rank(self, claim: Claim) -> PreemptionVerdict | None:
-        if claim.rank is None or claim.rank < claim.current_rank:
+    def _failure_without_rank(self, claim: Claim) -> PreemptionVerdict | None:
+        if claim.is_preferred:
             return PreemptionVerdict.RANKED_LOWER
         if claim.user == self.submitter:
-            return (
-                PreemptionVerdict.PENDING
-                if "preemptinguser" in claim.slot.attrs
-                else PreemptionVerdict.SAME_USER
-            )
+            pending = "preemptinguser" in claim.slot.attrs
+            return PreemptionVerdict.PENDING if pending else PreemptionVerdict.SAME_USER
         if claim.allowed is None:
             return PreemptionVerdict.HIDDEN_VALUES
         return None if claim.allowed else PreemptionVerdict.PREEMPTION_REQUIREMENTS
 
     def _is_reused(self, claim: Claim) -> bool:
-        """Whether the claimant has more jobs, and the last ones ended within their retirement."""
-        if not self.rules.idle_jobs.get(claim.user) or claim.user == self.submitter:
+        """Says whether the claimant has more jobs, and its last ones ended within retirement."""
+        if not self.config.idle_jobs.get(claim.user) or claim.user == self.submitter:
             return False
         ran = claim.slot.number("totaljobruntime")
         earlier_jobs = claim.slot.number("totalclaimruntime") - ran

@@ -1,6 +1,6 @@
-"""Finds the busy machine on which an idle job gets furthest, and shows the gates there.
+"""Finds the busy machine on which an idle job gets furthest toward preempting.
 
-The negotiator has two ways in. It takes a static or dynamic slot as it stands. Or, with
+The negotiator can preempt in two ways. It takes a static or dynamic slot as it stands. Or, with
 ALLOW_PSLOT_PREEMPTION, it no longer looks at dynamic slots alone, but gives their resources back to
 the partitionable slot until that matches.
 """
@@ -13,134 +13,130 @@ from typing import NamedTuple
 
 from roosterd.core.analysis.preemption.accounts import PreemptionConfig
 from roosterd.core.analysis.preemption.analyzer import Claim, PreemptionAnalyzer
-from roosterd.core.analysis.preemption.checks import gate_results
-from roosterd.core.analysis.preemption.evaluation import Attributes
+from roosterd.core.analysis.preemption.checks import checks
 from roosterd.core.analysis.preemption.verdicts import PROGRESS, Preemption, PreemptionVerdict
-from roosterd.core.classads.ad import Ad, is_true, references, wanted_from_target
+from roosterd.core.classads.ad import Ad, Attributes, is_true, references, wanted_from_target
+from roosterd.core.classads.cached_expr import Side
 from roosterd.core.planner.snapshot import PARALLEL_UNIVERSE, resource_names
 
-_READ_BY_GATES = """name machine slotid state requirements negotiatorrequirements rank currentrank
+_READ_BY_CHECKS = """name machine slotid state requirements negotiatorrequirements rank currentrank
     partitionableslot dynamicslot pslotrollupinformation machineresources cpus memory disk gpus
     remoteuser accountinggroup preemptinguser preemptingaccountinggroup preemptingrank
     retirementtimeremaining jobstart totaljobruntime totalclaimruntime"""
 
 
 class Candidate(NamedTuple):
+    """One way in which the job might preempt on one machine."""
+
     verdict: PreemptionVerdict
-    claim: Claim  # the one that decides
-    offer: Attributes  # the ad on which both Requirements are tested
+    claim: Claim  # This claim decides the verdict.
+    attrs: Attributes  # Both Requirements are tested on this ad.
 
     @property
-    def merit(self) -> tuple[int, int]:
+    def progress(self) -> tuple[int, int]:
         return PROGRESS[self.verdict], -self.claim.retirement
 
 
-def slot_attributes(job: Ad, rules: PreemptionConfig) -> set[str]:
-    """What `replay` reads in a slot, besides the attributes to which these refer."""
-    policy = references(rules.requirements or "true")
-    return {*_READ_BY_GATES.split(), *wanted_from_target(job), *policy.mine, *policy.unscoped}
+def slot_attributes(job: Ad, config: PreemptionConfig) -> set[str]:
+    """Returns the slot attributes that the analysis reads, besides those that they refer to."""
+    policy = references(config.requirements or "true")
+    return {*_READ_BY_CHECKS.split(), *wanted_from_target(job), *policy.mine, *policy.unscoped}
 
 
-def replay(job: Ad, slots: Iterable[Ad], rules: PreemptionConfig) -> Preemption:
-    """`slots` are the claimed slots, and the partitionable slots that they belong to."""
+def replay(job: Ad, slots: Iterable[Ad], config: PreemptionConfig) -> Preemption:
+    """Says whether the job preempts. `slots` are the claimed slots and their parents."""
     if job.number("jobuniverse") == PARALLEL_UNIVERSE:
         return Preemption(PreemptionVerdict.PARALLEL)
-    judge = PreemptionAnalyzer(job, rules)
+    analyzer = PreemptionAnalyzer(job, slots, config)
     furthest: dict[str, Candidate] = {}
-    for attempt in _attempts(judge, [judge.as_negotiated(slot) for slot in slots]):
-        machine = attempt.claim.slot.string("machine")
-        if machine not in furthest or attempt.merit > furthest[machine].merit:
-            furthest[machine] = attempt
+    for candidate in _candidates(analyzer):
+        machine = candidate.claim.slot.string("machine")
+        if machine not in furthest or candidate.progress > furthest[machine].progress:
+            furthest[machine] = candidate
     if not furthest:
         return Preemption(PreemptionVerdict.NOTHING_BUSY)
-    machine, best = max(sorted(furthest.items()), key=lambda item: item[1].merit)
+    by_name = sorted(furthest.items())
+    machine, best = max(by_name, key=lambda item: item[1].progress)
     if best.verdict is PreemptionVerdict.NO_MATCH:
-        machine, best = min(
-            sorted(furthest.items()), key=lambda item: len(judge.failing_clauses(item[1].offer))
-        )
-    counts = Counter(attempt.verdict for attempt in furthest.values())
+        machine, best = min(by_name, key=lambda item: len(analyzer.failing_clauses(item[1].attrs)))
+    counts = Counter(candidate.verdict for candidate in furthest.values())
     return Preemption(
         verdict=best.verdict,
         machine=machine,
         slot=best.claim.slot.string("name"),
         after=best.claim.retirement,
-        gates=tuple(gate_results(judge, best.claim, best.offer)),
-        machines={
-            verdict: counts[verdict] for verdict in reversed(PreemptionVerdict) if verdict in counts
-        },
+        gates=tuple(checks(analyzer, best.claim, best.attrs)),
+        machines=dict(sorted(counts.items(), key=lambda item: -PROGRESS[item[0]])),
     )
 
 
-def _attempts(judge: PreemptionAnalyzer, slots: Sequence[Ad]) -> Iterator[Candidate]:
+def _candidates(analyzer: PreemptionAnalyzer) -> Iterator[Candidate]:
     parents, claimed = {}, []
-    for slot in slots:
+    for slot in analyzer.slots:
         if slot.flag("partitionableslot"):
-            parents[_family(slot)] = slot
+            parents[_parent_key(slot)] = slot
         elif "remoteuser" in slot.attrs:
             claimed.append(slot)
     children = defaultdict(list)
     for slot in claimed:
-        if slot.flag("pslotrollupinformation") and (family := _family(slot)) in parents:
-            children[family].append(slot)
-        elif judge.matches(slot.attrs):
-            yield _as_it_stands(judge, slot)
+        if slot.flag("pslotrollupinformation") and (key := _parent_key(slot)) in parents:
+            children[key].append(slot)
+        elif analyzer.matches(slot.attrs):
+            yield _as_it_stands(analyzer, slot)
         else:
-            yield Candidate(PreemptionVerdict.NO_MATCH, judge.claim(slot), slot.attrs)
-    for family, members in children.items():
-        # This comes first, so that a tie shows the whole machine and not one small slot of it.
-        yield _through_parent(judge, parents[family], members)
-        if not judge.rules.pslot:
-            yield from (_as_it_stands(judge, slot) for slot in members if judge.matches(slot.attrs))
+            yield Candidate(PreemptionVerdict.NO_MATCH, analyzer.claim(slot), slot.attrs)
+    for key, slots in children.items():
+        # The parent comes first, so that a tie shows the whole machine and not one small slot.
+        yield _through_parent(analyzer, parents[key], slots)
+        if not analyzer.config.pslot:
+            yield from (_as_it_stands(analyzer, s) for s in slots if analyzer.matches(s.attrs))
 
 
-def _family(slot: Ad) -> tuple[str, str]:
+def _parent_key(slot: Ad) -> tuple[str, str]:
     """A dynamic slot has its parent's SlotID, and the same startd after the @ of its name."""
     return slot.string("name").partition("@")[2], slot.attrs.get("slotid", "")
 
 
-def _as_it_stands(judge: PreemptionAnalyzer, slot: Ad) -> Candidate:
-    claim = judge.claim(slot)
-    attempt = Candidate(judge.verdict(claim), claim, slot.attrs)
+def _as_it_stands(analyzer: PreemptionAnalyzer, slot: Ad) -> Candidate:
+    claim = analyzer.claim(slot)
+    verdict = analyzer.verdict(claim)
     # The startd tests START once more when the old job has gone, and its attributes with it.
     vacated = {**slot.attrs, "jobstart": "undefined", "totaljobruntime": "undefined"}
-    evicts = PROGRESS[attempt.verdict] > PROGRESS[PreemptionVerdict.EVICTS_IN_VAIN]
-    if evicts and not judge.slot_accepts(vacated):
+    evicts = PROGRESS[verdict] > PROGRESS[PreemptionVerdict.EVICTS_IN_VAIN]
+    if evicts and not analyzer.accepts(Side.SLOT, vacated):
         return Candidate(PreemptionVerdict.EVICTS_IN_VAIN, claim, vacated)
-    return attempt
+    return Candidate(verdict, claim, slot.attrs)
 
 
-def _through_parent(judge: PreemptionAnalyzer, parent: Ad, children: Sequence[Ad]) -> Candidate:
+def _through_parent(analyzer: PreemptionAnalyzer, parent: Ad, children: Sequence[Ad]) -> Candidate:
     """Takes the easiest claims first. The last one that the job needs gives the verdict."""
-    claims = [judge.claim(child, parent) for child in children]
-    attempts = [Candidate(judge.verdict(claim), claim, {}) for claim in claims]
-    attempts.sort(key=lambda attempt: attempt.merit, reverse=True)
-    in_order = [attempt.claim.slot for attempt in attempts]
+    claims = [analyzer.claim(child, parent) for child in children]
+    ranked = [Candidate(analyzer.verdict(claim), claim, {}) for claim in claims]
+    ranked.sort(key=lambda candidate: candidate.progress, reverse=True)
+    in_order = [candidate.claim.slot for candidate in ranked]
     freed = _amounts_freed(parent, in_order)
 
-    def offer(last: int) -> Attributes:
+    def parent_after(last: int) -> Attributes:
         return {**parent.attrs, **{name: str(int(sums[last])) for name, sums in freed.items()}}
 
-    emptied = offer(-1)
-    if not judge.matches(emptied):
-        if not (judge.rules.pslot and _only_parent_fails(judge, emptied, in_order[0])):
-            return Candidate(PreemptionVerdict.NO_MATCH, attempts[0].claim, emptied)
-        return _at_most(PreemptionVerdict.PARENT_MISMATCH, attempts[0], emptied)
+    emptied, pslot = parent_after(-1), analyzer.config.pslot
+    if not analyzer.matches(emptied):
+        if not (pslot and _only_parent_fails(analyzer, emptied, in_order[0])):
+            return Candidate(PreemptionVerdict.NO_MATCH, ranked[0].claim, emptied)
+        return _at_most(PreemptionVerdict.PARENT_MISMATCH, ranked[0], emptied)
     # Among claims that are equally hard to take, it does not matter how many the job needs.
-    steps = [n for n, (this, after) in enumerate(pairwise(attempts)) if this.merit != after.merit]
-    step = bisect_left(steps, True, key=lambda last: judge.matches(offer(last)))
-    needed = attempts[[*steps, -1][step]]
-    limit = (
-        PreemptionVerdict.BY_RANK if judge.rules.pslot else PreemptionVerdict.PSLOT_PREEMPTION_OFF
-    )
-    return _at_most(limit, needed, emptied)
+    steps = [n for n, (a, b) in enumerate(pairwise(ranked)) if a.progress != b.progress]
+    step = bisect_left(steps, True, key=lambda last: analyzer.matches(parent_after(last)))
+    limit = PreemptionVerdict.BY_RANK if pslot else PreemptionVerdict.PSLOT_PREEMPTION_OFF
+    return _at_most(limit, ranked[[*steps, -1][step]], emptied)
 
 
-def _at_most(limit: PreemptionVerdict, attempt: Candidate, offer: Attributes) -> Candidate:
-    return Candidate(min(limit, attempt.verdict, key=PROGRESS.__getitem__), attempt.claim, offer)
+def _at_most(limit: PreemptionVerdict, needed: Candidate, attrs: Attributes) -> Candidate:
+    return Candidate(min(limit, needed.verdict, key=PROGRESS.__getitem__), needed.claim, attrs)
 
 
 def _amounts_freed(parent: Ad, children: Sequence[Ad]) -> dict[str, list[float]]:
-    """What is free after each child has gone. The list of free GPUs, for one, stays as it is."""
+    """Returns what is free after each child has gone. The list of free GPUs stays as it is."""
     return {
         name: list(accumulate(slot.number(name) for slot in (parent, *children)))[1:]
         for name in resource_names(parent)
@@ -148,10 +144,10 @@ def _amounts_freed(parent: Ad, children: Sequence[Ad]) -> dict[str, list[float]]
     }
 
 
-def _only_parent_fails(judge: PreemptionAnalyzer, parent: Attributes, child: Ad) -> bool:
-    """Whether each failing clause holds on the running job's slot, or reads what only that has."""
+def _only_parent_fails(analyzer: PreemptionAnalyzer, parent: Attributes, child: Ad) -> bool:
+    """Says whether each failing clause holds on the child, or reads what only the child has."""
     only_in_child = child.attrs.keys() - parent.keys()
     return all(
-        is_true(clause.ask(child.attrs)) or not only_in_child.isdisjoint(clause.reads(parent)[0])
-        for clause in judge.failing_clauses(parent)
+        is_true(clause.value(child.attrs)) or only_in_child & clause.dependencies(parent).of_slot
+        for clause in analyzer.failing_clauses(parent)
     )

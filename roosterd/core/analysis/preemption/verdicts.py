@@ -1,13 +1,13 @@
-"""What a replay can conclude, as codes and in words."""
+"""The codes and records in which the analysis of preemption gives its result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import NamedTuple  # SHIM
 
 
 class PreemptionVerdict(StrEnum):
-    """In the order of how far the job gets. These values appear in JSON."""
+    """The order matters: a later verdict means that the job gets further. JSON has the values."""
 
     UNREADABLE = auto()
     PARALLEL = auto()
@@ -31,22 +31,9 @@ class PreemptionVerdict(StrEnum):
     BY_RANK = auto()
 
     @property
-    def preempts(self) -> bool:
-        return self in (
-            PreemptionVerdict.PENDING,
-            PreemptionVerdict.BY_PRIORITY,
-            PreemptionVerdict.BY_RANK,
-        )
-
-    @property
     def known(self) -> bool:
-        unknown = (
-            PreemptionVerdict.UNREADABLE,
-            PreemptionVerdict.PARALLEL,
-            PreemptionVerdict.HIDDEN_VALUES,
-            PreemptionVerdict.FAIR_SHARE,
-        )
-        return self not in unknown
+        cls = PreemptionVerdict
+        return self not in (cls.UNREADABLE, cls.PARALLEL, cls.HIDDEN_VALUES, cls.FAIR_SHARE)
 
 
 PROGRESS = {verdict: place for place, verdict in enumerate(PreemptionVerdict)}
@@ -75,9 +62,9 @@ class CheckOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class CheckResult:
-    gate: CheckName
+    gate: CheckName  # In JSON, a check is called a gate.
     outcome: CheckOutcome
-    values: Mapping[str, str]  # text from ads: escape it for the place where it is shown
+    values: Mapping[str, str]  # The text comes from ads, so escape it where it is shown.
 
 
 @dataclass(frozen=True)
@@ -86,13 +73,15 @@ class Preemption:
 
     verdict: PreemptionVerdict
     machine: str = ""
-    slot: str = ""  # the busy slot that decides
-    after: int = 0  # seconds of retirement that the running job has left
-    gates: tuple[CheckResult, ...] = ()  # without those that the negotiator skips
-    machines: Mapping[PreemptionVerdict, int] = field(default_factory=dict)  # furthest first
-    error: str = ""  # what could not be read
+    slot: str = ""  # This busy slot decides the verdict.
+    after: int = 0  # The running job has so many seconds of retirement left.
+    gates: tuple[CheckResult, ...] = ()  # Checks that the negotiator skips are left out.
+    # The machines are counted by verdict, and the furthest verdict comes first.
+    machines: Mapping[PreemptionVerdict, int] = field(default_factory=dict)
+    error: str = ""  # The error says what could not be read.
 
 
+# SHIM
 class Words(NamedTuple):
     verdict: str
     remedy: str

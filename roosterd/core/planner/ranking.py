@@ -1,0 +1,26 @@
+"""The rules that say which of several sleepers is woken."""
+
+from typing import NamedTuple
+
+
+class SleeperRank(NamedTuple):
+    """The sleeper with the lowest rank wins. The fields are compared in the order declared here."""
+
+    unused_count: int  # So many of its wakes in a row ran no job.
+    may_stay_asleep: bool  # Its UNHIBERNATE is not true without a match, so nothing else wakes it.
+    negated_site_rank: float  # The site ranks sleepers with ROOSTER_UNHIBERNATE_RANK.
+    group_out_of_starts: bool = False  # Its group has used up the starts that its limits allow.
+    idles_gpu: bool = False  # It has a GPU or other custom resource that the jobs do not ask for.
+
+    # The fields above make a tier, and are never traded for a better packing. Within the best tier,
+    # packing prefers the sleeper that takes the most work, and then the smallest. The fields below
+    # break the ties that are left.
+
+    not_queued: bool = False  # No wake is queued for it, so choosing it might withdraw another.
+    boots: int = 0  # Preferring few boots spreads the wear over like machines.
+    name: str = ""
+
+    def tier(self, group_out_of_starts: bool = False, idles_gpu: bool = False) -> "SleeperRank":
+        """Returns the rank without its tie-breaks. The two arguments change during packing."""
+        fixed = (self.unused_count, self.may_stay_asleep, self.negated_site_rank)
+        return SleeperRank(*fixed, group_out_of_starts, idles_gpu)

@@ -1,0 +1,31 @@
+"""The forms of clause that the matcher need not evaluate slot by slot."""
+
+import pytest
+
+from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.clauses import LowerBound, as_lower_bound, as_pin
+
+
+@pytest.mark.parametrize(
+    ("clause", "found"),
+    [
+        ("TARGET.Disk >= RequestDisk", LowerBound("target", "disk", "RequestDisk", strict=False)),
+        ("2 * Wish < Cpus", LowerBound("", "cpus", "2 * Wish", strict=True)),
+        ("Cpus >= 1 || HasFoo", None),
+    ],
+)
+def test_a_lower_bound_is_recognised_either_way_round(clause, found):
+    assert as_lower_bound(clause) == found
+
+
+@pytest.mark.parametrize(
+    ("clause", "found"),
+    [
+        ('Machine == "N1"', ("machine", "n1")),
+        ('TARGET.Name =?= "slot1@n1"', ("name", "slot1@n1")),
+        pytest.param('Name == "slot1@n1"', None, id="the job's own Name"),
+        ('Machine != "n1"', None),
+    ],
+)
+def test_a_pin_names_the_machine_or_the_slot(clause, found):
+    assert as_pin(Ad({"name": '"mine"'}), clause) == found
