@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from roosterd.core.classads.ad import Attributes, is_true
-from roosterd.core.planner.matcher import UNLIMITED, Fit, Matcher, Need, SlotClass
-from roosterd.core.planner.snapshot import STANDARD_RESOURCES, Slot, gpu_list
-
-# These are indexes into `SlotCapacity.free`. GPUs and other custom resources begin at CUSTOM.
-CPUS, MEMORY, DISK = map(STANDARD_RESOURCES.index, ("cpus", "memory", "disk"))
-CUSTOM = len(STANDARD_RESOURCES)
+from roosterd.core.planner.matcher import CPUS, UNLIMITED, Fit, Matcher, Need, SlotClass
+from roosterd.core.planner.snapshot import Slot, gpu_list
 
 
 def how_many(needs: Sequence[Need], free: Sequence[int], most: int = UNLIMITED) -> int:

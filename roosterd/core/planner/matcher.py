@@ -25,6 +25,10 @@ UNLIMITED = 1 << 30
 NO_JOB = Ad({})
 JUST_MATCHED = {"machinelastmatchtime": "time()", "machinematchcount": "1"}
 
+# These are indexes into `Matcher.resources`. GPUs and other custom resources begin at CUSTOM.
+CPUS, MEMORY, DISK = map(STANDARD_RESOURCES.index, ("cpus", "memory", "disk"))
+CUSTOM = len(STANDARD_RESOURCES)
+
 _QUANTUM = {"memory": 128, "disk": 1024}  # The startd's default MODIFY_REQUEST_EXPR_* round so.
 _HAS_REQUIRED_GPU = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) > 0"
 
@@ -54,6 +58,7 @@ class Fit(NamedTuple):
     clauses: tuple[CachedExpr, ...]  # These are the per-slot clauses.
     requests: tuple[ResourceRequest, ...]  # These requests differ from slot to slot.
     one_by_one: bool  # Each job that is placed may change the answer for the next.
+    wants_gpu: bool  # The job asks for a GPU or another custom resource.
     gpu_filter: CachedExpr | None
 
 
@@ -230,8 +235,9 @@ class Matcher:
             if "requiregpus" in job.ad.attrs:
                 gpu_filter = job.expr(Side.JOB, _HAS_REQUIRED_GPU)
         one_by_one = bool(requests) or any(c.by_name or used.intersection(c.reads) for c in clauses)
-        fit = Fit(tuple(needs.values()), tuple(clauses), tuple(requests), one_by_one, gpu_filter)
-        return fit, volatile
+        wants_gpu = any(need.resource >= CUSTOM and need.least > 0 for need in needs.values())
+        to_test = (tuple(needs.values()), tuple(clauses), tuple(requests))
+        return Fit(*to_test, one_by_one, wants_gpu, gpu_filter), volatile
 
     def _lower_bound(self, clause: _Clause, slot: Slot) -> int | None:
         """Returns the amount that the clause asks to be free, if it is the same for the class."""

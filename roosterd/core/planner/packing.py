@@ -9,14 +9,14 @@ Packing of this sort uses up the jobs that fit well, and ends with half-empty ma
 plan is made in several rounds, each giving more weight to the jobs that were left on such machines.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from roosterd.core.planner.capacity import CUSTOM, DISK, SlotCapacity, how_many
+from roosterd.core.planner.capacity import SlotCapacity, how_many
 from roosterd.core.planner.demand import Demand, Placement
-from roosterd.core.planner.matcher import Fit, SlotClass
+from roosterd.core.planner.matcher import CUSTOM, DISK, Fit, SlotClass
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup
 from roosterd.core.planner.snapshot import Slot
@@ -169,7 +169,7 @@ class Packer:
         fit = lead.fits.get(first.slot_class)
         return sleeper.rank.tier(
             group_out_of_starts=self._starts_left.get(sleeper.config_group, 1) <= 0,
-            idles_gpu=any(first.free[CUSTOM:]) and not (fit and _wants_gpu(fit)),
+            idles_gpu=any(first.free[CUSTOM:]) and not (fit and fit.wants_gpu),
         )
 
     def _best(self, options: list[_Option], lead: Demand) -> dict[_Option, Load]:
@@ -192,7 +192,7 @@ class Packer:
 
     def _try(self, sleeper: Sleeper, lead: Demand) -> Load:
         self._loads += 1
-        counts: Counter[tuple[int, Demand]] = Counter()
+        counts: defaultdict[tuple[int, Demand], int] = defaultdict(int)
         copies = [capacity.copy() for capacity in sleeper.capacities]
         first = next((i for i, capacity in enumerate(copies) if lead.place(capacity, 1)), None)
         if first is not None:
@@ -208,7 +208,7 @@ class Packer:
         """Places, a few at a time, the jobs with the most weight per share of what is free."""
         # Jobs that want a GPU go on first, or others would take the cores beside it.
         choices = {
-            demand: (demand.weight**_LARGE_FIRST * (1e6 if _wants_gpu(fit) else 1), fit.needs)
+            demand: (demand.weight**_LARGE_FIRST * (1e6 if fit.wants_gpu else 1), fit.needs)
             for demand in self._classes_to_try(capacity, lead)
             if (fit := demand.fits.get(capacity.slot_class))
         }
@@ -240,9 +240,9 @@ class Packer:
             waiting.popleft()
         while waiting and not waiting[-1].left:
             waiting.pop()
-        ends = (islice(filter(Demand.wanted, e), _FILLERS) for e in (waiting, reversed(waiting)))
-        pinned = self._waiting.get(capacity.slot, ())
-        return dict.fromkeys([lead, *pinned, *(demand for end in ends for demand in end)])
+        first = islice(filter(Demand.wanted, waiting), _FILLERS)
+        last = islice(filter(Demand.wanted, reversed(waiting)), _FILLERS)
+        return dict.fromkeys([lead, *self._waiting.get(capacity.slot, ()), *first, *last])
 
     def _place(self, sleeper: Sleeper, load: Load) -> list[Placement]:
         placements = [
@@ -284,11 +284,6 @@ def _reweigh(chosen: list[Choice]) -> None:
     excess = max((demand.weight / demand.size for demand in paid), default=1.0)
     for demand in paid:
         demand.weight /= excess  # `_best` relies on no load weighing more than its machine's size.
-
-
-def _wants_gpu(fit: Fit) -> bool:
-    """Says whether the job asks for a GPU or another custom resource."""
-    return any(need.resource >= CUSTOM and need.least > 0 for need in fit.needs)
 
 
 def _enough_for(load: Load) -> bool:

@@ -30,9 +30,7 @@ class PlannerInput:
     machine_inputs: Mapping[str, MachineInput]
     futile: frozenset[str] = frozenset()  # These job classes get no wake for now.
     spares: Mapping[str, int] = field(default_factory=dict)  # The key is the group.
-    starts_left: Mapping[str, int] = field(
-        default_factory=dict
-    )  # Only groups with limits are here.
+    starts_left: Mapping[str, int] = field(default_factory=dict)  # Only limited groups are here.
     may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
 
 

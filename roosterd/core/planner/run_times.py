@@ -7,6 +7,7 @@ from roosterd.core.planner.snapshot import JobClass, RuntimeKey, Snapshot
 
 _MIN_FINISHED = 2  # So many jobs must be seen to finish before their run time is believed.
 _SHORTEST = 0.1  # No job starts and ends in fewer seconds.
+_MAX_GAP = 600.0  # After so many seconds without a snapshot, what was learned is dropped.
 _RECENT = 4  # The estimate rests on so many finished jobs for each running one.
 
 
@@ -43,32 +44,30 @@ class RunTimes:
         # Each class that is left to drain has the time at which it last shrank, and its size then.
         self._left_to_drain: dict[str, tuple[float, int]] = {}
 
-    def observe(self, snapshot: Snapshot, now: float, longest_gap: float = 600.0) -> None:
+    def observe(self, snapshot: Snapshot, now: float) -> None:
         elapsed, self._at = now - self._at, now
         totals = Counter(snapshot.running)
         for job in snapshot.classes:
             totals[job.family] += job.count
-        known = self._histories if 0 <= elapsed < longest_gap and not snapshot.left_out else {}
+        known = self._histories if 0 <= elapsed < _MAX_GAP and not snapshot.left_out else {}
         self._histories = {}
         for key, total in totals.items():
             running = snapshot.running.get(key, 0)
-            if history := known.get(key):
-                history.advance(elapsed, running, total)
-            self._histories[key] = history or _QueueHistory(running, total)
+            if seen := known.get(key):
+                seen.advance(elapsed, running, total)
+            self._histories[key] = seen or _QueueHistory(running, total)
         keys = {job.key for job in snapshot.classes}
         self._left_to_drain = {k: v for k, v in self._left_to_drain.items() if k in keys}
 
     def estimate(self, key: RuntimeKey, declared: float | None) -> float | None:
         """Returns the seconds that one job runs, or None if it must be taken to run long."""
-        history = self._histories.get(key) or _QueueHistory(0, 0)
-        observed = (
-            history.slot_seconds / history.finished if history.finished >= _MIN_FINISHED else None
-        )
+        seen = self._histories.get(key) or _QueueHistory(0, 0)
+        observed = seen.slot_seconds / seen.finished if seen.finished >= _MIN_FINISHED else None
         # While a pool ramps up, most of the time seen was spent on jobs that still run.
-        plausible = (declared or 0) * (2 * history.finished + history.running)
-        believed = declared and (observed is None or history.slot_seconds <= plausible)
+        plausible = (declared or 0) * (2 * seen.finished + seen.running)
+        believed = declared and (observed is None or seen.slot_seconds <= plausible)
         seconds = declared if believed else observed
-        return max(seconds, history.quiet, _SHORTEST) if seconds and seconds > 0 else None
+        return max(seconds, seen.quiet, _SHORTEST) if seconds and seconds > 0 else None
 
     def is_draining(self, job: JobClass, now: float, horizon: float) -> bool:
         """Returns False once a class that was left to drain has not shrunk in twice the horizon."""
