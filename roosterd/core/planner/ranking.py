@@ -1,5 +1,6 @@
 """The rules that say which of several sleepers is woken."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -22,5 +23,8 @@ class SleeperRank(NamedTuple):
 
     def tier(self, group_out_of_starts: bool = False, idles_gpu: bool = False) -> "SleeperRank":
         """Returns the rank without its tie-breaks. The two arguments change during packing."""
-        fixed = (self.unused_count, self.may_stay_asleep, self.negated_site_rank)
-        return SleeperRank(*fixed, group_out_of_starts, idles_gpu)
+        unused, may_stay, site = self.unused_count, self.may_stay_asleep, self.negated_site_rank
+        return _cached_rank(unused, may_stay, site, group_out_of_starts, idles_gpu)
+
+
+_cached_rank = lru_cache(SleeperRank)  # Packing asks for the same few tiers thousands of times.
