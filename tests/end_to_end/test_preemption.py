@@ -37,7 +37,7 @@ class Case(NamedTuple):
     static: bool = False
     cpus: int = 1
     wants: int = 1
-    guest: str = "bob"  # bob's priority is better than alice's, and carol's is worse
+    guest: str = "bob"  # The priority of bob is better than alice's, and that of carol is worse.
 
 
 MATRIX = {
@@ -109,7 +109,7 @@ def fill(pool, cases):
 
 
 def what_happened(pool, node):
-    """By the daemons' own logs."""
+    """Returns how the node's job was preempted, by the daemons' own logs."""
     log = pool.manager.log("NegotiatorLog")
     how = re.findall(rf"Matched pslot slot1@{node.name} by (?:startd )?(\w+)", log)
     how += re.findall(r"preempting claim based on (?:machine|user) (\w+)", node.log("StartLog"))
@@ -117,9 +117,9 @@ def what_happened(pool, node):
 
 
 @pytest.mark.parametrize("name", MATRIX)
-def test_the_negotiator_does_what_the_replay_says(make_pool, name):
-    rules, *cases = MATRIX[name]
-    pool = make_pool(MANAGER + rules)
+def test_the_negotiator_does_what_the_analysis_says(make_pool, name):
+    knobs, *cases = MATRIX[name]
+    pool = make_pool(MANAGER + knobs)
     nodes, guests = fill(pool, cases)
 
     results = [result["verdict"] for result in explain(pool, *guests)]
@@ -168,6 +168,8 @@ def test_a_start_that_needs_a_running_job_evicts_in_vain(make_pool):
     pool = make_pool(MANAGER + BY_PRIORITY)
     reads_run_time = "START = TARGET.Guest =!= true || TotalJobRunTime > 0"
     _, guests = fill(pool, [Case("", READS_JOB_START), Case("", reads_run_time, static=True)])
+    # The ad sent as a job starts may lack TotalJobRunTime, and it stays until the next update.
+    pool.wait_until(lambda: len(pool.ads("TotalJobRunTime > 0")) == 2, what="run times are shown")
     assert [result["verdict"] for result in explain(pool, *guests)] == ["evicts_in_vain"] * 2
 
     pool.condor("condor_release", "-all")
