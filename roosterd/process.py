@@ -1,4 +1,7 @@
-"""Runs other programs, and blocking calls, where they cannot hurt the event loop."""
+"""Runs other programs, and blocking calls, where they cannot hurt the daemon.
+
+Every child process begins in `start`. A coroutine uses `run`, and blocking code uses `collect`.
+"""
 
 import asyncio
 import concurrent.futures
@@ -11,48 +14,102 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
+Child: TypeAlias = subprocess.Popen[bytes]
 
 MAX_OUTPUT = 8192
 _TICK = 0.05
-# With these a child could speak for the daemon to its supervisor, or read its settings.
-_PRIVATE = (
-    "NOTIFY_SOCKET",
-    "WATCHDOG_",
-    "CREDENTIALS_DIRECTORY",
-    "CONDOR_INHERIT",
-    "CONDOR_PRIVATE_INHERIT",
-    "ROOSTERD_",
-)
-# Leads the group and reads a pipe that only we hold, so even our kill -9 ends the group.
+# With these variables a child could speak for the daemon to systemd or to condor_master.
+_SUPERVISOR = ("NOTIFY_SOCKET", "WATCHDOG_", "CONDOR_INHERIT", "CONDOR_PRIVATE_INHERIT")
+# These variables lead to the daemon's secrets, so `run` withholds them. HTCondor's own programs
+# get them, because its configuration may refer to them with $ENV().
+_SETTINGS = ("CREDENTIALS_DIRECTORY", "ROOSTERD_")
+# The guard leads the child's process group and reads a pipe that only this process holds, so the
+# group ends even if this process is killed with SIGKILL.
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    status: int | None  # negative for a signal; None if it was killed at the deadline
-    output: str  # the end of its standard output and error together
+    """How a program ended, and what it wrote.
+
+    From `run`, `output` is the end of standard output and error together. From `collect`, it is
+    the whole of standard output, and `errors` is the whole of standard error.
+    """
+
+    status: int | None  # The status is negative for a signal, and None at the deadline.
+    output: str
     timed_out: bool
+    errors: str = ""
+
+    def ending(self, timeout_setting: str) -> str:
+        """Returns the words that follow the program's name, such as "exited with status 3"."""
+        if self.status is None:
+            return f"was killed at {timeout_setting}"
+        if self.status < 0:
+            return f"died of signal {-self.status}"
+        return f"exited with status {self.status}"
+
+
+@contextlib.contextmanager
+def start(
+    argv: Sequence[str],
+    *,
+    stdin: int = subprocess.DEVNULL,
+    stdout: int = subprocess.PIPE,
+    stderr: int | None = subprocess.PIPE,
+    pass_fds: Sequence[int] = (),
+    env: Mapping[str, str] = os.environ,
+) -> Iterator[Child]:
+    """Starts a program in a process group of its own. Raises OSError if it cannot start.
+
+    The whole group is killed when the block ends, or when this process dies.
+    """
+    with (
+        subprocess.Popen(_GUARD, stdin=subprocess.PIPE, env={}, process_group=0) as guard,
+        subprocess.Popen(
+            argv,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            env=_without(_SUPERVISOR, env),
+            process_group=guard.pid,
+        ) as child,
+    ):
+        try:
+            yield child
+        finally:
+            os.killpg(guard.pid, signal.SIGKILL)
+            child.kill()  # The child may have left the group.
+
+
+def collect(child: Child, timeout: float) -> Finished:
+    """Blocks until a child from `start` has ended, or for `timeout` seconds."""
+    try:
+        output, errors = (text.decode(errors="replace") for text in child.communicate(b"", timeout))
+    except subprocess.TimeoutExpired:
+        return Finished(None, "", timed_out=True)
+    return Finished(child.returncode, output, timed_out=False, errors=errors)
 
 
 async def run(
-    argv: Sequence[str],
-    *,
-    stdin: bytes,
-    timeout: float,
-    env: Mapping[str, str] = MappingProxyType({}),
+    argv: Sequence[str], *, stdin: bytes, timeout: float, env: Mapping[str, str] | None = None
 ) -> Finished:
-    """Run a program with `env` added to ours. Raises OSError if it cannot start.
+    """Runs a program with `env` added to the environment. Raises OSError if it cannot start.
 
-    Work that it leaves in the background gets until the deadline too, since site scripts end in
-    `ipmitool ... &`. Then, or on cancellation, its whole process group is killed.
+    Work that the program leaves in the background gets until the deadline too, since site scripts
+    end in `ipmitool ... &`. Then, or on cancellation, its whole process group is killed.
     """
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(_PRIVATE)}
+    variables = {**_without(_SETTINGS, os.environ), **(env or {})}
     deadline, stop = time.monotonic() + timeout, threading.Event()
-    job = in_thread(lambda: _supervise(argv, stdin, inherited | dict(env), deadline, stop))
+
+    def has_time() -> bool:
+        return time.monotonic() < deadline and not stop.is_set()
+
+    job = in_thread(lambda: _supervise(argv, stdin, variables, has_time))
     try:
         # An exec from a dead file server can hold the thread past any deadline.
         await asyncio.wait([job], timeout=timeout + 1)
@@ -66,7 +123,7 @@ async def run(
 
 
 def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
-    """Give a blocking call its own thread: if it hangs, it clogs no pool and delays no exit."""
+    """Gives a blocking call its own thread, so that if it hangs it delays no other and no exit."""
     result: concurrent.futures.Future[T] = concurrent.futures.Future()
     result.set_running_or_notify_cancel()
 
@@ -80,50 +137,30 @@ def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.wrap_future(result)
 
 
-def _supervise(
-    argv: Sequence[str], stdin: bytes, env: dict[str, str], deadline: float, stop: threading.Event
-) -> Finished:
-    def has_time() -> bool:
-        return time.monotonic() < deadline and not stop.is_set()
+def _without(prefixes: tuple[str, ...], env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not name.startswith(prefixes)}
 
-    with _started(argv, stdin, env) as (child, pipe):
-        output = _read_tail(pipe, has_time)
+
+def _supervise(
+    argv: Sequence[str], stdin: bytes, env: Mapping[str, str], has_time: Callable[[], bool]
+) -> Finished:
+    with contextlib.ExitStack() as cleanup:
+        reader, writer = os.pipe()
+        cleanup.callback(os.close, reader)
+        # The input is a file in memory, because a pipe would block on a program that ignores it.
+        with os.fdopen(writer, "wb"), os.fdopen(memory := os.memfd_create("stdin"), "wb") as source:
+            source.write(stdin)
+            source.seek(0)
+            # The extra descriptor stays open in background work that redirects its output.
+            child = cleanup.enter_context(
+                start(argv, stdin=memory, stdout=writer, stderr=writer, pass_fds=[writer], env=env)
+            )
+        output = _read_tail(reader, has_time)
         while child.poll() is None and has_time():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(_TICK)
         status = child.returncode
     return Finished(status, output.decode(errors="replace"), timed_out=status is None)
-
-
-@contextlib.contextmanager
-def _started(
-    argv: Sequence[str], stdin: bytes, env: dict[str, str]
-) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
-    with contextlib.ExitStack() as cleanup:
-        guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, env={}, process_group=0)
-        cleanup.enter_context(guard)
-        cleanup.callback(os.killpg, guard.pid, signal.SIGKILL)
-        reader, writer = os.pipe()
-        cleanup.callback(os.close, reader)
-        # Input is a file in memory, because a pipe would block on a program that ignores it.
-        with (
-            os.fdopen(writer, "wb") as output,
-            os.fdopen(os.memfd_create("stdin"), "w+b") as source,
-        ):
-            source.write(stdin)
-            source.seek(0)
-            child = subprocess.Popen(
-                argv,
-                stdin=source,
-                stdout=output,
-                stderr=output,
-                pass_fds=[writer],  # shows that background work lives, though it redirects both
-                env=env,
-                process_group=guard.pid,
-            )
-        cleanup.enter_context(child)
-        cleanup.callback(child.kill)  # it may have left the group
-        yield child, reader
 
 
 def _read_tail(pipe: int, has_time: Callable[[], bool]) -> bytes:
@@ -135,5 +172,5 @@ def _read_tail(pipe: int, has_time: Callable[[], bool]) -> bytes:
                 break
             tail = (tail + chunk)[-MAX_OUTPUT:]
             if len(tail) == MAX_OUTPUT:
-                time.sleep(0.005)  # a flood waits on its pipe instead of taking a core
+                time.sleep(0.005)  # A flood of output waits on its pipe instead of taking a core.
     return tail

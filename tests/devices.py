@@ -19,8 +19,10 @@ import bcrypt
 import paho.mqtt.client as paho
 from pydantic import SecretStr
 
-from roosterd.settings.host import Host
-from roosterd.settings.models import MqttSettings
+from roosterd.core.setting import build
+from roosterd.power.broker_settings import MqttSettings
+from roosterd.power.host import Host
+from roosterd.power.registry import BACKENDS, METHOD_KEYS
 from tests.peers import SYSTEM_PATH, free_port, need
 
 USER, PASSWORD = "admin", "dev-s3cret"
@@ -34,7 +36,7 @@ def wait_until(condition, limit=60):
 
 
 def make_certificate(directory, name="server"):
-    """A self-signed certificate for localhost, and its key."""
+    """Makes a self-signed certificate for localhost, and its key."""
     need("openssl")
     cert, key = directory / f"{name}.crt", directory / f"{name}.key"
     options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
@@ -47,12 +49,12 @@ def make_certificate(directory, name="server"):
 class Server:
     """A program that can be killed, frozen (it is silent) and started again on its port."""
 
-    kind = socket.SOCK_STREAM
+    socket_type = socket.SOCK_STREAM
 
     def __init__(self, directory):
         self.dir = Path(directory)
         self.dir.mkdir(parents=True, exist_ok=True)
-        self.port = free_port(self.kind)
+        self.port = free_port(self.socket_type)
         self.log = self.dir / "log"
 
     def __enter__(self):
@@ -72,7 +74,7 @@ class Server:
 
     def _listens(self):
         assert self.process.poll() is None, self.log.read_text()
-        table, state = ("tcp", "0A") if self.kind == socket.SOCK_STREAM else ("udp", "07")
+        table, state = ("tcp", "0A") if self.socket_type == socket.SOCK_STREAM else ("udp", "07")
         line = f"0100007F:{self.port:04X} 00000000:0000 {state}"
         return line in Path("/proc/net", table).read_text()
 
@@ -119,7 +121,7 @@ esac >> actions
 class IpmiSim(Server):
     """OpenIPMI's ipmi_sim. While the file `stall` exists, it hangs after the login."""
 
-    kind = socket.SOCK_DGRAM
+    socket_type = socket.SOCK_DGRAM
 
     def __init__(self, directory):
         need("ipmi_sim")
@@ -139,16 +141,26 @@ class IpmiSim(Server):
 
     @property
     def actions(self):
-        """All that was done to the chassis; a reset would be among it."""
+        """Returns all that was done to the chassis. A reset would be among it."""
         return (self.dir / "actions").read_text().splitlines()
 
     def host(self, **changes):
         return bmc_host(f"127.0.0.1:{self.port}", **changes)
 
 
+def make_host(device_timeout=20, **keys):
+    """Returns node1 with these keys. The key of a secret's file is given the secret itself."""
+    assert keys.keys() <= METHOD_KEYS.keys()
+    settings = tuple(
+        build(backend.settings, lambda setting: keys.get(setting.name, setting.default))
+        for backend in BACKENDS.values()
+    )
+    return Host("node1", method_settings=settings, device_timeout=device_timeout)
+
+
 def bmc_host(address, password=PASSWORD, **changes):
-    settings = {"bmc": address, "bmc_user": USER, "bmc_password": SecretStr(password)}
-    return Host("node1", **settings | changes)
+    settings = {"bmc": address, "bmc_user": USER, "bmc_password_file": SecretStr(password)}
+    return make_host(**settings | changes)
 
 
 class Sushy(Server):
@@ -181,7 +193,7 @@ class Sushy(Server):
 
     @property
     def actions(self):
-        """Every ResetType that it was sent."""
+        """Returns every ResetType that the emulator was sent."""
         return re.findall(r'power state set to "(\w+)"', self.log.read_text())
 
     def host(self, **changes):
@@ -195,7 +207,7 @@ class Mosquitto(Server):
         self.cert, self.passwords = None, passwords
         lines = [f"listener {self.port} 127.0.0.1", f"allow_anonymous {str(not passwords).lower()}"]
         if os.geteuid() == 0:
-            lines.append("user root")  # or it cannot read a private directory
+            lines.append("user root")  # Otherwise mosquitto cannot read a private directory.
         if tls:
             self.cert, key = make_certificate(self.dir)
             lines += [f"certfile {self.cert}", f"keyfile {key}"]
@@ -211,7 +223,7 @@ class Mosquitto(Server):
         values |= {"tls": bool(self.cert), "ca_file": self.cert}
         if self.passwords:
             values |= {"user": USER, "password": SecretStr(PASSWORD)}
-        return MqttSettings.model_construct(**values | changes)
+        return MqttSettings(**values | changes)
 
 
 class Plug:
@@ -253,7 +265,7 @@ class Plug:
 
     def host(self, **changes):
         states = {"plug": self.name, "plug_state_on": "ON", "plug_state_off": "OFF"}
-        return Host("node1", **states | self.keys | changes)
+        return make_host(**states | self.keys | changes)
 
 
 class TasmotaPlug(Plug):
@@ -295,11 +307,11 @@ class ZigbeePlug(Plug):
 
 
 @contextlib.contextmanager
-def silent_port(kind=socket.SOCK_DGRAM):
-    """A loopback port that takes everything and answers nothing."""
-    with socket.socket(socket.AF_INET, kind) as sock:
+def silent_port(socket_type=socket.SOCK_DGRAM):
+    """Yields a loopback port that takes everything and answers nothing."""
+    with socket.socket(socket.AF_INET, socket_type) as sock:
         sock.bind(("127.0.0.1", 0))
-        if kind == socket.SOCK_STREAM:
+        if socket_type == socket.SOCK_STREAM:
             sock.listen()
         yield sock.getsockname()[1]
 
@@ -309,7 +321,7 @@ def descriptors():
 
 
 def children():
-    """Process ids of this process's children, zombies included."""
+    """Returns the ids of this process's children, zombies included."""
     found = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):

@@ -15,7 +15,7 @@ KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernat
 
 @app.callback()
 def _config(context: typer.Context, config: ConfigOption = None) -> None:
-    if config and context.invoked_subcommand:  # --config may stand before the subcommand too
+    if config and context.invoked_subcommand:  # --config may stand before the subcommand too.
         context.default_map = {context.invoked_subcommand: {"config": config}}
 
 
@@ -60,7 +60,7 @@ def show(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     common.print_table(("KEY", "VALUE", "SOURCE"), rows)
 
 
-@app.command("set", context_settings={"ignore_unknown_options": True})  # a value may be negative
+@app.command("set", context_settings={"ignore_unknown_options": True})  # A value may be negative.
 def set_(key: KeyArgument, value: str, config: ConfigOption = None) -> None:
     """Change a setting in the running daemon. It beats the file, and lasts until `unset`."""
     _print_changes(common.ask(config, "set", key=key, value=value))

@@ -19,6 +19,8 @@ def inventory(
     """Show how each machine would be woken: the files, merged with the pool's ads."""
     import asyncio
 
+    from roosterd.power.registry import ADDRESS_KEYS
+
     report = asyncio.run(_report(config, hosts))
     if as_json:
         common.print_json(report)
@@ -31,7 +33,7 @@ def inventory(
             machine["group"],
             machine["mac"] or "-",
             ",".join(machine["methods"]) or "-",
-            machine["bmc"] or machine["plug"] or "-",
+            next((machine[key] for key in ADDRESS_KEYS if machine[key]), "-"),
             machine["problem"] or ", ".join(machine["sources"]),
         )
         for machine in report["machines"]
@@ -42,6 +44,7 @@ def inventory(
 async def _report(config: Path | None, patterns: list[str] | None) -> Json:
     from roosterd.core.lifecycle.macs import mac_of
     from roosterd.engine.session import read_only_session
+    from roosterd.power.registry import ADDRESS_KEYS
 
     async with read_only_session(config) as session:
         try:
@@ -49,20 +52,20 @@ async def _report(config: Path | None, patterns: list[str] | None) -> Json:
         except PoolError as error:
             session.notes.append(f"the pool's ads are left out: {error}")
         known = session.engine.pool_state.machines
-        hosts = session.config.hosts([*known, *session.config.inventory.beyond(known)])
+        hosts = session.config.hosts([*known, *session.config.inventory.not_in_pool(known)])
         machines = []
         for name in sorted(resolve(patterns, hosts) if patterns else hosts):
             host, machine = hosts[name], known.get(name)
-            mac = mac_of(session.engine.pool_state, machine) if machine else host.mac
+            mac = mac_of(session.engine.pool_state, machine) if machine else host.rules.mac
+            values = host.values()
             shared = machine and machine.nic.mac and not mac
             machines.append(
                 {
                     "name": name,
                     "mac": mac,
-                    "group": host.group,
+                    "group": host.rules.group,
                     "methods": host.rules.methods,
-                    "bmc": host.bmc or None,
-                    "plug": host.plug or None,
+                    **{key: values[key] or None for key in ADDRESS_KEYS},
                     "in_pool": machine is not None,
                     "sources": [*host.sources, *(["ad"] if machine else [])],
                     "problem": host.problem or ("another machine has its MAC" if shared else None),

@@ -1,39 +1,96 @@
-"""The settings that decisions depend on, as plain values. Durations are seconds, 0 is "off".
+"""The settings that decisions depend on, each declared with its default, bounds and help.
 
-The defaults here are the product's defaults; the settings models take theirs from these.
+The reference page and `config show` list the keys of a table in the order of the fields here.
 """
 
+# ruff: noqa: RUF009  # SHIM
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.model import Hold
+from roosterd.core.setting import (
+    DAY,
+    HOUR,
+    MILLION,
+    YEAR,
+    ClassAdText,
+    LiveSetting,
+    Seconds,
+    nested,
+)
+
+DEFAULT_GROUP = "default"
+_SLEEP_METHODS = " or ".join(", ".join(SleepMethod).rsplit(", ", 1))
 
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """How one machine is treated: the pool's settings, then its group's, then its own."""
+    """How one machine is treated: the pool's settings, then its group's, then its own.
 
-    group: str = "default"
-    methods: tuple[Method, ...] = (Method.WOL,)
-    reporter: Method | None = None  # the method that can say whether the machine has power
-    mac: str | None = None  # from the inventory
-    timeout: float = 900.0
-    repeat: float = 5.0
-    max_failures: int = 3
-    backoff: float = 300.0
-    on_failure: OnFailure = OnFailure.START_FALSE
-    trial_after: float = 86400.0
-    power_cycle: bool = False
-    off_on_quarantine: bool = False
-    wake_missing: bool = False
-    max_unhibernate: int = 0  # of the group
-    max_booting: int = 0  # of the group
-    spares: int = 0  # of the group
-    watts: float = 0.0
-    sleep_method: SleepMethod | None = None
-    sleep_after: float = 0.0
-    holds: tuple[Hold, ...] = ()  # declared in the configuration
+    A key of `wake` is valid in [wake], [[group]] and [[host]]. A key of `opt_in` is valid only in
+    the last two, because power-down is never switched on for the whole pool.
+    """
+
+    group: str = DEFAULT_GROUP
+    reporter: Method | None = None  # This method can say whether the machine has power.
+    mac: str | None = None  # This MAC comes from the inventory.
+    holds: tuple[Hold, ...] = ()  # These holds come from the configuration.
+
+    methods: tuple[Method, ...] = LiveSetting("wake.methods", (Method.WOL,)).help(
+        f"Tried in order: {', '.join(Method)}. The default is command if the site "
+        "changed ROOSTER_WAKEUP_CMD. With wol alone, a lost packet shows only at the timeout."
+    )
+    timeout: Seconds = LiveSetting("wake.timeout", 900.0, ge=1, le=DAY).help(
+        "How long a machine has to join the pool. Below its real boot time, a good machine is "
+        "blamed and quarantined."
+    )
+    repeat: Seconds = LiveSetting("wake.repeat", 5.0, ge=0.1, le=DAY).help(
+        "The pause before a wake is first sent again. Too short, and a slow BMC is flooded."
+    )
+    max_failures: int = LiveSetting("wake.max_failures", 3, ge=1, le=MILLION).help(
+        "Failed wakes in a row before quarantine. 1 punishes one mishap."
+    )
+    backoff: Seconds = LiveSetting("wake.backoff", 300.0, ge=0, le=YEAR).help(
+        "The rest after a first failed wake. Too short, and jobs wait on a dead machine again."
+    )
+    on_failure: OnFailure = LiveSetting("wake.on_failure", OnFailure.START_FALSE).help(
+        "How quarantine shows in the collector: start_false or absent. absent hides the machine "
+        "from plain condor_status, and needs ABSENT_REQUIREMENTS."
+    )
+    trial_after: Seconds = LiveSetting("wake.trial_after", 1.0 * DAY, ge=0, le=YEAR).help(
+        "When a quarantined machine gets a trial wake; 0 is never. Hold a machine under repair, "
+        "or this switches it on."
+    )
+    power_cycle: bool = LiveSetting("wake.power_cycle", False).help(
+        "Cut and restore power once if a machine has power but never joins. This interrupts a "
+        "disk check or a firmware update."
+    )
+    off_on_quarantine: bool = LiveSetting("wake.off_on_quarantine", False).help(
+        "Cut the power of a machine as it is quarantined. What its console showed is lost."
+    )
+    wake_missing: bool = LiveSetting("wake.wake_missing", False).help(
+        "Also wake machines that vanished without going to sleep. Someone may be working in one."
+    )
+    watts: float = LiveSetting("wake.watts", 0.0, ge=0, le=MILLION).help(
+        "One machine's draw, for energy saved and rooster.max_watts. At 0 it escapes that cap."
+    )
+    sleep_method: SleepMethod | None = LiveSetting("opt_in.sleep_method", None).help(
+        f"How roosterd may shut an idle machine down: {_SLEEP_METHODS}. Work "
+        "outside HTCondor is not seen, and ends with it."
+    )
+    sleep_after: Seconds = LiveSetting("opt_in.sleep_after", 0.0, ge=0, le=YEAR).help(
+        "The idle time before it does so unasked; 0 is never. Too short, and jobs wait for boots."
+    )
+    max_unhibernate: int = LiveSetting("group.max_unhibernate", 0, ge=0, le=MILLION).help(
+        "New wakes in this group in any one rooster.interval. 0 is no limit on the inrush."
+    )
+    max_booting: int = LiveSetting("group.max_booting", 0, ge=0, le=MILLION).help(
+        "Machines of this group booting at once. 0 is no limit on the load."
+    )
+    spares: int = LiveSetting("group.spares", 0, ge=0, le=MILLION).help(
+        "Idle machines to keep up for the next job. They draw power all day."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,39 +107,101 @@ class Capabilities:
 class Planning:
     """What the planner needs to know besides the pool."""
 
-    unhibernate: str = "Offline && Unhibernate"
-    rank: str = ""
-    run_time: str = ""
-    patience: float = 0.0
-    budget: float = 10.0
-    stale_after: float = 720.0
+    unhibernate: ClassAdText = LiveSetting(
+        "rooster.unhibernate", "Offline && Unhibernate", min_length=1
+    ).help(
+        "A ClassAd expression: which machines may wake. Those for which it is true without a "
+        "match wake with no job."
+    )
+    rank: ClassAdText = LiveSetting("rooster.rank", "").help(
+        "A ClassAd expression: the highest wakes first. It beats the choice by least waste."
+    )
+    budget: Seconds = LiveSetting("negotiation.budget", 10.0, ge=0.01, le=HOUR).help(
+        "The time one plan may take. Jobs not reached wait for the next."
+    )
+    run_time: ClassAdText = LiveSetting("negotiation.run_time", "").help(
+        "A ClassAd expression on the job: its run time in seconds. Too low an estimate leaves "
+        "jobs waiting while machines sleep."
+    )
+    patience: Seconds = LiveSetting("negotiation.patience", 0.0, ge=0, le=YEAR).help(
+        "How much longer jobs may wait to save a boot. Users feel all of it."
+    )
+    stale_after: Seconds = LiveSetting("pool.stale_after", 720.0, ge=1, le=YEAR).help(
+        "A live ad older than this no longer counts. Keep it above twice the startds' "
+        "UPDATE_INTERVAL, or running machines go missing."
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    dry_run: bool = False
-    planning: Planning = Planning()
-    negotiation_interval: float = 15.0
-    tick: float = 2.0
-    interval: float = 300.0  # negative turns waking off
-    max_unhibernate: int = 0
-    max_booting: int = 40
-    max_powered: int = 0
-    max_watts: float = 0.0
-    breaker_failures: int = 10
-    breaker_share: float = 0.8
-    breaker_probe: float = 120.0
-    unused_after: float = 300.0
-    futile_retry: float = 600.0
-    settle: float = 330.0  # how long a restarted collector takes to hear from every machine
-    forget_after: float = 0.0
-    min_awake: float = 600.0
-    max_sleeps: int = 10  # in any one `interval`
-    sleep_timeout: float = 300.0
-    query_timeout: float = 20.0
-    max_events: int = 200_000
-    max_event_age: float = 30 * 86400.0
+    """The settings of the whole pool, and the rules of each machine."""
 
+    negotiation_interval: Seconds = LiveSetting("negotiation.interval", 15.0, ge=0.1, le=DAY).help(
+        "How often to plan. Each plan queries the collector and every schedd."
+    )
+    query_timeout: Seconds = LiveSetting("pool.timeout", 20.0, ge=0.1, le=HOUR).help(
+        "The deadline of one collector or schedd query. Too short, and a large pool is unknown."
+    )
+    interval: Seconds = LiveSetting("rooster.interval", 300.0, le=YEAR).help(
+        "The window of max_unhibernate, not a wait. A negative value turns waking off."
+    )
+    max_unhibernate: int = LiveSetting("rooster.max_unhibernate", 0, ge=0, le=2**31).help(
+        "New wakes in any one interval. 0 is no limit on the inrush."
+    )
+    planning: Planning = nested(Planning)
+    tick: Seconds = LiveSetting("rooster.tick", 2.0, ge=0.05, le=60).help(
+        "How often pending wakes are looked at. Repeats and timeouts are late by up to this."
+    )
+    max_booting: int = LiveSetting("rooster.max_booting", 40, ge=0, le=MILLION).help(
+        "Machines booting at once. 0 is no limit on the file servers' load."
+    )
+    max_powered: int = LiveSetting("rooster.max_powered", 0, ge=0, le=MILLION).help(
+        "Wake nothing past this many machines on; 0 is no cap. Jobs then wait."
+    )
+    max_watts: float = LiveSetting("rooster.max_watts", 0.0, ge=0).help(
+        "Wake nothing past this sum of watts; 0 is no cap. It is an estimate and no fuse."
+    )
+    breaker_failures: int = LiveSetting("breaker.failures", 10, ge=0, le=MILLION).help(
+        "Failed wakes that open the breaker. 0 is off: a dead switch quarantines its machines."
+    )
+    breaker_share: float = LiveSetting("breaker.share", 0.8, gt=0, le=1).help(
+        "The share of recent wakes that must have failed too. If low, a few dead machines slow "
+        "all waking."
+    )
+    breaker_probe: Seconds = LiveSetting("breaker.probe", 120.0, ge=1, le=YEAR).help(
+        "The pause between wakes while it is open. Recovery waits on it."
+    )
+    unused_after: Seconds = LiveSetting("negotiation.unused_after", 300.0, ge=1, le=YEAR).help(
+        "A woken machine that runs no job in this time was woken in vain. Keep it above "
+        "NEGOTIATOR_INTERVAL, or good jobs are taken for futile."
+    )
+    futile_retry: Seconds = LiveSetting("negotiation.futile_retry", 600.0, ge=1, le=YEAR).help(
+        "When to try again for a job class whose wakes were in vain. Too short wastes boots."
+    )
+    settle: Seconds = LiveSetting("pool.settle", 330.0, ge=0, le=YEAR).help(
+        "How long a restarted collector takes to hear from every machine. Below UPDATE_INTERVAL, "
+        "running machines look gone."
+    )
+    forget_after: Seconds = LiveSetting("pool.forget_after", 0.0, ge=0, le=10 * YEAR).help(
+        "When to forget a machine that has no ad; 0 is never. A forgotten one is not woken."
+    )
+    min_awake: Seconds = LiveSetting("sleep.min_awake", 600.0, ge=0, le=YEAR).help(
+        "The least time up before a power-down. Too short, and machines flap."
+    )
+    max_sleeps: int = LiveSetting("sleep.max_sleeps", 10, ge=0, le=MILLION).help(
+        "Power-downs in any one rooster.interval. With 0, no limit, a whole farm may go at once."
+    )
+    sleep_timeout: Seconds = LiveSetting("sleep.timeout", 300.0, ge=1, le=DAY).help(
+        "A power-down not finished by then is undone. Keep it above the slowest shutdown."
+    )
+    max_events: int = LiveSetting("history.max_events", 200_000, ge=100, le=100 * MILLION).help(
+        "Events to keep. Older ones are deleted for good."
+    )
+    max_event_age: Seconds = LiveSetting("history.max_age", 30.0 * DAY, ge=60, le=10 * YEAR).help(
+        "How long to keep them. Older ones are deleted for good."
+    )
+
+    dry_run: bool = False
     capabilities: Mapping[Method, Capabilities] = field(default_factory=dict)
     default_rules: Rules = Rules()
     rules: Mapping[str, Rules] = field(default_factory=dict)

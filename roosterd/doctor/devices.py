@@ -11,15 +11,16 @@ from roosterd.core.model import Nic
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts
 from roosterd.power.backend import Target
+from roosterd.power.broker_settings import MqttSettings
 from roosterd.power.dispatcher import PowerDispatcher
-from roosterd.settings.host import Host
-from roosterd.settings.models import MqttSettings
+from roosterd.power.host import Host
+from roosterd.power.registry import backends_in_use
 
 Login = tuple[str, Method]
-Progress = Callable[[int, int], None]  # logins done, and in all
+Progress = Callable[[int, int], None]  # It is given the logins done, and their total.
 
 _AT_ONCE = 64
-_MOST_PROBLEMS = 10
+_MAX_PROBLEMS = 10
 _FAILURES = {
     Diagnosis.BMC_UNREACHABLE: (
         "no answer",
@@ -30,7 +31,7 @@ _FAILURES = {
         "Correct bmc_user and bmc_password_file; for a plug, the user and password in [mqtt].",
     ),
 }
-_ODD = ("it failed", "Correct the setting or the device that the message names.")
+_OTHER_FAILURE = ("it failed", "Correct the setting or the device that the message names.")
 
 
 def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
@@ -39,9 +40,9 @@ def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
         if host.problem:
             problems[host.problem].append(name)
     groups = list(problems.items())
-    if rest := groups[_MOST_PROBLEMS:]:
+    if rest := groups[_MAX_PROBLEMS:]:
         others = [name for _, names in rest for name in names]
-        groups[_MOST_PROBLEMS:] = [("`roosterd inventory` shows what each lacks", others)]
+        groups[_MAX_PROBLEMS:] = [("`roosterd inventory` shows what each lacks", others)]
     fix = "Correct the inventory or the settings, then run `roosterd reload`."
     for problem, names in groups:
         yield Finding("inventory", Level.WARNING, f"{hosts(names)}: {problem}.", fix)
@@ -49,54 +50,44 @@ def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
         yield Finding("inventory", Level.OK, "Every machine has what its settings intend.")
 
 
-def _methods(host: Host) -> list[Method]:
-    rules = host.rules
-    used = (*rules.methods, rules.reporter, rules.sleep_method)
-    devices = {
-        Method.IPMI: host.bmc,
-        Method.REDFISH: host.bmc,
-        Method.MQTT: host.plug_command_topic,
-        Method.COMMAND: host.status_command,
-    }
-    return [method for method, device in devices.items() if device and method in used]
-
-
 async def log_in(
     machines: Mapping[str, Host], broker: MqttSettings, progress: Progress
 ) -> dict[Login, PowerResult]:
-    logins = [(name, method) for name, host in machines.items() for method in _methods(host)]
-    outcomes: dict[Login, PowerResult] = {}
+    logins = [
+        (name, method)
+        for name, host in machines.items()
+        for method, backend in backends_in_use(host.rules).items()
+        if backend.can(host.values(), PowerOp.STATUS)
+    ]
+    results: dict[Login, PowerResult] = {}
     waiting = iter(logins)
 
     async def work(power: PowerDispatcher) -> None:
         for name, method in waiting:
-            progress(len(outcomes), len(logins))
+            progress(len(results), len(logins))
             host = machines[name]
-            target = Target(name, host, Nic(host.mac), f'Machine = "{name}"\n', broker)
-            outcomes[name, method] = await power.perform(PowerOp.STATUS, method, target)
-            progress(len(outcomes), len(logins))
+            target = Target(name, host, Nic(host.rules.mac), f'Machine = "{name}"\n', broker)
+            results[name, method] = await power.perform(PowerOp.STATUS, method, target)
+            progress(len(results), len(logins))
 
     async with aclosing(PowerDispatcher()) as power:
         await asyncio.gather(*(work(power) for _ in range(_AT_ONCE)))
-    return outcomes
+    return results
 
 
-def check_logins(
-    outcomes: Mapping[Login, PowerResult], outsiders: Collection[str]
-) -> list[Finding]:
-    """`outsiders` are not in the pool: an ethers file lists printers too."""
+def check_logins(results: Mapping[Login, PowerResult], outsiders: Collection[str]) -> list[Finding]:
+    """Only warns of `outsiders`, which are not in the pool, since ethers may list printers too."""
     groups = defaultdict(list)
-    for (name, method), outcome in sorted(outcomes.items()):
-        groups[method, outcome.diagnosis, bool(outcome.diagnosis) and name in outsiders].append(
-            name
-        )
+    for (name, method), result in sorted(results.items()):
+        outside = bool(result.diagnosis) and name in outsiders
+        groups[method, result.diagnosis, outside].append(name)
     findings = []
     for (method, diagnosis, outside), names in groups.items():
         subject = f"{method} of {hosts(names)}" + (" (not in the pool)" if outside else "")
         if diagnosis is None:
             findings.append(Finding("devices", Level.OK, f"{subject}: power was read."))
             continue
-        what, fix = _FAILURES.get(diagnosis, _ODD)
-        message = f"{subject}: {what} ({names[0]}: {outcomes[names[0], method].detail})."
+        what, fix = _FAILURES.get(diagnosis, _OTHER_FAILURE)
+        message = f"{subject}: {what} ({names[0]}: {results[names[0], method].detail})."
         findings.append(Finding("devices", Level.WARNING if outside else Level.ERROR, message, fix))
     return findings

@@ -1,4 +1,4 @@
-"""Inventory files: /etc/ethers, and CSV or TSV read by header name."""
+"""Reads inventory files: /etc/ethers, and CSV or TSV by the names in its header."""
 
 import csv
 import io
@@ -9,16 +9,16 @@ from pathlib import Path
 
 from roosterd.core.addresses import host_name, six_bytes
 from roosterd.errors import ConfigError
+from roosterd.files import read_text
 from roosterd.inventory.hostlist import MAX_HOSTS
+from roosterd.inventory.tables import GROUP_NAME, check_mac
 from roosterd.inventory.templates import column_name
-from roosterd.settings import value_types
-from roosterd.settings.files import read_text
 
-HEADER_WITHIN = 30  # lines
+MAX_HEADER_LINE = 30
 MAX_COLUMNS = 1024
 
 _BMC = "(bmc|ipmi|idrac|drac|ilo|redfish|oob)"
-# For each column, the headers that mean it, without their punctuation. The surest come first.
+# These headers, without their punctuation, mean each column. The surest come first.
 _HEADERS = {
     "name": ("fqdn", "host(name)?s?", "(machine|node|server|computer)(name)?s?", "name"),
     "mac": ("(mac|hw|hardware|ether|ethernet|physical)(addr|address)?",),
@@ -31,43 +31,43 @@ _NOTHING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
-    """What one line of an inventory file says about one machine."""
+class InventoryRow:
+    """What one line of an inventory file, or one table of the TOML file, says about one machine."""
 
     spelling: str
     source: str
     cells: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_inventory(path: Path, problems: list[str]) -> list[Line]:
+def read_inventory(path: Path, problems: list[str]) -> list[InventoryRow]:
     try:
         text = read_text(path)
         if text.count("\n") > 2 * MAX_HOSTS:
             raise ConfigError(f"{path}: has over {2 * MAX_HOSTS:,} lines; remove the unused ones")
-        return list(_lines(path, text, problems))
+        return list(_rows(path, text, problems))
     except ConfigError as error:
         problems += error.problems
         return []
 
 
-def _lines(path: Path, text: str, problems: list[str]) -> Iterator[Line]:
+def _rows(path: Path, text: str, problems: list[str]) -> Iterator[InventoryRow]:
     is_table = path.suffix.lower() in (".csv", ".tsv")
     if header := _find_header(text, is_table):
         rows = _table_rows(path, text, *header, problems)
     elif is_table:
         raise ConfigError(
-            f"{path}: no header in the first {HEADER_WITHIN} lines; add one, such as name,mac"
+            f"{path}: no header in the first {MAX_HEADER_LINE} lines; add one, such as name,mac"
         )
     else:
         rows = _ethers_rows(path, text, problems)
     for number, cells in rows:
         try:
-            yield _line(f"{path}:{number}", cells)
+            yield _row(f"{path}:{number}", cells)
         except ValueError as error:
             problems.append(f"{path}:{number}: {error}")
 
 
-def _line(source: str, cells: dict[str, str]) -> Line:
+def _row(source: str, cells: dict[str, str]) -> InventoryRow:
     name = cells.pop("name", "")
     if not name:
         raise ValueError("the row has no host name; add it, or start the row with #")
@@ -76,13 +76,11 @@ def _line(source: str, cells: dict[str, str]) -> Line:
     for column in cells.keys() & _HEADERS.keys():
         if cells[column].lower() in _NOTHING:
             cells[column] = ""
-    if cells.get("mac"):
-        cells["mac"] = value_types.mac(
-            cells["mac"].removeprefix("'")
-        )  # a spreadsheet's "this is text"
-    if cells.get("group") and not re.fullmatch(value_types.GROUP_NAME, cells["group"]):
+    if cells.get("mac"):  # A spreadsheet may mark the cell as text with a leading quote.
+        cells["mac"] = check_mac(cells["mac"].removeprefix("'"))
+    if cells.get("group") and not re.fullmatch(GROUP_NAME, cells["group"]):
         raise ValueError(f"{cells['group']!r} is not a group name; use letters, digits, . _ and -")
-    return Line(name.removesuffix("."), source, cells)
+    return InventoryRow(name.removesuffix("."), source, cells)
 
 
 def _ethers_rows(
@@ -90,7 +88,7 @@ def _ethers_rows(
 ) -> Iterator[tuple[int, dict[str, str]]]:
     for number, line in enumerate(text.split("\n"), 1):
         match line.partition("#")[0].split():
-            case [] | ["+"]:  # a plus refers to NIS
+            case [] | ["+"]:  # A plus refers to NIS.
                 pass
             case [name, mac] if six_bytes(mac) and not six_bytes(name):
                 yield number, {"name": name, "mac": mac}
@@ -104,9 +102,9 @@ def _ethers_rows(
 
 
 def _find_header(text: str, may_be_comment: bool) -> tuple[int, str] | None:
-    """The line and separator that give the most known columns, among them the name."""
+    """Returns the line and separator that give the most known columns, among them the name."""
     best, found = (0, 0), None
-    for index, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]):
+    for index, line in enumerate(text.split("\n", MAX_HEADER_LINE)[:MAX_HEADER_LINE]):
         if line.lstrip().startswith("#") and not may_be_comment:
             continue
         for separator in ",;\t|":
@@ -125,7 +123,7 @@ def _places(column: str, headers: list[str]) -> list[int]:
             i for i, h in enumerate(headers) if re.fullmatch(pattern, h.replace("_", ""))
         ]:
             return places
-    if column == "mac":  # "MAC (eth0)", but a packet to the BMC's own MAC would wake nothing
+    if column == "mac":  # "MAC (eth0)" counts, but a packet to a BMC's MAC would wake nothing.
         not_ours = re.compile(f"{_BMC}|mgmt|management")
         return [
             i for i, h in enumerate(headers) if "mac" in h.split("_") and not not_ours.search(h)
@@ -134,7 +132,7 @@ def _places(column: str, headers: list[str]) -> list[int]:
 
 
 def _columns(header: list[str], source: str) -> list[tuple[str, int]]:
-    """Each column's name and place. A known column goes by its usual name too."""
+    """Returns each column's name and place. A known column goes by its usual name too."""
     if len(header) > MAX_COLUMNS:
         raise ConfigError(f"{source}: has over {MAX_COLUMNS} columns; remove the unused ones")
     headers = [column_name(cell) for cell in header]
@@ -179,7 +177,7 @@ def _records(path: Path, text: str, skip: int, separator: str) -> Iterator[tuple
     number = skip + 1
     try:
         for cells in reader:
-            if ran_out:  # an open quote has swallowed every row after it
+            if ran_out:  # An open quote has swallowed every row after it.
                 raise csv.Error
             yield number, [cell.strip() for cell in cells]
             number = skip + reader.line_num + 1

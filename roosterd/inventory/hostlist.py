@@ -17,7 +17,7 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/[0-9]{1,18})?)?")
 _REMEDY = "write names or ranges such as node[001-040,050]"
 
 
-class Names:
+class NameIndex:
     """Some machines, to be found by their short or full names."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -28,11 +28,11 @@ class Names:
             self._by_short[short_name(name.lower())].append(name)
 
     def namesakes(self, name: str) -> list[str]:
-        """Those with the same short name, in any domain."""
+        """Returns the machines with the same short name, in any domain."""
         return self._by_short.get(short_name(name), [])
 
     def fitting(self, name: str) -> list[str]:
-        """Those that the name may mean. Two full names in different domains never fit."""
+        """Returns the machines that the name may mean. Full names in two domains never fit."""
         short = short_name(name)
         if name == short:
             return self.namesakes(name)
@@ -43,18 +43,18 @@ class Names:
 
 
 def expand(text: str) -> list[str]:
-    """Each name once, in lower case."""
+    """Returns each name once, in lower case."""
     return list(dict.fromkeys(name.lower() for name in spellings(text)))
 
 
 def spellings(text: str) -> list[str]:
-    """The names in the letter case of the text."""
+    """Returns the names in the letter case of the text."""
     if len(text) > MAX_TEXT:
         raise HostError(f"the list of hosts is over {MAX_TEXT:,} characters; {_REMEDY}")
     terms = ["".join(term.split()) for term in _TERM.findall(text)]
     if not terms:
         raise HostError(f"no host is named; {_REMEDY}")
-    # Counted first: NodeSet would fill the memory with node[1-9999999999].
+    # The hosts are counted first, because NodeSet would fill the memory with node[1-9999999999].
     if sum(_size(part) for term in terms for part in re.split("[!&^]", term)) > MAX_HOSTS:
         raise HostError(f"{text!r} spans more than {MAX_HOSTS:,} hosts; check its ranges")
     if re.search("[!&^]", text):
@@ -92,8 +92,8 @@ def _members(term: str) -> list[str]:
 
 
 def resolve(patterns: Sequence[str], known: Collection[str]) -> list[str]:
-    """The known machines that the patterns name, as `known` spells them."""
-    index = Names(known)
+    """Returns the known machines that the patterns name, as `known` spells them."""
+    index = NameIndex(known)
     found, unknown, problems = [], [], []
     for name in expand(",".join(patterns)):
         match index.meant_by(name):
@@ -107,7 +107,7 @@ def resolve(patterns: Sequence[str], known: Collection[str]) -> list[str]:
         first = unknown[0]
         like = index.namesakes(first) or {short_name(n) if "." not in first else n for n in known}
         hint = did_you_mean(first, like, "`roosterd inventory` lists the known ones")
-        some = fold(unknown[:500]) + (" and more" if unknown[500:] else "")  # folding is slow
+        some = fold(unknown[:500]) + (" and more" if unknown[500:] else "")  # Folding is slow.
         problems.append(f"no machine is known as {some}; {hint}")
     if problems:
         raise HostError(*problems)
@@ -120,5 +120,5 @@ def fold(names: Iterable[str]) -> str:
     names = sorted(set(names))
     try:
         return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
-    except (NodeSetException, ValueError):  # a run of digits too long for it
+    except (NodeSetException, ValueError):  # A run of digits is too long for NodeSet.
         return ",".join(names)

@@ -1,70 +1,38 @@
-"""What each method and opt-in needs, and what is left of a machine's rules without it."""
+"""Whether a machine's keys give the means for its methods and opt-ins, and what is left if not."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from roosterd.core.enums import Method, SleepMethod
+from roosterd.core.enums import Method, PowerOp, SleepMethod
+from roosterd.power.backend import Keys
+from roosterd.power.registry import BACKENDS
 
-Keys = Mapping[str, Any]  # the per-machine keys, after [wake], [[group]] and [[host]]
-
-_BMC = ("bmc", "bmc_user", "bmc_password_file")
-_PLUG = ("plug_command_topic", "plug_state_topic", "plug_on", "plug_state_on", "plug_state_off")
-_TO_WAKE = {
-    Method.WOL: (),
-    Method.IPMI: _BMC,
-    Method.REDFISH: _BMC,
-    Method.MQTT: _PLUG,
-    Method.COMMAND: ("command",),
-}
-_TO_REPORT = {
-    Method.IPMI: _BMC,
-    Method.REDFISH: _BMC,
-    Method.MQTT: _PLUG,
-    Method.COMMAND: ("status_command",),
-}
-_TO_CUT = {Method.MQTT: "plug_off", Method.COMMAND: "cut_command"}
-_TO_SLEEP = {
-    SleepMethod.IPMI: _BMC,
-    SleepMethod.REDFISH: _BMC,
-    SleepMethod.COMMAND: ("shutdown_command",),
-    SleepMethod.HIBERNATE: (),
-}
 _CUTTING = ("power_cycle", "off_on_quarantine")
 
 
-def _lacking(keys: Keys, needed: tuple[str, ...]) -> str:
-    lacking = [key for key in needed if not keys[key]]
-    if needed is _PLUG and len(lacking) == len(_PLUG):
-        return "plug and plug_preset (or the plug's topics and payloads)"
-    return " and ".join(lacking)
-
-
 def reporter(keys: Keys) -> Method | None:
-    """The first method that can report power; failing that, a BMC that is configured."""
-    for method in keys["methods"]:
-        if method in _TO_REPORT and not _lacking(keys, _TO_REPORT[method]):
-            return Method(method)
-    if _lacking(keys, _BMC):
-        return None
-    redfish = (
-        keys["bmc"].startswith("https://")
-        or keys["sleep_method"] is SleepMethod.REDFISH
-        or any(keys[key] for key in ("redfish_system", "redfish_ca_file", "redfish_fingerprint"))
-        or not keys["redfish_verify"]
-    )
-    return Method.REDFISH if redfish else Method.IPMI
+    """Returns the first method that can report power, or else the best one on standby."""
+    ranks = {method: backend.standby_rank(keys) for method, backend in BACKENDS.items()}
+    standby = sorted((method for method in ranks if ranks[method]), key=lambda m: -ranks[m])
+    able = (m for m in (*keys["methods"], *standby) if BACKENDS[m].can(keys, PowerOp.STATUS))
+    return next(able, None)
 
 
 def _can_cut(keys: Keys) -> bool:
     method = reporter(keys)
-    return method is not None and bool(keys[_TO_CUT.get(method, "bmc")])
+    return method is not None and BACKENDS[method].can(keys, PowerOp.CUT)
+
+
+def _lacking_to_sleep(keys: Keys) -> str:
+    if keys["sleep_method"] in (None, SleepMethod.HIBERNATE):
+        return ""
+    return BACKENDS[Method(keys["sleep_method"])].lacking(keys, PowerOp.SHUTDOWN)
 
 
 def unmet(keys: Keys) -> Iterator[str]:
     for method in keys["methods"]:
-        if lacking := _lacking(keys, _TO_WAKE[method]):
+        if lacking := BACKENDS[method].lacking(keys, PowerOp.ON):
             yield f"the method {method} needs {lacking}; set that, or take it out of methods"
-    if keys["sleep_method"] and (lacking := _lacking(keys, _TO_SLEEP[keys["sleep_method"]])):
+    if lacking := _lacking_to_sleep(keys):
         yield f"the sleep_method {keys['sleep_method']} needs {lacking}; set that"
     for key in _CUTTING:
         if keys[key] and not _can_cut(keys):
@@ -77,20 +45,16 @@ def unmet(keys: Keys) -> Iterator[str]:
 def contradictions(keys: Keys) -> Iterator[str]:
     if keys["sleep_after"] and not keys["sleep_method"]:
         yield "sleep_after needs a sleep_method; set one, or set sleep_after to 0"
-    if not keys["redfish_verify"] and (keys["redfish_ca_file"] or keys["redfish_fingerprint"]):
-        yield "redfish_verify = false contradicts a CA file or a fingerprint; keep one"
-    source, target = keys["wol_source"], keys["wol_broadcast"]
-    if source and (":" in source) != (":" in target):
-        yield "wol_source and wol_broadcast mix IPv4 and IPv6; use one kind"
+    for backend in BACKENDS.values():
+        yield from backend.contradictions(keys)
 
 
-def possible(keys: Keys) -> dict[str, Any]:
-    """The keys that change when all that lacks its means is taken out."""
-    sleep = keys["sleep_method"]
-    can_sleep = sleep and not _lacking(keys, _TO_SLEEP[sleep])
+def without_unmet(keys: Keys) -> Keys:
+    """Returns the keys with every method and opt-in that lacks its means taken out."""
+    can_sleep = keys["sleep_method"] and not _lacking_to_sleep(keys)
     return {
-        "methods": tuple(m for m in keys["methods"] if not _lacking(keys, _TO_WAKE[m])),
-        "sleep_method": sleep if can_sleep else None,
-        "sleep_after": keys["sleep_after"] if can_sleep else 0.0,
+        **keys,
+        "methods": tuple(m for m in keys["methods"] if BACKENDS[m].can(keys, PowerOp.ON)),
+        **({} if can_sleep else {"sleep_method": None, "sleep_after": 0.0}),
         **{key: keys[key] and _can_cut(keys) for key in _CUTTING},
     }

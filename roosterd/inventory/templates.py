@@ -1,24 +1,24 @@
 """Placeholders such as `{host}` and `{number:03}`. Other braces, as in JSON, stay as they are."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from typing import Any
 
 from roosterd.core.addresses import short_name
 from roosterd.errors import did_you_mean
+from roosterd.power.backend import Keys
+from roosterd.power.registry import ADDRESS_KEYS, BACKENDS, TEMPLATE_KEYS
 
-BUILT_IN = ("host", "short", "domain", "number", "group", "mac", "bmc", "plug")
+BUILT_IN = ("host", "short", "domain", "number", "group", "mac", *ADDRESS_KEYS)
 
 _FIELD = re.compile(r"\{\{([^\W\d][^{}]*)\}\}|\{([^\W\d][^{}]*)\}")
 _SPEC = re.compile(r"(?:0[1-9][0-9]?)?[dxX]?")
-
-
-class TemplateError(ValueError):
-    pass
+_EMPTY = {name: setting.default for name, setting in TEMPLATE_KEYS.items()}
 
 
 def column_name(header: str) -> str:
-    """`Rack U` is `rack_u`, in a header as in a placeholder."""
+    """Turns `Rack U` into `rack_u`, in a header as in a placeholder."""
     return "_".join(re.findall(r"[^\W_]+", header.casefold()))
 
 
@@ -41,6 +41,18 @@ def _split(field: str) -> tuple[str, str]:
     return column_name(name) if re.fullmatch(r"[\w -]+", name) else name, spec
 
 
+def escape(text: str) -> str:
+    """Returns the template that gives exactly this text."""
+    return re.sub(r"\{[^\W\d][^{}]*\}", r"{\g<0>}", text)
+
+
+def in_keys(keys: Keys) -> Iterator[tuple[str, str]]:
+    """Yields each template with its key. Every argument of a command is a template."""
+    for key in TEMPLATE_KEYS:
+        value = keys.get(key, ())
+        yield from ((key, text) for text in ([value] if isinstance(value, str) else value))
+
+
 def check(template: str, columns: Collection[str]) -> None:
     for found in _FIELD.finditer(template):
         if not found[2]:
@@ -49,11 +61,11 @@ def check(template: str, columns: Collection[str]) -> None:
         if name not in BUILT_IN and name not in columns and not re.fullmatch("number[1-9]", name):
             known = [f"{{{field}}}" for field in (*BUILT_IN, *columns)]
             hint = did_you_mean(found[0], known, f"use one of {', '.join(known)}")
-            raise TemplateError(
+            raise ValueError(
                 f"{found[0]} is not a placeholder; {hint} (to keep it as text, double the braces)"
             )
         if not _SPEC.fullmatch(spec):
-            raise TemplateError(f"{found[0]} has a bad format; write it like :03, :d or :02x")
+            raise ValueError(f"{found[0]} has a bad format; write it like :03, :d or :02x")
 
 
 def fill(template: str, fields: Mapping[str, str]) -> str:
@@ -65,9 +77,32 @@ def fill(template: str, fields: Mapping[str, str]) -> str:
         name, spec = _split(found[2])
         text = fields.get(name)
         if not text:
-            raise TemplateError(f"there is no value for {{{name}}}; supply one, or do not use it")
+            raise ValueError(f"there is no value for {{{name}}}; supply one, or do not use it")
         if spec and not re.fullmatch("[0-9]{1,30}", text):
-            raise TemplateError(f"{found[0]} needs a whole number, not {text!r}; drop the format")
+            raise ValueError(f"{found[0]} needs a whole number, not {text!r}; drop the format")
         return format(int(text), spec) if spec else text
 
     return _FIELD.sub(value, template) if "{" in template else template
+
+
+def fill_keys(
+    keys: Keys, fields: Mapping[str, str], *, named: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns a machine's keys with its templates filled in or emptied, and the problems."""
+    fields, problems = dict(fields), []
+    filled: dict[str, object] = {}
+    dropped: set[str] = set()
+    for together in (t for backend in BACKENDS.values() for t in backend.templates(keys, named)):
+        for setting in together:
+            key = setting.name
+            if key in dropped:  # Two methods may have a key in common, as IPMI and Redfish do.
+                break
+            try:
+                if isinstance(keys[key], tuple):
+                    filled[key] = tuple(fill(argument, fields) for argument in keys[key])
+                elif keys[key] and key not in filled:
+                    filled[key] = fields[key] = setting.check(fill(keys[key], fields))
+            except ValueError as error:
+                problems.append(f"{key}: {error}")
+                dropped.update(each.name for each in together)
+    return {**keys, **_EMPTY, **{k: v for k, v in filled.items() if k not in dropped}}, problems

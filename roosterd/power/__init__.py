@@ -1,1 +1,1 @@
-"""Switches machines: one module for each method, reached through the switchboard."""
+"""Switches machines. Each method is one module, which `registry` lists and `dispatcher` calls."""

@@ -1,14 +1,19 @@
-"""What every method is given, and how it reports a failure."""
+"""What a power method must provide, what it is given, and how it reports a failure."""
 
-import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, ClassVar, NamedTuple
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.model import Nic
-from roosterd.settings.host import Host
-from roosterd.settings.models import MqttSettings
+from roosterd.core.policy import Capabilities
+from roosterd.core.setting import TemplateSetting, declared
+from roosterd.power.broker_settings import MqttSettings
+from roosterd.power.host import Host, MethodSettings
+
+Keys = Mapping[str, Any]  # These are a machine's values by the names that they have in the file.
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,18 +21,74 @@ class Target:
     name: str
     host: Host
     nic: Nic = field(default_factory=Nic)
-    ad: str = ""  # a slot ad in long form, for a command's standard input
-    broker: MqttSettings = field(default_factory=lambda: MqttSettings.model_validate({}))
+    ad: str = ""  # The ad is a slot ad in long form, for a method that reads one.
+    broker: MqttSettings = field(default_factory=MqttSettings)
 
 
-class PowerBackend(Protocol):
-    """One way to switch machines."""
+class PowerSwitch(NamedTuple):
+    """What really switches a machine. Two machines that had the same one would switch together."""
 
-    def device(self, target: Target) -> object:
-        """What must do one thing at a time; None if orders may overlap."""
+    identity: Hashable
+    label: str
+    remedy: str = "give each its own"
 
-    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
-        """Carry the order out within the host's device_timeout, or raise a DeviceError."""
+
+class PowerBackend(ABC):
+    """One way to switch machines. The class describes the method, and an instance performs it."""
+
+    settings: ClassVar[type[MethodSettings]]
+    # The method can do these operations, and each needs these keys to have a value.
+    needs: ClassVar[Mapping[PowerOp, tuple[str, ...]]]
+    capabilities: ClassVar[Capabilities] = Capabilities()
+    # This key names the device. It is a placeholder too, and `roosterd inventory` shows it.
+    address_key: ClassVar[str] = ""
+    # The method imports these slow libraries inside its functions, so that settings load quickly.
+    libraries: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    async def perform(self, op: PowerOp, target: Target) -> PowerResult:
+        """Does the operation within the host's device_timeout, or raises a DeviceError."""
+
+    @abstractmethod
+    def device(self, target: Target) -> Hashable:
+        """Returns what must get one call at a time, or None if calls may overlap."""
+
+    @classmethod
+    @abstractmethod
+    def switch(cls, host: Host) -> PowerSwitch | None:
+        """Returns what no other machine may share, if there is such a thing."""
+
+    @classmethod
+    def lacking(cls, keys: Keys, op: PowerOp) -> str:
+        """Names the keys that the operation needs and that have no value."""
+        return " and ".join([key for key in cls.needs[op] if not keys[key]])
+
+    @classmethod
+    def can(cls, keys: Keys, op: PowerOp) -> bool:
+        return op in cls.needs and all(keys[key] for key in cls.needs[op])
+
+    @classmethod
+    def with_presets(cls, given: Keys) -> Keys:
+        """Returns the keys that the files give, with any preset replaced by what it stands for."""
+        return given
+
+    @classmethod
+    def templates(cls, keys: Keys, named: bool) -> list[list[TemplateSetting]]:
+        """Returns the templates to fill in, in sets that are kept only if they fill in whole.
+
+        A machine that no file names gets none, because its ad must never lead to a device.
+        """
+        settings = declared(cls.settings).values()
+        return [[each for each in settings if isinstance(each, TemplateSetting)]] if named else []
+
+    @classmethod
+    def contradictions(cls, keys: Keys) -> Iterable[str]:
+        return ()
+
+    @classmethod
+    def standby_rank(cls, keys: Keys) -> int:
+        """Says how well the method suits to report power when `methods` omits it; 0 is never."""
+        return 0
 
 
 class DeviceError(Exception):
@@ -44,13 +105,3 @@ class Refused(DeviceError):
 
 def unset(host: Host, key: str) -> DeviceError:
     return DeviceError(host.problem or f"{key} is not set for {host.name}")
-
-
-def bmc_login(host: Host) -> tuple[str, str]:
-    if not host.bmc:
-        raise unset(host, "bmc")
-    return host.bmc_user, host.bmc_password.get_secret_value() if host.bmc_password else ""
-
-
-def now() -> float:
-    return asyncio.get_running_loop().time()

@@ -1,69 +1,92 @@
 """The site's own programs, called as condor_rooster calls ROOSTER_WAKEUP_CMD."""
 
+# ruff: noqa: RUF009  # SHIM
 import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar
 
 from roosterd import process
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.power.backend import DeviceError, Target, unset
+from roosterd.core.policy import Capabilities
+from roosterd.core.setting import CommandLine, TemplateSetting
+from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target, unset
+from roosterd.power.bmc import BmcSettings
+from roosterd.power.host import Host, MethodSettings
 
 _TAIL = 200
-_KEYS = {
-    PowerOp.ON: "command",
-    PowerOp.STATUS: "status_command",
-    PowerOp.SHUTDOWN: "shutdown_command",
-    PowerOp.CUT: "cut_command",
-}
 
 
-class Command:
-    def device(self, target: Target) -> object:
-        return (Command, target.name)
+@dataclass(frozen=True)
+class CommandSettings(MethodSettings):
+    wake: CommandLine = TemplateSetting("wake.command", ()).help(
+        "The program that wakes a machine, run with no shell; each argument is a template. The "
+        "default is ROOSTER_WAKEUP_CMD. It is repeated, so it must never reset or toggle."
+    )
+    status: CommandLine = TemplateSetting("wake.status_command", ()).help(
+        "Prints on or off. A wrong answer misleads escalation and power_cycle."
+    )
+    shutdown: CommandLine = TemplateSetting("wake.shutdown_command", ()).help(
+        "Asks the operating system to stop, for sleep_method command. It must not cut power."
+    )
+    cut: CommandLine = TemplateSetting("wake.cut_command", ()).help(
+        "Cuts power at once, for power_cycle and off_on_quarantine. Unsaved data is lost."
+    )
 
-    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
-        host = target.host
-        if not (argv := getattr(host, _KEYS[order])):
-            raise unset(host, _KEYS[order])
+
+class CommandBackend(PowerBackend):
+    settings = CommandSettings
+    needs: ClassVar = {
+        PowerOp.ON: ("command",),
+        PowerOp.STATUS: ("status_command",),
+        PowerOp.SHUTDOWN: ("shutdown_command",),
+        PowerOp.CUT: ("cut_command",),
+    }
+    capabilities = Capabilities(reads_ad=True, once_per_interval=True)
+
+    @classmethod
+    def templates(cls, keys: Keys, named: bool) -> list[list[TemplateSetting]]:
+        # Each command stands alone, and serves a machine that no file names, as in condor_rooster.
+        return [[command] for command in super().templates(keys, named=True)[0]]
+
+    @classmethod
+    def switch(cls, host: Host) -> None:
+        return None
+
+    def device(self, target: Target) -> Hashable:
+        return CommandBackend, target.name
+
+    async def perform(self, op: PowerOp, target: Target) -> PowerResult:
+        host, (key,) = target.host, self.needs[op]
+        if not (argv := host.values().get(key)):
+            raise unset(host, key)
+        env = {
+            "ROOSTER_ORDER": op,
+            "ROOSTER_MACHINE": target.name,
+            "ROOSTER_GROUP": host.rules.group,
+            "ROOSTER_MAC": target.nic.mac or "",
+            "ROOSTER_BMC": host.settings(BmcSettings).address,
+        }
+        stdin = target.ad.encode(errors="replace")
         try:
-            finished = await process.run(
-                argv,
-                stdin=target.ad.encode(errors="replace"),
-                timeout=host.device_timeout,
-                env=_variables(order, target),
-            )
+            finished = await process.run(argv, stdin=stdin, timeout=host.device_timeout, env=env)
         except OSError as error:
             raise DeviceError(f"cannot run {argv[0]}: {error.strerror}") from None
         detail = _describe(argv[0], finished)
-        if order is PowerOp.ON:  # condor_rooster ignored how it ended, so scripts are careless
-            return PowerResult(detail=detail)
-        if finished.status != 0:
+        # condor_rooster ignored how a wake command ended, so sites' scripts are careless about it.
+        if finished.status != 0 and op is not PowerOp.ON:
             raise DeviceError(detail)
-        if order is not PowerOp.STATUS:
+        if op is not PowerOp.STATUS:
             return PowerResult(detail=detail)
         if not (word := re.search(r"(?:^|\s)(on|off)\.?$", finished.output.strip().lower())):
             raise DeviceError(f"the output must end in on or off, but {detail}")
         return PowerResult(PowerState(word[1]), detail=detail)
 
 
-def _variables(order: PowerOp, target: Target) -> dict[str, str]:
-    return {
-        "ROOSTER_ORDER": order,
-        "ROOSTER_MACHINE": target.name,
-        "ROOSTER_GROUP": target.host.group,
-        "ROOSTER_MAC": target.nic.mac or "",
-        "ROOSTER_BMC": target.host.bmc,
-    }
-
-
 def _describe(program: str, finished: process.Finished) -> str:
-    """Without the arguments, which may hold a password."""
-    if finished.status is None:
-        ending = "was killed at device_timeout"
-    elif finished.status < 0:
-        ending = f"died of signal {-finished.status}"
-    else:
-        ending = f"exited with status {finished.status}"
-    tail = finished.output.strip()
-    if len(tail) > _TAIL:  # whole words only: half a secret would not be recognised and hidden
+    """Says how the program ended. Its arguments are left out, because they may hold a password."""
+    ending, tail = finished.ending("device_timeout"), finished.output.strip()
+    if len(tail) > _TAIL:  # Only whole words are kept, because half a secret would not be hidden.
         tail = "... " + re.sub(r"^\S*\s*", "", tail[-_TAIL:])
     return f"{program} {ending}: {tail}" if tail else f"{program} {ending}"

@@ -6,79 +6,77 @@ import json
 import re
 import socket
 import sys
-from collections.abc import AsyncIterator
+import time
 from pathlib import Path
 
 from roosterd import process
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.power.backend import DeviceError, Refused, Target, Unreachable, bmc_login, now
-from roosterd.power.lookup import Resolver
+from roosterd.power.backend import (
+    DeviceError,
+    Keys,
+    PowerSwitch,
+    Refused,
+    Target,
+    Unreachable,
+    unset,
+)
+from roosterd.power.bmc import BmcBackend, BmcSettings, look_up
+from roosterd.power.host import Host
 
-MAX_STARTING = 4
-MAX_SESSIONS = 32
-_START_TIME = 0.5
+# More sessions would slow each other's start, and fewer would soon all be held by hung BMCs.
+MAX_SESSIONS = 16
 _PROBES, _PROBE_TIME = 5, 1.0
 _SESSION = (sys.executable, "-P", str(Path(__file__).with_name("ipmi_session.py")))
-# RMCP, an empty IPMI 1.5 session, and Get Channel Authentication Capabilities.
+# The probe is RMCP, an empty IPMI 1.5 session, and Get Channel Authentication Capabilities.
 _PROBE = bytes.fromhex("0600ff07 00 00000000 00000000 09 2018c8 810038 8e04 b5")
 _REFUSED = re.compile(r"password|unauthorized|user ?name|role|privi?e?lege|integrity c", re.I)
 _SILENT = re.compile(r"none$|timeout|session no longer connected", re.I)
 
 
-class Ipmi:
-    def __init__(self, resolver: Resolver) -> None:
-        self._resolver = resolver
-        self._starting = asyncio.Semaphore(MAX_STARTING)
+class IpmiBackend(BmcBackend):
+    settings = BmcSettings
+
+    def __init__(self) -> None:
         self._sessions = asyncio.Semaphore(MAX_SESSIONS)
 
-    def device(self, target: Target) -> object:
-        return target.host.ipmi_address if target.host.bmc else None
+    @classmethod
+    def standby_rank(cls, keys: Keys) -> int:
+        return 1
 
-    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
-        host = target.host
-        user, password = bmc_login(host)
+    @classmethod
+    def switch(cls, host: Host) -> PowerSwitch:
+        bmc = host.settings(BmcSettings)
+        name, port = bmc.ipmi_address
+        return PowerSwitch((name.lower(), port), f"BMC {bmc.address}")
+
+    async def perform(self, op: PowerOp, target: Target) -> PowerResult:
+        bmc, timeout = target.host.settings(BmcSettings), target.host.device_timeout
+        if not bmc.address:
+            raise unset(target.host, "bmc")
+        (name, port), (user, password), began = bmc.ipmi_address, bmc.login, time.monotonic()
         if len(user.encode()) > 16 or len(password.encode()) > 20:
             raise Refused("IPMI allows 16 bytes for bmc_user and 20 for the password")
-        (name, port), deadline = host.ipmi_address, now() + host.device_timeout
-        address = await self._find(name, port, deadline)
-        left = deadline - now()  # the wait for a process is not the BMC's fault
-        request = {
-            "address": address,
-            "port": port,
-            "user": user,
-            "password": password,
-            "order": order,
-        }
-        async with self._room():
-            finished = await process.run(_SESSION, stdin=json.dumps(request).encode(), timeout=left)
-        return _outcome(host.bmc, finished)
-
-    async def _find(self, name: str, port: int, deadline: float) -> str:
-        """The address at which the BMC answers."""
-        cause = "the name lookup hangs"
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                for address in await self._resolver.addresses(name):
-                    cause = "no answer"
-                    try:
-                        if await _answers(address, port):
-                            return address
-                    except OSError as error:
-                        cause = error.strerror or cause
-        raise Unreachable(f"no IPMI at {name} port {port}: {cause}")
-
-    @contextlib.asynccontextmanager
-    async def _room(self) -> AsyncIterator[None]:
-        """Only starting takes CPU, so a session that hangs soon makes way for the next."""
+        request = json.dumps([await _find(name, port, timeout), port, user, password, op])
+        left = timeout - (time.monotonic() - began)  # The wait for a session does not count.
         async with self._sessions:
-            await self._starting.acquire()
-            starting = asyncio.create_task(asyncio.sleep(_START_TIME))
-            starting.add_done_callback(lambda _: self._starting.release())
-            try:
-                yield
-            finally:
-                starting.cancel()
+            finished = await process.run(_SESSION, stdin=request.encode(), timeout=left)
+        return _result(bmc.address, finished)
+
+
+async def _find(name: str, port: int, timeout: float) -> str:
+    """Returns the address at which the BMC answers."""
+    cause = "the name lookup hangs"
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            for address in await look_up(name):
+                cause = "no answer"
+                try:
+                    if await _answers(address, port):
+                        return address
+                except OSError as error:
+                    cause = error.strerror or cause
+    raise Unreachable(f"no IPMI at {name} port {port}: {cause}")
 
 
 async def _answers(address: str, port: int) -> bool:
@@ -97,7 +95,7 @@ async def _answers(address: str, port: int) -> bool:
     return False
 
 
-def _outcome(bmc: str, finished: process.Finished) -> PowerResult:
+def _result(bmc: str, finished: process.Finished) -> PowerResult:
     # The answer counts even if the logout after it hung.
     if not (line := re.search(r"^\{.*\}$", finished.output, re.M)):
         if finished.timed_out:

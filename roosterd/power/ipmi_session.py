@@ -1,61 +1,60 @@
-"""One IPMI operation, run as a program: a request in JSON on stdin, an answer on stdout.
+"""One IPMI operation, run as a program that reads a request and prints an answer, both in JSON.
 
 pyghmi has no timeouts, and deadlocks its threads once a BMC falls silent. A process can be killed.
+The program imports nothing of roosterd, so that it starts quickly.
 """
 
 import contextlib
 import json
 import sys
-from typing import Any
 
 from pyghmi.exceptions import IpmiException
-from pyghmi.ipmi.private.session import Session
+from pyghmi.ipmi.command import Command
 
 CHASSIS, GET_STATUS, CONTROL = 0, 1, 2
 # Chassis Control's power cycle (2) and hard reset (3) are left out on purpose.
 CONTROLS = {"cut": 0, "on": 1, "shutdown": 5}
 
 
-def chassis(session: Any, command: int, *data: int) -> Any:
-    answer = session.raw_command(netfn=CHASSIS, command=command, data=data)
+def chassis(bmc: Command, command: int, *data: int) -> bytes:
+    # The request is raw, because `get_power` and `set_power` first probe for each vendor.
+    answer = bmc.raw_command(netfn=CHASSIS, command=command, data=data)
     if not answer or "error" in answer:
         raise IpmiException(answer["error"] if answer else "timeout")
-    return answer["data"]
+    return bytes(answer["data"])
 
 
-def read_power(session: Any) -> str:
-    if not (status := chassis(session, GET_STATUS)):
+def read_power(bmc: Command) -> str:
+    if not (status := chassis(bmc, GET_STATUS)):
         raise IpmiException("the chassis status is empty")
     return "on" if status[0] & 1 else "off"
 
 
-def obey(session: Any, order: str) -> str:
-    power, wanted = read_power(session), "on" if order == "on" else "off"
-    if order == "status" or power == wanted:
+def perform(bmc: Command, op: str) -> str:
+    power, wanted = read_power(bmc), "on" if op == "on" else "off"
+    if op == "status" or power == wanted:
         return power
     try:
-        chassis(session, CONTROL, CONTROLS[order])
+        chassis(bmc, CONTROL, CONTROLS[op])
     except IpmiException:
-        # Some BMCs refuse an order that has just come true, as by an earlier magic packet.
-        if read_power(session) != wanted:
+        # Some BMCs refuse a request that has just come true, as by an earlier magic packet.
+        if read_power(bmc) != wanted:
             raise
-    return read_power(session)
+    return read_power(bmc)
 
 
 def main() -> None:
-    request, session = json.load(sys.stdin), None
+    (address, port, user, password, op), bmc = json.load(sys.stdin), None
     try:
-        # Command, the public class, takes three times as long to import and probes for vendors.
-        # The account is bytes because str corrupts pyghmi's session cache.
-        user, password = request["user"].encode(), request["password"].encode()
-        session = Session(request["address"], user, password, request["port"], keepalive=False)
-        answer = {"power": obey(session, request["order"])}
+        # The account is given as bytes, because str corrupts pyghmi's session cache.
+        bmc = Command(address, user.encode(), password.encode(), port, keepalive=False)
+        answer = {"power": perform(bmc, op)}
     except IpmiException as error:
         answer = {"error": str(error)}
     print(json.dumps(answer), flush=True)
-    if session:
+    if bmc:
         with contextlib.suppress(IpmiException):
-            session.logout()  # a BMC has only a few sessions
+            bmc.ipmi_session.logout()  # A BMC has only a few sessions.
 
 
 if __name__ == "__main__":

@@ -1,52 +1,158 @@
-"""Smart plugs and PDUs behind an MQTT broker. Only the plug's own fresh word counts."""
+"""Smart plugs and PDUs behind an MQTT broker. Only a fresh report from the plug itself counts."""
 
+# SHIM
 import asyncio
 import json
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
-import aiomqtt
-
-from roosterd import broker
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import PowerOp, PowerState
-from roosterd.power.backend import DeviceError, Refused, Target, Unreachable, unset
-from roosterd.settings.host import Host
+from roosterd.core.enums import Method, PowerOp, PowerState
+from roosterd.core.setting import Setting, TemplateSetting
+from roosterd.power.backend import (
+    DeviceError,
+    Keys,
+    PowerBackend,
+    PowerSwitch,
+    Refused,
+    Target,
+    Unreachable,
+    unset,
+)
+from roosterd.power.broker_settings import check_topic
+from roosterd.power.host import Host, MethodSettings
 
 _MAX_PAYLOAD = 65536
 _WANTED = {PowerOp.ON: PowerState.ON, PowerOp.CUT: PowerState.OFF}
+_PLUG = ("plug_command_topic", "plug_state_topic", "plug_on", "plug_state_on", "plug_state_off")
+_PRESETS = {
+    "tasmota": {
+        "plug_command_topic": "cmnd/{plug}/POWER",
+        "plug_state_topic": "stat/{plug}/POWER",
+        "plug_query_topic": "cmnd/{plug}/POWER",
+        "plug_on": "ON",
+        "plug_off": "OFF",
+        "plug_state_on": "ON",
+        "plug_state_off": "OFF",
+    },
+    "zigbee2mqtt": {
+        "plug_command_topic": "zigbee2mqtt/{plug}/set",
+        "plug_state_topic": "zigbee2mqtt/{plug}",
+        "plug_query_topic": "zigbee2mqtt/{plug}/get",
+        "plug_query_payload": '{"state": ""}',
+        "plug_on": '{"state": "ON"}',
+        "plug_off": '{"state": "OFF"}',
+        "plug_state_key": "state",
+        "plug_state_on": "ON",
+        "plug_state_off": "OFF",
+    },
+}
 
 
-class Mqtt:
-    def device(self, target: Target) -> object:
-        return target.host.plug_command_topic or None
+@dataclass(frozen=True)
+class PlugSettings(MethodSettings):
+    name: str = TemplateSetting("wake.plug", "", column=True).help(
+        "A template for the name of the MQTT plug. A wrong name switches another machine."
+    )
+    preset: Literal["", "tasmota", "zigbee2mqtt"] = Setting("wake.plug_preset", "").help(
+        "tasmota or zigbee2mqtt: fills in the plug keys that you leave out. It fits only devices "
+        "that keep their stock topics."
+    )
+    command_topic: str = TemplateSetting("wake.plug_command_topic", "", check=check_topic).help(
+        "A template for the topic that switches the plug. Every device on it obeys."
+    )
+    state_topic: str = TemplateSetting("wake.plug_state_topic", "", check=check_topic).help(
+        "A template for the topic where the plug reports. If wrong, no order is confirmed."
+    )
+    query_topic: str = TemplateSetting("wake.plug_query_topic", "", check=check_topic).help(
+        "A template for the topic that asks for a report. Without it, a retained one must do."
+    )
+    query_payload: str = TemplateSetting("wake.plug_query_payload", "").help(
+        "The payload that asks. It must not switch the plug."
+    )
+    on: str = TemplateSetting("wake.plug_on", "").help(
+        "The payload that switches on. It is repeated, so never a toggle."
+    )
+    off: str = TemplateSetting("wake.plug_off", "").help(
+        "The payload that cuts power, with no shutdown first."
+    )
+    state_key: str = TemplateSetting("wake.plug_state_key", "").help(
+        "The JSON field with the state; empty compares the whole payload, which JSON fails."
+    )
+    state_on: str = TemplateSetting("wake.plug_state_on", "").help(
+        "The state that means on. An unknown state is an error."
+    )
+    state_off: str = TemplateSetting("wake.plug_state_off", "").help(
+        "The state that means off. An unknown state is an error."
+    )
 
-    async def perform(self, order: PowerOp, target: Target) -> PowerResult:
-        host, settings = target.host, target.broker
-        topic, payload = _message(order, host)
-        if not settings.host:
+
+class MqttBackend(PowerBackend):
+    settings = PlugSettings
+    needs: ClassVar = {PowerOp.ON: _PLUG, PowerOp.STATUS: _PLUG, PowerOp.CUT: (*_PLUG, "plug_off")}
+    address_key = "plug"
+    libraries = ("aiomqtt",)
+
+    @classmethod
+    def lacking(cls, keys: Keys, op: PowerOp) -> str:
+        if not any(keys[key] for key in _PLUG):
+            return "plug and plug_preset (or the plug's topics and payloads)"
+        return super().lacking(keys, op)
+
+    @classmethod
+    def with_presets(cls, given: Keys) -> Keys:
+        return {**_PRESETS.get(given.get("plug_preset", ""), {}), **given, "plug_preset": ""}
+
+    @classmethod
+    def templates(cls, keys: Keys, named: bool) -> list[list[TemplateSetting]]:
+        # A preset in [wake] must not demand a plug of the machines that use none.
+        has_plug = keys["plug"] or Method.MQTT in keys["methods"]
+        return super().templates(keys, named) if has_plug else []
+
+    @classmethod
+    def switch(cls, host: Host) -> PowerSwitch:
+        plug = host.settings(PlugSettings)
+        return PowerSwitch((plug.command_topic, plug.on), f"plug {plug.command_topic}")
+
+    def device(self, target: Target) -> Hashable:
+        return target.host.settings(PlugSettings).command_topic or None
+
+    async def perform(self, op: PowerOp, target: Target) -> PowerResult:
+        import aiomqtt
+
+        from roosterd import broker
+
+        plug, timeout = target.host.settings(PlugSettings), target.host.device_timeout
+        if not (plug.command_topic and plug.state_topic):
+            raise unset(target.host, "plug")
+        topic, payload = _message(op, plug)
+        if not target.broker.host:
             raise DeviceError("mqtt.host is not set")
-        where = f"the broker {settings.host} port {settings.port}"
+        where = f"the broker {target.broker.host} port {target.broker.port}"
         failure: DeviceError = Unreachable(f"{where} did not answer")
         try:
             async with (
-                asyncio.timeout(host.device_timeout),
-                broker.connect(settings, timeout=host.device_timeout + 1) as client,
+                asyncio.timeout(timeout),
+                broker.connect(target.broker, timeout=timeout + 1) as client,
             ):
-                await _subscribe(client, host.plug_state_topic)
-                # Retained, or queued at QoS 1, an order would switch the plug when it next joins.
+                (granted,) = await client.subscribe(plug.state_topic)
+                if not isinstance(granted, int) and granted.is_failure:
+                    raise Refused(f"the broker does not let the account read {plug.state_topic}")
+                # Retained, or queued at QoS 1, a message would switch the plug when it next joins.
                 if topic:
                     await client.publish(topic, payload, qos=0, retain=False)
-                failure = Unreachable(f"the plug said nothing on {host.plug_state_topic}")
+                failure = Unreachable(f"the plug said nothing on {plug.state_topic}")
                 async for message in client.messages:
+                    state = _state(plug, message.payload)
                     # A retained state may be years old. It serves only a plug that cannot be asked.
-                    if (message.retain and topic) or (
-                        state := _state(host, message.payload)
-                    ) is None:
+                    if state is None or (message.retain and topic):
                         continue
-                    power = _power(host, state)
-                    if power and power is _WANTED.get(order, power):
-                        return PowerResult(power, detail=f"{host.plug_state_topic} reports {state}")
-                    # This may be a report that crossed the order, so listen on.
-                    failure = DeviceError(f"the plug answered {order} with {state[:80]!r}")
+                    power = _power(plug, state)
+                    if power and power is _WANTED.get(op, power):
+                        return PowerResult(power, detail=f"{plug.state_topic} reports {state}")
+                    # The report may have crossed the request, so a later one can still confirm it.
+                    failure = DeviceError(f"the plug answered {op} with {state[:80]!r}")
         except TimeoutError:
             pass
         except broker.LoginRefused as error:
@@ -58,35 +164,27 @@ class Mqtt:
         raise failure
 
 
-def _message(order: PowerOp, host: Host) -> tuple[str, str]:
-    if not (host.plug_command_topic and host.plug_state_topic):
-        raise unset(host, "plug")
-    if order is PowerOp.SHUTDOWN:
+def _message(op: PowerOp, plug: PlugSettings) -> tuple[str, str]:
+    """Returns the topic and the payload to publish."""
+    if op is PowerOp.SHUTDOWN:
         raise DeviceError("a plug cannot shut a machine down; it can only cut its power")
-    if order is PowerOp.STATUS:
-        topic, payload = host.plug_query_topic, host.plug_query_payload
+    if op is PowerOp.STATUS:
+        topic, payload = plug.query_topic, plug.query_payload
     else:
-        topic = host.plug_command_topic
-        payload = host.plug_on if order is PowerOp.ON else host.plug_off
-    for name in (topic, host.plug_state_topic):
-        if set(name) & set("+#\0"):  # another machine's plug could confirm the order
+        topic, payload = plug.command_topic, plug.on if op is PowerOp.ON else plug.off
+    for name in (topic, plug.state_topic):
+        if set(name) & set("+#\0"):  # With a wildcard, another machine's plug could confirm.
             raise DeviceError(f"the plug's topic {name} has a wildcard")
     return topic, payload
 
 
-async def _subscribe(client: aiomqtt.Client, topic: str) -> None:
-    (granted,) = await client.subscribe(topic)
-    if getattr(granted, "is_failure", False):
-        raise Refused(f"the broker does not let the account read {topic}")
-
-
-def _state(host: Host, payload: bytes) -> str | None:
-    """The state in a message; None if it is about something else, such as a meter reading."""
+def _state(plug: PlugSettings, payload: bytes) -> str | None:
+    """Returns the state in a message, or None if it is about something else, such as a meter."""
     text = payload[:_MAX_PAYLOAD].decode(errors="replace").strip()
-    if not host.plug_state_key:
+    if not plug.state_key:
         return text
     try:
-        value = json.loads(text)[host.plug_state_key]
+        value = json.loads(text)[plug.state_key]
     except KeyError:
         return None
     except (ValueError, TypeError, RecursionError):
@@ -94,9 +192,6 @@ def _state(host: Host, payload: bytes) -> str | None:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _power(host: Host, state: str) -> PowerState | None:
-    states = {
-        host.plug_state_on.casefold(): PowerState.ON,
-        host.plug_state_off.casefold(): PowerState.OFF,
-    }
+def _power(plug: PlugSettings, state: str) -> PowerState | None:
+    states = {plug.state_on.casefold(): PowerState.ON, plug.state_off.casefold(): PowerState.OFF}
     return states.get(state.casefold()) if state else None

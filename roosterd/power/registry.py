@@ -1,12 +1,30 @@
-"""The list of all power methods."""
+"""The list of all power methods, and what is derived from it."""
+
+from collections.abc import Mapping
 
 from roosterd.core.enums import Method
-from roosterd.core.policy import Capabilities
+from roosterd.core.policy import Rules
+from roosterd.core.setting import TemplateSetting, all_declared
+from roosterd.power import command, ipmi, mqtt, redfish, wol
+from roosterd.power.backend import PowerBackend
 
-CAPABILITIES = {
-    Method.WOL: Capabilities(needs_mac=True),
-    Method.IPMI: Capabilities(confirms_shutdown=True),
-    Method.REDFISH: Capabilities(confirms_shutdown=True),
-    Method.MQTT: Capabilities(),
-    Method.COMMAND: Capabilities(reads_ad=True, once_per_interval=True),
+# Templates are filled in this order, so a later method's may use an earlier one's address.
+BACKENDS: Mapping[Method, type[PowerBackend]] = {
+    Method.WOL: wol.WolBackend,
+    Method.IPMI: ipmi.IpmiBackend,
+    Method.REDFISH: redfish.RedfishBackend,
+    Method.MQTT: mqtt.MqttBackend,
+    Method.COMMAND: command.CommandBackend,
 }
+
+CAPABILITIES = {method: BACKENDS[method].capabilities for method in Method}
+METHOD_KEYS = {s.name: s for s in all_declared(*(each.settings for each in BACKENDS.values()))}
+TEMPLATE_KEYS = {name: s for name, s in METHOD_KEYS.items() if isinstance(s, TemplateSetting)}
+COLUMN_KEYS = frozenset(name for name, setting in TEMPLATE_KEYS.items() if setting.column)
+ADDRESS_KEYS = tuple(dict.fromkeys(b.address_key for b in BACKENDS.values() if b.address_key))
+
+
+def backends_in_use(rules: Rules) -> dict[Method, type[PowerBackend]]:
+    """Returns the methods that wake a machine, report its power or shut it down."""
+    used = (*rules.methods, rules.reporter, rules.sleep_method)
+    return {method: backend for method, backend in BACKENDS.items() if method in used}

@@ -1,1 +1,1 @@
-"""Settings and the inventory. This file imports nothing, so that light commands start fast."""
+"""Reads and checks the configuration. Start at `load`."""

@@ -1,19 +1,19 @@
 """HTCondor's ROOSTER_* knobs, read by a child process.
 
-Importing `htcondor2` ends the process on a syntax error, and changes its environment.
+A child is needed because importing `htcondor2` changes the environment of the process, and ends
+the process if HTCondor's configuration has a syntax error.
 """
 
 import json
 import os
 import re
-import signal
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from roosterd import process
 from roosterd.errors import ConfigError
 
 DEADLINE = 20.0
@@ -38,7 +38,7 @@ _USUAL_FILES = (
     "~condor/condor_config",
 )
 
-# Each knob is copied before it is read: the library aborts on a bad value of a typed knob.
+# The child copies each knob before reading it, as htcondor2 aborts on a typed knob's bad value.
 _CHILD = """
 import json, os, sys, htcondor2, classad2
 htcondor2.set_subsystem("ROOSTER", htcondor2.SubsystemType.Daemon)
@@ -67,28 +67,15 @@ class Given(NamedTuple):
 
 
 @contextmanager
-def reading() -> Iterator["subprocess.Popen[bytes] | None"]:
-    """Starts the child, which works while the caller does. None if nothing is configured."""
-    if not _is_configured():
-        yield None
-        return
-    try:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, json.dumps(_STOCK)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            process_group=0,  # the configuration may run scripts, and they must end with it
-        )
-    except OSError as error:
-        raise ConfigError(f"cannot read HTCondor's configuration: {error}; try again") from None
-    with child:
+def reading() -> Iterator[process.Child | None]:
+    """Starts the child, which works while the caller does. Yields None if nothing is configured."""
+    argv = [sys.executable, "-P", "-c", _CHILD, json.dumps(_STOCK)]
+    with ExitStack() as stack:
         try:
-            yield child
-        finally:
-            if child.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
+            child = stack.enter_context(process.start(argv)) if _is_configured() else None
+        except OSError as error:
+            raise ConfigError(f"cannot read HTCondor's configuration: {error}; try again") from None
+        yield child
 
 
 def _is_configured() -> bool:
@@ -99,10 +86,8 @@ def _is_configured() -> bool:
     return any(os.access(os.path.expanduser(f), os.F_OK) for f in _USUAL_FILES)  # noqa: PTH111
 
 
-def collect(
-    child: "subprocess.Popen[bytes] | None", deadline: float = DEADLINE
-) -> dict[str, Given]:
-    """The keys that HTCondor's configuration sets."""
+def collect(child: process.Child | None, deadline: float = DEADLINE) -> dict[str, Given]:
+    """Returns the keys that HTCondor's configuration sets."""
     knobs = _answer(child, deadline) if child else _STOCK
     given = {key: Given(knobs[k], k) for key, k in KNOBS.items() if knobs[k] not in (_STOCK[k], "")}
     for knob in KNOBS.values():
@@ -119,34 +104,33 @@ def collect(
     }
 
 
-def _answer(child: "subprocess.Popen[bytes]", deadline: float) -> dict[str, object]:
-    try:
-        output, errors = child.communicate(timeout=deadline)
-    except subprocess.TimeoutExpired:
+def _answer(child: process.Child, deadline: float) -> dict[str, object]:
+    finished = process.collect(child, deadline)
+    if finished.timed_out:
         raise ConfigError(
             f"HTCondor's configuration was not read within {deadline:g} s; "
             "look for a script or a mount in it that hangs"
-        ) from None
-    lines = [line.strip() for line in errors.decode(errors="replace").splitlines()]
+        )
+    lines = [line.strip() for line in finished.errors.splitlines()]
     said = " ".join(dict.fromkeys(filter(None, lines)))
-    # With a wrong CONDOR_CONFIG the library goes on, and the site's limits would be lost.
+    # With a wrong CONDOR_CONFIG htcondor2 goes on, and the site's limits would be lost.
     if "specified in CONDOR_CONFIG" in said:
         raise ConfigError(
             f"CONDOR_CONFIG: {os.environ['CONDOR_CONFIG']} cannot be read; correct or unset it"
         )
-    if child.returncode == 0:
+    if finished.status == 0:
         with suppress(ValueError, IndexError):
-            return dict(json.loads(output.splitlines()[-1]))
+            return dict(json.loads(finished.output.splitlines()[-1]))
     place = re.search(r"Line (\d+) while reading (?:\w+ )?config source (\S+)", said)
     raise ConfigError(
         f"{f'{place[2]}:{place[1]}: ' if place else ''}HTCondor cannot read its configuration "
-        f"({said or f'exit status {child.returncode}'}); correct it, and check with "
+        f"({said or f'exit status {finished.status}'}); correct it, and check with "
         "`condor_config_val ROOSTER_INTERVAL`"
     )
 
 
 def split_arguments(text: str) -> list[str]:
-    """HTCondor's quoted syntax: `"a 'b c'"` is two arguments, and a doubled quote is a quote."""
+    """Splits as HTCondor does: `"a 'b c'"` is two arguments, and a doubled quote is a quote."""
     quoted = re.fullmatch(r'\s*"((?:[^"]|"")*+)"\s*', text)
     if not quoted or quoted[1].count("'") % 2:
         raise ConfigError(

@@ -1,30 +1,37 @@
 """The loaded configuration: settings, inventory and secrets, and where each value came from."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 
-from roosterd.core.addresses import six_bytes
-from roosterd.core.policy import Planning, Policy
+from roosterd.core.actions import PowerRequest
+from roosterd.core.enums import Method
+from roosterd.core.policy import Policy
+from roosterd.core.setting import CommandLine, Setting, build
 from roosterd.errors import ConfigError
-from roosterd.inventory.builder import Builder
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.inventory import Inventory
+from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, InventoryInput, TomlTable
+from roosterd.power.backend import Keys, Target
+from roosterd.power.broker_settings import TLS_PORT
+from roosterd.power.host import Host, is_secret
 from roosterd.power.registry import CAPABILITIES
-from roosterd.settings import files
-from roosterd.settings.config_sources import PREFIX, Document
-from roosterd.settings.host import Host
-from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, SECTIONS, shown
+from roosterd.settings.condor_knobs import KNOBS
+from roosterd.settings.config_sources import Document, Values
+from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, TABLES, shown
 from roosterd.settings.models import Settings
+from roosterd.settings.named_files import NamedFiles
 
-MAX_CHANGES = 50  # of single machines
+T = TypeVar("T")
+
+MAX_HOST_CHANGES = 50
 SECRET_CHANGED = "secret changed"
-_SECRET_KEYS = ("bmc_password_file", "wol_secureon_file", "password_file")
-_Table = TypeVar("_Table", bound=BaseModel)
+_COMMANDS = {setting.name for setting in KEYS.values() if setting.annotation == CommandLine}
+_SECRETS = {name for name, setting in TABLES["wake"].items() if is_secret(setting)}
 
 
 class Row(NamedTuple):
@@ -49,44 +56,17 @@ class Config:
     _secrets: Mapping[Path, SecretStr]
 
     def hosts(self, names: Collection[str]) -> Mapping[str, Host]:
-        """Give all the pool's machines at once: only then can a name be seen to fit two."""
-        return self.inventory.hosts(names)
+        """Takes all the pool's machines at once, since only then can a name be seen to fit two."""
+        matches = self.inventory.match(names)
+        return {name: replace(host, name=name, rules=rules) for name, host, rules in matches}
+
+    def target(self, names: Collection[str], request: PowerRequest, ad: str) -> Target:
+        host = self.inventory.host(request.machine, names)
+        return Target(request.machine, host, request.nic, ad, self.settings.mqtt)
 
     def policy(self, names: Collection[str]) -> Policy:
-        s = self.settings
-        return Policy(
-            planning=Planning(
-                unhibernate=s.rooster.unhibernate,
-                rank=s.rooster.rank,
-                run_time=s.negotiation.run_time,
-                patience=s.negotiation.patience,
-                budget=s.negotiation.budget,
-                stale_after=s.pool.stale_after,
-            ),
-            negotiation_interval=s.negotiation.interval,
-            tick=s.rooster.tick,
-            interval=s.rooster.interval,
-            max_unhibernate=s.rooster.max_unhibernate,
-            max_booting=s.rooster.max_booting,
-            max_powered=s.rooster.max_powered,
-            max_watts=s.rooster.max_watts,
-            breaker_failures=s.breaker.failures,
-            breaker_share=s.breaker.share,
-            breaker_probe=s.breaker.probe,
-            unused_after=s.negotiation.unused_after,
-            futile_retry=s.negotiation.futile_retry,
-            settle=s.pool.settle,
-            forget_after=s.pool.forget_after,
-            min_awake=s.sleep.min_awake,
-            max_sleeps=s.sleep.max_sleeps,
-            sleep_timeout=s.sleep.timeout,
-            query_timeout=s.pool.timeout,
-            max_events=s.history.max_events,
-            max_event_age=s.history.max_age,
-            capabilities=CAPABILITIES,
-            default_rules=self.inventory.default_rules(),
-            rules={name: rules for name, _, rules in self.inventory.match(names)},
-        )
+        rules = {name: rules for name, _, rules in self.inventory.match(names)}
+        return replace(self.settings.policy, rules=rules)
 
     def rows(self) -> list[Row]:
         return [row._replace(value=_public(row.key, row.value)) for row in self._rows]
@@ -108,105 +88,98 @@ class Config:
 
 
 def _public(key: str, value: str) -> str:
-    """Any local user may read the settings, and a program's arguments may hold a token."""
-    argv = json.loads(value) if key.endswith(("command", "hook")) and value[:1] == "[" else []
+    """Hides a program's arguments, which may hold a token, because any local user may read this."""
+    argv = json.loads(value) if value and key.rpartition(".")[2] in _COMMANDS else []
     return shown((argv[0], "...")) if argv[1:] else value
 
 
-def _inventory_changes(old: Mapping[str, Host], new: Mapping[str, Host]) -> list[Change]:
-    changes = []
+def _inventory_changes(old: Mapping[str, Host], new: Mapping[str, Host]) -> Iterator[Change]:
     if added := new.keys() - old.keys():
-        changes.append(Change("inventory.added", "", fold(added)))
+        yield Change("inventory.added", "", fold(added))
     if removed := old.keys() - new.keys():
-        changes.append(Change("inventory.removed", fold(removed), ""))
-    unshown = ("sources", "rules", "problem", "bmc_password", "wol_secureon")
-    keys = [field.name for field in fields(Host) if field.name not in unshown]
-    alike: dict[tuple[str, Any, Any], list[str]] = {}
-    for name in sorted(old.keys() & new.keys()):
-        for key in keys:
-            if (was := getattr(old[name], key)) != (now := getattr(new[name], key)):
-                alike.setdefault((key, was, now), []).append(name)
-    for (key, was, now), names in list(alike.items())[:MAX_CHANGES]:
-        changes.append(Change(f"inventory.{fold(names)}.{key}", shown(was), shown(now)))
-    if len(alike) > MAX_CHANGES:
-        changes.append(Change("inventory.more", "", f"{len(alike) - MAX_CHANGES} more changes"))
-    return changes
-
-
-class _Paths:
-    """Makes the settings' paths absolute, and reads the secrets among them."""
-
-    def __init__(self, document: Document, sources: Mapping[str, str], read: bool) -> None:
-        self.secrets: dict[Path, SecretStr] = {}
-        self.problems: list[str] = []
-        self._document, self._sources, self._read = document, sources, read
-
-    def base(self, key: str) -> Path:
-        file = self._document.file
-        return (
-            Path.cwd() if not file or self._sources.get(key, "").startswith(PREFIX) else file.parent
+        yield Change("inventory.removed", fold(removed), "")
+    alike: dict[tuple[str, object, object], list[str]] = {}
+    for name in sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
+        was, now = (
+            {"group": host.rules.group, "mac": host.rules.mac, **host.values()}
+            for host in (old[name], new[name])
         )
-
-    def located(self, table: _Table, name: str) -> _Table:
-        update = {}
-        for key in sorted(table.model_fields_set):
-            if key.endswith("_file") and (path := getattr(table, key)):
-                update[key] = files.locate_credential(path, self.base(f"{name}.{key}"))
-                try:
-                    self._open(key, update[key])
-                except ConfigError as error:
-                    self.problems.append(f"{name}.{key}: {error}")
-        return table.model_copy(update=update) if update else table
-
-    def _open(self, key: str, path: Path) -> None:
-        if not self._read:
-            return
-        if key not in _SECRET_KEYS:
-            files.read_text(path)
-            return
-        secret = files.read_secret(path)
-        if key == "wol_secureon_file" and not (secret := six_bytes(secret) or ""):
-            raise ConfigError(f"{path}: is not a SecureOn password; write six bytes, like a MAC")
-        self.secrets[path] = SecretStr(secret)
+        for key in was:
+            if was[key] != now[key] and key not in _SECRETS:
+                alike.setdefault((key, was[key], now[key]), []).append(name)
+    for (key, before, after), names in list(alike.items())[:MAX_HOST_CHANGES]:
+        yield Change(f"inventory.{fold(names)}.{key}", shown(before), shown(after))
+    if len(alike) > MAX_HOST_CHANGES:
+        yield Change("inventory.more", "", f"{len(alike) - MAX_HOST_CHANGES} more changes")
 
 
 def assemble(
-    settings: Settings, document: Document, sources: Mapping[str, str], *, secrets: bool
+    values: Values, document: Document, sources: Mapping[str, str], *, secrets: bool
 ) -> Config:
-    paths = _Paths(document, sources, secrets)
-    mqtt = paths.located(settings.mqtt, "mqtt")
-    tls_port = {"port": 8883} if mqtt.tls and "port" not in mqtt.model_fields_set else {}
-    password = paths.secrets.get(mqtt.password_file) if mqtt.password_file else None
-    settings = settings.model_copy(
-        update={
-            "state_dir": files.locate(settings.state_dir, paths.base("state_dir")),
-            "inventory": tuple(
-                files.locate(p, paths.base("inventory")) for p in settings.inventory
-            ),
-            "mqtt": mqtt.model_copy(update={"password": password, **tls_port}),
-            "wake": paths.located(settings.wake, "wake"),
-            "group": tuple(paths.located(g, f"group.{g.name}") for g in settings.group),
-            "host": tuple(paths.located(h, f"host.{h.name}") for h in settings.host),
-        }
+    """Makes the configuration from valid values. Without `secrets`, no `*_file` is opened."""
+    named = NamedFiles(document.file, sources, read=secrets)
+    values = {table: [named.located(table, each) for each in values[table]] for table in values}
+    if values["mqtt"][0].get("tls"):
+        values["mqtt"][0].setdefault("port", TLS_PORT)
+
+    def value_of(setting: Setting) -> object:
+        value = values[setting.table][0].get(setting.name, setting.default)
+        return named.secrets.get(value) if is_secret(setting) else value
+
+    def array(record: type[T], table: str) -> list[T]:
+        return [
+            build(record, _value_in(given), place=document.place(table, index), given=given)
+            for index, given in enumerate(values[table])
+        ]
+
+    settings, wake = build(Settings, value_of), dict(values["wake"][0])
+    from_condor = sources.get("wake.command") in (KNOBS["wake.command"], "default")
+    tables = InventoryInput(
+        toml_file=document.file,
+        files=settings.inventory,
+        wakeup_cmd=wake.pop("command") if from_condor else (),
+        wake=TomlTable(place=document.place("wake"), given=wake),
+        groups=array(GroupTable, "group"),
+        hosts=array(HostTable, "host"),
+        holds=array(HoldTable, "hold"),
+        secrets=named.secrets,
     )
-    command_is_knob = sources.get("wake.command") in ("ROOSTER_WAKEUP_CMD", "default")
-    builder = Builder(settings.wake, paths.secrets, command_is_knob)
-    inventory = Inventory(settings, document, builder, paths.problems)
-    if paths.problems:
-        raise ConfigError(*paths.problems)
-    rows = tuple(_rows(settings, document, sources))
-    return Config(document.file, settings, inventory, rows, paths.secrets)
+    problems = named.problems + [f"{document.place('mqtt')}: {p}" for p in _bad_broker(values)]
+    inventory = Inventory(tables, problems)
+    if problems:
+        raise ConfigError(*problems)
+    policy = replace(
+        settings.policy, capabilities=CAPABILITIES, default_rules=inventory.default_rules()
+    )
+    settings, rows = replace(settings, policy=policy), tuple(_rows(values, document, sources))
+    return Config(document.file, settings, inventory, rows, named.secrets)
 
 
-def _rows(settings: Settings, document: Document, sources: Mapping[str, str]) -> Iterator[Row]:
-    for key, field in KEYS.items():
-        section, _, name = key.rpartition(".")
-        value = getattr(getattr(settings, section) if section in SECTIONS else settings, name)
-        yield Row(key, shown(value, field), sources.get(key, "default"))
-    for array, model in ARRAYS.items():
-        for index, table in enumerate(getattr(settings, array)):
-            label = getattr(table, "name", index + 1)
-            for name, field in model.model_fields.items():
-                if name in table.model_fields_set and name != "name":
-                    value = shown(getattr(table, name), field)
-                    yield Row(f"{array}.{label}.{name}", value, document.place(array, index))
+def _value_in(given: Keys) -> Callable[[Setting], object]:
+    return lambda setting: given.get(setting.name, setting.default)
+
+
+def _bad_broker(values: Values) -> Iterator[str]:
+    (mqtt,), (events,) = values["mqtt"], values["events"]
+    machine_tables = (*values["wake"], *values["group"], *values["host"])
+    has_plugs = any(Method.MQTT in table.get("methods", ()) for table in machine_tables)
+    if (has_plugs or events.get("mqtt")) and not mqtt.get("host"):
+        yield "events.mqtt and the method mqtt need a broker; set host"
+    if mqtt.get("password_file") and not mqtt.get("user"):
+        yield "password_file needs a user; set one"
+    if mqtt.get("key_file") and not mqtt.get("cert_file"):
+        yield "key_file needs a cert_file; set one"
+    if (mqtt.get("ca_file") or mqtt.get("cert_file")) and not mqtt.get("tls"):
+        yield "certificates do nothing without TLS; set tls = true"
+
+
+def _rows(values: Values, document: Document, sources: Mapping[str, str]) -> Iterator[Row]:
+    for key, setting in KEYS.items():
+        value = _value_in(values[setting.table][0])(setting)
+        yield Row(key, shown(value, setting), sources.get(key, "default"))
+    for array in ARRAYS:
+        for index, given in enumerate(values[array]):
+            label, place = given.get("name", index + 1), document.place(array, index)
+            for name, setting in TABLES[array].items():
+                if name in given and name != "name":
+                    yield Row(f"{array}.{label}.{name}", shown(given[name], setting), place)

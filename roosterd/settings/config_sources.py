@@ -1,4 +1,4 @@
-"""The file, the variables and the overrides as values by dotted key, and their validation."""
+"""Reads the file, the variables and the overrides as values by dotted key, and validates them."""
 
 import re
 import tomllib
@@ -10,21 +10,17 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from roosterd.core.setting import LiveSetting
 from roosterd.errors import MAX_PROBLEMS, ConfigError
+from roosterd.files import read_text
+from roosterd.settings import keys
 from roosterd.settings.condor_knobs import Given
-from roosterd.settings.files import read_text
-from roosterd.settings.keys import (
-    ARRAYS,
-    KEYS,
-    NEEDS_RESTART,
-    SECTIONS,
-    TOP,
-    advice,
-    heading,
-    nearest_key,
-)
-from roosterd.settings.models import Settings
-from roosterd.settings.section import is_settable, keys_of
+from roosterd.settings.keys import ARRAYS, KEYS, SECTIONS, TABLES, heading, nearest_key
+from roosterd.settings.schema import SCHEMA
+
+# These are the valid values that were given, for each occurrence of each table. A section, and the
+# top of the file under the name "", occur exactly once.
+Values = dict[str, list[dict[str, Any]]]
 
 OVERRIDE = "config set"
 PREFIX = "ROOSTERD_"
@@ -43,15 +39,18 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Document:
-    """The TOML file."""
+    """The TOML file, with the line of each [[table]] in it."""
 
     file: Path | None = None
     data: Mapping[str, Any] = field(default_factory=dict)
-    lines: Mapping[str, list[int]] = field(default_factory=dict)  # of each [[table]]
+    lines: Mapping[str, list[int]] = field(default_factory=dict)
 
-    def place(self, array: str, index: int) -> str:
-        lines = self.lines.get(array, [])
-        inline = len(lines) != len(self.data[array])
+    def place(self, table: str, index: int | None = None) -> str:
+        """Says where a section is, or one table of an array."""
+        if index is None:
+            return f"{self.file}: [{table}]" if self.file else f"[{table}]"
+        lines = self.lines.get(table, [])
+        inline = len(lines) != len(self.data[table])
         return str(self.file) if inline else f"{self.file}:{lines[index]}"
 
 
@@ -83,19 +82,18 @@ def from_document(document: Document, problems: list[str]) -> dict[str, Given]:
     given = {}
 
     def unknown(place: str, table: str, name: str) -> None:
-        remedy = advice(table, name) if len(problems) < MAX_PROBLEMS else ""  # advice is slow
+        remedy = keys.advice(table, name) if len(problems) < MAX_PROBLEMS else ""  # Advice is slow.
         where = f" in {heading(table)}" if table else ""
         problems.append(f"{place}: unknown key {name}{where}; {remedy}")
 
     def known(place: str, table: str, content: dict[str, Any]) -> dict[str, Any]:
-        keys = keys_of((SECTIONS | ARRAYS)[table])
         for name in content:
-            if name not in keys:
+            if name not in TABLES[table]:
                 unknown(place, table, name)
-        return {name: value for name, value in content.items() if name in keys}
+        return {name: value for name, value in content.items() if name in TABLES[table]}
 
     for name, value in document.data.items():
-        if name in TOP:
+        if name in TABLES[""]:
             given[name] = Given(value, file)
         elif name in SECTIONS and isinstance(value, dict):
             given |= {f"{name}.{k}": Given(v, file) for k, v in known(file, name, value).items()}
@@ -109,10 +107,6 @@ def from_document(document: Document, problems: list[str]) -> dict[str, Given]:
     return given
 
 
-def variable(key: str) -> str:
-    return PREFIX + key.replace(".", "__").upper()
-
-
 def from_environment(environ: Mapping[str, str], problems: list[str]) -> dict[str, Given]:
     given: dict[str, Given] = {}
     for name, text in sorted(environ.items()):
@@ -121,7 +115,8 @@ def from_environment(environ: Mapping[str, str], problems: list[str]) -> dict[st
             continue
         if (key := _BY_VARIABLE.get(flat)) is None:
             near = nearest_key(flat.removeprefix(PREFIX))
-            remedy = f"did you mean {variable(near)}?" if near else "unset it"
+            meant = near and PREFIX + near.replace(".", "__").upper()
+            remedy = f"did you mean {meant}?" if meant else "unset it"
             problems.append(f"{name}: unknown variable; {remedy}")
         elif key in given and given[key].value != text:
             problems.append(f"{name}: contradicts {given[key].source}; unset one of them")
@@ -139,9 +134,9 @@ def from_overrides(overrides: Mapping[str, str], problems: list[str]) -> dict[st
             near = nearest_key(key)
             remedy = f"did you mean {near}?" if near else "`roosterd config show` lists the keys"
             why = f"unknown key; {remedy}"
-        elif key in NEEDS_RESTART:
+        elif key in keys.NEEDS_RESTART:
             why = "needs a restart; edit the file, and restart roosterd"
-        elif not is_settable(KEYS[key]):
+        elif not isinstance(KEYS[key], LiveSetting):
             why = "commands, files, addresses and logins are set in the file; edit it, and reload"
         else:
             given[key] = Given(text, OVERRIDE)
@@ -150,19 +145,21 @@ def from_overrides(overrides: Mapping[str, str], problems: list[str]) -> dict[st
     return given
 
 
-def validate(given: Mapping[str, Given], document: Document, problems: list[str]) -> Settings:
-    """Raises every problem so far: checks on half-read settings would report false ones."""
+def validate(given: Mapping[str, Given], document: Document, problems: list[str]) -> Values:
+    """Raises every problem so far, because checks on half-read settings would report false ones."""
     nested: dict[str, Any] = {}
     for key, (value, _) in given.items():
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        settings = Settings(**nested)
+        valid = SCHEMA.model_validate(nested).model_dump(exclude_unset=True)
     except ValidationError as error:
         problems += [_describe(detail, given, document) for detail in error.errors()]
     if problems:
         raise ConfigError(*problems)
-    return settings
+    sections = {section: [valid.pop(section, {})] for section in SECTIONS}
+    arrays = {array: list(valid.pop(array, ())) for array in ARRAYS}
+    return {"": [valid], **sections, **arrays}
 
 
 def _describe(detail: ErrorDetails, given: Mapping[str, Given], document: Document) -> str:

@@ -1,35 +1,55 @@
-"""The list of all keys, and what to say about one that is not on it."""
+"""Every key by its table, and what to say about a key that is not among them."""
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
 
-from pydantic.fields import FieldInfo
-
+from roosterd.core.setting import Seconds, Setting, Timestamp, all_declared
 from roosterd.errors import nearest
-from roosterd.settings import value_types
-from roosterd.settings.machine_models import GroupSettings, HoldSettings, HostSettings
+from roosterd.inventory.builder import MACHINE_KEYS
+from roosterd.inventory.tables import GroupTable, HoldTable, HostTable
 from roosterd.settings.models import Settings
-from roosterd.settings.section import Section, keys_of
+from roosterd.settings.value_types import duration_text
 
-ARRAYS: dict[str, type[Section]] = {
-    "group": GroupSettings,
-    "host": HostSettings,
-    "hold": HoldSettings,
+# A section occurs once in the file, and an array any number of times. Each has its help here.
+SECTIONS = {
+    "negotiation": "Which sleepers the idle jobs need.",
+    "pool": "How far roosterd trusts what it reads from HTCondor.",
+    "rooster": "How fast machines are started.",
+    "wake": "How machines are woken. A [[group]] beats this, and a [[host]] beats its group.",
+    "breaker": "When many wakes fail together, the machines are not blamed.",
+    "sleep": "Limits on power-down, which each group opts into with sleep_method.",
+    "metrics": "Prometheus metrics and the health check.",
+    "log": "The log, on standard error.",
+    "history": "The events that `why` and `timeline` read.",
+    "mqtt": "The broker, for plugs and events.",
+    "events": "Where events go besides the log and the history.",
 }
-SECTIONS: dict[str, type[Section]] = {
-    name: field.annotation
-    for name, field in Settings.model_fields.items()
-    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
-}
-TOP = {name: field for name, field in keys_of(Settings).items() if field.description}
-KEYS: dict[str, FieldInfo] = TOP | {
-    f"{section}.{name}": field
-    for section, model in SECTIONS.items()
-    for name, field in keys_of(model).items()
+ARRAYS = {
+    "group": "Machines that are treated alike. Every key of [wake] is valid here too.",
+    "host": "One machine's exceptions. Every key of [wake] is valid here too.",
+    "hold": "Machines on which no job may start. `release` does not lift this; edit the file.",
 }
 NEEDS_RESTART = frozenset({"state_dir"})
 
-_TABLES = {"": TOP} | {name: keys_of(model) for name, model in (SECTIONS | ARRAYS).items()}
+
+def by_table(settings: Iterable[Setting], tables: Iterable[str]) -> dict[str, dict[str, Setting]]:
+    """Sorts the settings into these tables. A slip in a declaration stops the program here."""
+    found: dict[str, dict[str, Setting]] = {table: {} for table in tables}
+    for setting in settings:
+        if setting.table not in found or setting.name in found[setting.table]:
+            raise TypeError(f"{setting.key} is declared twice, or in the wrong class or table")
+        found[setting.table][setting.name] = setting
+    return found
+
+
+_POOL = by_table(all_declared(Settings), {"", *SECTIONS} - {"wake"})
+_MACHINE = by_table(
+    [*all_declared(GroupTable, HostTable, HoldTable), *MACHINE_KEYS], ["wake", "opt_in", *ARRAYS]
+)
+TABLES = {table: (_POOL | _MACHINE)[table] for table in ("", *SECTIONS, *ARRAYS)}
+TABLES |= {t: _MACHINE["wake"] | _MACHINE["opt_in"] | _MACHINE[t] for t in ("group", "host")}
+KEYS = {setting.key: setting for table in ("", *SECTIONS) for setting in TABLES[table].values()}
 
 
 def heading(table: str) -> str:
@@ -39,44 +59,45 @@ def heading(table: str) -> str:
 
 
 def advice(table: str, name: str) -> str:
-    """The remedy for an unknown key in this table."""
+    """Returns the remedy for an unknown key in this table."""
     word = name.lower().replace("-", "_")
-    if f"{word}_file" in _TABLES[table]:
+    if f"{word}_file" in TABLES[table]:
         return f"put the secret in a file of its own, and name that in {word}_file"
-    if word in _TABLES[table]:
+    if word in TABLES[table]:
         return f"did you mean {word}?"
     if homes := _homes(word):
         return f"it belongs in {homes}"
-    if near := nearest(word, [*_TABLES[table], *([] if table else [*SECTIONS, *ARRAYS])]):
-        return f"did you mean {heading(near) if not table and near in _TABLES else near}?"
-    if near := nearest(word, {key for keys in _TABLES.values() for key in keys}):
+    if near := nearest(word, [*TABLES[table], *([] if table else [*SECTIONS, *ARRAYS])]):
+        return f"did you mean {heading(near) if not table and near in TABLES else near}?"
+    if near := nearest(word, {key for keys in TABLES.values() for key in keys}):
         return f"did you mean {near}, in {_homes(near)}?"
     return "remove it; `roosterd config show` lists the keys"
 
 
 def _homes(name: str) -> str:
-    return " or ".join(heading(table) for table, keys in _TABLES.items() if name in keys)
+    return " or ".join(heading(table) for table, keys in TABLES.items() if name in keys)
 
 
 def nearest_key(word: str) -> str | None:
-    """For a dotted key or a variable's name; one with no table, or the wrong one, is found too."""
+    """Finds the key that a dotted key or a variable may mean, even if its table is wrong."""
     flat = word.lower().replace(".", "_")
-    endings = [key for key in KEYS if f"_{flat}".endswith("_" + key.rpartition(".")[2])]
+    endings = [key for key, setting in KEYS.items() if f"_{flat}".endswith(f"_{setting.name}")]
     by_flat = {key.replace(".", "_"): key for key in endings or KEYS}
     near = nearest(flat, by_flat)
     return by_flat[near] if near else next(iter(endings), None)
 
 
-def shown(value: object, field: FieldInfo | None = None) -> str:
-    """A value as text that a variable or `config set` would accept."""
-    if isinstance(value, float) and field and value_types.DURATION in field.metadata:
-        return value_types.duration_text(value)
-    if isinstance(value, float) and field and value_types.INSTANT in field.metadata:
-        return datetime.fromtimestamp(value).astimezone().isoformat() if value else ""
-    if isinstance(value, tuple):
-        return json.dumps([str(item) for item in value], ensure_ascii=False)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return f"{value:.12g}"
+def shown(value: object, setting: Setting | None = None) -> str:
+    """Returns the value as text that a variable or `config set` would accept."""
+    match value:
+        case float() if setting and setting.annotation == Seconds:
+            return duration_text(value)
+        case float() if setting and setting.annotation == Timestamp:
+            return datetime.fromtimestamp(value).astimezone().isoformat() if value else ""
+        case float():
+            return f"{value:.12g}"
+        case tuple():
+            return json.dumps([str(item) for item in value], ensure_ascii=False)
+        case bool():
+            return str(value).lower()
     return "" if value is None else str(value)

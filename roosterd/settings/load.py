@@ -1,4 +1,4 @@
-"""Finding and loading the configuration. pydantic is imported only when `load` is called."""
+"""Finds and loads the configuration. Only `load` imports pydantic, so light commands are quick."""
 
 import os
 import re
@@ -10,22 +10,21 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from roosterd.errors import ConfigError
-from roosterd.settings.files import locate, read_text
+from roosterd.files import DEFAULT_STATE_DIR, locate, read_text
 
 if TYPE_CHECKING:
     from roosterd.settings.config import Config
 
 DEFAULT_FILE = Path("/etc/roosterd/roosterd.toml")
-DEFAULT_STATE_DIR = Path("/var/lib/roosterd")
 
 
 def find_file(path: Path | None) -> Path | None:
-    """The flag's file, then $ROOSTERD_CONFIG, then the usual one if it exists."""
+    """Returns the flag's file, or else $ROOSTERD_CONFIG, or else the usual one if it exists."""
     named = path or os.environ.get("ROOSTERD_CONFIG")
     try:
         Path(named or DEFAULT_FILE).stat()
     except PermissionError:
-        pass  # it may well be there, and defaults in its place would mislead
+        pass  # The file may well be there, and defaults in its place would mislead.
     except OSError as error:
         if not named:
             return None
@@ -35,7 +34,7 @@ def find_file(path: Path | None) -> Path | None:
 
 
 def state_dir(path: Path | None) -> Path:
-    """Where the daemon's socket is, even if the rest of the file is broken."""
+    """Returns the directory of the daemon's socket, even if the rest of the file is broken."""
     for name, value in os.environ.items():
         if re.fullmatch("ROOSTERD_+STATE_+DIR", name.upper()) and value.strip():
             return locate(value.strip(), Path.cwd())
@@ -56,7 +55,7 @@ def load(
     *,
     secrets: bool = True,
 ) -> "Config":
-    """Overrides beat variables, then the file, then HTCondor's knobs. This blocks."""
+    """Reads every source, and blocks. Overrides beat variables, the file and HTCondor, in turn."""
     from roosterd.settings import condor_knobs
 
     file = find_file(path)
@@ -73,6 +72,6 @@ def load(
     given |= config_sources.from_document(document, problems)
     given |= config_sources.from_environment(os.environ, problems)
     given |= config_sources.from_overrides(overrides, problems)
-    settings = config_sources.validate(given, document, problems)
+    values = config_sources.validate(given, document, problems)
     sources = {key: source for key, (_, source) in given.items()}
-    return config.assemble(settings, document, sources, secrets=secrets)
+    return config.assemble(values, document, sources, secrets=secrets)

@@ -1,13 +1,10 @@
 """Writes docs/settings.md: `python -m roosterd.settings.reference > docs/settings.md`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from pydantic.fields import FieldInfo
-
+from roosterd.core.setting import REQUIRED, LiveSetting
 from roosterd.settings.condor_knobs import KNOBS
-from roosterd.settings.keys import ARRAYS, SECTIONS, TOP, heading, shown
-from roosterd.settings.machine_models import WakeSettings
-from roosterd.settings.section import is_settable, keys_of
+from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES, heading, shown
 
 _INTRODUCTION = """\
 # Settings
@@ -36,33 +33,25 @@ Every key is optional, and so is the file. It is `--config FILE`, else `$ROOSTER
 """
 
 
-def _table(section: str, keys: Mapping[str, FieldInfo]) -> Iterator[str]:
+def _table(table: str) -> Iterator[str]:
     yield "| Key | Default | Range | Live | Meaning |\n|---|---|---|---|---|"
-    for name, field in keys.items():
-        text = "" if field.is_required() else shown(field.default, field)
-        default = "required" if field.is_required() else f"`{text}`" if text.strip("[]") else ""
-        if knob := KNOBS.get(f"{section}.{name}"):
+    for name, setting in TABLES[table].items():
+        if table in ARRAYS and setting.table == "wake":
+            continue
+        text = shown(setting.default, setting)
+        default = "required" if setting.default is REQUIRED else text.strip("[]") and f"`{text}`"
+        if knob := KNOBS.get(setting.key):
             default = f"`{knob}`, else {default}" if default else f"`{knob}`"
-        live = "yes" if is_settable(field) and section not in ARRAYS else ""
-        yield f"| `{name}` | {default} | {_range(field)} | {live} | {field.description} |"
-
-
-def _range(field: FieldInfo) -> str:
-    return " ".join(
-        f"{word} {shown(float(getattr(bound, name)), field)}"
-        for name, word in (("gt", "above"), ("ge", "from"), ("le", "up to"))
-        for bound in field.metadata
-        if hasattr(bound, name)
-    )
+        bounds = {"above": setting.gt, "from": setting.ge, "up to": setting.le}
+        span = [f"{word} {shown(float(n), setting)}" for word, n in bounds.items() if n is not None]
+        live = "yes" if isinstance(setting, LiveSetting) and table not in ARRAYS else ""
+        yield f"| `{name}` | {default} | {' '.join(span)} | {live} | {setting.description} |"
 
 
 def markdown() -> str:
-    lines = [_INTRODUCTION, *_table("", TOP)]
-    for section, model in (SECTIONS | ARRAYS).items():
-        keys = keys_of(model)
-        if section in ARRAYS:
-            keys = {name: f for name, f in keys.items() if name not in WakeSettings.model_fields}
-        lines += [f"\n## `{heading(section)}`\n\n{model.__doc__}\n", *_table(section, keys)]
+    lines = [_INTRODUCTION, *_table("")]
+    for table, description in (SECTIONS | ARRAYS).items():
+        lines += [f"\n## `{heading(table)}`\n\n{description}\n", *_table(table)]
     return "\n".join(lines) + "\n"
 
 

@@ -14,7 +14,6 @@ from roosterd.core.enums import Method, PowerOp, PowerState
 from roosterd.core.model import Nic
 from roosterd.power.backend import Target
 from roosterd.power.dispatcher import PowerDispatcher
-from roosterd.settings.host import Host
 from tests import devices
 
 
@@ -27,23 +26,23 @@ async def watch(stalls):
 
 async def among_the_dead(method, live):
     """The live BMC is asked last, behind 200 that never answer."""
-    kind = socket.SOCK_DGRAM if method is Method.IPMI else socket.SOCK_STREAM
-    board, stalls = PowerDispatcher(), []
+    socket_type = socket.SOCK_DGRAM if method is Method.IPMI else socket.SOCK_STREAM
+    dispatcher, stalls = PowerDispatcher(), []
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(devices.silent_port(kind)) for _ in range(200)]
+        ports = [stack.enter_context(devices.silent_port(socket_type)) for _ in range(200)]
         hosts = [live.host(bmc=f"localhost:{port}", device_timeout=4) for port in ports]
         watcher, began = asyncio.create_task(watch(stalls)), time.monotonic()
         calls = [
-            asyncio.create_task(board.perform(PowerOp.ON, method, Target(host.name, host)))
+            asyncio.create_task(dispatcher.perform(PowerOp.ON, method, Target(host.name, host)))
             for host in [*hosts, live.host()]
         ]
-        outcome, took = await calls.pop(), time.monotonic() - began
+        result, took = await calls.pop(), time.monotonic() - began
         dead = Counter(str(each.diagnosis) for each in await asyncio.gather(*calls))
         watcher.cancel()
     print(
         f"{method}: live BMC in {took:.2f} s, worst stall {max(stalls) * 1000:.0f} ms,", dict(dead)
     )
-    return not outcome.diagnosis and len(live.actions) == 1 and took < 3 and max(stalls) < 0.1
+    return not result.diagnosis and len(live.actions) == 1 and took < 3 and max(stalls) < 0.1
 
 
 async def long_run(count, ipmi, sushy, plug, udp, tcp):
@@ -52,9 +51,9 @@ async def long_run(count, ipmi, sushy, plug, udp, tcp):
 
     quick = {"device_timeout": 0.1}
     cases = [
-        (Method.WOL, target(Host("node1"))),
-        (Method.COMMAND, target(Host("node1", command=("true",)))),
-        (Method.COMMAND, target(Host("node1", command=("sh", "-c", "sleep 9 & yes"), **quick))),
+        (Method.WOL, target(devices.make_host())),
+        (Method.COMMAND, target(devices.make_host(command=("true",)))),
+        (Method.COMMAND, target(devices.make_host(command=("sh", "-c", "sleep 9 & yes"), **quick))),
         (Method.IPMI, target(ipmi.host())),
         (Method.IPMI, target(ipmi.host(bmc=f"127.0.0.1:{udp}", **quick))),
         (Method.REDFISH, target(sushy.host())),
@@ -63,12 +62,12 @@ async def long_run(count, ipmi, sushy, plug, udp, tcp):
         (Method.MQTT, target(plug.host(), broker=plug.broker.settings())),
         (Method.MQTT, target(plug.host(**quick), broker=plug.broker.settings(port=tcp))),
     ]
-    board, seen = PowerDispatcher(), Counter()
+    dispatcher, seen = PowerDispatcher(), Counter()
     before = len(devices.children()), devices.descriptors()
     for _ in range(count // len(cases)):
-        outcomes = await asyncio.gather(*(board.perform(PowerOp.ON, *case) for case in cases))
-        seen.update(str(outcome.diagnosis or "ok") for outcome in outcomes)
-    await asyncio.sleep(2)  # connection attempts that were given up on end by themselves
+        results = await asyncio.gather(*(dispatcher.perform(PowerOp.ON, *case) for case in cases))
+        seen.update(str(result.diagnosis or "ok") for result in results)
+    await asyncio.sleep(2)  # Connection attempts that were given up on end by themselves.
     after = len(devices.children()), devices.descriptors()
     print(f"{seen.total()} operations {dict(seen)}: (processes, descriptors) {before} -> {after}")
     return before == after and plug.state.lower() == PowerState.ON

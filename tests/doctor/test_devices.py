@@ -1,4 +1,4 @@
-"""doctor with no pool at all, against a real BMC simulator and a real broker."""
+"""`roosterd doctor` with no pool at all, against a real BMC simulator and a real broker."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.peer
 
 
 def doctor(folder, toml):
-    """Its exit status, its output, and what it showed on a terminal."""
+    """Returns the command's exit status, its output, and what it showed on a terminal."""
     file = folder / "roosterd.toml"
     file.write_text(f'state_dir = "state"\n{toml}')
     ours, theirs = pty.openpty()

@@ -6,7 +6,10 @@ from hypothesis import strategies as st
 
 from roosterd.errors import ConfigError, HostError
 from roosterd.inventory.hostlist import expand, fold, resolve
-from roosterd.settings.keys import ARRAYS, KEYS
+from roosterd.power.bmc import BmcSettings
+from roosterd.power.mqtt import PlugSettings
+from roosterd.power.redfish import RedfishSettings
+from roosterd.settings.keys import ARRAYS, KEYS, TABLES
 
 MAC = "02:00:5e:10:00:01"
 BMC = 'methods = ["wol", "ipmi"]\nbmc = "{host}-b"\nbmc_user = "u"\nbmc_password_file = "pw"\n'
@@ -53,10 +56,12 @@ def test_a_bad_row_is_named(site, text, said):
 def test_an_ad_cannot_steer_the_bmc(site):
     config = site.load(f'[wake]\n{BMC}[[host]]\nname = "n1"\nmac = "{MAC}"')
     hosts = config.hosts(["n1.evil.example", "stranger"])
-    assert hosts["n1.evil.example"].bmc == "n1-b"
+    assert hosts["n1.evil.example"].settings(BmcSettings).address == "n1-b"
     assert hosts["n1.evil.example"].rules.reporter == "ipmi"
     stranger = hosts["stranger"]
-    assert (stranger.bmc, stranger.bmc_password, stranger.rules.methods) == ("", None, ("wol",))
+    for record in (BmcSettings, RedfishSettings):
+        assert (stranger.settings(record).address, stranger.settings(record).password) == ("", None)
+    assert stranger.rules.methods == ("wol",)
 
 
 def test_a_short_name_that_fits_two_machines_serves_neither_but_holds_both(site):
@@ -65,7 +70,11 @@ def test_a_short_name_that_fits_two_machines_serves_neither_but_holds_both(site)
         '[[hold]]\nhosts = "N1"\nreason = "fan"\nend = "2030-01-01T00:00Z"'
     )
     for host in config.hosts(["n1.a", "n1.b"]).values():
-        assert (host.mac, host.bmc, host.cut_command) == (None, "", ())
+        assert (host.rules.mac, host.values()["bmc"], host.values()["cut_command"]) == (
+            None,
+            "",
+            (),
+        )
         assert "n1.a or n1.b" in host.problem
         assert [(h.until, h.file) for h in host.rules.holds] == [(1893456000, str(site.file))]
 
@@ -78,9 +87,10 @@ def test_templates_take_columns_presets_and_the_files_spelling(site):
         'bmc = "https://{bmc}:8443/"\npower_cycle = true'
     )
     host = config.hosts(["r2n007"])["r2n007"]
-    assert host.plug_command_topic == "zigbee2mqtt/R2n007-2-07-4/set"
-    assert (host.plug_on, host.group) == ('{"state": "ON"}', "g")
-    assert (host.redfish_url, host.ipmi_address) == ("https://10.0.0.7:8443", ("10.0.0.7", 623))
+    plug, bmc = host.settings(PlugSettings), host.settings(RedfishSettings)
+    assert plug.command_topic == "zigbee2mqtt/R2n007-2-07-4/set"
+    assert (plug.on, host.rules.group) == ('{"state": "ON"}', "g")
+    assert (bmc.url, bmc.ipmi_address) == ("https://10.0.0.7:8443", ("10.0.0.7", 623))
 
 
 def test_ranges_resolve_to_known_machines():
@@ -126,8 +136,8 @@ def test_any_value_of_any_key_loads_or_is_a_config_error(site):
     files = [f"{key} = {value}" for key in KEYS for value in VALUES] + [
         f"[[{array}]]\n"
         + "\n".join(f"{k} = {v}" for k, v in (NEEDED[array] | {key: value}).items())
-        for array, model in ARRAYS.items()
-        for key in model.model_fields
+        for array in ARRAYS
+        for key in TABLES[array]
         for value in VALUES
     ]
     for text in files:
@@ -140,9 +150,9 @@ def test_any_value_of_any_key_loads_or_is_a_config_error(site):
 def test_a_preset_for_the_pool_asks_nothing_of_machines_without_a_plug(site):
     config = site.load('[wake]\nplug_preset = "tasmota"\n[[group]]\nname = "g"\nhosts = "n1"')
     host = config.hosts(["n1"])["n1"]
-    assert (host.problem, host.plug_command_topic) == ("", "")
+    assert (host.problem, host.settings(PlugSettings).command_topic) == ("", "")
 
 
 def test_a_command_gets_the_name_of_a_machine_that_no_file_names(site):
     hosts = site.load('[wake]\ncommand = "wake {short}"').hosts(["n1.a", "n2.a"])
-    assert [host.command for host in hosts.values()] == [("wake", "n1"), ("wake", "n2")]
+    assert [host.values()["command"] for host in hosts.values()] == [("wake", "n1"), ("wake", "n2")]

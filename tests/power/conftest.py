@@ -1,10 +1,11 @@
+from contextlib import aclosing
+
 import pytest
 
 from roosterd.power.dispatcher import PowerDispatcher
 
 
 @pytest.fixture
-async def board():
-    dispatcher = PowerDispatcher()
-    yield dispatcher
-    await dispatcher.aclose()
+async def dispatcher():
+    async with aclosing(PowerDispatcher()) as opened:
+        yield opened

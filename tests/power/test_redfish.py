@@ -17,57 +17,57 @@ def bmc(tmp_path):
         yield emulator
 
 
-def ask(board, order, host):
-    return board.perform(order, Method.REDFISH, Target(host.name, host))
+def ask(dispatcher, op, host):
+    return dispatcher.perform(op, Method.REDFISH, Target(host.name, host))
 
 
-async def test_systems_are_switched_on_and_off_and_never_reset(board, tmp_path):
+async def test_systems_are_switched_on_and_off_and_never_reset(dispatcher, tmp_path):
     with Sushy(tmp_path, a="Off", b="On", c="On") as bmc:
-        assert "set redfish_system" in (await ask(board, PowerOp.ON, bmc.host())).detail
+        assert "set redfish_system" in (await ask(dispatcher, PowerOp.ON, bmc.host())).detail
         a, b, c = (bmc.host(redfish_system=name) for name in ("a", "b", "/redfish/v1/Systems/c"))
-        assert (await ask(board, PowerOp.STATUS, a)).power is PowerState.OFF
-        assert (await ask(board, PowerOp.ON, b)).power is PowerState.ON
-        for order, host in [(PowerOp.ON, a), (PowerOp.SHUTDOWN, b), (PowerOp.CUT, c)]:
-            assert (await ask(board, order, host)).diagnosis is None
+        assert (await ask(dispatcher, PowerOp.STATUS, a)).power is PowerState.OFF
+        assert (await ask(dispatcher, PowerOp.ON, b)).power is PowerState.ON
+        for op, host in [(PowerOp.ON, a), (PowerOp.SHUTDOWN, b), (PowerOp.CUT, c)]:
+            assert (await ask(dispatcher, op, host)).diagnosis is None
         async with asyncio.timeout(60):
             for host, power in [(a, PowerState.ON), (b, PowerState.OFF), (c, PowerState.OFF)]:
-                while (await ask(board, PowerOp.STATUS, host)).power is not power:  # noqa: ASYNC110
+                while (await ask(dispatcher, PowerOp.STATUS, host)).power is not power:  # noqa: ASYNC110
                     await asyncio.sleep(0.5)
         assert bmc.actions == ["On", "GracefulShutdown", "ForceOff"]
 
 
-async def test_only_a_trusted_bmc_is_sent_the_password(board, bmc):
+async def test_only_a_trusted_bmc_is_sent_the_password(dispatcher, bmc):
     for distrust in (
         {"redfish_ca_file": None},
         {"redfish_fingerprint": "0" * 64},
         {"redfish_fingerprint": "0" * 64, "redfish_verify": False},
         {"bmc": f"127.0.0.1:{bmc.port}"},
     ):
-        outcome = await ask(board, PowerOp.ON, bmc.host(**distrust))
-        assert outcome.diagnosis is Diagnosis.DEVICE_ERROR and "not trusted" in outcome.detail
+        result = await ask(dispatcher, PowerOp.ON, bmc.host(**distrust))
+        assert result.diagnosis is Diagnosis.DEVICE_ERROR and "not trusted" in result.detail
     assert "/redfish" not in bmc.log.read_text()
     for trust in ({"redfish_fingerprint": bmc.fingerprint}, {"redfish_verify": False}):
-        outcome = await ask(board, PowerOp.STATUS, bmc.host(redfish_ca_file=None, **trust))
-        assert outcome.power is PowerState.OFF
+        result = await ask(dispatcher, PowerOp.STATUS, bmc.host(redfish_ca_file=None, **trust))
+        assert result.power is PowerState.OFF
     assert "/redfish" in bmc.log.read_text()
-    outcome = await ask(board, PowerOp.ON, bmc.host(password="wr0ng"))
-    assert outcome.diagnosis is Diagnosis.CREDENTIALS_REFUSED
+    result = await ask(dispatcher, PowerOp.ON, bmc.host(password="wr0ng"))
+    assert result.diagnosis is Diagnosis.CREDENTIALS_REFUSED
 
 
-async def test_a_bmc_falls_silent_dies_in_mid_call_and_returns(board, bmc):
+async def test_a_bmc_falls_silent_dies_in_mid_call_and_returns(dispatcher, bmc):
     before = descriptors()
     bmc.freeze()
-    silent = await ask(board, PowerOp.ON, bmc.host(device_timeout=0.3))
+    silent = await ask(dispatcher, PowerOp.ON, bmc.host(device_timeout=0.3))
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(ask(board, PowerOp.ON, bmc.host()), 0.3)
-    call = asyncio.create_task(ask(board, PowerOp.ON, bmc.host()))
+        await asyncio.wait_for(ask(dispatcher, PowerOp.ON, bmc.host()), 0.3)
+    call = asyncio.create_task(ask(dispatcher, PowerOp.ON, bmc.host()))
     await asyncio.sleep(0.3)
     bmc.kill()
-    for outcome in (silent, await call, await ask(board, PowerOp.ON, bmc.host())):
-        assert (outcome.power, outcome.diagnosis) == (None, Diagnosis.BMC_UNREACHABLE), outcome
+    for result in (silent, await call, await ask(dispatcher, PowerOp.ON, bmc.host())):
+        assert (result.power, result.diagnosis) == (None, Diagnosis.BMC_UNREACHABLE), result
     await asyncio.to_thread(wait_until, lambda: descriptors() <= before, 10)
     bmc.start()
-    assert (await ask(board, PowerOp.ON, bmc.host())).diagnosis is None
+    assert (await ask(dispatcher, PowerOp.ON, bmc.host())).diagnosis is None
     assert bmc.actions == ["On"]
 
 
@@ -93,7 +93,7 @@ def system(state="Off", target="/reset", allowed=("On",)):
         ([("200 OK", " " * 2_000_000)], "more than"),
     ],
 )
-async def test_odd_answers_that_the_emulator_never_gives(board, tmp_path, answers, said):
+async def test_odd_answers_that_the_emulator_never_gives(dispatcher, tmp_path, answers, said):
     async def answer(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         status, body = (part.replace("{port}", str(port)) for part in left.pop(0))
@@ -108,10 +108,10 @@ async def test_odd_answers_that_the_emulator_never_gives(board, tmp_path, answer
     async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context) as server:
         port = server.sockets[0].getsockname()[1]
         host = bmc_host(f"localhost:{port}", redfish_ca_file=cert, redfish_system="1")
-        outcome = await ask(board, PowerOp.ON, host)
+        result = await ask(dispatcher, PowerOp.ON, host)
     assert not left
     if said:
-        assert (outcome.power, outcome.diagnosis) == (None, Diagnosis.DEVICE_ERROR)
-        assert said in outcome.detail
+        assert (result.power, result.diagnosis) == (None, Diagnosis.DEVICE_ERROR)
+        assert said in result.detail
     else:
-        assert (outcome.power, outcome.diagnosis) == (PowerState.ON, None)
+        assert (result.power, result.diagnosis) == (PowerState.ON, None)

@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from roosterd.core.enums import Diagnosis, Method, PowerOp
 from roosterd.core.model import Nic
 from roosterd.power.backend import Target
-from roosterd.settings.host import Host
+from tests.devices import make_host
 from tests.peers import SYSTEM_PATH, need
 
 MAC = "02:00:00:aa:bb:cc"
@@ -24,32 +24,32 @@ def card():
         yield sock
 
 
-def wake(board, nic, order=PowerOp.ON, **settings):
-    return board.perform(order, Method.WOL, Target("node1", Host("node1", **settings), nic))
+def wake(dispatcher, nic, op=PowerOp.ON, **settings):
+    return dispatcher.perform(op, Method.WOL, Target("node1", make_host(**settings), nic))
 
 
-async def test_the_packet_goes_where_the_ad_says(board, card):
-    assert (await wake(board, Nic(MAC, *card.getsockname()))).diagnosis is None
+async def test_the_packet_goes_where_the_ad_says(dispatcher, card):
+    assert (await wake(dispatcher, Nic(MAC, *card.getsockname()))).diagnosis is None
     assert card.recv(200) == PACKET
 
 
-async def test_the_settings_beat_the_ad(board, card):
+async def test_the_settings_beat_the_ad(dispatcher, card):
     address, port = card.getsockname()
     settings = {"wol_broadcast": address, "wol_port": port, "wol_source": "127.0.0.3"}
-    await wake(board, Nic(MAC, "127.0.0.2"), wol_secureon=SECUREON, **settings)
+    await wake(dispatcher, Nic(MAC, "127.0.0.2"), wol_secureon_file=SECUREON, **settings)
     packet, (source, _) = card.recvfrom(200)
     assert (packet, source) == (PACKET + bytes([1, 2, 3, 4, 5, 6]), "127.0.0.3")
 
 
-async def test_what_cannot_or_must_not_be_sent_is_not(board, card):
+async def test_what_cannot_or_must_not_be_sent_is_not(dispatcher, card):
     nic = Nic(MAC, *card.getsockname())
-    assert (await wake(board, nic._replace(mac=None))).diagnosis is Diagnosis.NO_MAC
-    for outcome in (
-        await wake(board, nic, PowerOp.CUT),
-        await wake(board, nic._replace(broadcast="localhost")),
-        await wake(board, nic, wol_secureon=SECUREON),
+    assert (await wake(dispatcher, nic._replace(mac=None))).diagnosis is Diagnosis.NO_MAC
+    for result in (
+        await wake(dispatcher, nic, PowerOp.CUT),
+        await wake(dispatcher, nic._replace(broadcast="localhost")),
+        await wake(dispatcher, nic, wol_secureon_file=SECUREON),
     ):
-        assert outcome.diagnosis is Diagnosis.DEVICE_ERROR
+        assert result.diagnosis is Diagnosis.DEVICE_ERROR
     card.setblocking(False)
     with pytest.raises(BlockingIOError):
         card.recv(200)
@@ -58,11 +58,11 @@ async def test_what_cannot_or_must_not_be_sent_is_not(board, card):
 ALONE = f"""
 import asyncio, socket
 from tests.power.test_wol import *
-from roosterd.power.switchboard import Switchboard
+from roosterd.power.dispatcher import PowerDispatcher
 card = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 card.settimeout(30)
 card.bind(("255.255.255.255", 9))
-asyncio.run(wake(Switchboard(), Nic("{MAC}")))
+asyncio.run(wake(PowerDispatcher(), Nic("{MAC}")))
 print(card.recv(200).hex())
 """
 

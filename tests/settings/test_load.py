@@ -5,6 +5,7 @@ import pytest
 
 from roosterd.core.policy import Policy
 from roosterd.errors import ConfigError
+from roosterd.power.bmc import BmcSettings
 from roosterd.power.registry import CAPABILITIES
 from roosterd.settings import condor_knobs, reference
 from roosterd.settings.load import state_dir
@@ -49,7 +50,7 @@ def test_the_sites_wakeup_command_is_the_method_and_no_template(site, knobs):
     knobs("""ROOSTER_WAKEUP_CMD = "/bin/wake {x} 'it''s so' ""q"" ''"\n""")
     host = site.load().hosts(["n1"])["n1"]
     assert host.rules.methods == ("command",)
-    assert host.command == ("/bin/wake", "{x}", "it's so", '"q"', "")
+    assert host.values()["command"] == ("/bin/wake", "{x}", "it's so", '"q"', "")
 
 
 @pytest.mark.slow
@@ -120,7 +121,7 @@ def test_a_credential_comes_first_and_its_change_is_told_without_its_value(site,
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(site.path / "run"))
     toml = GROUP + LOGIN + 'bmc = "{host}-b"\n'
     old = site.load(toml)
-    assert old.hosts(["n1"])["n1"].bmc_password.get_secret_value() == "swordfish1"
+    assert old.hosts(["n1"])["n1"].settings(BmcSettings).password.get_secret_value() == "swordfish1"
     site.write("run/pw", "swordfish2")
     new = site.load('state_dir = "/s"\n' + toml.replace("1-2", "1-3"))
     changes = new.changes_from(old)

@@ -1,0 +1,92 @@
+"""What IPMI and Redfish have in common: a BMC's address and its account."""
+
+# ruff: noqa: RUF009  # SHIM
+import base64
+import socket
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from pydantic import SecretStr
+
+from roosterd.core.endpoints import split_address
+from roosterd.core.enums import PowerOp
+from roosterd.core.policy import Capabilities
+from roosterd.core.setting import Setting, TemplateSetting
+from roosterd.power.backend import PowerBackend, Target, Unreachable
+from roosterd.power.host import MethodSettings
+from roosterd.process import in_thread
+
+IPMI_PORT = 623
+
+
+def _check_address(text: str) -> str:
+    scheme, _, rest = text.rpartition("://")
+    if "@" in text:  # The message does not quote the text, because it may hold a password.
+        raise ValueError("holds a login; use bmc_user and bmc_password_file")
+    if scheme and scheme.lower() != "https":
+        raise ValueError(f"{text!r} would not protect the password; use https://, or no scheme")
+    address = rest.rstrip("/").removesuffix("/redfish/v1") if scheme else rest
+    if address.count(":") > 1 and not address.startswith("["):
+        raise ValueError(f"{text!r} is not an address; put an IPv6 address in brackets")
+    host, port = split_address(address)
+    octets = host.split(".")
+    if port == 0:
+        raise ValueError(f"{text!r} has the port 0; give the BMC's port, or none")
+    # The resolver reads 10.0.0.010 as 10.0.0.8, which is another machine's BMC.
+    if all(map(str.isdigit, octets)) and (
+        len(octets) != 4 or any(o != str(int(o)) or int(o) > 255 for o in octets)
+    ):
+        raise ValueError(f"{text!r} is not an IPv4 address; write four of 0 to 255, unpadded")
+    return ("https://" if scheme else "") + address
+
+
+@dataclass(frozen=True)
+class BmcSettings(MethodSettings):
+    address: str = TemplateSetting("wake.bmc", "", column=True, check=_check_address).help(
+        "A template for the BMC's address: host, host:port or, for Redfish, an https URL. The "
+        "password goes there, and a wrong address switches another machine."
+    )
+    user: str = Setting("wake.bmc_user", "").help(
+        "The BMC account. Give it no more than the right to switch power."
+    )
+    password: SecretStr | None = Setting("wake.bmc_password_file", None).help(
+        "A file with that account's password. Whoever reads it can switch machines off."
+    )
+
+    @property
+    def login(self) -> tuple[str, str]:
+        return self.user, self.password.get_secret_value() if self.password else ""
+
+    @property
+    def ipmi_address(self) -> tuple[str, int]:
+        """Returns the host and the port. The port of a URL is Redfish's, so IPMI ignores it."""
+        host, port = split_address(self.address.removeprefix("https://"))
+        return host, port if port and not self.address.startswith("https://") else IPMI_PORT
+
+    def secrets(self) -> Iterator[str]:
+        yield from super().secrets()
+        if self.password:  # A BMC may echo the header of basic authentication.
+            yield base64.b64encode(":".join(self.login).encode()).decode()
+
+
+class BmcBackend(PowerBackend):
+    needs = dict.fromkeys(PowerOp, ("bmc", "bmc_user", "bmc_password_file"))
+    capabilities = Capabilities(confirms_shutdown=True)
+    address_key = "bmc"
+
+    def device(self, target: Target) -> Hashable:
+        """Returns the same for both protocols, since they reach one BMC."""
+        bmc = target.host.settings(BmcSettings)
+        return bmc.ipmi_address if bmc.address else None
+
+
+async def look_up(name: str) -> list[str]:
+    """Returns the addresses with IPv4 first, because few BMCs listen on IPv6.
+
+    asyncio's own lookup would let a dead name server fill the threads that the daemon shares.
+    """
+    try:
+        found = await in_thread(lambda: socket.getaddrinfo(name, None, type=socket.SOCK_DGRAM))
+    except (OSError, UnicodeError) as error:
+        raise Unreachable(f"cannot look up {name}: {error}") from None
+    return sorted((str(entry[4][0]) for entry in found), key=lambda address: ":" in address)

@@ -1,0 +1,53 @@
+"""All that is needed to switch one machine, with templates filled in and secrets read."""
+
+# ruff: noqa: RUF009  # SHIM
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import SecretStr
+
+from roosterd.core.policy import Rules
+from roosterd.core.setting import HOUR, LiveSetting, Seconds, Setting, declared
+
+S = TypeVar("S", bound="MethodSettings")
+
+_SECRET = SecretStr | None
+
+
+def is_secret(setting: Setting) -> bool:
+    """Says whether the key names a file, and the field holds the secret in that file."""
+    return setting.annotation == _SECRET
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    """The base of each power method's settings. An empty value means "not configured"."""
+
+    def secrets(self) -> Iterator[str]:
+        """Yields each text that must never be shown."""
+        return (v.get_secret_value() for v in vars(self).values() if isinstance(v, SecretStr))
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    sources: tuple[str, ...] = ()  # Each source is the file and line of a place that names it.
+    rules: Rules = field(default_factory=Rules)
+    problem: str = ""  # The problem says why the host lacks something that the settings intend.
+    method_settings: tuple[MethodSettings, ...] = ()
+    device_timeout: Seconds = LiveSetting("wake.device_timeout", 20.0, ge=0.1, le=HOUR).help(
+        "The deadline of one call to a device or script, which is then killed."
+    )
+
+    def settings(self, record: type[S]) -> S:
+        """Returns the host's settings for one method."""
+        return next((each for each in self.method_settings if type(each) is record), record())
+
+    def values(self) -> dict[str, Any]:
+        """Returns the value of every key that says how the host's devices are reached."""
+        return {"device_timeout": self.device_timeout} | {
+            setting.name: vars(record)[attribute]
+            for record in self.method_settings
+            for attribute, setting in declared(type(record)).items()
+        }

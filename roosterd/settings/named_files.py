@@ -1,0 +1,53 @@
+"""Finds the files that the settings name, and reads the secrets among them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+
+from roosterd import files
+from roosterd.core.setting import Setting
+from roosterd.errors import ConfigError
+from roosterd.power.host import is_secret
+from roosterd.settings.config_sources import PREFIX
+from roosterd.settings.keys import ARRAYS, TABLES
+
+
+class NamedFiles:
+    def __init__(self, toml_file: Path | None, sources: Mapping[str, str], *, read: bool) -> None:
+        self.secrets: dict[Path, SecretStr] = {}
+        self.problems: list[str] = []
+        self._toml_file, self._sources, self._read = toml_file, sources, read
+
+    def located(self, table: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the table's values with every path made absolute."""
+        label = f"{table}.{given.get('name')}" if table in ARRAYS else table
+        located = dict(given)
+        for name, value in sorted(given.items()):
+            key, setting = f"{label}.{name}".removeprefix("."), TABLES[table][name]
+            if setting.annotation == tuple[Path, ...]:
+                located[name] = tuple(files.locate(path, self._base(key)) for path in value)
+            elif setting.annotation is Path:
+                located[name] = files.locate(value, self._base(key))
+            elif isinstance(value, Path):
+                located[name] = files.locate_credential(value, self._base(key))
+                try:
+                    if self._read:
+                        self._open(located[name], setting)
+                except ConfigError as error:
+                    self.problems.append(f"{key}: {error}")
+        return located
+
+    def _base(self, key: str) -> Path:
+        from_variable = self._sources.get(key, "").startswith(PREFIX)
+        return self._toml_file.parent if self._toml_file and not from_variable else Path.cwd()
+
+    def _open(self, path: Path, setting: Setting) -> None:
+        if not is_secret(setting):
+            files.read_text(path)
+            return
+        try:
+            self.secrets[path] = SecretStr(setting.check(files.read_secret(path)))
+        except ValueError as error:
+            raise ConfigError(f"{path}: {error}") from None

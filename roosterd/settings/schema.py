@@ -1,0 +1,40 @@
+"""The pydantic model that validates the settings, made from their declarations."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
+
+from roosterd.core.setting import REQUIRED, Setting, TemplateSetting
+from roosterd.power.host import is_secret
+from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES
+from roosterd.settings.value_types import parser_of
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def _field(setting: Setting) -> tuple[object, object]:
+    parser = parser_of(setting.annotation)
+    if setting.check is not str and not (is_secret(setting) or type(setting) is TemplateSetting):
+        parser = Annotated[parser, AfterValidator(setting.check)]
+    return parser, Field(
+        ... if setting.default is REQUIRED else setting.default,
+        ge=setting.ge,
+        gt=setting.gt,
+        le=setting.le,
+        min_length=setting.min_length,
+        pattern=setting.pattern,
+    )
+
+
+def _model(table: str, **inner: object) -> Any:
+    fields: dict[str, Any] = {name: _field(each) for name, each in TABLES[table].items()} | inner
+    return create_model(f"{table.title()}Schema", __base__=Section, __module__=__name__, **fields)
+
+
+SCHEMA: type[Section] = _model(
+    "",
+    **{section: (_model(section), None) for section in SECTIONS},
+    **{array: (tuple.__class_getitem__((_model(array), ...)), ()) for array in ARRAYS},
+)
