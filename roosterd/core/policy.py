@@ -9,19 +9,9 @@ from dataclasses import dataclass, field
 
 from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.model import Hold
-from roosterd.core.setting import (
-    DAY,
-    HOUR,
-    MILLION,
-    YEAR,
-    ClassAdText,
-    LiveSetting,
-    Seconds,
-    nested,
-)
+from roosterd.core.setting import DAY, HOUR, MILLION, YEAR, ClassAdText, Seconds, live_key, nested
 
 DEFAULT_GROUP = "default"
-_SLEEP_METHODS = " or ".join(", ".join(SleepMethod).rsplit(", ", 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,60 +27,44 @@ class Rules:
     mac: str | None = None  # This MAC comes from the inventory.
     holds: tuple[Hold, ...] = ()  # These holds come from the configuration.
 
-    methods: tuple[Method, ...] = LiveSetting("wake.methods", (Method.WOL,)).help(
-        f"Tried in order: {', '.join(Method)}. The default is command if the site "
-        "changed ROOSTER_WAKEUP_CMD. With wol alone, a lost packet shows only at the timeout."
-    )
-    timeout: Seconds = LiveSetting("wake.timeout", 900.0, ge=1, le=DAY).help(
-        "How long a machine has to join the pool. Below its real boot time, a good machine is "
-        "blamed and quarantined."
-    )
-    repeat: Seconds = LiveSetting("wake.repeat", 5.0, ge=0.1, le=DAY).help(
-        "The pause before a wake is first sent again. Too short, and a slow BMC is flooded."
-    )
-    max_failures: int = LiveSetting("wake.max_failures", 3, ge=1, le=MILLION).help(
-        "Failed wakes in a row before quarantine. 1 punishes one mishap."
-    )
-    backoff: Seconds = LiveSetting("wake.backoff", 300.0, ge=0, le=YEAR).help(
-        "The rest after a first failed wake. Too short, and jobs wait on a dead machine again."
-    )
-    on_failure: OnFailure = LiveSetting("wake.on_failure", OnFailure.START_FALSE).help(
-        "How quarantine shows in the collector: start_false or absent. absent hides the machine "
-        "from plain condor_status, and needs ABSENT_REQUIREMENTS."
-    )
-    trial_after: Seconds = LiveSetting("wake.trial_after", 1.0 * DAY, ge=0, le=YEAR).help(
-        "When a quarantined machine gets a trial wake; 0 is never. Hold a machine under repair, "
-        "or this switches it on."
-    )
-    power_cycle: bool = LiveSetting("wake.power_cycle", False).help(
-        "Cut and restore power once if a machine has power but never joins. This interrupts a "
-        "disk check or a firmware update."
-    )
-    off_on_quarantine: bool = LiveSetting("wake.off_on_quarantine", False).help(
-        "Cut the power of a machine as it is quarantined. What its console showed is lost."
-    )
-    wake_missing: bool = LiveSetting("wake.wake_missing", False).help(
-        "Also wake machines that vanished without going to sleep. Someone may be working in one."
-    )
-    watts: float = LiveSetting("wake.watts", 0.0, ge=0, le=MILLION).help(
-        "One machine's draw, for energy saved and rooster.max_watts. At 0 it escapes that cap."
-    )
-    sleep_method: SleepMethod | None = LiveSetting("opt_in.sleep_method", None).help(
-        f"How roosterd may shut an idle machine down: {_SLEEP_METHODS}. Work "
-        "outside HTCondor is not seen, and ends with it."
-    )
-    sleep_after: Seconds = LiveSetting("opt_in.sleep_after", 0.0, ge=0, le=YEAR).help(
-        "The idle time before it does so unasked; 0 is never. Too short, and jobs wait for boots."
-    )
-    max_unhibernate: int = LiveSetting("group.max_unhibernate", 0, ge=0, le=MILLION).help(
-        "New wakes in this group in any one rooster.interval. 0 is no limit on the inrush."
-    )
-    max_booting: int = LiveSetting("group.max_booting", 0, ge=0, le=MILLION).help(
-        "Machines of this group booting at once. 0 is no limit on the load."
-    )
-    spares: int = LiveSetting("group.spares", 0, ge=0, le=MILLION).help(
-        "Idle machines to keep up for the next job. They draw power all day."
-    )
+    methods: tuple[Method, ...] = live_key("wake.methods", (Method.WOL,))
+    """Tried in order: $methods. The default is command if the site changed ROOSTER_WAKEUP_CMD. With
+    wol alone, a lost packet shows only at the timeout."""
+    timeout: Seconds = live_key("wake.timeout", 900.0, ge=1, le=DAY)
+    """How long a machine has to join the pool. Below its real boot time, a good machine is blamed
+    and quarantined."""
+    repeat: Seconds = live_key("wake.repeat", 5.0, ge=0.1, le=DAY)
+    """The pause before a wake is first sent again. Too short, and a slow BMC is flooded."""
+    max_failures: int = live_key("wake.max_failures", 3, ge=1, le=MILLION)
+    """Failed wakes in a row before quarantine. 1 punishes one mishap."""
+    backoff: Seconds = live_key("wake.backoff", 300.0, ge=0, le=YEAR)
+    """The rest after a first failed wake. Too short, and jobs wait on a dead machine again."""
+    on_failure: OnFailure = live_key("wake.on_failure", OnFailure.START_FALSE)
+    """How quarantine shows in the collector: start_false or absent. absent hides the machine from
+    plain condor_status, and needs ABSENT_REQUIREMENTS."""
+    trial_after: Seconds = live_key("wake.trial_after", 1.0 * DAY, ge=0, le=YEAR)
+    """When a quarantined machine gets a trial wake; 0 is never. Hold a machine under repair, or
+    this switches it on."""
+    power_cycle: bool = live_key("wake.power_cycle", False)
+    """Cut and restore power once if a machine has power but never joins. This interrupts a disk
+    check or a firmware update."""
+    off_on_quarantine: bool = live_key("wake.off_on_quarantine", False)
+    """Cut the power of a machine as it is quarantined. What its console showed is lost."""
+    wake_missing: bool = live_key("wake.wake_missing", False)
+    """Also wake machines that vanished without going to sleep. Someone may be working in one."""
+    watts: float = live_key("wake.watts", 0.0, ge=0, le=MILLION)
+    """One machine's draw, for energy saved and rooster.max_watts. At 0 it escapes that cap."""
+    sleep_method: SleepMethod | None = live_key("opt_in.sleep_method", None)
+    """How roosterd may shut an idle machine down: $sleep_methods. Work outside HTCondor is not
+    seen, and ends with it."""
+    sleep_after: Seconds = live_key("opt_in.sleep_after", 0.0, ge=0, le=YEAR)
+    """The idle time before it does so unasked; 0 is never. Too short, and jobs wait for boots."""
+    max_unhibernate: int = live_key("group.max_unhibernate", 0, ge=0, le=MILLION)
+    """New wakes in this group in any one rooster.interval. 0 is no limit on the inrush."""
+    max_booting: int = live_key("group.max_booting", 0, ge=0, le=MILLION)
+    """Machines of this group booting at once. 0 is no limit on the load."""
+    spares: int = live_key("group.spares", 0, ge=0, le=MILLION)
+    """Idle machines to keep up for the next job. They draw power all day."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,99 +81,73 @@ class Capabilities:
 class Planning:
     """What the planner needs to know besides the pool."""
 
-    unhibernate: ClassAdText = LiveSetting(
+    unhibernate: ClassAdText = live_key(
         "rooster.unhibernate", "Offline && Unhibernate", min_length=1
-    ).help(
-        "A ClassAd expression: which machines may wake. Those for which it is true without a "
-        "match wake with no job."
     )
-    rank: ClassAdText = LiveSetting("rooster.rank", "").help(
-        "A ClassAd expression: the highest wakes first. It beats the choice by least waste."
-    )
-    budget: Seconds = LiveSetting("negotiation.budget", 10.0, ge=0.01, le=HOUR).help(
-        "The time one plan may take. Jobs not reached wait for the next."
-    )
-    run_time: ClassAdText = LiveSetting("negotiation.run_time", "").help(
-        "A ClassAd expression on the job: its run time in seconds. Too low an estimate leaves "
-        "jobs waiting while machines sleep."
-    )
-    patience: Seconds = LiveSetting("negotiation.patience", 0.0, ge=0, le=YEAR).help(
-        "How much longer jobs may wait to save a boot. Users feel all of it."
-    )
-    stale_after: Seconds = LiveSetting("pool.stale_after", 720.0, ge=1, le=YEAR).help(
-        "A live ad older than this no longer counts. Keep it above twice the startds' "
-        "UPDATE_INTERVAL, or running machines go missing."
-    )
+    """A ClassAd expression: which machines may wake. Those for which it is true without a match
+    wake with no job."""
+    rank: ClassAdText = live_key("rooster.rank", "")
+    """A ClassAd expression: the highest wakes first. It beats the choice by least waste."""
+    budget: Seconds = live_key("negotiation.budget", 10.0, ge=0.01, le=HOUR)
+    """The time one plan may take. Jobs not reached wait for the next."""
+    run_time: ClassAdText = live_key("negotiation.run_time", "")
+    """A ClassAd expression on the job: its run time in seconds. Too low an estimate leaves jobs
+    waiting while machines sleep."""
+    patience: Seconds = live_key("negotiation.patience", 0.0, ge=0, le=YEAR)
+    """How much longer jobs may wait to save a boot. Users feel all of it."""
+    stale_after: Seconds = live_key("pool.stale_after", 720.0, ge=1, le=YEAR)
+    """A live ad older than this no longer counts. Keep it above twice the startds' UPDATE_INTERVAL,
+    or running machines go missing."""
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
     """The settings of the whole pool, and the rules of each machine."""
 
-    negotiation_interval: Seconds = LiveSetting("negotiation.interval", 15.0, ge=0.1, le=DAY).help(
-        "How often to plan. Each plan queries the collector and every schedd."
-    )
-    query_timeout: Seconds = LiveSetting("pool.timeout", 20.0, ge=0.1, le=HOUR).help(
-        "The deadline of one collector or schedd query. Too short, and a large pool is unknown."
-    )
-    interval: Seconds = LiveSetting("rooster.interval", 300.0, le=YEAR).help(
-        "The window of max_unhibernate, not a wait. A negative value turns waking off."
-    )
-    max_unhibernate: int = LiveSetting("rooster.max_unhibernate", 0, ge=0, le=2**31).help(
-        "New wakes in any one interval. 0 is no limit on the inrush."
-    )
+    negotiation_interval: Seconds = live_key("negotiation.interval", 15.0, ge=0.1, le=DAY)
+    """How often to plan. Each plan queries the collector and every schedd."""
+    query_timeout: Seconds = live_key("pool.timeout", 20.0, ge=0.1, le=HOUR)
+    """The deadline of one collector or schedd query. Too short, and a large pool is unknown."""
+    interval: Seconds = live_key("rooster.interval", 300.0, le=YEAR)
+    """The window of max_unhibernate, not a wait. A negative value turns waking off."""
+    max_unhibernate: int = live_key("rooster.max_unhibernate", 0, ge=0, le=2**31)
+    """New wakes in any one interval. 0 is no limit on the inrush."""
     planning: Planning = nested(Planning)
-    tick: Seconds = LiveSetting("rooster.tick", 2.0, ge=0.05, le=60).help(
-        "How often pending wakes are looked at. Repeats and timeouts are late by up to this."
-    )
-    max_booting: int = LiveSetting("rooster.max_booting", 40, ge=0, le=MILLION).help(
-        "Machines booting at once. 0 is no limit on the file servers' load."
-    )
-    max_powered: int = LiveSetting("rooster.max_powered", 0, ge=0, le=MILLION).help(
-        "Wake nothing past this many machines on; 0 is no cap. Jobs then wait."
-    )
-    max_watts: float = LiveSetting("rooster.max_watts", 0.0, ge=0).help(
-        "Wake nothing past this sum of watts; 0 is no cap. It is an estimate and no fuse."
-    )
-    breaker_failures: int = LiveSetting("breaker.failures", 10, ge=0, le=MILLION).help(
-        "Failed wakes that open the breaker. 0 is off: a dead switch quarantines its machines."
-    )
-    breaker_share: float = LiveSetting("breaker.share", 0.8, gt=0, le=1).help(
-        "The share of recent wakes that must have failed too. If low, a few dead machines slow "
-        "all waking."
-    )
-    breaker_probe: Seconds = LiveSetting("breaker.probe", 120.0, ge=1, le=YEAR).help(
-        "The pause between wakes while it is open. Recovery waits on it."
-    )
-    unused_after: Seconds = LiveSetting("negotiation.unused_after", 300.0, ge=1, le=YEAR).help(
-        "A woken machine that runs no job in this time was woken in vain. Keep it above "
-        "NEGOTIATOR_INTERVAL, or good jobs are taken for futile."
-    )
-    futile_retry: Seconds = LiveSetting("negotiation.futile_retry", 600.0, ge=1, le=YEAR).help(
-        "When to try again for a job class whose wakes were in vain. Too short wastes boots."
-    )
-    settle: Seconds = LiveSetting("pool.settle", 330.0, ge=0, le=YEAR).help(
-        "How long a restarted collector takes to hear from every machine. Below UPDATE_INTERVAL, "
-        "running machines look gone."
-    )
-    forget_after: Seconds = LiveSetting("pool.forget_after", 0.0, ge=0, le=10 * YEAR).help(
-        "When to forget a machine that has no ad; 0 is never. A forgotten one is not woken."
-    )
-    min_awake: Seconds = LiveSetting("sleep.min_awake", 600.0, ge=0, le=YEAR).help(
-        "The least time up before a power-down. Too short, and machines flap."
-    )
-    max_sleeps: int = LiveSetting("sleep.max_sleeps", 10, ge=0, le=MILLION).help(
-        "Power-downs in any one rooster.interval. With 0, no limit, a whole farm may go at once."
-    )
-    sleep_timeout: Seconds = LiveSetting("sleep.timeout", 300.0, ge=1, le=DAY).help(
-        "A power-down not finished by then is undone. Keep it above the slowest shutdown."
-    )
-    max_events: int = LiveSetting("history.max_events", 200_000, ge=100, le=100 * MILLION).help(
-        "Events to keep. Older ones are deleted for good."
-    )
-    max_event_age: Seconds = LiveSetting("history.max_age", 30.0 * DAY, ge=60, le=10 * YEAR).help(
-        "How long to keep them. Older ones are deleted for good."
-    )
+    tick: Seconds = live_key("rooster.tick", 2.0, ge=0.05, le=60)
+    """How often pending wakes are looked at. Repeats and timeouts are late by up to this."""
+    max_booting: int = live_key("rooster.max_booting", 40, ge=0, le=MILLION)
+    """Machines booting at once. 0 is no limit on the file servers' load."""
+    max_powered: int = live_key("rooster.max_powered", 0, ge=0, le=MILLION)
+    """Wake nothing past this many machines on; 0 is no cap. Jobs then wait."""
+    max_watts: float = live_key("rooster.max_watts", 0.0, ge=0)
+    """Wake nothing past this sum of watts; 0 is no cap. It is an estimate and no fuse."""
+    breaker_failures: int = live_key("breaker.failures", 10, ge=0, le=MILLION)
+    """Failed wakes that open the breaker. 0 is off: a dead switch quarantines its machines."""
+    breaker_share: float = live_key("breaker.share", 0.8, gt=0, le=1)
+    """The share of recent wakes that must have failed too. If low, a few dead machines slow all
+    waking."""
+    breaker_probe: Seconds = live_key("breaker.probe", 120.0, ge=1, le=YEAR)
+    """The pause between wakes while it is open. Recovery waits on it."""
+    unused_after: Seconds = live_key("negotiation.unused_after", 300.0, ge=1, le=YEAR)
+    """A woken machine that runs no job in this time was woken in vain. Keep it above
+    NEGOTIATOR_INTERVAL, or good jobs are taken for futile."""
+    futile_retry: Seconds = live_key("negotiation.futile_retry", 600.0, ge=1, le=YEAR)
+    """When to try again for a job class whose wakes were in vain. Too short wastes boots."""
+    settle: Seconds = live_key("pool.settle", 330.0, ge=0, le=YEAR)
+    """How long a restarted collector takes to hear from every machine. Below UPDATE_INTERVAL,
+    running machines look gone."""
+    forget_after: Seconds = live_key("pool.forget_after", 0.0, ge=0, le=10 * YEAR)
+    """When to forget a machine that has no ad; 0 is never. A forgotten one is not woken."""
+    min_awake: Seconds = live_key("sleep.min_awake", 600.0, ge=0, le=YEAR)
+    """The least time up before a power-down. Too short, and machines flap."""
+    max_sleeps: int = live_key("sleep.max_sleeps", 10, ge=0, le=MILLION)
+    """Power-downs in any one rooster.interval. With 0, no limit, a whole farm may go at once."""
+    sleep_timeout: Seconds = live_key("sleep.timeout", 300.0, ge=1, le=DAY)
+    """A power-down not finished by then is undone. Keep it above the slowest shutdown."""
+    max_events: int = live_key("history.max_events", 200_000, ge=100, le=100 * MILLION)
+    """Events to keep. Older ones are deleted for good."""
+    max_event_age: Seconds = live_key("history.max_age", 30.0 * DAY, ge=60, le=10 * YEAR)
+    """How long to keep them. Older ones are deleted for good."""
 
     dry_run: bool = False
     capabilities: Mapping[Method, Capabilities] = field(default_factory=dict)

@@ -1,14 +1,14 @@
 """How a setting is declared: once, as a field of the frozen dataclass that carries its value.
 
-    timeout: Seconds = LiveSetting("wake.timeout", 900.0, ge=1, le=DAY).help("How long ...")
+    timeout: Seconds = live_key("wake.timeout", 900.0, ge=1, le=DAY)
 
-The annotation chooses the parser in `settings.value_types`. Validation, the variables,
-`config show` and the reference page are all made from these declarations.
+The annotation chooses the parser in `settings.value_types`, and the docstring under the field is
+the help. Validation, variables, `config show` and the reference page all come from this.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, MISSING, Field, dataclass, field, fields, replace
-from functools import cache
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, TypeVar
 
 T = TypeVar("T")
@@ -26,11 +26,11 @@ HostRanges = Annotated[tuple[str, ...], "names and ranges of hosts"]
 
 @dataclass(frozen=True)
 class Setting:
-    """A key that only the file or a variable may set, such as a command, a file or an address."""
-
     key: str  # The key is `table.name`, or a bare name for the top of the file.
     default: object
-    _: KW_ONLY
+    live: bool = False  # `roosterd config set` may change the key.
+    template: bool = False  # The key's placeholders are filled in for each machine.
+    column: bool = False  # An inventory's column of the same name can give the template's value.
     ge: float | None = None
     gt: float | None = None
     le: float | None = None
@@ -39,31 +39,24 @@ class Setting:
     # The check returns the text in its usual spelling, or raises ValueError. It is given a
     # template after that is filled in, and a secret after that is read from its file.
     check: Callable[[str], str] = str
-    description: str = ""
     annotation: object = None  # The annotation is copied from the field.
 
-    @property
+    @cached_property
     def table(self) -> str:
         return self.key.rpartition(".")[0]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.key.rpartition(".")[2]
 
-    def help(self, text: str) -> Any:
-        """Completes the declaration, and returns the dataclass field."""
-        return field(default=self.default, metadata={Setting: replace(self, description=text)})
+
+def file_key(key: str, default: object, **options: Any) -> Any:
+    """Declares a key that `config set` may not change, such as a command, a file or an address."""
+    return field(default=default, metadata={Setting: Setting(key, default, **options)})
 
 
-class LiveSetting(Setting):
-    """A key that `roosterd config set` may change too."""
-
-
-@dataclass(frozen=True)
-class TemplateSetting(Setting):
-    """A key whose placeholders are filled in for each machine."""
-
-    column: bool = False  # An inventory's column of the same name can give the value.
+live_key = partial(file_key, live=True)
+template_key = partial(file_key, template=True)
 
 
 def nested(record: type[T]) -> T:

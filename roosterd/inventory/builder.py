@@ -4,19 +4,26 @@ from collections.abc import Hashable
 from typing import Any, TypeVar
 
 from roosterd.core.policy import DEFAULT_GROUP, Rules
-from roosterd.core.setting import Setting, all_declared, build
+from roosterd.core.setting import all_declared, build
 from roosterd.inventory import requirements, templates
 from roosterd.inventory.merge import InventoryEntry
 from roosterd.inventory.tables import InventoryInput, TomlTable
-from roosterd.power.backend import Keys, PowerBackend
-from roosterd.power.host import Host, MethodSettings, is_secret
+from roosterd.power.backend import Keys
+from roosterd.power.host import Host, is_secret
 from roosterd.power.registry import BACKENDS, COLUMN_KEYS, METHOD_KEYS
 
-T = TypeVar("T", bound=Hashable)
+T = TypeVar("T")
 
 MACHINE_KEYS = [*all_declared(Rules, Host), *METHOD_KEYS.values()]
 _DEFAULTS = {setting.name: setting.default for setting in MACHINE_KEYS}
-_SECRETS = [name for name, setting in METHOD_KEYS.items() if is_secret(setting)]
+_SECRETS = {
+    setting.name: backend.address_key
+    for backend in BACKENDS.values()
+    for setting in all_declared(backend.settings)
+    if is_secret(setting)
+}
+_RECORDS: list[type] = [Rules, *(backend.settings for backend in BACKENDS.values())]
+_NAMES = {record: [setting.name for setting in all_declared(record)] for record in _RECORDS}
 
 
 class HostBuilder:
@@ -24,7 +31,7 @@ class HostBuilder:
         self._tables = tables
         # ROOSTER_WAKEUP_CMD is no template, so any braces in it are the script's own.
         self._wakeup_cmd = tuple(map(templates.escape, tables.wakeup_cmd))
-        self._shared: dict[Hashable, Any] = {}
+        self._records: dict[Hashable, Any] = {}
 
     def keys(self, *tables: TomlTable | None) -> dict[str, Any]:
         """Returns every key's value. A later table beats an earlier one, and all beat [wake]."""
@@ -66,29 +73,25 @@ class HostBuilder:
         self, name: str, keys: Keys, entry: InventoryEntry | None, mac: str | None, problem: str
     ) -> Host:
         keys = requirements.without_unmet(keys)
-
-        def value_of(setting: Setting) -> object:
-            return keys[setting.name]
-
+        reporter = requirements.reporter(keys)
+        for key, address_key in _SECRETS.items():
+            has_device = not address_key or keys[address_key]  # No other machine gets the secret.
+            keys[key] = self._tables.secrets.get(keys[key]) if has_device else None
         group = entry.group if entry else DEFAULT_GROUP
-        rules = build(Rules, value_of, group=group, mac=mac, reporter=requirements.reporter(keys))
+        rules = self._shared(Rules, keys, group=group, mac=mac, reporter=reporter)
         return build(
             Host,
-            value_of,
+            lambda setting: keys[setting.name],
             name=name,
             sources=tuple(entry.sources) if entry else (),
-            rules=self._share(rules),
+            rules=rules,
             problem=problem,
-            method_settings=tuple(self._method_settings(each, keys) for each in BACKENDS.values()),
+            method_settings=tuple(self._shared(b.settings, keys) for b in BACKENDS.values()),
         )
 
-    def _method_settings(self, backend: type[PowerBackend], keys: Keys) -> MethodSettings:
-        # A machine that has no such device is not given the password of one.
-        known = self._tables.secrets if not backend.address_key or keys[backend.address_key] else {}
-        secrets = {key: known.get(keys[key]) for key in _SECRETS}
-        return self._share(build(backend.settings, lambda s: secrets.get(s.name, keys[s.name])))
-
-    def _share(self, record: T) -> T:
-        """Returns one object for all equal records, since thousands of machines are alike."""
-        shared: T = self._shared.setdefault(record, record)
-        return shared
+    def _shared(self, record: type[T], keys: Keys, **others: Hashable) -> T:
+        """Builds each distinct record only once, since thousands of machines are alike."""
+        identity: Hashable = id(record), *map(keys.get, _NAMES[record]), *others.values()
+        if (found := self._records.get(identity)) is None:
+            found = self._records[identity] = build(record, lambda s: keys[s.name], **others)
+        return found

@@ -1,6 +1,7 @@
 """Whether a machine's keys give the means for its methods and opt-ins, and what is left if not."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from roosterd.core.enums import Method, PowerOp, SleepMethod
 from roosterd.power.backend import Keys
@@ -11,10 +12,12 @@ _CUTTING = ("power_cycle", "off_on_quarantine")
 
 def reporter(keys: Keys) -> Method | None:
     """Returns the first method that can report power, or else the best one on standby."""
-    ranks = {method: backend.standby_rank(keys) for method, backend in BACKENDS.items()}
-    standby = sorted((method for method in ranks if ranks[method]), key=lambda m: -ranks[m])
-    able = (m for m in (*keys["methods"], *standby) if BACKENDS[m].can(keys, PowerOp.STATUS))
-    return next(able, None)
+    for method in keys["methods"]:
+        if BACKENDS[method].can(keys, PowerOp.STATUS):
+            return Method(method)
+    ranked = [(rank, m) for m, backend in BACKENDS.items() if (rank := backend.standby_rank(keys))]
+    able = [(rank, m) for rank, m in ranked if BACKENDS[m].can(keys, PowerOp.STATUS)]
+    return max(able)[1] if able else None
 
 
 def _can_cut(keys: Keys) -> bool:
@@ -49,7 +52,7 @@ def contradictions(keys: Keys) -> Iterator[str]:
         yield from backend.contradictions(keys)
 
 
-def without_unmet(keys: Keys) -> Keys:
+def without_unmet(keys: Keys) -> dict[str, Any]:
     """Returns the keys with every method and opt-in that lacks its means taken out."""
     can_sleep = keys["sleep_method"] and not _lacking_to_sleep(keys)
     return {

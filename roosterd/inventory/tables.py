@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from roosterd.core.addresses import mac_address
-from roosterd.core.setting import REQUIRED, HostRanges, Setting, Timestamp
+from roosterd.core.setting import REQUIRED, HostRanges, Timestamp, file_key
 from roosterd.power.backend import Keys
 
 GROUP_NAME = r"^\w([\w .-]{0,62}\w)?$"
@@ -31,42 +31,33 @@ class TomlTable:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupTable(TomlTable):
-    name: str = Setting("group.name", REQUIRED, pattern=GROUP_NAME).help(
-        "Shown in status and metrics. Renaming a group starts new time series."
-    )
-    hosts: HostRanges = Setting("group.hosts", ()).help(
-        "Names and ranges, as a string or a list; an inventory's group column adds more. A "
-        "machine can be in one group only."
-    )
+    name: str = file_key("group.name", REQUIRED, pattern=GROUP_NAME)
+    """Shown in status and metrics. Renaming a group starts new time series."""
+    hosts: HostRanges = file_key("group.hosts", ())
+    """Names and ranges, as a string or a list; an inventory's group column adds more. A machine can
+    be in one group only."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HostTable(TomlTable):
-    name: str = Setting("host.name", REQUIRED).help(
-        "One machine. A short name that fits two machines serves neither."
-    )
-    mac: str | None = Setting("host.mac", None, check=check_mac).help(
-        "Beats the inventory files and the ad. A wrong one wakes another machine."
-    )
+    name: str = file_key("host.name", REQUIRED)
+    """One machine. A short name that fits two machines serves neither."""
+    mac: str | None = file_key("host.mac", None, check=check_mac)
+    """Beats the inventory files and the ad. A wrong one wakes another machine."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class HoldTable(TomlTable):
-    hosts: HostRanges = Setting("hold.hosts", REQUIRED, min_length=1).help(
-        "Names and ranges. A short name holds every machine that it fits."
-    )
-    reason: str = Setting("hold.reason", REQUIRED, min_length=1).help(
-        "Why. Anyone who can read the status sees it."
-    )
-    by: str = Setting("hold.by", "").help(
-        "Who to ask. Without it, nobody knows who may lift the hold."
-    )
-    start: Timestamp = Setting("hold.start", 0.0).help(
-        "When it begins; local time if no zone is given. Jobs started earlier run on."
-    )
-    end: Timestamp = Setting("hold.end", 0.0).help(
-        "When it ends, whether or not the work is done. A date alone is that day's 00:00."
-    )
+    hosts: HostRanges = file_key("hold.hosts", REQUIRED, min_length=1)
+    """Names and ranges. A short name holds every machine that it fits."""
+    reason: str = file_key("hold.reason", REQUIRED, min_length=1)
+    """Why. Anyone who can read the status sees it."""
+    by: str = file_key("hold.by", "")
+    """Who to ask. Without it, nobody knows who may lift the hold."""
+    start: Timestamp = file_key("hold.start", 0.0)
+    """When it begins; local time if no zone is given. Jobs started earlier run on."""
+    end: Timestamp = file_key("hold.end", 0.0)
+    """When it ends, whether or not the work is done. A date alone is that day's 00:00."""
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.model import Nic
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import TemplateSetting, declared
+from roosterd.core.setting import Setting, all_declared
 from roosterd.power.broker_settings import MqttSettings
 from roosterd.power.host import Host, MethodSettings
 
@@ -23,6 +24,9 @@ class Target:
     nic: Nic = field(default_factory=Nic)
     ad: str = ""  # The ad is a slot ad in long form, for a method that reads one.
     broker: MqttSettings = field(default_factory=MqttSettings)
+
+    def unset(self, key: str) -> "DeviceError":
+        return DeviceError(self.host.problem or f"{key} is not set for {self.host.name}")
 
 
 class PowerSwitch(NamedTuple):
@@ -73,13 +77,17 @@ class PowerBackend(ABC):
         return given
 
     @classmethod
-    def templates(cls, keys: Keys, named: bool) -> list[list[TemplateSetting]]:
+    def templates(cls, keys: Keys, named: bool) -> list[list[Setting]]:
         """Returns the templates to fill in, in sets that are kept only if they fill in whole.
 
         A machine that no file names gets none, because its ad must never lead to a device.
         """
-        settings = declared(cls.settings).values()
-        return [[each for each in settings if isinstance(each, TemplateSetting)]] if named else []
+        return [cls._templates()] if named else []
+
+    @classmethod
+    @cache
+    def _templates(cls) -> list[Setting]:
+        return [each for each in all_declared(cls.settings) if each.template]
 
     @classmethod
     def contradictions(cls, keys: Keys) -> Iterable[str]:
@@ -101,7 +109,3 @@ class Unreachable(DeviceError):
 
 class Refused(DeviceError):
     diagnosis = Diagnosis.CREDENTIALS_REFUSED
-
-
-def unset(host: Host, key: str) -> DeviceError:
-    return DeviceError(host.problem or f"{key} is not set for {host.name}")

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from roosterd.core.endpoints import split_address
 from roosterd.core.enums import PowerOp
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import Setting, TemplateSetting
+from roosterd.core.setting import file_key, template_key
 from roosterd.power.backend import PowerBackend, Target, Unreachable
 from roosterd.power.host import MethodSettings
 from roosterd.process import in_thread
@@ -42,16 +42,13 @@ def _check_address(text: str) -> str:
 
 @dataclass(frozen=True)
 class BmcSettings(MethodSettings):
-    address: str = TemplateSetting("wake.bmc", "", column=True, check=_check_address).help(
-        "A template for the BMC's address: host, host:port or, for Redfish, an https URL. The "
-        "password goes there, and a wrong address switches another machine."
-    )
-    user: str = Setting("wake.bmc_user", "").help(
-        "The BMC account. Give it no more than the right to switch power."
-    )
-    password: SecretStr | None = Setting("wake.bmc_password_file", None).help(
-        "A file with that account's password. Whoever reads it can switch machines off."
-    )
+    address: str = template_key("wake.bmc", "", column=True, check=_check_address)
+    """A template for the BMC's address: host, host:port or, for Redfish, an https URL. The password
+    goes there, and a wrong address switches another machine."""
+    user: str = file_key("wake.bmc_user", "")
+    """The BMC account. Give it no more than the right to switch power."""
+    password: SecretStr | None = file_key("wake.bmc_password_file", None)
+    """A file with that account's password. Whoever reads it can switch machines off."""
 
     @property
     def login(self) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from roosterd.core.addresses import host_name
-from roosterd.core.setting import Setting
+from roosterd.core.setting import file_key
 
 TLS_PORT = 8883
 
@@ -30,27 +30,19 @@ def _check_host(text: str) -> str:
 
 @dataclass(frozen=True)
 class MqttSettings:
-    host: str = Setting("mqtt.host", "", check=_check_host).help(
-        "Its name or address. Whoever may publish there switches plugs."
-    )
-    port: int = Setting("mqtt.port", 1883, ge=1, le=65535).help(
-        f"Its port; the default is {TLS_PORT} with tls. A mismatch never connects."
-    )
-    user: str = Setting("mqtt.user", "").help(
-        "The account. Limit it to the plugs' and roosterd's topics."
-    )
-    password: SecretStr | None = Setting("mqtt.password_file", None).help(
-        "A file with its password, sent in clear without tls."
-    )
-    tls: bool = Setting("mqtt.tls", False).help(
-        "Encrypt, and verify the broker. Without it, orders can be forged."
-    )
-    ca_file: Path | None = Setting("mqtt.ca_file", None).help(
-        "The broker's CA. Without it, every CA of the system is trusted."
-    )
-    cert_file: Path | None = Setting("mqtt.cert_file", None).help(
-        "A client certificate. Plugs and events stop when it expires."
-    )
-    key_file: Path | None = Setting("mqtt.key_file", None).help(
-        "Its key, unencrypted. Let only roosterd read it."
-    )
+    host: str = file_key("mqtt.host", "", check=_check_host)
+    """Its name or address. Whoever may publish there switches plugs."""
+    port: int = file_key("mqtt.port", 1883, ge=1, le=65535)
+    """Its port; the default is 8883 with tls. A mismatch never connects."""
+    user: str = file_key("mqtt.user", "")
+    """The account. Limit it to the plugs' and roosterd's topics."""
+    password: SecretStr | None = file_key("mqtt.password_file", None)
+    """A file with its password, sent in clear without tls."""
+    tls: bool = file_key("mqtt.tls", False)
+    """Encrypt, and verify the broker. Without it, orders can be forged."""
+    ca_file: Path | None = file_key("mqtt.ca_file", None)
+    """The broker's CA. Without it, every CA of the system is trusted."""
+    cert_file: Path | None = file_key("mqtt.cert_file", None)
+    """A client certificate. Plugs and events stop when it expires."""
+    key_file: Path | None = file_key("mqtt.key_file", None)
+    """Its key, unencrypted. Let only roosterd read it."""

@@ -10,8 +10,8 @@ from roosterd import process
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import CommandLine, TemplateSetting
-from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target, unset
+from roosterd.core.setting import CommandLine, Setting, template_key
+from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
 from roosterd.power.bmc import BmcSettings
 from roosterd.power.host import Host, MethodSettings
 
@@ -20,19 +20,15 @@ _TAIL = 200
 
 @dataclass(frozen=True)
 class CommandSettings(MethodSettings):
-    wake: CommandLine = TemplateSetting("wake.command", ()).help(
-        "The program that wakes a machine, run with no shell; each argument is a template. The "
-        "default is ROOSTER_WAKEUP_CMD. It is repeated, so it must never reset or toggle."
-    )
-    status: CommandLine = TemplateSetting("wake.status_command", ()).help(
-        "Prints on or off. A wrong answer misleads escalation and power_cycle."
-    )
-    shutdown: CommandLine = TemplateSetting("wake.shutdown_command", ()).help(
-        "Asks the operating system to stop, for sleep_method command. It must not cut power."
-    )
-    cut: CommandLine = TemplateSetting("wake.cut_command", ()).help(
-        "Cuts power at once, for power_cycle and off_on_quarantine. Unsaved data is lost."
-    )
+    wake: CommandLine = template_key("wake.command", ())
+    """The program that wakes a machine, run with no shell; each argument is a template. The default
+    is ROOSTER_WAKEUP_CMD. It is repeated, so it must never reset or toggle."""
+    status: CommandLine = template_key("wake.status_command", ())
+    """Prints on or off. A wrong answer misleads escalation and power_cycle."""
+    shutdown: CommandLine = template_key("wake.shutdown_command", ())
+    """Asks the operating system to stop, for sleep_method command. It must not cut power."""
+    cut: CommandLine = template_key("wake.cut_command", ())
+    """Cuts power at once, for power_cycle and off_on_quarantine. Unsaved data is lost."""
 
 
 class CommandBackend(PowerBackend):
@@ -46,9 +42,9 @@ class CommandBackend(PowerBackend):
     capabilities = Capabilities(reads_ad=True, once_per_interval=True)
 
     @classmethod
-    def templates(cls, keys: Keys, named: bool) -> list[list[TemplateSetting]]:
+    def templates(cls, keys: Keys, named: bool) -> list[list[Setting]]:
         # Each command stands alone, and serves a machine that no file names, as in condor_rooster.
-        return [[command] for command in super().templates(keys, named=True)[0]]
+        return [[command] for command in cls._templates()]
 
     @classmethod
     def switch(cls, host: Host) -> None:
@@ -60,7 +56,7 @@ class CommandBackend(PowerBackend):
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
         host, (key,) = target.host, self.needs[op]
         if not (argv := host.values().get(key)):
-            raise unset(host, key)
+            raise target.unset(key)
         env = {
             "ROOSTER_ORDER": op,
             "ROOSTER_MACHINE": target.name,

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import SecretStr
 
 from roosterd.core.policy import Rules
-from roosterd.core.setting import HOUR, LiveSetting, Seconds, Setting, declared
+from roosterd.core.setting import HOUR, Seconds, Setting, declared, live_key
 
 S = TypeVar("S", bound="MethodSettings")
 
@@ -36,9 +36,8 @@ class Host:
     rules: Rules = field(default_factory=Rules)
     problem: str = ""  # The problem says why the host lacks something that the settings intend.
     method_settings: tuple[MethodSettings, ...] = ()
-    device_timeout: Seconds = LiveSetting("wake.device_timeout", 20.0, ge=0.1, le=HOUR).help(
-        "The deadline of one call to a device or script, which is then killed."
-    )
+    device_timeout: Seconds = live_key("wake.device_timeout", 20.0, ge=0.1, le=HOUR)
+    """The deadline of one call to a device or script, which is then killed."""
 
     def settings(self, record: type[S]) -> S:
         """Returns the host's settings for one method."""

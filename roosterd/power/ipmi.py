@@ -12,15 +12,7 @@ from pathlib import Path
 from roosterd import process
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
-from roosterd.power.backend import (
-    DeviceError,
-    Keys,
-    PowerSwitch,
-    Refused,
-    Target,
-    Unreachable,
-    unset,
-)
+from roosterd.power.backend import DeviceError, Keys, PowerSwitch, Refused, Target, Unreachable
 from roosterd.power.bmc import BmcBackend, BmcSettings, look_up
 from roosterd.power.host import Host
 
@@ -53,7 +45,7 @@ class IpmiBackend(BmcBackend):
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
         bmc, timeout = target.host.settings(BmcSettings), target.host.device_timeout
         if not bmc.address:
-            raise unset(target.host, "bmc")
+            raise target.unset("bmc")
         (name, port), (user, password), began = bmc.ipmi_address, bmc.login, time.monotonic()
         if len(user.encode()) > 16 or len(password.encode()) > 20:
             raise Refused("IPMI allows 16 bytes for bmc_user and 20 for the password")

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Method, PowerOp, PowerState
-from roosterd.core.setting import Setting, TemplateSetting
+from roosterd.core.setting import Setting, file_key, template_key
 from roosterd.power.backend import (
     DeviceError,
     Keys,
@@ -18,7 +18,6 @@ from roosterd.power.backend import (
     Refused,
     Target,
     Unreachable,
-    unset,
 )
 from roosterd.power.broker_settings import check_topic
 from roosterd.power.host import Host, MethodSettings
@@ -52,40 +51,29 @@ _PRESETS = {
 
 @dataclass(frozen=True)
 class PlugSettings(MethodSettings):
-    name: str = TemplateSetting("wake.plug", "", column=True).help(
-        "A template for the name of the MQTT plug. A wrong name switches another machine."
-    )
-    preset: Literal["", "tasmota", "zigbee2mqtt"] = Setting("wake.plug_preset", "").help(
-        "tasmota or zigbee2mqtt: fills in the plug keys that you leave out. It fits only devices "
-        "that keep their stock topics."
-    )
-    command_topic: str = TemplateSetting("wake.plug_command_topic", "", check=check_topic).help(
-        "A template for the topic that switches the plug. Every device on it obeys."
-    )
-    state_topic: str = TemplateSetting("wake.plug_state_topic", "", check=check_topic).help(
-        "A template for the topic where the plug reports. If wrong, no order is confirmed."
-    )
-    query_topic: str = TemplateSetting("wake.plug_query_topic", "", check=check_topic).help(
-        "A template for the topic that asks for a report. Without it, a retained one must do."
-    )
-    query_payload: str = TemplateSetting("wake.plug_query_payload", "").help(
-        "The payload that asks. It must not switch the plug."
-    )
-    on: str = TemplateSetting("wake.plug_on", "").help(
-        "The payload that switches on. It is repeated, so never a toggle."
-    )
-    off: str = TemplateSetting("wake.plug_off", "").help(
-        "The payload that cuts power, with no shutdown first."
-    )
-    state_key: str = TemplateSetting("wake.plug_state_key", "").help(
-        "The JSON field with the state; empty compares the whole payload, which JSON fails."
-    )
-    state_on: str = TemplateSetting("wake.plug_state_on", "").help(
-        "The state that means on. An unknown state is an error."
-    )
-    state_off: str = TemplateSetting("wake.plug_state_off", "").help(
-        "The state that means off. An unknown state is an error."
-    )
+    name: str = template_key("wake.plug", "", column=True)
+    """A template for the name of the MQTT plug. A wrong name switches another machine."""
+    preset: Literal["", "tasmota", "zigbee2mqtt"] = file_key("wake.plug_preset", "")
+    """tasmota or zigbee2mqtt: fills in the plug keys that you leave out. It fits only devices that
+    keep their stock topics."""
+    command_topic: str = template_key("wake.plug_command_topic", "", check=check_topic)
+    """A template for the topic that switches the plug. Every device on it obeys."""
+    state_topic: str = template_key("wake.plug_state_topic", "", check=check_topic)
+    """A template for the topic where the plug reports. If wrong, no order is confirmed."""
+    query_topic: str = template_key("wake.plug_query_topic", "", check=check_topic)
+    """A template for the topic that asks for a report. Without it, a retained one must do."""
+    query_payload: str = template_key("wake.plug_query_payload", "")
+    """The payload that asks. It must not switch the plug."""
+    on: str = template_key("wake.plug_on", "")
+    """The payload that switches on. It is repeated, so never a toggle."""
+    off: str = template_key("wake.plug_off", "")
+    """The payload that cuts power, with no shutdown first."""
+    state_key: str = template_key("wake.plug_state_key", "")
+    """The JSON field with the state; empty compares the whole payload, which JSON fails."""
+    state_on: str = template_key("wake.plug_state_on", "")
+    """The state that means on. An unknown state is an error."""
+    state_off: str = template_key("wake.plug_state_off", "")
+    """The state that means off. An unknown state is an error."""
 
 
 class MqttBackend(PowerBackend):
@@ -105,7 +93,7 @@ class MqttBackend(PowerBackend):
         return {**_PRESETS.get(given.get("plug_preset", ""), {}), **given, "plug_preset": ""}
 
     @classmethod
-    def templates(cls, keys: Keys, named: bool) -> list[list[TemplateSetting]]:
+    def templates(cls, keys: Keys, named: bool) -> list[list[Setting]]:
         # A preset in [wake] must not demand a plug of the machines that use none.
         has_plug = keys["plug"] or Method.MQTT in keys["methods"]
         return super().templates(keys, named) if has_plug else []
@@ -125,7 +113,7 @@ class MqttBackend(PowerBackend):
 
         plug, timeout = target.host.settings(PlugSettings), target.host.device_timeout
         if not (plug.command_topic and plug.state_topic):
-            raise unset(target.host, "plug")
+            raise target.unset("plug")
         topic, payload = _message(op, plug)
         if not target.broker.host:
             raise DeviceError("mqtt.host is not set")

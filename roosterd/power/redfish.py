@@ -16,16 +16,8 @@ from urllib.parse import quote
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState, SleepMethod
-from roosterd.core.setting import Setting, TemplateSetting
-from roosterd.power.backend import (
-    DeviceError,
-    Keys,
-    PowerSwitch,
-    Refused,
-    Target,
-    Unreachable,
-    unset,
-)
+from roosterd.core.setting import file_key, template_key
+from roosterd.power.backend import DeviceError, Keys, PowerSwitch, Refused, Target, Unreachable
 from roosterd.power.bmc import BmcBackend, BmcSettings, look_up
 from roosterd.power.host import Host
 from roosterd.process import in_thread
@@ -63,19 +55,15 @@ def _check_fingerprint(text: str) -> str:
 
 @dataclass(frozen=True)
 class RedfishSettings(BmcSettings):
-    system: str = TemplateSetting("wake.redfish_system", "", column=True).help(
-        "A template for the system's Id or path, where one BMC serves several. A wrong one "
-        "switches a neighbour."
-    )
-    ca_file: Path | None = Setting("wake.redfish_ca_file", None).help(
-        "The CA that signed the BMCs' certificates. All that it signs gets the password."
-    )
-    fingerprint: str = Setting("wake.redfish_fingerprint", "", check=_check_fingerprint).help(
-        "The SHA-256 of the one certificate to accept. Wakes fail once that is renewed."
-    )
-    verify: bool = Setting("wake.redfish_verify", True).help(
-        "Check the certificate. If false, whoever answers at the address gets the password."
-    )
+    system: str = template_key("wake.redfish_system", "", column=True)
+    """A template for the system's Id or path, where one BMC serves several. A wrong one switches a
+    neighbour."""
+    ca_file: Path | None = file_key("wake.redfish_ca_file", None)
+    """The CA that signed the BMCs' certificates. All that it signs gets the password."""
+    fingerprint: str = file_key("wake.redfish_fingerprint", "", check=_check_fingerprint)
+    """The SHA-256 of the one certificate to accept. Wakes fail once that is renewed."""
+    verify: bool = file_key("wake.redfish_verify", True)
+    """Check the certificate. If false, whoever answers at the address gets the password."""
 
     @property
     def url(self) -> str:
@@ -115,7 +103,7 @@ class RedfishBackend(BmcBackend):
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
         bmc, timeout = target.host.settings(RedfishSettings), target.host.device_timeout
         if not bmc.address:
-            raise unset(target.host, "bmc")
+            raise target.unset("bmc")
         try:
             async with asyncio.timeout(timeout):
                 # httpx looks names up in shared threads, so it gets only a name that resolves.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from roosterd.core.enums import Method
 from roosterd.core.policy import Rules
-from roosterd.core.setting import TemplateSetting, all_declared
+from roosterd.core.setting import all_declared
 from roosterd.power import command, ipmi, mqtt, redfish, wol
 from roosterd.power.backend import PowerBackend
 
@@ -19,7 +19,7 @@ BACKENDS: Mapping[Method, type[PowerBackend]] = {
 
 CAPABILITIES = {method: BACKENDS[method].capabilities for method in Method}
 METHOD_KEYS = {s.name: s for s in all_declared(*(each.settings for each in BACKENDS.values()))}
-TEMPLATE_KEYS = {name: s for name, s in METHOD_KEYS.items() if isinstance(s, TemplateSetting)}
+TEMPLATE_KEYS = {name: setting for name, setting in METHOD_KEYS.items() if setting.template}
 COLUMN_KEYS = frozenset(name for name, setting in TEMPLATE_KEYS.items() if setting.column)
 ADDRESS_KEYS = tuple(dict.fromkeys(b.address_key for b in BACKENDS.values() if b.address_key))
 

@@ -13,7 +13,7 @@ from roosterd.core.actions import PowerResult
 from roosterd.core.addresses import six_bytes
 from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import Setting
+from roosterd.core.setting import file_key
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
 from roosterd.power.host import Host, MethodSettings
 
@@ -33,19 +33,15 @@ def _check_password(text: str) -> str:
 
 @dataclass(frozen=True)
 class WolSettings(MethodSettings):
-    broadcast: str = Setting("wake.wol_broadcast", "", check=_check_ip).help(
-        "Where magic packets go; empty takes the subnet from the machine's ad. Routers drop "
-        "broadcasts to other subnets unless told otherwise."
-    )
-    source: str = Setting("wake.wol_source", "", check=_check_ip).help(
-        "The local address to send from. Sending fails if this host does not have it."
-    )
-    port: int = Setting("wake.wol_port", 0, ge=0, le=65535).help(
-        "The UDP port; 0 takes the ad's, or 9. A firewall may drop others."
-    )
-    password: SecretStr | None = Setting(
-        "wake.wol_secureon_file", None, check=_check_password
-    ).help("A file with the SecureOn password, spelled like a MAC. It travels unencrypted.")
+    broadcast: str = file_key("wake.wol_broadcast", "", check=_check_ip)
+    """Where magic packets go; empty takes the subnet from the machine's ad. Routers drop broadcasts
+    to other subnets unless told otherwise."""
+    source: str = file_key("wake.wol_source", "", check=_check_ip)
+    """The local address to send from. Sending fails if this host does not have it."""
+    port: int = file_key("wake.wol_port", 0, ge=0, le=65535)
+    """The UDP port; 0 takes the ad's, or 9. A firewall may drop others."""
+    password: SecretStr | None = file_key("wake.wol_secureon_file", None, check=_check_password)
+    """A file with the SecureOn password, spelled like a MAC. It travels unencrypted."""
 
 
 class WolBackend(PowerBackend):

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from roosterd.core.setting import LiveSetting
 from roosterd.errors import MAX_PROBLEMS, ConfigError
 from roosterd.files import read_text
 from roosterd.settings import keys
@@ -136,7 +135,7 @@ def from_overrides(overrides: Mapping[str, str], problems: list[str]) -> dict[st
             why = f"unknown key; {remedy}"
         elif key in keys.NEEDS_RESTART:
             why = "needs a restart; edit the file, and restart roosterd"
-        elif not isinstance(KEYS[key], LiveSetting):
+        elif not KEYS[key].live:
             why = "commands, files, addresses and logins are set in the file; edit it, and reload"
         else:
             given[key] = Given(text, OVERRIDE)

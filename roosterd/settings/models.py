@@ -12,10 +12,10 @@ from roosterd.core.setting import (
     HOUR,
     MILLION,
     CommandLine,
-    LiveSetting,
     Seconds,
-    Setting,
     declared,
+    file_key,
+    live_key,
     nested,
 )
 from roosterd.files import DEFAULT_STATE_DIR
@@ -31,9 +31,8 @@ def _check_listen(text: str) -> str:
 
 @dataclass(frozen=True)
 class MetricsSettings:
-    listen: str = Setting("metrics.listen", "127.0.0.1:9400", check=_check_listen).help(
-        "Address and port, IPv6 in brackets; empty is off. Whoever reaches it can read it."
-    )
+    listen: str = file_key("metrics.listen", "127.0.0.1:9400", check=_check_listen)
+    """Address and port, IPv6 in brackets; empty is off. Whoever reaches it can read it."""
 
     @property
     def address(self) -> tuple[str, int] | None:
@@ -45,44 +44,35 @@ class MetricsSettings:
 
 @dataclass(frozen=True)
 class LogSettings:
-    level: Literal["debug", "info", "warning", "error"] = LiveSetting("log.level", "info").help(
-        "debug, info, warning or error. Above info, wakes leave no line."
-    )
-    format: Literal["auto", "console", "json"] = LiveSetting("log.format", "auto").help(
-        "console, json, or auto: console on a terminal. Only json is safe to parse."
-    )
+    level: Literal["debug", "info", "warning", "error"] = live_key("log.level", "info")
+    """debug, info, warning or error. Above info, wakes leave no line."""
+    format: Literal["auto", "console", "json"] = live_key("log.format", "auto")
+    """console, json, or auto: console on a terminal. Only json is safe to parse."""
 
 
 @dataclass(frozen=True)
 class EventsSettings:
-    mqtt: bool = LiveSetting("events.mqtt", False).help(
-        "Publish events. Subscribers see machine and user names."
-    )
-    topic: str = Setting("events.topic", "roosterd", min_length=1, check=check_topic).help(
-        "The topics' prefix. Two daemons on one overwrite each other."
-    )
-    buffer: int = LiveSetting("events.buffer", 1000, ge=1, le=MILLION).help(
-        "Events kept while the broker is away. More are dropped."
-    )
-    hook: CommandLine = Setting("events.hook", ()).help(
-        "A program to run on failures and quarantines, with no shell, as roosterd's user."
-    )
-    hook_timeout: Seconds = LiveSetting("events.hook_timeout", 30.0, ge=0.1, le=HOUR).help(
-        "Its deadline, at which it is killed."
-    )
+    mqtt: bool = live_key("events.mqtt", False)
+    """Publish events. Subscribers see machine and user names."""
+    topic: str = file_key("events.topic", "roosterd", min_length=1, check=check_topic)
+    """The topics' prefix. Two daemons on one overwrite each other."""
+    buffer: int = live_key("events.buffer", 1000, ge=1, le=MILLION)
+    """Events kept while the broker is away. More are dropped."""
+    hook: CommandLine = file_key("events.hook", ())
+    """A program to run on failures and quarantines, with no shell, as roosterd's user."""
+    hook_timeout: Seconds = live_key("events.hook_timeout", 30.0, ge=0.1, le=HOUR)
+    """Its deadline, at which it is killed."""
 
 
 @dataclass(frozen=True)
 class Settings:
     """Every setting but those of single machines, which the inventory holds."""
 
-    state_dir: Path = Setting("state_dir", DEFAULT_STATE_DIR).help(
-        "The database, lock and control socket; made if missing. A change needs a restart, and "
-        "leaves the holds made by command behind."
-    )
-    inventory: tuple[Path, ...] = Setting("inventory", ()).help(
-        "Files in ethers, CSV or TSV form. Whoever edits them decides where passwords go."
-    )
+    state_dir: Path = file_key("state_dir", DEFAULT_STATE_DIR)
+    """The database, lock and control socket; made if missing. A change needs a restart, and leaves
+    the holds made by command behind."""
+    inventory: tuple[Path, ...] = file_key("inventory", ())
+    """Files in ethers, CSV or TSV form. Whoever edits them decides where passwords go."""
     policy: Policy = nested(Policy)  # `Config.policy` adds each machine's rules.
     metrics: MetricsSettings = nested(MetricsSettings)
     log: LogSettings = nested(LogSettings)

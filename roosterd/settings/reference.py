@@ -1,8 +1,13 @@
 """Writes docs/settings.md: `python -m roosterd.settings.reference > docs/settings.md`."""
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+from string import Template
 
-from roosterd.core.setting import REQUIRED, LiveSetting
+from roosterd.core.enums import Method, SleepMethod
+from roosterd.core.setting import REQUIRED
 from roosterd.settings.condor_knobs import KNOBS
 from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES, heading, shown
 
@@ -33,7 +38,24 @@ Every key is optional, and so is the file. It is `--config FILE`, else `$ROOSTER
 """
 
 
-def _table(table: str) -> Iterator[str]:
+def _helps() -> Iterator[tuple[str, str]]:
+    """Yields each key with the docstring under its declaration, which only the source has."""
+    choices = {
+        "methods": ", ".join(Method),
+        "sleep_methods": " or ".join(", ".join(SleepMethod).rsplit(", ", 1)),
+    }
+    modules = (ast.parse(path.read_text()) for path in Path(__file__).parents[1].rglob("*.py"))
+    classes = (node for module in modules for node in module.body if isinstance(node, ast.ClassDef))
+    for pair in (pair for each in classes for pair in pairwise(each.body)):
+        match pair:
+            case (
+                ast.AnnAssign(value=ast.Call(args=[ast.Constant(str(key)), _])),
+                ast.Expr(ast.Constant(str(text))),
+            ):
+                yield key, Template(" ".join(text.split())).safe_substitute(choices)
+
+
+def _table(table: str, helps: Mapping[str, str]) -> Iterator[str]:
     yield "| Key | Default | Range | Live | Meaning |\n|---|---|---|---|---|"
     for name, setting in TABLES[table].items():
         if table in ARRAYS and setting.table == "wake":
@@ -44,14 +66,15 @@ def _table(table: str) -> Iterator[str]:
             default = f"`{knob}`, else {default}" if default else f"`{knob}`"
         bounds = {"above": setting.gt, "from": setting.ge, "up to": setting.le}
         span = [f"{word} {shown(float(n), setting)}" for word, n in bounds.items() if n is not None]
-        live = "yes" if isinstance(setting, LiveSetting) and table not in ARRAYS else ""
-        yield f"| `{name}` | {default} | {' '.join(span)} | {live} | {setting.description} |"
+        live = "yes" if setting.live and table not in ARRAYS else ""
+        yield f"| `{name}` | {default} | {' '.join(span)} | {live} | {helps[setting.key]} |"
 
 
 def markdown() -> str:
-    lines = [_INTRODUCTION, *_table("")]
+    helps = dict(_helps())
+    lines = [_INTRODUCTION, *_table("", helps)]
     for table, description in (SECTIONS | ARRAYS).items():
-        lines += [f"\n## `{heading(table)}`\n\n{description}\n", *_table(table)]
+        lines += [f"\n## `{heading(table)}`\n\n{description}\n", *_table(table, helps)]
     return "\n".join(lines) + "\n"
 
 

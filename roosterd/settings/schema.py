@@ -1,10 +1,11 @@
 """The pydantic model that validates the settings, made from their declarations."""
 
+from types import GenericAlias
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from roosterd.core.setting import REQUIRED, Setting, TemplateSetting
+from roosterd.core.setting import REQUIRED, Setting
 from roosterd.power.host import is_secret
 from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES
 from roosterd.settings.value_types import parser_of
@@ -16,7 +17,8 @@ class Section(BaseModel):
 
 def _field(setting: Setting) -> tuple[object, object]:
     parser = parser_of(setting.annotation)
-    if setting.check is not str and not (is_secret(setting) or type(setting) is TemplateSetting):
+    # A secret is checked when it is read, and a template when it is filled in.
+    if setting.check is not str and not (is_secret(setting) or setting.template):
         parser = Annotated[parser, AfterValidator(setting.check)]
     return parser, Field(
         ... if setting.default is REQUIRED else setting.default,
@@ -28,13 +30,13 @@ def _field(setting: Setting) -> tuple[object, object]:
     )
 
 
-def _model(table: str, **inner: object) -> Any:
+def _model(table: str, **inner: object) -> type[Section]:
     fields: dict[str, Any] = {name: _field(each) for name, each in TABLES[table].items()} | inner
     return create_model(f"{table.title()}Schema", __base__=Section, __module__=__name__, **fields)
 
 
-SCHEMA: type[Section] = _model(
+SCHEMA = _model(
     "",
     **{section: (_model(section), None) for section in SECTIONS},
-    **{array: (tuple.__class_getitem__((_model(array), ...)), ()) for array in ARRAYS},
+    **{array: (GenericAlias(tuple, (_model(array), ...)), ()) for array in ARRAYS},
 )

@@ -63,6 +63,7 @@ async def long_run(count, ipmi, sushy, plug, udp, tcp):
         (Method.MQTT, target(plug.host(**quick), broker=plug.broker.settings(port=tcp))),
     ]
     dispatcher, seen = PowerDispatcher(), Counter()
+    await asyncio.sleep(5)  # The handshakes with the dead BMCs above end by themselves.
     before = len(devices.children()), devices.descriptors()
     for _ in range(count // len(cases)):
         results = await asyncio.gather(*(dispatcher.perform(PowerOp.ON, *case) for case in cases))

@@ -1,12 +1,21 @@
 import asyncio
 import json
+import socket
 import ssl
 
 import pytest
 
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
 from roosterd.power.backend import Target
-from tests.devices import PASSWORD, Sushy, bmc_host, descriptors, make_certificate, wait_until
+from tests.devices import (
+    PASSWORD,
+    Sushy,
+    bmc_host,
+    descriptors,
+    make_certificate,
+    silent_port,
+    wait_until,
+)
 
 pytestmark = pytest.mark.peer
 
@@ -115,3 +124,13 @@ async def test_odd_answers_that_the_emulator_never_gives(dispatcher, tmp_path, a
         assert said in result.detail
     else:
         assert (result.power, result.diagnosis) == (PowerState.ON, None)
+
+
+async def test_a_handshake_that_never_ends_costs_no_descriptor_and_logs_nothing(dispatcher, caplog):
+    with silent_port(socket.SOCK_STREAM) as port:
+        before = descriptors()
+        host = bmc_host(f"127.0.0.1:{port}", redfish_verify=False, device_timeout=0.5)
+        result = await ask(dispatcher, PowerOp.ON, host)
+        await asyncio.to_thread(wait_until, lambda: descriptors() <= before, 10)
+    assert result.detail == f"127.0.0.1:{port} did not answer in 0.5 s"
+    assert not caplog.records

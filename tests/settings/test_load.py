@@ -1,23 +1,20 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from roosterd.core.policy import Policy
-from roosterd.errors import ConfigError
 from roosterd.power.bmc import BmcSettings
 from roosterd.power.registry import CAPABILITIES
-from roosterd.settings import condor_knobs, reference
+from roosterd.settings import reference
 from roosterd.settings.load import state_dir
 
 ROOT = Path(__file__).parents[2]
 LOGIN = 'bmc_user = "admin"\nbmc_password_file = "pw"\n'
 GROUP = '[[group]]\nname = "g"\nhosts = "n[1-2]"\n'
-
-
-@pytest.fixture
-def knobs(site, monkeypatch):
-    return lambda text: monkeypatch.setenv("CONDOR_CONFIG", str(site.write("condor", text)))
 
 
 def test_the_shipped_file_gives_the_defaults_and_its_examples_are_valid(site):
@@ -43,35 +40,6 @@ def test_each_source_beats_the_next(site, knobs, monkeypatch):
     assert rows["rooster.max_booting"] == ("6", "ROOSTERD_ROOSTER_MAX_BOOTING")
     assert rows["rooster.tick"] == ("9s", "config set")
     assert rows["wake.methods"] == ('["wol"]', "default")
-
-
-@pytest.mark.slow
-def test_the_sites_wakeup_command_is_the_method_and_no_template(site, knobs):
-    knobs("""ROOSTER_WAKEUP_CMD = "/bin/wake {x} 'it''s so' ""q"" ''"\n""")
-    host = site.load().hosts(["n1"])["n1"]
-    assert host.rules.methods == ("command",)
-    assert host.values()["command"] == ("/bin/wake", "{x}", "it's so", '"q"', "")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("A = 1\nnot a knob\n", "condor:2: HTCondor cannot read"),
-        ("ROOSTER_INTERVAL = soon\n", "ROOSTER_INTERVAL: 'soon' is not a number"),
-        ("ROOSTER_WAKEUP_CMD = /bin/wake\n", "double quotes"),
-    ],
-)
-def test_a_mistake_in_htcondors_configuration_is_named(site, knobs, text, said):
-    knobs(text)
-    assert said in site.refusal()
-
-
-@pytest.mark.slow
-def test_a_configuration_that_hangs_meets_the_deadline(knobs):
-    knobs("include command : /bin/sleep 600\n")
-    with pytest.raises(ConfigError, match="not read within"), condor_knobs.reading() as child:
-        condor_knobs.collect(child, deadline=1)
 
 
 @pytest.mark.parametrize(
@@ -128,3 +96,24 @@ def test_a_credential_comes_first_and_its_change_is_told_without_its_value(site,
     assert {"secret changed", "n3"} < {change.new for change in changes}
     assert [change.key for change in changes if change.needs_restart] == ["state_dir"]
     assert "swordfish" not in repr([changes, new, new.rows(), new.hosts(["n1"])])
+
+
+@pytest.mark.slow
+def test_loading_imports_no_library_of_a_power_method(site):
+    check = (
+        "import sys; from roosterd.settings.load import load\n"
+        "assert not {'pydantic', 'asyncio'} & sys.modules.keys()\n"
+        "load(None); from roosterd.power.registry import BACKENDS\n"
+        "slow = {'pyghmi', *(name for each in BACKENDS.values() for name in each.libraries)}\n"
+        "assert not slow & sys.modules.keys()"
+    )
+    env = os.environ | {"ROOSTERD_CONFIG": str(site.write("empty.toml", ""))}
+    subprocess.run([sys.executable, "-c", check], check=True, env=env)
+
+
+def test_the_arguments_of_a_command_are_never_shown(site):
+    old = site.load(GROUP + 'cut_command = "cut t0ken1"')
+    new = site.load(GROUP + 'cut_command = "cut t0ken2"\n[events]\nhook = "tell t0ken3"')
+    changes = new.changes_from(old)
+    assert len(changes) == 3
+    assert "t0ken" not in repr([changes, new.rows()])

@@ -1,0 +1,57 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roosterd.errors import ConfigError
+from tests.inventory.fuzzing import fuzz, pieces
+
+MAC = "02:00:5e:10:00:01"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("ethers", "# mac\thost\n2:0:5e:10:0:1\tN1 # old\n+\n"),
+        (
+            "n.csv",
+            '\ufeffFarm;;\r\n\r\nMAC Address;Host Name;BMC MAC\r\n0200.5E10.0001;"n1";x\r\n;;',
+        ),
+        ("n.csv", f"Hosts\nname, mac, bmc\n n1 , {MAC}, n/a\nname, mac, bmc\n"),
+        ("n.tsv", "Node\tMAC (eth0)\rn1\t02-00-5E-10-00-01\r"),
+    ],
+)
+def test_files_are_read_as_people_save_them(site, name, text):
+    site.write(name, text)
+    config = site.load(f'inventory = ["{name}"]')
+    assert config.inventory.names == ("n1",)
+    assert config.policy(["n1.example.org"]).rules["n1.example.org"].mac == MAC
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("name,mac\nn1,2.0E+10", "n.csv:2: '2.0E+10' is not a network card's MAC"),
+        (f"name,mac\nn1,{MAC}\nn2,{MAC}", "n.csv:3: n2 has the MAC"),
+        (f"name,mac\nn1,{MAC}\nn1.a,02:00:00:00:00:02", "n.csv:3: n1.a has the mac"),
+        ('name,notes\nn1,"open\nn2,x', "n.csv:2: a cell never ends"),
+        ("name\nn1.a\nn1.b\nn1", "n.csv:4: n1 may be n1.a or n1.b"),
+        ("name,mac 1,mac 2\n", "rename all but one"),
+        (f"n1,{MAC}", "no header"),
+        ("name\nn1".encode("utf-16"), "save the file as UTF-8"),
+    ],
+)
+def test_a_bad_row_is_named(site, text, said):
+    site.write("n.csv", text)
+    assert said in site.refusal('inventory = ["n.csv"]')
+
+
+@pytest.mark.slow
+@fuzz
+@given(st.sampled_from(["n.csv", "ethers"]), pieces(*',;\t\n"#', "name", "mac", "bmc", "n1", MAC))
+def test_any_inventory_gives_hosts_or_a_config_error(site, name, text):
+    site.write(name, text)
+    with suppress(ConfigError):
+        config = site.load(f'inventory = ["{name}"]')
+        assert set(config.hosts(config.inventory.names)) == set(config.inventory.names)
