@@ -14,7 +14,6 @@ from roosterd.core.policy import Capabilities
 from roosterd.core.setting import file_key, template_key
 from roosterd.power.backend import PowerBackend, Target, Unreachable
 from roosterd.power.host import MethodSettings
-from roosterd.process import in_thread
 
 IPMI_PORT = 623
 
@@ -77,13 +76,14 @@ class BmcBackend(PowerBackend):
         return bmc.ipmi_address if bmc.address else None
 
 
-async def look_up(name: str) -> list[str]:
+def look_up(name: str) -> list[str]:
     """Returns the addresses with IPv4 first, because few BMCs listen on IPv6.
 
-    asyncio's own lookup would let a dead name server fill the threads that the daemon shares.
+    The call blocks. It gets a thread of its own, because with asyncio's lookup a dead name server
+    would fill the threads that the whole daemon shares.
     """
     try:
-        found = await in_thread(lambda: socket.getaddrinfo(name, None, type=socket.SOCK_DGRAM))
+        found = socket.getaddrinfo(name, None, type=socket.SOCK_DGRAM)
     except (OSError, UnicodeError) as error:
         raise Unreachable(f"cannot look up {name}: {error}") from None
     return sorted((str(entry[4][0]) for entry in found), key=lambda address: ":" in address)

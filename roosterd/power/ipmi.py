@@ -61,7 +61,7 @@ async def _find(name: str, port: int, timeout: float) -> str:
     cause = "the name lookup hangs"
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
-            for address in await look_up(name):
+            for address in await process.in_thread(lambda: look_up(name)):
                 cause = "no answer"
                 try:
                     if await _answers(address, port):

@@ -104,11 +104,14 @@ class RedfishBackend(BmcBackend):
         bmc, timeout = target.host.settings(RedfishSettings), target.host.device_timeout
         if not bmc.address:
             raise target.unset("bmc")
+
+        def prepare() -> ssl.SSLContext:
+            look_up(bmc.ipmi_address[0])  # httpx uses shared threads, so it gets no dead name.
+            return _tls_context(bmc)
+
         try:
             async with asyncio.timeout(timeout):
-                # httpx looks names up in shared threads, so it gets only a name that resolves.
-                await look_up(bmc.ipmi_address[0])
-                context = await in_thread(lambda: _tls_context(bmc))
+                context = await in_thread(prepare)
                 # Threads end in bunches, and a bunch of TLS handshakes stalls the event loop.
                 async with self._throttle:
                     await asyncio.sleep(0)
