@@ -97,10 +97,12 @@ def fill_keys(
             key = setting.name
             if key in dropped:  # Two methods may have a key in common, as IPMI and Redfish do.
                 break
+            if not keys[key] or key in filled:
+                continue
             try:
                 if isinstance(keys[key], tuple):
                     filled[key] = tuple(fill(argument, fields) for argument in keys[key])
-                elif keys[key] and key not in filled:
+                else:
                     filled[key] = fields[key] = setting.check(fill(keys[key], fields))
             except ValueError as error:
                 problems.append(f"{key}: {error}")
