@@ -1,13 +1,15 @@
 """Writes docs/settings.md: `python -m roosterd.settings.reference > docs/settings.md`."""
 
+import ast
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+from string import Template
 
-from pydantic.fields import FieldInfo
-
+from roosterd.core.enums import Method, SleepMethod
+from roosterd.core.setting import REQUIRED
 from roosterd.settings.condor_knobs import KNOBS
-from roosterd.settings.keys import ARRAYS, SECTIONS, TOP, heading, shown
-from roosterd.settings.machine_models import WakeSettings
-from roosterd.settings.section import is_settable, keys_of
+from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES, heading, shown
 
 _INTRODUCTION = """\
 # Settings
@@ -36,33 +38,43 @@ Every key is optional, and so is the file. It is `--config FILE`, else `$ROOSTER
 """
 
 
-def _table(section: str, keys: Mapping[str, FieldInfo]) -> Iterator[str]:
+def _helps() -> Iterator[tuple[str, str]]:
+    """Yields each key with the docstring under its declaration, which only the source has."""
+    choices = {
+        "methods": ", ".join(Method),
+        "sleep_methods": " or ".join(", ".join(SleepMethod).rsplit(", ", 1)),
+    }
+    modules = (ast.parse(path.read_text()) for path in Path(__file__).parents[1].rglob("*.py"))
+    classes = (node for module in modules for node in module.body if isinstance(node, ast.ClassDef))
+    for pair in (pair for each in classes for pair in pairwise(each.body)):
+        match pair:
+            case (
+                ast.AnnAssign(value=ast.Call(args=[ast.Constant(str(key)), _])),
+                ast.Expr(ast.Constant(str(text))),
+            ):
+                yield key, Template(" ".join(text.split())).safe_substitute(choices)
+
+
+def _table(table: str, helps: Mapping[str, str]) -> Iterator[str]:
     yield "| Key | Default | Range | Live | Meaning |\n|---|---|---|---|---|"
-    for name, field in keys.items():
-        text = "" if field.is_required() else shown(field.default, field)
-        default = "required" if field.is_required() else f"`{text}`" if text.strip("[]") else ""
-        if knob := KNOBS.get(f"{section}.{name}"):
+    for name, setting in TABLES[table].items():
+        if table in ARRAYS and setting.table == "wake":
+            continue
+        text = shown(setting.default, setting)
+        default = "required" if setting.default is REQUIRED else text.strip("[]") and f"`{text}`"
+        if knob := KNOBS.get(setting.key):
             default = f"`{knob}`, else {default}" if default else f"`{knob}`"
-        live = "yes" if is_settable(field) and section not in ARRAYS else ""
-        yield f"| `{name}` | {default} | {_range(field)} | {live} | {field.description} |"
-
-
-def _range(field: FieldInfo) -> str:
-    return " ".join(
-        f"{word} {shown(float(getattr(bound, name)), field)}"
-        for name, word in (("gt", "above"), ("ge", "from"), ("le", "up to"))
-        for bound in field.metadata
-        if hasattr(bound, name)
-    )
+        bounds = {"above": setting.gt, "from": setting.ge, "up to": setting.le}
+        span = [f"{word} {shown(float(n), setting)}" for word, n in bounds.items() if n is not None]
+        live = "yes" if setting.live and table not in ARRAYS else ""
+        yield f"| `{name}` | {default} | {' '.join(span)} | {live} | {helps[setting.key]} |"
 
 
 def markdown() -> str:
-    lines = [_INTRODUCTION, *_table("", TOP)]
-    for section, model in (SECTIONS | ARRAYS).items():
-        keys = keys_of(model)
-        if section in ARRAYS:
-            keys = {name: f for name, f in keys.items() if name not in WakeSettings.model_fields}
-        lines += [f"\n## `{heading(section)}`\n\n{model.__doc__}\n", *_table(section, keys)]
+    helps = dict(_helps())
+    lines = [_INTRODUCTION, *_table("", helps)]
+    for table, description in (SECTIONS | ARRAYS).items():
+        lines += [f"\n## `{heading(table)}`\n\n{description}\n", *_table(table, helps)]
     return "\n".join(lines) + "\n"
 
 
