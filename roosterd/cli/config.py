@@ -4,9 +4,13 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, Json, JsonOption, counted, moment, say
+from roosterd.cli import output
+from roosterd.cli.connection import daemon, daemon_or_database
+from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.cli.output import say
+from roosterd.control.replies import ChangesReply
 from roosterd.errors import ConfigError
+from roosterd.explain.phrases import counted, moment
 from roosterd.settings import load
 
 app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)
@@ -21,7 +25,7 @@ def _config(context: typer.Context, config: ConfigOption = None) -> None:
 
 def reload(config: ConfigOption = None) -> None:
     """Reread the settings, inventory, secrets and HTCondor's configuration: all or nothing."""
-    _print_changes(common.ask(config, "reload"))
+    _print_changes(daemon(config).reload())
 
 
 @app.command()
@@ -31,10 +35,10 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
         loaded = load.load(config)
     except ConfigError as error:
         if as_json:
-            common.print_json({"ok": False, "problems": list(error.problems)})
+            output.print_json({"ok": False, "problems": list(error.problems)})
         raise
     if as_json:
-        common.print_json({"ok": True, "problems": []})
+        output.print_json({"ok": True, "problems": []})
     else:
         hosts = counted(len(loaded.inventory.names), "host")
         say(f"{loaded.file or 'No file'}: the settings are valid, and name {hosts}.")
@@ -43,9 +47,9 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 @app.command()
 def show(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show each setting and where it comes from: the running daemon's, if there is one."""
-    report = common.ask_or_do(config, "config")
+    report = daemon_or_database(config).config()
     if as_json:
-        common.print_json(report)
+        output.print_json(report)
         return
     rows = [
         (
@@ -57,22 +61,22 @@ def show(as_json: JsonOption = False, config: ConfigOption = None) -> None:
         )
         for row in report["settings"]
     ]
-    common.print_table(("KEY", "VALUE", "SOURCE"), rows)
+    output.print_table(("KEY", "VALUE", "SOURCE"), rows)
 
 
 @app.command("set", context_settings={"ignore_unknown_options": True})  # A value may be negative.
 def set_(key: KeyArgument, value: str, config: ConfigOption = None) -> None:
     """Change a setting in the running daemon. It beats the file, and lasts until `unset`."""
-    _print_changes(common.ask(config, "set", key=key, value=value))
+    _print_changes(daemon(config).set(key, value))
 
 
 @app.command()
 def unset(key: KeyArgument, config: ConfigOption = None) -> None:
     """Take back a `set`."""
-    _print_changes(common.ask_or_do(config, "unset", key=key))
+    _print_changes(daemon_or_database(config).unset(key))
 
 
-def _print_changes(reply: Json) -> None:
+def _print_changes(reply: ChangesReply) -> None:
     for change in reply["changes"]:
         later = " (needs a restart)" if change["needs_restart"] else ""
         say(f"{change['key']}: {change['old']} -> {change['new']}{later}")

@@ -10,11 +10,12 @@ import typer
 from rich.live import Live
 from rich.text import Text
 
-from roosterd.cli import common
-from roosterd.cli.common import counted, duration, text
+from roosterd.cli import output
+from roosterd.cli.output import text
 from roosterd.cli.status import STYLES
 from roosterd.core.enums import Diagnosis, EventKind, State
 from roosterd.explain import messages
+from roosterd.explain.phrases import counted, duration
 
 if TYPE_CHECKING:
     from roosterd.core.model import Event
@@ -45,13 +46,13 @@ def demo(
     logs.configure("critical", "console")
     show = Demo()
     for line in _introduction(show):
-        common.out.print(line)
+        output.out.print(line)
     _play(show)
-    common.say("")
+    output.say("")
     for label, value in _summary(show):
-        common.out.print(text(f"{label:13}", "bold") + text(value))
-    common.say("")
-    common.say(
+        output.out.print(text(f"{label:13}", "bold") + text(value))
+    output.say("")
+    output.say(
         "Next: `roosterd simulate 500-jobs`, or `roosterd doctor` on a central manager.", "dim"
     )
 
@@ -59,25 +60,25 @@ def demo(
 def _introduction(show: "Demo") -> Iterator[Text]:
     from roosterd.simulation.demo import CORES, DEAD, SPEED
 
-    rooster, wake = show.config.settings.rooster, show.config.settings.wake
+    policy = show.config.policy(())
     yield text(f"roosterd on a simulated pool, at {SPEED} times real speed", "bold")
     yield text(
         f"{len(show.pool.nodes)} machines of {CORES} cores are asleep. "
         f"{DEAD} is dead, and roosterd does not know."
     )
     yield text(
-        f"It may wake {rooster.max_unhibernate} machines in any {duration(rooster.interval)}, "
-        f"and gives each {duration(wake.timeout)} to join the pool."
+        f"It may wake {policy.max_unhibernate} machines in any {duration(policy.interval)}, "
+        f"and gives each {duration(policy.default_rules.timeout)} to join the pool."
     )
     yield text("")
 
 
 def _play(show: "Demo") -> None:
-    lanes, drawn = _Lanes(show), common.out.is_terminal and common.out.encoding.startswith("utf")
-    with Live(console=common.out, auto_refresh=False) if drawn else nullcontext() as live:
+    lanes, drawn = _Lanes(show), output.out.is_terminal and output.out.encoding.startswith("utf")
+    with Live(console=output.out, auto_refresh=False) if drawn else nullcontext() as live:
         for news in show.frames():
             for line in _news_lines(news, show):
-                common.out.print(line)
+                output.out.print(line)
             if live:
                 live.update(lanes.drawn(), refresh=True)
 
@@ -106,7 +107,9 @@ def _sentence(event: "Event", show: "Demo") -> str:
         case EventKind.UP:
             return f"up after {duration(float(str(detail.get('seconds', 0))))}"
         case EventKind.FAILED:
-            return f"{messages.DIAGNOSES[Diagnosis(event.reason)]}; its jobs go to other machines"
+            return (
+                f"{messages.DIAGNOSIS[Diagnosis(event.reason)].text}; its jobs go to other machines"
+            )
         case EventKind.QUARANTINED:
             return f"quarantined after {detail['failures']} failed wakes"
         case EventKind.ASLEEP:
@@ -127,7 +130,7 @@ class _Lanes:
         from roosterd.simulation.demo import LENGTH
 
         self._show = show
-        self._width = max(10, min(80, common.out.width - _BESIDE_THE_LANE))
+        self._width = max(10, min(80, output.out.width - _BESIDE_THE_LANE))
         self._step = LENGTH / self._width
         self._columns: list[dict[str, State]] = []
 

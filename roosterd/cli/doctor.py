@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, JsonOption, counted
+from roosterd import files
+from roosterd.cli import output
+from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.doctor.finding import Finding, Level
-from roosterd.settings import files, load
+from roosterd.explain.phrases import counted
+from roosterd.settings import load
 
 TOKEN_NAME = "condor.token"
 TokenOption = Annotated[
@@ -39,10 +41,10 @@ def doctor(
     counts = Counter(finding.level for finding in findings)
     if as_json:
         report = {"ok": not counts[Level.ERROR], "findings": [asdict(f) for f in findings]}
-        common.print_json(report)
+        output.print_json(report)
     else:
         errors, warnings = (counted(counts[level], level) for level in (Level.ERROR, Level.WARNING))
-        common.say(f"{errors}, {warnings}.", "bold")
+        output.say(f"{errors}, {warnings}.", "bold")
     raise typer.Exit(1 if counts[Level.ERROR] else 0)
 
 
@@ -72,14 +74,14 @@ async def _examine(config: Path | None, as_json: bool) -> list[Finding]:
     from roosterd.doctor.checkup import examine
 
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    bar = Progress(*columns, console=common.err, transient=True, redirect_stdout=False)
+    bar = Progress(*columns, console=output.err, transient=True, redirect_stdout=False)
     task = bar.add_task("Logging in to BMCs and plugs")
     findings = []
     with ExitStack() as shown:
 
         def progress(done: int, total: int) -> None:
             bar.update(task, completed=done, total=total)
-            if common.err.is_terminal and not bar.live.is_started:
+            if output.err.is_terminal and not bar.live.is_started:
                 shown.enter_context(bar)
 
         async for batch in examine(config, progress):
@@ -91,7 +93,7 @@ async def _examine(config: Path | None, as_json: bool) -> list[Finding]:
 
 
 def _print(finding: Finding) -> None:
-    level = common.text(f"{finding.level:9}", _STYLES[finding.level])
-    common.out.print(level + common.text(finding.message), soft_wrap=True)
+    level = output.text(f"{finding.level:9}", _STYLES[finding.level])
+    output.out.print(level + output.text(finding.message), soft_wrap=True)
     if finding.fix:
-        common.say(f"{'':9}Fix: {finding.fix}")
+        output.say(f"{'':9}Fix: {finding.fix}")

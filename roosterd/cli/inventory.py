@@ -1,12 +1,12 @@
 """`roosterd inventory`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, Json, JsonOption
+from roosterd.cli import output
+from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.errors import PoolError
 from roosterd.inventory.hostlist import resolve
 
@@ -23,10 +23,10 @@ def inventory(
 
     report = asyncio.run(_report(config, hosts))
     if as_json:
-        common.print_json(report)
+        output.print_json(report)
         return
     for note in report["notes"]:
-        common.complain(note, "yellow")
+        output.complain(note, "yellow")
     rows = [
         (
             machine["name"],
@@ -38,10 +38,10 @@ def inventory(
         )
         for machine in report["machines"]
     ]
-    common.print_table(("MACHINE", "GROUP", "MAC", "METHODS", "DEVICE", "FROM"), rows)
+    output.print_table(("MACHINE", "GROUP", "MAC", "METHODS", "DEVICE", "FROM"), rows)
 
 
-async def _report(config: Path | None, patterns: list[str] | None) -> Json:
+async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, Any]:
     from roosterd.core.lifecycle.macs import mac_of
     from roosterd.engine.session import read_only_session
     from roosterd.power.registry import ADDRESS_KEYS

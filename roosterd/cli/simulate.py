@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from roosterd.cli import common
-from roosterd.cli.common import ConfigOption, JsonOption
+from roosterd.cli import output
+from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.errors import ConfigError
+from roosterd.explain.phrases import counted
 
 if TYPE_CHECKING:
     from roosterd.settings.config import Row
@@ -79,14 +80,14 @@ def simulate(
         if row.source != "default" and row.key.startswith(_RELEVANT_SECTIONS)
     ]
     results, name = finished.results, Path(scenario).stem or "the live pool"
-    machines = common.counted(results.machines, "machine")
+    machines = counted(results.machines, "machine")
     about.append(f"{machines} for {report.span(results.duration)}, seed {script.seed}.")
     for note in notes:
-        common.complain(note, "yellow")
+        output.complain(note, "yellow")
     if as_json:
         wait = results.wait._asdict() if results.wait else None
         given = {"settings": {row.key: row.value for row in rows}, "notes": notes}
-        common.print_json(
+        output.print_json(
             {"scenario": name, "seed": script.seed, **asdict(results), "wait": wait, **given}
         )
     else:
@@ -120,24 +121,24 @@ def _read(name: str, live: bool, run_time: str, seed: int | None) -> "Scenario":
 def _progress() -> Iterator[Callable[[float], None]]:
     from rich.progress import Progress
 
-    with Progress(console=common.err, transient=True, disable=not common.err.is_terminal) as bar:
+    with Progress(console=output.err, transient=True, disable=not output.err.is_terminal) as bar:
         task = bar.add_task("Simulating", total=1)
         yield lambda share: bar.update(task, completed=share)
 
 
 def _print(about: list[str], settings: "list[Row]", results: list[tuple[str, str]]) -> None:
     for line in about:
-        common.say(line)
+        output.say(line)
     for row in settings:
-        common.say(f"{row.key} = {row.value}  ({row.source})", "dim")
-    common.say("")
+        output.say(f"{row.key} = {row.value}  ({row.source})", "dim")
+    output.say("")
     for label, value in results:
-        common.out.print(common.text(f"{label:15}", "bold") + common.text(value), soft_wrap=True)
+        output.out.print(output.text(f"{label:15}", "bold") + output.text(value), soft_wrap=True)
 
 
 def _write(file: Path, content: str) -> None:
     try:
         file.write_text(content, encoding="utf-8")
     except OSError as error:
-        common.complain(f"roosterd: cannot write {file}: {error.strerror}; name another file")
+        output.complain(f"roosterd: cannot write {file}: {error.strerror}; name another file")
         raise typer.Exit(1) from None

@@ -102,7 +102,7 @@ async def _read(
     from roosterd.explain.pool_timeline import PoolTimeline
 
     loaded, daemon = load.load(config, secrets=False), connection.daemon_or_database(config)
-    pool = CondorPool(loaded.policy(()).planning, loaded.settings.pool.timeout)
+    pool = CondorPool(loaded.policy(()).planning, loaded.settings.policy.query_timeout)
     reader = (
         JobTimeline(pool, daemon, start or 0.0, job)
         if job

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
     from roosterd.condor.protocol import PoolView
     from roosterd.core.actions import Marking, StartdRequest, StartdResult
-    from roosterd.core.analysis.match_analysis import Fitting
+    from roosterd.core.analysis.match_analysis import MatchAnalysis
     from roosterd.core.analysis.preemption import Preemption
     from roosterd.core.classads.ad import Ad
     from roosterd.core.collector_view import CachedAds, CollectorView
@@ -51,7 +51,7 @@ class WorkerCalls(Protocol):
 
     def match_job(
         self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
-    ) -> tuple[str, Fitting] | None:
+    ) -> tuple[str, MatchAnalysis] | None:
         """Returns the key of the job's class and where it fits, if `query_pool` saw the job."""
 
     def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:

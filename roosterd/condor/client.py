@@ -40,12 +40,12 @@ def _remote(
     """Makes a method of CondorPool, whose deadline is `queries` timeouts and `more` seconds."""
 
     async def call(pool: "CondorPool", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        settings = pool._settings
+        settings = pool.settings
         deadline = queries * settings.timeout + more + _START_UP
         if role is _Role.POOL_READER:
             deadline += 2 * settings.planning.budget
         request: Callable[[WorkerCalls], R] = methodcaller(method.__name__, *args, **kwargs)
-        return await pool._workers[role].call(settings, request, deadline)
+        return await pool.workers[role].call(settings, request, deadline)
 
     return call
 
@@ -54,8 +54,8 @@ class CondorPool:
     """Every call may raise PoolError. `calls.WorkerCalls` describes each one."""
 
     def __init__(self, planning: Planning, timeout: float) -> None:
-        self._settings = WorkerSettings(planning, timeout)
-        self._workers = {
+        self.settings = WorkerSettings(planning, timeout)
+        self.workers = {
             _Role.POOL_READER: Workers(),
             _Role.POLLER: Workers(),
             _Role.COLLECTOR_WRITER: Workers(1, _LINGER),
@@ -67,10 +67,10 @@ class CondorPool:
 
     def configure(self, planning: Planning, timeout: float) -> None:
         """Makes each worker reread HTCondor's configuration before its next call."""
-        self._settings = WorkerSettings(planning, timeout, self._settings.reloads + 1)
+        self.settings = WorkerSettings(planning, timeout, self.settings.reloads + 1)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(workers.aclose() for workers in self._workers.values()))
+        await asyncio.gather(*(workers.aclose() for workers in self.workers.values()))
 
     async def query_pool(self, keep: Collection[str]) -> PoolView:
         self._window_turn += 1

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, has_our_drain, policy_before_drain
-from roosterd.condor.lists import split_list
 from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.lists import split_list
 from roosterd.core.planner.snapshot import gpu_list, resource_names
 
 _NEVER = str(2**31 - 1)

@@ -14,7 +14,7 @@ from roosterd.control.replies import CachedAdsReply, StateReply
 from roosterd.core.model import Machine
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.engine.engine import Engine
-from roosterd.engine.session import DaemonState, DaemonStore, PlainMemory
+from roosterd.engine.session import DaemonState, DaemonStore
 from roosterd.errors import RequestError
 from roosterd.settings.config import Config
 from roosterd.store.schema import VERSION
@@ -34,7 +34,7 @@ def state_reply(engine: Engine, config: Config, memory: PlannerMemory) -> StateR
         dry_run=pool.policy.dry_run,
         # The values are those of `config show`, which leaves secrets out.
         overrides={row.key: row.value for row in config.rows() if row.key in overridden},
-        memory=PlainMemory.of(memory),
+        memory=memory,
     )
     # Machines are converted one by one, so that the event loop's thread gets its turns.
     machines = [_MACHINE.dump_python(m, mode="json", exclude_defaults=True) for m in state.machines]

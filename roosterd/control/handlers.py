@@ -56,7 +56,7 @@ def answer(engine: Engine, config: Config, request: ValidRequest, by: str) -> Re
 def resolve_hosts(config: Config, known: Collection[str], patterns: list[str]) -> list[str]:
     """Returns the full names of the machines, in the pool or the inventory, that are meant."""
     try:
-        return resolve(patterns, [*known, *config.inventory.beyond(known)])
+        return resolve(patterns, [*known, *config.inventory.not_in_pool(known)])
     except HostError as error:
         raise RequestError(str(error), 2) from None
 

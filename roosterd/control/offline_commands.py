@@ -50,7 +50,7 @@ def answer(path: Path | None, line: bytes) -> Reply:
 async def remove_every_mark(path: Path | None) -> tuple[list[str], list[str]]:
     """Returns the machines that had a mark, and those that are still held. It needs no database."""
     config = load.load(path, secrets=False)
-    pool = CondorPool(config.policy(()).planning, config.settings.pool.timeout)
+    pool = CondorPool(config.policy(()).planning, config.settings.policy.query_timeout)
     with locked(config.settings.state_dir):  # A running daemon would put the marks back.
         async with aclosing(pool):
             unmarked = await pool.remove_every_mark()

@@ -1,8 +1,10 @@
-"""Host names and MAC addresses, in the one spelling that roosterd compares."""
+"""Host names, ports and MAC addresses, in the one spelling that roosterd compares."""
 
+import ipaddress
 import re
 
 _HOST = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}(?<!\.)")
+_ADDRESS = re.compile(r"(?:\[([^\]%]+)\]|([^:\s\[\]]*))(?::([0-9]{1,5}))?")
 _MAC_BY_BYTE = re.compile(r"[0-9a-f]{1,2}([:. -])(?:[0-9a-f]{1,2}\1){4}[0-9a-f]{1,2}")
 _MAC_IN_RUNS = re.compile(
     r"[0-9a-f]{4}([:. -]?)[0-9a-f]{4}\1[0-9a-f]{4}|[0-9a-f]{6}[:-][0-9a-f]{6}"
@@ -17,6 +19,18 @@ def host_name(text: str) -> str | None:
 
 def short_name(name: str) -> str:
     return name if name.replace(".", "").isdigit() else name.partition(".")[0]
+
+
+def split_address(text: str) -> tuple[str, int | None]:
+    """Returns the host, without brackets, and the port of `host`, `host:port` or `[v6]:port`."""
+    if found := _ADDRESS.fullmatch(text):
+        port = int(found[3]) if found[3] else None
+        if port is None or port <= 65535:
+            if found[1]:
+                return str(ipaddress.IPv6Address(found[1])), port
+            if host_name(found[2]):
+                return found[2], port
+    raise ValueError(f"{text!r} is not an address; write host, host:port or [IPv6]:port")
 
 
 def six_bytes(text: str) -> str | None:

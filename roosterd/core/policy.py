@@ -3,7 +3,6 @@
 The reference page and `config show` list the keys of a table in the order of the fields here.
 """
 
-# ruff: noqa: RUF009  # SHIM
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -31,12 +31,13 @@ class Reloader:
     def __init__(
         self,
         path: Path | None,
+        config: Config,
         dry_run: bool,
         cycles: Cycles,
         pool: CondorPool,
         telemetry: Telemetry,
     ) -> None:
-        self._path, self._dry_run = path, dry_run
+        self._path, self.config, self._dry_run = path, config, dry_run
         self._cycles, self._pool, self._telemetry = cycles, pool, telemetry
         self._engine_thread = cycles.engine_thread
         self._reloading = asyncio.Lock()
@@ -61,14 +62,14 @@ class Reloader:
             config = await self._load(overrides, command is ControlCommand.RELOAD)
             changes = [
                 ChangeReport(key=c.key, old=c.old, new=c.new, needs_restart=c.needs_restart)
-                for c in await asyncio.to_thread(config.changes_from, self._cycles.config)
+                for c in await asyncio.to_thread(config.changes_from, self.config)
             ]
 
             def switch_over(engine: Engine) -> None:
                 if command is not ControlCommand.RELOAD:
                     engine.store.set_override(request.key, overrides.get(request.key))
                 engine.reconfigure(policy_for(config, self._dry_run))
-                self._cycles.config = config
+                self.config = config
 
             def record(pool: PoolState) -> None:
                 for change in changes:
@@ -77,7 +78,7 @@ class Reloader:
             await self._engine_thread.run(switch_over)
             settings = config.settings
             logs.configure(settings.log.level, settings.log.format)
-            self._pool.configure(config.policy(()).planning, settings.pool.timeout)
+            self._pool.configure(config.policy(()).planning, settings.policy.query_timeout)
             self._cycles.health.reload_failed = False
             self._cycles.conditions.report("reload_failed", {})
             log.info("reloaded", by=by, changes=len(changes))

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import sys
+from collections.abc import Collection
 from contextlib import AsyncExitStack, aclosing, closing
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +15,7 @@ from roosterd.control.daemon_state import state_reply
 from roosterd.control.replies import Reply
 from roosterd.control.requests import READING, ControlCommand
 from roosterd.control.validation import ValidRequest
+from roosterd.core.actions import PowerRequest, PowerResult
 from roosterd.daemon import sd_notify
 from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
@@ -89,19 +91,26 @@ class _Service:
         self._dry_run = dry_run
         logs.configure(config.settings.log.level, config.settings.log.format)
         engine = Engine(store, policy_for(config, dry_run), SystemClock())
-        self.pool = CondorPool(engine.pool_state.policy.planning, config.settings.pool.timeout)
+        self.pool = CondorPool(
+            engine.pool_state.policy.planning, config.settings.policy.query_timeout
+        )
         self.power = PowerDispatcher()
         self.telemetry = Telemetry(
             lambda: self.cycles.engine_thread.run(reports.readings),
             lambda: self.cycles.check_health(),
             dry_run,
         )
-        self.cycles: Cycles = Cycles(engine, self.pool, self.power, config, self.telemetry.publish)
+        self.cycles: Cycles = Cycles(engine, self.pool, self._switch_power, self.telemetry.publish)
         self._engine_thread = self.cycles.engine_thread
-        self.reloader = Reloader(path, dry_run, self.cycles, self.pool, self.telemetry)
+        self.reloader = Reloader(path, config, dry_run, self.cycles, self.pool, self.telemetry)
+
+    async def _switch_power(
+        self, names: Collection[str], request: PowerRequest, ad: str
+    ) -> PowerResult:
+        return await self.power.request(self.reloader.config, names, request, ad)
 
     async def handle(self, request: ValidRequest, by: str) -> Reply:
-        config, command = self.cycles.config, request.command
+        config, command = self.reloader.config, request.command
         if command in (ControlCommand.RELOAD, ControlCommand.SET, ControlCommand.UNSET):
             return await self.reloader.reload(request, by)
         if command is ControlCommand.STATE:
@@ -111,7 +120,7 @@ class _Service:
             raise RequestError(f"roosterd runs with --dry-run; restart it without, then {command}")
         # A vast range is expanded off the engine's thread, which the cycles need.
         if patterns := request.hosts:
-            await self.cycles.first_look()
+            await self.cycles.wait_for_first_query()
             known = await self._engine_thread.run(lambda engine: list(engine.pool_state.machines))
             names = await in_thread(lambda: handlers.resolve_hosts(config, known, patterns))
             request = request.model_copy(update={"hosts": names})

@@ -99,7 +99,7 @@ class _Checkup:
 
     async def devices(self, progress: devices.Progress | None) -> list[Finding]:
         known = list(self._pool_state.machines)
-        not_in_pool = self._config.inventory.beyond(known)
+        not_in_pool = self._config.inventory.not_in_pool(known)
         machines = self._config.hosts([*known, *not_in_pool])
         outsiders = frozenset(not_in_pool if self.pool_was_read else ())
         ours = {name: host for name, host in machines.items() if name not in outsiders}

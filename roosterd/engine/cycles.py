@@ -14,7 +14,7 @@ from roosterd.core.lifecycle.reconcile import machines_to_poll
 from roosterd.core.model import Event
 from roosterd.core.policy import Policy
 from roosterd.engine.engine import Engine
-from roosterd.engine.executor import ActionExecutor, Devices
+from roosterd.engine.executor import ActionExecutor, SwitchPower
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError
 from roosterd.telemetry.logs import Conditions, log
@@ -34,7 +34,7 @@ class Cycles:
         self,
         engine: Engine,
         pool: Pool,
-        devices: Devices,
+        switch_power: SwitchPower,
         publish: Callable[[Sequence[Event]], None],
     ) -> None:
         self.health = Health({name: Cycle() for name in CycleName})
@@ -46,7 +46,7 @@ class Cycles:
             engine,
             self.engine_thread,
             pool,
-            devices,
+            switch_power,
             self.health,
             self.conditions,
             self.hurry,

@@ -1,8 +1,7 @@
 """Carries out committed actions, each in a task of its own, and reports their results."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from weakref import WeakValueDictionary
 
 from roosterd.condor.protocol import Pool
@@ -30,12 +29,8 @@ _NO_RIGHTS = (
 )
 
 
-class Devices(Protocol):
-    """The power methods provide this for real machines, and the simulator for its own."""
-
-    async def request(
-        self, names: Collection[str], request: PowerRequest, ad: str
-    ) -> PowerResult: ...
+# The call gets the names of all machines, the request, and a slot ad if its method reads one.
+SwitchPower = Callable[[Collection[str], PowerRequest, str], Awaitable[PowerResult]]
 
 
 class ActionExecutor:
@@ -44,14 +39,14 @@ class ActionExecutor:
         engine: Engine,
         engine_thread: EngineThread,
         pool: Pool,
-        devices: Devices,
+        switch_power: SwitchPower,
         health: Health,
         conditions: Conditions,
         on_change: Callable[[], None],
         on_bug: Callable[[Exception], None],
     ) -> None:
         self._engine, self._engine_thread = engine, engine_thread
-        self._pool, self._devices = pool, devices
+        self._pool, self._switch_power = pool, switch_power
         self._health, self._conditions = health, conditions
         self._on_change, self._on_bug = on_change, on_bug
         self._tasks: dict[object, asyncio.Task[None]] = {}
@@ -74,7 +69,7 @@ class ActionExecutor:
         try:
             match action:
                 case PowerRequest():
-                    await self._switch_power(action)
+                    await self._ask_device(action)
                 case StartdRequest():
                     await self._ask_startd(action)
                 case MarkRequest():
@@ -86,13 +81,13 @@ class ActionExecutor:
         finally:
             del self._tasks[key]
 
-    async def _switch_power(self, request: PowerRequest) -> None:
+    async def _ask_device(self, request: PowerRequest) -> None:
         is_script = self._engine.pool_state.policy.capabilities[request.method].reads_ad
         ad = await self._long_form(request.machine) if is_script else ""
         if why := await self._why_not_safe(request):
             result = PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {why}")
         else:
-            result = await self._devices.request(self._engine.machine_names, request, ad)
+            result = await self._switch_power(self._engine.machine_names, request, ad)
             self._health.errors[request.method] += result.diagnosis is not None
         if result.detail and not result.diagnosis:
             say = log.info if is_script else log.debug

@@ -3,7 +3,7 @@
 The copy comes from the running daemon if the caller has fetched one, and else from the database.
 """
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,49 +13,18 @@ from roosterd.condor.protocol import PoolView
 from roosterd.core.enums import Limit
 from roosterd.core.lifecycle import failed_wakes, holds
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.model import GlobalState, Machine
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import PlannerMemory
-from roosterd.core.planner.run_times import _Record  # SHIM: RunTimes has no public fields yet.
-from roosterd.core.planner.snapshot import RuntimeKey
 from roosterd.core.policy import Policy
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine, PolicyFor
 from roosterd.errors import StoreError
 from roosterd.settings import load
 from roosterd.settings.config import Config
-from roosterd.store.database import Store
+from roosterd.store.database import UnsavedStore
 
 _MAX_SKIPPED = 20
-
-
-@dataclass(frozen=True)
-class PlainMemory:
-    """The planner's memory in a form that JSON can hold, where a key must be a string."""
-
-    run_times: list[tuple[RuntimeKey, _Record]]
-    observed_at: float
-    promised: dict[str, tuple[float, int]]
-    hurried: bool
-    last_turn: dict[str, int]
-    cycles: int
-
-    @classmethod
-    def of(cls, memory: PlannerMemory) -> "PlainMemory":
-        times = memory.run_times
-        learned = list(times._records.items()), times._at, times._promised  # SHIM
-        return cls(*learned, memory.hurried, memory.last_turn, memory.cycles)
-
-    def restored(self) -> PlannerMemory:
-        memory = PlannerMemory(hurried=self.hurried, last_turn=self.last_turn, cycles=self.cycles)
-        times, records = memory.run_times, dict(self.run_times)
-        times._records, times._at, times._promised = (
-            records,
-            self.observed_at,
-            self.promised,
-        )  # SHIM
-        return memory
 
 
 @dataclass(frozen=True)
@@ -69,15 +38,10 @@ class DaemonState:
     may_mark: bool
     dry_run: bool
     overrides: dict[str, str]
-    memory: PlainMemory
+    memory: PlannerMemory
 
 
-class _UnsavedStore(Store):
-    def commit(self, state: StoredState, meta: Mapping[str, str]) -> None:
-        """Stores nothing. Nobody would read it back, and for a large pool it takes a second."""
-
-
-class DaemonStore(_UnsavedStore):
+class DaemonStore(UnsavedStore):
     """This store holds the running daemon's state. It has no events and no counters."""
 
     def __init__(
@@ -133,16 +97,16 @@ async def read_only_session(
 ) -> AsyncIterator[ReadOnlySession]:
     notes = []
     try:
-        store = daemon or _UnsavedStore(load.state_dir(path), copy=True)
+        store = daemon or UnsavedStore(load.state_dir(path), copy=True)
     except StoreError as error:
         notes.append(f"wakes under way and remembered machines are not counted: {error}")
-        store = _UnsavedStore(None)
+        store = UnsavedStore(None)
     with closing(store):
         config = load.load(path, store.override_values(), secrets=secrets)
         dry_run = daemon is not None and daemon.state.dry_run
         engine = Engine(store, policy_for(config, dry_run), SystemClock())
-        pool = CondorPool(engine.pool_state.policy.planning, config.settings.pool.timeout)
+        pool = CondorPool(engine.pool_state.policy.planning, config.settings.policy.query_timeout)
         if daemon:
-            pool.planner_memory = daemon.state.memory.restored()
+            pool.planner_memory = daemon.state.memory
         async with aclosing(pool):
             yield ReadOnlySession(config, engine, pool, notes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from roosterd.control.replies import MachineReport, PauseReport, WakeReport
-from roosterd.core.analysis.match_analysis import Fitting
+from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import Preemption
 from roosterd.core.enums import Limit, Reason, State
 from roosterd.core.planner.plan import ClassResult
@@ -24,7 +24,7 @@ class IdleJobFacts:
 
     now: float
     result: ClassResult
-    fitting: Fitting
+    fitting: MatchAnalysis
     availability: Mapping[str, Reason]
     machines: Mapping[str, MachineReport]
     served: Sequence[str] = ()  # The plan gives these machines, up or waking, to the class.

@@ -373,5 +373,3 @@ EVENT_REASON = {
     EventReason.DRAIN_FAILED: Message("its startd could not be stopped from taking jobs"),
     EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time, and takes jobs again"),
 }
-
-DIAGNOSES = {code: row.text for code, row in DIAGNOSIS.items()}  # SHIM

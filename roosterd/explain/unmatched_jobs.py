@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
-from roosterd.core.analysis.match_analysis import Fitting, Nearest, Shortage
+from roosterd.core.analysis.match_analysis import MatchAnalysis, NearestMachine, Shortage
 from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict
 from roosterd.core.enums import Reason
 from roosterd.explain.answer import Answer, worded
@@ -22,7 +22,7 @@ _NO_CANDIDATE = (
 )
 
 
-def no_fit(fitting: Fitting, preemption: Preemption | None) -> Answer:
+def no_fit(fitting: MatchAnalysis, preemption: Preemption | None) -> Answer:
     if (near := fitting.nearest) is None:
         why = "roosterd knows of no machine, up or asleep"
         check = (
@@ -46,7 +46,7 @@ def no_fit(fitting: Fitting, preemption: Preemption | None) -> Answer:
     return replace(blocked, facts={**blocked.facts, **facts})
 
 
-def _cause(near: Nearest, tried: int) -> tuple[str, str]:
+def _cause(near: NearestMachine, tried: int) -> tuple[str, str]:
     """Returns the main reason why the nearest machine does not fit, and the remedy."""
     for short in sorted(near.shortages, key=lambda short: short.asked <= short.largest):
         which, has = "the largest", short.largest

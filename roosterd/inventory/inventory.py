@@ -71,8 +71,6 @@ class Inventory:
         pool = NameIndex(machines)
         return [name for name in self.names if not pool.fitting(name)]
 
-    beyond = not_in_pool  # SHIM
-
     def host(self, name: str, machines: Collection[str]) -> Host:
         """Returns the host of one of the pool's machines. Any other name gets no device."""
         if name not in machines:

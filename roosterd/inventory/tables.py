@@ -1,6 +1,5 @@
 """The tables of the TOML file that name machines: [[group]], [[host]] and [[hold]]."""
 
-# ruff: noqa: RUF009  # SHIM
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

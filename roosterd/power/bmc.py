@@ -1,6 +1,5 @@
 """What IPMI and Redfish have in common: a BMC's address and its account."""
 
-# ruff: noqa: RUF009  # SHIM
 import base64
 import socket
 from collections.abc import Hashable, Iterator
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import SecretStr
 
-from roosterd.core.endpoints import split_address
+from roosterd.core.addresses import split_address
 from roosterd.core.enums import PowerOp
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting import file_key, template_key

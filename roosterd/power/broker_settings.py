@@ -1,6 +1,5 @@
 """The [mqtt] table, which both the plugs and the published events use."""
 
-# ruff: noqa: RUF009  # SHIM
 import ipaddress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +45,3 @@ class MqttSettings:
     """A client certificate. Plugs and events stop when it expires."""
     key_file: Path | None = file_key("mqtt.key_file", None)
     """Its key, unencrypted. Let only roosterd read it."""
-
-    def __post_init__(self) -> None:  # SHIM: two tests of telemetry give the port as text.
-        object.__setattr__(self, "port", int(self.port))

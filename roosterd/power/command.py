@@ -1,6 +1,5 @@
 """The site's own programs, called as condor_rooster calls ROOSTER_WAKEUP_CMD."""
 
-# ruff: noqa: RUF009  # SHIM
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,6 +1,5 @@
 """All that is needed to switch one machine, with templates filled in and secrets read."""
 
-# ruff: noqa: RUF009  # SHIM
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar

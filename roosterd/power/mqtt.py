@@ -1,6 +1,5 @@
 """Smart plugs and PDUs behind an MQTT broker. Only a fresh report from the plug itself counts."""
 
-# SHIM
 import asyncio
 import json
 from collections.abc import Hashable
@@ -80,7 +79,7 @@ class MqttBackend(PowerBackend):
     settings = PlugSettings
     needs: ClassVar = {PowerOp.ON: _PLUG, PowerOp.STATUS: _PLUG, PowerOp.CUT: (*_PLUG, "plug_off")}
     address_key = "plug"
-    libraries = ("aiomqtt",)
+    libraries = ("roosterd.power.broker",)
 
     @classmethod
     def lacking(cls, keys: Keys, op: PowerOp) -> str:
@@ -107,9 +106,8 @@ class MqttBackend(PowerBackend):
         return target.host.settings(PlugSettings).command_topic or None
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-        import aiomqtt
 
-        from roosterd import broker
+        from roosterd.power import broker
 
         plug, timeout = target.host.settings(PlugSettings), target.host.device_timeout
         if not (plug.command_topic and plug.state_topic):
@@ -132,7 +130,7 @@ class MqttBackend(PowerBackend):
                     await client.publish(topic, payload, qos=0, retain=False)
                 failure = Unreachable(f"the plug said nothing on {plug.state_topic}")
                 async for message in client.messages:
-                    state = _state(plug, message.payload)
+                    state = _state(plug, bytes(message.payload))
                     # A retained state may be years old. It serves only a plug that cannot be asked.
                     if state is None or (message.retain and topic):
                         continue
@@ -147,7 +145,7 @@ class MqttBackend(PowerBackend):
             failure = Refused(f"{where} refused the account: {error}")
         except broker.TlsFailed as error:
             failure = DeviceError(f"{where}: {error}")
-        except aiomqtt.MqttError as error:
+        except broker.BrokerError as error:
             failure = Unreachable(f"{where}: {error}")
         raise failure
 

@@ -1,6 +1,5 @@
 """Redfish: find the ComputerSystem, read its PowerState, and post to its Reset action."""
 
-# ruff: noqa: RUF009  # SHIM
 import asyncio
 import functools
 import hashlib

@@ -1,6 +1,5 @@
 """Wake-on-LAN: one magic packet, with no answer."""
 
-# ruff: noqa: RUF009  # SHIM
 import ipaddress
 import socket
 from collections.abc import Iterator

@@ -72,7 +72,7 @@ class Config:
         return [row._replace(value=_public(row.key, row.value)) for row in self._rows]
 
     def changes_from(self, old: "Config") -> list[Change]:
-        before, after = ({row.key: row.value for row in config._rows} for config in (old, self))
+        before, after = ({row.key: row.value for row in config._rows} for config in (old, self))  # noqa: SLF001
         changes = [
             Change(key, before.get(key, ""), after.get(key, ""), key in NEEDS_RESTART)
             for key in after | before
@@ -81,7 +81,7 @@ class Config:
         changes += [
             Change(str(path), "", SECRET_CHANGED)
             for path, secret in self._secrets.items()
-            if old._secrets.get(path, secret) != secret
+            if old._secrets.get(path, secret) != secret  # noqa: SLF001
         ]
         changes += _inventory_changes(old.inventory.listed(), self.inventory.listed())
         return [c._replace(old=_public(c.key, c.old), new=_public(c.key, c.new)) for c in changes]

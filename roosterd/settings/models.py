@@ -1,26 +1,22 @@
 """The root of the settings, and the tables that only the daemon's outputs use."""
 
-# ruff: noqa: RUF009  # SHIM
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
-from roosterd.core.endpoints import split_address
+from roosterd.core.addresses import split_address
 from roosterd.core.policy import Policy
 from roosterd.core.setting import (
     HOUR,
     MILLION,
     CommandLine,
     Seconds,
-    declared,
     file_key,
     live_key,
     nested,
 )
 from roosterd.files import DEFAULT_STATE_DIR
-from roosterd.power.broker_settings import MqttSettings as MqttSettings  # SHIM
-from roosterd.power.broker_settings import check_topic
+from roosterd.power.broker_settings import MqttSettings, check_topic
 
 
 def _check_listen(text: str) -> str:
@@ -78,10 +74,3 @@ class Settings:
     log: LogSettings = nested(LogSettings)
     mqtt: MqttSettings = nested(MqttSettings)
     events: EventsSettings = nested(EventsSettings)
-
-    def __getattr__(self, table: str) -> Any:  # SHIM: for settings.pool.timeout and the like
-        if table not in ("negotiation", "pool", "rooster", "wake"):
-            raise AttributeError(table)
-        records = self.policy, self.policy.planning, self.policy.default_rules
-        found = ((s, getattr(r, a)) for r in records for a, s in declared(type(r)).items())
-        return SimpleNamespace(**{s.name: value for s, value in found if s.table == table})

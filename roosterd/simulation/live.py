@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from roosterd.condor.worker.idle_drain import as_sleeper
+from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.core.enums import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.planner.negotiator_limits import limit_knobs

@@ -1,4 +1,4 @@
-"""The simulated world behind the Pool and Devices protocols, for the daemon's own cycles."""
+"""The simulated world as a Pool and as its devices, for the daemon's own cycles."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner
-from roosterd.core.planner.snapshot import NegotiatorState, RuntimeKey, Slot, Snapshot
+from roosterd.core.planner.snapshot import NegotiatorConfig, RuntimeKey, Slot, Snapshot
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
@@ -63,7 +63,7 @@ class SimulatedPool(World):
         view, autoclusters = self.collector.view(), list(self.advertised_autoclusters())
         running: Counter[RuntimeKey] = Counter()
         for each in autoclusters:
-            running[each.job_class.family] += each.running
+            running[each.job_class.runtime_key] += each.running
         rank = DEFAULT_PRE_JOB_RANK
         if not self.negotiator.prefers_sleepers:
             rank += " - 1e9 * (Offline =?= true)"
@@ -72,7 +72,7 @@ class SimulatedPool(World):
             self.collector.slots(),
             [replace(each.job_class, count=len(each.idle)) for each in autoclusters if each.idle],
             +running,
-            NegotiatorState(limits, pre_job_rank=rank),
+            NegotiatorConfig(limits, pre_job_rank=rank),
         )
         self.last_query = self.collector.changes, self.clock.elapsed
         return PoolView(view)

@@ -70,7 +70,7 @@ def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, rng: random.Rand
 
 def coarse_step(machines: int, duration: float, config: Config) -> float:
     """Returns the seconds between roosterd's cycles for a long run of a large pool, or else 0."""
-    interval = config.settings.negotiation.interval
+    interval = config.settings.policy.negotiation_interval
     step = min(_LONGEST_STEP, round(machines * _STEP_PER_MACHINE))
     return step if step > interval and machines * duration / interval > _EXACT_WORK else 0.0
 

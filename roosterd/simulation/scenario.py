@@ -16,12 +16,13 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from roosterd.core.setting import YEAR
 from roosterd.errors import ConfigError, HostError, did_you_mean
 from roosterd.inventory.hostlist import expand
 from roosterd.settings import config_sources
 from roosterd.settings import value_types as v
 from roosterd.settings.keys import SECTIONS
-from roosterd.settings.section import Section
+from roosterd.settings.schema import Section
 
 MAX_MACHINES, MAX_SLOTS, MAX_JOBS, MAX_TABLES = 20_000, 200_000, 2_000_000, 1000
 _LONGEST = 92 * 86400
@@ -29,7 +30,7 @@ _LONGEST = 92 * 86400
 
 def spread(value: object) -> tuple[float, float]:
     ends = [v.seconds(each) for each in (value if isinstance(value, list) else [value])]
-    if len(ends) not in (1, 2) or not 1 <= ends[0] <= ends[-1] <= v.YEAR:
+    if len(ends) not in (1, 2) or not 1 <= ends[0] <= ends[-1] <= YEAR:
         raise ValueError(
             'needs a duration from 1s to a year, or a shortest and a longest: ["4m", "7m"]'
         )

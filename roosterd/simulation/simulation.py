@@ -22,7 +22,7 @@ class SimulatedCycles(Cycles):
     engine_thread_class = InlineEngine
 
     def __init__(self, engine: Engine, pool: SimulatedPool, events: list[Event]) -> None:
-        super().__init__(engine, pool, pool, events.extend)
+        super().__init__(engine, pool, pool.request, events.extend)
         self.error: Exception | None = None
         self._state, self._world = engine.pool_state, pool
 

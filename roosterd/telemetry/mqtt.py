@@ -10,10 +10,11 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote
 
-from roosterd import broker
 from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
-from roosterd.settings.models import MqttSettings, Settings
+from roosterd.power import broker
+from roosterd.power.broker_settings import MqttSettings
+from roosterd.settings.models import Settings
 from roosterd.telemetry.outbox import Outbox, as_json
 from roosterd.telemetry.readings import Readings
 

@@ -1,17 +1,16 @@
-from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
-from roosterd.simulation.pool import SimulatedPool
-from roosterd.simulation.simulation import Simulation
+from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.faults import FaultyPool
 
 
 @pytest.fixture
 def sim_pool():
-    return SimulatedPool()
+    return FaultyPool()
 
 
 @pytest.fixture
 def simulate(sim_pool):
-    with ExitStack() as stack:
-        yield lambda *args: stack.enter_context(closing(Simulation(sim_pool, *args)))
+    return partial(SimulatedDaemon, sim_pool)

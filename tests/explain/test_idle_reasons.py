@@ -1,7 +1,7 @@
 import htcondor2  # noqa: F401 (The import makes unscoped names reach the other ad.)
 import pytest
 
-from roosterd.core.analysis.match_analysis import Fitting, try_everywhere
+from roosterd.core.analysis.match_analysis import MatchAnalysis, analyze_match
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Reason
 from roosterd.core.planner.plan import ClassResult
@@ -25,7 +25,7 @@ def machine(name, cpus=4, memory=4096, more="Start = true"):
 def fitting(machines, cpus=1, memory=128, also="true", more=""):
     ad = f"""[RequestCpus = {cpus}; RequestMemory = {memory};
         Requirements = {SIZES} && {also}; {more}]"""
-    return try_everywhere(JobClass("key", "ap", Ad.parse(ad), 1), machines)
+    return analyze_match(JobClass("key", "ap", Ad.parse(ad), 1), machines)
 
 
 def no_fit(machines, **job):
@@ -70,7 +70,7 @@ def test_an_empty_pool_is_no_crash():
 def test_an_obstacle_names_only_the_machines_behind_it(reason):
     availability = {"full": Reason.ROOM, "n1": reason, "unfit": reason}
     facts = idle_reasons.IdleJobFacts(
-        0, ClassResult("bob", {reason: 1}), Fitting(3, ("full", "n1"), None), availability, {}
+        0, ClassResult("bob", {reason: 1}), MatchAnalysis(3, ("full", "n1"), None), availability, {}
     )
     answer = idle_reasons.explain(facts)
     assert (answer.reason, answer.facts["machines"]) == (reason, ["n1"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.core import enums
-from roosterd.core.analysis.match_analysis import Fitting
+from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import PreemptionVerdict
 from roosterd.core.enums import Diagnosis, GateStage, Limit, Reason, State, UnusedCause
 from roosterd.core.model import Machine
@@ -48,7 +48,9 @@ def test_a_verdict_on_preemption_admits_what_cannot_be_known():
 
 
 def explain(jobs):
-    facts = idle_reasons.IdleJobFacts(0, ClassResult("bob", jobs), Fitting(0, (), None), {}, {})
+    facts = idle_reasons.IdleJobFacts(
+        0, ClassResult("bob", jobs), MatchAnalysis(0, (), None), {}, {}
+    )
     return idle_reasons.explain(facts)
 
 

@@ -14,7 +14,7 @@ from roosterd.control import daemon_state, handlers
 from roosterd.control.client import ControlClient
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import parse
-from roosterd.core.analysis.match_analysis import try_everywhere
+from roosterd.core.analysis.match_analysis import analyze_match
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
 from roosterd.core.enums import PowerDownStage, State
@@ -64,7 +64,7 @@ class OneJobPool:
         return PoolView(CollectorView(time.time(), self.statuses))
 
     async def match_job(self, _schedd, _job, cached_ads):
-        return CLASS.key, try_everywhere(CLASS, self.machines(cached_ads))
+        return CLASS.key, analyze_match(CLASS, self.machines(cached_ads))
 
     async def plan(self, planner_input, cached_ads):
         planner = Planner()

@@ -159,7 +159,7 @@ PUBLISHER = """
 import asyncio, sys
 from tests.telemetry.watching import MqttSettings, Watched
 async def main():
-    await Watched().configure("", MqttSettings(host="127.0.0.1", port=sys.argv[1]))
+    await Watched().configure("", MqttSettings(host="127.0.0.1", port=int(sys.argv[1])))
     await asyncio.sleep(120)
 asyncio.run(main())
 """

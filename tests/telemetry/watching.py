@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from roosterd.core.enums import EventKind, State
 from roosterd.core.model import Event
-from roosterd.settings.models import EventsSettings, MetricsSettings, MqttSettings, Settings
+from roosterd.power.broker_settings import MqttSettings
+from roosterd.settings.models import EventsSettings, MetricsSettings, Settings
 from roosterd.telemetry import http
 from roosterd.telemetry.readings import EMPTY_POOL, Cycle, CycleName, Health
 from roosterd.telemetry.telemetry import Telemetry

@@ -6,7 +6,7 @@ from contextlib import suppress
 from classad2 import ClassAd
 
 from roosterd.core.classads.ad import MAX_AD_SIZE, Ad
-from roosterd.core.classads.complexity import require_affordable
+from roosterd.core.classads.complexity import check_complexity
 
 
 def read(classad: ClassAd, text: str | None = None) -> Ad:
@@ -14,7 +14,7 @@ def read(classad: ClassAd, text: str | None = None) -> Ad:
     if len(text := text or repr(classad)) > MAX_AD_SIZE:
         raise ValueError(f"what roosterd reads of it is over {MAX_AD_SIZE} bytes")
     ad = Ad.of(classad, text)
-    require_affordable(ad)
+    check_complexity(ad)
     return ad
 
 

@@ -9,10 +9,10 @@ import htcondor2
 from classad2 import ClassAd
 from htcondor2 import AdType
 
-from roosterd.condor.lists import split_list
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.core.classads.ad import Ad, quote
+from roosterd.core.classads.lists import split_list
 from roosterd.errors import PoolError
 
 # With ABSENT_REQUIREMENTS, the collector leaves out Absent ads unless the constraint names them.

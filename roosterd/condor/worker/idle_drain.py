@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import htcondor2
 
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, drain_reason, has_our_drain
-from roosterd.condor.sleeper_ad import as_sleeper as as_sleeper  # SHIM
 from roosterd.condor.worker import knobs, startd
 from roosterd.condor.worker.startd import GRANT, NodeError, read_slots
 from roosterd.core.classads.ad import Ad, evaluate, is_true

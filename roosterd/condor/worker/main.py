@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
     from roosterd.condor.protocol import PoolView
     from roosterd.condor.worker.pool_reader import PoolReader
-    from roosterd.core.analysis.match_analysis import Fitting
+    from roosterd.core.analysis.match_analysis import MatchAnalysis
     from roosterd.core.analysis.preemption import Preemption
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
@@ -66,11 +66,11 @@ class Worker:
 
     def match_job(
         self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
-    ) -> tuple[str, Fitting] | None:
-        from roosterd.core.analysis.match_analysis import try_everywhere
+    ) -> tuple[str, MatchAnalysis] | None:
+        from roosterd.core.analysis.match_analysis import analyze_match
 
         snapshot, found = self._pool.snapshot(remembered), self._pool.class_of(schedd, job)
-        return (found.key, try_everywhere(found, snapshot.machines)) if found else None
+        return (found.key, analyze_match(found, snapshot.machines)) if found else None
 
     def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
         return offline_ads.fetch(self._collectors, versions, self._stale_after)

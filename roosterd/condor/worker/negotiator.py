@@ -6,13 +6,13 @@ from functools import partial
 
 from htcondor2 import AdType
 
-from roosterd.condor.lists import split_list
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import Forks
 from roosterd.core.classads.ad import Ad, as_number, evaluate, is_expression
+from roosterd.core.classads.lists import split_list
 from roosterd.core.planner.negotiator_limits import limit_knobs, quota_knobs
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.errors import PoolError
 
 _RANKS = ("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK")
@@ -40,14 +40,14 @@ class NegotiatorReader:
         self._limits: frozenset[str] = frozenset()
         self._expires = 0.0
 
-    def read(self, limits: Collection[str], timeout: float) -> NegotiatorState:
+    def read(self, limits: Collection[str], timeout: float) -> NegotiatorConfig:
         limits = frozenset(sorted(limits)[:_MAX_LIMITS])
         if time.monotonic() > self._expires or not limits <= self._limits:
             self._knobs = self._read_knobs(limits, timeout)
             self._limits, self._expires = limits, time.monotonic() + _KEEP
         pre, post = (self._knobs.get(name, "") for name in _RANKS)
         accounts = self._collectors.ads(AdType.Accounting, ["Name", "Priority", "Ceiling"])
-        return NegotiatorState(
+        return NegotiatorConfig(
             knobs=_numbers(self._knobs),
             groups=tuple(split_list(self._knobs.get("GROUP_NAMES", ""))),
             priorities={ad.string("name"): ad.number("priority") for ad in accounts},

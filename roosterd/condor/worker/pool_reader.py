@@ -19,7 +19,7 @@ from roosterd.core.collector_view import CollectorView
 from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
-from roosterd.core.planner.snapshot import JobClass, NegotiatorState, Slot, Snapshot
+from roosterd.core.planner.snapshot import JobClass, NegotiatorConfig, Slot, Snapshot
 from roosterd.core.policy import Planning
 from roosterd.errors import PoolError
 
@@ -37,7 +37,7 @@ class PoolReader:
         self.machines: dict[str, MachineAds] = {}
         self._queues: dict[str, schedd.Queue] = {}
         self._silent: dict[str, str] = {}
-        self._negotiator = NegotiatorState()
+        self._negotiator = NegotiatorConfig()
 
     def query(
         self, planning: Planning, keep: Collection[str], turn: int, timeout: float

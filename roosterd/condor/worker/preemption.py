@@ -6,7 +6,6 @@ from dataclasses import replace
 import htcondor2
 from htcondor2 import AdType
 
-from roosterd.condor.lists import split_list
 from roosterd.condor.worker import knobs, negotiator
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
@@ -15,17 +14,17 @@ from roosterd.core.analysis.preemption import (
     Preemption,
     PreemptionConfig,
     PreemptionVerdict,
-    replay,
+    analyze_preemption,
     slot_attributes,
 )
 from roosterd.core.classads.ad import Ad, evaluate, is_true
+from roosterd.core.classads.lists import split_list
 from roosterd.errors import PoolError
 
 _BUSY = "Offline =!= true && (RemoteUser =!= undefined || NumDynamicSlots > 0)"
 
 
-def explain_preemption(job: Ad, collectors: Collectors | None = None) -> Preemption:
-    collectors = collectors or Collectors()  # SHIM
+def explain_preemption(job: Ad, collectors: Collectors) -> Preemption:
     try:
         address = negotiator.only_address(collectors)
         lookup = knobs.remote(address, "NEGOTIATOR")
@@ -35,7 +34,7 @@ def explain_preemption(job: Ad, collectors: Collectors | None = None) -> Preempt
         slots = collectors.ads(AdType.Startd, slot_attributes(job, config), constraint)
     except (PoolError, htcondor2.HTCondorException) as error:
         return Preemption(PreemptionVerdict.UNREADABLE, error=str(error))
-    return replay(job, slots, config)
+    return analyze_preemption(job, slots, config)
 
 
 def preemption_config(lookup: knobs.KnobLookup) -> PreemptionConfig:

@@ -9,7 +9,7 @@ from classad2 import ClassAd
 
 from roosterd.condor.worker.ad_checks import label, read, readable
 from roosterd.core.classads.ad import Ad, wanted_from_target
-from roosterd.core.planner.snapshot import JobClass, RuntimeKey, class_key
+from roosterd.core.planner.snapshot import JobClass, RuntimeKey, class_key, runtime_key
 
 MAX_CLASSES = 5000  # One cycle reads this many classes of a schedd; the others wait their turn.
 MAX_REFERENCES = 300  # One job may refer to this many machine attributes.
@@ -45,7 +45,7 @@ def read_queue(
     schedd, queue = htcondor2.Schedd(location.classad), Queue()
     # Running jobs are read first, so one that starts in between is not counted twice.
     for ad in readable(_grouped(schedd, "JobStatus == 2", ["user", "cmd", "requestcpus"])):
-        queue.running[RuntimeKey.of(name, ad)] += int(ad.number("jobcount"))
+        queue.running[runtime_key(name, ad)] += int(ad.number("jobcount"))
     classes: dict[str, JobClass] = {}
     groups, queue.left_out = window(_grouped(schedd, "JobStatus == 1", projection), keep, turn)
     for job in (*_idle(groups, name, queue), *_unmaterialized(schedd, name, projection)):

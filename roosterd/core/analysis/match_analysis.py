@@ -28,7 +28,7 @@ class FailingClause:
 
 
 @dataclass(frozen=True)
-class Nearest:
+class NearestMachine:
     machine: str
     slot: str
     shortages: tuple[Shortage, ...]
@@ -36,10 +36,12 @@ class Nearest:
 
 
 @dataclass(frozen=True)
-class Fitting:
+class MatchAnalysis:
     tried: int
     machines: tuple[str, ...]  # The job fits these machines.
-    nearest: Nearest | None  # Of the machines that the job does not fit, this one comes nearest.
+    nearest: (
+        NearestMachine | None
+    )  # Of the machines that the job does not fit, this one comes nearest.
 
 
 class _SlotTrial(NamedTuple):
@@ -51,7 +53,7 @@ class _SlotTrial(NamedTuple):
     failing: Sequence[CachedExpr]
 
 
-def try_everywhere(job: JobClass, machines: Mapping[str, Sequence[Slot]]) -> Fitting:
+def analyze_match(job: JobClass, machines: Mapping[str, Sequence[Slot]]) -> MatchAnalysis:
     whole = [slot for slots in machines.values() for slot in slots if not slot.dynamic]
     analyzer = _MatchAnalyzer(job, whole)
     best = []
@@ -61,7 +63,7 @@ def try_everywhere(job: JobClass, machines: Mapping[str, Sequence[Slot]]) -> Fit
     failed = [trial for trial in best if trial.failing or trial.short]
     fitting = tuple(trial.machine for trial in best if not (trial.failing or trial.short))
     if not failed:
-        return Fitting(len(best), fitting, None)
+        return MatchAnalysis(len(best), fitting, None)
     near = min(failed, key=lambda trial: trial.distance)
     shortages = []
     for name, asked in near.short.items():
@@ -73,8 +75,8 @@ def try_everywhere(job: JobClass, machines: Mapping[str, Sequence[Slot]]) -> Fit
         FailingClause(sides[each.side], each.text, each.inputs(job.ad, near.attrs), counts[each])
         for each in near.failing
     )
-    nearest = Nearest(near.machine, near.slot.name, tuple(shortages), failing)
-    return Fitting(len(best), fitting, nearest)
+    nearest = NearestMachine(near.machine, near.slot.name, tuple(shortages), failing)
+    return MatchAnalysis(len(best), fitting, nearest)
 
 
 class _MatchAnalyzer:

@@ -18,7 +18,7 @@ _OWN_NAME = re.compile(r"(?<![\w.])target\.(?!target\b|other\b)\w+|([a-z_]\w*)( 
 _TOO_COSTLY = "its attributes refer to each other too often to be evaluated in good time"
 
 
-def require_affordable(ad: Ad) -> None:
+def check_complexity(ad: Ad) -> None:
     """Raises ValueError, with the reason, if the ad is too costly to evaluate."""
     lookups = _lookups(ad.expressions)
     if sum([len(ad.attrs.get(name, "")) * times for name, times in lookups]) > MAX_TEXT:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
+from roosterd.core.classads.lists import split_list
 from roosterd.core.enums import Reason
-from roosterd.core.planner.snapshot import NegotiatorState, Slot, Usage
+from roosterd.core.planner.snapshot import NegotiatorConfig, Slot, Usage
 
 _EPSILON = 1e-6
 _LIMIT = re.compile(
@@ -36,7 +37,7 @@ class Quota:
 
 def concurrency_limits(text: str) -> Iterator[tuple[str, float]]:
     """Yields each limit in a text such as `a,b:2.5`, with the amount that one job takes."""
-    for word in re.findall(r"[^,\s]+", text.lower()):
+    for word in split_list(text.lower()):
         if limit := _LIMIT.fullmatch(word):  # The negotiator ignores a malformed limit.
             yield limit[1], float(limit[2] or 1) or 1.0
 
@@ -56,7 +57,9 @@ def quota_knobs(group: str) -> list[str]:
 class NegotiatorLimits:
     """What is left of each quota, given the claims that the collector shows."""
 
-    def __init__(self, negotiator: NegotiatorState, machines: Mapping[str, Sequence[Slot]]) -> None:
+    def __init__(
+        self, negotiator: NegotiatorConfig, machines: Mapping[str, Sequence[Slot]]
+    ) -> None:
         self._negotiator, self._machines = negotiator, machines
         self._groups = {group.lower() for group in negotiator.groups}
         self._quotas: dict[tuple[Reason, str], Quota | None] = {}

@@ -40,7 +40,7 @@ _RECENT_MATCH = 120.0  # By default, the negotiator runs two cycles in so many s
 
 @dataclass
 class PlannerMemory:
-    """The planner learns these from cycle to cycle. Unlike the matcher's caches, they pickle."""
+    """The planner learns these from cycle to cycle. They are plain data, and outlive a worker."""
 
     run_times: RunTimes = field(default_factory=RunTimes)
     out_of_time: bool = False  # The last plan ran out of time while choosing sleepers.

@@ -1,7 +1,7 @@
 """Learns how long jobs run, from how fast they leave the queue."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from roosterd.core.planner.snapshot import JobClass, RuntimeKey, Snapshot
 
@@ -35,33 +35,33 @@ class _QueueHistory:
         self.running, self.total = running, total
 
 
+@dataclass
 class RunTimes:
     """New submissions mask finished jobs, so run times come out long, which errs toward waking."""
 
-    def __init__(self) -> None:
-        self._histories: dict[RuntimeKey, _QueueHistory] = {}
-        self._at = 0.0
-        # Each class that is left to drain has the time at which it last shrank, and its size then.
-        self._left_to_drain: dict[str, tuple[float, int]] = {}
+    histories: dict[RuntimeKey, _QueueHistory] = field(default_factory=dict)
+    observed_at: float = 0.0
+    # Each class that is left to drain has the time at which it last shrank, and its size then.
+    left_to_drain: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     def observe(self, snapshot: Snapshot, now: float) -> None:
-        elapsed, self._at = now - self._at, now
+        elapsed, self.observed_at = now - self.observed_at, now
         totals = Counter(snapshot.running)
         for job in snapshot.classes:
-            totals[job.family] += job.count
-        known = self._histories if 0 <= elapsed < _MAX_GAP and not snapshot.left_out else {}
-        self._histories = {}
+            totals[job.runtime_key] += job.count
+        known = self.histories if 0 <= elapsed < _MAX_GAP and not snapshot.left_out else {}
+        self.histories = {}
         for key, total in totals.items():
             running = snapshot.running.get(key, 0)
             if seen := known.get(key):
                 seen.advance(elapsed, running, total)
-            self._histories[key] = seen or _QueueHistory(running, total)
+            self.histories[key] = seen or _QueueHistory(running, total)
         keys = {job.key for job in snapshot.classes}
-        self._left_to_drain = {k: v for k, v in self._left_to_drain.items() if k in keys}
+        self.left_to_drain = {k: v for k, v in self.left_to_drain.items() if k in keys}
 
     def estimate(self, key: RuntimeKey, declared: float | None) -> float | None:
         """Returns the seconds that one job runs, or None if it must be taken to run long."""
-        seen = self._histories.get(key) or _QueueHistory(0, 0)
+        seen = self.histories.get(key) or _QueueHistory(0, 0)
         observed = seen.slot_seconds / seen.finished if seen.finished >= _MIN_FINISHED else None
         # While a pool ramps up, most of the time seen was spent on jobs that still run.
         plausible = (declared or 0) * (2 * seen.finished + seen.running)
@@ -72,6 +72,6 @@ class RunTimes:
     def is_draining(self, job: JobClass, now: float, horizon: float) -> bool:
         """Returns False once a class that was left to drain has not shrunk in twice the horizon."""
         key, idle = job.key, job.count
-        since, idle_then = self._left_to_drain.get(key, (now, idle))
-        self._left_to_drain[key] = (now, idle) if idle < idle_then else (since, idle)
+        since, idle_then = self.left_to_drain.get(key, (now, idle))
+        self.left_to_drain[key] = (now, idle) if idle < idle_then else (since, idle)
         return idle < idle_then or now - since <= 2 * horizon

@@ -11,7 +11,7 @@ from roosterd.core.classads.cached_expr import CachedExpr, Side
 from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.sleeper_groups import SleeperGroup
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.planner.time_budget import SERVING, TimeBudget
 
 Ranks = tuple[CachedExpr, CachedExpr]  # These are NEGOTIATOR_PRE_JOB_RANK and the job's Rank.
@@ -21,7 +21,7 @@ Score = tuple[float, ...]
 def shadowing_sleepers(
     placements: Iterable[Placement],
     groups: list[SleeperGroup],
-    negotiator: NegotiatorState,
+    negotiator: NegotiatorConfig,
     matcher: Matcher,
     budget: TimeBudget,
 ) -> set[str]:

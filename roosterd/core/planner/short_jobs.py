@@ -23,7 +23,7 @@ class ShortJobs:
     def _estimate(self, demand: Demand) -> float | None:
         job, text = demand.job, self._input.planning.run_time
         declared = as_number(evaluate(text, Ad(job.ad.attrs))) if text else None
-        return None if job.parallel else self._run_times.estimate(job.family, declared)
+        return None if job.parallel else self._run_times.estimate(job.runtime_key, declared)
 
     def leave_to_drain(
         self, placed: Iterable[Placement], running: Mapping[RuntimeKey, int], sleepers: list[str]
@@ -40,11 +40,11 @@ class ShortJobs:
         counted: Counter[RuntimeKey] = Counter()  # Classes with one key share its running slots.
         for demand, seconds in self.estimates.items():
             job = demand.job
-            starts = running.get(job.family, 0) * int(horizon // seconds)
-            after_running = min(demand.left, max(0, starts - counted[job.family]))
+            starts = running.get(job.runtime_key, 0) * int(horizon // seconds)
+            after_running = min(demand.left, max(0, starts - counted[job.runtime_key]))
             if after_running and not self._run_times.is_draining(job, self._input.now, horizon):
                 continue
-            counted[job.family] += after_running
+            counted[job.runtime_key] += after_running
             if demand.wanted():
                 following = after_running + after_placed[demand]
                 demand.set_aside(Reason.DRAINING, min(demand.left, following))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, NewType
 
 from roosterd.core.classads.ad import Ad, quote, wanted_from_target
 from roosterd.core.classads.clauses import clauses
@@ -106,17 +106,13 @@ def _claimant_clause(ad: Ad) -> str:
     return f"TARGET.User == {quote(user)}" if user else "true"
 
 
-class RuntimeKey(NamedTuple):
-    """Jobs with one key are taken to run equally long. A job keeps its key when it starts."""
+RuntimeKey = NewType("RuntimeKey", str)
 
-    schedd: str
-    user: str
-    command: str
-    cpus: str
 
-    @classmethod
-    def of(cls, schedd: str, ad: Ad) -> "RuntimeKey":
-        return cls(schedd, *(ad.attrs.get(name, "") for name in ("user", "cmd", "requestcpus")))
+def runtime_key(schedd: str, ad: Ad) -> RuntimeKey:
+    """Jobs with one key are taken to run equally long. A job keeps its key once it runs."""
+    values = (ad.attrs.get(name, "") for name in ("user", "cmd", "requestcpus"))
+    return RuntimeKey("\n".join([schedd, *values]))
 
 
 def class_key(schedd: str, ad: Ad) -> str:
@@ -153,8 +149,8 @@ class JobClass:
         return max(1, int(self.ad.number("minhosts", 1))) if self.parallel else 1
 
     @cached_property
-    def family(self) -> RuntimeKey:
-        return RuntimeKey.of(self.schedd, self.ad)
+    def runtime_key(self) -> RuntimeKey:
+        return runtime_key(self.schedd, self.ad)
 
     @cached_property
     def usage(self) -> Usage:
@@ -169,7 +165,7 @@ class JobClass:
 
 
 @dataclass(frozen=True)
-class NegotiatorState:
+class NegotiatorConfig:
     """The parts of the negotiator's configuration and accounts that keep jobs from starting."""
 
     knobs: Mapping[str, float] = field(default_factory=dict)  # The names are in upper case.
@@ -185,6 +181,6 @@ class Snapshot:
     machines: Mapping[str, Sequence[Slot]]
     classes: Sequence[JobClass]
     running: Mapping[RuntimeKey, int] = field(default_factory=dict)
-    negotiator: NegotiatorState = NegotiatorState()
+    negotiator: NegotiatorConfig = NegotiatorConfig()
     silent_schedds: frozenset[str] = frozenset()
     left_out: int = 0  # So many idle jobs exceed the limit on classes, and wait for a later cycle.

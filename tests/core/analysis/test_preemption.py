@@ -9,9 +9,7 @@ import pytest
 from roosterd.core.analysis.preemption import (
     Account,
     PreemptionConfig,
-    PreemptionVerdict,
-    in_words,  # SHIM
-    replay,
+    analyze_preemption,
     slot_attributes,
 )
 from roosterd.core.classads.ad import Ad
@@ -80,7 +78,7 @@ def checks(result):
     ],
 )
 def test_a_static_slot(running, config, verdict):
-    result = replay(job(), [busy(**running)], config)
+    result = analyze_preemption(job(), [busy(**running)], config)
     assert result.verdict == verdict
     assert all(check.outcome == "passed" for check in result.gates) == (
         verdict in ("by_rank", "by_priority", "pending")
@@ -97,31 +95,33 @@ def test_a_static_slot(running, config, verdict):
 )
 def test_the_submitters_account(account, verdict):
     config = PreemptionConfig(requirements="true", accounts={"bob@x": account})
-    assert replay(job(), [busy()], config).verdict == verdict
+    assert analyze_preemption(job(), [busy()], config).verdict == verdict
 
 
 def test_a_check_shows_the_values_that_only_the_negotiator_adds():
-    check = checks(replay(job(), [busy()], BY_PRIORITY))["preemption_requirements"]
+    check = checks(analyze_preemption(job(), [busy()], BY_PRIORITY))["preemption_requirements"]
     assert check.values["slot remoteuserprio"] == "9000.0"
     assert check.values["job submitteruserprio"] == "500.0"
 
 
 def test_a_wide_job_needs_pslot_preemption():
     slots, wide = partitioned({}, {}), job(RequestCpus=2)
-    assert replay(wide, slots, BY_PRIORITY).verdict == "pslot_preemption_off"
-    assert replay(wide, slots, WITH_PSLOTS).verdict == "by_priority"
-    assert replay(job(RequestCpus=3), slots, WITH_PSLOTS).verdict == "no_match"
+    assert analyze_preemption(wide, slots, BY_PRIORITY).verdict == "pslot_preemption_off"
+    assert analyze_preemption(wide, slots, WITH_PSLOTS).verdict == "by_priority"
+    assert analyze_preemption(job(RequestCpus=3), slots, WITH_PSLOTS).verdict == "no_match"
 
 
 def test_a_wide_job_waits_for_the_last_claim_that_it_needs():
     slots = partitioned(*({"RetirementTimeRemaining": left} for left in (900, 0, 300, 600)))
-    waits = [replay(job(RequestCpus=cpus), slots, WITH_PSLOTS).after for cpus in (1, 2, 3, 4)]
+    waits = [
+        analyze_preemption(job(RequestCpus=cpus), slots, WITH_PSLOTS).after for cpus in (1, 2, 3, 4)
+    ]
     assert waits == [0, 300, 600, 900]
 
 
 def test_a_start_that_reads_the_running_job_fails_on_the_parent():
     slots = partitioned({}, {}, Start="time() - JobStart > 60")
-    result = replay(job(), slots, WITH_PSLOTS)
+    result = analyze_preemption(job(), slots, WITH_PSLOTS)
     assert result.verdict == "parent_mismatch"
     assert checks(result)["preemption_requirements"].outcome == "passed"
     assert checks(result)["match"].values["jobstart"] == "undefined"
@@ -140,7 +140,9 @@ def test_a_start_that_reads_the_running_job_fails_on_the_parent():
 def test_starvation_is_named_only_on_evidence(history, idle_jobs, verdict):
     running = busy(Rank=1, RetirementTimeRemaining=3500, TotalJobRunTime=100, **history)
     assert (
-        replay(job(), [running], PreemptionConfig(idle_jobs={"alice@x": idle_jobs})).verdict
+        analyze_preemption(
+            job(), [running], PreemptionConfig(idle_jobs={"alice@x": idle_jobs})
+        ).verdict
         == verdict
     )
 
@@ -152,7 +154,7 @@ def test_the_furthest_machine_is_shown_and_all_are_counted():
         busy("n3", RetirementTimeRemaining=60),
         busy("n3", "slot2", CurrentRank=5),
     ]
-    result = replay(job(), slots, BY_PRIORITY)
+    result = analyze_preemption(job(), slots, BY_PRIORITY)
     assert (result.machine, result.slot, result.after) == ("n3", "slot1@n3", 60)
     assert list(result.machines.items()) == [("retirement", 2), ("no_match", 1)]
     assert pickle.loads(pickle.dumps(result)) == result
@@ -160,20 +162,26 @@ def test_the_furthest_machine_is_shown_and_all_are_counted():
 
 def test_slots_that_differ_only_deep_in_a_reference_get_their_own_answers():
     slots = [busy("n0"), *(busy(f"n{n}", Start="Door", Door="Key == 2", Key=n) for n in (1, 2, 3))]
-    assert replay(job(), slots, BY_PRIORITY).machines == {"by_priority": 2, "no_match": 2}
+    assert analyze_preemption(job(), slots, BY_PRIORITY).machines == {
+        "by_priority": 2,
+        "no_match": 2,
+    }
 
 
 def test_a_name_that_an_expression_computes_is_looked_up_as_the_negotiator_does():
     slots = [busy(f"n{n}", Start='eval(strcat("K", "ey")) == 2', Key=n) for n in (1, 2, 3)]
-    assert replay(job(), slots, BY_PRIORITY).machines == {"by_priority": 1, "no_match": 2}
+    assert analyze_preemption(job(), slots, BY_PRIORITY).machines == {
+        "by_priority": 1,
+        "no_match": 2,
+    }
 
 
 def test_an_idle_pool_has_nothing_to_preempt():
-    assert replay(job(), [slot("n1", "slot1")], BY_PRIORITY).verdict == "nothing_busy"
+    assert analyze_preemption(job(), [slot("n1", "slot1")], BY_PRIORITY).verdict == "nothing_busy"
 
 
 def test_a_parallel_job_is_not_the_negotiators_to_place():
-    assert replay(job(JobUniverse=11), [busy()], BY_PRIORITY).verdict == "parallel"
+    assert analyze_preemption(job(JobUniverse=11), [busy()], BY_PRIORITY).verdict == "parallel"
 
 
 def test_the_projection_covers_the_job_and_the_policy():
@@ -181,8 +189,3 @@ def test_the_projection_covers_the_job_and_the_policy():
         job(Requirements="HasTape"), PreemptionConfig(requirements="MY.Hours > Age")
     )
     assert {"hastape", "hours", "age"} <= wanted
-
-
-def test_only_the_verdicts_that_are_not_known_say_so():
-    for verdict in PreemptionVerdict:
-        assert in_words(verdict).verdict.startswith("Cannot know") != verdict.known

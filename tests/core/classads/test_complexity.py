@@ -2,7 +2,7 @@
 
 import pytest
 
-from roosterd.core.classads.complexity import require_affordable
+from roosterd.core.classads.complexity import check_complexity
 from tests.core.planner.pools import jobs
 
 DOUBLING = {f"A{n}": f"A{n + 1} + A{n + 1}" for n in range(60)} | {"A60": 1}
@@ -28,4 +28,4 @@ CIRCLE = {f"A{n}": " + ".join(f"A{m}" for m in range(30)) for n in range(30)}
 )
 def test_a_job_that_would_never_finish_evaluating_is_refused(costly):
     with pytest.raises(ValueError, match="refer to each other too often"):
-        require_affordable(jobs(1, **costly).ad)
+        check_complexity(jobs(1, **costly).ad)

@@ -6,7 +6,7 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Reason
 from roosterd.core.planner.plan import MachineInput, PlannerInput
 from roosterd.core.planner.planner import Planner
-from roosterd.core.planner.snapshot import JobClass, NegotiatorState, Slot, Snapshot, class_key
+from roosterd.core.planner.snapshot import JobClass, NegotiatorConfig, Slot, Snapshot, class_key
 from roosterd.core.policy import Planning
 
 SCHEDD = "cm.test"
@@ -84,7 +84,7 @@ class Site:
     def __init__(self, planner=None):
         self.planner = planner or Planner()
         self.machines, self.machine_inputs, self.classes, self.running = {}, {}, [], {}
-        self.negotiator, self.now = NegotiatorState(), 1_000_000.0
+        self.negotiator, self.now = NegotiatorConfig(), 1_000_000.0
 
     def add(self, names, availability=Reason.QUEUED, static=0, records=None, **options):
         """Adds sleepers, by default. `static` counts static slots; `records` go in MachineInput."""

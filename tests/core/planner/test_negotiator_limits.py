@@ -3,7 +3,7 @@
 import pytest
 
 from roosterd.core.enums import Reason
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from tests.core.planner.pools import names
 
 
@@ -22,7 +22,7 @@ from tests.core.planner.pools import names
 )
 def test_a_concurrency_limit_bounds_the_wakes(site, knobs, limits, woken):
     site.add(names(8))
-    site.negotiator = NegotiatorState(knobs)
+    site.negotiator = NegotiatorConfig(knobs)
     site.submit(8, ConcurrencyLimits=f'"{limits}"')
     assert len(site.woken()) == woken
 
@@ -30,7 +30,7 @@ def test_a_concurrency_limit_bounds_the_wakes(site, knobs, limits, woken):
 def test_running_jobs_use_up_a_limit_and_the_better_user_gets_the_rest(site):
     site.add(names(8))
     site.add_busy("busy", ConcurrencyLimits='"xsw"')
-    site.negotiator = NegotiatorState({"XSW_LIMIT": 3}, priorities={"alice@test": 9000.0})
+    site.negotiator = NegotiatorConfig({"XSW_LIMIT": 3}, priorities={"alice@test": 9000.0})
     alice = site.submit(4, ConcurrencyLimits='"xsw"')
     bob = site.submit(4, ConcurrencyLimits='"xsw"', user="bob")
     results = site.plan().results
@@ -68,7 +68,7 @@ def test_running_jobs_use_up_a_limit_and_the_better_user_gets_the_rest(site):
 )
 def test_a_group_quota_bounds_the_wakes(site, knobs, group, woken):
     site.add(names(10))
-    site.negotiator = NegotiatorState(knobs, groups=("a", "a.x", "b"))
+    site.negotiator = NegotiatorConfig(knobs, groups=("a", "a.x", "b"))
     site.submit(10, AccountingGroup=f'"{group}.alice"')
     plan = site.plan()
     assert len(plan.wakes) == woken
@@ -78,20 +78,20 @@ def test_a_group_quota_bounds_the_wakes(site, knobs, group, woken):
 def test_a_ceiling_counts_cores_in_use(site):
     site.add(names(8), cpus=2)
     site.add_busy("busy", cpus=2)
-    site.negotiator = NegotiatorState(ceilings={"alice@test": 6})
+    site.negotiator = NegotiatorConfig(ceilings={"alice@test": 6})
     site.submit(8, cpus=2)
     assert site.plan().idle_jobs() == {Reason.QUEUED: 2, Reason.CEILING: 6}
 
 
 def test_the_job_that_crosses_a_ceiling_still_starts(site):
     site.add(names(8), cpus=2)
-    site.negotiator = NegotiatorState(ceilings={"alice@test": 3})
+    site.negotiator = NegotiatorConfig(ceilings={"alice@test": 3})
     site.submit(8, cpus=2)
     assert len(site.woken()) == 2
 
 
 def test_a_job_larger_than_its_groups_quota_starts_alone(site):
     site.add(names(8), cpus=4)
-    site.negotiator = NegotiatorState({"GROUP_QUOTA_A": 3}, groups=("a",))
+    site.negotiator = NegotiatorConfig({"GROUP_QUOTA_A": 3}, groups=("a",))
     site.submit(8, cpus=4, AccountingGroup='"a.alice"')
     assert len(site.woken()) == 1

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from roosterd.core.enums import Cause, Reason
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import Planning
 from tests.core.planner.pools import SCHEDD, gpus, names
 
@@ -149,7 +149,7 @@ def test_a_parallel_job_gets_the_reason_of_the_last_slot_that_it_needs(site, rea
 
 def test_a_limit_below_a_parallel_jobs_width_wakes_nothing(site):
     site.add("a b c", **DEDICATED)
-    site.negotiator = NegotiatorState({"LICENCE_LIMIT": 2})
+    site.negotiator = NegotiatorConfig({"LICENCE_LIMIT": 2})
     site.submit(1, JobUniverse=11, MinHosts=3, ConcurrencyLimits='"licence"')
     plan = site.plan()
     assert (plan.wakes, plan.idle_jobs()) == ([], {Reason.CONCURRENCY_LIMIT: 1})

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.core.planner.ranking import SleeperRank
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import Planning
 from tests.core.planner.pools import names
 
@@ -122,7 +122,7 @@ def test_a_group_that_may_start_no_more_gives_way(site):
 
 def test_the_user_with_the_better_priority_is_woken_for_first(site):
     site.add(names(4))
-    site.negotiator = NegotiatorState(priorities={"alice@test": 9000.0, "bob@test": 600.0})
+    site.negotiator = NegotiatorConfig(priorities={"alice@test": 9000.0, "bob@test": 600.0})
     site.submit(2)
     site.submit(2, user="bob")
     users = [wake.jobs[0].user for wake in site.plan().wakes]

@@ -3,7 +3,7 @@
 import pytest
 
 from roosterd.core.enums import Cause, Reason
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 
 DEFAULT_PRE_JOB_RANK = (
     "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
@@ -12,7 +12,7 @@ DEFAULT_PRE_JOB_RANK = (
 
 @pytest.fixture
 def shadowed(site):
-    site.negotiator = NegotiatorState(pre_job_rank=DEFAULT_PRE_JOB_RANK)
+    site.negotiator = NegotiatorConfig(pre_job_rank=DEFAULT_PRE_JOB_RANK)
     site.add("up", Reason.ROOM, cpus=8)
     site.add("small", cpus=2, MachineLastMatchTime=int(site.now) - 5)
     site.add("large", cpus=16)
@@ -35,7 +35,7 @@ def test_a_sleeper_that_may_not_be_woken_shadows_all_the_same(shadowed):
 
 def test_nothing_is_hidden_where_the_negotiator_ranks_sleepers_last(shadowed):
     rank = f"{DEFAULT_PRE_JOB_RANK} - 1e9 * (Offline =?= true)"
-    shadowed.negotiator = NegotiatorState(pre_job_rank=rank)
+    shadowed.negotiator = NegotiatorConfig(pre_job_rank=rank)
     shadowed.submit(1)
     assert shadowed.plan().shadowing == set()
 

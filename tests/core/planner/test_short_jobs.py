@@ -9,13 +9,13 @@ from tests.core.planner.pools import names
 
 def test_jobs_of_unknown_length_are_taken_to_be_long(site):
     site.add(names(20))
-    site.running = {site.submit(10).family: 5}
+    site.running = {site.submit(10).runtime_key: 5}
     assert len(site.woken()) == 10
 
 
 def test_jobs_that_running_machines_finish_within_a_boot_wake_nothing(site):
     site.add(names(20))
-    site.running = {site.submit(12, Seconds=60).family: 2}
+    site.running = {site.submit(12, Seconds=60).runtime_key: 2}
     plan = site.plan(planning=Planning(run_time="Seconds"))
     assert plan.idle_jobs() == {Reason.DRAINING: 10, Reason.QUEUED: 2}
 
@@ -23,7 +23,7 @@ def test_jobs_that_running_machines_finish_within_a_boot_wake_nothing(site):
 def test_the_pace_of_a_queue_is_learned_by_watching_it(site):
     site.add(names(60))
     job = site.submit(60)
-    site.running = {job.family: 4}
+    site.running = {job.runtime_key: 4}
     assert len(site.woken()) == 60
     site.now += 30
     site.classes = [replace(job, count=56)]
@@ -37,7 +37,7 @@ def test_jobs_that_were_missed_as_they_started_are_not_taken_for_finished(site):
     job = site.submit(60)
     for idle, running in ((60, 1), (50, 1), (50, 11)):
         site.now += 15
-        site.classes, site.running = [replace(job, count=idle)], {job.family: running}
+        site.classes, site.running = [replace(job, count=idle)], {job.runtime_key: running}
         plan = site.plan()
     assert len(plan.wakes) == 50
 
@@ -54,7 +54,7 @@ def test_patience_trades_waiting_for_boots(site):
 
 def test_jobs_that_claim_to_be_short_and_are_not_get_their_machines(site):
     site.add(names(20))
-    site.running = {site.submit(10, Seconds=10).family: 1}
+    site.running = {site.submit(10, Seconds=10).runtime_key: 1}
     woken = []
     for _ in range(8):
         woken.append(len(site.woken(planning=Planning(run_time="Seconds"))))

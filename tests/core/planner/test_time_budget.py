@@ -7,9 +7,9 @@ from itertools import count
 
 import pytest
 
-from roosterd.core.classads.complexity import require_affordable
+from roosterd.core.classads.complexity import check_complexity
 from roosterd.core.enums import Reason
-from roosterd.core.planner.snapshot import NegotiatorState
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import Planning
 from tests.core.planner.pools import Site, names
 
@@ -80,8 +80,8 @@ def test_a_user_with_a_thousand_classes_does_not_keep_another_waiting(site):
 def test_an_awkward_job_is_planned_and_does_not_stop_another(site, awkward):
     site.add("up", Reason.ROOM)
     site.add("a b c")
-    site.negotiator = NegotiatorState({"CONCURRENCY_LIMIT_DEFAULT": 9})
-    require_affordable(site.submit(1, **awkward).ad)
+    site.negotiator = NegotiatorConfig({"CONCURRENCY_LIMIT_DEFAULT": 9})
+    check_complexity(site.submit(1, **awkward).ad)
     site.submit(2, user="bob")
     plan = site.plan(planning=Planning(run_time="Seconds"))
     assert plan.complete
@@ -92,7 +92,7 @@ def test_an_awkward_job_is_planned_and_does_not_stop_another(site, awkward):
 def test_jobs_that_must_ask_every_slot_anew_do_not_keep_another_user_waiting(site, availability):
     site.add(names(200), availability, Start='User == "alice@test"')
     site.add("bobs")
-    site.negotiator = NegotiatorState(priorities={"alice@test": 1.0})
+    site.negotiator = NegotiatorConfig(priorities={"alice@test": 1.0})
     for number in range(20):
         site.submit(1, needs=f"size(Name) + {number} > time()")
     bob = site.submit(1, user="bob")

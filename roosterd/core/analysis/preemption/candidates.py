@@ -43,7 +43,7 @@ def slot_attributes(job: Ad, config: PreemptionConfig) -> set[str]:
     return {*_READ_BY_CHECKS.split(), *wanted_from_target(job), *policy.mine, *policy.unscoped}
 
 
-def replay(job: Ad, slots: Iterable[Ad], config: PreemptionConfig) -> Preemption:
+def analyze_preemption(job: Ad, slots: Iterable[Ad], config: PreemptionConfig) -> Preemption:
     """Says whether the job preempts. `slots` are the claimed slots and their parents."""
     if job.number("jobuniverse") == PARALLEL_UNIVERSE:
         return Preemption(PreemptionVerdict.PARALLEL)

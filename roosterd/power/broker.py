@@ -9,15 +9,14 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator
-from typing import Any, Self  # SHIM: drop Any.
+from typing import Self
 
-import aiomqtt  # SHIM
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from roosterd.power.broker_settings import MqttSettings
 from roosterd.process import in_thread
-from roosterd.settings.models import MqttSettings
 
 _BAD_PASSWORD, _NOT_AUTHORIZED = 134, 135  # paho gives the codes of MQTT 5 for MQTT 3.1.1 too.
 _LOGIN = 0  # This stands for the login among the message ids, which start at 1.
@@ -26,7 +25,7 @@ KEEPALIVE_SECONDS = 60
 NO_ANSWER, LOST = "no answer in time", "the connection was lost"
 
 
-class BrokerError(aiomqtt.MqttError):  # SHIM: the base class is to be Exception.
+class BrokerError(Exception):
     """The broker cannot be reached, or does not answer."""
 
 
@@ -45,7 +44,7 @@ async def connect(
     timeout: float = 10.0,
     will: tuple[str, str] | None = None,
     identifier: str = "",
-) -> AsyncIterator[Any]:  # SHIM: the type is to be AsyncIterator["Connection"].
+) -> AsyncIterator["Connection"]:
     """Yields a connection that is logged in. Leaving the block never waits for the broker.
 
     `timeout` bounds each step of the login and each later call. `will` is a topic and the payload

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from roosterd import broker
-from roosterd.settings.models import MqttSettings
+from roosterd.power import broker
+from roosterd.power.broker_settings import MqttSettings
 from tests.devices import Mosquitto, descriptors, silent_port
 from tests.telemetry.watching import PROJECT, Subscriber, until
 
@@ -90,7 +90,7 @@ GIVE_UP = """
 import asyncio, contextlib, sys
 from roosterd.broker import MqttSettings, connect
 async def main():
-    settings = MqttSettings(host="127.0.0.1", port=sys.argv[1], tls=True)
+    settings = MqttSettings(host="127.0.0.1", port=int(sys.argv[1]), tls=True)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(0.5), connect(settings, timeout=3600):
             pass

@@ -1,2 +1,0 @@
-# SHIM
-from roosterd.files import read_text as read_text

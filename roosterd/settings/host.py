@@ -1,2 +1,0 @@
-# SHIM
-from roosterd.power.host import Host as Host

@@ -1,1 +1,0 @@
-from roosterd.settings.schema import Section as Section  # SHIM
