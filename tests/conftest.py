@@ -25,7 +25,7 @@ def make_pool():
 
 @pytest.fixture
 def pool(make_pool):
-    """A running pool with the default configuration and no nodes."""
+    """Gives a running pool with the default configuration and no nodes."""
     return make_pool()
 
 

@@ -17,7 +17,7 @@ def need(*programs):
 
 
 def free_port(kind=socket.SOCK_STREAM):
-    """A loopback port that nothing listens on; pass socket.SOCK_DGRAM for UDP."""
+    """Returns a loopback port that nothing listens on; pass socket.SOCK_DGRAM for UDP."""
     with socket.socket(socket.AF_INET, kind) as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

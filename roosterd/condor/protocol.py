@@ -12,9 +12,7 @@ from roosterd.core.planner.plan import Plan, PlannerInput
 @dataclass(frozen=True)
 class PoolView:
     view: CollectorView
-    silent: Mapping[str, str] = field(
-        default_factory=dict
-    )  # These schedds failed, and this is why.
+    silent: Mapping[str, str] = field(default_factory=dict)  # Each failed schedd has its cause.
     skipped: Sequence[str] = ()  # Each line names an ad or a job that is unusable, and says why.
 
 

@@ -143,6 +143,6 @@ def sentence(event: EventReport) -> str:
             return f"held by {holder(detail['by'])}: {detail['note']}"
         case EventKind.GATE_FAILED:
             return f"its gate failed: {why}{message}"
-    what = phrase(event["kind"]) + (f": {why}" if reason else "")
+    what = event["kind"].replace("_", " ") + (f": {why}" if reason else "")
     details = [f"{name} {value}" for name, value in detail.items() if value not in ("", None)]
     return f"{what} ({', '.join(details)})" if details else what

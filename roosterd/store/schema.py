@@ -9,7 +9,7 @@ from pathlib import Path
 from roosterd.errors import StoreError
 from roosterd.store import migrations
 
-APPLICATION_ID = 0x524F4F53  # "ROOS"
+APPLICATION_ID = 0x524F4F53  # The bytes spell "ROOS".
 
 VERSION = len(migrations.MIGRATIONS)
 

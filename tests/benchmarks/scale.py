@@ -83,7 +83,7 @@ def fill(pool, size):
             for owner, cpus, memory, disk, requirements in large_pool.job_classes(size // 20)
             if owner == user
         ]
-        for start in range(0, len(queues), 90):  # MAX_JOBS_PER_SUBMISSION is 20,000
+        for start in range(0, len(queues), 90):  # MAX_JOBS_PER_SUBMISSION is 20,000.
             submit(pool, user, queues[start : start + 90])
 
 

@@ -13,7 +13,7 @@ from tests.realpool import ROOT, why_unavailable
 
 @pytest.fixture(scope="session")
 def wheels():
-    """A cached folder of all that pip needs to build and install roosterd on Debian 13."""
+    """Gives a cached folder of all that pip needs to build and install roosterd on Debian 13."""
     if reason := why_unavailable():
         pytest.skip(reason)
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())

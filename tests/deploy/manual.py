@@ -7,7 +7,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def block(heading):
-    """The first code block under this heading."""
+    """Returns the first code block under this heading."""
     page = (CHECKOUT / "docs/install.md").read_text()
     return re.search(rf"^#+ {heading}\n.*?^```\w*\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
 

@@ -51,7 +51,7 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
         done = subprocess.run(["systemd-analyze", *words, unit], capture_output=True, text=True)
         return done.stdout + done.stderr
 
-    assert UNIT.name not in analyze("verify")  # it warns, and exits 0 all the same
+    assert UNIT.name not in analyze("verify")  # The tool warns, and exits 0.
     exposure = re.search(r"exposure level .*: (\d+\.\d)", analyze("security", "--offline=true"))
     assert float(exposure[1]) <= 3.0
 
@@ -98,7 +98,9 @@ def show(server, name):
 
 def starts_and_answers(server):
     server.run(manual.block("Under systemd"))
-    assert server.run("runuser -u nobody -- roosterd status").returncode == 0  # ready means ready
+    assert (
+        server.run("runuser -u nobody -- roosterd status").returncode == 0
+    )  # A unit that is ready answers.
     server.wait_until(lambda: "1 asleep" in show(server, "StatusText"))
     assert "use sudo" in server.run("runuser -u nobody -- roosterd pause", check=False).stderr
     assert server.run("runuser -u roosterd cat /etc/roosterd/bmc.secret", check=False).returncode

@@ -27,7 +27,7 @@ def conditions(daemon):
 
 
 def await_trouble(daemon, kind, subject):
-    """Its message."""
+    """Waits for the condition to be reported, and returns its message."""
     what = f"roosterd reports {kind} of {subject}"
     return daemon.pool.wait_until(lambda: conditions(daemon).get((kind, subject)), 60, what)
 
@@ -80,7 +80,7 @@ def assert_clean_log(daemon):
 
 
 def preloading(pool, code):
-    """The environment in which the daemon and its workers run this code first."""
+    """Returns the environment in which the daemon and its workers run this code first."""
     hook = pool.sandbox.write("preload/sitecustomize.py", code)
     return {"PYTHONPATH": f"{hook.parent}:{Path(__file__).parents[2]}"}
 

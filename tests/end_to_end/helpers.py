@@ -8,7 +8,7 @@ def settings(wake="", more=""):
 
 
 def machine(daemon, node):
-    """Its entry in `status`, or an empty one."""
+    """Returns the machine's entry in `status`, or an empty one."""
     found = (m for m in daemon.status()["machines"] if m["name"] == node.name)
     return next(found, {"state": None})
 
@@ -26,7 +26,7 @@ def await_starts(pool, count):
 
 
 def await_plans(daemon, count):
-    """For showing that something does not happen."""
+    """Lets time pass, to show that something does not happen."""
     seen = {daemon.status()["planned_at"], None}
     wanted = len(seen) + count
 
@@ -38,7 +38,7 @@ def await_plans(daemon, count):
 
 
 def logged(daemon, event):
-    """The lines of its log with this event."""
+    """Returns the lines of the daemon's log with this event."""
     lines = (json.loads(line) for line in daemon.log().splitlines() if line.startswith("{"))
     return [line for line in lines if line["event"] == event]
 

@@ -27,7 +27,7 @@ SETTINGS = f"""
 
 
 def stored(daemon):
-    """The ledger and the events, as a new daemon would find them. It leaves the files alone."""
+    """Returns the state and the events as a new daemon would find them, and changes no file."""
     with closing(Store(daemon.state_dir, copy=True)) as store:
         assert store._db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         return store.load(Policy()), [event for _, event in store.events(None, 0, 0, 10**6)]
@@ -73,7 +73,7 @@ def kill_at_random(pool, kills, seed):
     before, _ = stored(daemon)
     assert before.machines[deaf[2].name].hold
     for _ in range(kills):
-        if chance.random() < 0.75:  # else it dies while it starts
+        if chance.random() < 0.75:  # Otherwise the daemon dies while it starts.
             pool.wait_until(daemon._is_listening, what="it has started")
             pool.wait_until(lambda: daemon.status()["planned_at"], what="it has planned")
         time.sleep(chance.uniform(0, 1.5))

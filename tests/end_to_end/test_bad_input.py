@@ -48,7 +48,7 @@ def assert_within_a_gigabyte(daemon):
 
 def test_no_machine_ad_stops_the_waking_of_another(pool):
     (good,) = pool.add_sleepers("good")
-    pool.negotiator.kill()  # some of these ads are too much for it
+    pool.negotiator.kill()  # Some of these ads are too much for it.
     model = attributes_of(pool, good) | {"HardwareAddress": '"02:00:00:00:00:99"'}
     read = "Cpus Memory Start DaemonStartTime NumDynamicSlots WakePort SubnetMask JobStarts JobId "
     read += "MachineResources RemoteUser Unhibernate RoosterdMark RoosterdFailures Draining Arch"
@@ -83,7 +83,7 @@ def test_no_machine_ad_stops_the_waking_of_another(pool):
     pool.submit(50)
     invalidation = {"MyType": '"Query"', "TargetType": '"Machine"', "Requirements": "true"}
     await_plans(daemon, 2)
-    advertise(pool, "INVALIDATE_STARTD_ADS", [invalidation])  # now it plans on remembered ads
+    advertise(pool, "INVALIDATE_STARTD_ADS", [invalidation])  # The daemon now plans on cached ads.
     await_plans(daemon, 2)
     assert {kind for kind, _ in conditions(daemon)} <= {"ad_skipped", "cannot_mark"}
     assert_within_a_gigabyte(daemon)
@@ -101,7 +101,7 @@ def test_no_job_stops_the_waking_for_another_user(pool):
     (good,) = pool.add_sleepers("good")
     pool.submit(user="bob")
     pool.wait_until(pool.starts, what=f"a job runs on {up.name}")
-    pool.negotiator.kill()  # some of these jobs are too much for it
+    pool.negotiator.kill()  # Some of these jobs are too much for it.
     edit_jobs(pool, "1.0", {"Cmd": UNPRINTABLE})
 
     never = "requirements = false\n"

@@ -38,7 +38,7 @@ def test_a_restarted_collector_with_too_few_ads_wakes_nothing_and_loses_nobody(p
     await_state(daemon, up, "up")
     startd = up.pid("startd")
 
-    send([startd], signal.SIGSTOP)  # stands in for an UPDATE_INTERVAL of minutes
+    send([startd], signal.SIGSTOP)  # This stands in for a long UPDATE_INTERVAL.
     pool.collectors[0].restart()
     pool.wait_until(lambda: daemon.status()["pool_in_doubt"], what="roosterd doubts the collector")
     pool.submit()
@@ -89,7 +89,7 @@ def test_with_one_of_two_collectors_lost_it_goes_on_and_catches_the_other_up(mak
     daemon.cli("drain", "held", "--reason", "fan", check=False)
     pool.wait_until(lambda: mark(pool, held, 1) == ["held"], 60, "the second collector is marked")
 
-    pool.collectors[0].start()  # the negotiator reads this one again, so the mark must be here
+    pool.collectors[0].start()  # The negotiator reads this collector, so the mark must be here.
     pool.wait_until(lambda: mark(pool, held, 0) == ["held"], 60, "the first collector is marked")
     assert not events(daemon, "missing", "failed")
 
@@ -102,7 +102,7 @@ def test_with_one_of_two_collectors_lost_it_goes_on_and_catches_the_other_up(mak
 def test_a_hung_schedd_and_crashing_workers_stop_no_other_job(make_pool):
     pool = make_pool(schedds=3)
     first, second = pool.add_sleepers("first second")
-    pool.negotiator.kill()  # stuck on the frozen schedd, it can hold up the other schedds too
+    pool.negotiator.kill()  # A negotiator stuck on one schedd can hold up the others.
     submit_for(pool, second, schedd=1)
     pool.schedds[1].freeze()
     daemon = pool.roosterd(settings(more=SHORT_TIMEOUT))
@@ -137,7 +137,7 @@ def test_an_expired_token_is_named_and_a_new_one_needs_no_restart(make_pool):
     assert machines(daemon)[node.name]["state"] == "asleep"
 
     old, new = (Path(env["_CONDOR_SEC_TOKEN_DIRECTORY"], "token") for env in (brief, pool.token()))
-    old.unlink()  # a worker that finds no token at all must look again later
+    old.unlink()  # A worker that finds no token at all must look again later.
     errors = len(daemon.log())
     pool.wait_until(lambda: time.time() > new.stat().st_mtime + 4)
     shutil.copy(new, old)
@@ -153,7 +153,7 @@ def test_what_a_node_left_behind_under_its_old_address_and_slots_is_no_supply(po
     daemon = pool.roosterd(settings())
     await_state(daemon, shrunk, "asleep")
     moved.move()
-    moved.cpus = 2  # the negotiator prefers the old ad, which has fewer
+    moved.cpus = 2  # The negotiator prefers the old, smaller ad.
     shrunk.cpus = 1
     for node in (moved, shrunk):
         node.power_on()

@@ -48,7 +48,7 @@ def test_a_drain_kills_nothing_and_lasts_through_reboots_until_release(pool, sta
             daemon.kill()
         node.reboot()
         pool.wait_until_up(node)
-        time.sleep(4)  # more than a cycle of the negotiator
+        time.sleep(4)  # The wait is over one cycle of the negotiator.
     daemon.start()
     await_plans(daemon, 1)
     assert daemon.json("status")["idle_jobs"] == {"held": 2}
@@ -174,7 +174,7 @@ def test_a_drained_machine_is_switched_off_once_and_stays_held(pool):
 
 
 def race_power_down_against_jobs(pool, races, seed):
-    """How often the node stayed up for the job, and how often it went down first."""
+    """Returns how often the node stayed up for the job, and how often it went down first."""
     chance = random.Random(seed)
     nodes = [pool.add_node(f"n{n}", static=n % 2, bmc=True, boot=0.5) for n in range(1, 5)]
     groups = "".join(bmc_group(node, ["ipmi"], 'sleep_method = "ipmi"') for node in nodes)
@@ -188,7 +188,7 @@ def race_power_down_against_jobs(pool, races, seed):
 
     while submitted < races:
         pool.wait_until(settled, what="every job has run")
-        daemon.cli("wake", "n[1-4]")  # a job may have finished before its node went down
+        daemon.cli("wake", "n[1-4]")  # A job may have finished before its node went down.
         pool.wait_until(settled, what="every node is idle")
         order = ["roosterd", "sleep", "n[1-4]", "--no-wait", "--config", daemon.config_file]
         ordering = pool.spawn(order)

@@ -46,7 +46,7 @@ def get(pool, port, path):
 
 
 def query(pool, expression):
-    """The values that are numbers."""
+    """Returns the query's values that are numbers."""
     for variable, value in GRAFANA.items():
         expression = expression.replace(variable, value)
     answer = get(pool, 9090, f"/api/v1/query?{urlencode({'query': expression})}")

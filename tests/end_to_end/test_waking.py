@@ -126,7 +126,7 @@ def test_a_restart_in_mid_wake_keeps_the_deadline_and_wakes_nothing_extra(pool):
     assert "already running" in daemon.cli("run", check=False).stderr
     await_starts(pool, 2)
     assert [node for node in nodes if node.packets] == [woken]
-    assert len(woken.packets) > 1  # it is repeated while waiting
+    assert len(woken.packets) > 1  # The packet is repeated meanwhile.
 
 
 def test_a_bmc_wakes_a_node_and_gets_past_lost_magic_packets(pool):

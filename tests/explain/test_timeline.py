@@ -10,6 +10,7 @@ from roosterd.core.enums import State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
 from roosterd.explain import event_text, job_timeline, timeline_page
+from roosterd.explain.event_text import sentence
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob
 from tests.explain.over_the_socket import events
@@ -105,3 +106,8 @@ def test_the_command_reads_the_database_when_neither_daemon_nor_pool_is_there(
     ):
         done = run(*wrong)
         assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_a_power_down_is_not_worded_as_a_refused_command():
+    event = {"kind": "stopping", "reason": "idle", "detail": {}}
+    assert sentence(event) == "stopping: idle"

@@ -25,7 +25,7 @@ class InvariantChecker:
     def __init__(self, pool, policy):
         self.pool, self.policies = pool, [policy]
         self.met = Counter()  # Each check counts how often it had something to judge.
-        self.blind_spells = []  # Each spell is a list of its start and its end.
+        self.outages = []  # Each spell is a list of its start and its end.
         self.collector_restarts = []
         self.forget()
 
@@ -44,11 +44,11 @@ class InvariantChecker:
         return self.policies[-1].rules_for(name)
 
     def set_visible(self, sees):
-        blind = self.blind_spells and self.blind_spells[-1][1] == math.inf
-        if blind and sees:
-            self.blind_spells[-1][1] = self.now
-        elif not (blind or sees):
-            self.blind_spells.append([self.now, math.inf])
+        outage = self.outages and self.outages[-1][1] == math.inf
+        if outage and sees:
+            self.outages[-1][1] = self.now
+        elif not (outage or sees):
+            self.outages.append([self.now, math.inf])
 
     def is_declared(self, name):
         return any(h.since <= self.pool.clock.now() < h.until for h in self.rules(name).holds)
@@ -177,9 +177,9 @@ class InvariantChecker:
     def check_blame(self, event):
         self.met["5: blames"] += 1
         name, began = event.machine, self.begun[event.wake_id].at
-        blind = max((min(b, self.now) - max(a, began) for a, b in self.blind_spells), default=0)
-        blink = max(15, 5 * self.policies[-1].tick)
-        assert blind <= blink, f"invariant 5: {name} was blamed after {blind} s of blindness"
+        outage = max((min(b, self.now) - max(a, began) for a, b in self.outages), default=0)
+        max_gap = max(15, 5 * self.policies[-1].tick)
+        assert outage <= max_gap, f"invariant 5: {name} was blamed after {outage} s of blindness"
         if event.reason not in DEVICE_FAULTS:  # A device's fault is seen without the collector.
             # The verdict rests on the collector's last answer, which took a moment to arrive.
             asked, node = self.now - self.pool.query_time - ROOSTER_REST, self.pool[name]

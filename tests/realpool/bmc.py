@@ -66,7 +66,7 @@ class Bmc:
 
     @property
     def actions(self):
-        """What was done to the power, in order, leaving out the questions."""
+        """Returns what was done to the power, in order, leaving out the questions."""
         return [action for _, action in self.calls if action != "get"]
 
     def record(self, action):

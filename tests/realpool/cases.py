@@ -13,7 +13,7 @@ SETTINGS = '[negotiation]\ninterval = "3s"\n[wake]\ntimeout = "30s"\n'
 @dataclass
 class Result:
     boots: int
-    seconds: float | None  # from the submit until the case's goal; None if it was never reached
+    seconds: float | None  # The time runs from the submit to the goal, if that is reached.
     first_packet: float | None
 
 
@@ -38,7 +38,7 @@ def _run(pool, patience, count, seconds=600, extra="", goal=None, needed=None, l
     while len(goal()) < needed and time.time() < submitted + patience:
         time.sleep(0.5)
     reached = goal()[needed - 1].time - submitted if len(goal()) >= needed else None
-    time.sleep(linger)  # boots for work that is gone come after it
+    time.sleep(linger)  # Boots for work that is gone come after this.
     packets = [at for node in pool.nodes for at in node.packets]
     boots = sum(len(node.boots) for node in pool.nodes if not node.dead)
     return Result(boots, reached, min(packets) - submitted if packets else None)

@@ -47,7 +47,7 @@ class Roosterd:
         return json.loads(self.cli(command, *arguments, "--json").stdout)
 
     def status(self):
-        """What `status --json` prints, without the cost of a process: for polling."""
+        """Returns what `status --json` prints, without the cost of a process."""
         return client.ask(self.state_dir, "status")
 
     def reload(self):

@@ -91,7 +91,7 @@ class Host:
         return children(self._power.pid) if self.network else [self._power.pid]
 
     def pid(self, daemon):
-        """The process id of a daemon such as "startd", or None when it does not run."""
+        """Returns the process id of a daemon such as "startd", or None when it does not run."""
         for pid in (child for master in self._master() for child in children(master)):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 if Path(f"/proc/{pid}/cmdline").read_text().startswith(f"condor_{daemon}\0"):
@@ -105,7 +105,7 @@ class Host:
         send(self._master(), signal.SIGHUP)
 
     def log(self, name):
-        """The text of a daemon's log, such as "StartLog"."""
+        """Returns the text of a daemon's log, such as "StartLog"."""
         path = self.disk / "log" / name
         return path.read_text(errors="replace") if path.exists() else ""
 

@@ -77,7 +77,7 @@ class Node(Host):
         return self.pool.ads(f'Machine == "{self.name}"')
 
     def is_advertised_in(self, ads):
-        """Whether these ads hold every slot of the startd that now runs, not of an earlier one."""
+        """Says whether these ads hold every slot of the startd that runs now."""
         if self.state != "running":
             return False
         starts = [ad["DaemonStartTime"] for ad in ads if ad.get("Machine") == self.name]

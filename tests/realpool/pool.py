@@ -115,7 +115,7 @@ class Pool:
     def new_address(self):
         return f"10.77.0.{next(self._addresses)}"
 
-    # Nodes
+    # These methods are about nodes.
 
     def add_node(self, name, **options):
         """Add a node and start it at once, without waiting. See Node for the options."""
@@ -163,7 +163,7 @@ class Pool:
             sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
             sender.sendto(node.magic_packet, (BROADCAST, 9))
 
-    # Jobs
+    # These methods are about jobs.
 
     def submit(self, count=1, seconds=600, extra="", user="alice", schedd=0):
         """Queue jobs that sleep, each asking for one core and 128 MB; returns the cluster id."""
@@ -173,7 +173,7 @@ class Pool:
         return int(done.stdout.partition(".")[0])
 
     def jobs(self, constraint="true", schedd=None):
-        """The ads of queued jobs, on one schedd or all."""
+        """Returns the ads of queued jobs, on one schedd or all."""
         return [
             ad
             for service in self._schedds(schedd)
@@ -206,7 +206,7 @@ class Pool:
     def completions(self):
         return self.job_events("finish")
 
-    # HTCondor
+    # These methods run HTCondor's tools.
 
     def condor(self, tool, *arguments, user=None, env=None, **options):
         """Run one of HTCondor's tools, with full rights or as a user. Options are as for `run`."""
@@ -247,7 +247,7 @@ class Pool:
         path = self.sandbox.write(f"tokens/{folder or next(self._serials)}/token", token, 0o600)
         return {f"_CONDOR_SEC_TOKEN{kind}_DIRECTORY": str(path.parent) for kind in ("", "_SYSTEM")}
 
-    # Programs of this machine, on the manager's network
+    # These methods run programs of this machine on the manager's network.
 
     def _environment(self, env):
         folders = [str(Path(sys.executable).parent), str(self.dir / "bin"), os.environ["PATH"]]
@@ -269,14 +269,14 @@ class Pool:
         return daemon.start() if start else daemon
 
     def host_program(self, *command, env=None):
-        """A script with which the manager's daemons can start a program of this machine."""
+        """Makes a script with which the manager's daemons can start a program of this machine."""
         settings = [f"{name}={value}" for name, value in self._environment(env).items()]
         words = shlex.join(map(str, [*settings, *command]))
         # Process 1 keeps the pool's namespaces open, and has this machine's root.
         script = f'#!/bin/sh\nexec /usr/sbin/chroot /proc/1/root /usr/bin/env {words} "$@"\n'
         return self.sandbox.write(f"bin/host-{next(self._serials)}", script, 0o755)
 
-    # Waiting
+    # These methods wait.
 
     def wait_until(self, predicate, timeout=120, what="the condition holds"):
         """Return the predicate's first true value, or fail with the ends of the logs."""
@@ -290,7 +290,7 @@ class Pool:
         return result
 
     def report(self):
-        """The state of every node, and the last lines of the logs."""
+        """Returns the state of every node, and the last lines of the logs."""
         lines = [f"{n.name}: {n.state}, boots {n.boots}, packets {n.packets}" for n in self.nodes]
         tails = dict.fromkeys(self._logs, 40)
         for name in ("console", "MasterLog", "CollectorLog", "NegotiatorLog", "SchedLog"):

@@ -160,7 +160,7 @@ class Sandbox:
             hosts.truncate()
 
     def network(self, name=None):
-        """The path of a host's network namespace; the manager's by default."""
+        """Returns the path of a host's network namespace, by default the manager's."""
         return f"/proc/{self._init}/" + (f"root/run/netns/{name}" if name else "ns/net")
 
     def socket(self, kind=socket.SOCK_STREAM, network=None):

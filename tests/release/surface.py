@@ -24,7 +24,7 @@ _KEYED_BY_DATA = ("idle_jobs", "results", "values", "preemption.machines")
 
 
 def fields(label, value):
-    """The path of every field in a JSON value, each after the label."""
+    """Returns the path of every field in a JSON value, each after the label."""
     return {f"{label}: {path}" for path in _paths(value, "")}
 
 
@@ -73,7 +73,7 @@ def _usage(name, command):
 
 
 def enums():
-    """The values of each enum of strings, by the enum's full name."""
+    """Returns the values of each enum of strings, by the enum's full name."""
     return {
         f"{each.__module__}.{each.__name__}": [member.value for member in each]
         for each in _classes(enum.Enum)
@@ -88,7 +88,7 @@ def _syntax():
 
 
 def keywords():
-    """The name of every keyword argument in the source."""
+    """Returns the name of every keyword argument in the source."""
     return {node.arg for node in _syntax() if isinstance(node, ast.keyword)}
 
 
@@ -99,7 +99,7 @@ def strings():
 
 
 def file_keys():
-    """The keys of the settings and of a scenario, with their defaults and their choices."""
+    """Returns the keys of the settings and of a scenario, with their defaults and choices."""
     names = set()
     for label, telling in (("settings", {"state_dir", "hold"}), ("scenario", {"seed", "live"})):
         for model in _classes(pydantic.BaseModel):
@@ -135,6 +135,6 @@ def _choices(kind):
 
 
 def node_names():
-    """The knobs and attributes of the drop-in, which stays on the nodes through an upgrade."""
+    """Returns the knobs and attributes of the drop-in, which nodes keep through an upgrade."""
     text = (PROJECT / "config/condor/execute-node.conf").read_text()
     return set(re.findall(r"\b(?:ROOSTERD_|Roosterd)\w+", re.sub(r"(?m)^\s*#.*", "", text)))

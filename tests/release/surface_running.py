@@ -55,7 +55,7 @@ _KNOBS = {
 
 
 def settings(home):
-    """Each key as `config show` has it, and the variable and the knob that set it."""
+    """Returns each key as `config show` has it, and the variable and the knob that set it."""
     configure(home)
     rows = report(home, "config", "show")["settings"]
     names = {f"{row['key']} = {row['value']}" for row in rows if row["source"] == "default"}
@@ -78,7 +78,7 @@ _COLUMNS = {
 
 
 def inventory(home):
-    """The spellings of an inventory's columns, each tried in a file of its own."""
+    """Returns the spellings of an inventory's columns, each tried in a file of its own."""
     spellings = [(column, word) for column, words in _COLUMNS.items() for word in words.split()]
     wanted = {}
     for number, (column, word) in enumerate(spellings):
@@ -166,7 +166,7 @@ _ORDERS = (
 
 
 def requests(home):
-    """What each command sends to the control socket, where a stand-in refuses it."""
+    """Returns what each command sends to the control socket, where a stand-in refuses it."""
     configure(home)
     (home / "state").mkdir()
     names = set()
@@ -222,7 +222,7 @@ _REQUESTS = (
 
 
 def daemon(home, broker, heard):
-    """A daemon with no pool. `heard` fills with the topics and payloads of the broker."""
+    """Runs a daemon with no pool. `heard` fills with the topics and payloads of the broker."""
     port, state_dir, names = free_port(), home / "state", set()
     configure(home, _DAEMON.format(port=port, broker=broker, home=home))
     with (home / "log").open("w") as log:
@@ -302,7 +302,7 @@ cut_command = ["true"]
 
 
 def _reloaded(home):
-    """The keys under which a reload tells of changes to a machine that is never woken."""
+    """Returns the keys under which a reload tells of changes to a machine."""
     with (home / "roosterd.toml").open("a") as file:
         file.write(_HOST)
     return {f"reload changes {each['key']}" for each in ask(home / "state", "reload")["changes"]}

@@ -23,7 +23,7 @@ def sql(statement):
 
 
 def crashed_after(statement):
-    """The change is still in the write-ahead log, which sqlite would love to fold in."""
+    """The change is still in the write-ahead log, which SQLite would merge into the file."""
 
     def change(path):
         log = Path(f"{path}-wal")

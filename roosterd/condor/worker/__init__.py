@@ -1,0 +1,1 @@
+"""The code that runs in worker processes, and alone imports HTCondor's bindings."""

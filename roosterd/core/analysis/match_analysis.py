@@ -39,9 +39,8 @@ class NearestMachine:
 class MatchAnalysis:
     tried: int
     machines: tuple[str, ...]  # The job fits these machines.
-    nearest: (
-        NearestMachine | None
-    )  # Of the machines that the job does not fit, this one comes nearest.
+    # Of the machines that the job does not fit, this one comes nearest.
+    nearest: NearestMachine | None
 
 
 class _SlotTrial(NamedTuple):

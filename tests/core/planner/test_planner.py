@@ -16,7 +16,7 @@ def loads(plan):
     return {wake.machine: sum(share.count for share in wake.jobs) for wake in plan.wakes}
 
 
-# Packing
+# These tests are about packing.
 
 
 def test_nothing_wakes_without_jobs(site):
@@ -216,7 +216,7 @@ def test_a_futile_class_wakes_nothing_and_others_go_on(site):
     assert plan.idle_jobs() == {Reason.FUTILE: 2, Reason.QUEUED: 1}
 
 
-# Spares and UNHIBERNATE
+# These tests are about spares and UNHIBERNATE.
 
 
 def test_spares_are_kept_beyond_what_jobs_use(site):
