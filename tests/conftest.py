@@ -9,7 +9,7 @@ import pytest
 
 from tests.realpool import Pool, why_unavailable
 
-pytest_plugins = ("tests.daemon.lone_daemon", "tests.settings.site")
+pytest_plugins = ("tests.daemon.daemon_without_pool", "tests.settings.site")
 
 LONGEST_FIRST = ("pool", "slow", "peer")
 
@@ -32,7 +32,7 @@ def pool(make_pool):
 @pytest.fixture(autouse=True)
 def close_simulated_daemons():
     yield
-    if daemons := sys.modules.get("tests.simulation.daemon"):
+    if daemons := sys.modules.get("tests.simulation.controlled_daemon"):
         daemons.close_all()
 
 

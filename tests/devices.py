@@ -19,11 +19,11 @@ import bcrypt
 import paho.mqtt.client as paho
 from pydantic import SecretStr
 
-from roosterd.core.setting import build
+from roosterd.core.setting_declaration import build
 from roosterd.power.broker_settings import MqttSettings
 from roosterd.power.host import Host
 from roosterd.power.registry import BACKENDS, METHOD_KEYS
-from tests.peers import SYSTEM_PATH, free_port, need
+from tests.peer_helpers import SYSTEM_PATH, free_port, need
 
 USER, PASSWORD = "admin", "dev-s3cret"
 

@@ -8,12 +8,12 @@ import typer
 from roosterd.cli import (
     admin_commands,
     config,
-    config_files,
     demo,
     doctor,
     inventory,
     plan,
     run,
+    shipped_files,
     simulate,
     status,
     timeline,
@@ -40,7 +40,7 @@ app.command()(admin_commands.sleep)
 app.command()(admin_commands.pause)
 app.command()(admin_commands.resume)
 app.command()(config.reload)
-config.app.command()(config_files.files)
+config.app.command()(shipped_files.files)
 app.add_typer(config.app, name="config")
 app.command()(doctor.doctor)
 app.command()(inventory.inventory)

@@ -10,7 +10,7 @@ from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.cli.output import say
 from roosterd.control.replies import ChangesReply
 from roosterd.errors import ConfigError
-from roosterd.explain.phrases import counted, moment
+from roosterd.explain.formatting import counted, moment
 from roosterd.settings import load
 
 app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)

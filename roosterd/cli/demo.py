@@ -15,7 +15,7 @@ from roosterd.cli.output import text
 from roosterd.cli.status import STYLES
 from roosterd.core.enums import Diagnosis, EventKind, State
 from roosterd.explain import messages
-from roosterd.explain.phrases import counted, duration
+from roosterd.explain.formatting import counted, duration
 
 if TYPE_CHECKING:
     from roosterd.core.model import Event

@@ -13,7 +13,7 @@ from roosterd import files
 from roosterd.cli import output
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.doctor.finding import Finding, Level
-from roosterd.explain.phrases import counted
+from roosterd.explain.formatting import counted
 from roosterd.settings import load
 
 TOKEN_NAME = "condor.token"

@@ -10,7 +10,7 @@ from roosterd.control.replies import MachineReport
 from roosterd.core.enums import EventKind, Gate, Limit, State
 from roosterd.explain import messages
 from roosterd.explain.event_text import phrase
-from roosterd.explain.phrases import counted
+from roosterd.explain.formatting import counted
 
 _POLL_INTERVAL = 0.5
 _RESTART_WAIT = 60.0  # Commands are stored, so a restart of the daemon is worth waiting for.

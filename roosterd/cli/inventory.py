@@ -43,7 +43,7 @@ def inventory(
 
 async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, Any]:
     from roosterd.core.lifecycle.macs import mac_of
-    from roosterd.engine.session import read_only_session
+    from roosterd.engine.read_only_session import read_only_session
     from roosterd.power.registry import ADDRESS_KEYS
 
     async with read_only_session(config) as session:

@@ -7,7 +7,7 @@ from roosterd.cli import output, status
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.control.replies import PlanReport
 from roosterd.explain import messages
-from roosterd.explain.phrases import counted, jobs_by_reason
+from roosterd.explain.formatting import counted, jobs_by_reason
 
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -39,7 +39,7 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 async def _report(config: Path | None) -> PlanReport:
     from roosterd.control import reports
-    from roosterd.engine.session import read_only_session
+    from roosterd.engine.read_only_session import read_only_session
 
     async with read_only_session(config) as session:
         await session.query_pool()

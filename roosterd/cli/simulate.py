@@ -11,7 +11,7 @@ import typer
 from roosterd.cli import output
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.errors import ConfigError
-from roosterd.explain.phrases import counted
+from roosterd.explain.formatting import counted
 
 if TYPE_CHECKING:
     from roosterd.settings.config import Row
@@ -45,7 +45,7 @@ def simulate(
     config: ConfigOption = None,
 ) -> None:
     """Try settings on a simulated pool. Wakes nothing, and changes nothing."""
-    from roosterd.simulation import report, runner, settings
+    from roosterd.simulation import report, scenario_runner, settings
     from roosterd.telemetry import logs
 
     logs.configure("critical", "console")
@@ -53,7 +53,7 @@ def simulate(
     if html and not html.absolute().parent.is_dir():
         raise ConfigError(f"--html {html}: its directory does not exist; make it first")
     tried = settings.trial_values(script.settings, scenario, changes or [])
-    loaded, pool = settings.load_with(config, tried, {}), runner.build_pool(script)
+    loaded, pool = settings.load_with(config, tried, {}), scenario_runner.build_pool(script)
     about, notes = [script.description] * bool(script.description), []
     if live:
         import asyncio
@@ -66,13 +66,13 @@ def simulate(
             loaded = settings.load_with(config, tried, taken.overrides)
         times = " to ".join(dict.fromkeys(map(report.span, script.live.run_time)))
         about.append(f"From the live pool, with its jobs taken to run for {times}.")
-    step = 0.0 if exact else runner.coarse_step(len(pool.nodes), script.duration, loaded)
+    step = 0.0 if exact else scenario_runner.coarse_step(len(pool.nodes), script.duration, loaded)
     if step:
         notes.append(
             f"For speed, roosterd acts only every {step:g}s here; --exact runs every cycle."
         )
     with _progress() as progress:
-        finished = runner.run(pool, loaded, script.duration, step, progress)
+        finished = scenario_runner.run(pool, loaded, script.duration, step, progress)
 
     rows: list[Row] = [
         row._replace(source=tried[row.key].source) if row.key in tried else row

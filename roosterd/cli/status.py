@@ -18,7 +18,7 @@ from roosterd.control.replies import JobsReport, MachineReport, StatusReply, Wak
 from roosterd.core.enums import Mark, State
 from roosterd.errors import RequestError
 from roosterd.explain import messages
-from roosterd.explain.phrases import counted, duration, holder, jobs_by_reason, moment
+from roosterd.explain.formatting import counted, duration, holder, jobs_by_reason, moment
 
 HEADERS = ("MACHINE", "STATE", "FOR", "GROUP", "DETAIL")
 STYLES: dict[str, str] = {

@@ -13,8 +13,8 @@ from roosterd.cli import connection, output
 from roosterd.cli.options import ConfigOption, JsonOption, ScheddOption, seconds
 from roosterd.errors import RequestError, printable
 from roosterd.explain.event_text import TimelineEntry
+from roosterd.explain.formatting import counted, moment
 from roosterd.explain.job_ids import JobId, parse_job
-from roosterd.explain.phrases import counted, moment
 from roosterd.settings import load
 
 _DAY = 86400.0

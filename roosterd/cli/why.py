@@ -10,8 +10,8 @@ from roosterd.cli.options import ConfigOption, JsonOption, ScheddOption
 from roosterd.control.client import ControlClient, NoDaemon
 from roosterd.errors import RequestError
 from roosterd.explain.answer import Answer
+from roosterd.explain.formatting import counted
 from roosterd.explain.job_ids import parse_job
-from roosterd.explain.phrases import counted
 
 
 def why(
@@ -50,7 +50,7 @@ async def _explain(
     config: Path | None, subject: str, schedd: str | None
 ) -> tuple[dict[str, str], Answer, list[str]]:
     from roosterd.control import daemon_state
-    from roosterd.engine.session import read_only_session
+    from roosterd.engine.read_only_session import read_only_session
     from roosterd.explain.why_host import why_host
     from roosterd.explain.why_job import why_job
 

@@ -1,4 +1,4 @@
-"""The calls that a worker answers. `client` makes them, and `worker.main` implements them."""
+"""The calls that a worker answers. `client` makes them, and `call_handlers` implements them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from collections.abc import Collection, Mapping
 
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
-    from roosterd.condor.protocol import PoolView
+    from roosterd.condor.pool_interface import PoolView
     from roosterd.core.actions import Marking, StartdRequest, StartdResult
     from roosterd.core.analysis.match_analysis import MatchAnalysis
     from roosterd.core.analysis.preemption import Preemption
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
     from roosterd.core.planner.snapshot import Snapshot
-    from roosterd.core.policy import Planning
+    from roosterd.core.policy import PlannerSettings
 
 T = TypeVar("T")
 # Asking several daemons gives the answer of each that answered, and why each other one did not.
@@ -30,7 +30,7 @@ FoundJob: TypeAlias = tuple["Ad", "Counter[int]"]
 class WorkerSettings(NamedTuple):
     """The settings that travel with every call, since any call may be a new worker's first."""
 
-    planning: Planning
+    planning: PlannerSettings
     timeout: float
     reloads: int = 0  # When this changes, the worker rereads HTCondor's configuration.
 
@@ -109,7 +109,7 @@ class WorkerCalls(Protocol):
     def read_daemons(self) -> Daemons:
         """Reads which daemons the pool has."""
 
-    def leaky_gates(self) -> list[str]:
+    def bypassed_gates(self) -> list[str]:
         """Returns the machines of the last `query_pool` where START gets past a closed gate."""
 
     def read_policy(self) -> PoolPolicy:

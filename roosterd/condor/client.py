@@ -7,12 +7,12 @@ from operator import methodcaller
 from typing import Concatenate, ParamSpec, TypeVar
 
 from roosterd.condor.calls import WorkerCalls, WorkerSettings
-from roosterd.condor.protocol import PoolView
-from roosterd.condor.workers import Workers
+from roosterd.condor.pool_interface import PoolView
+from roosterd.condor.worker_processes import Workers
 from roosterd.core.actions import StartdOp, StartdRequest, StartdResult
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import PlannerMemory
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,7 +53,7 @@ def _remote(
 class CondorPool:
     """Every call may raise PoolError. `calls.WorkerCalls` describes each one."""
 
-    def __init__(self, planning: Planning, timeout: float) -> None:
+    def __init__(self, planning: PlannerSettings, timeout: float) -> None:
         self.settings = WorkerSettings(planning, timeout)
         self.workers = {
             _Role.POOL_READER: Workers(),
@@ -65,7 +65,7 @@ class CondorPool:
         self.planner_memory = PlannerMemory()
         self._window_turn = 0
 
-    def configure(self, planning: Planning, timeout: float) -> None:
+    def configure(self, planning: PlannerSettings, timeout: float) -> None:
         """Makes each worker reread HTCondor's configuration before its next call."""
         self.settings = WorkerSettings(planning, timeout, self.settings.reloads + 1)
 
@@ -110,5 +110,5 @@ class CondorPool:
     check_collectors = _remote(WorkerCalls.check_collectors)
     check_startds = _remote(WorkerCalls.check_startds, queries=9)
     read_daemons = _remote(WorkerCalls.read_daemons)
-    leaky_gates = _remote(WorkerCalls.leaky_gates)
+    bypassed_gates = _remote(WorkerCalls.bypassed_gates)
     read_policy = _remote(WorkerCalls.read_policy)

@@ -14,10 +14,10 @@ from roosterd.control.replies import CachedAdsReply, StateReply
 from roosterd.core.model import Machine
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.engine.engine import Engine
-from roosterd.engine.session import DaemonState, DaemonStore
+from roosterd.engine.read_only_session import DaemonState, DaemonStore
 from roosterd.errors import RequestError
 from roosterd.settings.config import Config
-from roosterd.store.schema import VERSION
+from roosterd.store.opening import VERSION
 
 _STATE, _MACHINE = TypeAdapter(DaemonState), TypeAdapter(Machine)
 _NAMES_PER_REQUEST = 200  # So many of the longest names fit in an unprivileged request.

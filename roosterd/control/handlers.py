@@ -47,7 +47,7 @@ def answer(engine: Engine, config: Config, request: ValidRequest, by: str) -> Re
     after_id = engine.store.last_event_id()
     with engine.deciding() as pool:  # A new machine gets its rules when this step is committed.
         for name in names or ():
-            commands.known(pool, name)
+            commands.get_or_create(pool, name)
     with engine.deciding() as pool:
         results = {name: _order(pool, pool.machines[name], request, by) for name in names or ()}
     return OrderReply(results=results, after_id=after_id)

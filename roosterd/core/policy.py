@@ -8,13 +8,22 @@ from dataclasses import dataclass, field
 
 from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.model import Hold
-from roosterd.core.setting import DAY, HOUR, MILLION, YEAR, ClassAdText, Seconds, live_key, nested
+from roosterd.core.setting_declaration import (
+    DAY,
+    HOUR,
+    MILLION,
+    YEAR,
+    ClassAdText,
+    Seconds,
+    live_key,
+    nested,
+)
 
 DEFAULT_GROUP = "default"
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class MachineRules:
     """How one machine is treated: the pool's settings, then its group's, then its own.
 
     A key of `wake` is valid in [wake], [[group]] and [[host]]. A key of `opt_in` is valid only in
@@ -22,7 +31,7 @@ class Rules:
     """
 
     group: str = DEFAULT_GROUP
-    reporter: Method | None = None  # This method can say whether the machine has power.
+    status_method: Method | None = None  # This method can say whether the machine has power.
     mac: str | None = None  # This MAC comes from the inventory.
     holds: tuple[Hold, ...] = ()  # These holds come from the configuration.
 
@@ -77,7 +86,7 @@ class Capabilities:
 
 
 @dataclass(frozen=True, slots=True)
-class Planning:
+class PlannerSettings:
     """What the planner needs to know besides the pool."""
 
     unhibernate: ClassAdText = live_key(
@@ -111,7 +120,7 @@ class Policy:
     """The window of max_unhibernate, not a wait. A negative value turns waking off."""
     max_unhibernate: int = live_key("rooster.max_unhibernate", 0, ge=0, le=2**31)
     """New wakes in any one interval. 0 is no limit on the inrush."""
-    planning: Planning = nested(Planning)
+    planning: PlannerSettings = nested(PlannerSettings)
     tick: Seconds = live_key("rooster.tick", 2.0, ge=0.05, le=60)
     """How often pending wakes are looked at. Repeats and timeouts are late by up to this."""
     max_booting: int = live_key("rooster.max_booting", 40, ge=0, le=MILLION)
@@ -150,8 +159,8 @@ class Policy:
 
     dry_run: bool = False
     capabilities: Mapping[Method, Capabilities] = field(default_factory=dict)
-    default_rules: Rules = Rules()
-    rules: Mapping[str, Rules] = field(default_factory=dict)
+    default_rules: MachineRules = MachineRules()
+    rules: Mapping[str, MachineRules] = field(default_factory=dict)
 
-    def rules_for(self, machine: str) -> Rules:
+    def rules_for(self, machine: str) -> MachineRules:
         return self.rules.get(machine, self.default_rules)

@@ -15,7 +15,7 @@ from roosterd.core.enums import EventKind
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
-from roosterd.engine.session import policy_for
+from roosterd.engine.read_only_session import policy_for
 from roosterd.errors import ConfigError, RequestError, StoreError
 from roosterd.settings import load
 from roosterd.settings.config import Config
@@ -83,7 +83,7 @@ class Reloader:
             self._cycles.conditions.report("reload_failed", {})
             log.info("reloaded", by=by, changes=len(changes))
             await self._engine_thread.decide(record)
-            self._cycles.hurry()
+            self._cycles.restart_timers()
             return {"changes": changes}
 
     async def _load(self, overrides: Mapping[str, Override], from_files: bool) -> Config:

@@ -21,7 +21,7 @@ from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
-from roosterd.engine.session import policy_for
+from roosterd.engine.read_only_session import policy_for
 from roosterd.errors import RequestError
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
@@ -130,7 +130,7 @@ class _Service:
         if command is ControlCommand.STATUS:
             return {**reply, "running": True, "troubles": self.cycles.conditions.current()}
         if command not in READING:
-            self.cycles.hurry()
+            self.cycles.request_rooster_pass()
         return reply
 
     async def report_to_systemd(self) -> None:
@@ -140,6 +140,6 @@ class _Service:
             conditions = "".join(
                 f"; {each['kind']}" for each in self.cycles.conditions.current()[:3]
             )
-            alive = ["WATCHDOG=1"] if self.cycles.check_health().turning else []
+            alive = ["WATCHDOG=1"] if self.cycles.check_health().no_cycle_stalled else []
             sd_notify.notify(f"STATUS={states}{conditions}", *alive)
             await asyncio.sleep(sd_notify.watchdog_period())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from roosterd.doctor import devices, manager, nodes, policy
 from roosterd.doctor.finding import Finding, Level
-from roosterd.engine.session import ReadOnlySession, read_only_session
+from roosterd.engine.read_only_session import ReadOnlySession, read_only_session
 from roosterd.errors import ConfigError, PoolError
 
 
@@ -83,13 +83,13 @@ class _Checkup:
 
     async def nodes(self) -> list[Finding]:
         pool_state = self._pool_state
-        leaky = await self._pool.leaky_gates()
+        bypassed = await self._pool.bypassed_gates()
         addresses = nodes.to_be_ordered(pool_state)
         sample = dict(islice(addresses.items(), nodes.MAX_ASKED))
         answers = await self._pool.check_startds(sample)
         return [
             *nodes.check_macs(pool_state),
-            *nodes.check_drop_in(pool_state, leaky),
+            *nodes.check_drop_in(pool_state, bypassed),
             *nodes.check_holds(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
 from roosterd.core.enums import OnFailure
-from roosterd.core.policy import Rules
+from roosterd.core.policy import MachineRules
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import DROP_IN, hosts, token_command
 
@@ -18,7 +18,7 @@ REACH_COLLECTOR = (
 
 
 def check_collector(
-    host: str, answer: CollectorInfo | str, rules: Collection[Rules]
+    host: str, answer: CollectorInfo | str, rules: Collection[MachineRules]
 ) -> Iterator[Finding]:
     """`answer` is a string if the collector could not be read, and then says why."""
     if isinstance(answer, str):

@@ -55,17 +55,17 @@ def _names(machines: Collection[Machine]) -> str:
     return hosts([machine.name for machine in machines])
 
 
-def check_drop_in(pool_state: PoolState, leaky: Collection[str]) -> Iterator[Finding]:
+def check_drop_in(pool_state: PoolState, bypassed: Collection[str]) -> Iterator[Finding]:
     seen = [pool_state.machines[n] for n, s in pool_state.statuses.items() if s.live or s.offline]
     if bare := [machine for machine in seen if pool_state.statuses[machine.name].gate is Gate.NONE]:
         needed = any(pool_state.rules(m).sleep_method is SleepMethod.HIBERNATE for m in bare)
         message = f"No execute-node drop-in on {_names(bare)}, so `drain` cannot work there"
         message += ', nor sleep_method = "hibernate".' if needed else "."
         yield Finding("drop_in", Level.ERROR if needed else Level.WARNING, message, _INSTALL)
-    if leaky:
-        message = f"On {hosts(leaky)}, a slot's START would let jobs past a closed gate."
+    if bypassed:
+        message = f"On {hosts(bypassed)}, a slot's START would let jobs past a closed gate."
         yield Finding("drop_in", Level.WARNING, message, _END_START)
-    if seen and not bare and not leaky:
+    if seen and not bare and not bypassed:
         yield Finding("drop_in", Level.OK, f"Every machine has the drop-in ({len(seen)}).")
 
 

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from roosterd.condor.protocol import Pool
+from roosterd.condor.pool_interface import Pool
 from roosterd.core.actions import Action
 from roosterd.core.lifecycle.reconcile import machines_to_poll
 from roosterd.core.model import Event
@@ -49,7 +49,7 @@ class Cycles:
             switch_power,
             self.health,
             self.conditions,
-            self.hurry,
+            self.request_rooster_pass,
             self.on_unexpected_error,
         )
         self._due = {name: asyncio.Event() for name in CycleName}
@@ -76,9 +76,15 @@ class Cycles:
             await self._executor.aclose()
             await self.engine_thread.aclose()
 
-    def hurry(self) -> None:
+    def request_rooster_pass(self) -> None:
         """Has the rooster cycle make its next pass now."""
         self._due[CycleName.ROOSTER].set()
+
+    def restart_timers(self) -> None:
+        """Puts a new tick or interval in force, without waiting for the old one to run out."""
+        for cycle in CycleName:
+            self._set_timer(cycle)
+        self.request_rooster_pass()
 
     async def wait_for_first_query(self) -> None:
         """A command given right after the start should not find the pool's machines unknown."""
@@ -128,7 +134,7 @@ class Cycles:
         plan = await pool.plan(*await run(Engine.planner_input))
         self._due[CycleName.NEGOTIATION].clear()
         await run(lambda engine: engine.reconcile(plan))
-        self.hurry()
+        self.request_rooster_pass()
         if versions := await run(Engine.stale_cached_ads):
             cached_ads = await pool.cached_ads(versions)
             await run(lambda engine: engine.save_cached_ads(cached_ads))
@@ -137,14 +143,17 @@ class Cycles:
 
     async def _poll_for_ever(self) -> None:
         while await self._poll_due.wait():
+            began = self._engine.clock.steady()
             await self._attempt(_POLL, self._poll)
+            if seconds := self._engine.clock.steady() - began:  # A slow collector gets a rest.
+                await asyncio.sleep(min(seconds, self.policy.tick))
             self._poll_due.clear()
 
     async def _poll(self) -> None:
         names = await self.engine_thread.run(lambda engine: machines_to_poll(engine.pool_state))
         if view := await self._pool.poll_machines(names):
             await self.engine_thread.run(lambda engine: engine.observe(view))
-            self.hurry()
+            self.request_rooster_pass()
 
     async def _reconcile_for_ever(self) -> None:
         due = self._due[CycleName.ROOSTER]

@@ -37,7 +37,8 @@ class Engine:
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
         self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
-        self._follow_stored_machines()
+        self._follow_names(self.pool_state.machines.keys())
+        macs.assign(self.pool_state)  # Wakes under way go on before the collector first answers.
 
     @contextmanager
     def deciding(self) -> Iterator[PoolState]:
@@ -51,7 +52,6 @@ class Engine:
             self.store.commit(state, meta)
         except BaseException:
             state.roll_back()
-            self._follow_stored_machines()
             raise
         self._clock_offset = offset
         state.plan_wanted |= reconcile.outdates_the_plan(state)
@@ -78,11 +78,6 @@ class Engine:
             observe.begin_collector_warmup(state)
             state.record(EventKind.CLOCK_STEPPED, seconds=round(step))
         return offset
-
-    def _follow_stored_machines(self) -> None:
-        """Wakes under way need their machines' rules and MACs before the collector answers."""
-        self._follow_names(self.pool_state.machines.keys())
-        macs.assign(self.pool_state)
 
     def _follow_names(self, names: Collection[str]) -> None:
         if self.machine_names != names:

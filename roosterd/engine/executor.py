@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from weakref import WeakValueDictionary
 
-from roosterd.condor.protocol import Pool
+from roosterd.condor.pool_interface import Pool
 from roosterd.core.actions import (
     Action,
     MarkRequest,

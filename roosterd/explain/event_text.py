@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from roosterd.control.replies import EventDetail, EventReport
 from roosterd.core.enums import Cause, EventKind, EventReason, Method, State, UnusedCause
 from roosterd.explain import messages
-from roosterd.explain.phrases import counted, duration, holder
+from roosterd.explain.formatting import counted, duration, holder
 
 
 class TimelineStep(StrEnum):

@@ -11,8 +11,8 @@ from roosterd.core.enums import Limit, Reason, State
 from roosterd.core.planner.plan import ClassResult
 from roosterd.explain import messages, unmatched_jobs
 from roosterd.explain.answer import Answer, worded
+from roosterd.explain.formatting import counted, duration, holder, hosts, jobs_by_reason, moment
 from roosterd.explain.messages import LIMIT, JobReason
-from roosterd.explain.phrases import counted, duration, holder, hosts, jobs_by_reason, moment
 
 _MAX_LINES = 5
 _IN_USE = (Reason.ROOM, Reason.WAKING, Reason.QUEUED, Reason.BUSY)

@@ -1,9 +1,9 @@
 """The answers that a job's own ad gives, when the job is not waiting for a machine at all."""
 
 from roosterd.explain.answer import Answer, worded
+from roosterd.explain.formatting import duration, moment
 from roosterd.explain.job_search import FoundJob
 from roosterd.explain.messages import JobReason
-from roosterd.explain.phrases import duration, moment
 
 # The keys are HTCondor's values of JobStatus and JobUniverse.
 STATUSES = {

@@ -9,7 +9,7 @@ from roosterd.control.replies import EventReport
 from roosterd.core.classads.ad import Ad
 from roosterd.errors import PoolError
 from roosterd.explain.event_text import TimelineEntry, TimelineStep, entry, in_order, sampled_jobs
-from roosterd.explain.phrases import counted
+from roosterd.explain.formatting import counted
 
 _MAX_SUBMISSIONS = 200  # A schedd is asked only about so many clusters, the latest ones.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from roosterd.core.enums import EventKind, State
 from roosterd.explain.event_text import TimelineEntry, TimelineStep
-from roosterd.explain.phrases import moment
+from roosterd.explain.formatting import moment
 from roosterd.html.lane_chart import Lane, Point, Span, lanes_chart
 from roosterd.html.page import figures, heading, page, paragraph, table
 

@@ -7,8 +7,8 @@ from roosterd.core.analysis.match_analysis import MatchAnalysis, NearestMachine,
 from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict
 from roosterd.core.enums import Reason
 from roosterd.explain.answer import Answer, worded
+from roosterd.explain.formatting import counted, duration, hosts
 from roosterd.explain.messages import REASON, JobReason
-from roosterd.explain.phrases import counted, duration, hosts
 from roosterd.explain.preemption_messages import PREEMPTION_VERDICT
 
 _UNITS = {"memory": "MB of memory", "disk": "KB of disk", "cpus": "cores", "gpus": "GPUs"}

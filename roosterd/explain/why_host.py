@@ -10,12 +10,12 @@ from roosterd.control.client import ControlClient
 from roosterd.control.handlers import resolve_hosts
 from roosterd.control.replies import EventReport, MachineReport, StatusReply
 from roosterd.core.enums import EventKind, Limit, Mark, Reason, State, UnusedCause
-from roosterd.core.policy import Rules
-from roosterd.engine.session import ReadOnlySession
+from roosterd.core.policy import MachineRules
+from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.errors import PoolError, RequestError
 from roosterd.explain import event_text, messages
 from roosterd.explain.answer import Answer
-from roosterd.explain.phrases import counted, duration, holder, moment
+from roosterd.explain.formatting import counted, duration, holder, moment
 from roosterd.explain.why_job import availability
 
 _WAKES_SHOWN = 5
@@ -32,7 +32,7 @@ class HostFacts:
     machine: MachineReport
     status: StatusReply
     events: Sequence[EventReport]
-    rules: Rules
+    rules: MachineRules
     availability: Reason | None  # The availability is None if the pool could not be read.
     daemon_running: bool
 

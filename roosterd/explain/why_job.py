@@ -6,13 +6,13 @@ from dataclasses import replace
 from roosterd.control import reports
 from roosterd.core.enums import Reason
 from roosterd.core.planner.plan import Plan, PlannerInput
-from roosterd.engine.session import ReadOnlySession
+from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.explain import idle_reasons
 from roosterd.explain.answer import Answer, worded
+from roosterd.explain.formatting import counted
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
 from roosterd.explain.job_status import STATUSES, not_waiting
-from roosterd.explain.phrases import counted
 
 
 async def why_job(

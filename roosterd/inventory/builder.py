@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
-from roosterd.core.policy import DEFAULT_GROUP, Rules
-from roosterd.core.setting import all_declared, build
-from roosterd.inventory import requirements, templates
+from roosterd.core.policy import DEFAULT_GROUP, MachineRules
+from roosterd.core.setting_declaration import all_declared, build
+from roosterd.inventory import method_needs, templates
 from roosterd.inventory.merge import InventoryEntry
 from roosterd.inventory.tables import InventoryInput, TomlTable
 from roosterd.power.backend import Keys
@@ -14,7 +14,7 @@ from roosterd.power.registry import BACKENDS, COLUMN_KEYS, METHOD_KEYS
 
 T = TypeVar("T")
 
-MACHINE_KEYS = [*all_declared(Rules, Host), *METHOD_KEYS.values()]
+MACHINE_KEYS = [*all_declared(MachineRules, Host), *METHOD_KEYS.values()]
 _DEFAULTS = {setting.name: setting.default for setting in MACHINE_KEYS}
 _SECRETS = {
     setting.name: backend.address_key
@@ -22,7 +22,7 @@ _SECRETS = {
     for setting in all_declared(backend.settings)
     if is_secret(setting)
 }
-_RECORDS: list[type] = [Rules, *(backend.settings for backend in BACKENDS.values())]
+_RECORDS: list[type] = [MachineRules, *(backend.settings for backend in BACKENDS.values())]
 _NAMES = {record: [setting.name for setting in all_declared(record)] for record in _RECORDS}
 
 
@@ -53,7 +53,7 @@ class HostBuilder:
         fields = templates.name_fields(entry.spelling, entry.name) | columns
         fields |= {"host": entry.spelling, "group": entry.group, "mac": entry.mac or ""}
         keys, lacks = templates.fill_keys(keys, fields, named=True)
-        lacks = lacks or list(requirements.unmet(keys))
+        lacks = lacks or list(method_needs.unmet(keys))
         return self._host(entry.name, keys, entry, entry.mac, lacks[0] if lacks else ""), lacks
 
     def unnamed(self, name: str, entry: InventoryEntry | None = None, doubt: str = "") -> Host:
@@ -65,20 +65,20 @@ class HostBuilder:
         keys, lacks = templates.fill_keys(
             self.keys(entry.group_table if entry else None), fields, named=False
         )
-        if not doubt and (lacks or any(requirements.unmet(keys))):
+        if not doubt and (lacks or any(method_needs.unmet(keys))):
             doubt = "no file names it, so it has no BMC, plug or columns; add it to the inventory"
         return self._host(name, keys, entry, None, doubt)
 
     def _host(
         self, name: str, keys: Keys, entry: InventoryEntry | None, mac: str | None, problem: str
     ) -> Host:
-        keys = requirements.without_unmet(keys)
-        reporter = requirements.reporter(keys)
+        keys = method_needs.without_unmet(keys)
+        status_method = method_needs.status_method(keys)
         for key, address_key in _SECRETS.items():
             has_device = not address_key or keys[address_key]  # No other machine gets the secret.
             keys[key] = self._tables.secrets.get(keys[key]) if has_device else None
         group = entry.group if entry else DEFAULT_GROUP
-        rules = self._shared(Rules, keys, group=group, mac=mac, reporter=reporter)
+        rules = self._shared(MachineRules, keys, group=group, mac=mac, status_method=status_method)
         return build(
             Host,
             lambda setting: keys[setting.name],

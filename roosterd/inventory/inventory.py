@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from roosterd.core.model import Hold
-from roosterd.core.policy import Rules
-from roosterd.inventory import requirements, templates, validate
+from roosterd.core.policy import MachineRules
+from roosterd.inventory import method_needs, templates, validate
 from roosterd.inventory.builder import HostBuilder
 from roosterd.inventory.hostlist import NameIndex, fold
 from roosterd.inventory.merge import InventoryEntry, hosts_of, merge
@@ -40,7 +40,7 @@ class Inventory:
         problems += validate.shared_switches(self._listed.values())
         if not any(entry.group_table or entry.host_table for entry in self._entries.values()):
             problems += (f"{tables.wake.place}: {p}" for p in validate.unmet_in_wake(wake, columns))
-        problems += (f"{tables.wake.place}: {p}" for p in requirements.contradictions(wake))
+        problems += (f"{tables.wake.place}: {p}" for p in method_needs.contradictions(wake))
 
     def _build(self) -> Iterator[str]:
         """Builds the hosts, and yields one message for all of a table that share a mistake."""
@@ -51,7 +51,7 @@ class Inventory:
             if entry.clashes:
                 yield from validate.used_clashes(entry, keys)
             in_toml = entry.group_table or entry.host_table
-            for text in [*lacks, *requirements.contradictions(keys)] if in_toml else lacks:
+            for text in [*lacks, *method_needs.contradictions(keys)] if in_toml else lacks:
                 row = entry.cells.get(text.partition(":")[0])
                 # An ethers file lists printers too, and they need not fit [wake]'s templates.
                 if row or in_toml:
@@ -63,7 +63,7 @@ class Inventory:
         """Returns each host as the files describe it, whatever is in the pool."""
         return self._listed
 
-    def default_rules(self) -> Rules:
+    def default_rules(self) -> MachineRules:
         return self._builder.unnamed("", None, "it has no name").rules
 
     def not_in_pool(self, machines: Collection[str]) -> list[str]:
@@ -77,10 +77,10 @@ class Inventory:
             return Host(name)
         return replace(self._host(name.lower(), _index_of(tuple(machines)), {}), name=name)
 
-    def match(self, machines: Collection[str]) -> Iterator[tuple[str, Host, Rules]]:
+    def match(self, machines: Collection[str]) -> Iterator[tuple[str, Host, MachineRules]]:
         """Yields each machine's host, which may be spelled otherwise, and its rules with holds."""
         pool = NameIndex(machines)
-        shared: dict[Rules, Rules] = {}
+        shared: dict[MachineRules, MachineRules] = {}
         known, self._unnamed = self._unnamed, {}  # Names that have left the pool are let go.
         for name in machines:
             host = self._host(name.lower(), pool, known)

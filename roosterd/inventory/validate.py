@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 
-from roosterd.inventory import requirements, templates
+from roosterd.inventory import method_needs, templates
 from roosterd.inventory.merge import InventoryEntry
 from roosterd.inventory.tables import InventoryInput
 from roosterd.power.backend import Keys
@@ -24,7 +24,7 @@ def bad_templates(tables: InventoryInput, columns: Collection[str]) -> Iterator[
 
 def unmet_in_wake(keys: Keys, columns: Collection[str]) -> Iterator[str]:
     """Yields what [wake] lacks, counting a device's address as given if a column can give it."""
-    return requirements.unmet({**keys, **{k: keys[k] or k for k in COLUMN_KEYS if k in columns}})
+    return method_needs.unmet({**keys, **{k: keys[k] or k for k in COLUMN_KEYS if k in columns}})
 
 
 def used_clashes(entry: InventoryEntry, keys: Keys) -> Iterator[str]:
@@ -38,7 +38,7 @@ def shared_switches(hosts: Iterable[Host]) -> Iterator[str]:
     owners: dict[Hashable, Host] = {}
     for host in hosts:
         for method, backend in backends_in_use(host.rules).items():
-            switch = backend.switch(host)
+            switch = backend.switch_identity(host)
             if switch and (owner := owners.setdefault((method, switch.identity), host)) is not host:
                 yield (
                     f"{host.sources[-1]}: {host.name} has the {switch.label}, as has {owner.name} "

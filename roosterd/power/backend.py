@@ -10,7 +10,7 @@ from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.model import Nic
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import Setting, all_declared
+from roosterd.core.setting_declaration import Setting, all_declared
 from roosterd.power.broker_settings import MqttSettings
 from roosterd.power.host import Host, MethodSettings
 
@@ -54,12 +54,12 @@ class PowerBackend(ABC):
         """Does the operation within the host's device_timeout, or raises a DeviceError."""
 
     @abstractmethod
-    def device(self, target: Target) -> Hashable:
+    def lock_key(self, target: Target) -> Hashable:
         """Returns what must get one call at a time, or None if calls may overlap."""
 
     @classmethod
     @abstractmethod
-    def switch(cls, host: Host) -> PowerSwitch | None:
+    def switch_identity(cls, host: Host) -> PowerSwitch | None:
         """Returns what no other machine may share, if there is such a thing."""
 
     @classmethod

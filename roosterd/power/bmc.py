@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from roosterd.core.addresses import split_address
 from roosterd.core.enums import PowerOp
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import file_key, template_key
+from roosterd.core.setting_declaration import file_key, template_key
 from roosterd.power.backend import PowerBackend, Target, Unreachable
 from roosterd.power.host import MethodSettings
 
@@ -69,7 +69,7 @@ class BmcBackend(PowerBackend):
     capabilities = Capabilities(confirms_shutdown=True)
     address_key = "bmc"
 
-    def device(self, target: Target) -> Hashable:
+    def lock_key(self, target: Target) -> Hashable:
         """Returns the same for both protocols, since they reach one BMC."""
         bmc = target.host.settings(BmcSettings)
         return bmc.ipmi_address if bmc.address else None

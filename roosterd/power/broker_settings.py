@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from roosterd.core.addresses import host_name
-from roosterd.core.setting import file_key
+from roosterd.core.setting_declaration import file_key
 
 TLS_PORT = 8883
 

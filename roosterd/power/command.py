@@ -9,7 +9,7 @@ from roosterd import process
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import CommandLine, Setting, template_key
+from roosterd.core.setting_declaration import CommandLine, Setting, template_key
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
 from roosterd.power.bmc import BmcSettings
 from roosterd.power.host import Host, MethodSettings
@@ -46,10 +46,10 @@ class CommandBackend(PowerBackend):
         return [[command] for command in cls._templates()]
 
     @classmethod
-    def switch(cls, host: Host) -> None:
+    def switch_identity(cls, host: Host) -> None:
         return None
 
-    def device(self, target: Target) -> Hashable:
+    def lock_key(self, target: Target) -> Hashable:
         return CommandBackend, target.name
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:

@@ -70,7 +70,7 @@ class PowerDispatcher:
 
     async def _attempt(self, op: PowerOp, backend: PowerBackend, target: Target) -> PowerResult:
         try:
-            async with self._lock(backend.device(target)):
+            async with self._lock(backend.lock_key(target)):
                 async with self._throttle:  # A burst set up in one pass would stall the loop.
                     await asyncio.sleep(0)
                 return await backend.perform(op, target)

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import SecretStr
 
-from roosterd.core.policy import Rules
-from roosterd.core.setting import HOUR, Seconds, Setting, declared, live_key
+from roosterd.core.policy import MachineRules
+from roosterd.core.setting_declaration import HOUR, Seconds, Setting, declared, live_key
 
 S = TypeVar("S", bound="MethodSettings")
 
@@ -32,7 +32,7 @@ class MethodSettings:
 class Host:
     name: str
     sources: tuple[str, ...] = ()  # Each source is the file and line of a place that names it.
-    rules: Rules = field(default_factory=Rules)
+    rules: MachineRules = field(default_factory=MachineRules)
     problem: str = ""  # The problem says why the host lacks something that the settings intend.
     method_settings: tuple[MethodSettings, ...] = ()
     device_timeout: Seconds = live_key("wake.device_timeout", 20.0, ge=0.1, le=HOUR)

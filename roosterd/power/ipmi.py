@@ -37,7 +37,7 @@ class IpmiBackend(BmcBackend):
         return 1
 
     @classmethod
-    def switch(cls, host: Host) -> PowerSwitch:
+    def switch_identity(cls, host: Host) -> PowerSwitch:
         bmc = host.settings(BmcSettings)
         name, port = bmc.ipmi_address
         return PowerSwitch((name.lower(), port), f"BMC {bmc.address}")

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Method, PowerOp, PowerState
-from roosterd.core.setting import Setting, file_key, template_key
+from roosterd.core.setting_declaration import Setting, file_key, template_key
 from roosterd.power.backend import (
     DeviceError,
     Keys,
@@ -98,11 +98,11 @@ class MqttBackend(PowerBackend):
         return super().templates(keys, named) if has_plug else []
 
     @classmethod
-    def switch(cls, host: Host) -> PowerSwitch:
+    def switch_identity(cls, host: Host) -> PowerSwitch:
         plug = host.settings(PlugSettings)
         return PowerSwitch((plug.command_topic, plug.on), f"plug {plug.command_topic}")
 
-    def device(self, target: Target) -> Hashable:
+    def lock_key(self, target: Target) -> Hashable:
         return target.host.settings(PlugSettings).command_topic or None
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState, SleepMethod
-from roosterd.core.setting import file_key, template_key
+from roosterd.core.setting_declaration import file_key, template_key
 from roosterd.power.backend import DeviceError, Keys, PowerSwitch, Refused, Target, Unreachable
 from roosterd.power.bmc import BmcBackend, BmcSettings, look_up
 from roosterd.power.host import Host
@@ -93,7 +93,7 @@ class RedfishBackend(BmcBackend):
         return 2 if meant else 0
 
     @classmethod
-    def switch(cls, host: Host) -> PowerSwitch:
+    def switch_identity(cls, host: Host) -> PowerSwitch:
         bmc = host.settings(RedfishSettings)
         identity = bmc.url.lower().removesuffix(":443"), bmc.system.rstrip("/").rpartition("/")[2]
         remedy = "give each its own, or its own redfish_system"

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from roosterd.core.enums import Method
-from roosterd.core.policy import Rules
-from roosterd.core.setting import all_declared
+from roosterd.core.policy import MachineRules
+from roosterd.core.setting_declaration import all_declared
 from roosterd.power import command, ipmi, mqtt, redfish, wol
 from roosterd.power.backend import PowerBackend
 
@@ -24,7 +24,7 @@ COLUMN_KEYS = frozenset(name for name, setting in TEMPLATE_KEYS.items() if setti
 ADDRESS_KEYS = tuple(dict.fromkeys(b.address_key for b in BACKENDS.values() if b.address_key))
 
 
-def backends_in_use(rules: Rules) -> dict[Method, type[PowerBackend]]:
+def backends_in_use(rules: MachineRules) -> dict[Method, type[PowerBackend]]:
     """Returns the methods that wake a machine, report its power or shut it down."""
-    used = (*rules.methods, rules.reporter, rules.sleep_method)
+    used = (*rules.methods, rules.status_method, rules.sleep_method)
     return {method: backend for method, backend in BACKENDS.items() if method in used}

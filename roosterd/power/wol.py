@@ -12,7 +12,7 @@ from roosterd.core.actions import PowerResult
 from roosterd.core.addresses import six_bytes
 from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting import file_key
+from roosterd.core.setting_declaration import file_key
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
 from roosterd.power.host import Host, MethodSettings
 
@@ -55,10 +55,10 @@ class WolBackend(PowerBackend):
             yield "wol_source and wol_broadcast mix IPv4 and IPv6; use one kind"
 
     @classmethod
-    def switch(cls, host: Host) -> None:
+    def switch_identity(cls, host: Host) -> None:
         return None  # The inventory checks MACs itself, whichever methods a machine has.
 
-    def device(self, target: Target) -> None:
+    def lock_key(self, target: Target) -> None:
         return None
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:

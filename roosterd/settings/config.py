@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from roosterd.core.actions import PowerRequest
 from roosterd.core.enums import Method
 from roosterd.core.policy import Policy
-from roosterd.core.setting import CommandLine, Setting, build
+from roosterd.core.setting_declaration import CommandLine, Setting, build
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.inventory import Inventory
@@ -23,8 +23,8 @@ from roosterd.power.registry import CAPABILITIES
 from roosterd.settings.condor_knobs import KNOBS
 from roosterd.settings.config_sources import Document, Values
 from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, TABLES, shown
-from roosterd.settings.models import Settings
 from roosterd.settings.named_files import NamedFiles
+from roosterd.settings.root_settings import Settings
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from roosterd.files import read_text
 from roosterd.settings import keys
 from roosterd.settings.condor_knobs import Given
 from roosterd.settings.keys import ARRAYS, KEYS, SECTIONS, TABLES, heading, nearest_key
-from roosterd.settings.schema import SCHEMA
+from roosterd.settings.validation_model import SCHEMA
 
 # These are the valid values that were given, for each occurrence of each table. A section, and the
 # top of the file under the name "", occur exactly once.

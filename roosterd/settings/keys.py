@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable
 from datetime import datetime
 
-from roosterd.core.setting import Seconds, Setting, Timestamp, all_declared
+from roosterd.core.setting_declaration import Seconds, Setting, Timestamp, all_declared
 from roosterd.errors import nearest
 from roosterd.inventory.builder import MACHINE_KEYS
 from roosterd.inventory.tables import GroupTable, HoldTable, HostTable
-from roosterd.settings.models import Settings
+from roosterd.settings.root_settings import Settings
 from roosterd.settings.value_types import duration_text
 
 # A section occurs once in the file, and an array any number of times. Each has its help here.

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from roosterd import files
-from roosterd.core.setting import Setting
+from roosterd.core.setting_declaration import Setting
 from roosterd.errors import ConfigError
 from roosterd.power.host import is_secret
 from roosterd.settings.config_sources import PREFIX

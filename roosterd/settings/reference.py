@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from roosterd.core.enums import Method, SleepMethod
-from roosterd.core.setting import REQUIRED
+from roosterd.core.setting_declaration import REQUIRED
 from roosterd.settings.condor_knobs import KNOBS
 from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES, heading, shown
 

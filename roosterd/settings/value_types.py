@@ -11,7 +11,13 @@ from typing import Annotated, Literal, get_origin
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from roosterd.core.enums import Method, SleepMethod
-from roosterd.core.setting import ClassAdText, CommandLine, HostRanges, Seconds, Timestamp
+from roosterd.core.setting_declaration import (
+    ClassAdText,
+    CommandLine,
+    HostRanges,
+    Seconds,
+    Timestamp,
+)
 
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _SPELLED = {"week": "w", "day": "d", "hour": "h", "hr": "h", "minute": "m", "min": "m"}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from roosterd.core.enums import State
 from roosterd.core.model import Event
 from roosterd.errors import RoosterdError
-from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.daemon import SimulatedDaemon
+from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.settings import configured
-from roosterd.simulation.simulation import Simulation
 from roosterd.store.database import Store
 
 SPEED = 30
@@ -47,7 +47,7 @@ class Demo:
 
     def frames(self) -> Iterator[Sequence[Event | Burst]]:
         """Yields, ten times in each real second, what has happened since the frame before."""
-        with closing(Simulation(self.pool, self.config.policy, Store(None))) as simulation:
+        with closing(SimulatedDaemon(self.pool, self.config.policy, Store(None))) as simulation:
             while not self._is_finished():
                 if self.pool.clock.elapsed > 2 * LENGTH:
                     raise RoosterdError("the demo failed: the pool did not come to rest")

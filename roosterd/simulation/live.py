@@ -9,14 +9,14 @@ from roosterd.core.enums import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.planner.negotiator_limits import limit_knobs
 from roosterd.core.planner.snapshot import Slot, Snapshot
-from roosterd.engine.session import read_only_session
+from roosterd.engine.read_only_session import read_only_session
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
 from roosterd.simulation import ads
-from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.pool_adapter import SimulatedPool
+from roosterd.simulation.pool_model import SCHEDD
 from roosterd.simulation.records import SimNode
 from roosterd.simulation.scenario import MAX_JOBS, Live
-from roosterd.simulation.world import SCHEDD
 
 _USABLE = (State.UP, State.ASLEEP, State.QUEUED, State.WAKING)
 

@@ -10,7 +10,7 @@ from roosterd.settings.config import Row
 from roosterd.settings.value_types import duration_text
 from roosterd.simulation.records import SimNode
 from roosterd.simulation.results import Results
-from roosterd.simulation.runner import FinishedRun
+from roosterd.simulation.scenario_runner import FinishedRun
 
 _MAX_LANES, _MAX_BOOTS = 500, 10_000
 

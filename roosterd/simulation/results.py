@@ -9,7 +9,7 @@ from typing import NamedTuple
 from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
 from roosterd.core.policy import Policy
-from roosterd.simulation.world import World
+from roosterd.simulation.pool_model import PoolModel
 
 
 class Sample(NamedTuple):
@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     jobs_waiting: int
 
 
-def sample(world: World) -> Sample:
+def sample(world: PoolModel) -> Sample:
     counts = Counter((n.up, bool(n.running)) for n in world.nodes.values() if n.power)
     machines = counts[True, True], counts[True, False], counts[False, False]
     return Sample(world.clock.elapsed, *machines, world.running, world.idle)
@@ -55,7 +55,7 @@ class Results:
     kwh: float
 
 
-def results(world: World, events: Sequence[Event], policy: Policy) -> Results:
+def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Results:
     now, nodes = world.clock.elapsed, world.nodes.values()
     waits = sorted((now if j.started is None else j.started) - j.submitted for j in world.jobs)
     ends = [job.finished for job in world.jobs if job.finished is not None]

@@ -16,13 +16,13 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from roosterd.core.setting import YEAR
+from roosterd.core.setting_declaration import YEAR
 from roosterd.errors import ConfigError, HostError, did_you_mean
 from roosterd.inventory.hostlist import expand
 from roosterd.settings import config_sources
 from roosterd.settings import value_types as v
 from roosterd.settings.keys import SECTIONS
-from roosterd.settings.schema import Section
+from roosterd.settings.validation_model import Section
 
 MAX_MACHINES, MAX_SLOTS, MAX_JOBS, MAX_TABLES = 20_000, 200_000, 2_000_000, 1000
 _LONGEST = 92 * 86400

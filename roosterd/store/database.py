@@ -17,8 +17,8 @@ from roosterd.core.lifecycle.stored_state import CounterKey, StoredState
 from roosterd.core.model import Event, GlobalState, Hold, Machine, Wake
 from roosterd.core.policy import Policy
 from roosterd.errors import StoreError
-from roosterd.store import schema
-from roosterd.store.schema import RECOVERY
+from roosterd.store import opening
+from roosterd.store.opening import RECOVERY
 
 FILE_NAME = "roosterd.db"
 
@@ -73,9 +73,9 @@ class Store:
         self.path = state_dir and state_dir / FILE_NAME
         with _explained(self.path):
             if self.path and not copy:
-                self._db = schema.open_for_writing(self.path, _read_records)
+                self._db = opening.open_for_writing(self.path, _read_records)
             else:
-                self._db = schema.open_copy(self.path)
+                self._db = opening.open_copy(self.path)
 
     def close(self) -> None:
         self._db.close()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from roosterd import process
 from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
-from roosterd.settings.models import EventsSettings
+from roosterd.settings.root_settings import EventsSettings
 from roosterd.telemetry.outbox import Outbox, as_json
 
 KINDS = {

@@ -14,7 +14,7 @@ from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
 from roosterd.power import broker
 from roosterd.power.broker_settings import MqttSettings
-from roosterd.settings.models import Settings
+from roosterd.settings.root_settings import Settings
 from roosterd.telemetry.outbox import Outbox, as_json
 from roosterd.telemetry.readings import Readings
 

@@ -44,7 +44,7 @@ class Health:
     store_failed: bool = False
 
     @property
-    def turning(self) -> bool:
+    def no_cycle_stalled(self) -> bool:
         return not any(cycle.stalled for cycle in self.cycles.values())
 
 
@@ -66,4 +66,16 @@ class Readings:
 
 
 # The fields have no defaults, so that a new one cannot be left out and read zero for ever.
-EMPTY_POOL = Readings({}, {}, {}, 0, 0, {}, {}, False, False, False, False)
+EMPTY_POOL = Readings(
+    states={},
+    machines={},
+    diagnoses={},
+    held=0,
+    gates_failing=0,
+    idle_jobs={},
+    counters={},
+    paused=False,
+    dry_run=False,
+    breaker_open=False,
+    may_mark=False,
+)

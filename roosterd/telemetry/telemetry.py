@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from roosterd.core.model import Event
 from roosterd.errors import ConfigError
 from roosterd.process import in_thread
-from roosterd.settings.models import Settings
+from roosterd.settings.root_settings import Settings
 from roosterd.telemetry.hook import Hook
-from roosterd.telemetry.http import MetricsPort
+from roosterd.telemetry.metrics_port import MetricsPort
 from roosterd.telemetry.mqtt import Publisher, route_of
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import Health, Readings

@@ -7,17 +7,17 @@ import argparse
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.realpool import Pool, cases
+from tests.realpool import Pool, rooster_cases
 
 PATIENCE = {
-    cases.dead_machines_first: 120,
-    cases.packing: 120,
-    cases.jobs_removed: 85,
-    cases.stagger: 180,
-    cases.shadowed: 90,
-    cases.ad_gone: 90,
-    cases.short_jobs: 120,
-    cases.concurrency_limit: 90,
+    rooster_cases.dead_machines_first: 120,
+    rooster_cases.packing: 120,
+    rooster_cases.jobs_removed: 85,
+    rooster_cases.stagger: 180,
+    rooster_cases.shadowed: 90,
+    rooster_cases.ad_gone: 90,
+    rooster_cases.short_jobs: 120,
+    rooster_cases.concurrency_limit: 90,
 }
 # What an expert can do with configuration alone. A match is forgotten after two negotiator cycles.
 EXPERT = """
@@ -28,7 +28,7 @@ ROOSTER_UNHIBERNATE = Offline && Unhibernate && time() - MachineLastMatchTime < 
 ROOSTERS = {
     "stock": lambda pool, knobs: pool.start_condor_rooster(knobs),
     "tuned": lambda pool, knobs: pool.start_condor_rooster(knobs + EXPERT),
-    "roosterd": cases.start_roosterd,
+    "roosterd": rooster_cases.start_roosterd,
 }
 
 
@@ -36,9 +36,9 @@ def measure(case, rooster):
     with Pool() as pool:
         result = case(pool, ROOSTERS[rooster], PATIENCE[case])
     words = f"{result.boots} boots"
-    if case is not cases.jobs_removed:
+    if case is not rooster_cases.jobs_removed:
         words += f", {result.seconds:.0f} s" if result.seconds else f", not in {PATIENCE[case]} s"
-    if case is cases.packing:
+    if case is rooster_cases.packing:
         words += f" (first packet {result.first_packet:.1f} s)"
     print(f"{case.__name__}, {rooster}: {words}; load {os.getloadavg()[0]:.1f}", flush=True)
     return words

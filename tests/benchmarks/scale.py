@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks import large_pool
-from tests.realpool import Pool, clones
+from tests.realpool import Pool, cloned_sleepers
 from tests.realpool.sandbox import descendants
 
 # The negotiator runs one cycle when it starts, and then leaves the cores to what is measured.
@@ -75,7 +75,7 @@ def submit(pool, user, queues):
 def fill(pool, size):
     (donor,) = pool.add_sleepers("donor", config="START = false")
     pool.negotiator.kill()
-    clones.advertise(pool, donor, large_pool.machines(size))
+    cloned_sleepers.advertise(pool, donor, large_pool.machines(size))
     for user in large_pool.USERS:
         queues = [
             f"request_cpus = {cpus}\nrequest_memory = {memory}\nrequest_disk = {disk}\n"

@@ -7,7 +7,7 @@ import resource
 import time
 import tomllib
 
-from roosterd.simulation import runner, scenario
+from roosterd.simulation import scenario, scenario_runner
 from roosterd.simulation.settings import configured
 
 # Jobs arrive at all hours, so next to no cycle can be skipped.
@@ -49,9 +49,9 @@ over = "1d"
 
 def measure(name, script):
     began, cpu = time.perf_counter(), time.process_time()
-    pool, config = runner.build_pool(script), configured()
-    step = runner.coarse_step(len(pool.nodes), script.duration, config)
-    results = runner.run(pool, config, script.duration, step).results
+    pool, config = scenario_runner.build_pool(script), configured()
+    step = scenario_runner.coarse_step(len(pool.nodes), script.duration, config)
+    results = scenario_runner.run(pool, config, script.duration, step).results
     print(
         f"{name}: {results.machines:,} machines, {results.jobs:,} jobs, {results.boots:,} boots, "
         f"step {step:g} s: "

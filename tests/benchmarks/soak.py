@@ -29,7 +29,7 @@ from roosterd.engine.cycles import Cycles
 from roosterd.simulation.negotiator import SimNegotiator
 from roosterd.simulation.settings import configured
 from roosterd.telemetry import logs
-from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
 MACHINES = 20
@@ -136,7 +136,7 @@ def _with_power_down(config):
         rules = replace(
             policy.default_rules,
             methods=(Method.WOL, Method.IPMI),
-            reporter=Method.IPMI,
+            status_method=Method.IPMI,
             sleep_method=SleepMethod.IPMI,
             sleep_after=2 * MINUTE,
         )
@@ -150,7 +150,7 @@ def soak(directory, length, every, sample):
     """Calls `sample(cycle, sizes)` every so many cycles. Returns a count of the events."""
     churn = Churn()
     with closing(
-        SimulatedDaemon(churn.pool, _with_power_down(configured(SETTINGS)), directory)
+        ControlledDaemon(churn.pool, _with_power_down(configured(SETTINGS)), directory)
     ) as daemon:
         while churn.cycle < length:
             churn.next_minute()

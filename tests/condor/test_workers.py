@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from roosterd.condor.calls import WorkerSettings
-from roosterd.condor.workers import Workers
-from roosterd.core.policy import Planning
+from roosterd.condor.worker_processes import Workers
+from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
 from tests.condor import worker_requests as requests
 from tests.devices import children, descriptors, wait_until
@@ -34,7 +34,7 @@ async def workers():
 
 
 def call(workers, request, timeout=60):
-    return workers.call(WorkerSettings(Planning(), 5), request, timeout)
+    return workers.call(WorkerSettings(PlannerSettings(), 5), request, timeout)
 
 
 async def test_a_call_that_fails_or_prints_does_not_cost_the_worker(workers):

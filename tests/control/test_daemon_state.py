@@ -11,9 +11,9 @@ from roosterd.control import daemon_state
 from roosterd.control.client import ControlClient
 from roosterd.control.requests import SOCKET_NAME
 from roosterd.core.planner.planner import PlannerMemory
-from roosterd.engine.session import PlainMemory
+from roosterd.engine.read_only_session import PlainMemory
 from roosterd.errors import RequestError
-from roosterd.store.schema import VERSION
+from roosterd.store.opening import VERSION
 
 
 def test_no_part_of_the_planners_memory_is_left_behind():

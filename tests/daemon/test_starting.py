@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.daemon.lone_daemon import ENVIRONMENT
+from tests.daemon.daemon_without_pool import ENVIRONMENT
 from tests.realpool.daemon import PROGRAM
-from tests.store.sample import restore
+from tests.store.released_databases import restore
 from tests.store.test_refusals import DAMAGE
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from tests.deploy.manual import CHECKOUT
+from tests.deploy.install_page import CHECKOUT
 from tests.realpool import ROOT, why_unavailable
 
 

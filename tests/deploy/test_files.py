@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.deploy.manual import CHECKOUT
+from tests.deploy.install_page import CHECKOUT
 from tests.realpool.daemon import PROGRAM
 
 pytestmark = pytest.mark.slow

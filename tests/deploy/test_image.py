@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.manual import CHECKOUT
-from tests.peers import need
+from tests.deploy.install_page import CHECKOUT
+from tests.peer_helpers import need
 from tests.realpool import ROOT
 
 pytestmark = [pytest.mark.peer, pytest.mark.slow]

@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.deploy import manual
-from tests.deploy.server import Server, own_cgroup
-from tests.peers import need
+from tests.deploy import install_page
+from tests.deploy.nspawn_host import Server, own_cgroup
+from tests.peer_helpers import need
 
-UNIT = manual.CHECKOUT / "systemd/roosterd.service"
+UNIT = install_page.CHECKOUT / "systemd/roosterd.service"
 SETTINGS = """
 [negotiation]
 interval = "2s"
@@ -82,11 +82,11 @@ def test_the_install_page_works(server):
 def install(server):
     server.run("systemctl start --no-block --job-mode=ignore-dependencies condor")
     offline = "export PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels"
-    server.run(f"{offline}; cd /source\n{manual.block('The program')}")
+    server.run(f"{offline}; cd /source\n{install_page.block('The program')}")
     server.run("umount /source")
     server.wait_for("condor_q -totals")
-    server.run(manual.block("Its account and files"))
-    server.run(manual.block("A token to wake and mark"))
+    server.run(install_page.block("Its account and files"))
+    server.run(install_page.block("A token to wake and mark"))
     server.run(f"echo '{SETTINGS}' > /etc/roosterd/roosterd.toml")
     server.run("umask 077; echo first-secret > /etc/roosterd/bmc.secret")
     server.run(f"echo '{SLEEPER}' > /tmp/ad; condor_advertise UPDATE_STARTD_AD /tmp/ad")
@@ -97,7 +97,7 @@ def show(server, name):
 
 
 def starts_and_answers(server):
-    server.run(manual.block("Under systemd"))
+    server.run(install_page.block("Under systemd"))
     assert (
         server.run("runuser -u nobody -- roosterd status").returncode == 0
     )  # A unit that is ready answers.
@@ -174,7 +174,7 @@ def goes_back_to_condor_rooster(server):
 
 
 def runs_under_condor_master(server):
-    server.run(manual.block("Under condor_master"))
+    server.run(install_page.block("Under condor_master"))
     server.wait_for("grep '\"started\"' /var/log/roosterd/log")
     server.run("roosterd drain n1 --reason again")
     server.wait_until(lambda: server.out(MARK) == "held")

@@ -11,7 +11,7 @@ import pytest
 from roosterd.doctor import devices
 from roosterd.settings import load
 from tests.devices import PASSWORD, USER, IpmiSim, Mosquitto, TasmotaPlug
-from tests.peers import free_port
+from tests.peer_helpers import free_port
 from tests.realpool.daemon import PROGRAM
 
 pytestmark = pytest.mark.peer

@@ -3,7 +3,13 @@
 import re
 from pathlib import Path
 
-from tests.end_to_end.faults import assert_clean_log, conditions, offspring, peak_memory, submit_for
+from tests.end_to_end.fault_helpers import (
+    assert_clean_log,
+    conditions,
+    offspring,
+    peak_memory,
+    submit_for,
+)
 from tests.end_to_end.helpers import await_plans, await_state, bmc_group, settings
 
 NASTY = "\x1b]0;x\x07\x1b[2J\x9b1m[bold red]<b>'; DROP TABLE holds;--$(id)\u202e"

@@ -1,30 +1,30 @@
 """Where condor_rooster fails, with HTCondor's default ranks and boots of 15 s."""
 
-from tests.realpool import cases
-from tests.realpool.cases import start_roosterd
+from tests.realpool import rooster_cases
+from tests.realpool.rooster_cases import start_roosterd
 
 PATIENCE = 240
 
 
 def test_jobs_get_past_dead_machines(pool):
-    result = cases.dead_machines_first(pool, start_roosterd, PATIENCE)
+    result = rooster_cases.dead_machines_first(pool, start_roosterd, PATIENCE)
     assert result.seconds is not None
     assert result.boots == 3
     assert all(node.packets for node in pool.nodes if node.dead)
 
 
 def test_sixteen_jobs_boot_two_machines_of_eight_cores(pool):
-    result = cases.packing(pool, start_roosterd, PATIENCE)
+    result = rooster_cases.packing(pool, start_roosterd, PATIENCE)
     assert result.seconds is not None
     assert result.boots == 2
 
 
 def test_nothing_boots_for_jobs_that_were_removed(pool):
-    assert cases.jobs_removed(pool, start_roosterd, patience=30).boots == 0
+    assert rooster_cases.jobs_removed(pool, start_roosterd, patience=30).boots == 0
 
 
 def test_a_power_up_keeps_to_the_rate(pool):
-    result = cases.stagger(pool, start_roosterd, PATIENCE)
+    result = rooster_cases.stagger(pool, start_roosterd, PATIENCE)
     assert result.seconds is not None
     assert result.boots == 8
     firsts = sorted(node.packets[0] for node in pool.nodes)
@@ -32,11 +32,11 @@ def test_a_power_up_keeps_to_the_rate(pool):
 
 
 def test_a_dead_sleeper_does_not_keep_a_job_from_a_machine_that_is_up(pool):
-    assert cases.shadowed(pool, start_roosterd, PATIENCE).seconds is not None
+    assert rooster_cases.shadowed(pool, start_roosterd, PATIENCE).seconds is not None
     assert not pool.nodes[1].packets
 
 
 def test_a_sleeper_whose_ad_vanished_is_woken(pool):
-    result = cases.ad_gone(pool, start_roosterd, PATIENCE)
+    result = rooster_cases.ad_gone(pool, start_roosterd, PATIENCE)
     assert result.seconds is not None
     assert result.boots == 1

@@ -3,12 +3,12 @@
 import json
 import re
 
-from tests.deploy import manual
+from tests.deploy import install_page
 
-MANAGER = (manual.CHECKOUT / "config/condor/central-manager.conf").read_text()
-NODE = (manual.CHECKOUT / "config/condor/execute-node.conf").read_text()
-WAKING = manual.scopes("A token to wake and mark")
-DRAINING = manual.scopes("A token that also drains and powers down")
+MANAGER = (install_page.CHECKOUT / "config/condor/central-manager.conf").read_text()
+NODE = (install_page.CHECKOUT / "config/condor/execute-node.conf").read_text()
+WAKING = install_page.scopes("A token to wake and mark")
+DRAINING = install_page.scopes("A token that also drains and powers down")
 
 
 def examine(daemon):
@@ -119,7 +119,7 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
     assert "lacks ADVERTISE_STARTD" in faults["rights_advertise"]
     assert "ipmi of n1.pool.test: the login was refused" in faults["devices"]
 
-    rights = manual.block("Its rights on a node")
+    rights = install_page.block("Its rights on a node")
     n1.reconfigure(rights)
     n2.cut()
     n2.config, n2.boot = NODE + rights, 0
@@ -148,7 +148,7 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
 
 def test_the_larger_token_powers_down_and_one_silent_collector_hides_nothing(make_pool):
     pool = make_pool(MANAGER, collectors=2)
-    n1 = pool.add_node("n1", config=NODE + manual.block("Its rights on a node"), bmc=True)
+    n1 = pool.add_node("n1", config=NODE + install_page.block("Its rights on a node"), bmc=True)
     pool.wait_until_up()
     toml = f"""
         pool = {{ timeout = "8s" }}

@@ -3,7 +3,7 @@
 import contextlib
 
 from roosterd.control import client
-from tests.end_to_end.faults import (
+from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     await_start_on,
     events,
@@ -12,7 +12,7 @@ from tests.end_to_end.faults import (
     submit_for,
 )
 from tests.end_to_end.helpers import bmc_group, settings
-from tests.end_to_end.killing import kill_at_random
+from tests.end_to_end.kill_at_random import kill_at_random
 from tests.end_to_end.test_maintenance import DROP_IN
 
 BOUNDARIES = ("decided", "committed", "acted")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.faults import (
+from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     await_calm,
     await_gone,

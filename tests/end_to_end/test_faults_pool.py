@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.end_to_end.faults import (
+from tests.end_to_end.fault_helpers import (
     SHORT_TIMEOUT,
     assert_clean_log,
     await_calm,

@@ -5,7 +5,7 @@ import shutil
 import sys
 from urllib.parse import urlencode
 
-from tests.peers import SYSTEM_PATH, need
+from tests.peer_helpers import SYSTEM_PATH, need
 from tests.telemetry.watching import PROJECT, samples
 
 SETTINGS = """

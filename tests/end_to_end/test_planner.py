@@ -4,7 +4,7 @@ import random
 import time
 
 from tests.end_to_end import helpers
-from tests.realpool import cases, clones
+from tests.realpool import cloned_sleepers, rooster_cases
 
 START_EXPRESSIONS = [
     "true",
@@ -71,7 +71,7 @@ def test_the_planner_wakes_just_the_sleepers_that_the_negotiator_matches(pool):
         rng = random.Random(trial)
         machines |= {f"t{trial}-{n}": random_machine(rng, trial) for n in range(8)}
         submits.append(random_jobs(rng, trial))
-    clones.advertise(pool, donor, machines)
+    cloned_sleepers.advertise(pool, donor, machines)
     for submit in submits:
         pool.submit(33, extra=submit)
     pool.wait_until(lambda: len(pool.ads("Trial >= 0")) == len(machines), what="all are advertised")
@@ -88,7 +88,7 @@ def test_the_planner_wakes_just_the_sleepers_that_the_negotiator_matches(pool):
 
 def test_jobs_yet_to_be_made_and_jobs_yet_to_be_due(pool):
     (donor,) = pool.add_sleepers("donor", config="START = false")
-    clones.advertise(pool, donor, {f"n{number}": {} for number in range(20)})
+    cloned_sleepers.advertise(pool, donor, {f"n{number}": {} for number in range(20)})
     planner = pool.roosterd(start=False)
     pool.submit(7, extra="max_idle = 2")
     pool.submit(9, extra="max_materialize = 3", user="bob")
@@ -161,7 +161,7 @@ def test_the_planner_stops_at_the_quota_and_the_ceiling_where_the_negotiator_doe
 
 
 def test_eight_jobs_under_a_limit_of_two_boot_two_machines(pool):
-    result = cases.concurrency_limit(pool, cases.start_roosterd, patience=240)
+    result = rooster_cases.concurrency_limit(pool, rooster_cases.start_roosterd, patience=240)
     assert result.seconds is not None
     assert result.boots == 2
 
@@ -170,9 +170,9 @@ def test_twelve_short_jobs_boot_at_most_four_machines(pool):
     def started():
         return sum(bool(node.packets) for node in pool.nodes)
 
-    pool.add_sleepers(cases.names("n", 12), boot=cases.BOOT)
-    pool.reconfigure(cases.knobs(2))
-    daemon = pool.roosterd(cases.SETTINGS)
+    pool.add_sleepers(rooster_cases.names("n", 12), boot=rooster_cases.BOOT)
+    pool.reconfigure(rooster_cases.knobs(2))
+    daemon = pool.roosterd(rooster_cases.SETTINGS)
     pool.submit(12, seconds=3)
     pool.wait_until(lambda: started() == 4, what="four machines have been started")
     # On a busy host, no job may have run by the time the third pair is due.

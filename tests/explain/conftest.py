@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
 
@@ -13,4 +13,4 @@ def sim_pool():
 
 @pytest.fixture
 def simulate(sim_pool):
-    return partial(SimulatedDaemon, sim_pool)
+    return partial(ControlledDaemon, sim_pool)

@@ -1,7 +1,7 @@
 from roosterd.core.enums import EventKind, Method, State
 from roosterd.core.lifecycle import commands, wake_queue
 from roosterd.core.model import Hold, Nic
-from roosterd.core.policy import Policy, Rules
+from roosterd.core.policy import MachineRules, Policy
 from roosterd.explain import why_host
 from tests.explain.over_the_socket import events, status
 
@@ -17,7 +17,9 @@ def why(sim, name):
 
 def test_each_failed_wake_is_shown_with_its_diagnosis(sim_pool, simulate):
     sim_pool.add("n1", bmc="refusing")
-    sim = simulate(Policy(default_rules=Rules(methods=(Method.IPMI,), reporter=Method.IPMI)))
+    sim = simulate(
+        Policy(default_rules=MachineRules(methods=(Method.IPMI,), status_method=Method.IPMI))
+    )
     sim_pool.submit(1)
     sim.run_until(lambda: sim.names(State.BACKOFF))
     assert "After 2 more failed wakes it is quarantined" in why(sim, "n1").next

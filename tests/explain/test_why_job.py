@@ -9,7 +9,7 @@ from dataclasses import replace
 import htcondor2  # noqa: F401 (The import makes unscoped names reach the other ad.)
 import pytest
 
-from roosterd.condor.protocol import PoolView
+from roosterd.condor.pool_interface import PoolView
 from roosterd.control import daemon_state, handlers
 from roosterd.control.client import ControlClient
 from roosterd.control.requests import ControlCommand
@@ -23,7 +23,7 @@ from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.snapshot import JobClass, Slot, Snapshot
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
-from roosterd.engine.session import policy_for, read_only_session
+from roosterd.engine.read_only_session import policy_for, read_only_session
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.why_job import why_job
 from roosterd.settings import load

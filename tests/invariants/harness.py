@@ -3,7 +3,7 @@
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.planner import Planner
 from roosterd.errors import StoreError
-from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
 _MATCHER = Matcher()  # The matcher's caches are a sixth of a history's cost, and hold no decision.
@@ -41,7 +41,7 @@ class _Events:
             self._checker.hear(event)
 
 
-class Harness(SimulatedDaemon):
+class Harness(ControlledDaemon):
     def __init__(self, pool, policy, checker):
         self.checker = pool.checker = checker
         self.bad_commits = []  # For each of the next commits, this says whether it is refused.

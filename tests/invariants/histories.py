@@ -20,19 +20,21 @@ from hypothesis.stateful import (
 from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
-from roosterd.core.policy import Policy, Rules
+from roosterd.core.policy import MachineRules, Policy
 from roosterd.simulation.clock import EPOCH
-from roosterd.simulation.pool import Delays
+from roosterd.simulation.pool_adapter import Delays
 from tests.invariants.checker import InvariantChecker
 from tests.invariants.harness import CheckedPool, Harness
 
 # The timers are short, so that a few dozen ticks hold quarantines, trials and power-downs.
-PLAIN = Rules(timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40)
+PLAIN = MachineRules(
+    timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40
+)
 RACK = replace(
     PLAIN,
     group="rack",
     methods=(Method.WOL, Method.IPMI),
-    reporter=Method.IPMI,
+    status_method=Method.IPMI,
     sleep_method=SleepMethod.IPMI,
     power_cycle=True,
     off_on_quarantine=True,

@@ -10,7 +10,7 @@ def test_an_ad_cannot_steer_the_bmc(site):
     config = site.load(f'[wake]\n{BMC}[[host]]\nname = "n1"\nmac = "{MAC}"')
     hosts = config.hosts(["n1.evil.example", "stranger"])
     assert hosts["n1.evil.example"].settings(BmcSettings).address == "n1-b"
-    assert hosts["n1.evil.example"].rules.reporter == "ipmi"
+    assert hosts["n1.evil.example"].rules.status_method == "ipmi"
     stranger = hosts["stranger"]
     for record in (BmcSettings, RedfishSettings):
         assert (stranger.settings(record).address, stranger.settings(record).password) == ("", None)

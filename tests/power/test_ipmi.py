@@ -7,7 +7,7 @@ import pytest
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
 from roosterd.power.backend import Target
 from tests.devices import PASSWORD, IpmiSim, bmc_host, children, wait_until
-from tests.peers import free_port
+from tests.peer_helpers import free_port
 
 pytestmark = pytest.mark.peer
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.core.enums import Method, PowerOp, SleepMethod
-from roosterd.core.setting import all_declared
+from roosterd.core.setting_declaration import all_declared
 from roosterd.power.registry import BACKENDS
 
 PAGE = (Path(__file__).parents[2] / "docs/wake-methods.md").read_text()
@@ -32,6 +32,7 @@ def test_a_backend_is_complete_and_names_only_its_own_keys(method):
 
 @pytest.mark.parametrize("method", Method)
 def test_the_docs_say_what_each_method_can_do(method):
-    (row,) = (line for line in PAGE.splitlines() if line.startswith(f"| `{method}` |"))
+    row = next((line for line in PAGE.splitlines() if line.startswith(f"| `{method}` |")), "")
+    assert row, f"add a row for {method} to the table in docs/wake-methods.md"
     cells = [cell.strip() for cell in row.split("|")[2:-1]]
     assert [cell != "no" for cell in cells] == [op in BACKENDS[method].needs for op in PowerOp]

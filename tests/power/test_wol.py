@@ -9,7 +9,7 @@ from roosterd.core.enums import Diagnosis, Method, PowerOp
 from roosterd.core.model import Nic
 from roosterd.power.backend import Target
 from tests.devices import make_host
-from tests.peers import SYSTEM_PATH, need
+from tests.peer_helpers import SYSTEM_PATH, need
 
 MAC = "02:00:00:aa:bb:cc"
 PACKET = bytes.fromhex("ff" * 6 + "020000aabbcc" * 16)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from tests.realpool import config
 from tests.realpool.daemon import Roosterd
+from tests.realpool.debian_root import ROOT
 from tests.realpool.events import read_events
 from tests.realpool.host import Host, Service
 from tests.realpool.node import Node
-from tests.realpool.root import ROOT
 from tests.realpool.sandbox import BROADCAST, CHROOT, MANAGER_ADDRESS, Sandbox
 
 USERS = {"alice": 2001, "bob": 2002, "carol": 2003}

@@ -14,8 +14,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.peers import SYSTEM_PATH
-from tests.realpool.root import ROOT
+from tests.peer_helpers import SYSTEM_PATH
+from tests.realpool.debian_root import ROOT
 
 CHROOT = "/run/root"
 MANAGER_ADDRESS = "10.77.0.1"

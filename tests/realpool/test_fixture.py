@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.peers import need
+from tests.peer_helpers import need
 
 
 def test_a_sleeper_boots_on_its_own_magic_packet_and_runs_a_job(pool):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.peers import free_port
+from tests.peer_helpers import free_port
 from tests.release.surface import PROJECT, fields
 
 PROGRAM = (sys.executable, "-m", "roosterd")

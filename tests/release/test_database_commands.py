@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.store.sample import END, NOTE, released_records, restore
+from tests.store.released_databases import END, NOTE, released_records, restore
 
 pytestmark = pytest.mark.slow
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from roosterd.core.policy import Rules
-from roosterd.core.setting import REQUIRED, Seconds, Setting, all_declared, declared
+from roosterd.core.policy import MachineRules
+from roosterd.core.setting_declaration import REQUIRED, Seconds, Setting, all_declared, declared
 from roosterd.power.host import Host, is_secret
 from roosterd.power.registry import BACKENDS
 from roosterd.settings.keys import KEYS, TABLES, by_table, shown
-from roosterd.settings.schema import SCHEMA
+from roosterd.settings.validation_model import SCHEMA
 
 NUMBERS = [key for key, setting in KEYS.items() if setting.annotation in (int, float, Seconds)]
 
@@ -19,7 +19,7 @@ def test_a_key_declared_twice_or_in_no_table_stops_the_program(keys):
 
 
 def test_no_two_keys_of_a_machine_have_one_name():
-    records = Rules, Host, *(backend.settings for backend in BACKENDS.values())
+    records = MachineRules, Host, *(backend.settings for backend in BACKENDS.values())
     names = [setting.name for setting in set(all_declared(*records))]
     names += ["name", "hosts", "mac"]
     assert len(names) == len(set(names))

@@ -9,7 +9,7 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Diagnosis, Method, PowerOp
 from roosterd.errors import PoolError
 from roosterd.simulation.collector import SimCollector
-from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.records import SimNode
 
 BMC_FAULTS = {"unreachable": Diagnosis.BMC_UNREACHABLE, "refusing": Diagnosis.CREDENTIALS_REFUSED}

@@ -3,7 +3,7 @@
 import pytest
 
 from roosterd.errors import ConfigError
-from roosterd.simulation import runner, scenario
+from roosterd.simulation import scenario, scenario_runner
 from roosterd.simulation.settings import configured
 
 MACHINES = '[[machines]]\nnames = "n[1-4]"\n'
@@ -51,7 +51,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
 
 
 def test_bursts_repeat_until_they_are_told_to_stop(read):
-    pool = runner.build_pool(read(JOBS + 'at = "1h"\nevery = "2h"\nuntil = "5h"'))
+    pool = scenario_runner.build_pool(read(JOBS + 'at = "1h"\nevery = "2h"\nuntil = "5h"'))
     pool.clock.run_to(86400)
     assert [job.submitted / 3600 for job in pool.jobs] == [1, 1, 3, 3]
 
@@ -59,7 +59,8 @@ def test_bursts_repeat_until_they_are_told_to_stop(read):
 def test_shipped_scenarios_are_valid_and_found_by_name():
     assert sorted(scenario.shipped()) == ["500-jobs", "bursty-week"]
     sizes = [
-        len(runner.build_pool(scenario.read(scenario.find(n))).nodes) for n in scenario.shipped()
+        len(scenario_runner.build_pool(scenario.read(scenario.find(n))).nodes)
+        for n in scenario.shipped()
     ]
     assert sizes == [250, 88]
     with pytest.raises(ConfigError, match="one of: 500-jobs, bursty-week"):
@@ -68,4 +69,4 @@ def test_shipped_scenarios_are_valid_and_found_by_name():
 
 def test_only_long_runs_of_large_pools_take_coarse_steps():
     sizes = [(250, 86400), (1000, 3600), (1000, 86400), (10_000, 86400)]
-    assert [runner.coarse_step(*size, configured()) for size in sizes] == [0, 0, 60, 60]
+    assert [scenario_runner.coarse_step(*size, configured()) for size in sizes] == [0, 0, 60, 60]

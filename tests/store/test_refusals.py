@@ -9,9 +9,9 @@ import pytest
 
 from roosterd.core.policy import Policy
 from roosterd.errors import StoreError
-from roosterd.store import schema
+from roosterd.store import opening
 from roosterd.store.database import FILE_NAME, Store
-from tests.store.sample import restore
+from tests.store.released_databases import restore
 
 
 def sql(statement):
@@ -40,7 +40,7 @@ def edited(edit):
     return lambda path: path.write_bytes(edit(path.read_bytes()))
 
 
-NEWER = f"PRAGMA user_version = {schema.VERSION + 1}"
+NEWER = f"PRAGMA user_version = {opening.VERSION + 1}"
 UNKNOWN_STATE = "UPDATE machines SET record = json_set(record, '$.state', 'dozing')"
 DAMAGE = {
     "not sqlite": (edited(lambda _: b"not a database\n" * 100), "is corrupt"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.store.sample import SAMPLES, released_rows
+from tests.store.released_databases import SAMPLES, released_rows
 
 FIELDS = {
     "machine": (

@@ -11,8 +11,8 @@ from roosterd.core.policy import Policy
 from roosterd.errors import StoreError
 from roosterd.store import migrations
 from roosterd.store.database import FILE_NAME, Store
-from tests.store import expected
-from tests.store.sample import END, SAMPLES, released_rows, restore, rows
+from tests.store import released_values
+from tests.store.released_databases import END, SAMPLES, released_rows, restore, rows
 
 
 @pytest.fixture(params=[False, True], ids=["for writing", "as a copy"])
@@ -31,30 +31,30 @@ def all_events(store):
 
 
 def test_machines_keep_their_wakes_holds_gates_and_power_downs(store):
-    assert store.load(Policy()).machines == by_name(expected.MACHINES)
+    assert store.load(Policy()).machines == by_name(released_values.MACHINES)
 
 
 def test_the_pause_the_stagger_windows_and_the_class_backoffs_are_kept(store):
-    assert store.load(Policy()).global_state == expected.GLOBAL_STATE
+    assert store.load(Policy()).global_state == released_values.GLOBAL_STATE
 
 
 def test_an_open_breaker_is_kept(tmp_path):
     restore(tmp_path, "breaker")
     with closing(Store(tmp_path)) as store:
         pool_state = store.load(Policy())
-    assert pool_state.global_state == expected.GLOBAL_STATE_WITH_BREAKER_OPEN
-    assert pool_state.machines == by_name(expected.MACHINES_WITH_BREAKER_OPEN)
+    assert pool_state.global_state == released_values.GLOBAL_STATE_WITH_BREAKER_OPEN
+    assert pool_state.machines == by_name(released_values.MACHINES_WITH_BREAKER_OPEN)
 
 
 def test_the_history_is_kept(store):
-    events, firsts = all_events(store), expected.FIRST_EVENT_OF_EACH_KIND
-    assert len(events) == store.last_event_id() == expected.EVENT_COUNT
+    events, firsts = all_events(store), released_values.FIRST_EVENT_OF_EACH_KIND
+    assert len(events) == store.last_event_id() == released_values.EVENT_COUNT
     assert {number: events[number] for number in firsts} == firsts
 
 
 def test_the_counters_the_overrides_and_the_clock_are_kept(store):
     counters = {(name, *labels): value for (name, labels), value in store.counters().items()}
-    assert counters == expected.COUNTERS
+    assert counters == released_values.COUNTERS
     assert store.overrides() == {
         "wake.timeout": ("20m", "bob", END - 300),
         "rooster.max_unhibernate": ("5", "dave (as root)", END - 60.5),

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.peers import need
+from tests.peer_helpers import need
 from tests.telemetry.watching import PROJECT
 
 RULES = PROJECT / "config/prometheus/alerts.yml"

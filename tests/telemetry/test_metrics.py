@@ -8,7 +8,7 @@ from roosterd.core.enums import CounterName, Diagnosis, Method, Reason, State
 from roosterd.errors import StoreError
 from roosterd.telemetry import reference
 from roosterd.telemetry.readings import CycleName, Peer
-from tests.peers import need
+from tests.peer_helpers import need
 from tests.telemetry.watching import PROJECT
 
 ODD_GROUP = 'gpu "é" \\ {x}\nroosterd_paused 1'

@@ -12,12 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from roosterd.core.enums import EventKind, State
 from roosterd.core.model import Event
 from roosterd.power.broker_settings import MqttSettings
-from roosterd.settings.models import EventsSettings, MetricsSettings, Settings
-from roosterd.telemetry import http
+from roosterd.settings.root_settings import EventsSettings, MetricsSettings, Settings
+from roosterd.telemetry import metrics_port
 from roosterd.telemetry.readings import EMPTY_POOL, Cycle, CycleName, Health
 from roosterd.telemetry.telemetry import Telemetry
 from tests.devices import PASSWORD, USER
-from tests.peers import free_port
+from tests.peer_helpers import free_port
 
 PROJECT = Path(__file__).parents[2]
 
@@ -67,7 +67,7 @@ class Watched:
         """Waits until the metric has come this far, and returns the whole scrape."""
         async with asyncio.timeout(60):
             while (found := await self.scrape())[key] < at_least:  # noqa: ASYNC110
-                await asyncio.sleep(http.FRESH_SECONDS / 4)
+                await asyncio.sleep(metrics_port.FRESH_SECONDS / 4)
         return found
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from classad2 import ClassAd
 from htcondor2 import AdType
 
-from roosterd.condor.protocol import PoolView
+from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker import offline_ads, schedd
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import Forks, ask_each
@@ -20,7 +20,7 @@ from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.snapshot import JobClass, NegotiatorConfig, Slot, Snapshot
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
 
 _SAMPLED_SLOTS = 199
@@ -40,7 +40,7 @@ class PoolReader:
         self._negotiator = NegotiatorConfig()
 
     def query(
-        self, planning: Planning, keep: Collection[str], turn: int, timeout: float
+        self, planning: PlannerSettings, keep: Collection[str], turn: int, timeout: float
     ) -> PoolView:
         """Reads the pool, and again if what it read refers to attributes that it left out."""
         self._queries += 1

@@ -7,7 +7,7 @@ from roosterd.condor.worker.schedd import MAX_REFERENCES, Queue
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES
 from roosterd.core.classads.ad import Ad, references, wanted_from_target
 from roosterd.core.planner.snapshot import JOB_ATTRIBUTES, SLOT_ATTRIBUTES, Slot
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 
 # condor_submit puts these in Requirements. Asking for them at once saves a second query.
 _USUAL = frozenset(
@@ -28,7 +28,7 @@ class Projections:
         if len(self.of_slots) > _MAX_PROJECTION:
             self.of_slots, self._learned = set(_OF_SLOTS), set()
 
-    def learn_from_settings(self, planning: Planning, pre_job_rank: str) -> None:
+    def learn_from_settings(self, planning: PlannerSettings, pre_job_rank: str) -> None:
         for text in filter(None, (planning.unhibernate, pre_job_rank)):
             found = references(text)
             self.of_slots |= (found.mine | found.unscoped) - {"remoteowner", "currenttime"}

@@ -12,7 +12,7 @@ from classad2 import ClassAd
 
 from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.condor.worker import ad_checks
-from roosterd.condor.worker.gate import GATE_ATTRIBUTES, gate_of, hold_note
+from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note
 from roosterd.condor.worker.idle_drain import BUSY_STATES, DRAIN_ATTRIBUTES, is_drained
 from roosterd.core.addresses import host_name, mac_address
 from roosterd.core.classads.ad import Ad

@@ -17,9 +17,7 @@ def note_success(pool: PoolState, machine: Machine) -> None:
     if pool.global_state.breaker is BreakerState.CLOSED:
         _note(pool, machine, failed=False)
         return
-    move_breaker(pool, BreakerState.CLOSED)
-    pool.update_global(results=())
-    pool.record(EventKind.BREAKER_CLOSED, reason=EventReason.WAKE_SUCCEEDED, by=machine.name)
+    move_breaker(pool, EventReason.WAKE_SUCCEEDED, by=machine.name)
     for excused in pool.in_state(State.BACKOFF):
         if not excused.failures:
             pool.update(excused, retry_at=pool.now)
@@ -31,8 +29,7 @@ def close_if_quiet(pool: PoolState) -> None:
     if state.breaker is BreakerState.CLOSED or pool.count(State.WAKING) or pool.count(State.QUEUED):
         return
     if pool.now - max([state.breaker_since, *(start.at for start in state.starts)]) > _QUIET:
-        move_breaker(pool, BreakerState.CLOSED)
-        pool.record(EventKind.BREAKER_CLOSED, reason=EventReason.NOTHING_TO_WAKE)
+        move_breaker(pool, EventReason.NOTHING_TO_WAKE)
         for machine in pool.in_state(State.ASLEEP, State.BACKOFF, State.MISSING):
             if not machine.failures:  # The fault may still be there, and must open it again.
                 pool.update(machine, seen_failing=False)
@@ -46,10 +43,7 @@ def note_failure(pool: PoolState, machine: Machine) -> None:
     failed = [result.machine for result in results if result.failed]
     enough = max(policy.breaker_failures, policy.breaker_share * len(results))
     if policy.breaker_failures and len(failed) >= enough:
-        move_breaker(pool, BreakerState.OPEN)
-        pool.update_global(results=())
-        reason = EventReason.MANY_FAILURES
-        pool.record(EventKind.BREAKER_OPENED, reason=reason, failed=len(failed), of=len(results))
+        move_breaker(pool, EventReason.MANY_FAILURES, failed=len(failed), of=len(results))
         for name in failed:
             if (blamed := pool.machines.get(name)) and blamed.failures:
                 _pardon(pool, blamed)

@@ -19,7 +19,7 @@ _NO_FAILURES = {
 }
 
 
-def known(pool: PoolState, name: str) -> Machine:
+def get_or_create(pool: PoolState, name: str) -> Machine:
     """Returns the machine's record, and makes one if only the inventory names it so far."""
     if name not in pool.machines:
         machine = pool.put(Machine(name, State.MISSING, pool.now))

@@ -125,7 +125,7 @@ def _cycle(pool: PoolState, machine: Machine, wake: Wake) -> None:
         cycled=True,
         overdue=True,
         deadline=now + _STAY_OFF + rules.timeout,
-        methods=(rules.reporter,),
+        methods=(rules.status_method,),
         method_since=now,
         next_at=now + _STAY_OFF,
         sent_at=0.0,
@@ -136,8 +136,8 @@ def _cycle(pool: PoolState, machine: Machine, wake: Wake) -> None:
 
 
 def _cut(pool: PoolState, machine: Machine, wake: Wake) -> None:
-    if reporter := pool.rules(machine).reporter:
-        pool.request(PowerRequest(machine.name, PowerOp.CUT, reporter, wake.id))
+    if status_method := pool.rules(machine).status_method:
+        pool.request(PowerRequest(machine.name, PowerOp.CUT, status_method, wake.id))
 
 
 def expire_backoffs(pool: PoolState) -> None:

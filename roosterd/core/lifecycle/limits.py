@@ -13,7 +13,7 @@ _KEPT = 3600.0  # Starts are kept past their window, because a reload may widen 
 _MAX_KEPT = 2000
 
 
-def within(entries: Iterable[StaggerEntry], now: float, window: float) -> Counter[str]:
+def starts_in_window(entries: Iterable[StaggerEntry], now: float, window: float) -> Counter[str]:
     counts: Counter[str] = Counter()
     for entry in entries:
         if entry.at > now - window:
@@ -21,7 +21,7 @@ def within(entries: Iterable[StaggerEntry], now: float, window: float) -> Counte
     return counts
 
 
-def extended(
+def with_starts_added(
     entries: tuple[StaggerEntry, ...], groups: Counter[str], now: float, window: float
 ) -> tuple[StaggerEntry, ...]:
     older = [entry for entry in entries if now - _KEPT < entry.at <= now - window]
@@ -32,9 +32,11 @@ def extended(
 class Limits:
     def __init__(self, pool: PoolState) -> None:
         self._pool, self._policy = pool, pool.policy
-        self._recent = within(pool.global_state.starts, pool.now, pool.policy.interval)
+        self._recent = starts_in_window(pool.global_state.starts, pool.now, pool.policy.interval)
         self._recent_total = self._recent.total()
-        self._probed = bool(within(pool.global_state.starts, pool.now, pool.policy.breaker_probe))
+        self._probed = bool(
+            starts_in_window(pool.global_state.starts, pool.now, pool.policy.breaker_probe)
+        )
         self._booting: Counter[str] = Counter()
         self._booting_total = 0
         self._powered, self._watts = pool.count(State.UP), 0.0

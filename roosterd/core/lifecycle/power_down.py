@@ -58,7 +58,7 @@ def begin(pool: PoolState, plan: Plan) -> None:
     free = [m for m in up if not (m.hold or m.name in plan.served or m.is_going_down)]
     idle = Counter(pool.rules(machine).group for machine in free)
     policy, begun, window = pool.policy, Counter[str](), abs(pool.policy.interval)
-    recent = limits.within(pool.global_state.stops, pool.now, window).total()
+    recent = limits.starts_in_window(pool.global_state.stops, pool.now, window).total()
     for machine in pool.pending():
         if machine.power_down and not machine.is_going_down and machine.jobs_running:
             # A `sleep` command that waited for this job to end could act hours later.
@@ -75,7 +75,9 @@ def begin(pool: PoolState, plan: Plan) -> None:
             idle[group] -= not machine.hold
             _drain(pool, machine, reason)
     if begun:
-        pool.update_global(stops=limits.extended(pool.global_state.stops, begun, pool.now, window))
+        pool.update_global(
+            stops=limits.with_starts_added(pool.global_state.stops, begun, pool.now, window)
+        )
 
 
 def _reason_to_begin(pool: PoolState, machine: Machine) -> str | None:

@@ -8,7 +8,7 @@ from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
 from roosterd.core.model import GlobalState, Machine
 from roosterd.core.planner.plan import MachineInput, Plan
-from roosterd.core.policy import Policy, Rules
+from roosterd.core.policy import MachineRules, Policy
 
 
 class PoolState(StoredState):
@@ -19,8 +19,10 @@ class PoolState(StoredState):
     ) -> None:
         super().__init__(global_state, machines)
         self.policy = policy
-        # The next three are reports from outside, and stay true whatever is rolled back.
+        # These were learned from the pool, and stay true whatever is rolled back.
         self.plan: Plan | None = None
+        self.macs: dict[str, str] = {}
+        self.proven: set[str] = set()  # These job classes have run on a machine woken for them.
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()
@@ -28,10 +30,8 @@ class PoolState(StoredState):
     def _forget_derived_state(self) -> None:
         self.statuses: dict[str, MachineStatus] = {}
         self._notable: dict[str, MachineStatus] = {}
-        self.macs: dict[str, str] = {}
         self.input_cache: tuple[object, dict[str, tuple[Machine, MachineInput]]] = None, {}
         self.waits: dict[str, Limit] = {}  # Each queued wake waits for this limit.
-        self.proven: set[str] = set()  # These job classes have run on a machine woken for them.
         # These machines were up, and the collector has not heard from them since its restart.
         up = self.in_state(State.UP) if self.global_state.warmup_until else ()
         self.unreported = {machine.name for machine in up}
@@ -45,7 +45,7 @@ class PoolState(StoredState):
         self.counted_at = 0.0  # The last query of all machines began then.
         self.timers = Timers()
 
-    def rules(self, machine: Machine) -> Rules:
+    def rules(self, machine: Machine) -> MachineRules:
         return self.policy.rules.get(machine.name, self.policy.default_rules)
 
     def set_status(self, name: str, status: MachineStatus | None) -> None:
@@ -71,11 +71,12 @@ class PoolState(StoredState):
 
     def remove(self, name: str) -> None:
         super().remove(name)
-        for table in (self.statuses, self._notable, self.polled_at, self.macs, self.waits):
+        self.set_status(name, None)
+        for table in (self.polled_at, self.macs, self.waits):
             table.pop(name, None)
 
     def roll_back(self) -> None:
-        """Leaves the state as a new process would find it, so the next query is seen afresh."""
+        """Also forgets what was derived from the stored state, so the next query is seen afresh."""
         super().roll_back()
         self._forget_derived_state()
 

@@ -12,7 +12,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from roosterd.core.enums import BreakerState, EventKind, GateStage, PowerDownStage, State
+from roosterd.core.enums import (
+    BreakerState,
+    EventKind,
+    EventReason,
+    GateStage,
+    PowerDownStage,
+    State,
+)
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 
@@ -52,10 +59,16 @@ GATE = {
     _G.NOT_OPENING: (_G.UNTOUCHED, _G.OPENING, _G.HOLDING),
 }
 
-BREAKER = {BreakerState.CLOSED: (BreakerState.OPEN,), BreakerState.OPEN: (BreakerState.CLOSED,)}
+
+# Each row leads from a state, for a reason, to the other state.
+BREAKER = {
+    (BreakerState.CLOSED, EventReason.MANY_FAILURES): BreakerState.OPEN,
+    (BreakerState.OPEN, EventReason.WAKE_SUCCEEDED): BreakerState.CLOSED,
+    (BreakerState.OPEN, EventReason.NOTHING_TO_WAKE): BreakerState.CLOSED,
+}
 
 _MACHINE_STEPS = {(a, by, b) for sources, by, targets in MACHINE for a in sources for b in targets}
-_Stage = TypeVar("_Stage", PowerDownStage, GateStage, BreakerState)
+_Stage = TypeVar("_Stage", PowerDownStage, GateStage)
 
 
 def move(
@@ -95,9 +108,11 @@ def clear_gate_failure(pool: PoolState, machine: Machine) -> Machine:
     return move_gate(pool, machine, GateStage.HOLDING if machine.hold else GateStage.OPENING)
 
 
-def move_breaker(pool: PoolState, to: BreakerState) -> None:
-    _check(BREAKER, pool.global_state.breaker, to)
-    pool.update_global(breaker=to, breaker_since=pool.now)
+def move_breaker(pool: PoolState, reason: EventReason, **detail: Any) -> None:
+    to = BREAKER[pool.global_state.breaker, reason]
+    pool.update_global(breaker=to, breaker_since=pool.now, results=())
+    kind = EventKind.BREAKER_OPENED if to is BreakerState.OPEN else EventKind.BREAKER_CLOSED
+    pool.record(kind, reason=reason, **detail)
 
 
 def _check(table: Mapping[_Stage, tuple[_Stage, ...]], stage: _Stage, to: _Stage) -> None:

@@ -46,7 +46,9 @@ def resume(pool: PoolState) -> None:
 
 def _count_starts(pool: PoolState, groups: Counter[str]) -> None:
     if groups:
-        starts = limits.extended(pool.global_state.starts, groups, pool.now, pool.policy.interval)
+        starts = limits.with_starts_added(
+            pool.global_state.starts, groups, pool.now, pool.policy.interval
+        )
         pool.update_global(starts=starts)
 
 
@@ -111,7 +113,7 @@ def send_requests(pool: PoolState) -> None:
 
 def _method_timed_out(pool: PoolState, machine: Machine, wake: Wake) -> bool:
     rules, rest = pool.rules(machine), wake.methods[1:]
-    if not rest or (wake.power is PowerState.ON and rest == (rules.reporter,)):
+    if not rest or (wake.power is PowerState.ON and rest == (rules.status_method,)):
         return False  # The BMC could add nothing, and would get the credit for a slow boot.
     share = rules.timeout / max(1, len(rules.methods))
     return pool.now - wake.method_since >= share or is_late(pool, machine, wake)
@@ -120,15 +122,15 @@ def _method_timed_out(pool: PoolState, machine: Machine, wake: Wake) -> bool:
 def _send_next(pool: PoolState, machine: Machine, wake: Wake) -> None:
     now, rules, method = pool.now, pool.rules(machine), wake.methods[0]
     next_at = now + rules.repeat * (1 if now - wake.started_at < _EAGER else _SLOWER)
-    can_probe = rules.reporter is not None and wake.diagnosis not in _HOPELESS
-    if rules.reporter and can_probe and wake.probe_next:
+    can_probe = rules.status_method is not None and wake.diagnosis not in _HOPELESS
+    if rules.status_method and can_probe and wake.probe_next:
         pool.update_wake(machine, probe_next=False, next_at=next_at)
-        pool.request(PowerRequest(machine.name, PowerOp.STATUS, rules.reporter, wake.id))
+        pool.request(PowerRequest(machine.name, PowerOp.STATUS, rules.status_method, wake.id))
         return
     # A site's script was written for one call in each ROOSTER_INTERVAL.
     rare = pool.policy.capabilities[method].once_per_interval
     rest = max(rules.repeat, pool.policy.interval) if rare else 0.0
-    needless = method is rules.reporter and (wake.power is PowerState.ON or not can_probe)
+    needless = method is rules.status_method and (wake.power is PowerState.ON or not can_probe)
     if wake.sent_at and (needless or now - wake.sent_at < rest):
         pool.update_wake(machine, probe_next=True, next_at=next_at)
         return
@@ -158,7 +160,7 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
             _method_failed(pool, machine, wake, result.diagnosis)
         return
     changes: dict[str, Any] = {"delivered": wake.delivered or request.op is PowerOp.ON}
-    if request.method is pool.rules(machine).reporter:
+    if request.method is pool.rules(machine).status_method:
         changes["diagnosis"] = None
     # Right after a request to switch on, a device may truthfully still say "off".
     if result.power and (request.op is not PowerOp.ON or result.power is PowerState.ON):

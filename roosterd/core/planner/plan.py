@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from roosterd.core.enums import Cause, Reason
 from roosterd.core.model import JobShare
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 
 
 class MachineInput(NamedTuple):
@@ -26,7 +26,7 @@ class MachineInput(NamedTuple):
 @dataclass(frozen=True)
 class PlannerInput:
     now: float
-    planning: Planning
+    planning: PlannerSettings
     machine_inputs: Mapping[str, MachineInput]
     futile: frozenset[str] = frozenset()  # These job classes get no wake for now.
     spares: Mapping[str, int] = field(default_factory=dict)  # The key is the group.

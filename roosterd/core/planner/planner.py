@@ -4,10 +4,10 @@ Each cycle plans afresh, from a `Snapshot` of the pool's ads and a `PlannerInput
 own records. `matcher` says which slots each class of idle jobs can use, and `negotiator_limits` how
 many of them may start. The jobs are then served, in this order, from
 
-1. free slots on machines that are up (`placement`),
+1. free slots on machines that are up (`awake_placement`),
 2. machines on their way up,
 3. slots that short jobs will free before a sleeper could boot (`short_jobs`),
-4. sleepers, the best (`ranking`) and as few as will do (`packing`).
+4. sleepers, the best (`ranking`) and as few as will do (`sleeper_packing`).
 
 Only the last step asks for wakes. The site's UNHIBERNATE and spares may then add some that no job
 asks for. In the `Plan` that results, every job is counted once and has a `Reason`.
@@ -20,16 +20,16 @@ from dataclasses import dataclass, field
 from roosterd.core.enums import Cause, Reason
 from roosterd.core.model import JobShare
 from roosterd.core.planner import time_budget
+from roosterd.core.planner.awake_placement import keep_whole_jobs
 from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
-from roosterd.core.planner.packing import Packer
-from roosterd.core.planner.placement import keep_whole_jobs
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
 from roosterd.core.planner.run_times import RunTimes
-from roosterd.core.planner.shadowing import shadowing_sleepers
+from roosterd.core.planner.shadowing_sleepers import shadowing_sleepers
 from roosterd.core.planner.short_jobs import ShortJobs
 from roosterd.core.planner.sleeper_groups import Sleeper
+from roosterd.core.planner.sleeper_packing import Packer
 from roosterd.core.planner.snapshot import JobClass, Snapshot
 from roosterd.core.planner.supply import USABLE, Supply
 
@@ -107,7 +107,7 @@ class _PlanningCycle:
         shadowing = self.find_shadowing()
         short_jobs = ShortJobs(demands, self.memory.run_times, self.input)
         sleepers = self.supply.machines[Reason.QUEUED]
-        short_jobs.leave_to_drain(self.placed, self.snapshot.running, sleepers)
+        short_jobs.leave_to_running_machines(self.placed, self.snapshot.running, sleepers)
         # When there is no time for every class, a fair order matters more than a tight packing.
         order = in_turn if unexamined or self.memory.out_of_time else None
         wakes = self.wake_for_jobs(demands, order) + self.wake_without_jobs(shadowing)

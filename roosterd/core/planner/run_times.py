@@ -42,7 +42,7 @@ class RunTimes:
     histories: dict[RuntimeKey, _QueueHistory] = field(default_factory=dict)
     observed_at: float = 0.0
     # Each class that is left to drain has the time at which it last shrank, and its size then.
-    left_to_drain: dict[str, tuple[float, int]] = field(default_factory=dict)
+    left_to_running: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     def observe(self, snapshot: Snapshot, now: float) -> None:
         elapsed, self.observed_at = now - self.observed_at, now
@@ -57,7 +57,7 @@ class RunTimes:
                 seen.advance(elapsed, running, total)
             self.histories[key] = seen or _QueueHistory(running, total)
         keys = {job.key for job in snapshot.classes}
-        self.left_to_drain = {k: v for k, v in self.left_to_drain.items() if k in keys}
+        self.left_to_running = {k: v for k, v in self.left_to_running.items() if k in keys}
 
     def estimate(self, key: RuntimeKey, declared: float | None) -> float | None:
         """Returns the seconds that one job runs, or None if it must be taken to run long."""
@@ -72,6 +72,6 @@ class RunTimes:
     def is_draining(self, job: JobClass, now: float, horizon: float) -> bool:
         """Returns False once a class that was left to drain has not shrunk in twice the horizon."""
         key, idle = job.key, job.count
-        since, idle_then = self.left_to_drain.get(key, (now, idle))
-        self.left_to_drain[key] = (now, idle) if idle < idle_then else (since, idle)
+        since, idle_then = self.left_to_running.get(key, (now, idle))
+        self.left_to_running[key] = (now, idle) if idle < idle_then else (since, idle)
         return idle < idle_then or now - since <= 2 * horizon

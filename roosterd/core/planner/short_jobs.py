@@ -25,7 +25,7 @@ class ShortJobs:
         declared = as_number(evaluate(text, Ad(job.ad.attrs))) if text else None
         return None if job.parallel else self._run_times.estimate(job.runtime_key, declared)
 
-    def leave_to_drain(
+    def leave_to_running_machines(
         self, placed: Iterable[Placement], running: Mapping[RuntimeKey, int], sleepers: list[str]
     ) -> None:
         if not (self.estimates and sleepers):

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from roosterd.core.enums import Reason
+from roosterd.core.planner.awake_placement import SlotIndex
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
 from roosterd.core.planner.matcher import Matcher
-from roosterd.core.planner.placement import SlotIndex
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
@@ -18,7 +18,7 @@ from roosterd.core.planner.unhibernate import UnhibernatePolicy
 # Machines that are up, on their way up, or may be woken can take jobs, and do so in this order.
 USABLE = (Reason.ROOM, Reason.WAKING, Reason.QUEUED)
 
-# A job is told the first obstacle that applies. Those that an administrator can act on come first.
+# A job is told the first obstacle that applies. The others come after these, and then BUSY.
 _OBSTACLES = (
     Reason.BACKOFF,
     Reason.QUARANTINED,
@@ -26,7 +26,6 @@ _OBSTACLES = (
     Reason.UNWAKEABLE,
     Reason.EXCLUDED,
     Reason.MISSING,
-    Reason.BUSY,
 )
 
 
@@ -96,7 +95,9 @@ class Supply:
 
     @cached_property
     def _emptied(self) -> dict[Reason, SlotIndex]:
-        names = {reason: self.machines[reason] for reason in _OBSTACLES}
+        reasons = (*_OBSTACLES, *(reason for reason in self.machines if reason not in USABLE))
+        names = {reason: self.machines[reason] for reason in reasons}
+        names.pop(Reason.BUSY, None)  # A full machine is the last obstacle to name.
         names[Reason.BUSY] = [name for reason in USABLE for name in self.machines[reason]]
         return {
             reason: SlotIndex(c for name in each for c in self._capacities(name, empty=True))

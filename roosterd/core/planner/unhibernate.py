@@ -13,13 +13,13 @@ from roosterd.core.classads.cached_expr import ExprCache, Side
 from roosterd.core.classads.clauses import split
 from roosterd.core.planner.matcher import JUST_MATCHED, NO_JOB
 from roosterd.core.planner.snapshot import Slot
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 
 _NEVER_MATCHED = dict.fromkeys([*JUST_MATCHED, "offlinematches"], "undefined")
 
 
 class UnhibernatePolicy:
-    def __init__(self, planning: Planning, exprs: ExprCache) -> None:
+    def __init__(self, planning: PlannerSettings, exprs: ExprCache) -> None:
         self._clauses = [exprs.get(Side.SLOT, c, NO_JOB) for c in split(planning.unhibernate)]
         reads = {name for clause in self._clauses for name in clause.reads}
         self._reads = tuple(reads.difference(JUST_MATCHED))

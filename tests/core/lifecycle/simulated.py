@@ -3,12 +3,12 @@
 from dataclasses import fields, replace
 
 from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod
-from roosterd.core.policy import Policy, Rules
-from tests.simulation.daemon import SimulatedDaemon
+from roosterd.core.policy import MachineRules, Policy
+from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
-WITH_BMC = {"methods": (Method.WOL, Method.IPMI), "reporter": Method.IPMI}
-BMC_ONLY = {"methods": (Method.IPMI,), "reporter": Method.IPMI}
+WITH_BMC = {"methods": (Method.WOL, Method.IPMI), "status_method": Method.IPMI}
+BMC_ONLY = {"methods": (Method.IPMI,), "status_method": Method.IPMI}
 POWER_DOWN = {**BMC_ONLY, "sleep_method": SleepMethod.IPMI, "sleep_after": 60, "min_awake": 60}
 
 _OF_POOL = {field.name for field in fields(Policy)}
@@ -16,9 +16,9 @@ _SHORT = {"tick": 5, "negotiation_interval": 30, "timeout": 120, "backoff": 60, 
 
 
 def policy(pool, own=None, **settings):
-    """`settings` are fields of Policy and of Rules. `own` gives some machines other Rules."""
+    """`settings` are fields of Policy and of MachineRules. `own` gives some machines other rules."""
     settings = _SHORT | settings
-    rules = Rules(**{key: value for key, value in settings.items() if key not in _OF_POOL})
+    rules = MachineRules(**{key: value for key, value in settings.items() if key not in _OF_POOL})
     return Policy(
         default_rules=rules,
         rules={name: replace(rules, **(own or {}).get(name, {})) for name in pool.nodes},
@@ -35,7 +35,7 @@ def nodes(names, **traits):
 
 
 def start(pool, **settings):
-    sim = SimulatedDaemon(pool, policy(pool, **settings))
+    sim = ControlledDaemon(pool, policy(pool, **settings))
     sim.run(0)
     return sim
 

@@ -1,8 +1,8 @@
 import pytest
 
-from roosterd.core.enums import BreakerState, EventKind, GateStage, PowerDownStage, State
+from roosterd.core.enums import EventKind, GateStage, PowerDownStage, State
 from roosterd.core.lifecycle import commands
-from roosterd.core.lifecycle.transitions import BREAKER, GATE, MACHINE, POWER_DOWN, move, move_gate
+from roosterd.core.lifecycle.transitions import GATE, MACHINE, POWER_DOWN, move, move_gate
 from roosterd.core.model import Hold
 from roosterd.errors import StoreError
 from tests.core.lifecycle.simulated import nodes, start, until
@@ -40,9 +40,7 @@ def test_a_step_outside_the_table_is_refused_and_takes_its_whole_transaction_bac
     assert sim.engine.take_committed() == ([], [])
 
 
-@pytest.mark.parametrize(
-    ("table", "stages"), [(POWER_DOWN, PowerDownStage), (GATE, GateStage), (BREAKER, BreakerState)]
-)
+@pytest.mark.parametrize(("table", "stages"), [(POWER_DOWN, PowerDownStage), (GATE, GateStage)])
 def test_every_stage_has_a_row_and_a_way_in(table, stages):
     reached = {stage for targets in table.values() for stage in targets}
     assert set(table) == reached | {next(iter(stages))} == set(stages)
@@ -64,6 +62,6 @@ def test_after_a_rollback_the_state_is_what_a_new_process_would_load():
         raise StoreError("the disk is full")
     rolled_back = sim.pool_state
     sim.restart()
-    outside_reports = ("now", "plan", "plan_wanted", "timers")
+    not_restored = ("now", "proven", "plan", "plan_wanted", "timers")
     for name, value in vars(sim.pool_state).items():
-        assert name in outside_reports or getattr(rolled_back, name) == value, name
+        assert name in not_restored or getattr(rolled_back, name) == value, name

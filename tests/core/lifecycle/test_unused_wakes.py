@@ -2,7 +2,7 @@ from itertools import pairwise
 
 from roosterd.core.enums import EventKind, Limit, Reason
 from tests.core.lifecycle.simulated import boots, nodes, only, policy, reasons, start, starts, until
-from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.controlled_daemon import ControlledDaemon
 
 QUICK = {"tick": 10, "unused_after": 60, "futile_retry": 300}
 
@@ -80,7 +80,7 @@ def test_another_schedds_silence_does_not_hold_a_job_class_back_for_ever():
     pool = nodes("n[1-2]")
     pool.silent_schedds.add("other")
     never_matched(pool, 2)
-    sim = SimulatedDaemon(pool, policy(pool, **QUICK, max_booting=1))
+    sim = ControlledDaemon(pool, policy(pool, **QUICK, max_booting=1))
     sim.run_until(lambda: Limit.FIRST_USE in sim.pool_state.waits.values())
 
     assert sim.run_until(lambda: boots(pool) == 2) <= 100

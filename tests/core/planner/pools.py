@@ -7,7 +7,7 @@ from roosterd.core.enums import Reason
 from roosterd.core.planner.plan import MachineInput, PlannerInput
 from roosterd.core.planner.planner import Planner
 from roosterd.core.planner.snapshot import JobClass, NegotiatorConfig, Slot, Snapshot, class_key
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 
 SCHEDD = "cm.test"
 WITHIN_LIMITS = " && ".join(
@@ -116,7 +116,7 @@ class Site:
     def plan(self, spent=lambda: 0.0, planning=None, **planner_input):
         snapshot = Snapshot(self.machines, self.classes, self.running, self.negotiator)
         planner_input = PlannerInput(
-            self.now, planning or Planning(), self.machine_inputs, **planner_input
+            self.now, planning or PlannerSettings(), self.machine_inputs, **planner_input
         )
         return self.planner.plan(snapshot, planner_input, spent)
 

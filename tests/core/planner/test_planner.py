@@ -6,7 +6,7 @@ import pytest
 
 from roosterd.core.enums import Cause, Reason
 from roosterd.core.planner.snapshot import NegotiatorConfig
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import SCHEDD, gpus, names
 
 DEDICATED = {"DedicatedScheduler": f'"DedicatedScheduler@{SCHEDD}"'}
@@ -179,7 +179,7 @@ def test_planning_again_while_machines_wake_wakes_nothing_more(site):
     assert site.plan().idle_jobs() == {Reason.WAKING: 65}
 
 
-# A new reason fails the next test until it is listed here, or among the planner's obstacles.
+# Every other reason can be a machine's, and is then given to the jobs that only such machines fit.
 NO_OBSTACLES = """room waking queued draining concurrency_limit group_quota ceiling futile too_wide
     busy no_fit not_examined""".split()
 
@@ -260,6 +260,6 @@ def test_machines_that_either_expression_excludes_stay_asleep(site):
     site.add("theirs", Rack=2)
     site.add("ours", Rack=1)
     site.submit(3)
-    plan = site.plan(planning=Planning(unhibernate="Offline && Unhibernate && Rack == 1"))
+    plan = site.plan(planning=PlannerSettings(unhibernate="Offline && Unhibernate && Rack == 1"))
     assert plan.idle_jobs() == {Reason.QUEUED: 1, Reason.EXCLUDED: 2}
     assert plan.excluded == {"refuses", "theirs"}

@@ -7,7 +7,7 @@ import pytest
 
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.snapshot import NegotiatorConfig
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import names
 
 # Each rule has the options of a machine that it prefers, and of one that it does not.
@@ -42,7 +42,9 @@ def test_a_rule_outweighs_all_the_rules_after_it(site, rule):
     winner = add_sleeper(site, loses_by=later)
     site.submit(2)
     assert len(site.machines) == 2
-    assert site.woken(planning=Planning(rank="Thrift"), starts_left={"spent": 0})[0] == winner
+    assert (
+        site.woken(planning=PlannerSettings(rank="Thrift"), starts_left={"spent": 0})[0] == winner
+    )
 
 
 def test_the_record_and_the_docs_have_these_rules_in_this_order():
@@ -94,14 +96,16 @@ def test_the_sites_rank_comes_before_packing(site):
     site.add("b", Thrift=5)
     site.add("c", Thrift=9)
     site.submit(2)
-    assert site.woken(planning=Planning(rank="TARGET.Thrift")) == ["c", "b"]
-    assert site.woken(planning=Planning(rank="-Thrift")) == ["a"]
+    assert site.woken(planning=PlannerSettings(rank="TARGET.Thrift")) == ["c", "b"]
+    assert site.woken(planning=PlannerSettings(rank="-Thrift")) == ["a"]
 
 
 def test_a_random_rank_spreads_the_choice(site):
     site.add(names(10))
     site.submit(1)
-    chosen = {name for _ in range(30) for name in site.woken(planning=Planning(rank="random()"))}
+    chosen = {
+        name for _ in range(30) for name in site.woken(planning=PlannerSettings(rank="random()"))
+    }
     assert len(chosen) > 3
 
 
@@ -110,7 +114,7 @@ def test_a_random_rank_does_not_reshuffle_wakes_that_are_queued(site):
     site.add("queued", records={"queued": True})
     site.submit(1)
     for _ in range(10):
-        assert site.woken(planning=Planning(rank="random()")) == ["queued"]
+        assert site.woken(planning=PlannerSettings(rank="random()")) == ["queued"]
 
 
 def test_a_group_that_may_start_no_more_gives_way(site):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from roosterd.core.enums import Reason
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import names
 
 
@@ -16,7 +16,7 @@ def test_jobs_of_unknown_length_are_taken_to_be_long(site):
 def test_jobs_that_running_machines_finish_within_a_boot_wake_nothing(site):
     site.add(names(20))
     site.running = {site.submit(12, Seconds=60).runtime_key: 2}
-    plan = site.plan(planning=Planning(run_time="Seconds"))
+    plan = site.plan(planning=PlannerSettings(run_time="Seconds"))
     assert plan.idle_jobs() == {Reason.DRAINING: 10, Reason.QUEUED: 2}
 
 
@@ -45,11 +45,11 @@ def test_jobs_that_were_missed_as_they_started_are_not_taken_for_finished(site):
 def test_patience_trades_waiting_for_boots(site):
     site.add(names(20))
     site.submit(20, Seconds=60)
-    assert len(site.woken(planning=Planning(run_time="Seconds"))) == 20
-    plan = site.plan(planning=Planning(run_time="Seconds", patience=180))
+    assert len(site.woken(planning=PlannerSettings(run_time="Seconds"))) == 20
+    plan = site.plan(planning=PlannerSettings(run_time="Seconds", patience=180))
     assert len(plan.wakes) == 5
     site.start(plan.wakes)
-    assert site.woken(planning=Planning(run_time="Seconds", patience=180)) == []
+    assert site.woken(planning=PlannerSettings(run_time="Seconds", patience=180)) == []
 
 
 def test_jobs_that_claim_to_be_short_and_are_not_get_their_machines(site):
@@ -57,6 +57,6 @@ def test_jobs_that_claim_to_be_short_and_are_not_get_their_machines(site):
     site.running = {site.submit(10, Seconds=10).runtime_key: 1}
     woken = []
     for _ in range(8):
-        woken.append(len(site.woken(planning=Planning(run_time="Seconds"))))
+        woken.append(len(site.woken(planning=PlannerSettings(run_time="Seconds"))))
         site.now += 100
     assert (woken[0], woken[-1]) == (0, 10)

@@ -10,12 +10,12 @@ import pytest
 from roosterd.core.classads.complexity import check_complexity
 from roosterd.core.enums import Reason
 from roosterd.core.planner.snapshot import NegotiatorConfig
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import Site, names
 
 
 def plan_within(site, ticks):
-    return site.plan(spent=count().__next__, planning=Planning(budget=ticks))
+    return site.plan(spent=count().__next__, planning=PlannerSettings(budget=ticks))
 
 
 def test_past_the_budget_the_planner_acts_on_what_it_has(site):
@@ -83,7 +83,7 @@ def test_an_awkward_job_is_planned_and_does_not_stop_another(site, awkward):
     site.negotiator = NegotiatorConfig({"CONCURRENCY_LIMIT_DEFAULT": 9})
     check_complexity(site.submit(1, **awkward).ad)
     site.submit(2, user="bob")
-    plan = site.plan(planning=Planning(run_time="Seconds"))
+    plan = site.plan(planning=PlannerSettings(run_time="Seconds"))
     assert plan.complete
     assert plan.idle_jobs()[Reason.ROOM] + plan.idle_jobs()[Reason.QUEUED] >= 2
 

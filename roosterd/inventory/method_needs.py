@@ -10,7 +10,7 @@ from roosterd.power.registry import BACKENDS
 _CUTTING = ("power_cycle", "off_on_quarantine")
 
 
-def reporter(keys: Keys) -> Method | None:
+def status_method(keys: Keys) -> Method | None:
     """Returns the first method that can report power, or else the best one on standby."""
     for method in keys["methods"]:
         if BACKENDS[method].can(keys, PowerOp.STATUS):
@@ -21,7 +21,7 @@ def reporter(keys: Keys) -> Method | None:
 
 
 def _can_cut(keys: Keys) -> bool:
-    method = reporter(keys)
+    method = status_method(keys)
     return method is not None and BACKENDS[method].can(keys, PowerOp.CUT)
 
 

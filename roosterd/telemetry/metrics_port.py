@@ -11,7 +11,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import make_wsgi_app
 
 from roosterd.process import in_thread
-from roosterd.telemetry.http_server import BoundedServer
+from roosterd.telemetry.bounded_server import BoundedServer
 from roosterd.telemetry.logs import Conditions
 from roosterd.telemetry.metrics import Scrape
 from roosterd.telemetry.outbox import Outbox, Sink

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from roosterd.core.policy import Policy
 from roosterd.store.database import Store
-from tests.end_to_end.faults import (
+from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     await_gone,
     await_start_on,

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from roosterd.core.policy import Policy
 from roosterd.settings.config import Config
 from roosterd.simulation import ads
-from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.daemon import SimulatedDaemon
+from roosterd.simulation.pool_adapter import SimulatedPool
+from roosterd.simulation.pool_model import SCHEDD
 from roosterd.simulation.results import Results, Sample, results, sample
 from roosterd.simulation.scenario import Jobs, Machines, Scenario
-from roosterd.simulation.simulation import Simulation
-from roosterd.simulation.world import SCHEDD
 from roosterd.store.database import UnsavedStore
 
 _SAMPLES = 1000
@@ -88,7 +88,7 @@ def run(
 
     with (
         _seldom_collecting(),
-        closing(Simulation(pool, policy_for, UnsavedStore(None))) as simulation,
+        closing(SimulatedDaemon(pool, policy_for, UnsavedStore(None))) as simulation,
     ):
         stride = max(1, round(duration / _SAMPLES))
         pool.clock.run_to(0)

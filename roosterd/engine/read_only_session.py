@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
-from roosterd.condor.protocol import PoolView
+from roosterd.condor.pool_interface import PoolView
 from roosterd.core.enums import Limit
 from roosterd.core.lifecycle import failed_wakes, holds
 from roosterd.core.lifecycle.state import PoolState

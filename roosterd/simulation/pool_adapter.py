@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from roosterd.condor.protocol import PoolView
+from roosterd.condor.pool_interface import PoolView
 from roosterd.core.actions import (
     Marking,
     PowerRequest,
@@ -26,8 +26,8 @@ from roosterd.core.planner.snapshot import NegotiatorConfig, RuntimeKey, Slot, S
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
+from roosterd.simulation.pool_model import PoolModel
 from roosterd.simulation.records import SimNode
-from roosterd.simulation.world import World
 
 _NO_STARTD = "the startd does not answer"
 
@@ -48,7 +48,7 @@ async def _taking(seconds: float) -> AsyncIterator[None]:
     await asyncio.sleep(seconds / 2)
 
 
-class SimulatedPool(World):
+class SimulatedPool(PoolModel):
     def __init__(
         self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
     ) -> None:

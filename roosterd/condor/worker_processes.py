@@ -14,7 +14,7 @@ from roosterd.errors import PoolError
 
 R = TypeVar("R")
 
-_COMMAND = (sys.executable, "-P", "-m", "roosterd.condor.worker.serve")
+_COMMAND = (sys.executable, "-P", "-m", "roosterd.condor.worker.main")
 
 
 class _WorkerProcess:

@@ -7,8 +7,8 @@ from roosterd.core.planner.planner import Planner
 from roosterd.core.policy import Policy
 from roosterd.engine.engine import Engine
 from roosterd.power.registry import CAPABILITIES
+from roosterd.simulation.daemon import SimulatedDaemon
 from roosterd.simulation.settings import configured
-from roosterd.simulation.simulation import Simulation
 from roosterd.store.database import Store
 from roosterd.telemetry.readings import CycleName
 
@@ -29,7 +29,7 @@ def _policy_for(settings):
     return settings
 
 
-class SimulatedDaemon(Simulation):
+class ControlledDaemon(SimulatedDaemon):
     def __init__(self, pool, settings="", state_dir=None):
         """`settings` is TOML, a Policy, or a function from the machines' names to a Policy."""
         self._policy_for, self._state_dir = _policy_for(settings), state_dir
@@ -62,7 +62,7 @@ class SimulatedDaemon(Simulation):
         """Asks for a plan, and runs until it is made."""
         cycle = self.cycles.health.cycles[CycleName.NEGOTIATION]
         passes, self.pool_state.plan_wanted = cycle.passes, True
-        self.cycles.hurry()
+        self.cycles.request_rooster_pass()
         self.run(0)
         while cycle.passes == passes:
             self.run(0.25)
@@ -71,12 +71,12 @@ class SimulatedDaemon(Simulation):
         """Gives one of `lifecycle.commands`, as "admin" unless there are further arguments."""
 
         def give(state):
-            subject = [commands.known(state, machine)] if machine else []
+            subject = [commands.get_or_create(state, machine)] if machine else []
             return command(state, *subject, *(args or ["admin"]))
 
         async def as_the_control_socket_does():
             result = await self.cycles.engine_thread.decide(give)
-            self.cycles.hurry()
+            self.cycles.request_rooster_pass()
             return result
 
         return self.loop.run_until_complete(as_the_control_socket_does())
@@ -84,7 +84,7 @@ class SimulatedDaemon(Simulation):
     def reload(self, settings):
         self._policy_for = _policy_for(settings)
         self.engine.reconfigure(self._policy_for)
-        self.cycles.hurry()
+        self.loop.call_soon(self.cycles.restart_timers)
 
     def restart(self, *, lose_database=False):
         """Kills the daemon and starts another. One whose database is lost goes on in memory."""

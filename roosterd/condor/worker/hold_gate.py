@@ -56,7 +56,7 @@ def ungated_slots(slots: Sequence[Ad]) -> list[str]:
     ]
 
 
-def is_leaky(slots: Sequence[Ad]) -> bool:
+def start_bypasses_gate(slots: Sequence[Ad]) -> bool:
     """Tells whether a machine that is up has a gate that some slot's START gets past."""
     live = [slot for slot in slots if not slot.flag("offline")]
     return _has_gate(live) and bool(ungated_slots(live))

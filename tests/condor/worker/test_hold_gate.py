@@ -6,7 +6,7 @@ from pathlib import Path
 import classad2
 import pytest
 
-from roosterd.condor.worker.gate import GATE_ATTRIBUTES, gate_of, hold_note, ungated_slots
+from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note, ungated_slots
 from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Gate
@@ -14,7 +14,7 @@ from roosterd.core.enums import Gate
 DROP_IN = (Path(__file__).parents[3] / "config/condor/execute-node.conf").read_text()
 CALL = """
 import json, sys
-from roosterd.condor.worker import gate, idle_drain, startd
+from roosterd.condor.worker import hold_gate as gate, idle_drain, startd
 name, arguments = json.load(sys.stdin)
 try:
     print(json.dumps({"result": (vars(startd) | vars(idle_drain) | vars(gate))[name](*arguments)}))

@@ -6,8 +6,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.deploy.manual import CHECKOUT
-from tests.peers import SYSTEM_PATH
+from tests.deploy.install_page import CHECKOUT
+from tests.peer_helpers import SYSTEM_PATH
 from tests.realpool import ROOT
 from tests.realpool.sandbox import children, send
 

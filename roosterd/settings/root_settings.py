@@ -6,7 +6,7 @@ from typing import Literal
 
 from roosterd.core.addresses import split_address
 from roosterd.core.policy import Policy
-from roosterd.core.setting import (
+from roosterd.core.setting_declaration import (
     HOUR,
     MILLION,
     CommandLine,

@@ -34,7 +34,7 @@ class Eviction(NamedTuple):
     cause: str
 
 
-class World:
+class PoolModel:
     node_class, collector_class = SimNode, SimCollector
 
     def __init__(

@@ -8,7 +8,7 @@ import typer
 from roosterd.cli.options import ConfigOption
 from roosterd.cli.output import say
 from roosterd.errors import RequestError
-from roosterd.explain.phrases import counted
+from roosterd.explain.formatting import counted
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _TREES = ("config", "systemd")

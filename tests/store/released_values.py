@@ -26,7 +26,7 @@ from roosterd.core.model import (
     Wake,
     WakeResult,
 )
-from tests.store.sample import END, NOTE
+from tests.store.released_databases import END, NOTE
 
 
 def nic(end_of_mac):

@@ -9,7 +9,7 @@ from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine, PolicyFor
 from roosterd.engine.thread import InlineEngine
 from roosterd.simulation.clock import VirtualLoop
-from roosterd.simulation.pool import SimulatedPool
+from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.store.database import Store
 from roosterd.telemetry.readings import CycleName
 
@@ -59,7 +59,7 @@ class SimulatedCycles(Cycles):
         )
 
 
-class Simulation:
+class SimulatedDaemon:
     cycles_class = SimulatedCycles
 
     def __init__(self, pool: SimulatedPool, policy_for: PolicyFor, store: Store) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from roosterd.core.setting import REQUIRED, Setting
+from roosterd.core.setting_declaration import REQUIRED, Setting
 from roosterd.power.host import is_secret
 from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES
 from roosterd.settings.value_types import parser_of

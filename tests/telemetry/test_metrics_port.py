@@ -6,10 +6,9 @@ import threading
 import pytest
 
 from roosterd.errors import ConfigError
-from roosterd.telemetry import http_server
-from roosterd.telemetry.http_server import MAX_CLIENTS, MAX_REQUEST
+from roosterd.telemetry.bounded_server import MAX_CLIENTS, MAX_REQUEST
 from tests.devices import descriptors, silent_port
-from tests.peers import free_port
+from tests.peer_helpers import free_port
 from tests.telemetry.watching import until
 
 OK = (200, "ok\n")
@@ -49,7 +48,7 @@ async def test_a_request_may_be_as_long_as_the_limit_and_no_longer(daemon):
 
 
 async def test_a_client_that_trickles_is_cut_off_at_its_deadline(daemon, monkeypatch):
-    monkeypatch.setattr(http_server, "CLIENT_SECONDS", 0.2)
+    monkeypatch.setattr(bounded_server, "CLIENT_SECONDS", 0.2)
     with (
         socket.create_connection(("127.0.0.1", daemon.port)) as client,
         pytest.raises(ConnectionError),

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.control import client
-from tests.peers import free_port
+from tests.peer_helpers import free_port
 from tests.realpool.daemon import PROGRAM
 
 MEMORY_CAP = 512 << 20

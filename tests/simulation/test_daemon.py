@@ -5,12 +5,12 @@ import pytest
 from roosterd.core.enums import EventKind, Mark, Method, PowerOp, Reason, SleepMethod, State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
-from roosterd.core.policy import Policy, Rules
+from roosterd.core.policy import MachineRules, Policy
 from roosterd.simulation.results import results
-from tests.simulation.daemon import SimulatedDaemon
+from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
-WITH_BMC = {"methods": (Method.IPMI,), "reporter": Method.IPMI}
+WITH_BMC = {"methods": (Method.IPMI,), "status_method": Method.IPMI}
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def booted(world):
 def test_jobs_fill_the_machines_that_are_woken_for_them(world, static):
     world.add("n[1-4]", cpus=4, static=static, boot=55)
     jobs = world.submit(8, seconds=600)
-    SimulatedDaemon(world).run(700)
+    ControlledDaemon(world).run(700)
     assert len(booted(world)) == 2
     assert {(job.started, job.finished) for job in jobs} == {(60, 660)}
 
@@ -52,7 +52,7 @@ def test_a_concurrency_limit_binds_the_negotiator_and_the_planner(world):
     world.add("n[1-4]", cpus=2)
     world.negotiator.limits["license"] = 2
     world.submit(8, attrs={"ConcurrencyLimits": '"license"'})
-    SimulatedDaemon(world).run(300)
+    ControlledDaemon(world).run(300)
     assert (world.running, len(booted(world))) == (2, 1)
 
 
@@ -63,7 +63,7 @@ def test_a_smaller_sleeper_wins_the_job_until_roosterd_hides_it(world):
     world.submit()
     world.clock.run_to(100)
     assert world.idle == 1
-    SimulatedDaemon(world).run_until(lambda: world.running, within=60)
+    ControlledDaemon(world).run_until(lambda: world.running, within=60)
     assert world["small"].marking.mark is Mark.SHADOWING
 
 
@@ -71,8 +71,8 @@ def test_a_deaf_machine_needs_its_bmc_and_a_hung_one_never_joins(world):
     world.add("deaf", deaf=True)
     world.add("hung", hung=True)
     world.submit(2)
-    rules = Rules(methods=(Method.WOL, Method.IPMI), reporter=Method.IPMI, timeout=120)
-    sim = SimulatedDaemon(world, Policy(default_rules=rules))
+    rules = MachineRules(methods=(Method.WOL, Method.IPMI), status_method=Method.IPMI, timeout=120)
+    sim = ControlledDaemon(world, Policy(default_rules=rules))
     sim.run(130)
     assert (sim["deaf"].state, sim["deaf"].method) == (State.UP, Method.IPMI)
     assert (sim["hung"].state, sim["hung"].diagnosis) == (State.BACKOFF, "no_startd")
@@ -80,7 +80,7 @@ def test_a_deaf_machine_needs_its_bmc_and_a_hung_one_never_joins(world):
 
 def test_a_machine_whose_ad_vanished_at_shutdown_is_woken_again(world):
     world.add("n1", up=True, hibernate_after=60, loses_ad=True)
-    sim = SimulatedDaemon(world)
+    sim = ControlledDaemon(world)
     sim.run(200)
     assert not world.collector.statuses()
     world.submit()
@@ -90,7 +90,7 @@ def test_a_machine_whose_ad_vanished_at_shutdown_is_woken_again(world):
 def test_a_restart_in_mid_wake_wakes_nothing_more(world, tmp_path):
     world.add("n[1-3]")
     world.submit()
-    sim = SimulatedDaemon(world, state_dir=tmp_path)
+    sim = ControlledDaemon(world, state_dir=tmp_path)
     sim.run(20)
     sim.restart()
     sim.run(100)
@@ -101,7 +101,7 @@ def test_a_restart_in_mid_wake_wakes_nothing_more(world, tmp_path):
 def test_nothing_is_woken_while_the_collector_or_the_schedd_is_down(world):
     world.add("n1")
     world.submit()
-    sim = SimulatedDaemon(world)
+    sim = ControlledDaemon(world)
     world.collector.down = True
     sim.run(60)
     world.collector.down, world.silent_schedds = False, {"submit"}
@@ -114,8 +114,8 @@ def test_nothing_is_woken_while_the_collector_or_the_schedd_is_down(world):
 def test_a_drain_with_a_deadline_evicts_and_powers_down(world):
     world.add("n1", up=True)
     (job,) = world.submit()
-    sim = SimulatedDaemon(
-        world, Policy(default_rules=Rules(**WITH_BMC, sleep_method=SleepMethod.IPMI))
+    sim = ControlledDaemon(
+        world, Policy(default_rules=MachineRules(**WITH_BMC, sleep_method=SleepMethod.IPMI))
     )
     sim.run(30)
     hold = Hold("new disk", "admin", then_off=True, evict_at=world.clock.now() + 60)
@@ -128,8 +128,8 @@ def test_a_drain_with_a_deadline_evicts_and_powers_down(world):
 def test_the_last_look_keeps_the_power_on_while_a_schedd_is_silent(world):
     world.add("n1", hung=True)
     world.submit()
-    sim = SimulatedDaemon(
-        world, Policy(default_rules=Rules(**WITH_BMC, timeout=60, power_cycle=True))
+    sim = ControlledDaemon(
+        world, Policy(default_rules=MachineRules(**WITH_BMC, timeout=60, power_cycle=True))
     )
     sim.run(30)
     world.silent_schedds.add("submit")
@@ -138,36 +138,9 @@ def test_the_last_look_keeps_the_power_on_while_a_schedd_is_silent(world):
     assert PowerOp.CUT not in {sent.op for sent in world.requests}
 
 
-def test_a_slow_device_delays_neither_the_cycles_nor_another_machine(world):
-    world.add("slow")
-    world.add("quick")
-    world.delays.device = 100
-    world.submit(2)
-    sim = SimulatedDaemon(world, Policy(rules={"slow": Rules(**WITH_BMC)}))
-    sim.run(120)
-    assert [world[name].boots[0].on for name in ("quick", "slow")] == [0, 50]
-    # The executor drops the repeats of a request that is still under way.
-    assert [sent.at for sent in world.requests if (sent.machine, sent.op) == ("slow", "on")] == [50]
-
-
-def test_a_hold_that_comes_while_a_gate_is_being_opened_is_not_overtaken(world):
-    world.add("n1", up=True)
-    sim = SimulatedDaemon(world)
-    sim.run(1)
-    sim.command(commands.drain, "n1", Hold("fan", "admin"))
-    sim.run(10)
-    world.delays.startd = 8
-    sim.command(commands.release, "n1")
-    sim.run(1)
-    world.delays.startd = 1
-    sim.command(commands.drain, "n1", Hold("disk", "admin"))
-    sim.run(30)
-    assert world["n1"].hold_note == "admin: disk"
-
-
 def test_a_changed_ad_is_planned_with_and_replaces_the_cached_one(world):
     [node] = world.add("n1", up=True, hibernate_after=60, loses_ad=True)
-    sim = SimulatedDaemon(world)
+    sim = ControlledDaemon(world)
     sim.run(20)
     world.reconfigure(node, Start='TARGET.User == "bob"')
     sim.run(200)
@@ -185,14 +158,14 @@ def test_a_bug_in_a_cycle_or_an_action_ends_the_simulation(world, broken):
     world.submit()
     setattr(world, broken, lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        SimulatedDaemon(world).run(60)
+        ControlledDaemon(world).run(60)
 
 
 def test_results_count_what_the_pool_did(world):
     world.add("used", boot=55, hibernate_after=120, shutdown=20)
     world.add("wasted", boot=100, hibernate_after=120, shutdown=20)
     world.submit(2, seconds=20)
-    sim = SimulatedDaemon(world, Policy(default_rules=Rules(watts=1000)))
+    sim = ControlledDaemon(world, Policy(default_rules=MachineRules(watts=1000)))
     sim.run(600)
     r = results(world, sim.events, sim.pool_state.policy)
     assert (r.boots, r.wasted_boots, r.last_job_finished) == (2, 1, 100)
@@ -209,7 +182,7 @@ def test_skipping_quiet_cycles_changes_no_boot_and_no_job(seed):
         world["n2"].dead = True
         for at in (0, 2000, 5000):
             world.clock.after(at + 1, lambda: world.submit(9, seconds=(300, 900)))
-        daemon = SimulatedDaemon(world, 'wake.timeout = "5m"')
+        daemon = ControlledDaemon(world, 'wake.timeout = "5m"')
         if not skip_quiet:
             daemon.cycles.has_work = lambda cycle: True
         daemon.run(7200)

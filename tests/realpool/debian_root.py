@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.peers import SYSTEM_PATH
+from tests.peer_helpers import SYSTEM_PATH
 
 ROOT = Path("/var/cache/roosterd-tests/trixie")
 

@@ -1,0 +1,174 @@
+"""The worker, which owns all that a worker process keeps between calls.
+
+Few calls need the planner, the analyses or the diagnostics, and a caller waits while a new worker
+starts. So the methods that need those modules import them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from roosterd.condor.calls import Answers, FoundJob, WorkerCalls, WorkerSettings
+from roosterd.condor.worker import (
+    hold_gate,
+    idle_drain,
+    job_lookup,
+    knobs,
+    offline_ad_marks,
+    offline_ads,
+)
+from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.machine_poll import poll_machines, read_machines
+from roosterd.condor.worker.slot_ads import SlotAdReader
+from roosterd.condor.worker.startd import NodeError, evict
+from roosterd.core.actions import Marking, StartdOp, StartdRequest, StartdResult
+from roosterd.core.classads.ad import Ad
+from roosterd.core.collector_view import CachedAds, CollectorView
+
+if TYPE_CHECKING:
+    from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
+    from roosterd.condor.pool_interface import PoolView
+    from roosterd.condor.worker.pool_reader import PoolReader
+    from roosterd.core.analysis.match_analysis import MatchAnalysis
+    from roosterd.core.analysis.preemption import Preemption
+    from roosterd.core.planner.plan import Plan, PlannerInput
+    from roosterd.core.planner.planner import PlannerMemory
+    from roosterd.core.planner.snapshot import Snapshot
+
+
+class Worker:
+    """Implements `WorkerCalls`, which describes each call."""
+
+    def __init__(self) -> None:
+        self._reloads: int | None = None
+        self._collectors = Collectors()
+        self._polled_ads = SlotAdReader()
+
+    def answer(self, settings: WorkerSettings, request: Callable[[WorkerCalls], object]) -> object:
+        self._planning, self._timeout = settings.planning, settings.timeout
+        self._stale_after = settings.planning.stale_after
+        if self._reloads != settings.reloads:
+            knobs.configure_bindings(settings.timeout, reread=self._reloads is not None)
+            self._reloads = settings.reloads
+        return request(self)
+
+    @cached_property
+    def _pool(self) -> PoolReader:
+        from roosterd.condor.worker.pool_reader import PoolReader
+
+        return PoolReader(self._collectors)
+
+    def query_pool(self, keep: Collection[str], turn: int) -> PoolView:
+        return self._pool.query(self._planning, keep, turn, self._timeout)
+
+    def plan(
+        self, planner_input: PlannerInput, remembered: Mapping[str, bytes], memory: PlannerMemory
+    ) -> tuple[Plan, PlannerMemory]:
+        return self._pool.plan(planner_input, remembered, memory), memory
+
+    def last_snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
+        return self._pool.snapshot(remembered)
+
+    def match_job(
+        self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
+    ) -> tuple[str, MatchAnalysis] | None:
+        from roosterd.core.analysis.match_analysis import analyze_match
+
+        snapshot, found = self._pool.snapshot(remembered), self._pool.class_of(schedd, job)
+        return (found.key, analyze_match(found, snapshot.machines)) if found else None
+
+    def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
+        return offline_ads.fetch(self._collectors, versions, self._stale_after)
+
+    def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
+        return poll_machines(self._collectors, self._polled_ads, machines, self._stale_after)
+
+    def collector_view(self) -> CollectorView:
+        return read_machines(self._collectors, SlotAdReader(), None, self._stale_after)[0]
+
+    def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
+        return offline_ad_marks.set_marks(self._collectors, wanted, self._stale_after)
+
+    def remove_every_mark(self) -> list[str]:
+        return offline_ad_marks.remove_every_mark(self._collectors)
+
+    def restore_ads(self, machine: str, packed_ads: bytes) -> None:
+        offline_ads.restore(self._collectors, machine, packed_ads)
+
+    def long_form(self, machine: str, packed_ads: bytes | None) -> str:
+        return offline_ads.long_form(self._collectors, machine, packed_ads)
+
+    def ask_startd(self, request: StartdRequest) -> StartdResult:
+        try:
+            match request.op:
+                case StartdOp.CLOSE_GATE:
+                    hold_gate.close_gate(request.address, request.note)
+                case StartdOp.OPEN_GATE:
+                    hold_gate.open_gate(request.address)
+                case StartdOp.EVICT:
+                    evict(request.address)
+                case StartdOp.CANCEL_DRAIN:
+                    idle_drain.cancel_drain(request.address)
+                case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE:
+                    hibernate = request.op is StartdOp.DRAIN_AND_HIBERNATE
+                    drained = idle_drain.drain_if_idle(request.address, hibernate)
+                    return StartdResult(not_idle=not drained)
+        except NodeError as error:
+            return StartdResult(str(error))
+        return StartdResult()
+
+    def why_not_cut(self, machine: str) -> str:
+        if self._collectors.slots(["Name"], "Offline =!= true", machines=[machine]):
+            return "it has a live ad"
+        return job_lookup.why_jobs_may_run_on(self._collectors, machine, self._timeout)
+
+    def why_not_shut_down(self, address: str) -> str:
+        return idle_drain.why_not_shut_down(address)
+
+    def schedd_names(self) -> list[str]:
+        return sorted(job_lookup.schedds(self._collectors))
+
+    def find_job(
+        self, schedds: Collection[str], cluster: int, proc: int | None
+    ) -> Answers[FoundJob]:
+        return job_lookup.find(self._collectors, schedds, cluster, proc, self._timeout)
+
+    def submissions(
+        self, jobs: Mapping[str, Collection[tuple[int, int]]], idle_at: float
+    ) -> Answers[list[Ad]]:
+        return job_lookup.submissions(self._collectors, jobs, idle_at, self._timeout)
+
+    def explain_preemption(self, job: Ad) -> Preemption:
+        from roosterd.condor.worker import preemption
+
+        return preemption.explain_preemption(job, self._collectors)
+
+    def check_collectors(self) -> Answers[CollectorInfo]:
+        from roosterd.condor.worker import daemon_checks
+
+        return daemon_checks.check_collectors(self._collectors.hosts(), self._timeout)
+
+    def check_startds(self, addresses: Mapping[str, str]) -> Answers[bool]:
+        from roosterd.condor.worker import daemon_checks
+
+        return daemon_checks.check_startds(addresses, self._timeout)
+
+    def read_daemons(self) -> Daemons:
+        from roosterd.condor.worker import daemon_checks
+
+        return daemon_checks.read_daemons(self._collectors, self._timeout)
+
+    def bypassed_gates(self) -> list[str]:
+        machines = self._pool.machines.items()
+        return [
+            name
+            for name, ads in machines
+            if hold_gate.start_bypasses_gate([each.ad for each in ads.current])
+        ]
+
+    def read_policy(self) -> PoolPolicy:
+        from roosterd.condor.worker import policy_config
+
+        return policy_config.read_policy(self._collectors)
