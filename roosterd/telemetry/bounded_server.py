@@ -10,9 +10,12 @@ from socketserver import ThreadingMixIn
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import WSGIApplication
 
+from roosterd.telemetry.logs import log
+
 MAX_CLIENTS = 64
 MAX_REQUEST = 16384
 CLIENT_SECONDS = 10.0
+_STACK_SIZE = 1 << 20  # With the usual 8 MB, idle clients could use up a limit on memory.
 
 
 @dataclass
@@ -60,6 +63,16 @@ class BoundedServer(ThreadingMixIn, WSGIServer):
                 self._client_left.wait()
             self.clients[peer] = _Client(time.monotonic() + CLIENT_SECONDS)
         return peer, address
+
+    def process_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
+        usual = threading.stack_size(_STACK_SIZE)
+        try:
+            super().process_request(request, client_address)
+        finally:
+            threading.stack_size(usual)
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        log.exception("request_failed")
 
     def service_actions(self) -> None:
         with self._client_left:

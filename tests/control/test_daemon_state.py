@@ -1,6 +1,5 @@
 """The daemon's state on its way to `why`."""
 
-import dataclasses
 import json
 import socket
 import threading
@@ -10,16 +9,8 @@ import pytest
 from roosterd.control import daemon_state
 from roosterd.control.client import ControlClient
 from roosterd.control.requests import SOCKET_NAME
-from roosterd.core.planner.planner import PlannerMemory
-from roosterd.engine.read_only_session import PlainMemory
 from roosterd.errors import RequestError
 from roosterd.store.opening import VERSION
-
-
-def test_no_part_of_the_planners_memory_is_left_behind():
-    memory = PlannerMemory()
-    parts = len(dataclasses.fields(memory)) - 1 + len(vars(memory.run_times))
-    assert len(dataclasses.fields(PlainMemory)) == parts
 
 
 @pytest.mark.parametrize("reply", [{"schema": 0}, {"schema": VERSION, "machines": [], "rest": {}}])

@@ -75,7 +75,7 @@ def test_a_kill_at_each_boundary_of_a_wake_and_a_mark(pool):
     assert dead.slots()[0]["Start"] is False
     crashing.assert_died_around("on", "mark")
     pool.remove_jobs()
-    crashing.op("release", dead)
+    crashing.order("release", dead)
     crashing.until(lambda: dead.slots()[0]["Start"] is True, "the mark is undone")
 
 
@@ -83,9 +83,9 @@ def test_a_kill_at_each_boundary_of_a_drain(pool):
     node = pool.add_node("n1", config=DROP_IN)
     crashing = Crashing(pool, settings())
     crashing.until_machine(node, state="up", gate="open")
-    crashing.op("drain", node, reason="fan")
+    crashing.order("drain", node, reason="fan")
     crashing.until_machine(node, gate="closed")
-    crashing.op("release", node)
+    crashing.order("release", node)
     crashing.until_machine(node, gate="open", hold=None)
     crashing.assert_died_around("close_gate", "open_gate")
     pool.submit()

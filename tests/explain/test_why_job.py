@@ -120,7 +120,7 @@ async def test_a_machine_that_is_being_powered_down_has_no_room(fake, stage, rea
 
 
 async def test_run_times_that_only_the_daemon_has_learned_count(fake):
-    running = {CLASS.family: 4}
+    running = {CLASS.runtime_key: 4}
     assert (await fake.why({"sleeper": OFFLINE}, running)).reason == "queued"
 
     for ago, idle in ((20, 21), (10, 11), (1, 1)):

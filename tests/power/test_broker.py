@@ -88,7 +88,7 @@ async def test_a_server_that_is_no_broker_is_an_error(answer, caplog):
 
 GIVE_UP = """
 import asyncio, contextlib, sys
-from roosterd.broker import MqttSettings, connect
+from roosterd.power.broker import MqttSettings, connect
 async def main():
     settings = MqttSettings(host="127.0.0.1", port=int(sys.argv[1]), tls=True)
     with contextlib.suppress(TimeoutError):

@@ -131,6 +131,9 @@ gpus = 1
 # A simulation prints no events, so this program saves them as the database closes.
 _KEEPING_EVENTS = """
 import json, pathlib, runpy, sqlite3
+from roosterd.store.database import UnsavedStore
+
+del UnsavedStore.commit
 
 class Connection(sqlite3.Connection):
     def close(self):

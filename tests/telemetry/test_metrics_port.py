@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from roosterd.errors import ConfigError
+from roosterd.telemetry import bounded_server
 from roosterd.telemetry.bounded_server import MAX_CLIENTS, MAX_REQUEST
 from tests.devices import descriptors, silent_port
 from tests.peer_helpers import free_port

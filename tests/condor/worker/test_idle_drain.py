@@ -10,7 +10,7 @@ from roosterd.condor.worker.idle_drain import DRAIN_ATTRIBUTES, is_drained
 from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad, evaluate
 from roosterd.core.enums import Gate
-from tests.condor.worker.test_gate import (
+from tests.condor.worker.test_hold_gate import (
     CYCLE,
     add_both_kinds,
     address_of,

@@ -16,7 +16,7 @@ _SHORT = {"tick": 5, "negotiation_interval": 30, "timeout": 120, "backoff": 60, 
 
 
 def policy(pool, own=None, **settings):
-    """`settings` are fields of Policy and of MachineRules. `own` gives some machines other rules."""
+    """`settings` are fields of Policy and of MachineRules. `own` has some machines' exceptions."""
     settings = _SHORT | settings
     rules = MachineRules(**{key: value for key, value in settings.items() if key not in _OF_POOL})
     return Policy(
