@@ -5,28 +5,22 @@ import signal
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
-from roosterd.core.actions import PowerRequest, StartdRequest
+from roosterd.core.actions import MarkRequest
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.store.database import Store
 
 
 def name_of(action):
-    return (
-        action.op
-        if isinstance(action, PowerRequest)
-        else action.op
-        if isinstance(action, StartdRequest)
-        else "mark"
-    )
+    return "mark" if isinstance(action, MarkRequest) else action.op
 
 
-def install(diary):
-    """The file `diary` lists the boundaries at which it has died so far."""
+def install(reached_file):
+    """The file `reached_file` lists the boundaries at which it has died so far."""
 
     def reach(boundary, names):
         for name in names:
-            if (line := f"{boundary} {name}") not in Path(diary).read_text().splitlines():
-                with Path(diary).open("a") as file:
+            if (line := f"{boundary} {name}") not in Path(reached_file).read_text().splitlines():
+                with Path(reached_file).open("a") as file:
                     print(line, file=file)
                 os.kill(os.getpid(), signal.SIGKILL)
 

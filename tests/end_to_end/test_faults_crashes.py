@@ -3,6 +3,7 @@
 import contextlib
 
 from roosterd.control import client
+from tests.end_to_end import crash_at_commit
 from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     await_start_on,
@@ -26,9 +27,10 @@ class Crashing:
     """A daemon that dies at each boundary, and a supervisor that starts it again."""
 
     def __init__(self, pool, toml):
-        self.pool, self._diary = pool, pool.sandbox.write("diary", "")
+        self.pool, self._reached = pool, pool.sandbox.write("boundaries", "")
         code = "import sys\nif 'run' in sys.orig_argv:\n"
-        code += f"    from tests.pool.crashing import install\n    install('{self._diary}')"
+        code += f"    from {crash_at_commit.__name__} import install\n"
+        code += f"    install('{self._reached}')"
         self.daemon = pool.roosterd(toml, preloading(pool, code), start=False).start(wait=False)
 
     def until(self, condition, what):
@@ -56,7 +58,7 @@ class Crashing:
 
     def assert_died_around(self, *actions):
         due = {f"{boundary} {action}" for boundary in BOUNDARIES for action in actions}
-        self.until(lambda: due <= set(self._diary.read_text().splitlines()), f"it died at {due}")
+        self.until(lambda: due <= set(self._reached.read_text().splitlines()), f"it died at {due}")
         assert_clean_log(self.daemon)
 
 
