@@ -15,7 +15,7 @@ TWO_CYCLES = """
 import asyncio, contextlib, json, os, pathlib, signal, time
 from roosterd.condor.client import CondorPool
 from roosterd.core.planner.plan import PlannerInput
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 
 def kill_the_worker():
     children = pathlib.Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
@@ -24,7 +24,7 @@ def kill_the_worker():
     os.waitid(os.P_PID, int(pid), os.WEXITED | os.WNOWAIT)
 
 async def main():
-    planning, windows = Planning(), []
+    planning, windows = PlannerSettings(), []
     async with contextlib.aclosing(CondorPool(planning, 60)) as pool:
         for _ in range(2):
             await pool.query_pool(())

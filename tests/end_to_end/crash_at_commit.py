@@ -43,4 +43,4 @@ def install(reached_file):
     Store.commit = around_commit(Store.commit)
     PowerDispatcher.perform = after(PowerDispatcher.perform, str)
     CondorPool.ask_startd = after(CondorPool.ask_startd, name_of)
-    CondorPool.set_marks = after(CondorPool.set_marks, name_of)
+    CondorPool.set_marks = after(CondorPool.set_marks, lambda _: "mark")

@@ -23,11 +23,11 @@ JOB_PRIORITY = (SHIPPED / "policy-job-priority.conf").read_text()
 CHECK = """
 import asyncio, contextlib, dataclasses, json, sys
 from roosterd.condor.client import CondorPool
-from roosterd.core.policy import Planning
+from roosterd.core.policy import PlannerSettings
 from roosterd.doctor.policy import examine
 
 async def main():
-    async with contextlib.aclosing(CondorPool(Planning(), 20)) as pool:
+    async with contextlib.aclosing(CondorPool(PlannerSettings(), 20)) as pool:
         return examine(await pool.read_policy())
 
 print(json.dumps([dataclasses.asdict(finding) for finding in asyncio.run(main())]))
