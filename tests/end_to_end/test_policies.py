@@ -50,7 +50,7 @@ def test_user_priority_preempts_only_after_each_class_of_machine_has_kept_its_pr
     set_factors(pool, alice=1e5, bob=1)
     nodes = (short, wide, usual)
     running = [pool.submit(node.cpus, extra=on(node)) for node in nodes]
-    pool.wait_until(lambda: len(pool.starts()) == 4, what="alice's jobs run")
+    wait_until_running(pool, 4)
     guests = [pool.submit(user="bob", extra=on(n, f"request_cpus = {n.cpus}")) for n in nodes]
     assert problems(pool) == []
 
