@@ -27,6 +27,7 @@ class InvariantChecker:
         self.met = Counter()  # Each check counts how often it had something to judge.
         self.outages = []  # Each spell is a list of its start and its end.
         self.collector_restarts = []
+        self.last_checks = {}  # Each time is when the last check before a cut began.
         self.forget()
 
     def forget(self):
@@ -119,7 +120,10 @@ class InvariantChecker:
         self.met[f"1: {op}"] += 1
         assert not node.running, f"invariant 1: {op} for {node.name}, which runs a job"
         if op is PowerOp.CUT:
-            assert not node.up, f"invariant 1: {node.name} was cut with its startd running"
+            # A startd that starts while the cut is on its way is beyond any check.
+            checked_at = self.last_checks.pop(node.name, math.inf)
+            was_up = node.up and node.boots[-1].up <= checked_at
+            assert not was_up, f"invariant 1: {node.name} was cut with its startd running"
             assert not self.pool.collector.down, f"invariant 1: {node.name} was cut blindly"
         else:
             assert not node.takes_jobs, f"invariant 1: {node.name} was shut down open to jobs"

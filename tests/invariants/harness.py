@@ -22,6 +22,7 @@ class CheckedPool(FaultyPool):
 
     # Where requests take no time, the last check never objects, so the core alone must be right.
     async def why_not_cut(self, machine):
+        self.checker.last_checks[machine] = self.checker.now
         return await super().why_not_cut(machine) if self.delays.device else ""
 
     async def why_not_shut_down(self, address):
