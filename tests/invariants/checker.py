@@ -13,6 +13,7 @@ from roosterd.core.enums import Diagnosis, EventKind, Gate, Mark, PowerOp
 
 DECLARED = "n4"  # This machine's holds come and go with the configuration.
 ROOSTER_REST = 0.1  # The rooster cycle acts on an answer within this time.
+ROUNDING = 1e-6  # Two sums of seconds may differ by this much, and still be the same time.
 DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED)
 
 
@@ -149,7 +150,7 @@ class InvariantChecker:
     def check_rate(self, request):
         def allows(policy):
             rules, since = policy.rules_for(request.machine), self.now - policy.interval
-            groups = [group for at, group in self.first_requests.values() if at > since]
+            groups = [group for at, group in self.first_requests.values() if at > since + ROUNDING]
             self.met["3: starts that reach the rate"] += len(groups) == policy.max_unhibernate
             return _within(groups, policy.max_unhibernate, rules.group, rules.max_unhibernate)
 

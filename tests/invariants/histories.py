@@ -233,7 +233,7 @@ class History(RuleBasedStateMachine):
         self.sim.restart(lose_database=True)
         self.checker.lose_database()
         self.checker.set_visible(True)
-        self.sim.run(0)
+        self.sim.run(self.pool.query_time)  # The first query reads the marks back.
         self.then(wait)
 
     @rule(after=st.integers(0, 3), count=st.sampled_from([1, 2, 20]), wait=seconds)
