@@ -6,16 +6,14 @@ from collections.abc import Mapping
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, has_our_drain, policy_before_drain
 from roosterd.core.classads.ad import Ad
 from roosterd.core.classads.lists import split_list
-from roosterd.core.planner.snapshot import gpu_list, resource_names
+from roosterd.core.planner.slot import gpu_list, resource_names
+from roosterd.core.planner.slot_forecast import AT_REST
 
-_NEVER = str(2**31 - 1)
 _ASLEEP = {"offline": "true", "state": '"Unclaimed"', "activity": '"Idle"'}
 # These are set only where the ad has them, so that a projected ad stays as small as it was.
 _AT_REST = {
-    **dict.fromkeys(["loadavg", "condorloadavg", "totalloadavg", "totalcondorloadavg"], "0.0"),
-    **dict.fromkeys(["enteredcurrentstate", "enteredcurrentactivity", "cpubusytime"], "0"),
-    **dict.fromkeys(["keyboardidle", "consoleidle"], _NEVER),
-    **dict.fromkeys(["cpuisbusy", "roosterdsleepordered", "roosterdbootdelayed"], "false"),
+    **AT_REST,
+    **dict.fromkeys(["roosterdsleepordered", "roosterdbootdelayed"], "false"),
     "numdynamicslots": "0",
     "currentrank": "0.0",
     "roosterdgateopen": "true",

@@ -106,6 +106,9 @@ class PlannerSettings:
     stale_after: Seconds = live_key("pool.stale_after", 720.0, ge=1, le=YEAR)
     """A live ad older than this no longer counts. Keep it above twice the startds' UPDATE_INTERVAL,
     or running machines go missing."""
+    schedd_constraint: ClassAdText = live_key("pool.schedd_constraint", "true", min_length=1)
+    """A ClassAd expression on a schedd's ad: whose jobs count. The jobs of other schedds wake
+    nothing, and keep nothing awake."""
 
 
 @dataclass(frozen=True, slots=True)

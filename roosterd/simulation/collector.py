@@ -6,7 +6,7 @@ from typing import NamedTuple
 from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums import Gate
-from roosterd.core.planner.snapshot import Slot
+from roosterd.core.planner.slot import Slot
 from roosterd.simulation.clock import VirtualClock
 from roosterd.simulation.records import SimNode
 

@@ -8,7 +8,8 @@ from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.core.enums import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.planner.negotiator_limits import limit_knobs
-from roosterd.core.planner.snapshot import Slot, Snapshot
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.snapshot import Snapshot
 from roosterd.engine.read_only_session import read_only_session
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold

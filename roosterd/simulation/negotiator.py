@@ -13,7 +13,7 @@ from roosterd.core.classads.ad import (
     references,
     wanted_from_target,
 )
-from roosterd.core.planner.snapshot import STANDARD_RESOURCES
+from roosterd.core.planner.slot import STANDARD_RESOURCES
 from roosterd.simulation.records import SimAutocluster, SimSlot
 
 DEFAULT_PRE_JOB_RANK = (

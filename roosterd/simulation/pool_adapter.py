@@ -20,9 +20,11 @@ from roosterd.core.actions import (
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.planner.job_class import RuntimeKey
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner
-from roosterd.core.planner.snapshot import NegotiatorConfig, RuntimeKey, Slot, Snapshot
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.snapshot import NegotiatorConfig, Snapshot
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK

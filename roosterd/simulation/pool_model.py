@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from roosterd.core.classads.ad import Ad
 from roosterd.core.model import Nic
-from roosterd.core.planner.snapshot import JobClass, class_key
+from roosterd.core.planner.job_class import JobClass, class_key
 from roosterd.inventory.hostlist import expand
 from roosterd.simulation import ads
 from roosterd.simulation.clock import EPOCH, VirtualClock

@@ -9,8 +9,9 @@ from functools import cached_property
 from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad
 from roosterd.core.model import Nic
+from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.negotiator_limits import concurrency_limits
-from roosterd.core.planner.snapshot import JobClass, Slot
+from roosterd.core.planner.slot import Slot
 
 Seconds = float | tuple[float, float]  # A pair means a random time between the two.
 

@@ -4,8 +4,9 @@ import pytest
 from roosterd.core.analysis.match_analysis import MatchAnalysis, analyze_match
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Reason
+from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.plan import ClassResult
-from roosterd.core.planner.snapshot import JobClass, Slot
+from roosterd.core.planner.slot import Slot
 from roosterd.errors import RequestError
 from roosterd.explain import idle_reasons, messages, unmatched_jobs
 from roosterd.explain.job_ids import JobId, parse_job

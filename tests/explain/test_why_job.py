@@ -19,8 +19,10 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
 from roosterd.core.enums import PowerDownStage, State
 from roosterd.core.model import Machine, Nic, PowerDown
+from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.planner import Planner, PlannerMemory
-from roosterd.core.planner.snapshot import JobClass, Slot, Snapshot
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.snapshot import Snapshot
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.engine.read_only_session import policy_for, read_only_session

@@ -24,9 +24,9 @@ def readable(classads: Iterable[ClassAd]) -> Iterator[Ad]:
             yield read(classad)
 
 
-def label(classad: ClassAd, attribute: str) -> str:
-    """Returns a name for a refused ad, and evaluates nothing in that ad."""
+def label(classad: ClassAd, attribute: str, length: int = 100) -> str:
+    """Returns the text of an attribute of an unchecked ad, and evaluates nothing in that ad."""
     try:
-        return repr(classad.lookup(attribute))[:100].strip('"')
+        return repr(classad.lookup(attribute))[:length].strip('"')
     except (KeyError, ValueError):
         return f"an ad with no {attribute}"

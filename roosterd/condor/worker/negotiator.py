@@ -16,6 +16,11 @@ from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.errors import PoolError
 
 _RANKS = ("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK")
+_CONSTRAINTS = tuple(
+    f"NEGOTIATOR_{name}_CONSTRAINT" for name in ("SLOT", "SLOT_POOLSIZE", "JOB", "SUBMITTER")
+)
+_TEXTS = frozenset({*_RANKS, *_CONSTRAINTS, "GROUP_NAMES"})
+_NUMBERS = ("NEGOTIATOR_INTERVAL", "NEGOTIATOR_CYCLE_DELAY", "NEGOTIATOR_USE_SLOT_WEIGHTS")
 _KEEP = 30.0
 _WAIT = 1.0  # The negotiator answers at once or, in the midst of a cycle, not for minutes.
 _MAX_LIMITS = 500
@@ -46,6 +51,10 @@ class NegotiatorReader:
             self._knobs = self._read_knobs(limits, timeout)
             self._limits, self._expires = limits, time.monotonic() + _KEEP
         pre, post = (self._knobs.get(name, "") for name in _RANKS)
+        # Several negotiators share the pool out by their constraints, so none of those holds.
+        only_one = len(self._collectors.daemons(AdType.Negotiator)) <= 1
+        texts = (self._knobs.get(name, "") if only_one else "" for name in _CONSTRAINTS)
+        slot, poolsize, job, submitter = (text if is_expression(text) else "" for text in texts)
         accounts = self._collectors.ads(AdType.Accounting, ["Name", "Priority", "Ceiling"])
         return NegotiatorConfig(
             knobs=_numbers(self._knobs),
@@ -54,6 +63,10 @@ class NegotiatorReader:
             ceilings={a.string("name"): n for a in accounts if (n := a.number("ceiling", -1)) > 0},
             pre_job_rank=pre if is_expression(pre) else "",
             post_job_rank=post,
+            slot_constraint=slot,
+            poolsize_constraint=poolsize,
+            job_constraint=job,
+            submitter_constraint=submitter,
         )
 
     def _read_knobs(self, limits: Collection[str], timeout: float) -> dict[str, str]:
@@ -68,7 +81,7 @@ class NegotiatorReader:
 
 def _needed_knobs(lookup: knobs.KnobLookup, limits: Collection[str]) -> dict[str, str]:
     groups = split_list(lookup("GROUP_NAMES") or "")
-    names = {*_RANKS, "GROUP_NAMES", *(knob for group in groups for knob in quota_knobs(group))}
+    names = {*_TEXTS, *_NUMBERS, *(knob for group in groups for knob in quota_knobs(group))}
     names.update(knob for limit in limits for knob in limit_knobs(limit))
     return {name: value for name in names if (value := lookup(name))}
 
@@ -84,6 +97,6 @@ def _local(name: str) -> str:
 
 
 def _numbers(texts: Mapping[str, str]) -> dict[str, float]:
-    names = texts.keys() - {*_RANKS, "GROUP_NAMES"}
+    names = texts.keys() - _TEXTS
     values = {name: as_number(evaluate(texts[name], Ad({}))) for name in names}
     return {name: value for name, value in values.items() if value is not None}

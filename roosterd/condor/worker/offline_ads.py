@@ -14,7 +14,7 @@ from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.slot_ads import SlotAd, SlotAdReader, unmarked
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds
-from roosterd.core.planner.snapshot import Slot
+from roosterd.core.planner.slot import Slot
 
 _FOREVER = 2**31 - 1
 

@@ -5,21 +5,29 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from classad2 import ClassAd
-from htcondor2 import AdType
 
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker import offline_ads, schedd
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import Forks, ask_each
 from roosterd.condor.worker.negotiator import NegotiatorReader
+from roosterd.condor.worker.negotiator_activity import read_activity
 from roosterd.condor.worker.projections import Projections
+from roosterd.condor.worker.schedd_ads import read_schedds
 from roosterd.condor.worker.slot_ads import MachineAds, SlotAdReader
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView
+from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
-from roosterd.core.planner.snapshot import JobClass, NegotiatorConfig, Slot, Snapshot
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.snapshot import (
+    NegotiatorActivity,
+    NegotiatorConfig,
+    ScheddInfo,
+    Snapshot,
+)
 from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
 
@@ -37,7 +45,8 @@ class PoolReader:
         self.machines: dict[str, MachineAds] = {}
         self._queues: dict[str, schedd.Queue] = {}
         self._silent: dict[str, str] = {}
-        self._negotiator = NegotiatorConfig()
+        self._negotiator, self._activity = NegotiatorConfig(), NegotiatorActivity()
+        self._schedds: Mapping[str, ScheddInfo] = {}
 
     def query(
         self, planning: PlannerSettings, keep: Collection[str], turn: int, timeout: float
@@ -47,7 +56,12 @@ class PoolReader:
         projections = self._projections
         read_queues = partial(self._read_queues, keep, turn, timeout)
         projections.forget_if_too_large()
-        projections.learn_from_settings(planning, self._negotiator.pre_job_rank)
+        self._read_negotiator(timeout)
+        self._schedds, by_address = read_schedds(
+            self._collectors, planning.schedd_constraint, self._negotiator
+        )
+        self._activity = read_activity(self._collectors, self._negotiator, by_address)
+        projections.learn_from_settings(planning, self._negotiator)
         if self._queries == 1:
             self._learn_from_some_jobs(timeout)
         for _ in range(3):
@@ -62,17 +76,16 @@ class PoolReader:
             read_queues(partial(self._read_slots, self._slot_reader, classads, stale_before))
             if len(projections.of_jobs) != asked_of_jobs:
                 read_queues(lambda: None)
-            projections.learn_from_settings(planning, self._negotiator.pre_job_rank)
             if len(projections.of_slots) == asked_of_slots:
                 break
+        self._read_negotiator(timeout)
         view = CollectorView(at, {name: ads.status for name, ads in self.machines.items()}, started)
         skipped = [f"{name}#{job}" for name, queue in self._queues.items() for job in queue.skipped]
         return PoolView(view, self._silent, [*self._slot_reader.skipped, *skipped])
 
     def _learn_from_some_jobs(self, timeout: float) -> None:
         """Makes a guess that usually spares a new worker from reading the whole pool twice."""
-        schedds = self._collectors.daemons(AdType.Schedd)
-        tasks = {name: partial(schedd.sample_queue, at) for name, at in schedds.items()}
+        tasks = {n: partial(schedd.sample_queue, s.location) for n, s in self._schedds.items()}
         self._projections.learn_from_queues(ask_each(tasks, min(timeout, 2.0))[0].values())
 
     def _read_slots(self, reader: SlotAdReader, ads: list[ClassAd], stale_before: float) -> None:
@@ -84,15 +97,18 @@ class PoolReader:
         self, keep: Collection[str], turn: int, timeout: float, meanwhile: Callable[[], None]
     ) -> None:
         names, tasks = self._projections.of_jobs, {}
-        for name, at in self._collectors.daemons(AdType.Schedd).items():
+        for name, info in self._schedds.items():
             last = self._queues.get(name, schedd.Queue())
             kept_ids = {job.job_ids for job in last.classes if job.key in keep}
-            tasks[name] = partial(schedd.read_queue, name, at, names, kept_ids, turn)
+            tasks[name] = partial(schedd.read_queue, name, info.location, names, kept_ids, turn)
         self._queues, self._silent = self._forks.gather(tasks, timeout, meanwhile)
         self._projections.learn_from_queues(self._queues.values())
-        if texts := {job.usage.limits for queue in self._queues.values() for job in queue.classes}:
-            limits = {name for text in texts for name, _ in concurrency_limits(text)}
-            self._negotiator = self._negotiator_reader.read(limits, timeout)
+
+    def _read_negotiator(self, timeout: float) -> None:
+        """Which concurrency limits to ask for depends on the jobs that were last read."""
+        texts = {job.usage.limits for queue in self._queues.values() for job in queue.classes}
+        limits = {name for text in texts for name, _ in concurrency_limits(text)}
+        self._negotiator = self._negotiator_reader.read(limits, timeout)
 
     def snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
         self._unpacked = {
@@ -110,7 +126,15 @@ class PoolReader:
             classes=[job for queue in queues for job in queue.classes],
             running={key: count for queue in queues for key, count in queue.running.items()},
             negotiator=self._negotiator,
+            activity=self._activity,
+            schedds=self._schedds,
+            running_limits={k: v for queue in queues for k, v in queue.running_limits.items()},
             silent_schedds=frozenset(self._silent),
+            read_in_full=frozenset(
+                name
+                for name, queue in self._queues.items()
+                if not (queue.skipped or queue.left_out)
+            ),
             left_out=sum(queue.left_out for queue in queues),
         )
 

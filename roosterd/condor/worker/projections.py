@@ -6,7 +6,10 @@ from roosterd.condor.sleeper_ad import SLEEPER_ATTRIBUTES
 from roosterd.condor.worker.schedd import MAX_REFERENCES, Queue
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES
 from roosterd.core.classads.ad import Ad, references, wanted_from_target
-from roosterd.core.planner.snapshot import JOB_ATTRIBUTES, SLOT_ATTRIBUTES, Slot
+from roosterd.core.planner.job_class import JOB_ATTRIBUTES
+from roosterd.core.planner.slot import SLOT_ATTRIBUTES, Slot
+from roosterd.core.planner.slot_forecast import CLOCK_ATTRIBUTES
+from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
 
 # condor_submit puts these in Requirements. Asking for them at once saves a second query.
@@ -28,19 +31,22 @@ class Projections:
         if len(self.of_slots) > _MAX_PROJECTION:
             self.of_slots, self._learned = set(_OF_SLOTS), set()
 
-    def learn_from_settings(self, planning: PlannerSettings, pre_job_rank: str) -> None:
-        for text in filter(None, (planning.unhibernate, pre_job_rank)):
+    def learn_from_settings(self, planning: PlannerSettings, negotiator: NegotiatorConfig) -> None:
+        of_slots = (negotiator.slot_constraint, negotiator.poolsize_constraint)
+        for text in filter(None, (planning.unhibernate, negotiator.pre_job_rank, *of_slots)):
             found = references(text)
             self.of_slots |= (found.mine | found.unscoped) - {"remoteowner", "currenttime"}
             self.of_jobs |= found.theirs
         if planning.rank:
             self.of_slots |= wanted_from_target(Ad({"rank": planning.rank}))
-        if planning.run_time:
-            found = references(planning.run_time)
+        for text in filter(None, (planning.run_time, negotiator.job_constraint)):
+            found = references(text)
             self.of_jobs |= found.mine | found.unscoped
 
     def learn_from_queues(self, queues: Iterable[Queue]) -> None:
         self.of_slots.update(*(queue.reads - {"currenttime"} for queue in queues))
+        if not self.of_slots.isdisjoint(CLOCK_ATTRIBUTES):
+            self.of_slots |= CLOCK_ATTRIBUTES
 
     def learn_from_slots(self, slots: Iterable[Slot]) -> None:
         for slot in slots:
@@ -50,6 +56,8 @@ class Projections:
                 # One greedy ad must not use up the attributes that other machines need.
                 if len(wanted) <= min(MAX_REFERENCES, _MAX_PROJECTION - len(self.of_jobs)):
                     self.of_jobs |= wanted - {"currenttime"}
+                if not CLOCK_ATTRIBUTES.isdisjoint(slot.ad.attrs):
+                    self.of_slots |= CLOCK_ATTRIBUTES
                 for name in slot.resources:
                     self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}
         if len(self._learned) > 10 * _MAX_PROJECTION:

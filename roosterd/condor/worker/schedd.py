@@ -8,8 +8,10 @@ import htcondor2
 from classad2 import ClassAd
 
 from roosterd.condor.worker.ad_checks import label, read, readable
+from roosterd.condor.worker.running_limits import read_running_limits
 from roosterd.core.classads.ad import Ad, wanted_from_target
-from roosterd.core.planner.snapshot import JobClass, RuntimeKey, class_key, runtime_key
+from roosterd.core.planner.job_class import JobClass, RuntimeKey, class_key, runtime_key
+from roosterd.core.planner.snapshot import RunningLimit
 
 MAX_CLASSES = 5000  # One cycle reads this many classes of a schedd; the others wait their turn.
 MAX_REFERENCES = 300  # One job may refer to this many machine attributes.
@@ -35,6 +37,7 @@ class Queue:
     running: Counter[RuntimeKey] = field(default_factory=Counter)
     skipped: list[str] = field(default_factory=list)
     left_out: int = 0
+    running_limits: dict[tuple[str, str, str], RunningLimit] = field(default_factory=dict)
     reads: set[str] = field(default_factory=set)  # Its jobs refer to these machine attributes.
 
 
@@ -46,6 +49,7 @@ def read_queue(
     # Running jobs are read first, so one that starts in between is not counted twice.
     for ad in readable(_grouped(schedd, "JobStatus == 2", ["user", "cmd", "requestcpus"])):
         queue.running[runtime_key(name, ad)] += int(ad.number("jobcount"))
+    queue.running_limits = read_running_limits(name, location)
     classes: dict[str, JobClass] = {}
     groups, queue.left_out = window(_grouped(schedd, "JobStatus == 1", projection), keep, turn)
     for job in (*_idle(groups, name, queue), *_unmaterialized(schedd, name, projection)):

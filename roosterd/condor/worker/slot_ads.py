@@ -19,13 +19,13 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums import Gate, Mark
 from roosterd.core.model import Nic
-from roosterd.core.planner.snapshot import Slot
+from roosterd.core.planner.slot import Slot, is_broken
 
 STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
     DRAIN_ATTRIBUTES,
     """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
     numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
-    roosterdstart slotid jobid remoteuser""".split(),
+    roosterdstart slotid jobid remoteuser slotbrokencode""".split(),
 )
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
 _MAX_JOB_IDS = 10
@@ -124,11 +124,25 @@ def _machine_ads(slots: Sequence[SlotAd], stale_before: float, lag: float) -> Ma
     usable = [slot for slot in fresh if not slot.absent or slot.mark is not None]
     if not usable:
         return MachineAds(MachineStatus(), (), ())
-    newest = max(usable, key=lambda s: (s.mark is not Mark.SUPERSEDED, s.heard, s.offline))
+    candidates = _sure_to_be_up(usable) or usable
+    newest = max(candidates, key=lambda s: (s.mark is not Mark.SUPERSEDED, s.heard, s.offline))
     current = _without_orphans([slot for slot in usable if _same_boot(slot, newest)])
     current.sort(key=lambda slot: slot.ad.attrs["name"])
     superseded = [s for s in usable if s.offline and s not in current]
     return MachineAds(_status(newest, current, superseded, lag), current, superseded)
+
+
+def _sure_to_be_up(slots: Sequence[SlotAd]) -> list[SlotAd]:
+    """Returns the live ads that no offline ad refutes, however much newer that is.
+
+    A machine that goes to sleep runs no job, and sends an offline ad for each of its own slots.
+    """
+    if not (asleep := {slot.ad.attrs["name"].lower() for slot in slots if slot.offline}):
+        return []
+    live = [slot for slot in slots if not (slot.offline or slot.dynamic)]
+    if _claims(live) or any(slot.ad.attrs["name"].lower() not in asleep for slot in live):
+        return live
+    return []
 
 
 def _without_orphans(slots: list[SlotAd]) -> list[SlotAd]:
@@ -193,6 +207,8 @@ def _claims(slots: Sequence[SlotAd]) -> int:
     # A partitionable slot's count of its children may reach the collector before they do.
     busy = [s for s in slots if s.ad.string("state") in BUSY_STATES]
     children = sum(int(s.ad.number("numdynamicslots")) for s in slots if not s.dynamic)
+    # A broken dynamic slot can stay with no claim, and its parent still counts it.
+    children -= sum(s.dynamic and s not in busy and is_broken(s.ad) for s in slots)
     return max(len(busy), min(children, 1 << 20))
 
 

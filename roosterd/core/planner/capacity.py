@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from roosterd.core.classads.ad import Attributes, is_true
 from roosterd.core.planner.matcher import CPUS, UNLIMITED, Fit, Matcher, Need, SlotClass
-from roosterd.core.planner.snapshot import Slot, gpu_list
+from roosterd.core.planner.slot import Slot, gpu_list
 
 
 def how_many(needs: Sequence[Need], free: Sequence[int], most: int = UNLIMITED) -> int:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from roosterd.core.enums import Reason
 from roosterd.core.planner.capacity import SlotCapacity
+from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.matcher import Fit, SlotClass
 from roosterd.core.planner.negotiator_limits import Quota
-from roosterd.core.planner.snapshot import JobClass, Slot
+from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.time_budget import TimeBudget
 
 

@@ -19,7 +19,8 @@ from typing import NamedTuple
 from roosterd.core.classads.ad import Ad, Attributes, Expressions, as_number, is_true
 from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.classads.clauses import LowerBound, as_lower_bound, as_pin
-from roosterd.core.planner.snapshot import STANDARD_RESOURCES, JobClass, Slot
+from roosterd.core.planner.job_class import JobClass
+from roosterd.core.planner.slot import STANDARD_RESOURCES, Slot
 
 UNLIMITED = 1 << 30
 NO_JOB = Ad({})
@@ -187,7 +188,8 @@ class Matcher:
 
     def _slot_class(self, slot: Slot) -> SlotClass:
         values = tuple(map(slot.ad.attrs.get, self._shared))
-        signature = (slot.clauses, slot.partitionable, tuple(slot.free), self._lacks(slot), values)
+        sort = (slot.partitionable, slot.backfill)
+        signature = (slot.clauses, sort, tuple(slot.free), self._lacks(slot), values)
         if (slot_class := self._by_signature.get(signature)) is None:
             slot_class = self._by_signature[signature] = SlotClass(slot)
         return slot_class

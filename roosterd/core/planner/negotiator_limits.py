@@ -10,7 +10,8 @@ from itertools import takewhile
 
 from roosterd.core.classads.lists import split_list
 from roosterd.core.enums import Reason
-from roosterd.core.planner.snapshot import NegotiatorConfig, Slot, Usage
+from roosterd.core.planner.slot import Slot, Usage
+from roosterd.core.planner.snapshot import NegotiatorConfig
 
 _EPSILON = 1e-6
 _LIMIT = re.compile(

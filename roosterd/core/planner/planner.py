@@ -22,6 +22,7 @@ from roosterd.core.model import JobShare
 from roosterd.core.planner import time_budget
 from roosterd.core.planner.awake_placement import keep_whole_jobs
 from roosterd.core.planner.demand import Demand, Placement
+from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
@@ -30,7 +31,7 @@ from roosterd.core.planner.shadowing_sleepers import shadowing_sleepers
 from roosterd.core.planner.short_jobs import ShortJobs
 from roosterd.core.planner.sleeper_groups import Sleeper
 from roosterd.core.planner.sleeper_packing import Packer
-from roosterd.core.planner.snapshot import JobClass, Snapshot
+from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import USABLE, Supply
 
 _NEW_USER_PRIORITY = 500.0  # This is the negotiator's least priority times its default factor.

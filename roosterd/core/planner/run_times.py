@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from roosterd.core.planner.snapshot import JobClass, RuntimeKey, Snapshot
+from roosterd.core.planner.job_class import JobClass, RuntimeKey
+from roosterd.core.planner.snapshot import Snapshot
 
 _MIN_FINISHED = 2  # So many jobs must be seen to finish before their run time is believed.
 _SHORTEST = 0.1  # No job starts and ends in fewer seconds.

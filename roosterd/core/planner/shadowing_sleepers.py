@@ -33,8 +33,7 @@ def shadowing_sleepers(
             matcher.expr(demand.job, Side.SLOT, negotiator.pre_job_rank or "0"),
             matcher.expr(demand.job, Side.JOB, "MY.Rank"),
         )
-        attrs = slot.ad.attrs
-        score = _score(ranks, {**attrs, "offline": "undefined"} if slot.offline else attrs)
+        score = _score(ranks, slot.ad.attrs)
         to_beat[ranks][demand] = min(score, to_beat[ranks].get(demand, score))
     loses_ties = "offline" in negotiator.post_job_rank.lower()
     found: set[str] = set()
@@ -52,7 +51,7 @@ def _outranking(group: SleeperGroup, ranks: Ranks, live: Score, loses_ties: bool
     wins: dict[tuple[str | None, ...], bool] = {}
     for sleeper in group.sleepers:
         for capacity in sleeper.capacities:
-            attrs = capacity.slot.ad.attrs
+            attrs = capacity.slot.advertised.attrs
             if (key := tuple(map(attrs.get, reads))) not in wins:
                 score = _score(ranks, attrs)
                 wins[key] = score > live or (score == live and not loses_ties)

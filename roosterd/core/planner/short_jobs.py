@@ -8,9 +8,9 @@ from statistics import median
 from roosterd.core.classads.ad import Ad, as_number, evaluate
 from roosterd.core.enums import Reason
 from roosterd.core.planner.demand import Demand, Placement
+from roosterd.core.planner.job_class import RuntimeKey
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.run_times import RunTimes
-from roosterd.core.planner.snapshot import RuntimeKey
 
 
 class ShortJobs:

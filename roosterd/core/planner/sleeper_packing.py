@@ -19,7 +19,7 @@ from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.matcher import CUSTOM, DISK, Fit, SlotClass
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup
-from roosterd.core.planner.snapshot import Slot
+from roosterd.core.planner.slot import Slot
 
 _FILLERS = 5  # So many classes from each end of the order are tried beside the leading class.
 _ROUNDS = 12

@@ -12,7 +12,8 @@ from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
-from roosterd.core.planner.snapshot import Slot, Snapshot
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.unhibernate import UnhibernatePolicy
 
 # Machines that are up, on their way up, or may be woken can take jobs, and do so in this order.

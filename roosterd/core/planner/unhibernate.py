@@ -12,7 +12,7 @@ from roosterd.core.classads.ad import as_number, is_true
 from roosterd.core.classads.cached_expr import ExprCache, Side
 from roosterd.core.classads.clauses import split
 from roosterd.core.planner.matcher import JUST_MATCHED, NO_JOB
-from roosterd.core.planner.snapshot import Slot
+from roosterd.core.planner.slot import Slot
 from roosterd.core.policy import PlannerSettings
 
 _NEVER_MATCHED = dict.fromkeys([*JUST_MATCHED, "offlinematches"], "undefined")
@@ -27,9 +27,9 @@ class UnhibernatePolicy:
         self._answers: dict[tuple[str | None, ...], tuple[bool, bool]] = {}
 
     def may_and_must_wake(self, slot: Slot) -> tuple[bool, bool]:
-        key = tuple(map(slot.ad.attrs.get, self._reads))
+        key = tuple(map(slot.advertised.attrs.get, self._reads))
         if key not in self._answers:
-            asleep = {**slot.ad.attrs, "offline": "true"}
+            asleep = {**slot.advertised.attrs, "offline": "true"}
             may, must = (
                 all(is_true(clause.value({**asleep, **history})) for clause in self._clauses)
                 for history in (JUST_MATCHED, _NEVER_MATCHED)
@@ -44,4 +44,4 @@ class UnhibernatePolicy:
             return math.inf  # Otherwise each new `random()` would withdraw the last plan's wakes.
         # With `random()` in the rank, every machine needs a value of its own.
         value = self._rank.fresh_value if self._rank.volatile else self._rank.value
-        return max(as_number(value(slot.ad.attrs)) or 0.0 for slot in slots)
+        return max(as_number(value(slot.advertised.attrs)) or 0.0 for slot in slots)

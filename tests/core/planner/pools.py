@@ -4,9 +4,11 @@ import htcondor2  # noqa: F401  (The import lets an unscoped reference reach the
 
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Reason
+from roosterd.core.planner.job_class import JobClass, class_key
 from roosterd.core.planner.plan import MachineInput, PlannerInput
 from roosterd.core.planner.planner import Planner
-from roosterd.core.planner.snapshot import JobClass, NegotiatorConfig, Slot, Snapshot, class_key
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.snapshot import NegotiatorConfig, Snapshot
 from roosterd.core.policy import PlannerSettings
 
 SCHEDD = "cm.test"

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from roosterd.core.classads.ad import Ad
 from roosterd.core.planner.capacity import SlotCapacity
+from roosterd.core.planner.job_class import JobClass, class_key
 from roosterd.core.planner.matcher import Matcher
-from roosterd.core.planner.snapshot import JobClass, Slot, class_key
+from roosterd.core.planner.slot import Slot
 from tests.core.planner.pools import job_attributes, slot_attributes, text_of
 
 MOST = 6

@@ -1,0 +1,29 @@
+"""Reads the MaxJobsRunning of a schedd's users and projects."""
+
+import re
+
+import htcondor2
+
+from roosterd.condor.worker.ad_checks import readable
+from roosterd.core.classads.ad import Ad
+from roosterd.core.planner.snapshot import RunningLimit
+
+_FIRST_VERSION = (25, 4)  # An older schedd enforces no such limit.
+
+
+def read_running_limits(name: str, location: Ad) -> dict[tuple[str, str, str], RunningLimit]:
+    """Returns the limits in the form of `Snapshot.running_limits`."""
+    version = re.search(r"(\d+)\.(\d+)", location.string("condorversion"))
+    if not version or (int(version[1]), int(version[2])) < _FIRST_VERSION:
+        return {}
+    schedd, limits = htcondor2.Schedd(location.classad), {}
+    for sort, attribute, query in (
+        ("user", "user", schedd.queryUserAds),
+        ("project", "name", schedd.queryProjectAds),
+    ):
+        names = [attribute, "MaxJobsRunning", "NumRunning", "NumSuspended"]
+        for ad in readable(query("MaxJobsRunning >= 0", names)):
+            running = int(ad.number("numrunning") + ad.number("numsuspended"))
+            limit = RunningLimit(int(ad.number("maxjobsrunning")), running)
+            limits[name, sort, ad.string(attribute).lower()] = limit
+    return limits

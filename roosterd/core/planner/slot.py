@@ -1,0 +1,114 @@
+"""A slot as the planner sees it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from roosterd.core.classads.ad import Ad, quote
+from roosterd.core.classads.clauses import clauses
+from roosterd.core.planner import slot_forecast
+
+PARALLEL_UNIVERSE = 11
+STANDARD_RESOURCES = ("cpus", "memory", "disk")
+MAX_RESOURCES = 32
+
+# The planner reads these attributes, besides those that expressions refer to.
+SLOT_ATTRIBUTES = frozenset(
+    """name machine requirements rank start offline state activity partitionableslot dynamicslot
+    machineresources cpus memory disk totalslotcpus totalslotmemory totalslotdisk unhibernate
+    consumptioncpus consumptionmemory consumptiondisk remoteuser accountinggroup concurrencylimits
+    machinelastmatchtime slotweight backfillslot slotbrokencode diskquantum""".split()
+)
+# A slot's ad holds the startd's MODIFY_REQUEST_EXPR_* as text under these names, once known.
+MODIFY_REQUEST = {name: f"modify_request_expr_request{name}" for name in STANDARD_RESOURCES}
+
+
+@lru_cache(maxsize=1024)
+def _shared(value: tuple[str, ...]) -> tuple[str, ...]:
+    """Lets ten thousand slots of one type share one tuple, which then compares by identity."""
+    return value
+
+
+def resource_names(ad: Ad) -> tuple[str, ...]:
+    return _resource_names(ad.string("machineresources"))
+
+
+@lru_cache(maxsize=256)
+def _resource_names(listed: str) -> tuple[str, ...]:
+    names = [*STANDARD_RESOURCES, *re.findall(r"[a-z_]\w*", listed.lower(), re.ASCII)]
+    return tuple(name for name in dict.fromkeys(names) if name != "swap")[:MAX_RESOURCES]
+
+
+class Slot:
+    """One slot ad. A `Slot` is built once for each version of the ad, and reused between cycles.
+
+    `advertised` is the ad as the negotiator sees it, and `ad` is what a job will find.
+    """
+
+    def __init__(self, ad: Ad) -> None:
+        self.advertised = ad
+        self.name = ad.string("name")
+        self.offline = ad.flag("offline")
+        ad = slot_forecast.with_running_clock(slot_forecast.at_rest(ad) if self.offline else ad)
+        self.backfill = ad.flag("backfillslot")
+        self.partitionable = ad.flag("partitionableslot")
+        self.dynamic = ad.flag("dynamicslot")
+        state = ad.string("state")
+        self.claimed = state in ("Claimed", "Preempting", "Matched") and not self.offline
+        # The collector hears of a claim before the schedd marks the job as running.
+        awaiting_job = state in ("Claimed", "Matched") and ad.string("activity") == "Idle"
+        idle = self.offline or awaiting_job or state in ("Unclaimed", "Owner", "Backfill")
+        self.open = idle and not is_broken(ad)
+        self.resources = resource_names(ad)
+        self.free = {name: int(ad.number(name)) for name in self.resources if name in ad.attrs}
+        self.gpus = _gpus(ad)
+        self.ad = ad.replace({"availablegpus": gpu_list(self.gpus)}) if self.gpus else ad
+        only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []
+        self.clauses = _shared((*clauses(ad), *only_for_claimant))
+        self.expressions = self.ad.expressions
+
+    @cached_property
+    def total(self) -> Mapping[str, int]:
+        """Returns the slot's resources when no job is on it."""
+        if not self.partitionable:
+            return self.free
+        return {
+            name: int(self.ad.number(f"totalslot{name}", free)) for name, free in self.free.items()
+        }
+
+    @cached_property
+    def usage(self) -> "Usage":
+        submitter = self.ad.string("accountinggroup") or self.ad.string("remoteuser")
+        weight = self.ad.number("slotweight", self.ad.number("cpus", 1))
+        return Usage(submitter, self.ad.string("concurrencylimits"), weight)
+
+
+def is_broken(ad: Ad) -> bool:
+    return bool(ad.number("slotbrokencode"))
+
+
+class Usage(NamedTuple):
+    """The quotas that a claim or a job counts against, and its SlotWeight."""
+
+    submitter: str
+    limits: str
+    weight: float
+
+
+def _gpus(ad: Ad) -> tuple[str, ...]:
+    """Returns each free GPU's property ad, which the slot lists under a name of its own."""
+    listed = ad.attrs.get("availablegpus", "").lower()
+    names = re.findall(r"\bgpus_\w+", listed) if "[" not in listed else []
+    return tuple(ad.attrs.get(name, "[]") for name in names)
+
+
+def gpu_list(gpus: Sequence[str]) -> str:
+    return "{ " + ",".join(gpus) + " }"
+
+
+def _claimant_clause(ad: Ad) -> str:
+    user = ad.string("remoteuser")
+    if user.startswith("DedicatedScheduler"):
+        return f"TARGET.JobUniverse == {PARALLEL_UNIVERSE}"
+    return f"TARGET.User == {quote(user)}" if user else "true"
