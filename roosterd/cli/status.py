@@ -18,7 +18,14 @@ from roosterd.control.replies import JobsReport, MachineReport, StatusReply, Wak
 from roosterd.core.enums import Mark, State
 from roosterd.errors import RequestError
 from roosterd.explain import messages
-from roosterd.explain.formatting import counted, duration, holder, jobs_by_reason, moment
+from roosterd.explain.formatting import (
+    counted,
+    disagreement_text,
+    duration,
+    holder,
+    jobs_by_reason,
+    moment,
+)
 
 HEADERS = ("MACHINE", "STATE", "FOR", "GROUP", "DETAIL")
 STYLES: dict[str, str] = {
@@ -96,6 +103,8 @@ def _warnings(report: StatusReply) -> Iterator[str]:
         yield "Many wakes failed together; check switches and file servers. Trying slowly."
     if report["pool_in_doubt"]:
         yield "The collector has yet to hear from every machine. Wakes wait for that."
+    for disagreement in report.get("disagreements", ()):  # An older daemon reports none.
+        yield f"The pool and roosterd disagree: {disagreement_text(disagreement)}."
     for each in report["troubles"]:
         yield f"{str(each['kind']).replace('_', ' ')}: {each['subject']}: {each['message']}"
 

@@ -69,6 +69,15 @@ class PauseReport(TypedDict):
     since: float
 
 
+class DisagreementReport(TypedDict):
+    kind: enums.Disagreement
+    user: str  # The user is empty for jobs that were not read.
+    schedd: str
+    jobs: int
+    job_ids: str  # The ids are a sample.
+    machines: list[str]
+
+
 class StatusReply(TypedDict):
     now: float
     paused: PauseReport | None
@@ -79,6 +88,7 @@ class StatusReply(TypedDict):
     planned_at: float | None
     states: dict[enums.State, int]
     idle_jobs: dict[enums.Reason, int]
+    disagreements: list[DisagreementReport]
     machine_hours_asleep: float
     kwh_saved: float
     machines: list[MachineReport]

@@ -1,18 +1,18 @@
 """Reports on the engine's state: as replies for commands, and as readings for metrics."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import cast
 
 from roosterd.control import replies
-from roosterd.core.enums import CounterName, Limit, State
-from roosterd.core.lifecycle import breaker, observe, wake_queue
+from roosterd.core.enums import CounterName, Disagreement, Limit, State
+from roosterd.core.lifecycle import breaker, observe, unused_wakes, wake_queue
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import JobShare, Machine, Wake
-from roosterd.core.planner.plan import Plan
+from roosterd.core.planner.plan import ClassResult, Observation, Plan
 from roosterd.engine.engine import Engine
 from roosterd.settings.config import Config
 from roosterd.store.database import Override
@@ -22,6 +22,7 @@ _BY_ATTENTION = (
     *(State.QUARANTINED, State.BACKOFF, State.MISSING),
     *(State.WAKING, State.QUEUED, State.UP, State.ASLEEP),
 )
+_MAX_DISAGREEMENTS = 20
 
 
 def status(
@@ -47,11 +48,33 @@ def status(
         "planned_at": pool.plan.at if pool.plan else None,
         "states": {state: pool.count(state) for state in State},
         "idle_jobs": dict(pool.plan.idle_jobs()) if pool.plan else {},
+        "disagreements": _disagreements(pool.plan)[:_MAX_DISAGREEMENTS],
         "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
         "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
         "machines": [_machine(pool, pool.machines[name], boot) for name in shown],
         "running": False,  # The daemon replaces these two fields.
         "troubles": [],
+    }
+
+
+def _disagreements(plan: Plan | None) -> list[replies.DisagreementReport]:
+    """Sums the job classes up by what was seen and whose they are, most jobs first."""
+    alike = defaultdict(list)
+    for result in plan.results.values() if plan else ():
+        if seen := result.seen:
+            alike[result.user, seen.schedd, seen.disagreement].append(seen)
+    found = (disagreement(user, seen) for (user, _, _), seen in alike.items())
+    return sorted(found, key=lambda each: -each["jobs"])
+
+
+def disagreement(user: str, seen: Sequence[Observation]) -> replies.DisagreementReport:
+    return {
+        "kind": seen[0].disagreement,
+        "user": user,
+        "schedd": seen[0].schedd,
+        "jobs": sum(each.jobs for each in seen),
+        "job_ids": seen[0].job_ids,
+        "machines": sorted({name for each in seen for name in each.machines})[:_MAX_DISAGREEMENTS],
     }
 
 
@@ -113,13 +136,13 @@ def _jobs(shares: Iterable[JobShare]) -> list[replies.JobsReport]:
 
 def plan(pool: PoolState, result: Plan, notes: list[str]) -> replies.PlanReport:
     """Reports a plan, with the limit that each of its wakes would wait for."""
-    limits = Limits(pool)
+    limits = Limits(pool, result)
     wakes: list[replies.PlannedWake] = []
     for name, cause, jobs in result.wakes:
         machine = pool.machines[name]
-        limit = limits.blocking(machine, Wake(0, cause, machine.state, pool.now, jobs))
-        if limit is None:
-            limits.count(machine)
+        wake = Wake(0, cause, machine.state, pool.now, jobs)
+        if (limit := limits.blocking(machine, wake)) is None:
+            limits.count(machine, wake)
         wakes.append({"name": name, "cause": cause, "waits_for": limit, "jobs": _jobs(jobs)})
     return {
         "wake": wakes,
@@ -147,12 +170,22 @@ def job_classes(engine: Engine, keys: Collection[str]) -> replies.JobClassesRepl
     """Reports the last plan's results for some job classes, and the end of their backoffs."""
     pool = engine.pool_state
     results = pool.plan.results if pool.plan else {}
-    until = {each.job_class: each.until for each in pool.global_state.class_backoffs}
-    found = (key for key in keys if key in results)
+    found = [key for key in keys if key in results]
+    until = {key: unused_wakes.backed_off_until(pool, key, results[key].user) for key in found}
     return {
         "job_classes": {
-            key: results[key]._asdict() | {"futile_until": until.get(key, False)} for key in found
+            key: {**_class_result(results[key]), "futile_until": until[key] or False}
+            for key in found
         }
+    }
+
+
+def _class_result(result: ClassResult) -> dict[str, object]:
+    return {
+        "user": result.user,
+        "jobs": result.jobs,
+        "cap": result.cap,
+        "run_time": result.run_time,
     }
 
 
@@ -167,6 +200,9 @@ def settings(config: Config, overrides: Mapping[str, Override]) -> replies.Confi
 def readings(engine: Engine) -> Readings:
     pool = engine.pool_state
     machines = pool.machines.values()
+    disagreements: Counter[Disagreement] = Counter()
+    for each in _disagreements(pool.plan):
+        disagreements[each["kind"]] += each["jobs"]
     return Readings(
         states={machine.name: machine.state for machine in machines},
         machines=Counter((machine.state, pool.rules(machine).group) for machine in machines),
@@ -174,6 +210,7 @@ def readings(engine: Engine) -> Readings:
         held=sum(machine.hold is not None for machine in machines),
         gates_failing=sum(bool(machine.gate_failure) for machine in machines),
         idle_jobs=pool.plan.idle_jobs() if pool.plan else {},
+        disagreements=disagreements,
         counters=engine.store.counters(),
         paused=bool(pool.global_state.paused_by),
         dry_run=pool.policy.dry_run,

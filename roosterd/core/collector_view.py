@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from roosterd.core.enums import Gate, Mark
-from roosterd.core.model import Nic
+from roosterd.core.model import Nic, Rounding
 
 
 class MachineStatus(NamedTuple):
@@ -36,6 +36,7 @@ class CachedAds(NamedTuple):
 
     version: str
     packed: bytes
+    rounding: Rounding = ()  # The startd gave this answer, if it was asked.
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,4 @@ class CollectorView:
     collector_started: int = 0
     whole: bool = True
     asked: frozenset[str] = frozenset()  # In a partial view, these have no ad unless listed.
+    last_cycle: float = 0.0  # A poll also finds when the negotiator's last finished cycle began.

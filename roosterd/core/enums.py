@@ -21,6 +21,7 @@ class Cause(StrEnum):
 
     MANUAL = auto()
     DEMAND = auto()
+    MATCHED = auto()  # The negotiator matched this sleeper to jobs that the planner did not serve.
     SHADOWING = auto()  # The negotiator prefers this sleeper, and roosterd may not hide it.
     UNHIBERNATE = auto()  # The site's expression is true with no match.
     SPARE = auto()
@@ -136,6 +137,8 @@ class Limit(StrEnum):
     MAX_POWERED = auto()
     MAX_WATTS = auto()
     FIRST_USE = auto()  # Machines already woken for these jobs have yet to run one.
+    NEGOTIATOR = auto()  # The negotiator has yet to show that it would start these jobs.
+    ROUNDING = auto()  # The jobs may fit on the other machines, whose rounding is not known yet.
 
 
 class Reason(StrEnum):
@@ -148,6 +151,14 @@ class Reason(StrEnum):
     CONCURRENCY_LIMIT = auto()
     GROUP_QUOTA = auto()
     CEILING = auto()
+    MAX_JOBS_RUNNING = auto()  # The schedd, the user or the project may run no more jobs.
+    CURBED = auto()  # The schedd's CURB_MATCHMAKING is true.
+    COOL_DOWN = auto()
+    DEFERRED = auto()
+    NOT_FLOCKING = auto()  # The schedd is of another pool, and does not offer the jobs here.
+    JOB_CONSTRAINT = auto()
+    SUBMITTER_CONSTRAINT = auto()
+    ROOM_UNUSED = auto()  # The negotiator leaves room that is up unused, and matches no sleeper.
     FUTILE = auto()  # Machines that were woken for such jobs ran none.
     TOO_WIDE = auto()  # A parallel job needs more slots than can be had at once.
     BUSY = auto()  # Every machine that fits is full.
@@ -157,8 +168,30 @@ class Reason(StrEnum):
     MISSING = auto()
     EXCLUDED = auto()  # ROOSTER_UNHIBERNATE or the node's UNHIBERNATE rules the machines out.
     UNWAKEABLE = auto()
+    SLOT_CONSTRAINT = auto()
+    BROKEN = auto()  # The startd has marked the slots as broken.
     NO_FIT = auto()
     NOT_EXAMINED = auto()  # The planner's time budget ran out first.
+
+
+# With these reasons, no machine would help: the schedd or the negotiator holds the jobs back.
+WITHHELD = frozenset(
+    {
+        *(Reason.CONCURRENCY_LIMIT, Reason.GROUP_QUOTA, Reason.CEILING, Reason.MAX_JOBS_RUNNING),
+        *(Reason.CURBED, Reason.COOL_DOWN, Reason.DEFERRED, Reason.NOT_FLOCKING),
+        *(Reason.JOB_CONSTRAINT, Reason.SUBMITTER_CONSTRAINT),
+    }
+)
+
+
+class Disagreement(StrEnum):
+    """The pool was seen to do other than the planner expected, in one of these ways."""
+
+    ROOM_UNUSED = auto()  # Jobs waited through two negotiator cycles beside slots that fit them.
+    WAKE_UNUSED = auto()  # A machine that was woken for the submitter ran no job.
+    NOT_MATCHED = auto()  # The negotiator saw sleepers that fit, and matched none.
+    MATCHED = auto()  # The negotiator matched sleepers to jobs that the planner gives none.
+    UNREAD = auto()  # The negotiator matched sleepers to jobs that roosterd has not examined.
 
 
 class CommandResult(StrEnum):

@@ -24,8 +24,19 @@ from roosterd.core.enums import (
 # An Instant is seconds since the epoch, or 0 for never. It moves along when the clock is stepped.
 Instant = Annotated[float, "instant"]
 Detail = Mapping[str, str | int | float | bool | list[str] | None]
+# A rounding is a startd's MODIFY_REQUEST_EXPR_* for cores, memory and disk, with "" for HTCondor's
+# default. It is empty while it is not known.
+Rounding = tuple[str, ...]
+DEFAULT_ROUNDING = ("", "", "")
 
 _GATE_IN_ORDER = (GateStage.UNTOUCHED, GateStage.HOLDING, GateStage.OPENING)
+
+KIND_LENGTH = 8
+
+
+def kind_of(job_class: str) -> str:
+    """Job classes of one user and schedd are of one kind if only numbers and strings differ."""
+    return job_class[:KIND_LENGTH]
 
 
 class Nic(NamedTuple):
@@ -46,6 +57,11 @@ class JobShare:
     user: str = ""
     job_ids: str = ""  # The ids are a sample of the class, as the schedd abbreviates it.
     slot: str = ""
+
+    @property
+    def submitter(self) -> str:
+        """Jobs that roosterd could not read have no user, and count as their schedd's."""
+        return self.user or self.schedd
 
     def __reduce__(self) -> tuple[type["JobShare"], tuple[object, ...]]:
         """A plan has tens of thousands of shares, and a frozen dataclass is slow to pickle."""
@@ -113,6 +129,7 @@ class AwaitingJob:
     at: Instant
     jobs: tuple[JobShare, ...]
     job_starts: int = 0  # The startd had counted so many job starts before it was woken.
+    woken_at: Instant = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +163,7 @@ class Machine:
     boots: int = 0
     boot_time: float = 0.0
     method: Method | None = None  # This method woke the machine last.
+    rounding: Rounding = ()
 
     @property
     def gate_failure(self) -> GateStage | None:
@@ -177,11 +195,22 @@ class WakeResult:
 
 @dataclass(frozen=True, slots=True)
 class ClassBackoff:
-    """A job class gets this record when machines that were woken for it run nothing."""
+    """A kind of job class gets this record when machines that were woken for it run nothing."""
 
-    job_class: str
-    unused: int = 0  # So many machines ran nothing.
-    blocks: int = 0  # The class has been backed off so many times.
+    job_class: str  # The key's beginning, which is the kind, is all that counts.
+    unused: int = 0  # So many tries in a row ran nothing. The wakes of one wave are one try.
+    blocks: int = 0  # The kind has been backed off so many times.
+    until: Instant = 0.0
+    tried_at: Instant = 0.0  # The last try was found unused at this time.
+
+
+@dataclass(frozen=True, slots=True)
+class SubmitterBackoff:
+    """A submitter gets this record when a machine that was woken for its jobs runs nothing."""
+
+    submitter: str
+    kinds: tuple[str, ...] = ()  # The record ends when one of these starts on a woken machine.
+    blocks: int = 0
     until: Instant = 0.0
 
 
@@ -198,6 +227,7 @@ class GlobalState:
     breaker: BreakerState = BreakerState.CLOSED
     breaker_since: Instant = 0.0
     class_backoffs: tuple[ClassBackoff, ...] = ()
+    submitter_backoffs: tuple[SubmitterBackoff, ...] = ()
     looked_at: Instant = 0.0  # The collector last answered at this time while a machine was waking.
     collector_started: int = 0
     warmup_until: Instant = 0.0  # Until then, the collector may not have heard from every machine.

@@ -144,5 +144,9 @@ class Engine:
     def save_cached_ads(self, cached_ads: dict[str, CachedAds]) -> None:
         """Leaves out machines that were forgotten meanwhile, whose ads nothing would delete."""
         kept = {name: each for name, each in cached_ads.items() if name in self.pool_state.machines}
+        with self.deciding() as state:
+            for name, each in kept.items():
+                if each.rounding:
+                    state.update(state.machines[name], rounding=each.rounding)
         self.store.save_cached_ads(kept)
         self._ad_versions |= {name: each.version for name, each in kept.items()}

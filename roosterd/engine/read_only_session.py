@@ -34,7 +34,7 @@ class DaemonState:
     machines: list[Machine]
     global_state: GlobalState
     waits: dict[str, Limit]
-    proven: set[str]
+    proven: dict[str, float]
     may_mark: bool
     dry_run: bool
     overrides: dict[str, str]

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Collection, Mapping
 
+from roosterd.control.replies import DisagreementReport
 from roosterd.core.enums import Reason
-from roosterd.explain.messages import REASON
+from roosterd.explain.messages import DISAGREEMENT, REASON
 from roosterd.inventory.hostlist import fold
 
 _LONGEST_LIST = 100
@@ -48,3 +49,9 @@ def holder(by: str) -> str:
 def jobs_by_reason(counts: Mapping[Reason, int]) -> str:
     parts = (f"{n} {row.label}" for reason, row in REASON.items() if (n := counts.get(reason)))
     return ", ".join(parts) or "none"
+
+
+def disagreement_text(report: DisagreementReport) -> str:
+    whose = f"of {report['user']}" if report["user"] else f"of schedd {report['schedd']}"
+    seen = DISAGREEMENT[report["kind"]].text.format(hosts=hosts(report["machines"]))
+    return f"{counted(report['jobs'], 'job')} {whose} {seen}"

@@ -1,17 +1,26 @@
 """Gives the evidence for the planner's result on a job class. The words are in `messages.py`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from roosterd.control.replies import MachineReport, PauseReport, WakeReport
+from roosterd.control.reports import disagreement
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import Preemption
-from roosterd.core.enums import Limit, Reason, State
-from roosterd.core.planner.plan import ClassResult
+from roosterd.core.enums import Disagreement, Limit, Reason, State
+from roosterd.core.planner.plan import ClassResult, Observation
 from roosterd.explain import messages, unmatched_jobs
 from roosterd.explain.answer import Answer, worded
-from roosterd.explain.formatting import counted, duration, holder, hosts, jobs_by_reason, moment
+from roosterd.explain.formatting import (
+    counted,
+    disagreement_text,
+    duration,
+    holder,
+    hosts,
+    jobs_by_reason,
+    moment,
+)
 from roosterd.explain.messages import LIMIT, JobReason
 
 _MAX_LINES = 5
@@ -46,6 +55,24 @@ class IdleJobFacts:
 
 
 def explain(job: IdleJobFacts) -> Answer:
+    answer = _explain_reasons(job)
+    if (seen := job.result.seen) is None:
+        return answer
+    return with_disagreement(answer, job.result.user, seen, job.to_wake)
+
+
+def with_disagreement(
+    answer: Answer, user: str, seen: Observation, to_wake: Collection[str] = ()
+) -> Answer:
+    report = disagreement(user, [seen])
+    evidence = [f"The pool and roosterd disagree: {disagreement_text(report)}."]
+    if to_wake and seen.disagreement in (Disagreement.MATCHED, Disagreement.UNREAD):
+        evidence.append(f"roosterd follows the negotiator, and wakes {hosts(to_wake)}.")
+    facts = {**answer.facts, "disagreement": report}
+    return replace(answer, evidence=[*evidence, *answer.evidence], facts=facts)
+
+
+def _explain_reasons(job: IdleJobFacts) -> Answer:
     counts = {reason: n for reason in messages.REASON if (n := job.result.jobs.get(reason))}
     parts = [(count, _answer(job, reason)) for reason, count in counts.items()]
     if len(parts) == 1:
@@ -70,7 +97,9 @@ def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
             seconds = job.result.run_time
             evidence = [f"Jobs like it run for about {duration(seconds)}."] if seconds else []
             return worded(reason, evidence, {"run_time": seconds})
-        case Reason.CONCURRENCY_LIMIT | Reason.GROUP_QUOTA | Reason.CEILING:
+        case (
+            Reason.CONCURRENCY_LIMIT | Reason.GROUP_QUOTA | Reason.CEILING | Reason.MAX_JOBS_RUNNING
+        ):
             name, size = job.result.cap or ("", 0.0)
             evidence = ["Jobs that run, or that already have a machine, use all of it."]
             cap = {"name": name, "size": size}
@@ -97,6 +126,8 @@ def _waking(job: IdleJobFacts) -> Answer:
     if due_at:
         when = f", due in {duration(due_at - job.now)}" if due_at > job.now else ", due by now"
     evidence = _first([f"{name}: {_progress(wake, job.now)}" for name, wake in wakes.items()])
+    if settling := [name for name in names if job.machines[name]["state"] == State.UP]:
+        evidence.append(f"Up already, and START wants more time left alone: {hosts(settling)}.")
     if wakes and not any(job.machines[name]["boot_time"] for name in wakes):
         evidence.append("The time is a guess: roosterd has yet to see this boot.")
     facts, are = {"machines": names, "due_at": due_at}, "are" if len(names) > 1 else "is"

@@ -11,6 +11,7 @@ from roosterd.core.enums import (
     Cause,
     CommandResult,
     Diagnosis,
+    Disagreement,
     EventReason,
     GateStage,
     Limit,
@@ -40,6 +41,7 @@ class JobReason(StrEnum):
     JOB_HELD = auto()
     DEFERRED = auto()
     DEFERRAL_MISSED = auto()
+    SCHEDD_LEFT_OUT = auto()
     NEEDS_NO_MACHINE = auto()
     PAUSED = auto()
     NOT_RUNNING = auto()
@@ -79,6 +81,16 @@ OBSTACLE = {
         "Give {host} a MAC in the inventory, or another method; check with `roosterd inventory`.",
         label="whose machines cannot be woken",
     ),
+    Reason.SLOT_CONSTRAINT: Message(
+        "are left out by NEGOTIATOR_SLOT_CONSTRAINT",
+        "Change that expression on the negotiator, or what it reads in the ad of {host}.",
+        label="whose machines the negotiator leaves out",
+    ),
+    Reason.BROKEN: Message(
+        "have broken slots",
+        "`condor_status -af SlotBrokenReason {host}` has the cause. Restart the startd after.",
+        label="whose slots are broken",
+    ),
 }
 
 # The label follows a number of idle jobs. Reasons are shown in the order of these rows.
@@ -113,6 +125,50 @@ REASON = {
         "help.",
         "Wait for one of those to end, or raise it with `condor_userprio -setceiling`.",
         label="behind a submitter ceiling",
+    ),
+    Reason.MAX_JOBS_RUNNING: Message(
+        "It waits behind the limit on running jobs of {name}, which is {size:g}; waking a machine "
+        "would not help.",
+        "Wait for one of those to end, or raise MAX_JOBS_RUNNING on the schedd, or the user's or "
+        "project's MaxJobsRunning with `condor_qusers`.",
+        label="behind a schedd's limit on running jobs",
+    ),
+    Reason.CURBED: Message(
+        "Its schedd asks for no machines just now, because its CURB_MATCHMAKING is true.",
+        "Wait: by default that means an overloaded schedd, or a full queue of file transfers.",
+        label="whose schedd curbs matchmaking",
+    ),
+    Reason.COOL_DOWN: Message(
+        "It is cooling down after its last attempt, so its schedd asks for no machine.",
+        "Wait for its JobCoolDownExpiration, which SYSTEM_ON_VACATE_COOL_DOWN sets.",
+        label="cooling down",
+    ),
+    Reason.DEFERRED: Message(
+        "It is deferred, and does not ask for a machine yet.",
+        "Make deferral_prep_time longer than a boot, so that a sleeper can be up in time.",
+        label="deferred",
+    ),
+    Reason.NOT_FLOCKING: Message(
+        "Its schedd belongs to another pool, and is not flocking its user's jobs to this one now.",
+        "Wait: a schedd flocks once its own pool has no machine. MIN_FLOCK_LEVEL makes it do so "
+        "always.",
+        label="not flocking to this pool",
+    ),
+    Reason.JOB_CONSTRAINT: Message(
+        "The negotiator leaves it out, because it does not meet NEGOTIATOR_JOB_CONSTRAINT.",
+        "See `condor_config_val -negotiator NEGOTIATOR_JOB_CONSTRAINT`, and change it or the job.",
+        label="that the negotiator leaves out",
+    ),
+    Reason.SUBMITTER_CONSTRAINT: Message(
+        "The negotiator leaves its submitter out, by NEGOTIATOR_SUBMITTER_CONSTRAINT.",
+        "See `condor_config_val -negotiator NEGOTIATOR_SUBMITTER_CONSTRAINT`, and change it.",
+        label="whose submitter the negotiator leaves out",
+    ),
+    Reason.ROOM_UNUSED: Message(
+        "The negotiator has not started it where there was room, nor matched it to a sleeper.",
+        "Read the NegotiatorLog and the SchedLog, and ask `condor_q -better-analyze`. roosterd "
+        "wakes a sleeper as soon as the negotiator matches one.",
+        label="that the negotiator does not start on free slots",
     ),
     Reason.FUTILE: Message(
         "Its wakes were futile: machines came up for jobs like it, and ran none.",
@@ -154,6 +210,10 @@ JOB_REASON = {
     JobReason.DEFERRAL_MISSED: Message(
         "It has missed its deferral time, {at}, and no longer matches any machine.",
         "Submit it again, with a longer deferral_window or deferral_prep_time.",
+    ),
+    JobReason.SCHEDD_LEFT_OUT: Message(
+        "Its schedd does not meet pool.schedd_constraint, so roosterd wakes nothing for it.",
+        "Change that setting, or submit the job to another schedd.",
     ),
     JobReason.NEEDS_NO_MACHINE: Message(
         "It is a {universe} universe job, which needs no machine of this pool.",
@@ -216,11 +276,38 @@ LIMIT = {
         "machines already woken for these jobs have yet to run one",
         "Wait: the rest follow once one of these jobs has started.",
     ),
+    Limit.NEGOTIATOR: Message(
+        "the negotiator has yet to confirm these jobs",
+        "Wait for its next cycle. The rest follow once it matches the jobs to sleepers, or once "
+        "one has started.",
+    ),
+    Limit.ROUNDING: Message(
+        "its jobs may fit on the other machines",
+        "Wait: the first machine that is up tells how it rounds requests.",
+    ),
+}
+
+# The text says what was seen, and follows a number of jobs.
+DISAGREEMENT = {
+    Disagreement.ROOM_UNUSED: Message(
+        "stayed idle through two negotiator cycles beside free slots that seem to fit, on {hosts}"
+    ),
+    Disagreement.WAKE_UNUSED: Message("did not start on a machine that was woken for such jobs"),
+    Disagreement.NOT_MATCHED: Message(
+        "got no match from the negotiator, though the sleeper {hosts} seems to fit"
+    ),
+    Disagreement.MATCHED: Message(
+        "got a match with {hosts} from the negotiator, which roosterd did not expect"
+    ),
+    Disagreement.UNREAD: Message(
+        "got a match with {hosts} from the negotiator, and roosterd could not examine them"
+    ),
 }
 
 CAUSE = {
     Cause.MANUAL: Message("by command"),
     Cause.DEMAND: Message("for idle jobs"),
+    Cause.MATCHED: Message("because the negotiator matched jobs to it"),
     Cause.SHADOWING: Message("because the negotiator prefers it to a machine that is up"),
     Cause.UNHIBERNATE: Message("because UNHIBERNATE is true"),
     Cause.SPARE: Message("as a warm spare"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from roosterd.control import reports
 from roosterd.core.enums import Reason
+from roosterd.core.lifecycle import unused_wakes
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.explain import idle_reasons
@@ -40,7 +41,6 @@ async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJo
     plan = await session.pool.plan(planner_input, cached_ads)
     pool, status = session.engine.pool_state, reports.status(session.engine)
     unmatched = plan.results[key].jobs.keys() & {Reason.BUSY, Reason.NO_FIT}
-    backoffs = (each.until for each in pool.global_state.class_backoffs if each.job_class == key)
     facts = idle_reasons.IdleJobFacts(
         now=status["now"],
         result=plan.results[key],
@@ -57,7 +57,7 @@ async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJo
         },
         daemon_running=daemon_running,
         paused=status["paused"],
-        futile_until=next(backoffs, 0.0),
+        futile_until=unused_wakes.backed_off_until(pool, key, plan.results[key].user),
         unhibernate=planner_input.planning.unhibernate,
         width=int(job.ad.number("minhosts", 1)),
         preemption=await session.pool.explain_preemption(job.ad) if unmatched else None,
@@ -67,7 +67,8 @@ async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJo
 
 
 def availability(planner_input: PlannerInput, plan: Plan) -> dict[str, Reason]:
-    """Returns what each machine can do for jobs, now that the planner has applied UNHIBERNATE."""
+    """Returns what each machine can do for jobs, now that the planner has read its ads."""
     given = {name: each.availability for name, each in planner_input.machine_inputs.items()}
     excluded = [name for name in plan.excluded if given.get(name) is Reason.QUEUED]
-    return given | dict.fromkeys(excluded, Reason.EXCLUDED)
+    given |= dict.fromkeys(excluded, Reason.EXCLUDED) | dict.fromkeys(plan.settling, Reason.WAKING)
+    return given | dict(plan.barred)

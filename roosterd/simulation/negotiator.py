@@ -13,7 +13,9 @@ from roosterd.core.classads.ad import (
     references,
     wanted_from_target,
 )
+from roosterd.core.planner.job_class import Rejection
 from roosterd.core.planner.slot import STANDARD_RESOURCES
+from roosterd.core.planner.snapshot import OfflineMatch
 from roosterd.simulation.records import SimAutocluster, SimSlot
 
 DEFAULT_PRE_JOB_RANK = (
@@ -32,8 +34,15 @@ class SimNegotiator:
         self.limits: dict[str, float] = {}  # The keys are concurrency limits, in lower case.
         self.in_use: Counter[str] = Counter()
         self.prefers_sleepers = False  # HTCondor's default rank prefers smaller sleepers.
+        # The last cycle began at this time, and had these results for the jobs that it left idle.
+        self.last_cycle = 0.0
+        self.offline_matches: list[OfflineMatch] = []
+        self.rejections: dict[SimAutocluster, Rejection] = {}
         self._reads: dict[SimAutocluster, frozenset[str]] = {}
         self._answers: dict[object, Resources | None] = {}
+
+    def begin_cycle(self, now: float) -> None:
+        self.last_cycle, self.offline_matches, self.rejections = now, [], {}
 
     def negotiate(
         self,
@@ -42,12 +51,28 @@ class SimNegotiator:
         sleepers: Iterable[SimSlot],
         start: Callable[[SimAutocluster, SimSlot, Resources], None],
     ) -> None:
+        waiting = [autocluster for autocluster in autoclusters if autocluster.idle]
         free = [slot for slot in slots if _has_room(slot)]
-        if free and self.prefers_sleepers:
-            free += sleepers
-        free.sort(key=lambda slot: (slot.free.get("cpus", 0), slot.free.get("memory", 0)))
-        places = {autocluster: 0 for autocluster in autoclusters if autocluster.idle}
         lost: Counter[SimAutocluster] = Counter()  # A match with a sleeper starts nothing.
+        if self.prefers_sleepers:
+            self._take_turns(waiting, [*free, *sleepers], lost, start)
+        else:
+            self._take_turns(waiting, free, lost, start)
+            if waiting := [autocluster for autocluster in waiting if autocluster.idle]:
+                self._take_turns(waiting, list(sleepers), lost, start)
+        for autocluster in waiting:
+            if len(autocluster.idle) > lost[autocluster] and self.allows(autocluster):
+                self.rejections[autocluster] = Rejection(self.last_cycle, "no match found")
+
+    def _take_turns(
+        self,
+        autoclusters: Iterable[SimAutocluster],
+        free: list[SimSlot],
+        lost: Counter[SimAutocluster],
+        start: Callable[[SimAutocluster, SimSlot, Resources], None],
+    ) -> None:
+        free.sort(key=lambda slot: (slot.free.get("cpus", 0), slot.free.get("memory", 0)))
+        places = dict.fromkeys(autoclusters, 0)
         spent: set[SimSlot] = set()
         while places:
             turns: dict[str, SimAutocluster] = {}
@@ -67,6 +92,10 @@ class SimNegotiator:
                 else:
                     lost[autocluster] += 1
                     spent.add(slot)
+                    job = autocluster.job_class
+                    request = job.schedd, min(job.autoclusters), len(autocluster.idle)
+                    match = OfflineMatch(slot.asleep.name, self.last_cycle, *request)
+                    self.offline_matches.append(match)
 
     def allows(self, autocluster: SimAutocluster) -> bool:
         limits = self.limits
@@ -79,11 +108,11 @@ class SimNegotiator:
     ) -> tuple[int, Resources] | None:
         for index in range(first, len(slots)):
             slot = slots[index]
-            if _has_room(slot) and slot not in spent and (taken := self._match(autocluster, slot)):
+            if _has_room(slot) and slot not in spent and (taken := self.match(autocluster, slot)):
                 return index, taken
         return None
 
-    def _match(self, autocluster: SimAutocluster, slot: SimSlot) -> Resources | None:
+    def match(self, autocluster: SimAutocluster, slot: SimSlot) -> Resources | None:
         """Slots that agree on all that the two ads read get one answer."""
         if (reads := self._reads.get(autocluster)) is None:
             reads = self._reads[autocluster] = frozenset(

@@ -20,16 +20,16 @@ from roosterd.core.actions import (
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
-from roosterd.core.planner.job_class import RuntimeKey
+from roosterd.core.planner.job_class import JobClass, RuntimeKey
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.snapshot import NegotiatorConfig, Snapshot
+from roosterd.core.planner.snapshot import NegotiatorActivity, NegotiatorConfig, Snapshot
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
 from roosterd.simulation.pool_model import PoolModel
-from roosterd.simulation.records import SimNode
+from roosterd.simulation.records import SimAutocluster, SimNode
 
 _NO_STARTD = "the startd does not answer"
 
@@ -70,14 +70,28 @@ class SimulatedPool(PoolModel):
         if not self.negotiator.prefers_sleepers:
             rank += " - 1e9 * (Offline =?= true)"
         limits = {f"{name.upper()}_LIMIT": most for name, most in self.negotiator.limits.items()}
+        began, matches = self.negotiator.last_cycle, self.negotiator.offline_matches
         self._snapshot = Snapshot(
             self.collector.slots(),
-            [replace(each.job_class, count=len(each.idle)) for each in autoclusters if each.idle],
+            [self._idle_jobs(each) for each in autoclusters if each.idle],
             +running,
             NegotiatorConfig(limits, pre_job_rank=rank),
+            NegotiatorActivity(began, self.negotiator_interval, began, matches),
+            read_in_full=frozenset(each.job_class.schedd for each in autoclusters),
         )
         self.last_query = self.collector.changes, self.clock.elapsed
         return PoolView(view)
+
+    def _idle_jobs(self, autocluster: SimAutocluster) -> JobClass:
+        idle, rejection = autocluster.idle, self.negotiator.rejections.get(autocluster)
+        oldest, newest = (0, idle[0].number), (0, idle[-1].number)
+        return replace(
+            autocluster.job_class,
+            count=len(idle),
+            oldest=oldest,
+            newest=newest,
+            rejection=rejection,
+        )
 
     async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
         cached = {name: _unpack(packed).slots for name, packed in remembered.items()}
@@ -92,7 +106,9 @@ class SimulatedPool(PoolModel):
     async def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         self.polled_changes = self.collector.changes
         asked = {*machines, *self.collector.news()}
-        return self.collector.view(asked) if asked else None
+        if not asked:
+            return None
+        return replace(self.collector.view(asked), last_cycle=self.negotiator.last_cycle)
 
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
         async with _taking(self.delays.collector):

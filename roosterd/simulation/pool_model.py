@@ -90,7 +90,8 @@ class PoolModel:
 
     def autocluster(self, schedd: str, ad: Ad) -> SimAutocluster:
         key = class_key(schedd, ad)
-        job_class = JobClass(key, schedd, ad, 0, f"{len(self.autoclusters) + 1}.0")
+        number = len(self.autoclusters) + 1
+        job_class = JobClass(key, schedd, ad, 0, f"{number}.0", autoclusters=frozenset([number]))
         return self.autoclusters.setdefault(key, SimAutocluster(job_class))
 
     def submit(
@@ -101,8 +102,8 @@ class PoolModel:
 
     def enqueue(self, autocluster: SimAutocluster, count: int, seconds: Seconds) -> list[SimJob]:
         jobs = [
-            SimJob(autocluster, _draw(seconds, self._random), self.clock.elapsed)
-            for _ in range(count)
+            SimJob(autocluster, _draw(seconds, self._random), self.clock.elapsed, number)
+            for number in range(len(self.jobs), len(self.jobs) + count)
         ]
         autocluster.idle += jobs
         self.jobs += jobs
@@ -195,6 +196,11 @@ class PoolModel:
 
     def _negotiate(self) -> None:
         self.clock.after(self.negotiator_interval, self._negotiate)
+        self.negotiate()
+
+    def negotiate(self) -> None:
+        """Runs one cycle of the negotiator now."""
+        self.negotiator.begin_cycle(self.clock.now())
         if not self.idle:
             return
         seen = self.collector.statuses()

@@ -48,6 +48,7 @@ class SimJob:
     autocluster: SimAutocluster
     seconds: float
     submitted: float
+    number: int
     started: float | None = None
     finished: float | None = None
     machine: str = ""

@@ -174,7 +174,7 @@ class Store:
 
     def save_cached_ads(self, cached_ads: Mapping[str, CachedAds]) -> None:
         with self._transaction() as db:
-            rows = ((name, *packed_ads) for name, packed_ads in cached_ads.items())
+            rows = ((name, each.version, each.packed) for name, each in cached_ads.items())
             db.executemany("REPLACE INTO ads VALUES (?, ?, ?)", rows)
 
     def overrides(self) -> dict[str, Override]:

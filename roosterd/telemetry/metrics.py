@@ -20,6 +20,7 @@ from prometheus_client.core import (
 from roosterd.core.enums import (
     CounterName,
     Diagnosis,
+    Disagreement,
     Method,
     Reason,
     State,
@@ -70,6 +71,9 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
 
     meaning = "Idle jobs, by what the last plan decided about them."
     yield _gauge("idle_jobs", meaning, readings.idle_jobs, reason=Reason)
+
+    meaning = "Idle jobs with which the pool does other than the last plan expected."
+    yield _gauge("jobs_in_disagreement", meaning, readings.disagreements, kind=Disagreement)
 
     meaning = "Time that machines have spent asleep, summed over the machines."
     yield _counter("asleep_seconds", meaning, stored(CounterName.SECONDS_ASLEEP), group=groups)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from roosterd.core.enums import Diagnosis, Method, Reason, State
+from roosterd.core.enums import Diagnosis, Disagreement, Method, Reason, State
 from roosterd.core.lifecycle.stored_state import CounterKey
 
 
@@ -58,6 +58,7 @@ class Readings:
     held: int
     gates_failing: int
     idle_jobs: Mapping[Reason, int]
+    disagreements: Mapping[Disagreement, int]  # The values are numbers of idle jobs.
     counters: Mapping[CounterKey, float]  # These count from when the database was made.
     paused: bool
     dry_run: bool
@@ -73,6 +74,7 @@ EMPTY_POOL = Readings(
     held=0,
     gates_failing=0,
     idle_jobs={},
+    disagreements={},
     counters={},
     paused=False,
     dry_run=False,

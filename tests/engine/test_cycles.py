@@ -67,6 +67,7 @@ def test_a_slow_device_delays_neither_the_cycles_nor_another_machine(world):
     world.add("quick")
     world.delays.device = 100
     world.submit(2)
+    world.negotiate()
     sim = ControlledDaemon(world, Policy(rules={"slow": MachineRules(**WITH_BMC)}))
     sim.run(120)
     assert [world[name].boots[0].on for name in ("quick", "slow")] == [0, 50]

@@ -9,6 +9,7 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Diagnosis, Method, PowerOp
 from roosterd.errors import PoolError
 from roosterd.simulation.collector import SimCollector
+from roosterd.simulation.negotiator import SimNegotiator
 from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.records import SimNode
 
@@ -30,6 +31,28 @@ class FaultyNode(SimNode):
     stubborn: bool = False  # The node ignores requests to shut down or hibernate.
     loses_ad: bool = False  # The node withdraws its offline ad ten seconds after sending it.
     bmc: Literal["ok", "unreachable", "refusing"] = "ok"  # The fault also hits a plug or a script.
+
+
+class FaultyNegotiator(SimNegotiator):
+    """This negotiator has rules of which the planner is not told."""
+
+    def __init__(self):
+        super().__init__()
+        self.most_running = {}  # The key is a user.
+        self.refuses = lambda job, node: False
+
+    def allows(self, autocluster):
+        user = autocluster.job_class.user
+        if user in self.most_running:
+            ids = autocluster.job_class.autoclusters
+            matched = sum(match.autocluster in ids for match in self.offline_matches)
+            if autocluster.running + matched >= self.most_running[user]:
+                return False
+        return super().allows(autocluster)
+
+    def match(self, autocluster, slot):
+        refused = self.refuses(autocluster.job_class, slot.node)
+        return None if refused else super().match(autocluster, slot)
 
 
 class FaultyCollector(SimCollector):
@@ -55,7 +78,9 @@ class FaultyPool(SimulatedPool):
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
+        self.negotiator = FaultyNegotiator()
         self.silent_schedds = set()
+        self.unreadable_schedds = set()  # These answer the negotiator, and not roosterd.
         self.query_time = 0.0  # An answer is so many seconds old when it reaches roosterd.
         self.loses_requests = False  # A request then never arrives, and never returns.
         self.requests = []
@@ -111,8 +136,13 @@ class FaultyPool(SimulatedPool):
             await asyncio.Event().wait()
 
     async def query_pool(self, keep):
-        found, silent = await super().query_pool(keep), frozenset(self.silent_schedds)
-        self._snapshot = replace(self._snapshot, silent_schedds=silent)
+        found = await super().query_pool(keep)
+        silent = frozenset(self.silent_schedds | self.unreadable_schedds)
+        classes = [job for job in self._snapshot.classes if job.schedd not in silent]
+        self._snapshot = replace(self._snapshot, classes=classes)
+        self._snapshot = replace(
+            self._snapshot, silent_schedds=silent, read_in_full=self._snapshot.read_in_full - silent
+        )
         self.collector.changes += bool(silent)  # The simulator must not skip the next plan.
         return await self._late(replace(found, silent=dict.fromkeys(silent, "it does not answer")))
 

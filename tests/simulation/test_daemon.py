@@ -26,6 +26,7 @@ def booted(world):
 def test_jobs_fill_the_machines_that_are_woken_for_them(world, static):
     world.add("n[1-4]", cpus=4, static=static, boot=55)
     jobs = world.submit(8, seconds=600)
+    world.negotiate()
     ControlledDaemon(world).run(700)
     assert len(booted(world)) == 2
     assert {(job.started, job.finished) for job in jobs} == {(60, 660)}

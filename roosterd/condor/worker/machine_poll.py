@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.negotiator_activity import last_cycle
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotAdReader
 from roosterd.core.addresses import host_name, short_name
 from roosterd.core.collector_view import CollectorView
@@ -22,7 +24,10 @@ def poll_machines(
         wanted += f' || stringListIMember(split(Machine, ".")[0], "{",".join(unqualified)}")'
     ads = readable(collectors.slots(["Machine"], wanted)[:_MAX_CHANGED])
     asked = frozenset({*machines, *filter(None, (host_name(ad.string("machine")) for ad in ads))})
-    return read_machines(collectors, reader, asked, stale_after)[0] if asked else None
+    if not asked:
+        return None
+    view, _ = read_machines(collectors, reader, asked, stale_after)
+    return replace(view, last_cycle=last_cycle(collectors))
 
 
 def read_machines(

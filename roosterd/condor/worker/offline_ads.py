@@ -9,6 +9,7 @@ from contextlib import suppress
 from classad2 import ClassAd
 
 from roosterd.condor.sleeper_ad import as_sleeper
+from roosterd.condor.worker import request_rounding
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.slot_ads import SlotAd, SlotAdReader, unmarked
@@ -30,12 +31,20 @@ def fetch(
             texts[Ad.of(classad, text).source()] = text
     cached_ads = {}
     machines = SlotAdReader().read(classads, time.time() - stale_after, collectors.lag)
+    roundings = request_rounding.of_startds(
+        {
+            name: machines[name].status.address
+            for name in names
+            if name in machines and machines[name].status.live
+        }
+    )
     for name, (status, current, _) in machines.items():
         # Someone else's drain has replaced the slot's START, so the ad is not worth keeping.
         spoiled = any(slot.ad.flag("draining") for slot in current) and not status.drained
         if current and not spoiled:
             whole = json.dumps([texts[slot.ad.source()] for slot in current])
-            cached_ads[name] = CachedAds(status.version, zlib.compress(whole.encode()))
+            packed = zlib.compress(whole.encode())
+            cached_ads[name] = CachedAds(status.version, packed, roundings.get(name, ()))
     return cached_ads
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from classad2 import ClassAd
 
 from roosterd.condor.pool_interface import PoolView
-from roosterd.condor.worker import offline_ads, schedd
+from roosterd.condor.worker import offline_ads, request_rounding, schedd
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import Forks, ask_each
 from roosterd.condor.worker.negotiator import NegotiatorReader
@@ -129,6 +129,7 @@ class PoolReader:
             activity=self._activity,
             schedds=self._schedds,
             running_limits={k: v for queue in queues for k, v in queue.running_limits.items()},
+            rounding=request_rounding.of_this_host(),
             silent_schedds=frozenset(self._silent),
             read_in_full=frozenset(
                 name

@@ -1,13 +1,14 @@
 """The stagger limits and caps that a queued wake must pass."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from roosterd.core.enums import Cause, Limit, State
 from roosterd.core.lifecycle import breaker, unused_wakes
 from roosterd.core.lifecycle.observe import in_collector_warmup
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, StaggerEntry, Wake
+from roosterd.core.model import JobShare, Machine, StaggerEntry, Wake, kind_of
+from roosterd.core.planner.plan import Plan
 
 _KEPT = 3600.0  # Starts are kept past their window, because a reload may widen it.
 _MAX_KEPT = 2000
@@ -30,8 +31,9 @@ def with_starts_added(
 
 
 class Limits:
-    def __init__(self, pool: PoolState) -> None:
+    def __init__(self, pool: PoolState, plan: Plan | None = None) -> None:
         self._pool, self._policy = pool, pool.policy
+        self._plan = plan or pool.plan or Plan(0.0)
         self._recent = starts_in_window(pool.global_state.starts, pool.now, pool.policy.interval)
         self._recent_total = self._recent.total()
         self._probed = bool(
@@ -42,27 +44,36 @@ class Limits:
         self._powered, self._watts = pool.count(State.UP), 0.0
         if self._policy.max_watts:
             self._watts = sum(pool.rules(machine).watts for machine in pool.in_state(State.UP))
-        self._backed_off = {s.job_class for s in pool.global_state.class_backoffs if s.blocks}
-        arrived = (machine.awaiting_job for machine in pool.pending() if machine.awaiting_job)
-        self._unproven = {share.job_class for each in arrived for share in each.jobs}
-        self._unproven -= pool.proven
-        self._unproven |= unused_wakes.futile_classes(pool)  # The plan may predate a backoff.
+        record = unused_wakes.track_record(pool)
+        self._suspect, proven = record.suspect, set(map(kind_of, record.proven))
+        # These kinds and submitters have had their turn. The plan may predate a backoff.
+        self._kinds_on_trial, self._submitters_on_trial = set(record.futile), set(record.backed_off)
+        for machine in pool.pending():
+            if machine.awaiting_job:
+                self._count_trial(machine.awaiting_job.jobs)
+                if machine.name not in self._plan.settling:
+                    kinds = {kind_of(share.job_class) for share in machine.awaiting_job.jobs}
+                    self._kinds_on_trial |= kinds - proven
         for machine in pool.in_state(State.WAKING):
-            self._count_booting(machine)
+            self._count_booting(machine, machine.wake)
         self.started: Counter[str] = Counter()
 
-    def _count_booting(self, machine: Machine) -> None:
+    def _count_booting(self, machine: Machine, wake: Wake | None) -> None:
         rules = self._pool.rules(machine)
         self._booting[rules.group] += 1
         self._booting_total += 1
         self._powered += 1
         self._watts += rules.watts
-        if machine.wake:
-            self._unproven |= self._backed_off & {s.job_class for s in machine.wake.jobs}
+        if wake and not wake.overdue:
+            self._count_trial(wake.jobs)
 
-    def count(self, machine: Machine) -> None:
+    def _count_trial(self, jobs: Collection[JobShare]) -> None:
+        self._submitters_on_trial.update(share.submitter for share in jobs)
+        self._kinds_on_trial |= self._suspect & {kind_of(share.job_class) for share in jobs}
+
+    def count(self, machine: Machine, wake: Wake) -> None:
         group = self._pool.rules(machine).group
-        self._count_booting(machine)
+        self._count_booting(machine, wake)
         self._recent[group] += 1
         self._recent_total += 1
         self._probed = True
@@ -87,9 +98,16 @@ class Limits:
             return Limit.MAX_POWERED
         if self._watts + rules.watts > policy.max_watts > 0:
             return Limit.MAX_WATTS
-        if wake.jobs and all(share.job_class in self._unproven for share in wake.jobs):
+        return self._awaits_evidence(machine.name, wake.jobs) if wake.jobs else None
+
+    def _awaits_evidence(self, name: str, jobs: Collection[JobShare]) -> Limit | None:
+        if name in self._plan.tentative:
+            return Limit.ROUNDING
+        if not (jobs := [s for s in jobs if kind_of(s.job_class) not in self._kinds_on_trial]):
             return Limit.FIRST_USE
-        return None
+        if name in self._plan.confirmed:
+            return None
+        return None if {s.submitter for s in jobs} - self._submitters_on_trial else Limit.NEGOTIATOR
 
     def _stops_automation(self, wake: Wake) -> Limit | None:
         pool = self._pool
@@ -99,7 +117,7 @@ class Limits:
             return Limit.DISABLED
         if in_collector_warmup(pool):
             return Limit.POOL_UNKNOWN
-        silent = pool.plan.silent_schedds if pool.plan else ()
+        silent = self._plan.silent_schedds if wake.cause is Cause.DEMAND else ()
         if silent and wake.jobs and all(share.schedd in silent for share in wake.jobs):
             return Limit.SCHEDD_UNKNOWN
         return Limit.BREAKER if self._probed and breaker.is_open(pool) else None

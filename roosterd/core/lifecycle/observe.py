@@ -6,10 +6,10 @@ from dataclasses import replace
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums import (
-    Cause,
     CounterName,
     EventKind,
     EventReason,
+    Limit,
     Mark,
     Method,
     PowerDownStage,
@@ -43,6 +43,8 @@ def observe(pool: PoolState, view: CollectorView) -> None:
             pool.polled_at[name] = view.at
             pool.set_status(name, None)
     _notice_absences(pool, view)
+    if pool.plan and view.last_cycle > pool.plan.last_cycle:
+        pool.plan_wanted |= Limit.NEGOTIATOR in pool.waits.values()
     if view.whole:
         macs.update_owners(pool)
         _count_sleep(pool, view.at)
@@ -175,8 +177,8 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
             # A slow boot raises the estimate at once, and a fast one lowers it gradually.
             changes["boot_time"] = max(seconds, 0.7 * machine.boot_time + 0.3 * seconds)
             _count_boot(pool, seconds)
-        if wake.cause is Cause.DEMAND and not machine.hold:
-            awaiting_job = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts)
+        if wake.jobs and not machine.hold:
+            awaiting_job = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts, wake.started_at)
             changes |= {"awaiting_job": awaiting_job, "unused_count": machine.unused_count}
         pool.increment(CounterName.WAKES, method or "none", WakeOutcome.UP)
         breaker.note_success(pool, machine)

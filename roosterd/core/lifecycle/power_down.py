@@ -45,17 +45,27 @@ def _why_not_now(
         return None
     if machine.name in plan.excluded:
         return EventReason.CANNOT_BE_WOKEN
-    if machine.name in plan.served or machine.name in plan.kept_awake:
+    if machine.name in plan.needed or machine.name in plan.kept_awake:
         return EventReason.NEEDED
-    if not plan.complete or observe.in_collector_warmup(pool):
+    if observe.in_collector_warmup(pool) or _unknown_jobs_may_need(pool, plan, machine):
         return EventReason.POOL_UNKNOWN
     return EventReason.WARM_SPARE if idle[rules.group] <= rules.spares else None
+
+
+def _unknown_jobs_may_need(pool: PoolState, plan: Plan, machine: Machine) -> bool:
+    """Jobs that were not examined do not need a machine that the negotiator leaves idle."""
+    if plan.complete:
+        return False
+    if any(map(pool.is_newly_silent, plan.silent_schedds)):
+        return True
+    patience = 3 * plan.negotiator_period
+    return machine.idle_since >= max(plan.negotiated_since, pool.now - patience)
 
 
 def begin(pool: PoolState, plan: Plan) -> None:
     """Begins the power-downs that are due. Only a plan made just now says what jobs need."""
     up = [m for m in pool.in_state(State.UP) if not m.jobs_running]
-    free = [m for m in up if not (m.hold or m.name in plan.served or m.is_going_down)]
+    free = [m for m in up if not (m.hold or m.name in plan.needed or m.is_going_down)]
     idle = Counter(pool.rules(machine).group for machine in free)
     policy, begun, window = pool.policy, Counter[str](), abs(pool.policy.interval)
     recent = limits.starts_in_window(pool.global_state.stops, pool.now, window).total()
@@ -133,7 +143,7 @@ def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
         bmc = observe.shutdown_confirmed_by(pool, machine)
         if bmc and pool.due((PowerOp.STATUS, machine.name), _RETRY):
             pool.request(PowerRequest(machine.name, PowerOp.STATUS, bmc))
-    elif not machine.hold and pool.plan and machine.name in pool.plan.served:
+    elif not machine.hold and pool.plan and machine.name in pool.plan.needed:
         _undo(pool, machine, EventReason.NEEDED)
     elif method is None or method is SleepMethod.HIBERNATE:  # A reload has changed the method.
         _undo(pool, machine, EventReason.NO_SLEEP_METHOD)

@@ -1,12 +1,13 @@
 """All that roosterd knows about the pool: the stored state, and what this process has seen."""
 
+import math
 from collections.abc import Iterable
 
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums import Gate, Limit, State
 from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
-from roosterd.core.model import GlobalState, Machine
+from roosterd.core.model import AwaitingJob, GlobalState, Machine
 from roosterd.core.planner.plan import MachineInput, Plan
 from roosterd.core.policy import MachineRules, Policy
 
@@ -22,7 +23,8 @@ class PoolState(StoredState):
         # These were learned from the pool, and stay true whatever is rolled back.
         self.plan: Plan | None = None
         self.macs: dict[str, str] = {}
-        self.proven: set[str] = set()  # These job classes have run on a machine woken for them.
+        # These job classes last started on a machine that was woken for them at these times.
+        self.proven: dict[str, float] = {}
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()
@@ -44,6 +46,11 @@ class PoolState(StoredState):
         self.looked_at = 0.0  # The last query of any machine began then.
         self.counted_at = 0.0  # The last query of all machines began then.
         self.timers = Timers()
+        self.used: list[
+            AwaitingJob
+        ] = []  # These wakes ran a job, of a class that is not known yet.
+        self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
+        self.silent_since: dict[str, float] = {}  # The key is a schedd.
 
     def rules(self, machine: Machine) -> MachineRules:
         return self.policy.rules.get(machine.name, self.policy.default_rules)
@@ -65,6 +72,10 @@ class PoolState(StoredState):
     def pending_or_notable(self) -> list[tuple[Machine, MachineStatus | None]]:
         names = self._pending | self._notable
         return [(self.machines[name], self.statuses.get(name)) for name in names]
+
+    def is_newly_silent(self, schedd: str) -> bool:
+        """A schedd that stays unreadable is left to the negotiator, and holds nothing up."""
+        return self.now - self.silent_since.get(schedd, -math.inf) < self.policy.settle
 
     def due(self, task: object, every: float) -> bool:
         return self.timers.due(task, self.now, every)

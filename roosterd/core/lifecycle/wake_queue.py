@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from roosterd.core.enums import Cause, CounterName, EventKind, EventReason, Reason, State
+from roosterd.core.enums import Cause, CounterName, EventKind, EventReason, Gate, Reason, State
 from roosterd.core.lifecycle import unused_wakes
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
@@ -11,7 +11,7 @@ from roosterd.core.lifecycle.transitions import move
 from roosterd.core.model import JobShare, Machine, Wake
 from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
 
-_PLANNED = (Cause.DEMAND, Cause.SHADOWING, Cause.UNHIBERNATE, Cause.SPARE)
+_PLANNED = (Cause.DEMAND, Cause.MATCHED, Cause.SHADOWING, Cause.UNHIBERNATE, Cause.SPARE)
 _OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
 _MAX_CLASSES_IN_EVENT = 20
 
@@ -27,10 +27,14 @@ def planner_input(pool: PoolState) -> PlannerInput:
         now=pool.now,
         planning=pool.policy.planning,
         machine_inputs=_machine_inputs(pool),
-        futile=unused_wakes.futile_classes(pool),
+        record=unused_wakes.track_record(pool),
         spares={rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares},
         starts_left=Limits(pool).starts_left(),
         may_hide=pool.may_mark,
+        hidden=frozenset(machine.name for machine, seen in pool.notable() if seen.mark),
+        without_ad=frozenset(
+            pool.machines.keys() - (name for name, seen in pool.statuses.items() if seen.version)
+        ),
     )
 
 
@@ -79,18 +83,22 @@ def _machine_input(pool: PoolState, machine: Machine, typical: float) -> Machine
         machine.boots,
         queued,
         jobs,
+        machine.awaiting_job.at if machine.awaiting_job else 0.0,
+        machine.gate is Gate.BOOTING,
+        machine.rounding,
     )
 
 
 def apply(pool: PoolState, plan: Plan) -> None:
     pool.plan, pool.plan_wanted = plan, False
+    pool.silent_since = {s: pool.silent_since.get(s, pool.now) for s in plan.silent_schedds}
     unused_wakes.review(pool, plan)
     wanted = {assignment.machine for assignment in plan.wakes}
     for machine in pool.in_state(State.QUEUED):
         wake = machine.wake
         if not wake or wake.cause not in _PLANNED or machine.name in wanted:
             continue
-        if not any(_is_undecided(plan, share) for share in wake.jobs):
+        if wake.cause is Cause.MATCHED or not any(_is_undecided(plan, s) for s in wake.jobs):
             withdraw(pool, machine, EventReason.DEMAND_GONE)
     for name, cause, jobs in plan.wakes:
         wanted_machine = pool.machines.get(name)
@@ -112,6 +120,9 @@ def _is_undecided(plan: Plan, share: JobShare) -> bool:
 def _hide_shadows(pool: PoolState, plan: Plan) -> None:
     """A sleeper stays hidden for a while, or a busy pool would rewrite its ads every cycle."""
     span = pool.policy.unused_after
+    for hidden in pool.pending() if plan.needs_matches else ():
+        if hidden.hidden_until and hidden.name not in plan.shadowing:
+            pool.update(hidden, hidden_until=0.0)
     for name in plan.shadowing:
         machine = pool.machines.get(name)
         if machine and machine.state is not State.UP and machine.hidden_until < pool.now + span:

@@ -70,7 +70,7 @@ def start_queued(pool: PoolState, just_planned: bool) -> None:
         elif planned and availability(pool, machine) is not Reason.QUEUED:
             withdraw(pool, machine, availability(pool, machine))
         else:
-            stagger.count(_start(pool, machine, wake))
+            stagger.count(_start(pool, machine, wake), wake)
     _count_starts(pool, stagger.started)
 
 

@@ -1,7 +1,7 @@
 """The idle jobs of one class that the planner has yet to place."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,6 +42,7 @@ class Demand:
         self.left -= count
         for quota, amount in self.quotas:
             quota.left -= count * amount
+            quota.planned += count * amount
 
     def set_aside(self, reason: Reason, count: int) -> None:
         """Gives a reason to jobs that get no slot in this plan."""
@@ -83,3 +84,8 @@ class Placement(NamedTuple):
     capacity: SlotCapacity
     demand: Demand
     jobs: int
+
+
+def give_reason(placements: Iterable[Placement], reason: Reason) -> None:
+    for _, demand, jobs in placements:
+        demand.reasons[reason] += jobs

@@ -8,6 +8,7 @@ from typing import NamedTuple, NewType
 
 from roosterd.core.classads.ad import Ad, quote, wanted_from_target
 from roosterd.core.classads.clauses import clauses
+from roosterd.core.model import KIND_LENGTH
 from roosterd.core.planner.slot import PARALLEL_UNIVERSE, Usage
 
 # The planner reads these attributes, besides those that expressions refer to.
@@ -19,7 +20,6 @@ JOB_ATTRIBUTES = frozenset(
 
 JobId = tuple[int, int]
 
-_KIND_LENGTH = 8
 _VALUE = re.compile(r'"(?:[^"\\]|\\.)*"|-?\b\d[\w.]*(?:[+-]\d+)?')
 
 
@@ -37,12 +37,7 @@ def class_key(schedd: str, ad: Ad) -> str:
     user = ad.attrs.get("user") or ad.attrs.get("owner")
     attrs = sorted(ad.attrs.items())
     kind = [(name, _without_values(text)) for name, text in attrs]
-    return _digest((schedd, user, kind)) + _digest((schedd, attrs), 2 * _KIND_LENGTH)
-
-
-def kind_of(key: str) -> str:
-    """Job classes of one user and schedd are of one kind if only numbers and strings differ."""
-    return key[:_KIND_LENGTH]
+    return _digest((schedd, user, kind)) + _digest((schedd, attrs), 2 * KIND_LENGTH)
 
 
 @lru_cache(maxsize=4096)
@@ -50,7 +45,7 @@ def _without_values(text: str) -> str:
     return _VALUE.sub("", text)
 
 
-def _digest(value: object, length: int = _KIND_LENGTH) -> str:
+def _digest(value: object, length: int = KIND_LENGTH) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=length // 2).hexdigest()
 
 

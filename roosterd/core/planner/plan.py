@@ -1,13 +1,19 @@
 """What goes into the planner from roosterd's own records, and what comes out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
-from roosterd.core.enums import Cause, Reason
-from roosterd.core.model import JobShare
+from roosterd.core.enums import Cause, Disagreement, Reason
+from roosterd.core.model import JobShare, Rounding
 from roosterd.core.policy import PlannerSettings
+
+if TYPE_CHECKING:  # Commands that only read a plan must not spend their start on ClassAds.
+    from roosterd.core.planner.job_class import JobClass
+
+_MAX_LISTED = 20
 
 
 class MachineInput(NamedTuple):
@@ -20,7 +26,20 @@ class MachineInput(NamedTuple):
     unused_count: int = 0
     boots: int = 0
     queued: bool = False
-    jobs: tuple[JobShare, ...] = ()  # The machine was woken for these jobs.
+    jobs: tuple[JobShare, ...] = ()  # The machine was woken for these jobs, and has run none yet.
+    up_since: float = 0.0  # Only a machine that is up and has such jobs has this time.
+    gate_booting: bool = False  # The machine is up, and its gate has yet to open.
+    rounding: Rounding = ()
+
+
+@dataclass(frozen=True)
+class TrackRecord:
+    """What became of earlier wakes. `model.kind_of` gives the kind of a job class."""
+
+    proven: frozenset[str] = frozenset()  # These classes have lately started on woken machines.
+    suspect: frozenset[str] = frozenset()  # A machine that was woken for these kinds ran nothing.
+    futile: frozenset[str] = frozenset()  # These kinds get no wake for now.
+    backed_off: frozenset[str] = frozenset()  # These submitters get only confirmed wakes for now.
 
 
 @dataclass(frozen=True)
@@ -28,16 +47,35 @@ class PlannerInput:
     now: float
     planning: PlannerSettings
     machine_inputs: Mapping[str, MachineInput]
-    futile: frozenset[str] = frozenset()  # These job classes get no wake for now.
+    record: TrackRecord = TrackRecord()
     spares: Mapping[str, int] = field(default_factory=dict)  # The key is the group.
     starts_left: Mapping[str, int] = field(default_factory=dict)  # Only limited groups are here.
     may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
+    hidden: frozenset[str] = frozenset()  # These machines' ads have a mark.
+    without_ad: frozenset[str] = frozenset()
 
 
 class Assignment(NamedTuple):
     machine: str
     cause: Cause
     jobs: tuple[JobShare, ...] = ()
+
+
+class Observation(NamedTuple):
+    """The pool and the planner disagree about a job class, as seen on these machines."""
+
+    disagreement: Disagreement
+    schedd: str
+    job_ids: str
+    jobs: int
+    machines: tuple[str, ...] = ()  # Only the first few are listed.
+
+
+def observation(
+    disagreement: Disagreement, job: "JobClass", jobs: int, machines: Iterable[str] = ()
+) -> Observation:
+    listed = tuple(sorted(machines)[:_MAX_LISTED])
+    return Observation(disagreement, job.schedd, job.job_ids, jobs, listed)
 
 
 class ClassResult(NamedTuple):
@@ -47,20 +85,35 @@ class ClassResult(NamedTuple):
     jobs: Mapping[Reason, int]
     cap: tuple[str, float] | None = None  # The quota that stops the jobs has this name and size.
     run_time: float | None = None
+    progressed_at: float = 0.0  # A job of the class was last seen to stop waiting at this time.
+    seen: Observation | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
     at: float
     wakes: Sequence[Assignment] = ()  # The most urgent wake comes first.
+    # The pool has borne these wakes out. Of the others for jobs, each submitter gets one at a time.
+    confirmed: frozenset[str] = frozenset()
+    tentative: frozenset[str] = (
+        frozenset()
+    )  # These wakes are needless if nodes round requests less.
     # These jobs go on machines that are up or waking.
     served: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
+    needed: frozenset[str] = frozenset()  # These machines must stay up for their jobs.
     results: Mapping[str, ClassResult] = field(default_factory=dict)  # The key is the job class.
     shadowing: frozenset[str] = frozenset()
+    needs_matches: bool = False  # The negotiator must see the sleepers, to say which it would use.
     excluded: frozenset[str] = frozenset()  # These machines are not this rooster's to wake.
     kept_awake: frozenset[str] = frozenset()  # UNHIBERNATE would wake these again if they slept.
+    barred: Mapping[str, Reason] = field(default_factory=dict)  # No job may use these machines.
+    settling: frozenset[str] = frozenset()  # These are up, and will take jobs once left alone.
+    room_unused: frozenset[str] = frozenset()  # Jobs that fit these machines have waited in vain.
     silent_schedds: frozenset[str] = frozenset()
     left_out: int = 0
+    last_cycle: float = 0.0  # The negotiator's last finished cycle began at this time.
+    negotiated_since: float = 0.0  # Two whole negotiator cycles have run since this time.
+    negotiator_period: float = 0.0
 
     def idle_jobs(self) -> Counter[Reason]:
         totals = Counter({Reason.NOT_EXAMINED: self.left_out})
@@ -68,7 +121,7 @@ class Plan:
             totals.update(result.jobs)
         return +totals
 
-    @property
+    @cached_property
     def complete(self) -> bool:
         """Says whether every idle job of the pool was considered."""
         return not self.silent_schedds and Reason.NOT_EXAMINED not in self.idle_jobs()

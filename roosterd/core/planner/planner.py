@@ -1,8 +1,8 @@
 """The what-if negotiation: which sleepers would run the jobs that nothing else will?
 
 Each cycle plans afresh, from a `Snapshot` of the pool's ads and a `PlannerInput` from roosterd's
-own records. `matcher` says which slots each class of idle jobs can use, and `negotiator_limits` how
-many of them may start. The jobs are then served, in this order, from
+own records. `matcher` says which slots each class of idle jobs can use, and `negotiator_limits` and
+`schedd_limits` how many of them may start. The jobs are then served, in this order, from
 
 1. free slots on machines that are up (`awake_placement`),
 2. machines on their way up,
@@ -11,31 +11,53 @@ many of them may start. The jobs are then served, in this order, from
 
 Only the last step asks for wakes. The site's UNHIBERNATE and spares may then add some that no job
 asks for. In the `Plan` that results, every job is counted once and has a `Reason`.
+
+All that is a model, and the pool corrects it in three ways. Room that the negotiator leaves empty
+is no longer counted on (`unused_room`). Wakes are confirmed by the negotiator's matches
+(`offline_matches`). Sleepers that it matches against the plan are woken (`matched_sleepers`).
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
-from roosterd.core.enums import Cause, Reason
-from roosterd.core.model import JobShare
-from roosterd.core.planner import time_budget
-from roosterd.core.planner.awake_placement import keep_whole_jobs
-from roosterd.core.planner.demand import Demand, Placement
+from roosterd.core.enums import Cause, Disagreement, Reason
+from roosterd.core.model import JobShare, kind_of
+from roosterd.core.planner import rounding, time_budget
+from roosterd.core.planner.awake_placement import SlotIndex, keep_whole_jobs
+from roosterd.core.planner.demand import Demand, Placement, give_reason
 from roosterd.core.planner.job_class import JobClass
+from roosterd.core.planner.matched_sleepers import MatchedSleepers, UnservedJobs, unread_jobs
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
-from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
+from roosterd.core.planner.offline_matches import MatchHistory, OfflineMatches
+from roosterd.core.planner.plan import (
+    Assignment,
+    ClassResult,
+    Observation,
+    Plan,
+    PlannerInput,
+    observation,
+)
 from roosterd.core.planner.run_times import RunTimes
+from roosterd.core.planner.schedd_limits import ScheddLimits
+from roosterd.core.planner.settling import settling_machines
 from roosterd.core.planner.shadowing_sleepers import shadowing_sleepers
 from roosterd.core.planner.short_jobs import ShortJobs
+from roosterd.core.planner.sleeper_choice import SleeperChoice
 from roosterd.core.planner.sleeper_groups import Sleeper
-from roosterd.core.planner.sleeper_packing import Packer
+from roosterd.core.planner.sleeper_packing import Choice
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import USABLE, Supply
+from roosterd.core.planner.unused_room import Waiting
 
 _NEW_USER_PRIORITY = 500.0  # This is the negotiator's least priority times its default factor.
 _UP_OR_WAKING = (Reason.ROOM, Reason.WAKING)
+# The negotiator goes on matching sleepers to jobs with these reasons, and the planner knows it.
+_EXPECTS_MATCHES = (*USABLE, Reason.DRAINING, Reason.FUTILE, Reason.ROOM_UNUSED)
+_MAX_UNUSED = 200  # So many slots are named for one class that leaves its room unused.
+_MAX_NAMED = 20
 _RECENT_MATCH = 120.0  # By default, the negotiator runs two cycles in so many seconds.
 
 
@@ -47,6 +69,8 @@ class PlannerMemory:
     out_of_time: bool = False  # The last plan ran out of time while choosing sleepers.
     last_turn: dict[str, int] = field(default_factory=dict)  # The values are cycle numbers.
     cycles: int = 0
+    waiting: Waiting = field(default_factory=Waiting)
+    matches: MatchHistory = field(default_factory=MatchHistory)
 
 
 class Planner:
@@ -66,10 +90,15 @@ class Planner:
         memory = self.memory
         memory.cycles += 1
         memory.run_times.observe(snapshot, planner_input.now)
+        memory.waiting.observe(snapshot.classes, snapshot.activity, planner_input.now)
+        settling = dict(settling_machines(snapshot, planner_input))
+        snapshot = replace(snapshot, machines={**snapshot.machines, **settling})
+        rounded = dict(rounding.with_rounding(snapshot, planner_input.machine_inputs))
+        snapshot = replace(snapshot, machines={**snapshot.machines, **rounded})
         slots = [slot for slots in snapshot.machines.values() for slot in slots]
         self.matcher.begin(slots, snapshot.classes)
         cycle = _PlanningCycle(self, snapshot, planner_input, spent)
-        plan = cycle.run(self._in_turn(snapshot.classes))
+        plan = replace(cycle.run(self._in_turn(snapshot.classes)), settling=frozenset(settling))
         memory.out_of_time = cycle.out_of_time
         memory.last_turn = {key: memory.last_turn.get(key, 0) for key in plan.results}
         memory.last_turn |= dict.fromkeys(cycle.had_a_turn, memory.cycles)
@@ -92,10 +121,18 @@ class _PlanningCycle:
     ) -> None:
         self.matcher, self.memory = planner.matcher, planner.memory
         self.snapshot, self.input = snapshot, given
-        self.supply = Supply(snapshot, given, self.matcher)
-        self.limits = NegotiatorLimits(snapshot.negotiator, snapshot.machines)
+        self.limits = NegotiatorLimits(snapshot, self.matcher)
+        self.schedds = ScheddLimits(snapshot, given.now)
+        self.supply = Supply(snapshot, given, self.matcher, self.limits)
+        self.waiting = self.memory.waiting
+        self.matches = OfflineMatches(
+            snapshot, given, self.supply, self.waiting, self.memory.matches
+        )
         self.budget = time_budget.TimeBudget(given.planning.budget, spent)
         self.placed: list[Placement] = []  # These jobs go on machines that are up or waking.
+        # Each of these classes has waited in vain beside the room on these machines.
+        self.room_unused: dict[Demand, set[str]] = {}
+        self.seen: dict[str, Observation] = {}  # The key is the job class.
         self.had_a_turn: set[str] = set()
         self.out_of_time = False
 
@@ -105,27 +142,50 @@ class _PlanningCycle:
         demands = sorted(in_turn, key=_precedence)
 
         self.place_without_waking(demands, unexamined)
-        shadowing = self.find_shadowing()
+        shadowing = self.find_shadowing(self.placed)
         short_jobs = ShortJobs(demands, self.memory.run_times, self.input)
         sleepers = self.supply.machines[Reason.QUEUED]
         short_jobs.leave_to_running_machines(self.placed, self.snapshot.running, sleepers)
         # When there is no time for every class, a fair order matters more than a tight packing.
         order = in_turn if unexamined or self.memory.out_of_time else None
-        wakes = self.wake_for_jobs(demands, order) + self.wake_without_jobs(shadowing)
+        confirmed, unconfirmed = self.wake_for_jobs(demands, order, shadowing)
+        if needs_matches := bool(unconfirmed or self.seen):
+            # Hiding sleepers for a machine that is still booting would leave none to match.
+            shadowing = self.find_shadowing([p for p in self.placed if not p.capacity.slot.offline])
+        chosen = confirmed + unconfirmed
+        wakes = [Assignment(s.name, Cause.DEMAND, _shares(placements)) for s, placements in chosen]
 
         results = {d.job.key: self.result(d, short_jobs.estimates.get(d)) for d in in_turn}
         for key, job in unexamined.items():
             results[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
+        matched = MatchedSleepers(
+            self.input, self.supply, self.matches, {s.name for s, _ in chosen}
+        )
+        for unserved in self.unserved(demands, unexamined.values()):
+            if seen := matched.follow(unserved):
+                self.seen[unserved.job.key] = seen
+                results.setdefault(unserved.job.key, ClassResult("", {}))
+        wakes += matched.wakes
+        wakes += self.wake_without_jobs(shadowing, {wake.machine for wake in wakes})
         return Plan(
             at=self.input.now,
             wakes=wakes,
+            confirmed=frozenset(matched.confirmed.union(s.name for s, _ in confirmed)),
+            tentative=self.tentative(chosen),
             served=_by_machine(self.placed),
-            results=results,
+            needed=self.needed(),
+            results={key: self.with_evidence(key, result) for key, result in results.items()},
             shadowing=frozenset(shadowing),
+            needs_matches=needs_matches,
             excluded=frozenset(self.supply.excluded),
             kept_awake=frozenset(self.supply.must_wake & set(self.supply.machines[Reason.ROOM])),
+            barred=self.supply.barred,
+            room_unused=frozenset().union(*self.room_unused.values()),
             silent_schedds=self.snapshot.silent_schedds,
             left_out=self.snapshot.left_out,
+            last_cycle=self.waiting.last_cycle,
+            negotiated_since=self.waiting.negotiated_since,
+            negotiator_period=self.snapshot.activity.period,
         )
 
     def match(self, classes: list[JobClass]) -> Iterator[Demand]:
@@ -133,12 +193,16 @@ class _PlanningCycle:
         matcher, priorities = self.matcher, self.snapshot.negotiator.priorities
         every_class = list(dict.fromkeys(matcher.slot_classes.values()))
         for job in classes:
-            pinned = matcher.pinned_slots(job)
+            withheld = self.schedds.withholds(job) or self.limits.withholds(job)
+            pinned = () if withheld else matcher.pinned_slots(job)
             tried = every_class if pinned is None else [matcher.slot_classes[s] for s in pinned]
             fits = {each: fit for each in tried if (fit := matcher.fit(job, each))}
             priority = priorities.get(job.usage.submitter, _NEW_USER_PRIORITY)
-            quotas = self.limits.quotas(job.usage)
+            fits = self.supply.without_backfill(fits)
+            quotas = self.limits.quotas(job, fits) + self.schedds.quotas(job)
             demand = Demand(job, job.count * job.width, fits, pinned, quotas, priority, self.budget)
+            if withheld:
+                demand.set_aside(withheld, demand.left)
             if pinned is None and any(fit.clauses for fit in fits.values()):
                 self.search_sleepers(demand)
             yield demand
@@ -158,46 +222,125 @@ class _PlanningCycle:
                     return
 
     def place_without_waking(self, demands: list[Demand], unexamined: dict[str, JobClass]) -> None:
-        indexes = {each: self.supply.index(each, unexamined) for each in _UP_OR_WAKING if demands}
+        machines = self.input.machine_inputs
+        up, waking = (self.supply.open_slots(each, unexamined) for each in _UP_OR_WAKING)
+        left_empty = self.waiting.left_empty(c for c in up if not machines[c.machine].gate_booting)
         if parallel := [demand for demand in demands if demand.job.parallel]:
-            awake = [each for index in indexes.values() for each in index.by_slot.values()]
             asleep = [each for sleeper in self.supply.sleepers for each in sleeper.capacities]
-            keep_whole_jobs(parallel, awake + asleep)
-        for reason, index in indexes.items():
-            placements = list(index.reuse_assignments(demands, self.input.machine_inputs))
-            for demand in filter(Demand.wanted, demands) if index.by_slot else ():
-                demand.timed_out |= self.budget.past(time_budget.SERVING)
-                placements += index.fill(demand)
-            _give_reason(placements, reason)
-            self.placed += placements
+            keep_whole_jobs(parallel, up + waking + asleep)
+        index = SlotIndex(up)
+        with_room = {d.job.key for d in demands if up and d.wanted() and any(index.accepting(d))}
+        self.fill(SlotIndex(c for c in up if c.slot not in left_empty), demands, Reason.ROOM)
+        index = SlotIndex(c for c in up if c.slot in left_empty)
+        # A parallel job waits for all its slots, so it may well leave some of them empty.
+        waited = [
+            demand
+            for demand in demands
+            if self.waiting.has_waited_beside_room(demand.job) and not demand.job.parallel
+        ]
+        for demand in filter(Demand.wanted, waited):
+            if names := {each.machine for each in islice(index.accepting(demand), _MAX_UNUSED)}:
+                self.room_unused[demand] = names
+                self.waiting.classes[demand.job.key].passed_over_on = tuple(names)[:_MAX_NAMED]
+        self.fill(index, [d for d in demands if d not in self.room_unused], Reason.ROOM)
+        self.waiting.note_room((demand.job for demand in demands), with_room)
+        self.fill(SlotIndex(waking), demands, Reason.WAKING)
 
-    def find_shadowing(self) -> set[str]:
-        if not self.placed:
+    def fill(self, index: SlotIndex, demands: list[Demand], reason: Reason) -> None:
+        if not index.by_slot:
+            return
+        placements = list(index.reuse_assignments(demands, self.input.machine_inputs))
+        for demand in filter(Demand.wanted, demands):
+            demand.timed_out |= self.budget.past(time_budget.SERVING)
+            placements += index.fill(demand)
+        give_reason(placements, reason)
+        self.placed += placements
+
+    def find_shadowing(self, placed: list[Placement]) -> set[str]:
+        if not placed:
             return set()
         groups, negotiator = self.supply.advertised_groups(), self.snapshot.negotiator
-        return shadowing_sleepers(self.placed, groups, negotiator, self.matcher, self.budget)
+        return shadowing_sleepers(placed, groups, negotiator, self.matcher, self.budget)
 
-    def wake_for_jobs(self, demands: list[Demand], order: list[Demand] | None) -> list[Assignment]:
+    def wake_for_jobs(
+        self, demands: list[Demand], order: list[Demand] | None, shadowing: set[str]
+    ) -> tuple[list[Choice], list[Choice]]:
+        """Returns the sleepers for the jobs that the pool has confirmed, and for the others."""
+        record = self.input.record
         for demand in demands:
-            if demand.job.key in self.input.futile:
-                demand.set_aside(Reason.FUTILE, demand.left)
-        if not (unserved := [demand for demand in demands if demand.wanted() and demand.fits]):
-            return []
-        packer = Packer(self.supply.groups, unserved, self.input.starts_left, self.is_out_of_time)
-        chosen = packer.choose(order)
+            if kind_of(demand.job.key) in record.futile:
+                self.give_up(demand, Reason.FUTILE)
+        unserved = [demand for demand in demands if demand.wanted() and demand.fits]
+        if not (unserved and self.supply.sleepers):
+            confirmations = {}
+        else:
+            confirmations = {d: self.matches.confirm(d, shadowing) for d in unserved}
+        choice = SleeperChoice(self.supply.groups, self.input, order, self.is_out_of_time)
+        confirmed = choice.for_confirmed(confirmations) if confirmations else []
+        for demand in unserved:
+            confirmation = confirmations.get(demand)
+            passed_over_on = self.waiting.classes[demand.job.key].passed_over_on
+            if demand.job.user in record.backed_off and choice.could_serve(demand):
+                self.give_up(demand, Reason.FUTILE)
+            elif passed_over_on and confirmation and confirmation.can_tell:
+                self.give_up(demand, Reason.ROOM_UNUSED)
+            elif confirmation and confirmation.ignored:
+                ignored = [confirmation.ignored]
+                seen = observation(Disagreement.NOT_MATCHED, demand.job, demand.job.count, ignored)
+                self.seen[demand.job.key] = seen
+        for demand in unserved:
+            if names := self.waiting.classes[demand.job.key].passed_over_on:
+                seen = observation(Disagreement.ROOM_UNUSED, demand.job, demand.job.count, names)
+                self.seen[demand.job.key] = seen
+        unconfirmed = choice.for_the_rest(unserved) if confirmations else []
         for demand in unserved if self.out_of_time else ():
             demand.timed_out |= demand.wanted() > 0
-        for _, placements in chosen:
-            _give_reason(placements, Reason.QUEUED)
-        # The wakes for the user with the best priority are started first.
-        chosen.sort(key=lambda c: (min(p.demand.priority for p in c[1]), c[0].rank.tier()))
-        return [Assignment(s.name, Cause.DEMAND, _shares(placements)) for s, placements in chosen]
+        return confirmed, unconfirmed
+
+    def give_up(self, demand: Demand, reason: Reason) -> None:
+        if jobs := demand.wanted():
+            demand.set_aside(reason, jobs)
+            if reason is Reason.FUTILE:
+                seen = observation(Disagreement.WAKE_UNUSED, demand.job, jobs // demand.job.width)
+                self.seen[demand.job.key] = seen
+
+    def unserved(
+        self, demands: Iterable[Demand], unexamined: Iterable[JobClass]
+    ) -> Iterator[UnservedJobs]:
+        """Yields the jobs that get no machine, where the negotiator may know better."""
+        for demand in demands if self.snapshot.activity.matches else ():
+            job, reasons = demand.job, demand.reasons
+            # The negotiator does not count the jobs that the plan has placed under a quota.
+            quota = demand.exhausted_quota()
+            count = sum(n for reason, n in reasons.items() if reason not in _EXPECTS_MATCHES)
+            if count and not (job.parallel or (quota and quota.planned > 0)):
+                examined = not reasons[Reason.NOT_EXAMINED]
+                yield UnservedJobs(job, count, self.matches.of(job), examined)
+        for job in unexamined:
+            yield UnservedJobs(job, job.count, self.matches.of(job), examined=False)
+        yield from unread_jobs(self.matches, self.snapshot.read_in_full)
+
+    def needed(self) -> frozenset[str]:
+        """Jobs like those that the pool has just failed to start keep no machine awake."""
+        record = self.input.record
+        doubted = self.waiting.passed_over_kinds()
+        jobs = {placement.demand.job.key: placement.demand.job.user for placement in self.placed}
+        doubted |= record.suspect & {kind_of(k) for k, u in jobs.items() if u in record.backed_off}
+        return frozenset(
+            p.capacity.machine for p in self.placed if kind_of(p.demand.job.key) not in doubted
+        )
+
+    def tentative(self, chosen: list[Choice]) -> frozenset[str]:
+        if not chosen or rounding.is_known(self.snapshot, self.input.machine_inputs):
+            return frozenset()
+        wakes = [placements for _, placements in chosen]
+        return frozenset(rounding.needless_without_rounding(self.placed, wakes))
 
     def is_out_of_time(self) -> bool:
         self.out_of_time = self.out_of_time or self.budget.past(time_budget.PACKING)
         return self.out_of_time
 
-    def wake_without_jobs(self, shadowing: set[str]) -> list[Assignment]:
+    def wake_without_jobs(self, shadowing: set[str], woken: set[str]) -> list[Assignment]:
         """Returns the wakes for UNHIBERNATE, for spares, and of sleepers that cannot be hidden."""
         unhidden = set() if self.input.may_hide else shadowing
         if not (self.supply.must_wake or self.input.spares or unhidden):
@@ -208,7 +351,7 @@ class _PlanningCycle:
             if name not in in_use and not any(s.claimed for s in self.snapshot.machines[name]):
                 spares_wanted[self.input.machine_inputs[name].group] -= 1
         wakes = []
-        unchosen = (sleeper for sleeper in self.supply.sleepers if not sleeper.chosen)
+        unchosen = (sleeper for sleeper in self.supply.sleepers if sleeper.name not in woken)
         for sleeper in sorted(unchosen, key=lambda each: each.rank):
             if sleeper.name in self.supply.must_wake:
                 cause = Cause.UNHIBERNATE
@@ -235,6 +378,8 @@ class _PlanningCycle:
         if demand.left and not (demand.timed_out or self.budget.past(time_budget.EXPLAINING)):
             obstacle = self.supply.obstacle(demand)
             quota = demand.exhausted_quota() if obstacle is not Reason.NO_FIT else None
+            if obstacle is Reason.BUSY and demand in self.room_unused:
+                obstacle = Reason.ROOM_UNUSED
             if not demand.timed_out:
                 demand.set_aside(quota.reason if quota else obstacle, demand.left)
         if not demand.left:
@@ -243,15 +388,15 @@ class _PlanningCycle:
         cap = (quota.name, quota.size) if quota else None
         return ClassResult(demand.job.user, _whole_jobs(demand), cap, run_time)
 
+    def with_evidence(self, key: str, result: ClassResult) -> ClassResult:
+        history = self.waiting.classes.get(key)
+        progressed_at = history.progressed_at if history else 0.0
+        return result._replace(progressed_at=progressed_at, seen=self.seen.get(key))
+
 
 def _precedence(demand: Demand) -> tuple[bool, float, float]:
     """Parallel jobs count on all their slots, so they go before better users and larger jobs."""
     return not demand.job.parallel, demand.priority, -demand.job.usage.weight
-
-
-def _give_reason(placements: Iterable[Placement], reason: Reason) -> None:
-    for _, demand, jobs in placements:
-        demand.reasons[reason] += jobs
 
 
 def _whole_jobs(demand: Demand) -> dict[Reason, int]:

@@ -80,8 +80,7 @@ class Slot:
     @cached_property
     def usage(self) -> "Usage":
         submitter = self.ad.string("accountinggroup") or self.ad.string("remoteuser")
-        weight = self.ad.number("slotweight", self.ad.number("cpus", 1))
-        return Usage(submitter, self.ad.string("concurrencylimits"), weight)
+        return Usage(submitter, self.ad.string("concurrencylimits"), self.ad.number("cpus", 1))
 
 
 def is_broken(ad: Ad) -> bool:
@@ -89,7 +88,7 @@ def is_broken(ad: Ad) -> bool:
 
 
 class Usage(NamedTuple):
-    """The quotas that a claim or a job counts against, and its SlotWeight."""
+    """The quotas that a claim or a job counts against, and its weight."""
 
     submitter: str
     limits: str

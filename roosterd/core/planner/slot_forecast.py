@@ -5,7 +5,7 @@ An offline ad keeps the time of day, the load and the idle times of the moment i
 
 from functools import lru_cache
 
-from roosterd.core.classads.ad import Ad, Attributes, evaluate, expression
+from roosterd.core.classads.ad import Ad, Attributes, Expressions, evaluate, expression, references
 
 _NEVER = str(2**31 - 1)
 _DAY, _WEEK = 86400, 7 * 86400
@@ -22,6 +22,17 @@ AT_REST = {
 CLOCK_ATTRIBUTES = frozenset({"clockmin", "clockday", "mycurrenttime"})
 # An expression that reads one of these may judge a sleeper's ad and its forecast differently.
 FORECAST_ATTRIBUTES = frozenset({*AT_REST, "clockmin", "clockday", "offline", "daemonstarttime"})
+
+
+@lru_cache(maxsize=1024)
+def depends_on_forecast(expressions: Expressions) -> bool:
+    """Says whether the Requirements among a slot's expressions read one of FORECAST_ATTRIBUTES."""
+    texts, read, pending = dict(expressions), set[str](), ["requirements"]
+    while pending:
+        found = references(texts.get(pending.pop(), "true"))
+        pending += (new := (found.mine | found.unscoped) - read)
+        read |= new
+    return not read.isdisjoint(FORECAST_ATTRIBUTES)
 
 
 def at_rest(ad: Ad) -> Ad:

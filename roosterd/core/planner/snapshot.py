@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad
+from roosterd.core.model import DEFAULT_ROUNDING, Rounding
 from roosterd.core.planner.job_class import JobClass, RuntimeKey
 from roosterd.core.planner.slot import Slot
 
@@ -74,6 +75,9 @@ class Snapshot:
     schedds: Mapping[str, ScheddInfo] = field(default_factory=dict)
     # The key is a schedd, "user" or "project", and a name in lower case.
     running_limits: Mapping[tuple[str, str, str], RunningLimit] = field(default_factory=dict)
+    rounding: Rounding = (
+        DEFAULT_ROUNDING  # This holds for machines until a startd has told its own.
+    )
     silent_schedds: frozenset[str] = frozenset()
     read_in_full: frozenset[str] = frozenset()  # Every idle job of these schedds is in `classes`.
     left_out: int = 0  # So many idle jobs exceed the limit on classes, and wait for a later cycle.

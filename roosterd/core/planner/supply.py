@@ -8,11 +8,12 @@ from roosterd.core.enums import Reason
 from roosterd.core.planner.awake_placement import SlotIndex
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
-from roosterd.core.planner.matcher import Matcher
+from roosterd.core.planner.matcher import Fit, Matcher, SlotClass
+from roosterd.core.planner.negotiator_limits import NegotiatorLimits
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
-from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.slot import Slot, is_broken
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.unhibernate import UnhibernatePolicy
 
@@ -31,16 +32,41 @@ _OBSTACLES = (
 
 
 class Supply:
-    def __init__(self, snapshot: Snapshot, planner_input: PlannerInput, matcher: Matcher) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        planner_input: PlannerInput,
+        matcher: Matcher,
+        limits: NegotiatorLimits,
+    ) -> None:
         self._slots, self._inputs = snapshot.machines, planner_input.machine_inputs
-        self._matcher = matcher
+        self._matcher, self._limits = matcher, limits
         self._policy = UnhibernatePolicy(planner_input.planning, matcher.exprs)
         self.machines: defaultdict[Reason, list[str]] = defaultdict(list)
         self.excluded: set[str] = set()
         self.must_wake: set[str] = set()
+        self._barred: dict[Slot, Reason] = {}
+        self.barred: dict[str, Reason] = {}  # No job may use any slot of these machines.
         for name, slots in self._slots.items():
             if slots and (machine := self._inputs.get(name)):
+                self._bar(name, slots)
                 self.machines[self._classify(name, slots, machine.availability)].append(name)
+
+    def _bar(self, name: str, slots: Sequence[Slot]) -> None:
+        barred = {}
+        for slot in slots:
+            if is_broken(slot.ad):
+                barred[slot] = Reason.BROKEN
+            elif not self._limits.considers(slot.ad):
+                barred[slot] = Reason.SLOT_CONSTRAINT
+        if barred:
+            self._barred |= barred
+            if all(slot.dynamic or slot in barred for slot in slots):
+                self.barred[name] = next(iter(barred.values()))
+
+    def is_seen(self, slot: Slot) -> bool:
+        """Says whether the negotiator looks at the ad that the collector has now."""
+        return self._limits.considers(slot.advertised)
 
     def _classify(self, name: str, slots: Sequence[Slot], availability: Reason) -> Reason:
         answers = {self._policy.may_and_must_wake(slot) for slot in slots if not slot.dynamic}
@@ -56,17 +82,41 @@ class Supply:
 
     def _capacities(self, name: str, empty: bool = False) -> Iterator[SlotCapacity]:
         for slot in self._slots[name]:
-            if not slot.dynamic if empty else slot.open:
+            if (not slot.dynamic if empty else slot.open) and slot not in self._barred:
                 yield SlotCapacity.of(name, slot, self._matcher, empty)
 
-    def index(self, availability: Reason, unexamined: Collection[str]) -> SlotIndex:
+    def capacity(self, name: str, slot: Slot) -> SlotCapacity:
+        return SlotCapacity.of(name, slot, self._matcher)
+
+    def open_slots(self, availability: Reason, unexamined: Collection[str]) -> list[SlotCapacity]:
         """Returns the open slots, except on machines that were woken for unexamined job classes."""
-        return SlotIndex(
+        return [
             capacity
             for name in self.machines[availability]
             if not any(share.job_class in unexamined for share in self._inputs[name].jobs)
             for capacity in self._capacities(name)
-        )
+        ]
+
+    def offline_capacities(self) -> Iterator[SlotCapacity]:
+        """Yields the empty slots of the machines that may be woken, or are on their way."""
+        for name in (*self.machines[Reason.QUEUED], *self.machines[Reason.WAKING]):
+            yield from (each for each in self._capacities(name) if each.slot.offline)
+
+    def without_backfill(self, fits: dict[SlotClass, Fit]) -> dict[SlotClass, Fit]:
+        """A backfill slot shares its cores, so it adds nothing for jobs that fit the primary."""
+        shared = {c for c, primaries in self._primaries.items() if primaries <= fits.keys()}
+        return {c: fit for c, fit in fits.items() if c not in shared} if shared else fits
+
+    @cached_property
+    def _primaries(self) -> dict[SlotClass, set[SlotClass]]:
+        """Returns the classes of the slots whose cores each class of backfill slot shares."""
+        found: defaultdict[SlotClass, set[SlotClass]] = defaultdict(set)
+        classes = self._matcher.slot_classes
+        for slots in self._slots.values():
+            for slot in (slot for slot in slots if slot.backfill and not slot.dynamic):
+                others = (s for s in slots if not (s.backfill or s.dynamic or s in self._barred))
+                found[classes[slot]].update(classes[other] for other in others)
+        return {each: primaries for each, primaries in found.items() if primaries}
 
     def _sleepers(self, availability: Reason) -> Iterator[Sleeper]:
         for name in self.machines[availability]:
@@ -98,12 +148,18 @@ class Supply:
     def _emptied(self) -> dict[Reason, SlotIndex]:
         reasons = (*_OBSTACLES, *(reason for reason in self.machines if reason not in USABLE))
         names = {reason: self.machines[reason] for reason in reasons}
-        names.pop(Reason.BUSY, None)  # A full machine is the last obstacle to name.
+        names.pop(Reason.BUSY, None)  # A full machine is the last obstacle that may pass.
         names[Reason.BUSY] = [name for reason in USABLE for name in self.machines[reason]]
-        return {
-            reason: SlotIndex(c for name in each for c in self._capacities(name, empty=True))
+        names |= {Reason.SLOT_CONSTRAINT: [], Reason.BROKEN: []}
+        emptied = {
+            reason: [c for name in each for c in self._capacities(name, empty=True)]
             for reason, each in names.items()
         }
+        for name, slots in self._slots.items() if self._barred else ():
+            for slot in (slot for slot in slots if slot in self._barred and not slot.dynamic):
+                capacity = SlotCapacity.of(name, slot, self._matcher, empty=True)
+                emptied[self._barred[slot]].append(capacity)
+        return {reason: SlotIndex(each) for reason, each in emptied.items()}
 
     def obstacle(self, demand: Demand) -> Reason:
         """Says why jobs that the negotiator would start have no machine."""

@@ -35,6 +35,8 @@ def nodes(names, **traits):
 
 
 def start(pool, **settings):
+    """The negotiator has already seen the jobs that are idle, so a whole wave can go at once."""
+    pool.negotiate()
     sim = ControlledDaemon(pool, policy(pool, **settings))
     sim.run(0)
     return sim

@@ -21,7 +21,7 @@ def test_a_drain_lets_the_job_finish_and_starts_no_other_until_release():
     assert sim.command(commands.drain, "n1", REPAIR) == "held"
     until(sim, EventKind.DRAINED)
     sim.run(30)
-    assert (first.finished, second.started, pool.evictions) == (210, None, [])
+    assert (first.finished, second.started, pool.evictions) == (200, None, [])
 
     sim.command(commands.release, "n1")
     assert sim.run_until(lambda: second.started) <= 15
@@ -40,7 +40,7 @@ def test_then_off_waits_for_the_job_and_does_not_cut_a_repair_short():
     pool, sim, (first, _) = busy(**POWER_DOWN)
     sim.command(commands.drain, "n1", Hold("fan", "admin", EPOCH, then_off=True))
     sim.run_until(lambda: sim["n1"].state is State.ASLEEP)
-    assert (first.finished, pool.evictions) == (210, [])
+    assert (first.finished, pool.evictions) == (200, [])
 
     pool.power_on(pool["n1"])
     sim.run(300)

@@ -87,6 +87,7 @@ class Site:
         self.planner = planner or Planner()
         self.machines, self.machine_inputs, self.classes, self.running = {}, {}, [], {}
         self.negotiator, self.now = NegotiatorConfig(), 1_000_000.0
+        self.more = {}  # These are further fields of the Snapshot.
 
     def add(self, names, availability=Reason.QUEUED, static=0, records=None, **options):
         """Adds sleepers, by default. `static` counts static slots; `records` go in MachineInput."""
@@ -116,7 +117,7 @@ class Site:
             )
 
     def plan(self, spent=lambda: 0.0, planning=None, **planner_input):
-        snapshot = Snapshot(self.machines, self.classes, self.running, self.negotiator)
+        snapshot = Snapshot(self.machines, self.classes, self.running, self.negotiator, **self.more)
         planner_input = PlannerInput(
             self.now, planning or PlannerSettings(), self.machine_inputs, **planner_input
         )

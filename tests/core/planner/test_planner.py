@@ -4,7 +4,9 @@ import time
 
 import pytest
 
-from roosterd.core.enums import Cause, Reason
+from roosterd.core.enums import WITHHELD, Cause, Reason
+from roosterd.core.model import kind_of
+from roosterd.core.planner.plan import TrackRecord
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import SCHEDD, gpus, names
@@ -180,8 +182,11 @@ def test_planning_again_while_machines_wake_wakes_nothing_more(site):
 
 
 # Every other reason can be a machine's, and is then given to the jobs that only such machines fit.
-NO_OBSTACLES = """room waking queued draining concurrency_limit group_quota ceiling futile too_wide
-    busy no_fit not_examined""".split()
+NO_OBSTACLES = {
+    *WITHHELD,
+    *"room waking queued draining room_unused futile too_wide busy no_fit not_examined".split(),
+    *(Reason.SLOT_CONSTRAINT, Reason.BROKEN),  # These two are a slot's.
+}
 
 
 @pytest.mark.parametrize("why", [reason for reason in Reason if reason not in NO_OBSTACLES])
@@ -212,7 +217,7 @@ def test_a_futile_class_wakes_nothing_and_others_go_on(site):
     site.add("a b c")
     futile = site.submit(2)
     site.submit(1, user="bob")
-    plan = site.plan(futile=frozenset([futile.key]))
+    plan = site.plan(record=TrackRecord(futile=frozenset([kind_of(futile.key)])))
     assert plan.idle_jobs() == {Reason.FUTILE: 2, Reason.QUEUED: 1}
 
 

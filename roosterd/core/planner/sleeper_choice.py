@@ -1,0 +1,64 @@
+"""Chooses sleepers in two steps, so that no machine's wake waits on jobs that merely share it."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from roosterd.core.enums import Reason
+from roosterd.core.planner.awake_placement import SlotIndex
+from roosterd.core.planner.demand import Demand, give_reason
+from roosterd.core.planner.offline_matches import Confirmation
+from roosterd.core.planner.plan import PlannerInput
+from roosterd.core.planner.sleeper_groups import SleeperGroup
+from roosterd.core.planner.sleeper_packing import Choice, Packer
+
+
+class SleeperChoice:
+    def __init__(
+        self,
+        groups: list[SleeperGroup],
+        given: PlannerInput,
+        order: Sequence[Demand] | None,
+        out_of_time: Callable[[], bool],
+    ) -> None:
+        self._groups, self._order, self._out_of_time = groups, order, out_of_time
+        self._starts_left = dict(given.starts_left)
+
+    def for_confirmed(self, confirmations: Mapping[Demand, Confirmation]) -> list[Choice]:
+        """Packs the confirmed jobs alone, and then lets the others fill the gaps."""
+        before = {
+            demand: (demand.left - c.jobs, demand.pinned) for demand, c in confirmations.items()
+        }
+        for demand, (jobs, only_on, _, _) in confirmations.items():
+            demand.left = jobs
+            if only_on is not None:
+                allowed = set(only_on if demand.pinned is None else demand.pinned)
+                demand.pinned = [slot for slot in only_on if slot in allowed]
+        chosen = self._pack(list(confirmations))
+        for demand, (unconfirmed, pinned) in before.items():
+            demand.left, demand.pinned = demand.left + unconfirmed, pinned
+        if chosen and (rest := [demand for demand in confirmations if demand.wanted()]):
+            placements = {sleeper.name: own for sleeper, own in chosen}
+            gaps = SlotIndex(capacity for sleeper, _ in chosen for capacity in sleeper.capacities)
+            for placement in (each for demand in rest for each in gaps.fill(demand)):
+                give_reason([placement], Reason.QUEUED)
+                placements[placement.capacity.machine].append(placement)
+        return chosen
+
+    def for_the_rest(self, demands: Sequence[Demand]) -> list[Choice]:
+        return self._pack(demands)
+
+    def could_serve(self, demand: Demand) -> bool:
+        groups = (group for group in self._groups if group.may_take(demand))
+        return any(next(group.accepting(demand), None) for group in groups)
+
+    def _pack(self, demands: Sequence[Demand]) -> list[Choice]:
+        if not (wanted := [demand for demand in demands if demand.wanted()]):
+            return []
+        packer = Packer(self._groups, wanted, self._starts_left, self._out_of_time)
+        chosen = packer.choose(self._order)
+        for sleeper, placements in chosen:
+            give_reason(placements, Reason.QUEUED)
+            if sleeper.config_group in self._starts_left:
+                self._starts_left[sleeper.config_group] -= 1
+        # The wakes for the user with the best priority are started first.
+        chosen.sort(key=lambda c: (min(p.demand.priority for p in c[1]), c[0].rank.tier()))
+        return chosen
