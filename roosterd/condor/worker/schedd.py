@@ -1,5 +1,7 @@
 """Reads one schedd's queue as job classes. Each schedd is read in a fork of its own."""
 
+import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,7 +12,7 @@ from classad2 import ClassAd
 from roosterd.condor.worker.ad_checks import label, read, readable
 from roosterd.condor.worker.running_limits import read_running_limits
 from roosterd.core.classads.ad import Ad, wanted_from_target
-from roosterd.core.planner.job_class import JobClass, RuntimeKey, class_key, runtime_key
+from roosterd.core.planner.job_class import JobClass, Rejection, RuntimeKey, class_key, runtime_key
 from roosterd.core.planner.snapshot import RunningLimit
 
 MAX_CLASSES = 5000  # One cycle reads this many classes of a schedd; the others wait their turn.
@@ -25,9 +27,10 @@ _FACTORY = (
     "jobmaterializelimit",
     "jobmaterializepaused",
 )
+_PROGRESS = ("autoclusterid", "lastrejmatchtime", "lastrejmatchreason", "jobcooldownexpiration")
 # Id numbers a group within one answer, so it would change a class's key as others come and go.
-_BOOKKEEPING = frozenset(
-    "id jobstatus jobcount jobids autoclusterid servertime mytype targettype".split()
+_BOOKKEEPING = frozenset("id jobstatus jobcount jobids servertime mytype targettype".split()).union(
+    _PROGRESS
 )
 
 
@@ -51,10 +54,11 @@ def read_queue(
         queue.running[runtime_key(name, ad)] += int(ad.number("jobcount"))
     queue.running_limits = read_running_limits(name, location)
     classes: dict[str, JobClass] = {}
-    groups, queue.left_out = window(_grouped(schedd, "JobStatus == 1", projection), keep, turn)
+    idle = _grouped(schedd, "JobStatus == 1", [*projection, *_PROGRESS])
+    groups, queue.left_out = window(idle, keep, turn)
     for job in (*_idle(groups, name, queue), *_unmaterialized(schedd, name, projection)):
         same = classes.get(job.key)
-        classes[job.key] = replace(same, count=same.count + job.count) if same else job
+        classes[job.key] = same.plus(job) if same else job
     # Each attribute that a job refers to is asked of every slot, so each user has a limit.
     asked: defaultdict[str, set[str]] = defaultdict(set)
     for job in classes.values():
@@ -95,8 +99,24 @@ def once_each(groups: list[ClassAd]) -> list[ClassAd]:
 
 
 def job_class(schedd: str, ad: Ad, count: int, job_ids: str) -> JobClass:
-    ad = Ad({name: text for name, text in ad.attrs.items() if name not in _BOOKKEEPING})
-    return JobClass(class_key(schedd, ad), schedd, ad, count, job_ids[:_IDS])
+    own = Ad({name: text for name, text in ad.attrs.items() if name not in _BOOKKEEPING})
+    ids = [(int(c), int(p)) for c, p in re.findall(r"(\d+)\.(\d+)", job_ids)] or [(0, 0)]
+    cooling_down = ad.number("jobcooldownexpiration") >= time.time()
+    autocluster, rejected = int(ad.number("autoclusterid", -1)), ad.number("lastrejmatchtime")
+    return JobClass(
+        class_key(schedd, own, cooling_down),
+        schedd,
+        own,
+        count,
+        job_ids[:_IDS],
+        oldest=ids[0],
+        newest=ids[-1],
+        autoclusters=frozenset([autocluster] if autocluster >= 0 else []),
+        rejection=Rejection(rejected, ad.string("lastrejmatchreason").strip())
+        if rejected
+        else None,
+        cooling_down=cooling_down,
+    )
 
 
 def _idle(groups: list[ClassAd], name: str, queue: Queue) -> Iterator[JobClass]:
@@ -122,9 +142,9 @@ def _unmaterialized(
         if made < total and not 0 < limit < total and not paused and ad.number("jobstatus") != 5:
             extra = {*_FACTORY, "clusterid"}.difference(projection)
             own = Ad({key: value for key, value in ad.attrs.items() if key not in extra})
-            yield job_class(
-                name, own, int(total - made), f"{ad.number('clusterid'):.0f}.{made:.0f}"
-            )
+            first = f"{ad.number('clusterid'):.0f}.{made:.0f}"
+            job = job_class(name, own, int(total - made), first)
+            yield replace(job, unmaterialized=job.count)
 
 
 def window(groups: list[ClassAd], keep: Collection[str], turn: int) -> tuple[list[ClassAd], int]:

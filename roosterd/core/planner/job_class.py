@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, NewType
 
@@ -15,7 +15,7 @@ from roosterd.core.planner.slot import PARALLEL_UNIVERSE, Usage
 JOB_ATTRIBUTES = frozenset(
     """user owner cmd requirements rank jobuniverse minhosts accountinggroup
     concurrencylimits requestcpus requestmemory requestdisk requestgpus
-    requiregpus projectname""".split()
+    requiregpus projectname deferraltime deferralpreptime deferralwindow scheddinterval""".split()
 )
 
 JobId = tuple[int, int]
@@ -32,12 +32,13 @@ def runtime_key(schedd: str, ad: Ad) -> RuntimeKey:
     return RuntimeKey("\n".join([schedd, *values]))
 
 
-def class_key(schedd: str, ad: Ad) -> str:
+def class_key(schedd: str, ad: Ad, cooling_down: bool = False) -> str:
     """Returns the key of a job class. The key begins with the class's kind."""
     user = ad.attrs.get("user") or ad.attrs.get("owner")
     attrs = sorted(ad.attrs.items())
     kind = [(name, _without_values(text)) for name, text in attrs]
-    return _digest((schedd, user, kind)) + _digest((schedd, attrs), 2 * KIND_LENGTH)
+    exact = (schedd, attrs, "cooling down") if cooling_down else (schedd, attrs)
+    return _digest((schedd, user, kind)) + _digest(exact, 2 * KIND_LENGTH)
 
 
 @lru_cache(maxsize=4096)
@@ -100,6 +101,19 @@ class JobClass:
         submitter = f"{group}@{domain}" if group and domain else group or self.user
         weight = max(1.0, self.ad.number("requestcpus", 1))
         return Usage(submitter, self.ad.string("concurrencylimits"), weight)
+
+    def plus(self, other: "JobClass") -> "JobClass":
+        """Returns this class with the jobs of another added to it."""
+        made = [job for job in (self, other) if job.count > job.unmaterialized] or [self]
+        return replace(
+            self,
+            count=self.count + other.count,
+            oldest=min(job.oldest for job in made),
+            newest=max(job.newest for job in made),
+            unmaterialized=self.unmaterialized + other.unmaterialized,
+            autoclusters=self.autoclusters | other.autoclusters,
+            rejection=max(filter(None, (self.rejection, other.rejection)), default=None),
+        )
 
     def clauses(self) -> list[str]:
         dedicated = f"TARGET.DedicatedScheduler == {quote('DedicatedScheduler@' + self.schedd)}"
