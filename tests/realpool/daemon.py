@@ -11,8 +11,9 @@ PROGRAM = Path(sys.executable).parent / "roosterd"
 
 
 class Roosterd:
-    def __init__(self, pool, home, toml, env):
+    def __init__(self, pool, home, toml, env, executable=PROGRAM):
         self.pool = pool
+        self.executable = executable
         self.env = env
         self.state_dir = home / "state"
         self.config_file = home / "roosterd.toml"
@@ -27,7 +28,7 @@ class Roosterd:
 
     def start(self, wait=True):
         """Start `roosterd run` and, unless told not to, wait for its control socket."""
-        command = [PROGRAM, "run", "--config", self.config_file]
+        command = [self.executable, "run", "--config", self.config_file]
         self.program = self.pool.spawn(command, self.env, self.log_path)
         if wait:
             self.pool.wait_until(self._is_listening, what="roosterd opens its control socket")
@@ -40,7 +41,7 @@ class Roosterd:
 
     def cli(self, command, *arguments, **options):
         """Run a command with this configuration; check=False allows it to fail."""
-        words = [PROGRAM, *command.split(), *arguments, "--config", self.config_file]
+        words = [self.executable, *command.split(), *arguments, "--config", self.config_file]
         return self.pool.run(words, env=self.env, **options)
 
     def json(self, command, *arguments):

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from tests.realpool import config
-from tests.realpool.daemon import Roosterd
-from tests.realpool.debian_root import ROOT
+from tests.realpool.daemon import PROGRAM, Roosterd
+from tests.realpool.debian_root import CONDOR_ROOT, check_condor_root
 from tests.realpool.events import read_events
 from tests.realpool.host import Host, Service
 from tests.realpool.node import Node
@@ -39,6 +39,7 @@ class Pool:
     """
 
     def __init__(self, manager_config="", schedds=1, collectors=1):
+        check_condor_root()
         self.nodes = []
         self._servers = []
         self._logs = {}
@@ -68,7 +69,7 @@ class Pool:
         self.common_config = config.COMMON.format(
             pool=self.dir, collectors=", ".join(f"{name}.{config.DOMAIN}" for name in names)
         )
-        account = (ROOT / "etc/passwd").read_text().partition("\ncondor:x:")[2]
+        account = (CONDOR_ROOT / "etc/passwd").read_text().partition("\ncondor:x:")[2]
         self.condor_ids = [int(number) for number in account.split(":")[:2]]
         daemons = "COLLECTOR NEGOTIATOR" + (" SCHEDD" if schedds else "")
         self.manager = self._add_server("cm", daemons, settings, MANAGER_ADDRESS)
@@ -108,7 +109,7 @@ class Pool:
         self.sandbox.run(["tee", "-a", f"{CHROOT}/etc/passwd"], input=accounts)
 
     def _wrap_tools(self):
-        for tool in (ROOT / "usr/bin").glob("condor_*"):
+        for tool in (CONDOR_ROOT / "usr/bin").glob("condor_*"):
             script = f'#!/bin/sh\nexec /usr/sbin/chroot {CHROOT} /usr/bin/{tool.name} "$@"\n'
             self.sandbox.write(f"bin/{tool.name}", script, 0o755)
 
@@ -264,8 +265,9 @@ class Pool:
         self._logs[log_path] = program
         return program
 
-    def roosterd(self, toml="", env=None, start=True):
-        daemon = Roosterd(self, self.dir / f"roosterd-{next(self._serials)}", toml, env)
+    def roosterd(self, toml="", env=None, start=True, executable=PROGRAM):
+        home = self.dir / f"roosterd-{next(self._serials)}"
+        daemon = Roosterd(self, home, toml, env, executable)
         return daemon.start() if start else daemon
 
     def host_program(self, *command, env=None):

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.peer_helpers import SYSTEM_PATH
-from tests.realpool.debian_root import ROOT
+from tests.realpool.debian_root import CONDOR_ROOT
 
 CHROOT = "/run/root"
 MANAGER_ADDRESS = "10.77.0.1"
@@ -30,7 +30,8 @@ rm -rf "$2"
 INIT = f"""
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/upper /run/work {CHROOT}
-mount -t overlay -o lowerdir={ROOT},upperdir=/run/upper,workdir=/run/work overlay {CHROOT}
+layers=lowerdir={CONDOR_ROOT},upperdir=/run/upper,workdir=/run/work
+mount -t overlay -o $layers overlay {CHROOT}
 mount -t proc proc {CHROOT}/proc
 mkdir -p "{CHROOT}$1"
 mount --bind "$1" "{CHROOT}$1"
