@@ -36,11 +36,11 @@ class Dependencies(NamedTuple):
 class CachedExpr:
     """One expression and one job, with the values that it had on the slots seen so far."""
 
-    __slots__ = ("by_name", "cached", "job", "reads", "side", "text", "volatile")
+    __slots__ = ("by_name", "cached", "job", "of_job", "reads", "side", "text", "volatile")
 
     def __init__(self, side: Side, text: str, job: Ad, found: Dependencies) -> None:
         self.side, self.text, self.job = side, text, job
-        self.reads = tuple(sorted(found.of_slot))
+        self.reads, self.of_job = tuple(sorted(found.of_slot)), found.of_job
         self.volatile, self.by_name = found.volatile, found.by_name
         self.cached: dict[tuple[str | None, ...], object] = {}
 

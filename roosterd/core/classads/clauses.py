@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad
 
-_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|=\?=|=!=|&&|\|\||[][(){}?]""")
+MAX_DEPTH = 16
+
+_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[][(){}]""")
 _OWN_ATTRIBUTE = re.compile(r"(?:my\.)?([a-z_]\w*)", re.IGNORECASE)
-_MAX_DEPTH = 16
 
 _NAME = r"(?:(?P<scope>my|target)\.)?(?P<name>\w+)"
-_BOUND = r"(?P<bound>[\w.]+(?: [-+*/] [\w.]+)*)"
+_BOUND = r"(?P<bound>[\w.()]+(?: [-+*/] [\w.()]+)*)"
 _AT_LEAST = re.compile(rf"{_NAME} >(?P<equal>=?) {_BOUND}", re.IGNORECASE)
 _AT_MOST = re.compile(rf"{_BOUND} <(?P<equal>=?) {_NAME}", re.IGNORECASE)
 _PIN = re.compile(r'(target\.)?(machine|name) (?:==|is|=\?=) "([\w.@-]+)"', re.I | re.ASCII)
@@ -32,10 +33,11 @@ class LowerBound(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def as_lower_bound(clause: str) -> LowerBound | None:
-    if not (found := _AT_LEAST.fullmatch(clause) or _AT_MOST.fullmatch(clause)):
+    shape = outline(clause)
+    if not (found := _AT_LEAST.fullmatch(shape) or _AT_MOST.fullmatch(shape)):
         return None
-    scope = (found["scope"] or "").lower()
-    return LowerBound(scope, found["name"].lower(), found["bound"], not found["equal"])
+    scope, bound = (found["scope"] or "").lower(), clause[slice(*found.span("bound"))]
+    return LowerBound(scope, found["name"].lower(), bound, not found["equal"])
 
 
 def as_pin(job: Ad, clause: str) -> tuple[str, str] | None:
@@ -48,13 +50,12 @@ def as_pin(job: Ad, clause: str) -> tuple[str, str] | None:
 
 def clauses(ad: Ad, name: str = "requirements") -> list[str]:
     """Returns clauses that are all true just when the attribute is. `START` is expanded too."""
-    return list(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, _MAX_DEPTH)))
+    return list(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, MAX_DEPTH)))
 
 
 def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
     for part in split(text):
-        reference = _OWN_ATTRIBUTE.fullmatch(part)
-        name = reference[1].lower() if reference else ""
+        name = own_attribute(part)
         if depth and name in ad.attrs and name not in seen:
             seen.add(name)
             yield from _expanded(ad, ad.attrs[name], seen, depth - 1)
@@ -62,24 +63,36 @@ def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
             yield part
 
 
+def own_attribute(text: str) -> str:
+    """Returns "start" for `START` or `MY.Start`, and the empty string for any other text."""
+    reference = _OWN_ATTRIBUTE.fullmatch(text)
+    return reference[1].lower() if reference else ""
+
+
 @lru_cache(maxsize=4096)
-def split(text: str, depth: int = _MAX_DEPTH) -> tuple[str, ...]:
-    text = text.strip()
-    level, cuts, first_close = 0, [], 0
-    for token in _TOKEN.finditer(text):
-        if token[0] in ("(", "[", "{"):
-            level += 1
-        elif token[0] in (")", "]", "}"):
-            level -= 1
-            first_close = first_close or (0 if level else token.end())
-        elif level == 0 and token[0] == "&&":
-            cuts.append(token.start())
-        elif level == 0 and token[0] in ("||", "?"):  # These bind more loosely than `&&`.
-            return (text,)
-    if depth and cuts:
+def split(text: str, depth: int = MAX_DEPTH) -> tuple[str, ...]:
+    shape = outline(text := text.strip())
+    if not depth or "||" in shape or "?" in shape.replace("=?=", ""):  # These bind more loosely.
+        return (text,)
+    if cuts := [found.start() for found in re.finditer("&&", shape)]:
         starts = [0, *(cut + 2 for cut in cuts)]
         parts = (text[start:end] for start, end in zip(starts, [*cuts, None], strict=True))
         return tuple(clause for part in parts for clause in split(part, depth - 1))
-    if depth and text.startswith("(") and first_close == len(text):
-        return split(text[1:-1], depth - 1)
-    return (text,)
+    return split(text[1:-1], depth - 1) if re.fullmatch(r"\(_*\)", shape) else (text,)
+
+
+def outline(text: str) -> str:
+    """Overwrites what stands in quotes or brackets with `_`, so that only the top level is left."""
+    pieces, level, done = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        if token[0] in ")]}":
+            level -= 1
+        elif not level:
+            pieces.append(text[done : token.start() + 1])
+            done = token.start() + 1
+        if token[0] in "([{":
+            level += 1
+        elif not level:
+            pieces.append("_" * (token.end() - 1 - done))
+            done = token.end() - 1
+    return "".join(pieces) + text[done:]

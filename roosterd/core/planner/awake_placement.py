@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from roosterd.core.enums import Reason
-from roosterd.core.planner.capacity import SlotCapacity, how_many
+from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand, Placement
-from roosterd.core.planner.matcher import UNLIMITED, SlotClass
+from roosterd.core.planner.fit import UNLIMITED, how_many
 from roosterd.core.planner.plan import MachineInput
+from roosterd.core.planner.slot_classes import SlotClass
 
 
 class SlotIndex:

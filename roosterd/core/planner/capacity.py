@@ -4,19 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from roosterd.core.classads.ad import Attributes, is_true
-from roosterd.core.planner.matcher import CPUS, UNLIMITED, Fit, Matcher, Need, SlotClass
+from roosterd.core.planner.fit import CPUS, Fit, Need, how_many
+from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.slot import Slot, gpu_list
-
-
-def how_many(needs: Sequence[Need], free: Sequence[int], most: int = UNLIMITED) -> int:
-    """Returns how many jobs with these needs the free resources can hold."""
-    for resource, least, cost in needs:
-        spare = free[resource] - least
-        if spare < 0:
-            return 0
-        if cost and spare // cost < most:
-            most = spare // cost + 1
-    return most
+from roosterd.core.planner.slot_classes import SlotClass
 
 
 @dataclass(slots=True, eq=False)
@@ -59,11 +50,10 @@ class SlotCapacity:
                 self.taken = True
                 return 1
             count = 1 if fit.one_by_one else how_many(needs, self.free, wanted)
-            for resource, _, cost in needs:
-                # Where the rounded request does not fit, the startd grants the exact one.
-                self.free[resource] = max(0, self.free[resource] - cost * count)
-                if self.gpus and self.resources[resource] == "gpus":
-                    self._assign_gpus(fit, cost * count)
+            for need in needs:
+                self.free[need.resource] = need.left_after(self.free[need.resource], count)
+                if self.gpus and self.resources[need.resource] == "gpus":
+                    self._assign_gpus(fit, need.cost * count)
             placed += count
             if not fit.one_by_one:
                 break

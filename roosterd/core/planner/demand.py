@@ -1,16 +1,17 @@
 """The idle jobs of one class that the planner has yet to place."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.enums import Reason
 from roosterd.core.planner.capacity import SlotCapacity
+from roosterd.core.planner.fit import Fit
 from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.matcher import Fit, SlotClass
 from roosterd.core.planner.negotiator_limits import Quota
 from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.slot_classes import SlotClass
 from roosterd.core.planner.time_budget import TimeBudget
 
 
@@ -20,7 +21,7 @@ class Demand:
 
     job: JobClass
     left: int
-    fits: dict[SlotClass, Fit]
+    fits: Mapping[SlotClass, Fit]
     pinned: Sequence[Slot] | None  # The jobs name their machine or slot, and can use only these.
     quotas: Sequence[tuple[Quota, float]]  # Each quota comes with the amount that one job uses.
     priority: float

@@ -1,11 +1,13 @@
 """Matches many job classes against many slots, with the same results as matching one by one.
 
-The job's and the slot's Requirements are cut into clauses, and each clause is one of three sorts:
+The job's and the slot's Requirements are cut into clauses. Branches that evaluation cannot reach
+are left out of account, and each clause is then one of three sorts:
 
 - A *lower bound* is a clause such as `TARGET.Disk >= RequestDisk`. Its bound is evaluated once, and
   then compared with what is left of that resource.
 - A *shared* clause reads only attributes that have few values in the pool. Slots that agree on all
-  of those form one `SlotClass`, and the clause is evaluated once for the class.
+  of those form one `SlotClass`, and the clause is evaluated once for the classes that it cannot
+  tell apart.
 - A *per-slot* clause reads something particular to the slot, such as its name or what is left of
   it. It is evaluated when a job is really tried on that slot.
 """
@@ -13,92 +15,36 @@ The job's and the slot's Requirements are cut into clauses, and each clause is o
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad, Attributes, Expressions, as_number, is_true
+from roosterd.core.classads.ad import Attributes, Expressions, as_number, is_literal, is_true
+from roosterd.core.classads.branches import pruned
 from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
-from roosterd.core.classads.clauses import LowerBound, as_lower_bound, as_pin
+from roosterd.core.classads.clauses import as_lower_bound, as_pin, split
+from roosterd.core.planner.fit import CUSTOM, Fit, Need, ResourceRequest
 from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.slot import STANDARD_RESOURCES, Slot
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.slot_classes import SlotClass, SlotClasses, SlotType
 
-UNLIMITED = 1 << 30
-NO_JOB = Ad({})
 JUST_MATCHED = {"machinelastmatchtime": "time()", "machinematchcount": "1"}
 
-# These are indexes into `Matcher.resources`. GPUs and other custom resources begin at CUSTOM.
-CPUS, MEMORY, DISK = map(STANDARD_RESOURCES.index, ("cpus", "memory", "disk"))
-CUSTOM = len(STANDARD_RESOURCES)
-
-_QUANTUM = {"memory": 128, "disk": 1024}  # The startd's default MODIFY_REQUEST_EXPR_* round so.
 _HAS_REQUIRED_GPU = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) > 0"
 
-
-class Need(NamedTuple):
-    resource: int  # The number is an index into `Matcher.resources`.
-    least: int  # So much must be free for a job to start.
-    cost: int  # So much is gone once the job has started.
+# These remain of a clause or a request once it has been evaluated for a slot class.
+_Remainder = tuple[Need | CachedExpr | ResourceRequest, ...]
 
 
-class ResourceRequest(NamedTuple):
-    resource: int
-    amount: CachedExpr
-    default: int
-    quantum: int
+class _Verdict(NamedTuple):
+    """The classes of one slot type by what remains of a clause. Those that fail it are in none."""
 
-    def need(self, slot: Attributes) -> Need:
-        asked = as_number(self.amount.value(slot))
-        least = self.default if asked is None else max(self.default, math.ceil(asked))
-        return Need(self.resource, least, -(-least // self.quantum) * self.quantum)
+    remainders: Mapping[_Remainder, set[SlotClass]]
+    volatile: bool
 
 
-class Fit(NamedTuple):
-    """What is left to test when a job class is tried on one slot of a slot class."""
-
-    needs: tuple[Need, ...]
-    clauses: tuple[CachedExpr, ...]  # These are the per-slot clauses.
-    requests: tuple[ResourceRequest, ...]  # These requests differ from slot to slot.
-    one_by_one: bool  # Each job that is placed may change the answer for the next.
-    wants_gpu: bool  # The job asks for a GPU or another custom resource.
-    gpu_filter: CachedExpr | None
-
-
-@dataclass(slots=True, eq=False)
-class SlotClass:
-    sample: Slot
-    fits: dict[str, Fit | None] = field(default_factory=dict)  # The key is the job class's.
-
-
-class _Clause(NamedTuple):
-    expr: CachedExpr
-    resource: str = ""  # Only a lower bound has this field and the next two.
-    bound: CachedExpr | None = None
-    strict: bool = False
-
-
-class _JobClauses:
-    """A job class's expressions and clauses, each prepared when it is first needed."""
-
+class _Job:
     def __init__(self, job: JobClass, exprs: ExprCache) -> None:
-        self.ad, self.expr = job.ad, exprs.for_job(job.ad)
-        self._clauses: dict[tuple[Side, str], _Clause] = {}
-        texts = job.clauses()
-        self.own = [self.clause(Side.JOB, text) for text in texts]
-        self.pin = next(filter(None, (as_pin(job.ad, text) for text in texts)), None)
-
-    def clause(self, side: Side, text: str) -> _Clause:
-        if (clause := self._clauses.get((side, text))) is None:
-            clause = _Clause(self.expr(side, text))
-            if (lower := as_lower_bound(text)) and self._bounds_the_slot(side, lower):
-                bound = self.expr(side, lower.bound)
-                clause = _Clause(clause.expr, lower.name, bound, lower.strict)
-            self._clauses[side, text] = clause
-        return clause
-
-    def _bounds_the_slot(self, side: Side, lower: LowerBound) -> bool:
-        if lower.scope:
-            return (lower.scope == "my") == (side is Side.SLOT)
-        return side is Side.SLOT or lower.name not in self.ad.attrs
+        self.ad, self.expr, self.clauses = job.ad, exprs.for_job(job.ad), job.clauses()
+        self.pin = next(filter(None, (as_pin(job.ad, text) for text in self.clauses)), None)
 
 
 class Matcher:
@@ -106,17 +52,23 @@ class Matcher:
 
     def __init__(self, few_values: int = 32) -> None:
         self.exprs = ExprCache(())
-        self.resources: tuple[str, ...] = STANDARD_RESOURCES
-        self.slot_classes: Mapping[Slot, SlotClass] = {}
         self._few_values = few_values
+        self._classes = SlotClasses(few_values)
         self._expressions: Expressions = frozenset()
-        self._jobs: dict[str, _JobClauses] = {}
-        self._shared: tuple[str, ...] = ()  # These attributes tell slot classes apart.
-        self._uniform: frozenset[str] = frozenset()  # These are shared, or absent from every slot.
-        self._by_signature: dict[object, SlotClass] = {}
+        self._jobs: dict[str, _Job] = {}
+        self._fits: dict[str, Mapping[SlotClass, Fit]] = {}  # No volatile fit is kept here.
+        self._verdicts: dict[tuple[CachedExpr, SlotType], _Verdict] = {}
         self._slots: Sequence[Slot] = ()
         self._read: set[str] = set()
         self._by_value: dict[str, Mapping[str, list[Slot]]] = {}
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return self._classes.resources
+
+    @property
+    def slot_classes(self) -> Mapping[Slot, SlotClass]:
+        return self._classes.of
 
     def begin(self, slots: Sequence[Slot], classes: Collection[JobClass]) -> None:
         """Starts a cycle."""
@@ -127,8 +79,17 @@ class Matcher:
             self._classify(slots, read)
         for key in self._jobs.keys() - {job.key for job in classes}:
             del self._jobs[key]
-            for slot_class in self._by_signature.values():
-                slot_class.fits.pop(key, None)
+            self._fits.pop(key, None)
+        self._verdicts = {key: each for key, each in self._verdicts.items() if not each.volatile}
+
+    def _classify(self, slots: Sequence[Slot], read: set[str]) -> None:
+        expressions = frozenset(JUST_MATCHED.items()).union(*{s.expressions for s in slots})
+        if not expressions <= self._expressions:
+            self._expressions, self.exprs = expressions, ExprCache(expressions)
+            self._jobs, self._classes = {}, SlotClasses(self._few_values)
+        self._slots, self._read, self._by_value = slots, read, {}
+        if self._classes.sort(slots, read, self.exprs):
+            self._fits, self._verdicts = {}, {}
 
     def expr(self, job: JobClass, side: Side, text: str) -> CachedExpr:
         return self._job(job).expr(side, text)
@@ -144,92 +105,67 @@ class Matcher:
                 index[slot.ad.string(name).lower()].append(slot)
         return self._by_value[name].get(value, ())
 
-    def fit(self, job: JobClass, slot_class: SlotClass) -> Fit | None:
-        """Returns None if no slot of the slot class can ever run such a job."""
-        try:
-            return slot_class.fits[job.key]
-        except KeyError:
-            fit, volatile = self._compute_fit(self._job(job), slot_class.sample)
-            if not volatile:
-                slot_class.fits[job.key] = fit
-            return fit
+    def fits(self, job: JobClass) -> Mapping[SlotClass, Fit]:
+        """Returns the slot classes that may have a slot for such a job."""
+        if (known := self._fits.get(job.key)) is not None:
+            return known
+        prepared, volatile = self._job(job), False
+        fits: dict[SlotClass, Fit] = {}
+        for slot_type in self._classes.types:
+            groups: list[tuple[_Remainder, set[SlotClass]]] = [((), set(slot_type.classes))]
+            for verdict in self._verdicts_on(prepared, slot_type):
+                volatile |= verdict.volatile
+                groups = [
+                    (so_far + remainder, both)
+                    for so_far, classes in groups
+                    for remainder, others in verdict.remainders.items()
+                    if (both := classes & others)
+                ]
+                if not groups:
+                    break
+            found: dict[SlotClass, Fit] = {}
+            for remainder, classes in groups:
+                found |= dict.fromkeys(classes, self._fit(prepared, remainder))
+            fits |= {each: found[each] for each in slot_type.classes if each in found}
+        if not volatile:
+            self._fits[job.key] = fits
+        return fits
 
-    def _classify(self, slots: Sequence[Slot], read: set[str]) -> None:
-        expressions = frozenset(JUST_MATCHED.items()).union(*{s.expressions for s in slots})
-        if not expressions <= self._expressions:
-            self._expressions, self.exprs = expressions, ExprCache(expressions)
-            self._jobs, self._by_signature = {}, {}
-        named = {name for names in {tuple(slot.free) for slot in slots} for name in names}
-        resources = (*STANDARD_RESOURCES, *sorted(named.difference(STANDARD_RESOURCES)))
-        shared, absent = self._shared_and_absent(slots, read, {*resources, "availablegpus"})
-        uniform = absent.union(shared)
-        if (
-            not self._uniform
-            <= uniform  # A new slot has an attribute that the fits took as absent.
-            or (resources, shared) != (self.resources, self._shared)
-            or len(self._by_signature) > len(slots)
-        ):
-            self._by_signature = {}
-        self.resources, self._shared, self._uniform = resources, shared, uniform
-        self._slots, self._read, self._by_value = slots, read, {}
-        self.slot_classes = {slot: self._slot_class(slot) for slot in slots}
-
-    def _shared_and_absent(
-        self, slots: Sequence[Slot], read: set[str], changing: set[str]
-    ) -> tuple[tuple[str, ...], frozenset[str]]:
-        """Returns the attributes read in matching that have few values, and those no slot has."""
-        texts = {text for clauses in {slot.clauses for slot in slots} for text in clauses}
-        texts |= {*read, *(f"consumption{name}" for name in changing)}
-        names = {name for text in texts for name in self.exprs.get(Side.SLOT, text, NO_JOB).reads}
-        ads = [slot.ad.attrs for slot in slots]
-        present = names.intersection(set().union(*{tuple(ad) for ad in ads}))
-        many = {n for n in present if len({ad.get(n) for ad in ads}) > self._few_values}
-        return tuple(sorted(present - many - changing)), frozenset(names - present - changing)
-
-    def _slot_class(self, slot: Slot) -> SlotClass:
-        values = tuple(map(slot.ad.attrs.get, self._shared))
-        sort = (slot.partitionable, slot.backfill)
-        signature = (slot.clauses, sort, tuple(slot.free), self._lacks(slot), values)
-        if (slot_class := self._by_signature.get(signature)) is None:
-            slot_class = self._by_signature[signature] = SlotClass(slot)
-        return slot_class
-
-    def _job(self, job: JobClass) -> _JobClauses:
+    def _job(self, job: JobClass) -> _Job:
         if (prepared := self._jobs.get(job.key)) is None:
-            prepared = self._jobs[job.key] = _JobClauses(job, self.exprs)
+            prepared = self._jobs[job.key] = _Job(job, self.exprs)
         return prepared
 
-    def _is_shared(self, expr: CachedExpr, slot: Slot) -> bool:
-        """Says whether the expression has one value on the slot's whole class, full or empty."""
-        others = [name for name in expr.reads if name not in self._uniform]
-        return not expr.by_name and (not others or set(others).issubset(self._lacks(slot)))
+    def _verdicts_on(self, job: _Job, slot_type: SlotType) -> Iterator[_Verdict]:
+        sample = slot_type.sample
+        for side, texts in ((Side.JOB, job.clauses), (Side.SLOT, sample.clauses)):
+            for text in texts:
+                key = job.expr(side, text), slot_type
+                if (verdict := self._verdicts.get(key)) is None:
+                    verdict = self._verdicts[key] = self._verdict(job, *key)
+                yield verdict
+        for each in sample.consumption:
+            rounded = job.expr(Side.JOB, each.rounded) if each.rounded else None
+            amount, index = job.expr(each.side, each.amount), self.resources.index(each.resource)
+            yield _request_verdict(
+                ResourceRequest(index, amount, each.least, each.quantum, rounded), slot_type
+            )
 
-    def _lacks(self, slot: Slot) -> tuple[str, ...]:
-        return tuple([n for n in (*self.resources, "availablegpus") if n not in slot.ad.attrs])
+    def _verdict(self, job: _Job, clause: CachedExpr, slot_type: SlotType) -> _Verdict:
+        remainders = defaultdict(set)
+        for classes in slot_type.parts(clause.reads):
+            judge = _Judge(job, slot_type, classes[0].sample.ad.attrs, self.resources)
+            if (remainder := judge.remainder(clause)) is not None:
+                remainders[remainder].update(classes)
+        return _Verdict(remainders, clause.volatile)
 
-    def _compute_fit(self, job: _JobClauses, slot: Slot) -> tuple[Fit | None, bool]:
-        """Returns the fit, and whether it is volatile and so must not outlive the cycle."""
-        attrs, volatile = slot.ad.attrs, False
-        least: dict[int, int] = {}
-        clauses: list[CachedExpr] = []
-        for clause in (*job.own, *(job.clause(Side.SLOT, text) for text in slot.clauses)):
-            volatile |= clause.expr.volatile
-            if (bound := self._lower_bound(clause, slot)) is not None:
-                index = self.resources.index(clause.resource)
-                least[index] = max(bound, least.get(index, bound))
-            elif not self._is_shared(clause.expr, slot):
-                clauses.append(clause.expr)
-            elif not is_true(clause.expr.value(attrs)):
-                return None, volatile
-        needs = {index: Need(index, bound, 0) for index, bound in least.items()}
-        requests = []
-        for request in self._requests(job, slot) if slot.partitionable else ():
-            volatile |= request.amount.volatile
-            if not self._is_shared(request.amount, slot):
-                requests.append(request)
-            elif (need := request.need(attrs)).cost:
-                bound = max(need.least, least.get(need.resource, 0))
-                needs[need.resource] = Need(need.resource, bound, need.cost)
+    def _fit(self, job: _Job, remainder: _Remainder) -> Fit:
+        needs: dict[int, Need] = {}
+        for need in (each for each in remainder if isinstance(each, Need)):
+            _, least, cost = needs.get(need.resource, need)
+            needs[need.resource] = Need(need.resource, max(least, need.least), max(cost, need.cost))
+        clauses = tuple([each for each in remainder if isinstance(each, CachedExpr)])
+        requests = tuple([each for each in remainder if isinstance(each, ResourceRequest)])
         used = {self.resources[need.resource] for need in needs.values() if need.cost}
         gpu_filter = None
         if "gpus" in used:
@@ -238,24 +174,70 @@ class Matcher:
                 gpu_filter = job.expr(Side.JOB, _HAS_REQUIRED_GPU)
         one_by_one = bool(requests) or any(c.by_name or used.intersection(c.reads) for c in clauses)
         wants_gpu = any(need.resource >= CUSTOM and need.least > 0 for need in needs.values())
-        to_test = (tuple(needs.values()), tuple(clauses), tuple(requests))
-        return Fit(*to_test, one_by_one, wants_gpu, gpu_filter), volatile
+        return Fit(tuple(needs.values()), clauses, requests, one_by_one, wants_gpu, gpu_filter)
 
-    def _lower_bound(self, clause: _Clause, slot: Slot) -> int | None:
+
+def _request_verdict(request: ResourceRequest, slot_type: SlotType) -> _Verdict:
+    exprs = [request.amount, request.rounded] if request.rounded else [request.amount]
+    volatile = any(expr.volatile for expr in exprs)
+    if not all(map(slot_type.is_shared, exprs)):
+        return _Verdict({(request,): set(slot_type.classes)}, volatile)
+    remainders: defaultdict[_Remainder, set[SlotClass]] = defaultdict(set)
+    for classes in slot_type.parts([name for expr in exprs for name in expr.reads]):
+        need = request.need(classes[0].sample.ad.attrs)
+        remainders[(need,) if need.cost else ()].update(classes)
+    return _Verdict(remainders, volatile)
+
+
+class _Judge(NamedTuple):
+    """Evaluates what it can of a clause for the slot classes that `slot` stands for."""
+
+    job: _Job
+    slot_type: SlotType
+    slot: Attributes
+    resources: Sequence[str]
+
+    def remainder(self, clause: CachedExpr, prune: bool = True) -> _Remainder | None:
+        """Returns None if the clause is not true on any such slot."""
+        if need := self._lower_bound(clause):
+            return (need,)
+        if self.slot_type.is_shared(clause):
+            return () if is_true(clause.value(self.slot)) else None
+        if not prune or (text := self._pruned(clause.side, clause.text)) == clause.text:
+            return (clause,)
+        whole: _Remainder = ()
+        for part in split(text):
+            if (rest := self.remainder(self.job.expr(clause.side, part), prune=False)) is None:
+                return None
+            whole += rest
+        return whole
+
+    def _pruned(self, side: Side, text: str) -> str:
+        def truth(condition: str) -> bool | None:
+            expr = self.job.expr(side, condition)
+            value = expr.value(self.slot) if self.slot_type.is_shared(expr) else None
+            return value if isinstance(value, bool) else None
+
+        def definition(name: str) -> str | None:
+            certain = side is Side.JOB or name in self.slot_type.uniform
+            found = (self.job.ad.attrs if side is Side.JOB else self.slot).get(name)
+            return found if certain and found and not is_literal(found) else None
+
+        return pruned(text, truth, definition)
+
+    def _lower_bound(self, clause: CachedExpr) -> Need | None:
         """Returns the amount that the clause asks to be free, if it is the same for the class."""
-        expr = clause.bound
-        if expr is None or clause.resource not in slot.free or not self._is_shared(expr, slot):
+        lower = as_lower_bound(clause.text)
+        if lower is None or lower.name not in self.slot_type.sample.free:
             return None
-        if (bound := as_number(expr.value(slot.ad.attrs))) is None:
+        if lower.scope:
+            of_the_slot = (lower.scope == "my") == (clause.side is Side.SLOT)
+        else:
+            of_the_slot = clause.side is Side.SLOT or lower.name not in self.job.ad.attrs
+        expr = self.job.expr(clause.side, lower.bound)
+        if not (of_the_slot and self.slot_type.is_shared(expr)):
             return None
-        return math.floor(bound) + 1 if clause.strict else math.ceil(bound)
-
-    def _requests(self, job: _JobClauses, slot: Slot) -> Iterator[ResourceRequest]:
-        for name in slot.free:
-            index, default = self.resources.index(name), int(name in STANDARD_RESOURCES)
-            if f"consumption{name}" in slot.ad.attrs:
-                amount = job.expr(Side.SLOT, f"MY.Consumption{name}")
-                yield ResourceRequest(index, amount, int(name == "cpus"), 1)
-            else:
-                amount = job.expr(Side.JOB, f"MY.Request{name}")
-                yield ResourceRequest(index, amount, default, _QUANTUM.get(name, 1))
+        if (bound := as_number(expr.value(self.slot))) is None:
+            return None
+        least = math.floor(bound) + 1 if lower.strict else math.ceil(bound)
+        return Need(self.resources.index(lower.name), least, 0)

@@ -12,9 +12,11 @@ from roosterd.core.classads.ad import Ad, Attributes, as_number, evaluate, is_tr
 from roosterd.core.classads.cached_expr import CachedExpr, Side
 from roosterd.core.classads.lists import split_list
 from roosterd.core.enums import Reason
+from roosterd.core.planner.fit import Fit
 from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.matcher import NO_JOB, Fit, Matcher, SlotClass
+from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.slot import Slot, Usage
+from roosterd.core.planner.slot_classes import NO_JOB, SlotClass
 from roosterd.core.planner.snapshot import Snapshot
 
 _EPSILON = 1e-6

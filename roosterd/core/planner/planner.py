@@ -191,12 +191,13 @@ class _PlanningCycle:
     def match(self, classes: list[JobClass]) -> Iterator[Demand]:
         """Matches each job class against each slot class, for as long as there is time."""
         matcher, priorities = self.matcher, self.snapshot.negotiator.priorities
-        every_class = list(dict.fromkeys(matcher.slot_classes.values()))
         for job in classes:
             withheld = self.schedds.withholds(job) or self.limits.withholds(job)
             pinned = () if withheld else matcher.pinned_slots(job)
-            tried = every_class if pinned is None else [matcher.slot_classes[s] for s in pinned]
-            fits = {each: fit for each in tried if (fit := matcher.fit(job, each))}
+            fits = {} if pinned == () else matcher.fits(job)
+            if pinned:
+                named = (matcher.slot_classes[slot] for slot in pinned)
+                fits = {each: fits[each] for each in named if each in fits}
             priority = priorities.get(job.usage.submitter, _NEW_USER_PRIORITY)
             fits = self.supply.without_backfill(fits)
             quotas = self.limits.quotas(job, fits) + self.schedds.quotas(job)

@@ -8,7 +8,7 @@ from roosterd.core.classads.ad import quote
 from roosterd.core.model import Rounding
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Placement
-from roosterd.core.planner.matcher import DISK, Fit
+from roosterd.core.planner.fit import DISK, Fit
 from roosterd.core.planner.plan import MachineInput
 from roosterd.core.planner.slot import MODIFY_REQUEST, Slot
 from roosterd.core.planner.snapshot import Snapshot

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from roosterd.core.planner.capacity import SlotCapacity, how_many
+from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
-from roosterd.core.planner.matcher import CPUS, CUSTOM, MEMORY
+from roosterd.core.planner.fit import CPUS, CUSTOM, MEMORY, how_many
 from roosterd.core.planner.ranking import SleeperRank
 
 

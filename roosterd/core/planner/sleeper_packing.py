@@ -14,14 +14,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from roosterd.core.planner.capacity import SlotCapacity, how_many
+from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand, Placement
-from roosterd.core.planner.matcher import CUSTOM, DISK, Fit, SlotClass
+from roosterd.core.planner.fit import CUSTOM, DISK, Fit, how_many
 from roosterd.core.planner.ranking import SleeperRank
-from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup
+from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
 from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.slot_classes import SlotClass
 
-_FILLERS = 5  # So many classes from each end of the order are tried beside the leading class.
+_FILLERS = 5  # So many classes from each end of the order are tried at a time.
 _ROUNDS = 12
 _MAX_LOADS = 600  # No further round begins once so many machines were loaded, really or on trial.
 _EPSILON = 1e-9
@@ -57,7 +58,7 @@ class Packer:
         self._groups = {d: own for d in demands if (own := _groups_for(d, groups, owners))}
         self._machines = {d: sum(len(g.sleepers) for g in own) for d, own in self._groups.items()}
         for demand in self._groups:
-            demand.size = demand.weight = min(map(self._job_size, demand.fits.values()))
+            demand.size = demand.weight = min(map(self._job_size, set(demand.fits.values())))
         self._waiting: defaultdict[SlotClass | Slot, deque[Demand]] = defaultdict(deque)
         self._loads = 0
 
@@ -192,6 +193,11 @@ class Packer:
 
     def _try(self, sleeper: Sleeper, lead: Demand) -> Load:
         self._loads += 1
+        for waiting in (self._waiting[capacity.slot_class] for capacity in sleeper.capacities):
+            while waiting and not waiting[0].left:
+                waiting.popleft()
+            while waiting and not waiting[-1].left:
+                waiting.pop()
         counts: defaultdict[tuple[int, Demand], int] = defaultdict(int)
         copies = [capacity.copy() for capacity in sleeper.capacities]
         first = next((i for i, capacity in enumerate(copies) if lead.place(capacity, 1)), None)
@@ -205,16 +211,27 @@ class Packer:
         return [(number, demand, count) for (number, demand), count in counts.items()]
 
     def _fill(self, capacity: SlotCapacity, lead: Demand) -> Iterator[tuple[Demand, int]]:
+        """Tries further classes for as long as some of those tried run out of jobs."""
+        tried: set[Demand] = set()
+        while not capacity.full and (classes := self._classes_to_try(capacity, lead, tried)):
+            tried.update(classes)
+            yield from self._fill_with(capacity, classes)
+            if all(map(Demand.wanted, classes)):
+                return
+
+    def _fill_with(
+        self, capacity: SlotCapacity, classes: Iterable[Demand]
+    ) -> Iterator[tuple[Demand, int]]:
         """Places, a few at a time, the jobs with the most weight per share of what is free."""
         # Jobs that want a GPU go on first, or others would take the cores beside it.
         choices = {
             demand: (demand.weight**_LARGE_FIRST * (1e6 if fit.wants_gpu else 1), fit.needs)
-            for demand in self._classes_to_try(capacity, lead)
+            for demand in classes
             if (fit := demand.fits.get(capacity.slot_class))
         }
         free = capacity.free
         while choices and not capacity.full:
-            best, most = lead, 0.0
+            best, most = None, 0.0
             for demand, (weight, needs) in list(choices.items()):
                 share = _EPSILON
                 for resource, least, cost in needs:
@@ -226,7 +243,7 @@ class Packer:
                 else:
                     if weight > most * share:
                         best, most = demand, weight / share
-            if not most:
+            if best is None:
                 return
             batch = how_many(choices[best][1], free) // (1 if len(choices) == 1 else 3)
             if count := best.place(capacity, max(1, batch)):
@@ -234,15 +251,17 @@ class Packer:
             if not (count and best.left):
                 del choices[best]
 
-    def _classes_to_try(self, capacity: SlotCapacity, lead: Demand) -> Iterable[Demand]:
-        waiting = self._waiting[capacity.slot_class]
-        while waiting and not waiting[0].left:
-            waiting.popleft()
-        while waiting and not waiting[-1].left:
-            waiting.pop()
-        first = islice(filter(Demand.wanted, waiting), _FILLERS)
-        last = islice(filter(Demand.wanted, reversed(waiting)), _FILLERS)
-        return dict.fromkeys([lead, *self._waiting.get(capacity.slot, ()), *first, *last])
+    def _classes_to_try(
+        self, capacity: SlotCapacity, lead: Demand, tried: set[Demand]
+    ) -> list[Demand]:
+        def untried(demands: Iterable[Demand]) -> Iterator[Demand]:
+            return islice(
+                (d for d in demands if d.left and d not in tried and d.wanted()), _FILLERS
+            )
+
+        waiting, pinned = self._waiting[capacity.slot_class], self._waiting.get(capacity.slot, ())
+        ends = ([lead], pinned, waiting, reversed(waiting))
+        return list(dict.fromkeys(demand for each in ends for demand in untried(each)))
 
     def _place(self, sleeper: Sleeper, load: Load) -> list[Placement]:
         placements = [
@@ -267,7 +286,7 @@ def _groups_for(
     if demand.pinned is None:
         return [group for group in groups if group.may_take(demand)]
     named = dict.fromkeys(owners[slot] for slot in demand.pinned if slot in owners)
-    return [SleeperGroup([sleeper]) for sleeper in named]
+    return group_sleepers(named)
 
 
 def _reweigh(chosen: list[Choice]) -> None:

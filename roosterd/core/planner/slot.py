@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, quote
+from roosterd.core.classads.cached_expr import Side
 from roosterd.core.classads.clauses import clauses
 from roosterd.core.planner import slot_forecast
 
@@ -67,6 +68,13 @@ class Slot:
         only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []
         self.clauses = _shared((*clauses(ad), *only_for_claimant))
         self.expressions = self.ad.expressions
+        self.consumption = self._consumption() if self.partitionable else ()
+
+    def _consumption(self) -> tuple["Consumption", ...]:
+        attrs, resources = self.ad.attrs, tuple(self.free)
+        policies = tuple([name for name in resources if f"consumption{name}" in attrs])
+        rounding = tuple([self.ad.string(name) for name in MODIFY_REQUEST.values()])
+        return _consumption(resources, policies, rounding, int(self.ad.number("diskquantum")))
 
     @cached_property
     def total(self) -> Mapping[str, int]:
@@ -81,6 +89,38 @@ class Slot:
     def usage(self) -> "Usage":
         submitter = self.ad.string("accountinggroup") or self.ad.string("remoteuser")
         return Usage(submitter, self.ad.string("concurrencylimits"), self.ad.number("cpus", 1))
+
+
+class Consumption(NamedTuple):
+    """How a partitionable slot works out what a job takes of one resource."""
+
+    resource: str
+    side: Side
+    amount: str
+    least: int = 0
+    quantum: int = 1
+    rounded: str = ""  # This is the startd's MODIFY_REQUEST_EXPR_*, in which MY is the job.
+
+
+@lru_cache(maxsize=1024)
+def _consumption(
+    resources: Sequence[str], policies: Sequence[str], rounding: Sequence[str], disk_quantum: int
+) -> tuple[Consumption, ...]:
+    quanta = {"memory": 128, "disk": disk_quantum if disk_quantum > 0 else 1024}
+    texts = dict(zip(STANDARD_RESOURCES, rounding, strict=True))
+    return tuple(
+        Consumption(name, Side.SLOT, f"MY.Consumption{name}", int(name == "cpus"))
+        if name in policies
+        else Consumption(
+            name,
+            Side.JOB,
+            f"MY.Request{name}",
+            int(name in STANDARD_RESOURCES),
+            1 if texts.get(name) else quanta.get(name, 1),
+            texts.get(name, ""),
+        )
+        for name in resources
+    )
 
 
 def is_broken(ad: Ad) -> bool:

@@ -1,19 +1,21 @@
 """Sorts the pool's machines by what they can do for idle jobs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from roosterd.core.enums import Reason
 from roosterd.core.planner.awake_placement import SlotIndex
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
-from roosterd.core.planner.matcher import Fit, Matcher, SlotClass
+from roosterd.core.planner.fit import Fit
+from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.ranking import SleeperRank
 from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
 from roosterd.core.planner.slot import Slot, is_broken
+from roosterd.core.planner.slot_classes import SlotClass
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.unhibernate import UnhibernatePolicy
 
@@ -102,7 +104,7 @@ class Supply:
         for name in (*self.machines[Reason.QUEUED], *self.machines[Reason.WAKING]):
             yield from (each for each in self._capacities(name) if each.slot.offline)
 
-    def without_backfill(self, fits: dict[SlotClass, Fit]) -> dict[SlotClass, Fit]:
+    def without_backfill(self, fits: Mapping[SlotClass, Fit]) -> Mapping[SlotClass, Fit]:
         """A backfill slot shares its cores, so it adds nothing for jobs that fit the primary."""
         shared = {c for c, primaries in self._primaries.items() if primaries <= fits.keys()}
         return {c: fit for c, fit in fits.items() if c not in shared} if shared else fits

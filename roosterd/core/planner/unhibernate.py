@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from roosterd.core.classads.ad import as_number, is_true
 from roosterd.core.classads.cached_expr import ExprCache, Side
 from roosterd.core.classads.clauses import split
-from roosterd.core.planner.matcher import JUST_MATCHED, NO_JOB
+from roosterd.core.planner.matcher import JUST_MATCHED
 from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.slot_classes import NO_JOB
 from roosterd.core.policy import PlannerSettings
 
 _NEVER_MATCHED = dict.fromkeys([*JUST_MATCHED, "offlinematches"], "undefined")

@@ -159,7 +159,9 @@ def with_matcher(matcher, job_texts, slot_texts):
         for slot in pool:
             capacity = SlotCapacity.of("", slot, matcher)
             fit = (
-                matcher.fit(job, capacity.slot_class) if pinned is None or slot in pinned else None
+                matcher.fits(job).get(capacity.slot_class)
+                if pinned is None or slot in pinned
+                else None
             )
             yield capacity.take(fit, MOST) if fit else 0
 
