@@ -27,6 +27,13 @@ Answers: TypeAlias = tuple[dict[str, T], dict[str, str]]
 FoundJob: TypeAlias = tuple["Ad", "Counter[int]"]
 
 
+class NotPlanned(NamedTuple):
+    """An idle job is in no job class of the last query."""
+
+    cause: str = ""  # The cause is empty if the job has only just become idle, or waits its turn.
+    schedd_left_out: bool = False
+
+
 class WorkerSettings(NamedTuple):
     """The settings that travel with every call, since any call may be a new worker's first."""
 
@@ -51,8 +58,8 @@ class WorkerCalls(Protocol):
 
     def match_job(
         self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
-    ) -> tuple[str, MatchAnalysis] | None:
-        """Returns the key of the job's class and where it fits, if `query_pool` saw the job."""
+    ) -> tuple[str, MatchAnalysis] | NotPlanned:
+        """Returns the key of the job's class among those of `query_pool`, and where it fits."""
 
     def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
         """Fetches and packs the whole ads of these machines."""

@@ -42,6 +42,7 @@ class JobReason(StrEnum):
     DEFERRED = auto()
     DEFERRAL_MISSED = auto()
     SCHEDD_LEFT_OUT = auto()
+    SKIPPED = auto()
     NEEDS_NO_MACHINE = auto()
     PAUSED = auto()
     NOT_RUNNING = auto()
@@ -214,6 +215,10 @@ JOB_REASON = {
     JobReason.SCHEDD_LEFT_OUT: Message(
         "Its schedd does not meet pool.schedd_constraint, so roosterd wakes nothing for it.",
         "Change that setting, or submit the job to another schedd.",
+    ),
+    JobReason.SKIPPED: Message(
+        "roosterd cannot plan for it: {cause}.",
+        "Simplify its requirements, and change them with `condor_qedit` or submit it again.",
     ),
     JobReason.NEEDS_NO_MACHINE: Message(
         "It is a {universe} universe job, which needs no machine of this pool.",

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from roosterd.condor.calls import NotPlanned
 from roosterd.control import reports
 from roosterd.core.enums import Reason
 from roosterd.core.lifecycle import unused_wakes
@@ -14,6 +15,7 @@ from roosterd.explain.formatting import counted
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
 from roosterd.explain.job_status import STATUSES, not_waiting
+from roosterd.explain.messages import JobReason
 
 
 async def why_job(
@@ -35,8 +37,8 @@ async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJo
     await session.query_pool()
     planner_input, cached_ads = session.engine.planner_input()
     matched = await session.pool.match_job(job.id.schedd, job.ad, cached_ads)
-    if matched is None:
-        return worded(Reason.NOT_EXAMINED)
+    if isinstance(matched, NotPlanned):
+        return _not_planned(matched)
     key, fitting = matched
     plan = await session.pool.plan(planner_input, cached_ads)
     pool, status = session.engine.pool_state, reports.status(session.engine)
@@ -64,6 +66,15 @@ async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJo
     )
     answer = idle_reasons.explain(facts)
     return replace(answer, facts={"job_class": key, **answer.facts})
+
+
+def _not_planned(job: NotPlanned) -> Answer:
+    if job.schedd_left_out:
+        return worded(JobReason.SCHEDD_LEFT_OUT)
+    if not job.cause:
+        return worded(Reason.NOT_EXAMINED)
+    evidence = ["If the negotiator matches it to a sleeper, roosterd wakes that machine."]
+    return worded(JobReason.SKIPPED, evidence, {"cause": job.cause}, cause=job.cause)
 
 
 def availability(planner_input: PlannerInput, plan: Plan) -> dict[str, Reason]:

@@ -98,7 +98,7 @@ def test_jobs_yet_to_be_made_and_jobs_yet_to_be_due(pool):
     pool.submit(5, extra="hold = true")
     pool.wait_until(lambda: len(pool.jobs()) == 2 + 3 + 1 + 4 + 5 + 5, what="jobs materialize")
     plan = planner.json("plan")
-    assert plan["idle_jobs"] == {"queued": 7 + 3 + 1, "no_fit": 4}
+    assert plan["idle_jobs"] == {"queued": 7 + 3 + 1, "deferred": 4}
     assert len(plan["wake"]) == 11
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from roosterd.condor.calls import Answers, FoundJob, WorkerCalls, WorkerSettings
+from roosterd.condor.calls import Answers, FoundJob, NotPlanned, WorkerCalls, WorkerSettings
 from roosterd.condor.worker import (
     hold_gate,
     idle_drain,
@@ -73,11 +73,13 @@ class Worker:
 
     def match_job(
         self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
-    ) -> tuple[str, MatchAnalysis] | None:
+    ) -> tuple[str, MatchAnalysis] | NotPlanned:
         from roosterd.core.analysis.match_analysis import analyze_match
 
         snapshot, found = self._pool.snapshot(remembered), self._pool.class_of(schedd, job)
-        return (found.key, analyze_match(found, snapshot.machines)) if found else None
+        if isinstance(found, NotPlanned):
+            return found
+        return found.key, analyze_match(found, snapshot.machines)
 
     def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
         return offline_ads.fetch(self._collectors, versions, self._stale_after)

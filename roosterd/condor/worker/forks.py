@@ -14,9 +14,10 @@ from roosterd.errors import PoolError
 
 T = TypeVar("T")
 
+NO_ANSWER = "no answer"
+
 _AT_ONCE = 8
 _PR_SET_PDEATHSIG = 1
-_NO_ANSWER = "no answer"
 
 
 class _Fork(Generic[T]):
@@ -30,7 +31,7 @@ class _Fork(Generic[T]):
 
     def finish(self) -> T | PoolError:
         try:
-            result: T | PoolError = self.pipe.recv() if self.pipe.poll() else PoolError(_NO_ANSWER)
+            result: T | PoolError = self.pipe.recv() if self.pipe.poll() else PoolError(NO_ANSWER)
         except (EOFError, OSError):
             result = PoolError("reading its answer crashed")
         self.process.kill()
@@ -70,7 +71,7 @@ class Forks(Generic[T]):
     ) -> Answers[T]:
         """Runs the tasks, and calls `meanwhile` once while the first forks are at work."""
         self._check_on_the_silent(tasks, timeout)
-        answers, failures = {}, dict.fromkeys(self._silent, _NO_ANSWER)
+        answers, failures = {}, dict.fromkeys(self._silent, NO_ANSWER)
         waiting = [name for name in tasks if name not in failures]
         running: dict[str, _Fork[T]] = {}
 
@@ -90,7 +91,7 @@ class Forks(Generic[T]):
                         failures[name] = str(result)
                     else:
                         answers[name] = result
-                    if self._retry and fork.pipe not in ready:
+                    if self._retry and failures.get(name) == NO_ANSWER:
                         self._silent[name] = _Fork(tasks[name], timeout)
             start_more()
         return answers, failures

@@ -13,6 +13,7 @@ from roosterd.core.classads.ad import Ad, quote
 from roosterd.errors import PoolError
 
 _ORDER = {1: 0, 5: 1, 2: 2}  # A cluster is shown by an idle job, else a held, else a running one.
+_ALWAYS_READABLE = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "User"]
 
 
 def schedds(collectors: Collectors) -> dict[str, Ad]:
@@ -42,7 +43,10 @@ def _in_queue(location: Ad, wanted: str) -> FoundJob | None:
     if not queued:
         return None
     _, proc = min((_ORDER.get(status, len(_ORDER)), proc) for status, proc in queued)
-    ads = schedd.query(f"{wanted} && ProcId == {proc:d}")
+    try:
+        ads = schedd.query(f"{wanted} && ProcId == {proc:d}")
+    except htcondor2.HTCondorException:  # The bindings cannot parse every ad that a schedd takes.
+        ads = schedd.query(f"{wanted} && ProcId == {proc:d}", _ALWAYS_READABLE)
     return (Ad.of(ads[0]), Counter(status for status, _ in queued)) if ads else None
 
 

@@ -6,13 +6,15 @@ from functools import partial
 
 from classad2 import ClassAd
 
+from roosterd.condor.calls import NotPlanned
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker import offline_ads, request_rounding, schedd
 from roosterd.condor.worker.collector import Collectors
-from roosterd.condor.worker.forks import Forks, ask_each
+from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.negotiator import NegotiatorReader
 from roosterd.condor.worker.negotiator_activity import read_activity
 from roosterd.condor.worker.projections import Projections
+from roosterd.condor.worker.queue_reader import QueueReader
 from roosterd.condor.worker.schedd_ads import read_schedds
 from roosterd.condor.worker.slot_ads import MachineAds, SlotAdReader
 from roosterd.core.classads.ad import Ad
@@ -38,13 +40,11 @@ class PoolReader:
     def __init__(self, collectors: Collectors) -> None:
         self._collectors, self._projections, self._planner = collectors, Projections(), Planner()
         self._slot_reader, self._negotiator_reader = SlotAdReader(), NegotiatorReader(collectors)
-        self._forks: Forks[schedd.Queue] = Forks()
+        self._jobs = QueueReader()
         self._unpacked: dict[bytes, list[Slot]] = {}
         self._queries = 0
         # The last query found the following.
         self.machines: dict[str, MachineAds] = {}
-        self._queues: dict[str, schedd.Queue] = {}
-        self._silent: dict[str, str] = {}
         self._negotiator, self._activity = NegotiatorConfig(), NegotiatorActivity()
         self._schedds: Mapping[str, ScheddInfo] = {}
 
@@ -74,39 +74,54 @@ class PoolReader:
             asked_of_jobs = len(projections.of_jobs)
             # The schedds do their counting while the slot ads are read.
             read_queues(partial(self._read_slots, self._slot_reader, classads, stale_before))
-            if len(projections.of_jobs) != asked_of_jobs:
+            misjudged = self._jobs.expire_misjudged(self._slots())
+            if misjudged or len(projections.of_jobs) != asked_of_jobs:
                 read_queues(lambda: None)
             if len(projections.of_slots) == asked_of_slots:
                 break
         self._read_negotiator(timeout)
+        self._jobs.try_jobs(self._slots())
         view = CollectorView(at, {name: ads.status for name, ads in self.machines.items()}, started)
-        skipped = [f"{name}#{job}" for name, queue in self._queues.items() for job in queue.skipped]
-        return PoolView(view, self._silent, [*self._slot_reader.skipped, *skipped])
+        skipped = [
+            f"{name}#{jobs.job_ids}: {jobs.cause}"
+            for name in self._jobs.queues
+            for jobs in self._jobs.skipped(name)
+        ]
+        return PoolView(view, self._jobs.silent, [*self._slot_reader.skipped, *skipped])
+
+    def _slots(self) -> list[Slot]:
+        advertised = [each.slot for machine in self.machines.values() for each in machine.current]
+        return advertised + [slot for slots in self._unpacked.values() for slot in slots]
 
     def _learn_from_some_jobs(self, timeout: float) -> None:
         """Makes a guess that usually spares a new worker from reading the whole pool twice."""
         tasks = {n: partial(schedd.sample_queue, s.location) for n, s in self._schedds.items()}
-        self._projections.learn_from_queues(ask_each(tasks, min(timeout, 2.0))[0].values())
+        self._projections.learn_from_jobs(ask_each(tasks, min(timeout, 2.0))[0].values())
 
     def _read_slots(self, reader: SlotAdReader, ads: list[ClassAd], stale_before: float) -> None:
         self.machines = reader.read(ads, stale_before, self._collectors.lag)
-        slots = (each.slot for machine in self.machines.values() for each in machine.current)
-        self._projections.learn_from_slots(slots)
+        self._projections.learn_from_slots(self._slots())
 
     def _read_queues(
         self, keep: Collection[str], turn: int, timeout: float, meanwhile: Callable[[], None]
     ) -> None:
-        names, tasks = self._projections.of_jobs, {}
-        for name, info in self._schedds.items():
-            last = self._queues.get(name, schedd.Queue())
-            kept_ids = {job.job_ids for job in last.classes if job.key in keep}
-            tasks[name] = partial(schedd.read_queue, name, info.location, names, kept_ids, turn)
-        self._queues, self._silent = self._forks.gather(tasks, timeout, meanwhile)
-        self._projections.learn_from_queues(self._queues.values())
+        request = partial(
+            schedd.QueueRequest,
+            projection=frozenset(self._projections.of_jobs),
+            needed=frozenset(self._projections.needed_of_jobs),
+            slots=self._slots(),
+            keep=keep,
+            turn=turn,
+            rejected_since=self._activity.fresh_since,
+            timeout=timeout,
+        )
+        requests = [request(name, info.location) for name, info in self._schedds.items()]
+        self._jobs.read(requests, timeout, meanwhile)
+        self._projections.learn_from_jobs(queue.reads for queue in self._jobs.queues.values())
 
     def _read_negotiator(self, timeout: float) -> None:
         """Which concurrency limits to ask for depends on the jobs that were last read."""
-        texts = {job.usage.limits for queue in self._queues.values() for job in queue.classes}
+        texts = {job.usage.limits for queue in self._jobs.queues.values() for job in queue.classes}
         limits = {name for text in texts for name, _ in concurrency_limits(text)}
         self._negotiator = self._negotiator_reader.read(limits, timeout)
 
@@ -120,21 +135,21 @@ class PoolReader:
         for name, ads in self.machines.items():
             if ads.current:
                 machines[name] = [each.slot for each in ads.current]
-        queues = self._queues.values()
+        queues, readings = self._jobs.queues.values(), self._jobs.readings.values()
         return Snapshot(
             machines,
-            classes=[job for queue in queues for job in queue.classes],
+            classes=list(self._jobs.classes()),
             running={key: count for queue in queues for key, count in queue.running.items()},
             negotiator=self._negotiator,
             activity=self._activity,
             schedds=self._schedds,
-            running_limits={k: v for queue in queues for k, v in queue.running_limits.items()},
+            running_limits={k: v for each in readings for k, v in each.running_limits.items()},
             rounding=request_rounding.of_this_host(),
-            silent_schedds=frozenset(self._silent),
+            silent_schedds=frozenset(self._jobs.silent),
             read_in_full=frozenset(
                 name
-                for name, queue in self._queues.items()
-                if not (queue.skipped or queue.left_out)
+                for name, queue in self._jobs.queues.items()
+                if not (self._jobs.skipped(name) or queue.left_out)
             ),
             left_out=sum(queue.left_out for queue in queues),
         )
@@ -149,12 +164,15 @@ class PoolReader:
         snapshot = self.snapshot(remembered)
         return self._planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)
 
-    def class_of(self, schedd_name: str, job: Ad) -> JobClass | None:
+    def class_of(self, schedd_name: str, job: Ad) -> JobClass | NotPlanned:
         """Finds the class of a whole job ad among those of the last query."""
-        asked = {key: text for key, text in job.attrs.items() if key in self._projections.of_jobs}
-        least = schedd.job_class(schedd_name, Ad(asked), 1, "").ad.attrs.items()
-        # The schedd adds to the projection whatever the projected attributes refer to.
-        for each in self._queues.get(schedd_name, schedd.Queue()).classes:
-            if least <= each.ad.attrs.items() <= job.attrs.items():
-                return each
-        return None
+        if schedd_name not in self._schedds:
+            return NotPlanned(schedd_left_out=True)
+        queue = self._jobs.queues.get(schedd_name, schedd.Queue())
+        found = schedd.class_of(schedd_name, queue, job)
+        if found and any(each.key == found.key for each in self._jobs.classes()):
+            return found
+        job_id = int(job.number("clusterid")), int(job.number("procid"))
+        around = (s for s in self._jobs.skipped(schedd_name) if s.first <= job_id <= s.last)
+        nearest = max(around, key=lambda skipped: skipped.first, default=None)
+        return NotPlanned(nearest.cause if nearest else "")

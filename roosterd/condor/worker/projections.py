@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from roosterd.condor.sleeper_ad import SLEEPER_ATTRIBUTES
-from roosterd.condor.worker.schedd import MAX_REFERENCES, Queue
+from roosterd.condor.worker.schedd import MAX_REFERENCES
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES
 from roosterd.core.classads.ad import Ad, references, wanted_from_target
 from roosterd.core.planner.job_class import JOB_ATTRIBUTES
@@ -24,6 +24,7 @@ _MAX_PROJECTION = 2000
 class Projections:
     def __init__(self) -> None:
         self.of_jobs: set[str] = set(JOB_ATTRIBUTES)
+        self.needed_of_jobs = set(JOB_ATTRIBUTES)  # Only slots read the others in `of_jobs`.
         self.of_slots: set[str] = set(_OF_SLOTS)
         self._learned: set[object] = set()
 
@@ -36,15 +37,16 @@ class Projections:
         for text in filter(None, (planning.unhibernate, negotiator.pre_job_rank, *of_slots)):
             found = references(text)
             self.of_slots |= (found.mine | found.unscoped) - {"remoteowner", "currenttime"}
-            self.of_jobs |= found.theirs
+            self.needed_of_jobs |= found.theirs
         if planning.rank:
             self.of_slots |= wanted_from_target(Ad({"rank": planning.rank}))
         for text in filter(None, (planning.run_time, negotiator.job_constraint)):
             found = references(text)
-            self.of_jobs |= found.mine | found.unscoped
+            self.needed_of_jobs |= found.mine | found.unscoped
+        self.of_jobs |= self.needed_of_jobs
 
-    def learn_from_queues(self, queues: Iterable[Queue]) -> None:
-        self.of_slots.update(*(queue.reads - {"currenttime"} for queue in queues))
+    def learn_from_jobs(self, reads: Iterable[set[str]]) -> None:
+        self.of_slots.update(*(names - {"currenttime"} for names in reads))
         if not self.of_slots.isdisjoint(CLOCK_ATTRIBUTES):
             self.of_slots |= CLOCK_ATTRIBUTES
 

@@ -188,6 +188,7 @@ def track_record(pool: PoolState) -> TrackRecord:
         suspect=frozenset(kind_of(each.job_class) for each in kinds),
         futile=frozenset(kind_of(each.job_class) for each in kinds if each.until > pool.now),
         backed_off=frozenset(each.submitter for each in submitters if each.until > pool.now),
+        retry=pool.policy.futile_retry,
     )
 
 

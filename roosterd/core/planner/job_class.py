@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, NewType
 
@@ -101,19 +101,6 @@ class JobClass:
         submitter = f"{group}@{domain}" if group and domain else group or self.user
         weight = max(1.0, self.ad.number("requestcpus", 1))
         return Usage(submitter, self.ad.string("concurrencylimits"), weight)
-
-    def plus(self, other: "JobClass") -> "JobClass":
-        """Returns this class with the jobs of another added to it."""
-        made = [job for job in (self, other) if job.count > job.unmaterialized] or [self]
-        return replace(
-            self,
-            count=self.count + other.count,
-            oldest=min(job.oldest for job in made),
-            newest=max(job.newest for job in made),
-            unmaterialized=self.unmaterialized + other.unmaterialized,
-            autoclusters=self.autoclusters | other.autoclusters,
-            rejection=max(filter(None, (self.rejection, other.rejection)), default=None),
-        )
 
     def clauses(self) -> list[str]:
         dedicated = f"TARGET.DedicatedScheduler == {quote('DedicatedScheduler@' + self.schedd)}"

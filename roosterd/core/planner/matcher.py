@@ -17,14 +17,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Attributes, Expressions, as_number, is_literal, is_true
-from roosterd.core.classads.branches import pruned
+from roosterd.core.classads.ad import Expressions, as_number, is_true
+from roosterd.core.classads.branches import KnownAttributes
 from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.classads.clauses import as_lower_bound, as_pin, split
 from roosterd.core.planner.fit import CUSTOM, Fit, Need, ResourceRequest
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.slot_classes import SlotClass, SlotClasses, SlotType
+from roosterd.core.planner.slot_classes import FEW_VALUES, SlotClass, SlotClasses, SlotType
 
 JUST_MATCHED = {"machinelastmatchtime": "time()", "machinematchcount": "1"}
 
@@ -50,7 +50,7 @@ class _Job:
 class Matcher:
     """A matcher lives as long as the process, so that a steady cycle evaluates next to nothing."""
 
-    def __init__(self, few_values: int = 32) -> None:
+    def __init__(self, few_values: int = FEW_VALUES) -> None:
         self.exprs = ExprCache(())
         self._few_values = few_values
         self._classes = SlotClasses(few_values)
@@ -153,9 +153,11 @@ class Matcher:
 
     def _verdict(self, job: _Job, clause: CachedExpr, slot_type: SlotType) -> _Verdict:
         remainders = defaultdict(set)
+        resources = {name: self.resources.index(name) for name in slot_type.sample.free}
         for classes in slot_type.parts(clause.reads):
-            judge = _Judge(job, slot_type, classes[0].sample.ad.attrs, self.resources)
-            if (remainder := judge.remainder(clause)) is not None:
+            slot = classes[0].sample.ad.attrs
+            known = KnownAttributes(job.expr, job.ad.attrs, slot, slot_type.uniform)
+            if (remainder := _remainder(clause, known, resources)) is not None:
                 remainders[remainder].update(classes)
         return _Verdict(remainders, clause.volatile)
 
@@ -189,55 +191,39 @@ def _request_verdict(request: ResourceRequest, slot_type: SlotType) -> _Verdict:
     return _Verdict(remainders, volatile)
 
 
-class _Judge(NamedTuple):
-    """Evaluates what it can of a clause for the slot classes that `slot` stands for."""
-
-    job: _Job
-    slot_type: SlotType
-    slot: Attributes
-    resources: Sequence[str]
-
-    def remainder(self, clause: CachedExpr, prune: bool = True) -> _Remainder | None:
-        """Returns None if the clause is not true on any such slot."""
-        if need := self._lower_bound(clause):
-            return (need,)
-        if self.slot_type.is_shared(clause):
-            return () if is_true(clause.value(self.slot)) else None
-        if not prune or (text := self._pruned(clause.side, clause.text)) == clause.text:
-            return (clause,)
-        whole: _Remainder = ()
-        for part in split(text):
-            if (rest := self.remainder(self.job.expr(clause.side, part), prune=False)) is None:
-                return None
-            whole += rest
-        return whole
-
-    def _pruned(self, side: Side, text: str) -> str:
-        def truth(condition: str) -> bool | None:
-            expr = self.job.expr(side, condition)
-            value = expr.value(self.slot) if self.slot_type.is_shared(expr) else None
-            return value if isinstance(value, bool) else None
-
-        def definition(name: str) -> str | None:
-            certain = side is Side.JOB or name in self.slot_type.uniform
-            found = (self.job.ad.attrs if side is Side.JOB else self.slot).get(name)
-            return found if certain and found and not is_literal(found) else None
-
-        return pruned(text, truth, definition)
-
-    def _lower_bound(self, clause: CachedExpr) -> Need | None:
-        """Returns the amount that the clause asks to be free, if it is the same for the class."""
-        lower = as_lower_bound(clause.text)
-        if lower is None or lower.name not in self.slot_type.sample.free:
+def _remainder(
+    clause: CachedExpr, known: KnownAttributes, resources: Mapping[str, int], prune: bool = True
+) -> _Remainder | None:
+    """Returns None if the clause is not true on any of the known slots."""
+    if need := _lower_bound(clause, known, resources):
+        return (need,)
+    if known.settles(clause):
+        return () if is_true(clause.value(known.slot)) else None
+    if not prune or (text := known.pruned(clause.side, clause.text)) == clause.text:
+        return (clause,)
+    whole: _Remainder = ()
+    for part in split(text):
+        if (rest := _remainder(known.expr(clause.side, part), known, resources, False)) is None:
             return None
-        if lower.scope:
-            of_the_slot = (lower.scope == "my") == (clause.side is Side.SLOT)
-        else:
-            of_the_slot = clause.side is Side.SLOT or lower.name not in self.job.ad.attrs
-        expr = self.job.expr(clause.side, lower.bound)
-        if not (of_the_slot and self.slot_type.is_shared(expr)):
-            return None
-        if (bound := as_number(expr.value(self.slot))) is None:
-            return None
-        least = math.floor(bound) + 1 if lower.strict else math.ceil(bound)
-        return Need(self.resources.index(lower.name), least, 0)
+        whole += rest
+    return whole
+
+
+def _lower_bound(
+    clause: CachedExpr, known: KnownAttributes, resources: Mapping[str, int]
+) -> Need | None:
+    """Returns the amount that the clause asks to be free, if it is the same for all the slots."""
+    lower = as_lower_bound(clause.text)
+    if lower is None or lower.name not in resources:
+        return None
+    if lower.scope:
+        of_the_slot = (lower.scope == "my") == (clause.side is Side.SLOT)
+    else:
+        of_the_slot = clause.side is Side.SLOT or lower.name not in known.job
+    expr = known.expr(clause.side, lower.bound)
+    if not (of_the_slot and known.settles(expr)):
+        return None
+    if (bound := as_number(expr.value(known.slot))) is None:
+        return None
+    least = math.floor(bound) + 1 if lower.strict else math.ceil(bound)
+    return Need(resources[lower.name], least, 0)

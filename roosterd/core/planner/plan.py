@@ -1,5 +1,6 @@
 """What goes into the planner from roosterd's own records, and what comes out."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,6 +41,7 @@ class TrackRecord:
     suspect: frozenset[str] = frozenset()  # A machine that was woken for these kinds ran nothing.
     futile: frozenset[str] = frozenset()  # These kinds get no wake for now.
     backed_off: frozenset[str] = frozenset()  # These submitters get only confirmed wakes for now.
+    retry: float = math.inf  # Jobs that left room unused get a new try after so many seconds.
 
 
 @dataclass(frozen=True)

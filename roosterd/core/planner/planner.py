@@ -57,7 +57,6 @@ _UP_OR_WAKING = (Reason.ROOM, Reason.WAKING)
 # The negotiator goes on matching sleepers to jobs with these reasons, and the planner knows it.
 _EXPECTS_MATCHES = (*USABLE, Reason.DRAINING, Reason.FUTILE, Reason.ROOM_UNUSED)
 _MAX_UNUSED = 200  # So many slots are named for one class that leaves its room unused.
-_MAX_NAMED = 20
 _RECENT_MATCH = 120.0  # By default, the negotiator runs two cycles in so many seconds.
 
 
@@ -90,7 +89,8 @@ class Planner:
         memory = self.memory
         memory.cycles += 1
         memory.run_times.observe(snapshot, planner_input.now)
-        memory.waiting.observe(snapshot.classes, snapshot.activity, planner_input.now)
+        retry = planner_input.record.retry
+        memory.waiting.observe(snapshot.classes, snapshot.activity, planner_input.now, retry)
         settling = dict(settling_machines(snapshot, planner_input))
         snapshot = replace(snapshot, machines={**snapshot.machines, **settling})
         rounded = dict(rounding.with_rounding(snapshot, planner_input.machine_inputs))
@@ -242,7 +242,7 @@ class _PlanningCycle:
         for demand in filter(Demand.wanted, waited):
             if names := {each.machine for each in islice(index.accepting(demand), _MAX_UNUSED)}:
                 self.room_unused[demand] = names
-                self.waiting.classes[demand.job.key].passed_over_on = tuple(names)[:_MAX_NAMED]
+                self.waiting.note_passed_over(demand.job, names)
         self.fill(index, [d for d in demands if d not in self.room_unused], Reason.ROOM)
         self.waiting.note_room((demand.job for demand in demands), with_room)
         self.fill(SlotIndex(waking), demands, Reason.WAKING)

@@ -10,6 +10,7 @@ from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.planner.slot import STANDARD_RESOURCES, Consumption, Slot
 
 NO_JOB = Ad({})
+FEW_VALUES = 32
 
 
 @dataclass(slots=True, eq=False)

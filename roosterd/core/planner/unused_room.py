@@ -15,6 +15,7 @@ from roosterd.core.planner.snapshot import NegotiatorActivity
 
 # A schedd takes up to so many seconds to tell the collector of a new job, or to claim a slot.
 _SCHEDD_DELAY = 5.0
+_MAX_NAMED = 20
 _LATE = 1.5  # Cycles may begin so many periods apart.
 
 
@@ -26,8 +27,9 @@ class ClassHistory:
     progressed_at: float = 0.0
     room_since: float = 0.0  # The class has had room on machines that are up since this time.
     newest_then: JobId = (0, 0)
-    # The class has waited in vain beside room on these machines, and no job of it has started since.
+    # The class last waited in vain beside room on these machines, and none of it has started since.
     passed_over_on: tuple[str, ...] = ()
+    passed_over_at: float = 0.0
 
 
 @dataclass
@@ -44,8 +46,9 @@ class Waiting:
     now: float = 0.0
 
     def observe(
-        self, classes: Iterable[JobClass], activity: NegotiatorActivity, now: float
+        self, classes: Iterable[JobClass], activity: NegotiatorActivity, now: float, retry: float
     ) -> None:
+        """A class that was passed over is given another try after `retry` seconds."""
         if now < self.now:  # The clock was set back, so none of the times can be compared.
             self.classes, self.slots = {}, {}
             self.last_cycle = self.cycle_before = self.negotiated_since = 0.0
@@ -59,6 +62,9 @@ class Waiting:
         if self.cycle_before <= now - _SCHEDD_DELAY:
             self.negotiated_since = self.cycle_before
         self.classes = {job.key: self._history(job) for job in classes}
+        for history in self.classes.values():
+            if history.passed_over_at < now - retry:
+                history.passed_over_on = ()
 
     def _history(self, job: JobClass) -> ClassHistory:
         history = self.classes.get(job.key) or ClassHistory(self.now, job.oldest, job.count)
@@ -75,6 +81,11 @@ class Waiting:
 
     def has_waited_beside_room(self, job: JobClass) -> bool:
         return 0 < self.classes[job.key].room_since < self.negotiated_since - self.delay
+
+    def note_passed_over(self, job: JobClass, machines: Iterable[str]) -> None:
+        history = self.classes[job.key]
+        history.passed_over_on = tuple(sorted(machines)[:_MAX_NAMED])
+        history.passed_over_at = self.now
 
     def passed_over_kinds(self) -> set[str]:
         return {kind_of(key) for key, history in self.classes.items() if history.passed_over_on}

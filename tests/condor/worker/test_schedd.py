@@ -2,7 +2,9 @@
 
 import classad2
 
-from roosterd.condor.worker.schedd import MAX_CLASSES, once_each, window
+from roosterd.condor.worker.queue_queries import once_each
+from roosterd.condor.worker.schedd import MAX_CLASSES, window
+from tests.core.planner.pools import jobs
 
 
 def test_a_group_that_the_schedd_sends_twice_is_counted_once():
@@ -13,18 +15,13 @@ def test_a_group_that_the_schedd_sends_twice_is_counted_once():
     assert [each["JobCount"] for each in once_each(answer)] == [5, 7, 7]
 
 
-def group(user, number):
-    return classad2.ClassAd(f'[User = "{user}"; JobCount = 2; JobIds = "{number}.0 {number}.1"]')
-
-
 def test_a_flood_of_classes_takes_turns_and_crowds_out_nobody():
-    flood = MAX_CLASSES + 1000
-    groups = [*(group("alice", number) for number in range(flood)), group("bob", flood)]
-    woken_for, bobs, seen = "7.0 7.1", f"{flood}.0 {flood}.1", set()
+    flood = [jobs(2, Tag=number) for number in range(MAX_CLASSES + 1000)]
+    woken_for, bobs, seen = flood[7], jobs(2, user="bob"), set()
     for turn in (1, 2):
-        chosen, left_out = window(groups, {woken_for}, turn)
-        ids = {each["JobIds"] for each in chosen}
-        assert {woken_for, bobs} <= ids
-        assert (len(ids), left_out) == (MAX_CLASSES + 1, 2 * 1000)
-        seen |= ids
-    assert len(seen) == len(groups)
+        chosen, left_out = window([*flood, bobs], {woken_for.key}, turn)
+        keys = {each.key for each in chosen}
+        assert {woken_for.key, bobs.key} <= keys
+        assert (len(keys), left_out) == (MAX_CLASSES + 1, 2 * 1000)
+        seen |= keys
+    assert len(seen) == len(flood) + 1

@@ -1,7 +1,5 @@
 """Which machines the planner wakes, and what it says of the jobs that get none."""
 
-import time
-
 import pytest
 
 from roosterd.core.enums import WITHHELD, Cause, Reason
@@ -157,14 +155,12 @@ def test_a_limit_below_a_parallel_jobs_width_wakes_nothing(site):
     assert (plan.wakes, plan.idle_jobs()) == ([], {Reason.CONCURRENCY_LIMIT: 1})
 
 
-@pytest.mark.slow
 def test_a_deferred_job_wakes_a_machine_once_its_time_is_near(site):
     site.add("a")
-    due = int(time.time()) + 2
-    needs = "(time() + ScheddInterval) >= (DeferralTime - DeferralPrepTime)"
-    site.submit(1, needs=needs, DeferralTime=due + 305, DeferralPrepTime=300, ScheddInterval=5)
-    assert site.woken() == [] or time.time() >= due
-    time.sleep(max(0, due - time.time()) + 0.05)
+    site.submit(1, DeferralTime=int(site.now) + 400, DeferralPrepTime=300, ScheddInterval=5)
+    plan = site.plan()
+    assert (plan.wakes, plan.idle_jobs()) == ([], {Reason.DEFERRED: 1})
+    site.now += 95
     assert site.woken() == ["a"]
 
 
