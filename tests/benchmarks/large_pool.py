@@ -2,10 +2,12 @@
 
 import random
 
+from tests.realpool.real_policies import LIMITS_WITH_CATALOGS, LONG_START
+
 USERS = ("alice", "bob", "carol")
 
 
-def machines(count):
+def machines(count, long_ads=False):
     """Returns the attributes of each machine, as ClassAd text. No two have the same Disk."""
     found = {}
     for number in range(count):
@@ -23,7 +25,21 @@ def machines(count):
             "HasScratch": str(model % 3 == 0).lower(),
             "Start": "true" if model % 4 else 'TARGET.Owner =!= "carol"',
         }
+        if long_ads:
+            found[f"n{number:05}"] |= {
+                "Start": f"{found[f'n{number:05}']['Start']} && {LONG_START}",
+                "WithinResourceLimits": LIMITS_WITH_CATALOGS,
+                "Site": f'"site{number // 20 % 5}"',
+                "RetireAt": 2**31 + number,
+            }
     return found
+
+
+def job_sizes(count, seed):
+    """Returns megabytes of memory and kilobytes of disk, in pairs that all differ."""
+    dice = random.Random(seed)
+    disks = dice.sample(range(100_000 + seed, 20_000_000, 10), count)
+    return [(dice.randrange(200, 16_000), disk) for disk in disks]
 
 
 def job_classes(count):

@@ -21,6 +21,7 @@ NEGOTIATOR_INTERVAL = 3600
 NEGOTIATOR_CYCLE_DELAY = 3600
 NEGOTIATOR_MIN_INTERVAL = 3600
 SCHEDD_INTERVAL = 60
+MAX_JOBS_RUNNING = 1000000
 EVENT_LOG =
 """
 SETTINGS = '[negotiation]\ninterval = "5s"\n'
@@ -72,10 +73,10 @@ def submit(pool, user, queues):
     )
 
 
-def fill(pool, size):
+def fill(pool, size, long_ads=False):
     (donor,) = pool.add_sleepers("donor", config="START = false")
     pool.negotiator.kill()
-    cloned_sleepers.advertise(pool, donor, large_pool.machines(size))
+    cloned_sleepers.advertise(pool, donor, large_pool.machines(size, long_ads))
     for user in large_pool.USERS:
         queues = [
             f"request_cpus = {cpus}\nrequest_memory = {memory}\nrequest_disk = {disk}\n"
@@ -88,10 +89,9 @@ def fill(pool, size):
 
 
 def read_with_the_tools(pool):
-    slots = "Name Cpus Memory Disk Arch OpSys Offline Start Requirements HardwareAddress"
-    jobs = "Owner RequestCpus RequestMemory RequestDisk Requirements"
-    machines = pool.condor("condor_status", "-af:r", *slots.split(), timeout=600).stdout
-    queue = pool.condor("condor_q", "-allusers", "-af:r", *jobs.split(), timeout=600).stdout
+    slots, jobs = ("Name", "Cpus", "Memory"), ("Owner", "RequestCpus", "RequestMemory")
+    machines = pool.condor("condor_status", "-af", *slots, timeout=600).stdout
+    queue = pool.condor("condor_q", "-allusers", "-af", *jobs, timeout=600).stdout
     return machines.count("\n") - 1, queue.count("\n")
 
 
@@ -109,8 +109,14 @@ def negotiate(pool):
 
 
 def cold_plan(daemon, name="roosterd plan, a cold process"):
-    seconds, plan = timed(lambda: json.loads(daemon.cli("plan", "--json", timeout=900).stdout))
-    say(name, f"{seconds:.2f} s, {len(plan['wake'])} to wake, jobs {plan['idle_jobs']}")
+    began, memory = time.monotonic(), 0.0
+    program = daemon.pool.spawn(["roosterd", "plan", "--json", "--config", daemon.config_file])
+    while program.returncode is None:
+        memory = max(memory, megabytes(program.pid))
+        time.sleep(0.1)
+    seconds, plan = time.monotonic() - began, json.loads(program.log())
+    wakes = f"{len(plan['wake'])} to wake"
+    say(name, f"{seconds:.2f} s, {memory:.0f} MB, {wakes}, jobs {plan['idle_jobs']}")
     for note in plan["notes"][:3]:
         say("  note", note)
     return seconds
@@ -166,31 +172,40 @@ def three(*seconds):
     return ", ".join(f"{each:.2f} s" for each in seconds)
 
 
-def usual_jobs(pool, size):
-    fill(pool, size)
-    reading, (machines, jobs) = timed(lambda: read_with_the_tools(pool))
-    print(f"{machines} sleepers of 20 types, {jobs} idle jobs of {size // 20} kinds")
+def plan_beside_the_tools(pool, size, ads):
+    readings = [timed(lambda: read_with_the_tools(pool)) for _ in range(3)]
+    reading, (machines, jobs) = median(seconds for seconds, _ in readings), readings[0][1]
+    print(f"{machines} sleepers of 20 types with {ads}, {jobs} idle jobs of {size // 20} kinds")
     say("condor_status and condor_q", f"{reading:.2f} s")
-    cycle = negotiate(pool)
     daemon = pool.roosterd(SETTINGS, start=False)
     plan = median(cold_plan(daemon) for _ in range(3))
-    say(
-        "  as a share of the cycle, of the reading",
-        f"{plan / max(1, cycle):.2f}, {plan / reading:.2f}",
-    )
+    say("  the median, as a multiple of the reading", f"{plan / reading:.2f}")
+    return daemon
+
+
+def usual_jobs(pool, size):
+    fill(pool, size)
+    daemon = plan_beside_the_tools(pool, size, "short ads")
+    negotiate(pool)
     watch_the_daemon(pool, daemon)
+
+
+def empty_the_queue(pool):
+    pool.schedds[0].kill()
+    (pool.manager.disk / "spool/job_queue.log").unlink()
+    pool.schedds[0].start()
 
 
 def unusual_jobs(pool, size):
     daemon = pool.roosterd(SETTINGS, start=False)
-    for user in large_pool.USERS:
-        own = ("-constraint", f'Owner == "{user}"')
-        edit = ("RequestDisk", "1000000 + 20000 * ClusterId + ProcId")
-        pool.condor("condor_qedit", *own, *edit, user=user, timeout=900)
-    cold_plan(daemon, "every job different")
-    pool.schedds[0].kill()
-    (pool.manager.disk / "spool/job_queue.log").unlink()
-    pool.schedds[0].start()
+    pool.negotiator.kill()
+    empty_the_queue(pool)
+    for number in range(10):
+        sizes = "".join(f"{m} {d}\n" for m, d in large_pool.job_sizes(size, seed=number))
+        queue = f"queue request_memory, request_disk from (\n{sizes})\n"
+        submit(pool, large_pool.USERS[number % 3], [queue])
+    cold_plan(daemon, "every job with its own memory and disk")
+    empty_the_queue(pool)
     pinned = f'requirements = TARGET.Machine == "n$INT(Step,%05d).pool.test"\nqueue {size}\n'
     for number in range(10):
         submit(pool, large_pool.USERS[number % 3], ["request_memory = 1000\n", pinned])
@@ -203,6 +218,9 @@ def main(size=10_000):
     with Pool(CONFIG) as pool:
         usual_jobs(pool, size)
         unusual_jobs(pool, size)
+    with Pool(CONFIG) as pool:
+        fill(pool, size, long_ads=True)
+        watch_the_daemon(pool, plan_beside_the_tools(pool, size, "long ads"))
 
 
 if __name__ == "__main__":

@@ -78,7 +78,13 @@ def test_jobs_that_no_slot_can_tell_apart_are_one_class(pool, sleepers, attribut
 
 def test_jobs_that_one_slot_in_hundreds_tells_apart_are_not(pool, sleepers):
     sleepers(400, Start=f"({CACHE_CLAUSE}) && Serial < 10")
-    sleepers(1, cpus=64, stem="odd", Start="ProcId % 2 == 1 && ProcId >= 10")
+    sleepers(
+        1,
+        cpus=64,
+        stem="odd",
+        HardwareAddress='"02:00:00:00:00:99"',
+        Start="ProcId % 2 == 1 && ProcId >= 10",
+    )
     cluster = pool.submit(50, extra="+Serial = $(Process)")
     planner = pool.roosterd(start=False)
 
@@ -106,15 +112,19 @@ def nested(depth):
     return "(" * depth + "true" + "".join(f') && Machine != "x{n}"' for n in range(depth))
 
 
-def slow(operator):
+def slow(operator, clauses):
     clause = '!regexp("^(a|a)*$|^(a*)*b{n}", "' + "a" * 22 + 'c")'
     clause = clause if operator == "&&" else clause[1:]
-    return f" {operator} ".join(clause.format(n=n) for n in range(600))
+    return f" {operator} ".join(clause.format(n=n) for n in range(clauses))
 
 
 @pytest.mark.parametrize(
     ("requirements", "cause"),
-    [(nested(200), "cannot read"), (slow("&&"), "ms to evaluate"), (slow("||"), "ms to evaluate")],
+    [
+        (nested(200), "cannot read"),
+        (slow("&&", 600), "ms to evaluate"),
+        (slow("||", 200), "ms to evaluate"),
+    ],
     ids=["deep", "slow clauses", "one slow clause"],
 )
 def test_one_bad_job_affects_no_other_and_is_named(pool, sleepers, requirements, cause):
@@ -135,7 +145,7 @@ def test_one_bad_job_affects_no_other_and_is_named(pool, sleepers, requirements,
 def test_a_flood_of_bad_jobs_affects_no_other_user(pool, sleepers):
     sleepers(10)
     pool.submit(300, user="bob", extra=f"requirements = {nested(250)}")
-    patterns = slow("||")[:2000].rpartition(" || ")[0]
+    patterns = slow("||", 30)
     pool.submit(300, user="carol", extra=f"requirements = {patterns} || $(Process) < 0")
     pool.submit(3, extra='requirements = regexp("^n", Machine)')
 

@@ -81,7 +81,12 @@ class Forks(Generic[T]):
                 running[name] = _Fork(tasks[name], timeout)
 
         start_more()
-        meanwhile()
+        try:
+            meanwhile()
+        except PoolError:
+            for fork in running.values():
+                fork.finish()
+            raise
         while running:
             first = min(fork.deadline for fork in running.values())
             ready = wait([fork.pipe for fork in running.values()], first - time.monotonic())

@@ -33,7 +33,8 @@ from roosterd.core.planner.snapshot import (
 from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
 
-_SAMPLED_SLOTS = 199
+_SAMPLED = 40  # A new worker first reads one slot ad in so many.
+_MAX_SAMPLE = 397
 
 
 class PoolReader:
@@ -42,7 +43,7 @@ class PoolReader:
         self._slot_reader, self._negotiator_reader = SlotAdReader(), NegotiatorReader(collectors)
         self._jobs = QueueReader()
         self._unpacked: dict[bytes, list[Slot]] = {}
-        self._queries = 0
+        self._queries = self._collector_started = 0
         # The last query found the following.
         self.machines: dict[str, MachineAds] = {}
         self._negotiator, self._activity = NegotiatorConfig(), NegotiatorActivity()
@@ -62,44 +63,49 @@ class PoolReader:
         )
         self._activity = read_activity(self._collectors, self._negotiator, by_address)
         projections.learn_from_settings(planning, self._negotiator)
-        if self._queries == 1:
-            self._learn_from_some_jobs(timeout)
+        overlap = self._queries == 1 and self._learn_from_samples(timeout)
         for _ in range(3):
-            at, asked_of_slots = time.time(), len(projections.of_slots)
-            classads = self._collectors.slots(projections.of_slots)
-            started, stale_before = self._collectors.started_at(), at - planning.stale_after
-            if self._queries == 1:
-                step = 1 + len(classads) // _SAMPLED_SLOTS
-                self._read_slots(SlotAdReader(), classads[::step], stale_before)
-            asked_of_jobs = len(projections.of_jobs)
+            at, asked = time.time(), (len(projections.of_slots), len(projections.of_jobs))
+            classads = None if overlap else self._collectors.slots(projections.of_slots)
             # The schedds do their counting while the slot ads are read.
-            read_queues(partial(self._read_slots, self._slot_reader, classads, stale_before))
-            misjudged = self._jobs.expire_misjudged(self._slots())
-            if misjudged or len(projections.of_jobs) != asked_of_jobs:
+            read_queues(partial(self._read_slots, classads, at - planning.stale_after))
+            if self._jobs.expire_misjudged(self._slots()) or len(projections.of_jobs) != asked[1]:
                 read_queues(lambda: None)
-            if len(projections.of_slots) == asked_of_slots:
+            if len(projections.of_slots) == asked[0]:
                 break
         self._read_negotiator(timeout)
         self._jobs.try_jobs(self._slots())
-        view = CollectorView(at, {name: ads.status for name, ads in self.machines.items()}, started)
+        statuses = {name: ads.status for name, ads in self.machines.items()}
         skipped = [
             f"{name}#{jobs.job_ids}: {jobs.cause}"
             for name in self._jobs.queues
             for jobs in self._jobs.skipped(name)
         ]
+        view = CollectorView(at, statuses, self._collector_started)
         return PoolView(view, self._jobs.silent, [*self._slot_reader.skipped, *skipped])
 
     def _slots(self) -> list[Slot]:
         advertised = [each.slot for machine in self.machines.values() for each in machine.current]
         return advertised + [slot for slots in self._unpacked.values() for slot in slots]
 
-    def _learn_from_some_jobs(self, timeout: float) -> None:
-        """Makes a guess that usually spares a new worker from reading the whole pool twice."""
+    def _learn_from_samples(self, timeout: float) -> bool:
+        """Guesses what to ask for, to spare a new worker from reading the whole pool twice.
+
+        Returns True for a pool so large that the schedds should not wait for its slot ads.
+        """
         tasks = {n: partial(schedd.sample_queue, s.location) for n, s in self._schedds.items()}
         self._projections.learn_from_jobs(ask_each(tasks, min(timeout, 2.0))[0].values())
+        sample = self._collectors.slots(self._projections.of_slots, f"random({_SAMPLED}) == 0")
+        if not (is_large := len(sample) >= _SAMPLED):
+            sample = self._collectors.slots(self._projections.of_slots)
+        self.machines = SlotAdReader().read(sample[:: 1 + len(sample) // _MAX_SAMPLE], 0)
+        self._projections.learn_from_slots(self._slots())
+        return is_large
 
-    def _read_slots(self, reader: SlotAdReader, ads: list[ClassAd], stale_before: float) -> None:
-        self.machines = reader.read(ads, stale_before, self._collectors.lag)
+    def _read_slots(self, ads: list[ClassAd] | None, stale_before: float) -> None:
+        ads = self._collectors.slots(self._projections.of_slots) if ads is None else ads
+        self._collector_started = self._collectors.started_at()
+        self.machines = self._slot_reader.read(ads, stale_before, self._collectors.lag)
         self._projections.learn_from_slots(self._slots())
 
     def _read_queues(

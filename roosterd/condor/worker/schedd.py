@@ -1,6 +1,5 @@
 """Reads one schedd's queue as job classes. Each schedd is read in a fork of its own."""
 
-import gc
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -101,7 +100,6 @@ def _can_read(request: QueueRequest, constraint: str) -> bool:
 
 
 def _read(request: QueueRequest, last: Queue | None, unreadable: Unreadable) -> QueueReading:
-    gc.disable()  # The fork is short-lived, and collecting would double the time of a large queue.
     queries, now = QueueQueries(request.location, without(unreadable.ranges)), time.time()
     fingerprint = queries.fingerprint(last.fetched) if last else None
     queue = None
