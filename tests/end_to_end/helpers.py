@@ -58,3 +58,18 @@ def bmc_group(node, methods, more=""):
         f'bmc = "{{host}}-ipmi"\nbmc_user = "{node.bmc.user}"\n'
         f'bmc_password_file = "{node.bmc.password_file}"\n{more}\n'
     )
+
+
+def boots(pool):
+    return sum(len(node.boots) for node in pool.nodes)
+
+
+def await_cycles(pool, count):
+    """Lets the negotiator run so many whole cycles."""
+
+    def latest():
+        return max(ad.get("LastNegotiationCycleTime0", 0) for ad in pool.ads(kind="negotiator"))
+
+    for _ in range(count):
+        before = latest()
+        pool.wait_until(lambda before=before: latest() > before, what="the negotiator has run")

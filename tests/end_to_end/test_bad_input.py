@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from tests.end_to_end.edited_ads import advertise, as_bytes, attributes_of
 from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     conditions,
@@ -31,21 +32,6 @@ ODD_VALUES = {
 }
 UNPRINTABLE = "TARGET.'a\udcffb'"
 HELPERS = {"'a\udcffb'": "1"}
-
-
-def as_bytes(attributes, form="{} = {}\n"):
-    text = "".join(form.format(*pair) for pair in attributes.items())
-    return text.encode(errors="surrogateescape")
-
-
-def advertise(pool, command, ads):
-    (pool.dir / "ads").write_bytes(b"\n".join(map(as_bytes, ads)))
-    pool.condor("condor_advertise", "-multiple", command, pool.dir / "ads")
-
-
-def attributes_of(pool, node):
-    lines = pool.condor("condor_status", "-l", node.name).stdout.strip().splitlines()
-    return dict(line.split(" = ", 1) for line in lines)
 
 
 def assert_within_a_gigabyte(daemon):

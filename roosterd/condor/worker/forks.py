@@ -1,11 +1,11 @@
 """Asks several daemons at once, each in a fork, so one that hangs or crashes costs no other."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
 import time
 from collections.abc import Callable, Mapping
+from ctypes import CDLL, c_double
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
 
@@ -18,16 +18,23 @@ NO_ANSWER = "no answer"
 
 _AT_ONCE = 8
 _PR_SET_PDEATHSIG = 1
+_own_deadlines: list[c_double] = []  # The list is empty outside forks.
 
 
 class _Fork(Generic[T]):
     def __init__(self, task: Callable[[], T], timeout: float) -> None:
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe(duplex=False)
-        self.process = context.Process(target=_run, args=(task, theirs, os.getpid()))
+        self._deadline = context.RawValue(c_double, time.monotonic() + timeout)
+        self.process = context.Process(
+            target=_run, args=(task, theirs, os.getpid(), self._deadline)
+        )
         self.process.start()
         theirs.close()
-        self.deadline = time.monotonic() + timeout
+
+    @property
+    def deadline(self) -> float:
+        return float(self._deadline.value)
 
     def finish(self) -> T | PoolError:
         try:
@@ -41,9 +48,16 @@ class _Fork(Generic[T]):
         return result
 
 
-def _run(task: Callable[[], object], pipe: Connection, parent: int) -> None:
+def extend_deadline(seconds: float) -> None:
+    """Gives this fork, and the forks that wait for it, so much time from now."""
+    for deadline in _own_deadlines:
+        deadline.value = max(deadline.value, time.monotonic() + seconds)
+
+
+def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_double) -> None:
+    _own_deadlines.append(deadline)
     # A fork that outlived its worker would hold the worker's pipe open, and so hide its death.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         return
     try:

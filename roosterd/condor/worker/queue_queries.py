@@ -8,14 +8,18 @@ import htcondor2
 from classad2 import ClassAd
 
 from roosterd.condor.worker.ad_checks import readable
-from roosterd.core.classads.ad import Ad
+from roosterd.condor.worker.forks import extend_deadline
+from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.planner.job_class import Rejection
 
 IDLE, RUNNING = "JobStatus == 1", "JobStatus == 2"
+MAX_GROUPS = 130_000  # Beyond so many groups, the users with the most jobs are read in part.
 
 # Scheduler, grid and local universe jobs never run on a machine of the pool.
 _NEEDS_A_SLOT = "JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
 _SAMPLE = 2000  # Of more idle jobs than this, only a sample is compared with the last reading.
+_NEARLY = 0.9  # A group that the schedd sends twice counts twice toward its limit.
+_PER_USER = 20.0
 _MAX_REJECTIONS = 10_000
 
 
@@ -38,11 +42,28 @@ class QueueQueries:
         )
         return ads
 
-    def groups(self, constraint: str, names: Collection[str]) -> list[ClassAd]:
+    def groups(self, constraint: str, names: Collection[str], limit: int = -1) -> list[ClassAd]:
         """The schedd tests the constraint on each group too, and logs a line per list item."""
         projection = ",".join(sorted({*names, "jobstatus", "jobuniverse"}))
         wanted = f"{constraint} && {self._constraint}"
-        return once_each(self._schedd.query(wanted, [projection], opts=htcondor2.QueryOpt.GroupBy))
+        grouping = htcondor2.QueryOpt.GroupBy
+        return once_each(self._schedd.query(wanted, [projection], limit=limit, opts=grouping))
+
+    def idle_groups(self, names: Collection[str]) -> tuple[list[ClassAd], int]:
+        """Returns about MAX_GROUPS groups at most, and the number of jobs in the others."""
+        groups = self.groups(IDLE, names, MAX_GROUPS)
+        if len(groups) < _NEARLY * MAX_GROUPS:
+            return groups, 0
+        groups.clear()
+        counts = {ad["User"]: ad["JobCount"] for ad in self.groups(IDLE, ["user"])}
+        part = MAX_GROUPS // len(counts)
+        large = [f"User =?= {quote(user)}" for user, count in counts.items() if count > part]
+        groups += self.groups(f"{IDLE} && !({' || '.join(large) or 'false'})", names)
+        part = (MAX_GROUPS - len(groups)) // max(1, len(large))
+        for user in large:
+            extend_deadline(_PER_USER)
+            groups += self.groups(f"{IDLE} && {user}", names, part)
+        return groups, max(0, sum(counts.values()) - sum(ad["JobCount"] for ad in groups))
 
     def fingerprint(self, names: Collection[str]) -> Fingerprint:
         """Unlike a query for groups, this writes nothing to the SchedLog."""

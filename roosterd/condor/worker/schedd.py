@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from roosterd.condor.worker import job_groups
 from roosterd.condor.worker.ad_checks import label, read, readable
-from roosterd.condor.worker.forks import NO_ANSWER, ask_each
+from roosterd.condor.worker.forks import NO_ANSWER, ask_each, extend_deadline
 from roosterd.condor.worker.job_groups import GROUP_ATTRIBUTES, SkippedJobs, skipped
 from roosterd.condor.worker.queue_queries import IDLE, RUNNING, Fingerprint, QueueQueries
 from roosterd.condor.worker.running_limits import read_running_limits
@@ -84,8 +84,9 @@ def read_queue(request: QueueRequest, last: Queue | None, unreadable: Unreadable
     if answers:
         return answers[""]
     if failures[""] != NO_ANSWER:
+        extend_deadline(2 * request.timeout)
         queries, can_read = QueueQueries(request.location), partial(_can_read, request)
-        if ranges := find_unreadable(queries, can_read, request.timeout / 3):
+        if ranges := find_unreadable(queries, can_read, request.timeout / 2):
             return _read(request, None, Unreadable(ranges, time.time() + _MAX_AGE))
     raise PoolError(failures[""])
 
@@ -126,7 +127,8 @@ def _fill(queue: Queue, request: QueueRequest, queries: QueueQueries) -> None:
         queue.running[runtime_key(request.schedd, ad)] += int(ad.number("jobcount"))
     optional = _IDENTIFYING & request.projection - request.needed
     while True:
-        by_user = _idle_groups(queue, queries, request.projection - (optional - queue.identifying))
+        projection = request.projection - (optional - queue.identifying)
+        by_user = _idle_groups(queue, queries, projection, request.timeout)
         tested = {user: mergeable(groups, request.needed) for user, groups in by_user.items()}
         queue.tested = optional.union(*tested.values())
         queue.tests = SlotTests.mentioning(queue.tested, request.slots)
@@ -140,20 +142,20 @@ def _fill(queue: Queue, request: QueueRequest, queries: QueueQueries) -> None:
     for user, groups in by_user.items():
         own, queue.mergings[user] = merger.classes(request.schedd, groups, tested[user])
         classes += own
-    classes, queue.left_out = window(classes, request.keep, request.turn)
-    if queue.left_out or merger.volatile:
-        age = 0.0 if queue.left_out else _MAX_AGE_IF_TIMED
+    classes, waiting = window(classes, request.keep, request.turn)
+    queue.left_out += waiting
+    if waiting or merger.volatile:
+        age = 0.0 if waiting else _MAX_AGE_IF_TIMED
         queue.valid_until = min(queue.valid_until, queue.read_at + age)
     _admit(queue, classes)
 
 
 def _idle_groups(
-    queue: Queue, queries: QueueQueries, projection: frozenset[str]
+    queue: Queue, queries: QueueQueries, projection: frozenset[str], timeout: float
 ) -> Mapping[str, Sequence[JobGroup]]:
-    classads, dropped = (
-        queries.groups(IDLE, projection | GROUP_ATTRIBUTES),
-        job_groups.bookkeeping(projection),
-    )
+    classads, queue.left_out = queries.idle_groups(projection | GROUP_ATTRIBUTES)
+    extend_deadline(timeout)  # The schedd has answered, so the rest is roosterd's own time.
+    dropped = job_groups.bookkeeping(projection)
     queue.skipped, queue.valid_until = [], queue.read_at + _MAX_AGE
     by_user, fetched = defaultdict(list), set()
     while classads:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from roosterd.core.classads.ad import Attributes, all_expressions, as_number, is_true
 from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.classads.clauses import clauses, split
+from roosterd.core.planner.fit import ResourceRequest
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.slot import Slot
 
@@ -87,12 +88,18 @@ class _MatchAnalyzer:
         self._job_attrs = job.ad.attrs
 
     def trial(self, machine: str, slot: Slot) -> _SlotTrial:
-        attrs = {**slot.ad.attrs, **{name: str(total) for name, total in slot.total.items()}}
+        empty = {name: str(total) for name, total in slot.total.items()}
+        attrs: Attributes = {**slot.ad.attrs, **empty}
         # A claim's wait for its own user's next job is no property of the machine.
         theirs = clauses(slot.ad) if slot.claimed else slot.clauses
         both = [*self._own, *(self._expr(Side.SLOT, text) for text in theirs)]
         failing = [clause for clause in both if not is_true(clause.value(attrs))]
         short = dict(self._shortages(slot, attrs)) if failing or slot.partitionable else {}
+        if slot.partitionable and not (failing or short):
+            attrs = slot.dynamic_ad(self._sizes(slot, attrs))
+            start = (self._expr(Side.SLOT, text) for text in slot.start_clauses)
+            sized = (each for each in start if self._read_by(each, attrs).intersection(slot.free))
+            failing = [clause for clause in sized if not is_true(clause.value(attrs))]
         if short:  # The startd's own test of sizes would repeat the shortages, at great length.
             limits = split(attrs.get("withinresourcelimits", "true"))
             failing = [each for each in failing if each.side is Side.JOB or each.text not in limits]
@@ -107,6 +114,10 @@ class _MatchAnalyzer:
                 asked = as_number(self._expr(Side.JOB, f"MY.Request{name}").value(attrs))
                 if asked and asked > slot.total.get(name, 0):
                     yield name, asked
+
+    def _sizes(self, slot: Slot, attrs: Attributes) -> dict[str, int]:
+        requests = {c.resource: ResourceRequest.of(c, 0, self._expr) for c in slot.consumption}
+        return {name: request.need(attrs).cost for name, request in requests.items()}
 
     def _read_by(self, clause: CachedExpr, attrs: Attributes) -> set[str]:
         if clause not in self._reads:

@@ -22,6 +22,7 @@ Attributes = Mapping[str, str]
 Expressions = frozenset[tuple[str, str]]  # Each pair is an attribute's name and its text.
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_WORD = re.compile(r"\b[a-z_]\w*\b(?!\()", re.ASCII)  # The name of a function is no such word.
 _LITERAL = re.compile(r'-?[\d.]+(?:E[+-]\d+)?|"[^"]*"|true|false|undefined|error')
 _VOLATILE = re.compile(r"\b(?:currenttime\b|(?:time|random|currenttime|daytime|usermap)\()")
 _TIME_OF_NOW = re.compile(r"\b(?:formattime|abstime|splittime|timezoneoffset)\(\)")
@@ -214,7 +215,7 @@ def _references(text: str) -> References:
         else:
             unscoped.add(head)
     if by_name:  # Any word of the text, even inside a string, may name an attribute of either ad.
-        words = _PLAIN_NAME.findall(lower)
+        words = _WORD.findall(lower)
         mine.update(words)
         theirs.update(words)
     volatile = by_name or bool(_VOLATILE.search(lower) or _TIME_OF_NOW.search(lower))

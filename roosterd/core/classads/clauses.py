@@ -4,7 +4,6 @@ This module only scans text that the library has unparsed. Evaluating is left to
 """
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -53,14 +52,20 @@ def clauses(ad: Ad, name: str = "requirements") -> list[str]:
     return list(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, MAX_DEPTH)))
 
 
-def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
-    for part in split(text):
-        name = own_attribute(part)
-        if depth and name in ad.attrs and name not in seen:
+def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> list[str]:
+    found = []
+    for part, name in _named_parts(text):
+        if name and depth and name in ad.attrs and name not in seen:
             seen.add(name)
-            yield from _expanded(ad, ad.attrs[name], seen, depth - 1)
+            found += _expanded(ad, ad.attrs[name], seen, depth - 1)
         else:
-            yield part
+            found.append(part)
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _named_parts(text: str) -> tuple[tuple[str, str], ...]:
+    return tuple((part, own_attribute(part)) for part in split(text))
 
 
 def own_attribute(text: str) -> str:

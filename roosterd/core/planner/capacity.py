@@ -63,13 +63,22 @@ class SlotCapacity:
         """Returns what one more job would need, or None if it could not start."""
         if self.taken or not how_many(fit.needs, self.free, 1):
             return None
-        if not (fit.clauses or fit.requests):
+        if not fit.evaluates:
             return fit.needs
-        attrs = self._attrs()
+        attrs = self._attrs() if fit.reads_free else self.slot.ad.attrs
         needs = (*fit.needs, *(request.need(attrs) for request in fit.requests))
-        if how_many(needs, self.free, 1) and all(is_true(c.value(attrs)) for c in fit.clauses):
-            return needs
-        return None
+        if fit.requests and not how_many(needs, self.free, 1):
+            return None
+        if not all(is_true(clause.value(attrs)) for clause in fit.clauses):
+            return None
+        return needs if not fit.on_dynamic_slot or self._would_activate(fit, needs) else None
+
+    def _would_activate(self, fit: Fit, needs: Sequence[Need]) -> bool:
+        sizes = {
+            self.resources[n.resource]: min(n.cost, self.free[n.resource]) for n in needs if n.cost
+        }
+        attrs = self.slot.dynamic_ad(sizes)
+        return all(is_true(clause.value(attrs)) for clause in fit.on_dynamic_slot)
 
     def _attrs(self) -> Attributes:
         """Returns the slot's ad as it would read with the jobs that are placed so far."""

@@ -55,7 +55,7 @@ class Demand:
         fit = self.fits.get(capacity.slot_class)
         if fit is None or self.timed_out:
             return False
-        if not (fit.clauses or fit.requests):
+        if not fit.evaluates:
             return capacity.accepts(fit)
         return bool(self._timed(lambda: capacity.accepts(fit)))
 
@@ -63,7 +63,7 @@ class Demand:
         fit, most = self.fits.get(capacity.slot_class), min(most, self.wanted())
         if fit is None:
             return 0
-        if fit.clauses or fit.requests:
+        if fit.evaluates:
             count = self._timed(lambda: capacity.take(fit, most))
         else:
             count = capacity.take(fit, most)

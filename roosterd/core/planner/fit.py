@@ -1,12 +1,12 @@
 """What a job needs of a slot, once all that is the same for a whole slot class is settled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Attributes, as_number
-from roosterd.core.classads.cached_expr import CachedExpr
-from roosterd.core.planner.slot import STANDARD_RESOURCES
+from roosterd.core.classads.cached_expr import CachedExpr, Side
+from roosterd.core.planner.slot import STANDARD_RESOURCES, Consumption
 
 UNLIMITED = 1 << 30
 
@@ -48,6 +48,13 @@ class ResourceRequest(NamedTuple):
     quantum: int
     rounded: CachedExpr | None
 
+    @classmethod
+    def of(
+        cls, rule: Consumption, resource: int, expr: Callable[[Side, str], CachedExpr]
+    ) -> "ResourceRequest":
+        rounded = expr(Side.JOB, rule.rounded) if rule.rounded else None
+        return cls(resource, expr(rule.side, rule.amount), rule.least, rule.quantum, rounded)
+
     def need(self, slot: Attributes) -> Need:
         asked = as_number(self.amount.value(slot))
         least = self.least if asked is None else max(self.least, math.ceil(asked))
@@ -62,6 +69,12 @@ class Fit(NamedTuple):
     needs: tuple[Need, ...]
     clauses: tuple[CachedExpr, ...]  # These are the per-slot clauses.
     requests: tuple[ResourceRequest, ...]  # These requests differ from slot to slot.
+    on_dynamic_slot: tuple[CachedExpr, ...]  # These clauses of START may change with its size.
+    reads_free: bool  # A clause or a request reads what is left of the slot.
     one_by_one: bool  # Each job that is placed may change the answer for the next.
     wants_gpu: bool  # The job asks for a GPU or another custom resource.
     gpu_filter: CachedExpr | None
+
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.clauses or self.requests or self.on_dynamic_slot)

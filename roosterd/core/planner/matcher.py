@@ -24,7 +24,7 @@ from roosterd.core.classads.clauses import as_lower_bound, as_pin, split
 from roosterd.core.planner.fit import CUSTOM, Fit, Need, ResourceRequest
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.slot_classes import FEW_VALUES, SlotClass, SlotClasses, SlotType
+from roosterd.core.planner.slot_classes import FEW_VALUES, NO_JOB, SlotClass, SlotClasses, SlotType
 
 JUST_MATCHED = {"machinelastmatchtime": "time()", "machinematchcount": "1"}
 
@@ -58,6 +58,7 @@ class Matcher:
         self._jobs: dict[str, _Job] = {}
         self._fits: dict[str, Mapping[SlotClass, Fit]] = {}  # No volatile fit is kept here.
         self._verdicts: dict[tuple[CachedExpr, SlotType], _Verdict] = {}
+        self._size_clauses: dict[tuple[str, ...], Sequence[str]] = {}
         self._slots: Sequence[Slot] = ()
         self._read: set[str] = set()
         self._by_value: dict[str, Mapping[str, list[Slot]]] = {}
@@ -89,7 +90,7 @@ class Matcher:
             self._jobs, self._classes = {}, SlotClasses(self._few_values)
         self._slots, self._read, self._by_value = slots, read, {}
         if self._classes.sort(slots, read, self.exprs):
-            self._fits, self._verdicts = {}, {}
+            self._fits, self._verdicts, self._size_clauses = {}, {}, {}
 
     def expr(self, job: JobClass, side: Side, text: str) -> CachedExpr:
         return self._job(job).expr(side, text)
@@ -125,7 +126,7 @@ class Matcher:
                     break
             found: dict[SlotClass, Fit] = {}
             for remainder, classes in groups:
-                found |= dict.fromkeys(classes, self._fit(prepared, remainder))
+                found |= dict.fromkeys(classes, self._fit(prepared, remainder, slot_type.sample))
             fits |= {each: found[each] for each in slot_type.classes if each in found}
         if not volatile:
             self._fits[job.key] = fits
@@ -145,11 +146,8 @@ class Matcher:
                     verdict = self._verdicts[key] = self._verdict(job, *key)
                 yield verdict
         for each in sample.consumption:
-            rounded = job.expr(Side.JOB, each.rounded) if each.rounded else None
-            amount, index = job.expr(each.side, each.amount), self.resources.index(each.resource)
-            yield _request_verdict(
-                ResourceRequest(index, amount, each.least, each.quantum, rounded), slot_type
-            )
+            request = ResourceRequest.of(each, self.resources.index(each.resource), job.expr)
+            yield _request_verdict(request, slot_type)
 
     def _verdict(self, job: _Job, clause: CachedExpr, slot_type: SlotType) -> _Verdict:
         remainders = defaultdict(set)
@@ -161,7 +159,17 @@ class Matcher:
                 remainders[remainder].update(classes)
         return _Verdict(remainders, clause.volatile)
 
-    def _fit(self, job: _Job, remainder: _Remainder) -> Fit:
+    def _read_sizes(self, slot: Slot) -> Sequence[str]:
+        """Returns the clauses of START that read how large the slot is."""
+        if slot.clauses not in self._size_clauses:
+            sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free)}
+            exprs = (self.exprs.get(Side.SLOT, text, NO_JOB) for text in slot.start_clauses)
+            self._size_clauses[slot.clauses] = [
+                e.text for e in exprs if sizes.intersection(e.reads)
+            ]
+        return self._size_clauses[slot.clauses]
+
+    def _fit(self, job: _Job, remainder: _Remainder, sample: Slot) -> Fit:
         needs: dict[int, Need] = {}
         for need in (each for each in remainder if isinstance(each, Need)):
             _, least, cost = needs.get(need.resource, need)
@@ -176,7 +184,12 @@ class Matcher:
                 gpu_filter = job.expr(Side.JOB, _HAS_REQUIRED_GPU)
         one_by_one = bool(requests) or any(c.by_name or used.intersection(c.reads) for c in clauses)
         wants_gpu = any(need.resource >= CUSTOM and need.least > 0 for need in needs.values())
-        return Fit(tuple(needs.values()), clauses, requests, one_by_one, wants_gpu, gpu_filter)
+        changing = {*self.resources, "availablegpus"}
+        reads_free = one_by_one or any(changing.intersection(c.reads) for c in clauses)
+        texts = self._read_sizes(sample) if sample.partitionable else ()
+        on_dynamic_slot = tuple([job.expr(Side.SLOT, text) for text in texts])
+        to_test = tuple(needs.values()), clauses, requests, on_dynamic_slot
+        return Fit(*to_test, reads_free, one_by_one, wants_gpu, gpu_filter)
 
 
 def _request_verdict(request: ResourceRequest, slot_type: SlotType) -> _Verdict:

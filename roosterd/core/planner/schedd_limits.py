@@ -35,7 +35,11 @@ class ScheddLimits:
             early = job.ad.number("deferralpreptime") + job.ad.number("scheddinterval")
             if self._now < at - early:
                 return Reason.DEFERRED
-        return Reason.CURBED if info and info.curbed else None
+        return None
+
+    def is_curbed(self, job: JobClass) -> bool:
+        """A large submission curbs a schedd for a moment, and its ad says so for minutes."""
+        return job.schedd in self._schedds and self._schedds[job.schedd].curbed
 
     def quotas(self, job: JobClass) -> list[tuple[Quota, float]]:
         """A parallel job has one shadow for all its slots, so its slots share one job's amount."""

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad, quote
+from roosterd.core.classads.ad import Ad, Attributes, quote
 from roosterd.core.classads.cached_expr import Side
-from roosterd.core.classads.clauses import clauses
+from roosterd.core.classads.clauses import clauses, split
 from roosterd.core.planner import slot_forecast
 
 PARALLEL_UNIVERSE = 11
@@ -75,6 +75,20 @@ class Slot:
         policies = tuple([name for name in resources if f"consumption{name}" in attrs])
         rounding = tuple([self.ad.string(name) for name in MODIFY_REQUEST.values()])
         return _consumption(resources, policies, rounding, int(self.ad.number("diskquantum")))
+
+    @cached_property
+    def start_clauses(self) -> tuple[str, ...]:
+        """Returns the clauses of Requirements besides the startd's own test of sizes."""
+        limits = split(self.ad.attrs.get("withinresourcelimits", "true"))
+        return tuple(text for text in clauses(self.ad) if text not in limits)
+
+    def dynamic_ad(self, sizes: Mapping[str, int]) -> Attributes:
+        """Returns the ad of the dynamic slot that a job gets. START must hold there too."""
+        own = {name: str(sizes.get(name, 0)) for name in self.free}
+        totals = {f"totalslot{name}": text for name, text in own.items()}
+        attrs = {**self.ad.attrs, **own, **totals, "dynamicslot": "true", "slottype": '"Dynamic"'}
+        attrs.pop("partitionableslot", None)
+        return attrs
 
     @cached_property
     def total(self) -> Mapping[str, int]:

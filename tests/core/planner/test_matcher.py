@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, evaluate, is_true
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.job_class import JobClass, class_key
 from roosterd.core.planner.matcher import Matcher
@@ -47,6 +47,8 @@ OF_JOBS = [
     "[ a = Rack ].a == 1",
     "member(Rack, { 1, Wish })",
     "Rack",
+    "Wish is 1 || Picky",
+    "!(Wish isnt 2 && Cpus < 2)",
     'Arch != "a && b)"',
 ]
 OF_SLOTS = [
@@ -60,6 +62,10 @@ OF_SLOTS = [
     "TARGET.Picky =!= false",
     "Rack =!= 2",
     'eval("Wi" + "sh") =!= 1',
+    "MY.HasFoo is undefined || TARGET[MY.Asks] == 1",
+    "ifThenElse(MY.Rack is 1, Cpus > 1, Wish isnt 2)",
+    "Rack is 2 ? Wish is 1 ? true : Memory > 100 : Cpus == 1",
+    "(RequestMemory - ifThenElse(Wish is undefined, 0, Memory)) <= MY.Memory",
 ]
 TIMED = ["time() % 2 == 0", "CurrentTime % 2 == 1", "Cpus >= time() % 2 * 3", "Tick == 1"]
 
@@ -135,12 +141,17 @@ def one_by_one(job_text, slot_text):
             return placed
         if not slot["PartitionableSlot"]:
             return 1
-        left = {}
+        sizes = {"Widgets": 0} if "Widgets" in slot else {}
         for name, quantum in (("Cpus", 1), ("Memory", 128), ("Disk", 1024), ("Widgets", 1)):
             if name in slot and f"Request{name}" in job:
                 asked = classad2.ExprTree(f"MY.Request{name}").eval(job, slot)
-                left[name] = max(0, slot[name] - -(-asked // quantum) * quantum)
-        slot.update(left)
+                rounded = -(-asked // quantum) * quantum
+                sizes[name] = rounded if rounded <= slot[name] else asked
+        dynamic = classad2.ClassAd(slot_text)
+        dynamic.update(sizes)
+        if not is_true(evaluate("MY.Start", Ad.of(dynamic), Ad.of(job))):
+            return placed
+        slot.update({name: max(0, slot[name] - size) for name, size in sizes.items()})
     return MOST
 
 

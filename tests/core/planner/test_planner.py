@@ -61,7 +61,9 @@ def test_room_that_is_up_then_room_that_is_waking_is_used_first(site):
         pytest.param({}, {"cpus": "TARGET.Cpus"}, 1, id="the whole machine"),
         pytest.param({}, {"memory": "TARGET.TotalSlotMemory / 4"}, 4, id="a quarter of it"),
         pytest.param({"ConsumptionCpus": "quantize(TARGET.RequestCpus, {4})"}, {}, 4, id="policy"),
-        pytest.param({"Start": "Cpus > 13"}, {}, 3, id="START keeps cores free"),
+        pytest.param(
+            {"Start": "DynamicSlot is true || Cpus > 13"}, {}, 3, id="START keeps cores free"
+        ),
     ],
 )
 def test_a_partitionable_slot_takes_what_its_scarcest_resource_allows(site, machine, job, each):

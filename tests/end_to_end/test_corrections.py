@@ -1,0 +1,140 @@
+"""The real pool corrects the planner, for causes of which the planner is told nothing."""
+
+import pytest
+
+from tests.end_to_end.helpers import (
+    await_cycles,
+    await_logged,
+    await_plans,
+    await_starts,
+    await_state,
+    boots,
+    settings,
+)
+
+NAMES = "n1 n2 n3 n4"
+
+
+def await_disagreement(daemon, kind):
+    def found():
+        return [each for each in daemon.status()["disagreements"] if each["kind"] == kind]
+
+    return daemon.pool.wait_until(found, what=f"status shows {kind}")[0]
+
+
+def test_jobs_that_the_schedd_withholds_cost_one_boot_and_delay_nobody(make_pool):
+    pool = make_pool('START_VANILLA_UNIVERSE = JOB.Owner != "bob"')
+    pool.add_sleepers(NAMES)
+    daemon = pool.roosterd(settings())
+    cluster = pool.submit(12, user="bob", extra="request_memory = 128 + $(Process)")
+
+    await_logged(daemon, "futile")
+    await_cycles(pool, 3)
+    assert boots(pool) == 1
+    assert daemon.json("why", f"{cluster}.5")["disagreement"]["user"] == "bob@pool.test"
+
+    pool.submit(3)
+    await_starts(pool, 3)
+    assert boots(pool) == 3
+
+
+def test_jobs_that_only_offline_ads_suit_cost_nothing_once_known(pool):
+    pool.add_sleepers(NAMES)
+    daemon = pool.roosterd(settings())
+    extra = "requirements = TARGET.Offline =?= true\nrequest_memory = 128 + $(Process)"
+    pool.submit(60, extra=extra)
+
+    await_cycles(pool, 4)
+
+    assert boots(pool) == 0
+    assert daemon.status()["idle_jobs"] == {"no_fit": 60}
+
+
+def test_jobs_that_startds_refuse_cost_one_wave_and_keep_nothing_awake(pool):
+    """No ad says that a claim will be refused, so the negotiator matches these jobs for ever."""
+    refusing = "STARTD.DENY_DAEMON = *\nSTARTD.DENY_WRITE = *"
+    hibernate = 'HIBERNATE = ifThenElse(time() - DaemonStartTime > 20, "S5", "NONE")'
+    pool.add_sleepers("n1 n2", config=f"{refusing}\n{hibernate}")
+    daemon = pool.roosterd(settings())
+    pool.submit(20, extra="request_memory = 128 + $(Process)")
+
+    pool.wait_until(lambda: "futile" in daemon.status()["idle_jobs"], what="roosterd gives up")
+    pool.wait_until(lambda: all(node.state == "off" for node in pool.nodes), what="all sleep")
+    await_cycles(pool, 3)
+
+    assert boots(pool) <= 2 + 1
+    assert all(node.state == "off" for node in pool.nodes)
+
+
+def test_a_job_that_is_not_given_the_room_gets_a_sleeper(make_pool):
+    pool = make_pool('START_VANILLA_UNIVERSE = SLOT.Machine != "up.pool.test"')
+    up = pool.add_node("up", cpus=4)
+    first, second = pool.add_sleepers("n1 n2")
+    pool.wait_until_up(up)
+    daemon = pool.roosterd(settings())
+    pool.submit()
+
+    seen = await_disagreement(daemon, "room_unused")
+    await_starts(pool, 1)
+
+    assert seen["machines"] == [up.name]
+    assert len(first.boots) + len(second.boots) == 1
+
+
+def test_a_job_whose_schedd_cannot_be_read_gets_its_machine(pool):
+    pool.add_sleepers(NAMES)
+    pool.submit(2)
+    pool.reconfigure("SCHEDD.DENY_READ = reader@*/*")
+    pool.condor("condor_config_val", "-schedd", "DENY_READ", check=False)
+    daemon = pool.roosterd(settings(), env=pool.token("reader"))
+
+    await_starts(pool, 2)
+
+    assert "schedd_unreachable" in daemon.log()
+    assert boots(pool) == 2
+
+
+def test_a_job_that_cannot_be_examined_gets_its_machine(pool):
+    pool.add_sleepers("n1 n2")
+    deep = "(" * 200 + "true" + "".join(f') && Machine != "x{n}"' for n in range(200))
+    pool.submit(extra=f"requirements = {deep}")
+    daemon = pool.roosterd(settings())
+
+    await_disagreement(daemon, "unread")
+    await_starts(pool, 1)
+
+    assert boots(pool) == 1
+
+
+def test_the_first_wake_needs_no_negotiator_and_the_others_one_cycle(pool):
+    pool.add_sleepers(NAMES, boot=600)
+    pool.negotiator.kill()
+    daemon = pool.roosterd(settings())
+    pool.submit(4)
+
+    pool.wait_until(lambda: boots(pool), what="the first machine boots")
+    await_plans(daemon, 3)
+    assert boots(pool) == 1
+
+    pool.reconfigure("NEGOTIATOR_INTERVAL = 3600\nNEGOTIATOR_CYCLE_DELAY = 3600")
+    pool.negotiator.start()
+    pool.wait_until(lambda: boots(pool) == 4, what="one cycle has confirmed the others")
+
+
+@pytest.mark.parametrize(("owner", "expected"), [("alice", 3), ("bob", 1)])
+def test_sleepers_with_no_ad_are_woken_only_for_jobs_that_are_offered(make_pool, owner, expected):
+    pool = make_pool('START_VANILLA_UNIVERSE = JOB.Owner != "bob"')
+    nodes = [pool.add_node(name, boot=20) for name in ("n1", "n2", "n3")]
+    daemon = pool.roosterd(settings())
+    pool.put_to_sleep()
+    for node in nodes:
+        await_state(daemon, node, "asleep")
+    await_plans(daemon, 2)
+    ad = 'MyType = "Query"\nTargetType = "Machine"\nRequirements = true\n'
+    pool.condor("condor_advertise", "INVALIDATE_STARTD_ADS", input=ad)
+    pool.wait_until(lambda: not pool.ads(), what="the offline ads are gone")
+
+    pool.submit(3, user=owner)
+    pool.wait_until(lambda: any(node.state == "running" for node in nodes), what="one is up")
+
+    assert boots(pool) == expected
