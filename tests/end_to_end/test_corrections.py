@@ -7,7 +7,7 @@ from tests.end_to_end.helpers import (
     await_logged,
     await_plans,
     await_starts,
-    await_state,
+    bmc_group,
     boots,
     settings,
 )
@@ -51,11 +51,12 @@ def test_jobs_that_only_offline_ads_suit_cost_nothing_once_known(pool):
 
 
 def test_jobs_that_startds_refuse_cost_one_wave_and_keep_nothing_awake(pool):
-    """No ad says that a claim will be refused, so the negotiator matches these jobs for ever."""
-    refusing = "STARTD.DENY_DAEMON = *\nSTARTD.DENY_WRITE = *"
-    hibernate = 'HIBERNATE = ifThenElse(time() - DaemonStartTime > 20, "S5", "NONE")'
-    pool.add_sleepers("n1 n2", config=f"{refusing}\n{hibernate}")
-    daemon = pool.roosterd(settings())
+    """DaemonStartTime is in the ads alone, so the negotiator matches what the startd refuses."""
+    refusing = "START = Offline is true || DaemonStartTime isnt undefined"
+    nodes = pool.add_sleepers("n1 n2", config=refusing, bmc=True)
+    own = 'sleep_method = "ipmi"\nsleep_after = "2s"'
+    groups = "".join(bmc_group(node, ["ipmi"], own) for node in nodes)
+    daemon = pool.roosterd(settings("", f'[sleep]\nmin_awake = "1s"\n{groups}'))
     pool.submit(20, extra="request_memory = 128 + $(Process)")
 
     pool.wait_until(lambda: "futile" in daemon.status()["idle_jobs"], what="roosterd gives up")
@@ -124,14 +125,9 @@ def test_the_first_wake_needs_no_negotiator_and_the_others_one_cycle(pool):
 @pytest.mark.parametrize(("owner", "expected"), [("alice", 3), ("bob", 1)])
 def test_sleepers_with_no_ad_are_woken_only_for_jobs_that_are_offered(make_pool, owner, expected):
     pool = make_pool('START_VANILLA_UNIVERSE = JOB.Owner != "bob"')
-    nodes = [pool.add_node(name, boot=20) for name in ("n1", "n2", "n3")]
+    nodes = [pool.add_node(name, boot=20, slow_shutdown=True) for name in ("n1", "n2", "n3")]
     daemon = pool.roosterd(settings())
     pool.put_to_sleep()
-    for node in nodes:
-        await_state(daemon, node, "asleep")
-    await_plans(daemon, 2)
-    ad = 'MyType = "Query"\nTargetType = "Machine"\nRequirements = true\n'
-    pool.condor("condor_advertise", "INVALIDATE_STARTD_ADS", input=ad)
     pool.wait_until(lambda: not pool.ads(), what="the offline ads are gone")
 
     pool.submit(3, user=owner)

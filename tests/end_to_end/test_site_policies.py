@@ -92,14 +92,15 @@ def test_the_startds_own_rounding_is_learned_and_saves_a_boot(pool):
 
 
 def test_a_desktop_that_wants_to_be_left_alone_first_is_on_its_way(pool):
-    waits = "START = time() - DaemonStartTime > 25 && KeyboardIdle >= 0"
-    pool.add_sleepers("n1 n2", config=waits)
+    waits = "START = KeyboardIdle > 25\nPOLLING_INTERVAL = 1"
+    pool.add_sleepers("n1 n2", config=waits, static=True)
     daemon = pool.roosterd(settings().replace("[wake]", 'unused_after = "10s"\n[wake]'))
     pool.submit()
 
     await_starts(pool, 1)
 
     assert boots(pool) == 1
+    assert pool.starts()[0].time > pool.nodes[0].boots[0] + 25
     assert '"futile"' not in daemon.log()
 
 
