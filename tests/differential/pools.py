@@ -122,7 +122,12 @@ class AwakePool(_CasePool):
         self.pool.wait_until_up(running)
 
     def submit(self, case):
+        """Queues the jobs for a negotiator that has forgotten the earlier cases."""
+        # The accountant goes on charging a group for claims that ended while it was not configured.
+        self.pool.negotiator.kill()
+        (self.pool.manager.disk / "spool/Accountantnew.log").unlink()
         self._submit(case)
+        self.pool.negotiator.start()
 
     def started(self, quiet_cycles):
         """Returns the running jobs, once so many whole negotiation cycles have changed nothing."""

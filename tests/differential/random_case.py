@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from tests.differential.case import Case, Cluster
-from tests.differential.random_machines import NAMES, random_machines
+from tests.differential.random_machines import random_machines
 from tests.realpool.pool import USERS
 
 SEEDS_PER_MACHINE_SET = 4
@@ -41,6 +41,7 @@ ATTRIBUTES = (
     ("+Project = 1", "+Project = 2", "+Project = 3"),
     ('+Experiment = "cms"', '+Experiment = "lhcb"'),
     ("+WantShort = true",),
+    ("+WantLong = true",),
     ("+Option7 = true", "+Option39 = true", "+Option39 = false"),
 )
 GROUPS = ("physics", "physics.cms", "biology")
@@ -51,10 +52,8 @@ def random_case(seed):
     rng = random.Random(f"queue {seed}")
     # Clusters that each have a machine to themselves leave nothing for the order to decide.
     pinned = rng.random() < 0.35
-    names = rng.sample(NAMES, rng.randint(3, 4) if pinned else rng.randint(1, 4))
-    clusters = [
-        _cluster(rng, index, machines, name if pinned else None) for index, name in enumerate(names)
-    ]
+    chosen = rng.sample(machines, rng.randint(3, 4) if pinned else rng.randint(1, 4))
+    clusters = [_cluster(rng, index, machine, pinned) for index, machine in enumerate(chosen)]
     case = Case(machines, tuple(clusters), shared)
     for chance, add in (
         (0.25, _with_constraint),
@@ -67,15 +66,16 @@ def random_case(seed):
     return case
 
 
-def _cluster(rng, index, machines, machine_name):
-    count = rng.choice([1, 2, 3, 5, 8, 14])
-    requests, jobs_differ = _requests(rng, index, machines)
-    requirements = [f'TARGET.Machine == "{machine_name}.pool.test"'] if machine_name else []
-    if rng.random() < (0.2 if machine_name else 0.55):
+def _cluster(rng, index, machine, pinned):
+    jobs_differ = rng.random() < (0.4 if machine.cpus > 8 else 0.1)
+    count = 14 if jobs_differ and machine.cpus > 8 else rng.choice([1, 2, 3, 5, 8])
+    requests = _requests(rng, index, machine, jobs_differ)
+    requirements = [f'TARGET.Machine == "{machine.name}.pool.test"'] if pinned else []
+    if rng.random() < (0.15 if pinned else 0.5):
         requirements.append(rng.choice(REQUIREMENTS + REQUIREMENTS_ON_WHAT_IS_LEFT))
     order_matters = any(each in REQUIREMENTS_ON_WHAT_IS_LEFT for each in requirements)
     order_matters |= any(each in REQUESTS_OF_TARGET for each in requests)
-    submit = [*requests, *(rng.choice(each) for each in ATTRIBUTES if rng.random() < 0.5)]
+    submit = [*requests, *(rng.choice(each) for each in ATTRIBUTES if rng.random() < 0.6)]
     if requirements:
         submit.append(f"requirements = {' && '.join(f'({each})' for each in requirements)}")
     materialized = None
@@ -96,28 +96,34 @@ def _cluster(rng, index, machines, machine_name):
     )
 
 
-def _requests(rng, index, machines):
-    """Returns the lines, and whether they differ for each job."""
-    # No two clusters ask for the same disk, so that the plan never reports them as one class.
+def _requests(rng, index, machine, jobs_differ):
+    """Most requests fit the machine, so that they seldom hide what the policies would do."""
+    slots = machine.cpus if machine.static else 1
+
+    def amount(choices, available):
+        fitting = [each for each in choices if each <= available / slots]
+        return rng.choice(fitting if rng.random() < 0.9 else choices)
+
     requests = {
-        "request_disk": rng.choice([1000] * 10 + [300_000, 10**9]) + index,
-        "request_cpus": rng.choice([1, 1, 1, 1, 2, 2, 3]),
-        "request_memory": rng.choice([100, 128, 200, 256, 500, 600, 1000]),
+        "request_cpus": amount([1, 1, 1, 1, 2, 2, 3], machine.cpus),
+        "request_memory": amount([100, 128, 200, 256, 500, 600, 1000], machine.memory),
+        # No two clusters ask for the same disk, so the plan never reports them as one class.
+        "request_disk": rng.choice([1000] * 26 + [300_000] * 3 + [10**9]) + index,
     }
-    jobs_differ = rng.random() < 0.15
     if jobs_differ:
+        requests["request_cpus"] = 1
         requests["request_memory"] = f"{rng.choice([50, 120])} + $(Process) * {rng.choice([1, 40])}"
     elif rng.random() < 0.15:
         name, _, expression = rng.choice(REQUESTS_OF_TARGET).partition(" = ")
         requests[name] = expression
-    config = " ".join(line for machine in machines for line in machine.config)
-    if rng.random() < (0.2 if "GPUs" in config else 0.02):
+    config = " ".join(machine.config)
+    if rng.random() < (0.4 if "GPUs" in config else 0.01):
         requests["request_gpus"] = rng.choice([1, 1, 2])
         if rng.random() < 0.5:
             requests["require_gpus"] = "Capability >= 8.0"
-    if rng.random() < (0.2 if "Tokens" in config else 0.02):
+    if rng.random() < (0.4 if "Tokens" in config else 0.01):
         requests["request_tokens"] = rng.choice([1, 1, 2])
-    return [f"{name} = {value}" for name, value in requests.items()], jobs_differ
+    return [f"{name} = {value}" for name, value in requests.items()]
 
 
 def _with(case, config, clusters=None):

@@ -39,6 +39,9 @@ ROUNDINGS = (
     "MODIFY_REQUEST_EXPR_REQUESTCPUS = quantize(RequestCpus, {2})",
 )
 SLOT_WEIGHTS = ("SLOT_WEIGHT = 2 * Cpus", "SLOT_WEIGHT = Memory / 128")
+# The negotiator sees a job attribute whose name a policy computes only if it is listed here.
+# WantLong is left out, as at a site that does not know this.
+SIGNIFICANT = "ADD_SIGNIFICANT_ATTRIBUTES = WantShort"
 
 
 def random_machines(rng):
@@ -46,12 +49,12 @@ def random_machines(rng):
     rounding = [rng.choice(ROUNDINGS)] if rng.random() < 0.3 else []
     weight = [rng.choice(SLOT_WEIGHTS)] if rng.random() < 0.25 else []
     machines = tuple(_machine(rng, name, bool(rounding)) for name in NAMES)
-    return machines, (*rounding, *weight)
+    return machines, (*rounding, *weight, SIGNIFICANT)
 
 
 def _machine(rng, name, rounds):
     static = rng.random() < 0.25
-    cpus = rng.choice([1, 2, 3] if static else [1, 2, 2, 4, 4, 6, 16])
+    cpus = rng.choice([1, 2, 3] if static else [1, 2, 4, 4, 6, 16])
     memory = cpus * rng.choice([256, 500, 512, 1024, 1024, 2048])
     # A startd grants the exact request where the rounded one does not fit, so the last job gains.
     order_matters = not static and (rounds or memory % 128 != 0)
@@ -59,13 +62,13 @@ def _machine(rng, name, rounds):
     if rng.random() < 0.5:
         attributes["HasFoo"] = "true"
     config = []
-    if rng.random() < 0.1:
+    if rng.random() < 0.03:
         config.append(f"START = {rng.choice(POLICIES_ON_WHAT_IS_LEFT)}")
         order_matters = True
-    elif rng.random() < 0.6:
+    elif rng.random() < 0.55:
         config.append(f"START = {rng.choice(START_POLICIES)}")
         if "MY.Wanted" in config[-1]:
-            attributes["Wanted"] = '"WantShort"'
+            attributes["Wanted"] = rng.choice(['"WantShort"'] * 3 + ['"WantLong"'])
     if not static:
         if rng.random() < 0.3:
             capabilities = [rng.choice([7.5, 8.0]) for _ in range(rng.randint(1, 3))]

@@ -48,8 +48,8 @@ class Runner:
 
     def run(self, case):
         slot_ads = self.awake.prepare(case)
-        self.awake.submit(case)
         self.sleeping.submit(case, slot_ads)
+        self.awake.submit(case)
         plan = self.sleeping.plan()
         self.sleeping.remove_jobs()
         for quiet_cycles in (QUIET_CYCLES, QUIET_CYCLES_TO_DISAGREE):
