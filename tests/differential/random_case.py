@@ -82,7 +82,7 @@ def _cluster(rng, index, machine, pinned):
     if not jobs_differ and rng.random() < 0.2:
         materialized = rng.randint(2, 4)
         submit.append(f"{rng.choice(['max_idle', 'max_materialize'])} = {materialized}")
-    if rng.random() < (0.3 if materialized else 0.05):
+    if rng.random() < (0.4 if materialized else 0.05):
         submit.append("hold = true")
     elif rng.random() < 0.1:
         submit += [f"due = $(now) + {rng.choice([200, 86400])}", "deferral_time = $INT(due)"]

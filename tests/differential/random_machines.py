@@ -14,7 +14,7 @@ START_POLICIES = (
     'stringListMember(TARGET.Experiment, "atlas,cms")',
     "TARGET.RequestCpus >= 2",
     "TARGET.RequestMemory <= 512",
-    "TARGET.RequestMemory * 2 <= MY.TotalSlotMemory",
+    "TARGET.RequestMemory * 2 <= MY.TotalMemory",
     "ClockDay != ($(TODAY) + 3) % 7",
     "ClockDay == ($(TODAY) + 3) % 7 || TARGET.Project =?= 1",
     "(ClockMin - $(MINUTE) + 1450) % 1440 < 180",
@@ -26,7 +26,12 @@ START_POLICIES = (
     " || ".join(f"TARGET.Option{number} =?= true" for number in range(40)),
     "false",
 )
-POLICIES_ON_WHAT_IS_LEFT = ("TARGET.RequestCpus < MY.Cpus", "MY.Memory >= 1024")
+# These read attributes that differ between a partitionable slot and its dynamic slots.
+POLICIES_ON_SLOT_SIZE = (
+    "TARGET.RequestCpus < MY.Cpus",
+    "MY.Memory >= 1024",
+    "TARGET.RequestMemory * 2 <= MY.TotalSlotMemory",
+)
 CONSUMPTION_POLICIES = (
     "CONSUMPTION_CPUS = TARGET.RequestCpus",
     "CONSUMPTION_CPUS = quantize(TARGET.RequestCpus, {2})",
@@ -63,7 +68,7 @@ def _machine(rng, name, rounds):
         attributes["HasFoo"] = "true"
     config = []
     if rng.random() < 0.03:
-        config.append(f"START = {rng.choice(POLICIES_ON_WHAT_IS_LEFT)}")
+        config.append(f"START = {rng.choice(POLICIES_ON_SLOT_SIZE)}")
         order_matters = True
     elif rng.random() < 0.55:
         config.append(f"START = {rng.choice(START_POLICIES)}")
