@@ -66,7 +66,7 @@ groups:
       # Not jobs that wait by the site's choice (quota, hold), or that no wake could help.
       - alert: RoosterdJobsWaitWhileMachinesSleep
         expr: |
-          sum without (reason) (roosterd_idle_jobs{reason=~"queued|backoff|quarantined|unwakeable|futile|not_examined"}) > 0
+          sum without (reason) (roosterd_idle_jobs{reason=~"queued|backoff|quarantined|unwakeable|futile|room_unused|not_examined"}) > 0
           and sum without (state, group) (roosterd_machines{state=~"asleep|queued|backoff|quarantined"}) > 0
           and roosterd_dry_run == 0
         for: 30m
@@ -74,6 +74,14 @@ groups:
         annotations:
           summary: Jobs have waited half an hour for machines that sleep
           description: See `roosterd status` for a pause, a limit or failed machines.
+
+      - alert: RoosterdPoolDisagrees
+        expr: roosterd_jobs_in_disagreement > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool does not do what roosterd plans for some jobs ({{ $labels.kind }})
+          description: See `roosterd status` for the jobs and what was seen.
 
       - alert: RoosterdHoldNotInForce
         expr: roosterd_gates_failing > 0

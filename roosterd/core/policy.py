@@ -140,10 +140,11 @@ class Policy:
     breaker_probe: Seconds = live_key("breaker.probe", 120.0, ge=1, le=YEAR)
     """The pause between wakes while it is open. Recovery waits on it."""
     unused_after: Seconds = live_key("negotiation.unused_after", 300.0, ge=1, le=YEAR)
-    """A woken machine that runs no job in this time was woken in vain. Keep it above
-    NEGOTIATOR_INTERVAL, or good jobs are taken for futile."""
+    """A woken machine that runs no job in this time, or in three negotiator cycles if those take
+    longer, was woken in vain. While its jobs wait, two cycles decide."""
     futile_retry: Seconds = live_key("negotiation.futile_retry", 600.0, ge=1, le=YEAR)
-    """When to try again for a job class whose wakes were in vain. Too short wastes boots."""
+    """The first pause for a submitter whose jobs woke a machine in vain. Each further pause is
+    twice as long, up to 32 times this. Too short wastes boots."""
     settle: Seconds = live_key("pool.settle", 330.0, ge=0, le=YEAR)
     """How long a restarted collector takes to hear from every machine. Below UPDATE_INTERVAL,
     running machines look gone."""

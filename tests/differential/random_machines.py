@@ -30,6 +30,7 @@ START_POLICIES = (
 POLICIES_ON_SLOT_SIZE = (
     "TARGET.RequestCpus < MY.Cpus",
     "MY.Memory >= 1024",
+    "DynamicSlot =!= true",
     "TARGET.RequestMemory * 2 <= MY.TotalSlotMemory",
 )
 CONSUMPTION_POLICIES = (

@@ -7,6 +7,7 @@ from tests.end_to_end.helpers import (
     await_logged,
     await_plans,
     await_starts,
+    await_state,
     bmc_group,
     boots,
     settings,
@@ -127,6 +128,8 @@ def test_sleepers_with_no_ad_are_woken_only_for_jobs_that_are_offered(make_pool,
     pool = make_pool('START_VANILLA_UNIVERSE = JOB.Owner != "bob"')
     nodes = [pool.add_node(name, boot=20, slow_shutdown=True) for name in ("n1", "n2", "n3")]
     daemon = pool.roosterd(settings())
+    for node in nodes:
+        await_state(daemon, node, "up")
     pool.put_to_sleep()
     pool.wait_until(lambda: not pool.ads(), what="the offline ads are gone")
 

@@ -11,8 +11,8 @@ START_EXPRESSIONS = [
     "true",
     'TARGET.Owner == "alice"',
     "TARGET.Project =!= 2",
-    "RequestCpus < Cpus",
-    "TARGET.RequestMemory * 2 <= MY.Memory",
+    "RequestCpus < 2",
+    "TARGET.RequestMemory <= 500 * Rack",
     "Project == Rack || Rack == 3",
 ]
 JOB_REQUIREMENTS = [

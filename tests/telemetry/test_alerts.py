@@ -21,6 +21,7 @@ STALLED = 'roosterd_cycle_stalled{cycle="rooster"}'
 SUCCESS = 'roosterd_cycle_last_success_timestamp_seconds{cycle="negotiation"}'
 DROPPED = 'roosterd_events_dropped_total{sink="mqtt"}'
 SINK_FAILING = 'roosterd_event_sink_failing{sink="hook"}'
+DISAGREES = 'roosterd_jobs_in_disagreement{kind="room_unused"}'
 ALWAYS, NEVER, JUST_NOW = "1x60", "0x60", "0x59 1"
 WELL = {
     'up{job="roosterd"}': ALWAYS,
@@ -54,6 +55,8 @@ STORIES = {
     "jobs wait with every machine up": ({QUEUED: "40x60", ASLEEP: NEVER}, None),
     "jobs wait in a dry run": ({QUEUED: "40x60", "roosterd_dry_run": ALWAYS}, None),
     "jobs fit nowhere": ({'roosterd_idle_jobs{reason="no_fit"}': "40x60"}, None),
+    "room stays unused": ({DISAGREES: "3x60"}, "PoolDisagrees"),
+    "room is used late": ({DISAGREES: "0x50 3x9"}, None),
     "a gate stays open": ({"roosterd_gates_failing": ALWAYS}, "HoldNotInForce"),
     "a gate is late": ({"roosterd_gates_failing": JUST_NOW}, None),
     "a typo stays": ({"roosterd_reload_failed": ALWAYS}, "ReloadFailed"),

@@ -28,6 +28,7 @@ from roosterd.core.planner.slot_classes import FEW_VALUES, NO_JOB, SlotClass, Sl
 
 JUST_MATCHED = {"machinelastmatchtime": "time()", "machinematchcount": "1"}
 
+_SLOT_SORT = ("partitionableslot", "dynamicslot", "slottype")
 _HAS_REQUIRED_GPU = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) > 0"
 
 # These remain of a clause or a request once it has been evaluated for a slot class.
@@ -160,9 +161,9 @@ class Matcher:
         return _Verdict(remainders, clause.volatile)
 
     def _read_sizes(self, slot: Slot) -> Sequence[str]:
-        """Returns the clauses of START that read how large the slot is."""
+        """Returns the clauses of START that read what differs on a dynamic slot, such as its size."""
         if slot.clauses not in self._size_clauses:
-            sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free)}
+            sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free), *_SLOT_SORT}
             exprs = (self.exprs.get(Side.SLOT, text, NO_JOB) for text in slot.start_clauses)
             self._size_clauses[slot.clauses] = [
                 e.text for e in exprs if sizes.intersection(e.reads)

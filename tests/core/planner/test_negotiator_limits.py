@@ -95,3 +95,55 @@ def test_a_job_larger_than_its_groups_quota_starts_alone(site):
     site.negotiator = NegotiatorConfig({"GROUP_QUOTA_A": 3}, groups=("a",))
     site.submit(8, cpus=4, AccountingGroup='"a.alice"')
     assert len(site.woken()) == 1
+
+
+@pytest.mark.parametrize(
+    ("knobs", "weight", "woken"),
+    [
+        ({}, "Cpus", 6),
+        ({}, "2 * Cpus", 3),
+        ({}, "Memory / 512", 2),
+        ({}, '"no number"', 6),
+        ({"NEGOTIATOR_USE_SLOT_WEIGHTS": 0}, "2 * Cpus", 6),
+    ],
+)
+def test_a_ceiling_counts_the_weight_of_the_slots_that_jobs_get(site, knobs, weight, woken):
+    site.add(names(8), SlotWeight=weight)
+    site.negotiator = NegotiatorConfig(knobs, ceilings={"alice@test": 6})
+    site.submit(8, memory=1536)
+    assert len(site.woken()) == woken
+
+
+@pytest.mark.parametrize(
+    ("constraint", "reason"),
+    [
+        ({"job_constraint": "Project =!= 1"}, Reason.JOB_CONSTRAINT),
+        ({"job_constraint": "Favoured"}, Reason.JOB_CONSTRAINT),
+        ({"submitter_constraint": '!regexp("^alice@", Name)'}, Reason.SUBMITTER_CONSTRAINT),
+    ],
+)
+def test_jobs_that_a_constraint_leaves_out_wake_nothing(site, constraint, reason):
+    site.add(names(4))
+    site.negotiator = NegotiatorConfig(**constraint)
+    left_out, other = site.submit(2, Project=1), site.submit(1, user="bob", Favoured=True)
+    results = site.plan().results
+    assert (results[left_out.key].jobs, results[other.key].jobs) == (
+        {reason: 2},
+        {Reason.QUEUED: 1},
+    )
+
+
+@pytest.mark.parametrize("availability", [Reason.ROOM, Reason.QUEUED])
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [({"Reserved": True}, Reason.SLOT_CONSTRAINT), ({"SlotBrokenCode": 3}, Reason.BROKEN)],
+)
+def test_a_slot_that_is_left_out_or_broken_takes_no_job(site, availability, attributes, reason):
+    site.negotiator = NegotiatorConfig(slot_constraint="Reserved =!= true")
+    site.add("a", availability, Special=True, **attributes)
+    site.add("b")
+    site.submit()
+    choosy = site.submit(needs="TARGET.Special")
+    plan = site.plan()
+    assert [wake.machine for wake in plan.wakes] == ["b"]
+    assert plan.results[choosy.key].jobs == {reason: 1}

@@ -7,7 +7,7 @@ from roosterd.core.model import kind_of
 from roosterd.core.planner.plan import TrackRecord
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
-from tests.core.planner.pools import SCHEDD, gpus, names
+from tests.core.planner.pools import SCHEDD, gpus, names, slot
 
 DEDICATED = {"DedicatedScheduler": f'"DedicatedScheduler@{SCHEDD}"'}
 
@@ -266,3 +266,35 @@ def test_machines_that_either_expression_excludes_stay_asleep(site):
     plan = site.plan(planning=PlannerSettings(unhibernate="Offline && Unhibernate && Rack == 1"))
     assert plan.idle_jobs() == {Reason.QUEUED: 1, Reason.EXCLUDED: 2}
     assert plan.excluded == {"refuses", "theirs"}
+
+
+@pytest.mark.parametrize(
+    ("start", "cpus", "fit"),
+    [
+        ("TARGET.RequestCpus < MY.Cpus", 1, 0),
+        ("MY.Cpus >= 2", 1, 0),
+        ("MY.Cpus >= 2", 2, 2),
+        ("PartitionableSlot is true", 1, 0),
+        ("DynamicSlot is true || MY.Cpus > 2", 1, 2),
+    ],
+)
+def test_start_must_also_hold_on_the_dynamic_slot(site, start, cpus, fit):
+    site.add("n1", cpus=4, Start=start)
+    job = site.submit(4, cpus=cpus)
+    assert site.plan().results[job.key].jobs.get(Reason.QUEUED, 0) == fit
+
+
+@pytest.mark.parametrize("attributes", [{}, {"BackfillJob": True}])
+def test_a_backfill_slot_adds_no_cores_to_its_machine(site, attributes):
+    site.add("n1 n2 n3", cpus=4, Start="TARGET.BackfillJob isnt true")
+    for name, slots in site.machines.items():
+        slots.append(slot(name, cpus=4, number=2, BackfillSlot=True))
+    site.submit(8, **attributes)
+    assert len(site.woken()) == 2
+
+
+def test_a_machine_takes_any_number_of_classes(site):
+    site.add(names(40), cpus=32)
+    for number in range(320):
+        site.submit(RequestDisk=10000 + number)
+    assert len(site.woken()) == 10
