@@ -83,7 +83,7 @@ def test_jobs_that_one_slot_in_hundreds_tells_apart_are_not(pool, sleepers):
         cpus=64,
         stem="odd",
         HardwareAddress='"02:00:00:00:00:99"',
-        Start="ProcId % 2 == 1 && ProcId >= 10",
+        Start="ProcId % 2 * ProcId >= 10",
     )
     cluster = pool.submit(50, extra="+Serial = $(Process)")
     planner = pool.roosterd(start=False)

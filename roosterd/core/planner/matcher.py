@@ -161,7 +161,7 @@ class Matcher:
         return _Verdict(remainders, clause.volatile)
 
     def _read_sizes(self, slot: Slot) -> Sequence[str]:
-        """Returns the clauses of START that read what differs on a dynamic slot, such as its size."""
+        """Returns the clauses of START that read what differs on a dynamic slot."""
         if slot.clauses not in self._size_clauses:
             sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free), *_SLOT_SORT}
             exprs = (self.exprs.get(Side.SLOT, text, NO_JOB) for text in slot.start_clauses)
