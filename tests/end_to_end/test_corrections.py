@@ -137,3 +137,17 @@ def test_sleepers_with_no_ad_are_woken_only_for_jobs_that_are_offered(make_pool,
     pool.wait_until(lambda: any(node.state == "running" for node in nodes), what="one is up")
 
     assert boots(pool) == expected
+
+
+def test_without_the_right_to_restore_ads_a_good_burst_still_waits_one_cycle_only(pool):
+    nodes = [pool.add_node(name, boot=600, slow_shutdown=True) for name in ("n1", "n2", "n3")]
+    daemon = pool.roosterd(settings(), env=pool.token(rights=["READ"]))
+    for node in nodes:
+        await_state(daemon, node, "up")
+    pool.put_to_sleep()
+    pool.wait_until(lambda: not pool.ads(), what="the offline ads are gone")
+
+    pool.submit(3)
+
+    pool.wait_until(lambda: boots(pool) == 3, what="all boot, though no job has started")
+    assert not pool.ads()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, evaluate
 from roosterd.core.planner.class_merging import JobGroup
 from roosterd.core.planner.job_class import JobId
 
@@ -23,6 +23,7 @@ GROUP_ATTRIBUTES = frozenset({*_FACTORY, "autoclusterid", "jobcooldownexpiration
 _ADDED = frozenset("id jobstatus jobcount jobids servertime mytype targettype".split())
 _SUBMITTED_ON_HOLD = 15
 _JOB_ID = re.compile(r"(\d+)\.(\d+)")
+_ARITHMETIC = re.compile(r"[\d ()]+[-+*/%][-+*/%\d ()]+")
 
 
 class SkippedJobs(NamedTuple):
@@ -51,7 +52,7 @@ def bookkeeping(projection: Collection[str]) -> frozenset[str]:
 def job_group(ad: Ad, dropped: frozenset[str]) -> JobGroup:
     oldest, newest = id_ends(ad.attrs.get("jobids", ""))
     return JobGroup(
-        Ad({name: text for name, text in ad.attrs.items() if name not in dropped}),
+        Ad({name: _worked_out(text) for name, text in ad.attrs.items() if name not in dropped}),
         int(ad.number("jobcount", 1)),
         oldest,
         newest,
@@ -59,6 +60,12 @@ def job_group(ad: Ad, dropped: frozenset[str]) -> JobGroup:
         ad.number("jobcooldownexpiration") >= time.time(),
         _unmaterialized(ad, newest) if "jobmaterializenextprocid" in ad.attrs else 0,
     )
+
+
+def _worked_out(text: str) -> str:
+    """condor_submit leaves `request_memory = 100 + $(Process)` as a sum, which is a size too."""
+    value = evaluate(text, Ad({})) if _ARITHMETIC.fullmatch(text) else None
+    return text if value is None else str(value)
 
 
 def _unmaterialized(ad: Ad, newest: JobId) -> int:

@@ -62,6 +62,7 @@ class OfflineMatches:
         history: MatchHistory,
     ) -> None:
         self._input, self._supply, self._waiting, self.history = given, supply, waiting, history
+        self._snapshot = snapshot
         self._fresh_since = snapshot.activity.fresh_since
         self._proven_kinds = set(map(kind_of, given.record.proven))
         self._by_autocluster: defaultdict[tuple[str, int], list[MatchedSlot]] = defaultdict(list)
@@ -109,7 +110,7 @@ class OfflineMatches:
             return Confirmation(0)
 
         unmatched = self._unmatched_sleeper(demand, doubted, shadowing)
-        offered = bool(rejection) or (job.schedd, job.user) in self._matched_users
+        offered = self._is_offered(demand, rejection, negotiated)
         if matches:
             jobs = self._jobs_matched(demand, matches, rejection, saw_more=bool(unmatched))
         elif offered and not (unmatched or doubted or _AT_A_LIMIT in rejection):
@@ -126,6 +127,33 @@ class OfflineMatches:
             ignored="" if ignored in self._input.hidden else ignored,
             can_tell=bool(matches or unmatched),
         )
+
+    def _is_offered(self, demand: Demand, rejection: str, negotiated: bool) -> bool:
+        """Says whether the schedd has asked the negotiator for slots for the class's user."""
+        job = demand.job
+        if not negotiated and any(self._without_ad.accepting(demand)):
+            return False  # The next cycle can tell more, once the sleeper's ad has been restored.
+        if rejection or (job.schedd, job.user) in self._matched_users:
+            return True
+        # A negotiator with no slot at all asks no schedd, so the submitter's ad has to do.
+        info = self._snapshot.schedds.get(job.schedd)
+        submitter = info and info.submitters.get(job.usage.submitter.lower())
+        asks = bool(submitter and submitter.number("idlejobs"))
+        return asks and negotiated and not self._negotiator_has_slots
+
+    @cached_property
+    def _offline(self) -> list[SlotCapacity]:
+        return list(self._supply.offline_capacities())
+
+    @cached_property
+    def _without_ad(self) -> SlotIndex:
+        return SlotIndex(c for c in self._offline if c.machine in self._input.without_ad)
+
+    @cached_property
+    def _negotiator_has_slots(self) -> bool:
+        machines, without_ad = self._snapshot.machines.items(), self._input.without_ad
+        slots = (slot for name, own in machines if name not in without_ad for slot in own)
+        return any(slot.open and self._supply.is_seen(slot) for slot in slots)
 
     def _rejection(self, job: JobClass) -> str:
         fresh = job.rejection and job.rejection.at >= self._fresh_since > 0
@@ -172,7 +200,7 @@ class OfflineMatches:
     @cached_property
     def _unmatched(self) -> tuple[SlotIndex, SlotIndex]:
         """Returns the unmatched slots that the negotiator sees, and those that roosterd hides."""
-        capacities = [c for c in self._supply.offline_capacities() if self._could_match(c)]
+        capacities = [c for c in self._offline if self._could_match(c)]
         hidden = self._input.hidden
         return (
             SlotIndex(each for each in capacities if each.machine not in hidden),
