@@ -1,9 +1,12 @@
 """A schedd's groups of jobs may come twice, and may be more than one cycle reads."""
 
 import classad2
+import pytest
 
+from roosterd.condor.worker.job_groups import job_group
 from roosterd.condor.worker.queue_queries import once_each
 from roosterd.condor.worker.schedd import MAX_CLASSES, window
+from roosterd.core.classads.ad import Ad
 from tests.core.planner.pools import jobs
 
 
@@ -25,3 +28,19 @@ def test_a_flood_of_classes_takes_turns_and_crowds_out_nobody():
         assert (len(keys), left_out) == (MAX_CLASSES + 1, 2 * 1000)
         seen |= keys
     assert len(seen) == len(flood) + 1
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("65537 + 7 * 12", "65621"),
+        ("(1 + 3) * 1024", "4096"),
+        ("7 / 2", "3"),
+        ("1 / 0", "1 / 0"),
+        ("MemoryUsage + 1", "MemoryUsage + 1"),
+        ('"1 + 1"', '"1 + 1"'),
+    ],
+)
+def test_a_request_that_is_only_arithmetic_is_read_as_its_value(written, read):
+    group = job_group(Ad.parse(f"[RequestMemory = {written}]"), frozenset())
+    assert group.ad.attrs["requestmemory"] == read
