@@ -53,6 +53,12 @@ def test_jobs_that_only_offline_ads_suit_cost_nothing_once_known(pool):
 
 def test_jobs_that_startds_refuse_cost_one_wave_and_keep_nothing_awake(pool):
     """DaemonStartTime is in the ads alone, so the negotiator matches what the startd refuses."""
+
+    def stay_off():
+        before = boots(pool), [node.state for node in nodes]
+        await_cycles(pool, 3)
+        return before == (boots(pool), ["off", "off"])
+
     refusing = "START = Offline is true || DaemonStartTime isnt undefined"
     nodes = pool.add_sleepers("n1 n2", config=refusing, bmc=True)
     own = 'sleep_method = "ipmi"\nsleep_after = "2s"'
@@ -61,11 +67,9 @@ def test_jobs_that_startds_refuse_cost_one_wave_and_keep_nothing_awake(pool):
     pool.submit(20, extra="request_memory = 128 + $(Process)")
 
     pool.wait_until(lambda: "futile" in daemon.status()["idle_jobs"], what="roosterd gives up")
-    pool.wait_until(lambda: all(node.state == "off" for node in pool.nodes), what="all sleep")
-    await_cycles(pool, 3)
+    pool.wait_until(stay_off, timeout=120, what="all sleep through three cycles")
 
     assert boots(pool) <= 2 + 1
-    assert all(node.state == "off" for node in pool.nodes)
 
 
 def test_a_job_that_is_not_given_the_room_gets_a_sleeper(make_pool):
@@ -121,6 +125,20 @@ def test_the_first_wake_needs_no_negotiator_and_the_others_one_cycle(pool):
     pool.reconfigure("NEGOTIATOR_INTERVAL = 3600\nNEGOTIATOR_CYCLE_DELAY = 3600")
     pool.negotiator.start()
     pool.wait_until(lambda: boots(pool) == 4, what="one cycle has confirmed the others")
+
+
+def test_cycles_are_seen_though_the_negotiators_own_ad_is_minutes_old(make_pool):
+    withholding = 'START_VANILLA_UNIVERSE = SLOT.Machine != "up.pool.test"'
+    pool = make_pool(f"NEGOTIATOR_UPDATE_INTERVAL = 300\n{withholding}")
+    up = pool.add_node("up", cpus=4)
+    pool.add_sleepers(NAMES)
+    pool.wait_until_up(up)
+    pool.roosterd(settings())
+    pool.submit(3)
+
+    await_starts(pool, 3)
+
+    assert sum(len(node.boots) for node in pool.nodes if node is not up) == 3
 
 
 @pytest.mark.parametrize(("owner", "expected"), [("alice", 3), ("bob", 1)])

@@ -1,5 +1,7 @@
 """Queues as real users fill them, read from a real schedd and planned on real ads."""
 
+import json
+
 import pytest
 
 from tests.end_to_end.helpers import await_plans, settings
@@ -106,6 +108,28 @@ def test_thousands_of_sizes_are_planned_in_full(pool, sleepers):
     assert len(plan["wake"]) == 94
     assert planner.json("why", f"{fitting}.777")["job_class"] in classes(plan)
     assert planner.json("why", f"{too_large}.777")["reason"] == "no_fit"
+
+
+READ_50_GROUPS = """
+import collections, json, htcondor2
+from roosterd.condor.worker import queue_queries
+from roosterd.core.classads.ad import Ad
+
+queue_queries.MAX_GROUPS = 50
+schedd = Ad.of(htcondor2.Collector().locate(htcondor2.DaemonType.Schedd))
+groups, left_out = queue_queries.QueueQueries(schedd).idle_groups(["user", "requestmemory"])
+print(json.dumps([collections.Counter(group["User"] for group in groups), left_out]))
+"""
+
+
+def test_past_the_limit_on_groups_only_the_largest_users_are_read_in_part(pool):
+    for user, jobs in {"bob": 200, "carol": 100, "alice": 10}.items():
+        pool.submit(jobs, user=user, extra="request_memory = 1$(Process)")
+
+    groups, left_out = json.loads(pool.run(["python", "-c", READ_50_GROUPS]).stdout)
+
+    assert groups == {"alice@pool.test": 10, "bob@pool.test": 20, "carol@pool.test": 20}
+    assert left_out == 180 + 80
 
 
 def nested(depth):
