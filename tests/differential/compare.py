@@ -3,7 +3,7 @@
 A job class agrees if as many of its jobs were planned as started, on whichever machines. If the
 numbers differ, one side left jobs idle, and so claims that no machine takes another. A machine
 refutes that claim if the other side put on it all the same jobs and more of this class. Without
-such a machine, or if a limit went to another class instead, only the order of the jobs decided.
+such a machine, or if a limit went to other jobs instead, only the order of the jobs decided.
 """
 
 from collections import Counter
@@ -54,7 +54,8 @@ def compare(case, plan, started):
         planned, ran = _total(plan.jobs)[job_class], _total(started)[job_class]
         if planned != ran:
             fewer, more = (plan.jobs, started) if planned < ran else (started, plan.jobs)
-            if _order_decides(case, job_class, fewer, more):
+            unoffered = planned > ran and _is_behind_idle_jobs(case, job_class, started)
+            if unoffered or _order_decides(case, job_class, fewer, more):
                 result.excused += count
                 continue
             detail = (
@@ -80,6 +81,14 @@ def _total(jobs):
 def _where(jobs, job_class):
     places = [f"{on[job_class]} on {name}" for name, on in sorted(jobs.items()) if on[job_class]]
     return " and ".join(places) or "none"
+
+
+def _is_behind_idle_jobs(case, job_class, started):
+    """A schedd near MAX_JOBS_RUNNING offers only each user's first jobs, fit to run or not."""
+    own = case.clusters[job_class.cluster]
+    idle = Counter(case.jobs()) - _total(started)
+    ahead = (case.clusters[each.cluster] for each in idle if each < job_class)
+    return "schedd" in own.limits and any(cluster.user == own.user for cluster in ahead)
 
 
 def _order_decides(case, job_class, fewer, more):

@@ -63,6 +63,11 @@ class _CasePool:
             )
 
         self.pool.wait_until(have_read_it, what="the daemons have read the configuration")
+        limit = self._lines("condor_config_val", "-schedd", "MAX_JOBS_RUNNING")
+        self.pool.wait_until(
+            lambda: self._lines("condor_status", "-schedd", "-af", "MaxJobsRunning") == limit,
+            what="the schedd's ad has its new limit",
+        )
 
     def _submit(self, case):
         self._case, self._clusters = case, {}

@@ -92,3 +92,9 @@ def test_jobs_that_differ_are_compared_one_by_one():
     clusters = (Cluster(count=2, jobs_differ=True),)
     (found,) = compared({"n1": [first]}, {"n1": [first, second]}, clusters).disagreements
     assert found.detail == "cluster 0, job 1: planned none, started 1 on n1"
+
+
+@pytest.mark.parametrize(("user_ahead", "found"), [("alice", 0), ("bob", 1)])
+def test_a_schedd_at_its_limit_offers_nothing_behind_the_same_users_idle_jobs(user_ahead, found):
+    limited = replace(FOUR, limits=frozenset(["schedd"]))
+    assert len(kinds({"n1": [B]}, {}, (replace(limited, user=user_ahead), limited))) == found
