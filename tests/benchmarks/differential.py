@@ -52,9 +52,9 @@ def main():
         for kind, _ in comparison.disagreements:
             seeds_by_kind[kind].append(seed)
         totals.update(
-            disagreeing=bool(comparison.disagreements),
-            wholly=not comparison.excused,
-            partly=bool(comparison.excused and comparison.started + comparison.not_started),
+            disagreeing=int(bool(comparison.disagreements)),
+            wholly=int(not comparison.excused),
+            partly=int(bool(comparison.excused and comparison.started + comparison.not_started)),
             started=comparison.started,
             not_started=comparison.not_started,
             excused=comparison.excused,

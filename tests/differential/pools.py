@@ -42,6 +42,7 @@ class _CasePool:
         self.pool = pool
         self._base_config = pool.manager.config
         self._config = ()
+        self._default_limit = pool.wait_until(self._advertised_limit, what="the schedd has an ad")
         self._reconfigurations = 0
         self._case = None
         self._clusters = {}  # Each cluster id has its index in the case.
@@ -63,11 +64,14 @@ class _CasePool:
             )
 
         self.pool.wait_until(have_read_it, what="the daemons have read the configuration")
-        limit = self._lines("condor_config_val", "-schedd", "MAX_JOBS_RUNNING")
+        limit = [line.split()[-1] for line in config if line.startswith("MAX_JOBS_RUNNING")]
         self.pool.wait_until(
-            lambda: self._lines("condor_status", "-schedd", "-af", "MaxJobsRunning") == limit,
+            lambda: self._advertised_limit() == (limit or self._default_limit),
             what="the schedd's ad has its new limit",
         )
+
+    def _advertised_limit(self):
+        return self._lines("condor_status", "-schedd", "-af", "MaxJobsRunning")
 
     def _submit(self, case):
         self._case, self._clusters = case, {}

@@ -96,6 +96,15 @@ def test_jobs_that_one_slot_in_hundreds_tells_apart_are_not(pool, sleepers):
     assert planner.json("why", f"{cluster}.20")["reason"] == "no_fit"
 
 
+def test_an_attribute_whose_name_a_job_computes_is_fetched(pool, sleepers):
+    sleepers(3, HasCms="true")
+    wish = 'requirements = TARGET[strcat("Has", Experiment)] =?= true'
+    pool.submit(2, extra=f'+Experiment = "Cms"\n{wish}')
+    pool.submit(1, extra=f'+Experiment = "Atlas"\n{wish}')
+
+    assert pool.roosterd(start=False).json("plan")["idle_jobs"] == {"queued": 2, "no_fit": 1}
+
+
 def test_thousands_of_sizes_are_planned_in_full(pool, sleepers):
     sleepers(100, cpus=16, Start=LONG_START, RetireAt=2**31)
     fitting = pool.submit(1500, extra="request_memory = 100 + $(Process)\n+DiskUsage = $(Process)")

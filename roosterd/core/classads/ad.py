@@ -28,6 +28,7 @@ _VOLATILE = re.compile(r"\b(?:currenttime\b|(?:time|random|currenttime|daytime|u
 _TIME_OF_NOW = re.compile(r"\b(?:formattime|abstime|splittime|timezoneoffset)\(\)")
 _SCOPES = ("my", "target", "other")
 _BY_NAME = re.compile(r"\b(?:eval\(|(?:my|target|other|self)\[)")
+_STRCAT = re.compile(r"\bstrcat\([^()]{1,200}\)", re.IGNORECASE)
 
 
 class Ad:
@@ -193,7 +194,16 @@ def wanted_from_target(ad: Ad) -> set[str]:
         # In `eval(Wish)`, the string in Wish may name attributes too.
         for name in found.mine.intersection(ad.attrs) if found.by_name else ():
             wanted.update(_PLAIN_NAME.findall(ad.attrs[name].lower()))
+        if found.by_name:
+            wanted.update(_PLAIN_NAME.findall(_joined_strings(text, ad).lower()))
     return wanted
+
+
+def _joined_strings(text: str, ad: Ad) -> str:
+    """Works out names such as `strcat("Has", Experiment)`, from the ad's literals alone."""
+    literals = Ad({name: value for name, value in ad.attrs.items() if is_literal(value)})
+    values = (evaluate(call, literals) for call in _STRCAT.findall(text))
+    return " ".join(value for value in values if isinstance(value, str))
 
 
 @lru_cache(maxsize=16384)

@@ -52,7 +52,7 @@ class ResourceRequest(NamedTuple):
     def of(
         cls, rule: Consumption, resource: int, expr: Callable[[Side, str], CachedExpr]
     ) -> "ResourceRequest":
-        rounded = expr(Side.JOB, rule.rounded) if rule.rounded else None
+        rounded = expr(rule.side, rule.rounded) if rule.rounded else None
         return cls(resource, expr(rule.side, rule.amount), rule.least, rule.quantum, rounded)
 
     def need(self, slot: Attributes) -> Need:

@@ -24,6 +24,9 @@ SLOT_ATTRIBUTES = frozenset(
 # A slot's ad holds the startd's MODIFY_REQUEST_EXPR_* as text under these names, once known.
 MODIFY_REQUEST = {name: f"modify_request_expr_request{name}" for name in STANDARD_RESOURCES}
 
+_REQUEST = re.compile(r"(?<![\w.])(?:target\.)?request(cpus|memory|disk)\b", re.IGNORECASE)
+_SCOPE = re.compile(r"\b(my|target)\.", re.IGNORECASE)
+
 
 @lru_cache(maxsize=1024)
 def _shared(value: tuple[str, ...]) -> tuple[str, ...]:
@@ -72,7 +75,7 @@ class Slot:
 
     def _consumption(self) -> tuple["Consumption", ...]:
         attrs, resources = self.ad.attrs, tuple(self.free)
-        policies = tuple([name for name in resources if f"consumption{name}" in attrs])
+        policies = tuple([attrs.get(f"consumption{name}", "") for name in resources])
         rounding = tuple([self.ad.string(name) for name in MODIFY_REQUEST.values()])
         return _consumption(resources, policies, rounding, int(self.ad.number("diskquantum")))
 
@@ -113,7 +116,7 @@ class Consumption(NamedTuple):
     amount: str
     least: int = 0
     quantum: int = 1
-    rounded: str = ""  # This is the startd's MODIFY_REQUEST_EXPR_*, in which MY is the job.
+    rounded: str = ""  # This is the amount after the startd's MODIFY_REQUEST_EXPR_*.
 
 
 @lru_cache(maxsize=1024)
@@ -122,9 +125,17 @@ def _consumption(
 ) -> tuple[Consumption, ...]:
     quanta = {"memory": 128, "disk": disk_quantum if disk_quantum > 0 else 1024}
     texts = dict(zip(STANDARD_RESOURCES, rounding, strict=True))
+    stock = {name: f"quantize(Request{name}, {{{size}}})" for name, size in quanta.items()}
+    modified = stock | {name: text for name, text in texts.items() if text}
     return tuple(
-        Consumption(name, Side.SLOT, f"MY.Consumption{name}", int(name == "cpus"))
-        if name in policies
+        Consumption(
+            name,
+            Side.SLOT,
+            f"MY.Consumption{name}",
+            int(name == "cpus"),
+            rounded=_with_modified_requests(policy, modified),
+        )
+        if policy
         else Consumption(
             name,
             Side.JOB,
@@ -133,8 +144,22 @@ def _consumption(
             1 if texts.get(name) else quanta.get(name, 1),
             texts.get(name, ""),
         )
-        for name in resources
+        for name, policy in zip(resources, policies, strict=True)
     )
+
+
+def _with_modified_requests(policy: str, modified: Mapping[str, str]) -> str:
+    """A consumption policy sees requests after the startd has modified them, with MY as the job."""
+
+    def as_the_slot_says_it(request: re.Match[str]) -> str:
+        text = modified.get(request[1].lower())
+        return f"({_SCOPE.sub(_other_scope, text)})" if text else request[0]
+
+    return _REQUEST.sub(as_the_slot_says_it, policy)
+
+
+def _other_scope(scope: re.Match[str]) -> str:
+    return "TARGET." if scope[1].lower() == "my" else "MY."
 
 
 def is_broken(ad: Ad) -> bool:

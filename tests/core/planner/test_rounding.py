@@ -24,6 +24,22 @@ def test_a_machine_takes_as_many_jobs_as_its_rounding_allows(site, rounding, mem
     assert len(site.woken()) == woken
 
 
+@pytest.mark.parametrize(
+    ("rounding", "policy", "woken"),
+    [
+        (DEFAULT_ROUNDING, {"ConsumptionMemory": "TARGET.RequestMemory"}, 12),
+        (TO_100_MB, {"ConsumptionMemory": "RequestMemory"}, 6),
+        (("", "MY.RequestMemory + TARGET.Cpus", ""), {"ConsumptionMemory": "RequestMemory"}, 12),
+        (("", "RequestMemory * 2", ""), {"ConsumptionMemory": "1000"}, 4),
+        (("8", "RequestMemory", ""), {"ConsumptionCpus": "TARGET.RequestCpus"}, 12),
+    ],
+)
+def test_a_consumption_policy_sees_the_rounded_request(site, rounding, policy, woken):
+    site.add(names(12), cpus=8, memory=4000, records={"rounding": rounding}, **policy)
+    site.submit(12, memory=2000)
+    assert len(site.woken()) == woken
+
+
 def test_a_machine_that_was_never_asked_rounds_as_its_group_does(site):
     size = {"cpus": 4, "memory": 4000}
     site.add("a1 a2", Start="false", records={"rounding": DEFAULT_ROUNDING}, **size)
