@@ -17,6 +17,10 @@ class PoolError(RoosterdError):
     """The pool could not be read or changed."""
 
 
+class WorkerBug(PoolError):
+    """roosterd's own code failed in a worker process. The error's note is the traceback there."""
+
+
 class StoreError(RoosterdError):
     """The database or the state directory cannot be used."""
 

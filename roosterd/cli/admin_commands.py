@@ -1,7 +1,8 @@
 """The commands that change machines or the pool: wake, release, drain, sleep, pause and resume."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +13,10 @@ from roosterd.cli import connection, follow_machines
 from roosterd.cli.follow_machines import follow
 from roosterd.cli.options import ConfigOption, HostsArgument, seconds
 from roosterd.cli.output import complain, say
-from roosterd.core.enums import CommandResult, GateStage
+from roosterd.control.replies import HoldReport, MachineReport, holds_of
+from roosterd.core.enums import CommandResult, Gate, GateStage, State
 from roosterd.errors import RequestError
+from roosterd.explain.formatting import holder
 from roosterd.explain.messages import COMMAND_RESULT, GATE_STAGE
 from roosterd.inventory.hostlist import fold
 
@@ -45,8 +48,17 @@ def _finish(*successes: bool) -> None:
     raise typer.Exit(0 if all(successes) else 1)
 
 
-def wake(hosts: HostsArgument, no_wait: NoWaitOption = False, config: ConfigOption = None) -> None:
+def wake(
+    hosts: HostsArgument,
+    no_wait: NoWaitOption = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Take back an earlier `wake`.")] = False,
+    config: ConfigOption = None,
+) -> None:
     """Wake machines within the stagger limits, and follow them until they are up."""
+    if cancel:
+        results = connection.daemon_or_database(config).cancel_wake(hosts)["results"]
+        wanted = (CommandResult.CANCELLED, CommandResult.CALLED_OFF, CommandResult.NOT_WAKING)
+        _finish(_print_results(results, *wanted))
     daemon = connection.daemon(config)
     results = daemon.wake(hosts)["results"]
     under_way = (CommandResult.QUEUED, CommandResult.ALREADY_WAKING)
@@ -58,6 +70,15 @@ def wake(hosts: HostsArgument, no_wait: NoWaitOption = False, config: ConfigOpti
 
 def release(
     hosts: Annotated[list[str] | None, typer.Argument(help="Names or ranges.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Lift only the hold with this reason.")
+    ] = None,
+    device: Annotated[
+        bool,
+        typer.Option(
+            "--device", help="Only use their BMC, plug or command again, once it is right."
+        ),
+    ] = False,
     forget: Annotated[
         bool, typer.Option("--forget", help="Also drop all record of machines that are gone.")
     ] = False,
@@ -65,42 +86,71 @@ def release(
         bool,
         typer.Option(
             "--all-marks",
-            help="With the daemon stopped: remove every mark from the collector, "
+            help="With the daemon stopped: undo every mark and unfinished power-down, "
             "to go back to condor_rooster.",
         ),
     ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Lift a quarantine, a backoff, or a hold made by command."""
+    """Lift a quarantine, a backoff, and every hold that was made by command."""
     if bool(hosts) == all_marks:
         raise RequestError("name some hosts, or give --all-marks", 2)
+    if (reason is not None) + device + (forget or all_marks) > 1:
+        raise RequestError("--reason and --device each go alone; give one option at a time", 2)
     if not hosts:
-        _remove_every_mark(config)
+        _hand_over(config)
         return
     daemon = connection.daemon_or_database(config)
-    reply = daemon.release(hosts, forget)
+    if device:
+        results = daemon.trust_device(hosts)["results"]
+        _finish(_print_results(results, CommandResult.TRUSTED, CommandResult.NOT_IN_DOUBT))
+    reply = daemon.release(hosts, forget) if reason is None else daemon.release_hold(hosts, reason)
+    _print_holds("lifted the hold of", reply.get("lifted", {}))
     declared = _having(reply["results"], CommandResult.DECLARED)
     for machine in daemon.status(declared)["machines"] if declared else ():
         del reply["results"][machine["name"]]
-        file = (machine["hold"] and machine["hold"]["file"]) or "the configuration"
+        file = next((h["file"] for h in holds_of(machine) if h["file"]), "the configuration")
         refusal = COMMAND_RESULT[CommandResult.DECLARED].text.format(file=file)
         complain(f"{machine['name']}: {refusal}")
-    wanted = (CommandResult.RELEASED, CommandResult.FORGOTTEN, CommandResult.NOTHING_TO_RELEASE)
+    wanted = (
+        *(CommandResult.RELEASED, CommandResult.STILL_HELD),
+        *(CommandResult.FORGOTTEN, CommandResult.NOTHING_TO_RELEASE),
+    )
     accepted = _print_results(reply["results"], *wanted)
+    _print_holds("still held by", reply.get("holds", {}))
     if reply.get("running") is False:
         say("roosterd is not running; marks and gates follow when it starts.", "yellow")
     _finish(accepted, not declared)
 
 
-def _remove_every_mark(config: Path | None) -> None:
+def _print_holds(lead: str, holds: Mapping[str, Iterable[HoldReport]]) -> None:
+    alike = defaultdict(list)
+    for name, own in holds.items():
+        for hold in own:
+            alike[f"{holder(hold['by'])}: {hold['reason']}"].append(name)
+    for text, names in alike.items():
+        say(f"{fold(names)}: {lead} {text}")
+
+
+def _hand_over(config: Path | None) -> None:
     import asyncio
 
-    from roosterd.control import offline_commands
+    from roosterd.control.handover import hand_over
 
-    unmarked, held = asyncio.run(offline_commands.remove_every_mark(config))
+    done = asyncio.run(hand_over(config))
+    unmarked = done.unmarked
     say(f"Removed the marks of {fold(unmarked)}." if unmarked else "The collector has no marks.")
-    if held:
-        say(f"Still held: {fold(held)}. To open their gates, release them while roosterd runs.")
+    if done.undrained:
+        say(f"Cancelled the unfinished power-down of {fold(done.undrained)}.")
+    if done.advertised:
+        say(f"Advertised the offline ads of {fold(done.advertised)}, which had been powered down.")
+    if done.held:
+        say(
+            f"Still held: {fold(done.held)}. To open their gates, release them while roosterd runs."
+        )
+    for name, why in sorted(done.drained.items()):
+        complain(f"{name}: still drained by roosterd: {why}")
+    _finish(not done.drained)
 
 
 def drain(
@@ -119,15 +169,40 @@ def drain(
         raise RequestError("give a --reason; the next administrator will want to know", 2)
     evict_after = None if deadline is None else seconds(deadline, "--deadline")
     daemon = connection.daemon(config)
-    results = daemon.drain(hosts, reason, bool(then), evict_after)["results"]
+    reply = daemon.drain(hosts, reason, bool(then), evict_after)
+    results = reply["results"]
     accepted = _print_results(results, CommandResult.HELD, CommandResult.HELD_WITHOUT_GATE)
     if ungated := _having(results, CommandResult.HELD_WITHOUT_GATE):
         failure = GATE_STAGE[GateStage.NOT_INSTALLED].text
         complain(f"{fold(ungated)}: held, and not woken for demand, but {failure}")
+    held = _having(results, CommandResult.HELD, CommandResult.HELD_WITHOUT_GATE)
+    _name_other_holds({name: reply.get("holds", {}).get(name, []) for name in held}, reason, config)
+    _warn_of_open_gates(daemon.status(held)["machines"] if held else [])
     goal: follow_machines.Goal = follow_machines.held
     if wait:
         goal = follow_machines.switched_off if then else follow_machines.emptied
     _finish(follow(daemon, _having(results, CommandResult.HELD), goal), accepted, not ungated)
+
+
+def _name_other_holds(
+    holds: Mapping[str, list[HoldReport]], reason: str, config: Path | None
+) -> None:
+    """The hold that was just placed is the last of each machine's."""
+    if others := {name: own[:-1] for name, own in holds.items() if own[:-1]}:
+        _print_holds("also held by", others)
+        options = ["--reason", reason, *(["--config", str(config)] if config else [])]
+        command = shlex.join(["roosterd", "release", fold(holds), *options])
+        say(f"To lift only this hold: {command}")
+
+
+def _warn_of_open_gates(machines: Iterable[MachineReport]) -> None:
+    down = (machine for machine in machines if machine["state"] != State.UP)
+    if names := [m["name"] for m in down if m["gate"] not in (Gate.NONE, Gate.CLOSED)]:
+        say(
+            f"{fold(names)}: the hold reaches the node at its next boot. If roosterd is down then, "
+            "the node takes jobs after its ROOSTERD_BOOT_DELAY.",
+            "yellow",
+        )
 
 
 def sleep(hosts: HostsArgument, no_wait: NoWaitOption = False, config: ConfigOption = None) -> None:

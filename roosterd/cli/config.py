@@ -1,5 +1,7 @@
 """`roosterd config` and `roosterd reload`."""
 
+import asyncio
+from contextlib import aclosing
 from typing import Annotated
 
 import typer
@@ -12,6 +14,7 @@ from roosterd.control.replies import ChangesReply
 from roosterd.errors import ConfigError
 from roosterd.explain.formatting import counted, moment
 from roosterd.settings import load
+from roosterd.settings.config import Config
 
 app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)
 KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernate.")]
@@ -33,6 +36,8 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Read everything as a reload would, and report every mistake."""
     try:
         loaded = load.load(config)
+        if shared := asyncio.run(_shared_bmcs(loaded)):
+            raise ConfigError(*shared)
     except ConfigError as error:
         if as_json:
             output.print_json({"ok": False, "problems": list(error.problems)})
@@ -42,6 +47,17 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     else:
         hosts = counted(len(loaded.inventory.names), "host")
         say(f"{loaded.file or 'No file'}: the settings are valid, and name {hosts}.")
+
+
+async def _shared_bmcs(config: Config) -> list[str]:
+    """Only BMCs whose names lead to one address are logged in to, in case that is a proxy's."""
+    from roosterd.power.dispatcher import PowerDispatcher
+
+    hosts = config.inventory.listed()
+    async with aclosing(PowerDispatcher()) as power:
+        power.owners.follow(hosts)
+        shared = await power.owners.all_shared({})
+    return [f"{hosts[n].sources[-1]}: {n}: {why}; give each its own" for n, why in shared.items()]
 
 
 @app.command()

@@ -62,6 +62,8 @@ def woken(machine: MachineReport, _daemon: ControlClient) -> Milestone:
     if not wake:
         why = messages.DIAGNOSIS[failure].text if failure else "its wake was withdrawn"
         return Milestone(f"did not come up: {why}; `roosterd why {name}` has more", False)
+    if wake.get("called_off"):
+        return Milestone("a later order has called its wake off", False)
     if not wake["started_at"]:
         return Milestone(f"queued: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}")
     power = f", power {wake['power']}" if wake["power"] else ""
@@ -94,6 +96,8 @@ def emptied(machine: MachineReport, daemon: ControlClient) -> Milestone:
 
 def switched_off(machine: MachineReport, daemon: ControlClient) -> Milestone:
     step, hold = emptied(machine, daemon), machine["hold"]
+    if step.succeeded and machine["state"] == State.WAKING:
+        return Milestone("held while waking; it is powered down once it is up")
     if step.succeeded and hold and machine["state"] == State.UP:
         undone = None if machine["stopping"] else _undone(machine, daemon, hold["since"])
         return undone or Milestone("held; empty; powering down")

@@ -1,6 +1,6 @@
 """`roosterd run`: starts the daemon."""
 
-import io
+import atexit
 import signal
 import sys
 from typing import Annotated
@@ -18,12 +18,11 @@ def run(
 ) -> None:
     """Run the daemon in the foreground."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during start-up must not be fatal.
-    # The log is unbuffered, or a line left over from a full disk would make a clean stop exit 120.
-    sys.stderr = io.TextIOWrapper(
-        io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True
-    )
     import asyncio
 
     from roosterd.daemon import service
+    from roosterd.telemetry import log_stream
 
+    sys.stderr = log_stream.stream.start()
+    atexit.register(log_stream.stream.drain)
     asyncio.run(service.run(config, dry_run))

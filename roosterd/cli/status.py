@@ -14,7 +14,7 @@ from rich.text import Text
 from roosterd.cli import connection, output
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.cli.output import text
-from roosterd.control.replies import JobsReport, MachineReport, StatusReply, WakeReport
+from roosterd.control.replies import JobsReport, MachineReport, StatusReply, WakeReport, holds_of
 from roosterd.core.enums import Mark, State
 from roosterd.errors import RequestError
 from roosterd.explain import messages
@@ -124,8 +124,10 @@ def rows(report: StatusReply) -> list[tuple[object, ...]]:
 
 
 def details(machine: MachineReport, now: float) -> Iterator[str]:
-    if hold := machine["hold"]:
+    for hold in holds_of(machine):
         yield f"held by {holder(hold['by'])}: {hold['reason']}"
+    if doubt := machine.get("device_doubt"):
+        yield doubt
     if failure := machine["gate_failure"]:
         yield f"GATE FAILS: {messages.GATE_STAGE[failure].text}"
     if machine["stopping"]:

@@ -91,6 +91,12 @@ class WorkerCalls(Protocol):
     def why_not_shut_down(self, address: str) -> str:
         """Returns "" only if the startd itself says that it has the idle drain and no claim."""
 
+    def startd_answers(self, address: str) -> bool:
+        """Asks the startd itself whether it runs."""
+
+    def publish_gate(self, address: str) -> None:
+        """Has the startd update the collector, which older ones do not after a cron job's output."""
+
     def schedd_names(self) -> list[str]:
         """Returns the schedds that the collector lists, and raises PoolError if there is none."""
 

@@ -20,6 +20,7 @@ R = TypeVar("R")
 _LINGER = 60.0
 _START_UP = 10.0
 _CONFIRMATION = 60.0  # A node gets this long to act on an order.
+_UPDATE_TIME = 2.0  # A reconfig that came sooner would cut off an update that is on its way.
 
 
 class _Role(Enum):
@@ -81,11 +82,15 @@ class CondorPool:
         return plan
 
     async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
-        if request.op is not StartdOp.RESTORE_AD:
-            return await self._ask_startd(request)
-        if packed_ads:
-            await self._restore_ads(request.machine, packed_ads)
-        return StartdResult()
+        if request.op is StartdOp.RESTORE_AD:
+            if packed_ads:
+                await self._restore_ads(request.machine, packed_ads)
+            return StartdResult()
+        result = await self._ask_startd(request)
+        if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE):
+            await asyncio.sleep(_UPDATE_TIME)
+            await self._publish_gate(request.address)
+        return result
 
     _query_pool = _remote(WorkerCalls.query_pool, queries=5)
     _plan = _remote(WorkerCalls.plan, queries=1)
@@ -96,7 +101,9 @@ class CondorPool:
     long_form = _remote(WorkerCalls.long_form, _Role.COLLECTOR_WRITER, queries=2)
     _ask_startd = _remote(WorkerCalls.ask_startd, _Role.STARTD_CLIENT, 1, more=_CONFIRMATION)
     why_not_cut = _remote(WorkerCalls.why_not_cut, _Role.STARTD_CLIENT, queries=3)
-    why_not_shut_down = _remote(WorkerCalls.why_not_shut_down, _Role.STARTD_CLIENT, queries=1)
+    why_not_shut_down = _remote(WorkerCalls.why_not_shut_down, _Role.STARTD_CLIENT, queries=2)
+    startd_answers = _remote(WorkerCalls.startd_answers, _Role.STARTD_CLIENT, queries=2)
+    _publish_gate = _remote(WorkerCalls.publish_gate, _Role.STARTD_CLIENT, queries=2)
 
     # Only commands make the calls below.
     last_snapshot = _remote(WorkerCalls.last_snapshot)

@@ -17,6 +17,8 @@ _AT_REST = {
     "numdynamicslots": "0",
     "currentrank": "0.0",
     "roosterdgateopen": "true",
+    # The hold may be lifted before a copy is used, and a mark shows the one that is in force.
+    **dict.fromkeys(["roosterdhold", "roosterdholdsaved"], '"open"'),
 }
 _LEFTOVERS = frozenset(
     """draining drainreason drainingrequestid drainingdeadline acceptedwhiledraining

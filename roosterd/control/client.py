@@ -88,6 +88,17 @@ class ControlClient:
         command = ControlCommand.FORGET if forget else ControlCommand.RELEASE
         return self.call(replies.OrderReply, command, hosts=hosts)
 
+    def cancel_wake(self, hosts: list[str]) -> replies.OrderReply:
+        return self.call(replies.OrderReply, ControlCommand.CANCEL_WAKE, hosts=hosts)
+
+    def release_hold(self, hosts: list[str], reason: str) -> replies.OrderReply:
+        return self.call(
+            replies.OrderReply, ControlCommand.RELEASE_HOLD, hosts=hosts, reason=reason
+        )
+
+    def trust_device(self, hosts: list[str]) -> replies.OrderReply:
+        return self.call(replies.OrderReply, ControlCommand.TRUST_DEVICE, hosts=hosts)
+
     def drain(
         self, hosts: list[str], reason: str, then_off: bool, evict_after: float | None
     ) -> replies.OrderReply:

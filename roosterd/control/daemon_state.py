@@ -31,6 +31,7 @@ def state_reply(engine: Engine, config: Config, memory: PlannerMemory) -> StateR
         waits=pool.waits,
         proven=pool.proven,
         may_mark=pool.may_mark,
+        shared_bmcs=pool.shared_bmcs,
         dry_run=pool.policy.dry_run,
         # The values are those of `config show`, which leaves secrets out.
         overrides={row.key: row.value for row in config.rows() if row.key in overridden},

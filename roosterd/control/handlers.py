@@ -18,7 +18,9 @@ from roosterd.settings.config import Config
 _EVENTS_PER_PAGE = 5000
 _ORDERS = {
     ControlCommand.WAKE: commands.wake,
+    ControlCommand.CANCEL_WAKE: commands.cancel_wake,
     ControlCommand.RELEASE: commands.release,
+    ControlCommand.TRUST_DEVICE: commands.trust_device,
     ControlCommand.FORGET: commands.forget,
     ControlCommand.SLEEP: commands.sleep,
 }
@@ -49,8 +51,16 @@ def answer(engine: Engine, config: Config, request: ValidRequest, by: str) -> Re
         for name in names or ():
             commands.get_or_create(pool, name)
     with engine.deciding() as pool:
-        results = {name: _order(pool, pool.machines[name], request, by) for name in names or ()}
-    return OrderReply(results=results, after_id=after_id)
+        machines = [pool.machines[name] for name in names or ()]
+        results = {machine.name: _order(pool, machine, request, by) for machine in machines}
+    reply = OrderReply(results=results, after_id=after_id, lifted={}, holds={})
+    for before in machines:
+        after = pool.machines[before.name].holds if before.name in pool.machines else ()
+        if lifted := [hold for hold in before.holds if hold not in after]:
+            reply["lifted"][before.name] = reports.holds(lifted)
+        if after:
+            reply["holds"][before.name] = reports.holds(after)
+    return reply
 
 
 def resolve_hosts(config: Config, known: Collection[str], patterns: list[str]) -> list[str]:
@@ -66,6 +76,8 @@ def not_overridden(key: str) -> RequestError:
 
 
 def _order(pool: PoolState, machine: Machine, request: ValidRequest, by: str) -> CommandResult:
+    if request.command is ControlCommand.RELEASE_HOLD:
+        return commands.release_hold(pool, machine, by, request.reason)
     if request.command is not ControlCommand.DRAIN:
         return _ORDERS[request.command](pool, machine, by)
     evict_at = 0.0 if request.evict_after is None else pool.now + request.evict_after

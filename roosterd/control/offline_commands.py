@@ -1,10 +1,9 @@
 """Does the work of some commands while the daemon is not running."""
 
 import os
-from contextlib import ExitStack, aclosing, closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from roosterd.condor.client import CondorPool
 from roosterd.control import handlers, reports
 from roosterd.control.client import NoDaemon
 from roosterd.control.replies import ChangesReply, Reply
@@ -45,14 +44,3 @@ def answer(path: Path | None, line: bytes) -> Reply:
         engine = Engine(store, config.policy, SystemClock())
         by = user_name(os.getuid(), request.sudo_user)
         return {**handlers.answer(engine, config, request, by), "running": False}
-
-
-async def remove_every_mark(path: Path | None) -> tuple[list[str], list[str]]:
-    """Returns the machines that had a mark, and those that are still held. It needs no database."""
-    config = load.load(path, secrets=False)
-    pool = CondorPool(config.policy(()).planning, config.settings.policy.query_timeout)
-    with locked(config.settings.state_dir):  # A running daemon would put the marks back.
-        async with aclosing(pool):
-            unmarked = await pool.remove_every_mark()
-            view = await pool.collector_view()
-    return unmarked, [name for name, status in view.machines.items() if status.hold_note]

@@ -29,6 +29,7 @@ class WakeReport(TypedDict):
     power: enums.PowerState | None
     diagnosis: enums.Diagnosis | None
     overdue: bool
+    called_off: NotRequired[bool]
     jobs: list[JobsReport]
 
 
@@ -56,12 +57,18 @@ class MachineReport(TypedDict):
     mark: enums.Mark | None
     gate: enums.Gate
     gate_failure: enums.GateStage | None
-    hold: HoldReport | None
+    hold: HoldReport | None  # This is the last of `holds`.
+    holds: NotRequired[list[HoldReport]]  # The daemon of release 1.0.0 lacks these two fields.
+    device_doubt: NotRequired[str | None]  # The text says why the machine's device is not used.
     stopping: str | None  # This is the reason for a power-down that is under way.
     boots: int
     boot_time: float | None
     woke_by: str | None
     wake: WakeReport | None
+
+
+def holds_of(machine: MachineReport) -> list[HoldReport]:
+    return machine.get("holds", [machine["hold"]] if machine["hold"] else [])
 
 
 class PauseReport(TypedDict):
@@ -119,7 +126,9 @@ class EventDetail(TypedDict, total=False):
     attempt: float
     blamed: bool
     by: str
+    device: str
     failures: float
+    gone: list[str]
     job_ids: list[str]
     jobs: float
     message: str
@@ -165,6 +174,9 @@ class CachedAdsReply(TypedDict):
 class OrderReply(TypedDict):
     results: dict[str, enums.CommandResult]
     after_id: int  # The events of this order have higher ids.
+    # The order ended these holds, and left those. The daemon of release 1.0.0 does not say.
+    lifted: NotRequired[dict[str, list[HoldReport]]]
+    holds: NotRequired[dict[str, list[HoldReport]]]
     running: NotRequired[bool]  # The field is there, and false, if no daemon took the order.
 
 

@@ -11,7 +11,7 @@ from roosterd.core.lifecycle import breaker, observe, unused_wakes, wake_queue
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import JobShare, Machine, Wake
+from roosterd.core.model import Hold, JobShare, Machine, Wake
 from roosterd.core.planner.plan import ClassResult, Observation, Plan
 from roosterd.engine.engine import Engine
 from roosterd.settings.config import Config
@@ -79,7 +79,7 @@ def disagreement(user: str, seen: Sequence[Observation]) -> replies.Disagreement
 
 
 def _attention(machine: Machine) -> int:
-    return -1 if machine.hold else _BY_ATTENTION.index(machine.state)
+    return -1 if machine.holds or machine.wrong_device else _BY_ATTENTION.index(machine.state)
 
 
 def _machine(pool: PoolState, machine: Machine, typical_boot: float) -> replies.MachineReport:
@@ -99,13 +99,25 @@ def _machine(pool: PoolState, machine: Machine, typical_boot: float) -> replies.
         "mark": seen.mark if seen else None,
         "gate": machine.gate,
         "gate_failure": machine.gate_failure,
-        "hold": cast(replies.HoldReport, asdict(machine.hold)) if machine.hold else None,
+        "hold": holds([machine.hold])[0] if machine.hold else None,
+        "holds": holds(machine.holds),
+        "device_doubt": _device_doubt(pool, machine),
         "stopping": machine.power_down.reason if machine.power_down else None,
         "boots": machine.boots,
         "boot_time": round(machine.boot_time, 1) or None,
         "woke_by": machine.method,
         "wake": _wake(wake, waits_for, boot_time) if wake else None,
     }
+
+
+def holds(records: Iterable[Hold]) -> list[replies.HoldReport]:
+    return [cast(replies.HoldReport, asdict(hold)) for hold in records]
+
+
+def _device_doubt(pool: PoolState, machine: Machine) -> str | None:
+    if machine.wrong_device:
+        return f"its {machine.wrong_device} is not used: it seems to switch another machine"
+    return pool.shared_bmcs.get(machine.name)
 
 
 def _wake(wake: Wake, waits_for: Limit | None, boot_time: float) -> replies.WakeReport:
@@ -121,6 +133,7 @@ def _wake(wake: Wake, waits_for: Limit | None, boot_time: float) -> replies.Wake
         "power": wake.power,
         "diagnosis": wake.diagnosis,
         "overdue": wake.overdue,
+        "called_off": wake.called_off,
         "jobs": _jobs(wake.jobs),
     }
 
@@ -209,6 +222,7 @@ def readings(engine: Engine) -> Readings:
         diagnoses=Counter(machine.diagnosis for machine in machines if machine.diagnosis),
         held=sum(machine.hold is not None for machine in machines),
         gates_failing=sum(bool(machine.gate_failure) for machine in machines),
+        devices_in_doubt=sum(bool(_device_doubt(pool, machine)) for machine in machines),
         idle_jobs=pool.plan.idle_jobs() if pool.plan else {},
         disagreements=disagreements,
         counters=engine.store.counters(),

@@ -3,7 +3,7 @@
 An action leaves only after its intent is stored, and losing one is safe.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
@@ -27,6 +27,19 @@ class PowerResult:
     power: PowerState | None = None  # The power is as last read, if the device can tell.
     diagnosis: Diagnosis | None = None  # There is no diagnosis if the request went through.
     detail: str = ""  # The detail is for people, and never holds a secret.
+    warning: str = ""  # The request went through, yet this is why it may do nothing.
+    not_sent: bool = False  # The order has surely not reached the device. Otherwise it may have.
+    identity: str = ""  # A BMC gave this id of its system. Only ids of one method compare.
+    host_name: str = ""  # A BMC gave this name of its system.
+    unsupported: tuple[PowerOp, ...] = ()  # A BMC says that it cannot do these.
+
+
+def not_sent(why: str, diagnosis: Diagnosis = Diagnosis.DEVICE_ERROR) -> PowerResult:
+    return PowerResult(diagnosis=diagnosis, detail=f"not sent: {why}", not_sent=True)
+
+
+# A last check is made when an order's turn has come. It returns why not to send it, or "".
+LastCheck = Callable[[], Awaitable[str]]
 
 
 class StartdOp(StrEnum):

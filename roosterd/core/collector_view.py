@@ -1,7 +1,7 @@
 """What the collector says about machines, reduced to what their lifecycle depends on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.enums import Gate, Mark
@@ -19,11 +19,12 @@ class MachineStatus(NamedTuple):
     version: str = ""  # The version changes when the whole ads are worth fetching again.
     nic: Nic = Nic()
     own_address: bool = True  # A cloned ad's address names another host.
+    wakeable: bool = True  # The startd found wake-on-LAN turned on, or does not say.
     jobs_running: int = 0
     job_ids: tuple[str, ...] = ()  # The first few running jobs are listed, with their users.
     job_starts: int = 0
     gate: Gate = Gate.NONE
-    hold_note: str = ""
+    hold_note: str = ""  # The note is that of the mark, or else that of the gate.
     drained: bool = False  # The machine has roosterd's idle drain, or its order to hibernate.
     mark: Mark | None = None
     marked_absent: bool = False
@@ -47,3 +48,5 @@ class CollectorView:
     whole: bool = True
     asked: frozenset[str] = frozenset()  # In a partial view, these have no ad unless listed.
     last_cycle: float = 0.0  # A poll also finds when the negotiator's last finished cycle began.
+    # A whole view lists the names whose offline ads are left alone, and whether one has a mark.
+    ignored: Mapping[str, bool] = field(default_factory=dict)

@@ -43,6 +43,14 @@ class SleepMethod(StrEnum):
     HIBERNATE = auto()  # The node's own HIBERNATE plug-in powers it down.
 
 
+class Device(StrEnum):
+    """A device can stop a machine. Several methods may reach the same one."""
+
+    BMC = auto()
+    PLUG = auto()
+    COMMAND = auto()
+
+
 class PowerOp(StrEnum):
     """A power method is asked to do one of these. There is deliberately no reset."""
 
@@ -67,6 +75,8 @@ class Diagnosis(StrEnum):
     STILL_OFF = auto()
     NO_STARTD = auto()  # The machine has power, but never joined the pool.
     NO_ANSWER = auto()  # The machine never joined, and nothing can report its power.
+    SHARED_BMC = auto()  # The BMC is another machine's too, so the order was not sent.
+    WRONG_DEVICE = auto()  # The device seems to switch another machine.
 
 
 class Mark(StrEnum):
@@ -200,9 +210,19 @@ class CommandResult(StrEnum):
     QUEUED = auto()
     ALREADY_UP = auto()
     ALREADY_WAKING = auto()
+    CANCELLED = auto()
+    CALLED_OFF = auto()  # The wake was under way, so the machine may still come up.
+    NOT_WAKING = auto()
     NO_MAC = auto()
     RELEASED = auto()
     NOTHING_TO_RELEASE = auto()
+    STILL_HELD = auto()  # One hold was lifted, and others remain.
+    NO_SUCH_HOLD = auto()
+    TOO_MANY_HOLDS = auto()
+    TRUSTED = auto()
+    NOT_IN_DOUBT = auto()
+    WRONG_DEVICE = auto()
+    SHARED_BMC = auto()
     DECLARED = auto()  # The configuration declares a hold, which `release` cannot lift.
     FORGOTTEN = auto()
     STILL_ADVERTISED = auto()
@@ -246,6 +266,7 @@ class CounterName(StrEnum):
     BOOT_SECONDS = auto()
     SECONDS_ASLEEP = auto()  # The label is the group.
     JOULES_SAVED = auto()  # The label is the group.
+    DATABASE_REWRITES = auto()
 
 
 class EventKind(StrEnum):
@@ -256,6 +277,7 @@ class EventKind(StrEnum):
     FORGOTTEN = auto()
     QUEUED = auto()
     WITHDRAWN = auto()
+    CALLED_OFF = auto()
     STARTED = auto()
     SENT = auto()
     METHOD_FAILED = auto()
@@ -280,6 +302,9 @@ class EventKind(StrEnum):
     EVICTING = auto()
     STOPPING = auto()
     STOP_UNDONE = auto()
+    DEVICE_BARRED = auto()
+    DEVICE_TRUSTED = auto()
+    DATABASE_REWRITTEN = auto()
     BREAKER_OPENED = auto()
     BREAKER_CLOSED = auto()
     PAUSED = auto()
@@ -302,6 +327,7 @@ class EventReason(StrEnum):
     AD_STALE = auto()
     AD_VANISHED = auto()
     LONG_GONE = auto()
+    IGNORED = auto()
     COMMAND = auto()
 
     # A wake was withdrawn, was overdue, or had its machine's power cut.
@@ -338,3 +364,7 @@ class EventReason(StrEnum):
     CANNOT_BE_WOKEN = auto()
     DRAIN_FAILED = "fence_failed"
     DID_NOT_GO_DOWN = auto()
+
+    # A device was barred.
+    OTHER_WENT_AWAY = auto()
+    SAYS_OFF = auto()

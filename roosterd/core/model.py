@@ -5,12 +5,13 @@ a migration in `store/migrations.py`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
 from roosterd.core.enums import (
     BreakerState,
     Cause,
+    Device,
     Diagnosis,
     EventKind,
     Gate,
@@ -45,6 +46,7 @@ class Nic(NamedTuple):
     mac: str | None = None  # A usable MAC is in lower case, with colons.
     broadcast: str | None = None
     port: int = 9
+    address: str | None = None  # With a mask of /31 or /32, `broadcast` is this too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,7 @@ class Wake:
     overdue: bool = False
     cycled: bool = False  # The machine's power was cut and restored in this wake.
     unseen: bool = False  # roosterd could not see the pool for part of this wake.
+    called_off: bool = False  # A later order has ended the requests, but the machine may come up.
 
     @property
     def method(self) -> Method | None:
@@ -122,6 +125,17 @@ class PowerDown:
 
 
 @dataclass(frozen=True, slots=True)
+class StopOrder:
+    """An order to stop went to the machine's device, and the machine was not seen to obey it."""
+
+    device: Device
+    watch_until: Instant
+    ignored: bool = False  # The machine has had its time to obey.
+    says_off: bool = False  # The device reported no power while the machine's startd answered.
+    gone: tuple[str, ...] = ()  # These other machines have gone away since the order.
+
+
+@dataclass(frozen=True, slots=True)
 class AwaitingJob:
     """A machine has this record if it was woken for jobs and has not run one yet."""
 
@@ -138,7 +152,7 @@ class Machine:
     state: State
     since: Instant
     wake: Wake | None = None
-    hold: Hold | None = None
+    holds: tuple[Hold, ...] = ()  # Declared holds come first, and then the others, oldest first.
     power_down: PowerDown | None = None
     awaiting_job: AwaitingJob | None = None
 
@@ -164,6 +178,18 @@ class Machine:
     boot_time: float = 0.0
     method: Method | None = None  # This method woke the machine last.
     rounding: Rounding = ()
+    stop_order: StopOrder | None = None
+    wrong_device: Device | None = None  # This device seems to switch another machine.
+
+    @property
+    def hold(self) -> Hold | None:
+        """Returns the hold that is shown where there is room for only one."""
+        return self.holds[-1] if self.holds else None
+
+    @property
+    def holds_without_then_off(self) -> tuple[Hold, ...]:
+        """A "then off" lapses once the machine is off. A later one would cut a repair short."""
+        return tuple(replace(hold, then_off=False) for hold in self.holds)
 
     @property
     def gate_failure(self) -> GateStage | None:

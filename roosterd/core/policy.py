@@ -4,9 +4,9 @@ The reference page and `config show` list the keys of a table in the order of th
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from roosterd.core.enums import Method, OnFailure, SleepMethod
+from roosterd.core.enums import Device, Method, OnFailure, SleepMethod
 from roosterd.core.model import Hold
 from roosterd.core.setting_declaration import (
     DAY,
@@ -79,6 +79,7 @@ class MachineRules:
 class Capabilities:
     """Capabilities are what the lifecycle and the executor need to know about a power method."""
 
+    device: Device | None = None
     needs_mac: bool = False
     reads_ad: bool = False  # The method is given a whole slot ad of the machine.
     once_per_interval: bool = False  # The method is not repeated within one rooster.interval.
@@ -109,6 +110,9 @@ class PlannerSettings:
     schedd_constraint: ClassAdText = live_key("pool.schedd_constraint", "true", min_length=1)
     """A ClassAd expression on a schedd's ad: whose jobs count. The jobs of other schedds wake
     nothing, and keep nothing awake."""
+    ignore_offline: ClassAdText = live_key("pool.ignore_offline", "")
+    """A ClassAd expression on an offline ad: which ones to leave alone, such as a cloud scaler's.
+    A real machine that meets it is never woken."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,8 +167,18 @@ class Policy:
 
     dry_run: bool = False
     capabilities: Mapping[Method, Capabilities] = field(default_factory=dict)
+    macs_by_address: Mapping[str, str] = field(default_factory=dict)
     default_rules: MachineRules = MachineRules()
     rules: Mapping[str, MachineRules] = field(default_factory=dict)
 
     def rules_for(self, machine: str) -> MachineRules:
         return self.rules.get(machine, self.default_rules)
+
+    def without(self, device: Device, rules: MachineRules) -> MachineRules:
+        barred = {str(name) for name, each in self.capabilities.items() if each.device is device}
+        return replace(
+            rules,
+            methods=tuple(method for method in rules.methods if method not in barred),
+            status_method=None if rules.status_method in barred else rules.status_method,
+            sleep_method=None if rules.sleep_method in barred else rules.sleep_method,
+        )

@@ -15,7 +15,7 @@ from roosterd.control.daemon_state import state_reply
 from roosterd.control.replies import Reply
 from roosterd.control.requests import READING, ControlCommand
 from roosterd.control.validation import ValidRequest
-from roosterd.core.actions import PowerRequest, PowerResult
+from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
 from roosterd.daemon import sd_notify
 from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
@@ -23,15 +23,21 @@ from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
 from roosterd.engine.read_only_session import policy_for
 from roosterd.errors import RequestError
+from roosterd.inventory.hostlist import fold
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
 from roosterd.settings import load
 from roosterd.settings.config import Config
 from roosterd.store.database import Store
 from roosterd.store.lock import locked
-from roosterd.telemetry import logs
+from roosterd.telemetry import log_stream, logs
 from roosterd.telemetry.logs import log
 from roosterd.telemetry.telemetry import Telemetry
+
+_LOG_UNREAD = "nothing reads standard error, so lines are dropped; all else goes on"
+_STILL_DRAINED = (
+    "these machines take no jobs until roosterd runs again, or `roosterd release --all-marks` does"
+)
 
 
 async def run(path: Path | None, dry_run: bool) -> None:
@@ -76,6 +82,8 @@ async def _serve(
             sd_notify.notify("STOPPING=1")
             for task in tasks:
                 task.cancel()
+        if names := [m.name for m in service.engine.pool_state.pending() if m.is_going_down]:
+            log.warning("power_down_unfinished", machines=fold(names), message=_STILL_DRAINED)
     log.info("stopped")
 
 
@@ -90,7 +98,7 @@ class _Service:
     def __init__(self, path: Path | None, config: Config, store: Store, dry_run: bool) -> None:
         self._dry_run = dry_run
         logs.configure(config.settings.log.level, config.settings.log.format)
-        engine = Engine(store, policy_for(config, dry_run), SystemClock())
+        self.engine = engine = Engine(store, policy_for(config, dry_run), SystemClock())
         self.pool = CondorPool(
             engine.pool_state.policy.planning, config.settings.policy.query_timeout
         )
@@ -105,9 +113,11 @@ class _Service:
         self.reloader = Reloader(path, config, dry_run, self.cycles, self.pool, self.telemetry)
 
     async def _switch_power(
-        self, names: Collection[str], request: PowerRequest, ad: str
+        self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
     ) -> PowerResult:
-        return await self.power.request(self.reloader.config, names, request, ad)
+        return await self.power.request(
+            lambda: self.reloader.config, names, request, ad, last_check
+        )
 
     async def handle(self, request: ValidRequest, by: str) -> Reply:
         config, command = self.reloader.config, request.command
@@ -136,6 +146,8 @@ class _Service:
     async def report_to_systemd(self) -> None:
         sd_notify.notify("READY=1")
         while True:
+            unread = {"log": _LOG_UNREAD} if log_stream.stream.is_full else {}
+            self.cycles.conditions.report("log_blocked", unread)
             states = await self._engine_thread.run(reports.summary)
             conditions = "".join(
                 f"; {each['kind']}" for each in self.cycles.conditions.current()[:3]

@@ -1,14 +1,16 @@
 """Runs every check. A check that cannot be made is a finding, and never stops the others."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from itertools import islice
 from pathlib import Path
 
+from roosterd.control.client import ControlClient
 from roosterd.doctor import devices, manager, nodes, policy
 from roosterd.doctor.finding import Finding, Level
 from roosterd.engine.read_only_session import ReadOnlySession, read_only_session
-from roosterd.errors import ConfigError, PoolError
+from roosterd.errors import ConfigError, PoolError, RequestError
+from roosterd.power.dispatcher import PowerDispatcher
 
 
 async def examine(path: Path | None, progress: devices.Progress) -> AsyncIterator[list[Finding]]:
@@ -89,10 +91,19 @@ class _Checkup:
         answers = await self._pool.check_startds(sample)
         return [
             *nodes.check_macs(pool_state),
+            *nodes.check_wake_on_lan(pool_state, self._config.hosts(pool_state.machines)),
+            *nodes.check_power_downs(pool_state, self._daemon_runs()),
             *nodes.check_drop_in(pool_state, bypassed),
             *nodes.check_holds(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
+
+    def _daemon_runs(self) -> bool:
+        try:
+            ControlClient(self._config.settings.state_dir).status(None, most=0)
+        except RequestError:
+            return False
+        return True
 
     async def policy(self) -> list[Finding]:
         return policy.examine(await self._pool.read_policy())
@@ -105,6 +116,10 @@ class _Checkup:
         ours = {name: host for name, host in machines.items() if name not in outsiders}
         findings = list(devices.check_problems(ours))
         if progress:
-            outcomes = await devices.log_in(machines, self._config.settings.mqtt, progress)
-            findings += devices.check_logins(outcomes, outsiders)
+            async with aclosing(PowerDispatcher()) as power:
+                broker = self._config.settings.mqtt
+                outcomes = await devices.log_in(power, machines, broker, progress)
+                findings += devices.check_logins(outcomes, outsiders)
+                findings += devices.check_reset_types(machines, outcomes)
+                findings += await devices.check_owners(power, machines, outcomes)
         return findings

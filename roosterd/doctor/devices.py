@@ -1,9 +1,7 @@
 """Logs in to every BMC and plug, and asks only whether its machine has power."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import aclosing
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import Diagnosis, Method, PowerOp
@@ -11,9 +9,11 @@ from roosterd.core.model import Nic
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts
 from roosterd.power.backend import Target
+from roosterd.power.bmc_owners import bmc_methods, for_each
 from roosterd.power.broker_settings import MqttSettings
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.power.host import Host
+from roosterd.power.redfish import RESET_TYPES
 from roosterd.power.registry import backends_in_use
 
 Login = tuple[str, Method]
@@ -28,7 +28,8 @@ _FAILURES = {
     ),
     Diagnosis.CREDENTIALS_REFUSED: (
         "the login was refused",
-        "Correct bmc_user and bmc_password_file; for a plug, the user and password in [mqtt].",
+        "Unless the device gives another cause, correct bmc_user and bmc_password_file; for a "
+        "plug, the user and password in [mqtt].",
     ),
 }
 _OTHER_FAILURE = ("it failed", "Correct the setting or the device that the message names.")
@@ -51,7 +52,7 @@ def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
 
 
 async def log_in(
-    machines: Mapping[str, Host], broker: MqttSettings, progress: Progress
+    power: PowerDispatcher, machines: Mapping[str, Host], broker: MqttSettings, progress: Progress
 ) -> dict[Login, PowerResult]:
     logins = [
         (name, method)
@@ -60,19 +61,55 @@ async def log_in(
         if backend.can(host.values(), PowerOp.STATUS)
     ]
     results: dict[Login, PowerResult] = {}
-    waiting = iter(logins)
 
-    async def work(power: PowerDispatcher) -> None:
-        for name, method in waiting:
-            progress(len(results), len(logins))
-            host = machines[name]
+    async def read(login: Login) -> None:
+        progress(len(results), len(logins))
+        name, method = login
+        host = machines[name]
+        if method in bmc_methods(host):
+            results[login] = await power.owners.read(method, host)
+        else:
             target = Target(name, host, Nic(host.rules.mac), f'Machine = "{name}"\n', broker)
-            results[name, method] = await power.perform(PowerOp.STATUS, method, target)
-            progress(len(results), len(logins))
+            results[login] = await power.perform(PowerOp.STATUS, method, target)
+        progress(len(results), len(logins))
 
-    async with aclosing(PowerDispatcher()) as power:
-        await asyncio.gather(*(work(power) for _ in range(_AT_ONCE)))
+    await for_each(logins, read, _AT_ONCE)
     return results
+
+
+def check_reset_types(
+    machines: Mapping[str, Host], results: Mapping[Login, PowerResult]
+) -> Iterator[Finding]:
+    lacking = defaultdict(list)
+    for (name, method), result in sorted(results.items()):
+        rules = machines[name].rules
+        cuts = method is rules.status_method
+        needs = {
+            f'"{method}" in methods': method in rules.methods and PowerOp.ON,
+            "sleep_method": str(method) == rules.sleep_method and PowerOp.SHUTDOWN,
+            "power_cycle": cuts and rules.power_cycle and PowerOp.CUT,
+            "off_on_quarantine": cuts and rules.off_on_quarantine and PowerOp.CUT,
+        }
+        for setting, op in needs.items():
+            if op and op in result.unsupported:
+                lacking[setting, " or ".join(RESET_TYPES[op])].append(name)
+    for (setting, types), names in lacking.items():
+        message = f"The BMC of {hosts(names)} offers no ResetType {types}, which {setting} needs."
+        fix = "Update its firmware, or use another method."
+        yield Finding("reset_types", Level.ERROR, message, fix)
+
+
+async def check_owners(
+    power: PowerDispatcher, machines: Mapping[str, Host], results: Mapping[Login, PowerResult]
+) -> list[Finding]:
+    power.owners.follow(machines)
+    shared = await power.owners.all_shared(results)
+    fix = "Correct the wrong address, then run `roosterd reload`. Until then it gets no order."
+    listed = list(shared.items())[:_MAX_PROBLEMS]
+    findings = [Finding("bmc_shared", Level.ERROR, f"{name}: {why}.", fix) for name, why in listed]
+    if rest := list(shared)[_MAX_PROBLEMS:]:
+        findings.append(Finding("bmc_shared", Level.ERROR, f"{hosts(rest)}: likewise.", fix))
+    return findings
 
 
 def check_logins(results: Mapping[Login, PowerResult], outsiders: Collection[str]) -> list[Finding]:

@@ -1,7 +1,7 @@
 """Checks of the execute nodes: their MACs, their gates, and roosterd's rights on them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from roosterd.condor.calls import Answers
 from roosterd.core.enums import Gate, Method, SleepMethod, State
@@ -10,6 +10,8 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts, token_command
+from roosterd.power import wol
+from roosterd.power.host import Host
 
 MAX_ASKED = 64
 _MAX_SHARED = 10
@@ -18,6 +20,9 @@ _INSTALL = (
     "Install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf there, "
     "and restart the startd."
 )
+_TRUST = (
+    "`roosterd why HOST` has the evidence. Correct it, then run `roosterd release --device HOST`."
+)
 _END_START = "End each START that is set after the drop-in with `&& MY.RoosterdGateOpen`."
 
 
@@ -25,8 +30,8 @@ def check_macs(pool_state: PoolState) -> list[Finding]:
     macs.update_owners(pool_state)
     claims: defaultdict[str | None, list[Machine]] = defaultdict(list)
     for machine in pool_state.machines.values():
-        if Method.WOL in (rules := pool_state.rules(machine)).methods:
-            claims[rules.mac or machine.nic.mac].append(machine)
+        if Method.WOL in pool_state.rules(machine).methods:
+            claims[macs.listed_mac(pool_state, machine) or machine.nic.mac].append(machine)
     findings = []
     if lacking := claims.pop(None, []):
         message = f"The MAC is missing or all zeros for {_names(lacking)}."
@@ -43,6 +48,44 @@ def check_macs(pool_state: PoolState) -> list[Finding]:
         message = f"Every machine that wakes on LAN has a MAC of its own ({len(claims)})."
         findings.append(Finding("macs", Level.OK, message))
     return findings
+
+
+def check_wake_on_lan(pool_state: PoolState, settings: Mapping[str, Host]) -> Iterator[Finding]:
+    """Finds what would keep a magic packet from its machine."""
+    machines = [
+        m for m in pool_state.machines.values() if Method.WOL in pool_state.rules(m).methods
+    ]
+    seen = pool_state.statuses
+    if deaf := [m for m in machines if m.name in seen and not seen[m.name].wakeable]:
+        message = f"IsWakeAble is false on {_names(deaf)}, so a magic packet may do nothing."
+        fix = "Run `ethtool -s DEVICE wol g` there at each boot, or give its group another method."
+        yield Finding("wake_on_lan", Level.WARNING, message, fix)
+    listed = {m.name: macs.listed_mac(pool_state, m) for m in machines}
+    if differing := [m for m in machines if m.nic.mac and listed[m.name] not in (None, m.nic.mac)]:
+        first = differing[0]
+        message = (
+            f"The inventory and the ad give different MACs for {_names(differing)} ({first.name}: "
+            f"{listed[first.name]}, which is used, and {first.nic.mac})."
+        )
+        fix = "Correct the inventory, unless the ad has the MAC of a bridge or a bond."
+        yield Finding("mac_differs", Level.WARNING, message, fix)
+    routes = ((m, wol.route(settings[m.name].settings(wol.WolSettings), m.nic)) for m in machines)
+    if unrouted := [machine for machine, route in routes if route.doubt]:
+        message = f"Magic packets may not reach {_names(unrouted)}: {wol.NO_SUBNET}."
+        yield Finding("wol_subnet", Level.WARNING, message, "Set wol_broadcast for its group.")
+
+
+def check_power_downs(pool_state: PoolState, daemon_runs: bool) -> Iterator[Finding]:
+    drained = [name for name, seen in pool_state.statuses.items() if seen.live and seen.drained]
+    if drained and not daemon_runs:
+        message = (
+            f"roosterd stopped while it powered down {hosts(drained)}, so no job starts there."
+        )
+        fix = "Start roosterd, or run `roosterd release --all-marks`."
+        yield Finding("power_down", Level.ERROR, message, fix)
+    if barred := [machine for machine in pool_state.machines.values() if machine.wrong_device]:
+        message = f"The device of {_names(barred)} is not used: it seems to switch another machine."
+        yield Finding("wrong_device", Level.ERROR, message, _TRUST)
 
 
 def _severity(pool_state: PoolState, machines: Collection[Machine]) -> Level:

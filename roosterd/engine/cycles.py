@@ -16,7 +16,7 @@ from roosterd.core.policy import Policy
 from roosterd.engine.engine import Engine
 from roosterd.engine.executor import ActionExecutor, SwitchPower
 from roosterd.engine.thread import EngineThread
-from roosterd.errors import PoolError, StoreError
+from roosterd.errors import PoolError, StoreError, WorkerBug
 from roosterd.telemetry.logs import Conditions, log
 from roosterd.telemetry.readings import Cycle, CycleName, Health, Peer
 
@@ -106,6 +106,7 @@ class Cycles:
 
     def on_unexpected_error(self, error: Exception, cycle: str | None = None) -> None:
         """The daemon logs its own bugs and goes on. `cycle` is None for a bug in an action."""
+        self.health.errors[Peer.ROOSTERD] += 1
         if cycle is None:
             log.exception("act_failed")
         elif not self.conditions.has(f"{cycle}_failed", "roosterd"):
@@ -206,15 +207,16 @@ class Cycles:
         failure = {}
         try:
             await work()
-        except PoolError as error:
-            self.health.errors[Peer.COLLECTOR] += 1
-            failure = {"pool": str(error)}
         except StoreError as error:
             self.health.errors[Peer.STORE] += 1
             failure = {"store": f"{error}. Nothing is switched until it can be stored"}
         except Exception as error:
-            self.on_unexpected_error(error, name)
-            failure = {"roosterd": repr(error)}
+            if isinstance(error, PoolError) and not isinstance(error, WorkerBug):
+                self.health.errors[Peer.COLLECTOR] += 1
+                failure = {"pool": str(error)}
+            else:
+                self.on_unexpected_error(error, name)
+                failure = {"roosterd": repr(error)}
         self.conditions.report(f"{name}_failed", failure)
         if failure or self.health.store_failed:
             works = (*CycleName, _POLL)

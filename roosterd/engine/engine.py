@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from roosterd.core.actions import Action
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CachedAds, CollectorView
-from roosterd.core.enums import EventKind, State
+from roosterd.core.enums import CounterName, EventKind, State
 from roosterd.core.lifecycle import macs, observe, reconcile, wake_queue, waking
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Event
@@ -45,9 +45,14 @@ class Engine:
         """All that the block does to the pool state is stored, or else undone."""
         state = self.pool_state
         try:
+            rewritten = self.store.rewrite_if_replaced(state)
             offset = self._read_clock()
+            if rewritten:
+                self._ad_versions = self.store.cached_ad_versions()
+                state.record(EventKind.DATABASE_REWRITTEN, message=rewritten)
+                state.increment(CounterName.DATABASE_REWRITES)
             yield state
-            stepped = offset != self._clock_offset
+            stepped = offset != self._clock_offset or rewritten
             meta = {"clock": json.dumps([self.clock.boot, offset])} if stepped else {}
             self.store.commit(state, meta)
         except BaseException:
@@ -87,6 +92,7 @@ class Engine:
     def reconfigure(self, policy_for: PolicyFor) -> None:
         self.pool_state.policy, self._policy_for = policy_for(self.machine_names), policy_for
         self.pool_state.plan_wanted = True
+        self.pool_state.shared_bmcs.clear()
 
     def take_committed(self) -> tuple[list[Action], list[Event]]:
         taken, self._actions, self._events = (self._actions, self._events), [], []

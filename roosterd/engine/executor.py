@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from roosterd.condor.pool_interface import Pool
 from roosterd.core.actions import (
     Action,
+    LastCheck,
     MarkRequest,
     PowerRequest,
     PowerResult,
@@ -14,12 +16,13 @@ from roosterd.core.actions import (
     StartdRequest,
     StartdResult,
 )
-from roosterd.core.enums import Diagnosis, PowerOp
+from roosterd.core.collector_view import MachineStatus
+from roosterd.core.enums import Diagnosis, PowerOp, PowerState
 from roosterd.core.lifecycle import reconcile
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.engine import Engine
 from roosterd.engine.thread import EngineThread
-from roosterd.errors import PoolError, StoreError
+from roosterd.errors import PoolError, StoreError, WorkerBug
 from roosterd.telemetry.logs import Conditions, log
 from roosterd.telemetry.readings import Health, Peer
 
@@ -27,10 +30,12 @@ _NO_RIGHTS = (
     "the collector does not take roosterd's marks, so failed machines stay visible to the "
     "negotiator; waking goes on. Grant NEGOTIATOR rights: `roosterd doctor` gives the command"
 )
+_STARTDS_AT_ONCE = 24  # The other requests wait here, where a later order can still overtake them.
+_DRAINS = (StartdOp.IDLE_DRAIN, StartdOp.DRAIN_AND_HIBERNATE)
 
 
 # The call gets the names of all machines, the request, and a slot ad if its method reads one.
-SwitchPower = Callable[[Collection[str], PowerRequest, str], Awaitable[PowerResult]]
+SwitchPower = Callable[[Collection[str], PowerRequest, str, LastCheck], Awaitable[PowerResult]]
 
 
 class ActionExecutor:
@@ -51,6 +56,7 @@ class ActionExecutor:
         self._on_change, self._on_bug = on_change, on_bug
         self._tasks: dict[object, asyncio.Task[None]] = {}
         self._startd_locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._startd_turns = asyncio.Semaphore(_STARTDS_AT_ONCE)
 
     def begin(self, actions: Sequence[Action]) -> None:
         """Drops an action that is still under way, because the core will ask for it again."""
@@ -74,6 +80,8 @@ class ActionExecutor:
                     await self._ask_startd(action)
                 case MarkRequest():
                     await self._set_marks(action)
+        except WorkerBug as error:
+            self._on_bug(error)
         except (PoolError, StoreError) as error:  # The cycles meet the same error, and log it.
             log.debug("act_failed", message=str(error))
         except Exception as error:
@@ -84,12 +92,15 @@ class ActionExecutor:
     async def _ask_device(self, request: PowerRequest) -> None:
         is_script = self._engine.pool_state.policy.capabilities[request.method].reads_ad
         ad = await self._long_form(request.machine) if is_script else ""
-        if why := await self._why_not_safe(request):
-            result = PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail=f"not sent: {why}")
-        else:
-            result = await self._switch_power(self._engine.machine_names, request, ad)
-            self._health.errors[request.method] += result.diagnosis is not None
-        if result.detail and not result.diagnosis:
+        names = self._engine.machine_names
+        result = await self._switch_power(names, request, ad, lambda: self._why_not_now(request))
+        if request.wake_id is None and await self._is_refuted(request.machine, result):
+            detail = f"{result.detail}, but the machine's startd answers"
+            result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)
+        self._health.errors[request.method] += result.diagnosis is not None
+        if result.warning:
+            log.warning("order_in_doubt", machine=request.machine, message=result.warning)
+        elif result.detail and not result.diagnosis:
             say = log.info if is_script else log.debug
             say(
                 "order_sent",
@@ -99,18 +110,29 @@ class ActionExecutor:
             )
         await self._report(lambda state: reconcile.on_power_result(state, request, result))
 
-    async def _why_not_safe(self, request: PowerRequest) -> str:
+    async def _why_not_now(self, request: PowerRequest) -> str:
         """Checks the pool once more before a machine loses power. Any doubt stops the request."""
         try:
+            why = ""
             if request.op is PowerOp.CUT:
-                return await self._pool.why_not_cut(request.machine)
-            if request.op is PowerOp.SHUTDOWN:
-                name = request.machine
-                seen = await self._engine_thread.run(lambda e: e.pool_state.statuses.get(name))
-                return await self._pool.why_not_shut_down(seen.address) if seen else "it has no ad"
-        except PoolError as error:
+                why = await self._pool.why_not_cut(request.machine)
+            elif request.op is PowerOp.SHUTDOWN:
+                seen = await self._status(request.machine)
+                why = await self._pool.why_not_shut_down(seen.address) if seen else "it has no ad"
+            return why or ("" if await self._confirm(request) else "it is no longer wanted")
+        except (PoolError, StoreError) as error:
             return str(error)
-        return ""
+
+    async def _confirm(self, request: PowerRequest | StartdRequest) -> bool:
+        return await self._engine_thread.decide(lambda state: reconcile.confirm(state, request))
+
+    async def _is_refuted(self, machine: str, result: PowerResult) -> bool:
+        """A live ad may be left over, so a device's "off" is put to the startd itself."""
+        seen = await self._status(machine) if result.power is PowerState.OFF else None
+        return bool(seen and seen.live and await self._pool.startd_answers(seen.address))
+
+    async def _status(self, machine: str) -> MachineStatus | None:
+        return await self._engine_thread.run(lambda engine: engine.pool_state.statuses.get(machine))
 
     async def _long_form(self, machine: str) -> str:
         try:
@@ -125,8 +147,13 @@ class ActionExecutor:
         name = request.machine
         packed_ads = await self._cached_ads(name) if request.op is StartdOp.RESTORE_AD else None
         lock = self._startd_locks.setdefault(name, asyncio.Lock())
-        async with lock:  # A request to close the gate must not overtake one to open it.
+        # With the lock, a request to close the gate cannot overtake one to open it.
+        async with lock, self._startd_turns:
             try:
+                if request.op in _DRAINS:
+                    await self._cache_ads(name)
+                if not await self._confirm(request):
+                    return
                 result = await self._pool.ask_startd(request, packed_ads)
             except PoolError as error:
                 result = StartdResult(str(error))
@@ -134,6 +161,12 @@ class ActionExecutor:
             self._health.errors[Peer.STARTD] += 1
             log.debug("errand_failed", machine=name, chore=request.op, message=result.error)
         await self._report(lambda state: reconcile.on_startd_result(state, request, result))
+
+    async def _cache_ads(self, machine: str) -> None:
+        """The machine's offline ads will be made from these, so they must be today's."""
+        if seen := await self._status(machine):
+            cached_ads = await self._pool.cached_ads({machine: seen.version})
+            await self._engine_thread.run(lambda engine: engine.save_cached_ads(cached_ads))
 
     async def _set_marks(self, request: MarkRequest) -> None:
         view, took = await self._pool.set_marks(request.wanted)

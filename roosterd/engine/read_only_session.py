@@ -36,6 +36,7 @@ class DaemonState:
     waits: dict[str, Limit]
     proven: dict[str, float]
     may_mark: bool
+    shared_bmcs: dict[str, str]
     dry_run: bool
     overrides: dict[str, str]
     memory: PlannerMemory
@@ -54,6 +55,7 @@ class DaemonStore(UnsavedStore):
         state = self.state
         pool = PoolState(policy, state.global_state, state.machines)
         pool.waits, pool.proven, pool.may_mark = state.waits, state.proven, state.may_mark
+        pool.shared_bmcs = state.shared_bmcs
         return pool
 
     def override_values(self) -> dict[str, str]:

@@ -141,6 +141,14 @@ def sentence(event: EventReport) -> str:
             return f"went to sleep, {why}"
         case EventKind.HELD:
             return f"held by {holder(detail['by'])}: {detail['note']}"
+        case EventKind.RELEASED if "note" in detail:
+            by = f" by {detail['by']}" if detail["by"] else ""
+            return f"a hold was lifted{by}: {detail['note']}"
+        case EventKind.DEVICE_BARRED:
+            gone = f" ({', '.join(detail['gone'])})" if detail["gone"] else ""
+            return f"its {detail['device']} is no longer used: {why}{gone}"
+        case EventKind.DATABASE_REWRITTEN:
+            return detail["message"]
         case EventKind.GATE_FAILED:
             return f"its gate failed: {why}{message}"
     what = event["kind"].replace("_", " ") + (f": {why}" if reason else "")

@@ -18,6 +18,7 @@ from roosterd.core.enums import (
     Reason,
     UnusedCause,
 )
+from roosterd.core.hold_notes import MAX_HOLDS
 
 NOTHING_TO_DO = "Nothing to do."
 START_DAEMON = "Start roosterd, or pass the --config that it runs with."
@@ -344,6 +345,15 @@ DIAGNOSIS = {
         "See whether it has power. If not, check its MAC, wake-on-LAN in its firmware, and that "
         "broadcasts reach its subnet. If so, look at its console.",
     ),
+    Diagnosis.SHARED_BMC: Message(
+        "its BMC is another machine's too",
+        "`roosterd doctor` names both machines. Correct the wrong address, then reload.",
+    ),
+    Diagnosis.WRONG_DEVICE: Message(
+        "its device seems to switch another machine",
+        "Check its BMC's address, its plug or its command. Then run `roosterd release --device` "
+        "for it.",
+    ),
 }
 
 UNUSED_CAUSE = {
@@ -399,7 +409,25 @@ COMMAND_RESULT = {
     CommandResult.NO_MAC: Message(
         "it has no usable MAC and no other method; add it to the inventory"
     ),
+    CommandResult.CANCELLED: Message(label="its wake is cancelled"),
+    CommandResult.CALLED_OFF: Message(
+        label="nothing more is sent, but an order has left, so it may still come up"
+    ),
+    CommandResult.NOT_WAKING: Message(
+        label="it has no wake by command; to keep jobs from waking it, use `roosterd drain`"
+    ),
     CommandResult.RELEASED: Message(label="released"),
+    CommandResult.STILL_HELD: Message(),
+    CommandResult.NO_SUCH_HOLD: Message("it has no hold with that reason"),
+    CommandResult.TOO_MANY_HOLDS: Message(
+        f"it has {MAX_HOLDS} holds, which is the limit; lift some with `roosterd release --reason`"
+    ),
+    CommandResult.TRUSTED: Message(label="its device is used again"),
+    CommandResult.NOT_IN_DOUBT: Message(label="its device was not in doubt"),
+    **{
+        CommandResult(code): Message(f"{DIAGNOSIS[code].text}. {DIAGNOSIS[code].remedy}")
+        for code in (Diagnosis.SHARED_BMC, Diagnosis.WRONG_DEVICE)
+    },
     CommandResult.NOTHING_TO_RELEASE: Message(label="neither held nor quarantined"),
     CommandResult.DECLARED: Message("its hold is declared in {file}; remove it and reload"),
     CommandResult.FORGOTTEN: Message(label="forgotten"),
@@ -434,6 +462,7 @@ EVENT_REASON = {
     EventReason.AD_STALE: Message("its ad is no longer renewed"),
     EventReason.AD_VANISHED: Message("its ad left the collector"),
     EventReason.LONG_GONE: Message("long gone"),
+    EventReason.IGNORED: Message("its ad meets pool.ignore_offline"),
     EventReason.COMMAND: Message("command"),
     EventReason.DEMAND_GONE: Message("no job needs it any more"),
     EventReason.HELD: Message("held"),
@@ -464,4 +493,6 @@ EVENT_REASON = {
     EventReason.CANNOT_BE_WOKEN: COMMAND_RESULT[CommandResult.CANNOT_BE_WOKEN],
     EventReason.DRAIN_FAILED: Message("its startd could not be stopped from taking jobs"),
     EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time, and takes jobs again"),
+    EventReason.OTHER_WENT_AWAY: Message("after an order to stop this machine, another went away"),
+    EventReason.SAYS_OFF: Message("it said that the power is off while the startd answered"),
 }

@@ -8,8 +8,18 @@ from typing import TypedDict
 from roosterd.control import reports
 from roosterd.control.client import ControlClient
 from roosterd.control.handlers import resolve_hosts
-from roosterd.control.replies import EventReport, MachineReport, StatusReply
-from roosterd.core.enums import EventKind, Limit, Mark, Reason, State, UnusedCause
+from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
+from roosterd.core.enums import (
+    Diagnosis,
+    EventKind,
+    Limit,
+    Mark,
+    Method,
+    Reason,
+    State,
+    UnusedCause,
+)
+from roosterd.core.lifecycle import macs
 from roosterd.core.policy import MachineRules
 from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.errors import PoolError, RequestError
@@ -17,6 +27,7 @@ from roosterd.explain import event_text, messages
 from roosterd.explain.answer import Answer
 from roosterd.explain.formatting import counted, duration, holder, moment
 from roosterd.explain.why_job import availability
+from roosterd.power import wol
 
 _WAKES_SHOWN = 5
 _OUTCOMES = {
@@ -27,6 +38,14 @@ _OUTCOMES = {
 }
 
 
+class MagicPacket(TypedDict):
+    mac: str
+    mac_from: str
+    addresses: list[str]
+    port: int
+    doubt: str
+
+
 @dataclass(frozen=True)
 class HostFacts:
     machine: MachineReport
@@ -35,6 +54,7 @@ class HostFacts:
     rules: MachineRules
     availability: Reason | None  # The availability is None if the pool could not be read.
     daemon_running: bool
+    magic_packet: MagicPacket | None = None
 
 
 class PastWake(TypedDict):
@@ -76,8 +96,20 @@ async def why_host(
     else:
         events = reports.events(session.engine, names)["events"]
     rules = pool.policy.rules_for(name)
-    facts = HostFacts(machine, status, events, rules, available.get(name), daemon is not None)
+    running, packet = daemon is not None, _magic_packet(session, name)
+    facts = HostFacts(machine, status, events, rules, available.get(name), running, packet)
     return {"host": name}, explain(facts)
+
+
+def _magic_packet(session: ReadOnlySession, name: str) -> MagicPacket | None:
+    pool = session.engine.pool_state
+    machine = pool.machines[name]
+    if Method.WOL not in pool.rules(machine).methods or not (mac := macs.mac_of(pool, machine)):
+        return None
+    settings = session.config.inventory.host(name, pool.machines).settings(wol.WolSettings)
+    addresses, port, doubt = wol.route(settings, machine.nic)
+    source = "the inventory" if macs.listed_mac(pool, machine) else "its ad"
+    return MagicPacket(mac=mac, mac_from=source, addresses=list(addresses), port=port, doubt=doubt)
 
 
 def _never_seen(name: str) -> Answer:
@@ -100,7 +132,8 @@ def explain(host: HostFacts) -> Answer:
         wakes.append(_past_wake(number, events, steps))
         evidence.append(f"Wake {number}, {wakes[-1]['purpose']}:")
         evidence += [f"  {moment(step.at)}  {step.text}" for step in steps]
-    last, facts = wakes[-1] if wakes else None, {"machine": host.machine, "wakes": wakes}
+    last = wakes[-1] if wakes else None
+    facts = {"machine": host.machine, "wakes": wakes, "magic_packet": host.magic_packet}
     verdict, remedy = _verdict(host, last), _remedy(host, last)
     return Answer(host.machine["state"], verdict, evidence, remedy, facts, _next(host))
 
@@ -158,12 +191,19 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         return [f"At {moment(event['at'])}: {event_text.sentence(event)}" for event in found]
 
     machine = host.machine
-    if hold := machine["hold"]:
+    for hold in holds_of(machine):
         where = f", in {hold['file']}" if hold["file"] else ""
         until = f", until {moment(hold['until'])}" if hold["until"] else ""
         yield f"Held by {holder(hold['by'])}{where}{until}: {hold['reason']}"
     if machine["gate_failure"]:
         yield from latest(EventKind.GATE_FAILED)
+    if doubt := machine.get("device_doubt"):
+        yield f"In doubt: {doubt}."
+        yield from latest(EventKind.DEVICE_BARRED)
+    if packet := host.magic_packet:
+        where = f"{' and '.join(packet['addresses'])} port {packet['port']}"
+        doubt = f", but {packet['doubt']}" if packet["doubt"] else ""
+        yield f"Magic packets for {packet['mac']}, from {packet['mac_from']}, go to {where}{doubt}."
     if machine["state"] == State.UP:
         yield from latest(EventKind.STOP_UNDONE, machine["since"])
     if machine["state"] in (State.ASLEEP, State.MISSING):
@@ -176,6 +216,8 @@ def _next(host: HostFacts) -> str:
     machine, now, wake = host.machine, host.status["now"], host.machine["wake"]
     if not host.daemon_running:
         return "roosterd does nothing with it, because it is not running."
+    if wake and wake.get("called_off"):
+        return "Its wake is called off, so nothing more is sent. It may still come up."
     if wake and wake["due_at"] and wake["deadline"]:
         sent = f"The order to switch on has gone out {counted(wake['attempt'], 'time')}."
         due = f"is due in {duration(wake['due_at'] - now)}" if wake["due_at"] > now else "is late"
@@ -185,11 +227,12 @@ def _next(host: HostFacts) -> str:
         return f"The wake waits: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}."
     if machine["stopping"]:
         return "roosterd is powering it down."
-    if hold := machine["hold"]:
+    if holds := holds_of(machine):
         if machine["gate_failure"]:
             return "Jobs may still start on it, because the hold is not in force."
-        off = " It is powered down once it is empty." if hold["then_off"] else ""
-        return f"No job starts on it or wakes it until the hold ends.{off}"
+        off = " It is powered down once it is empty." if any(h["then_off"] for h in holds) else ""
+        which = "every hold" if holds[1:] else "the hold"
+        return f"No job starts on it or wakes it until {which} ends.{off}"
     if machine["gate_failure"]:
         return "No job starts on it until its gate opens; roosterd keeps asking."
     if machine["state"] != State.UP:
@@ -223,12 +266,16 @@ def _remedy(host: HostFacts, last: PastWake | None) -> str:
     release = f"run `roosterd release {machine['name']}`"
     if failure := machine["gate_failure"]:
         return messages.GATE_STAGE[failure].remedy or f"{messages.GATE_STAGE[failure].text}."
+    if machine.get("device_doubt"):
+        return messages.DIAGNOSIS[Diagnosis.WRONG_DEVICE].remedy
     if wake and wake["waits_for"]:
         return messages.LIMIT[wake["waits_for"]].remedy
     if diagnosis := (wake["diagnosis"] if wake else None) or machine["diagnosis"]:
         then = f" Then {release}." if machine["state"] == State.QUARANTINED else ""
         return messages.DIAGNOSIS[diagnosis].remedy + then
     if hold := machine["hold"]:
+        if holds_of(machine)[1:]:
+            release = f"run `roosterd release {machine['name']} --reason TEXT` for each hold"
         end = f"end the hold in {hold['file']}" if hold["file"] else release
         return f"When the work is done, {end}."
     if host.availability in (Reason.EXCLUDED, Reason.UNWAKEABLE, Reason.MISSING):

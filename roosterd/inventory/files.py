@@ -27,6 +27,10 @@ _HEADERS = {
     "plug": ("(smart)?plug(name)?",),
     "redfish_system": ("redfishsystem(id)?",),
 }
+_TOTAL = re.compile(r"(.* )?(sub-?|grand)?(totals?|sum)([ :(].*)?", re.I)
+_TABLES = (".csv", ".tsv")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_FORMATS = "roosterd reads lines of a MAC and a host name, or CSV with a header such as name,mac"
 _NOTHING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "none", "null"}
 
 
@@ -41,20 +45,31 @@ class InventoryRow:
 
 def read_inventory(path: Path, problems: list[str]) -> list[InventoryRow]:
     try:
+        if path.suffix.lower() in _SPREADSHEETS:
+            raise ConfigError(
+                f"{path}: is a spreadsheet, which roosterd does not read; save it as CSV"
+            )
         text = read_text(path)
         if text.count("\n") > 2 * MAX_HOSTS:
             raise ConfigError(f"{path}: has over {2 * MAX_HOSTS:,} lines; remove the unused ones")
-        return list(_rows(path, text, problems))
+        mistakes: list[str] = []
+        header = _find_header(text, path.suffix.lower() in _TABLES)
+        rows = list(_rows(path, text, header, mistakes))
+        if not header and len(mistakes) > max(1, len(rows)):
+            raise ConfigError(f"{path}: is in a format that is not known; {_FORMATS}")
+        problems += mistakes
+        return rows
     except ConfigError as error:
         problems += error.problems
         return []
 
 
-def _rows(path: Path, text: str, problems: list[str]) -> Iterator[InventoryRow]:
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    if header := _find_header(text, is_table):
+def _rows(
+    path: Path, text: str, header: tuple[int, str] | None, problems: list[str]
+) -> Iterator[InventoryRow]:
+    if header:
         rows = _table_rows(path, text, *header, problems)
-    elif is_table:
+    elif path.suffix.lower() in _TABLES:
         raise ConfigError(
             f"{path}: no header in the first {MAX_HEADER_LINE} lines; add one, such as name,mac"
         )
@@ -131,7 +146,7 @@ def _places(column: str, headers: list[str]) -> list[int]:
     return []
 
 
-def _columns(header: list[str], source: str) -> list[tuple[str, int]]:
+def _columns(header: list[str], body: list[list[str]], source: str) -> list[tuple[str, int]]:
     """Returns each column's name and place. A known column goes by its usual name too."""
     if len(header) > MAX_COLUMNS:
         raise ConfigError(f"{source}: has over {MAX_COLUMNS} columns; remove the unused ones")
@@ -140,6 +155,8 @@ def _columns(header: list[str], source: str) -> list[tuple[str, int]]:
     for column in _HEADERS:
         places = _places(column, headers)
         if len(places) > 1:
+            places = [place for place in places if _is_filled(column, place, body)] or places[:1]
+        if len(places) > 1:
             both = " and ".join(repr(header[place]) for place in places)
             raise ConfigError(f"{source}: {both} may each be the {column}; rename all but one")
         if places:
@@ -147,14 +164,29 @@ def _columns(header: list[str], source: str) -> list[tuple[str, int]]:
     return list(columns.items())
 
 
+def _is_filled(column: str, place: int, body: list[list[str]]) -> bool:
+    """InfiniBand's addresses have 20 bytes, and so fill no column of MACs."""
+    cells = (row[place] for row in body if place < len(row))
+    return any(c.lower() not in _NOTHING and (column != "mac" or c.count(":") != 19) for c in cells)
+
+
+def _is_total(cells: list[str], name: str) -> bool:
+    """A row of sums has its label first, and no MAC. Its name is that label, a count, or empty."""
+    label = next(filter(None, cells))
+    unnamed = name == label or name.isdigit() or not host_name(name)
+    return bool(_TOTAL.fullmatch(label)) and unnamed and not any(map(six_bytes, cells))
+
+
 def _table_rows(
     path: Path, text: str, skip: int, separator: str, problems: list[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     records = _records(path, text, skip, separator)
     number, header = next(records)
-    columns = _columns(header, f"{path}:{number}")
-    for number, cells in records:
-        if not any(cells) or cells[0].startswith("#") or cells == header:
+    body = [(n, row) for n, row in records if any(row) and row[0][:1] != "#" and row != header]
+    columns = _columns(header, [cells for _, cells in body], f"{path}:{number}")
+    for number, cells in body:
+        named = {name: cells[i] if i < len(cells) else "" for name, i in columns}
+        if _is_total(cells, named["name"]):
             continue
         if any(cells[len(header) :]):
             problems.append(
@@ -162,7 +194,7 @@ def _table_rows(
                 f"{separator!r}"
             )
         else:
-            yield number, {name: cells[i] if i < len(cells) else "" for name, i in columns}
+            yield number, named
 
 
 def _records(path: Path, text: str, skip: int, separator: str) -> Iterator[tuple[int, list[str]]]:

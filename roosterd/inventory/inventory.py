@@ -10,7 +10,7 @@ from roosterd.core.policy import MachineRules
 from roosterd.inventory import method_needs, templates, validate
 from roosterd.inventory.builder import HostBuilder
 from roosterd.inventory.hostlist import NameIndex, fold
-from roosterd.inventory.merge import InventoryEntry, hosts_of, merge
+from roosterd.inventory.merge import InventoryEntry, hosts_of, merge, take_addresses
 from roosterd.inventory.tables import InventoryInput
 from roosterd.power.host import Host
 
@@ -20,6 +20,7 @@ class Inventory:
         """Reads the files, and adds every mistake in them or in the tables to `problems`."""
         self._builder = builder = HostBuilder(tables)
         self._entries, columns = merge(tables, problems)
+        self.macs_by_address = take_addresses(self._entries)
         self._index = NameIndex(self._entries)
         self._holds = _holds(tables, problems)
         self._held = NameIndex(self._holds)

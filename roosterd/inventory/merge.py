@@ -156,6 +156,21 @@ def _check_macs(entries: dict[str, InventoryEntry], problems: list[str]) -> None
             )
 
 
+def take_addresses(entries: dict[str, InventoryEntry]) -> dict[str, str]:
+    """Removes the entries that only give an IP address its MAC, and returns those MACs."""
+    macs = {
+        name: entry.mac
+        for name, entry in entries.items()
+        if entry.mac
+        and _is_address(name)
+        and entry.cells.keys() == {"mac"}
+        and not entry.host_table
+    }
+    for name in macs:
+        del entries[name]
+    return macs
+
+
 def _is_address(name: str) -> bool:
     try:
         return name[0].isdigit() and bool(ipaddress.IPv4Address(name))

@@ -24,9 +24,10 @@ class Target:
     nic: Nic = field(default_factory=Nic)
     ad: str = ""  # The ad is a slot ad in long form, for a method that reads one.
     broker: MqttSettings = field(default_factory=MqttSettings)
+    identify: bool = False  # A BMC is also asked whose it is, and what it can do.
 
     def unset(self, key: str) -> "DeviceError":
-        return DeviceError(self.host.problem or f"{key} is not set for {self.host.name}")
+        return NotSent(self.host.problem or f"{key} is not set for {self.host.name}")
 
 
 class PowerSwitch(NamedTuple):
@@ -48,6 +49,7 @@ class PowerBackend(ABC):
     address_key: ClassVar[str] = ""
     # The method imports these slow libraries inside its functions, so that settings load quickly.
     libraries: ClassVar[tuple[str, ...]] = ()
+    order_gap: ClassVar[float] = 0.0  # One device rests for so many seconds between two orders.
 
     @abstractmethod
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
@@ -101,11 +103,16 @@ class PowerBackend(ABC):
 
 class DeviceError(Exception):
     diagnosis = Diagnosis.DEVICE_ERROR
+    not_sent = False  # Unless this is true, the device may have obeyed in spite of the error.
+
+
+class NotSent(DeviceError):
+    not_sent = True
 
 
 class Unreachable(DeviceError):
     diagnosis = Diagnosis.BMC_UNREACHABLE
 
 
-class Refused(DeviceError):
+class Refused(NotSent):
     diagnosis = Diagnosis.CREDENTIALS_REFUSED

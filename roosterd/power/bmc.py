@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pydantic import SecretStr
 
 from roosterd.core.addresses import split_address
-from roosterd.core.enums import PowerOp
+from roosterd.core.enums import Device, PowerOp
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import file_key, template_key
 from roosterd.power.backend import PowerBackend, Target, Unreachable
 from roosterd.power.host import MethodSettings
 
-IPMI_PORT = 623
+IPMI_PORT, HTTPS_PORT = 623, 443
 
 
 def _check_address(text: str) -> str:
@@ -47,6 +47,9 @@ class BmcSettings(MethodSettings):
     """The BMC account. Give it no more than the right to switch power."""
     password: SecretStr | None = file_key("wake.bmc_password_file", None)
     """A file with that account's password. Whoever reads it can switch machines off."""
+    check_owner: bool = file_key("wake.bmc_check_owner", True)
+    """Before an order, make sure that the BMC is no other machine's. Turn it off only for boards
+    that all report the same id: a wrong address then stops another machine."""
 
     @property
     def login(self) -> tuple[str, str]:
@@ -58,6 +61,12 @@ class BmcSettings(MethodSettings):
         host, port = split_address(self.address.removeprefix("https://"))
         return host, port if port and not self.address.startswith("https://") else IPMI_PORT
 
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        """Returns the host and the port, which is 0 if it is either protocol's usual one."""
+        host, port = split_address(self.address.removeprefix("https://"))
+        return host.lower(), 0 if port in (IPMI_PORT, HTTPS_PORT) else port or 0
+
     def secrets(self) -> Iterator[str]:
         yield from super().secrets()
         if self.password:  # A BMC may echo the header of basic authentication.
@@ -66,13 +75,21 @@ class BmcSettings(MethodSettings):
 
 class BmcBackend(PowerBackend):
     needs = dict.fromkeys(PowerOp, ("bmc", "bmc_user", "bmc_password_file"))
-    capabilities = Capabilities(confirms_shutdown=True)
+    capabilities = Capabilities(Device.BMC, confirms_shutdown=True)
+    order_gap = 5.0
     address_key = "bmc"
 
     def lock_key(self, target: Target) -> Hashable:
         """Returns the same for both protocols, since they reach one BMC."""
         bmc = target.host.settings(BmcSettings)
-        return bmc.ipmi_address if bmc.address else None
+        return bmc.endpoint if bmc.address else None
+
+
+def system_id(text: str) -> str:
+    """Returns a system's UUID as plain digits, or "" for one that many boards are shipped with."""
+    digits = text.lower().replace("-", "")
+    is_sample = sorted(digits) == sorted("00020003000400050006000700080009")
+    return "" if is_sample or len(set(digits)) < 3 else digits[:64]
 
 
 def look_up(name: str) -> list[str]:

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 from roosterd import process
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import PowerOp, PowerState
+from roosterd.core.enums import Device, PowerOp, PowerState
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import CommandLine, Setting, template_key
-from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
+from roosterd.power.backend import DeviceError, Keys, NotSent, PowerBackend, Target
 from roosterd.power.bmc import BmcSettings
 from roosterd.power.host import Host, MethodSettings
 
@@ -38,7 +38,7 @@ class CommandBackend(PowerBackend):
         PowerOp.SHUTDOWN: ("shutdown_command",),
         PowerOp.CUT: ("cut_command",),
     }
-    capabilities = Capabilities(reads_ad=True, once_per_interval=True)
+    capabilities = Capabilities(Device.COMMAND, reads_ad=True, once_per_interval=True)
 
     @classmethod
     def templates(cls, keys: Keys, named: bool) -> list[list[Setting]]:
@@ -67,7 +67,7 @@ class CommandBackend(PowerBackend):
         try:
             finished = await process.run(argv, stdin=stdin, timeout=host.device_timeout, env=env)
         except OSError as error:
-            raise DeviceError(f"cannot run {argv[0]}: {error.strerror}") from None
+            raise NotSent(f"cannot run {argv[0]}: {error.strerror}") from None
         detail = _describe(argv[0], finished)
         # condor_rooster ignored how a wake command ended, so sites' scripts are careless about it.
         if finished.status != 0 and op is not PowerOp.ON:

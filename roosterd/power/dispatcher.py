@@ -3,19 +3,23 @@
 import asyncio
 import dataclasses
 import importlib
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from roosterd.core.actions import PowerRequest, PowerResult
-from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.core.actions import LastCheck, PowerRequest, PowerResult, not_sent
+from roosterd.core.enums import Device, Diagnosis, Method, PowerOp, PowerState
+from roosterd.power import bmc_owners
 from roosterd.power.backend import DeviceError, PowerBackend, Target
+from roosterd.power.host import Host
 from roosterd.power.registry import BACKENDS
 
 MAX_DETAIL = 400
 MAX_WAIT_TO_SWITCH_OFF = 5.0
 _SWITCHING_OFF = (PowerOp.CUT, PowerOp.SHUTDOWN)
+_LOOK_UP_BEFORE_ON, _LOOK_UP_BEFORE_OFF = 2.0, 60.0  # An order waits so long for the BMCs' names.
 _CLOSED = PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail="roosterd is stopping")
+_RELOADED = "the settings have changed"
 
 
 class TargetSource(Protocol):
@@ -23,40 +27,100 @@ class TargetSource(Protocol):
 
     def target(self, names: Collection[str], request: PowerRequest, ad: str) -> Target: ...
 
+    def all_hosts(self, names: Collection[str]) -> Mapping[str, Host]: ...
+
+
+async def _no_objection() -> str:
+    return ""
+
 
 class PowerDispatcher:
-    def __init__(self) -> None:
-        self._backends = {method: backend() for method, backend in BACKENDS.items()}
-        for backend in BACKENDS.values():
+    def __init__(
+        self,
+        backends: Mapping[Method, PowerBackend] | None = None,
+        resolve: bmc_owners.Resolve = bmc_owners.resolve,
+    ) -> None:
+        self._backends = backends or {method: backend() for method, backend in BACKENDS.items()}
+        for backend in self._backends.values():
             for library in backend.libraries:  # An import at the first wake would stall the loop.
                 importlib.import_module(library)
+        self.owners = bmc_owners.BmcOwners(self._identify, resolve)
+        self._owners_follow: object = None
         self._device_locks = WeakValueDictionary[Hashable, asyncio.Lock]()
+        self._rests_until: dict[Hashable, float] = {}
         self._throttle = asyncio.Lock()
         self._running: set[asyncio.Task[PowerResult]] = set()
         self._closed = False
 
     async def request(
-        self, config: TargetSource, names: Collection[str], request: PowerRequest, ad: str = ""
+        self,
+        current: Callable[[], TargetSource],
+        names: Collection[str],
+        request: PowerRequest,
+        ad: str = "",
+        last_check: LastCheck = _no_objection,
     ) -> PowerResult:
-        """Carries out a request for one of the pool's machines, which are all in `names`."""
-        target = config.target(names, request, ad)
-        # A request to switch off must not wait while the last check of the machine grows old.
-        limit = target.host.device_timeout + MAX_WAIT_TO_SWITCH_OFF
-        try:
-            async with asyncio.timeout(limit if request.op in _SWITCHING_OFF else None):
-                return await self.perform(request.op, request.method, target)
-        except TimeoutError:
-            return PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE, detail="the device stayed busy")
+        """Carries out a request for one of the pool's machines, which are all in `names`.
 
-    async def perform(self, op: PowerOp, method: Method, target: Target) -> PowerResult:
-        """Never raises, and ends within the host's device_timeout of getting its turn."""
+        A request that a reload overtakes begins again, with the `current` settings.
+        """
+        config = current()
+
+        async def check() -> str:
+            why = "" if request.op is PowerOp.STATUS else await last_check()
+            return why or ("" if current() is config else _RELOADED)
+
+        target = config.target(names, request, ad)
+        is_bmc = self._backends[request.method].capabilities.device is Device.BMC
+        if is_bmc and request.op is not PowerOp.STATUS:
+            if self._owners_follow != (config, names):
+                self._owners_follow = config, names
+                self.owners.follow(config.all_hosts(names))
+            result = await self._order_bmc(request, target, check)
+        else:
+            result = await self.perform(request.op, request.method, target, check)
+        if result.not_sent and current() is not config:
+            return await self.request(current, names, request, ad, last_check)
+        return result
+
+    async def _order_bmc(
+        self, request: PowerRequest, target: Target, check: LastCheck
+    ) -> PowerResult:
+        """Before an order that can stop a machine, every BMC is compared with this one."""
+        op, method, own = request.op, request.method, None
+        host = dataclasses.replace(target.host, name=target.name)
+        if op is PowerOp.ON:
+            await self.owners.has_addresses(_LOOK_UP_BEFORE_ON)
+        elif not await self.owners.has_addresses(_LOOK_UP_BEFORE_OFF):
+            return not_sent("the names of the other BMCs are not looked up yet; check DNS")
+        else:
+            await self.owners.survey(method)
+            own = await self.owners.read(method, host)
+            if own.diagnosis:
+                return dataclasses.replace(own, not_sent=True)
+        if why := await self.owners.why_shared(method, host, own):
+            return not_sent(_presentable(why, target), Diagnosis.SHARED_BMC)
+        if own and own.power is PowerState.OFF:
+            why = await check()
+            return not_sent(why) if why else dataclasses.replace(own, not_sent=True)
+        return await self.perform(op, method, target, check)
+
+    async def _identify(self, method: Method, host: Host) -> PowerResult:
+        return await self.perform(PowerOp.STATUS, method, Target(host.name, host, identify=True))
+
+    async def perform(
+        self, op: PowerOp, method: Method, target: Target, check: LastCheck = _no_objection
+    ) -> PowerResult:
+        """Returns a device's failure as a result, within device_timeout of the last check."""
         if self._closed:
             return _CLOSED
-        task = asyncio.create_task(self._attempt(op, self._backends[method], target))
+        task = asyncio.create_task(self._attempt(op, self._backends[method], target, check))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         # Unlike a plain await, gather tells a cancellation by `aclose` from that of the caller.
         (result,) = await asyncio.gather(task, return_exceptions=True)
+        if isinstance(result, Exception):  # The last check has a bug, and not the device.
+            raise result
         if isinstance(result, BaseException):
             return _CLOSED
         return dataclasses.replace(result, detail=_presentable(result.detail, target))
@@ -64,25 +128,46 @@ class PowerDispatcher:
     async def aclose(self) -> None:
         """Ends every operation, with its processes and connections."""
         self._closed = True
+        self.owners.close()
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
-    async def _attempt(self, op: PowerOp, backend: PowerBackend, target: Target) -> PowerResult:
-        try:
-            async with self._lock(backend.lock_key(target)):
-                async with self._throttle:  # A burst set up in one pass would stall the loop.
-                    await asyncio.sleep(0)
-                return await backend.perform(op, target)
-        except DeviceError as error:
-            return PowerResult(diagnosis=error.diagnosis, detail=str(error))
-        except Exception as error:  # One odd device must not stop the rooster cycle.
-            detail = f"{type(error).__name__}: {error}"
-            return PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail=detail)
+    async def _attempt(
+        self, op: PowerOp, backend: PowerBackend, target: Target, check: LastCheck
+    ) -> PowerResult:
+        device, clock = backend.lock_key(target), asyncio.get_running_loop().time
+        gap = 0.0 if op is PowerOp.STATUS else backend.order_gap
+        async with self._lock(device):
+            if gap:
+                await asyncio.sleep(self._rests_until.get(device, 0.0) - clock())
+            async with self._throttle:  # A burst set up in one pass would stall the loop.
+                await asyncio.sleep(0)
+            if why := await check():
+                return not_sent(why)
+            result = await _call(op, backend, target)
+            if gap:
+                self._rests_until[device] = clock() + gap
+            return result
 
     def _lock(self, device: Hashable) -> asyncio.Lock:
         lock = asyncio.Lock()
         return lock if device is None else self._device_locks.setdefault(device, lock)
+
+
+async def _call(op: PowerOp, backend: PowerBackend, target: Target) -> PowerResult:
+    # A request to switch off must not wait while the last check of the machine grows old.
+    limit = target.host.device_timeout + MAX_WAIT_TO_SWITCH_OFF if op in _SWITCHING_OFF else None
+    try:
+        async with asyncio.timeout(limit):
+            return await backend.perform(op, target)
+    except TimeoutError:
+        return PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE, detail="the device stayed busy")
+    except DeviceError as error:
+        return PowerResult(diagnosis=error.diagnosis, detail=str(error), not_sent=error.not_sent)
+    except Exception as error:  # One odd device must not stop the rooster cycle.
+        detail = f"{type(error).__name__}: {error}"
+        return PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail=detail)
 
 
 def _presentable(text: str, target: Target) -> str:

@@ -13,7 +13,7 @@ from roosterd import process
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums import PowerOp, PowerState
 from roosterd.power.backend import DeviceError, Keys, PowerSwitch, Refused, Target, Unreachable
-from roosterd.power.bmc import BmcBackend, BmcSettings, look_up
+from roosterd.power.bmc import BmcBackend, BmcSettings, look_up, system_id
 from roosterd.power.host import Host
 
 # More sessions would slow each other's start, and fewer would soon all be held by hung BMCs.
@@ -49,7 +49,15 @@ class IpmiBackend(BmcBackend):
         (name, port), (user, password), began = bmc.ipmi_address, bmc.login, time.monotonic()
         if len(user.encode()) > 16 or len(password.encode()) > 20:
             raise Refused("IPMI allows 16 bytes for bmc_user and 20 for the password")
-        request = json.dumps([await _find(name, port, timeout), port, user, password, op])
+        request = json.dumps(
+            [
+                await _find(name, port, timeout),
+                port,
+                user,
+                password,
+                "identify" if target.identify else op,
+            ]
+        )
         left = timeout - (time.monotonic() - began)  # The wait for a session does not count.
         async with self._sessions:
             finished = await process.run(_SESSION, stdin=request.encode(), timeout=left)
@@ -96,9 +104,8 @@ def _result(bmc: str, finished: process.Finished) -> PowerResult:
         raise DeviceError(f"the IPMI session with {bmc} failed: {cause}")
     answer = json.loads(line[0])
     if "power" in answer:
-        return PowerResult(
-            PowerState(answer["power"]), detail=f"{bmc} reports power {answer['power']}"
-        )
+        power, identity = PowerState(answer["power"]), system_id(answer.get("guid", ""))
+        return PowerResult(power, detail=f"{bmc} reports power {power}", identity=identity)
     error = answer["error"]
     if _SILENT.match(error):
         raise Unreachable(f"{bmc} stopped answering")

@@ -12,6 +12,7 @@ from pyghmi.exceptions import IpmiException
 from pyghmi.ipmi.command import Command
 
 CHASSIS, GET_STATUS, CONTROL = 0, 1, 2
+APPLICATION, GET_SYSTEM_GUID = 6, 0x37
 # Chassis Control's power cycle (2) and hard reset (3) are left out on purpose.
 CONTROLS = {"cut": 0, "on": 1, "shutdown": 5}
 
@@ -28,6 +29,12 @@ def read_power(bmc: Command) -> str:
     if not (status := chassis(bmc, GET_STATUS)):
         raise IpmiException("the chassis status is empty")
     return "on" if status[0] & 1 else "off"
+
+
+def read_guid(bmc: Command) -> str:
+    """The command is optional, so a BMC may refuse it."""
+    answer = bmc.raw_command(netfn=APPLICATION, command=GET_SYSTEM_GUID)
+    return "" if not answer or "error" in answer else bytes(answer["data"]).hex()
 
 
 def perform(bmc: Command, op: str) -> str:
@@ -48,7 +55,10 @@ def main() -> None:
     try:
         # The account is given as bytes, because str corrupts pyghmi's session cache.
         bmc = Command(address, user.encode(), password.encode(), port, keepalive=False)
-        answer = {"power": perform(bmc, op)}
+        if op == "identify":
+            answer = {"power": read_power(bmc), "guid": read_guid(bmc)}
+        else:
+            answer = {"power": perform(bmc, op)}
     except IpmiException as error:
         answer = {"error": str(error)}
     print(json.dumps(answer), flush=True)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import Method, PowerOp, PowerState
+from roosterd.core.enums import Device, Method, PowerOp, PowerState
+from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import Setting, file_key, template_key
 from roosterd.power.backend import (
     DeviceError,
@@ -78,6 +79,7 @@ class PlugSettings(MethodSettings):
 class MqttBackend(PowerBackend):
     settings = PlugSettings
     needs: ClassVar = {PowerOp.ON: _PLUG, PowerOp.STATUS: _PLUG, PowerOp.CUT: (*_PLUG, "plug_off")}
+    capabilities = Capabilities(Device.PLUG)
     address_key = "plug"
     libraries = ("roosterd.power.broker",)
 

@@ -4,17 +4,21 @@ import ipaddress
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from pydantic import SecretStr
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.addresses import six_bytes
 from roosterd.core.enums import Diagnosis, PowerOp
+from roosterd.core.model import Nic
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import file_key
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
 from roosterd.power.host import Host, MethodSettings
+
+NO_SUBNET = "its ad's mask names no subnet, and its address is on none of this host's"
+_EVERYONE = "255.255.255.255"
 
 
 def _check_ip(text: str) -> str:
@@ -70,18 +74,46 @@ class WolBackend(PowerBackend):
         if not mac:
             cause = target.host.problem or "neither the inventory nor the ad has a usable MAC"
             return PowerResult(diagnosis=Diagnosis.NO_MAC, detail=cause)
+        addresses, port, doubt = route(wol, target.nic)
         if target.nic.broadcast and not wol.broadcast:
-            _check_advertised(target.nic.broadcast, wol)
-        address = wol.broadcast or target.nic.broadcast or wakeonlan.BROADCAST_IP
-        port, source = wol.port or target.nic.port, wol.source or None
-        secureon = f"/{wol.password.get_secret_value()}" if wol.password else ""
-        try:
-            with wakeonlan.create_socket(host=address, port=port, interface=source) as sock:
-                sock.send(wakeonlan.create_magic_packet(mac + secureon), socket.MSG_DONTWAIT)
-        except OSError as error:
-            origin = f" from {source}" if source else ""
-            raise DeviceError(f"cannot send to {address}{origin}: {error.strerror}") from None
-        return PowerResult(detail=f"magic packet for {mac} sent to {address} port {port}")
+            _check_advertised(addresses[0], wol)
+        secureon, source = f"/{wol.password.get_secret_value()}" if wol.password else "", wol.source
+        packet = wakeonlan.create_magic_packet(mac + secureon)
+        sent, error = [], ""
+        for address in addresses:
+            try:
+                with wakeonlan.create_socket(
+                    host=address, port=port, interface=source or None
+                ) as sock:
+                    sock.send(packet, socket.MSG_DONTWAIT)
+                sent.append(address)
+            except OSError as failure:
+                origin = f" from {source}" if source else ""
+                error = f"cannot send to {address}{origin}: {failure.strerror}"
+        if not sent:
+            raise DeviceError(error)
+        detail = f"magic packet for {mac} sent to {' and '.join(sent)} port {port}"
+        warning = doubt and f"{detail}, but {doubt}; set wol_broadcast"
+        return PowerResult(detail=detail, warning=warning)
+
+
+class Route(NamedTuple):
+    addresses: tuple[str, ...]
+    port: int
+    doubt: str = ""  # The doubt says why no sleeper may hear the packet.
+
+
+def route(wol: WolSettings, nic: Nic) -> Route:
+    """Returns where a machine's magic packets go."""
+    port = wol.port or nic.port
+    if wol.broadcast or not nic.broadcast or nic.broadcast != nic.address:
+        return Route((wol.broadcast or nic.broadcast or _EVERYONE,), port)
+    for length in range(30, 7, -1):
+        subnet = ipaddress.IPv4Network((nic.broadcast, length), strict=False)
+        if _is_local_broadcast(address := str(subnet.broadcast_address)):
+            return Route((address,), port)
+    # A router with a static ARP entry can still deliver a packet to the machine's own address.
+    return Route((nic.broadcast, _EVERYONE), port, NO_SUBNET)
 
 
 def _check_advertised(address: str, wol: WolSettings) -> None:

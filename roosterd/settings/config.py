@@ -60,6 +60,10 @@ class Config:
         matches = self.inventory.match(names)
         return {name: replace(host, name=name, rules=rules) for name, host, rules in matches}
 
+    def all_hosts(self, names: Collection[str]) -> Mapping[str, Host]:
+        """Adds the hosts that only the inventory knows."""
+        return self.hosts([*names, *self.inventory.not_in_pool(names)])
+
     def target(self, names: Collection[str], request: PowerRequest, ad: str) -> Target:
         host = self.inventory.host(request.machine, names)
         return Target(request.machine, host, request.nic, ad, self.settings.mqtt)
@@ -149,7 +153,10 @@ def assemble(
     if problems:
         raise ConfigError(*problems)
     policy = replace(
-        settings.policy, capabilities=CAPABILITIES, default_rules=inventory.default_rules()
+        settings.policy,
+        capabilities=CAPABILITIES,
+        macs_by_address=inventory.macs_by_address,
+        default_rules=inventory.default_rules(),
     )
     settings, rows = replace(settings, policy=policy), tuple(_rows(values, document, sources))
     return Config(document.file, settings, inventory, rows, named.secrets)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
-from roosterd.core.enums import Gate
+from roosterd.core.enums import Gate, Mark
 from roosterd.core.planner.slot import Slot
 from roosterd.simulation.clock import VirtualClock
 from roosterd.simulation.records import SimNode
@@ -94,8 +94,12 @@ class SimCollector:
         if seen and seen.offline:
             self.changes += 1
             node.marking = marking if marking.mark else None
+            own_note = _status(*self._updates[node.name]).hold_note
             self._statuses[node.name] = seen._replace(
-                mark=marking.mark, marked_absent=marking.absent, marked_failures=marking.failures
+                hold_note=marking.reason if marking.mark is Mark.HELD else own_note,
+                mark=marking.mark,
+                marked_absent=marking.absent,
+                marked_failures=marking.failures,
             )
 
 

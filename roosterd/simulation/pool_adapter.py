@@ -10,12 +10,14 @@ from functools import lru_cache
 
 from roosterd.condor.pool_interface import PoolView
 from roosterd.core.actions import (
+    LastCheck,
     Marking,
     PowerRequest,
     PowerResult,
     StartdOp,
     StartdRequest,
     StartdResult,
+    not_sent,
 )
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
@@ -133,6 +135,10 @@ class SimulatedPool(PoolModel):
                 return _NO_STARTD
             return "it has a claim" if node.running else "" if node.drained else "it is not drained"
 
+    async def startd_answers(self, address: str) -> bool:
+        async with _taking(self.delays.collector):
+            return address in self.nodes and self.nodes[address].up
+
     async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
         node = self.nodes[request.machine]
         if request.op is StartdOp.RESTORE_AD:
@@ -166,7 +172,11 @@ class SimulatedPool(PoolModel):
         self.collector.hear(node)
         return StartdResult()
 
-    async def request(self, names: Collection[str], request: PowerRequest, ad: str) -> PowerResult:
+    async def request(
+        self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
+    ) -> PowerResult:
+        if request.op is not PowerOp.STATUS and (why := await last_check()):
+            return not_sent(why)
         if (node := self.nodes.get(request.machine)) is None:
             return PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE)
         if request.method is Method.WOL:
@@ -190,10 +200,10 @@ class SimulatedPool(PoolModel):
 
 
 def _pack(ads: WholeAds) -> bytes:
-    return json.dumps([[slot.ad.attrs for slot in ads.slots], ads.hold_note]).encode()
+    """As in a real pool, an ad that roosterd restores shows no hold."""
+    return json.dumps([slot.ad.attrs for slot in ads.slots]).encode()
 
 
 @lru_cache(maxsize=1 << 15)
 def _unpack(packed: bytes) -> WholeAds:
-    slots, hold_note = json.loads(packed)
-    return WholeAds([Slot(Ad(attrs)) for attrs in slots], hold_note)
+    return WholeAds([Slot(Ad(attrs)) for attrs in json.loads(packed)], None)

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +17,13 @@ from roosterd.core.lifecycle.stored_state import CounterKey, StoredState
 from roosterd.core.model import Event, GlobalState, Hold, Machine, Wake
 from roosterd.core.policy import Policy
 from roosterd.errors import StoreError
-from roosterd.store import opening
+from roosterd.store import opening, replacement
 from roosterd.store.opening import RECOVERY
+from roosterd.store.replacement import FileWatch
 
 FILE_NAME = "roosterd.db"
 
-_MACHINE, _WAKE, _HOLD = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(Hold)
+_MACHINE, _WAKE, _HOLDS = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(tuple[Hold, ...])
 _GLOBAL, _EVENT = TypeAdapter(GlobalState), TypeAdapter(Event)
 _DISK_ERRORS = tuple(
     f"SQLITE_{code}" for code in ("FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "PROTOCOL")
@@ -52,12 +53,12 @@ def _explained(path: Path | None) -> Iterator[None]:
 
 def _read_records(db: sqlite3.Connection) -> tuple[GlobalState, list[Machine]]:
     wakes = {n: _WAKE.validate_json(r) for n, r in db.execute("SELECT machine, record FROM wakes")}
-    holds = {n: _HOLD.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
+    holds = {n: _HOLDS.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
     machines = []
     for name, record in db.execute("SELECT name, record FROM machines"):
         machine = _MACHINE.validate_json(record)
         if name in wakes or name in holds:
-            machine = replace(machine, wake=wakes.get(name), hold=holds.get(name))
+            machine = replace(machine, wake=wakes.get(name), holds=holds.get(name, ()))
         if bool(machine.wake) != (machine.state in (State.QUEUED, State.WAKING)):
             raise ValueError(f"{name} is {machine.state}, which its wakes contradict")
         machines.append(machine)
@@ -65,6 +66,30 @@ def _read_records(db: sqlite3.Connection) -> tuple[GlobalState, list[Machine]]:
     for record in meta.values():
         json.loads(record)
     return _GLOBAL.validate_json(meta.get("global", "{}")), machines
+
+
+def _write(
+    db: sqlite3.Connection, name: str, before: Machine | None, machine: Machine | None
+) -> None:
+    if machine:
+        record = _MACHINE.dump_json(machine, exclude={"wake", "holds"}).decode()
+        db.execute("REPLACE INTO machines (name, record) VALUES (?, ?)", (name, record))
+    else:
+        db.execute("DELETE FROM machines WHERE name = ?", (name,))
+        db.execute("DELETE FROM ads WHERE machine = ?", (name,))
+    wake, holds = (machine.wake, machine.holds) if machine else (None, ())
+    if wake != (before and before.wake):
+        _put(db, "wakes", name, wake and _WAKE.dump_json(wake))
+    if holds != (before.holds if before else ()):
+        _put(db, "holds", name, holds and _HOLDS.dump_json(holds))
+
+
+def _put(db: sqlite3.Connection, table: str, name: str, record: object) -> None:
+    if isinstance(record, bytes):
+        statement = f"REPLACE INTO {table} (machine, record) VALUES (?, ?)"
+        db.execute(statement, (name, record.decode()))
+    else:
+        db.execute(f"DELETE FROM {table} WHERE machine = ?", (name,))
 
 
 class Store:
@@ -76,14 +101,55 @@ class Store:
                 self._db = opening.open_for_writing(self.path, _read_records)
             else:
                 self._db = opening.open_copy(self.path)
+            self._watch = FileWatch(self.path, self._db) if self.path and not copy else None
+        self._overrides = self.overrides()
 
     def close(self) -> None:
         self._db.close()
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with _explained(self.path), self._db:
+        with (
+            _explained(self.path),
+            self._watch.own_use() if self._watch else nullcontext(),
+            self._db,
+        ):
             yield self._db
+
+    def rewrite_if_replaced(self, state: StoredState) -> str:
+        """Writes the file anew if another program has deleted or overwritten it, and says so.
+
+        `state` must have no open transaction. It is the truth, and the rest is saved if readable.
+        """
+        if not (self._watch and self.path and self._is_replaced(self._watch, state)):
+            return ""
+        with _explained(self.path), closing(opening.open_copy(None)) as db:
+            lost = replacement.copy_readable(self._db, db)
+            with db:
+                record = _GLOBAL.dump_json(state.global_state).decode()
+                db.execute("REPLACE INTO meta VALUES ('global', ?)", [record])
+                for name, machine in state.machines.items():
+                    _write(db, name, None, machine)
+                rows = ((key, *override) for key, override in self._overrides.items())
+                db.executemany("INSERT INTO overrides VALUES (?, ?, ?, ?)", rows)
+            kept = replacement.install(db, self.path, self._db.close)
+            self._db = opening.open_for_writing(self.path, _read_records)
+            self._watch = FileWatch(self.path, self._db)
+        found = f"overwritten; what was found is now {kept}" if kept else "deleted"
+        without = f", without {' and '.join(lost)}" if lost else ""
+        return f"{self.path} was {found}. roosterd has written it anew{without}"
+
+    def _is_replaced(self, watch: FileWatch, state: StoredState) -> bool:
+        """Another program's commit is harmless as long as it leaves roosterd's records alone."""
+        with suppress(sqlite3.DatabaseError, ValueError):
+            if not watch.has_changed() and watch.has_other_commits():
+                stored, machines = _read_records(self._db)
+                return (stored, {m.name: m for m in machines}) != (
+                    state.global_state,
+                    state.machines,
+                )
+            return watch.has_changed()
+        return True
 
     def load(self, policy: Policy) -> PoolState:
         with self._transaction() as db:
@@ -99,7 +165,7 @@ class Store:
         with self._transaction() as db:
             db.executemany("REPLACE INTO meta VALUES (?, ?)", meta.items())
             for name, before in changes.machines_before.items():
-                self._write(name, before, state.machines.get(name))
+                _write(db, name, before, state.machines.get(name))
             db.executemany(
                 "INSERT INTO events (at, machine, record) VALUES (?, ?, ?)",
                 ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in changes.events),
@@ -112,26 +178,6 @@ class Store:
                     for (name, labels), n in changes.counters.items()
                 ),
             )
-
-    def _write(self, name: str, before: Machine | None, machine: Machine | None) -> None:
-        if machine:
-            record = _MACHINE.dump_json(machine, exclude={"wake", "hold"}).decode()
-            self._db.execute("REPLACE INTO machines (name, record) VALUES (?, ?)", (name, record))
-        else:
-            self._db.execute("DELETE FROM machines WHERE name = ?", (name,))
-            self._db.execute("DELETE FROM ads WHERE machine = ?", (name,))
-        wake, hold = (machine.wake, machine.hold) if machine else (None, None)
-        if wake != (before and before.wake):
-            self._put("wakes", name, wake and _WAKE.dump_json(wake))
-        if hold != (before and before.hold):
-            self._put("holds", name, hold and _HOLD.dump_json(hold))
-
-    def _put(self, table: str, name: str, record: object) -> None:
-        if isinstance(record, bytes):
-            statement = f"REPLACE INTO {table} (machine, record) VALUES (?, ?)"
-            self._db.execute(statement, (name, record.decode()))
-        else:
-            self._db.execute(f"DELETE FROM {table} WHERE machine = ?", (name,))
 
     def meta(self, key: str) -> str | None:
         with self._transaction() as db:
@@ -189,6 +235,7 @@ class Store:
             db.execute("DELETE FROM overrides WHERE key = ?", (key,))
             if override:
                 db.execute("INSERT INTO overrides VALUES (?, ?, ?, ?)", (key, *override))
+        self._overrides = self.overrides()
 
 
 class UnsavedStore(Store):

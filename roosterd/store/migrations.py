@@ -45,6 +45,12 @@ MIGRATIONS = (
     UPDATE machines SET record = machine_2(record, name IN (SELECT machine FROM holds));
     UPDATE meta SET key = 'global', record = global_2(record) WHERE key = 'farm';
     """,
+    # In schema 3, a machine has a list of holds, and a wake says itself that it is called off.
+    """
+    UPDATE holds SET record = '[' || record || ']';
+    UPDATE wakes SET record = '{"called_off":true,' || substr(record, 2)
+    WHERE machine IN (SELECT machine FROM holds) AND json_extract(record, '$.cause') != 'manual';
+    """,
 )
 
 

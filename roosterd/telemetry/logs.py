@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from logging import DEBUG, ERROR, INFO, WARNING
 
 import structlog
@@ -31,14 +30,14 @@ _LEVELS = {  # Any other kind of event is logged at INFO.
     EventKind.QUARANTINED: ERROR,
     EventKind.GATE_FAILED: ERROR,
     EventKind.BREAKER_OPENED: ERROR,
+    EventKind.DEVICE_BARRED: ERROR,
+    EventKind.DATABASE_REWRITTEN: ERROR,
 }
 
 
 class _Stderr:
     def msg(self, line: str) -> None:
-        with suppress(OSError):  # A full disk or a closed pipe loses the line, but stops no wake.
-            sys.stderr.write(f"{line}\n")
-            sys.stderr.flush()
+        sys.stderr.write(f"{line}\n")
 
     debug = info = warning = error = critical = exception = msg
 

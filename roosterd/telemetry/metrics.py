@@ -28,6 +28,7 @@ from roosterd.core.enums import (
     WakeOutcome,
 )
 from roosterd.core.lifecycle.observe import BOOT_BUCKETS
+from roosterd.telemetry import log_stream
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import CycleName, Health, Peer, Readings
 
@@ -69,6 +70,9 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
     meaning = "Machines whose gate does not close for a hold, or does not open after one."
     yield _gauge("gates_failing", meaning, {(): readings.gates_failing})
 
+    meaning = "Machines whose BMC, plug or command seems to switch another machine."
+    yield _gauge("devices_in_doubt", meaning, {(): readings.devices_in_doubt})
+
     meaning = "Idle jobs, by what the last plan decided about them."
     yield _gauge("idle_jobs", meaning, readings.idle_jobs, reason=Reason)
 
@@ -93,6 +97,9 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
 
     meaning = "Machines woken for jobs that then ran none."
     yield _counter("wakes_unused", meaning, stored(CounterName.UNUSED), cause=UnusedCause)
+
+    meaning = "Times that the database was found deleted or overwritten, and was written anew."
+    yield _counter("database_rewrites", meaning, stored(CounterName.DATABASE_REWRITES))
 
     boots, bounds = stored(CounterName.BOOTS), [*map(str, BOOT_BUCKETS), "+Inf"]
     yield HistogramMetricFamily(
@@ -132,6 +139,8 @@ def _of_daemon(health: Health) -> Iterator[Metric]:
 
     yield _flag("reload_failed", "the last reload was refused", health.reload_failed)
     yield _flag("store_failed", "the database cannot be written", health.store_failed)
+    meaning = "Lines of the log that were dropped, because nothing read them."
+    yield _counter("log_lines_dropped", meaning, {(): log_stream.stream.dropped})
     yield _gauge("build_info", "Always 1.", {_VERSION: 1}, version=[_VERSION])
 
 

@@ -16,6 +16,7 @@ class Peer(StrEnum):
     SCHEDD = auto()
     STARTD = auto()
     STORE = auto()
+    ROOSTERD = auto()  # These errors are bugs, and each kind is logged with its traceback.
 
 
 class CycleName(StrEnum):
@@ -57,6 +58,7 @@ class Readings:
     diagnoses: Mapping[Diagnosis, int]  # Only machines that are down are counted.
     held: int
     gates_failing: int
+    devices_in_doubt: int
     idle_jobs: Mapping[Reason, int]
     disagreements: Mapping[Disagreement, int]  # The values are numbers of idle jobs.
     counters: Mapping[CounterKey, float]  # These count from when the database was made.
@@ -73,6 +75,7 @@ EMPTY_POOL = Readings(
     diagnoses={},
     held=0,
     gates_failing=0,
+    devices_in_doubt=0,
     idle_jobs={},
     disagreements={},
     counters={},

@@ -7,6 +7,7 @@ starts. So the methods that need those modules import them.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,11 +19,12 @@ from roosterd.condor.worker import (
     knobs,
     offline_ad_marks,
     offline_ads,
+    startd,
 )
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.machine_poll import poll_machines, read_machines
 from roosterd.condor.worker.slot_ads import SlotAdReader
-from roosterd.condor.worker.startd import NodeError, evict
+from roosterd.condor.worker.startd import NodeError
 from roosterd.core.actions import Marking, StartdOp, StartdRequest, StartdResult
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
@@ -49,6 +51,7 @@ class Worker:
     def answer(self, settings: WorkerSettings, request: Callable[[WorkerCalls], object]) -> object:
         self._planning, self._timeout = settings.planning, settings.timeout
         self._stale_after = settings.planning.stale_after
+        self._collectors.ignore_offline = settings.planning.ignore_offline
         if self._reloads != settings.reloads:
             knobs.configure_bindings(settings.timeout, reread=self._reloads is not None)
             self._reloads = settings.reloads
@@ -110,7 +113,7 @@ class Worker:
                 case StartdOp.OPEN_GATE:
                     hold_gate.open_gate(request.address)
                 case StartdOp.EVICT:
-                    evict(request.address)
+                    startd.evict(request.address)
                 case StartdOp.CANCEL_DRAIN:
                     idle_drain.cancel_drain(request.address)
                 case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE:
@@ -128,6 +131,15 @@ class Worker:
 
     def why_not_shut_down(self, address: str) -> str:
         return idle_drain.why_not_shut_down(address)
+
+    def startd_answers(self, address: str) -> bool:
+        with suppress(NodeError):
+            return bool(startd.read_slots(address, ["Name"]))
+        return False
+
+    def publish_gate(self, address: str) -> None:
+        with suppress(NodeError):  # The startd's next regular update does as well.
+            startd.reconfigure(address)
 
     def schedd_names(self) -> list[str]:
         return sorted(job_lookup.schedds(self._collectors))

@@ -28,6 +28,7 @@ class Collectors:
         self._first_tried_at = 0.0
         # The collector's clock, which dates the ads, was this far behind ours at `started_at`.
         self.lag = 0
+        self.ignore_offline = ""  # `slots` leaves out the offline ads that meet this expression.
 
     def hosts(self) -> list[str]:
         return sorted(_configured_hosts(), key=lambda host: host != self._answered_last)
@@ -48,7 +49,17 @@ class Collectors:
         if machines is not None:
             listed = quote(",".join(machines))
             constraint = f"stringListIMember(Machine, {listed}) && ({constraint})"
+        if self.ignore_offline:
+            constraint = f"({constraint}) && !{self._is_ignored()}"
         return self._query(AdType.Startd, names, f"({constraint}) && {_ABSENT_TOO}")
+
+    def ignored_slots(self, names: Iterable[str], constraint: str = "true") -> list[ClassAd]:
+        """Returns the ads that `slots` leaves out."""
+        constraint = f"({constraint}) && {self._is_ignored()} && {_ABSENT_TOO}"
+        return self._query(AdType.Startd, names, constraint) if self.ignore_offline else []
+
+    def _is_ignored(self) -> str:
+        return f"((Offline =?= true && ({self.ignore_offline})) =?= true)"
 
     def advertise(self, ads: Sequence[ClassAd], command: str) -> None:
         """Sends an update. A collector never replies, even to refuse it, so read the ads back."""

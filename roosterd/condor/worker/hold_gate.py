@@ -4,7 +4,6 @@ The bindings can only make runtime settings, which a reboot forgets. So roosterd
 the node saves it and publishes what it saved, and roosterd reads that back from the startd.
 """
 
-import time
 from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote_plus, unquote_plus
@@ -15,13 +14,12 @@ from roosterd.condor.worker import startd
 from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad, expression, references
 from roosterd.core.enums import Gate
+from roosterd.core.hold_notes import MAX_NOTE_LENGTH
 
 GATE_ATTRIBUTES = frozenset(
     """name start requirements offline roosterdgateopen roosterdhold roosterdbooting
     roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime""".split()
 )
-_MAX_NOTE_LENGTH = 300  # The note is kept short, because it is in every slot's ad.
-_UPDATE_TIME = 2.0
 
 _OPEN, _CLOSED = "open", "closed:"
 _POLICIES = ("PREEMPT", "PREEMPT_VANILLA", "SUSPEND", "SUSPEND_VANILLA", "WANT_HOLD")
@@ -44,7 +42,7 @@ def gate_of(slots: Sequence[Ad]) -> Gate:
 def hold_note(slots: Sequence[Ad]) -> str:
     """Returns who closed the gate and why, as the node tells it."""
     hold = next((slot.string("roosterdhold") for slot in slots if _is_held(slot)), "")
-    return unquote_plus(hold.removeprefix(_CLOSED))[:_MAX_NOTE_LENGTH]
+    return unquote_plus(hold.removeprefix(_CLOSED))[:MAX_NOTE_LENGTH]
 
 
 def ungated_slots(slots: Sequence[Ad]) -> list[str]:
@@ -96,7 +94,7 @@ def close_gate(address: str, note: str) -> None:
     _slots_with_gate(address)
     _refuse_if_closing_evicts(address)
     # Percent-encoding leaves nothing that the configuration language or a shell would act on.
-    hold = _CLOSED + quote_plus(note[:_MAX_NOTE_LENGTH], errors="replace")
+    hold = _CLOSED + quote_plus(note[:MAX_NOTE_LENGTH], errors="replace")
     if ungated := ungated_slots(_order_hold(address, hold, {})):
         raise NodeError(
             f"the gate is closed, but START on {', '.join(ungated)} gets past it; end the START "
@@ -136,10 +134,6 @@ def _refuse_if_closing_evicts(address: str) -> None:
 def _order_hold(address: str, hold: str, more: dict[str, str]) -> list[Ad]:
     orders, names = {"ROOSTERD_ORDER_HOLD": hold, **more}, GATE_ATTRIBUTES | {"roosterdholdsaved"}
     slots = startd.give_orders(address, orders, names, lambda ad: ad.string("roosterdhold") == hold)
-    # Older startds keep a cron job's output from the collector until their next update.
-    # A reconfig brings one about, but also cuts off any update that is still on its way.
-    time.sleep(_UPDATE_TIME)
-    startd.reconfigure(address)
     if any(slot.string("roosterdholdsaved") != hold for slot in slots):
         raise NodeError(
             "the node obeys, but could not save the change, so a reboot would undo it; "

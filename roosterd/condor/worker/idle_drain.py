@@ -6,11 +6,12 @@ offline ad; the order lapses when the machine resumes, even with roosterd down.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import htcondor2
 
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, drain_reason, has_our_drain
-from roosterd.condor.worker import knobs, startd
+from roosterd.condor.worker import startd
 from roosterd.condor.worker.startd import GRANT, NodeError, read_slots
 from roosterd.core.classads.ad import Ad, evaluate, is_true
 
@@ -91,7 +92,7 @@ def _request_drain(address: str, slots: Sequence[Ad]) -> bool:
             return is_drained(slots)
         try:
             # Left unset, start_expr is the site's DEFAULT_DRAINING_START_EXPR, which may take jobs.
-            htcondor2.Startd(knobs.location(address)).drainJobs(
+            startd.at(address).drainJobs(
                 check_expr=_IDLE, start_expr="false", reason=drain_reason(slots)
             )
             return True
@@ -102,6 +103,6 @@ def _request_drain(address: str, slots: Sequence[Ad]) -> bool:
 
 def _cancel_our_drain(address: str) -> None:
     if ours := next(filter(has_our_drain, read_slots(address, _READS)), None):
-        with startd.asking(address, f"did not cancel roosterd's drain; {GRANT}") as daemon:
-            # With no request id, the startd would cancel whichever drain is there by now.
-            daemon.cancelDrainJobs(ours.string("drainingrequestid"))
+        # With no request id, the startd would cancel whichever drain is there by now.
+        cancel = partial(startd.at(address).cancelDrainJobs, ours.string("drainingrequestid"))
+        startd.ask(address, f"did not cancel roosterd's drain; {GRANT}", cancel)

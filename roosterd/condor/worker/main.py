@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from roosterd.errors import PoolError
+from roosterd.errors import PoolError, WorkerBug
 
 _STACK = 120 << 20  # The ClassAd library recurses once for each operator of an expression.
 
@@ -45,7 +45,8 @@ def _reply(call: Callable[[], object]) -> bytes:
         reply = PoolError(str(error))  # The original's traceback would keep its frames alive.
     except Exception as error:  # One bad ad must cost one call, not the worker's caches.
         place = traceback.extract_tb(error.__traceback__)[-1]
-        reply = PoolError(f"unexpected error in {place.name}, line {place.lineno}: {error!r:.300}")
+        reply = WorkerBug(f"unexpected error in {place.name}, line {place.lineno}: {error!r:.300}")
+        reply.add_note("".join(traceback.format_exception(error, limit=-30))[-20_000:])
     return pickle.dumps(reply)
 
 

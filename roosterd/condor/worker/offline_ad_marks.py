@@ -31,6 +31,9 @@ def set_marks(
         view, machines = read_machines(collectors, reader, frozenset(wanted), stale_after)
         return view, [edit for name, ads in machines.items() for edit in _edits(ads, wanted[name])]
 
+    if ignored := collectors.ignored_slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)"):
+        edits = [_edit(SlotAd(ad), Marking(None)) for ad in readable(ignored)]
+        collectors.advertise(edits, "MERGE_STARTD_AD")
     view, edits = read()
     collectors.advertise(edits, "MERGE_STARTD_AD")
     left = edits
@@ -44,6 +47,7 @@ def set_marks(
 def remove_every_mark(collectors: Collectors) -> list[str]:
     def marked() -> list[SlotAd]:
         classads = collectors.slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)")
+        classads += collectors.ignored_slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)")
         return [SlotAd(ad) for ad in readable(classads)]
 
     slots = marked()
@@ -61,7 +65,8 @@ def remove_every_mark(collectors: Collectors) -> list[str]:
 def _edits(ads: MachineAds, marking: Marking) -> Iterator[ClassAd]:
     wanted = {slot: marking if slot.offline else Marking(None) for slot in ads.current}
     for slot, due in (wanted | dict.fromkeys(ads.superseded, _SUPERSEDED)).items():
-        if (slot.mark, slot.absent) != (due.mark, due.absent):
+        held_for = due.reason if due.mark is Mark.HELD else ""
+        if (slot.mark, slot.absent, slot.held_for) != (due.mark, due.absent, held_for):
             yield _edit(slot, due)
 
 
@@ -76,7 +81,7 @@ def _edit(slot: SlotAd, marking: Marking) -> ClassAd:
             "Start": "false",
             "RoosterdStart": start,
             "RoosterdMark": quote(marking.mark),
-            "RoosterdReason": quote(" ".join(marking.reason.replace("\\", "/").split())),
+            "RoosterdReason": quote(marking.reason),
             "RoosterdFailures": str(marking.failures),
         }
     else:  # A merge cannot delete an attribute.

@@ -9,6 +9,7 @@ from classad2 import ClassAd
 from roosterd.condor.calls import NotPlanned
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker import offline_ads, request_rounding, schedd
+from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.negotiator import NegotiatorReader
@@ -16,7 +17,7 @@ from roosterd.condor.worker.negotiator_activity import read_activity
 from roosterd.condor.worker.projections import Projections
 from roosterd.condor.worker.queue_reader import QueueReader
 from roosterd.condor.worker.schedd_ads import read_schedds
-from roosterd.condor.worker.slot_ads import MachineAds, SlotAdReader
+from roosterd.condor.worker.slot_ads import MachineAds, SlotAd, SlotAdReader
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView
 from roosterd.core.planner.job_class import JobClass
@@ -81,7 +82,11 @@ class PoolReader:
             for name in self._jobs.queues
             for jobs in self._jobs.skipped(name)
         ]
-        view = CollectorView(at, statuses, self._collector_started)
+        others = map(
+            SlotAd, readable(self._collectors.ignored_slots(["Name", "Machine", "RoosterdMark"]))
+        )
+        ignored = {ad.machine: bool(ad.mark) for ad in sorted(others, key=lambda ad: bool(ad.mark))}
+        view = CollectorView(at, statuses, self._collector_started, ignored=ignored)
         return PoolView(view, self._jobs.silent, [*self._slot_reader.skipped, *skipped])
 
     def _slots(self) -> list[Slot]:

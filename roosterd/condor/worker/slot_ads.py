@@ -3,6 +3,7 @@
 import hashlib
 import ipaddress
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
@@ -18,6 +19,7 @@ from roosterd.core.addresses import host_name, mac_address
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums import Gate, Mark
+from roosterd.core.hold_notes import MAX_NOTE_LENGTH
 from roosterd.core.model import Nic
 from roosterd.core.planner.slot import Slot, is_broken
 
@@ -25,7 +27,7 @@ STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
     DRAIN_ATTRIBUTES,
     """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
     numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
-    roosterdstart slotid jobid remoteuser slotbrokencode""".split(),
+    roosterdstart slotid jobid remoteuser slotbrokencode roosterdreason iswakeable""".split(),
 )
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
 _MAX_JOB_IDS = 10
@@ -46,6 +48,9 @@ class SlotAd:
         self.offline = ad.flag("offline")
         self.dynamic = ad.flag("dynamicslot")
         self.mark = _MARKS.get(ad.string("roosterdmark"))
+        self.held_for = (
+            ad.string("roosterdreason")[:MAX_NOTE_LENGTH] if self.mark is Mark.HELD else ""
+        )
         self.absent = ad.flag("absent")
 
     @cached_property
@@ -184,11 +189,12 @@ def _status(
         version=_version(newest, current),
         nic=_nic(newest),
         own_address=not alias or alias[1].lower() == newest.machine,
+        wakeable=ad.attrs.get("iswakeable") != "false",
         jobs_running=0 if newest.offline else _claims(current),
         job_ids=_job_ids(ads),
         job_starts=int(max(each.number("jobstarts") for each in ads)),
         gate=gate,
-        hold_note=hold_note(ads) if gate in (Gate.CLOSED, Gate.BYPASSED) else "",
+        hold_note=newest.held_for if newest.mark is Mark.HELD else hold_note(ads),
         drained=is_drained(ads) or (newest.offline and ad.flag("draining")),
         mark=newest.mark,
         marked_absent=newest.absent,
@@ -213,27 +219,28 @@ def _claims(slots: Sequence[SlotAd]) -> int:
 
 
 def _version(newest: SlotAd, current: Sequence[SlotAd]) -> str:
-    names = [slot.ad.attrs["name"] for slot in current if not slot.dynamic]
-    since = newest.heard if newest.offline else max(slot.startd for slot in current)
-    text = repr((newest.offline, since, newest.address, names))
+    """A reconfig can change any attribute unseen, so each machine's version also changes hourly."""
+    ads = [slot.ad for slot in current if not slot.dynamic]
+    since: object = newest.heard
+    if not newest.offline:
+        hour = (newest.heard + zlib.crc32(newest.machine.encode())) // 3600
+        since = max(slot.startd for slot in current), hour, [ad.attrs.get("start") for ad in ads]
+    text = repr((newest.offline, since, newest.address, [ad.attrs["name"] for ad in ads]))
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
 def _nic(slot: SlotAd) -> Nic:
-    port = int(slot.ad.number("wakeport", 9))
-    return Nic(
-        mac_address(slot.ad.string("hardwareaddress")),
-        _broadcast(slot.host, slot.ad.string("subnetmask")),
-        port if 0 < port < 65536 else 9,
-    )
-
-
-def _broadcast(host: str, mask: str) -> str | None:
+    mac, port = mac_address(slot.ad.string("hardwareaddress")), int(slot.ad.number("wakeport", 9))
+    nic = Nic(mac, port=port if 0 < port < 65536 else 9, address=slot.host[:64] or None)
     try:
-        address = int(ipaddress.IPv4Address(host))
-        return str(ipaddress.IPv4Address(address | _host_bits(mask)))
+        address, host_bits = (
+            ipaddress.IPv4Address(slot.host),
+            _host_bits(slot.ad.string("subnetmask")),
+        )
     except ValueError:
-        return None
+        return nic
+    broadcast = int(address) | host_bits if host_bits > 1 else address
+    return nic._replace(broadcast=str(ipaddress.IPv4Address(broadcast)))
 
 
 @lru_cache(maxsize=64)

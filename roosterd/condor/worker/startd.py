@@ -4,15 +4,20 @@ An order is a runtime setting that config/condor/execute-node.conf acts on.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 import htcondor2
+from htcondor2 import AdType
 
 from roosterd.condor.worker import knobs
 from roosterd.core.classads.ad import Ad
 
+T = TypeVar("T")
+
 CONFIRM_TIMEOUT = 20.0
+_AT_ONCE = 5.0
 _RECONFIG_AGAIN_AFTER = 5.0
 
 INSTALL = (
@@ -26,30 +31,44 @@ class NodeError(Exception):
     """A node did not do as asked. The message gives the cause and the remedy."""
 
 
-@contextmanager
-def asking(address: str, failure: str) -> Iterator[htcondor2.Startd]:
-    """Gives the startd, and turns an error of the bindings into a NodeError."""
+def ask(address: str, failure: str, call: Callable[[], T]) -> T:
+    """Makes a call of the bindings, and turns their error into a NodeError.
+
+    A startd that has restarted refuses each old security session once, and does so at once.
+    """
+    began = time.monotonic()
     try:
-        yield htcondor2.Startd(knobs.location(address))
+        try:
+            return call()
+        except htcondor2.HTCondorException:
+            if time.monotonic() > began + _AT_ONCE:
+                raise
+            return call()
     except htcondor2.HTCondorException as error:
         raise NodeError(f"the startd at {address} {failure} (HTCondor said: {error})") from error
+
+
+def at(address: str) -> htcondor2.Startd:
+    return htcondor2.Startd(knobs.location(address))
 
 
 def read_slots(address: str, names: Collection[str]) -> list[Ad]:
     """Returns the slots as the startd has them now. The collector's copy may be behind."""
     failure = f"did not answer; check that it runs, and {GRANT}"
-    with asking(address, failure):
-        ads = htcondor2.Collector(address).query(htcondor2.AdType.Startd, projection=list(names))
-    if not ads:
+    query = partial(htcondor2.Collector(address).query, AdType.Startd, projection=list(names))
+    if not (ads := ask(address, failure, query)):
         raise NodeError(f"the startd at {address} {failure}")
     return [Ad.of(ad) for ad in ads]
 
 
 def read_knobs(address: str, names: Sequence[str]) -> dict[str, str]:
     """Returns the value of each knob, and "false" for one that is not set."""
-    with asking(address, f"did not show its configuration; {GRANT}"):
+
+    def read() -> dict[str, str]:
         lookup = knobs.remote(address, "STARTD")
         return {name: lookup(name) or "false" for name in names}
+
+    return ask(address, f"did not show its configuration; {GRANT}", read)
 
 
 def wait_for_slots(
@@ -73,10 +92,8 @@ def give_orders(
     address: str, orders: Mapping[str, str], names: Collection[str], obeys: Callable[[Ad], bool]
 ) -> list[Ad]:
     """Returns these attributes of the slots, once every slot obeys."""
-    with asking(
-        address, f"refused roosterd's order; restart it if the drop-in is new, and {GRANT}"
-    ):
-        htcondor2.RemoteParam(knobs.location(address)).update(orders)
+    failure = f"refused roosterd's order; restart it if the drop-in is new, and {GRANT}"
+    ask(address, failure, lambda: htcondor2.RemoteParam(knobs.location(address)).update(orders))
     # A reconfig gets no reply, and does not rerun a cron job that is still running.
     for _ in range(int(CONFIRM_TIMEOUT / _RECONFIG_AGAIN_AFTER)):
         reconfigure(address)
@@ -86,12 +103,14 @@ def give_orders(
 
 
 def reconfigure(address: str) -> None:
-    with asking(address, f"refused to reconfigure; {GRANT}"):
-        htcondor2.send_command(knobs.location(address), htcondor2.DaemonCommand.Reconfig)
+    send = partial(
+        htcondor2.send_command, knobs.location(address), htcondor2.DaemonCommand.Reconfig
+    )
+    ask(address, f"refused to reconfigure; {GRANT}", send)
 
 
 def evict(address: str) -> None:
     """Kills every job now, whatever its retirement time. The jobs go back to their queues."""
     # A graceful vacate waits for retirement, and behind a closed gate so does a quick drain.
-    with asking(address, f"did not vacate its jobs; check that it runs, and {GRANT}") as startd:
-        startd.vacate(htcondor2.VacateType.Fast)
+    failure = f"did not vacate its jobs; check that it runs, and {GRANT}"
+    ask(address, failure, lambda: at(address).vacate(htcondor2.VacateType.Fast))

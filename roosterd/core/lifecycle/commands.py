@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from roosterd.core.enums import Cause, CommandResult, EventKind, EventReason, Gate, State
+from roosterd.core.hold_notes import MAX_HOLDS, is_for
 from roosterd.core.lifecycle import holds, power_down
-from roosterd.core.lifecycle.macs import usable_methods
+from roosterd.core.lifecycle.macs import usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
-from roosterd.core.lifecycle.wake_queue import enqueue, withdraw
+from roosterd.core.lifecycle.wake_queue import call_off, enqueue, withdraw
 from roosterd.core.model import Hold, Machine, PowerDown
 
 _NO_FAILURES = {
@@ -31,17 +32,27 @@ def wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.state is State.UP:
         return CommandResult.STOPPING if machine.power_down else CommandResult.ALREADY_UP
     if machine.state is State.WAKING:
+        if machine.wake and machine.wake.called_off:
+            pool.update_wake(machine, called_off=False, cause=Cause.MANUAL, unseen=True)
+        pool.update(machine, holds=machine.holds_without_then_off)
         return CommandResult.ALREADY_WAKING
     if not usable_methods(pool, machine):
-        return CommandResult.NO_MAC
+        return CommandResult(why_unwakeable(machine))
     enqueue(pool, machine, Cause.MANUAL, by=by)
     return CommandResult.QUEUED
 
 
+def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+    if not (machine.wake and machine.wake.cause is Cause.MANUAL):
+        return CommandResult.NOT_WAKING
+    machine = call_off(pool, machine, EventReason.COMMAND, by)
+    return CommandResult.CALLED_OFF if machine.wake else CommandResult.CANCELLED
+
+
 def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     done = False
-    if machine.hold and not machine.hold.file:
-        machine, done = holds.lift(pool, machine, EventReason.HOLD, by), True
+    for hold in [hold for hold in machine.holds if not hold.file]:
+        machine, done = holds.lift(pool, machine, hold, EventReason.HOLD, by), True
     if (wake := machine.wake) and wake.origin in (State.BACKOFF, State.QUARANTINED):
         if machine.state is State.QUEUED and wake.cause is Cause.TRIAL:
             machine = withdraw(pool, machine, EventReason.RELEASED)
@@ -59,6 +70,25 @@ def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
 
 
+def release_hold(pool: PoolState, machine: Machine, by: str, reason: str) -> CommandResult:
+    """Lifts the hold that has this reason, and leaves the others, and any quarantine."""
+    if not (meant := [hold for hold in machine.holds if is_for(hold, reason)]):
+        return CommandResult.NO_SUCH_HOLD
+    for hold in [hold for hold in meant if not hold.file]:
+        machine = holds.lift(pool, machine, hold, EventReason.HOLD, by)
+    if any(hold.file for hold in meant):
+        return CommandResult.DECLARED
+    return CommandResult.STILL_HELD if machine.holds else CommandResult.RELEASED
+
+
+def trust_device(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+    if not (pool.shared_bmcs.pop(machine.name, None) or machine.wrong_device):
+        return CommandResult.NOT_IN_DOUBT
+    machine = pool.update(machine, wrong_device=None, stop_order=None)
+    pool.record(EventKind.DEVICE_TRUSTED, machine, by=by)
+    return CommandResult.TRUSTED
+
+
 def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.name in pool.statuses:
         return CommandResult.STILL_ADVERTISED
@@ -70,7 +100,9 @@ def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
     if hold.then_off and (why := power_down.why_impossible(pool, machine)):
         return CommandResult(why)
-    holds.place(pool, machine, hold if machine.state is State.UP else replace(hold, then_off=False))
+    if sum(not is_for(other, hold.reason) for other in machine.holds) >= MAX_HOLDS:
+        return CommandResult.TOO_MANY_HOLDS
+    holds.place(pool, machine, hold)
     return CommandResult.HELD_WITHOUT_GATE if machine.gate is Gate.NONE else CommandResult.HELD
 
 

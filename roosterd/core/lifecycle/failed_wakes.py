@@ -12,7 +12,7 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker
+from roosterd.core.lifecycle import breaker, wrong_device
 from roosterd.core.lifecycle.observe import had_outage, in_collector_warmup, is_live
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
@@ -49,11 +49,6 @@ def is_late(pool: PoolState, machine: Machine, wake: Wake) -> bool:
     return bool(machine.boot_time) and waited > 1.5 * machine.boot_time + 30
 
 
-def is_called_off(machine: Machine, wake: Wake) -> bool:
-    """A machine that was held after its wake began may have someone working on it by now."""
-    return machine.hold is not None and wake.cause is not Cause.MANUAL
-
-
 def _diagnose(wake: Wake) -> Diagnosis:
     if wake.power is PowerState.ON:
         return Diagnosis.NO_STARTD
@@ -64,7 +59,7 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
     wake, rules, now = machine.wake, pool.rules(machine), pool.now
     assert wake
     unseen = wake.unseen or had_outage(pool, now)
-    conclusive = not (unseen or is_live(pool, machine.name) or is_called_off(machine, wake))
+    conclusive = not (unseen or is_live(pool, machine.name) or wake.called_off)
     if conclusive:
         breaker.note_failure(pool, machine)
         pool.update(machine, seen_failing=True)
@@ -89,8 +84,10 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
         detail,
         wake=None,
         diagnosis=diagnosis,
+        holds=machine.holds_without_then_off,
         **changes,
     )
+    machine = wrong_device.note_ignored(pool, machine)
     if to is State.BACKOFF and blamed and failures >= rules.max_failures:
         retry_at = rules.trial_after and now + rules.trial_after
         to, detail = State.QUARANTINED, {"failures": failures}
@@ -108,8 +105,14 @@ def _may_cut(pool: PoolState, machine: Machine, wake: Wake) -> bool:
     # A young collector may lack the ad of a machine that was switched on by hand, or its schedd's.
     started = pool.global_state.collector_started
     informed = pool.now - started > pool.policy.settle or 0 < started < machine.slept_at
-    left_alone = machine.hold or pool.global_state.paused_by or breaker.is_open(pool)
-    return watched and informed and bool(machine.slept_at) and not left_alone
+    usable = pool.rules(machine).status_method and machine.name not in pool.shared_bmcs
+    left_alone = machine.holds or pool.global_state.paused_by or breaker.is_open(pool)
+    return (
+        watched
+        and informed
+        and bool(machine.slept_at and usable)
+        and not (left_alone or wake.called_off)
+    )
 
 
 def _may_cycle(pool: PoolState, machine: Machine, wake: Wake) -> bool:

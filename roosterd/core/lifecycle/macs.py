@@ -12,10 +12,15 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 
 
+def listed_mac(pool: PoolState, machine: Machine) -> str | None:
+    """Returns the MAC that the inventory gives for the machine's name or its IP address."""
+    return pool.rules(machine).mac or pool.policy.macs_by_address.get(machine.nic.address or "")
+
+
 def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
     """Gives each MAC to its owner, and returns those that several machines claim."""
     machines = pool.machines.items()
-    macs = {name: mac for name, m in machines if (mac := pool.rules(m).mac or m.nic.mac)}
+    macs = {name: mac for name, m in machines if (mac := listed_mac(pool, m) or m.nic.mac)}
     shared: dict[str, list[Machine]] = {
         mac: [] for mac, n in Counter(macs.values()).items() if n > 1
     }
@@ -29,13 +34,20 @@ def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
 def update_owners(pool: PoolState) -> None:
     claims = assign(pool)
     for machine in pool.in_state(State.ASLEEP):
-        stuck = machine.name not in pool.macs and not usable_methods(pool, machine)
-        if stuck and machine.diagnosis is not Diagnosis.NO_MAC:
-            machine = pool.update(machine, diagnosis=Diagnosis.NO_MAC)
+        stuck = (machine.wrong_device or machine.name not in pool.macs) and not usable_methods(
+            pool, machine
+        )
+        if stuck and machine.diagnosis is not (why := why_unwakeable(machine)):
+            machine = pool.update(machine, diagnosis=why)
             shared = [other.name for other in claims.get(machine.nic.mac or "", ())][:5]
-            pool.record(EventKind.UNWAKEABLE, machine, Diagnosis.NO_MAC, shared_by=shared)
-        elif not stuck and machine.diagnosis is Diagnosis.NO_MAC:
+            pool.record(EventKind.UNWAKEABLE, machine, why, shared_by=shared)
+        elif not stuck and machine.diagnosis in (Diagnosis.NO_MAC, Diagnosis.WRONG_DEVICE):
             pool.update(machine, diagnosis=None)
+
+
+def why_unwakeable(machine: Machine) -> Diagnosis:
+    """Says why a machine has no usable method."""
+    return Diagnosis.WRONG_DEVICE if machine.wrong_device else Diagnosis.NO_MAC
 
 
 def _owner(pool: PoolState, claimants: list[Machine]) -> Machine | None:

@@ -2,6 +2,7 @@
 
 from roosterd.core.actions import Marking, MarkRequest
 from roosterd.core.enums import Mark, OnFailure, State
+from roosterd.core.hold_notes import note_of
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 
@@ -22,7 +23,7 @@ def marking(pool: PoolState, machine: Machine) -> Marking:
         reason = f"{machine.failures} failed wakes; the last: {machine.diagnosis or 'unknown'}"
         return Marking(Mark(state), reason, absent, machine.failures)
     if machine.hold:
-        return Marking(Mark.HELD, machine.hold.reason)
+        return Marking(Mark.HELD, note_of(machine.holds, with_names=False))
     if machine.hidden_until > pool.now:
         return Marking(Mark.SHADOWING, "it would win jobs that a machine that is up can run")
     return _NO_MARK
@@ -39,12 +40,20 @@ def update_marks(pool: PoolState) -> None:
         if seen is None or (machine.name in pool.plan.excluded and not ours):
             continue  # The machine has no ad to mark, or belongs to another rooster.
         due = marking(pool, machine) if seen.offline else _NO_MARK
-        if seen.marks_agree and (seen.mark, seen.marked_absent) == (due.mark, due.absent):
+        outdated = due.mark is Mark.HELD and due.reason != seen.hold_note
+        if (
+            seen.marks_agree
+            and not outdated
+            and (seen.mark, seen.marked_absent) == (due.mark, due.absent)
+        ):
             if machine.marked and due.mark is None:
                 pool.update(machine, marked=False)
         elif len(wanted) < _BATCH:
             wanted[machine.name] = due
-    if wanted and pool.due(MarkRequest, _RETRY if pool.may_mark else _RETRY_WITHOUT_RIGHTS):
+    ignored = [name for name, is_marked in pool.ignored.items() if is_marked][:_BATCH]
+    if (wanted or ignored) and pool.due(
+        MarkRequest, _RETRY if pool.may_mark else _RETRY_WITHOUT_RIGHTS
+    ):
         for name in wanted:
             pool.update(pool.machines[name], marked=True)
-        pool.request(MarkRequest(wanted))
+        pool.request(MarkRequest(dict.fromkeys(ignored, _NO_MARK) | wanted))

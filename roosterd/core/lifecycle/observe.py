@@ -17,7 +17,7 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, macs, unused_wakes
+from roosterd.core.lifecycle import breaker, macs, unused_wakes, wrong_device
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
 from roosterd.core.model import AwaitingJob, Machine
@@ -37,6 +37,12 @@ def observe(pool: PoolState, view: CollectorView) -> None:
             pool.polled_at[name] = view.at
             if pool.statuses.get(name) != status or name in pool.unreported:
                 _apply_status(pool, name, status)
+    if view.whole:
+        _forget_the_ignored(pool, view)
+    else:  # A mark that was just removed is not to be removed again.
+        pool.ignored = {
+            n: is_marked and n not in view.asked for n, is_marked in pool.ignored.items()
+        }
     scope = pool.machines.keys() if view.whole else view.asked
     for name in scope - view.machines.keys():
         if name in pool.machines and view.at >= pool.polled_at.get(name, 0.0):
@@ -49,6 +55,7 @@ def observe(pool: PoolState, view: CollectorView) -> None:
         macs.update_owners(pool)
         _count_sleep(pool, view.at)
         _forget_the_long_gone(pool)
+        wrong_device.end_watches(pool)
 
 
 def begin_collector_warmup(pool: PoolState) -> None:
@@ -117,9 +124,12 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         if not restarted and not status.jobs_running and _may_be_shutting_down(machine, status):
             return
         machine = _come_up(pool, machine, 0 if restarted else status.job_starts)
+    elif status.live and machine.startd and status.startd > machine.startd:
+        wrong_device.note_gone(pool, machine)
+        machine = pool.update(machine, stop_order=None)
     machine = pool.update(
         machine,
-        nic=status.nic if status.nic.mac else machine.nic,
+        nic=status.nic if status.nic.mac else status.nic._replace(mac=machine.nic.mac),
         gate=status.gate,
         startd=status.startd or machine.startd,
     )
@@ -198,6 +208,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         hidden_until=0.0,
         slept_at=0.0,
         restore_ad=False,
+        stop_order=None,
         joined=True,
         idle_since=pool.now,
         boots=machine.boots + 1,
@@ -225,14 +236,13 @@ def _note_jobs(pool: PoolState, machine: Machine, status: MachineStatus) -> Mach
 def _go_down(pool: PoolState, machine: Machine) -> Machine:
     if machine.awaiting_job:
         machine = unused_wakes.note_unused(pool, machine, went_down=True)
-    return pool.update(clear_gate_failure(pool, machine), jobs_running=0)
+    stop_order = None if machine.is_going_down else machine.stop_order
+    return pool.update(clear_gate_failure(pool, machine), jobs_running=0, stop_order=stop_order)
 
 
 def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
     machine = _go_down(pool, machine)
     pool.unreported.discard(machine.name)
-    # The hold's power-down is done. A second one would cut a repair short.
-    hold = machine.hold and replace(machine.hold, then_off=False)
     move(
         pool,
         machine,
@@ -242,11 +252,12 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
         slept_at=pool.now,
         restore_ad=machine.power_down is not None,
         power_down=None,
-        hold=hold,
+        holds=machine.holds_without_then_off,
     )
 
 
 def go_missing(pool: PoolState, machine: Machine, reason: EventReason) -> None:
+    wrong_device.note_gone(pool, machine)
     machine = _go_down(pool, machine)
     move(pool, machine, EventKind.MISSING, State.MISSING, reason, power_down=None)
 
@@ -295,3 +306,11 @@ def _forget_the_long_gone(pool: PoolState) -> None:
             if silent and pool.now - (machine.slept_at or machine.since) > after:
                 pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
                 pool.remove(machine.name)
+
+
+def _forget_the_ignored(pool: PoolState, view: CollectorView) -> None:
+    pool.ignored = {name: m for name, m in view.ignored.items() if name not in view.machines}
+    for name in pool.ignored.keys() & pool.machines.keys():
+        if not (machine := pool.machines[name]).holds:
+            pool.record(EventKind.FORGOTTEN, machine, EventReason.IGNORED)
+            pool.remove(name)

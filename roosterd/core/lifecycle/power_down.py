@@ -1,6 +1,7 @@
 """Drains an idle machine, shuts it down softly, confirms that, and undoes it all on failure."""
 
 from collections import Counter
+from dataclasses import replace
 
 from roosterd.core.actions import PowerRequest, PowerResult, StartdOp, StartdRequest, StartdResult
 from roosterd.core.enums import (
@@ -15,7 +16,7 @@ from roosterd.core.enums import (
     State,
 )
 from roosterd.core.enums import PowerDownStage as Stage
-from roosterd.core.lifecycle import breaker, limits, observe
+from roosterd.core.lifecycle import breaker, limits, observe, wrong_device
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_power_down
@@ -25,16 +26,18 @@ from roosterd.core.planner.plan import Plan
 _RETRY = 5.0
 
 
-def why_impossible(pool: PoolState, machine: Machine) -> EventReason | None:
+def why_impossible(pool: PoolState, machine: Machine) -> EventReason | Diagnosis | None:
     """Says what rules out a power-down, whatever the machine is doing."""
     if pool.rules(machine).sleep_method is None:
-        return EventReason.NO_SLEEP_METHOD
+        return Diagnosis.WRONG_DEVICE if machine.wrong_device else EventReason.NO_SLEEP_METHOD
+    if machine.name in pool.shared_bmcs:
+        return Diagnosis.SHARED_BMC
     return None if usable_methods(pool, machine) else EventReason.CANNOT_BE_WOKEN
 
 
 def _why_not_now(
     pool: PoolState, machine: Machine, plan: Plan, idle: Counter[str]
-) -> EventReason | None:
+) -> EventReason | Diagnosis | None:
     """`idle` counts, by group, the machines that could serve as spares."""
     rules = pool.rules(machine)
     if why := why_impossible(pool, machine):
@@ -96,8 +99,9 @@ def _reason_to_begin(pool: PoolState, machine: Machine) -> str | None:
         return None if machine.is_going_down else machine.power_down.reason
     may_retry = now - machine.stopped_at >= policy.min_awake
     if machine.hold:
-        wanted = machine.hold.then_off and machine.gate is Gate.CLOSED
-        first_try = machine.stopped_at < machine.hold.since
+        asked_at = [hold.since for hold in machine.holds if hold.then_off]
+        wanted = asked_at and machine.gate is Gate.CLOSED
+        first_try = any(machine.stopped_at < since for since in asked_at)
         return EventReason.DRAINED if wanted and (may_retry or first_try) else None
     # While waking is off or fails everywhere, a machine that is up is worth keeping.
     if not after or pool.global_state.paused_by or policy.interval < 0 or breaker.is_open(pool):
@@ -125,9 +129,10 @@ def proceed(pool: PoolState) -> None:
 
 
 def cancel_stray_drains(pool: PoolState) -> None:
-    """A drain outlives a suspend, and a lost database."""
+    """A drain outlives a suspend, and a lost database. With the latter, a shutdown may follow."""
     for machine, seen in pool.notable():
-        if seen.drained and machine.state is State.UP and not machine.power_down:
+        known = machine.stopped_at or pool.now - machine.since >= pool.policy.sleep_timeout
+        if known and seen.drained and machine.state is State.UP and not machine.is_going_down:
             _cancel_drain(pool, machine)
 
 
@@ -138,6 +143,7 @@ def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
         _cancel_drain(pool, machine)
     elif _is_past_deadline(pool, machine, power_down) and seen and seen.live:
         _undo(pool, machine, EventReason.DID_NOT_GO_DOWN)
+        wrong_device.note_ignored(pool, machine)
     elif power_down.stage is Stage.ORDERED:
         # The BMC is asked even after the deadline, because roosterd may have been away.
         bmc = observe.shutdown_confirmed_by(pool, machine)
@@ -165,7 +171,7 @@ def _undo(
     _cancel_drain(pool, machine)
 
 
-def _abandon(pool: PoolState, machine: Machine, why: EventReason) -> None:
+def _abandon(pool: PoolState, machine: Machine, why: EventReason | Diagnosis) -> None:
     pool.record(EventKind.STOP_UNDONE, pool.update(machine, power_down=None), why)
 
 
@@ -203,17 +209,47 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: St
         move_power_down(pool, machine, Stage.DRAINED)
 
 
+def is_still_wanted(machine: Machine, op: StartdOp) -> bool:
+    stage = machine.power_down.stage if machine.power_down else Stage.WAITING
+    return (stage in (Stage.WAITING, Stage.UNDOING)) == (op is StartdOp.CANCEL_DRAIN)
+
+
+def confirm_shutdown(pool: PoolState, machine: Machine) -> bool:
+    """The machine gets its whole time from the moment at which the order leaves."""
+    if not (machine.power_down and machine.power_down.stage is Stage.ORDERED):
+        return False
+    deadline = pool.now + pool.policy.sleep_timeout
+    pool.update(machine, power_down=replace(machine.power_down, deadline=deadline))
+    return True
+
+
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
     machine = pool.machines.get(request.machine)
     if not machine or not machine.power_down or machine.power_down.stage is not Stage.ORDERED:
         return
-    if request.op is PowerOp.STATUS and result.power is PowerState.OFF:
+    if result.diagnosis is Diagnosis.WRONG_DEVICE:
+        machine = wrong_device.note_says_off(pool, machine)
+    if request.op is PowerOp.SHUTDOWN:
+        _on_shutdown_result(pool, machine, request, result)
+    elif result.power is PowerState.OFF and not result.diagnosis:
         observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
-    elif request.op is PowerOp.STATUS:
-        present = observe.is_live(pool, machine.name) or observe.is_awaited(pool, machine.name)
-        if not present and _is_past_deadline(pool, machine, machine.power_down):
+    elif machine.power_down and _is_past_deadline(pool, machine, machine.power_down):
+        if not (observe.is_live(pool, machine.name) or observe.is_awaited(pool, machine.name)):
             conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep
             conclude(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
-    # A shutdown may have reached a BMC that then fell silent, so only the deadline can tell.
-    elif result.diagnosis and result.diagnosis is not Diagnosis.BMC_UNREACHABLE:
+
+
+def _on_shutdown_result(
+    pool: PoolState, machine: Machine, request: PowerRequest, result: PowerResult
+) -> None:
+    if not result.diagnosis:
+        return
+    if result.not_sent:
         _undo(pool, machine, result.diagnosis, result.detail)
+        if result.diagnosis is Diagnosis.WRONG_DEVICE:
+            wrong_device.note_ignored(pool, machine)
+        else:
+            pool.update(machine, stop_order=None)
+    else:  # The order may have arrived, so the machine stays drained until the deadline.
+        detail = {"method": request.method, "order": request.op, "message": result.detail}
+        pool.record(EventKind.METHOD_FAILED, machine, result.diagnosis, None, **detail)

@@ -8,15 +8,25 @@ from roosterd.core.actions import (
     StartdRequest,
     StartdResult,
 )
-from roosterd.core.enums import EventKind, EventReason, Limit, PowerDownStage, State
+from roosterd.core.enums import (
+    Diagnosis,
+    EventKind,
+    EventReason,
+    Limit,
+    PowerDownStage,
+    PowerOp,
+    State,
+)
 from roosterd.core.lifecycle import (
     breaker,
     failed_wakes,
+    gates,
     holds,
     marks,
     power_down,
     wake_queue,
     waking,
+    wrong_device,
 )
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.stored_state import needs_polling
@@ -34,6 +44,8 @@ _OUTDATE_THE_PLAN = frozenset(
         EventKind.RESUMED,
         EventKind.BREAKER_CLOSED,
         EventKind.POWER_CUT,
+        EventKind.CALLED_OFF,
+        EventKind.DEVICE_TRUSTED,
     }
 )
 
@@ -51,7 +63,7 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
     waking.start_queued(pool, just_planned=plan is not None)
     waking.send_requests(pool)
 
-    holds.update_gates(pool)
+    gates.update_gates(pool)
     if plan:
         if not pool.policy.dry_run:
             power_down.begin(pool, plan)
@@ -83,7 +95,32 @@ def machines_to_poll(pool: PoolState) -> frozenset[str]:
     return frozenset(machine.name for machine in pool.pending() if needs_polling(machine))
 
 
+def confirm(pool: PoolState, request: PowerRequest | StartdRequest) -> bool:
+    """Says whether a request that has waited for its turn may still leave. A later order wins."""
+    if not (machine := pool.machines.get(request.machine)):
+        return False
+    match request:
+        case StartdRequest(op=StartdOp.RESTORE_AD) | PowerRequest(op=PowerOp.STATUS):
+            return True
+        case StartdRequest(op=StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.EVICT):
+            return gates.is_still_wanted(pool, machine, request.op)
+        case StartdRequest():
+            return power_down.is_still_wanted(machine, request.op)
+    device = pool.policy.capabilities[request.method].device
+    if device and device is machine.wrong_device:
+        return False
+    if request.op is PowerOp.SHUTDOWN:
+        wanted = power_down.confirm_shutdown(pool, machine)
+    else:
+        wanted = waking.is_still_wanted(machine, request)
+    if wanted and device and request.op is not PowerOp.ON:
+        wrong_device.note_order(pool, machine, device)
+    return wanted
+
+
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
+    if result.diagnosis is Diagnosis.SHARED_BMC and request.machine in pool.machines:
+        pool.shared_bmcs[request.machine] = result.detail
     if request.wake_id is None:
         power_down.on_power_result(pool, request, result)
     else:
@@ -94,7 +131,7 @@ def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResu
     if machine := pool.machines.get(request.machine):
         match request.op:
             case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE:
-                holds.on_startd_result(pool, machine, request.op, result.error)
+                gates.on_startd_result(pool, machine, request.op, result.error)
             case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE | StartdOp.CANCEL_DRAIN:
                 power_down.on_startd_result(pool, machine, request.op, result)
 

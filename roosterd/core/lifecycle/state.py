@@ -1,7 +1,7 @@
 """All that roosterd knows about the pool: the stored state, and what this process has seen."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums import Gate, Limit, State
@@ -25,6 +25,10 @@ class PoolState(StoredState):
         self.macs: dict[str, str] = {}
         # These job classes last started on a machine that was woken for them at these times.
         self.proven: dict[str, float] = {}
+        # An order for each of these machines was refused for this reason, since the last reload.
+        self.shared_bmcs: dict[str, str] = {}
+        # These names have only ads that roosterd leaves alone. True means that one has a mark.
+        self.ignored: Mapping[str, bool] = {}
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()
@@ -51,9 +55,12 @@ class PoolState(StoredState):
         ] = []  # These wakes ran a job, of a class that is not known yet.
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
+        self.closing_since: dict[str, float] = {}  # Each node took the order for its gate then.
 
     def rules(self, machine: Machine) -> MachineRules:
-        return self.policy.rules.get(machine.name, self.policy.default_rules)
+        """The rules of a machine whose device is barred lack the methods that would reach it."""
+        rules = self.policy.rules.get(machine.name, self.policy.default_rules)
+        return self.policy.without(machine.wrong_device, rules) if machine.wrong_device else rules
 
     def set_status(self, name: str, status: MachineStatus | None) -> None:
         self._notable.pop(name, None)
@@ -83,7 +90,7 @@ class PoolState(StoredState):
     def remove(self, name: str) -> None:
         super().remove(name)
         self.set_status(name, None)
-        for table in (self.polled_at, self.macs, self.waits):
+        for table in (self.polled_at, self.macs, self.waits, self.shared_bmcs, self.closing_since):
             table.pop(name, None)
 
     def roll_back(self) -> None:

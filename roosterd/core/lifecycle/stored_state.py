@@ -115,7 +115,7 @@ class StoredState:
             return
         self.machines[name] = machine
         self._by_state[machine.state][name] = None
-        has_timer = machine.retry_at or machine.hidden_until
+        has_timer = machine.retry_at or machine.hidden_until or machine.stop_order
         if has_timer or machine.wake or machine.marked or needs_polling(machine):
             self._pending[name] = None
 

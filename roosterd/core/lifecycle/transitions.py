@@ -4,7 +4,7 @@ Theory of operation. A machine has exactly one state. `observe` moves it by what
 shows, `wake_queue` by what the planner asks for, and `waking` by what becomes of a wake. Each goes
 through `move`, which refuses a step that is not in the table and records an event for every other.
 
-A power-down (`power_down`) and the gate behind a hold (`holds`) go on beside the machine's state,
+A power-down (`power_down`) and the gate behind a hold (`gates`) go on beside the machine's state,
 so each has stages of its own. A mark in the collector (`marks`) is derived from all the rest.
 """
 
@@ -32,7 +32,7 @@ MACHINE: tuple[tuple[tuple[State, ...], EventKind, tuple[State, ...]], ...] = (
     ((_S.UP, _S.MISSING), _E.ASLEEP, (_S.ASLEEP,)),
     ((_S.UP,), _E.MISSING, (_S.MISSING,)),
     (_DOWN, _E.QUEUED, (_S.QUEUED,)),
-    ((_S.QUEUED,), _E.WITHDRAWN, _DOWN),
+    ((_S.QUEUED, _S.WAKING), _E.WITHDRAWN, _DOWN),
     ((_S.QUEUED,), _E.STARTED, (_S.WAKING,)),
     ((_S.WAKING,), _E.FAILED, (_S.BACKOFF, _S.QUARANTINED, _S.MISSING)),
     ((_S.BACKOFF,), _E.QUARANTINED, (_S.QUARANTINED,)),

@@ -47,7 +47,7 @@ def availability(pool: PoolState, machine: Machine) -> Reason:
     if reason := _OUT_OF_USE.get(wake.origin if wake else state):
         return reason
     if wake and (state is State.WAKING or wake.cause is Cause.MANUAL):
-        return Reason.BACKOFF if wake.overdue else Reason.WAKING
+        return Reason.BACKOFF if wake.overdue or wake.called_off else Reason.WAKING
     if not machine.slept_at and not pool.rules(machine).wake_missing:
         return Reason.MISSING
     return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
@@ -158,4 +158,15 @@ def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
 def withdraw(pool: PoolState, machine: Machine, reason: EventReason | Reason) -> Machine:
     assert machine.wake
     pool.increment(CounterName.WITHDRAWN)
-    return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, wake=None)
+    changes = {"wake": None, "holds": machine.holds_without_then_off}
+    return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, None, **changes)
+
+
+def call_off(pool: PoolState, machine: Machine, reason: EventReason, by: str = "") -> Machine:
+    """A wake under way stays on record, because the machine may be booting."""
+    if machine.wake and not machine.wake.attempt:
+        return withdraw(pool, machine, reason)
+    if machine.wake and not machine.wake.called_off:
+        machine = pool.update_wake(machine, called_off=True)
+        pool.record(EventKind.CALLED_OFF, machine, reason, by=by)
+    return machine

@@ -19,8 +19,8 @@ from roosterd.core.enums import (
     WakeOutcome,
 )
 from roosterd.core.lifecycle import limits
-from roosterd.core.lifecycle.failed_wakes import fail, is_called_off, is_late
-from roosterd.core.lifecycle.macs import mac_of, usable_methods
+from roosterd.core.lifecycle.failed_wakes import fail, is_late
+from roosterd.core.lifecycle.macs import mac_of, usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
 from roosterd.core.lifecycle.wake_queue import availability, describe, withdraw
@@ -30,7 +30,11 @@ _EAGER = 60.0  # A packet sent during a shutdown is lost, so the first minute re
 _SLOWER = 6
 _MAX_ERRORS = 3
 _RESTORE_EVERY = 600.0
-_HOPELESS = (Diagnosis.CREDENTIALS_REFUSED, Diagnosis.NO_MAC)  # Retries could lock an account.
+# A retry cannot mend these faults, and could lock an account.
+_HOPELESS = (
+    *(Diagnosis.CREDENTIALS_REFUSED, Diagnosis.NO_MAC),
+    *(Diagnosis.SHARED_BMC, Diagnosis.WRONG_DEVICE),
+)
 # When the limits bind, wakes start in the order in which their causes are declared.
 _URGENCY = {cause: position for position, cause in enumerate(Cause)}
 
@@ -39,7 +43,11 @@ def resume(pool: PoolState) -> None:
     """After a restart, a request that may never have left is sent again, and counts as new."""
     groups = Counter[str]()
     for machine in pool.in_state(State.WAKING):
-        if (wake := machine.wake) and not wake.delivered and pool.now < wake.deadline:
+        if not (wake := machine.wake) or wake.delivered or pool.now >= wake.deadline:
+            continue
+        if wake.called_off:  # A first request that was sent later would escape the limits.
+            withdraw(pool, machine, EventReason.NOT_DONE)
+        else:
             pool.update_wake(machine, next_at=pool.now, sent_at=0.0, probe_next=False)
             groups[pool.rules(machine).group] += 1
     _count_starts(pool, groups)
@@ -106,13 +114,9 @@ def send_requests(pool: PoolState) -> None:
         wake = machine.wake
         assert wake
         if not wake.methods:
-            fail(pool, machine, Diagnosis.NO_MAC)
+            fail(pool, machine, why_unwakeable(machine))
             continue
-        if is_called_off(machine, wake):
-            if not wake.delivered:
-                # A first request that was sent after a release would escape the limits.
-                methods = wake.methods[:1]
-                pool.update_wake(machine, methods=methods, next_at=wake.deadline, unseen=True)
+        if wake.called_off:
             continue
         if pool.now >= wake.deadline:
             continue  # A boot begun now would no longer count against the limits.
@@ -153,6 +157,14 @@ def _send_next(pool: PoolState, machine: Machine, wake: Wake) -> None:
     pool.request(PowerRequest(machine.name, PowerOp.ON, method, wake.id, nic))
 
 
+def is_still_wanted(machine: Machine, request: PowerRequest) -> bool:
+    wake = machine.wake
+    if request.op is PowerOp.CUT:  # The cut at a quarantine comes after the end of its wake.
+        left_alone = machine.holds or machine.state is State.UP
+        return not left_alone and (not wake or (wake.id == request.wake_id and not wake.called_off))
+    return bool(wake and wake.id == request.wake_id and not wake.called_off)
+
+
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
     machine = pool.machines.get(request.machine)
     wake = machine.wake if machine and machine.state is State.WAKING else None
@@ -160,7 +172,15 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
         purpose = EventReason.POWER_CYCLE if wake else EventReason.QUARANTINED
         reason = EventReason.NOT_DONE if result.diagnosis else purpose
         pool.record(EventKind.POWER_CUT, machine, reason, request.wake_id, message=result.detail)
+        if result.not_sent:
+            pool.update(machine, stop_order=None)
+        elif not wake:  # Nothing will show whether this machine obeyed.
+            wrong_device.note_ignored(pool, machine)
     if not machine or not wake or wake.id != request.wake_id or request.op is PowerOp.CUT:
+        return
+    if wake.called_off and result.not_sent:
+        if wake.attempt == 1:
+            withdraw(pool, machine, EventReason.HELD if machine.holds else EventReason.COMMAND)
         return
     if result.diagnosis:
         if result.diagnosis is not wake.diagnosis:

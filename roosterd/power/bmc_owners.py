@@ -1,0 +1,204 @@
+"""Finds out whether a machine's BMC is another machine's, however the two are written.
+
+Two BMCs are one if they report the same system id. Where an id is lacking, they are one if their
+names resolve to the same address. A BMC that reports a known host name settles whose it is.
+"""
+
+import asyncio
+import ipaddress
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from roosterd.core.actions import PowerResult
+from roosterd.core.addresses import short_name
+from roosterd.core.enums import Device, Method
+from roosterd.power.backend import DeviceError
+from roosterd.power.bmc import BmcSettings, look_up
+from roosterd.power.host import Host
+from roosterd.power.redfish_settings import RedfishSettings
+from roosterd.power.registry import backends_in_use
+from roosterd.process import in_thread
+
+T = TypeVar("T")
+Identify = Callable[[Method, Host], Awaitable[PowerResult]]
+Resolve = Callable[[str], Awaitable[list[str]]]
+
+_AT_ONCE = 32
+_PATIENCE = 30.0  # A command waits so long for the names.
+_FRESH = 60.0
+_ADDRESSES_LAST = 600.0
+_IDS_LAST = 6 * 3600.0  # More frequent logins could lock an account whose password is wrong.
+
+
+async def resolve(name: str) -> list[str]:
+    with suppress(ValueError):
+        return [str(ipaddress.ip_address(name))]
+    with suppress(DeviceError):
+        return await in_thread(lambda: look_up(name))
+    return []
+
+
+def bmc_methods(host: Host) -> list[Method]:
+    in_use = backends_in_use(host.rules).items()
+    return [method for method, backend in in_use if backend.capabilities.device is Device.BMC]
+
+
+class BmcOwners:
+    def __init__(self, identify: Identify, resolve: Resolve = resolve) -> None:
+        self._identify, self._resolve = identify, resolve
+        self._hosts: dict[str, Host] = {}
+        self._by_short_name: dict[str, str] = {}
+        self._by_address = defaultdict[tuple[str, int], set[str]](set)
+        self._addresses_of: dict[str, list[tuple[str, int]]] = {}
+        self._resolving: asyncio.Task[None] | None = None
+        self._resolved_at = 0.0
+        self._readings: dict[tuple[Method, BmcSettings], tuple[float, PowerResult]] = {}
+        self._by_id = defaultdict[str, set[str]](set)  # Each of these machines once had the id.
+        self._surveying = asyncio.Lock()
+
+    def follow(self, hosts: Mapping[str, Host]) -> None:
+        """Takes every machine of the pool and of the inventory."""
+        self._by_short_name = {short_name(name): name for name in hosts}
+        with_bmc = {name: host for name, host in hosts.items() if _bmc(host).address}
+        if with_bmc != self._hosts:
+            self.close()
+            self._hosts, self._resolving, self._addresses_of = with_bmc, None, {}
+
+    def close(self) -> None:
+        if self._resolving:
+            self._resolving.cancel()
+
+    async def has_addresses(self, wait: float) -> bool:
+        """Looks up every BMC's name unless that was done lately, and says whether it has ended."""
+        now = asyncio.get_running_loop().time()
+        task = self._resolving
+        if task is None or (task.done() and now > self._resolved_at + _ADDRESSES_LAST):
+            task = self._resolving = asyncio.create_task(self._resolve_all())
+        if not task.done():
+            await asyncio.wait([task], timeout=wait)
+        return task.done() and not task.cancelled()
+
+    async def _resolve_all(self) -> None:
+        hosts = self._hosts
+        found = self._by_address = defaultdict(set)
+
+        async def note(name: str) -> None:
+            self._addresses_of[name] = await self._addresses(hosts[name])
+            for address in self._addresses_of[name]:
+                found[address].add(name)
+
+        await for_each(hosts, note)
+        self._resolved_at = asyncio.get_running_loop().time()
+
+    async def _addresses(self, host: Host) -> list[tuple[str, int]]:
+        name, port = _bmc(host).endpoint
+        return [(address, port) for address in await self._resolve(name)]
+
+    async def read(self, method: Method, host: Host) -> PowerResult:
+        reading = await self._identify(method, host)
+        self._readings[_key(method, host)] = asyncio.get_running_loop().time(), reading
+        self._by_id[reading.identity].add(host.name)
+        return reading
+
+    def _last_reading(
+        self, method: Method, host: Host, within: float = _IDS_LAST
+    ) -> PowerResult | None:
+        at, reading = self._readings.get(_key(method, host), (0.0, None))
+        return reading if asyncio.get_running_loop().time() < at + within else None
+
+    async def survey(self, method: Method) -> None:
+        """Reads every BMC that has not been read lately."""
+        async with self._surveying:
+            hosts = [host for host in self._hosts.values() if method in bmc_methods(host)]
+            due = [host for host in hosts if not self._last_reading(method, host)]
+            await for_each(due, lambda host: self.read(method, host))
+
+    async def all_shared(
+        self, readings: Mapping[tuple[str, Method], PowerResult]
+    ) -> dict[str, str]:
+        """Returns what `why_shared` says of each machine. `readings` are fresh, and may be none."""
+        found = {}
+
+        async def compare(host: Host) -> None:
+            for method in bmc_methods(host):
+                if why := await self.why_shared(method, host, readings.get((host.name, method))):
+                    found[host.name] = why
+
+        await self.has_addresses(_PATIENCE)
+        await for_each(self._hosts.values(), compare)
+        return dict(sorted(found.items()))
+
+    async def why_shared(self, method: Method, host: Host, own: PowerResult | None = None) -> str:
+        """Names another machine that has this BMC, or returns "".
+
+        `own` is a fresh reading of the BMC. With it, BMCs at other addresses are compared too.
+        """
+        if not _bmc(host).check_owner:
+            return ""
+        hosts = self._hosts
+        here = await self._addresses(host) if own else self._addresses_of.get(host.name, [])
+        beside = {n: address for address, port in here for n in self._by_address[address, port]}
+        beside = {
+            name: address
+            for name, address in beside.items()
+            if name != host.name
+            and name in hosts
+            and not _has_other_system(method, host, hosts[name])
+        }
+        twins = (
+            self._by_id[own.identity] & hosts.keys() - {host.name}
+            if own and own.identity
+            else set()
+        )
+        if not own and not beside:
+            return ""
+        own = own or self._last_reading(method, host) or await self.read(method, host)
+        if (named := short_name(own.host_name.lower())) == short_name(host.name):
+            return ""
+        if owner := self._by_short_name.get(named):
+            return f"the BMC {_bmc(host).address} says that it is {owner}'s"
+        for name in sorted(beside.keys() | twins):
+            theirs = await self._identity(method, hosts[name], fresh=name in twins)
+            said = f"{_bmc(host).address} and {_bmc(hosts[name]).address}, the BMC of {name}, "
+            if own.identity and theirs == own.identity:
+                return f"{said}report the same system id"
+            if name in beside and not (own.identity and theirs):
+                return f"{said}are both {beside[name]}"
+        return ""
+
+    async def _identity(self, method: Method, host: Host, fresh: bool) -> str:
+        """An old reading that matches is checked, because the board may have been moved since."""
+        if method not in bmc_methods(host):
+            return ""
+        last = self._last_reading(method, host)
+        if last and (not fresh or self._last_reading(method, host, _FRESH)):
+            return last.identity
+        reading = await self.read(method, host)
+        return last.identity if last and reading.diagnosis else reading.identity
+
+
+def _bmc(host: Host) -> BmcSettings:
+    return host.settings(BmcSettings)
+
+
+def _key(method: Method, host: Host) -> tuple[Method, BmcSettings]:
+    return method, host.settings(RedfishSettings) if method is Method.REDFISH else _bmc(host)
+
+
+def _has_other_system(method: Method, one: Host, other: Host) -> bool:
+    systems = {host.settings(RedfishSettings).system_name for host in (one, other)} - {""}
+    return method is Method.REDFISH and len(systems) == 2
+
+
+async def for_each(
+    items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = _AT_ONCE
+) -> None:
+    waiting = iter(items)
+
+    async def take_turns() -> None:
+        for item in waiting:
+            await work(item)
+
+    await asyncio.gather(*(take_turns() for _ in range(at_once)))
