@@ -95,7 +95,7 @@ class WorkerCalls(Protocol):
         """Asks the startd itself whether it runs."""
 
     def publish_gate(self, address: str) -> None:
-        """Has the startd update the collector, which older ones do not after a cron job's output."""
+        """Has the startd update the collector, which older ones omit after a cron job's output."""
 
     def schedd_names(self) -> list[str]:
         """Returns the schedds that the collector lists, and raises PoolError if there is none."""

@@ -49,9 +49,8 @@ async def _undrain(
     machine = session.engine.pool_state.machines.get(name)
     left = machine.power_down.deadline - time.time() if machine and machine.power_down else 0
     if _was_ordered(machine) and left > 0:
-        done.drained[name] = (
-            f"it was told to shut down, which would kill a new job; run this again in {left + 1:.0f} s"
-        )
+        why = "it was told to shut down, which would kill a new job"
+        done.drained[name] = f"{why}; run this again in {left + 1:.0f} s"
         return
     request = StartdRequest(name, StartdOp.CANCEL_DRAIN, seen.address)
     if error := (await session.pool.ask_startd(request, None)).error:

@@ -121,7 +121,12 @@ class ActionExecutor:
                 why = await self._pool.why_not_shut_down(seen.address) if seen else "it has no ad"
             return why or ("" if await self._confirm(request) else "it is no longer wanted")
         except (PoolError, StoreError) as error:
-            return str(error)
+            return self._reason(error)
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, WorkerBug):
+            self._on_bug(error)
+        return str(error)
 
     async def _confirm(self, request: PowerRequest | StartdRequest) -> bool:
         return await self._engine_thread.decide(lambda state: reconcile.confirm(state, request))
@@ -156,7 +161,7 @@ class ActionExecutor:
                     return
                 result = await self._pool.ask_startd(request, packed_ads)
             except PoolError as error:
-                result = StartdResult(str(error))
+                result = StartdResult(self._reason(error))
         if result.error:
             self._health.errors[Peer.STARTD] += 1
             log.debug("errand_failed", machine=name, chore=request.op, message=result.error)

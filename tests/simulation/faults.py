@@ -170,9 +170,9 @@ class FaultyPool(SimulatedPool):
             request = replace(request, op=StartdOp.IDLE_DRAIN)
         return super().obey_startd(node, request)
 
-    async def request(self, names, request, ad):
+    async def request(self, names, request, ad, last_check):
         await self._unless_lost()
-        return await super().request(names, request, ad)
+        return await super().request(names, request, ad, last_check)
 
     def obey_device(self, node, request):
         sent = Sent(self.clock.elapsed, node.name, request.op, request.method, node.running)

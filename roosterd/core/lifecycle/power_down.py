@@ -234,8 +234,8 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
     elif result.power is PowerState.OFF and not result.diagnosis:
         observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
     elif machine.power_down and _is_past_deadline(pool, machine, machine.power_down):
+        conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep
         if not (observe.is_live(pool, machine.name) or observe.is_awaited(pool, machine.name)):
-            conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep
             conclude(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
 
 

@@ -18,7 +18,7 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import limits
+from roosterd.core.lifecycle import limits, wrong_device
 from roosterd.core.lifecycle.failed_wakes import fail, is_late
 from roosterd.core.lifecycle.macs import mac_of, usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
