@@ -178,6 +178,7 @@ class Machine:
     boot_time: float = 0.0
     method: Method | None = None  # This method woke the machine last.
     rounding: Rounding = ()
+    shutting_down: bool = False  # It is missing, because a shutdown left its power on.
     stop_order: StopOrder | None = None
     wrong_device: Device | None = None  # This device seems to switch another machine.
 

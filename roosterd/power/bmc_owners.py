@@ -133,11 +133,14 @@ class BmcOwners:
     async def why_shared(self, method: Method, host: Host, own: PowerResult | None = None) -> str:
         """Names another machine that has this BMC, or returns "".
 
-        `own` is a fresh reading of the BMC. With it, BMCs at other addresses are compared too.
+        `own` is a fresh reading of the BMC. Without it, BMCs at other addresses are compared
+        only by what they said before.
         """
         if not _bmc(host).check_owner:
             return ""
         hosts = self._hosts
+        if not own and self._twins(host, self._last_reading(method, host)):
+            own = await self.read(method, host)
         here = await self._addresses(host) if own else self._addresses_of.get(host.name, [])
         beside = {n: address for address, port in here for n in self._by_address[address, port]}
         beside = {
@@ -147,11 +150,7 @@ class BmcOwners:
             and name in hosts
             and not _has_other_system(method, host, hosts[name])
         }
-        twins = (
-            self._by_id[own.identity] & hosts.keys() - {host.name}
-            if own and own.identity
-            else set()
-        )
+        twins = self._twins(host, own)
         if not own and not beside:
             return ""
         own = own or self._last_reading(method, host) or await self.read(method, host)
@@ -167,6 +166,12 @@ class BmcOwners:
             if name in beside and not (own.identity and theirs):
                 return f"{said}are both {beside[name]}"
         return ""
+
+    def _twins(self, host: Host, reading: PowerResult | None) -> set[str]:
+        """Returns the other machines whose BMCs once gave the id in this reading."""
+        if not (reading and reading.identity):
+            return set()
+        return self._by_id[reading.identity] & self._hosts.keys() - {host.name}
 
     async def _identity(self, method: Method, host: Host, fresh: bool) -> str:
         """An old reading that matches is checked, because the board may have been moved since."""

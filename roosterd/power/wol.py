@@ -97,23 +97,23 @@ class WolBackend(PowerBackend):
         return PowerResult(detail=detail, warning=warning)
 
 
-class Route(NamedTuple):
+class PacketRoute(NamedTuple):
     addresses: tuple[str, ...]
     port: int
     doubt: str = ""  # The doubt says why no sleeper may hear the packet.
 
 
-def route(wol: WolSettings, nic: Nic) -> Route:
+def route(wol: WolSettings, nic: Nic) -> PacketRoute:
     """Returns where a machine's magic packets go."""
     port = wol.port or nic.port
     if wol.broadcast or not nic.broadcast or nic.broadcast != nic.address:
-        return Route((wol.broadcast or nic.broadcast or _EVERYONE,), port)
+        return PacketRoute((wol.broadcast or nic.broadcast or _EVERYONE,), port)
     for length in range(30, 7, -1):
         subnet = ipaddress.IPv4Network((nic.broadcast, length), strict=False)
         if _is_local_broadcast(address := str(subnet.broadcast_address)):
-            return Route((address,), port)
+            return PacketRoute((address,), port)
     # A router with a static ARP entry can still deliver a packet to the machine's own address.
-    return Route((nic.broadcast, _EVERYONE), port, NO_SUBNET)
+    return PacketRoute((nic.broadcast, _EVERYONE), port, NO_SUBNET)
 
 
 def _check_advertised(address: str, wol: WolSettings) -> None:

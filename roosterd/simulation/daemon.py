@@ -40,7 +40,11 @@ class SimulatedCycles(Cycles):
         if has_news or state.plan is None or not state.may_mark:
             return True
         return any(
-            m.wake or needs_polling(m) or 0 < m.retry_at <= now or 0 < m.hidden_until <= now
+            m.wake
+            or m.shutting_down
+            or needs_polling(m)
+            or 0 < m.retry_at <= now
+            or 0 < m.hidden_until <= now
             for m in state.pending()
         )
 

@@ -1,42 +1,58 @@
-"""Checks the invariants over many histories. python -m tests.benchmarks.histories 100000
+"""Checks the invariants over many histories. python -m tests.benchmarks.histories 10000
 
-It works in batches, each with its own seed, and prints a line after each. To shrink a failure,
-run its batch alone: --seed SEED --shrink
+To see the shortest history that still breaks an invariant, give its seed: --shrink SEED
 """
 
 import argparse
+import sys
 import time
+from collections import Counter
+from multiprocessing import Pool
 
 from roosterd.telemetry import logs
-from tests.invariants.histories import History, explore
+from tests.invariants.histories import breach, play, random_history, shortest
 
-BATCH = 500
+STEPS = 50
+
+
+def judge(seed):
+    try:
+        return play(*random_history(seed, STEPS))
+    except AssertionError as error:
+        print(f"seed {seed}: {error}", flush=True)
+        return Counter(failures=1)
+
+
+def shrink(seed):
+    setup, steps = random_history(seed, STEPS)
+    steps = shortest(setup, steps) if breach(setup, steps) else []
+    print(setup, *steps, breach(setup, steps) or "No invariant is broken.", sep="\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("histories", type=int, nargs="?", default=BATCH)
-    parser.add_argument("--steps", type=int, default=12, help="at most, in each history")
-    parser.add_argument("--seed", type=int, default=1, help="of the first batch")
-    parser.add_argument("--shrink", action="store_true")
+    parser.add_argument("histories", type=int, nargs="?", default=500)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--processes", type=int)
+    parser.add_argument("--shrink", type=int, metavar="SEED")
     options = parser.parse_args()
     logs.configure("critical", "json")
-    totals, began, seed = History.totals, time.monotonic(), options.seed
-    while totals["histories"] < options.histories:
-        batch = min(BATCH, options.histories - totals["histories"])
-        explore(batch, options.steps, seed, options.shrink)
-        count = totals["histories"]
-        print(
-            f"seed {seed}: {count} histories of {totals['steps'] / count:.1f} steps "
-            f"and {totals['seconds'] / count:.0f} simulated s; "
-            f"{time.process_time():.0f} s of CPU, {time.monotonic() - began:.0f} s in all",
-            flush=True,
-        )
-        seed += 1
-    for check, count in sorted(totals.items()):
+    if options.shrink is not None:
+        return shrink(options.shrink)
+    began, totals, count = time.monotonic(), Counter(), options.histories
+    with Pool(options.processes) as processes:
+        seeds = range(options.first_seed, options.first_seed + count)
+        for met in processes.imap_unordered(judge, seeds, chunksize=10):
+            totals.update(met)
+    print(
+        f"{count} histories of {STEPS} steps and {totals['seconds'] / count:.0f} simulated s: "
+        f"{totals['failures']} failed, in {time.monotonic() - began:.0f} s"
+    )
+    for check, times in sorted(totals.items()):
         if check[0].isdigit():
-            print(f"{count:9} times invariant {check}")
+            print(f"{times:9} times invariant {check}")
+    return totals["failures"] > 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

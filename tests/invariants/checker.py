@@ -9,12 +9,13 @@ from collections import Counter
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from roosterd.core.enums import Diagnosis, EventKind, Gate, Mark, PowerOp
+from roosterd.core.enums import Diagnosis, EventKind, Gate, Mark, PowerOp, State
 
 DECLARED = "n4"  # This machine's holds come and go with the configuration.
 ROOSTER_REST = 0.1  # The rooster cycle acts on an answer within this time.
 ROUNDING = 1e-6  # Two sums of seconds may differ by this much, and still be the same time.
-DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED)
+DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED, Diagnosis.SHARED_BMC)
+READ_BACK = ""  # This stands for the reasons of the holds that outlasted a database.
 
 
 class Begun(NamedTuple):
@@ -29,10 +30,14 @@ class InvariantChecker:
         self.outages = []  # Each spell is a list of its start and its end.
         self.collector_restarts = []
         self.last_checks = {}  # Each time is when the last check before a cut began.
+        self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
         self.forget()
 
     def forget(self):
-        self.held, self.manual, self.known_asleep = set(), set(), {}
+        self.held = {}  # Each machine has the deadline of each of its holds, by reason.
+        self.manual, self.cancelled, self.known_asleep = set(), set(), {}
+        self.owed_off = {}  # Each machine is to go off for the holds with these reasons.
+        self.up, self.barred = set(), set()
         self.quarantined = {}  # Each time is that of the quarantine, or of the last trial.
         self.failures, self.wakes, self.begun = {}, {}, {}
         self.first_requests = {}  # Each wake has the time of its first request, and its group.
@@ -58,17 +63,44 @@ class InvariantChecker:
     def lose_database(self):
         """Of holds and quarantines, there remains what the pool shows."""
         self.forget()
+        self.may_be_held |= {n.name for n in self.pool.nodes.values() if n.hold_note is not None}
         for name, seen in self.pool.collector.statuses().items():
-            if (seen.gate is Gate.CLOSED or seen.mark is Mark.HELD) and name != DECLARED:
-                self.held.add(name)
+            if seen.gate is Gate.CLOSED or seen.mark is Mark.HELD:
+                self.may_be_held.add(name)
+                if name != DECLARED:
+                    self.held[name] = {READ_BACK: math.inf}
             if seen.mark is Mark.QUARANTINED:
                 self.quarantined[name] = self.now
                 self.failures[name] = seen.marked_failures
 
+    def drain(self, name, reason, then_off, deadline):
+        """A drain overrules an earlier wake."""
+        self.met["2: drains over a manual wake"] += name in self.manual
+        self.met["6: holds on top of another"] += bool(self.held.get(name, {}).keys() - {reason})
+        self.held.setdefault(name, {})[reason] = self.now + deadline
+        self.manual.discard(name)
+        self.owed_off.get(name, set()).discard(reason)
+        if then_off and (name in self.up or self.wakes.get(name) in self.first_requests):
+            self.owed_off.setdefault(name, set()).add(reason)
+
+    def wake(self, name):
+        self.manual.add(name)
+        self.cancelled.discard(self.wakes.get(name))
+        self.owed_off.pop(name, None)
+
+    def cancel_wake(self, name):
+        self.manual.discard(name)
+        self.cancelled.add(self.wakes.get(name))
+
     def release(self, name):
-        self.held.discard(name)
-        self.quarantined.pop(name, None)
-        self.failures.pop(name, None)
+        for table in (self.held, self.quarantined, self.failures, self.owed_off):
+            table.pop(name, None)
+
+    def release_hold(self, name, reason):
+        self.owed_off.get(name, set()).discard(reason)
+        self.held.get(name, {}).pop(reason, None)
+        if not self.held.get(name):
+            self.held.pop(name, None)
 
     def hear(self, event):
         name = event.machine
@@ -79,6 +111,9 @@ class InvariantChecker:
                 self.begun[event.wake_id] = Begun(self.now, len(self.policies))
             case EventKind.ASLEEP:
                 self.known_asleep[name] = len(self.pool[name].boots)
+            case EventKind.DEVICE_BARRED:
+                self.barred.add(name)
+                self.met["8: devices barred"] += 1
             case EventKind.QUARANTINED:
                 self.quarantined[name] = self.now
             case EventKind.FAILED:
@@ -93,24 +128,47 @@ class InvariantChecker:
         if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
             self.manual.discard(name)
             self.wakes.pop(name, None)
+        if event.kind in (EventKind.ASLEEP, EventKind.FAILED, EventKind.WITHDRAWN):
+            self.owed_off.pop(name, None)
+        if event.state:
+            (self.up.add if event.state is State.UP else self.up.discard)(name)
 
-    def sending(self, request):
-        """Holds and the rate are judged when a request leaves, as roosterd cannot call it back."""
+    def asking(self, request):
+        """The timers and the rate are judged when the core asks for a request."""
         if request.op is PowerOp.ON:
             self.check_may_be_woken(request.machine)
             if request.wake_id not in self.first_requests:
                 self.first_requests[request.wake_id] = self.now, self.rules(request.machine).group
                 self.check_rate(request)
 
+    def leaving(self, request):
+        """Orders are judged against the administrator's when they leave, and are beyond recall."""
+        name = request.machine
+        if request.op in (PowerOp.ON, PowerOp.CUT):
+            assert name in self.manual or name not in self.held, f"invariant 2: {name} is held"
+            assert request.wake_id not in self.cancelled, f"invariant 2: {name}'s wake is cancelled"
+
+    def check_addressee(self, request, node, second_port):
+        """An order to switch on does not wait for every BMC's id, so a second port can fool it."""
+        if request.op is not PowerOp.STATUS and not (request.op is PowerOp.ON and second_port):
+            self.met["8: orders to BMCs"] += 1
+            assert node.name == request.machine, (
+                f"invariant 8: {request.op} for {request.machine} reached {node.name}"
+            )
+
+    def check_eviction(self, name):
+        self.met["1: evictions at a deadline"] += 1
+        deadline = min(self.held.get(name, {}).values(), default=math.inf)
+        assert deadline <= self.now + ROUNDING, f"invariant 1: {name} evicts with no deadline past"
+
     @contextmanager
-    def watching(self, request):
+    def watching(self, request, node):
         """Jobs and boots are judged when a request reaches its machine."""
-        node = self.pool[request.machine]
         boots, was_up = len(node.boots), node.up
         if request.op in (PowerOp.CUT, PowerOp.SHUTDOWN):
             self.check_switching_off(node, request.op)
         yield
-        if len(node.boots) > boots:
+        if len(node.boots) > boots and node.name == request.machine:
             deadline = self.begun[request.wake_id].at + self.rules(node.name).timeout
             self.boots[node.name] = node.boots[-1], deadline
             self.check_booting(request)
@@ -130,7 +188,7 @@ class InvariantChecker:
             assert not node.takes_jobs, f"invariant 1: {node.name} was shut down open to jobs"
 
     def check_no_job_was_lost(self):
-        lost = [each for each in self.pool.evictions if each.cause != "crash"]
+        lost = [each for each in self.pool.evictions if each.cause not in ("crash", "evicted")]
         assert not lost, f"invariant 1: {lost[0].machine} lost a job: {lost[0].cause}"
 
     def check_may_be_woken(self, name):
@@ -138,7 +196,6 @@ class InvariantChecker:
         self.met["2: orders beside a held or quarantined machine"] += bool(barred)
         if name in self.manual:
             return
-        assert name not in self.held, f"invariant 2: {name} was woken while held"
         assert not self.is_declared(name), f"invariant 2: {name} was woken in a declared hold"
         rested = self.now - self.quarantined.get(name, -math.inf)
         assert rested >= self.rules(name).trial_after, f"invariant 2: {name} is quarantined"
@@ -170,14 +227,16 @@ class InvariantChecker:
 
         assert any(map(allows, self.in_force(request))), f"invariant 3: booting at once: {groups}"
 
-    def is_healthy_sleeper(self, node):
-        """The machine must also be known as a sleeper, as one that vanished is never woken."""
+    def is_known_sleeper(self, node):
+        """A machine that vanished is never woken."""
         seen = self.pool.collector.statuses().get(node.name)
-        known = (seen and seen.offline) or self.known_asleep.get(node.name) == len(node.boots)
+        return (seen and seen.offline) or self.known_asleep.get(node.name) == len(node.boots)
+
+    def is_healthy_sleeper(self, node):
         slow = node.boot > self.rules(node.name).timeout
-        broken = node.dead or node.hung or node.deaf or slow or node.bmc != "ok"
-        held = node.name in self.held or node.name == DECLARED
-        return known and not (node.power or broken or held)
+        broken = node.dead or node.hung or node.deaf or slow or {node.bmc, node.link} != {"ok"}
+        held = node.name in (*self.held, *self.may_be_held, *self.barred, DECLARED)
+        return self.is_known_sleeper(node) and not (node.power or broken or held)
 
     def check_blame(self, event):
         self.met["5: blames"] += 1
@@ -200,8 +259,9 @@ class InvariantChecker:
         )
         wakes = {name: machine.wake.id for name, machine in machines.items() if machine.wake}
         assert wakes == self.wakes, f"invariant 6: wakes {self.wakes} became {wakes}"
-        lost = {name for name in self.held if not machines[name].hold}
-        assert not lost, f"invariant 6: the holds of {lost} are lost"
+        for name, reasons in self.held.items():
+            kept = {hold.reason for hold in machines[name].holds}
+            assert reasons.keys() - {READ_BACK} <= kept, f"invariant 6: {name} lost a hold"
         failures = +Counter({name: machine.failures for name, machine in machines.items()})
         assert failures == +Counter(self.failures), f"invariant 6: {self.failures} -> {failures}"
 

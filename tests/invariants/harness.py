@@ -1,8 +1,10 @@
 """The simulated daemon, with faults to inject and a checker that sees every event and request."""
 
+from roosterd.core.actions import StartdOp
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.planner import Planner
 from roosterd.errors import StoreError
+from tests.invariants.wiring import RIGHT, Settings, dispatcher_for
 from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
@@ -13,12 +15,18 @@ class CheckedPool(FaultyPool):
     """The checker sees each power request as it leaves, and as it reaches its machine."""
 
     update_interval = 30.0  # The interval is in step with the short timers of a history.
-    checker = None
+    checker = settings = switch_power = None
+    bmcs_have_ids = True
 
-    async def request(self, names, request, ad):
-        if not self.loses_requests:
-            self.checker.sending(request)
-        return await super().request(names, request, ad)
+    async def request(self, names, request, ad, last_check):
+        await self._unless_lost()
+        self.checker.asking(request)
+        return await self.switch_power(names, request, ad, last_check)
+
+    async def ask_startd(self, request, packed_ads):
+        if request.op is StartdOp.EVICT:
+            self.checker.check_eviction(request.machine)
+        return await super().ask_startd(request, packed_ads)
 
     # Where requests take no time, the last check never objects, so the core alone must be right.
     async def why_not_cut(self, machine):
@@ -29,7 +37,7 @@ class CheckedPool(FaultyPool):
         return await super().why_not_shut_down(address) if self.delays.device else ""
 
     def obey_device(self, node, request):
-        with self.checker.watching(request):
+        with self.checker.watching(request, node):
             return super().obey_device(node, request)
 
 
@@ -45,12 +53,13 @@ class _Events:
 class Harness(ControlledDaemon):
     def __init__(self, pool, policy, checker):
         self.checker = pool.checker = checker
+        pool.settings = Settings(policy, RIGHT)
         self.bad_commits = []  # For each of the next commits, this says whether it is refused.
         super().__init__(pool, policy)
 
     def start(self, engine):
         self.events, self.pool.planner = _Events(self.checker), Planner(_MATCHER)
-        store = engine.store
+        self.pool.switch_power, store = dispatcher_for(self.pool), engine.store
 
         def commit(state, meta):
             refused = bool(self.bad_commits) and self.bad_commits.pop(0)
@@ -62,6 +71,11 @@ class Harness(ControlledDaemon):
 
         store.commit = commit
         super().start(engine)
+
+    def reload(self, policy, bmcs):
+        self.checker.policies.append(policy)
+        self.pool.settings = Settings(policy, bmcs)
+        super().reload(policy)
 
     def kill(self, losing_requests_for):
         """The requests of the daemon's last seconds are stored, and never arrive."""

@@ -1,21 +1,10 @@
 """Random histories of a small pool, its administrator and its faults. `checker` judges them."""
 
-from collections import Counter
-from contextlib import suppress
+import math
+import random
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
-from typing import ClassVar
-
-import hypothesis
-from hypothesis import HealthCheck, Phase
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from roosterd.core.enums import Method, OnFailure, SleepMethod
 from roosterd.core.lifecycle import commands
@@ -23,8 +12,10 @@ from roosterd.core.model import Hold
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.pool_adapter import Delays
-from tests.invariants.checker import InvariantChecker
+from tests.core.lifecycle.simulated import only
+from tests.invariants.checker import READ_BACK, InvariantChecker
 from tests.invariants.harness import CheckedPool, Harness
+from tests.invariants.wiring import ADDRESSES, RIGHT
 
 # The timers are short, so that a few dozen ticks hold quarantines, trials and power-downs.
 PLAIN = MachineRules(
@@ -54,26 +45,42 @@ LIMITS = (
     (30, 0, 1, 0, 0),
     (60, 0, 0, 0, 0),
 )
-HEALTHY = {"dead": False, "hung": False, "deaf": False, "stubborn": False, "bmc": "ok", "boot": 15}
+HEALTHY = dict.fromkeys(("dead", "hung", "deaf", "stubborn"), False)
+HEALTHY |= {"bmc": "ok", "link": "ok", "boot": 15, "shutdown": 15, "stop_lag": 0}
 AILMENTS = (
-    {},
-    {"hung": True},
+    *[{}] * 5,
+    *[{"hung": True}] * 2,
     {"dead": True},
     {"deaf": True},
     {"stubborn": True},
     {"boot": 85},
+    {"shutdown": 90},
     {"bmc": "unreachable"},
     {"bmc": "refusing"},
+    {"bmc": "says_on"},
+    {"bmc": "says_off"},
+    {"bmc": "loses_replies", "stop_lag": 35},
+    {"link": "loses_requests"},
+    {"link": "loses_replies"},
 )
 # Each row has the seconds that a query, a device, a startd and the collector take.
 DELAYS = ((0, 1, 2, 0.2), (1, 4, 8, 2), (0, 0, 0, 0))
 EVENTUALLY = 2000
 
-names = st.sampled_from(list(RULES))
-limits = st.sampled_from(LIMITS)
-ailments = st.sampled_from(AILMENTS)
-seconds = st.sampled_from([10, 0, 30, 90])
-spells = st.sampled_from([60, 20, 150])
+NAMES = tuple(RULES)
+REASONS = ("repair", "patches")
+PAUSES, SPELLS = (0, 0, 3, 10, 30, 90), (20, 60, 150)
+STEPS = []  # A step is in the list so often as it is likely.
+
+
+def step(weight, **choices):
+    """Declares a step of a history, and the values that each of its arguments may have."""
+
+    def declare(method):
+        STEPS.extend([(method.__name__, choices)] * weight)
+        return method
+
+    return declare
 
 
 @cache
@@ -97,209 +104,216 @@ def policy(interval, rate, booting, rack_rate, rack_booting, declared=True):
     )
 
 
-class History(RuleBasedStateMachine):
-    totals: ClassVar = Counter()  # The totals are over all histories of this process.
-
-    @initialize(
-        delays=st.sampled_from(DELAYS),
-        chosen=limits,
-        faults=st.tuples(*[ailments] * 4),
-        jobs=st.sampled_from([4, 2, 0]),
-    )
-    def a_pool(self, delays, chosen, faults, jobs):
+class History:
+    def __init__(self, delays, limits, faults, jobs, bmcs_have_ids=True):
         pool = self.pool = CheckedPool(negotiator_interval=20)
-        pool.query_time, pool.delays = delays[0], Delays(*delays[1:])
+        pool.bmcs_have_ids = bmcs_have_ids
+        self.answers_take(delays)
         for name, fault in zip(RULES, faults, strict=True):
-            pool.add(name, shutdown=15, **HEALTHY | fault)
+            pool.add(name, attrs={"Release": "0"}, **HEALTHY | fault)
         pool["n4"].hibernate_after, pool["n4"].loses_ad = 50, True
         pool.collector.started -= 1000
-        self.checker = InvariantChecker(pool, policy(*chosen))
-        self.sim = Harness(pool, policy(*chosen), self.checker)
+        self.checker = InvariantChecker(pool, policy(*limits))
+        self.sim = Harness(pool, policy(*limits), self.checker)
+        self.releases = dict.fromkeys(RULES, 0)
         pool.submit(jobs, 60)
         self.sim.run(0)
 
-    def teardown(self):
-        if hasattr(self, "sim"):
-            self.sim.close()
-            self.totals.update(self.checker.met, histories=1, seconds=round(self.checker.now))
+    def close(self):
+        self.sim.close()
 
     def then(self, wait):
-        self.totals["steps"] += 1
         self.checker.set_visible(not self.pool.collector.down)
         self.sim.run(wait)
         self.checker.check_no_job_was_lost()
 
-    def start_again(self):
-        self.sim.restart()
-        self.checker.check_remembered(self.sim.pool_state.machines)
+    def comes_true(self, condition):
+        with suppress(TimeoutError):
+            self.sim.run_until(condition, EVENTUALLY)
+        self.checker.check_no_job_was_lost()
+        return condition()
 
-    def reload(self, chosen):
-        self.checker.policies.append(chosen)
-        self.sim.reload(chosen)
-
-    def let_go(self, name):
-        if self.sim.command(commands.release, name) != "not_stored":
-            self.checker.release(name)
-
-    def end_outages(self):
+    def end_outages(self, chosen):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.pool.silent_schedds.clear()
         self.pool.remove_idle_jobs()
+        for node in self.pool.nodes.values():
+            node.link = "ok"
         self.checker.set_visible(True)
+        self.sim.reload(chosen, RIGHT)
+        self.sim.command(commands.resume)
+        self.then(0)
 
-    # These rules change the pool.
+    def job_for(self, requirements):
+        user = f"u{len(self.pool.autoclusters)}"
+        return self.pool.submit(1, 25, requirements=requirements, user=user)[0]
 
-    @rule(wait=spells)
+    # These steps change the pool.
+
+    @step(3, wait=SPELLS)
     def time_passes(self, wait):
         self.then(wait)
 
-    @rule(count=st.sampled_from([1, 4]), length=st.sampled_from([25, 400]), wait=seconds)
-    def jobs_arrive(self, count, length, wait):
+    @step(8, count=(1, 4), length=(25, 25, 200))
+    def jobs_arrive(self, count, length):
         self.pool.submit(count, length)
-        self.then(wait)
 
-    @rule(wait=seconds)
-    def jobs_are_removed(self, wait):
+    @step(4)
+    def jobs_are_removed(self):
         self.pool.remove_idle_jobs()
-        self.then(wait)
 
-    @rule(name=names, fault=ailments, wait=seconds)
-    def a_machine_breaks_or_is_mended(self, name, fault, wait):
+    @step(10, name=NAMES, fault=AILMENTS)
+    def a_machine_breaks_or_is_mended(self, name, fault):
         vars(self.pool[name]).update(HEALTHY | fault)
-        self.then(wait)
 
-    @rule(name=names, rank=st.sampled_from([1, 2]), wait=seconds)
-    def a_machine_is_reconfigured(self, name, rank, wait):
-        self.pool.reconfigure(self.pool[name], Rank=rank)
-        self.then(wait)
+    @step(3, name=NAMES[:3])
+    def a_machines_ad_changes(self, name):
+        """Nobody could know of a change on a machine that is on its way down."""
+        if self.pool[name].up and not self.pool[name].drained:
+            self.releases[name] += 1
+            self.pool.reconfigure(self.pool[name], Release=self.releases[name])
 
-    @rule(name=names, wait=seconds)
-    def someone_presses_a_power_button(self, name, wait):
+    @step(3, name=NAMES)
+    def someone_presses_a_power_button(self, name):
         if (node := self.pool[name]).power:
             self.pool.evict(node, "crash")
             self.pool.cut(node)
+            self.checker.known_asleep.pop(name, None)
         else:
             self.pool.power_on(node)
-        self.then(wait)
 
-    # These rules are the administrator's commands.
+    @step(3, name=NAMES)
+    def someone_reboots_a_machine(self, name):
+        self.pool.evict(self.pool[name], "crash")
+        self.pool.cut(self.pool[name])
+        self.pool.power_on(self.pool[name])
 
-    @rule(name=st.sampled_from(["n1", "n2", "n3"]), then_off=st.booleans(), wait=seconds)
-    def drain(self, name, then_off, wait):
-        hold = Hold("repair", "admin", self.pool.clock.now(), then_off=then_off)
+    # These steps are the administrator's commands.
+
+    @step(7, name=NAMES[:3], reason=REASONS, then_off=(True, False), deadline=(0, 0, 5, 60))
+    def drain(self, name, reason, then_off, deadline):
+        now = self.pool.clock.now()
+        hold = Hold(reason, "admin", now, then_off=then_off, evict_at=deadline and now + deadline)
         if self.sim.command(commands.drain, name, hold).startswith("held"):
-            self.checker.held.add(name)
-        self.then(wait)
+            self.checker.drain(name, reason, then_off, deadline or math.inf)
 
-    @rule(name=names, wait=seconds)
-    def release(self, name, wait):
-        self.let_go(name)
-        self.then(wait)
+    @step(8, name=NAMES)
+    def release(self, name):
+        if self.sim.command(commands.release, name) != "not_stored":
+            self.checker.release(name)
 
-    @rule(name=names, wait=seconds)
-    def wake(self, name, wait):
-        if self.sim.command(commands.wake, name) == "queued":
-            self.checker.manual.add(name)
-        self.then(wait)
+    @step(4, name=NAMES[:3], reason=REASONS)
+    def release_one_hold(self, name, reason):
+        result = self.sim.command(commands.release_hold, name, "admin", reason)
+        if result == "released" and READ_BACK in self.checker.held.get(name, {}):
+            self.checker.release_hold(name, READ_BACK)
+        if result != "not_stored":
+            self.checker.release_hold(name, reason)
 
-    @rule(name=names, wait=seconds)
-    def sleep(self, name, wait):
+    @step(2, name=tuple(ADDRESSES))
+    def trust_a_device(self, name):
+        if self.sim.command(commands.trust_device, name) != "not_stored":
+            self.checker.barred.discard(name)
+
+    @step(7, name=NAMES)
+    def wake(self, name):
+        result = self.sim.command(commands.wake, name)
+        if result in ("queued", "already_waking"):
+            self.checker.wake(name)
+
+    @step(2, name=NAMES)
+    def cancel_a_wake(self, name):
+        if self.sim.command(commands.cancel_wake, name) in ("cancelled", "called_off"):
+            self.checker.cancel_wake(name)
+
+    @step(4, name=NAMES[:3])
+    def sleep(self, name):
         self.sim.command(commands.sleep, name)
-        self.then(wait)
 
-    @rule(wait=seconds)
-    def pause_or_resume(self, wait):
-        if self.sim.command(commands.pause) == "already_paused":
-            self.sim.command(commands.resume)
-        self.then(wait)
+    @step(2, command=("pause", "resume", "resume"))
+    def pause_or_resume(self, command):
+        self.sim.command(getattr(commands, command))
 
-    @rule(chosen=limits, wait=seconds)
-    def other_limits(self, chosen, wait):
-        self.reload(policy(*chosen))
-        self.then(wait)
+    @step(4, limits=LIMITS)
+    def a_reload(self, limits):
+        self.sim.reload(policy(*limits), RIGHT)
 
-    # These rules are faults.
+    @step(2, names=(("n1", "n2"), ("n2", "n1")), port=(1, 2))
+    def a_reload_with_another_machines_bmc(self, names, port):
+        """Only its id shows that a BMC's second port is the same BMC."""
+        address = ADDRESSES[names[1]][port if self.pool.bmcs_have_ids else 1]
+        self.sim.reload(self.checker.policies[-1], RIGHT | {names[0]: address})
 
-    @rule(before_acting=st.booleans(), down=seconds, wait=seconds)
-    def roosterd_is_killed(self, before_acting, down, wait):
+    # These steps are faults.
+
+    @step(2, delays=DELAYS)
+    def answers_take(self, delays):
+        self.pool.query_time, self.pool.delays = delays[0], Delays(*delays[1:])
+
+    @step(4, before_acting=(True, False), down=(0, 10, 30, 90))
+    def roosterd_is_killed(self, before_acting, down):
         self.sim.kill(losing_requests_for=10 if before_acting else 0)
         self.sim.run(down)
-        self.start_again()
-        self.then(wait)
+        self.sim.restart()
+        self.checker.check_remembered(self.sim.pool_state.machines)
 
-    @rule(wait=seconds)
-    def the_database_is_lost(self, wait):
+    @step(1)
+    def the_database_is_lost(self):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.sim.restart(lose_database=True)
         self.checker.lose_database()
-        self.checker.set_visible(True)
-        self.sim.run(self.pool.query_time)  # The first query reads the marks back.
-        self.then(wait)
+        self.then(self.pool.query_time)  # The first query reads the marks back.
 
-    @rule(after=st.integers(0, 3), count=st.sampled_from([1, 2, 20]), wait=seconds)
-    def commits_fail(self, after, count, wait):
+    @step(2, after=range(4), count=(1, 2, 20))
+    def commits_fail(self, after, count):
         self.sim.bad_commits = [False] * after + [True] * count
-        self.then(wait)
 
-    @rule(spell=spells, lasts=st.booleans())
+    @step(2, spell=SPELLS, lasts=(True, False, False))
     def the_collector_is_silent(self, spell, lasts):
         self.pool.collector.down = True
         self.then(spell)
         self.pool.collector.down = lasts
-        self.checker.set_visible(not lasts)
 
-    @rule(down=st.sampled_from([90, 0]), keeps_offline_ads=st.booleans(), wait=seconds)
-    def the_collector_restarts(self, down, keeps_offline_ads, wait):
+    @step(2, down=(0, 90), keeps_offline_ads=(True, False))
+    def the_collector_restarts(self, down, keeps_offline_ads):
         self.pool.collector.down = True
-        self.checker.set_visible(False)
-        self.sim.run(down)
+        self.then(down)
         self.pool.collector.down = False
         self.pool.restart_collector(keeps_offline_ads)
         self.checker.collector_restarts.append(self.checker.now)
-        self.then(wait)
 
-    @rule(wait=seconds)
-    def the_schedd_falls_silent_or_answers(self, wait):
-        self.pool.silent_schedds ^= {"submit"}
-        self.then(wait)
+    @step(2, silent=(True, False, False))
+    def the_schedd_falls_silent_or_answers(self, silent):
+        self.pool.silent_schedds = {"submit"} if silent else set()
 
-    @rule(step=st.sampled_from([3600, -3600, 45, -45]), wait=seconds)
-    def the_clock_steps(self, step, wait):
-        self.pool.clock.start += step
-        self.then(wait)
+    @step(1, seconds=(3600, -3600, 45, -45))
+    def the_clock_steps(self, seconds):
+        self.pool.clock.start += seconds
 
-    # These rules say what must come about once the outages are over. Broken machines stay broken.
+    # These steps say what must come about once the outages are over. Broken machines stay broken.
 
-    @rule()
+    @step(1)
     def a_job_gets_its_sleeper(self):
-        self.end_outages()
-        self.sim.command(commands.resume)
-        self.then(0)
+        self.end_outages(self.checker.policies[-1])
         sleepers = list(filter(self.checker.is_healthy_sleeper, self.pool.nodes.values()))
         if not sleepers:
             return
         dead = [n for n in self.pool.nodes.values() if (n.dead or n.hung) and not n.up]
-        fitting = " || ".join(f'TARGET.Machine == "{n.name}"' for n in (*dead, sleepers[-1]))
-        [job] = self.pool.submit(
-            1, 25, requirements=fitting, user=f"u{len(self.pool.autoclusters)}"
-        )
+        job = self.job_for(only(*(node.name for node in (*dead, sleepers[-1]))))
         self.checker.met["4: jobs for one healthy sleeper among dead ones"] += bool(dead)
-        with suppress(TimeoutError):
-            self.sim.run_until(lambda: job.started is not None, EVENTUALLY)
-        assert job.started is not None, f"invariant 4: {sleepers[-1].name} never ran the job"
+        name = sleepers[-1].name
+        ran = self.comes_true(lambda: job.started is not None or name in self.checker.barred)
+        assert ran, f"invariant 4: {name} never ran the job"
 
-    @precondition(lambda self: self.checker.traces())
-    @rule()
+    @step(1)
     def every_mark_is_undone(self):
-        self.end_outages()
-        self.reload(policy(*LIMITS[0], declared=False))
-        self.then(0)
-        self.checker.met["6: marks, gates and drains to undo"] += 1
+        self.end_outages(policy(*LIMITS[0], declared=False))
+        self.checker.met["6: marks, gates and drains to undo"] += bool(self.checker.traces())
         self.sim.command(commands.pause)
         for _ in range(10):  # A wake under way may yet fail, and be marked.
             self.sim.run(10)
             for name in RULES:
-                self.let_go(name)
+                self.release(name)
             self.sim.run(10)
             if not self.checker.traces():
                 self.sim.command(commands.resume)
@@ -307,15 +321,84 @@ class History(RuleBasedStateMachine):
             self.sim.run(30)
         raise AssertionError(f"invariant 6: {self.checker.traces()} stay marked")
 
+    def the_faults_stop(self):
+        """Ends every history. The administrator acts only on what they did, or were told of."""
+        checker, nodes = self.checker, self.pool.nodes.values()
+        self.end_outages(policy(*LIMITS[-1], declared=False))
+        for node in nodes:
+            hangs = node.power and not node.up and node.boots[-1].up is None
+            vars(node).update(HEALTHY)
+            if hangs or not (node.up or checker.is_known_sleeper(node)):
+                self.someone_reboots_a_machine(node.name)
 
-def explore(histories, steps, seed, shrink):
-    limits = hypothesis.settings(
-        max_examples=histories,
-        stateful_step_count=steps,
-        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(hypothesis.seed(seed)(lambda: History()), settings=limits)
+        def trust_the_barred():
+            for name in sorted(checker.barred):
+                self.trust_a_device(name)
+
+        def the_drained_are_off():
+            trust_the_barred()
+            return not any(checker.owed_off.get(node.name) and node.up for node in nodes)
+
+        checker.met["7: machines that must go off"] += any(checker.owed_off.values())
+        assert self.comes_true(the_drained_are_off), f"invariant 7: {checker.owed_off} stay on"
+        jobs = {n: self.job_for(f"{only(n)} && Release == {r}") for n, r in self.releases.items()}
+
+        def all_have_served():
+            trust_the_barred()
+            for name in sorted(checker.may_be_held):
+                if name in self.sim.pool_state.machines and self.sim[name].holds:
+                    self.release(name)
+            for name, reasons in list(checker.held.items()):
+                for reason in list(reasons):
+                    self.release_one_hold(name, reason)
+            return all(job.started is not None for job in jobs.values())
+
+        checker.met["7: machines that were out of use"] += len(checker.traces())
+        served = self.comes_true(all_have_served)
+        unused = [name for name, job in jobs.items() if job.started is None]
+        assert served, f"invariant 7: {unused} never served a job again"
+
+
+def random_history(seed, length):
+    """Returns the arguments of a History, and its steps, each with the pause after it."""
+    choose = random.Random(seed).choice
+    faults = [choose(AILMENTS) for _ in RULES]
+    setup = (choose(DELAYS), choose(LIMITS), faults, choose((4, 2, 0)), choose((True, True, False)))
+    steps, last = [], None
+    for name, choices in (choose(STEPS) for _ in range(length)):
+        arguments = {key: choose(values) for key, values in choices.items()}
+        # Steps collide most when they are about the same machine.
+        if last in choices.get("name", ()) and choose((True, False)):
+            arguments["name"] = last
+        last = arguments.get("name", last)
+        steps.append((name, arguments, choose(PAUSES)))
+    return setup, steps
+
+
+def play(setup, steps):
+    """Raises at the first broken invariant. Returns how often each was put to the test."""
+    with closing(History(*setup)) as history:
+        for name, arguments, pause in steps:
+            getattr(history, name)(**arguments)
+            history.then(pause)
+        history.the_faults_stop()
+        history.checker.met["seconds"] = round(history.checker.now)
+        return history.checker.met
+
+
+def breach(setup, steps):
+    try:
+        play(setup, steps)
+    except AssertionError as error:
+        return str(error)
+    return ""
+
+
+def shortest(setup, steps):
+    """Leaves out every step without which the history still breaks the same invariant."""
+    invariant = breach(setup, steps).partition(":")[0]
+    for position in reversed(range(len(steps))):
+        without = steps[:position] + steps[position + 1 :]
+        if breach(setup, without).partition(":")[0] == invariant:
+            steps = without
+    return steps

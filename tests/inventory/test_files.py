@@ -37,7 +37,7 @@ def test_files_are_read_as_people_save_them(site, name, text):
         (f"name,mac\nn1,{MAC}\nn1.a,02:00:00:00:00:02", "n.csv:3: n1.a has the mac"),
         ('name,notes\nn1,"open\nn2,x', "n.csv:2: a cell never ends"),
         ("name\nn1.a\nn1.b\nn1", "n.csv:4: n1 may be n1.a or n1.b"),
-        ("name,mac 1,mac 2\n", "rename all but one"),
+        (f"name,mac 1,mac 2\nn1,{MAC},02:00:00:00:00:02", "rename all but one"),
         (f"n1,{MAC}", "no header"),
         ("name\nn1".encode("utf-16"), "save the file as UTF-8"),
     ],

@@ -2,18 +2,23 @@
 
 import asyncio
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from roosterd.core.actions import PowerResult, StartdOp
+from roosterd.core.actions import PowerResult, StartdOp, StartdResult
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
 from roosterd.errors import PoolError
 from roosterd.simulation.collector import SimCollector
 from roosterd.simulation.negotiator import SimNegotiator
 from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.records import SimNode
 
-BMC_FAULTS = {"unreachable": Diagnosis.BMC_UNREACHABLE, "refusing": Diagnosis.CREDENTIALS_REFUSED}
+NO_REPLY = PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE)
+NOT_OBEYED = {
+    "unreachable": NO_REPLY,
+    "refusing": PowerResult(diagnosis=Diagnosis.CREDENTIALS_REFUSED, not_sent=True),
+}
+LIES = {"says_off": PowerState.OFF, "says_on": PowerState.ON}
 
 
 class Sent(NamedTuple):
@@ -30,7 +35,11 @@ class Sent(NamedTuple):
 class FaultyNode(SimNode):
     stubborn: bool = False  # The node ignores requests to shut down or hibernate.
     loses_ad: bool = False  # The node withdraws its offline ad ten seconds after sending it.
-    bmc: Literal["ok", "unreachable", "refusing"] = "ok"  # The fault also hits a plug or a script.
+    # A BMC is "ok", "loses_replies" to orders, or has a fault of NOT_OBEYED or LIES.
+    bmc: str = "ok"  # The fault also hits a plug or a script.
+    link: str = "ok"  # On the way to the startd, the network "loses_requests" or "loses_replies".
+    stop_lag: float = 0.0  # The startd goes on for so many seconds after an order to shut down.
+    device_of: str = ""  # What the settings take for this node's device is that node's.
 
 
 class FaultyNegotiator(SimNegotiator):
@@ -118,6 +127,12 @@ class FaultyPool(SimulatedPool):
         if was_up and node.loses_ad:
             self.later(node, 10, lambda: self.collector.drop(node))
 
+    def shut_down(self, node):
+        if node.stop_lag:
+            self.later(node, node.stop_lag, lambda: SimulatedPool.shut_down(self, node))
+        else:
+            super().shut_down(node)
+
     def advertised_autoclusters(self):
         silent, everything = self.silent_schedds, self.autoclusters.values()
         return (
@@ -168,17 +183,30 @@ class FaultyPool(SimulatedPool):
     def obey_startd(self, node, request):
         if node.stubborn and node.gate and request.op is StartdOp.DRAIN_AND_HIBERNATE:
             request = replace(request, op=StartdOp.IDLE_DRAIN)
-        return super().obey_startd(node, request)
+        result = node.link != "loses_requests" and super().obey_startd(node, request)
+        return result if node.link == "ok" else StartdResult("the connection was lost")
+
+    async def cached_ads(self, versions):
+        self.collector.answer()
+        return await super().cached_ads(versions)
 
     async def request(self, names, request, ad, last_check):
         await self._unless_lost()
         return await super().request(names, request, ad, last_check)
 
     def obey_device(self, node, request):
+        is_packet = request.method is Method.WOL
+        if node.device_of and not is_packet:
+            node = self[node.device_of]
         sent = Sent(self.clock.elapsed, node.name, request.op, request.method, node.running)
         self.requests.append(sent)
-        if request.method is not Method.WOL and node.bmc != "ok":
-            return PowerResult(diagnosis=BMC_FAULTS[node.bmc])
-        if node.stubborn and request.op is PowerOp.SHUTDOWN:
-            request = replace(request, op=PowerOp.STATUS)
-        return super().obey_device(node, request)
+        fault = "ok" if is_packet else node.bmc
+        if fault in NOT_OBEYED:
+            return NOT_OBEYED[fault]
+        ignored = node.stubborn and request.op is PowerOp.SHUTDOWN
+        result = super().obey_device(
+            node, replace(request, op=PowerOp.STATUS) if ignored else request
+        )
+        if fault == "loses_replies" and request.op is not PowerOp.STATUS:
+            return NO_REPLY
+        return replace(result, power=LIES.get(fault, result.power))

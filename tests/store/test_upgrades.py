@@ -89,14 +89,14 @@ def rows_in(state_dir):
 
 
 def losses(released, written, path=""):
-    """Yields each released value that is absent or different. New keys are allowed."""
+    """Yields each released value that is absent or different. New keys and items are allowed."""
     if isinstance(released, dict) and isinstance(written, dict):
         for key, value in released.items():
             if key in written:
                 yield from losses(value, written[key], f"{path}/{key}")
             else:
                 yield f"{path}/{key} is gone"
-    elif isinstance(released, list) and isinstance(written, list) and len(released) == len(written):
+    elif isinstance(released, list) and isinstance(written, list) and len(released) <= len(written):
         yield from losses(dict(enumerate(released)), dict(enumerate(written)), path)
     elif released != written or isinstance(released, bool) != isinstance(written, bool):
         yield f"{path} was {released!r} and is {written!r}"
@@ -119,6 +119,8 @@ def test_the_migration_changes_only_the_keys_that_it_converts(tmp_path, sample):
     Store(tmp_path).close()
     migrated = rows_in(tmp_path)
     migrated["meta"]["farm"] = migrated["meta"].pop("global") | {"key": "farm"}
+    for row in migrated["holds"].values():
+        [row["record"]] = row["record"]
     changed = {loss.rpartition("/")[2] for loss in losses(released_rows(sample), migrated)}
     converted = "misses arrival gated gate_failure stop breaker_opened_at strikes doubt_until"
     assert changed == {f"{key} is gone" for key in converted.split()}

@@ -208,6 +208,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         hidden_until=0.0,
         slept_at=0.0,
         restore_ad=False,
+        shutting_down=False,
         stop_order=None,
         joined=True,
         idle_since=pool.now,
@@ -250,7 +251,8 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
         State.ASLEEP,
         reason,
         slept_at=pool.now,
-        restore_ad=machine.power_down is not None,
+        restore_ad=machine.power_down is not None or machine.shutting_down,
+        shutting_down=False,
         power_down=None,
         holds=machine.holds_without_then_off,
     )
@@ -259,7 +261,8 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
 def go_missing(pool: PoolState, machine: Machine, reason: EventReason) -> None:
     wrong_device.note_gone(pool, machine)
     machine = _go_down(pool, machine)
-    move(pool, machine, EventKind.MISSING, State.MISSING, reason, power_down=None)
+    changes = {"power_down": None, "shutting_down": reason is EventReason.SHUTDOWN_UNCONFIRMED}
+    move(pool, machine, EventKind.MISSING, State.MISSING, reason, None, **changes)
 
 
 def _notice_absences(pool: PoolState, view: CollectorView) -> None:

@@ -124,6 +124,8 @@ def proceed(pool: PoolState) -> None:
     for machine in pool.pending():
         if machine.power_down and machine.is_going_down:
             _step(pool, machine, machine.power_down)
+        elif machine.shutting_down:
+            _ask_whether_off(pool, machine, 12 * _RETRY)
         elif machine.restore_ad:
             _restore_ad(pool, machine)
 
@@ -146,9 +148,7 @@ def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
         wrong_device.note_ignored(pool, machine)
     elif power_down.stage is Stage.ORDERED:
         # The BMC is asked even after the deadline, because roosterd may have been away.
-        bmc = observe.shutdown_confirmed_by(pool, machine)
-        if bmc and pool.due((PowerOp.STATUS, machine.name), _RETRY):
-            pool.request(PowerRequest(machine.name, PowerOp.STATUS, bmc))
+        _ask_whether_off(pool, machine, _RETRY)
     elif not machine.hold and pool.plan and machine.name in pool.plan.needed:
         _undo(pool, machine, EventReason.NEEDED)
     elif method is None or method is SleepMethod.HIBERNATE:  # A reload has changed the method.
@@ -157,6 +157,12 @@ def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
         # The shutdown is sent once, because a second one could catch the machine booting.
         move_power_down(pool, machine, Stage.ORDERED)
         pool.request(PowerRequest(machine.name, PowerOp.SHUTDOWN, Method(method), nic=machine.nic))
+
+
+def _ask_whether_off(pool: PoolState, machine: Machine, every: float) -> None:
+    bmc = observe.shutdown_confirmed_by(pool, machine)
+    if bmc and pool.due((PowerOp.STATUS, machine.name), every):
+        pool.request(PowerRequest(machine.name, PowerOp.STATUS, bmc))
 
 
 def _is_past_deadline(pool: PoolState, machine: Machine, power_down: PowerDown) -> bool:
@@ -225,13 +231,19 @@ def confirm_shutdown(pool: PoolState, machine: Machine) -> bool:
 
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
     machine = pool.machines.get(request.machine)
+    is_off = result.power is PowerState.OFF and not result.diagnosis
+    if machine and machine.shutting_down and machine.state is State.MISSING:
+        if is_off:
+            observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
+        elif result.diagnosis is Diagnosis.CREDENTIALS_REFUSED:  # More logins could lock it.
+            pool.update(machine, shutting_down=False)
     if not machine or not machine.power_down or machine.power_down.stage is not Stage.ORDERED:
         return
     if result.diagnosis is Diagnosis.WRONG_DEVICE:
         machine = wrong_device.note_says_off(pool, machine)
     if request.op is PowerOp.SHUTDOWN:
         _on_shutdown_result(pool, machine, request, result)
-    elif result.power is PowerState.OFF and not result.diagnosis:
+    elif is_off:
         observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
     elif machine.power_down and _is_past_deadline(pool, machine, machine.power_down):
         conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep

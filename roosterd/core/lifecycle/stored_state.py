@@ -116,7 +116,8 @@ class StoredState:
         self.machines[name] = machine
         self._by_state[machine.state][name] = None
         has_timer = machine.retry_at or machine.hidden_until or machine.stop_order
-        if has_timer or machine.wake or machine.marked or needs_polling(machine):
+        has_task = machine.wake or machine.marked or machine.shutting_down
+        if has_timer or has_task or needs_polling(machine):
             self._pending[name] = None
 
 
