@@ -129,7 +129,7 @@ class StopOrder:
     """An order to stop went to the machine's device, and the machine was not seen to obey it."""
 
     device: Device
-    watch_until: Instant
+    sent_at: Instant
     ignored: bool = False  # The machine has had its time to obey.
     says_off: bool = False  # The device reported no power while the machine's startd answered.
     gone: tuple[str, ...] = ()  # These other machines have gone away since the order.
@@ -178,7 +178,7 @@ class Machine:
     boot_time: float = 0.0
     method: Method | None = None  # This method woke the machine last.
     rounding: Rounding = ()
-    shutting_down: bool = False  # It is missing, because a shutdown left its power on.
+    shutting_down: bool = False  # It went missing after an order to stop, and is not yet off.
     stop_order: StopOrder | None = None
     wrong_device: Device | None = None  # This device seems to switch another machine.
 

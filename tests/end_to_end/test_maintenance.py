@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.helpers import (
+    await_cycles,
     await_logged,
     await_plans,
     await_starts,
@@ -48,7 +49,7 @@ def test_a_drain_kills_nothing_and_lasts_through_reboots_until_release(pool, sta
             daemon.kill()
         node.reboot()
         pool.wait_until_up(node)
-        time.sleep(4)  # The wait is over one cycle of the negotiator.
+        await_cycles(pool, 2)
     daemon.start()
     await_plans(daemon, 1)
     assert daemon.json("status")["idle_jobs"] == {"held": 2}

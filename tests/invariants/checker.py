@@ -123,6 +123,8 @@ class InvariantChecker:
                 if name in self.quarantined:
                     self.quarantined[name] = self.now
             case EventKind.UP | EventKind.PARDONED:
+                if event.kind is EventKind.UP:
+                    self.known_asleep.pop(name, None)
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
         if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):

@@ -123,6 +123,8 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         restarted = status.startd != known if known else status.startd + 1 > machine.slept_at
         if not restarted and not status.jobs_running and _may_be_shutting_down(machine, status):
             return
+        if machine.stop_order and status.heard > machine.stop_order.sent_at + SHUTDOWN_AD_GRACE:
+            machine = pool.update(machine, stop_order=None)  # An earlier ad may predate a cut.
         machine = _come_up(pool, machine, 0 if restarted else status.job_starts)
     elif status.live and machine.startd and status.startd > machine.startd:
         wrong_device.note_gone(pool, machine)
@@ -209,7 +211,6 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         slept_at=0.0,
         restore_ad=False,
         shutting_down=False,
-        stop_order=None,
         joined=True,
         idle_since=pool.now,
         boots=machine.boots + 1,
@@ -260,8 +261,9 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
 
 def go_missing(pool: PoolState, machine: Machine, reason: EventReason) -> None:
     wrong_device.note_gone(pool, machine)
+    ordered = bool(machine.stop_order) or reason is EventReason.SHUTDOWN_UNCONFIRMED
     machine = _go_down(pool, machine)
-    changes = {"power_down": None, "shutting_down": reason is EventReason.SHUTDOWN_UNCONFIRMED}
+    changes = {"power_down": None, "shutting_down": ordered}
     move(pool, machine, EventKind.MISSING, State.MISSING, reason, None, **changes)
 
 

@@ -22,6 +22,7 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_power_down
 from roosterd.core.model import Machine, PowerDown
 from roosterd.core.planner.plan import Plan
+from roosterd.core.setting_declaration import HOUR
 
 _RETRY = 5.0
 
@@ -125,7 +126,7 @@ def proceed(pool: PoolState) -> None:
         if machine.power_down and machine.is_going_down:
             _step(pool, machine, machine.power_down)
         elif machine.shutting_down:
-            _ask_whether_off(pool, machine, 12 * _RETRY)
+            _ask_whether_off(pool, machine, min(HOUR, max(60.0, (pool.now - machine.since) / 4)))
         elif machine.restore_ad:
             _restore_ad(pool, machine)
 
@@ -232,11 +233,8 @@ def confirm_shutdown(pool: PoolState, machine: Machine) -> bool:
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
     machine = pool.machines.get(request.machine)
     is_off = result.power is PowerState.OFF and not result.diagnosis
-    if machine and machine.shutting_down and machine.state is State.MISSING:
-        if is_off:
-            observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
-        elif result.diagnosis is Diagnosis.CREDENTIALS_REFUSED:  # More logins could lock it.
-            pool.update(machine, shutting_down=False)
+    if machine and machine.shutting_down and machine.state is State.MISSING and is_off:
+        observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
     if not machine or not machine.power_down or machine.power_down.stage is not Stage.ORDERED:
         return
     if result.diagnosis is Diagnosis.WRONG_DEVICE:

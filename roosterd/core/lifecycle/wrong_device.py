@@ -15,11 +15,8 @@ _MAX_NAMED = 5
 
 
 def note_order(pool: PoolState, machine: Machine, device: Device) -> None:
-    """A machine that lost its power is missed only when its ad has grown stale."""
-    policy = pool.policy
-    span = policy.sleep_timeout + policy.planning.stale_after + policy.negotiation_interval
     gone = machine.stop_order.gone if machine.stop_order else ()
-    pool.update(machine, stop_order=StopOrder(device, pool.now + span, gone=gone))
+    pool.update(machine, stop_order=StopOrder(device, pool.now, gone=gone))
 
 
 def note_gone(pool: PoolState, other: Machine) -> None:
@@ -50,12 +47,10 @@ def _note(pool: PoolState, machine: Machine, **evidence: Any) -> Machine:
 
 
 def end_watches(pool: PoolState) -> None:
-    """A watch lasts until the whole pool was read after its end, and its wake is over."""
+    """A machine that lost its power is missed only when its ad has grown stale."""
+    policy = pool.policy
+    span = policy.sleep_timeout + policy.planning.stale_after + policy.negotiation_interval
     for machine in pool.pending():
-        order = machine.stop_order
-        if (
-            order
-            and order.watch_until < pool.counted_at
-            and not (machine.wake or machine.power_down)
-        ):
+        over = machine.stop_order and machine.stop_order.sent_at + span < pool.counted_at
+        if over and not (machine.wake or machine.power_down):
             pool.update(machine, stop_order=None)

@@ -10,6 +10,7 @@ from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note
 from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Gate
+from tests.end_to_end.helpers import await_cycles
 
 DROP_IN = (Path(__file__).parents[3] / "config/condor/execute-node.conf").read_text()
 CALL = """
@@ -21,7 +22,6 @@ try:
 except startd.NodeError as error:
     print(json.dumps({"error": str(error)}))
 """
-CYCLE = 4  # A job that can start does so within this many seconds.
 
 
 def drop_in(before="", after="", boot_delay=0):
@@ -149,11 +149,11 @@ def test_a_closed_gate_kills_nothing_and_stops_claim_reuse_until_it_is_opened(po
     for node in nodes:
         call(node, "close_gate", "ann: new disks")
     wait_for_gate(nodes, Gate.CLOSED)
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert len(pool.jobs("JobStatus == 2")) == 4
     finish.touch()
     pool.wait_until(lambda: len(pool.completions()) == 4)
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert len(pool.starts()) == 4
 
     for node in nodes:
@@ -179,7 +179,7 @@ def test_a_hold_and_its_note_outlast_three_reboots_and_so_does_the_release(pool)
             getattr(node, restart)()
         pool.wait_until_up()
         wait_for_gate(nodes, Gate.CLOSED)
-        time.sleep(CYCLE)
+        await_cycles(pool, 2)
     assert not pool.starts()
     assert [hold_note(slots_of(node, GATE_ATTRIBUTES)) for node in nodes] == [note, note]
 
@@ -212,7 +212,7 @@ def test_the_boot_delay_ends_by_itself_or_when_told_and_returns_after_a_resume(p
     pool.wait_until(lambda: "MachineLastMatchTime" in told.slots()[0], what="the sleeper matches")
     told.power_on()
     wait_for_gate([told], Gate.BOOTING)
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert len(pool.starts()) == 2
 
 
@@ -248,7 +248,7 @@ def test_a_slot_type_is_gated_too_and_one_that_is_set_later_is_reported(pool):
     wait_for_gate([bypassed], Gate.BYPASSED)
     pool.submit(2)
     wait_for_starts(pool, 1)
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert [event.machine for event in pool.starts()] == [bypassed.name]
 
 
@@ -290,7 +290,7 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     pool.wait_until(lambda: idle.sleeps)
     assert idle.sleeps[0] - began >= 14  # The node counts in whole seconds.
     idle.power_on()
-    time.sleep(3)
+    await_cycles(pool, 2)
     assert len(pool.starts()) == 2
     assert [node.sleeps for node in busy] == [[], []]
 

@@ -11,7 +11,6 @@ from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad, evaluate
 from roosterd.core.enums import Gate
 from tests.condor.worker.test_hold_gate import (
-    CYCLE,
     add_both_kinds,
     address_of,
     call,
@@ -20,6 +19,7 @@ from tests.condor.worker.test_hold_gate import (
     wait_for_gate,
     wait_for_starts,
 )
+from tests.end_to_end.helpers import await_cycles
 
 RACER = """
 import json, sys, time
@@ -62,7 +62,7 @@ def test_an_idle_drain_stops_only_an_idle_machine_and_leaves_other_drains_alone(
         assert (takes(sleeper), takes(sleeper, "bob")) == (True, False)
         assert is_drained([sleeper]) is False
         pool.submit(1, extra=f'requirements = Machine == "{node.name}"')
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert not pool.starts()
 
     for node in nodes:
@@ -81,7 +81,7 @@ def test_an_idle_drain_stops_only_an_idle_machine_and_leaves_other_drains_alone(
     pool.condor("condor_drain", "-reason", "firmware", other.name)
     assert call(other, "drain_if_idle", False) is False
     call(other, "cancel_drain")
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert [(ad["State"], ad["DrainReason"]) for ad in other.slots()] == [("Drained", "firmware")]
 
 
@@ -141,7 +141,7 @@ def test_a_request_to_hibernate_that_comes_to_nothing_can_be_undone(pool):
     assert call(node, "drain_if_idle", True) is True
     wait_for_drain(node)
     pool.submit(1)
-    time.sleep(CYCLE)
+    await_cycles(pool, 2)
     assert not pool.starts()
     call(node, "cancel_drain")
     wait_for_starts(pool, 1)
