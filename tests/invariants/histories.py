@@ -169,7 +169,8 @@ class History:
     @step(3, name=NAMES[:3])
     def a_machines_ad_changes(self, name):
         """Nobody could know of a change on a machine that is on its way down."""
-        if self.pool[name].up and not self.pool[name].drained:
+        machine, node = self.sim.pool_state.machines.get(name), self.pool[name]
+        if node.up and not node.drained and not (machine and machine.is_going_down):
             self.releases[name] += 1
             self.pool.reconfigure(self.pool[name], Release=self.releases[name])
 
