@@ -15,6 +15,7 @@ KINDS = {
     EventKind.UNWAKEABLE,
     EventKind.GATE_FAILED,
     EventKind.BREAKER_OPENED,
+    EventKind.DEVICE_BARRED,
 }
 MAX_RUNNING = 4
 MAX_WAITING = 1000

@@ -10,21 +10,19 @@ from collections import Counter
 from multiprocessing import Pool
 
 from roosterd.telemetry import logs
-from tests.invariants.histories import breach, play, random_history, shortest
-
-STEPS = 50
+from tests.invariants.histories import LENGTH, breach, play, random_history, shortest
 
 
 def judge(seed):
     try:
-        return play(*random_history(seed, STEPS))
+        return play(*random_history(seed))
     except AssertionError as error:
         print(f"seed {seed}: {error}", flush=True)
         return Counter(failures=1)
 
 
 def shrink(seed):
-    setup, steps = random_history(seed, STEPS)
+    setup, steps = random_history(seed)
     steps = shortest(setup, steps) if breach(setup, steps) else []
     print(setup, *steps, breach(setup, steps) or "No invariant is broken.", sep="\n")
 
@@ -45,7 +43,7 @@ def main():
         for met in processes.imap_unordered(judge, seeds, chunksize=10):
             totals.update(met)
     print(
-        f"{count} histories of {STEPS} steps and {totals['seconds'] / count:.0f} simulated s: "
+        f"{count} histories of {LENGTH} steps and {totals['seconds'] / count:.0f} simulated s: "
         f"{totals['failures']} failed, in {time.monotonic() - began:.0f} s"
     )
     for check, times in sorted(totals.items()):

@@ -30,6 +30,7 @@ class InvariantChecker:
         self.outages = []  # Each spell is a list of its start and its end.
         self.collector_restarts = []
         self.last_checks = {}  # Each time is when the last check before a cut began.
+        self.breaches = []
         self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
         self.forget()
 
@@ -49,6 +50,15 @@ class InvariantChecker:
 
     def rules(self, name):
         return self.policies[-1].rules_for(name)
+
+    @contextmanager
+    def keeping_breaches(self):
+        """The dispatcher takes any exception in a power method for a fault of the device."""
+        try:
+            yield
+        except Exception as error:
+            self.breaches.append(error)
+            raise
 
     def set_visible(self, sees):
         outage = self.outages and self.outages[-1][1] == math.inf

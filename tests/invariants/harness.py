@@ -72,6 +72,11 @@ class Harness(ControlledDaemon):
         store.commit = commit
         super().start(engine)
 
+    def run(self, seconds):
+        super().run(seconds)
+        if self.checker.breaches:
+            raise self.checker.breaches[0]
+
     def reload(self, policy, bmcs):
         self.checker.policies.append(policy)
         self.pool.settings = Settings(policy, bmcs)

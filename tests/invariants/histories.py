@@ -66,6 +66,7 @@ AILMENTS = (
 # Each row has the seconds that a query, a device, a startd and the collector take.
 DELAYS = ((0, 1, 2, 0.2), (1, 4, 8, 2), (0, 0, 0, 0))
 EVENTUALLY = 2000
+LENGTH = 50
 
 NAMES = tuple(RULES)
 REASONS = ("repair", "patches")
@@ -143,6 +144,10 @@ class History:
         self.sim.reload(chosen, RIGHT)
         self.sim.command(commands.resume)
         self.then(0)
+
+    def trust_the_barred(self):
+        for name in sorted(self.checker.barred):
+            self.trust_a_device(name)
 
     def job_for(self, requirements):
         user = f"u{len(self.pool.autoclusters)}"
@@ -242,6 +247,7 @@ class History:
     @step(2, names=(("n1", "n2"), ("n2", "n1")), port=(1, 2))
     def a_reload_with_another_machines_bmc(self, names, port):
         """Only its id shows that a BMC's second port is the same BMC."""
+        self.checker.met["8: settings with another machine's BMC"] += 1
         address = ADDRESSES[names[1]][port if self.pool.bmcs_have_ids else 1]
         self.sim.reload(self.checker.policies[-1], RIGHT | {names[0]: address})
 
@@ -306,6 +312,22 @@ class History:
         ran = self.comes_true(lambda: job.started is not None or name in self.checker.barred)
         assert ran, f"invariant 4: {name} never ran the job"
 
+    @step(4)
+    def drained_machines_go_off(self):
+        owed = [self.pool[name] for name, reasons in self.checker.owed_off.items() if reasons]
+        if not owed:
+            return
+        self.end_outages(self.checker.policies[-1])
+        for node in owed:
+            vars(node).update(HEALTHY)
+
+        def are_off():
+            self.trust_the_barred()
+            return not any(self.checker.owed_off.get(node.name) and node.power for node in owed)
+
+        self.checker.met["7: machines that must go off"] += 1
+        assert self.comes_true(are_off), f"invariant 7: {self.checker.owed_off} stay on"
+
     @step(1)
     def every_mark_is_undone(self):
         self.end_outages(policy(*LIMITS[0], declared=False))
@@ -332,20 +354,11 @@ class History:
             if hangs or not (node.up or checker.is_known_sleeper(node)):
                 self.someone_reboots_a_machine(node.name)
 
-        def trust_the_barred():
-            for name in sorted(checker.barred):
-                self.trust_a_device(name)
-
-        def the_drained_are_off():
-            trust_the_barred()
-            return not any(checker.owed_off.get(node.name) and node.up for node in nodes)
-
-        checker.met["7: machines that must go off"] += any(checker.owed_off.values())
-        assert self.comes_true(the_drained_are_off), f"invariant 7: {checker.owed_off} stay on"
+        self.drained_machines_go_off()
         jobs = {n: self.job_for(f"{only(n)} && Release == {r}") for n, r in self.releases.items()}
 
         def all_have_served():
-            trust_the_barred()
+            self.trust_the_barred()
             for name in sorted(checker.may_be_held):
                 if name in self.sim.pool_state.machines and self.sim[name].holds:
                     self.release(name)
@@ -360,13 +373,13 @@ class History:
         assert served, f"invariant 7: {unused} never served a job again"
 
 
-def random_history(seed, length):
+def random_history(seed):
     """Returns the arguments of a History, and its steps, each with the pause after it."""
     choose = random.Random(seed).choice
     faults = [choose(AILMENTS) for _ in RULES]
     setup = (choose(DELAYS), choose(LIMITS), faults, choose((4, 2, 0)), choose((True, True, False)))
     steps, last = [], None
-    for name, choices in (choose(STEPS) for _ in range(length)):
+    for name, choices in (choose(STEPS) for _ in range(LENGTH)):
         arguments = {key: choose(values) for key, values in choices.items()}
         # Steps collide most when they are about the same machine.
         if last in choices.get("name", ()) and choose((True, False)):

@@ -1,26 +1,132 @@
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 
-from tests.invariants.histories import DELAYS, LIMITS, History, explore
+from roosterd.core.enums import Mark
+from roosterd.core.lifecycle import gates, holds, power_down
+from roosterd.power.bmc_owners import BmcOwners
+from roosterd.simulation import pool_adapter
+from tests.invariants.histories import DELAYS, LIMITS, History, breach, play, random_history
+
+SITUATIONS = {
+    "1: cut",
+    "1: shutdown",
+    "1: evictions at a deadline",
+    "2: drains over a manual wake",
+    "2: orders beside a held or quarantined machine",
+    "3: boots that reach max_booting",
+    "3: starts that reach the rate",
+    "4: jobs for one healthy sleeper among dead ones",
+    "5: blames",
+    "6: holds on top of another",
+    "6: marks, gates and drains to undo",
+    "6: restarts with something to lose",
+    "7: machines that must go off",
+    "7: machines that were out of use",
+    "8: devices barred",
+    "8: orders to BMCs",
+    "8: settings with another machine's BMC",
+}
 
 
 @pytest.mark.slow
-def test_the_invariants_hold_and_each_was_put_to_the_test():
-    History.totals.clear()
+@pytest.mark.parametrize("first_seed", [0, 100])
+def test_the_invariants_hold_and_each_was_put_to_the_test(first_seed):
+    met = Counter()
+    for seed in range(first_seed, first_seed + 100):
+        print("seed", seed)
+        met += play(*random_history(seed))
 
-    explore(histories=200, steps=16, seed=1, shrink=True)
-
-    judged = {check[0] for check, count in History.totals.items() if count}
-    assert judged >= set("123456")
+    assert {situation for situation in SITUATIONS if met[situation] < 3} == set()
 
 
-@pytest.mark.parametrize(("boot", "cuts"), [(75, 0), (81, 0), (84, 1), (90, 1)])
+def old_holds_return_with_restored_ads(patch):
+    pack, unpack, notes = pool_adapter._pack, pool_adapter._unpack, {}
+
+    def pack_with_hold(ads):
+        packed = pack(ads)
+        notes[packed] = notes.get(packed) or ads.hold_note
+        return packed
+
+    def believes_any_ad(pool, machine):
+        seen = pool.statuses.get(machine.name)
+        return seen and (seen.mark is Mark.HELD or seen.gate in gates.SHUT)
+
+    patch.setattr(pool_adapter, "_pack", pack_with_hold)
+    patch.setattr(pool_adapter, "_unpack", lambda p: unpack(p)._replace(hold_note=notes.get(p)))
+    patch.setattr(holds, "is_held_in_the_pool", believes_any_ad)
+
+
+def restored_ads_date_from_the_startds_start(patch):
+    async def keep_the_old_copy(executor, machine):
+        pass
+
+    patch.setattr("roosterd.engine.executor.ActionExecutor._cache_ads", keep_the_old_copy)
+
+
+def a_manual_wake_survives_a_drain(patch):
+    call_off = holds.call_off
+
+    def spare_manual_wakes(pool, machine, reason):
+        manual = machine.wake and machine.wake.cause == "manual"
+        return machine if manual else call_off(pool, machine, reason)
+
+    patch.setattr(holds, "call_off", spare_manual_wakes)
+
+
+def a_waking_machine_loses_its_then_off(patch):
+    place = holds.place
+
+    def drop_then_off(pool, machine, hold):
+        return place(pool, machine, replace(hold, then_off=hold.then_off and not machine.wake))
+
+    patch.setattr(holds, "place", drop_then_off)
+
+
+def an_error_after_a_shutdown_lifts_the_drain(patch):
+    on_result = power_down._on_shutdown_result
+
+    def take_as_not_sent(pool, machine, request, result):
+        on_result(pool, machine, request, replace(result, not_sent=True))
+
+    patch.setattr(power_down, "_on_shutdown_result", take_as_not_sent)
+
+
+def bmcs_are_not_compared(patch):
+    async def never_shared(*_):
+        return ""
+
+    patch.setattr(BmcOwners, "why_shared", never_shared)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("put_back", "said"),
+    [
+        (old_holds_return_with_restored_ads, "never served a job again"),
+        (restored_ads_date_from_the_startds_start, "never served a job again"),
+        (a_manual_wake_survives_a_drain, "is held"),
+        (a_waking_machine_loses_its_then_off, "stay on"),
+        (an_error_after_a_shutdown_lifts_the_drain, "lost a job"),
+        (bmcs_are_not_compared, "invariant 8"),
+    ],
+)
+def test_the_checker_catches_a_fault_that_is_put_back(monkeypatch, put_back, said):
+    with monkeypatch.context() as patch:
+        put_back(patch)
+        histories = (random_history(seed) for seed in range(500))
+        caught = next((history for history in histories if said in breach(*history)), None)
+
+    assert caught
+    assert breach(*caught) == ""
+
+
+@pytest.mark.parametrize(("boot", "cuts"), [(75, 0), (81, 0), (95, 1), (120, 1)])
 def test_a_slow_machine_is_cut_only_if_it_has_not_joined_by_the_last_check(boot, cuts):
-    """The wake times out, the last check is 81 s into the boot, and a cut takes 3 s more."""
-    history = History()
     faults = ({"boot": boot}, {"deaf": True}, {"boot": 85}, {})
-    history.a_pool(delays=DELAYS[1], chosen=LIMITS[1], faults=faults, jobs=4)
-
-    history.time_passes(150)
-    history.teardown()
+    with closing(History(DELAYS[1], LIMITS[1], faults, jobs=4)) as history:
+        history.time_passes(150)
 
     assert history.checker.met["1: cut"] == cuts

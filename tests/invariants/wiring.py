@@ -48,8 +48,9 @@ class _Packets(WolBackend):
         self._pool = pool
 
     async def perform(self, op, target):
-        self._pool.checker.leaving(_request.get())
-        return self._pool.obey_device(self._pool[target.name], _request.get())
+        with self._pool.checker.keeping_breaches():
+            self._pool.checker.leaving(_request.get())
+            return self._pool.obey_device(self._pool[target.name], _request.get())
 
 
 class _Bmcs(IpmiBackend):
@@ -57,6 +58,10 @@ class _Bmcs(IpmiBackend):
         self._pool = pool
 
     async def perform(self, op, target):
+        with self._pool.checker.keeping_breaches():
+            return await self._perform(op, target)
+
+    async def _perform(self, op, target):
         pool, address = self._pool, target.host.settings(BmcSettings).address
         node, request = pool[OWNERS[address]], _request.get()
         if op is PowerOp.STATUS:
