@@ -54,7 +54,7 @@ def test_neither_the_client_nor_doctor_loads_the_bindings():
 def test_the_planners_memory_and_the_turn_of_the_window_outlive_a_worker(pool):
     pool.negotiator.kill()
     classes = MAX_CLASSES + 100
-    pool.submit(classes, extra="request_disk = 1000 + $(ProcId)")
+    pool.submit(classes, extra='requirements = Machine != "n$(ProcId)"')
     pool.wait_until(lambda: pool.ads(kind="schedd"))
     done = pool.run(["python", "-c", TWO_CYCLES], timeout=300)
     (first, second), cycles = json.loads(done.stdout)

@@ -103,7 +103,7 @@ def test_a_hung_schedd_and_crashing_workers_stop_no_other_job(make_pool):
     pool = make_pool(schedds=3)
     first, second = pool.add_sleepers("first second")
     pool.negotiator.kill()  # A negotiator stuck on one schedd can hold up the others.
-    submit_for(pool, second, schedd=1)
+    submit_for(pool, second, schedd=1, user="bob")
     pool.schedds[1].freeze()
     daemon = pool.roosterd(settings(more=SHORT_TIMEOUT))
     await_trouble(daemon, "schedd_unreachable", pool.schedds[1].name)

@@ -186,7 +186,7 @@ def test_wakes_that_fail_and_wakes_that_run_nothing(pool):
     group = bmc_group(dead, ["ipmi"], "max_failures = 1")
     daemon = pool.roosterd(settings(more=group))
     reader = Reader(daemon, stranger=True)
-    stuck, passed_over = (pool.submit(extra=on(node)) for node in (dead, flighty))
+    stuck, passed_over = pool.submit(extra=on(dead), user="bob"), pool.submit(extra=on(flighty))
 
     await_state(daemon, dead, "quarantined")
     answer = reader.why(stuck)

@@ -52,7 +52,8 @@ def test_the_scenario_beats_the_configuration_and_set_beats_both(file, tmp_path)
     config, page = tmp_path / "roosterd.toml", tmp_path / "report.html"
     config.write_text("[rooster]\nmax_powered = 1\n[wake]\nwatts = 100\n")
     first = json.loads(roosterd("simulate", file, "--config", config, "--json").stdout)
-    assert (first["boots"], first["jobs_waiting"], first["kwh"]) == (3, 3, 0.1)
+    assert (first["boots"], first["jobs_waiting"]) == (3, 3)
+    assert first["kwh"] == 0.097  # Two of the three machines wait a minute for the negotiator.
     done = roosterd("simulate", file, "--set", "rooster.max_powered=5", "--html", page)
     assert "Boots          5\n" in done.stdout
     assert "rooster.max_powered = 5  (--set)" in done.stdout

@@ -64,12 +64,20 @@ def slots_of(node, names=None):
 
 
 def wait_for_gate(nodes, gate, timeout=60):
+    """Older startds publish a cron job's output at their next update, which a reconfig brings."""
+
+    def shows(node):
+        if gate_of(slots_of(node, GATE_ATTRIBUTES)) is gate:
+            return True
+        if time.monotonic() > nudge_at[node]:
+            nudge_at[node] = time.monotonic() + 5
+            node.pool.condor("condor_reconfig", "-startd", "-addr", address_of(node), check=False)
+        return False
+
+    nudge_at = dict.fromkeys(nodes, time.monotonic() + 2)
     for node in nodes:
-        node.pool.wait_until(
-            lambda node=node: gate_of(slots_of(node, GATE_ATTRIBUTES)) is gate,
-            timeout,
-            f"the collector shows the gate of {node.name} as {gate}",
-        )
+        what = f"the collector shows the gate of {node.name} as {gate}"
+        node.pool.wait_until(lambda node=node: shows(node), timeout, what)
 
 
 def wait_for_starts(pool, count):
