@@ -200,10 +200,8 @@ def test_wakes_that_fail_and_wakes_that_run_nothing(pool):
     await_state(daemon, flighty, "up")
     assert reader.why(passed_over)["reason"] == "room"
     pool.put_to_sleep([flighty])
-    pool.wait_until(lambda: len(flighty.boots) == 2, what="it is woken again")
-    await_state(daemon, flighty, "up")
-    pool.put_to_sleep([flighty])
     assert reader.await_why(passed_over, "futile")["futile_until"] > time.time()
+    assert len(flighty.boots) == 1
     assert "HIBERNATE wait longer" in reader.why("flighty")["remedy"]
 
     daemon.stop()
