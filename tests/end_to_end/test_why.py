@@ -186,7 +186,7 @@ def test_wakes_that_fail_and_wakes_that_run_nothing(pool):
     group = bmc_group(dead, ["ipmi"], "max_failures = 1")
     daemon = pool.roosterd(settings(more=group))
     reader = Reader(daemon, stranger=True)
-    stuck, passed_over = (pool.submit(extra=on(node)) for node in (dead, flighty))
+    stuck, passed_over = pool.submit(extra=on(dead), user="bob"), pool.submit(extra=on(flighty))
 
     await_state(daemon, dead, "quarantined")
     answer = reader.why(stuck)
@@ -200,10 +200,8 @@ def test_wakes_that_fail_and_wakes_that_run_nothing(pool):
     await_state(daemon, flighty, "up")
     assert reader.why(passed_over)["reason"] == "room"
     pool.put_to_sleep([flighty])
-    pool.wait_until(lambda: len(flighty.boots) == 2, what="it is woken again")
-    await_state(daemon, flighty, "up")
-    pool.put_to_sleep([flighty])
     assert reader.await_why(passed_over, "futile")["futile_until"] > time.time()
+    assert len(flighty.boots) == 1
     assert "HIBERNATE wait longer" in reader.why("flighty")["remedy"]
 
     daemon.stop()
