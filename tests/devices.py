@@ -35,11 +35,12 @@ def wait_until(condition, limit=60):
         time.sleep(0.02)
 
 
-def make_certificate(directory, name="server"):
+def make_certificate(directory, name="server", rsa=False):
     """Makes a self-signed certificate for localhost, and its key."""
     need("openssl")
     cert, key = directory / f"{name}.crt", directory / f"{name}.key"
-    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+    kind = "rsa:2048" if rsa else "ec -pkeyopt ec_paramgen_curve:P-256"
+    options = f"-x509 -newkey {kind} -nodes -subj /CN=localhost"
     names = ["-addext", "subjectAltName=DNS:localhost"]
     argv = ["openssl", "req", *options.split(), *names, "-out", cert, "-keyout", key]
     subprocess.run(argv, check=True, capture_output=True)
@@ -225,6 +226,21 @@ class Mosquitto(Server):
             values |= {"user": USER, "password": SecretStr(PASSWORD)}
         return MqttSettings(**values | changes)
 
+    def subscribe(self, topics, hear, certificate=()):
+        """Returns a client that calls `hear` with each message, once it has subscribed."""
+        subscribed, client = threading.Event(), paho.Client(paho.CallbackAPIVersion.VERSION2)
+        if self.passwords:
+            client.username_pw_set(USER, PASSWORD)
+        if self.cert:
+            client.tls_set(self.cert, *certificate)
+        client.on_connect = lambda *_: client.subscribe([(topic, 0) for topic in topics])
+        client.on_subscribe = lambda *_: subscribed.set()
+        client.on_message = lambda _client, _data, message: hear(message)
+        client.connect("localhost", self.port)
+        client.loop_start()
+        assert subscribed.wait(60)
+        return client
+
 
 class Plug:
     """A plug on a Mosquitto. `orders` holds what switched it; a `mute` one does not report."""
@@ -234,19 +250,8 @@ class Plug:
         self.state, self.orders, self.mute, self.stuck = "OFF", [], False, False
 
     def __enter__(self):
-        subscribed = threading.Event()
-        self.client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
-        if self.broker.passwords:
-            client.username_pw_set(USER, PASSWORD)
-        if self.broker.cert:
-            client.tls_set(str(self.broker.cert))
         topics = {self.keys["plug_command_topic"], self.keys["plug_query_topic"]}
-        client.on_connect = lambda *_: client.subscribe([(topic, 0) for topic in topics])
-        client.on_subscribe = lambda *_: subscribed.set()
-        client.on_message = lambda _client, _data, message: self._obey(message)
-        client.connect("localhost", self.broker.port)
-        client.loop_start()
-        assert subscribed.wait(60)
+        self.client = self.broker.subscribe(topics, self._obey)
         return self
 
     def __exit__(self, *_):

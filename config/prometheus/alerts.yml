@@ -42,6 +42,13 @@ groups:
           summary: Many wakes failed together, so roosterd tries slowly
           description: Check what the machines share, such as a switch or a file server.
 
+      - alert: RoosterdWrongDevice
+        expr: roosterd_devices_in_doubt > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A BMC, plug or command seems to switch another machine, and is not used
+          description: Run `roosterd doctor`, correct it, then `roosterd release --device HOST`.
+
       - alert: RoosterdManyWakesFailing
         expr: |
           sum without (method, outcome) (increase(roosterd_wakes_total{outcome=~"failed|excused"}[1h])) >= 5
@@ -62,6 +69,25 @@ groups:
         annotations:
           summary: "{{ $value }} quarantined in group {{ $labels.group }}"
           description: See `roosterd why HOST`, repair it, then `roosterd release HOST`.
+
+      # A machine under a hold may be off on purpose.
+      - alert: RoosterdMachineMissing
+        expr: |
+          roosterd_machines{state="missing"} > 0
+          unless roosterd_machines{state="missing"} <= ignoring (state) group_left roosterd_missing_machines_held
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} in group {{ $labels.group }} vanished without going to sleep"
+          description: See `roosterd why HOST`. Then wake it, drain it, or `roosterd release --forget HOST`.
+
+      - alert: RoosterdJobsWaitForMissingMachines
+        expr: roosterd_idle_jobs{reason="missing"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} jobs fit only machines that are missing"
+          description: "`roosterd why JOB` names the machines. Run `roosterd wake HOST` if they are sound."
 
       # Not jobs that wait by the site's choice (quota, hold), or that no wake could help.
       - alert: RoosterdJobsWaitWhileMachinesSleep
@@ -106,3 +132,24 @@ groups:
         annotations:
           summary: Events do not reach the {{ $labels.sink }} sink
           description: Search the log for events_failed.
+
+      - alert: RoosterdDatabaseReplaced
+        expr: increase(roosterd_database_rewrites_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Something deleted or overwrote the database, and roosterd wrote it anew
+          description: Search the log for database_rewritten, and find what touches state_dir.
+
+      - alert: RoosterdLogUnread
+        expr: increase(roosterd_log_lines_dropped_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing reads roosterd's log, so lines are dropped
+          description: Check journald, or whatever reads roosterd's standard error.
+
+      - alert: RoosterdBug
+        expr: increase(roosterd_errors_total{peer="roosterd"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: roosterd met an error in its own code
+          description: The log has the traceback. Please report it.

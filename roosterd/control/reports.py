@@ -221,6 +221,7 @@ def readings(engine: Engine) -> Readings:
         machines=Counter((machine.state, pool.rules(machine).group) for machine in machines),
         diagnoses=Counter(machine.diagnosis for machine in machines if machine.diagnosis),
         held=sum(machine.hold is not None for machine in machines),
+        missing_held=Counter(pool.rules(m).group for m in pool.in_state(State.MISSING) if m.holds),
         gates_failing=sum(bool(machine.gate_failure) for machine in machines),
         devices_in_doubt=sum(bool(_device_doubt(pool, machine)) for machine in machines),
         idle_jobs=pool.plan.idle_jobs() if pool.plan else {},

@@ -67,6 +67,9 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
 
     yield _gauge("machines_held", "Machines under a hold.", {(): readings.held})
 
+    meaning = "Missing machines that are under a hold, so that someone knows of them."
+    yield _gauge("missing_machines_held", meaning, readings.missing_held, group=groups)
+
     meaning = "Machines whose gate does not close for a hold, or does not open after one."
     yield _gauge("gates_failing", meaning, {(): readings.gates_failing})
 

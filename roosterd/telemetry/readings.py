@@ -57,6 +57,7 @@ class Readings:
     machines: Mapping[tuple[State, str], int]  # The key is a state and a group.
     diagnoses: Mapping[Diagnosis, int]  # Only machines that are down are counted.
     held: int
+    missing_held: Mapping[str, int]  # The keys are groups.
     gates_failing: int
     devices_in_doubt: int
     idle_jobs: Mapping[Reason, int]
@@ -74,6 +75,7 @@ EMPTY_POOL = Readings(
     machines={},
     diagnoses={},
     held=0,
+    missing_held={},
     gates_failing=0,
     devices_in_doubt=0,
     idle_jobs={},

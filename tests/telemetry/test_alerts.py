@@ -16,6 +16,8 @@ FAILED, EXCUSED, UP, ESCALATED = (
 )
 ASLEEP = 'roosterd_machines{state="asleep",group="gpu"}'
 QUARANTINED = 'roosterd_machines{state="quarantined",group="gpu"}'
+MISSING = 'roosterd_machines{state="missing",group="gpu"}'
+MISSING_HELD = 'roosterd_missing_machines_held{group="gpu"}'
 QUEUED = 'roosterd_idle_jobs{reason="queued"}'
 STALLED = 'roosterd_cycle_stalled{cycle="rooster"}'
 SUCCESS = 'roosterd_cycle_last_success_timestamp_seconds{cycle="negotiation"}'
@@ -50,6 +52,20 @@ STORIES = {
     "the second method works": ({ESCALATED: "0+1x60"}, None),
     "a quarantine": ({QUARANTINED: "2x60"}, "MachineQuarantined"),
     "a quarantine is lifted": ({QUARANTINED: "2x50 0x9"}, None),
+    "a machine vanishes": ({MISSING: ALWAYS, MISSING_HELD: NEVER}, "MachineMissing"),
+    "a machine reboots": ({MISSING: "0x50 1x9", MISSING_HELD: NEVER}, None),
+    "a held machine is unplugged": ({MISSING: ALWAYS, MISSING_HELD: ALWAYS}, None),
+    "another vanishes beside it": ({MISSING: "2x60", MISSING_HELD: ALWAYS}, "MachineMissing"),
+    "jobs wait for a missing machine": (
+        {'roosterd_idle_jobs{reason="missing"}': "4x60", ASLEEP: NEVER},
+        "JobsWaitForMissingMachines",
+    ),
+    "a BMC is another's": ({"roosterd_devices_in_doubt": JUST_NOW}, "WrongDevice"),
+    "the database is deleted": ({"roosterd_database_rewrites_total": JUST_NOW}, "DatabaseReplaced"),
+    "it was deleted long ago": ({"roosterd_database_rewrites_total": ALWAYS}, None),
+    "the log is not read": ({"roosterd_log_lines_dropped_total": "0+9x60"}, "LogUnread"),
+    "a bug": ({'roosterd_errors_total{peer="roosterd"}': JUST_NOW}, "Bug"),
+    "a startd errs": ({'roosterd_errors_total{peer="startd"}': JUST_NOW}, None),
     "jobs wait": ({QUEUED: "40x60"}, "JobsWaitWhileMachinesSleep"),
     "jobs wait for a boot": ({QUEUED: "0x50 40x9"}, None),
     "jobs wait with every machine up": ({QUEUED: "40x60", ASLEEP: NEVER}, None),

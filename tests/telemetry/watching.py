@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import threading
 from dataclasses import replace
 from pathlib import Path
 
-import paho.mqtt.client as paho
 from prometheus_client.parser import text_string_to_metric_families
 
 from roosterd.core.enums import EventKind, State
@@ -16,7 +14,6 @@ from roosterd.settings.root_settings import EventsSettings, MetricsSettings, Set
 from roosterd.telemetry import metrics_port
 from roosterd.telemetry.readings import EMPTY_POOL, Cycle, CycleName, Health
 from roosterd.telemetry.telemetry import Telemetry
-from tests.devices import PASSWORD, USER
 from tests.peer_helpers import free_port
 
 PROJECT = Path(__file__).parents[2]
@@ -97,22 +94,11 @@ class Subscriber:
     """A client that subscribes to every topic of a Mosquitto."""
 
     def __init__(self, broker, certificate=None):
-        self.broker, self.certificate = broker, certificate or (None, None)
+        self.broker, self.certificate = broker, certificate or ()
         self.heard, self.retained = [], {}
 
     def __enter__(self):
-        subscribed = threading.Event()
-        self.client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
-        if self.broker.passwords:
-            client.username_pw_set(USER, PASSWORD)
-        if self.broker.cert:
-            client.tls_set(self.broker.cert, *self.certificate)
-        client.on_connect = lambda *_: client.subscribe("#")
-        client.on_subscribe = lambda *_: subscribed.set()
-        client.on_message = lambda _client, _data, message: self._hear(message)
-        client.connect("localhost", self.broker.port)
-        client.loop_start()
-        assert subscribed.wait(60)
+        self.client = self.broker.subscribe(["#"], self._hear, self.certificate)
         return self
 
     def __exit__(self, *_):
