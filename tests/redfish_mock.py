@@ -1,6 +1,7 @@
 """A Redfish BMC with the habits of real ones, which sushy-emulator does not have."""
 
 import json
+import socket
 import ssl
 import threading
 import time
@@ -35,7 +36,10 @@ class RedfishMock:
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
-        self._server.socket = self._context.wrap_socket(self.listen(), server_side=True)
+        self._server.socket.close()
+        self._server.socket = self._context.wrap_socket(self.new_socket(), server_side=True)
+        self._server.socket.bind(("127.0.0.1", 0))
+        self._server.socket.listen()
         self._server.bmc, self.port = self, self._server.socket.getsockname()[1]
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         return self
@@ -44,10 +48,11 @@ class RedfishMock:
         self._server.shutdown()
         self._server.server_close()
 
-    def listen(self):
-        self._server.socket.bind(("127.0.0.1", 0))
-        self._server.socket.listen()
-        return self._server.socket
+    def new_socket(self):
+        return socket.socket()
+
+    def power_state(self):
+        return self.power
 
     @property
     def actions(self):
@@ -74,7 +79,7 @@ class RedfishMock:
         if path == SYSTEM:
             action = {"target": RESET, "ResetType@Redfish.AllowableValues": self.types}
             actions = {"#ComputerSystem.Reset": action}
-            return 200, {"PowerState": self.power, "Actions": actions, **self.system}
+            return 200, {"PowerState": self.power_state(), "Actions": actions, **self.system}
         return (204, None) if order else (200, {"Members": [{"@odata.id": SYSTEM}]})
 
 

@@ -5,7 +5,7 @@ import shutil
 import sys
 from urllib.parse import urlencode
 
-from tests.peer_helpers import SYSTEM_PATH, need
+from tests.peer_helpers import need
 from tests.telemetry.watching import PROJECT, samples
 
 SETTINGS = """
@@ -62,12 +62,9 @@ def start_prometheus(pool):
     pool.spawn(["prometheus", *options, "--web.listen-address=127.0.0.1:9090"])
 
 
-def start_broker(pool):
+def listen_to_broker(pool):
     """Returns a function that gives all that has been published, a line each."""
-    conf = "listener 1883 127.0.0.1\nallow_anonymous true\nuser root\n"
-    mosquitto = shutil.which("mosquitto", path=SYSTEM_PATH)
-    pool.spawn([mosquitto, "-c", pool.sandbox.write("mosquitto.conf", conf)])
-    pool.wait_until(lambda: ":1883" in pool.run(["ss", "-Hltn"]).stdout, what="the broker listens")
+    start_broker(pool)
     heard = pool.dir / "heard"
     pool.spawn([sys.executable, "-c", SUBSCRIBER], log_path=heard)
     return lambda: heard.read_text().splitlines()
@@ -76,7 +73,7 @@ def start_broker(pool):
 def test_panels_alerts_topics_and_hook_all_tell_what_happened(pool):
     need("prometheus", "promtool", "mosquitto")
     start_prometheus(pool)
-    heard, hooked = start_broker(pool), pool.dir / "hooked"
+    heard, hooked = listen_to_broker(pool), pool.dir / "hooked"
     good, dead = pool.add_sleepers("good dead", cpus=1)
     dead.dead = True
     roosterd = pool.roosterd(SETTINGS.format(hooked=hooked))

@@ -107,7 +107,7 @@ class Node(Host):
     def shut_down(self):
         """Shut down cleanly, which withdraws the node's ads, and wait until it is off."""
         master = self._power
-        self._begin_shutdown()
+        self.begin_shutdown()
         self.pool.wait_until(lambda: master.returncode is not None, what=f"{self.name} is off")
         with self._lock:
             if self.state == "stopping":
@@ -162,7 +162,7 @@ class Node(Host):
         send(self._processes(), signal.SIGCONT)
         self._enter("running")
 
-    def _begin_shutdown(self):
+    def begin_shutdown(self):
         with self._lock:
             if self.state in ("running", "stopping"):
                 send(self._master(), signal.SIGQUIT)
@@ -175,7 +175,7 @@ class Node(Host):
             self._enter("suspended")
         elif self.slow_shutdown:
             (self.dir / "falling-asleep").unlink()
-            self._enter("stopping", then=self._begin_shutdown, after=SLOW_SHUTDOWN)
+            self._enter("stopping", then=self.begin_shutdown, after=SLOW_SHUTDOWN)
             self._sleep_order = 'HIBERNATE = "NONE"'
             self._reconfigure_startd()
         else:
@@ -194,7 +194,7 @@ class Node(Host):
             case ["bmc", action]:
                 self.bmc.record(action)
                 buttons = {"on": self.power_on, "off": self.cut, "reset": self.reset}
-                buttons["shutdown"] = self._begin_shutdown
+                buttons["shutdown"] = self.begin_shutdown
                 if action in buttons:
                     buttons[action]()
 
