@@ -1,6 +1,9 @@
 """What the stories about the real daemon share."""
 
 import json
+import shutil
+
+from tests.peer_helpers import SYSTEM_PATH, need
 
 
 def settings(wake="", more=""):
@@ -73,3 +76,11 @@ def await_cycles(pool, count):
     for _ in range(count):
         before = latest()
         pool.wait_until(lambda before=before: latest() > before, what="the negotiator has run")
+
+
+def start_broker(pool):
+    need("mosquitto")
+    conf = "listener 1883 127.0.0.1\nallow_anonymous true\nuser root\n"
+    mosquitto = shutil.which("mosquitto", path=SYSTEM_PATH)
+    pool.spawn([mosquitto, "-c", pool.sandbox.write("mosquitto.conf", conf)])
+    pool.wait_until(lambda: ":1883" in pool.run(["ss", "-Hltn"]).stdout, what="the broker listens")

@@ -7,6 +7,7 @@ from tests.end_to_end import crash_at_commit
 from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     await_start_on,
+    await_trouble,
     events,
     machines,
     preloading,
@@ -15,6 +16,8 @@ from tests.end_to_end.fault_helpers import (
 from tests.end_to_end.helpers import bmc_group, settings
 from tests.end_to_end.kill_at_random import kill_at_random
 from tests.end_to_end.test_maintenance import DROP_IN
+from tests.end_to_end.test_monitoring import get
+from tests.telemetry.watching import samples
 
 BOUNDARIES = ("decided", "committed", "acted")
 
@@ -102,3 +105,21 @@ def test_a_kill_at_each_boundary_of_a_power_down_undoes_it_or_completes_it(pool)
     crashing.assert_died_around("fence", "unfence", "shutdown", "restore_ad")
     assert node.bmc.actions == ["shutdown"]
     crashing.until(lambda: [ad.get("Offline") for ad in node.slots()] == [True], "it has its ad")
+
+
+BROKEN_PLANNER = """
+import sys
+if "run" not in sys.orig_argv:
+    from roosterd.core.planner.planner import Planner
+    def miscount(*_, **__):
+        return 1 / 0
+    Planner.plan = miscount
+"""
+
+
+def test_a_bug_in_the_planner_is_logged_with_its_traceback_and_blames_no_peer(pool):
+    daemon = pool.roosterd(settings(), preloading(pool, BROKEN_PLANNER))
+    assert "ZeroDivisionError" in await_trouble(daemon, "negotiation_failed", "roosterd")
+    assert "in miscount" in daemon.log()
+    scraped = samples(get(pool, 9400, "/metrics"))
+    assert scraped["errors_total", "roosterd"] > scraped["errors_total", "collector"] == 0

@@ -25,7 +25,7 @@ def test_what_a_node_was_at_its_boot_does_not_return_with_its_offline_ad(pool):
     await_gate(daemon, node, "closed")
     daemon.cli("release", "n1")
     await_gate(daemon, node, "open")
-    node.reconfigure(f"START = TARGET.RequestMemory < 500\n{DROP_IN}")
+    node.reconfigure("START = TARGET.RequestMemory < 500 && MY.RoosterdGateOpen")
     pool.wait_until(lambda: "500" in node.slots()[0]["Start"], what="its START has changed")
     daemon.cli("sleep", "n1", timeout=120)
 

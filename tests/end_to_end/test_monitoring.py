@@ -5,6 +5,7 @@ import shutil
 import sys
 from urllib.parse import urlencode
 
+from tests.end_to_end.helpers import start_broker
 from tests.peer_helpers import need
 from tests.telemetry.watching import PROJECT, samples
 

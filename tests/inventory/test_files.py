@@ -19,6 +19,12 @@ MAC = "02:00:5e:10:00:01"
             '\ufeffFarm;;\r\n\r\nMAC Address;Host Name;BMC MAC\r\n0200.5E10.0001;"n1";x\r\n;;',
         ),
         ("n.csv", f"Hosts\nname, mac, bmc\n n1 , {MAC}, n/a\nname, mac, bmc\n"),
+        ("n.csv", f"name,ADMIN_MAC,IB_MAC\nn1,{MAC},\n"),
+        ("n.csv", f"IB MAC;name;Eth MAC\nn/a;n1;{MAC}\n"),
+        ("n.csv", f"name,ib_mac,boot_mac\nn1,{':'.join(['80'] * 20)},{MAC}\n"),
+        ("n.csv", f"name,mac,cores\nn1,{MAC},8\nTotal,,8\n"),
+        ("n.csv", f"rack,name,mac,cores\n7,n1,{MAC},8\nRack 7 subtotal,1,,8\nGRAND TOTAL:,,,8\n"),
+        ("ethers", f"{MAC} n1\n02:77:00:00:00:02 192.0.2.7\n"),
         ("n.tsv", "Node\tMAC (eth0)\rn1\t02-00-5E-10-00-01\r"),
     ],
 )
@@ -45,6 +51,34 @@ def test_files_are_read_as_people_save_them(site, name, text):
 def test_a_bad_row_is_named(site, text, said):
     site.write("n.csv", text)
     assert said in site.refusal('inventory = ["n.csv"]')
+
+
+def test_an_ethers_line_with_an_address_gives_a_mac_and_no_machine(site):
+    site.write("ethers", f"{MAC} 192.0.2.7\n")
+    config = site.load('inventory = ["ethers"]')
+    assert (config.inventory.names, config.policy([]).macs_by_address) == ((), {"192.0.2.7": MAC})
+
+
+def test_a_machine_may_be_named_total(site):
+    site.write("n.csv", f"name,mac\ntotal,{MAC}\n")
+    assert site.load('inventory = ["n.csv"]').inventory.names == ("total",)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("dhcpd.conf", f"host n1 {{\n  hardware ethernet {MAC};\n  fixed-address n1;\n}}\n" * 9),
+        ("nodes.yaml", f"nodes:\n- name: n1\n  mac: {MAC}\n- name: n2\n  mac: {MAC}\n"),
+        ("nodes.json", f'[\n  {{\n    "name": "n1",\n    "mac": "{MAC}"\n  }}\n]\n'),
+        ("nodes.json", f'[{{"name": "n1", "mac": "{MAC}"}}]'),
+        ("hosts", "127.0.0.1 localhost\n192.0.2.1 n1\n192.0.2.2 n2\n"),
+        ("nodes.xlsx", b"PK\x03\x04\xff"),
+    ],
+)
+def test_a_file_of_another_format_gets_one_message(site, name, text):
+    site.write(name, text)
+    [said] = site.refusal(f'inventory = ["{name}"]').splitlines()
+    assert said.startswith(name) and "CSV" in said
 
 
 @pytest.mark.slow

@@ -61,18 +61,33 @@ from tests.power.test_wol import *
 from roosterd.power.dispatcher import PowerDispatcher
 card = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 card.settimeout(30)
-card.bind(("255.255.255.255", 9))
-asyncio.run(wake(PowerDispatcher(), Nic("{MAC}")))
+card.bind((sys.argv[1], 9))
+result = asyncio.run(wake(PowerDispatcher(), Nic("{MAC}", sys.argv[2] or None, address=sys.argv[2])))
+print(result.warning or "no doubt")
 print(card.recv(200).hex())
 """
 
 
 @pytest.mark.slow
-def test_the_global_broadcast_is_the_last_resort(pytestconfig):
+@pytest.mark.parametrize(
+    ("advertised", "heard_at", "said"),
+    [
+        ("", "255.255.255.255", "no doubt"),
+        ("192.0.2.7", "192.0.2.127", "no doubt"),
+        ("198.51.100.7", "255.255.255.255", "set wol_broadcast"),
+    ],
+)
+def test_with_no_subnet_in_the_ad_the_packet_is_still_a_broadcast(
+    pytestconfig, advertised, heard_at, said
+):
     need("unshare", "ip")
     if subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode:
         pytest.skip("cannot make a network namespace")
-    script = 'ip link set lo up && ip route add default dev lo && exec "$@"'
-    argv = ["unshare", "-n", "sh", "-c", script, "sh", sys.executable, "-c", ALONE]
-    heard = subprocess.check_output(argv, env={"PATH": SYSTEM_PATH}, cwd=pytestconfig.rootpath)
-    assert bytes.fromhex(heard.decode()) == PACKET
+    script = (
+        "ip link set lo up && ip address add 192.0.2.1/25 dev lo && ip route add default dev lo"
+    )
+    argv = ["unshare", "-n", "sh", "-c", f'{script} && exec "$@"', "sh", sys.executable, "-c"]
+    argv += [ALONE, heard_at, advertised]
+    output = subprocess.check_output(argv, env={"PATH": SYSTEM_PATH}, cwd=pytestconfig.rootpath)
+    doubt, heard = output.decode().splitlines()
+    assert doubt.endswith(said) and bytes.fromhex(heard) == PACKET

@@ -1,8 +1,11 @@
+from collections import Counter
+
 import pytest
 
 from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod, State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Nic
+from roosterd.core.planner.plan import Plan
 from tests.core.lifecycle.simulated import (
     POWER_DOWN,
     boots,
@@ -76,6 +79,15 @@ def test_nothing_is_powered_down_while_a_schedd_is_silent():
     sim.run(200)
 
     assert not stops(sim)
+
+
+def test_the_jobs_of_a_plan_are_not_counted_again_for_each_idle_machine(monkeypatch):
+    counted, count = [], Plan.idle_jobs
+    monkeypatch.setattr(Plan, "idle_jobs", lambda plan: counted.append(plan) or count(plan))
+    sim = start(nodes("n[1-40]", up=True), **POWER_DOWN, max_sleeps=1)
+    until(sim, EventKind.ASLEEP)
+
+    assert 0 < max(Counter(map(id, counted)).values()) < 5
 
 
 def test_a_machine_that_could_not_be_woken_stays_up():
