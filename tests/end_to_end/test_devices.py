@@ -38,7 +38,7 @@ client.loop_forever()
 
 
 class WiredRedfish(RedfishMock):
-    """Switches a node. If `is_slow`, a shutdown waits for the test. A `lie` is said as its power."""
+    """Switches a node. If `is_slow`, a shutdown waits for the test. A `lie` is its power."""
 
     def __init__(self, node, **options):
         self.node, self.is_slow, self.lie = node, False, None

@@ -62,7 +62,8 @@ from roosterd.power.dispatcher import PowerDispatcher
 card = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 card.settimeout(30)
 card.bind((sys.argv[1], 9))
-result = asyncio.run(wake(PowerDispatcher(), Nic("{MAC}", sys.argv[2] or None, address=sys.argv[2])))
+nic = Nic("{MAC}", sys.argv[2] or None, address=sys.argv[2])
+result = asyncio.run(wake(PowerDispatcher(), nic))
 print(result.warning or "no doubt")
 print(card.recv(200).hex())
 """
