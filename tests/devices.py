@@ -97,7 +97,7 @@ startlan 1
   addr 127.0.0.1 {port}
   priv_limit admin
   allowed_auths_admin md5
-  guid a123456789abcdefa123456789abcdef
+  guid {guid}
 endlan
 chassis_control "{dir}/chassis"
 user 2 true "{user}" "{password}" admin 10 md5
@@ -124,10 +124,12 @@ class IpmiSim(Server):
 
     socket_type = socket.SOCK_DGRAM
 
-    def __init__(self, directory):
+    def __init__(self, directory, guid="a123456789abcdefa123456789abcdef"):
         need("ipmi_sim")
         super().__init__(directory)
-        lan = LAN.format(port=self.port, dir=self.dir, user=USER, password=PASSWORD)
+        lan = LAN.format(
+            port=self.port, dir=self.dir, user=USER, password=PASSWORD, guid=guid.replace("-", "")
+        )
         files = {"lan": lan, "emu": CONTROLLER, "chassis": CHASSIS, "power": "0", "actions": ""}
         for name, text in files.items():
             (self.dir / name).write_text(text)

@@ -55,13 +55,20 @@ def read_inventory(path: Path, problems: list[str]) -> list[InventoryRow]:
         mistakes: list[str] = []
         header = _find_header(text, path.suffix.lower() in _TABLES)
         rows = list(_rows(path, text, header, mistakes))
-        if not header and len(mistakes) > max(1, len(rows)):
+        if _is_another_format(path, text, bool(header), len(rows), len(mistakes)):
             raise ConfigError(f"{path}: is in a format that is not known; {_FORMATS}")
         problems += mistakes
         return rows
     except ConfigError as error:
         problems += error.problems
         return []
+
+
+def _is_another_format(path: Path, text: str, has_header: bool, rows: int, mistakes: int) -> bool:
+    """A line of YAML can pass for a header, and JSON or XML may be one line."""
+    if has_header and (rows or path.suffix.lower() in _TABLES):
+        return False
+    return mistakes > max(1, rows) or (not rows and text.lstrip().startswith(("[", "{", "<")))
 
 
 def _rows(

@@ -48,8 +48,8 @@ class BmcSettings(MethodSettings):
     password: SecretStr | None = file_key("wake.bmc_password_file", None)
     """A file with that account's password. Whoever reads it can switch machines off."""
     check_owner: bool = file_key("wake.bmc_check_owner", True)
-    """Before an order, make sure that the BMC is no other machine's. Turn it off only for boards
-    that all report the same id: a wrong address then stops another machine."""
+    """Before an order, make sure that the BMC is no other machine's. Turn it off only for two
+    boards that report the same id: a wrong address then stops another machine."""
 
     @property
     def login(self) -> tuple[str, str]:
@@ -86,10 +86,10 @@ class BmcBackend(PowerBackend):
 
 
 def system_id(text: str) -> str:
-    """Returns a system's UUID as plain digits, or "" for one that many boards are shipped with."""
+    """Returns a system's UUID as plain digits, or "" for a sample or a repeated pattern."""
     digits = text.lower().replace("-", "")
     is_sample = sorted(digits) == sorted("00020003000400050006000700080009")
-    return "" if is_sample or len(set(digits)) < 3 else digits[:64]
+    return "" if is_sample or digits[:16] == digits[16:] else digits[:64]
 
 
 def look_up(name: str) -> list[str]:

@@ -28,6 +28,7 @@ Resolve = Callable[[str], Awaitable[list[str]]]
 _AT_ONCE = 32
 _PATIENCE = 30.0  # A command waits so long for the names.
 _FRESH = 60.0
+_MAX_INTERFACES = 2  # An id that more addresses report is one that a vendor gave to all its boards.
 _ADDRESSES_LAST = 600.0
 _IDS_LAST = 6 * 3600.0  # More frequent logins could lock an account whose password is wrong.
 
@@ -139,7 +140,7 @@ class BmcOwners:
         if not _bmc(host).check_owner:
             return ""
         hosts = self._hosts
-        if not own and self._twins(host, self._last_reading(method, host)):
+        if not own and self._twins(method, host, self._last_reading(method, host)):
             own = await self.read(method, host)
         here = await self._addresses(host) if own else self._addresses_of.get(host.name, [])
         beside = {n: address for address, port in here for n in self._by_address[address, port]}
@@ -150,7 +151,7 @@ class BmcOwners:
             and name in hosts
             and not _has_other_system(method, host, hosts[name])
         }
-        twins = self._twins(host, own)
+        twins = self._twins(method, host, own)
         if not own and not beside:
             return ""
         own = own or self._last_reading(method, host) or await self.read(method, host)
@@ -167,11 +168,19 @@ class BmcOwners:
                 return f"{said}are both {beside[name]}"
         return ""
 
-    def _twins(self, host: Host, reading: PowerResult | None) -> set[str]:
+    def _twins(self, method: Method, host: Host, reading: PowerResult | None) -> set[str]:
         """Returns the other machines whose BMCs once gave the id in this reading."""
         if not (reading and reading.identity):
             return set()
-        return self._by_id[reading.identity] & self._hosts.keys() - {host.name}
+        twins = self._by_id[reading.identity] & self._hosts.keys() - {host.name}
+        places = {frozenset(self._addresses_of.get(host.name, ()))}
+        for name in twins:
+            last = self._last_reading(method, self._hosts[name])
+            if last and last.identity == reading.identity:
+                places.add(frozenset(self._addresses_of.get(name, ())))
+            if len(places) > _MAX_INTERFACES:
+                return set()
+        return twins
 
     async def _identity(self, method: Method, host: Host, fresh: bool) -> str:
         """An old reading that matches is checked, because the board may have been moved since."""

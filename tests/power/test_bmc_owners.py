@@ -94,13 +94,43 @@ async def test_a_bmc_that_names_its_host_obeys_only_for_that_one(dispatcher, sit
 
 
 @pytest.mark.parametrize(
-    "ids", [(ONE_ID, OTHER_ID), (SAMPLE_ID, SAMPLE_ID), ("0" * 32, "0" * 32), (None, None)]
+    "ids",
+    [
+        (ONE_ID, OTHER_ID),
+        (SAMPLE_ID, SAMPLE_ID),
+        ("0" * 32, "0" * 32),
+        ("a123456789abcdef" * 2,) * 2,
+        (None, None),
+    ],
 )
 async def test_machines_with_their_own_bmcs_are_switched(dispatcher, site, make_bmc, ids):
     a, b = (make_bmc(UUID=each, HostName="localhost") for each in ids)
     config = load(site, a=f"localhost:{a.port}", b=f"localhost:{b.port}")
     assert (await order(dispatcher, config, "a", PowerOp.SHUTDOWN)).diagnosis is None
     assert (a.power, b.power) == ("Off", "On")
+
+
+async def test_an_id_that_three_addresses_report_is_the_vendors(dispatcher, site, make_bmc):
+    a, b, c = (make_bmc(UUID=ONE_ID) for _ in range(3))
+    addresses = {"a": f"localhost:{a.port}", "b": f"localhost:{b.port}", "c": f"localhost:{c.port}"}
+    config = load(site, **addresses, d=f"127.0.0.1:{b.port}")
+    assert (await order(dispatcher, config, "a", PowerOp.SHUTDOWN)).diagnosis is None
+    assert (await order(dispatcher, config, "b", PowerOp.SHUTDOWN)).not_sent
+    assert (a.power, b.power, c.power) == ("Off", "On", "On")
+
+
+async def test_two_ipmi_bmcs_are_told_apart_by_their_guids(dispatcher, site, tmp_path):
+    with IpmiSim(tmp_path / "a", ONE_ID) as a, IpmiSim(tmp_path / "b", ONE_ID) as twin:
+        (a.dir / "power").write_text("1")
+        config = load(site, "ipmi", a=f"127.0.0.1:{a.port}", b=f"127.0.0.1:{twin.port}")
+        assert (
+            "same system id"
+            in (await order(dispatcher, config, "a", PowerOp.CUT, Method.IPMI)).detail
+        )
+        with IpmiSim(tmp_path / "c", OTHER_ID) as other:
+            config = load(site, "ipmi", a=f"127.0.0.1:{a.port}", b=f"127.0.0.1:{other.port}")
+            await order(dispatcher, config, "a", PowerOp.SHUTDOWN, Method.IPMI)
+        assert a.actions == ["shutdown"]
 
 
 async def test_no_order_goes_to_a_bmc_that_will_not_say_whose_it_is(dispatcher, site, make_bmc):

@@ -24,18 +24,22 @@ async def test_a_request_finds_its_host_only_while_the_name_fits_one_machine(dis
 
 
 @pytest.mark.parametrize("op", [PowerOp.CUT, PowerOp.SHUTDOWN])
-async def test_a_request_to_switch_off_does_not_wait_long_for_a_busy_device(
-    dispatcher, site, monkeypatch, op
-):
-    monkeypatch.setattr("roosterd.power.dispatcher.MAX_WAIT_TO_SWITCH_OFF", 0)
-    began, off = site.path / "began", site.path / "off"
-    slow = site.load(f"[wake]\ndevice_timeout = 600\ncommand = \"sh -c '>{began}; sleep 600'\"")
-    quick = site.load(f'[wake]\ndevice_timeout = 0.1\n{op}_command = "touch {off}"')
-    busy = asyncio.create_task(dispatcher.request(lambda: slow, ["n1"], wake("n1")))
+async def test_the_last_check_comes_after_the_wait_for_a_busy_device(dispatcher, site, op):
+    began, go_on, off = (site.path / name for name in ("began", "go-on", "off"))
+    waiting = f"sh -c '>{began}; until [ -e {go_on} ]; do sleep 0.02; done'"
+    config = site.load(f'[wake]\ncommand = "{waiting}"\n{op}_command = "touch {off}"')
+
+    async def last_check():
+        return "a job has started" if go_on.exists() else ""
+
+    busy = asyncio.create_task(dispatcher.request(lambda: config, ["n1"], wake("n1")))
     await asyncio.to_thread(wait_until, began.exists)
-    result = await dispatcher.request(lambda: quick, ["n1"], PowerRequest("n1", op, Method.COMMAND))
-    await dispatcher.aclose()
-    await busy
-    assert result.diagnosis is Diagnosis.BMC_UNREACHABLE
-    assert result.detail == "the device stayed busy"
+    request = PowerRequest("n1", op, Method.COMMAND)
+    stopping = asyncio.create_task(
+        dispatcher.request(lambda: config, ["n1"], request, "", last_check)
+    )
+    await dispatcher.request(lambda: config, ["n2"], PowerRequest("n2", PowerOp.ON, Method.MQTT))
+    go_on.touch()
+    _, result = await asyncio.gather(busy, stopping)
+    assert (result.not_sent, result.detail) == (True, "not sent: a job has started")
     assert not off.exists()
