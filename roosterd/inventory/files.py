@@ -178,8 +178,8 @@ def _is_filled(column: str, place: int, body: list[list[str]]) -> bool:
 
 
 def _is_total(cells: list[str], name: str) -> bool:
-    """A row of sums has its label first, and no MAC. Its name is that label, a count, or empty."""
-    label = next(filter(None, cells))
+    """A row of sums has a label, and no MAC. Its name is that label, a count, or empty."""
+    label = next((cell for cell in cells if not cell.isdigit() and cell), "")
     unnamed = name == label or name.isdigit() or not host_name(name)
     return bool(_TOTAL.fullmatch(label)) and unnamed and not any(map(six_bytes, cells))
 

@@ -24,6 +24,7 @@ MAC = "02:00:5e:10:00:01"
         ("n.csv", f"name,ib_mac,boot_mac\nn1,{':'.join(['80'] * 20)},{MAC}\n"),
         ("n.csv", f"name,mac,cores\nn1,{MAC},8\nTotal,,8\n"),
         ("n.csv", f"rack,name,mac,cores\n7,n1,{MAC},8\nRack 7 subtotal,1,,8\nGRAND TOTAL:,,,8\n"),
+        ("n.csv", f"cores,mac,name\n8,{MAC},n1\n8,,Total\n"),
         ("ethers", f"{MAC} n1\n02:77:00:00:00:02 192.0.2.7\n"),
         ("n.tsv", "Node\tMAC (eth0)\rn1\t02-00-5E-10-00-01\r"),
     ],
