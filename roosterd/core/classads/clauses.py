@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, evaluate, references
 
 MAX_DEPTH = 16
 
@@ -18,6 +18,7 @@ _NAME = r"(?:(?P<scope>my|target)\.)?(?P<name>\w+)"
 _BOUND = r"(?P<bound>[\w.()]+(?: [-+*/] [\w.()]+)*)"
 _AT_LEAST = re.compile(rf"{_NAME} >(?P<equal>=?) {_BOUND}", re.IGNORECASE)
 _AT_MOST = re.compile(rf"{_BOUND} <(?P<equal>=?) {_NAME}", re.IGNORECASE)
+_EVAL = re.compile(r"\beval\(((?:[^()]|\([^()]*\))*)\)", re.IGNORECASE)
 _PIN = re.compile(r'(target\.)?(machine|name) (?:==|is|=\?=) "([\w.@-]+)"', re.I | re.ASCII)
 
 
@@ -50,6 +51,24 @@ def as_pin(job: Ad, clause: str) -> tuple[str, str] | None:
 def clauses(ad: Ad, name: str = "requirements") -> list[str]:
     """Returns clauses that are all true just when the attribute is. `START` is expanded too."""
     return list(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, MAX_DEPTH)))
+
+
+def with_flattened(slot: Ad, texts: list[str]) -> list[str]:
+    """Adds each clause as the negotiator sees it, if that differs.
+
+    The negotiator flattens a slot's Requirements before it has a job. An `eval` whose argument
+    needs no job is then done for good, and finds no attribute of the job.
+    """
+
+    def flatten(call: re.Match[str]) -> str:
+        reads = references(call[1])
+        if reads.theirs or reads.unscoped - slot.attrs.keys():
+            return call[0]
+        is_lost = isinstance(evaluate(call[1], slot), str) and evaluate(call[0], slot) is None
+        return "undefined" if is_lost else call[0]
+
+    flattened = (_EVAL.sub(flatten, text) for text in texts if "eval(" in text)
+    return list(dict.fromkeys([*texts, *flattened]))
 
 
 def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> list[str]:

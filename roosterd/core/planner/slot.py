@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, Attributes, quote
 from roosterd.core.classads.cached_expr import Side
-from roosterd.core.classads.clauses import clauses, split
+from roosterd.core.classads.clauses import clauses, split, with_flattened
 from roosterd.core.planner import slot_forecast
 
 PARALLEL_UNIVERSE = 11
@@ -69,7 +69,7 @@ class Slot:
         self.gpus = _gpus(ad)
         self.ad = ad.replace({"availablegpus": gpu_list(self.gpus)}) if self.gpus else ad
         only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []
-        self.clauses = _shared((*clauses(ad), *only_for_claimant))
+        self.clauses = _shared((*with_flattened(ad, clauses(ad)), *only_for_claimant))
         self.expressions = self.ad.expressions
         self.consumption = self._consumption() if self.partitionable else ()
 

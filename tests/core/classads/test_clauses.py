@@ -3,7 +3,7 @@
 import pytest
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.classads.clauses import LowerBound, as_lower_bound, as_pin
+from roosterd.core.classads.clauses import LowerBound, as_lower_bound, as_pin, with_flattened
 
 
 @pytest.mark.parametrize(
@@ -29,3 +29,18 @@ def test_a_lower_bound_is_recognised_either_way_round(clause, found):
 )
 def test_a_pin_names_the_machine_or_the_slot(clause, found):
     assert as_pin(Ad({"name": '"mine"'}), clause) == found
+
+
+@pytest.mark.parametrize(
+    ("clause", "added"),
+    [
+        ('eval(strcat("TARGET.Want","Short")) is true', ["undefined is true"]),
+        ("Cpus > 1 || eval(Asks)", ["Cpus > 1 || undefined"]),
+        ('eval(strcat("Cp","us")) > 1', []),
+        ('eval(strcat("TARGET.",TARGET.Wish ?: "Short"))', []),
+        ('eval(strcat("Has",Project))', []),
+    ],
+)
+def test_the_negotiator_does_an_eval_that_needs_no_job_without_one(clause, added):
+    slot = Ad.parse('[Cpus = 2; Asks = "TARGET.WantShort"]')
+    assert with_flattened(slot, [clause]) == [clause, *added]
