@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import connection, follow_machines
+from roosterd.cli import check_machines, connection, follow_machines
 from roosterd.cli.follow_machines import follow
 from roosterd.cli.options import ConfigOption, HostsArgument, seconds
 from roosterd.cli.output import complain, say
@@ -52,20 +52,29 @@ def wake(
     hosts: HostsArgument,
     no_wait: NoWaitOption = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Take back an earlier `wake`.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Wake a few at a time, and let each sleep again.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Wake machines within the stagger limits, and follow them until they are up."""
+    if cancel and check:
+        raise RequestError("--cancel and --check contradict each other; give one", 2)
     if cancel:
         results = connection.daemon_or_database(config).cancel_wake(hosts)["results"]
         wanted = (CommandResult.CANCELLED, CommandResult.CALLED_OFF, CommandResult.NOT_WAKING)
         _finish(_print_results(results, *wanted))
     daemon = connection.daemon(config)
-    results = daemon.wake(hosts)["results"]
-    under_way = (CommandResult.QUEUED, CommandResult.ALREADY_WAKING)
-    accepted = _print_results(results, CommandResult.ALREADY_UP, *under_way)
-    _finish(
-        no_wait or follow(daemon, _having(results, *under_way), follow_machines.woken), accepted
-    )
+    reply = daemon.check(hosts) if check else daemon.wake(hosts)
+    results = reply["results"]
+    under_way = check_machines.UNDER_WAY
+    fine = (CommandResult.ALREADY_UP, CommandResult.HELD_UNCHECKED, *under_way)
+    accepted = _print_results(results, *fine)
+    if no_wait:
+        _finish(accepted)
+    if check:
+        _finish(check_machines.follow(daemon, results, reply["after_id"]), accepted)
+    _finish(follow(daemon, _having(results, *under_way), follow_machines.woken), accepted)
 
 
 def release(

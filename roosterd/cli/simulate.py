@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from roosterd.cli import output
-from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.cli.options import ConfigOption, JsonOption, seconds
 from roosterd.errors import ConfigError
 from roosterd.explain.formatting import counted
 
 if TYPE_CHECKING:
     from roosterd.settings.config import Row
+    from roosterd.simulation.results import Results
     from roosterd.simulation.scenario import Scenario
 
 _RELEVANT_SECTIONS = ("negotiation.", "pool.", "rooster.", "wake.", "breaker.", "sleep.")
@@ -31,6 +32,16 @@ def simulate(
         str,
         typer.Option(metavar="DURATION", help="How long the live pool's jobs run. Default: 1h."),
     ] = "",
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Replay a log: SWF, or what condor_history prints."),
+    ] = None,
+    history: Annotated[
+        str, typer.Option(metavar="DURATION", help="With --live: replay the pool's last jobs.")
+    ] = "",
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also try fixed idle times. A replay's --html does.")
+    ] = False,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting to try.")
     ] = None,
@@ -45,55 +56,70 @@ def simulate(
     config: ConfigOption = None,
 ) -> None:
     """Try settings on a simulated pool. Wakes nothing, and changes nothing."""
-    from roosterd.simulation import report, scenario_runner, settings
+    from roosterd.simulation import comparison, report, settings
+    from roosterd.simulation.experiment import Experiment
     from roosterd.telemetry import logs
 
     logs.configure("critical", "console")
     script = _read(scenario, live, run_time, seed)
     if html and not html.absolute().parent.is_dir():
         raise ConfigError(f"--html {html}: its directory does not exist; make it first")
+    if history and (trace or not live):
+        raise ConfigError("--history replays the live pool; give it with --live, and no --trace")
     tried = settings.trial_values(script.settings, scenario, changes or [])
-    loaded, pool = settings.load_with(config, tried, {}), scenario_runner.build_pool(script)
-    about, notes = [script.description] * bool(script.description), []
-    if live:
-        import asyncio
-
-        from roosterd.simulation.live import capture, populate
-
-        taken = asyncio.run(capture(config))
-        notes = populate(pool, taken, script.live)
-        if taken.overrides:
-            loaded = settings.load_with(config, tried, taken.overrides)
-        times = " to ".join(dict.fromkeys(map(report.span, script.live.run_time)))
-        about.append(f"From the live pool, with its jobs taken to run for {times}.")
-    step = 0.0 if exact else scenario_runner.coarse_step(len(pool.nodes), script.duration, loaded)
-    if step:
-        notes.append(
-            f"For speed, roosterd acts only every {step:g}s here; --exact runs every cycle."
-        )
-    with _progress() as progress:
-        finished = scenario_runner.run(pool, loaded, script.duration, step, progress)
+    looking_back = seconds(history, "--history") if history else 0.0
+    experiment = Experiment(script, config, tried, live, trace, looking_back, exact)
+    idle_times = [comparison.ALWAYS_ON] * (experiment.is_replay or compare)
+    idle_times += comparison.IDLE_TIMES * bool(compare or (html and experiment.is_replay))
+    with (
+        comparison.running(experiment.run_with_idle_time, idle_times) as others,
+        _progress() as show,
+    ):
+        finished = experiment.run(lambda share: show("Simulating", share))
+        show("Comparing", None)
+        alternatives = list(others)
 
     rows: list[Row] = [
         row._replace(source=tried[row.key].source) if row.key in tried else row
-        for row in loaded.rows()
+        for row in experiment.config.rows()
         if row.source != "default" and row.key.startswith(_RELEVANT_SECTIONS)
     ]
     results, name = finished.results, Path(scenario).stem or "the live pool"
-    machines = counted(results.machines, "machine")
-    about.append(f"{machines} for {report.span(results.duration)}, seed {script.seed}.")
+    machines, notes = counted(results.machines, "machine"), experiment.notes
+    about = [
+        *experiment.about,
+        f"{machines} for {report.span(results.duration)}, seed {script.seed}.",
+    ]
     for note in notes:
         output.complain(note, "yellow")
     if as_json:
-        wait = results.wait._asdict() if results.wait else None
         given = {"settings": {row.key: row.value for row in rows}, "notes": notes}
+        beside = [
+            {"name": a.name, "sleep_after": a.sleep_after, **_fields(a.results)}
+            for a in alternatives
+        ]
         output.print_json(
-            {"scenario": name, "seed": script.seed, **asdict(results), "wait": wait, **given}
+            {
+                "scenario": name,
+                "seed": script.seed,
+                **_fields(results),
+                **given,
+                "comparison": beside,
+            }
         )
     else:
         _print(about, rows, report.lines(results))
+        if alternatives:
+            output.say("")
+            output.print_table(report.COMPARISON_HEADERS, report.comparison(results, alternatives))
+            output.say(report.verdict(results, alternatives[0].results))
     if html:
-        _write(html, report.html(f"Simulation of {name}", [*about, *notes], finished, rows))
+        title = f"Simulation of {name}"
+        _write(html, report.html(title, [*about, *notes], finished, rows, alternatives))
+
+
+def _fields(results: "Results") -> dict[str, object]:
+    return {**asdict(results), "wait": results.wait._asdict() if results.wait else None}
 
 
 def _read(name: str, live: bool, run_time: str, seed: int | None) -> "Scenario":
@@ -118,12 +144,12 @@ def _read(name: str, live: bool, run_time: str, seed: int | None) -> "Scenario":
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[float], None]]:
+def _progress() -> Iterator[Callable[[str, float | None], None]]:
     from rich.progress import Progress
 
     with Progress(console=output.err, transient=True, disable=not output.err.is_terminal) as bar:
         task = bar.add_task("Simulating", total=1)
-        yield lambda share: bar.update(task, completed=share)
+        yield lambda doing, share: bar.update(task, description=doing, completed=share)
 
 
 def _print(about: list[str], settings: "list[Row]", results: list[tuple[str, str]]) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from roosterd.core.analysis.preemption import Preemption
     from roosterd.core.classads.ad import Ad
     from roosterd.core.collector_view import CachedAds, CollectorView
+    from roosterd.core.planner.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
     from roosterd.core.planner.snapshot import Snapshot
@@ -25,6 +26,9 @@ T = TypeVar("T")
 Answers: TypeAlias = tuple[dict[str, T], dict[str, str]]
 # A job's whole ad comes with the number of queued jobs of each JobStatus that the query covered.
 FoundJob: TypeAlias = tuple["Ad", "Counter[int]"]
+
+
+HISTORY_TIMEOUT = 900.0  # A schedd may take this long to read a month of its history.
 
 
 class NotPlanned(NamedTuple):
@@ -109,6 +113,9 @@ class WorkerCalls(Protocol):
         self, jobs: Mapping[str, Collection[tuple[int, int]]], idle_at: float
     ) -> Answers[list[Ad]]:
         """Reads when these jobs were submitted. None of them left its queue before `idle_at`."""
+
+    def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:
+        """Reads from each schedd's history up to `most` jobs that were submitted since then."""
 
     def explain_preemption(self, job: Ad) -> Preemption:
         """Tells whether this idle job will preempt a running one. `job` is the whole job ad."""

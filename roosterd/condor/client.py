@@ -6,7 +6,7 @@ from enum import Enum, auto
 from operator import methodcaller
 from typing import Concatenate, ParamSpec, TypeVar
 
-from roosterd.condor.calls import WorkerCalls, WorkerSettings
+from roosterd.condor.calls import HISTORY_TIMEOUT, WorkerCalls, WorkerSettings
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker_processes import Workers
 from roosterd.core.actions import StartdOp, StartdRequest, StartdResult
@@ -93,7 +93,7 @@ class CondorPool:
         return result
 
     _query_pool = _remote(WorkerCalls.query_pool, queries=5)
-    _plan = _remote(WorkerCalls.plan, queries=1)
+    _plan = _remote(WorkerCalls.plan, queries=1, more=30)
     cached_ads = _remote(WorkerCalls.cached_ads)
     poll_machines = _remote(WorkerCalls.poll_machines, _Role.POLLER, queries=3)
     set_marks = _remote(WorkerCalls.set_marks, _Role.COLLECTOR_WRITER, more=30)
@@ -113,6 +113,7 @@ class CondorPool:
     schedd_names = _remote(WorkerCalls.schedd_names)
     find_job = _remote(WorkerCalls.find_job)
     submissions = _remote(WorkerCalls.submissions)
+    past_jobs = _remote(WorkerCalls.past_jobs, more=HISTORY_TIMEOUT)
     explain_preemption = _remote(WorkerCalls.explain_preemption)
     check_collectors = _remote(WorkerCalls.check_collectors)
     check_startds = _remote(WorkerCalls.check_startds, queries=9)

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from roosterd.core.actions import Marking, StartdRequest, StartdResult
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.planner.plan import Plan, PlannerInput
+
+if TYPE_CHECKING:
+    from roosterd.core.planner.planner import PlannerMemory
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,9 @@ class PoolView:
 
 class Pool(Protocol):
     """Every call may raise PoolError. `calls.WorkerCalls` describes each one."""
+
+    @property
+    def planner_memory(self) -> "PlannerMemory": ...
 
     async def query_pool(self, keep: Collection[str]) -> PoolView: ...
 

@@ -88,6 +88,9 @@ class ControlClient:
         command = ControlCommand.FORGET if forget else ControlCommand.RELEASE
         return self.call(replies.OrderReply, command, hosts=hosts)
 
+    def check(self, hosts: list[str]) -> replies.OrderReply:
+        return self.call(replies.OrderReply, ControlCommand.CHECK, hosts=hosts)
+
     def cancel_wake(self, hosts: list[str]) -> replies.OrderReply:
         return self.call(replies.OrderReply, ControlCommand.CANCEL_WAKE, hosts=hosts)
 

@@ -18,6 +18,7 @@ from roosterd.settings.config import Config
 _EVENTS_PER_PAGE = 5000
 _ORDERS = {
     ControlCommand.WAKE: commands.wake,
+    ControlCommand.CHECK: commands.check,
     ControlCommand.CANCEL_WAKE: commands.cancel_wake,
     ControlCommand.RELEASE: commands.release,
     ControlCommand.TRUST_DEVICE: commands.trust_device,

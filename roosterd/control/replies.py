@@ -62,6 +62,7 @@ class MachineReport(TypedDict):
     device_doubt: NotRequired[str | None]  # The text says why the machine's device is not used.
     stopping: str | None  # This is the reason for a power-down that is under way.
     boots: int
+    expected_demand: NotRequired[bool]  # The machine is idle, and kept up for jobs to come.
     boot_time: float | None
     woke_by: str | None
     wake: WakeReport | None

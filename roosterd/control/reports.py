@@ -7,7 +7,13 @@ from typing import cast
 
 from roosterd.control import replies
 from roosterd.core.enums import CounterName, Disagreement, Limit, State
-from roosterd.core.lifecycle import breaker, observe, unused_wakes, wake_queue
+from roosterd.core.lifecycle import (
+    breaker,
+    like_machines,
+    observe,
+    power_down,
+    unused_wakes,
+)
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.state import PoolState
@@ -30,7 +36,7 @@ def status(
 ) -> replies.StatusReply:
     """With `most`, lists only so many machines, and first those that need attention."""
     pool, counters = engine.pool_state, engine.store.counters()
-    paused_by, boot = pool.global_state.paused_by, wake_queue.typical_boot(pool)
+    paused_by, expected = pool.global_state.paused_by, power_down.up_for_expected_demand(pool)
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
@@ -51,7 +57,7 @@ def status(
         "disagreements": _disagreements(pool.plan)[:_MAX_DISAGREEMENTS],
         "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
         "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
-        "machines": [_machine(pool, pool.machines[name], boot) for name in shown],
+        "machines": [_machine(pool, pool.machines[name], expected) for name in shown],
         "running": False,  # The daemon replaces these two fields.
         "troubles": [],
     }
@@ -82,9 +88,9 @@ def _attention(machine: Machine) -> int:
     return -1 if machine.holds or machine.wrong_device else _BY_ATTENTION.index(machine.state)
 
 
-def _machine(pool: PoolState, machine: Machine, typical_boot: float) -> replies.MachineReport:
+def _machine(pool: PoolState, machine: Machine, expected: Collection[str]) -> replies.MachineReport:
     wake, seen = machine.wake, pool.statuses.get(machine.name)
-    waits_for, boot_time = pool.waits.get(machine.name), machine.boot_time or typical_boot
+    waits_for, boot_time = pool.waits.get(machine.name), like_machines.expected_boot(pool, machine)
     return {
         "name": machine.name,
         "state": machine.state,
@@ -103,6 +109,7 @@ def _machine(pool: PoolState, machine: Machine, typical_boot: float) -> replies.
         "holds": holds(machine.holds),
         "device_doubt": _device_doubt(pool, machine),
         "stopping": machine.power_down.reason if machine.power_down else None,
+        "expected_demand": machine.name in expected,
         "boots": machine.boots,
         "boot_time": round(machine.boot_time, 1) or None,
         "woke_by": machine.method,

@@ -21,6 +21,7 @@ class ControlCommand(StrEnum):
     STATE = auto()
     CACHED_ADS = auto()
     WAKE = auto()
+    CHECK = auto()
     CANCEL_WAKE = auto()
     RELEASE = auto()
     RELEASE_HOLD = auto()

@@ -18,6 +18,7 @@ class MachineStatus(NamedTuple):
     address: str = ""
     version: str = ""  # The version changes when the whole ads are worth fetching again.
     nic: Nic = Nic()
+    hardware: str = ""
     own_address: bool = True  # A cloned ad's address names another host.
     wakeable: bool = True  # The startd found wake-on-LAN turned on, or does not say.
     jobs_running: int = 0
@@ -50,3 +51,8 @@ class CollectorView:
     last_cycle: float = 0.0  # A poll also finds when the negotiator's last finished cycle began.
     # A whole view lists the names whose offline ads are left alone, and whether one has a mark.
     ignored: Mapping[str, bool] = field(default_factory=dict)
+
+
+def hardware(cpus: float, megabytes: float) -> str:
+    """Machines of one model differ by a few megabytes, so only two digits of the memory count."""
+    return f"{cpus:g} cores, {megabytes / 1024:.2g} GB"

@@ -22,10 +22,13 @@ class Cause(StrEnum):
     MANUAL = auto()
     DEMAND = auto()
     MATCHED = auto()  # The negotiator matched this sleeper to jobs that the planner did not serve.
+    HEDGE = auto()  # Other machines are waking for the same jobs, and some may be dead.
     SHADOWING = auto()  # The negotiator prefers this sleeper, and roosterd may not hide it.
     UNHIBERNATE = auto()  # The site's expression is true with no match.
     SPARE = auto()
+    EXPECTED = auto()  # Jobs are likely to come soon.
     TRIAL = auto()
+    CHECK = auto()  # The machine has slept so long that it may have died.
 
 
 class Method(StrEnum):
@@ -144,6 +147,7 @@ class Limit(StrEnum):
     MAX_BOOTING = auto()
     GROUP_MAX_UNHIBERNATE = auto()
     GROUP_MAX_BOOTING = auto()
+    MAX_CHECKS = auto()
     MAX_POWERED = auto()
     MAX_WATTS = auto()
     FIRST_USE = auto()  # Machines already woken for these jobs have yet to run one.
@@ -210,6 +214,7 @@ class CommandResult(StrEnum):
     QUEUED = auto()
     ALREADY_UP = auto()
     ALREADY_WAKING = auto()
+    HELD_UNCHECKED = auto()
     CANCELLED = auto()
     CALLED_OFF = auto()  # The wake was under way, so the machine may still come up.
     NOT_WAKING = auto()
@@ -359,6 +364,8 @@ class EventReason(StrEnum):
     NOT_IDLE = auto()
     NEEDED = auto()
     WARM_SPARE = auto()
+    EXPECTED = auto()
+    CHECKED = auto()
     POOL_UNKNOWN = auto()
     NO_SLEEP_METHOD = auto()
     CANNOT_BE_WOKEN = auto()

@@ -95,6 +95,7 @@ class Wake:
     overdue: bool = False
     cycled: bool = False  # The machine's power was cut and restored in this wake.
     unseen: bool = False  # roosterd could not see the pool for part of this wake.
+    is_check: bool = False  # The machine may sleep again as soon as it is up.
     called_off: bool = False  # A later order has ended the requests, but the machine may come up.
 
     @property
@@ -174,6 +175,8 @@ class Machine:
     slept_at: Instant = 0.0  # The time is 0 if the machine is up, or simply vanished.
     stopped_at: Instant = 0.0  # roosterd last tried to power the machine down at this time.
     restore_ad: bool = False  # roosterd powered the machine down, and has to advertise it offline.
+    hardware: str = ""  # Machines of one model have the same text here.
+    woken_at: Instant = 0.0  # A wake last brought the machine up at this time.
     boots: int = 0
     boot_time: float = 0.0
     method: Method | None = None  # This method woke the machine last.
@@ -221,6 +224,17 @@ class WakeResult:
 
 
 @dataclass(frozen=True, slots=True)
+class PastWake:
+    """The last wakes are kept as evidence of which machines will come up."""
+
+    at: Instant
+    machine: str
+    failed: bool
+    for_jobs: bool
+    woken_lately: bool  # The machine's wake before this one had succeeded, not long ago.
+
+
+@dataclass(frozen=True, slots=True)
 class ClassBackoff:
     """A kind of job class gets this record when machines that were woken for it run nothing."""
 
@@ -251,6 +265,7 @@ class GlobalState:
     starts: tuple[StaggerEntry, ...] = ()
     stops: tuple[StaggerEntry, ...] = ()
     results: tuple[WakeResult, ...] = ()
+    past_wakes: tuple[PastWake, ...] = ()
     breaker: BreakerState = BreakerState.CLOSED
     breaker_since: Instant = 0.0
     class_backoffs: tuple[ClassBackoff, ...] = ()

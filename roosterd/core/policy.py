@@ -14,6 +14,7 @@ from roosterd.core.setting_declaration import (
     MILLION,
     YEAR,
     ClassAdText,
+    IdleTime,
     Seconds,
     live_key,
     nested,
@@ -53,6 +54,9 @@ class MachineRules:
     trial_after: Seconds = live_key("wake.trial_after", 1.0 * DAY, ge=0, le=YEAR)
     """When a quarantined machine gets a trial wake; 0 is never. Hold a machine under repair, or
     this switches it on."""
+    check_after: Seconds = live_key("wake.check_after", 0.0, ge=0, le=YEAR)
+    """Wake a machine that has slept this long, to find it dead before jobs do; 0 is never. Each
+    check costs a boot."""
     power_cycle: bool = live_key("wake.power_cycle", False)
     """Cut and restore power once if a machine has power but never joins. This interrupts a disk
     check or a firmware update."""
@@ -65,8 +69,9 @@ class MachineRules:
     sleep_method: SleepMethod | None = live_key("opt_in.sleep_method", None)
     """How roosterd may shut an idle machine down: $sleep_methods. Work outside HTCondor is not
     seen, and ends with it."""
-    sleep_after: Seconds = live_key("opt_in.sleep_after", 0.0, ge=0, le=YEAR)
-    """The idle time before it does so unasked; 0 is never. Too short, and jobs wait for boots."""
+    sleep_after: IdleTime = live_key("opt_in.sleep_after", 0.0)
+    """The idle time before it does so unasked; 0 is never, and "auto" goes by expected demand. Too
+    short, and jobs wait for boots."""
     max_unhibernate: int = live_key("group.max_unhibernate", 0, ge=0, le=MILLION)
     """New wakes in this group in any one rooster.interval. 0 is no limit on the inrush."""
     max_booting: int = live_key("group.max_booting", 0, ge=0, le=MILLION)
@@ -104,6 +109,12 @@ class PlannerSettings:
     waiting while machines sleep."""
     patience: Seconds = live_key("negotiation.patience", 0.0, ge=0, le=YEAR)
     """How much longer jobs may wait to save a boot. Users feel all of it."""
+    read_history: bool = live_key("negotiation.read_history", True)
+    """Take run times from like jobs in the schedds' histories. If a user's next jobs run much
+    longer, some of them wait for one more boot."""
+    auto_budget: Seconds = live_key("sleep.auto_budget", 1800.0, ge=0, le=7 * DAY)
+    """With sleep_after = "auto", a group uses the machine-hours that this fixed idle time would.
+    More buys less waiting."""
     stale_after: Seconds = live_key("pool.stale_after", 720.0, ge=1, le=YEAR)
     """A live ad older than this no longer counts. Keep it above twice the startds' UPDATE_INTERVAL,
     or running machines go missing."""
@@ -132,6 +143,14 @@ class Policy:
     """How often pending wakes are looked at. Repeats and timeouts are late by up to this."""
     max_booting: int = live_key("rooster.max_booting", 40, ge=0, le=MILLION)
     """Machines booting at once. 0 is no limit on the file servers' load."""
+    hedge: float = live_key("rooster.hedge", 0.0, ge=0, le=10)
+    """Further machines to wake for each that jobs need, rounded up, even if none has failed. They
+    are wasted if all come up."""
+    max_hedge: int = live_key("rooster.max_hedge", 32, ge=0, le=MILLION)
+    """The most further machines on their way at once, also after failures. With 0, each dead
+    machine costs its jobs a timeout."""
+    max_checks: int = live_key("rooster.max_checks", 3, ge=1, le=MILLION)
+    """Machines that are woken for a check at once. They take starts from jobs."""
     max_powered: int = live_key("rooster.max_powered", 0, ge=0, le=MILLION)
     """Wake nothing past this many machines on; 0 is no cap. Jobs then wait."""
     max_watts: float = live_key("rooster.max_watts", 0.0, ge=0)

@@ -9,7 +9,7 @@ the help. Validation, variables, `config show` and the reference page all come f
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from functools import cache, cached_property, partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 T = TypeVar("T")
 
@@ -18,6 +18,7 @@ MILLION = 1_000_000
 REQUIRED = MISSING
 
 Seconds = Annotated[float, "a duration"]
+IdleTime = Annotated[float | Literal["auto"], 'a duration, or "auto"']
 Timestamp = Annotated[float, "a time"]
 ClassAdText = Annotated[str, "a ClassAd expression"]
 CommandLine = Annotated[tuple[str, ...], "a program and its arguments"]

@@ -13,6 +13,7 @@ from roosterd.core.actions import Action
 from roosterd.core.lifecycle.reconcile import machines_to_poll
 from roosterd.core.model import Event
 from roosterd.core.policy import Policy
+from roosterd.engine import learned
 from roosterd.engine.engine import Engine
 from roosterd.engine.executor import ActionExecutor, SwitchPower
 from roosterd.engine.thread import EngineThread
@@ -55,6 +56,8 @@ class Cycles:
         self._due = {name: asyncio.Event() for name in CycleName}
         self._poll_due, self._queried = asyncio.Event(), asyncio.Event()
         self._timers: dict[CycleName, asyncio.TimerHandle] = {}
+        learned.load(engine.store, pool.planner_memory)
+        self._saved_at = engine.clock.steady()
         self._last_pass = dict.fromkeys(CycleName, engine.clock.steady())
 
     @property
@@ -74,6 +77,8 @@ class Cycles:
             for timer in self._timers.values():
                 timer.cancel()
             await self._executor.aclose()
+            with suppress(StoreError):
+                await self._save_learned()
             await self.engine_thread.aclose()
 
     def request_rooster_pass(self) -> None:
@@ -141,6 +146,12 @@ class Cycles:
             await run(lambda engine: engine.save_cached_ads(cached_ads))
         if self.health.cycles[CycleName.NEGOTIATION].passes % _PRUNE_EVERY == 0:
             await run(Engine.prune)
+        if self._engine.clock.steady() > self._saved_at + learned.SAVE_EVERY:
+            await self._save_learned()
+
+    async def _save_learned(self) -> None:
+        self._saved_at, memory = self._engine.clock.steady(), self._pool.planner_memory
+        await self.engine_thread.run(lambda engine: learned.save(engine.store, memory))
 
     async def _poll_for_ever(self) -> None:
         while await self._poll_due.wait():

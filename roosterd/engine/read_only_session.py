@@ -17,6 +17,7 @@ from roosterd.core.model import GlobalState, Machine
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.core.policy import Policy
+from roosterd.engine import learned
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine, PolicyFor
 from roosterd.errors import StoreError
@@ -110,5 +111,7 @@ async def read_only_session(
         pool = CondorPool(engine.pool_state.policy.planning, config.settings.policy.query_timeout)
         if daemon:
             pool.planner_memory = daemon.state.memory
+        else:
+            learned.load(store, pool.planner_memory)
         async with aclosing(pool):
             yield ReadOnlySession(config, engine, pool, notes)

@@ -271,6 +271,9 @@ LIMIT = {
         "its group's max_booting is reached",
         "Wait for a machine of the group to come up, or raise its limit.",
     ),
+    Limit.MAX_CHECKS: Message(
+        "rooster.max_checks is reached", "Wait for a check to end, or raise rooster.max_checks."
+    ),
     Limit.MAX_POWERED: Message(
         "rooster.max_powered is reached",
         "Wait for a machine to sleep, or raise rooster.max_powered.",
@@ -318,6 +321,9 @@ CAUSE = {
     Cause.UNHIBERNATE: Message("because UNHIBERNATE is true"),
     Cause.SPARE: Message("as a warm spare"),
     Cause.TRIAL: Message("as a trial"),
+    Cause.HEDGE: Message("in case another machine that is woken for these jobs is dead"),
+    Cause.EXPECTED: Message("for expected demand"),
+    Cause.CHECK: Message("to check that it still wakes"),
 }
 
 DIAGNOSIS = {
@@ -409,6 +415,7 @@ COMMAND_RESULT = {
     CommandResult.NO_MAC: Message(
         "it has no usable MAC and no other method; add it to the inventory"
     ),
+    CommandResult.HELD_UNCHECKED: Message(label="skipped, because it is held"),
     CommandResult.CANCELLED: Message(label="its wake is cancelled"),
     CommandResult.CALLED_OFF: Message(
         label="nothing more is sent, but an order has left, so it may still come up"
@@ -485,6 +492,8 @@ EVENT_REASON = {
     EventReason.DRAINED: Message("drained"),
     EventReason.NOT_IDLE: COMMAND_RESULT[CommandResult.NOT_IDLE],
     EventReason.NEEDED: Message("waiting jobs need it, or UNHIBERNATE would wake it again"),
+    EventReason.EXPECTED: Message("jobs are likely to need it soon"),
+    EventReason.CHECKED: Message("it has passed its check"),
     EventReason.WARM_SPARE: Message("it is a warm spare of its group"),
     EventReason.POOL_UNKNOWN: Message(
         "roosterd cannot see every idle job just now; see `roosterd status`"

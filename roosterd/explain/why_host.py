@@ -180,6 +180,8 @@ def _verdict(host: HostFacts, last: PastWake | None) -> str:
         return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
     if state == State.MISSING:
         return f"{lead}: it vanished without going to sleep."
+    if machine.get("expected_demand"):
+        return f"{lead}, with no job: it is up for expected demand."
     if unused := _why_unused(last):
         return f"{lead}. Its last wake ran nothing: {unused.text}."
     return f"{lead}{', with no job' if state == State.UP else ''}."
@@ -237,8 +239,10 @@ def _next(host: HostFacts) -> str:
         return "No job starts on it until its gate opens; roosterd keeps asking."
     if machine["state"] != State.UP:
         return _next_when_down(host)
-    if host.rules.sleep_method and host.rules.sleep_after:
-        return f"roosterd powers it down after {duration(host.rules.sleep_after)} with no job."
+    if host.rules.sleep_method and (after := host.rules.sleep_after):
+        if after == "auto":
+            return "roosterd powers it down once it is idle and no job is likely to need it soon."
+        return f"roosterd powers it down after {duration(after)} with no job."
     return "It stays up until its own HIBERNATE puts it to sleep."
 
 

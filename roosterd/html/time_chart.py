@@ -30,7 +30,7 @@ def time_chart(
         if each.stacked:
             floor = [below + value for below, value in zip(floor, each.values, strict=True)]
         tops.append(floor if each.stacked else list(each.values))
-    step, steps = _scale(max((max(top) for top in tops), default=0))
+    step, steps = round_scale(max((max(top) for top in tops), default=0))
 
     def y(value: float) -> float:
         return _BOTTOM - value / (step * steps) * (_BOTTOM - _TOP)
@@ -54,7 +54,7 @@ def time_chart(
     return Html(f"<figure>{keys}{svg}{''.join(parts)}</svg></figure>")
 
 
-def _scale(highest: float) -> tuple[int, int]:
+def round_scale(highest: float) -> tuple[int, int]:
     """Returns a round step, and how many such steps reach the highest value."""
     power = 10 ** max(0, math.floor(math.log10(max(highest, 1) / 5)))
     step = next(n * power for n in (1, 2, 5, 10) if 5 * n * power >= highest)

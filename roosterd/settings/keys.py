@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from datetime import datetime
 
-from roosterd.core.setting_declaration import Seconds, Setting, Timestamp, all_declared
+from roosterd.core.setting_declaration import IdleTime, Seconds, Setting, Timestamp, all_declared
 from roosterd.errors import nearest
 from roosterd.inventory.builder import MACHINE_KEYS
 from roosterd.inventory.tables import GroupTable, HoldTable, HostTable
@@ -90,7 +90,7 @@ def nearest_key(word: str) -> str | None:
 def shown(value: object, setting: Setting | None = None) -> str:
     """Returns the value as text that a variable or `config set` would accept."""
     match value:
-        case float() if setting and setting.annotation == Seconds:
+        case float() if setting and setting.annotation in (Seconds, IdleTime):
             return duration_text(value)
         case float() if setting and setting.annotation == Timestamp:
             return datetime.fromtimestamp(value).astimezone().isoformat() if value else ""

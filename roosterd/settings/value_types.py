@@ -12,9 +12,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from roosterd.core.enums import Method, SleepMethod
 from roosterd.core.setting_declaration import (
+    YEAR,
     ClassAdText,
     CommandLine,
     HostRanges,
+    IdleTime,
     Seconds,
     Timestamp,
 )
@@ -37,6 +39,14 @@ def seconds(value: object) -> float:
             total = sum(float(n) * _UNITS[unit] for n, unit in terms)
             return -total if text.startswith("-") else total
     raise ValueError(f'{value!r} is not a duration; write seconds, or "15s", "5m", "1h30m", "2d"')
+
+
+def _idle_time(value: object) -> float | str:
+    if _lower(value) == "auto":
+        return "auto"
+    if not 0 <= (total := seconds(value)) <= YEAR:
+        raise ValueError('needs a duration of up to a year, or "auto"')
+    return total
 
 
 def duration_text(total: float) -> str:
@@ -157,6 +167,7 @@ _PARSERS: dict[object, object] = {
     str: Text,
     str | None: Text,
     Seconds: Duration,
+    IdleTime: Annotated[float | Literal["auto"], BeforeValidator(_idle_time)],
     Timestamp: Annotated[float, BeforeValidator(_timestamp)],
     ClassAdText: Expression,
     CommandLine: Annotated[tuple[Text, ...], BeforeValidator(_argv), AfterValidator(_program)],

@@ -27,6 +27,10 @@ class VirtualClock:
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._timers, (self.elapsed + seconds, next(self._order), action))
 
+    def next_event(self) -> float:
+        """Returns the seconds until the first timer is due."""
+        return self._timers[0][0] - self.elapsed if self._timers else math.inf
+
     def run_to(self, elapsed: float) -> None:
         while self._timers and self._timers[0][0] <= elapsed:
             self.elapsed, _, action = heapq.heappop(self._timers)

@@ -119,6 +119,7 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         # As in a real pool, the version changes with each sleep and each start of the startd.
         version=f"offline {heard}" if offline else f"live {node.startd}",
         nic=node.nic,
+        hardware=node.hardware,
         jobs_running=node.running,
         job_starts=node.job_starts,
         gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,

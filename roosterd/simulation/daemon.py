@@ -59,7 +59,7 @@ class SimulatedCycles(Cycles):
             or any(
                 state.rules(m).sleep_after for m in state.in_state(State.UP) if not m.jobs_running
             )
-            or any(rules.holds for rules in state.policy.rules.values())
+            or any(rules.holds or rules.check_after for rules in state.policy.rules.values())
         )
 
 

@@ -1,6 +1,8 @@
 """Copies the live pool into a simulated one, and changes nothing in the live one."""
 
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +10,13 @@ from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.core.enums import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.planner.negotiator_limits import limit_knobs
+from roosterd.core.planner.past_job import PastJob
 from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import Snapshot
-from roosterd.engine.read_only_session import read_only_session
-from roosterd.errors import ConfigError
+from roosterd.engine.read_only_session import ReadOnlySession, read_only_session
+from roosterd.errors import ConfigError, PoolError
 from roosterd.inventory.hostlist import fold
+from roosterd.settings.value_types import duration_text
 from roosterd.simulation import ads
 from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.pool_model import SCHEDD
@@ -20,6 +24,7 @@ from roosterd.simulation.records import SimNode
 from roosterd.simulation.scenario import MAX_JOBS, Live
 
 _USABLE = (State.UP, State.ASLEEP, State.QUEUED, State.WAKING)
+_TAKES_ANY_JOB = {"start": "true", "arch": '"X86_64"', "opsys": '"LINUX"'}
 
 
 class LivePool(NamedTuple):
@@ -27,20 +32,42 @@ class LivePool(NamedTuple):
     pool_state: PoolState
     overrides: Mapping[str, str]  # The overrides were made with `config set`.
     notes: Sequence[str]
+    past_jobs: Sequence[PastJob] = ()
 
 
-async def capture(config: Path | None) -> LivePool:
+async def capture(config: Path | None, history: float = 0.0) -> LivePool:
+    """Also reads the jobs of the last `history` seconds."""
     async with read_only_session(config) as session:
         await session.query_pool()
         _, remembered = session.engine.planner_input()
         snapshot = await session.pool.last_snapshot(remembered)
         overrides = session.engine.store.override_values()
-        return LivePool(snapshot, session.engine.pool_state, overrides, session.notes)
+        past_jobs = await _past_jobs(session, history) if history else []
+        return LivePool(snapshot, session.engine.pool_state, overrides, session.notes, past_jobs)
 
 
-def populate(pool: SimulatedPool, taken: LivePool, assumed: Live) -> list[str]:
-    """Adds the live pool's machines and jobs, and returns notes on what was left out."""
+async def _past_jobs(session: ReadOnlySession, history: float) -> list[PastJob]:
+    since = time.time() - history
+    answers, failures = await session.pool.past_jobs(since, MAX_JOBS + 1)
+    session.notes += [f"the history of {name} is unknown: {why}" for name, why in failures.items()]
+    if not (jobs := [job for each in answers.values() for job in each]):
+        cause = next(iter(failures.values()), "check HISTORY in the schedds' configuration")
+        raise PoolError(f"no schedd's history has a job of that time: {cause}")
+    if (first := min(job.submitted for job in jobs)) > since + history / 10:
+        found = duration_text(round((time.time() - first) / 60) * 60.0)
+        session.notes.append(f"the histories reach back only {found}; see MAX_HISTORY_ROTATIONS")
+    return jobs
+
+
+def populate(pool: SimulatedPool, taken: LivePool, assumed: Live, for_replay: bool) -> list[str]:
+    """Adds the live pool's machines and jobs, and returns notes on what was left out.
+
+    A replay has jobs of its own. It knows only their sizes, so the machines must take any job.
+    """
     snapshot, notes, left_out = taken.snapshot, list(taken.notes), []
+    if for_replay:
+        snapshot = replace(snapshot, classes=(), left_out=0)
+    changes = _TAKES_ANY_JOB if for_replay else {}
     if (jobs := sum(job.count for job in snapshot.classes)) > MAX_JOBS:
         raise ConfigError(f"the pool has {jobs:,} idle jobs, over {MAX_JOBS:,}; use a scenario")
     for name, machine in sorted(taken.pool_state.machines.items()):
@@ -52,14 +79,14 @@ def populate(pool: SimulatedPool, taken: LivePool, assumed: Live) -> list[str]:
             continue
         node = pool.adopt(
             name,
-            [as_sleeper(slot.ad) for slot in slots if not slot.dynamic],
+            [as_sleeper(slot.ad).replace(changes) for slot in slots if not slot.dynamic],
             up=machine.state is State.UP,
             nic=machine.nic,
             boot=machine.boot_time or assumed.boot,
             hibernate_after=assumed.hibernate_after,
         )
         for slot in slots:
-            if slot.claimed and node.up:
+            if slot.claimed and node.up and not for_replay:
                 _occupy(pool, node, slot, assumed)
     pool.jobs.clear()  # Jobs that run already have no wait to count.
     for job in snapshot.classes:
@@ -78,11 +105,7 @@ def populate(pool: SimulatedPool, taken: LivePool, assumed: Live) -> list[str]:
 
 def _occupy(pool: SimulatedPool, node: SimNode, slot: Slot, assumed: Live) -> None:
     """Starts a job for a claimed slot, at a random point of its run time."""
-    parent, at, host = slot.name.partition("@")
-    name = parent.rpartition("_")[0] + at + host if slot.dynamic else slot.name
-    if parent_slot := next(
-        (parent_slot for parent_slot in node.slots if parent_slot.empty.name == name), None
-    ):
+    if parent_slot := next((s for s in node.slots if s.empty.name == slot.parent_name), None):
         limits = {key: text for key, text in slot.ad.attrs.items() if key == "concurrencylimits"}
         ad = ads.job_ad(slot.usage.submitter, slot.free.get("cpus", 1), 1, 0, "", limits)
         autocluster = pool.autocluster(SCHEDD, ad)

@@ -24,9 +24,14 @@ from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
 from roosterd.core.planner.job_class import JobClass, RuntimeKey
 from roosterd.core.planner.plan import Plan, PlannerInput
-from roosterd.core.planner.planner import Planner
+from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.snapshot import NegotiatorActivity, NegotiatorConfig, Snapshot
+from roosterd.core.planner.snapshot import (
+    NegotiatorActivity,
+    NegotiatorConfig,
+    RunningJob,
+    Snapshot,
+)
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
@@ -63,6 +68,10 @@ class SimulatedPool(PoolModel):
         self.polled_changes = -1
         self._snapshot = Snapshot({}, ())
 
+    @property
+    def planner_memory(self) -> PlannerMemory:
+        return self.planner.memory
+
     async def query_pool(self, keep: Collection[str]) -> PoolView:
         view, autoclusters = self.collector.view(), list(self.advertised_autoclusters())
         running: Counter[RuntimeKey] = Counter()
@@ -80,9 +89,27 @@ class SimulatedPool(PoolModel):
             NegotiatorConfig(limits, pre_job_rank=rank),
             NegotiatorActivity(began, self.negotiator_interval, began, matches),
             read_in_full=frozenset(each.job_class.schedd for each in autoclusters),
+            running_jobs=self._running_jobs() if self.idle else (),
         )
         self.last_query = self.collector.changes, self.clock.elapsed
         return PoolView(view)
+
+    def _running_jobs(self) -> list[RunningJob]:
+        began = self.clock.start
+        return [
+            RunningJob(
+                node.name,
+                slot.empty.name,
+                job.autocluster.job_class.user,
+                claim.taken,
+                began + job.started,
+            )
+            for node in self.nodes.values()
+            if node.running
+            for slot in node.slots
+            for claim in slot.claims
+            if (job := claim.job).started is not None
+        ]
 
     def _idle_jobs(self, autocluster: SimAutocluster) -> JobClass:
         idle, rejection = autocluster.idle, self.negotiator.rejections.get(autocluster)
@@ -98,6 +125,11 @@ class SimulatedPool(PoolModel):
     async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
         cached = {name: _unpack(packed).slots for name, packed in remembered.items()}
         snapshot = replace(self._snapshot, machines=cached | dict(self._snapshot.machines))
+        past = self.planner.memory.run_times.past
+        while self.history and planner_input.planning.read_history:
+            key, seconds = self.history.popleft()
+            past.add(key, seconds)
+            past.read_until[key.partition("\n")[0]] = planner_input.now
         return self.planner.plan(snapshot, planner_input)
 
     async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:

@@ -1,12 +1,14 @@
 """A simulated pool as it really is: nodes boot and sleep, and jobs wait, run and end."""
 
 import random
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from roosterd.core.classads.ad import Ad
+from roosterd.core.collector_view import hardware
 from roosterd.core.model import Nic
-from roosterd.core.planner.job_class import JobClass, class_key
+from roosterd.core.planner.job_class import JobClass, RuntimeKey, class_key
 from roosterd.inventory.hostlist import expand
 from roosterd.simulation import ads
 from roosterd.simulation.clock import EPOCH, VirtualClock
@@ -24,6 +26,7 @@ from roosterd.simulation.records import (
 
 SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
+_HISTORY = 1000  # The run times of so many finished jobs wait for roosterd to read them.
 _STALE_AFTER, _AD_LIFETIME = 720.0, 900.0
 
 
@@ -46,7 +49,9 @@ class PoolModel:
         self.negotiator_interval = negotiator_interval
         self.nodes: dict[str, SimNode] = {}
         self.autoclusters: dict[str, SimAutocluster] = {}
+        self._in_queue: dict[SimAutocluster, None] = {}  # These have jobs, or lately had.
         self.jobs: list[SimJob] = []
+        self.history: deque[tuple[RuntimeKey, float]] = deque(maxlen=_HISTORY)
         self.evictions: list[Eviction] = []
         self.idle = self.running = 0
         self._seed, self._random = seed, random.Random(seed)
@@ -79,11 +84,11 @@ class PoolModel:
             name, **{"nic": Nic(mac, "127.255.255.255"), **traits}
         )
         node.slots = [SimSlot(node, ad) for ad in slot_ads]
+        totals = (sum(slot.free.get(name, 0) for slot in node.slots) for name in ("cpus", "memory"))
+        node.hardware = hardware(*totals)
         node.startd = int(self.clock.now()) - 86400
         if up:
-            node.power = True
-            node.boots.append(Boot(self.clock.elapsed, at_start=True))
-            self._join(node)
+            self._switch_on_at_start(node)
         else:
             self.collector.hear(node, offline=True)
         return node
@@ -106,9 +111,28 @@ class PoolModel:
             for number in range(len(self.jobs), len(self.jobs) + count)
         ]
         autocluster.idle += jobs
+        self._in_queue[autocluster] = None
         self.jobs += jobs
         self.idle += count
         return jobs
+
+    def add_to_history(self, autocluster: SimAutocluster, count: int, seconds: Seconds) -> None:
+        key, rng = autocluster.job_class.runtime_key, random.Random(f"history {self._seed}")
+        self.history += ((key, _draw(seconds, rng)) for _ in range(min(count, _HISTORY)))
+
+    def set_idle_time(self, seconds: float) -> None:
+        """Gives every node this HIBERNATE before the run. With 0, they are all up for good."""
+        for node in self.nodes.values():
+            node.hibernate_after = seconds
+            if not (seconds or node.power or node.dead or node.hung):
+                self._switch_on_at_start(node)
+            elif node.up and not node.running:
+                self._fall_idle(node)
+
+    def _switch_on_at_start(self, node: SimNode) -> None:
+        node.power = True
+        node.boots.append(Boot(self.clock.elapsed, at_start=True))
+        self._join(node)
 
     def power_on(self, node: SimNode) -> None:
         if node.power or node.dead:
@@ -185,14 +209,16 @@ class PoolModel:
         since = node.idle_since = self.clock.elapsed
 
         def check() -> None:
-            if node.hibernate_after and not node.running and node.idle_since == since:
+            is_due = 0 < node.hibernate_after <= self.clock.elapsed - since + 1e-6
+            if is_due and not node.running and node.idle_since == since:
                 self.hibernate(node)
 
         if node.hibernate_after:
             self.later(node, node.hibernate_after, check)
 
     def advertised_autoclusters(self) -> Iterable[SimAutocluster]:
-        return self.autoclusters.values()
+        self._in_queue = {each: None for each in self._in_queue if each.idle or each.running}
+        return self._in_queue
 
     def _negotiate(self) -> None:
         self.clock.after(self.negotiator_interval, self._negotiate)
@@ -237,6 +263,7 @@ class PoolModel:
     def _finish(self, claim: SimClaim) -> bool:
         """A schedd keeps its claim for the next job of the same kind, with no negotiation."""
         claim.job.finished = self.clock.elapsed
+        self.history.append((claim.job.autocluster.job_class.runtime_key, claim.job.seconds))
         self._end_job(claim)
         young = self.clock.elapsed - claim.since < _CLAIM_WORKLIFE
         if reused := bool(claim.job.autocluster.idle and young and claim.slot.node.takes_jobs):

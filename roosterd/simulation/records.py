@@ -118,6 +118,7 @@ class SimNode:
     gate_delay: float = 0.0  # The gate is closed for this long after a boot.
 
     slots: Sequence[SimSlot] = ()
+    hardware: str = ""
     power: bool = False
     up: bool = False  # The node's startd runs.
     generation: int = 0  # The count rises when the startd starts or stops, which voids its timers.

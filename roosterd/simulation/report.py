@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from roosterd.html import page
 from roosterd.html.lane_chart import Lane, Span, lanes_chart
+from roosterd.html.scatter_chart import Point, scatter_chart
 from roosterd.html.time_chart import Series, time_chart
 from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
 from roosterd.settings.value_types import duration_text
+from roosterd.simulation.comparison import Alternative
 from roosterd.simulation.records import SimNode
 from roosterd.simulation.results import Results
 from roosterd.simulation.scenario_runner import FinishedRun
@@ -47,7 +49,65 @@ def lines(r: Results) -> list[tuple[str, str]]:
     return rows
 
 
-def html(title: str, about: Sequence[str], finished: FinishedRun, settings: Sequence[Row]) -> str:
+COMPARISON_HEADERS = ("Machines", "Mean wait", "95%", "Machine-hours", "Boots", "Wasted")
+_CHOSEN = "these settings"
+
+
+def _named(chosen: Results, alternatives: Sequence[Alternative]) -> list[tuple[str, Results]]:
+    return [(_CHOSEN, chosen), *((each.name, each.results) for each in alternatives)]
+
+
+def comparison(chosen: Results, alternatives: Sequence[Alternative]) -> list[tuple[str, ...]]:
+    return [
+        (
+            name,
+            span(r.wait.mean),
+            span(r.wait.p95),
+            hours(r.machine_hours),
+            f"{r.boots:,}",
+            f"{r.wasted_boots:,}",
+        )
+        for name, r in _named(chosen, alternatives)
+        if r.wait
+    ]
+
+
+def verdict(chosen: Results, always_on: Results) -> str:
+    saved = always_on.machine_hours - chosen.machine_hours
+    share = f" ({saved / always_on.machine_hours:.0%})" if always_on.machine_hours else ""
+    energy = f", or {always_on.kwh - chosen.kwh:,.0f} kWh" if always_on.kwh else ""
+    longer = chosen.wait.mean - always_on.wait.mean if chosen.wait and always_on.wait else 0.0
+    return (
+        f"Against machines that are always on, this saves {hours(saved)} machine-hours{share}"
+        f"{energy}, and jobs wait {span(max(0.0, longer))} longer on average."
+    )
+
+
+def _waiting_against_energy(
+    chosen: Results, alternatives: Sequence[Alternative]
+) -> list[page.Html]:
+    if not (alternatives and chosen.wait):
+        return []
+    points = [
+        Point(name, r.kwh if chosen.kwh else r.machine_hours, r.wait.mean, name != _CHOSEN)
+        for name, r in _named(chosen, alternatives)
+        if r.wait
+    ]
+    return [
+        page.heading("Waiting against energy"),
+        page.paragraph(verdict(chosen, alternatives[0].results)),
+        scatter_chart("kWh" if chosen.kwh else "Machine-hours", "Mean wait, in seconds", points),
+        page.table(COMPARISON_HEADERS, comparison(chosen, alternatives)),
+    ]
+
+
+def html(
+    title: str,
+    about: Sequence[str],
+    finished: FinishedRun,
+    settings: Sequence[Row],
+    alternatives: Sequence[Alternative],
+) -> str:
     r = finished.results
     times, busy, idle, booting, running, waiting = zip(*finished.samples, strict=True)
     machines = [
@@ -67,6 +127,7 @@ def html(title: str, about: Sequence[str], finished: FinishedRun, settings: Sequ
         title,
         *map(page.paragraph, about),
         page.figures(headlines),
+        *_waiting_against_energy(r, alternatives),
         page.heading(f"Machines powered, of {r.machines:,}"),
         time_chart("Machines over time", times, machines),
         page.heading("Jobs"),

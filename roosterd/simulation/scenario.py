@@ -25,7 +25,7 @@ from roosterd.settings.keys import SECTIONS
 from roosterd.settings.validation_model import Section
 
 MAX_MACHINES, MAX_SLOTS, MAX_JOBS, MAX_TABLES = 20_000, 200_000, 2_000_000, 1000
-_LONGEST = 92 * 86400
+LONGEST = 186 * 86400
 
 
 def spread(value: object) -> tuple[float, float]:
@@ -49,7 +49,7 @@ def _names(value: object) -> tuple[str, ...]:
 
 Spread = Annotated[tuple[float, float], BeforeValidator(spread)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-Moment = Annotated[v.Duration, Field(ge=0, le=_LONGEST)]
+Moment = Annotated[v.Duration, Field(ge=0, le=LONGEST)]
 Amount = Annotated[v.Count, Field(ge=0, le=100_000_000)]
 
 
@@ -87,6 +87,7 @@ class Machines(Section):
 class Jobs(Section):
     count: v.Count = Field(ge=1, le=MAX_JOBS)
     run_time: Spread
+    in_history: Amount = 0
     at: Moment = 0.0
     over: Moment = 0.0
     every: Moment = 0.0
@@ -119,7 +120,8 @@ class Live(Section):
 
 class Scenario(Section):
     description: v.Text = ""
-    duration: v.Duration = Field(86400.0, ge=1, le=_LONGEST)
+    duration: v.Duration = Field(86400.0, ge=1, le=LONGEST)
+    trace_skip: v.Duration = Field(0.0, ge=0)
     seed: v.Count = 0
     negotiator_interval: v.Duration = Field(60.0, ge=1, le=86400)
     concurrency_limits: dict[str, Amount] = Field(default_factory=dict)

@@ -15,6 +15,7 @@ from roosterd.simulation import ads
 from roosterd.simulation.daemon import SimulatedDaemon
 from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.pool_model import SCHEDD
+from roosterd.simulation.replay_cycles import ReplayDaemon
 from roosterd.simulation.results import Results, Sample, results, sample
 from roosterd.simulation.scenario import Jobs, Machines, Scenario
 from roosterd.store.database import UnsavedStore
@@ -63,6 +64,7 @@ def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, rng: random.Rand
     )
     batches, size = (jobs.count, 1) if jobs.over else (1, jobs.count)
     submit = partial(pool.enqueue, pool.autocluster(SCHEDD, ad), size, jobs.run_time)
+    pool.add_to_history(pool.autocluster(SCHEDD, ad), jobs.in_history, jobs.run_time)
     for burst in range(jobs.bursts(duration)):
         for _ in range(batches):
             pool.clock.after(jobs.at + burst * jobs.every + rng.uniform(0, jobs.over), submit)
@@ -75,20 +77,40 @@ def coarse_step(machines: int, duration: float, config: Config) -> float:
     return step if step > interval and machines * duration / interval > _EXACT_WORK else 0.0
 
 
+class Pace(NamedTuple):
+    """Says how a run saves time. With the defaults, it runs every cycle that could matter."""
+
+    step: float = 0.0  # roosterd acts only once in so many seconds.
+    replay: bool = False
+
+
 def run(
     pool: SimulatedPool,
     config: Config,
     duration: float,
-    step: float = 0.0,
+    pace: Pace = Pace(),  # noqa: B008 (A Pace is immutable.)
     progress: Callable[[float], None] = lambda share: None,
+    idle_time: float | None = None,
 ) -> FinishedRun:
+    """With an `idle_time`, machines sleep after just that long, whatever the settings say."""
+
     def policy_for(names: Collection[str]) -> Policy:
         policy = config.policy(names)
+        if idle_time is not None:
+            rules = {name: replace(each, sleep_after=0.0) for name, each in policy.rules.items()}
+            policy = replace(policy, rules=rules)
+        step = pace.step or (policy.negotiation_interval if pace.replay else 0.0)
         return replace(policy, tick=step, negotiation_interval=step) if step else policy
 
+    if idle_time is not None:
+        pool.set_idle_time(idle_time)
+    if idle_time == 0:  # roosterd would have nothing to do.
+        pool.clock.run_to(duration)
+        return FinishedRun(results(pool, (), policy_for(pool.nodes)), [], pool)
+    daemon_class = ReplayDaemon if pace.replay else SimulatedDaemon
     with (
         _seldom_collecting(),
-        closing(SimulatedDaemon(pool, policy_for, UnsavedStore(None))) as simulation,
+        closing(daemon_class(pool, policy_for, UnsavedStore(None))) as simulation,
     ):
         stride = max(1, round(duration / _SAMPLES))
         pool.clock.run_to(0)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -179,6 +179,10 @@ class Store:
                 ),
             )
 
+    def set_meta(self, key: str, record: Callable[[], str]) -> None:
+        with self._transaction() as db:
+            db.execute("REPLACE INTO meta VALUES (?, ?)", (key, record()))
+
     def meta(self, key: str) -> str | None:
         with self._transaction() as db:
             row = db.execute("SELECT record FROM meta WHERE key = ?", (key,)).fetchone()
@@ -242,4 +246,7 @@ class UnsavedStore(Store):
     """This store skips commits, for a run whose state nobody will read back."""
 
     def commit(self, state: StoredState, meta: Mapping[str, str]) -> None:
+        pass
+
+    def set_meta(self, key: str, record: Callable[[], str]) -> None:
         pass

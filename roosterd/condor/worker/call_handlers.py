@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from roosterd.condor.worker.pool_reader import PoolReader
     from roosterd.core.analysis.match_analysis import MatchAnalysis
     from roosterd.core.analysis.preemption import Preemption
+    from roosterd.core.planner.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
     from roosterd.core.planner.snapshot import Snapshot
@@ -153,6 +154,11 @@ class Worker:
         self, jobs: Mapping[str, Collection[tuple[int, int]]], idle_at: float
     ) -> Answers[list[Ad]]:
         return job_lookup.submissions(self._collectors, jobs, idle_at, self._timeout)
+
+    def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:
+        from roosterd.condor.worker import history_reader
+
+        return history_reader.past_jobs(self._collectors, since, most)
 
     def explain_preemption(self, job: Ad) -> Preemption:
         from roosterd.condor.worker import preemption

@@ -12,6 +12,7 @@ from roosterd.condor.worker import offline_ads, request_rounding, schedd
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
+from roosterd.condor.worker.history_reader import HistoryReader
 from roosterd.condor.worker.negotiator import NegotiatorReader
 from roosterd.condor.worker.negotiator_activity import read_activity
 from roosterd.condor.worker.projections import Projections
@@ -30,6 +31,7 @@ from roosterd.core.planner.snapshot import (
     NegotiatorConfig,
     ScheddInfo,
     Snapshot,
+    running_jobs,
 )
 from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
@@ -42,7 +44,7 @@ class PoolReader:
     def __init__(self, collectors: Collectors) -> None:
         self._collectors, self._projections, self._planner = collectors, Projections(), Planner()
         self._slot_reader, self._negotiator_reader = SlotAdReader(), NegotiatorReader(collectors)
-        self._jobs = QueueReader()
+        self._jobs, self._history = QueueReader(), HistoryReader()
         self._unpacked: dict[bytes, list[Slot]] = {}
         self._queries = self._collector_started = 0
         # The last query found the following.
@@ -162,6 +164,7 @@ class PoolReader:
                 for name, queue in self._jobs.queues.items()
                 if not (self._jobs.skipped(name) or queue.left_out)
             ),
+            running_jobs=running_jobs(machines) if any(queue.classes for queue in queues) else (),
             left_out=sum(queue.left_out for queue in queues),
         )
 
@@ -171,6 +174,12 @@ class PoolReader:
         """Plans, and adds to `memory` what the planner learns."""
         if not self._queries:
             raise PoolError("the worker was restarted between reading the pool and planning")
+        if planner_input.planning.read_history:
+            queues = ((name, queue) for name, queue in self._jobs.queues.items() if queue.classes)
+            schedds = {
+                name: (self._schedds[name].location, queue.read_at) for name, queue in queues
+            }
+            self._history.read(schedds, memory.run_times.past)
         began, self._planner.memory = time.monotonic(), memory
         snapshot = self.snapshot(remembered)
         return self._planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)

@@ -17,7 +17,7 @@ from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note
 from roosterd.condor.worker.idle_drain import BUSY_STATES, DRAIN_ATTRIBUTES, is_drained
 from roosterd.core.addresses import host_name, mac_address
 from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import MachineStatus
+from roosterd.core.collector_view import MachineStatus, hardware
 from roosterd.core.enums import Gate, Mark
 from roosterd.core.hold_notes import MAX_NOTE_LENGTH
 from roosterd.core.model import Nic
@@ -27,7 +27,8 @@ STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
     DRAIN_ATTRIBUTES,
     """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
     numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
-    roosterdstart slotid jobid remoteuser slotbrokencode roosterdreason iswakeable""".split(),
+    roosterdstart slotid jobid remoteuser slotbrokencode roosterdreason iswakeable
+    totalcpus totalmemory""".split(),
 )
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
 _MAX_JOB_IDS = 10
@@ -188,6 +189,7 @@ def _status(
         address=newest.address,
         version=_version(newest, current),
         nic=_nic(newest),
+        hardware=hardware(ad.number("totalcpus"), ad.number("totalmemory")),
         own_address=not alias or alias[1].lower() == newest.machine,
         wakeable=ad.attrs.get("iswakeable") != "false",
         jobs_running=0 if newest.offline else _claims(current),

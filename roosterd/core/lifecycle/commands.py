@@ -28,18 +28,27 @@ def get_or_create(pool: PoolState, name: str) -> Machine:
     return pool.machines[name]
 
 
-def wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> CommandResult:
     if machine.state is State.UP:
         return CommandResult.STOPPING if machine.power_down else CommandResult.ALREADY_UP
     if machine.state is State.WAKING:
         if machine.wake and machine.wake.called_off:
             pool.update_wake(machine, called_off=False, cause=Cause.MANUAL, unseen=True)
+        if machine.wake and not is_check:
+            pool.update_wake(machine, is_check=False)
         pool.update(machine, holds=machine.holds_without_then_off)
         return CommandResult.ALREADY_WAKING
     if not usable_methods(pool, machine):
         return CommandResult(why_unwakeable(machine))
-    enqueue(pool, machine, Cause.MANUAL, by=by)
+    enqueue(pool, machine, Cause.MANUAL, by=by, is_check=is_check)
     return CommandResult.QUEUED
+
+
+def check(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+    """A hold may mean that someone works in the machine, so it takes a plain `wake`."""
+    if machine.holds and machine.state not in (State.UP, State.WAKING):
+        return CommandResult.HELD_UNCHECKED
+    return wake(pool, machine, by, is_check=True)
 
 
 def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:

@@ -1,5 +1,7 @@
 """Ends the wakes that do not succeed: the timeout, a power cycle, backoff and quarantine."""
 
+import math
+
 from roosterd.core.actions import PowerRequest
 from roosterd.core.enums import (
     Cause,
@@ -12,7 +14,7 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, wrong_device
+from roosterd.core.lifecycle import breaker, like_machines, wrong_device
 from roosterd.core.lifecycle.observe import had_outage, in_collector_warmup, is_live
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
@@ -37,7 +39,8 @@ def settle_overdue(pool: PoolState) -> None:
             machine = pool.update_wake(machine, overdue=True)
             off = wake.power is PowerState.OFF
             why = Diagnosis.STILL_OFF if off else EventReason.SLOWER_THAN_USUAL
-            pool.record(EventKind.OVERDUE, machine, why, usual=round(machine.boot_time, 1))
+            usual = round(like_machines.usual_boot(pool, machine), 1)
+            pool.record(EventKind.OVERDUE, machine, why, usual=usual)
 
 
 def is_late(pool: PoolState, machine: Machine, wake: Wake) -> bool:
@@ -46,7 +49,11 @@ def is_late(pool: PoolState, machine: Machine, wake: Wake) -> bool:
         return False
     if wake.power is PowerState.OFF and len(wake.methods) == 1 and waited > _TIME_TO_POWER_ON:
         return True
-    return bool(machine.boot_time) and waited > 1.5 * machine.boot_time + 30
+    return waited > late_after(pool, machine)
+
+
+def late_after(pool: PoolState, machine: Machine) -> float:
+    return 1.5 * (like_machines.usual_boot(pool, machine) or math.inf) + 30
 
 
 def _diagnose(wake: Wake) -> Diagnosis:
@@ -62,6 +69,7 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
     conclusive = not (unseen or is_live(pool, machine.name) or wake.called_off)
     if conclusive:
         breaker.note_failure(pool, machine)
+        like_machines.note_wake(pool, machine, failed=True)
         pool.update(machine, seen_failing=True)
     blamed = conclusive and not breaker.is_open(pool)
     failures = pool.machines[machine.name].failures + blamed

@@ -40,7 +40,7 @@ class Limits:
             starts_in_window(pool.global_state.starts, pool.now, pool.policy.breaker_probe)
         )
         self._booting: Counter[str] = Counter()
-        self._booting_total = 0
+        self._booting_total = self._checks = 0
         self._powered, self._watts = pool.count(State.UP), 0.0
         if self._policy.max_watts:
             self._watts = sum(pool.rules(machine).watts for machine in pool.in_state(State.UP))
@@ -62,6 +62,7 @@ class Limits:
         rules = self._pool.rules(machine)
         self._booting[rules.group] += 1
         self._booting_total += 1
+        self._checks += bool(wake and wake.is_check)
         self._powered += 1
         self._watts += rules.watts
         if wake and not wake.overdue:
@@ -94,6 +95,8 @@ class Limits:
             return Limit.GROUP_MAX_UNHIBERNATE
         if self._booting[rules.group] >= rules.max_booting > 0:
             return Limit.GROUP_MAX_BOOTING
+        if wake.is_check and self._checks >= policy.max_checks:
+            return Limit.MAX_CHECKS
         if self._powered >= policy.max_powered > 0:
             return Limit.MAX_POWERED
         if self._watts + rules.watts > policy.max_watts > 0:

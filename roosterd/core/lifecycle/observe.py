@@ -17,7 +17,7 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, macs, unused_wakes, wrong_device
+from roosterd.core.lifecycle import breaker, like_machines, macs, unused_wakes, wrong_device
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
 from roosterd.core.model import AwaitingJob, Machine
@@ -133,6 +133,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         machine,
         nic=status.nic if status.nic.mac else status.nic._replace(mac=machine.nic.mac),
         gate=status.gate,
+        hardware=status.hardware or machine.hardware,
         startd=status.startd or machine.startd,
     )
     if machine.state is State.UP:
@@ -184,7 +185,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         seconds = pool.now - wake.started_at
         method = wake.method or machine.method
         detail = {"seconds": round(seconds, 1), "method": method}
-        changes |= {"method": method}
+        changes |= {"method": method, "woken_at": pool.now}
         if not (wake.unseen or wake.cycled):
             # A slow boot raises the estimate at once, and a fast one lowers it gradually.
             changes["boot_time"] = max(seconds, 0.7 * machine.boot_time + 0.3 * seconds)
@@ -194,6 +195,8 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
             changes |= {"awaiting_job": awaiting_job, "unused_count": machine.unused_count}
         pool.increment(CounterName.WAKES, method or "none", WakeOutcome.UP)
         breaker.note_success(pool, machine)
+        like_machines.note_wake(pool, machine, failed=False)
+        pool.checked += [machine.name] * wake.is_check
     late = machine.state in (State.BACKOFF, State.QUARANTINED)
     return move(
         pool,

@@ -25,6 +25,7 @@ from roosterd.core.planner.plan import Plan
 from roosterd.core.setting_declaration import HOUR
 
 _RETRY = 5.0
+_LEAST_IDLE = 60.0  # With no demand expected, a machine still gets a usual negotiator cycle.
 
 
 def why_impossible(pool: PoolState, machine: Machine) -> EventReason | Diagnosis | None:
@@ -53,7 +54,12 @@ def _why_not_now(
         return EventReason.NEEDED
     if observe.in_collector_warmup(pool) or _unknown_jobs_may_need(pool, plan, machine):
         return EventReason.POOL_UNKNOWN
-    return EventReason.WARM_SPARE if idle[rules.group] <= rules.spares else None
+    if idle[rules.group] <= rules.spares:
+        return EventReason.WARM_SPARE
+    # An order to sleep beats a forecast.
+    is_unasked = rules.sleep_after == "auto" and not machine.power_down
+    is_expected = is_unasked and idle[rules.group] <= plan.expected.get(rules.group, 0)
+    return EventReason.EXPECTED if is_expected else None
 
 
 def _unknown_jobs_may_need(pool: PoolState, plan: Plan, machine: Machine) -> bool:
@@ -95,7 +101,7 @@ def begin(pool: PoolState, plan: Plan) -> None:
 
 
 def _reason_to_begin(pool: PoolState, machine: Machine) -> str | None:
-    policy, now, after = pool.policy, pool.now, pool.rules(machine).sleep_after
+    policy, now = pool.policy, pool.now
     if machine.power_down:
         return None if machine.is_going_down else machine.power_down.reason
     may_retry = now - machine.stopped_at >= policy.min_awake
@@ -105,10 +111,23 @@ def _reason_to_begin(pool: PoolState, machine: Machine) -> str | None:
         first_try = any(machine.stopped_at < since for since in asked_at)
         return EventReason.DRAINED if wanted and (may_retry or first_try) else None
     # While waking is off or fails everywhere, a machine that is up is worth keeping.
+    after = pool.rules(machine).sleep_after
     if not after or pool.global_state.paused_by or policy.interval < 0 or breaker.is_open(pool):
         return None
     settled = now - machine.since >= policy.min_awake and not machine.awaiting_job
-    return EventReason.IDLE if settled and may_retry and now - machine.idle_since >= after else None
+    is_due = now - machine.idle_since >= (_LEAST_IDLE if after == "auto" else after)
+    return EventReason.IDLE if settled and may_retry and is_due else None
+
+
+def up_for_expected_demand(pool: PoolState) -> set[str]:
+    """Returns the idle machines that the forecast keeps up. Those idle longest go down first."""
+    wanted, kept = Counter(pool.plan.expected if pool.plan else {}), set()
+    for machine in sorted(pool.in_state(State.UP), key=lambda m: -m.idle_since) if wanted else ():
+        rules, is_free = pool.rules(machine), not (machine.jobs_running or machine.power_down)
+        if is_free and not machine.hold and rules.sleep_after == "auto" and wanted[rules.group]:
+            wanted[rules.group] -= 1
+            kept.add(machine.name)
+    return kept
 
 
 def _drain(pool: PoolState, machine: Machine, reason: str) -> None:

@@ -19,6 +19,7 @@ from roosterd.core.enums import (
 )
 from roosterd.core.lifecycle import (
     breaker,
+    checks,
     failed_wakes,
     gates,
     holds,
@@ -56,6 +57,7 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
     if plan:
         holds.adopt(pool)
         wake_queue.apply(pool, plan)
+        checks.queue_due(pool, plan)
 
     failed_wakes.settle_overdue(pool)
     breaker.close_if_quiet(pool)
@@ -64,6 +66,7 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
     waking.send_requests(pool)
 
     gates.update_gates(pool)
+    checks.let_sleep(pool)
     if plan:
         if not pool.policy.dry_run:
             power_down.begin(pool, plan)

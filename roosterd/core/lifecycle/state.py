@@ -29,6 +29,8 @@ class PoolState(StoredState):
         self.shared_bmcs: dict[str, str] = {}
         # These names have only ads that roosterd leaves alone. True means that one has a mark.
         self.ignored: Mapping[str, bool] = {}
+        self.boot_times: Mapping[tuple[str, ...], float] = {}  # See `like_machines.boot_times`.
+        self.checked: list[str] = []  # These machines have just come up for a check.
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()

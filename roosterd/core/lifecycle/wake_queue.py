@@ -1,32 +1,30 @@
 """Tells the planner what each machine can do for jobs, and queues the wakes that it asks for."""
 
-from statistics import median
+from collections.abc import Mapping
 
 from roosterd.core.enums import Cause, CounterName, EventKind, EventReason, Gate, Reason, State
-from roosterd.core.lifecycle import unused_wakes
+from roosterd.core.lifecycle import like_machines, unused_wakes
+from roosterd.core.lifecycle.like_machines import Trait
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
 from roosterd.core.model import JobShare, Machine, Wake
 from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
+from roosterd.core.setting_declaration import DAY
 
-_PLANNED = (Cause.DEMAND, Cause.MATCHED, Cause.SHADOWING, Cause.UNHIBERNATE, Cause.SPARE)
+PLANNED = frozenset(Cause) - {Cause.MANUAL, Cause.TRIAL, Cause.CHECK}
 _OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
 _MAX_CLASSES_IN_EVENT = 20
 
 
-def typical_boot(pool: PoolState) -> float:
-    """Returns the boot time to assume for a machine that roosterd has never seen boot."""
-    known = [machine.boot_time for machine in pool.machines.values() if machine.boot_time]
-    return median(known) if known else pool.policy.default_rules.timeout / 3
-
-
 def planner_input(pool: PoolState) -> PlannerInput:
+    pool.boot_times, recent = like_machines.boot_times(pool), like_machines.recent_wakes(pool)
     return PlannerInput(
         now=pool.now,
         planning=pool.policy.planning,
-        machine_inputs=_machine_inputs(pool),
+        machine_inputs=_machine_inputs(pool, like_machines.failure_shares(pool, recent)),
+        hedging=like_machines.hedging(pool, recent),
         record=unused_wakes.track_record(pool),
         spares={rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares},
         starts_left=Limits(pool).starts_left(),
@@ -53,22 +51,27 @@ def availability(pool: PoolState, machine: Machine) -> Reason:
     return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
 
 
-def _machine_inputs(pool: PoolState) -> dict[str, MachineInput]:
+def _machine_inputs(pool: PoolState, failures: Mapping[Trait, float]) -> dict[str, MachineInput]:
     """Most machines are as they were at the last plan, so their inputs are used again."""
-    typical = typical_boot(pool)
-    basis, (old_basis, old) = (pool.policy, pool.macs, typical), pool.input_cache
+    today = pool.now // DAY  # With time, a machine's last wake is no longer a recent one.
+    basis, (old_basis, old) = (
+        (pool.policy, pool.macs, pool.boot_times, failures, today),
+        pool.input_cache,
+    )
     known, inputs = old if basis == old_basis else {}, {}
     for name, machine in pool.machines.items():
         entry = known.get(name)
         if entry is None or entry[0] is not machine or machine.state is State.WAKING:
-            entry = machine, _machine_input(pool, machine, typical)
+            entry = machine, _machine_input(pool, machine, failures)
         inputs[name] = entry
     pool.input_cache = basis, inputs
     return {name: entry[1] for name, entry in inputs.items()}
 
 
-def _machine_input(pool: PoolState, machine: Machine, typical: float) -> MachineInput:
-    wake, seconds = machine.wake, machine.boot_time or typical
+def _machine_input(
+    pool: PoolState, machine: Machine, failures: Mapping[Trait, float]
+) -> MachineInput:
+    wake, seconds = machine.wake, like_machines.expected_boot(pool, machine)
     jobs: tuple[JobShare, ...] = ()
     if machine.state is State.UP:
         seconds, jobs = 0.0, machine.awaiting_job.jobs if machine.awaiting_job else ()
@@ -86,6 +89,9 @@ def _machine_input(pool: PoolState, machine: Machine, typical: float) -> Machine
         machine.awaiting_job.at if machine.awaiting_job else 0.0,
         machine.gate is Gate.BOOTING,
         machine.rounding,
+        like_machines.risk(pool, machine, failures),
+        like_machines.has_woken_lately(pool, machine),
+        pool.rules(machine).sleep_after == "auto",
     )
 
 
@@ -96,7 +102,7 @@ def apply(pool: PoolState, plan: Plan) -> None:
     wanted = {assignment.machine for assignment in plan.wakes}
     for machine in pool.in_state(State.QUEUED):
         wake = machine.wake
-        if not wake or wake.cause not in _PLANNED or machine.name in wanted:
+        if not wake or wake.cause not in PLANNED or machine.name in wanted:
             continue
         if wake.cause is Cause.MATCHED or not any(_is_undecided(plan, s) for s in wake.jobs):
             withdraw(pool, machine, EventReason.DEMAND_GONE)
@@ -130,14 +136,25 @@ def _hide_shadows(pool: PoolState, plan: Plan) -> None:
 
 
 def enqueue(
-    pool: PoolState, machine: Machine, cause: Cause, jobs: tuple[JobShare, ...] = (), by: str = ""
+    pool: PoolState,
+    machine: Machine,
+    cause: Cause,
+    jobs: tuple[JobShare, ...] = (),
+    by: str = "",
+    is_check: bool = False,
 ) -> None:
     if machine.wake:
-        if (machine.wake.cause, machine.wake.jobs) != (cause, jobs):
-            pool.update_wake(machine, cause=cause, jobs=jobs)
+        if (machine.wake.cause, machine.wake.jobs, machine.wake.is_check) != (
+            cause,
+            jobs,
+            is_check,
+        ):
+            pool.update_wake(machine, cause=cause, jobs=jobs, is_check=is_check)
         return
     pool.update_global(last_wake_id=pool.global_state.last_wake_id + 1)
-    wake = Wake(pool.global_state.last_wake_id, cause, machine.state, pool.now, jobs)
+    wake = Wake(
+        pool.global_state.last_wake_id, cause, machine.state, pool.now, jobs, is_check=is_check
+    )
     detail = {"by": by} if by else describe(jobs)
     move(pool, machine, EventKind.QUEUED, State.QUEUED, cause, detail, wake=wake)
 

@@ -23,7 +23,7 @@ from roosterd.core.lifecycle.failed_wakes import fail, is_late
 from roosterd.core.lifecycle.macs import mac_of, usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
-from roosterd.core.lifecycle.wake_queue import availability, describe, withdraw
+from roosterd.core.lifecycle.wake_queue import PLANNED, availability, describe, withdraw
 from roosterd.core.model import Machine, Wake
 
 _EAGER = 60.0  # A packet sent during a shutdown is lost, so the first minute repeats quickly.
@@ -71,7 +71,7 @@ def start_queued(pool: PoolState, just_planned: bool) -> None:
     wakes = [(machine, machine.wake) for machine in queued if machine.wake]
     wakes.sort(key=lambda w: (_URGENCY[w[1].cause], place.get(w[0].name, len(place)), w[1].id))
     for machine, wake in wakes:
-        planned = wake.cause not in (Cause.MANUAL, Cause.TRIAL)
+        planned = wake.cause in PLANNED
         if limit := stagger.blocking(machine, wake):
             pool.waits[machine.name] = limit
             if limit is Limit.NEGOTIATOR:

@@ -32,6 +32,16 @@ def runtime_key(schedd: str, ad: Ad) -> RuntimeKey:
     return RuntimeKey("\n".join([schedd, *values]))
 
 
+def without_cores(key: RuntimeKey) -> RuntimeKey:
+    return RuntimeKey(key.rpartition("\n")[0])
+
+
+def user_and_cores(key: RuntimeKey) -> tuple[str, int]:
+    """The cores are 0 if the request is an expression."""
+    _, user, *_, cores = key.split("\n")
+    return user.strip('"'), int(cores) if cores.isdecimal() and len(cores) < 9 else 0
+
+
 def class_key(schedd: str, ad: Ad, cooling_down: bool = False) -> str:
     """Returns the key of a job class. The key begins with the class's kind."""
     user = ad.attrs.get("user") or ad.attrs.get("owner")

@@ -87,10 +87,9 @@ class OfflineMatches:
 
     def is_trusted(self, job: JobClass) -> bool:
         """Lately proven jobs need no confirmation, unless the negotiator can judge and has."""
-        if not self._waiting.was_negotiated(job):
-            return job.key in self._input.record.proven
         kind = kind_of(job.key)
-        return kind in self._proven_kinds and kind not in self.history.matched_at
+        has_judged = self._waiting.was_negotiated(job) and kind in self.history.matched_at
+        return kind in self._proven_kinds and not has_judged
 
     @cached_property
     def _doubted_kinds(self) -> set[str]:

@@ -31,6 +31,21 @@ class MachineInput(NamedTuple):
     up_since: float = 0.0  # Only a machine that is up and has such jobs has this time.
     gate_booting: bool = False  # The machine is up, and its gate has yet to open.
     rounding: Rounding = ()
+    risk: int = 0  # This is higher the more of the machine's like have lately failed to wake.
+    woken_lately: bool = False
+    sleeps_by_forecast: bool = False
+
+
+class Hedging(NamedTuple):
+    """The settings and the evidence that say how many further machines to wake."""
+
+    least_share: float = 0.0
+    most: int = 0
+    failed_in_a_row: int = 0  # So many wakes for jobs have failed since the last that succeeded.
+    succeeded_beside: int = 0  # So many succeeded in the same wave as the last that failed.
+    failed_lately: int = 0
+    odds_if_woken_lately: float = 0.0  # These two are the failures for each success.
+    odds_if_not: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,7 @@ class PlannerInput:
     planning: PlannerSettings
     machine_inputs: Mapping[str, MachineInput]
     record: TrackRecord = TrackRecord()
+    hedging: Hedging = Hedging()
     spares: Mapping[str, int] = field(default_factory=dict)  # The key is the group.
     starts_left: Mapping[str, int] = field(default_factory=dict)  # Only limited groups are here.
     may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
@@ -103,6 +119,8 @@ class Plan:
     # These jobs go on machines that are up or waking.
     served: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
     needed: frozenset[str] = frozenset()  # These machines must stay up for their jobs.
+    # So many idle machines of each group are worth keeping up for jobs to come.
+    expected: Mapping[str, int] = field(default_factory=dict)
     results: Mapping[str, ClassResult] = field(default_factory=dict)  # The key is the job class.
     shadowing: frozenset[str] = frozenset()
     needs_matches: bool = False  # The negotiator must see the sleepers, to say which it would use.

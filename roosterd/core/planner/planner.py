@@ -6,11 +6,12 @@ own records. `matcher` says which slots each class of idle jobs can use, and `ne
 
 1. free slots on machines that are up (`awake_placement`),
 2. machines on their way up,
-3. slots that short jobs will free before a sleeper could boot (`short_jobs`),
+3. slots that jobs will free before a sleeper could boot (`short_jobs`),
 4. sleepers, the best (`ranking`) and as few as will do (`sleeper_packing`).
 
-Only the last step asks for wakes. The site's UNHIBERNATE and spares may then add some that no job
-asks for. In the `Plan` that results, every job is counted once and has a `Reason`.
+Only the last step asks for wakes. `hedges` adds some where machines may be dead, and the site's
+UNHIBERNATE, spares and expected demand add some that no job asks for. In the `Plan` that results,
+every job is counted once and has a `Reason`.
 
 All that is a model, which the pool may prove wrong at any step (`corrections`).
 """
@@ -22,8 +23,11 @@ from dataclasses import dataclass, field, replace
 from roosterd.core.enums import Cause, Reason
 from roosterd.core.planner import class_results, rounding, time_budget
 from roosterd.core.planner.awake_placement import SlotIndex, keep_whole_jobs
+from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.corrections import Corrections
 from roosterd.core.planner.demand import Demand, Placement, give_reason
+from roosterd.core.planner.demand_forecast import DemandForecast
+from roosterd.core.planner.hedges import hedges
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
@@ -39,7 +43,7 @@ from roosterd.core.planner.sleeper_packing import Choice
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply
 from roosterd.core.planner.unused_room import Waiting
-from roosterd.core.planner.wakes_without_jobs import wakes_without_jobs
+from roosterd.core.planner.wakes_without_jobs import MachineDemand, wakes_without_jobs
 
 _NEW_USER_PRIORITY = 500.0  # This is the negotiator's least priority times its default factor.
 
@@ -49,6 +53,7 @@ class PlannerMemory:
     """The planner learns these from cycle to cycle. They are plain data, and outlive a worker."""
 
     run_times: RunTimes = field(default_factory=RunTimes)
+    forecasts: dict[str, DemandForecast] = field(default_factory=dict)  # The key is the group.
     out_of_time: bool = False  # The last plan ran out of time while choosing sleepers.
     last_turn: dict[str, int] = field(default_factory=dict)  # The values are cycle numbers.
     cycles: int = 0
@@ -124,11 +129,10 @@ class _PlanningCycle:
         unexamined = {job.key: job for job in classes[len(in_turn) :]}
         demands = sorted(in_turn, key=_precedence)
 
-        self.place_without_waking(demands, unexamined)
+        open_slots = self.place_without_waking(demands, unexamined)
         shadowing = self.find_shadowing(self.placed)
-        short_jobs = ShortJobs(demands, self.memory.run_times, self.input)
-        sleepers = self.supply.machines[Reason.QUEUED]
-        short_jobs.leave_to_running_machines(self.placed, self.snapshot.running, sleepers)
+        short_jobs = ShortJobs(demands, self.memory.run_times, self.snapshot, self.input)
+        short_jobs.leave_to_running_machines(self.supply, open_slots, self.placed)
         # When there is no time for every class, a fair order matters more than a tight packing.
         order = in_turn if unexamined or self.memory.out_of_time else None
         confirmed, unconfirmed = self.wake_for_jobs(demands, order, shadowing)
@@ -143,16 +147,23 @@ class _PlanningCycle:
             results[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
         matched = corrections.follow_matches(demands, unexamined.values(), wakes)
         wakes += matched.wakes
-        wakes += wakes_without_jobs(
-            self.snapshot, self.input, self.supply, self.placed, shadowing, wakes
-        )
+        demand = MachineDemand(self.snapshot, self.input, self.supply, self.placed, wakes)
+        outlooks = demand.outlooks(self.memory.forecasts)
+        further = self.hedge(confirmed or chosen[:1], wakes)
+        wakes += further
+        wakes += wakes_without_jobs(demand, outlooks, shadowing, wakes)
         return Plan(
             at=self.input.now,
             wakes=wakes,
-            confirmed=frozenset(matched.confirmed.union(s.name for s, _ in confirmed)),
+            confirmed=frozenset(
+                matched.confirmed.union(
+                    (s.name for s, _ in confirmed), (wake.machine for wake in further)
+                )
+            ),
             tentative=self.tentative(chosen),
             served=class_results.shares_by_machine(self.placed),
             needed=corrections.needed(self.placed),
+            expected={group: outlook.keep for group, outlook in outlooks.items()},
             results=corrections.with_evidence(results),
             shadowing=frozenset(shadowing),
             needs_matches=needs_matches,
@@ -203,7 +214,10 @@ class _PlanningCycle:
                     self.had_a_turn.add(demand.job.key)
                     return
 
-    def place_without_waking(self, demands: list[Demand], unexamined: dict[str, JobClass]) -> None:
+    def place_without_waking(
+        self, demands: list[Demand], unexamined: dict[str, JobClass]
+    ) -> list[SlotCapacity]:
+        """Returns the open slots of the machines that are up or waking."""
         up, waking = (self.supply.open_slots(r, unexamined) for r in (Reason.ROOM, Reason.WAKING))
         if parallel := [demand for demand in demands if demand.job.parallel]:
             asleep = [each for sleeper in self.supply.sleepers for each in sleeper.capacities]
@@ -213,6 +227,7 @@ class _PlanningCycle:
         index = SlotIndex(c for c in up if c.slot in left_empty)
         self.fill(index, self.corrections.not_passed_over(demands, index), Reason.ROOM)
         self.fill(SlotIndex(waking), demands, Reason.WAKING)
+        return up + waking
 
     def fill(self, index: SlotIndex, demands: list[Demand], reason: Reason) -> None:
         if not index.by_slot:
@@ -248,6 +263,14 @@ class _PlanningCycle:
         for demand in unserved if self.out_of_time else ():
             demand.timed_out |= demand.wanted() > 0
         return confirmed, unconfirmed
+
+    def hedge(self, starting: list[Choice], wakes: list[Assignment]) -> list[Assignment]:
+        awaited = {sleeper.name: list(own) for sleeper, own in starting}
+        for each in self.placed:
+            if self.input.machine_inputs[each.capacity.machine].availability is Reason.WAKING:
+                awaited.setdefault(each.capacity.machine, []).append(each)
+        woken = {wake.machine for wake in wakes}
+        return [w for w in hedges(self.input, self.supply, awaited) if w.machine not in woken]
 
     def tentative(self, chosen: list[Choice]) -> frozenset[str]:
         if not chosen or rounding.is_known(self.snapshot, self.input.machine_inputs):

@@ -8,6 +8,7 @@ class SleeperRank(NamedTuple):
     """The sleeper with the lowest rank wins. The fields are compared in the order declared here."""
 
     unused_count: int  # So many of its wakes in a row ran no job.
+    risk: int  # It has not woken lately, and is like machines that have failed to.
     may_stay_asleep: bool  # Its UNHIBERNATE is not true without a match, so nothing else wakes it.
     negated_site_rank: float  # The site ranks sleepers with ROOSTER_UNHIBERNATE_RANK.
     group_out_of_starts: bool = False  # Its group has used up the starts that its limits allow.
@@ -23,8 +24,7 @@ class SleeperRank(NamedTuple):
 
     def tier(self, group_out_of_starts: bool = False, idles_gpu: bool = False) -> "SleeperRank":
         """Returns the rank without its tie-breaks. The two arguments change during packing."""
-        unused, may_stay, site = self.unused_count, self.may_stay_asleep, self.negated_site_rank
-        return _cached_rank(unused, may_stay, site, group_out_of_starts, idles_gpu)
+        return _cached_rank(*self[:4], group_out_of_starts, idles_gpu)
 
 
 _cached_rank = lru_cache(SleeperRank)  # Packing asks for the same few tiers thousands of times.

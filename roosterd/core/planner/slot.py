@@ -19,7 +19,7 @@ SLOT_ATTRIBUTES = frozenset(
     """name machine requirements rank start offline state activity partitionableslot dynamicslot
     machineresources cpus memory disk totalslotcpus totalslotmemory totalslotdisk unhibernate
     consumptioncpus consumptionmemory consumptiondisk remoteuser accountinggroup concurrencylimits
-    machinelastmatchtime slotweight backfillslot slotbrokencode diskquantum""".split()
+    machinelastmatchtime slotweight backfillslot slotbrokencode diskquantum jobstart""".split()
 )
 # A slot's ad holds the startd's MODIFY_REQUEST_EXPR_* as text under these names, once known.
 MODIFY_REQUEST = {name: f"modify_request_expr_request{name}" for name in STANDARD_RESOURCES}
@@ -92,6 +92,12 @@ class Slot:
         attrs = {**self.ad.attrs, **own, **totals, "dynamicslot": "true", "slottype": '"Dynamic"'}
         attrs.pop("partitionableslot", None)
         return attrs
+
+    @cached_property
+    def parent_name(self) -> str:
+        """Returns the name of a dynamic slot's partitionable slot, and else the slot's own."""
+        number, at, host = self.name.partition("@")
+        return number.rpartition("_")[0] + at + host if self.dynamic else self.name
 
     @cached_property
     def total(self) -> Mapping[str, int]:

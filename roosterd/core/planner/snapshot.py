@@ -65,6 +65,16 @@ class ScheddInfo:
     autoclusters: int = 0
 
 
+class RunningJob(NamedTuple):
+    """A job as the ad of its slot tells of it."""
+
+    machine: str
+    slot: str  # For a dynamic slot, this names the partitionable one.
+    user: str
+    sizes: Mapping[str, int]
+    started: float
+
+
 @dataclass(frozen=True)
 class Snapshot:
     machines: Mapping[str, Sequence[Slot]]
@@ -80,4 +90,14 @@ class Snapshot:
     )
     silent_schedds: frozenset[str] = frozenset()
     read_in_full: frozenset[str] = frozenset()  # Every idle job of these schedds is in `classes`.
+    running_jobs: Sequence[RunningJob] = ()  # These are listed only if some job is idle.
     left_out: int = 0  # So many idle jobs exceed the limit on classes, and wait for a later cycle.
+
+
+def running_jobs(machines: Mapping[str, Sequence[Slot]]) -> list[RunningJob]:
+    return [
+        RunningJob(name, slot.parent_name, slot.ad.string("remoteuser"), slot.free, started)
+        for name, slots in machines.items()
+        for slot in slots
+        if slot.claimed and not slot.open and (started := slot.ad.number("jobstart"))
+    ]

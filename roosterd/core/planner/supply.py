@@ -125,6 +125,7 @@ class Supply:
             machine = self._inputs[name]
             rank = SleeperRank(
                 unused_count=machine.unused_count,
+                risk=machine.risk,
                 may_stay_asleep=name not in self.must_wake,
                 negated_site_rank=-self._policy.site_rank(self._slots[name], machine.queued),
                 not_queued=not machine.queued,

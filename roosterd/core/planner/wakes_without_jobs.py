@@ -1,10 +1,13 @@
-"""Wakes for UNHIBERNATE, for spares, and of sleepers that shadow a machine and cannot be hidden."""
+"""Wakes for UNHIBERNATE, spares and expected demand, and of shadowing sleepers left visible."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from roosterd.core.enums import Cause, Reason
 from roosterd.core.planner.demand import Placement
+from roosterd.core.planner.demand_forecast import DemandForecast, GroupUse, Outlook
 from roosterd.core.planner.plan import Assignment, PlannerInput
 from roosterd.core.planner.sleeper_groups import Sleeper
 from roosterd.core.planner.snapshot import Snapshot
@@ -13,37 +16,78 @@ from roosterd.core.planner.supply import Supply
 _RECENT_MATCH = 120.0  # By default, the negotiator runs two cycles in so many seconds.
 
 
+@dataclass
+class MachineDemand:
+    """Says which machines the jobs of a plan need."""
+
+    snapshot: Snapshot
+    given: PlannerInput
+    supply: Supply
+    placed: Sequence[Placement]
+    for_jobs: Sequence[Assignment]
+
+    @cached_property
+    def powered(self) -> list[str]:
+        return [*self.supply.machines[Reason.ROOM], *self.supply.machines[Reason.WAKING]]
+
+    @cached_property
+    def idle(self) -> list[str]:
+        """Returns the machines that are up or waking, and that no job has or counts on."""
+        in_use, slots = {each.capacity.machine for each in self.placed}, self.snapshot.machines
+        unplanned = (name for name in self.powered if name not in in_use)
+        return [name for name in unplanned if not any(slot.claimed for slot in slots[name])]
+
+    def outlooks(self, forecasts: dict[str, DemandForecast]) -> dict[str, Outlook]:
+        """Tells each group's forecast of the demand that there is now."""
+        machines = self.given.machine_inputs
+        groups = {name: m.group for name, m in machines.items() if m.sleeps_by_forecast}
+        if not groups:
+            return {}
+        powered, idle, woken, sizes = (
+            Counter(map(groups.get, names))
+            for names in (self.powered, self.idle, [w.machine for w in self.for_jobs], groups)
+        )
+        asleep = (name for name in self.supply.machines[Reason.QUEUED] if name in groups)
+        boots = {groups[name]: machines[name].seconds for name in asleep}
+        outlooks, fixed_time = {}, self.given.planning.auto_budget
+        for group in set(groups.values()):
+            forecast = forecasts.get(group) or forecasts.setdefault(group, DemandForecast())
+            needed = powered[group] - idle[group] + woken[group]
+            boot = boots.get(group, forecast.last.boot_seconds)
+            usage = GroupUse(needed, powered[group], sizes[group], boot)
+            outlooks[group] = forecast.observe(self.given.now, usage, fixed_time)
+        return outlooks
+
+
 def wakes_without_jobs(
-    snapshot: Snapshot,
-    given: PlannerInput,
-    supply: Supply,
-    placed: Sequence[Placement],
+    demand: MachineDemand,
+    outlooks: Mapping[str, Outlook],
     shadowing: Collection[str],
     for_jobs: Iterable[Assignment],
 ) -> list[Assignment]:
-    machines = given.machine_inputs
-    has_room = (machines[each.capacity.machine].availability is Reason.ROOM for each in placed)
+    given, supply, machines = demand.given, demand.supply, demand.given.machine_inputs
+    has_room = (machines[p.capacity.machine].availability is Reason.ROOM for p in demand.placed)
     unhidden = shadowing if not given.may_hide and any(has_room) else ()
-    if not (supply.must_wake or given.spares or unhidden):
+    expected = {group: outlook.wake for group, outlook in outlooks.items() if outlook.wake}
+    if not (supply.must_wake or given.spares or expected or unhidden):
         return []
-    spares_wanted = Counter(given.spares)
-    in_use = {placement.capacity.machine for placement in placed}
-    for name in (*supply.machines[Reason.ROOM], *supply.machines[Reason.WAKING]):
-        if name not in in_use and not any(slot.claimed for slot in snapshot.machines[name]):
-            spares_wanted[machines[name].group] -= 1
+    idle = Counter(machines[name].group for name in demand.idle)
     wakes, woken = [], {wake.machine for wake in for_jobs}
     for sleeper in sorted(
         (s for s in supply.sleepers if s.name not in woken), key=lambda s: s.rank
     ):
+        group = sleeper.config_group
         if sleeper.name in supply.must_wake:
             cause = Cause.UNHIBERNATE
-        elif spares_wanted[sleeper.config_group] > 0:
+        elif idle[group] < given.spares.get(group, 0):
             cause = Cause.SPARE
+        elif idle[group] < expected.get(group, 0) and machines[sleeper.name].sleeps_by_forecast:
+            cause = Cause.EXPECTED
         elif sleeper.name in unhidden and given.now - _last_match(sleeper) < _RECENT_MATCH:
             cause = Cause.SHADOWING
         else:
             continue
-        spares_wanted[sleeper.config_group] -= 1
+        idle[group] += 1
         wakes.append(Assignment(sleeper.name, cause))
     return wakes
 

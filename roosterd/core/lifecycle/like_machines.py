@@ -1,0 +1,113 @@
+"""Judges a machine by the recent wakes of its like: the same group, subnet or hardware."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from statistics import median
+
+from roosterd.core.enums import State
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Machine, PastWake
+from roosterd.core.planner.plan import Hedging
+from roosterd.core.setting_declaration import DAY
+
+Trait = tuple[str, ...]
+
+_LATELY = 7 * DAY
+_MAX_PAST_WAKES = 200
+_WAVES = 3  # Failures in a row are counted over the time of so many timeouts.
+_OFTEN = 3  # Fewer failures than these say nothing about the next wake.
+_RISK_STEPS = 3  # The risk is coarse, so that a rare failure does not disturb packing.
+
+
+def has_woken_lately(pool: PoolState, machine: Machine) -> bool:
+    return pool.now - machine.woken_at < _LATELY and not machine.seen_failing
+
+
+def note_wake(pool: PoolState, machine: Machine, failed: bool) -> None:
+    """Only a machine's first failure counts, since its later ones say nothing about the others."""
+    if not (failed and machine.seen_failing):
+        earlier = pool.global_state.past_wakes[1 - _MAX_PAST_WAKES :]
+        pool.update_global(past_wakes=(*earlier, _past_wake(pool, machine, failed)))
+
+
+def _past_wake(pool: PoolState, machine: Machine, failed: bool) -> PastWake:
+    for_jobs = bool(machine.wake and machine.wake.jobs)
+    return PastWake(pool.now, machine.name, failed, for_jobs, has_woken_lately(pool, machine))
+
+
+def recent_wakes(pool: PoolState) -> list[PastWake]:
+    """Returns nothing if none has failed. A wake that is overdue counts as failed just now."""
+    since, past = pool.now - _LATELY, pool.global_state.past_wakes
+    waking = (m for m in pool.in_state(State.WAKING) if not m.seen_failing)
+    overdue = [_past_wake(pool, m, True) for m in waking if m.wake and m.wake.overdue]
+    if not (overdue or any(wake.failed and wake.at > since for wake in past)):
+        return []
+    return [wake for wake in past if wake.at > since and wake.machine in pool.machines] + overdue
+
+
+def _traits(pool: PoolState, machine: Machine) -> Iterator[Trait]:
+    yield "group", pool.rules(machine).group
+    yield "subnet", machine.nic.broadcast or ""
+    yield "hardware", machine.hardware
+
+
+def failure_shares(pool: PoolState, wakes: list[PastWake]) -> dict[Trait, float]:
+    tried, failed = Counter[Trait](), Counter[Trait]()
+    for wake in wakes:
+        for trait in _traits(pool, pool.machines[wake.machine]):
+            tried[trait] += 1
+            failed[trait] += wake.failed
+    return {trait: count / (tried[trait] + 1) for trait, count in failed.items() if count}
+
+
+def risk(pool: PoolState, machine: Machine, shares: Mapping[Trait, float]) -> int:
+    if not shares or has_woken_lately(pool, machine):
+        return 0
+    return round(_RISK_STEPS * sum(shares.get(trait, 0.0) for trait in _traits(pool, machine)))
+
+
+def hedging(pool: PoolState, wakes: list[PastWake]) -> Hedging:
+    timeout = pool.policy.default_rules.timeout
+    waves = [wake for wake in wakes if wake.for_jobs and wake.at > pool.now - _WAVES * timeout]
+    in_a_row = next((n for n, wake in enumerate(reversed(waves)) if not wake.failed), len(waves))
+    beside = sum(not wake.failed and wake.at > waves[-1].at - timeout for wake in waves)
+
+    def odds(woken_lately: bool) -> float:
+        like = [wake.failed for wake in wakes if wake.woken_lately == woken_lately]
+        return sum(like) / (like.count(False) + 1) if sum(like) >= _OFTEN else 0.0
+
+    return Hedging(
+        least_share=pool.policy.hedge,
+        most=pool.policy.max_hedge,
+        failed_in_a_row=in_a_row,
+        succeeded_beside=beside,
+        failed_lately=sum(wake.failed for wake in wakes),
+        odds_if_woken_lately=odds(True),
+        odds_if_not=odds(False),
+    )
+
+
+def _kinds(pool: PoolState, machine: Machine) -> tuple[Trait, ...]:
+    """The nearest kind comes first."""
+    group = pool.rules(machine).group
+    return ("both", group, machine.hardware), ("hardware", machine.hardware), ("group", group)
+
+
+def boot_times(pool: PoolState) -> dict[Trait, float]:
+    """Returns the usual boot time of each kind. The empty kind is the whole pool."""
+    times: defaultdict[Trait, list[float]] = defaultdict(list)
+    for machine in pool.machines.values():
+        for kind in (*_kinds(pool, machine), ()) if machine.boot_time else ():
+            times[kind].append(machine.boot_time)
+    return {kind: median(each) for kind, each in times.items()}
+
+
+def usual_boot(pool: PoolState, machine: Machine) -> float:
+    """Returns the machine's own boot time, or else that of its like, or else 0."""
+    known = pool.boot_times
+    return machine.boot_time or next((known[k] for k in _kinds(pool, machine) if k in known), 0.0)
+
+
+def expected_boot(pool: PoolState, machine: Machine) -> float:
+    guess = pool.boot_times.get((), pool.policy.default_rules.timeout / 3)
+    return usual_boot(pool, machine) or guess

@@ -1,0 +1,143 @@
+"""Learns how likely a group's next machine is to be needed soon, for `sleep_after = "auto"`.
+
+Demand is a number of machines, and each such number is a level. The chance that demand rises to a
+level in the next five minutes is a mix of how often it did so in the last minutes, in the last
+hours, and at this time of the week. The mix follows whichever has been right.
+
+Machines are kept up for the levels whose chance passes a threshold. That threshold moves so that
+the group uses the machine-hours that a fixed idle time would have, and no more.
+"""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from roosterd.core.setting_declaration import DAY, HOUR
+
+PERIOD = 300.0
+# Past some dozens of machines, each level is a sixteenth above the one before.
+LEVELS = (*range(1, 48), *(round(48 * 1.0625**n) for n in range(100)))
+_MEMORIES = (4, 48, 2016)  # Each running average looks so many periods back.
+_WEEK = 168
+_KEPT_OF_A_WEEK = 0.85
+_USUAL_THRESHOLD, _LEAST_THRESHOLD = 0.06, 0.003
+_CREDIT_HOURS = 6.0  # A credit of so many hours for each machine divides the threshold by e.
+_TO_WAKE = 3.0  # A boot costs more than staying up, so it takes so many times the threshold.
+_MAX_GAP = 3 * PERIOD
+
+
+class GroupUse(NamedTuple):
+    """These numbers are machines of one group."""
+
+    needed: int
+    powered: int
+    size: int
+    boot_seconds: float
+
+
+class Outlook(NamedTuple):
+    """So many machines beyond those that are needed now are worth keeping up, or even waking."""
+
+    keep: int = 0
+    wake: int = 0
+
+
+@dataclass
+class _Level:
+    averages: list[float] = field(default_factory=lambda: [0.0] * len(_MEMORIES))
+    rises: list[float] = field(default_factory=lambda: [0.0] * _WEEK)  # The index is the hour.
+    chances: list[float] = field(default_factory=list)  # These were forecast for this period.
+    fixed_until: float = 0.0  # A fixed idle time would keep the level powered until then.
+
+
+@dataclass
+class DemandForecast:
+    levels: list[_Level] = field(default_factory=list)
+    periods: list[float] = field(default_factory=lambda: [0.0] * _WEEK)  # So many were seen.
+    weights: list[float] = field(default_factory=lambda: [1.0] * 3)
+    credit: float = 0.0  # The fixed idle time would have used so many machine-hours more.
+    seen_for: float = 0.0
+    at: float = 0.0
+    last: GroupUse = GroupUse(0, 0, 0, 0.0)
+    risen: set[int] = field(default_factory=set)  # Demand rose to these levels in this period.
+
+    def observe(self, now: float, usage: GroupUse, fixed_time: float) -> Outlook:
+        if 0 <= now - self.at <= _MAX_GAP:
+            self._count_credit(now)
+            if now // PERIOD != self.at // PERIOD:
+                self._end_period()
+            self.seen_for += now - self.at
+        reached, before = (_levels_up_to(each.needed) for each in (usage, self.last))
+        self.levels += [_Level() for _ in range(len(self.levels), reached)]
+        self.risen.update(range(before, reached))
+        for index, level in enumerate(self.levels[:reached]):
+            boot = usage.boot_seconds if level.fixed_until < now else 0.0
+            self.credit += boot / 2 * _width(index) / HOUR
+            level.fixed_until = max(level.fixed_until, now + boot + fixed_time)
+        self.at, self.last = now, usage
+        return self._outlook(reached, fixed_time)
+
+    def _count_credit(self, now: float) -> None:
+        fixed = sum(
+            _width(index) * (min(now, level.fixed_until) - self.at)
+            for index, level in enumerate(self.levels)
+            if level.fixed_until > self.at
+        )
+        self.credit += (fixed - self.last.powered * (now - self.at)) / HOUR
+        limit = _CREDIT_HOURS * self.last.size * math.log(_USUAL_THRESHOLD / _LEAST_THRESHOLD)
+        self.credit = max(-limit, min(limit, self.credit))
+
+    def _end_period(self) -> None:
+        hour, hits = _hour(self.at), [self.levels[index].chances for index in self.risen]
+        self.weights = [weight * (1 - 1 / (2 * _MEMORIES[-1])) for weight in self.weights]
+        for chances in (each for each in hits if any(each)):
+            parts = [weight * chance for weight, chance in zip(self.weights, chances, strict=True)]
+            for part, share in enumerate(parts):
+                self.weights[part] += share / sum(parts) / len(self.levels)
+        kept = _KEPT_OF_A_WEEK ** (PERIOD / HOUR)
+        self.periods[hour] = self.periods[hour] * kept + 1
+        memories = (*_MEMORIES[:-1], min(_MEMORIES[-1], 1 + self.seen_for / PERIOD))
+        ahead = _hour(self.at + 4 * PERIOD)
+        for index, level in enumerate(self.levels):
+            rose = index in self.risen
+            level.rises[hour] = level.rises[hour] * kept + rose
+            pairs = zip(level.averages, memories, strict=True)
+            level.averages = [average + (rose - average) / memory for average, memory in pairs]
+            level.chances = [*level.averages[:-1], self._at_this_time(level, ahead)]
+        self.risen = set()
+
+    def _at_this_time(self, level: _Level, hour: int) -> float:
+        """The hour of the week leans on that hour of all days, and that on the long average."""
+        days = slice(hour % 24, None, 24)
+        daily = (sum(level.rises[days]) + 12 * level.averages[-1]) / (sum(self.periods[days]) + 12)
+        return (level.rises[hour] + 24 * daily) / (self.periods[hour] + 24)
+
+    def _outlook(self, reached: int, fixed_time: float) -> Outlook:
+        above = list(enumerate(self.levels))[reached:]
+        fixed = sum(_width(index) for index, level in above if level.fixed_until > self.at)
+        if self.seen_for < DAY or not fixed_time:
+            return Outlook(fixed)
+        scale, total = _CREDIT_HOURS * self.last.size, sum(self.weights)
+        threshold = _USUAL_THRESHOLD * math.exp(-self.credit / scale) * total
+        chances = [
+            (_width(index), sum(w * c for w, c in zip(self.weights, level.chances, strict=False)))
+            for index, level in above
+        ]
+        keep, wake = (
+            sum(width for width, chance in chances if chance > factor * threshold)
+            for factor in (1.0, _TO_WAKE)
+        )
+        return Outlook(keep, wake) if self.credit >= 0 else Outlook(min(keep, fixed))
+
+
+def _levels_up_to(machines: int) -> int:
+    return bisect_left(LEVELS, machines + 1)
+
+
+def _width(index: int) -> int:
+    return LEVELS[index] - (LEVELS[index - 1] if index else 0)
+
+
+def _hour(at: float) -> int:
+    return int(at // HOUR) % _WEEK

@@ -1,0 +1,166 @@
+"""Reads a log of jobs: the Standard Workload Format, or what `condor_history` prints."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+
+from roosterd.core.classads.ad import Ad, is_expression, quote
+from roosterd.core.planner.past_job import HISTORY_ATTRIBUTES, PastJob
+
+Lines = Iterable[tuple[int, str]]  # Each line comes with its number.
+Complain = Callable[[int, str], None]
+Reader = Callable[[Lines, Complain], Iterator[PastJob]]
+
+HOW_TO_EXPORT = "use the Standard Workload Format, or the output of `condor_history -long`"
+_SWF_FIELDS = 18
+_REQUIRED = ("QDate", "RemoteWallClockTime")
+_ATTRIBUTE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
+_ROW = re.compile(
+    r"\d+\.\d+\s+(?P<user>\S+)\s+(?P<date>\d+/\d+\s+\d+:\d+)\s+"
+    r"(?P<days>\d+)\+(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>\d+)\s+\S\s+"
+    r"(?:\d+/\d+\s+\d+:\d+|\?+)\s*(?P<cmd>\S*)"
+)
+
+
+def reader_for(line: str) -> Reader | None:
+    """Returns the reader of the format that begins with such a line, or None for a title."""
+    words = line.lower().split()
+    if line.startswith(";") or (len(words) > 4 and all(map(_is_number, words[:5]))):
+        return None if line.startswith(";") and not line.strip("; ") else read_swf
+    if line.startswith(("[", "{")):
+        return read_json
+    if _ATTRIBUTE.match(line):
+        return read_long_form
+    if "qdate" in words:
+        return read_columns
+    return read_table if "run_time" in words or _ROW.match(line) else None
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def read_swf(lines: Lines, complain: Complain) -> Iterator[PastJob]:
+    for number, line in lines:
+        if not (fields := line.partition(";")[0].split()):
+            continue
+        if len(fields) < _SWF_FIELDS:
+            complain(number, f"has {len(fields)} fields, where the format has {_SWF_FIELDS}")
+        elif wrong := [n for n in (2, 4, 5, 8) if not _is_number(fields[n - 1])]:
+            complain(number, f"field {wrong[0]}, {fields[wrong[0] - 1]!r:.40}, is not a number")
+        elif float(fields[1]) < 0:
+            complain(number, "field 2, the submit time, is negative")
+        else:
+            submitted, seconds, given, requested = (float(fields[n]) for n in (1, 3, 4, 7))
+            cpus = int(given if given > 0 else requested)
+            user, cmd = f"user{fields[11]}", f"program{fields[13]}"
+            yield PastJob(submitted, max(0.0, seconds) if cpus > 0 else 0.0, user, cmd, cpus)
+
+
+def _past_job(number: int, attrs: Mapping[str, str], complain: Complain) -> Iterator[PastJob]:
+    """`attrs` are ClassAd text. A job that never ran may have no RemoteWallClockTime."""
+    if wrong := [name for name, text in attrs.items() if not is_expression(text)]:
+        complain(number, f"the {wrong[0]} of the job that begins here is no ClassAd value")
+    elif (ad := Ad(attrs)).number("qdate", -1) < 0:
+        complain(number, "the job that begins here has no QDate that is a time")
+    elif attrs.get("remotewallclocktime", "undefined") != "undefined" and (
+        ad.number("remotewallclocktime", -1) < 0
+    ):
+        complain(number, "the RemoteWallClockTime of the job that begins here is no duration")
+    else:
+        yield PastJob.of(ad)
+
+
+def read_long_form(lines: Lines, complain: Complain) -> Iterator[PastJob]:
+    """A history file itself has a line of stars after each job."""
+    first, attrs = 0, dict[str, str]()
+    for number, line in lines:
+        if found := _ATTRIBUTE.match(line):
+            first = first or number
+            if (name := found[1].lower()) in HISTORY_ATTRIBUTES:
+                attrs[name] = found[2]
+        elif line and not line.startswith(("***", "--", "#")):
+            complain(number, "is not of the form `Name = value`")
+        elif first:
+            yield from _past_job(first, attrs, complain)
+            first, attrs = 0, {}
+    if first:
+        yield from _past_job(first, attrs, complain)
+
+
+def read_json(lines: Lines, complain: Complain) -> Iterator[PastJob]:
+    """Reads one job at a time, since a month of whole ads would not fit in memory."""
+    first, text = 0, list[str]()
+    for number, line in lines:
+        if not first and line.strip("[], "):
+            first = number
+        text += [line] if first else []
+        if first and (whole := "".join(text).strip("[], ") if "}" in line[-4:] else ""):
+            try:
+                ads = json.loads(f"[{whole}]")
+            except (ValueError, RecursionError):
+                continue  # The brace closed a value inside the job.
+            for ad in ads:
+                yield from _past_job(first, _from_json(ad), complain)
+            first, text = 0, []
+        elif len(text) > 10_000:
+            break
+    if first:
+        complain(first, "the job that begins here is not valid JSON")
+
+
+def _from_json(ad: object) -> dict[str, str]:
+    def as_classad(value: object) -> str:
+        if not isinstance(value, str):
+            return "undefined" if value is None else json.dumps(value)
+        return value[6:-2] if value.startswith("/Expr(") else quote(value)
+
+    pairs = ad.items() if isinstance(ad, dict) else ()
+    return {k.lower(): as_classad(v) for k, v in pairs if k.lower() in HISTORY_ATTRIBUTES}
+
+
+def read_columns(lines: Lines, complain: Complain) -> Iterator[PastJob]:
+    """Reads the output of `-af:h`, whose header may be repeated."""
+    header: list[str] = []
+    for number, line in lines:
+        cells = line.split()
+        if "qdate" in (lower := line.lower().split()):
+            header = lower
+            if lacking := [name for name in _REQUIRED if name.lower() not in header]:
+                complain(number, f"the header lacks {lacking[0]}; add it to -af:h")
+                return
+        elif cells and len(cells) != len(header):
+            complain(number, f"has {len(cells)} columns, and the header {len(header)}")
+        elif cells:
+            plain = (c if _is_number(c) or c == "undefined" else quote(c) for c in cells)
+            yield from _past_job(number, dict(zip(header, plain, strict=True)), complain)
+
+
+def read_table(lines: Lines, complain: Complain) -> Iterator[PastJob]:
+    """The plain table has no year, and no requests. Each date is taken to be the last such."""
+    now = datetime.now()
+    for number, line in lines:
+        if not line or line.startswith(("ID ", "--")):
+            continue
+        if not (row := _ROW.match(line)) or not (date := _latest(row["date"], now)):
+            complain(number, "is not a row of condor_history's table")
+            continue
+        days, hours, minutes, seconds = map(int, row.group("days", "hours", "minutes", "seconds"))
+        seconds += 60 * (minutes + 60 * (hours + 24 * days))
+        yield PastJob(date.timestamp(), seconds, row["user"], row["cmd"] or "job")
+
+
+def _latest(date: str, now: datetime) -> datetime | None:
+    for year in range(now.year, now.year - 5, -1):
+        try:
+            moment = datetime.strptime(f"{year}/{date}", "%Y/%m/%d %H:%M")
+        except ValueError:
+            continue  # The year may have no 29 February.
+        if moment <= now:
+            return moment
+    return None
