@@ -11,6 +11,7 @@ from tests.realpool import Pool, rooster_cases
 
 PATIENCE = {
     rooster_cases.dead_machines_first: 120,
+    rooster_cases.mostly_dead: 120,
     rooster_cases.packing: 120,
     rooster_cases.jobs_removed: 85,
     rooster_cases.stagger: 180,

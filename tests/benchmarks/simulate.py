@@ -51,7 +51,7 @@ def measure(name, script):
     began, cpu = time.perf_counter(), time.process_time()
     pool, config = scenario_runner.build_pool(script), configured()
     step = scenario_runner.coarse_step(len(pool.nodes), script.duration, config)
-    results = scenario_runner.run(pool, config, script.duration, step).results
+    results = scenario_runner.run(pool, config, script.duration, scenario_runner.Pace(step)).results
     print(
         f"{name}: {results.machines:,} machines, {results.jobs:,} jobs, {results.boots:,} boots, "
         f"step {step:g} s: "

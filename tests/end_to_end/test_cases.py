@@ -1,16 +1,30 @@
 """Where condor_rooster fails, with HTCondor's default ranks and boots of 15 s."""
 
+from itertools import pairwise
+
+import pytest
+
 from tests.realpool import rooster_cases
 from tests.realpool.rooster_cases import start_roosterd
 
 PATIENCE = 240
 
 
-def test_jobs_get_past_dead_machines(pool):
-    result = rooster_cases.dead_machines_first(pool, start_roosterd, PATIENCE)
+def waves(pool):
+    """Counts the times that machines were tried, a timeout apart."""
+    firsts = sorted(node.packets[0] for node in pool.nodes if node.packets)
+    return 1 + sum(later - earlier > 20 for earlier, later in pairwise(firsts))
+
+
+@pytest.mark.parametrize(
+    ("case", "timeouts"), [(rooster_cases.dead_machines_first, 1), (rooster_cases.mostly_dead, 2)]
+)
+def test_jobs_get_past_dead_machines(pool, case, timeouts):
+    result = case(pool, start_roosterd, PATIENCE)
     assert result.seconds is not None
-    assert result.boots == 3
-    assert all(node.packets for node in pool.nodes if node.dead)
+    assert result.boots <= 3
+    assert waves(pool) <= 1 + timeouts
+    assert any(node.packets for node in pool.nodes if node.dead)
 
 
 def test_sixteen_jobs_boot_two_machines_of_eight_cores(pool):

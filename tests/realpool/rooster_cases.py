@@ -45,14 +45,23 @@ def _run(pool, patience, count, seconds=600, extra="", goal=None, needed=None, l
 
 
 def dead_machines_first(pool, start, patience):
-    """3 jobs; 3 dead small machines sort first, 3 good large ones"""
+    """3 jobs of 4 cores; 3 dead machines of 4 cores, 3 good ones of 8"""
     for name in names("small", 3):
-        pool.add_node(name, memory=512, dead=True, boot=BOOT)
-    for name in names("large", 3):
-        pool.add_node(name, memory=4096, boot=BOOT)
+        pool.add_node(name, cpus=4, dead=True, boot=BOOT)
+    for name in names("tall", 3):
+        pool.add_node(name, cpus=8, boot=BOOT)
     pool.put_to_sleep()
     start(pool, knobs())
-    return _run(pool, patience, 3)
+    return _run(pool, patience, 3, extra="request_cpus = 4")
+
+
+def mostly_dead(pool, start, patience):
+    """1 job; 8 like machines, the first 5 of them dead"""
+    for number, name in enumerate(names("n", 8)):
+        pool.add_node(name, dead=number < 5, boot=BOOT)
+    pool.put_to_sleep()
+    start(pool, knobs())
+    return _run(pool, patience, 1)
 
 
 def packing(pool, start, patience):

@@ -1,5 +1,7 @@
 """Small pools for the planner's stories. The ads read as the real daemons write them."""
 
+from dataclasses import replace
+
 import htcondor2  # noqa: F401  (The import lets an unscoped reference reach the other ad.)
 
 from roosterd.core.classads.ad import Ad
@@ -8,7 +10,7 @@ from roosterd.core.planner.job_class import JobClass, class_key
 from roosterd.core.planner.plan import MachineInput, PlannerInput
 from roosterd.core.planner.planner import Planner
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.snapshot import NegotiatorConfig, Snapshot
+from roosterd.core.planner.snapshot import NegotiatorConfig, Snapshot, running_jobs
 from roosterd.core.policy import PlannerSettings
 
 SCHEDD = "cm.test"
@@ -106,6 +108,12 @@ class Site:
         claim = {"State": '"Claimed"', "Activity": '"Busy"', "RemoteUser": f'"{user}@test"'}
         self.add(name, Reason.ROOM, static=1, **claim, **options)
 
+    def run(self, job, count, age=0, **options):
+        """Adds machines that are up, each running a job like this one."""
+        self.running[job.runtime_key] = count
+        stem, started = f"busy{len(self.machines)}-", self.now - age
+        self.add_busy(names(count, stem), job.user.partition("@")[0], JobStart=started, **options)
+
     def submit(self, count=1, **options):
         self.classes.append(jobs(count, **options))
         return self.classes[-1]
@@ -118,6 +126,7 @@ class Site:
 
     def plan(self, spent=lambda: 0.0, planning=None, **planner_input):
         snapshot = Snapshot(self.machines, self.classes, self.running, self.negotiator, **self.more)
+        snapshot = replace(snapshot, running_jobs=running_jobs(self.machines))
         planner_input = PlannerInput(
             self.now, planning or PlannerSettings(), self.machine_inputs, **planner_input
         )

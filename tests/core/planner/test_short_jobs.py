@@ -2,20 +2,22 @@
 
 from dataclasses import replace
 
+import pytest
+
 from roosterd.core.enums import Reason
 from roosterd.core.policy import PlannerSettings
-from tests.core.planner.pools import names
+from tests.core.planner.pools import jobs, names
 
 
 def test_jobs_of_unknown_length_are_taken_to_be_long(site):
     site.add(names(20))
-    site.running = {site.submit(10).runtime_key: 5}
+    site.run(site.submit(10), 5)
     assert len(site.woken()) == 10
 
 
 def test_jobs_that_running_machines_finish_within_a_boot_wake_nothing(site):
     site.add(names(20))
-    site.running = {site.submit(12, Seconds=60).runtime_key: 2}
+    site.run(site.submit(12, Seconds=60), 2)
     plan = site.plan(planning=PlannerSettings(run_time="Seconds"))
     assert plan.idle_jobs() == {Reason.DRAINING: 10, Reason.QUEUED: 2}
 
@@ -23,7 +25,7 @@ def test_jobs_that_running_machines_finish_within_a_boot_wake_nothing(site):
 def test_the_pace_of_a_queue_is_learned_by_watching_it(site):
     site.add(names(60))
     job = site.submit(60)
-    site.running = {job.runtime_key: 4}
+    site.run(job, 4)
     assert len(site.woken()) == 60
     site.now += 30
     site.classes = [replace(job, count=56)]
@@ -54,9 +56,50 @@ def test_patience_trades_waiting_for_boots(site):
 
 def test_jobs_that_claim_to_be_short_and_are_not_get_their_machines(site):
     site.add(names(20))
-    site.running = {site.submit(10, Seconds=10).runtime_key: 1}
+    site.run(site.submit(10, Seconds=10), 1)
     woken = []
     for _ in range(8):
         woken.append(len(site.woken(planning=PlannerSettings(run_time="Seconds"))))
         site.now += 100
     assert (woken[0], woken[-1]) == (0, 10)
+
+
+def ran_before(site, job, *times):
+    for seconds in times:
+        site.planner.memory.run_times.past.add(job.runtime_key, seconds)
+    return job
+
+
+@pytest.mark.parametrize(
+    ("like", "times", "run_time"),
+    [
+        ({}, [3000, 3000, 50, 60, 70], 60),
+        ({"cpus": 2}, [60, 60], 60),
+        ({}, [60], None),
+        ({"user": "bob"}, [60, 60], None),
+        ({"Cmd": '"/bin/other"'}, [60, 60], None),
+    ],
+)
+def test_the_latest_like_jobs_give_the_run_time(site, like, times, run_time):
+    site.add("n1")
+    ran_before(site, jobs(1, **like), *times)
+    job = site.submit()
+    assert site.plan().results[job.key].run_time == run_time
+
+
+@pytest.mark.parametrize(
+    ("age", "times", "needs", "woken"),
+    [
+        (500, [600, 600], "", 1),
+        (100, [600, 600], "", 3),
+        (700, [600, 600], "", 3),
+        (700, [800, 600, 600], "", 1),
+        (500, [], "", 3),
+        (500, [600, 600], "TARGET.Memory > 1000", 3),
+    ],
+)
+def test_slots_that_another_users_jobs_are_about_to_free_count(site, age, times, needs, woken):
+    site.add(names(9))
+    site.run(ran_before(site, jobs(1, user="bob"), *times), 2, age, memory=512)
+    site.submit(3, needs=needs)
+    assert len(site.woken()) == woken
