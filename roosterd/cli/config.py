@@ -1,8 +1,7 @@
 """`roosterd config` and `roosterd reload`."""
 
-import asyncio
 from contextlib import aclosing
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,7 +13,9 @@ from roosterd.control.replies import ChangesReply
 from roosterd.errors import ConfigError
 from roosterd.explain.formatting import counted, moment
 from roosterd.settings import load
-from roosterd.settings.config import Config
+
+if TYPE_CHECKING:
+    from roosterd.settings.config import Config
 
 app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)
 KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernate.")]
@@ -34,6 +35,8 @@ def reload(config: ConfigOption = None) -> None:
 @app.command()
 def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Read everything as a reload would, and report every mistake."""
+    import asyncio
+
     try:
         loaded = load.load(config)
         if shared := asyncio.run(_shared_bmcs(loaded)):
@@ -49,7 +52,7 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
         say(f"{loaded.file or 'No file'}: the settings are valid, and name {hosts}.")
 
 
-async def _shared_bmcs(config: Config) -> list[str]:
+async def _shared_bmcs(config: "Config") -> list[str]:
     """Only BMCs whose names lead to one address are logged in to, in case that is a proxy's."""
     from roosterd.power.dispatcher import PowerDispatcher
 

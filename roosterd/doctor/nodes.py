@@ -56,7 +56,8 @@ def check_wake_on_lan(pool_state: PoolState, settings: Mapping[str, Host]) -> It
         m for m in pool_state.machines.values() if Method.WOL in pool_state.rules(m).methods
     ]
     seen = pool_state.statuses
-    if deaf := [m for m in machines if m.name in seen and not seen[m.name].wakeable]:
+    unproven = [m for m in machines if m.name in seen and m.method is not Method.WOL]
+    if deaf := [m for m in unproven if not seen[m.name].wakeable]:
         message = f"IsWakeAble is false on {_names(deaf)}, so a magic packet may do nothing."
         fix = "Run `ethtool -s DEVICE wol g` there at each boot, or give its group another method."
         yield Finding("wake_on_lan", Level.WARNING, message, fix)

@@ -31,7 +31,7 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
     class CheckingClient(ControlClient):
         def call(self, shape, command, **fields):
             reply = super().call(shape, command, **fields)
-            assert reply.keys() == shape.__required_keys__
+            assert shape.__required_keys__ <= reply.keys() <= shape.__annotations__.keys()
             sent.add(command)
             return reply
 
@@ -45,6 +45,9 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
         client.status(["n2"])["machines"][0]["hold"].keys() == replies.HoldReport.__required_keys__
     )
     assert client.events(["n2"])[0].keys() == replies.EventReport.__required_keys__
+    client.cancel_wake(["n1"])
+    client.trust_device(["n1"])
+    client.release_hold(["n2"], "fan")
     client.release(["n2"], forget=False)
     client.release(["n2"], forget=True)
     client.set("rooster.max_booting", "3")

@@ -132,7 +132,7 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
     pool.wait_until(lambda: len(pool.ads('regexp("^closed", RoosterdHold)')) == 2, what="held")
 
     faults = examine(daemon)
-    assert faults.keys() == {"versions", "drop_in"}
+    assert faults.keys() == {"versions", "drop_in", "mac_differs", "wake_on_lan"}
     assert "drop-in on clone,zero," in faults["drop_in"]
     assert n1.bmc.calls
     assert (n1.bmc.actions, n1.packets, n2.packets) == ([], [], [])
@@ -168,5 +168,5 @@ def test_the_larger_token_powers_down_and_one_silent_collector_hides_nothing(mak
 
     pool.collectors[1].freeze()
     faults = examine(daemon)
-    assert faults.keys() - {"policy_readable"} == {"collector", "versions"}
+    assert faults.keys() - {"policy_readable"} == {"collector", "versions", "wake_on_lan"}
     assert "cm2.pool.test cannot be read" in faults["collector"]

@@ -39,7 +39,9 @@ def test_a_job_counts_whichever_of_parent_and_child_reports_first():
 def test_the_packet_goes_to_the_directed_broadcast_of_the_ads_subnet():
     found = status(ad(HardwareAddress="2:0:0:AA:bb:c", SubnetMask="255.255.252.0", WakePort=7))
     assert found.nic == Nic("02:00:00:aa:bb:0c", "10.0.3.255", 7, "10.0.3.7")
-    assert status(ad(HardwareAddress="00:00:00:00:00:00", SubnetMask="?")).nic == Nic()
+    assert status(ad(HardwareAddress="00:00:00:00:00:00", SubnetMask="?")).nic == Nic(
+        address="10.0.3.7"
+    )
 
 
 def test_an_offline_ad_from_an_earlier_address_wants_a_mark():
