@@ -12,15 +12,17 @@ from roosterd.telemetry.readings import CycleName
 
 _LONGEST_GAP = 1800.0
 _IDLE_MACHINE_GAP = 60.0
+_WHILE_QUEUED = 2.0  # A queued wake starts as soon after its limit lifts as it would in the daemon.
 
 
 class ReplayCycles(SimulatedCycles):
-    _jobs_seen = 0
+    _jobs_planned = 0
 
     def has_work(self, cycle: CycleName) -> bool:
         if cycle is CycleName.ROOSTER:
             return any(map(self._needs_a_look, self._state.pending()))
-        wanted, self._jobs_seen = self._needs_a_plan(), len(self._world.jobs)
+        if wanted := self._needs_a_plan():
+            self._jobs_planned = len(self._world.jobs)
         return wanted
 
     def _needs_a_look(self, machine: Machine) -> bool:
@@ -40,10 +42,13 @@ class ReplayCycles(SimulatedCycles):
         gap, plan = world.clock.elapsed - queried_at, state.plan
         if not plan or gap >= (PERIOD if world.idle or plan.expected else _LONGEST_GAP):
             return True
-        if world.idle and len(world.jobs) > self._jobs_seen:
+        is_new = world.idle and len(world.jobs) > self._jobs_planned
+        has_negotiated = world.negotiator.last_cycle > plan.at
+        if is_new and (plan.expected or self._lacks_room()):
             return True
-        if world.negotiator.last_cycle > plan.at and (
-            state.count(State.QUEUED) or world.idle > plan.idle_jobs()[Reason.WAKING]
+        if has_negotiated and (
+            state.count(State.QUEUED)
+            or self._left_idle() > (0 if is_new else plan.idle_jobs()[Reason.WAKING])
         ):
             return True
         if gap < _IDLE_MACHINE_GAP:
@@ -58,11 +63,25 @@ class ReplayCycles(SimulatedCycles):
             return False
         return any(after == "auto" or m.idle_since + after <= plan.at + gap for m, after in idle)
 
+    def _left_idle(self) -> int:
+        """Counts the idle jobs of the classes that the negotiator's last cycle has seen."""
+        world = self._world
+        cycle = world.negotiator.last_cycle - world.clock.start
+        queue = (each.idle for each in world.advertised_autoclusters())
+        return sum(len(idle) for idle in queue if idle and idle[0].submitted <= cycle)
+
+    def _lacks_room(self) -> bool:
+        """Jobs that only seem to have room get their plan after the negotiator's next cycle."""
+        nodes, queue = self._world.nodes.values(), self._world.advertised_autoclusters()
+        free = [slot.free["cpus"] for node in nodes if node.takes_jobs for slot in node.slots]
+        widest = max(each.job_class.usage.weight for each in queue if each.idle)
+        return self._world.idle > sum(cores // widest for cores in free)
+
     def _set_timer(self, cycle: CycleName) -> None:
         """Nothing changes before the pool's next event, so the passes until then are left out."""
         if timer := self._timers.get(cycle):
             timer.cancel()
-        period = self._period(cycle)
+        period = _WHILE_QUEUED if self._state.count(State.QUEUED) else self._period(cycle)
         periods = max(1, math.ceil(min(self._world.clock.next_event(), PERIOD) / period))
         loop = asyncio.get_running_loop()
         self._timers[cycle] = loop.call_later(periods * period, self._on_timer, cycle)

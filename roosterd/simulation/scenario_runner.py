@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
-from roosterd.core.policy import Policy
+from roosterd.core.policy import MachineRules, Policy
 from roosterd.settings.config import Config
 from roosterd.simulation import ads
 from roosterd.simulation.daemon import SimulatedDaemon
@@ -21,6 +21,7 @@ from roosterd.simulation.scenario import Jobs, Machines, Scenario
 from roosterd.store.database import UnsavedStore
 
 _SAMPLES = 1000
+_REPEAT_IN_REPLAY = 60.0  # Few simulated packets are lost, so most repeats only cost time.
 _EXACT_WORK = 1.5e6  # The work is the number of machines times the number of plans.
 _STEP_PER_MACHINE, _LONGEST_STEP = 0.06, 60.0
 
@@ -94,11 +95,15 @@ def run(
 ) -> FinishedRun:
     """With an `idle_time`, machines sleep after just that long, whatever the settings say."""
 
+    @cache
+    def adjusted(rules: MachineRules) -> MachineRules:
+        rules = rules if idle_time is None else replace(rules, sleep_after=0.0)
+        return replace(rules, repeat=max(rules.repeat, _REPEAT_IN_REPLAY)) if pace.replay else rules
+
     def policy_for(names: Collection[str]) -> Policy:
         policy = config.policy(names)
-        if idle_time is not None:
-            rules = {name: replace(each, sleep_after=0.0) for name, each in policy.rules.items()}
-            policy = replace(policy, rules=rules)
+        rules = {name: adjusted(each) for name, each in policy.rules.items()}
+        policy = replace(policy, rules=rules, default_rules=adjusted(policy.default_rules))
         step = pace.step or (policy.negotiation_interval if pace.replay else 0.0)
         return replace(policy, tick=step, negotiation_interval=step) if step else policy
 

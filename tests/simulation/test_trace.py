@@ -54,7 +54,7 @@ def test_swf_is_read_however_it_is_saved(tmp_path, save):
     "text",
     [
         f"{LONG}\n{LONG}",
-        f"{LONG}*** Offset = 0 ClusterId = 1\n{LONG.upper().replace('ANN', 'ann').replace('/BIN/MY FIT', JOB.cmd)}*** x\n",
+        f"{LONG}*** Offset = 0 ClusterId = 1\n{LONG.replace('QDate', 'QDATE')}*** x\n",
         json.dumps([JSON] * 2, indent=2),
         json.dumps([JSON] * 2),
         f"[\n{json.dumps(JSON, indent=2)}\n,\n{json.dumps(JSON, indent=2)}\n]\n",
