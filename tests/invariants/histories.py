@@ -319,7 +319,7 @@ class History:
             return
         self.end_outages(self.checker.policies[-1])
         for node in owed:
-            vars(node).update(HEALTHY)
+            self.mend(node)
 
         def are_off():
             self.trust_the_barred()
@@ -344,14 +344,20 @@ class History:
             self.sim.run(30)
         raise AssertionError(f"invariant 6: {self.checker.traces()} stay marked")
 
+    def mend(self, node):
+        hangs = node.power and not node.up and node.boots[-1].up is None
+        vars(node).update(HEALTHY)
+        if hangs:
+            self.someone_reboots_a_machine(node.name)
+
     def the_faults_stop(self):
         """Ends every history. The administrator acts only on what they did, or were told of."""
         checker, nodes = self.checker, self.pool.nodes.values()
         self.end_outages(policy(*LIMITS[-1], declared=False))
         for node in nodes:
-            hangs = node.power and not node.up and node.boots[-1].up is None
-            vars(node).update(HEALTHY)
-            if hangs or not (node.up or checker.is_known_sleeper(node)):
+            self.mend(node)
+            is_booting = node.power and node.boots[-1].up is None
+            if not (node.up or is_booting or checker.is_known_sleeper(node)):
                 self.someone_reboots_a_machine(node.name)
 
         self.drained_machines_go_off()

@@ -33,6 +33,7 @@ def update_gates(pool: PoolState) -> None:
 
 def _keep_closed(pool: PoolState, machine: Machine, seen: MachineStatus) -> None:
     note = note_of(machine.holds)
+    pool.not_opened_at.pop(machine.name, None)
     if seen.gate is Gate.NONE:
         _report(pool, machine, GateStage.NOT_INSTALLED)
     elif seen.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
@@ -95,6 +96,16 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str
             pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
     elif op is StartdOp.OPEN_GATE and not machine.holds:
         if seen and seen.gate not in SHUT:
-            move_gate(pool, machine, GateStage.UNTOUCHED)
+            if (
+                not error
+                or seen.gate is Gate.NONE
+                or _has_reported_since_error(pool, machine, seen)
+            ):
+                move_gate(pool, machine, GateStage.UNTOUCHED)
         elif error and machine.gate_stage is not GateStage.UNTOUCHED:
             _report(pool, machine, GateStage.NOT_OPENING, error)
+
+
+def _has_reported_since_error(pool: PoolState, machine: Machine, seen: MachineStatus) -> bool:
+    """A node may have saved a hold and crashed before its ad said so. The hold would come back."""
+    return seen.heard > pool.not_opened_at.setdefault(machine.name, pool.now)

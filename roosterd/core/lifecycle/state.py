@@ -55,6 +55,7 @@ class PoolState(StoredState):
         ] = []  # These wakes ran a job, of a class that is not known yet.
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
+        self.not_opened_at: dict[str, float] = {}  # An order to open each gate first failed then.
         self.closing_since: dict[str, float] = {}  # Each node took the order for its gate then.
 
     def rules(self, machine: Machine) -> MachineRules:

@@ -194,3 +194,21 @@ def test_a_gate_that_takes_the_order_and_stays_open_is_reported():
     drain(sim, "fan")
 
     assert until(sim, EventKind.GATE_FAILED, within=60).reason == "not_closing"
+
+
+def test_a_hold_that_a_node_saved_just_before_it_crashed_does_not_return_after_release():
+    pool = nodes("n1", up=True)
+    sim = start(pool)
+    pool["n1"].link = "loses_requests"
+    sim.command(commands.drain, "n1", Hold("patches", "admin"))
+    sim.run(5)
+    pool.cut(pool["n1"])
+    pool["n1"].hold_note, pool["n1"].link = "admin: patches", "ok"
+    sim.command(commands.release, "n1")
+    sim.run(60)
+    pool.power_on(pool["n1"])
+    [job] = pool.submit()
+
+    sim.run_until(lambda: job.started)
+
+    assert sim["n1"].holds == ()
