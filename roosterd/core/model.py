@@ -224,7 +224,7 @@ class WakeResult:
 
 
 @dataclass(frozen=True, slots=True)
-class PastWake:
+class EndedWake:
     """The last wakes are kept as evidence of which machines will come up."""
 
     at: Instant
@@ -265,7 +265,7 @@ class GlobalState:
     starts: tuple[StaggerEntry, ...] = ()
     stops: tuple[StaggerEntry, ...] = ()
     results: tuple[WakeResult, ...] = ()
-    past_wakes: tuple[PastWake, ...] = ()
+    ended_wakes: tuple[EndedWake, ...] = ()
     breaker: BreakerState = BreakerState.CLOSED
     breaker_since: Instant = 0.0
     class_backoffs: tuple[ClassBackoff, ...] = ()

@@ -10,14 +10,14 @@ from roosterd.html.time_chart import round_scale
 _HEIGHT, _TOP, _BOTTOM, _LEFT, _RIGHT = 320, 34, 270, 56, WIDTH - 110
 
 
-class Point(NamedTuple):
+class ScatterPoint(NamedTuple):
     label: str
     x: float
     y: float
     on_curve: bool = True
 
 
-def scatter_chart(x_title: str, y_title: str, points: Sequence[Point]) -> Html:
+def scatter_chart(x_title: str, y_title: str, points: Sequence[ScatterPoint]) -> Html:
     x_step, x_steps = round_scale(max(point.x for point in points))
     y_step, y_steps = round_scale(max(point.y for point in points))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from roosterd.html import page
 from roosterd.html.lane_chart import Lane, Span, lanes_chart
-from roosterd.html.scatter_chart import Point, scatter_chart
+from roosterd.html.scatter_chart import ScatterPoint, scatter_chart
 from roosterd.html.time_chart import Series, time_chart
 from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
@@ -89,7 +89,7 @@ def _waiting_against_energy(
     if not (alternatives and chosen.wait):
         return []
     points = [
-        Point(name, r.kwh if chosen.kwh else r.machine_hours, r.wait.mean, name != _CHOSEN)
+        ScatterPoint(name, r.kwh if chosen.kwh else r.machine_hours, r.wait.mean, name != _CHOSEN)
         for name, r in _named(chosen, alternatives)
         if r.wait
     ]

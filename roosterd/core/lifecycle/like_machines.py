@@ -6,14 +6,14 @@ from statistics import median
 
 from roosterd.core.enums import State
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, PastWake
+from roosterd.core.model import EndedWake, Machine
 from roosterd.core.planner.plan import Hedging
 from roosterd.core.setting_declaration import DAY
 
 Trait = tuple[str, ...]
 
 _LATELY = 7 * DAY
-_MAX_PAST_WAKES = 200
+_MAX_ENDED_WAKES = 200
 _WAVES = 3  # Failures in a row are counted over the time of so many timeouts.
 _OFTEN = 3  # Fewer failures than these say nothing about the next wake.
 _RISK_STEPS = 3  # The risk is coarse, so that a rare failure does not disturb packing.
@@ -26,20 +26,20 @@ def has_woken_lately(pool: PoolState, machine: Machine) -> bool:
 def note_wake(pool: PoolState, machine: Machine, failed: bool) -> None:
     """Only a machine's first failure counts, since its later ones say nothing about the others."""
     if not (failed and machine.seen_failing):
-        earlier = pool.global_state.past_wakes[1 - _MAX_PAST_WAKES :]
-        pool.update_global(past_wakes=(*earlier, _past_wake(pool, machine, failed)))
+        earlier = pool.global_state.ended_wakes[1 - _MAX_ENDED_WAKES :]
+        pool.update_global(ended_wakes=(*earlier, _ended_wake(pool, machine, failed)))
 
 
-def _past_wake(pool: PoolState, machine: Machine, failed: bool) -> PastWake:
+def _ended_wake(pool: PoolState, machine: Machine, failed: bool) -> EndedWake:
     for_jobs = bool(machine.wake and machine.wake.jobs)
-    return PastWake(pool.now, machine.name, failed, for_jobs, has_woken_lately(pool, machine))
+    return EndedWake(pool.now, machine.name, failed, for_jobs, has_woken_lately(pool, machine))
 
 
-def recent_wakes(pool: PoolState) -> list[PastWake]:
+def recent_wakes(pool: PoolState) -> list[EndedWake]:
     """Returns nothing if none has failed. A wake that is overdue counts as failed just now."""
-    since, past = pool.now - _LATELY, pool.global_state.past_wakes
+    since, past = pool.now - _LATELY, pool.global_state.ended_wakes
     waking = (m for m in pool.in_state(State.WAKING) if not m.seen_failing)
-    overdue = [_past_wake(pool, m, True) for m in waking if m.wake and m.wake.overdue]
+    overdue = [_ended_wake(pool, m, True) for m in waking if m.wake and m.wake.overdue]
     if not (overdue or any(wake.failed and wake.at > since for wake in past)):
         return []
     return [wake for wake in past if wake.at > since and wake.machine in pool.machines] + overdue
@@ -51,7 +51,7 @@ def _traits(pool: PoolState, machine: Machine) -> Iterator[Trait]:
     yield "hardware", machine.hardware
 
 
-def failure_shares(pool: PoolState, wakes: list[PastWake]) -> dict[Trait, float]:
+def failure_shares(pool: PoolState, wakes: list[EndedWake]) -> dict[Trait, float]:
     tried, failed = Counter[Trait](), Counter[Trait]()
     for wake in wakes:
         for trait in _traits(pool, pool.machines[wake.machine]):
@@ -66,7 +66,7 @@ def risk(pool: PoolState, machine: Machine, shares: Mapping[Trait, float]) -> in
     return round(_RISK_STEPS * sum(shares.get(trait, 0.0) for trait in _traits(pool, machine)))
 
 
-def hedging(pool: PoolState, wakes: list[PastWake]) -> Hedging:
+def hedging(pool: PoolState, wakes: list[EndedWake]) -> Hedging:
     timeout = pool.policy.default_rules.timeout
     waves = [wake for wake in wakes if wake.for_jobs and wake.at > pool.now - _WAVES * timeout]
     in_a_row = next((n for n, wake in enumerate(reversed(waves)) if not wake.failed), len(waves))

@@ -44,7 +44,7 @@ class Outlook(NamedTuple):
 
 
 @dataclass
-class _Level:
+class _DemandLevel:
     averages: list[float] = field(default_factory=lambda: [0.0] * len(_MEMORIES))
     rises: list[float] = field(default_factory=lambda: [0.0] * _WEEK)  # The index is the hour.
     chances: list[float] = field(default_factory=list)  # These were forecast for this period.
@@ -53,7 +53,7 @@ class _Level:
 
 @dataclass
 class DemandForecast:
-    levels: list[_Level] = field(default_factory=list)
+    levels: list[_DemandLevel] = field(default_factory=list)
     periods: list[float] = field(default_factory=lambda: [0.0] * _WEEK)  # So many were seen.
     weights: list[float] = field(default_factory=lambda: [1.0] * 3)
     credit: float = 0.0  # The fixed idle time would have used so many machine-hours more.
@@ -69,7 +69,7 @@ class DemandForecast:
                 self._end_period()
             self.seen_for += now - self.at
         reached, before = (_levels_up_to(each.needed) for each in (usage, self.last))
-        self.levels += [_Level() for _ in range(len(self.levels), reached)]
+        self.levels += [_DemandLevel() for _ in range(len(self.levels), reached)]
         self.risen.update(range(before, reached))
         for index, level in enumerate(self.levels[:reached]):
             boot = usage.boot_seconds if level.fixed_until < now else 0.0
@@ -107,7 +107,7 @@ class DemandForecast:
             level.chances = [*level.averages[:-1], self._at_this_time(level, ahead)]
         self.risen = set()
 
-    def _at_this_time(self, level: _Level, hour: int) -> float:
+    def _at_this_time(self, level: _DemandLevel, hour: int) -> float:
         """The hour of the week leans on that hour of all days, and that on the long average."""
         days = slice(hour % 24, None, 24)
         daily = (sum(level.rises[days]) + 12 * level.averages[-1]) / (sum(self.periods[days]) + 12)
