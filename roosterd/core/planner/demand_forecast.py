@@ -23,7 +23,7 @@ _WEEK = 168
 _KEPT_OF_A_WEEK = 0.85
 _USUAL_THRESHOLD, _LEAST_THRESHOLD = 0.06, 0.003
 _CREDIT_HOURS = 6.0  # A credit of so many hours for each machine divides the threshold by e.
-_TO_WAKE = 3.0  # A boot costs more than staying up, so it takes so many times the threshold.
+_TO_WAKE = 2.0  # A boot costs more than staying up, so it takes so many times the threshold.
 _MAX_GAP = 3 * PERIOD
 
 
@@ -33,7 +33,6 @@ class GroupUse(NamedTuple):
     needed: int
     powered: int
     size: int
-    boot_seconds: float
 
 
 class Outlook(NamedTuple):
@@ -59,7 +58,7 @@ class DemandForecast:
     credit: float = 0.0  # The fixed idle time would have used so many machine-hours more.
     seen_for: float = 0.0
     at: float = 0.0
-    last: GroupUse = GroupUse(0, 0, 0, 0.0)
+    last: GroupUse = GroupUse(0, 0, 0)
     risen: set[int] = field(default_factory=set)  # Demand rose to these levels in this period.
 
     def observe(self, now: float, usage: GroupUse, fixed_time: float) -> Outlook:
@@ -71,10 +70,8 @@ class DemandForecast:
         reached, before = (_levels_up_to(each.needed) for each in (usage, self.last))
         self.levels += [_DemandLevel() for _ in range(len(self.levels), reached)]
         self.risen.update(range(before, reached))
-        for index, level in enumerate(self.levels[:reached]):
-            boot = usage.boot_seconds if level.fixed_until < now else 0.0
-            self.credit += boot / 2 * _width(index) / HOUR
-            level.fixed_until = max(level.fixed_until, now + boot + fixed_time)
+        for level in self.levels[:reached]:
+            level.fixed_until = now + fixed_time
         self.at, self.last = now, usage
         return self._outlook(reached, fixed_time)
 

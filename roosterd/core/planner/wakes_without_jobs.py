@@ -47,14 +47,11 @@ class MachineDemand:
             Counter(map(groups.get, names))
             for names in (self.powered, self.idle, [w.machine for w in self.for_jobs], groups)
         )
-        asleep = (name for name in self.supply.machines[Reason.QUEUED] if name in groups)
-        boots = {groups[name]: machines[name].seconds for name in asleep}
         outlooks, fixed_time = {}, self.given.planning.auto_budget
         for group in set(groups.values()):
             forecast = forecasts.get(group) or forecasts.setdefault(group, DemandForecast())
             needed = powered[group] - idle[group] + woken[group]
-            boot = boots.get(group, forecast.last.boot_seconds)
-            usage = GroupUse(needed, powered[group], sizes[group], boot)
+            usage = GroupUse(needed, powered[group], sizes[group])
             outlooks[group] = forecast.observe(self.given.now, usage, fixed_time)
         return outlooks
 

@@ -13,6 +13,7 @@ from tests.core.planner.pools import names
 # Each rule has the options of a machine that it prefers, and of one that it does not.
 RULES = {
     "unused_count": ({"unused_count": 0}, {"unused_count": 1}),
+    "risk": ({"risk": 0}, {"risk": 1}),
     "may_stay_asleep": ({"Unhibernate": True}, {}),
     "negated_site_rank": ({"Thrift": 2}, {"Thrift": 1}),
     "group_out_of_starts": ({"group": "free"}, {"group": "spent"}),
@@ -30,7 +31,9 @@ def add_sleeper(site, loses_by):
     for rule, (better, worse) in RULES.items():
         options |= worse if rule in loses_by else better
     name = options.pop("name")
-    records = {key: options.pop(key) for key in ("unused_count", "group", "queued", "boots")}
+    records = {
+        key: options.pop(key) for key in ("unused_count", "risk", "group", "queued", "boots")
+    }
     site.add(name, records=records, **options)
     return name
 
