@@ -12,14 +12,13 @@ from typing import NamedTuple
 from roosterd.core.classads.ad import quote
 from roosterd.core.planner.past_job import PastJob
 from roosterd.core.setting_declaration import DAY
-from roosterd.errors import ConfigError
+from roosterd.errors import MAX_PROBLEMS, ConfigError
 from roosterd.simulation import ads, trace_formats
 from roosterd.simulation.pool_model import SCHEDD, PoolModel
 from roosterd.simulation.records import SimAutocluster
 from roosterd.simulation.scenario import LONGEST, MAX_JOBS
 
 MAX_LINE = 16 << 20
-_MAX_PROBLEMS = 20
 _MAX_TITLE = 30  # So many lines may come before the first that shows the format.
 
 
@@ -38,7 +37,7 @@ def read(path: Path) -> Trace:
 
     def complain(number: int, cause: str) -> None:
         problems.append(f"{path}:{number}: {cause}; correct it or remove it")
-        if len(problems) == _MAX_PROBLEMS:
+        if len(problems) == MAX_PROBLEMS - 1:
             raise ConfigError(*problems, f"{path}: the rest was not read")
 
     lines = _lines(path)

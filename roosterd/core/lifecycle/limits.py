@@ -45,7 +45,7 @@ class Limits:
         if self._policy.max_watts:
             self._watts = sum(pool.rules(machine).watts for machine in pool.in_state(State.UP))
         record = unused_wakes.track_record(pool)
-        self._suspect, proven = record.suspect, set(map(kind_of, record.proven))
+        self._suspect, proven = record.suspect, record.proven
         # These kinds and submitters have had their turn. The plan may predate a backoff.
         self._kinds_on_trial, self._submitters_on_trial = set(record.futile), set(record.backed_off)
         for machine in pool.pending():

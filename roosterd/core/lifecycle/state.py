@@ -23,7 +23,7 @@ class PoolState(StoredState):
         # These were learned from the pool, and stay true whatever is rolled back.
         self.plan: Plan | None = None
         self.macs: dict[str, str] = {}
-        # These job classes last started on a machine that was woken for them at these times.
+        # These kinds of job class last started on a machine that was woken for them at these times.
         self.proven: dict[str, float] = {}
         # An order for each of these machines was refused for this reason, since the last reload.
         self.shared_bmcs: dict[str, str] = {}

@@ -18,12 +18,14 @@ from roosterd.core.model import (
     kind_of,
 )
 from roosterd.core.planner.plan import Plan, TrackRecord
+from roosterd.core.setting_declaration import DAY
 
 _UNUSED_LIMIT = 2  # One unused try may be the machines' fault, but the second is the job's.
 _MAX_DOUBLINGS = 5
 _MAX_RECORDS = 1000
 _MAX_KINDS = 50
-_PROVEN_FOR = 3600.0
+_PROVEN_FOR = 7 * DAY
+_UNSURE_FOR = 3600.0
 _CYCLES = 3  # A woken machine gets the time of so many negotiator cycles, however slow they are.
 
 
@@ -87,7 +89,7 @@ def _back_off_submitter(pool: PoolState, share: JobShare) -> float:
         pause = _pause(pool, backoff.blocks)
         backoff = replace(backoff, blocks=backoff.blocks + 1, until=pool.now + pause)
     pool.update_global(submitter_backoffs=tuple((table | {share.submitter: backoff}).values()))
-    pool.proven = {k: at for k, at in pool.proven.items() if kind_of(k) not in backoff.kinds}
+    pool.proven = {kind: at for kind, at in pool.proven.items() if kind not in backoff.kinds}
     return pause
 
 
@@ -139,10 +141,10 @@ def _credit_started_jobs(pool: PoolState, plan: Plan) -> None:
                 started.add(share.job_class)
         # The collector hears of a claim before the schedd marks the job as running.
         unsure = tuple(share for share in each.jobs if share.job_class not in started)
-        if unsure and each.at > plan.negotiated_since and pool.now - each.at < _PROVEN_FOR:
+        if unsure and each.at > plan.negotiated_since and pool.now - each.at < _UNSURE_FOR:
             pool.used.append(replace(each, jobs=unsure))
     recent = {key: at for key, at in pool.proven.items() if at > pool.now - _PROVEN_FOR}
-    pool.proven = recent | dict.fromkeys(started, pool.now)
+    pool.proven = recent | dict.fromkeys(map(kind_of, started), pool.now)
     if kinds := set(map(kind_of, started)):
         state = pool.global_state
         _keep(

@@ -66,7 +66,7 @@ class MatchedSleepers:
         self._matches.history.unexpected_since[job.key] = since
         if not any(each.match.at > since for each in matches):
             return None
-        confirmed = not examined or kind_of(job.key) in map(kind_of, self._input.record.proven)
+        confirmed = not examined or kind_of(job.key) in self._input.record.proven
         if self._may_wake_for(job, confirmed):
             usable = [each for each in free if not (examined and _is_out_of_date(job, each))]
             for each in usable[: max(0, min(count, len(by_machine)) - under_way)]:

@@ -64,7 +64,6 @@ class OfflineMatches:
         self._input, self._supply, self._waiting, self.history = given, supply, waiting, history
         self._snapshot = snapshot
         self._fresh_since = snapshot.activity.fresh_since
-        self._proven_kinds = set(map(kind_of, given.record.proven))
         self._by_autocluster: defaultdict[tuple[str, int], list[MatchedSlot]] = defaultdict(list)
         self._matched: set[Slot] = set()
         for each in _matched_slots(snapshot):
@@ -89,7 +88,7 @@ class OfflineMatches:
         """Lately proven jobs need no confirmation, unless the negotiator can judge and has."""
         kind = kind_of(job.key)
         has_judged = self._waiting.was_negotiated(job) and kind in self.history.matched_at
-        return kind in self._proven_kinds and not has_judged
+        return kind in self._input.record.proven and not has_judged
 
     @cached_property
     def _doubted_kinds(self) -> set[str]:

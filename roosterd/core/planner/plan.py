@@ -52,7 +52,7 @@ class Hedging(NamedTuple):
 class TrackRecord:
     """What became of earlier wakes. `model.kind_of` gives the kind of a job class."""
 
-    proven: frozenset[str] = frozenset()  # These classes have lately started on woken machines.
+    proven: frozenset[str] = frozenset()  # These kinds have lately started on woken machines.
     suspect: frozenset[str] = frozenset()  # A machine that was woken for these kinds ran nothing.
     futile: frozenset[str] = frozenset()  # These kinds get no wake for now.
     backed_off: frozenset[str] = frozenset()  # These submitters get only confirmed wakes for now.
