@@ -95,7 +95,7 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str
         if machine.gate_stage is GateStage.REFUSED:
             pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
     elif op is StartdOp.OPEN_GATE and not machine.holds:
-        if seen and seen.gate not in SHUT:
+        if seen and seen.live and seen.gate not in SHUT:
             if (
                 not error
                 or seen.gate is Gate.NONE

@@ -196,7 +196,8 @@ def test_a_gate_that_takes_the_order_and_stays_open_is_reported():
     assert until(sim, EventKind.GATE_FAILED, within=60).reason == "not_closing"
 
 
-def test_a_hold_that_a_node_saved_just_before_it_crashed_does_not_return_after_release():
+@pytest.mark.parametrize("away", [60, 800, 1000])
+def test_a_hold_that_a_node_saved_as_it_crashed_does_not_return_after_release(away):
     pool = nodes("n1", up=True)
     sim = start(pool)
     pool["n1"].link = "loses_requests"
@@ -205,7 +206,7 @@ def test_a_hold_that_a_node_saved_just_before_it_crashed_does_not_return_after_r
     pool.cut(pool["n1"])
     pool["n1"].hold_note, pool["n1"].link = "admin: patches", "ok"
     sim.command(commands.release, "n1")
-    sim.run(60)
+    sim.run(away)
     pool.power_on(pool["n1"])
     [job] = pool.submit()
 
