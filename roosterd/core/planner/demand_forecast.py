@@ -21,8 +21,9 @@ LEVELS = (*range(1, 48), *(round(48 * 1.0625**n) for n in range(100)))
 _MEMORIES = (4, 48, 2016)  # Each running average looks so many periods back.
 _WEEK = 168
 _KEPT_OF_A_WEEK = 0.85
-_USUAL_THRESHOLD, _LEAST_THRESHOLD = 0.06, 0.003
-_CREDIT_HOURS = 6.0  # A credit of so many hours for each machine divides the threshold by e.
+_LEAST_THRESHOLD, _FIRST_THRESHOLD, _MOST_THRESHOLD = 0.003, 0.08, 0.5
+_SETTLING = 2 * DAY  # In this time, the effect of a lasting credit on the threshold doubles.
+_CREDIT_HOURS = 4.0  # A credit of so many hours for each machine divides the threshold by e.
 _TO_WAKE = 2.0  # A boot costs more than staying up, so it takes so many times the threshold.
 _MAX_GAP = 3 * PERIOD
 
@@ -30,7 +31,8 @@ _MAX_GAP = 3 * PERIOD
 class GroupUse(NamedTuple):
     """These numbers are machines of one group."""
 
-    needed: int
+    needed: int  # Jobs run on so many machines, or count on them.
+    busy: int  # So many run jobs, or boot for them. A fixed idle time would start after that.
     powered: int
     size: int
 
@@ -56,9 +58,10 @@ class DemandForecast:
     periods: list[float] = field(default_factory=lambda: [0.0] * _WEEK)  # So many were seen.
     weights: list[float] = field(default_factory=lambda: [1.0] * 3)
     credit: float = 0.0  # The fixed idle time would have used so many machine-hours more.
+    threshold: float = _FIRST_THRESHOLD  # This is the threshold while there is no credit.
     seen_for: float = 0.0
     at: float = 0.0
-    last: GroupUse = GroupUse(0, 0, 0)
+    last: GroupUse = GroupUse(0, 0, 0, 0)
     risen: set[int] = field(default_factory=set)  # Demand rose to these levels in this period.
 
     def observe(self, now: float, usage: GroupUse, fixed_time: float) -> Outlook:
@@ -70,7 +73,7 @@ class DemandForecast:
         reached, before = (_levels_up_to(each.needed) for each in (usage, self.last))
         self.levels += [_DemandLevel() for _ in range(len(self.levels), reached)]
         self.risen.update(range(before, reached))
-        for level in self.levels[:reached]:
+        for level in self.levels[: _levels_up_to(max(usage.busy, self.last.busy))]:
             level.fixed_until = now + fixed_time
         self.at, self.last = now, usage
         return self._outlook(reached, fixed_time)
@@ -82,8 +85,11 @@ class DemandForecast:
             if level.fixed_until > self.at
         )
         self.credit += (fixed - self.last.powered * (now - self.at)) / HOUR
-        limit = _CREDIT_HOURS * self.last.size * math.log(_USUAL_THRESHOLD / _LEAST_THRESHOLD)
-        self.credit = max(-limit, min(limit, self.credit))
+        scale = _CREDIT_HOURS * self.last.size
+        self.credit = max(-3 * scale, min(3 * scale, self.credit))
+        if self.seen_for >= DAY:
+            moved = self.threshold * math.exp(-self.credit / scale * (now - self.at) / _SETTLING)
+            self.threshold = max(_LEAST_THRESHOLD, min(_MOST_THRESHOLD, moved))
 
     def _end_period(self) -> None:
         hour, hits = _hour(self.at), [self.levels[index].chances for index in self.risen]
@@ -116,7 +122,7 @@ class DemandForecast:
         if self.seen_for < DAY or not fixed_time:
             return Outlook(fixed)
         scale, total = _CREDIT_HOURS * self.last.size, sum(self.weights)
-        threshold = _USUAL_THRESHOLD * math.exp(-self.credit / scale) * total
+        threshold = self.threshold * math.exp(-self.credit / scale) * total
         chances = [
             (_width(index), sum(w * c for w, c in zip(self.weights, level.chances, strict=False)))
             for index, level in above
@@ -125,7 +131,7 @@ class DemandForecast:
             sum(width for width, chance in chances if chance > factor * threshold)
             for factor in (1.0, _TO_WAKE)
         )
-        return Outlook(keep, wake) if self.credit >= 0 else Outlook(min(keep, fixed))
+        return Outlook(keep, wake) if self.credit > -scale / 2 else Outlook(min(keep, fixed))
 
 
 def _levels_up_to(machines: int) -> int:

@@ -43,15 +43,19 @@ class MachineDemand:
         groups = {name: m.group for name, m in machines.items() if m.sleeps_by_forecast}
         if not groups:
             return {}
-        powered, idle, woken, sizes = (
+        slots, waking = self.snapshot.machines, self.supply.machines[Reason.WAKING]
+        in_use = [name for name in self.powered if any(slot.claimed for slot in slots[name])]
+        in_use += [name for name in waking if machines[name].jobs]
+        for_jobs = [wake.machine for wake in self.for_jobs]
+        powered, idle, busy, woken, sizes = (
             Counter(map(groups.get, names))
-            for names in (self.powered, self.idle, [w.machine for w in self.for_jobs], groups)
+            for names in (self.powered, self.idle, in_use, for_jobs, groups)
         )
         outlooks, fixed_time = {}, self.given.planning.auto_budget
         for group in set(groups.values()):
             forecast = forecasts.get(group) or forecasts.setdefault(group, DemandForecast())
             needed = powered[group] - idle[group] + woken[group]
-            usage = GroupUse(needed, powered[group], sizes[group])
+            usage = GroupUse(needed, busy[group], powered[group], sizes[group])
             outlooks[group] = forecast.observe(self.given.now, usage, fixed_time)
         return outlooks
 

@@ -63,7 +63,7 @@ def test_the_time_of_week_is_learned():
     for now in range(0, 28 * DAY, 300):
         day, hour = now // DAY % 7, now % DAY / HOUR
         needed = 200 if day < 5 and 9 <= hour < 17 and now % 1200 == 0 else 0
-        outlooks[day, hour] = forecast.observe(now, GroupUse(needed, 0, 300), 1800)
+        outlooks[day, hour] = forecast.observe(now, GroupUse(needed, needed, 0, 300), 1800)
     assert 180 < outlooks[0, 8.75].wake <= 200
     assert outlooks[0, 3].wake == 0
 
