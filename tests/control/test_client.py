@@ -45,6 +45,7 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
         client.status(["n2"])["machines"][0]["hold"].keys() == replies.HoldReport.__required_keys__
     )
     assert client.events(["n2"])[0].keys() == replies.EventReport.__required_keys__
+    client.check(["n1"])
     client.cancel_wake(["n1"])
     client.trust_device(["n1"])
     client.release_hold(["n2"], "fan")

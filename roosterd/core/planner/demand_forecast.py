@@ -32,7 +32,7 @@ class GroupUse(NamedTuple):
     """These numbers are machines of one group."""
 
     needed: int  # Jobs run on so many machines, or count on them.
-    busy: int  # So many run jobs, or boot for them. A fixed idle time would start after that.
+    busy: int  # So many of those have power. A fixed idle time would keep them up.
     powered: int
     size: int
 

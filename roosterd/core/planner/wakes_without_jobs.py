@@ -43,19 +43,15 @@ class MachineDemand:
         groups = {name: m.group for name, m in machines.items() if m.sleeps_by_forecast}
         if not groups:
             return {}
-        slots, waking = self.snapshot.machines, self.supply.machines[Reason.WAKING]
-        in_use = [name for name in self.powered if any(slot.claimed for slot in slots[name])]
-        in_use += [name for name in waking if machines[name].jobs]
         for_jobs = [wake.machine for wake in self.for_jobs]
-        powered, idle, busy, woken, sizes = (
-            Counter(map(groups.get, names))
-            for names in (self.powered, self.idle, in_use, for_jobs, groups)
+        powered, idle, woken, sizes = (
+            Counter(map(groups.get, names)) for names in (self.powered, self.idle, for_jobs, groups)
         )
         outlooks, fixed_time = {}, self.given.planning.auto_budget
         for group in set(groups.values()):
             forecast = forecasts.get(group) or forecasts.setdefault(group, DemandForecast())
-            needed = powered[group] - idle[group] + woken[group]
-            usage = GroupUse(needed, busy[group], powered[group], sizes[group])
+            busy = powered[group] - idle[group]
+            usage = GroupUse(busy + woken[group], busy, powered[group], sizes[group])
             outlooks[group] = forecast.observe(self.given.now, usage, fixed_time)
         return outlooks
 

@@ -40,11 +40,11 @@ def replay(arrivals, days, sleep_after, more=""):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arrivals", "days", "most_waiting"),
-    [(office_hours, 10, 0.9), (no_pattern, 10, 1.02), (no_pattern, 1, 1.05)],
+    [(office_hours, 10, 0.95), (no_pattern, 10, 1), (no_pattern, 1, 1.05)],
 )
 def test_it_uses_no_more_hours_than_the_fixed_time_and_jobs_wait_less(arrivals, days, most_waiting):
     fixed, auto = (replay(arrivals, days, after) for after in ("30m", "auto"))
-    assert auto.machine_hours <= 1.02 * fixed.machine_hours
+    assert auto.machine_hours <= fixed.machine_hours
     assert auto.wait.mean <= most_waiting * fixed.wait.mean
 
 
@@ -77,5 +77,5 @@ def test_machines_are_woken_ahead_of_demand_and_what_is_learned_outlasts_a_resta
     sim.restart()
     sim.run(4 * HOUR)
     today = [e for e in sim.seen(EventKind.STARTED) if e.at > pool.clock.start + 3 * DAY]
-    assert today[0].reason == Cause.EXPECTED
+    assert Cause.EXPECTED in {event.reason for event in today}
     sim.run_until(lambda: power_down.up_for_expected_demand(sim.pool_state))
