@@ -76,7 +76,8 @@ async def why_host(
     recorded, available = dict(pool.machines), {}
     try:
         await session.query_pool()
-        available = availability(*await session.plan())
+        planner_input, pool.plan = await session.plan()
+        available = availability(planner_input, pool.plan)
     except PoolError as error:
         if not (daemon or recorded):
             raise

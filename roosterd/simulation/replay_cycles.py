@@ -7,6 +7,7 @@ from roosterd.core.enums import Reason, State
 from roosterd.core.lifecycle.failed_wakes import late_after
 from roosterd.core.model import Machine
 from roosterd.core.planner.demand_forecast import PERIOD
+from roosterd.core.setting_declaration import DAY
 from roosterd.simulation.daemon import SimulatedCycles, SimulatedDaemon
 from roosterd.telemetry.readings import CycleName
 
@@ -59,7 +60,8 @@ class ReplayCycles(SimulatedCycles):
         idle = [
             (m, rules.sleep_after) for m, rules in up if rules.sleep_after and not m.jobs_running
         ]
-        if len(idle) <= sum(plan.expected.values()):
+        # On its first day, a forecast keeps machines for a fixed time, which can end at any moment.
+        if len(idle) <= sum(plan.expected.values()) and world.clock.elapsed > DAY:
             return False
         return any(after == "auto" or m.idle_since + after <= plan.at + gap for m, after in idle)
 

@@ -21,7 +21,7 @@ LEVELS = (*range(1, 48), *(round(48 * 1.0625**n) for n in range(100)))
 _MEMORIES = (4, 48, 2016)  # Each running average looks so many periods back.
 _WEEK = 168
 _KEPT_OF_A_WEEK = 0.85
-_LEAST_THRESHOLD, _FIRST_THRESHOLD, _MOST_THRESHOLD = 0.003, 0.08, 0.5
+_LEAST_THRESHOLD, _FIRST_THRESHOLD, _MOST_THRESHOLD = 0.005, 0.08, 0.5
 _SETTLING = 2 * DAY  # In this time, the effect of a lasting credit on the threshold doubles.
 _CREDIT_HOURS = 4.0  # A credit of so many hours for each machine divides the threshold by e.
 _TO_WAKE = 2.0  # A boot costs more than staying up, so it takes so many times the threshold.
@@ -122,7 +122,7 @@ class DemandForecast:
         if self.seen_for < DAY or not fixed_time:
             return Outlook(fixed)
         scale, total = _CREDIT_HOURS * self.last.size, sum(self.weights)
-        threshold = self.threshold * math.exp(-self.credit / scale) * total
+        threshold = max(_LEAST_THRESHOLD, self.threshold * math.exp(-self.credit / scale)) * total
         chances = [
             (_width(index), sum(w * c for w, c in zip(self.weights, level.chances, strict=False)))
             for index, level in above
