@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import Device, Method
+from roosterd.core.enums import Device, Diagnosis, Method
 from roosterd.power.backend import DeviceError
 from roosterd.power.bmc import BmcSettings, look_up
 from roosterd.power.host import Host
@@ -56,6 +56,7 @@ class BmcOwners:
         self._resolving: asyncio.Task[None] | None = None
         self._resolved_at = 0.0
         self._readings: dict[tuple[Method, BmcSettings], tuple[float, PowerResult]] = {}
+        self._failing_since: dict[tuple[Method, BmcSettings], float] = {}
         self._by_id = defaultdict[str, set[str]](set)  # Each of these machines once had the id.
         self._surveying = asyncio.Lock()
 
@@ -99,7 +100,12 @@ class BmcOwners:
 
     async def read(self, method: Method, host: Host) -> PowerResult:
         reading = await self._identify(method, host)
-        self._readings[_key(method, host)] = asyncio.get_running_loop().time(), reading
+        key, now = _key(method, host), asyncio.get_running_loop().time()
+        self._readings[key] = now, reading
+        if reading.diagnosis in (None, Diagnosis.CREDENTIALS_REFUSED):
+            self._failing_since.pop(key, None)
+        else:
+            self._failing_since.setdefault(key, now)
         self._by_id[reading.identity].add(host.name)
         return reading
 
@@ -113,8 +119,15 @@ class BmcOwners:
         """Reads every BMC that has not been read lately."""
         async with self._surveying:
             hosts = [host for host in self._hosts.values() if method in bmc_methods(host)]
-            due = [host for host in hosts if not self._last_reading(method, host)]
+            due = [host for host in hosts if self._is_due(method, host)]
             await for_each(due, lambda host: self.read(method, host))
+
+    def _is_due(self, method: Method, host: Host) -> bool:
+        """A BMC that did not answer is soon asked again, and more rarely the longer that lasts."""
+        if (since := self._failing_since.get(_key(method, host))) is None:
+            return not self._last_reading(method, host)
+        failing_for = asyncio.get_running_loop().time() - since
+        return not self._last_reading(method, host, min(_ADDRESSES_LAST, failing_for / 4))
 
     async def all_shared(
         self, readings: Mapping[tuple[str, Method], PowerResult]

@@ -32,6 +32,7 @@ class InvariantChecker:
         self.last_checks = {}  # Each time is when the last check before a cut began.
         self.breaches = []
         self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
+        self.gave_no_id = {}  # Each BMC failed to give its id at its own machine's address.
         self.forget()
 
     def forget(self):
@@ -161,8 +162,9 @@ class InvariantChecker:
             assert request.wake_id not in self.cancelled, f"invariant 2: {name}'s wake is cancelled"
 
     def check_addressee(self, request, node, second_port):
-        """An order to switch on does not wait for every BMC's id, so a second port can fool it."""
-        if request.op is not PowerOp.STATUS and not (request.op is PowerOp.ON and second_port):
+        """A second port is known only by the BMC's id. An order to switch on waits for none."""
+        lacks_id = request.op is PowerOp.ON or self.gave_no_id.get(node.name)
+        if request.op is not PowerOp.STATUS and not (second_port and lacks_id):
             self.met["8: orders to BMCs"] += 1
             assert node.name == request.machine, (
                 f"invariant 8: {request.op} for {request.machine} reached {node.name}"

@@ -72,6 +72,8 @@ class _Bmcs(IpmiBackend):
         result = pool.obey_device(node, request)
         await asyncio.sleep(pool.delays.device / 2)
         has_id = target.identify and pool.bmcs_have_ids and not result.diagnosis
+        if target.identify and target.name == node.name:
+            pool.checker.gave_no_id[node.name] = not has_id
         return replace(result, identity=f"id of {node.name}") if has_id else result
 
 

@@ -133,6 +133,18 @@ async def test_two_ipmi_bmcs_are_told_apart_by_their_guids(dispatcher, site, tmp
         assert a.actions == ["shutdown"]
 
 
+async def test_a_bmc_that_did_not_answer_is_asked_again_before_the_next_order(
+    dispatcher, site, make_bmc
+):
+    own, first, second = make_bmc(UUID=OTHER_ID), make_bmc(UUID=ONE_ID), make_bmc(UUID=ONE_ID)
+    first.answers = [404]
+    config = load(site, a=f"localhost:{own.port}", b=f"localhost:{first.port}")
+    await order(dispatcher, config, "a", PowerOp.SHUTDOWN)
+    config = load(site, a=f"localhost:{second.port}", b=f"localhost:{first.port}")
+    assert (await order(dispatcher, config, "a", PowerOp.SHUTDOWN)).not_sent
+    assert (own.power, second.power) == ("Off", "On")
+
+
 async def test_no_order_goes_to_a_bmc_that_will_not_say_whose_it_is(dispatcher, site, make_bmc):
     bmc = make_bmc()
     bmc.answers = [404, 404]
