@@ -122,15 +122,14 @@ class DemandForecast:
         if self.seen_for < DAY or not fixed_time:
             return Outlook(fixed)
         scale, total = _CREDIT_HOURS * self.last.size, sum(self.weights)
-        threshold = max(_LEAST_THRESHOLD, self.threshold * math.exp(-self.credit / scale)) * total
-        chances = [
-            (_width(index), sum(w * c for w, c in zip(self.weights, level.chances, strict=False)))
-            for index, level in above
-        ]
-        keep, wake = (
-            sum(width for width, chance in chances if chance > factor * threshold)
-            for factor in (1.0, _TO_WAKE)
-        )
+        threshold = max(_LEAST_THRESHOLD, self.threshold * math.exp(-self.credit / scale))
+        keep = wake = 0
+        for index, level in (each for each in above if each[1].chances):
+            chance = sum(w * c for w, c in zip(self.weights, level.chances, strict=True)) / total
+            # A quiet night says nothing of the morning, so the time of week also counts alone.
+            wakes = max(chance, level.chances[-1]) > _TO_WAKE * threshold
+            keep += _width(index) * (wakes or chance > threshold)
+            wake += _width(index) * wakes
         return Outlook(keep, wake) if self.credit > -scale / 2 else Outlook(min(keep, fixed))
 
 
