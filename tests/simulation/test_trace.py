@@ -94,7 +94,7 @@ def test_condor_historys_tables_are_read(tmp_path):
         ("QDate RemoteWallClockTime\n1 2 3\n", "log:2: has 3 columns"),
         ("", "has no jobs in a known format"),
         (b"\x89PNG\0\xff", "has no jobs in a known format"),
-        (gzip.compress(swf(0, 1, 1).encode() * 99)[:-9], "cannot be read"),
+        (gzip.compress(swf(0, 1, 1).encode() * 99, mtime=0)[:-9], "cannot be read"),
         (swf(0, 1, 1) + "x\n" * 500, "the rest was not read"),
     ],
 )
