@@ -74,6 +74,7 @@ def descriptors(pid):
 
 
 def assert_clean_log(daemon):
+    assert "Traceback" not in daemon.log(), daemon.log().partition("Traceback")[2][:3000]
     for line in daemon.log().splitlines():
         assert "exception" not in json.loads(line), line
         assert "unexpected error" not in line

@@ -120,7 +120,7 @@ def test_jobs_that_wait_for_others_to_end(make_pool):
         "concurrency_limit": ("alice", "concurrency_limits = matlab"),
         "group_quota": ("alice", "accounting_group = physics"),
         "ceiling": ("bob", ""),
-        "draining": ("carol", "+Estimate = 10"),
+        "draining": ("carol", "+Estimate = 200"),
     }
     running = [pool.submit(user=user, extra=on(up, extra)) for user, extra in classes.values()]
     pool.submit(extra=on(up))
@@ -134,7 +134,7 @@ def test_jobs_that_wait_for_others_to_end(make_pool):
     assert reader.why(finished)["reason"] == "finished"
     assert reader.why(waiting["concurrency_limit"])["cap"] == {"name": "matlab", "size": 1}
     assert reader.why(waiting["group_quota"])["cap"] == {"name": "physics", "size": 1}
-    assert reader.why(waiting["draining"])["run_time"] == 10
+    assert reader.why(waiting["draining"])["run_time"] == 200
     assert reader.await_why(waiting["ceiling"], "ceiling")["cap"]["name"] == "bob@pool.test"
 
 

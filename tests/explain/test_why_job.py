@@ -22,7 +22,7 @@ from roosterd.core.model import Machine, Nic, PowerDown
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.snapshot import Snapshot
+from roosterd.core.planner.snapshot import RunningJob, Snapshot
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.engine.read_only_session import policy_for, read_only_session
@@ -72,6 +72,12 @@ class OneJobPool:
         planner = Planner()
         planner.memory = self.memory
         snapshot = Snapshot(self.machines(cached_ads), [CLASS], self.running)
+        if self.running:
+            busy = Slot(Ad.parse(slot_text("up").replace("Unclaimed", "Claimed")))
+            job = RunningJob("up", busy.name, "bob", busy.free, time.time())
+            snapshot = replace(
+                snapshot, machines={**snapshot.machines, "up": [busy]}, running_jobs=[job]
+            )
         return planner.plan(snapshot, planner_input)
 
 
@@ -123,12 +129,12 @@ async def test_a_machine_that_is_being_powered_down_has_no_room(fake, stage, rea
 
 async def test_run_times_that_only_the_daemon_has_learned_count(fake):
     running = {CLASS.runtime_key: 4}
-    assert (await fake.why({"sleeper": OFFLINE}, running)).reason == "queued"
+    assert (await fake.why({"sleeper": OFFLINE, "up": LIVE}, running)).reason == "queued"
 
     for ago, idle in ((20, 21), (10, 11), (1, 1)):
         snapshot = Snapshot({}, [replace(CLASS, count=idle)], running)
         fake.memory.run_times.observe(snapshot, time.time() - ago)
-    answer = await fake.why({"sleeper": OFFLINE}, running)
+    answer = await fake.why({"sleeper": OFFLINE, "up": LIVE}, running)
     assert answer.reason == "draining"
     assert answer.facts["run_time"] < 60
 

@@ -17,6 +17,8 @@ ROUNDING = 1e-6  # Two sums of seconds may differ by this much, and still be the
 DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED, Diagnosis.SHARED_BMC)
 READ_BACK = ""  # This stands for the reasons of the holds that outlasted a database.
 
+_IN_FLIGHT = 30.0  # An order reaches its BMC at most so long after the BMCs were compared.
+
 
 class Begun(NamedTuple):
     at: float
@@ -32,7 +34,7 @@ class InvariantChecker:
         self.last_checks = {}  # Each time is when the last check before a cut began.
         self.breaches = []
         self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
-        self.gave_no_id = {}  # Each BMC failed to give its id at its own machine's address.
+        self.id_known_since = {}  # Each BMC has given its id at its own address since then.
         self.forget()
 
     def forget(self):
@@ -163,7 +165,8 @@ class InvariantChecker:
 
     def check_addressee(self, request, node, second_port):
         """A second port is known only by the BMC's id. An order to switch on waits for none."""
-        lacks_id = request.op is PowerOp.ON or self.gave_no_id.get(node.name)
+        is_new = self.id_known_since.get(node.name, 0.0) > self.now - _IN_FLIGHT
+        lacks_id = request.op is PowerOp.ON or is_new
         if request.op is not PowerOp.STATUS and not (second_port and lacks_id):
             self.met["8: orders to BMCs"] += 1
             assert node.name == request.machine, (
@@ -197,7 +200,8 @@ class InvariantChecker:
             checked_at = self.last_checks.pop(node.name, math.inf)
             was_up = node.up and node.boots[-1].up <= checked_at
             assert not was_up, f"invariant 1: {node.name} was cut with its startd running"
-            assert not self.pool.collector.down, f"invariant 1: {node.name} was cut blindly"
+            is_blind = self.pool.collector.down and self.outages[-1][0] < checked_at
+            assert not is_blind, f"invariant 1: {node.name} was cut blindly"
         else:
             assert not node.takes_jobs, f"invariant 1: {node.name} was shut down open to jobs"
 

@@ -1,6 +1,7 @@
 """Puts the daemon's own dispatcher between the executor and the simulated devices."""
 
 import asyncio
+import math
 from contextvars import ContextVar
 from dataclasses import replace
 
@@ -73,7 +74,10 @@ class _Bmcs(IpmiBackend):
         await asyncio.sleep(pool.delays.device / 2)
         has_id = target.identify and pool.bmcs_have_ids and not result.diagnosis
         if target.identify and target.name == node.name:
-            pool.checker.gave_no_id[node.name] = not has_id
+            since = pool.checker.id_known_since
+            since[node.name] = (
+                min(since.get(node.name, 0.0), pool.checker.now) if has_id else math.inf
+            )
         return replace(result, identity=f"id of {node.name}") if has_id else result
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from ctypes import CDLL, c_double
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
@@ -63,7 +64,8 @@ def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_
     try:
         pipe.send(task())
     except Exception as error:
-        pipe.send(PoolError(f"{error!s:.300}"))
+        with suppress(BrokenPipeError):
+            pipe.send(PoolError(f"{error!s:.300}"))
 
 
 def ask_each(tasks: Mapping[str, Callable[[], T]], timeout: float) -> Answers[T]:

@@ -31,7 +31,8 @@ def serve() -> None:
     from roosterd.condor.worker.call_handlers import Worker
 
     worker = Worker()
-    with suppress(EOFError):
+    # A daemon that is killed leaves a request cut short, or a reply with no reader.
+    with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), replies:
         for generation in itertools.cycle([*[0] * 19, 2]):
             replies.write(_reply(partial(worker.answer, *pickle.load(sys.stdin.buffer))))
             replies.flush()

@@ -143,7 +143,8 @@ def _credit_started_jobs(pool: PoolState, plan: Plan) -> None:
         unsure = tuple(share for share in each.jobs if share.job_class not in started)
         if unsure and each.at > plan.negotiated_since and pool.now - each.at < _UNSURE_FOR:
             pool.used.append(replace(each, jobs=unsure))
-    recent = {key: at for key, at in pool.proven.items() if at > pool.now - _PROVEN_FOR}
+    latest = sorted(pool.proven.items(), key=lambda pair: pair[1])[-_MAX_RECORDS:]
+    recent = {kind: at for kind, at in latest if at > pool.now - _PROVEN_FOR}
     pool.proven = recent | dict.fromkeys(map(kind_of, started), pool.now)
     if kinds := set(map(kind_of, started)):
         state = pool.global_state
