@@ -39,7 +39,7 @@ def scatter_chart(x_title: str, y_title: str, points: Sequence[ScatterPoint]) ->
         parts += [words(place(value, 0)[0], _BOTTOM + 18, "middle", f"{value:,}")]
     curve = sorted(place(point.x, point.y) for point in points if point.on_curve)
     parts += [f'<path class="line blue" d="M{"L".join(f"{x} {y}" for x, y in curve)}"/>']
-    for point in points:
+    for point in sorted(points, key=lambda point: not point.on_curve):
         x, y = place(point.x, point.y)
         tone = TONES["blue" if point.on_curve else "amber"]
         parts += [f'<circle class="{tone}" cx="{x}" cy="{y}" r="6"/>']

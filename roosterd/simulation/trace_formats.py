@@ -132,7 +132,7 @@ def read_columns(lines: Lines, complain: Complain) -> Iterator[PastJob]:
         if "qdate" in (lower := line.lower().split()):
             header = lower
             if lacking := [name for name in _REQUIRED if name.lower() not in header]:
-                complain(number, f"the header lacks {lacking[0]}; add it to -af:h")
+                complain(number, f"the header lacks {lacking[0]}, which -af:h must list")
                 return
         elif cells and len(cells) != len(header):
             complain(number, f"has {len(cells)} columns, and the header {len(header)}")
