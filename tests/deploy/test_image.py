@@ -74,6 +74,8 @@ def test_the_image_serves_a_pool_as_nobody_special(container, pool):
     assert not is_healthy()
     pool.submit(1)
     daemon = pool.spawn(inside(*image["Entrypoint"], *image["Cmd"]))
+    # Two runs of buildah that set up one container at the same time remove each other's files.
+    pool.wait_until(lambda: "started" in daemon.log(), what="roosterd has started")
     pool.wait_until(is_healthy, what="the health check passes")
     pool.wait_until(lambda: sleeper.packets, what="the sleeper gets a magic packet")
 
