@@ -1,12 +1,14 @@
 """Replays the same jobs with the machines always on, and with fixed idle times."""
 
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from roosterd.process import die_with
 from roosterd.settings.value_types import duration_text
 from roosterd.simulation.results import Results
 
@@ -32,7 +34,7 @@ def running(run: RunWithIdleTime, idle_times: Sequence[float]) -> Iterator[Itera
     try:
         for idle_time in idle_times:
             pipe, theirs = context.Pipe(duplex=False)
-            fork = context.Process(target=_send_results, args=(run, idle_time, theirs))
+            fork = context.Process(target=_send_results, args=(run, idle_time, theirs, os.getpid()))
             fork.start()
             theirs.close()
             forks.append((idle_time, pipe, fork))
@@ -44,6 +46,7 @@ def running(run: RunWithIdleTime, idle_times: Sequence[float]) -> Iterator[Itera
             pipe.close()
 
 
-def _send_results(run: RunWithIdleTime, idle_time: float, pipe: Connection) -> None:
+def _send_results(run: RunWithIdleTime, idle_time: float, pipe: Connection, parent: int) -> None:
+    die_with(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its forks after a Ctrl-C.
     pipe.send(run(idle_time))

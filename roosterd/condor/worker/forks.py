@@ -2,23 +2,22 @@
 
 import multiprocessing
 import os
-import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from ctypes import CDLL, c_double
+from ctypes import c_double
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
 
 from roosterd.condor.calls import Answers
 from roosterd.errors import PoolError
+from roosterd.process import die_with
 
 T = TypeVar("T")
 
 NO_ANSWER = "no answer"
 
 _AT_ONCE = 8
-_PR_SET_PDEATHSIG = 1
 _own_deadlines: list[c_double] = []  # The list is empty outside forks.
 
 
@@ -58,9 +57,7 @@ def extend_deadline(seconds: float) -> None:
 def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_double) -> None:
     _own_deadlines.append(deadline)
     # A fork that outlived its worker would hold the worker's pipe open, and so hide its death.
-    CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        return
+    die_with(parent)
     try:
         pipe.send(task())
     except Exception as error:

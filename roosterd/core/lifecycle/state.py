@@ -46,15 +46,12 @@ class PoolState(StoredState):
         self._forget_times()
 
     def _forget_times(self) -> None:
-        self.polled_at: dict[
-            str, float
-        ] = {}  # The last query that covered each machine began then.
+        # The last query that covered each machine began at this time.
+        self.polled_at: dict[str, float] = {}
         self.looked_at = 0.0  # The last query of any machine began then.
         self.counted_at = 0.0  # The last query of all machines began then.
         self.timers = Timers()
-        self.used: list[
-            AwaitingJob
-        ] = []  # These wakes ran a job, of a class that is not known yet.
+        self.used: list[AwaitingJob] = []  # These wakes ran a job, of a class not known yet.
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
         self.not_opened_at: dict[str, float] = {}  # An order to open each gate first failed then.
@@ -93,7 +90,8 @@ class PoolState(StoredState):
     def remove(self, name: str) -> None:
         super().remove(name)
         self.set_status(name, None)
-        for table in (self.polled_at, self.macs, self.waits, self.shared_bmcs, self.closing_since):
+        times = self.polled_at, self.closing_since, self.not_opened_at
+        for table in (self.macs, self.waits, self.shared_bmcs, *times):
             table.pop(name, None)
 
     def roll_back(self) -> None:

@@ -71,9 +71,12 @@ class DemandForecast:
                 self._end_period()
             self.seen_for += now - self.at
         reached, before = (_levels_up_to(each.needed) for each in (usage, self.last))
-        self.levels += [_DemandLevel() for _ in range(len(self.levels), reached)]
+        # A fixed idle time also counts from the boot of a machine that no job ever needs.
+        has_booted = self.seen_for < DAY and usage.powered > self.last.powered
+        in_use = _levels_up_to(max(usage.busy, self.last.busy, usage.powered * has_booted))
+        self.levels += [_DemandLevel() for _ in range(len(self.levels), max(reached, in_use))]
         self.risen.update(range(before, reached))
-        for level in self.levels[: _levels_up_to(max(usage.busy, self.last.busy))]:
+        for level in self.levels[:in_use]:
             level.fixed_until = now + fixed_time
         self.at, self.last = now, usage
         return self._outlook(reached, fixed_time)

@@ -113,9 +113,8 @@ class Plan:
     wakes: Sequence[Assignment] = ()  # The most urgent wake comes first.
     # The pool has borne these wakes out. Of the others for jobs, each submitter gets one at a time.
     confirmed: frozenset[str] = frozenset()
-    tentative: frozenset[str] = (
-        frozenset()
-    )  # These wakes are needless if nodes round requests less.
+    # These wakes are needless if nodes round requests less.
+    tentative: frozenset[str] = frozenset()
     # These jobs go on machines that are up or waking.
     served: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
     needed: frozenset[str] = frozenset()  # These machines must stay up for their jobs.

@@ -32,6 +32,7 @@ from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
 from roosterd.core.planner.offline_matches import MatchHistory
+from roosterd.core.planner.past_run_times import PastRunTimes
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
 from roosterd.core.planner.run_times import RunTimes
 from roosterd.core.planner.schedd_limits import ScheddLimits
@@ -78,6 +79,8 @@ class Planner:
         memory = self.memory
         memory.cycles += 1
         memory.run_times.observe(snapshot, planner_input.now)
+        if not planner_input.planning.read_history:
+            memory.run_times.past = PastRunTimes()
         retry = planner_input.record.retry
         memory.waiting.observe(snapshot.classes, snapshot.activity, planner_input.now, retry)
         settling = dict(settling_machines(snapshot, planner_input))

@@ -12,8 +12,10 @@ from roosterd.core.planner.plan import Assignment, PlannerInput
 from roosterd.core.planner.sleeper_groups import Sleeper
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply
+from roosterd.core.setting_declaration import DAY
 
 _RECENT_MATCH = 120.0  # By default, the negotiator runs two cycles in so many seconds.
+_FORGET = 28 * DAY  # The forecast of a group that is gone lasts so long, in case it comes back.
 
 
 @dataclass
@@ -41,6 +43,8 @@ class MachineDemand:
         """Tells each group's forecast of the demand that there is now."""
         machines = self.given.machine_inputs
         groups = {name: m.group for name, m in machines.items() if m.sleeps_by_forecast}
+        for group in [g for g, each in forecasts.items() if self.given.now - each.at > _FORGET]:
+            del forecasts[group]
         if not groups:
             return {}
         for_jobs = [wake.machine for wake in self.for_jobs]

@@ -81,3 +81,26 @@ def test_machines_are_woken_ahead_of_demand_and_what_is_learned_outlasts_a_resta
     today = [e for e in sim.seen(EventKind.STARTED) if e.at > pool.clock.start + 3 * DAY]
     assert Cause.EXPECTED in {event.reason for event in today}
     sim.run_until(lambda: power_down.up_for_expected_demand(sim.pool_state))
+
+
+def test_on_the_first_day_a_machine_that_no_job_needs_stays_up_for_the_budget():
+    pool = SimulatedPool(start=100 * DAY)
+    pool.add("n[1-8]", up=True)
+    sim = ControlledDaemon(pool, 'sleep.min_awake = "1m"\n' + GROUP.format("auto"))
+    sim.run(29 * 60)
+    assert not sim.seen(EventKind.STOPPING)
+    sim.run(3 * 60)
+    assert len(sim.seen(EventKind.STOPPING)) == 8
+
+
+def test_the_forecast_of_a_group_that_is_long_gone_is_dropped():
+    pool = SimulatedPool(start=100 * DAY)
+    pool.add("n[1-8]")
+    sim = ControlledDaemon(pool)
+    now = pool.clock.now()
+    pool.planner_memory.forecasts |= {
+        "renamed": DemandForecast(at=now - 29 * DAY),
+        "paused": DemandForecast(at=now - DAY),
+    }
+    sim.negotiate()
+    assert pool.planner_memory.forecasts.keys() == {"paused"}

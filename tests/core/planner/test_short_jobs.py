@@ -103,3 +103,12 @@ def test_slots_that_another_users_jobs_are_about_to_free_count(site, age, times,
     site.run(ran_before(site, jobs(1, user="bob"), *times), 2, age, memory=512)
     site.submit(3, needs=needs)
     assert len(site.woken()) == woken
+
+
+def test_without_read_history_the_stored_run_times_count_for_nothing(site):
+    site.add(names(4))
+    job = site.submit(4)
+    for _ in range(3):
+        site.planner.memory.run_times.past.add(job.runtime_key, 5.0)
+    assert site.plan().results[job.key].run_time == 5
+    assert site.plan(planning=PlannerSettings(read_history=False)).results[job.key].run_time is None
