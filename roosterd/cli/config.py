@@ -39,8 +39,8 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
     try:
         loaded = load.load(config)
-        if shared := asyncio.run(_shared_bmcs(loaded)):
-            raise ConfigError(*shared)
+        if problems := [*loaded.caps_without_watts(), *asyncio.run(_shared_bmcs(loaded))]:
+            raise ConfigError(*problems)
     except ConfigError as error:
         if as_json:
             output.print_json({"ok": False, "problems": list(error.problems)})

@@ -19,7 +19,7 @@ def files(
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Write the shipped files to DIR/config and DIR/systemd: the unit, drop-ins and examples."""
+    """Write the shipped files under DIR: the units, drop-ins, examples and the relay."""
     kept = []
     try:
         for name, content in _shipped().items():
@@ -50,4 +50,5 @@ def _shipped() -> dict[Path, bytes]:
         raise RequestError(
             f"this installation has no shipped files in {root}; install roosterd again"
         )
-    return {path.relative_to(root): path.read_bytes() for path in paths}
+    relay = {Path("relay/roosterd-relay.py"): (_PACKAGE / "power" / "relay.py").read_bytes()}
+    return {path.relative_to(root): path.read_bytes() for path in paths} | relay

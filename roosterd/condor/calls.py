@@ -134,3 +134,12 @@ class WorkerCalls(Protocol):
 
     def read_policy(self) -> PoolPolicy:
         """Reads the pool's preemption policy as its administrators wrote it."""
+
+
+class RunningJob(NamedTuple):
+    id: str
+    user: str
+    machine: str
+    started_at: float
+    runtime_key: RuntimeKey
+    declared_run_time: float | None

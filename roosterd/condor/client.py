@@ -87,7 +87,7 @@ class CondorPool:
                 await self._restore_ads(request.machine, packed_ads)
             return StartdResult()
         result = await self._ask_startd(request)
-        if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE):
+        if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE, StartdOp.STAY_AWAKE):
             await asyncio.sleep(_UPDATE_TIME)
             await self._publish_gate(request.address)
         return result
@@ -113,6 +113,7 @@ class CondorPool:
     schedd_names = _remote(WorkerCalls.schedd_names)
     find_job = _remote(WorkerCalls.find_job)
     submissions = _remote(WorkerCalls.submissions)
+    running_jobs = _remote(WorkerCalls.running_jobs)
     past_jobs = _remote(WorkerCalls.past_jobs, more=HISTORY_TIMEOUT)
     explain_preemption = _remote(WorkerCalls.explain_preemption)
     check_collectors = _remote(WorkerCalls.check_collectors)

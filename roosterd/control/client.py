@@ -9,12 +9,17 @@ from typing import TypeVar, Unpack, cast
 
 from roosterd.control import replies
 from roosterd.control.requests import SOCKET_NAME, ControlCommand, RequestFields, encode
+from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
 
 R = TypeVar("R", bound=replies.Reply)
 
 
-class NoDaemon(RequestError):
+class NoAnswer(RequestError):
+    """The daemon may or may not have carried the request out."""
+
+
+class NoDaemon(NoAnswer):
     """Nothing listens on the control socket."""
 
 
@@ -35,7 +40,7 @@ def ask(
                 f"roosterd is not running on {state_dir}; start it, or pass the --config it uses"
             ) from None
         except (OSError, ValueError) as error:
-            raise RequestError(f"no answer from roosterd at {path}: {error}; see its log") from None
+            raise NoAnswer(f"no answer from roosterd at {path}: {error}; see its log") from None
     if "error" in reply:
         raise RequestError(reply["error"], reply["status"])
     return dict(reply)
@@ -103,13 +108,40 @@ class ControlClient:
         return self.call(replies.OrderReply, ControlCommand.TRUST_DEVICE, hosts=hosts)
 
     def drain(
-        self, hosts: list[str], reason: str, then_off: bool, evict_after: float | None
+        self,
+        hosts: list[str],
+        reason: str,
+        then_off: bool,
+        evict_after: float | None,
+        preview: bool = False,
     ) -> replies.OrderReply:
         hold = RequestFields(hosts=hosts, reason=reason, then_off=then_off, evict_after=evict_after)
-        return self.call(replies.OrderReply, ControlCommand.DRAIN, **hold)
+        return self._order(replies.OrderReply, ControlCommand.DRAIN, hold, preview)
 
-    def sleep(self, hosts: list[str]) -> replies.OrderReply:
-        return self.call(replies.OrderReply, ControlCommand.SLEEP, hosts=hosts)
+    def sleep(self, hosts: list[str], preview: bool = False) -> replies.OrderReply:
+        return self._order(replies.OrderReply, ControlCommand.SLEEP, {"hosts": hosts}, preview)
+
+    def retire(self, hosts: list[str], preview: bool = False) -> replies.OrderReply:
+        return self._order(replies.OrderReply, ControlCommand.RETIRE, {"hosts": hosts}, preview)
+
+    def maintain(
+        self, hosts: list[str], reason: str, stage: MaintenanceStage | None, output: str = ""
+    ) -> replies.OrderReply:
+        step = RequestFields(hosts=hosts, reason=reason, stage=stage, output=output)
+        return self.call(replies.OrderReply, ControlCommand.MAINTAIN, **step)
+
+    def window(
+        self, command: ControlCommand, fields: RequestFields, preview: bool = False
+    ) -> replies.WindowsReply:
+        """Adds or cancels an outage or a cap."""
+        return self._order(replies.WindowsReply, command, fields, preview)
+
+    def _order(
+        self, shape: type[R], command: ControlCommand, fields: RequestFields, preview: bool
+    ) -> R:
+        if preview:
+            command, fields = ControlCommand.PREVIEW, fields | {"order": command}
+        return self.call(shape, command, **fields)
 
     def pause(self) -> replies.PauseReply:
         return self.call(replies.PauseReply, ControlCommand.PAUSE)

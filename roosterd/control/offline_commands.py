@@ -43,4 +43,5 @@ def answer(path: Path | None, line: bytes) -> Reply:
             return reports.settings(config, store.overrides())
         engine = Engine(store, config.policy, SystemClock())
         by = user_name(os.getuid(), request.sudo_user)
-        return {**handlers.answer(engine, config, request, by), "running": False}
+        names = handlers.names_in(request, config, engine.pool_state.machines)
+        return {**handlers.answer(engine, config, request, names, by), "running": False}

@@ -41,6 +41,43 @@ class HoldReport(TypedDict):
     file: str
     then_off: bool
     evict_at: float
+    source: enums.WindowKind | None
+
+
+class MaintenanceReport(TypedDict):
+    reason: str
+    by: str
+    stage: enums.MaintenanceStage
+    since: float
+    output: str
+
+
+class WindowReport(TypedDict):
+    kind: enums.WindowKind
+    name: str
+    hosts: str  # The selection is as it was written, and empty for the whole pool.
+    machines: int
+    by: str
+    file: str
+    start: float
+    end: float | None
+    holds_from: float | None  # These three times are None if the window does no such thing.
+    wakes_from: float | None
+    powers_down_from: float | None
+    evict: bool
+    spares: int | None
+    max_watts: float | None
+    drain_to_cap: bool
+
+
+class CapReport(TypedDict):
+    name: str
+    max_watts: float
+    watts: float
+    watts_read: float  # Devices reported this part of `watts`. The rest is from the settings.
+    without_watts: int  # So many machines that are on count as nothing.
+    drain_to_cap: bool
+    until: float | None
 
 
 class MachineReport(TypedDict):
@@ -63,6 +100,11 @@ class MachineReport(TypedDict):
     stopping: str | None  # This is the reason for a power-down that is under way.
     boots: int
     expected_demand: NotRequired[bool]  # The machine is idle, and kept up for jobs to come.
+    kept_on_by: NotRequired[str | None]  # This is the name of a window.
+    stays_awake: NotRequired[bool]  # The node has taken the order not to hibernate.
+    maintenance: NotRequired[list[MaintenanceReport]]
+    retiring: NotRequired[bool]
+    watts: NotRequired[float]
     boot_time: float | None
     woke_by: str | None
     wake: WakeReport | None
@@ -86,6 +128,13 @@ class DisagreementReport(TypedDict):
     machines: list[str]
 
 
+class NeverSeenReport(TypedDict):
+    """Only the inventory knows this machine."""
+
+    name: str
+    group: str
+
+
 class StatusReply(TypedDict):
     now: float
     paused: PauseReport | None
@@ -100,6 +149,9 @@ class StatusReply(TypedDict):
     machine_hours_asleep: float
     kwh_saved: float
     machines: list[MachineReport]
+    windows: NotRequired[list[WindowReport]]  # These are in force or to come, the earliest first.
+    caps: NotRequired[list[CapReport]]
+    never_seen: NotRequired[list[NeverSeenReport]]
     running: bool
     troubles: Sequence[Mapping[str, object]]  # Each has a kind, a subject and a message.
 
@@ -128,14 +180,17 @@ class EventDetail(TypedDict, total=False):
     blamed: bool
     by: str
     device: str
+    end: float
     failures: float
     gone: list[str]
+    hosts: str
     job_ids: list[str]
     jobs: float
     message: str
     method: str
     note: str
     seconds: float
+    start: float
     user: str
     users: list[str]
 
@@ -179,6 +234,14 @@ class OrderReply(TypedDict):
     lifted: NotRequired[dict[str, list[HoldReport]]]
     holds: NotRequired[dict[str, list[HoldReport]]]
     running: NotRequired[bool]  # The field is there, and false, if no daemon took the order.
+
+
+class WindowsReply(TypedDict):
+    added: WindowReport | None
+    removed: list[WindowReport]
+    # These machines cannot take their whole part in an outage. The keys say what they lack.
+    obstacles: dict[str, list[str]]
+    running: NotRequired[bool]
 
 
 class PauseReply(TypedDict):

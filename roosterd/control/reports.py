@@ -5,19 +5,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import cast
 
-from roosterd.control import replies
+from roosterd.control import replies, window_reports
+from roosterd.core.addresses import short_name
 from roosterd.core.enums import CounterName, Disagreement, Limit, State
 from roosterd.core.lifecycle import (
     breaker,
     like_machines,
     observe,
-    power_down,
+    power_caps,
+    power_down_choice,
+    windows,
     unused_wakes,
 )
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Hold, JobShare, Machine, Wake
+from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake, Window
 from roosterd.core.planner.plan import ClassResult, Observation, Plan
 from roosterd.engine.engine import Engine
 from roosterd.settings.config import Config
@@ -36,7 +39,9 @@ def status(
 ) -> replies.StatusReply:
     """With `most`, lists only so many machines, and first those that need attention."""
     pool, counters = engine.pool_state, engine.store.counters()
-    paused_by, expected = pool.global_state.paused_by, power_down.up_for_expected_demand(pool)
+    pool.now = engine.clock.now()  # The windows and the caps are those of this moment.
+    kept_on = windows.kept_on(pool)
+    paused_by, expected = pool.global_state.paused_by, power_down_choice.up_for_expected_demand(pool)
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
@@ -57,10 +62,21 @@ def status(
         "disagreements": _disagreements(pool.plan)[:_MAX_DISAGREEMENTS],
         "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
         "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
-        "machines": [_machine(pool, pool.machines[name], expected) for name in shown],
+        "machines": [_machine(pool, pool.machines[n], expected, kept_on.get(n)) for n in shown],
+        "windows": window_reports.windows_of(pool, names),
+        "caps": window_reports.caps(pool),
         "running": False,  # The daemon replaces these two fields.
         "troubles": [],
     }
+
+
+def never_seen(
+    engine: Engine, config: Config, names: Collection[str] | None, most: int | None
+) -> list[replies.NeverSeenReport]:
+    known = engine.pool_state.machines
+    asked = config.inventory.not_in_pool(known) if names is None else names
+    unknown = sorted(name for name in asked if name not in known)[:most]
+    return [{"name": name, "group": config.inventory.group_of(name)} for name in unknown]
 
 
 def _disagreements(plan: Plan | None) -> list[replies.DisagreementReport]:
@@ -88,7 +104,7 @@ def _attention(machine: Machine) -> int:
     return -1 if machine.holds or machine.wrong_device else _BY_ATTENTION.index(machine.state)
 
 
-def _machine(pool: PoolState, machine: Machine, expected: Collection[str]) -> replies.MachineReport:
+def _machine(pool: PoolState, machine: Machine, expected: Collection[str], window: Window | None) -> replies.MachineReport:
     wake, seen = machine.wake, pool.statuses.get(machine.name)
     waits_for, boot_time = pool.waits.get(machine.name), like_machines.expected_boot(pool, machine)
     return {
@@ -110,6 +126,11 @@ def _machine(pool: PoolState, machine: Machine, expected: Collection[str]) -> re
         "device_doubt": _device_doubt(pool, machine),
         "stopping": machine.power_down.reason if machine.power_down else None,
         "expected_demand": machine.name in expected,
+        "kept_on_by": window.name if window else None,
+        "stays_awake": bool(seen and seen.live and (seen.awake_until or 0) > pool.now),
+        "maintenance": list(map(_maintenance, machine.maintenance)),
+        "retiring": bool(machine.retired_by),
+        "watts": power_caps.draw(pool, machine),
         "boots": machine.boots,
         "boot_time": round(machine.boot_time, 1) or None,
         "woke_by": machine.method,
@@ -119,6 +140,16 @@ def _machine(pool: PoolState, machine: Machine, expected: Collection[str]) -> re
 
 def holds(records: Iterable[Hold]) -> list[replies.HoldReport]:
     return [cast(replies.HoldReport, asdict(hold)) for hold in records]
+
+
+def _maintenance(record: Maintenance) -> replies.MaintenanceReport:
+    return {
+        "reason": record.reason,
+        "by": record.by,
+        "stage": record.stage,
+        "since": record.since,
+        "output": record.output,
+    }
 
 
 def _device_doubt(pool: PoolState, machine: Machine) -> str | None:
@@ -181,8 +212,16 @@ def events(
     after_id: int = 0,
     most: int = 1 << 30,
 ) -> replies.EventsReply:
+    """A machine may have had events under its short name before it had an ad."""
+    known = engine.pool_state.machines
+    short_names = Counter(map(short_name, known))
+    full = {s: n for n in known if (s := short_name(n)) not in known and short_names[s] == 1}
+    if names is not None:
+        names = {*names, *(short_name(name) for name in names if full.get(short_name(name)) == name)}
     rows = engine.store.events(names, since, after_id, most)
     found = [cast(replies.EventReport, {"id": number, **asdict(event)}) for number, event in rows]
+    for event in found:
+        event["machine"] = full.get(event["machine"], event["machine"])
     return {"events": found, "more": len(rows) == most}
 
 
@@ -223,7 +262,15 @@ def readings(engine: Engine) -> Readings:
     disagreements: Counter[Disagreement] = Counter()
     for each in _disagreements(pool.plan):
         disagreements[each["kind"]] += each["jobs"]
+    watts: defaultdict[str, float] = defaultdict(float)
+    for machine in pool.in_state(State.UP, State.WAKING):
+        watts[pool.rules(machine).group] += power_caps.draw(pool, machine)
+    # Of two caps with one name, the lower is shown.
+    caps = sorted(window_reports.caps(pool), key=lambda cap: -cap["max_watts"])
     return Readings(
+        watts=watts,
+        cap_watts={cap["name"]: cap["max_watts"] for cap in caps},
+        watts_under_cap={cap["name"]: cap["watts"] for cap in caps},
         states={machine.name: machine.state for machine in machines},
         machines=Counter((machine.state, pool.rules(machine).group) for machine in machines),
         diagnoses=Counter(machine.diagnosis for machine in machines if machine.diagnosis),

@@ -7,6 +7,7 @@ import json
 from enum import StrEnum, auto
 from typing import TypedDict
 
+from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
 
 SOCKET_NAME = "control.sock"
@@ -20,6 +21,7 @@ class ControlCommand(StrEnum):
     CONFIG = auto()
     STATE = auto()
     CACHED_ADS = auto()
+    PREVIEW = auto()  # The request's `order` is tried on a copy of the state.
     WAKE = auto()
     CHECK = auto()
     CANCEL_WAKE = auto()
@@ -29,6 +31,12 @@ class ControlCommand(StrEnum):
     FORGET = auto()
     DRAIN = auto()
     SLEEP = auto()
+    RETIRE = auto()
+    MAINTAIN = auto()
+    OUTAGE = auto()
+    CANCEL_OUTAGE = auto()
+    CAP = auto()
+    CANCEL_CAP = auto()
     PAUSE = auto()
     RESUME = auto()
     RELOAD = auto()
@@ -44,17 +52,27 @@ READING = (
     ControlCommand.CONFIG,
     ControlCommand.STATE,
     ControlCommand.CACHED_ADS,
+    ControlCommand.PREVIEW,
 )
 
 
 class RequestFields(TypedDict, total=False):
     """The fields that a client may send. `validation.py` has their limits and defaults."""
 
-    hosts: list[str] | None  # These are names or ranges. None stands for every machine.
+    hosts: list[str] | None  # These patterns make a selection. None stands for every machine.
+    order: ControlCommand
     keys: list[str]  # These are the keys of job classes, or the full names of machines.
     reason: str
     then_off: bool
     evict_after: float | None
+    stage: MaintenanceStage | None
+    output: str
+    start: float
+    end: float
+    drain_before: float
+    evict: bool
+    watts: float
+    drains: bool
     most: int | None  # A status lists at most so many machines.
     since: float
     after_id: int

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from roosterd.control.requests import ControlCommand
+from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
 
 _Text = Annotated[str, Field(max_length=65536)]
@@ -15,10 +16,19 @@ class ValidRequest(BaseModel):
 
     command: ControlCommand
     hosts: Annotated[list[_Text], Field(max_length=50_000, fail_fast=True)] | None = None
+    order: ControlCommand | None = None
     keys: list[_Text] = Field(default_factory=list, max_length=1000, fail_fast=True)
     reason: str = Field(default="", max_length=500)
     then_off: bool = False
     evict_after: float | None = Field(default=None, ge=0, le=1e9)
+    stage: MaintenanceStage | None = None
+    output: _Text = ""
+    start: float = Field(default=0.0, ge=0, le=1e10)
+    end: float = Field(default=0.0, ge=0, le=1e10)
+    drain_before: float = Field(default=0.0, ge=0, le=1e9)
+    evict: bool = False
+    watts: float = Field(default=0.0, ge=0, le=1e12)
+    drains: bool = False
     most: int | None = Field(default=None, ge=0, lt=1 << 31)
     since: float = 0.0
     after_id: int = Field(default=0, ge=0, lt=1 << 62)

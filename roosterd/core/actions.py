@@ -32,6 +32,7 @@ class PowerResult:
     identity: str = ""  # A BMC gave this id of its system. Only ids of one method compare.
     host_name: str = ""  # A BMC gave this name of its system.
     unsupported: tuple[PowerOp, ...] = ()  # A BMC says that it cannot do these.
+    watts: float | None = None
 
 
 def not_sent(why: str, diagnosis: Diagnosis = Diagnosis.DEVICE_ERROR) -> PowerResult:
@@ -51,7 +52,9 @@ class StartdOp(StrEnum):
     IDLE_DRAIN = "fence"
     DRAIN_AND_HIBERNATE = "fence_and_hibernate"
     CANCEL_DRAIN = "unfence"
+    STAY_AWAKE = auto()
     RESTORE_AD = auto()
+    REMOVE_ADS = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,7 @@ class StartdRequest:
     op: StartdOp
     address: str = ""
     note: str = ""
+    until: int = 0  # An order to stay awake lapses at this time.
 
 
 @dataclass(frozen=True, slots=True)

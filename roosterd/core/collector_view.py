@@ -27,6 +27,7 @@ class MachineStatus(NamedTuple):
     gate: Gate = Gate.NONE
     hold_note: str = ""  # The note is that of the mark, or else that of the gate.
     drained: bool = False  # The machine has roosterd's idle drain, or its order to hibernate.
+    awake_until: int | None = None  # This is None if the node takes no order to stay awake.
     mark: Mark | None = None
     marked_absent: bool = False
     marked_failures: int = 0

@@ -20,11 +20,13 @@ class Cause(StrEnum):
     """A cause says why a wake exists."""
 
     MANUAL = auto()
+    CALENDAR = auto()  # A window keeps the machine on.
     DEMAND = auto()
     MATCHED = auto()  # The negotiator matched this sleeper to jobs that the planner did not serve.
     HEDGE = auto()  # Other machines are waking for the same jobs, and some may be dead.
     SHADOWING = auto()  # The negotiator prefers this sleeper, and roosterd may not hide it.
     UNHIBERNATE = auto()  # The site's expression is true with no match.
+    RESTORE = auto()  # The machine was up before an outage that is over.
     SPARE = auto()
     EXPECTED = auto()  # Jobs are likely to come soon.
     TRIAL = auto()
@@ -59,8 +61,12 @@ class PowerOp(StrEnum):
 
     ON = auto()
     STATUS = auto()
+    METER = auto()  # The device is asked for the machine's present draw.
     SHUTDOWN = auto()  # The operating system is asked to stop.
     CUT = auto()  # The power is cut at once, which only opt-in settings allow.
+
+
+READ_ONLY = (PowerOp.STATUS, PowerOp.METER)
 
 
 class PowerState(StrEnum):
@@ -126,6 +132,29 @@ class PowerDownStage(StrEnum):
     DRAINED = auto()
     ORDERED = auto()  # The machine was told to shut down or to hibernate.
     UNDOING = auto()  # The machine stays up, so its drain is being cancelled.
+
+
+class WindowKind(StrEnum):
+    HOLD = auto()  # The settings have a [[hold]].
+    WINDOW = auto()  # The settings have a [[window]].
+    OUTAGE = auto()
+    CAP = auto()
+
+
+class MaintenanceStage(StrEnum):
+    WAITING = auto()  # The machine is in service, and has yet to have its turn.
+    DRAINING = auto()  # The machine is held. Its jobs are finishing, or it is being woken.
+    RUNNING = auto()
+    REBOOTING = auto()
+    CHECKING = auto()
+    DONE = auto()
+    FAILED = auto()
+    SKIPPED = auto()
+
+
+# In these stages, the commands of `roosterd maintain` may stop the machine's startd.
+AT_WORK = (MaintenanceStage.RUNNING, MaintenanceStage.REBOOTING, MaintenanceStage.CHECKING)
+UNDER_WAY = (MaintenanceStage.DRAINING, *AT_WORK)
 
 
 class BreakerState(StrEnum):
@@ -214,6 +243,8 @@ class CommandResult(StrEnum):
     QUEUED = auto()
     ALREADY_UP = auto()
     ALREADY_WAKING = auto()
+    ALREADY_ASLEEP = auto()
+    NEVER_SEEN = auto()  # Only the inventory knows the machine, so there is nothing to do.
     HELD_UNCHECKED = auto()
     CANCELLED = auto()
     CALLED_OFF = auto()  # The wake was under way, so the machine may still come up.
@@ -242,6 +273,10 @@ class CommandResult(StrEnum):
     ALREADY_PAUSED = auto()
     RESUMED = auto()
     NOT_PAUSED = auto()
+    RETIRING = auto()
+    STILL_UP = auto()
+    ACCEPTED = auto()  # The machine's maintenance has gone on to the stage that was asked for.
+    NOT_READY = auto()
 
 
 class WakeOutcome(StrEnum):
@@ -316,6 +351,11 @@ class EventKind(StrEnum):
     RESUMED = auto()
     CONFIGURED = auto()
     CLOCK_STEPPED = auto()
+    MAINTENANCE = auto()  # The reason is a MaintenanceStage.
+    WINDOW_ADDED = auto()  # The reason of these two is a WindowKind.
+    WINDOW_CANCELLED = auto()
+    NOT_KEPT_AWAKE = auto()
+    NOT_RETIRED = auto()
 
 
 class EventReason(StrEnum):
@@ -333,10 +373,12 @@ class EventReason(StrEnum):
     AD_VANISHED = auto()
     LONG_GONE = auto()
     IGNORED = auto()
+    RETIRED = auto()
     COMMAND = auto()
 
     # A wake was withdrawn, was overdue, or had its machine's power cut.
     DEMAND_GONE = auto()
+    WINDOW_ENDED = auto()
     HELD = auto()
     RELEASED = auto()
     SLOWER_THAN_USUAL = auto()
@@ -366,6 +408,10 @@ class EventReason(StrEnum):
     WARM_SPARE = auto()
     EXPECTED = auto()
     CHECKED = auto()
+    MAINTAINED = auto()
+    OUTAGE = auto()
+    OVER_CAP = auto()
+    KEPT_ON = auto()
     POOL_UNKNOWN = auto()
     NO_SLEEP_METHOD = auto()
     CANNOT_BE_WOKEN = auto()

@@ -8,7 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
+from roosterd.core.addresses import short_name
 from roosterd.core.enums import (
+    MaintenanceStage,
+    WindowKind,
     BreakerState,
     Cause,
     Device,
@@ -114,6 +117,50 @@ class Hold:
     file: str = ""  # This configuration file declares the hold. One made by command has none.
     then_off: bool = False
     evict_at: Instant = 0.0
+    source: WindowKind | None = None  # A [[window]], an outage or a power cap has placed the hold.
+
+    @property
+    def is_declared(self) -> bool:
+        """A declared hold ends by itself, and `release` does not lift it."""
+        return bool(self.file or self.source)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A window is a span of time in which other rules hold for some machines."""
+
+    kind: WindowKind
+    name: str
+    hosts: str = ""  # This is the selection as it was written, or "" for the whole pool.
+    by: str = ""
+    file: str = ""  # This configuration file declares the window. One made by command has none.
+    machines: frozenset[str] | None = None  # None stands for the whole pool.
+    start: float = 0.0  # These two times stay as they are when the clock is stepped.
+    end: float = 0.0  # With 0, the window does not end.
+    keep_on: bool = False
+    no_jobs: bool = False
+    drain_before: float = 0.0
+    evict: bool = False
+    spares: int | None = None
+    max_watts: float = 0.0
+    drain_to_cap: bool = False
+
+    def covers(self, name: str) -> bool:
+        """A command may have named the machine by its short name before it had an ad."""
+        return self.machines is None or name in self.machines or short_name(name) in self.machines
+
+
+@dataclass(frozen=True, slots=True)
+class Maintenance:
+    """The record says how far `roosterd maintain` has got with one machine, for one reason."""
+
+    reason: str
+    by: str
+    stage: MaintenanceStage
+    since: Instant
+    output: str = ""  # The text says why the machine failed or was skipped.
+    was_asleep: bool = False
+    startd: int = 0  # This startd ran when the reboot was ordered.
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +231,17 @@ class Machine:
     shutting_down: bool = False  # It went missing after an order to stop, and is not yet off.
     stop_order: StopOrder | None = None
     wrong_device: Device | None = None  # This device seems to switch another machine.
+    maintenance: tuple[Maintenance, ...] = ()
+    restore_at: float = 0.0  # The machine was up before an outage, and is woken from this time on.
+    retired_by: str = ""  # With a name here, the machine is forgotten once its ads are gone.
+
+    @property
+    def is_held_by_hand(self) -> bool:
+        """Someone may be at work on such a machine, so nothing switches it on or off unasked."""
+        return any(hold.source is None for hold in self.holds)
+
+    def is_held_for(self, source: WindowKind) -> bool:
+        return any(hold.source is source for hold in self.holds)
 
     @property
     def hold(self) -> Hold | None:
@@ -199,6 +257,12 @@ class Machine:
     def gate_failure(self) -> GateStage | None:
         """Says why the gate is not as the machine's hold, or the lack of one, requires."""
         return None if self.gate_stage in _GATE_IN_ORDER else self.gate_stage
+
+    @property
+    def is_off(self) -> bool:
+        """Says whether the machine went to sleep, and nothing since suggests that it has power."""
+        has_power = self.state is State.WAKING or self.diagnosis is Diagnosis.NO_STARTD
+        return bool(self.slept_at) and not has_power
 
     @property
     def is_going_down(self) -> bool:
@@ -273,6 +337,7 @@ class GlobalState:
     looked_at: Instant = 0.0  # The collector last answered at this time while a machine was waking.
     collector_started: int = 0
     warmup_until: Instant = 0.0  # Until then, the collector may not have heard from every machine.
+    windows: tuple[Window, ...] = ()  # These outages and caps were made by command.
 
 
 @dataclass(frozen=True, slots=True)

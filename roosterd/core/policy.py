@@ -3,11 +3,12 @@
 The reference page and `config show` list the keys of a table in the order of the fields here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from roosterd.core.enums import Device, Method, OnFailure, SleepMethod
-from roosterd.core.model import Hold
+from roosterd.core.model import Window
 from roosterd.core.setting_declaration import (
     DAY,
     HOUR,
@@ -34,7 +35,6 @@ class MachineRules:
     group: str = DEFAULT_GROUP
     status_method: Method | None = None  # This method can say whether the machine has power.
     mac: str | None = None  # This MAC comes from the inventory.
-    holds: tuple[Hold, ...] = ()  # These holds come from the configuration.
 
     methods: tuple[Method, ...] = live_key("wake.methods", (Method.WOL,))
     """Tried in order: $methods. The default is command if the site changed ROOSTER_WAKEUP_CMD. With
@@ -65,7 +65,11 @@ class MachineRules:
     wake_missing: bool = live_key("wake.wake_missing", False)
     """Also wake machines that vanished without going to sleep. Someone may be working in one."""
     watts: float = live_key("wake.watts", 0.0, ge=0, le=MILLION)
-    """One machine's draw, for energy saved and rooster.max_watts. At 0 it escapes that cap."""
+    """One idle machine's draw, for energy saved and for caps. At 0 it escapes the caps."""
+    busy_watts: float = live_key("wake.busy_watts", 0.0, ge=0, le=MILLION)
+    """Its draw while it runs jobs; 0 is the same as watts. Too low, and caps are exceeded."""
+    priority: int = live_key("opt_in.priority", 0, ge=-MILLION, le=MILLION)
+    """Higher ones wake first and sleep last. This beats rooster.rank and the least waste."""
     sleep_method: SleepMethod | None = live_key("opt_in.sleep_method", None)
     """How roosterd may shut an idle machine down: $sleep_methods. Work outside HTCondor is not
     seen, and ends with it."""
@@ -78,6 +82,20 @@ class MachineRules:
     """Machines of this group booting at once. 0 is no limit on the load."""
     spares: int = live_key("group.spares", 0, ge=0, le=MILLION)
     """Idle machines to keep up for the next job. They draw power all day."""
+    max_watts: float = live_key("group.max_watts", 0.0, ge=0)
+    """A cap on this group's draw; 0 is none. Jobs then wait, or go to other groups."""
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+
+
+class CalendarEntry(NamedTuple):
+    """The settings declare this window, which takes its times from the function."""
+
+    window: Window
+    first_ending_after: Callable[[float], Span | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +107,7 @@ class Capabilities:
     reads_ad: bool = False  # The method is given a whole slot ad of the machine.
     once_per_interval: bool = False  # The method is not repeated within one rooster.interval.
     confirms_shutdown: bool = False  # The device, not the collector, says when a machine is off.
+    reads_watts: bool = False  # The device may be able to report the machine's draw.
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +121,9 @@ class PlannerSettings:
     wake with no job."""
     rank: ClassAdText = live_key("rooster.rank", "")
     """A ClassAd expression: the highest wakes first. It beats the choice by least waste."""
+    rank_after_packing: bool = live_key("rooster.rank_after_packing", False)
+    """Let the rank decide only between machines that fit the jobs equally well. Without it, a rank
+    that differs for every machine turns packing off."""
     budget: Seconds = live_key("negotiation.budget", 10.0, ge=0.01, le=HOUR)
     """The time one plan may take. Jobs not reached wait for the next."""
     run_time: ClassAdText = live_key("negotiation.run_time", "")
@@ -154,7 +176,10 @@ class Policy:
     max_powered: int = live_key("rooster.max_powered", 0, ge=0, le=MILLION)
     """Wake nothing past this many machines on; 0 is no cap. Jobs then wait."""
     max_watts: float = live_key("rooster.max_watts", 0.0, ge=0)
-    """Wake nothing past this sum of watts; 0 is no cap. It is an estimate and no fuse."""
+    """A cap on the pool's draw; 0 is none. Nothing wakes past it, and over it idle machines are
+    powered down. It acts in minutes, and is no fuse."""
+    drain_to_cap: bool = live_key("rooster.drain_to_cap", False)
+    """Over the pool's cap or a group's, also drain busy machines. No job is evicted."""
     breaker_failures: int = live_key("breaker.failures", 10, ge=0, le=MILLION)
     """Failed wakes that open the breaker. 0 is off: a dead switch quarantines its machines."""
     breaker_share: float = live_key("breaker.share", 0.8, gt=0, le=1)
@@ -189,6 +214,7 @@ class Policy:
     macs_by_address: Mapping[str, str] = field(default_factory=dict)
     default_rules: MachineRules = MachineRules()
     rules: Mapping[str, MachineRules] = field(default_factory=dict)
+    calendar: tuple[CalendarEntry, ...] = ()
 
     def rules_for(self, machine: str) -> MachineRules:
         return self.rules.get(machine, self.default_rules)

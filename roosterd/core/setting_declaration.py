@@ -22,7 +22,10 @@ IdleTime = Annotated[float | Literal["auto"], 'a duration, or "auto"']
 Timestamp = Annotated[float, "a time"]
 ClassAdText = Annotated[str, "a ClassAd expression"]
 CommandLine = Annotated[tuple[str, ...], "a program and its arguments"]
-HostRanges = Annotated[tuple[str, ...], "names and ranges of hosts"]
+HostRanges = Annotated[tuple[str, ...], "a selection of hosts"]
+HostNames = Annotated[tuple[str, ...], "names and ranges of hosts"]
+TimeText = Annotated[str, "a time of day, with a weekday or a date if need be"]
+TimeTexts = Annotated[tuple[str, ...], "days or dates"]
 
 
 @dataclass(frozen=True)

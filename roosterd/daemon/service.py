@@ -129,13 +129,13 @@ class _Service:
         if self._dry_run and command not in READING:
             raise RequestError(f"roosterd runs with --dry-run; restart it without, then {command}")
         # A vast range is expanded off the engine's thread, which the cycles need.
-        if patterns := request.hosts:
+        names = None
+        if request.hosts is not None:
             await self.cycles.wait_for_first_query()
-            known = await self._engine_thread.run(lambda engine: list(engine.pool_state.machines))
-            names = await in_thread(lambda: handlers.resolve_hosts(config, known, patterns))
-            request = request.model_copy(update={"hosts": names})
+            known = await self._engine_thread.run(lambda engine: dict(engine.pool_state.machines))
+            names = await in_thread(lambda: handlers.names_in(request, config, known))
         reply = await self._engine_thread.run(
-            lambda engine: handlers.answer(engine, config, request, by)
+            lambda engine: handlers.answer(engine, config, request, names, by)
         )
         if command is ControlCommand.STATUS:
             return {**reply, "running": True, "troubles": self.cycles.conditions.current()}

@@ -81,6 +81,7 @@ class _Checkup:
             manager.check_rooster(daemons.roosters),
             manager.check_rank(daemons),
             *manager.check_versions(daemons),
+            *manager.check_packing(self._pool_state.policy.planning),
         ]
 
     async def nodes(self) -> list[Finding]:
@@ -95,6 +96,7 @@ class _Checkup:
             *nodes.check_power_downs(pool_state, self._daemon_runs()),
             *nodes.check_drop_in(pool_state, bypassed),
             *nodes.check_holds(pool_state),
+            *nodes.check_stay_awake(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
 
@@ -120,6 +122,7 @@ class _Checkup:
                 broker = self._config.settings.mqtt
                 outcomes = await devices.log_in(power, machines, broker, progress)
                 findings += devices.check_logins(outcomes, outsiders)
+                findings += await devices.check_relays(power, machines)
                 findings += devices.check_reset_types(machines, outcomes)
                 findings += await devices.check_owners(power, machines, outcomes)
         return findings

@@ -15,6 +15,7 @@ from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.power.host import Host
 from roosterd.power.redfish import RESET_TYPES
 from roosterd.power.registry import backends_in_use
+from roosterd.power.wol import WolSettings
 
 Login = tuple[str, Method]
 Progress = Callable[[int, int], None]  # It is given the logins done, and their total.
@@ -32,6 +33,7 @@ _FAILURES = {
         "plug, the user and password in [mqtt].",
     ),
 }
+_START_RELAY = "Start a relay there with the key in wol_relay_key_file, and let this host reach it."
 _OTHER_FAILURE = ("it failed", "Correct the setting or the device that the message names.")
 
 
@@ -75,6 +77,20 @@ async def log_in(
 
     await for_each(logins, read, _AT_ONCE)
     return results
+
+
+async def check_relays(power: PowerDispatcher, machines: Mapping[str, Host]) -> list[Finding]:
+    behind = defaultdict(list)
+    for name, host in machines.items():
+        if Method.WOL in host.rules.methods and (wol := host.settings(WolSettings)).relays:
+            behind[wol.relays, wol.relay_port, wol.relay_key].append(name)
+    findings = []
+    for names in behind.values():
+        target = Target(names[0], machines[names[0]])
+        result = await power.perform(PowerOp.STATUS, Method.WOL, target)
+        level, fix = (Level.ERROR, _START_RELAY) if result.diagnosis else (Level.OK, "")
+        findings.append(Finding("wol_relay", level, f"For {hosts(names)}, {result.detail}.", fix))
+    return findings
 
 
 def check_reset_types(

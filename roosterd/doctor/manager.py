@@ -7,13 +7,19 @@ from pathlib import Path
 
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
 from roosterd.core.enums import OnFailure
-from roosterd.core.policy import MachineRules
+from roosterd.core.policy import MachineRules, PlannerSettings
+from roosterd.core.classads.ad import references
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import DROP_IN, hosts, token_command
 
 REACH_COLLECTOR = (
     "Check that it runs (`condor_status -collector`), that COLLECTOR_HOST names it, and that "
     "roosterd's token is valid and may READ."
+)
+_DIFFERS_BY_MACHINE = frozenset(
+    """random lastheardfrom daemonstarttime mycurrenttime enteredcurrentstate enteredcurrentactivity
+    machinelastmatchtime lastbenchmark kflops mips keyboardidle consoleidle monitorselfage
+    totaltimeunclaimedidle totaltimeclaimedbusy jobstarts""".split()
 )
 
 
@@ -123,6 +129,19 @@ def check_rank(daemons: Daemons) -> Finding:
         "that sleeper waits until roosterd has hidden it.",
         f"{DROP_IN}, or end the rank with `- 1e9 * (Offline =?= true)`; `condor_reconfig`.",
     )
+
+
+def check_packing(planning: PlannerSettings) -> Iterator[Finding]:
+    found = references(planning.rank or "0")
+    reads = {*found.mine, *found.unscoped, *re.findall(r"(\w+)\s*\(", planning.rank.lower())}
+    if reads & _DIFFERS_BY_MACHINE and not planning.rank_after_packing:
+        yield Finding(
+            "rank_packing",
+            Level.WARNING,
+            f"The rank {planning.rank} differs for every machine, so it alone decides which wake. "
+            "That turns packing off: a large machine may be woken for one small job.",
+            "For even wear and packing together, set rank_after_packing = true in [rooster].",
+        )
 
 
 def check_versions(daemons: Daemons) -> Iterator[Finding]:

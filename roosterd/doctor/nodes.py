@@ -134,6 +134,18 @@ def check_holds(pool_state: PoolState) -> Iterator[Finding]:
         yield Finding("holds", Level.OK, f"Every hold is in force: {_names(held)}.")
 
 
+def check_stay_awake(pool_state: PoolState) -> Iterator[Finding]:
+    windows = [entry.window for entry in pool_state.policy.calendar if entry.window.keep_on]
+    seen = pool_state.statuses.items()
+    deaf = (name for name, status in seen if status.version and status.awake_until is None)
+    if names := [name for name in deaf if any(window.covers(name) for window in windows)]:
+        message = (
+            f"A window keeps {hosts(names)} on, but the node takes no order to stay awake. If it "
+            "hibernates of its own accord, it is woken again."
+        )
+        yield Finding("stay_awake", Level.WARNING, message, _INSTALL)
+
+
 def to_be_ordered(pool_state: PoolState) -> dict[str, str]:
     """Returns the addresses of the startds that may get orders. The most likely come first."""
     statuses = pool_state.statuses

@@ -94,6 +94,9 @@ class ActionExecutor:
         ad = await self._long_form(request.machine) if is_script else ""
         names = self._engine.machine_names
         result = await self._switch_power(names, request, ad, lambda: self._why_not_now(request))
+        if request.op is PowerOp.METER:  # Many devices have no meter, which is no error.
+            await self._report(lambda state: reconcile.on_power_result(state, request, result))
+            return
         if request.wake_id is None and await self._is_refuted(request.machine, result):
             detail = f"{result.detail}, but the machine's startd answers"
             result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)

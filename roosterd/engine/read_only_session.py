@@ -77,7 +77,7 @@ class ReadOnlySession:
         pool_view = await self.pool.query_pool(self.engine.pending_classes())
         self.engine.observe(pool_view.view)
         with self.engine.deciding() as pool_state:
-            holds.follow_configuration(pool_state)
+            holds.follow_windows(pool_state)
             holds.adopt(pool_state)
             failed_wakes.expire_backoffs(pool_state)
         self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]

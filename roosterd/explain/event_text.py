@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from roosterd.control.replies import EventDetail, EventReport
-from roosterd.core.enums import Cause, EventKind, EventReason, Method, State, UnusedCause
+from roosterd.core.enums import Cause, EventKind, EventReason, MaintenanceStage, Method, State, UnusedCause
 from roosterd.explain import messages
-from roosterd.explain.formatting import counted, duration, holder
+from roosterd.explain.formatting import counted, duration, holder, span
 
 
 class TimelineStep(StrEnum):
@@ -149,6 +149,15 @@ def sentence(event: EventReport) -> str:
             return f"its {detail['device']} is no longer used: {why}{gone}"
         case EventKind.DATABASE_REWRITTEN:
             return detail["message"]
+        case EventKind.MAINTENANCE:
+            stage = messages.MAINTENANCE_STAGE[MaintenanceStage(reason)].text
+            return f"maintenance for {detail['note']}: {stage}{message}"
+        case EventKind.WINDOW_ADDED | EventKind.WINDOW_CANCELLED:
+            verb = "set" if event["kind"] == EventKind.WINDOW_ADDED else "cancelled"
+            what = f"{detail['note']}, {span(detail['start'], detail['end'])}"
+            return f"{detail['by']} {verb} the {reason} of {detail['hosts'] or 'the pool'}: {what}"
+        case EventKind.NOT_KEPT_AWAKE | EventKind.NOT_RETIRED:
+            return f"{event['kind'].replace('_', ' ')}{message}"
         case EventKind.GATE_FAILED:
             return f"its gate failed: {why}{message}"
     what = event["kind"].replace("_", " ") + (f": {why}" if reason else "")

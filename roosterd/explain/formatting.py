@@ -28,6 +28,15 @@ def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
+def weekday_and_time(at: float) -> str:
+    return time.strftime("%a %Y-%m-%d %H:%M %Z", time.localtime(at))
+
+
+def span(start: float, end: float | None) -> str:
+    begins = f"from {weekday_and_time(start)}" if start else ""
+    return f"{begins} {f'until {weekday_and_time(end)}' if end else 'with no end'}".lstrip()
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

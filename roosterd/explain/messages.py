@@ -15,6 +15,7 @@ from roosterd.core.enums import (
     EventReason,
     GateStage,
     Limit,
+    MaintenanceStage,
     Reason,
     UnusedCause,
 )
@@ -279,7 +280,8 @@ LIMIT = {
         "Wait for a machine to sleep, or raise rooster.max_powered.",
     ),
     Limit.MAX_WATTS: Message(
-        "rooster.max_watts is reached", "Wait for a machine to sleep, or raise rooster.max_watts."
+        "a power cap (max_watts) has no room for it",
+        "Wait for a machine to sleep, or raise the cap; `roosterd status` shows the caps.",
     ),
     Limit.FIRST_USE: Message(
         "machines already woken for these jobs have yet to run one",
@@ -315,6 +317,8 @@ DISAGREEMENT = {
 
 CAUSE = {
     Cause.MANUAL: Message("by command"),
+    Cause.CALENDAR: Message("because a window keeps it on"),
+    Cause.RESTORE: Message("because it was up before the outage"),
     Cause.DEMAND: Message("for idle jobs"),
     Cause.MATCHED: Message("because the negotiator matched jobs to it"),
     Cause.SHADOWING: Message("because the negotiator prefers it to a machine that is up"),
@@ -412,6 +416,8 @@ COMMAND_RESULT = {
     CommandResult.QUEUED: Message(label="queued"),
     CommandResult.ALREADY_UP: Message(label="already up"),
     CommandResult.ALREADY_WAKING: Message(label="already waking"),
+    CommandResult.ALREADY_ASLEEP: Message(label="already asleep"),
+    CommandResult.NEVER_SEEN: Message(label="never seen in the pool, so there is nothing to do"),
     CommandResult.NO_MAC: Message(
         "it has no usable MAC and no other method; add it to the inventory"
     ),
@@ -439,7 +445,7 @@ COMMAND_RESULT = {
     CommandResult.DECLARED: Message("its hold is declared in {file}; remove it and reload"),
     CommandResult.FORGOTTEN: Message(label="forgotten"),
     CommandResult.STILL_ADVERTISED: Message(
-        "the collector still has its ad; invalidate that first"
+        "the collector still has its ad; use `roosterd retire`"
     ),
     CommandResult.HELD: Message(),
     CommandResult.HELD_WITHOUT_GATE: Message(),
@@ -452,6 +458,10 @@ COMMAND_RESULT = {
     CommandResult.CANNOT_BE_WOKEN: Message(
         "roosterd could not wake it again; check its MAC and ROOSTER_UNHIBERNATE"
     ),
+    CommandResult.RETIRING: Message(label="removing its ads"),
+    CommandResult.STILL_UP: Message("it is up or waking; drain it and switch it off first"),
+    CommandResult.ACCEPTED: Message(),
+    CommandResult.NOT_READY: Message("it is not ready for that step of its maintenance"),
     CommandResult.PAUSED: Message(label="Paused. Wakes under way will finish."),
     CommandResult.ALREADY_PAUSED: Message(label="Already paused."),
     CommandResult.RESUMED: Message(label="Resumed."),
@@ -472,6 +482,8 @@ EVENT_REASON = {
     EventReason.IGNORED: Message("its ad meets pool.ignore_offline"),
     EventReason.COMMAND: Message("command"),
     EventReason.DEMAND_GONE: Message("no job needs it any more"),
+    EventReason.WINDOW_ENDED: Message("no window asks for it any more"),
+    EventReason.RETIRED: Message("retired"),
     EventReason.HELD: Message("held"),
     EventReason.RELEASED: Message("released"),
     EventReason.SLOWER_THAN_USUAL: Message("slower than usual"),
@@ -494,6 +506,10 @@ EVENT_REASON = {
     EventReason.NEEDED: Message("waiting jobs need it, or UNHIBERNATE would wake it again"),
     EventReason.EXPECTED: Message("jobs are likely to need it soon"),
     EventReason.CHECKED: Message("it has passed its check"),
+    EventReason.MAINTAINED: Message("its maintenance is done"),
+    EventReason.OUTAGE: Message("an outage is about to begin"),
+    EventReason.OVER_CAP: Message("the draw is over a power cap"),
+    EventReason.KEPT_ON: Message("a window keeps it on"),
     EventReason.WARM_SPARE: Message("it is a warm spare of its group"),
     EventReason.POOL_UNKNOWN: Message(
         "roosterd cannot see every idle job just now; see `roosterd status`"
@@ -504,4 +520,14 @@ EVENT_REASON = {
     EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time, and takes jobs again"),
     EventReason.OTHER_WENT_AWAY: Message("after an order to stop this machine, another went away"),
     EventReason.SAYS_OFF: Message("it said that the power is off while the startd answered"),
+}
+MAINTENANCE_STAGE = {
+    MaintenanceStage.WAITING: Message("waiting for its turn"),
+    MaintenanceStage.DRAINING: Message("held, until it is up and empty"),
+    MaintenanceStage.RUNNING: Message("running the command"),
+    MaintenanceStage.REBOOTING: Message("rebooting"),
+    MaintenanceStage.CHECKING: Message("checking"),
+    MaintenanceStage.DONE: Message("done"),
+    MaintenanceStage.FAILED: Message("FAILED"),
+    MaintenanceStage.SKIPPED: Message("skipped"),
 }

@@ -7,12 +7,13 @@ from typing import TypedDict
 
 from roosterd.control import reports
 from roosterd.control.client import ControlClient
-from roosterd.control.handlers import resolve_hosts
+from roosterd.control.chosen_machines import chosen
 from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
 from roosterd.core.enums import (
     Diagnosis,
     EventKind,
     Limit,
+    MaintenanceStage,
     Mark,
     Method,
     Reason,
@@ -23,9 +24,9 @@ from roosterd.core.lifecycle import macs
 from roosterd.core.policy import MachineRules
 from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.errors import PoolError, RequestError
-from roosterd.explain import event_text, messages
+from roosterd.explain import event_text, messages, window_text
 from roosterd.explain.answer import Answer
-from roosterd.explain.formatting import counted, duration, holder, moment
+from roosterd.explain.formatting import counted, duration, holder, hosts, moment
 from roosterd.explain.why_job import availability
 from roosterd.power import wol
 
@@ -44,6 +45,7 @@ class MagicPacket(TypedDict):
     addresses: list[str]
     port: int
     doubt: str
+    relays: list[str]
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,9 @@ async def why_host(
         if not (daemon or recorded):
             raise
         session.notes.append(f"this is what roosterd last knew: {error}")
-    name, *others = names = resolve_hosts(session.config, pool.machines.keys(), [pattern])
-    if others:
+    if len(names := chosen(session.config, pool.machines, [pattern])) != 1:
         raise RequestError("`why` takes one host; for several, use `status` or `timeline`", 2)
-    if name not in pool.machines:
+    if (name := names[0]) not in pool.machines:
         return {"host": name}, _never_seen(name)
     status = reports.status(session.engine, names)
     [machine], seen = status["machines"], pool.statuses.get(name)
@@ -110,7 +111,7 @@ def _magic_packet(session: ReadOnlySession, name: str) -> MagicPacket | None:
     settings = session.config.inventory.host(name, pool.machines).settings(wol.WolSettings)
     addresses, port, doubt = wol.route(settings, machine.nic)
     source = "the inventory" if macs.listed_mac(pool, machine) else "its ad"
-    return MagicPacket(mac=mac, mac_from=source, addresses=list(addresses), port=port, doubt=doubt)
+    return MagicPacket(mac=mac, mac_from=source, addresses=list(addresses), port=port, doubt=doubt, relays=list(settings.relays))
 
 
 def _never_seen(name: str) -> Answer:
@@ -135,6 +136,7 @@ def explain(host: HostFacts) -> Answer:
         evidence += [f"  {moment(step.at)}  {step.text}" for step in steps]
     last = wakes[-1] if wakes else None
     facts = {"machine": host.machine, "wakes": wakes, "magic_packet": host.magic_packet}
+    facts["windows"] = host.status.get("windows", [])
     verdict, remedy = _verdict(host, last), _remedy(host, last)
     return Answer(host.machine["state"], verdict, evidence, remedy, facts, _next(host))
 
@@ -181,6 +183,8 @@ def _verdict(host: HostFacts, last: PastWake | None) -> str:
         return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
     if state == State.MISSING:
         return f"{lead}: it vanished without going to sleep."
+    if state == State.UP and (window := machine.get("kept_on_by")):
+        return f"{lead}, with no job: the window {window} keeps it on."
     if machine.get("expected_demand"):
         return f"{lead}, with no job: it is up for expected demand."
     if unused := _why_unused(last):
@@ -198,6 +202,16 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         where = f", in {hold['file']}" if hold["file"] else ""
         until = f", until {moment(hold['until'])}" if hold["until"] else ""
         yield f"Held by {holder(hold['by'])}{where}{until}: {hold['reason']}"
+    for record in machine.get("maintenance", ()):
+        yield f"Under {window_text.maintenance_line(record)}"
+        yield from (f"  {line}" for line in record["output"].splitlines()[1:])
+    for window in host.status.get("windows", ()):
+        yield window_text.window_line(window, host.status["now"])
+    if machine["wake"] and machine["wake"]["waits_for"] == Limit.MAX_WATTS:
+        yield from map(window_text.cap_line, host.status.get("caps", ()))
+    if machine.get("kept_on_by") and not machine.get("stays_awake"):
+        yield from latest(EventKind.NOT_KEPT_AWAKE)
+    yield from latest(EventKind.NOT_RETIRED, machine["since"])
     if machine["gate_failure"]:
         yield from latest(EventKind.GATE_FAILED)
     if doubt := machine.get("device_doubt"):
@@ -205,6 +219,7 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         yield from latest(EventKind.DEVICE_BARRED)
     if packet := host.magic_packet:
         where = f"{' and '.join(packet['addresses'])} port {packet['port']}"
+        where += f", through the relay on {hosts(packet['relays'])}" if packet["relays"] else ""
         doubt = f", but {packet['doubt']}" if packet["doubt"] else ""
         yield f"Magic packets for {packet['mac']}, from {packet['mac_from']}, go to {where}{doubt}."
     if machine["state"] == State.UP:
@@ -230,6 +245,8 @@ def _next(host: HostFacts) -> str:
         return f"The wake waits: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}."
     if machine["stopping"]:
         return "roosterd is powering it down."
+    if machine.get("retiring"):
+        return "roosterd removes its ads, and then forgets it."
     if holds := holds_of(machine):
         if machine["gate_failure"]:
             return "Jobs may still start on it, because the hold is not in force."
@@ -240,6 +257,8 @@ def _next(host: HostFacts) -> str:
         return "No job starts on it until its gate opens; roosterd keeps asking."
     if machine["state"] != State.UP:
         return _next_when_down(host)
+    if machine.get("kept_on_by"):
+        return "It stays up until the window ends."
     if host.rules.sleep_method and (after := host.rules.sleep_after):
         if after == "auto":
             return "roosterd powers it down once it is idle and no job is likely to need it soon."
@@ -279,6 +298,10 @@ def _remedy(host: HostFacts, last: PastWake | None) -> str:
         then = f" Then {release}." if machine["state"] == State.QUARANTINED else ""
         return messages.DIAGNOSIS[diagnosis].remedy + then
     if hold := machine["hold"]:
+        if hold.get("source"):
+            return "Nothing, unless that is wrong: the hold ends with its window or its cap."
+        if any(each["stage"] == MaintenanceStage.FAILED for each in machine.get("maintenance", ())):
+            return f"Mend it, then run the same `roosterd maintain` again, or {release}."
         if holds_of(machine)[1:]:
             release = f"run `roosterd release {machine['name']} --reason TEXT` for each hold"
         end = f"end the hold in {hold['file']}" if hold["file"] else release

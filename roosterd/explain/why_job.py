@@ -1,21 +1,26 @@
 """`why JOB`: finds the job and, if it waits for a machine, plans once to learn its reason."""
 
+import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from roosterd.condor.calls import NotPlanned
 from roosterd.control import reports
-from roosterd.core.enums import Reason
+from roosterd.core.enums import Limit, Reason
+from roosterd.control.replies import StatusReply
 from roosterd.core.lifecycle import unused_wakes
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.engine.read_only_session import ReadOnlySession
-from roosterd.explain import idle_reasons
+from roosterd.explain import idle_reasons, window_text
 from roosterd.explain.answer import Answer, worded
-from roosterd.explain.formatting import counted
+from roosterd.explain.formatting import counted, hosts
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
 from roosterd.explain.job_status import STATUSES, not_waiting
 from roosterd.explain.messages import JobReason
+
+_MAX_NEVER_SEEN = 1000
 
 
 async def why_job(
@@ -65,7 +70,25 @@ async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJo
         preemption=await session.pool.explain_preemption(job.ad) if unmatched else None,
     )
     answer = idle_reasons.explain(facts)
-    return replace(answer, facts={"job_class": key, **answer.facts})
+    never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []
+    evidence = [*answer.evidence, *_of_the_farm(facts, status, never_seen)]
+    more = {"job_class": key, "never_seen": never_seen[:_MAX_NEVER_SEEN]}
+    return replace(answer, evidence=evidence, facts=more | dict(answer.facts))
+
+
+def _of_the_farm(
+    facts: idle_reasons.IdleJobFacts, status: StatusReply, never_seen: list[str]
+) -> Iterator[str]:
+    if Limit.MAX_WATTS in facts.to_wake.values():
+        yield from map(window_text.cap_line, status["caps"])
+    if Reason.HELD in facts.result.jobs:
+        holding = (w for w in status["windows"] if (w["holds_from"] or math.inf) <= facts.now)
+        yield from (window_text.window_line(window, facts.now) for window in holding)
+    if never_seen:
+        yield (
+            f"The inventory also has {hosts(never_seen[:_MAX_NEVER_SEEN])}, never seen in the "
+            "pool. No job can wake such a machine until `roosterd wake` has brought it up once."
+        )
 
 
 def _not_planned(job: NotPlanned) -> Answer:

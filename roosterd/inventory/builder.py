@@ -61,7 +61,8 @@ class HostBuilder:
 
         With a doubt about which machine the name means, commands do not get the name either.
         """
-        fields = {} if doubt else templates.name_fields(name, name) | {"group": DEFAULT_GROUP}
+        group = entry.group if entry else DEFAULT_GROUP
+        fields = {} if doubt else templates.name_fields(name, name) | {"group": group}
         keys, lacks = templates.fill_keys(
             self.keys(entry.group_table if entry else None), fields, named=False
         )

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import lru_cache
 
 from roosterd.core.model import Hold
-from roosterd.core.policy import MachineRules
+from roosterd.core.policy import DEFAULT_GROUP, MachineRules
 from roosterd.inventory import method_needs, templates, validate
 from roosterd.inventory.builder import HostBuilder
 from roosterd.inventory.hostlist import NameIndex, fold
-from roosterd.inventory.merge import InventoryEntry, hosts_of, merge, take_addresses
+from roosterd.inventory.merge import GroupHosts, InventoryEntry, merge, take_addresses
+from roosterd.inventory.calendar import Calendar
 from roosterd.inventory.tables import InventoryInput
 from roosterd.power.host import Host
 
@@ -19,12 +20,14 @@ class Inventory:
     def __init__(self, tables: InventoryInput, problems: list[str]) -> None:
         """Reads the files, and adds every mistake in them or in the tables to `problems`."""
         self._builder = builder = HostBuilder(tables)
-        self._entries, columns = merge(tables, problems)
+        self._group_tables = tables.groups
+        self._group_hosts = GroupHosts(tables.groups, problems)
+        self._entries, columns = merge(tables, self._group_hosts, problems)
         self.macs_by_address = take_addresses(self._entries)
         self._index = NameIndex(self._entries)
-        self._holds = _holds(tables, problems)
-        self._held = NameIndex(self._holds)
-        only_held = {name for name in self._holds if not self._index.fitting(name)}
+        self.groups = {e.group for e in self._entries.values()} | {g.name for g in tables.groups}
+        self.calendar = Calendar(tables, self.groups, problems)
+        only_held = {name for name in self.calendar.names() if not self._index.fitting(name)}
         self.names = tuple(sorted(self._entries.keys() | only_held))
         self._listed: dict[str, Host] = {}
         self._unnamed: dict[str, Host] = {}
@@ -64,6 +67,17 @@ class Inventory:
         """Returns each host as the files describe it, whatever is in the pool."""
         return self._listed
 
+    def group_of(self, name: str) -> str:
+        """Returns the group of one of `names`."""
+        entry = self._entries.get(name) or self._by_glob(name)
+        return entry.group if entry else DEFAULT_GROUP
+
+    def group_rules(self) -> dict[str, MachineRules]:
+        """Returns the rules of each declared group, and of the default one."""
+        entries = (InventoryEntry("", "", group=g.name, group_table=g) for g in self._group_tables)
+        rules = (self._builder.unnamed("", entry, "it has no name").rules for entry in entries)
+        return {each.group: each for each in (self.default_rules(), *rules)}
+
     def default_rules(self) -> MachineRules:
         return self._builder.unnamed("", None, "it has no name").rules
 
@@ -78,19 +92,12 @@ class Inventory:
             return Host(name)
         return replace(self._host(name.lower(), _index_of(tuple(machines)), {}), name=name)
 
-    def match(self, machines: Collection[str]) -> Iterator[tuple[str, Host, MachineRules]]:
-        """Yields each machine's host, which may be spelled otherwise, and its rules with holds."""
+    def match(self, machines: Collection[str]) -> Iterator[tuple[str, Host]]:
+        """Yields each machine's host, which may be spelled otherwise."""
         pool = NameIndex(machines)
-        shared: dict[MachineRules, MachineRules] = {}
         known, self._unnamed = self._unnamed, {}  # Names that have left the pool are let go.
         for name in machines:
-            host = self._host(name.lower(), pool, known)
-            rules = host.rules
-            if self._holds and (fits := self._held.fitting(name.lower())):
-                holds = dict.fromkeys(hold for held in fits for hold in self._holds[held])
-                rules = replace(rules, holds=tuple(holds))
-                rules = shared.setdefault(rules, rules)
-            yield name, host, rules
+            yield name, self._host(name.lower(), pool, known)
 
     def _host(self, name: str, pool: NameIndex, known: Mapping[str, Host]) -> Host:
         match self._index.meant_by(name):
@@ -104,11 +111,17 @@ class Inventory:
         namesakes = (*self._index.namesakes(name)[:1], *pool.namesakes(name)[:2])
         if others := [other for other in namesakes if other.lower() != name]:
             doubt = f"no file names it, and {others[0]} has the same short name; list it in full"
-            return self._builder.unnamed(name, None, doubt)
-        if self._alike:
+            return self._builder.unnamed(name, self._by_glob(name), doubt)
+        entry = self._by_glob(name)
+        if self._alike and not entry:
             return self._alike
-        host = self._unnamed[name] = known.get(name) or self._builder.unnamed(name)
+        host = self._unnamed[name] = known.get(name) or self._builder.unnamed(name, entry)
         return host
+
+    def _by_glob(self, name: str) -> InventoryEntry | None:
+        """Returns an entry for a machine that no file names, if a group's glob fits it."""
+        table = self._group_hosts.by_glob(name)
+        return table and InventoryEntry(name, name, group=table.name, group_table=table)
 
     def _ambiguous(
         self, name: str, listed: str, fits: Collection[str], entry: InventoryEntry | None
@@ -121,14 +134,3 @@ class Inventory:
 
 
 _index_of = lru_cache(maxsize=1)(NameIndex)  # Every request of a burst comes with the same names.
-
-
-def _holds(tables: InventoryInput, problems: list[str]) -> dict[str, list[Hold]]:
-    holds: dict[str, list[Hold]] = {}
-    for table in tables.holds:
-        if table.end and table.end <= table.start:
-            problems.append(f"{table.place}: the hold's end is not after its start; correct one")
-        hold = Hold(table.reason, table.by, table.start, table.end, str(tables.toml_file))
-        for name in hosts_of(table, problems):
-            holds.setdefault(name.lower(), []).append(hold)
-    return holds

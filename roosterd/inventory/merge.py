@@ -9,7 +9,8 @@ from roosterd.core.addresses import host_name, short_name
 from roosterd.core.policy import DEFAULT_GROUP
 from roosterd.errors import HostError
 from roosterd.inventory.files import InventoryRow, read_inventory
-from roosterd.inventory.hostlist import MAX_HOSTS, NameIndex, spellings
+from roosterd.inventory.hostlist import MAX_HOSTS, NameIndex
+from roosterd.inventory.selection import Candidate, Selection, in_settings
 from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, InventoryInput, TomlTable
 
 MAX_ROWS = 3 * MAX_HOSTS
@@ -45,19 +46,27 @@ class InventoryEntry:
         )
 
 
-def hosts_of(table: GroupTable | HoldTable, problems: list[str]) -> list[str]:
-    try:
-        return spellings(",".join(table.hosts)) if table.hosts else []
-    except HostError as error:
-        problems.append(f"{table.place}: hosts: {error}")
-        return []
+class GroupHosts:
+    """The `hosts` of each [[group]]: names, which add machines, and globs, which only sort them."""
+
+    def __init__(self, groups: Sequence[GroupTable], problems: list[str]) -> None:
+        self.selections: list[tuple[GroupTable, Selection]] = []
+        for group in groups:
+            try:
+                self.selections += [(group, in_settings(group.hosts, None))] if group.hosts else []
+            except HostError as error:
+                problems.append(f"{group.place}: hosts: {error}")
+        self._with_globs = [each for each in self.selections if each[1].has_globs]
+
+    def by_glob(self, name: str) -> GroupTable | None:
+        return next((group for group, s in self._with_globs if s.has(Candidate(name))), None)
 
 
 def merge(
-    tables: InventoryInput, problems: list[str]
+    tables: InventoryInput, group_hosts: GroupHosts, problems: list[str]
 ) -> tuple[dict[str, InventoryEntry], set[str]]:
     """Returns the entries by name, and the names of all columns."""
-    rows = list(islice(_rows(tables, problems), MAX_ROWS + 1))
+    rows = list(islice(_rows(tables, group_hosts, problems), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         problems.append(f"{rows[-1][0].source}: too many hosts in all; check the ranges")
         return {}, set()
@@ -72,13 +81,18 @@ def merge(
             )
         else:
             _add(entries.setdefault(name, InventoryEntry(name, row.spelling)), row, table, problems)
+    for entry in entries.values():
+        is_free = "group" not in entry.cells and not _is_address(entry.name)
+        if is_free and (group := group_hosts.by_glob(entry.name)):
+            row = InventoryRow(entry.spelling, group.place, {"group": group.name})
+            _add(entry, row, group, problems)
     _join_groups(entries, tables.groups, problems)
     _check_macs(entries, problems)
     return entries, {column for row, _ in rows for column in row.cells}
 
 
 def _rows(
-    tables: InventoryInput, problems: list[str]
+    tables: InventoryInput, group_hosts: GroupHosts, problems: list[str]
 ) -> Iterator[tuple[InventoryRow, TomlTable | None]]:
     """Yields every mention of a machine, with its table if it is in the TOML file."""
     for path in dict.fromkeys(tables.files):
@@ -90,8 +104,8 @@ def _rows(
             problems.append(
                 f"{host.place}: {host.name!r} is not one host; for several, use [[group]]"
             )
-    for group in tables.groups:
-        for name in hosts_of(group, problems):
+    for group, selection in group_hosts.selections:
+        for name in selection.spellings():
             yield InventoryRow(name, group.place, {"group": group.name}), group
 
 

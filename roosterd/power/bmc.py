@@ -75,7 +75,7 @@ class BmcSettings(MethodSettings):
 
 class BmcBackend(PowerBackend):
     needs = dict.fromkeys(PowerOp, ("bmc", "bmc_user", "bmc_password_file"))
-    capabilities = Capabilities(Device.BMC, confirms_shutdown=True)
+    capabilities = Capabilities(Device.BMC, confirms_shutdown=True, reads_watts=True)
     order_gap = 5.0
     address_key = "bmc"
 

@@ -8,7 +8,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult, not_sent
-from roosterd.core.enums import Device, Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums import READ_ONLY, Device, Diagnosis, Method, PowerOp, PowerState
 from roosterd.power import bmc_owners
 from roosterd.power.backend import DeviceError, PowerBackend, Target
 from roosterd.power.host import Host
@@ -67,12 +67,12 @@ class PowerDispatcher:
         config = current()
 
         async def check() -> str:
-            why = "" if request.op is PowerOp.STATUS else await last_check()
+            why = "" if request.op in READ_ONLY else await last_check()
             return why or ("" if current() is config else _RELOADED)
 
         target = config.target(names, request, ad)
         is_bmc = self._backends[request.method].capabilities.device is Device.BMC
-        if is_bmc and request.op is not PowerOp.STATUS:
+        if is_bmc and request.op not in READ_ONLY:
             if self._owners_follow != (config, names):
                 self._owners_follow = config, names
                 self.owners.follow(config.all_hosts(names))
@@ -137,7 +137,7 @@ class PowerDispatcher:
         self, op: PowerOp, backend: PowerBackend, target: Target, check: LastCheck
     ) -> PowerResult:
         device, clock = backend.lock_key(target), asyncio.get_running_loop().time
-        gap = 0.0 if op is PowerOp.STATUS else backend.order_gap
+        gap = 0.0 if op in READ_ONLY else backend.order_gap
         async with self._lock(device):
             if gap:
                 await asyncio.sleep(self._rests_until.get(device, 0.0) - clock())

@@ -105,7 +105,8 @@ def _result(bmc: str, finished: process.Finished) -> PowerResult:
     answer = json.loads(line[0])
     if "power" in answer:
         power, identity = PowerState(answer["power"]), system_id(answer.get("guid", ""))
-        return PowerResult(power, detail=f"{bmc} reports power {power}", identity=identity)
+        detail = f"{bmc} reports power {power}"
+        return PowerResult(power, detail=detail, identity=identity, watts=answer.get("watts"))
     error = answer["error"]
     if _SILENT.match(error):
         raise Unreachable(f"{bmc} stopped answering")

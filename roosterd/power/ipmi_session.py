@@ -13,6 +13,7 @@ from pyghmi.ipmi.command import Command
 
 CHASSIS, GET_STATUS, CONTROL = 0, 1, 2
 APPLICATION, GET_SYSTEM_GUID = 6, 0x37
+GROUP_EXTENSION, GET_POWER_READING, DCMI, SYSTEM_POWER = 0x2C, 2, 0xDC, 1
 # Chassis Control's power cycle (2) and hard reset (3) are left out on purpose.
 CONTROLS = {"cut": 0, "on": 1, "shutdown": 5}
 
@@ -37,6 +38,15 @@ def read_guid(bmc: Command) -> str:
     return "" if not answer or "error" in answer else bytes(answer["data"]).hex()
 
 
+def read_watts(bmc: Command) -> int | None:
+    """DCMI is optional. Its answer begins with the draw, and its last byte says if it measures."""
+    data = (DCMI, SYSTEM_POWER, 0, 0)
+    answer = bmc.raw_command(netfn=GROUP_EXTENSION, command=GET_POWER_READING, data=data)
+    reading = b"" if not answer or "error" in answer else bytes(answer["data"])
+    is_measured = len(reading) >= 18 and reading[17] & 0x40
+    return int.from_bytes(reading[1:3], "little") if is_measured else None
+
+
 def perform(bmc: Command, op: str) -> str:
     power, wanted = read_power(bmc), "on" if op == "on" else "off"
     if op == "status" or power == wanted:
@@ -55,7 +65,10 @@ def main() -> None:
     try:
         # The account is given as bytes, because str corrupts pyghmi's session cache.
         bmc = Command(address, user.encode(), password.encode(), port, keepalive=False)
-        if op == "identify":
+        answer: dict[str, object]
+        if op == "meter":
+            answer = {"power": read_power(bmc), "watts": read_watts(bmc)}
+        elif op == "identify":
             answer = {"power": read_power(bmc), "guid": read_guid(bmc)}
         else:
             answer = {"power": perform(bmc, op)}

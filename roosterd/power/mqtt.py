@@ -3,11 +3,11 @@
 import asyncio
 import json
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import Device, Method, PowerOp, PowerState
+from roosterd.core.enums import READ_ONLY, Device, Method, PowerOp, PowerState
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import Setting, file_key, template_key
 from roosterd.power.backend import (
@@ -47,6 +47,20 @@ _PRESETS = {
         "plug_state_off": "OFF",
     },
 }
+_METERS = {
+    "tasmota": {
+        "plug_watts_topic": "stat/{plug}/STATUS10",
+        "plug_watts_query_topic": "cmnd/{plug}/STATUS",
+        "plug_watts_query_payload": "10",
+        "plug_watts_key": "StatusSNS.ENERGY.Power",
+    },
+    "zigbee2mqtt": {
+        "plug_watts_topic": "zigbee2mqtt/{plug}",
+        "plug_watts_query_topic": "zigbee2mqtt/{plug}/get",
+        "plug_watts_query_payload": '{"state": ""}',
+        "plug_watts_key": "power",
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -74,12 +88,20 @@ class PlugSettings(MethodSettings):
     """The state that means on. An unknown state is an error."""
     state_off: str = template_key("wake.plug_state_off", "")
     """The state that means off. An unknown state is an error."""
+    watts_topic: str = template_key("wake.plug_watts_topic", "", check=check_topic)
+    """A template for the topic where the plug reports its draw. It is read only under a cap."""
+    watts_query_topic: str = template_key("wake.plug_watts_query_topic", "", check=check_topic)
+    """A template for the topic that asks for that report. Without it, a retained one must do."""
+    watts_query_payload: str = template_key("wake.plug_watts_query_payload", "")
+    """The payload that asks. It must not switch the plug."""
+    watts_key: str = template_key("wake.plug_watts_key", "")
+    """The JSON field with the watts, with dots between levels; empty takes the whole payload."""
 
 
 class MqttBackend(PowerBackend):
     settings = PlugSettings
     needs: ClassVar = {PowerOp.ON: _PLUG, PowerOp.STATUS: _PLUG, PowerOp.CUT: (*_PLUG, "plug_off")}
-    capabilities = Capabilities(Device.PLUG)
+    capabilities = Capabilities(Device.PLUG, reads_watts=True)
     address_key = "plug"
     libraries = ("roosterd.power.broker",)
 
@@ -91,7 +113,10 @@ class MqttBackend(PowerBackend):
 
     @classmethod
     def with_presets(cls, given: Keys) -> Keys:
-        return {**_PRESETS.get(given.get("plug_preset", ""), {}), **given, "plug_preset": ""}
+        """A plug with a state topic of its own does not report its draw on the stock one."""
+        preset = given.get("plug_preset", "")
+        meter = {} if "plug_state_topic" in given else _METERS.get(preset, {})
+        return {**_PRESETS.get(preset, {}), **meter, **given, "plug_preset": ""}
 
     @classmethod
     def templates(cls, keys: Keys, named: bool) -> list[list[Setting]]:
@@ -108,12 +133,20 @@ class MqttBackend(PowerBackend):
         return target.host.settings(PlugSettings).command_topic or None
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-
         from roosterd.power import broker
 
         plug, timeout = target.host.settings(PlugSettings), target.host.device_timeout
         if not (plug.command_topic and plug.state_topic):
             raise target.unset("plug")
+        if op is PowerOp.METER:  # The draw is asked for just as the state is, on other topics.
+            if not plug.watts_topic:
+                return PowerResult()
+            plug = replace(
+                plug,
+                state_topic=plug.watts_topic,
+                query_topic=plug.watts_query_topic,
+                query_payload=plug.watts_query_payload,
+            )
         topic, payload = _message(op, plug)
         if not target.broker.host:
             raise DeviceError("mqtt.host is not set")
@@ -132,9 +165,12 @@ class MqttBackend(PowerBackend):
                     await client.publish(topic, payload, qos=0, retain=False)
                 failure = Unreachable(f"the plug said nothing on {plug.state_topic}")
                 async for message in client.messages:
-                    state = _state(plug, bytes(message.payload))
                     # A retained state may be years old. It serves only a plug that cannot be asked.
-                    if state is None or (message.retain and topic):
+                    if message.retain and topic:
+                        continue
+                    if op is PowerOp.METER:
+                        return PowerResult(watts=_watts(plug, bytes(message.payload)))
+                    if (state := _state(plug, bytes(message.payload))) is None:
                         continue
                     power = _power(plug, state)
                     if power and power is _WANTED.get(op, power):
@@ -156,7 +192,7 @@ def _message(op: PowerOp, plug: PlugSettings) -> tuple[str, str]:
     """Returns the topic and the payload to publish."""
     if op is PowerOp.SHUTDOWN:
         raise DeviceError("a plug cannot shut a machine down; it can only cut its power")
-    if op is PowerOp.STATUS:
+    if op in READ_ONLY:
         topic, payload = plug.query_topic, plug.query_payload
     else:
         topic, payload = plug.command_topic, plug.on if op is PowerOp.ON else plug.off
@@ -178,6 +214,16 @@ def _state(plug: PlugSettings, payload: bytes) -> str | None:
     except (ValueError, TypeError, RecursionError):
         return text
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _watts(plug: PlugSettings, payload: bytes) -> float | None:
+    try:
+        value = json.loads(payload[:_MAX_PAYLOAD])
+        for key in filter(None, plug.watts_key.split(".")):
+            value = value[key]
+        return float(value)
+    except (KeyError, ValueError, TypeError, OverflowError, RecursionError):
+        return None
 
 
 def _power(plug: PlugSettings, state: str) -> PowerState | None:

@@ -84,6 +84,8 @@ class RedfishBackend(BmcBackend):
                     link = await _find_system(client, bmc)
                     if target.identify:
                         return await _identify(client, link, bmc)
+                    if op is PowerOp.METER:
+                        return PowerResult(watts=await _watts(client, link))
                     state = await _perform(client, link, op)
         except TimeoutError:
             silent = Unreachable(f"{bmc.address} did not answer in {timeout:g} s")
@@ -116,6 +118,26 @@ async def _identify(client: RedfishClient, link: str, bmc: RedfishSettings) -> P
         host_name=str(system.get("HostName") or "")[:255],
         unsupported=tuple(op for op in RESET_TYPES if op not in offered),
     )
+
+
+async def _watts(client: RedfishClient, link: str) -> float | None:
+    """The meter of a chassis that holds several systems says nothing of any one of them."""
+    chassis: dict[str, Any] = {}
+    match await client.get(link):
+        case {"Links": {"Chassis": [{"@odata.id": str(chassis_link)}, *_]}}:
+            chassis = await client.get(chassis_link)
+    match chassis:
+        case {"Links": {"ComputerSystems": [_, _, *_]}}:
+            return None
+    for resource in ("EnvironmentMetrics", "Power"):  # The second is the older of the two.
+        match chassis.get(resource):
+            case {"@odata.id": str(meter)}:
+                match await client.get(meter):
+                    case {"PowerWatts": {"Reading": int(watts) | float(watts)}}:
+                        return watts
+                    case {"PowerControl": [{"PowerConsumedWatts": int(watts) | float(watts)}, *_]}:
+                        return watts
+    return None
 
 
 async def _perform(client: RedfishClient, link: str, op: PowerOp) -> str | None:

@@ -13,12 +13,13 @@ from roosterd.core.addresses import six_bytes
 from roosterd.core.enums import Diagnosis, PowerOp
 from roosterd.core.model import Nic
 from roosterd.core.policy import Capabilities
-from roosterd.core.setting_declaration import file_key
+from roosterd.core.setting_declaration import HostNames, file_key
+from roosterd.power import relay
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
+from roosterd.power.relay_client import RelayClient
 from roosterd.power.host import Host, MethodSettings
 
 NO_SUBNET = "its ad's mask names no subnet, and its address is on none of this host's"
-_EVERYONE = "255.255.255.255"
 
 
 def _check_ip(text: str) -> str:
@@ -34,6 +35,12 @@ def _check_password(text: str) -> str:
     return password
 
 
+def _check_key(text: str) -> str:
+    if len(key := text.strip()) < relay.MIN_KEY_LENGTH:
+        raise ValueError(f"has under {relay.MIN_KEY_LENGTH} characters; use `openssl rand -hex 32`")
+    return key
+
+
 @dataclass(frozen=True)
 class WolSettings(MethodSettings):
     broadcast: str = file_key("wake.wol_broadcast", "", check=_check_ip)
@@ -45,6 +52,13 @@ class WolSettings(MethodSettings):
     """The UDP port; 0 takes the ad's, or 9. A firewall may drop others."""
     password: SecretStr | None = file_key("wake.wol_secureon_file", None, check=_check_password)
     """A file with the SecureOn password, spelled like a MAC. It travels unencrypted."""
+    relays: HostNames = file_key("wake.wol_relay", ())
+    """Hosts in the machines' subnet that run the relay, by name or range. One of them must be up,
+    or nothing there wakes."""
+    relay_port: int = file_key("wake.wol_relay_port", relay.PORT, ge=1, le=65535)
+    """The relays' TCP port. A firewall must let this host reach it."""
+    relay_key: SecretStr | None = file_key("wake.wol_relay_key_file", None, check=_check_key)
+    """A file with the key that the relays have. Whoever reads it can send magic packets there."""
 
 
 class WolBackend(PowerBackend):
@@ -53,8 +67,15 @@ class WolBackend(PowerBackend):
     capabilities = Capabilities(needs_mac=True)
     libraries = ("wakeonlan",)
 
+    def __init__(self) -> None:
+        self._relays = RelayClient()
+
     @classmethod
     def contradictions(cls, keys: Keys) -> Iterator[str]:
+        if keys["wol_relay"] and not keys["wol_relay_key_file"]:
+            yield "wol_relay needs the relays' key; set wol_relay_key_file"
+        if keys["wol_relay"] and ":" in keys["wol_broadcast"]:
+            yield "a relay sends only IPv4 broadcasts; take out wol_broadcast"
         if keys["wol_source"] and (":" in keys["wol_source"]) != (":" in keys["wol_broadcast"]):
             yield "wol_source and wol_broadcast mix IPv4 and IPv6; use one kind"
 
@@ -69,12 +90,18 @@ class WolBackend(PowerBackend):
         import wakeonlan
 
         wol, mac = target.host.settings(WolSettings), target.nic.mac
+        if op is PowerOp.STATUS and wol.relays:  # `doctor` tests the key in this way.
+            return await self._ask_relays(target, relay.CHECK)
         if op is not PowerOp.ON:
             raise DeviceError(f"wake-on-LAN can only switch on; it has no {op}")
         if not mac:
             cause = target.host.problem or "neither the inventory nor the ad has a usable MAC"
             return PowerResult(diagnosis=Diagnosis.NO_MAC, detail=cause)
         addresses, port, doubt = route(wol, target.nic)
+        if wol.relays:
+            password = wol.password.get_secret_value() if wol.password else ""
+            digits = (mac + password).replace(":", "")
+            return await self._ask_relays(target, f"wake {digits} {addresses[0]} {port}")
         if target.nic.broadcast and not wol.broadcast:
             _check_advertised(addresses[0], wol)
         secureon, source = f"/{wol.password.get_secret_value()}" if wol.password else "", wol.source
@@ -96,6 +123,12 @@ class WolBackend(PowerBackend):
         warning = doubt and f"{detail}, but {doubt}; set wol_broadcast"
         return PowerResult(detail=detail, warning=warning)
 
+    async def _ask_relays(self, target: Target, request: str) -> PowerResult:
+        wol, timeout = target.host.settings(WolSettings), target.host.device_timeout
+        key = wol.relay_key.get_secret_value() if wol.relay_key else ""
+        said = await self._relays.ask(wol.relays, wol.relay_port, key, request, timeout)
+        return PowerResult(detail=said)
+
 
 class PacketRoute(NamedTuple):
     addresses: tuple[str, ...]
@@ -107,20 +140,22 @@ def route(wol: WolSettings, nic: Nic) -> PacketRoute:
     """Returns where a machine's magic packets go."""
     port = wol.port or nic.port
     if wol.broadcast or not nic.broadcast or nic.broadcast != nic.address:
-        return PacketRoute((wol.broadcast or nic.broadcast or _EVERYONE,), port)
+        return PacketRoute((wol.broadcast or nic.broadcast or relay.EVERYONE,), port)
+    if wol.relays:
+        return PacketRoute((relay.EVERYONE,), port)
     for length in range(30, 7, -1):
         subnet = ipaddress.IPv4Network((nic.broadcast, length), strict=False)
-        if _is_local_broadcast(address := str(subnet.broadcast_address)):
+        if relay.is_local_broadcast(address := str(subnet.broadcast_address)):
             return PacketRoute((address,), port)
     # A router with a static ARP entry can still deliver a packet to the machine's own address.
-    return PacketRoute((nic.broadcast, _EVERYONE), port, NO_SUBNET)
+    return PacketRoute((nic.broadcast, relay.EVERYONE), port, NO_SUBNET)
 
 
 def _check_advertised(address: str, wol: WolSettings) -> None:
     """Raises unless the packet may go to this address, which the node itself wrote in its ad."""
     if not _is_plain_ipv4(address):
         raise DeviceError("the ad gives no usable broadcast address; set wol_broadcast")
-    if wol.password and not _is_local_broadcast(address):
+    if wol.password and not relay.is_local_broadcast(address):
         raise DeviceError(
             f"the SecureOn password is not sent to {address}, which only the ad names; "
             "set wol_broadcast"
@@ -133,13 +168,3 @@ def _is_plain_ipv4(text: str) -> bool:
     except ValueError:
         return False
     return not (address.is_multicast or address.is_unspecified)
-
-
-def _is_local_broadcast(address: str) -> bool:
-    # Without SO_BROADCAST, the kernel refuses to connect to exactly these. Nothing is sent.
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-        try:
-            sock.connect((address, 9))
-        except OSError as error:
-            return isinstance(error, PermissionError)
-    return False

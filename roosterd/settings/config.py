@@ -15,7 +15,8 @@ from roosterd.core.setting_declaration import CommandLine, Setting, build
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.inventory import Inventory
-from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, InventoryInput, TomlTable
+from roosterd.inventory.selection import Candidate
+from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, InventoryInput, TomlTable, WindowTable
 from roosterd.power.backend import Keys, Target
 from roosterd.power.broker_settings import TLS_PORT
 from roosterd.power.host import Host, is_secret
@@ -57,8 +58,7 @@ class Config:
 
     def hosts(self, names: Collection[str]) -> Mapping[str, Host]:
         """Takes all the pool's machines at once, since only then can a name be seen to fit two."""
-        matches = self.inventory.match(names)
-        return {name: replace(host, name=name, rules=rules) for name, host, rules in matches}
+        return {name: replace(host, name=name) for name, host in self.inventory.match(names)}
 
     def all_hosts(self, names: Collection[str]) -> Mapping[str, Host]:
         """Adds the hosts that only the inventory knows."""
@@ -69,8 +69,26 @@ class Config:
         return Target(request.machine, host, request.nic, ad, self.settings.mqtt)
 
     def policy(self, names: Collection[str]) -> Policy:
-        rules = {name: rules for name, _, rules in self.inventory.match(names)}
-        return replace(self.settings.policy, rules=rules)
+        rules = {name: host.rules for name, host in self.inventory.match(names)}
+        machines = [Candidate(n, r.group) for n, r in rules.items() if self.inventory.calendar]
+        calendar = tuple(self.inventory.calendar.entries(machines))
+        return replace(self.settings.policy, rules=rules, calendar=calendar)
+
+    def caps_without_watts(self) -> Iterator[str]:
+        """Such a cap does nothing. Only `config check` refuses it, so that the daemon starts."""
+        policy, sources = self.policy(self.inventory.names), {r.key: r.source for r in self._rows}
+        with_watts = {name for name, r in policy.rules.items() if r.watts or r.busy_watts}
+        by_group = self.inventory.group_rules()
+        groups = {group for group, rules in by_group.items() if rules.watts or rules.busy_watts}
+        groups |= {policy.rules[name].group for name in with_watts}
+        keys = ["rooster.max_watts"] if policy.max_watts and not groups else []
+        keys += [f"group.{g}.max_watts" for g, rules in by_group.items() if rules.max_watts and g not in groups]
+        for window, _ in policy.calendar:
+            has_watts = any(map(window.covers, with_watts)) if window.machines else groups
+            if window.max_watts and not has_watts:
+                keys.append(f"window.{window.name}.max_watts")
+        remedy = "set watts in [wake] or in their [[group]]"
+        return (f"{sources[k]}: {k}: no machine under this cap has watts; {remedy}" for k in keys)
 
     def rows(self) -> list[Row]:
         return [row._replace(value=_public(row.key, row.value)) for row in self._rows]
@@ -146,6 +164,7 @@ def assemble(
         groups=array(GroupTable, "group"),
         hosts=array(HostTable, "host"),
         holds=array(HoldTable, "hold"),
+        windows=array(WindowTable, "window"),
         secrets=named.secrets,
     )
     problems = named.problems + [f"{document.place('mqtt')}: {p}" for p in _bad_broker(values)]

@@ -7,7 +7,7 @@ from datetime import datetime
 from roosterd.core.setting_declaration import IdleTime, Seconds, Setting, Timestamp, all_declared
 from roosterd.errors import nearest
 from roosterd.inventory.builder import MACHINE_KEYS
-from roosterd.inventory.tables import GroupTable, HoldTable, HostTable
+from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, WindowTable
 from roosterd.settings.root_settings import Settings
 from roosterd.settings.value_types import duration_text
 
@@ -29,6 +29,7 @@ ARRAYS = {
     "group": "Machines that are treated alike. Every key of [wake] is valid here too.",
     "host": "One machine's exceptions. Every key of [wake] is valid here too.",
     "hold": "Machines on which no job may start. `release` does not lift this; edit the file.",
+    "window": "Times at which other rules hold for some machines: see [calendars](calendars.md).",
 }
 NEEDS_RESTART = frozenset({"state_dir"})
 
@@ -45,7 +46,7 @@ def by_table(settings: Iterable[Setting], tables: Iterable[str]) -> dict[str, di
 
 _POOL = by_table(all_declared(Settings), {"", *SECTIONS} - {"wake"})
 _MACHINE = by_table(
-    [*all_declared(GroupTable, HostTable, HoldTable), *MACHINE_KEYS], ["wake", "opt_in", *ARRAYS]
+    [*all_declared(GroupTable, HostTable, HoldTable, WindowTable), *MACHINE_KEYS], ["wake", "opt_in", *ARRAYS]
 )
 TABLES = {table: (_POOL | _MACHINE)[table] for table in ("", *SECTIONS, *ARRAYS)}
 TABLES |= {t: _MACHINE["wake"] | _MACHINE["opt_in"] | _MACHINE[t] for t in ("group", "host")}

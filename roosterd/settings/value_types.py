@@ -15,17 +15,23 @@ from roosterd.core.setting_declaration import (
     YEAR,
     ClassAdText,
     CommandLine,
+    HostNames,
     HostRanges,
     IdleTime,
     Seconds,
     Timestamp,
+    TimeText,
+    TimeTexts,
 )
+from roosterd.errors import HostError
+from roosterd.inventory.hostlist import expand
 
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _SPELLED = {"week": "w", "day": "d", "hour": "h", "hr": "h", "minute": "m", "min": "m"}
 _SPELLED |= {"second": "s", "sec": "s"}
 _TERM = r"(\d{1,12}(?:\.\d{1,9})?) *([a-z]{1,8}) *"
 MAX_EXPRESSION = 65536
+MAX_HOST_NAMES = 64
 
 
 def seconds(value: object) -> float:
@@ -151,6 +157,32 @@ def _timestamp(value: object) -> float:
     raise ValueError(f"{value!r} is not a time; write 2030-03-01T08:00:00, with a zone if you like")
 
 
+def _time_text(value: object) -> object:
+    """TOML has its own dates and times, which need no quotes."""
+    return value.isoformat() if isinstance(value, date | time) else value
+
+
+def _one_or_more(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _items_of_text(value: object) -> object:
+    """Unlike `_items`, this leaves alone the commas inside a range."""
+    is_json = isinstance(value, str) and value.lstrip().startswith("[")
+    return _items(value) if is_json else _one_or_more(value)
+
+
+def _hosts(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        names = expand(",".join(patterns)) if any(patterns) else []
+    except HostError as error:
+        raise ValueError(str(error)) from None
+    if len(names) > MAX_HOST_NAMES:
+        raise ValueError(f"names over {MAX_HOST_NAMES} hosts; a few that stay up are enough")
+    return tuple(names)
+
+
+_TimeText = Annotated[str, Field(max_length=65536), BeforeValidator(_time_text)]
 _LOWER = BeforeValidator(_lower)
 Duration = Annotated[float, BeforeValidator(seconds)]
 Count = Annotated[int, BeforeValidator(_no_flag)]
@@ -171,7 +203,10 @@ _PARSERS: dict[object, object] = {
     Timestamp: Annotated[float, BeforeValidator(_timestamp)],
     ClassAdText: Expression,
     CommandLine: Annotated[tuple[Text, ...], BeforeValidator(_argv), AfterValidator(_program)],
-    HostRanges: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if type(v) is str else v)],
+    HostRanges: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)],
+    HostNames: Annotated[tuple[str, ...], BeforeValidator(_items_of_text), AfterValidator(_hosts)],
+    TimeText: _TimeText,
+    TimeTexts: Annotated[tuple[_TimeText, ...], BeforeValidator(_one_or_more)],
     Path: _NeededPath,
     tuple[Path, ...]: Annotated[tuple[_NeededPath, ...], BeforeValidator(_items)],
     Path | None: _File,

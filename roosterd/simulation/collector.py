@@ -125,4 +125,5 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,
         hold_note=note or "",
         drained=node.drained and not offline,
+        awake_until=node.awake_until if node.gate else None,
     )

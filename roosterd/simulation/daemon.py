@@ -3,6 +3,7 @@
 import asyncio
 
 from roosterd.core.enums import State
+from roosterd.core.lifecycle import windows
 from roosterd.core.lifecycle.stored_state import needs_polling
 from roosterd.core.model import Event
 from roosterd.engine.cycles import Cycles
@@ -42,6 +43,7 @@ class SimulatedCycles(Cycles):
         return any(
             m.wake
             or m.shutting_down
+            or m.restore_at
             or needs_polling(m)
             or 0 < m.retry_at <= now
             or 0 < m.hidden_until <= now
@@ -59,7 +61,9 @@ class SimulatedCycles(Cycles):
             or any(
                 state.rules(m).sleep_after for m in state.in_state(State.UP) if not m.jobs_running
             )
-            or any(rules.holds or rules.check_after for rules in state.policy.rules.values())
+            or any(rules.check_after or rules.max_watts for rules in state.policy.rules.values())
+            or state.policy.max_watts
+            or windows.not_over(state)
         )
 
 

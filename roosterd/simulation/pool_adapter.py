@@ -21,7 +21,7 @@ from roosterd.core.actions import (
 )
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums import READ_ONLY, Diagnosis, Method, PowerOp, PowerState
 from roosterd.core.planner.job_class import JobClass, RuntimeKey
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
@@ -178,6 +178,9 @@ class SimulatedPool(PoolModel):
                 if packed_ads and not node.up:
                     self.collector.hear(node, ads=_unpack(packed_ads))
                 return StartdResult()
+        if request.op is StartdOp.REMOVE_ADS:
+            self.collector.drop(node)
+            return StartdResult()
         async with _taking(self.delays.startd):
             return self.obey_startd(node, request) if node.up else StartdResult(_NO_STARTD)
 
@@ -191,6 +194,8 @@ class SimulatedPool(PoolModel):
                 node.hold_note = request.note
             case StartdOp.OPEN_GATE:
                 node.hold_note, node.delayed = None, False
+            case StartdOp.STAY_AWAKE:
+                node.awake_until = request.until
             case StartdOp.EVICT:
                 self.evict(node, "evicted")
             case StartdOp.CANCEL_DRAIN:
@@ -207,7 +212,7 @@ class SimulatedPool(PoolModel):
     async def request(
         self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
     ) -> PowerResult:
-        if request.op is not PowerOp.STATUS and (why := await last_check()):
+        if request.op not in READ_ONLY and (why := await last_check()):
             return not_sent(why)
         if (node := self.nodes.get(request.machine)) is None:
             return PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE)
@@ -217,6 +222,8 @@ class SimulatedPool(PoolModel):
             return self.obey_device(node, request)
 
     def obey_device(self, node: SimNode, request: PowerRequest) -> PowerResult:
+        if request.op is PowerOp.METER:
+            return PowerResult(watts=node.watts)
         is_packet = request.method is Method.WOL
         if is_packet and not request.nic.mac:
             return PowerResult(diagnosis=Diagnosis.NO_MAC)

@@ -26,6 +26,7 @@ from roosterd.simulation.records import (
 
 SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
+_HIBERNATE_CHECK = 20.0
 _HISTORY = 1000  # The run times of so many finished jobs wait for roosterd to read them.
 _STALE_AFTER, _AD_LIFETIME = 720.0, 900.0
 
@@ -184,6 +185,7 @@ class PoolModel:
 
     def _join(self, node: SimNode) -> None:
         node.up, node.generation, node.job_starts = True, node.generation + 1, 0
+        node.awake_until = 0
         node.startd = max(node.startd + 1, int(self.clock.now()))
         node.boots[-1].up = self.clock.elapsed
         node.delayed = node.gate and node.gate_delay > 0
@@ -211,7 +213,10 @@ class PoolModel:
         def check() -> None:
             is_due = 0 < node.hibernate_after <= self.clock.elapsed - since + 1e-6
             if is_due and not node.running and node.idle_since == since:
-                self.hibernate(node)
+                if node.awake_until > self.clock.now():
+                    self.later(node, _HIBERNATE_CHECK, check)
+                else:
+                    self.hibernate(node)
 
         if node.hibernate_after:
             self.later(node, node.hibernate_after, check)

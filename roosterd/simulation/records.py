@@ -126,6 +126,8 @@ class SimNode:
     running: int = 0
     job_starts: int = 0
     idle_since: float = 0.0
+    awake_until: int = 0
+    watts: float | None = None  # The node's BMC or plug reports this draw.
     hold_note: str | None = None  # With a note the gate is closed, also after a reboot.
     delayed: bool = False
     drained: bool = False

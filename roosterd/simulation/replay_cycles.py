@@ -54,9 +54,11 @@ class ReplayCycles(SimulatedCycles):
             return True
         if gap < _IDLE_MACHINE_GAP:
             return False
+        if state.policy.calendar:
+            return True
         up = [(machine, state.rules(machine)) for machine in state.in_state(State.UP)]
         if world.collector.changes != changes:
-            return any(rules.sleep_after or rules.spares or rules.holds for _, rules in up)
+            return any(rules.sleep_after or rules.spares for _, rules in up)
         idle = [
             (m, rules.sleep_after) for m, rules in up if rules.sleep_after and not m.jobs_running
         ]

@@ -28,6 +28,7 @@ from roosterd.core.enums import (
     WakeOutcome,
 )
 from roosterd.core.lifecycle.observe import BOOT_BUCKETS
+from roosterd.core.lifecycle.power_caps import POOL
 from roosterd.telemetry import log_stream
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import CycleName, Health, Peer, Readings
@@ -75,6 +76,15 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
 
     meaning = "Machines whose BMC, plug or command seems to switch another machine."
     yield _gauge("devices_in_doubt", meaning, {(): readings.devices_in_doubt})
+
+    meaning = "The present draw: as read under a cap, and else from `watts` and `busy_watts`."
+    yield _gauge("power_watts", meaning, readings.watts, group=groups)
+
+    meaning = "Each power cap in force. The pool's own is 0 if there is none."
+    yield _gauge("power_cap_watts", meaning, readings.cap_watts, cap=[POOL])
+
+    meaning = "The present draw of the machines under each cap."
+    yield _gauge("power_capped_watts", meaning, readings.watts_under_cap, cap=[POOL])
 
     meaning = "Idle jobs, by what the last plan decided about them."
     yield _gauge("idle_jobs", meaning, readings.idle_jobs, reason=Reason)

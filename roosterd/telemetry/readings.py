@@ -60,6 +60,9 @@ class Readings:
     missing_held: Mapping[str, int]  # The keys are groups.
     gates_failing: int
     devices_in_doubt: int
+    watts: Mapping[str, float]  # The keys are groups.
+    cap_watts: Mapping[str, float]  # The keys of these two are the names of caps.
+    watts_under_cap: Mapping[str, float]
     idle_jobs: Mapping[Reason, int]
     disagreements: Mapping[Disagreement, int]  # The values are numbers of idle jobs.
     counters: Mapping[CounterKey, float]  # These count from when the database was made.
@@ -78,6 +81,9 @@ EMPTY_POOL = Readings(
     missing_held={},
     gates_failing=0,
     devices_in_doubt=0,
+    watts={},
+    cap_watts={},
+    watts_under_cap={},
     idle_jobs={},
     disagreements={},
     counters={},

@@ -113,6 +113,10 @@ class Worker:
                     hold_gate.close_gate(request.address, request.note)
                 case StartdOp.OPEN_GATE:
                     hold_gate.open_gate(request.address)
+                case StartdOp.STAY_AWAKE:
+                    startd.stay_awake(request.address, request.until)
+                case StartdOp.REMOVE_ADS:
+                    return StartdResult(offline_ads.remove(self._collectors, request.machine))
                 case StartdOp.EVICT:
                     startd.evict(request.address)
                 case StartdOp.CANCEL_DRAIN:
@@ -154,6 +158,9 @@ class Worker:
         self, jobs: Mapping[str, Collection[tuple[int, int]]], idle_at: float
     ) -> Answers[list[Ad]]:
         return job_lookup.submissions(self._collectors, jobs, idle_at, self._timeout)
+
+    def running_jobs(self, run_time: str) -> Answers[list[RunningJob]]:
+        return job_lookup.running_jobs(self._collectors, run_time, self._timeout)
 
     def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:
         from roosterd.condor.worker import history_reader

@@ -6,14 +6,19 @@ from functools import partial
 
 import htcondor2
 
-from roosterd.condor.calls import Answers, FoundJob
+from roosterd.condor.calls import Answers, FoundJob, RunningJob
+from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
-from roosterd.core.classads.ad import Ad, quote
+from roosterd.core.classads.ad import Ad, as_number, evaluate, quote, references
+from roosterd.core.classads.lists import split_list
+from roosterd.core.planner.job_class import runtime_key
 from roosterd.errors import PoolError
 
 _ORDER = {1: 0, 5: 1, 2: 2}  # A cluster is shown by an idle job, else a held, else a running one.
 _ALWAYS_READABLE = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "User"]
+_RUNNING_ATTRIBUTES = ["ClusterId", "ProcId", "User", "Cmd", "RequestCpus", "JobCurrentStartDate"]
+_RUNNING_ATTRIBUTES += ["RemoteHost", "RemoteHosts"]
 
 
 def schedds(collectors: Collectors) -> dict[str, Ad]:
@@ -77,6 +82,30 @@ def _submitted(location: Ad, ids: Collection[tuple[int, int]], idle_at: float) -
         older = f"EnteredCurrentStatus < {idle_at - 3600:.0f}"  # History is only roughly sorted.
         ads += schedd.history(constraint(past), projection, match=len(past), since=older)
     return [Ad.of(ad) for ad in ads]
+
+
+def running_jobs(collectors: Collectors, run_time: str, timeout: float) -> Answers[list[RunningJob]]:
+    """`run_time` is the expression by which a job declares how long it runs."""
+    located = collectors.daemons(htcondor2.AdType.Schedd).items()
+    return ask_each({name: partial(_running, name, at, run_time) for name, at in located}, timeout)
+
+
+def _running(schedd: str, location: Ad, run_time: str) -> list[RunningJob]:
+    reads = references(run_time or "0")
+    projection = [*_RUNNING_ATTRIBUTES, *reads.mine, *reads.unscoped]
+    ads = htcondor2.Schedd(location.classad).query("member(JobStatus, {2, 6, 7})", projection)
+    return [
+        RunningJob(
+            f"{schedd}#{ad.number('clusterid'):.0f}.{ad.number('procid'):.0f}",
+            ad.string("user"),
+            slot.rpartition("@")[2].lower(),
+            ad.number("jobcurrentstartdate"),
+            runtime_key(schedd, ad),
+            as_number(evaluate(run_time, ad)) if run_time else None,
+        )
+        for ad in readable(ads)
+        for slot in split_list(ad.string("remotehosts") or ad.string("remotehost"))
+    ]
 
 
 def why_jobs_may_run_on(collectors: Collectors, machine: str, timeout: float) -> str:

@@ -18,6 +18,7 @@ from roosterd.core.collector_view import CachedAds
 from roosterd.core.planner.slot import Slot
 
 _FOREVER = 2**31 - 1
+_REMOVAL_ROUNDS = 6
 
 
 def fetch(
@@ -73,6 +74,20 @@ def restore(collectors: Collectors, name: str, packed: bytes) -> None:
     # A live ad from another start of the startd means that the machine is back already.
     if not any(not (slot.offline or slot.absent) and slot.startd != last_start for slot in present):
         collectors.advertise([_offline_ad(classad) for classad in classads], "UPDATE_STARTD_AD")
+
+
+def remove(collectors: Collectors, name: str) -> str:
+    """Returns why the machine's ads are still there, or "".
+
+    Under EXPIRE_INVALIDATED_ADS, the first invalidation only makes an ad Absent.
+    """
+    for _ in range(_REMOVAL_ROUNDS):
+        if not (classads := collectors.slots(["Name", "MyAddress", "StartdIpAddr"], machines=[name])):
+            return ""
+        query = {"MyType": "Query", "TargetType": "Machine"}
+        collectors.advertise([ClassAd({**ad, **query}) for ad in classads], "INVALIDATE_STARTD_ADS")
+        time.sleep(0.5)
+    return "the collector keeps its ads; give roosterd's token the right ADVERTISE_STARTD"
 
 
 def _unpack(packed: bytes) -> list[ClassAd]:

@@ -28,7 +28,7 @@ STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
     """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
     numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
     roosterdstart slotid jobid remoteuser slotbrokencode roosterdreason iswakeable
-    totalcpus totalmemory""".split(),
+    totalcpus totalmemory roosterdawakeuntil""".split(),
 )
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
 _MAX_JOB_IDS = 10
@@ -198,12 +198,18 @@ def _status(
         gate=gate,
         hold_note=newest.held_for if newest.mark is Mark.HELD else hold_note(ads),
         drained=is_drained(ads) or (newest.offline and ad.flag("draining")),
+        awake_until=_awake_until(ads),
         mark=newest.mark,
         marked_absent=newest.absent,
         marked_failures=max(0, min(1000, int(ad.number("roosterdfailures")))),
         marks_agree=all(slot.mark is newest.mark for slot in current)
         and all(slot.mark is Mark.SUPERSEDED for slot in superseded),
     )
+
+
+def _awake_until(ads: Sequence[Ad]) -> int | None:
+    times = (ad.number("roosterdawakeuntil") for ad in ads if "roosterdawakeuntil" in ad.attrs)
+    return min((int(max(0, min(until, 1 << 40))) for until in times), default=None)
 
 
 def _job_ids(ads: Sequence[Ad]) -> tuple[str, ...]:

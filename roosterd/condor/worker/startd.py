@@ -102,6 +102,12 @@ def give_orders(
     raise NodeError(f"the startd at {address} took an order but did not act; see its StartLog")
 
 
+def stay_awake(address: str, until: int) -> None:
+    name = "roosterdawakeuntil"
+    orders = {"ROOSTERD_ORDER_AWAKE": str(until)}
+    give_orders(address, orders, [name], lambda slot: slot.number(name) == until)
+
+
 def reconfigure(address: str) -> None:
     send = partial(
         htcondor2.send_command, knobs.location(address), htcondor2.DaemonCommand.Reconfig

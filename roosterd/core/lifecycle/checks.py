@@ -29,8 +29,8 @@ def queue_due(pool: PoolState, plan: Plan) -> None:
 
 def let_sleep(pool: PoolState) -> None:
     """A machine that roosterd cannot power down is left to its own HIBERNATE."""
-    checked, pool.checked = pool.checked, []
-    for machine in filter(None, map(pool.machines.get, checked)):
+    reasons, pool.may_sleep_again = pool.may_sleep_again, {}
+    for machine in filter(None, map(pool.machines.get, reasons)):
         may_sleep = machine.state is State.UP and not (machine.power_down or machine.jobs_running)
         if may_sleep and not power_down.why_impossible(pool, machine):
-            pool.update(machine, power_down=PowerDown(EventReason.CHECKED))
+            pool.update(machine, power_down=PowerDown(reasons[machine.name]))

@@ -60,7 +60,7 @@ def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     done = False
-    for hold in [hold for hold in machine.holds if not hold.file]:
+    for hold in [hold for hold in machine.holds if not hold.is_declared]:
         machine, done = holds.lift(pool, machine, hold, EventReason.HOLD, by), True
     if (wake := machine.wake) and wake.origin in (State.BACKOFF, State.QUARANTINED):
         if machine.state is State.QUEUED and wake.cause is Cause.TRIAL:
@@ -74,7 +74,7 @@ def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     elif machine.failures:
         machine, done = pool.update(machine, **_NO_FAILURES), True
         pool.record(EventKind.RELEASED, machine, EventReason.FAILURES, by=by)
-    if holds.declared(pool, machine):
+    if machine.holds or holds.declared(pool, machine):
         return CommandResult.DECLARED
     return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
 
@@ -83,9 +83,9 @@ def release_hold(pool: PoolState, machine: Machine, by: str, reason: str) -> Com
     """Lifts the hold that has this reason, and leaves the others, and any quarantine."""
     if not (meant := [hold for hold in machine.holds if is_for(hold, reason)]):
         return CommandResult.NO_SUCH_HOLD
-    for hold in [hold for hold in meant if not hold.file]:
+    for hold in [hold for hold in meant if not hold.is_declared]:
         machine = holds.lift(pool, machine, hold, EventReason.HOLD, by)
-    if any(hold.file for hold in meant):
+    if any(hold.is_declared for hold in meant):
         return CommandResult.DECLARED
     return CommandResult.STILL_HELD if machine.holds else CommandResult.RELEASED
 
@@ -107,7 +107,8 @@ def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
-    if hold.then_off and (why := power_down.why_impossible(pool, machine)):
+    is_on = machine.state in (State.UP, State.WAKING)
+    if hold.then_off and is_on and (why := power_down.why_impossible(pool, machine)):
         return CommandResult(why)
     if sum(not is_for(other, hold.reason) for other in machine.holds) >= MAX_HOLDS:
         return CommandResult.TOO_MANY_HOLDS
@@ -117,7 +118,7 @@ def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
 
 def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.state is not State.UP:
-        return CommandResult.NOT_UP
+        return CommandResult.ALREADY_ASLEEP if machine.is_off else CommandResult.NOT_UP
     if machine.power_down:
         return CommandResult.STOPPING
     if why := power_down.why_impossible(pool, machine):

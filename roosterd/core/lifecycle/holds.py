@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from roosterd.core.actions import StartdOp
-from roosterd.core.enums import Cause, EventKind, EventReason, GateStage, Mark, State
+from roosterd.core.enums import Cause, EventKind, EventReason, GateStage, Mark, State, WindowKind
 from roosterd.core.hold_notes import holds_in_note, is_for
+from roosterd.core.lifecycle import windows
 from roosterd.core.lifecycle.gates import SHUT
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_gate
@@ -13,25 +14,29 @@ from roosterd.core.model import Hold, Machine
 
 
 def declared(pool: PoolState, machine: Machine) -> list[Hold]:
-    now, holds = pool.now, pool.rules(machine).holds
-    return [h for h in dict.fromkeys(holds) if h.since <= now and not 0 < h.until <= now]
+    due = (hold for window, hold in windows.holds_due(pool) if window.covers(machine.name))
+    return list(dict.fromkeys(due))
 
 
 def place(pool: PoolState, machine: Machine, hold: Hold) -> Machine:
     """A hold made by command takes the place of an earlier one with the same reason."""
-    machine = call_off(pool, _adopt(pool, machine), EventReason.HELD)
+    machine = _adopt(pool, machine)
+    # A wake by command or for a window is not for jobs, so a window's hold lets it go on.
+    if not (hold.source and machine.wake and machine.wake.cause in (Cause.MANUAL, Cause.CALENDAR)):
+        machine = call_off(pool, machine, EventReason.HELD)
     if machine.state not in (State.UP, State.WAKING):
         hold = replace(hold, then_off=False)
-    if not hold.file:
-        others = tuple(h for h in machine.holds if h.file or not is_for(h, hold.reason))
+    if not hold.is_declared:
+        others = tuple(h for h in machine.holds if h.is_declared or not is_for(h, hold.reason))
         machine = pool.update(machine, holds=others)
-    return _add(pool, machine, hold, EventReason.DECLARED if hold.file else EventReason.COMMAND)
+    source = EventReason.DECLARED if hold.is_declared else EventReason.COMMAND
+    return _add(pool, machine, hold, source)
 
 
 def _add(pool: PoolState, machine: Machine, hold: Hold, source: EventReason) -> Machine:
     if machine.gate_stage in (GateStage.UNTOUCHED, GateStage.OPENING, GateStage.NOT_OPENING):
         move_gate(pool, machine, GateStage.HOLDING)
-    holds = sorted((*machine.holds, hold), key=lambda each: not each.file)
+    holds = sorted((*machine.holds, hold), key=lambda each: not each.is_declared)
     machine = pool.update(machine, holds=tuple(holds), awaiting_job=None)
     pool.record(EventKind.HELD, machine, source, by=hold.by, note=hold.reason)
     pool.timers.reset((StartdOp.CLOSE_GATE, machine.name))
@@ -51,18 +56,21 @@ def lift(pool: PoolState, machine: Machine, hold: Hold, why: EventReason, by: st
     return machine
 
 
-def follow_configuration(pool: PoolState) -> None:
-    named = [name for name, rules in pool.policy.rules.items() if rules.holds]
-    held = [m.name for m in pool.pending() if any(hold.file for hold in m.holds)]
-    for name in dict.fromkeys([*named, *held]):
-        if machine := pool.machines.get(name):
-            due = declared(pool, machine)
-            for hold in due:
-                if hold not in machine.holds:
-                    machine = place(pool, machine, hold)
-            for hold in machine.holds:
-                if hold.file and hold not in due:
-                    machine = lift(pool, machine, hold, EventReason.HOLD_ENDED)
+def follow_windows(pool: PoolState) -> None:
+    """A new hold is placed before an old one is lifted, so that the gate never opens between."""
+    due: dict[str, list[Hold]] = {}
+    for window, hold in windows.holds_due(pool):
+        for machine in windows.machines_of(pool, window):
+            due.setdefault(machine.name, []).append(hold)
+    held = [m.name for m in pool.pending() if any(hold.is_declared for hold in m.holds)]
+    for name in dict.fromkeys([*due, *held]):
+        machine, own = pool.machines[name], due.get(name, ())
+        for hold in own:
+            if hold not in machine.holds:
+                machine = place(pool, machine, hold)
+        for hold in machine.holds:
+            if hold.is_declared and hold.source is not WindowKind.CAP and hold not in own:
+                machine = lift(pool, machine, hold, EventReason.HOLD_ENDED)
 
 
 def adopt(pool: PoolState) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from roosterd.core.enums import Cause, Limit, State
 from roosterd.core.lifecycle import breaker, unused_wakes
 from roosterd.core.lifecycle.observe import in_collector_warmup
+from roosterd.core.lifecycle.power_caps import Headroom
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import JobShare, Machine, StaggerEntry, Wake, kind_of
 from roosterd.core.planner.plan import Plan
@@ -41,9 +42,7 @@ class Limits:
         )
         self._booting: Counter[str] = Counter()
         self._booting_total = self._checks = 0
-        self._powered, self._watts = pool.count(State.UP), 0.0
-        if self._policy.max_watts:
-            self._watts = sum(pool.rules(machine).watts for machine in pool.in_state(State.UP))
+        self._powered, self._headroom = pool.count(State.UP), Headroom(pool)
         record = unused_wakes.track_record(pool)
         self._suspect, proven = record.suspect, record.proven
         # These kinds and submitters have had their turn. The plan may predate a backoff.
@@ -64,7 +63,6 @@ class Limits:
         self._booting_total += 1
         self._checks += bool(wake and wake.is_check)
         self._powered += 1
-        self._watts += rules.watts
         if wake and not wake.overdue:
             self._count_trial(wake.jobs)
 
@@ -75,6 +73,7 @@ class Limits:
     def count(self, machine: Machine, wake: Wake) -> None:
         group = self._pool.rules(machine).group
         self._count_booting(machine, wake)
+        self._headroom.take(machine)
         self._recent[group] += 1
         self._recent_total += 1
         self._probed = True
@@ -99,7 +98,7 @@ class Limits:
             return Limit.MAX_CHECKS
         if self._powered >= policy.max_powered > 0:
             return Limit.MAX_POWERED
-        if self._watts + rules.watts > policy.max_watts > 0:
+        if self._headroom and not self._headroom.admits(machine):
             return Limit.MAX_WATTS
         return self._awaits_evidence(machine.name, wake.jobs) if wake.jobs else None
 

@@ -37,7 +37,7 @@ def update_marks(pool: PoolState) -> None:
         if 0 < machine.hidden_until <= pool.now:
             machine = pool.update(machine, hidden_until=0.0)
         ours = machine.marked or machine.hold or machine.state is State.QUARANTINED
-        if seen is None or (machine.name in pool.plan.excluded and not ours):
+        if seen is None or machine.retired_by or (machine.name in pool.plan.excluded and not ours):
             continue  # The machine has no ad to mark, or belongs to another rooster.
         due = marking(pool, machine) if seen.offline else _NO_MARK
         outdated = due.mark is Mark.HELD and due.reason != seen.hold_note

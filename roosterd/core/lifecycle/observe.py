@@ -6,6 +6,7 @@ from dataclasses import replace
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums import (
+    AT_WORK,
     CounterName,
     EventKind,
     EventReason,
@@ -20,7 +21,7 @@ from roosterd.core.enums import (
 from roosterd.core.lifecycle import breaker, like_machines, macs, unused_wakes, wrong_device
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
-from roosterd.core.model import AwaitingJob, Machine
+from roosterd.core.model import AwaitingJob, Machine, Maintenance
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
@@ -127,7 +128,8 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
             machine = pool.update(machine, stop_order=None)  # An earlier ad may predate a cut.
         machine = _come_up(pool, machine, 0 if restarted else status.job_starts)
     elif status.live and machine.startd and status.startd > machine.startd:
-        wrong_device.note_gone(pool, machine)
+        if not _work_on(machine):
+            wrong_device.note_gone(pool, machine)
         machine = pool.update(machine, stop_order=None)
     machine = pool.update(
         machine,
@@ -196,7 +198,8 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         pool.increment(CounterName.WAKES, method or "none", WakeOutcome.UP)
         breaker.note_success(pool, machine)
         like_machines.note_wake(pool, machine, failed=False)
-        pool.checked += [machine.name] * wake.is_check
+        if wake.is_check:
+            pool.may_sleep_again[machine.name] = EventReason.CHECKED
     late = machine.state in (State.BACKOFF, State.QUARANTINED)
     return move(
         pool,
@@ -273,6 +276,7 @@ def go_missing(pool: PoolState, machine: Machine, reason: EventReason) -> None:
 def _notice_absences(pool: PoolState, view: CollectorView) -> None:
     up = pool.in_state(State.UP)
     gone = [m for m in up if not is_live(pool, m.name) and m.name in pool.polled_at]
+    gone = [m for m in gone if not _may_be_rebooting(pool, m)]
     ordered = (m for m in gone if m.power_down and m.power_down.stage is PowerDownStage.ORDERED)
     expected = [machine for machine in ordered if not machine.jobs_running]
     for machine in expected:
@@ -293,6 +297,20 @@ def _notice_absences(pool: PoolState, view: CollectorView) -> None:
     if not in_collector_warmup(pool) and pool.global_state.warmup_until:
         pool.unreported.clear()
         pool.update_global(warmup_until=0.0)
+
+
+def _work_on(machine: Machine) -> Maintenance | None:
+    return next((record for record in machine.maintenance if record.stage in AT_WORK), None)
+
+
+def _may_be_rebooting(pool: PoolState, machine: Machine) -> bool:
+    """A machine under maintenance has as long to come back as it would have after a wake."""
+    if not (record := _work_on(machine)):
+        return False
+    startd, gone_at = pool.gone_at.get(machine.name, (0, 0.0))
+    if startd != machine.startd or gone_at < record.since:
+        _, gone_at = pool.gone_at[machine.name] = machine.startd, pool.now
+    return pool.now - gone_at < pool.rules(machine).timeout
 
 
 def _count_sleep(pool: PoolState, at: float) -> None:

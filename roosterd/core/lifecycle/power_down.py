@@ -25,7 +25,6 @@ from roosterd.core.planner.plan import Plan
 from roosterd.core.setting_declaration import HOUR
 
 _RETRY = 5.0
-_LEAST_IDLE = 60.0  # With no demand expected, a machine still gets a usual negotiator cycle.
 
 
 def why_impossible(pool: PoolState, machine: Machine) -> EventReason | Diagnosis | None:
@@ -37,100 +36,7 @@ def why_impossible(pool: PoolState, machine: Machine) -> EventReason | Diagnosis
     return None if usable_methods(pool, machine) else EventReason.CANNOT_BE_WOKEN
 
 
-def _why_not_now(
-    pool: PoolState, machine: Machine, plan: Plan, idle: Counter[str]
-) -> EventReason | Diagnosis | None:
-    """`idle` counts, by group, the machines that could serve as spares."""
-    rules = pool.rules(machine)
-    if why := why_impossible(pool, machine):
-        return why
-    if machine.jobs_running or not observe.is_live(pool, machine.name):
-        return EventReason.NOT_IDLE
-    if machine.hold:
-        return None
-    if machine.name in plan.excluded:
-        return EventReason.CANNOT_BE_WOKEN
-    if machine.name in plan.needed or machine.name in plan.kept_awake:
-        return EventReason.NEEDED
-    if observe.in_collector_warmup(pool) or _unknown_jobs_may_need(pool, plan, machine):
-        return EventReason.POOL_UNKNOWN
-    if idle[rules.group] <= rules.spares:
-        return EventReason.WARM_SPARE
-    # An order to sleep beats a forecast.
-    is_unasked = rules.sleep_after == "auto" and not machine.power_down
-    is_expected = is_unasked and idle[rules.group] <= plan.expected.get(rules.group, 0)
-    return EventReason.EXPECTED if is_expected else None
-
-
-def _unknown_jobs_may_need(pool: PoolState, plan: Plan, machine: Machine) -> bool:
-    """Jobs that were not examined do not need a machine that the negotiator leaves idle."""
-    if plan.complete:
-        return False
-    if any(map(pool.is_newly_silent, plan.silent_schedds)):
-        return True
-    patience = 3 * plan.negotiator_period
-    return machine.idle_since >= max(plan.negotiated_since, pool.now - patience)
-
-
-def begin(pool: PoolState, plan: Plan) -> None:
-    """Begins the power-downs that are due. Only a plan made just now says what jobs need."""
-    up = [m for m in pool.in_state(State.UP) if not m.jobs_running]
-    free = [m for m in up if not (m.hold or m.name in plan.needed or m.is_going_down)]
-    idle = Counter(pool.rules(machine).group for machine in free)
-    policy, begun, window = pool.policy, Counter[str](), abs(pool.policy.interval)
-    recent = limits.starts_in_window(pool.global_state.stops, pool.now, window).total()
-    for machine in pool.pending():
-        if machine.power_down and not machine.is_going_down and machine.jobs_running:
-            # A `sleep` command that waited for this job to end could act hours later.
-            _abandon(pool, machine, EventReason.NOT_IDLE)
-    for machine in sorted(up, key=lambda m: (m.power_down is None, m.idle_since)):
-        if not (reason := _reason_to_begin(pool, machine)):
-            continue
-        if why := _why_not_now(pool, machine, plan, idle):
-            if machine.power_down:
-                _abandon(pool, machine, why)
-        elif not 0 < policy.max_sleeps <= recent + begun.total():
-            group = pool.rules(machine).group
-            begun[group] += 1
-            idle[group] -= not machine.hold
-            _drain(pool, machine, reason)
-    if begun:
-        pool.update_global(
-            stops=limits.with_starts_added(pool.global_state.stops, begun, pool.now, window)
-        )
-
-
-def _reason_to_begin(pool: PoolState, machine: Machine) -> str | None:
-    policy, now = pool.policy, pool.now
-    if machine.power_down:
-        return None if machine.is_going_down else machine.power_down.reason
-    may_retry = now - machine.stopped_at >= policy.min_awake
-    if machine.hold:
-        asked_at = [hold.since for hold in machine.holds if hold.then_off]
-        wanted = asked_at and machine.gate is Gate.CLOSED
-        first_try = any(machine.stopped_at < since for since in asked_at)
-        return EventReason.DRAINED if wanted and (may_retry or first_try) else None
-    # While waking is off or fails everywhere, a machine that is up is worth keeping.
-    after = pool.rules(machine).sleep_after
-    if not after or pool.global_state.paused_by or policy.interval < 0 or breaker.is_open(pool):
-        return None
-    settled = now - machine.since >= policy.min_awake and not machine.awaiting_job
-    is_due = now - machine.idle_since >= (_LEAST_IDLE if after == "auto" else after)
-    return EventReason.IDLE if settled and may_retry and is_due else None
-
-
-def up_for_expected_demand(pool: PoolState) -> set[str]:
-    """Returns the idle machines that the forecast keeps up. Those idle longest go down first."""
-    wanted, kept = Counter(pool.plan.expected if pool.plan else {}), set()
-    for machine in sorted(pool.in_state(State.UP), key=lambda m: -m.idle_since) if wanted else ():
-        rules, is_free = pool.rules(machine), not (machine.jobs_running or machine.power_down)
-        if is_free and not machine.hold and rules.sleep_after == "auto" and wanted[rules.group]:
-            wanted[rules.group] -= 1
-            kept.add(machine.name)
-    return kept
-
-
-def _drain(pool: PoolState, machine: Machine, reason: str) -> None:
+def begin(pool: PoolState, machine: Machine, reason: str) -> None:
     hibernate = pool.rules(machine).sleep_method is SleepMethod.HIBERNATE
     power_down = PowerDown(reason, deadline=pool.now + pool.policy.sleep_timeout)
     pool.update(machine, power_down=power_down, stopped_at=pool.now)
@@ -161,6 +67,7 @@ def cancel_stray_drains(pool: PoolState) -> None:
 def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
     seen, method = pool.statuses.get(machine.name), pool.rules(machine).sleep_method
     drained = seen and seen.live and seen.drained and not seen.jobs_running
+    is_needed = pool.plan and machine.name in pool.plan.needed
     if power_down.stage is Stage.UNDOING:
         _cancel_drain(pool, machine)
     elif _is_past_deadline(pool, machine, power_down) and seen and seen.live:
@@ -169,7 +76,7 @@ def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
     elif power_down.stage is Stage.ORDERED:
         # The BMC is asked even after the deadline, because roosterd may have been away.
         _ask_whether_off(pool, machine, _RETRY)
-    elif not machine.hold and pool.plan and machine.name in pool.plan.needed:
+    elif is_needed and not machine.hold and power_down.reason != EventReason.OVER_CAP:
         _undo(pool, machine, EventReason.NEEDED)
     elif method is None or method is SleepMethod.HIBERNATE:  # A reload has changed the method.
         _undo(pool, machine, EventReason.NO_SLEEP_METHOD)
@@ -197,7 +104,7 @@ def _undo(
     _cancel_drain(pool, machine)
 
 
-def _abandon(pool: PoolState, machine: Machine, why: EventReason | Diagnosis) -> None:
+def abandon(pool: PoolState, machine: Machine, why: EventReason | Diagnosis) -> None:
     pool.record(EventKind.STOP_UNDONE, pool.update(machine, power_down=None), why)
 
 
@@ -228,7 +135,7 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: St
         if op is StartdOp.CANCEL_DRAIN and stage is Stage.UNDOING and not result.error:
             pool.update(machine, power_down=None)
     elif result.not_idle:
-        _abandon(pool, machine, EventReason.NOT_IDLE)
+        abandon(pool, machine, EventReason.NOT_IDLE)
     elif result.error:
         _undo(pool, machine, EventReason.DRAIN_FAILED, result.error)
     elif stage is Stage.DRAINING:

@@ -24,7 +24,14 @@ from roosterd.core.lifecycle import (
     gates,
     holds,
     marks,
+    maintenance,
+    power_caps,
     power_down,
+    power_down_choice,
+    retirement,
+    scheduled_wakes,
+    stay_awake,
+    window_orders,
     wake_queue,
     waking,
     wrong_device,
@@ -47,16 +54,22 @@ _OUTDATE_THE_PLAN = frozenset(
         EventKind.POWER_CUT,
         EventKind.CALLED_OFF,
         EventKind.DEVICE_TRUSTED,
+        EventKind.WINDOW_ADDED,
+        EventKind.WINDOW_CANCELLED,
     }
 )
 
 
 def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
     """Does all that is due. Planned wakes and power-downs begin only on a `plan` made just now."""
-    holds.follow_configuration(pool)
+    window_orders.drop_ended(pool)
+    holds.follow_windows(pool)
+    retirement.proceed(pool)
+    maintenance.proceed(pool)
     if plan:
         holds.adopt(pool)
         wake_queue.apply(pool, plan)
+        scheduled_wakes.queue_due(pool, plan)
         checks.queue_due(pool, plan)
 
     failed_wakes.settle_overdue(pool)
@@ -65,11 +78,13 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
     waking.start_queued(pool, just_planned=plan is not None)
     waking.send_requests(pool)
 
+    stay_awake.update_orders(pool)  # A node may hibernate as soon as its gate is open.
     gates.update_gates(pool)
     checks.let_sleep(pool)
     if plan:
         if not pool.policy.dry_run:
-            power_down.begin(pool, plan)
+            power_down_choice.begin_due(pool, plan)
+            power_caps.request_readings(pool)
         power_down.cancel_stray_drains(pool)
         pool.timers.prune(pool.now)
     power_down.proceed(pool)
@@ -103,8 +118,10 @@ def confirm(pool: PoolState, request: PowerRequest | StartdRequest) -> bool:
     if not (machine := pool.machines.get(request.machine)):
         return False
     match request:
-        case StartdRequest(op=StartdOp.RESTORE_AD) | PowerRequest(op=PowerOp.STATUS):
+        case StartdRequest(op=StartdOp.STAY_AWAKE) | PowerRequest(op=PowerOp.STATUS):
             return True
+        case StartdRequest(op=StartdOp.RESTORE_AD | StartdOp.REMOVE_ADS):
+            return bool(machine.retired_by) == (request.op is StartdOp.REMOVE_ADS)
         case StartdRequest(op=StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.EVICT):
             return gates.is_still_wanted(pool, machine, request.op)
         case StartdRequest():
@@ -124,7 +141,9 @@ def confirm(pool: PoolState, request: PowerRequest | StartdRequest) -> bool:
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
     if result.diagnosis is Diagnosis.SHARED_BMC and request.machine in pool.machines:
         pool.shared_bmcs[request.machine] = result.detail
-    if request.wake_id is None:
+    if request.op is PowerOp.METER:
+        power_caps.on_reading(pool, request.machine, result)
+    elif request.wake_id is None:
         power_down.on_power_result(pool, request, result)
     else:
         waking.on_power_result(pool, request, result)
@@ -137,6 +156,10 @@ def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResu
                 gates.on_startd_result(pool, machine, request.op, result.error)
             case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE | StartdOp.CANCEL_DRAIN:
                 power_down.on_startd_result(pool, machine, request.op, result)
+            case StartdOp.STAY_AWAKE:
+                stay_awake.on_startd_result(pool, machine, result.error)
+            case StartdOp.REMOVE_ADS:
+                retirement.on_result(pool, machine, result.error)
 
 
 def on_mark_result(pool: PoolState, took: bool) -> None:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import Gate, Limit, State
+from roosterd.core.enums import EventReason, Gate, Limit, SleepMethod, State, WindowKind
 from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
 from roosterd.core.model import AwaitingJob, GlobalState, Machine
@@ -30,7 +31,8 @@ class PoolState(StoredState):
         # These names have only ads that roosterd leaves alone. True means that one has a mark.
         self.ignored: Mapping[str, bool] = {}
         self.boot_times: Mapping[tuple[str, ...], float] = {}  # See `like_machines.boot_times`.
-        self.checked: list[str] = []  # These machines have just come up for a check.
+        # These machines were woken for a check or for maintenance, which is over.
+        self.may_sleep_again: dict[str, EventReason] = {}
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()
@@ -56,11 +58,39 @@ class PoolState(StoredState):
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
         self.not_opened_at: dict[str, float] = {}  # An order to open each gate first failed then.
         self.closing_since: dict[str, float] = {}  # Each node took the order for its gate then.
+        # This startd of each machine under maintenance was found gone at this time.
+        self.gone_at: dict[str, tuple[int, float]] = {}
+        # Each window, by its name and start, begins to wake its machines so many seconds ahead.
+        self.leads: dict[tuple[str, float], float] = {}
+        # Each machine was read at this time to draw so many watts, and had jobs or none.
+        self.watts_read: dict[str, tuple[float, float, bool]] = {}
+
+    def copy(self) -> "PoolState":
+        """Returns a state on which an order can be tried without effect."""
+        copy = PoolState(self.policy, self.global_state, self.machines.values())
+        copy.now, copy.plan = self.now, self.plan
+        copy.macs, copy.shared_bmcs = dict(self.macs), dict(self.shared_bmcs)
+        for name, status in self.statuses.items():
+            copy.set_status(name, status)
+        return copy
 
     def rules(self, machine: Machine) -> MachineRules:
         """The rules of a machine whose device is barred lack the methods that would reach it."""
         rules = self.policy.rules.get(machine.name, self.policy.default_rules)
-        return self.policy.without(machine.wrong_device, rules) if machine.wrong_device else rules
+        if machine.wrong_device:
+            rules = self.policy.without(machine.wrong_device, rules)
+        if machine.holds and not rules.sleep_method and machine.is_held_for(WindowKind.OUTAGE):
+            rules = replace(rules, sleep_method=self.outage_sleep_method(machine))
+        return rules
+
+    def outage_sleep_method(self, machine: Machine) -> SleepMethod | None:
+        """Any shutdown is better than a power cut, so an outage needs no opt-in."""
+        rules = self.rules(replace(machine, holds=()))
+        if rules.sleep_method:
+            return rules.sleep_method
+        if (method := rules.status_method) and self.policy.capabilities[method].confirms_shutdown:
+            return SleepMethod(method)
+        return None if machine.gate is Gate.NONE else SleepMethod.HIBERNATE
 
     def set_status(self, name: str, status: MachineStatus | None) -> None:
         self._notable.pop(name, None)
@@ -69,11 +99,12 @@ class PoolState(StoredState):
             return
         self.statuses[name] = status
         unusual = status.gate not in (Gate.NONE, Gate.OPEN) or not status.marks_agree
-        if unusual or status.mark or status.drained:
+        is_kept_awake = status.live and (status.awake_until or 0) > status.heard
+        if unusual or status.mark or status.drained or is_kept_awake:
             self._notable[name] = status
 
     def notable(self) -> list[tuple[Machine, MachineStatus]]:
-        """Returns the machines whose ads show a mark, a drain or a gate that is not open."""
+        """Returns the machines whose ads show a mark, a drain, an order or a gate that is not open."""
         return [(self.machines[name], status) for name, status in self._notable.items()]
 
     def pending_or_notable(self) -> list[tuple[Machine, MachineStatus | None]]:
@@ -90,8 +121,8 @@ class PoolState(StoredState):
     def remove(self, name: str) -> None:
         super().remove(name)
         self.set_status(name, None)
-        times = self.polled_at, self.closing_since, self.not_opened_at
-        for table in (self.macs, self.waits, self.shared_bmcs, *times):
+        times = self.polled_at, self.closing_since, self.not_opened_at, self.gone_at
+        for table in (self.macs, self.waits, self.shared_bmcs, self.watts_read, *times):
             table.pop(name, None)
 
     def roll_back(self) -> None:

@@ -117,14 +117,15 @@ class StoredState:
         self._by_state[machine.state][name] = None
         has_timer = machine.retry_at or machine.hidden_until or machine.stop_order
         has_task = machine.wake or machine.marked or machine.shutting_down
-        if has_timer or has_task or needs_polling(machine):
+        if has_timer or has_task or machine.maintenance or machine.restore_at or needs_polling(machine):
             self._pending[name] = None
 
 
 def needs_polling(machine: Machine) -> bool:
     """Says whether roosterd waits for news of the machine, and so asks for it at every tick."""
     waits = machine.hold or machine.power_down or machine.awaiting_job or machine.restore_ad
-    return bool(waits or machine.state is State.WAKING or machine.gate_stage != GateStage.UNTOUCHED)
+    is_changing = machine.state is State.WAKING or machine.gate_stage != GateStage.UNTOUCHED
+    return bool(waits or is_changing or machine.retired_by)
 
 
 def _shifted(record: Any, seconds: float) -> Any:

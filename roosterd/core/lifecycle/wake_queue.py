@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from roosterd.core.enums import Cause, CounterName, EventKind, EventReason, Gate, Reason, State
-from roosterd.core.lifecycle import like_machines, unused_wakes
+from roosterd.core.lifecycle import like_machines, unused_wakes, windows
+from roosterd.core.lifecycle.power_caps import Headroom
 from roosterd.core.lifecycle.like_machines import Trait
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
@@ -13,20 +14,25 @@ from roosterd.core.model import JobShare, Machine, Wake
 from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
 from roosterd.core.setting_declaration import DAY
 
-PLANNED = frozenset(Cause) - {Cause.MANUAL, Cause.TRIAL, Cause.CHECK}
+SCHEDULED = frozenset({Cause.CALENDAR, Cause.RESTORE})
+PLANNED = frozenset(Cause) - {Cause.MANUAL, Cause.TRIAL, Cause.CHECK, *SCHEDULED}
 _OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
 _MAX_CLASSES_IN_EVENT = 20
 
 
 def planner_input(pool: PoolState) -> PlannerInput:
     pool.boot_times, recent = like_machines.boot_times(pool), like_machines.recent_wakes(pool)
+    (spares, spare_sets), headroom = windows.spares(pool), Headroom(pool)
+    sleepers = pool.in_state(State.ASLEEP, State.QUEUED, State.MISSING) if headroom else ()
     return PlannerInput(
         now=pool.now,
         planning=pool.policy.planning,
         machine_inputs=_machine_inputs(pool, like_machines.failure_shares(pool, recent)),
         hedging=like_machines.hedging(pool, recent),
         record=unused_wakes.track_record(pool),
-        spares={rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares},
+        spares=spares,
+        spare_sets=spare_sets,
+        over_cap=frozenset(machine.name for machine in sleepers if not headroom.admits(machine)),
         starts_left=Limits(pool).starts_left(),
         may_hide=pool.may_mark,
         hidden=frozenset(machine.name for machine, seen in pool.notable() if seen.mark),
@@ -38,13 +44,13 @@ def planner_input(pool: PoolState) -> PlannerInput:
 
 def availability(pool: PoolState, machine: Machine) -> Reason:
     wake, state = machine.wake, machine.state
-    if machine.hold or machine.gate_failure:
+    if machine.hold or machine.gate_failure or machine.retired_by:
         return Reason.HELD
     if state is State.UP:
         return Reason.BUSY if machine.is_going_down else Reason.ROOM
     if reason := _OUT_OF_USE.get(wake.origin if wake else state):
         return reason
-    if wake and (state is State.WAKING or wake.cause is Cause.MANUAL):
+    if wake and (state is State.WAKING or wake.cause is Cause.MANUAL or wake.cause in SCHEDULED):
         return Reason.BACKOFF if wake.overdue or wake.called_off else Reason.WAKING
     if not machine.slept_at and not pool.rules(machine).wake_missing:
         return Reason.MISSING
@@ -92,6 +98,7 @@ def _machine_input(
         like_machines.risk(pool, machine, failures),
         like_machines.has_woken_lately(pool, machine),
         pool.rules(machine).sleep_after == "auto",
+        pool.rules(machine).priority,
     )
 
 

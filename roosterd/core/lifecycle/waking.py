@@ -69,7 +69,8 @@ def start_queued(pool: PoolState, just_planned: bool) -> None:
     stagger = limits.Limits(pool)
     place = {a.machine: i for i, a in enumerate(pool.plan.wakes)} if pool.plan else {}
     wakes = [(machine, machine.wake) for machine in queued if machine.wake]
-    wakes.sort(key=lambda w: (_URGENCY[w[1].cause], place.get(w[0].name, len(place)), w[1].id))
+    wakes.sort(key=lambda w: (-pool.rules(w[0]).priority, w[1].id))
+    wakes.sort(key=lambda w: (_URGENCY[w[1].cause], place.get(w[0].name, len(place))))
     for machine, wake in wakes:
         planned = wake.cause in PLANNED
         if limit := stagger.blocking(machine, wake):

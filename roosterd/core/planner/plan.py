@@ -34,6 +34,7 @@ class MachineInput(NamedTuple):
     risk: int = 0  # This is higher the more of the machine's like have lately failed to wake.
     woken_lately: bool = False
     sleeps_by_forecast: bool = False
+    priority: int = 0
 
 
 class Hedging(NamedTuple):
@@ -66,7 +67,10 @@ class PlannerInput:
     machine_inputs: Mapping[str, MachineInput]
     record: TrackRecord = TrackRecord()
     hedging: Hedging = Hedging()
-    spares: Mapping[str, int] = field(default_factory=dict)  # The key is the group.
+    # The key of `spares` is a group, or else the set in which `spare_sets` puts some machines.
+    spares: Mapping[str, int] = field(default_factory=dict)
+    spare_sets: Mapping[str, str] = field(default_factory=dict)
+    over_cap: frozenset[str] = frozenset()  # Some power cap has no room for these sleepers.
     starts_left: Mapping[str, int] = field(default_factory=dict)  # Only limited groups are here.
     may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
     hidden: frozenset[str] = frozenset()  # These machines' ads have a mark.

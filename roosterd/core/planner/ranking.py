@@ -7,7 +7,9 @@ from typing import NamedTuple
 class SleeperRank(NamedTuple):
     """The sleeper with the lowest rank wins. The fields are compared in the order declared here."""
 
+    over_cap: bool  # A power cap has no room for it, so its wake would wait.
     unused_count: int  # So many of its wakes in a row ran no job.
+    negated_priority: int  # The settings give its group a priority.
     risk: int  # It has not woken lately, and is like machines that have failed to.
     may_stay_asleep: bool  # Its UNHIBERNATE is not true without a match, so nothing else wakes it.
     negated_site_rank: float  # The site ranks sleepers with ROOSTER_UNHIBERNATE_RANK.
@@ -19,12 +21,13 @@ class SleeperRank(NamedTuple):
     # break the ties that are left.
 
     not_queued: bool = False  # No wake is queued for it, so choosing it might withdraw another.
+    negated_late_rank: float = 0.0  # With rooster.rank_after_packing, the site's rank counts here.
     boots: int = 0  # Preferring few boots spreads the wear over like machines.
     name: str = ""
 
     def tier(self, group_out_of_starts: bool = False, idles_gpu: bool = False) -> "SleeperRank":
         """Returns the rank without its tie-breaks. The two arguments change during packing."""
-        return _cached_rank(*self[:4], group_out_of_starts, idles_gpu)
+        return _cached_rank(*self[:6], group_out_of_starts, idles_gpu)
 
 
 _cached_rank = lru_cache(SleeperRank)  # Packing asks for the same few tiers thousands of times.

@@ -43,6 +43,8 @@ class Supply:
     ) -> None:
         self._slots, self._inputs = snapshot.machines, planner_input.machine_inputs
         self._matcher, self._limits = matcher, limits
+        self._over_cap = planner_input.over_cap
+        self._ranks_late = planner_input.planning.rank_after_packing
         self._policy = UnhibernatePolicy(planner_input.planning, matcher.exprs)
         self.machines: defaultdict[Reason, list[str]] = defaultdict(list)
         self.excluded: set[str] = set()
@@ -123,11 +125,15 @@ class Supply:
     def _sleepers(self, availability: Reason) -> Iterator[Sleeper]:
         for name in self.machines[availability]:
             machine = self._inputs[name]
+            site_rank = self._policy.site_rank(self._slots[name], machine.queued)
             rank = SleeperRank(
+                over_cap=name in self._over_cap,
+                negated_priority=-machine.priority,
                 unused_count=machine.unused_count,
                 risk=machine.risk,
                 may_stay_asleep=name not in self.must_wake,
-                negated_site_rank=-self._policy.site_rank(self._slots[name], machine.queued),
+                negated_site_rank=0.0 if self._ranks_late else -site_rank,
+                negated_late_rank=-site_rank if self._ranks_late else 0.0,
                 not_queued=not machine.queued,
                 boots=machine.boots,
                 name=name,

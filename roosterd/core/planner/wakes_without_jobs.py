@@ -73,14 +73,16 @@ def wakes_without_jobs(
     if not (supply.must_wake or given.spares or expected or unhidden):
         return []
     idle = Counter(machines[name].group for name in demand.idle)
+    spare = Counter(given.spare_sets.get(name, machines[name].group) for name in demand.idle)
     wakes, woken = [], {wake.machine for wake in for_jobs}
     for sleeper in sorted(
         (s for s in supply.sleepers if s.name not in woken), key=lambda s: s.rank
     ):
         group = sleeper.config_group
+        spare_set = given.spare_sets.get(sleeper.name, group)
         if sleeper.name in supply.must_wake:
             cause = Cause.UNHIBERNATE
-        elif idle[group] < given.spares.get(group, 0):
+        elif spare[spare_set] < given.spares.get(spare_set, 0):
             cause = Cause.SPARE
         elif idle[group] < expected.get(group, 0) and machines[sleeper.name].sleeps_by_forecast:
             cause = Cause.EXPECTED
@@ -89,6 +91,7 @@ def wakes_without_jobs(
         else:
             continue
         idle[group] += 1
+        spare[spare_set] += 1
         wakes.append(Assignment(sleeper.name, cause))
     return wakes
 

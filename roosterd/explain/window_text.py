@@ -1,0 +1,48 @@
+"""Windows, power caps and maintenance, each as one line."""
+
+from collections.abc import Iterator
+
+from roosterd.control.replies import CapReport, MaintenanceReport, WindowReport
+from roosterd.explain.formatting import counted, duration, span, weekday_and_time
+from roosterd.explain.messages import MAINTENANCE_STAGE
+
+
+def window_line(window: WindowReport, now: float) -> str:
+    when = f"In {duration(window['start'] - now)}" if window["start"] > now else "Now"
+    whom = f"{window['hosts'] or 'the pool'} ({counted(window['machines'], 'machine')})"
+    times, effects = span(window["start"], window["end"]), ", ".join(_effects(window, now))
+    return f'{when}: {window["kind"]} "{window["name"]}" on {whom}, {times}: {effects}'
+
+
+def _effects(window: WindowReport, now: float) -> Iterator[str]:
+    for effect, at in (
+        ("kept on", window["wakes_from"]),
+        ("no new jobs", window["holds_from"]),
+        ("powered down", window["powers_down_from"]),
+    ):
+        if at is not None:
+            yield f"{effect} from {weekday_and_time(at)}" if now < at < window["start"] else effect
+    if window["evict"]:
+        yield "jobs that still run are EVICTED"
+    if window["spares"] is not None:
+        yield counted(window["spares"], "spare")
+    if window["max_watts"]:
+        yield f"at most {window['max_watts']:,.0f} W" + ", by draining" * window["drain_to_cap"]
+
+
+def cap_line(cap: CapReport) -> str:
+    line = f"Power, {cap['name']}: {cap['watts']:,.0f} W of {cap['max_watts']:,.0f} W"
+    if cap["watts_read"]:
+        line += f" ({cap['watts_read']:,.0f} W of it read from devices)"
+    if cap["without_watts"]:
+        line += f", not counting {counted(cap['without_watts'], 'machine')} with no watts"
+    if cap["watts"] > cap["max_watts"]:
+        others = "drained" if cap["drain_to_cap"] else "left to run"
+        line += f". OVER THE CAP: idle machines with a sleep_method go down; busy ones are {others}"
+    return line
+
+
+def maintenance_line(record: MaintenanceReport) -> str:
+    why = record["output"].partition("\n")[0]
+    stage = MAINTENANCE_STAGE[record["stage"]].text
+    return f"maintenance for {record['reason']}: {stage}{f': {why}' if why else ''}"

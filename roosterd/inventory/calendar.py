@@ -1,0 +1,87 @@
+"""Turns the [[hold]] and [[window]] tables into the calendar that the lifecycle follows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from roosterd.core.enums import WindowKind
+from roosterd.core.model import Window
+from roosterd.core.policy import CalendarEntry, Span
+from roosterd.errors import HostError
+from roosterd.inventory.recurrence import Recurrence
+from roosterd.inventory.selection import Candidate, Selection, in_settings
+from roosterd.inventory.tables import HoldTable, InventoryInput, WindowTable
+
+MAX_WINDOWS = 1000
+_EFFECTS = ("keep_on", "no_jobs", "spares", "max_watts")
+
+
+class Calendar:
+    def __init__(self, tables: InventoryInput, groups: Collection[str], problems: list[str]) -> None:
+        self._entries: list[tuple[CalendarEntry, Selection | None]] = []
+        file, names = str(tables.toml_file), set()
+        if tables.windows[MAX_WINDOWS:]:
+            problems.append(f"{tables.windows[-1].place}: over {MAX_WINDOWS} windows; use days")
+        given: list[HoldTable | WindowTable] = [*tables.holds, *tables.windows[:MAX_WINDOWS]]
+        for table in given:
+            try:
+                entry = _hold(table, file) if isinstance(table, HoldTable) else _window(table, file)
+                selection = in_settings(table.hosts, groups) if table.hosts else None
+                self._entries.append((entry, selection))
+            except HostError as error:
+                problems.append(f"{table.place}: hosts: {error}")
+            except ValueError as error:
+                problems.append(f"{table.place}: {error}")
+            if isinstance(table, WindowTable):
+                if table.name.casefold() in names:
+                    problems.append(f"{table.place}: there is already a window {table.name}")
+                names.add(table.name.casefold())
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def names(self) -> set[str]:
+        """Returns the machines that the tables spell out."""
+        return {name.lower() for _, each in self._entries if each for name in each.spellings()}
+
+    def entries(self, machines: Sequence[Candidate]) -> Iterator[CalendarEntry]:
+        for entry, selection in self._entries:
+            covered = selection and frozenset(selection.filter(machines))
+            yield entry._replace(window=replace(entry.window, machines=covered))
+
+
+def _hold(table: HoldTable, file: str) -> CalendarEntry:
+    if table.end and table.end <= table.start:
+        raise ValueError("the hold's end is not after its start; correct one")
+    hosts = ",".join(table.hosts)
+    window = Window(WindowKind.HOLD, table.reason, hosts, table.by, file, no_jobs=True)
+    return CalendarEntry(window, partial(_unless_over, Span(table.start, table.end)))
+
+
+def _unless_over(span: Span, now: float) -> Span | None:
+    return None if 0 < span.end <= now else span
+
+
+def _window(table: WindowTable, file: str) -> CalendarEntry:
+    spares = table.spares if "spares" in table.given else None
+    if not (table.keep_on or table.no_jobs or table.max_watts or spares is not None):
+        raise ValueError(f"the window changes nothing; set one of {', '.join(_EFFECTS)}")
+    if (table.drain_before or table.evict) and not table.no_jobs:
+        raise ValueError("drain_before and evict go with no_jobs = true; set that too")
+    if table.drain_to_cap and not table.max_watts:
+        raise ValueError("drain_to_cap needs a cap; set max_watts in this window")
+    window = Window(
+        WindowKind.WINDOW,
+        table.name,
+        ",".join(table.hosts),
+        table.by,
+        file,
+        keep_on=table.keep_on,
+        no_jobs=table.no_jobs,
+        drain_before=table.drain_before,
+        evict=table.evict,
+        spares=spares,
+        max_watts=table.max_watts,
+        drain_to_cap=table.drain_to_cap,
+    )
+    return CalendarEntry(window, Recurrence(table).first_ending_after)

@@ -1,0 +1,107 @@
+"""When a [[window]] begins and ends, each time that it comes round."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
+from typing import TypeVar
+
+from dateutil.rrule import DAILY, rrule, rrulestr
+
+from roosterd.core.policy import Span
+from roosterd.inventory import times
+from roosterd.inventory.tables import WindowTable
+
+T = TypeVar("T")
+
+_LONGEST = timedelta(8)  # A window that recurs lasts at most a week.
+_BY_THE_DAY = re.compile(r"(?!.*BY(HOUR|MINUTE|SECOND))[\w=;,+-]*FREQ=(DAI|WEEK|MONTH|YEAR)LY\S*")
+_NEEDS_NO_FIRST_DATE = re.compile(r"(?!.*(INTERVAL|COUNT)).*(FREQ=DAILY|BY(MONTH|YEAR)?DAY)")
+
+
+class Recurrence:
+    def __init__(self, table: WindowTable) -> None:
+        """Raises ValueError, with the key at fault, if the table's times make no sense."""
+        self._zone = _read("timezone", times.time_zone, table.timezone)
+        self._start = _read("start", times.wall_time, table.start)
+        self._end = _read("end", times.wall_time, table.end)
+        self._days = _read("days", times.weekdays, ",".join(table.days))
+        self._dates = _read("dates", times.date_ranges, ",".join(table.dates))
+        self._holidays = _read("holidays", times.date_ranges, ",".join(table.holidays))
+        self._rule = table.rrule.strip().upper().removeprefix("RRULE:").rstrip(";")
+        self._answers: list[tuple[float, Span | None]] = []
+        self._check()
+        if self._start.weekday is not None:
+            self._days = {self._start.weekday}
+
+    def _check(self) -> None:
+        start = self._start
+        ways = (start.day, start.weekday is not None, self._days, self._rule)
+        if sum(map(bool, ways)) > 1 or (start.day and self._dates):
+            raise ValueError("say on which days it begins only once: in start, days or rrule")
+        if start.day:
+            begin = start.on(start.day, self._zone)
+            if self._end.next_after(begin, self._zone) <= begin:
+                raise ValueError("its end is not after its start; correct one")
+        elif self._end.day:
+            raise ValueError("its end has a date, and its start has none; for a term, use dates")
+        if self._rule:
+            _read("rrule", self._check_rule, self._rule)
+
+    def _check_rule(self, rule: str) -> None:
+        remedy = 'write "FREQ=MONTHLY;BYDAY=1SA", and give the time of day in start'
+        if not _BY_THE_DAY.fullmatch(rule) or re.search(r"INTERVAL=(?![1-9])", rule):
+            raise ValueError(f"{rule!r} is not a rule for days; {remedy}")
+        if not (self._dates or _NEEDS_NO_FIRST_DATE.match(rule)):
+            raise ValueError(f"{rule!r} counts from a first day; give the range in dates")
+        try:
+            occurs = next(self._days_from(date(2000, 1, 1)), None)
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise ValueError(f"{rule!r} is not a rule ({error}); {remedy}") from None
+        if not occurs:
+            raise ValueError(f"{rule!r} fits no day; correct it, or its dates")
+
+    def first_ending_after(self, now: float) -> Span | None:
+        """The last answers are kept, because the daemon asks at every tick."""
+        for asked_at, span in self._answers:
+            if asked_at <= now and (span is None or now < span.end):
+                return span
+        span = next((span for span in self._spans(now) if span.end > now), None)
+        self._answers = [(now, span), *self._answers[:3]]
+        return span
+
+    def _spans(self, now: float) -> Iterator[Span]:
+        earliest = datetime.fromtimestamp(now, self._zone).date() - _LONGEST
+        clock = self._start.clock.replace(tzinfo=None)
+        for day in [self._start.day] if self._start.day else self._days_from(earliest):
+            if not _is_among(day, self._holidays):
+                start = self._start.on(day, self._zone)
+                # A start that daylight saving moves past the end must not make a whole day of it.
+                is_same_day = self._end[1:] == (None, None) and self._end.clock > clock
+                end = self._end._replace(day=day) if is_same_day else self._end
+                if (end_at := end.next_after(start, self._zone)) > start:
+                    yield Span(start, end_at)
+
+    def _days_from(self, earliest: date) -> Iterator[date]:
+        first = datetime.combine(min(self._dates)[0] if self._dates else earliest, time())
+        last = max((end for _, end in self._dates), default=date.max)
+        rule = (
+            rrulestr(self._rule, dtstart=first, ignoretz=True)
+            if self._rule
+            else rrule(DAILY, first, byweekday=sorted(self._days) or None)
+        )
+        for moment in rule:
+            if (day := moment.date()) > last:
+                return
+            if day >= earliest and (not self._dates or _is_among(day, self._dates)):
+                yield day
+
+
+def _is_among(day: date, ranges: list[tuple[date, date]]) -> bool:
+    return any(first <= day <= last for first, last in ranges)
+
+
+def _read(key: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
