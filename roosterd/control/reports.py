@@ -14,8 +14,8 @@ from roosterd.core.lifecycle import (
     observe,
     power_caps,
     power_down_choice,
-    windows,
     unused_wakes,
+    windows,
 )
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
@@ -41,7 +41,10 @@ def status(
     pool, counters = engine.pool_state, engine.store.counters()
     pool.now = engine.clock.now()  # The windows and the caps are those of this moment.
     kept_on = windows.kept_on(pool)
-    paused_by, expected = pool.global_state.paused_by, power_down_choice.up_for_expected_demand(pool)
+    paused_by, expected = (
+        pool.global_state.paused_by,
+        power_down_choice.up_for_expected_demand(pool),
+    )
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
@@ -104,7 +107,9 @@ def _attention(machine: Machine) -> int:
     return -1 if machine.holds or machine.wrong_device else _BY_ATTENTION.index(machine.state)
 
 
-def _machine(pool: PoolState, machine: Machine, expected: Collection[str], window: Window | None) -> replies.MachineReport:
+def _machine(
+    pool: PoolState, machine: Machine, expected: Collection[str], window: Window | None
+) -> replies.MachineReport:
     wake, seen = machine.wake, pool.statuses.get(machine.name)
     waits_for, boot_time = pool.waits.get(machine.name), like_machines.expected_boot(pool, machine)
     return {
@@ -217,7 +222,10 @@ def events(
     short_names = Counter(map(short_name, known))
     full = {s: n for n in known if (s := short_name(n)) not in known and short_names[s] == 1}
     if names is not None:
-        names = {*names, *(short_name(name) for name in names if full.get(short_name(name)) == name)}
+        names = {
+            *names,
+            *(short_name(name) for name in names if full.get(short_name(name)) == name),
+        }
     rows = engine.store.events(names, since, after_id, most)
     found = [cast(replies.EventReport, {"id": number, **asdict(event)}) for number, event in rows]
     for event in found:

@@ -28,7 +28,11 @@ def answer(
     chosen = None if names is None or request.hosts == ["*"] else frozenset(names)
     if kind := CANCELLING.get(request.command):
         removed = window_orders.cancel(pool, kind, chosen, request.reason, by)
-        return {"added": None, "removed": [window_report(pool, w) for w in removed], "obstacles": {}}
+        return {
+            "added": None,
+            "removed": [window_report(pool, w) for w in removed],
+            "obstacles": {},
+        }
     if chosen == frozenset():
         raise RequestError("the selection has no machine; `roosterd status` lists them", 2)
     if 0 < request.end <= max(request.start, pool.now):

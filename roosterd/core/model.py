@@ -10,8 +10,6 @@ from typing import Annotated, NamedTuple
 
 from roosterd.core.addresses import short_name
 from roosterd.core.enums import (
-    MaintenanceStage,
-    WindowKind,
     BreakerState,
     Cause,
     Device,
@@ -19,10 +17,12 @@ from roosterd.core.enums import (
     EventKind,
     Gate,
     GateStage,
+    MaintenanceStage,
     Method,
     PowerDownStage,
     PowerState,
     State,
+    WindowKind,
 )
 
 # An Instant is seconds since the epoch, or 0 for never. It moves along when the clock is stepped.

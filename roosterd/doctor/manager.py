@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
+from roosterd.core.classads.ad import references
 from roosterd.core.enums import OnFailure
 from roosterd.core.policy import MachineRules, PlannerSettings
-from roosterd.core.classads.ad import references
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import DROP_IN, hosts, token_command
 

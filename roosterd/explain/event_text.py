@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from roosterd.control.replies import EventDetail, EventReport
-from roosterd.core.enums import Cause, EventKind, EventReason, MaintenanceStage, Method, State, UnusedCause
+from roosterd.core.enums import (
+    Cause,
+    EventKind,
+    EventReason,
+    MaintenanceStage,
+    Method,
+    State,
+    UnusedCause,
+)
 from roosterd.explain import messages
 from roosterd.explain.formatting import counted, duration, holder, span
 

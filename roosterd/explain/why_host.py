@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import TypedDict
 
 from roosterd.control import reports
-from roosterd.control.client import ControlClient
 from roosterd.control.chosen_machines import chosen
+from roosterd.control.client import ControlClient
 from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
 from roosterd.core.enums import (
     Diagnosis,
@@ -111,7 +111,14 @@ def _magic_packet(session: ReadOnlySession, name: str) -> MagicPacket | None:
     settings = session.config.inventory.host(name, pool.machines).settings(wol.WolSettings)
     addresses, port, doubt = wol.route(settings, machine.nic)
     source = "the inventory" if macs.listed_mac(pool, machine) else "its ad"
-    return MagicPacket(mac=mac, mac_from=source, addresses=list(addresses), port=port, doubt=doubt, relays=list(settings.relays))
+    return MagicPacket(
+        mac=mac,
+        mac_from=source,
+        addresses=list(addresses),
+        port=port,
+        doubt=doubt,
+        relays=list(settings.relays),
+    )
 
 
 def _never_seen(name: str) -> Answer:

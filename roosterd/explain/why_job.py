@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from roosterd.condor.calls import NotPlanned
 from roosterd.control import reports
-from roosterd.core.enums import Limit, Reason
 from roosterd.control.replies import StatusReply
+from roosterd.core.enums import Limit, Reason
 from roosterd.core.lifecycle import unused_wakes
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.engine.read_only_session import ReadOnlySession

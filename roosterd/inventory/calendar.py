@@ -17,7 +17,9 @@ _EFFECTS = ("keep_on", "no_jobs", "spares", "max_watts")
 
 
 class Calendar:
-    def __init__(self, tables: InventoryInput, groups: Collection[str], problems: list[str]) -> None:
+    def __init__(
+        self, tables: InventoryInput, groups: Collection[str], problems: list[str]
+    ) -> None:
         self._entries: list[tuple[CalendarEntry, Selection | None]] = []
         file, names = str(tables.toml_file), set()
         if tables.windows[MAX_WINDOWS:]:

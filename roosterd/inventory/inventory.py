@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from roosterd.core.model import Hold
 from roosterd.core.policy import DEFAULT_GROUP, MachineRules
 from roosterd.inventory import method_needs, templates, validate
 from roosterd.inventory.builder import HostBuilder
+from roosterd.inventory.calendar import Calendar
 from roosterd.inventory.hostlist import NameIndex, fold
 from roosterd.inventory.merge import GroupHosts, InventoryEntry, merge, take_addresses
-from roosterd.inventory.calendar import Calendar
 from roosterd.inventory.tables import InventoryInput
 from roosterd.power.host import Host
 

@@ -11,7 +11,7 @@ from roosterd.errors import HostError
 from roosterd.inventory.files import InventoryRow, read_inventory
 from roosterd.inventory.hostlist import MAX_HOSTS, NameIndex
 from roosterd.inventory.selection import Candidate, Selection, in_settings
-from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, InventoryInput, TomlTable
+from roosterd.inventory.tables import GroupTable, HostTable, InventoryInput, TomlTable
 
 MAX_ROWS = 3 * MAX_HOSTS
 

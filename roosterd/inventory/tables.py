@@ -7,7 +7,17 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from roosterd.core.addresses import mac_address
-from roosterd.core.setting_declaration import MILLION, REQUIRED, YEAR, HostRanges, Seconds, Timestamp, TimeText, TimeTexts, file_key
+from roosterd.core.setting_declaration import (
+    MILLION,
+    REQUIRED,
+    YEAR,
+    HostRanges,
+    Seconds,
+    Timestamp,
+    TimeText,
+    TimeTexts,
+    file_key,
+)
 from roosterd.power.backend import Keys
 
 GROUP_NAME = r"^\w([\w .-]{0,62}\w)?$"

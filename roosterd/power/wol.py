@@ -16,8 +16,8 @@ from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import HostNames, file_key
 from roosterd.power import relay
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
-from roosterd.power.relay_client import RelayClient
 from roosterd.power.host import Host, MethodSettings
+from roosterd.power.relay_client import RelayClient
 
 NO_SUBNET = "its ad's mask names no subnet, and its address is on none of this host's"
 

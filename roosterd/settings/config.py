@@ -16,7 +16,14 @@ from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.inventory import Inventory
 from roosterd.inventory.selection import Candidate
-from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, InventoryInput, TomlTable, WindowTable
+from roosterd.inventory.tables import (
+    GroupTable,
+    HoldTable,
+    HostTable,
+    InventoryInput,
+    TomlTable,
+    WindowTable,
+)
 from roosterd.power.backend import Keys, Target
 from roosterd.power.broker_settings import TLS_PORT
 from roosterd.power.host import Host, is_secret
@@ -82,7 +89,11 @@ class Config:
         groups = {group for group, rules in by_group.items() if rules.watts or rules.busy_watts}
         groups |= {policy.rules[name].group for name in with_watts}
         keys = ["rooster.max_watts"] if policy.max_watts and not groups else []
-        keys += [f"group.{g}.max_watts" for g, rules in by_group.items() if rules.max_watts and g not in groups]
+        keys += [
+            f"group.{g}.max_watts"
+            for g, rules in by_group.items()
+            if rules.max_watts and g not in groups
+        ]
         for window, _ in policy.calendar:
             has_watts = any(map(window.covers, with_watts)) if window.machines else groups
             if window.max_watts and not has_watts:

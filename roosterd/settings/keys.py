@@ -46,7 +46,8 @@ def by_table(settings: Iterable[Setting], tables: Iterable[str]) -> dict[str, di
 
 _POOL = by_table(all_declared(Settings), {"", *SECTIONS} - {"wake"})
 _MACHINE = by_table(
-    [*all_declared(GroupTable, HostTable, HoldTable, WindowTable), *MACHINE_KEYS], ["wake", "opt_in", *ARRAYS]
+    [*all_declared(GroupTable, HostTable, HoldTable, WindowTable), *MACHINE_KEYS],
+    ["wake", "opt_in", *ARRAYS],
 )
 TABLES = {table: (_POOL | _MACHINE)[table] for table in ("", *SECTIONS, *ARRAYS)}
 TABLES |= {t: _MACHINE["wake"] | _MACHINE["opt_in"] | _MACHINE[t] for t in ("group", "host")}

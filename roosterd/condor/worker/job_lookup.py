@@ -84,7 +84,9 @@ def _submitted(location: Ad, ids: Collection[tuple[int, int]], idle_at: float) -
     return [Ad.of(ad) for ad in ads]
 
 
-def running_jobs(collectors: Collectors, run_time: str, timeout: float) -> Answers[list[RunningJob]]:
+def running_jobs(
+    collectors: Collectors, run_time: str, timeout: float
+) -> Answers[list[RunningJob]]:
     """`run_time` is the expression by which a job declares how long it runs."""
     located = collectors.daemons(htcondor2.AdType.Schedd).items()
     return ask_each({name: partial(_running, name, at, run_time) for name, at in located}, timeout)

@@ -82,7 +82,9 @@ def remove(collectors: Collectors, name: str) -> str:
     Under EXPIRE_INVALIDATED_ADS, the first invalidation only makes an ad Absent.
     """
     for _ in range(_REMOVAL_ROUNDS):
-        if not (classads := collectors.slots(["Name", "MyAddress", "StartdIpAddr"], machines=[name])):
+        if not (
+            classads := collectors.slots(["Name", "MyAddress", "StartdIpAddr"], machines=[name])
+        ):
             return ""
         query = {"MyType": "Query", "TargetType": "Machine"}
         collectors.advertise([ClassAd({**ad, **query}) for ad in classads], "INVALIDATE_STARTD_ADS")

@@ -1,6 +1,6 @@
 """Finds dead machines before jobs do: wakes those that have slept long, and lets them sleep."""
 
-from roosterd.core.enums import Cause, EventReason, Reason, State
+from roosterd.core.enums import Cause, Reason, State
 from roosterd.core.lifecycle import breaker, power_down
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake_queue import availability, enqueue

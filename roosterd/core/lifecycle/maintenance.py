@@ -6,7 +6,16 @@ machine, wakes it and keeps it awake, and says when it is safe to go on.
 
 from dataclasses import replace
 
-from roosterd.core.enums import UNDER_WAY, Cause, CommandResult, EventKind, EventReason, Gate, State, WindowKind
+from roosterd.core.enums import (
+    UNDER_WAY,
+    Cause,
+    CommandResult,
+    EventKind,
+    EventReason,
+    Gate,
+    State,
+    WindowKind,
+)
 from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.core.hold_notes import MAX_HOLDS, is_for, plain
 from roosterd.core.lifecycle import holds, windows
@@ -54,7 +63,9 @@ def advance(
         _return_to_service(pool, machine, new)
     machine = _put(pool, machine, record, replace(new, since=pool.now))
     if stage is not Stage.WAITING:
-        pool.record(EventKind.MAINTENANCE, machine, new.stage, by=by, note=reason, message=new.output)
+        pool.record(
+            EventKind.MAINTENANCE, machine, new.stage, by=by, note=reason, message=new.output
+        )
     return CommandResult.ACCEPTED
 
 

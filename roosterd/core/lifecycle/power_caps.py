@@ -77,7 +77,9 @@ class Headroom:
 
     def __init__(self, pool: PoolState) -> None:
         self._pool, self._caps = pool, caps(pool)
-        self._left = [cap.watts - sum(map(self._reserved, powered(pool, cap))) for cap in self._caps]
+        self._left = [
+            cap.watts - sum(map(self._reserved, powered(pool, cap))) for cap in self._caps
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._caps)

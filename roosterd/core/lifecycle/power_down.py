@@ -1,6 +1,5 @@
 """Drains an idle machine, shuts it down softly, confirms that, and undoes it all on failure."""
 
-from collections import Counter
 from dataclasses import replace
 
 from roosterd.core.actions import PowerRequest, PowerResult, StartdOp, StartdRequest, StartdResult
@@ -8,7 +7,6 @@ from roosterd.core.enums import (
     Diagnosis,
     EventKind,
     EventReason,
-    Gate,
     Method,
     PowerOp,
     PowerState,
@@ -16,12 +14,11 @@ from roosterd.core.enums import (
     State,
 )
 from roosterd.core.enums import PowerDownStage as Stage
-from roosterd.core.lifecycle import breaker, limits, observe, wrong_device
+from roosterd.core.lifecycle import observe, wrong_device
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_power_down
 from roosterd.core.model import Machine, PowerDown
-from roosterd.core.planner.plan import Plan
 from roosterd.core.setting_declaration import HOUR
 
 _RETRY = 5.0

@@ -13,7 +13,9 @@ from roosterd.core.setting_declaration import DAY
 def queue_due(pool: PoolState, plan: Plan) -> None:
     _note_machines_up_before_outages(pool)
     kept_on = windows.kept_on(pool)
-    wanted = dict.fromkeys(_to_restore(pool), Cause.RESTORE) | dict.fromkeys(kept_on, Cause.CALENDAR)
+    wanted = dict.fromkeys(_to_restore(pool), Cause.RESTORE) | dict.fromkeys(
+        kept_on, Cause.CALENDAR
+    )
     for machine in pool.in_state(State.QUEUED):
         if machine.wake and machine.wake.cause in SCHEDULED and machine.name not in wanted:
             withdraw(pool, machine, EventReason.WINDOW_ENDED)

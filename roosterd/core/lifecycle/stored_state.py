@@ -117,7 +117,13 @@ class StoredState:
         self._by_state[machine.state][name] = None
         has_timer = machine.retry_at or machine.hidden_until or machine.stop_order
         has_task = machine.wake or machine.marked or machine.shutting_down
-        if has_timer or has_task or machine.maintenance or machine.restore_at or needs_polling(machine):
+        if (
+            has_timer
+            or has_task
+            or machine.maintenance
+            or machine.restore_at
+            or needs_polling(machine)
+        ):
             self._pending[name] = None
 
 

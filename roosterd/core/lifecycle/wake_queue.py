@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from roosterd.core.enums import Cause, CounterName, EventKind, EventReason, Gate, Reason, State
 from roosterd.core.lifecycle import like_machines, unused_wakes, windows
-from roosterd.core.lifecycle.power_caps import Headroom
 from roosterd.core.lifecycle.like_machines import Trait
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
+from roosterd.core.lifecycle.power_caps import Headroom
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
 from roosterd.core.model import JobShare, Machine, Wake
