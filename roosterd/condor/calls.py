@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from roosterd.core.analysis.preemption import Preemption
     from roosterd.core.classads.ad import Ad
     from roosterd.core.collector_view import CachedAds, CollectorView
+    from roosterd.core.planner.job_class import RuntimeKey
     from roosterd.core.planner.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
@@ -36,6 +37,15 @@ class NotPlanned(NamedTuple):
 
     cause: str = ""  # The cause is empty if the job has only just become idle, or waits its turn.
     schedd_left_out: bool = False
+
+
+class RunningJob(NamedTuple):
+    id: str
+    user: str
+    machine: str
+    started_at: float
+    runtime_key: RuntimeKey
+    declared_run_time: float | None
 
 
 class WorkerSettings(NamedTuple):
@@ -117,6 +127,9 @@ class WorkerCalls(Protocol):
     def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:
         """Reads from each schedd's history up to `most` jobs that were submitted since then."""
 
+    def running_jobs(self, run_time: str) -> Answers[list[RunningJob]]:
+        """Reads every job that runs. `run_time` is the expression that declares how long."""
+
     def explain_preemption(self, job: Ad) -> Preemption:
         """Tells whether this idle job will preempt a running one. `job` is the whole job ad."""
 
@@ -134,12 +147,3 @@ class WorkerCalls(Protocol):
 
     def read_policy(self) -> PoolPolicy:
         """Reads the pool's preemption policy as its administrators wrote it."""
-
-
-class RunningJob(NamedTuple):
-    id: str
-    user: str
-    machine: str
-    started_at: float
-    runtime_key: RuntimeKey
-    declared_run_time: float | None

@@ -48,7 +48,7 @@ class Calendar:
 
     def entries(self, machines: Sequence[Candidate]) -> Iterator[CalendarEntry]:
         for entry, selection in self._entries:
-            covered = selection and frozenset(selection.filter(machines))
+            covered = frozenset(selection.filter(machines)) if selection else None
             yield entry._replace(window=replace(entry.window, machines=covered))
 
 

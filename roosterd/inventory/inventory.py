@@ -13,6 +13,7 @@ from roosterd.inventory.hostlist import NameIndex, fold
 from roosterd.inventory.merge import GroupHosts, InventoryEntry, merge, take_addresses
 from roosterd.inventory.tables import InventoryInput
 from roosterd.power.host import Host
+from roosterd.power.registry import ADDRESS_KEYS
 
 
 class Inventory:
@@ -22,6 +23,7 @@ class Inventory:
         self._group_tables = tables.groups
         self._group_hosts = GroupHosts(tables.groups, problems)
         self._entries, columns = merge(tables, self._group_hosts, problems)
+        self.columns = columns
         self.macs_by_address = take_addresses(self._entries)
         self._index = NameIndex(self._entries)
         self.groups = {e.group for e in self._entries.values()} | {g.name for g in tables.groups}
@@ -70,6 +72,14 @@ class Inventory:
         """Returns the group of one of `names`."""
         entry = self._entries.get(name) or self._by_glob(name)
         return entry.group if entry else DEFAULT_GROUP
+
+    def fields(self, machines: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
+        """Yields each pool machine's values for placeholders. Its {host} is its name there."""
+        for name, host in self.match(machines):
+            entry, values = self._entries.get(host.name), host.values()
+            fields = (entry.columns() if entry else {}) | templates.name_fields(name, name)
+            fields |= {key: str(values[key]) for key in ADDRESS_KEYS if values[key]}
+            yield name, fields | {"group": host.rules.group, "mac": host.rules.mac or ""}
 
     def group_rules(self) -> dict[str, MachineRules]:
         """Returns the rules of each declared group, and of the default one."""
@@ -120,7 +130,7 @@ class Inventory:
     def _by_glob(self, name: str) -> InventoryEntry | None:
         """Returns an entry for a machine that no file names, if a group's glob fits it."""
         table = self._group_hosts.by_glob(name)
-        return table and InventoryEntry(name, name, group=table.name, group_table=table)
+        return InventoryEntry(name, name, group=table.name, group_table=table) if table else None
 
     def _ambiguous(
         self, name: str, listed: str, fits: Collection[str], entry: InventoryEntry | None

@@ -172,7 +172,10 @@ def _parts(text: str) -> Iterator[tuple[str, _Kind, str]]:
     if sign != ",":
         raise HostError(f"{sign} needs machines on its right; write @rack1!node07")
     for are_names, run in groupby(signed, key=lambda part: part[:2] == (",", _Kind.NAMES)):
-        yield from [(",", _Kind.NAMES, ",".join(part[2] for part in run))] if are_names else run
+        if are_names:
+            yield ",", _Kind.NAMES, ",".join(part[2] for part in run)
+        else:
+            yield from run
 
 
 def _kind_of(token: str) -> _Kind:

@@ -58,7 +58,7 @@ class HostTable(TomlTable):
 @dataclass(frozen=True, kw_only=True)
 class HoldTable(TomlTable):
     hosts: HostRanges = file_key("hold.hosts", REQUIRED, min_length=1)
-    """A selection: names, ranges, globs and @groups. A short name holds every machine that it fits."""
+    """Names, ranges, globs and @groups. A short name holds every machine that it fits."""
     reason: str = file_key("hold.reason", REQUIRED, min_length=1)
     """Why. Anyone who can read the status sees it."""
     by: str = file_key("hold.by", "")

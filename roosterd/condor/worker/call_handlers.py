@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from roosterd.condor.calls import Answers, FoundJob, NotPlanned, WorkerCalls, WorkerSettings
+from roosterd.condor.calls import Answers, FoundJob, NotPlanned, RunningJob, WorkerCalls, WorkerSettings
 from roosterd.condor.worker import (
     hold_gate,
     idle_drain,

@@ -104,7 +104,7 @@ class PoolState(StoredState):
             self._notable[name] = status
 
     def notable(self) -> list[tuple[Machine, MachineStatus]]:
-        """Returns the machines whose ads show a mark, a drain, an order or a gate that is not open."""
+        """Returns the machines whose ads show a mark, a drain, an order or a shut gate."""
         return [(self.machines[name], status) for name, status in self._notable.items()]
 
     def pending_or_notable(self) -> list[tuple[Machine, MachineStatus | None]]:

@@ -125,7 +125,7 @@ def spares(pool: PoolState) -> tuple[dict[str, int], dict[str, str]]:
     Any other machine's set is its group. Of two windows, the later one in the settings wins.
     """
     counts = {rules.group: rules.spares for rules in pool.policy.rules.values() if rules.spares}
-    sets = {}
+    sets: dict[str, str] = {}
     for window in in_force(pool):
         if window.spares is not None:
             counts[key := f"window:{window.name}"] = window.spares
