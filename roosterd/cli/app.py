@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import (
-    admin_commands,
+    cap, drain, maintain, outage, pause, release, retire, wake,
     config,
     demo,
     doctor,
@@ -33,12 +33,16 @@ app.command()(run.run)
 app.command()(demo.demo)
 app.command()(status.status)
 app.command()(plan.plan)
-app.command()(admin_commands.wake)
-app.command()(admin_commands.release)
-app.command()(admin_commands.drain)
-app.command()(admin_commands.sleep)
-app.command()(admin_commands.pause)
-app.command()(admin_commands.resume)
+app.command()(wake.wake)
+app.command()(release.release)
+app.command()(drain.drain)
+app.command()(drain.sleep)
+app.command()(maintain.maintain)
+app.command()(outage.outage)
+app.command()(cap.cap)
+app.command()(retire.retire)
+app.command()(pause.pause)
+app.command()(pause.resume)
 app.command()(config.reload)
 config.app.command()(shipped_files.files)
 app.add_typer(config.app, name="config")

@@ -15,8 +15,8 @@ UNDER_WAY = (CommandResult.QUEUED, CommandResult.ALREADY_WAKING)
 _ENDS = (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN)
 
 
-def follow(daemon: ControlClient, results: Mapping[str, CommandResult], after_id: int) -> bool:
-    """Returns whether every machine that was woken came up."""
+def follow(daemon: ControlClient, results: Mapping[str, CommandResult], after_id: int) -> dict[str, Milestone]:
+    """Returns how the check of each machine that was woken ended."""
     rows: dict[str, tuple[str, ...]] = {}
     for name, result in results.items():
         message = messages.COMMAND_RESULT[result]
@@ -37,6 +37,6 @@ def follow(daemon: ControlClient, results: Mapping[str, CommandResult], after_id
         return Milestone("up" if came_up else f"did not come up: {why}", came_up)
 
     woken = [name for name, result in results.items() if result in UNDER_WAY]
-    succeeded = follow_machines.follow(daemon, woken, checked)
+    ends = follow_machines.follow(daemon, woken, checked)
     output.print_table(("MACHINE", "RESULT", "BOOT", "METHOD", "CAUSE"), rows.values())
-    return succeeded
+    return ends

@@ -24,10 +24,10 @@ class Milestone(NamedTuple):
 Goal = Callable[[MachineReport, ControlClient], Milestone]
 
 
-def follow(daemon: ControlClient, names: list[str], goal: Goal) -> bool:
-    """Returns whether every machine got to the goal."""
-    last = dict.fromkeys(names, "")
-    succeeded, heard = True, time.monotonic()
+def follow(daemon: ControlClient, names: list[str], goal: Goal) -> dict[str, Milestone]:
+    """Returns where each machine ended."""
+    last, heard = dict.fromkeys(names, ""), time.monotonic()
+    ends: dict[str, Milestone] = {}
     with output.out.status("", spinner="dots") as spinner:
         while last:
             try:
@@ -47,12 +47,11 @@ def follow(daemon: ControlClient, names: list[str], goal: Goal) -> bool:
                     output.say(f"{name}: {step.line}", style)
                 last[key] = step.line
                 if step.succeeded is not None:
-                    succeeded &= step.succeeded
+                    ends[key] = step
                     del last[key]
-            done = len(names) - len(last)
-            spinner.update(f"{done} of {len(names)} done; Ctrl-C only stops watching")
+            spinner.update(f"{len(ends)} of {len(names)} done; Ctrl-C only stops watching")
             time.sleep(_POLL_INTERVAL if last else 0)
-    return succeeded
+    return ends
 
 
 def woken(machine: MachineReport, _daemon: ControlClient) -> Milestone:

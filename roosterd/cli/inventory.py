@@ -6,13 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from roosterd.cli import output
-from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.cli.options import AllOption, ConfigOption, HeldOption, HostsArgument, JsonOption, StateOption, selection
 from roosterd.errors import PoolError
 from roosterd.inventory.hostlist import resolve
 
 
 def inventory(
-    hosts: Annotated[list[str] | None, typer.Argument(help="Only these machines.")] = None,
+    hosts: HostsArgument = None,
+    every: AllOption = False,
+    states: StateOption = None,
+    held: HeldOption = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -21,7 +24,7 @@ def inventory(
 
     from roosterd.power.registry import ADDRESS_KEYS
 
-    report = asyncio.run(_report(config, hosts))
+    report = asyncio.run(_report(config, selection(hosts, every, states, held)))
     if as_json:
         output.print_json(report)
         return
@@ -42,6 +45,7 @@ def inventory(
 
 
 async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, Any]:
+    from roosterd.control.chosen_machines import chosen
     from roosterd.core.lifecycle.macs import mac_of
     from roosterd.engine.read_only_session import read_only_session
     from roosterd.power.registry import ADDRESS_KEYS
@@ -54,7 +58,7 @@ async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, 
         known = session.engine.pool_state.machines
         hosts = session.config.hosts([*known, *session.config.inventory.not_in_pool(known)])
         machines = []
-        for name in sorted(resolve(patterns, hosts) if patterns else hosts):
+        for name in sorted(chosen(session.config, known, patterns) if patterns else hosts):
             host, machine = hosts[name], known.get(name)
             mac = mac_of(session.engine.pool_state, machine) if machine else host.rules.mac
             values = host.values()

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from roosterd.errors import RequestError
+from roosterd.inventory.selection import HELD, narrowed
 
 ConfigOption = Annotated[
     Path | None,
@@ -21,8 +22,64 @@ ScheddOption = Annotated[
     str | None, typer.Option("--schedd", metavar="NAME", help="The schedd that has the job.")
 ]
 HostsArgument = Annotated[
-    list[str], typer.Argument(help="Short names, full names or ranges: node[001-250].")
+    list[str] | None,
+    typer.Argument(
+        help="Names, ranges, globs or groups: node[001-250], 'gpu*', @rack7.", show_default=False
+    ),
 ]
+AllOption = Annotated[bool, typer.Option("--all", help="Every machine.")]
+StateOption = Annotated[
+    list[str] | None,
+    typer.Option("--state", metavar="STATE", help="Only machines in this state; can be repeated."),
+]
+HeldOption = Annotated[bool, typer.Option("--held", help="Only machines that are held.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Say what it would do, and do nothing.")
+]
+NoWaitOption = Annotated[bool, typer.Option("--no-wait", help="Give the order and return.")]
+TimeZoneOption = Annotated[
+    str | None,
+    typer.Option(
+        "--timezone", metavar="ZONE", help="Such as Europe/Berlin. Default: this machine's."
+    ),
+]
+
+
+def selection(
+    hosts: list[str] | None, every: bool, states: list[str] | None, held: bool
+) -> list[str] | None:
+    """Returns one selection for the hosts and the three options, or None if none was given."""
+    patterns = list(hosts or ())
+    if every and patterns and not patterns[0].startswith(("!", "&", "^")):
+        raise RequestError("give hosts or --all; to leave some out, write --all '!node07'", 2)
+    patterns = ["*", *patterns] if every else patterns
+    patterns = narrowed(patterns, states) if states else patterns
+    return (narrowed(patterns, [HELD]) if held else patterns) or None
+
+
+def required_selection(
+    hosts: list[str] | None, every: bool, states: list[str] | None, held: bool
+) -> list[str]:
+    if patterns := selection(hosts, every, states, held):
+        return patterns
+    raise RequestError("name some hosts, or give --all, --state or --held", 2)
+
+
+def required_reason(reason: str) -> str:
+    if not reason.strip():
+        raise RequestError("give a --reason; the next administrator will want to know", 2)
+    return reason
+
+
+def next_time(given: str, option: str, after: float, zone: str | None) -> float:
+    """Reads a date and time, or takes the first `Sat 06:00` or `18:00` that follows `after`."""
+    from roosterd.inventory.times import time_zone, wall_time
+
+    try:
+        return wall_time(given).next_after(after, time_zone(zone))
+    except ValueError as error:
+        raise RequestError(f"{option}: {error}", 2) from None
 
 
 def seconds(given: str, option: str) -> float:

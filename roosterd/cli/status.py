@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from roosterd.cli import connection, output
-from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.cli.options import AllOption, ConfigOption, HeldOption, HostsArgument, JsonOption, StateOption, selection
 from roosterd.cli.output import text
 from roosterd.control.replies import JobsReport, MachineReport, StatusReply, WakeReport, holds_of
 from roosterd.core.enums import Mark, State
@@ -26,6 +26,9 @@ from roosterd.explain.formatting import (
     jobs_by_reason,
     moment,
 )
+from roosterd.explain.window_text import cap_line, maintenance_line, window_line
+from roosterd.inventory.hostlist import fold
+from roosterd.inventory.selection import NEVER_SEEN
 
 HEADERS = ("MACHINE", "STATE", "FOR", "GROUP", "DETAIL")
 STYLES: dict[str, str] = {
@@ -37,29 +40,38 @@ STYLES: dict[str, str] = {
     State.UP: "green",
     State.ASLEEP: "dim",
 }
-_MOST_ROWS = 2000
+_MOST_ROWS, _MOST_WINDOWS = 2000, 20
 
 
 def status(
-    hosts: Annotated[list[str] | None, typer.Argument(help="Only these machines.")] = None,
+    hosts: HostsArgument = None,
+    every: AllOption = False,
+    states: StateOption = None,
+    held: HeldOption = False,
+    names: Annotated[
+        bool, typer.Option("--names", help="Print only their names, as a range for clush or pdsh.")
+    ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """Show each machine's state, the wakes under way and the idle jobs."""
-    if watch and not as_json and output.out.is_terminal:
+    hosts = selection(hosts, every, states, held)
+    if watch and not (as_json or names) and output.out.is_terminal:
         _watch(config, hosts)
     while True:
-        most = None if as_json else _MOST_ROWS
-        report = connection.daemon_or_database(config).status(hosts or None, most)
-        if as_json:
+        most = None if as_json or names else _MOST_ROWS
+        report = connection.daemon_or_database(config).status(hosts, most)
+        if names:
+            _print_names(report, as_json)
+        elif as_json:
             output.print_json(report)
         else:
             for line in summary(report):
                 output.out.print(line, soft_wrap=True)
             output.say("")
             output.print_table(HEADERS, rows(report))
-            if len(report["machines"]) == _MOST_ROWS:
+            if len(_names(report)) >= _MOST_ROWS:
                 output.say(f"At most {_MOST_ROWS} are listed. For others, name them or use --json.")
         if not watch:
             raise typer.Exit(0 if report["running"] else 1)
@@ -67,11 +79,24 @@ def status(
         time.sleep(2)
 
 
+def _names(report: StatusReply) -> list[str]:
+    never_seen = [each["name"] for each in report.get("never_seen", ())]
+    return [machine["name"] for machine in report["machines"]] + never_seen
+
+
+def _print_names(report: StatusReply, as_json: bool) -> None:
+    folded = fold(_names(report))
+    if as_json:
+        output.print_json({"names": folded})
+    elif folded:
+        output.say(folded)
+
+
 def _watch(config: Path | None, hosts: list[str] | None) -> None:
     with Live(console=output.out, auto_refresh=False, screen=True) as live:
         while True:
             try:
-                report = connection.daemon(config).status(hosts or None, output.out.height)
+                report = connection.daemon(config).status(hosts, output.out.height)
                 view = Group(*summary(report), "", output.table(HEADERS, rows(report)))
             except RequestError as refusal:
                 if refusal.status == 2:
@@ -88,6 +113,13 @@ def summary(report: StatusReply) -> Iterator[Text]:
         yield text(f"Idle jobs: {jobs_by_reason(report['idle_jobs'])}")
     saved = f", {report['kwh_saved']:,.1f} kWh saved" if report["kwh_saved"] else ""
     yield text(f"Asleep so far: {report['machine_hours_asleep']:,.1f} machine-hours{saved}")
+    for cap in report.get("caps", ()):
+        yield text(cap_line(cap), "yellow" if cap["watts"] > cap["max_watts"] else "")
+    windows = report.get("windows", [])
+    for window in windows[:_MOST_WINDOWS]:
+        yield text(window_line(window, report["now"]))
+    if more := len(windows[_MOST_WINDOWS:]):
+        yield text(f"{more} more windows follow; --json lists them.")
     for warning in _warnings(report):
         yield text(warning, "yellow")
 
@@ -111,7 +143,7 @@ def _warnings(report: StatusReply) -> Iterator[str]:
 
 def rows(report: StatusReply) -> list[tuple[object, ...]]:
     now = report["now"]
-    return [
+    known: list[tuple[object, ...]] = [
         (
             machine["name"],
             output.Styled(machine["state"], STYLES[machine["state"]]),
@@ -121,11 +153,19 @@ def rows(report: StatusReply) -> list[tuple[object, ...]]:
         )
         for machine in report["machines"]
     ]
+    detail = "in the inventory only, so it is not woken for jobs"
+    never_seen = report.get("never_seen", ())
+    return known + [(each["name"], NEVER_SEEN, "", each["group"], detail) for each in never_seen]
 
 
 def details(machine: MachineReport, now: float) -> Iterator[str]:
     for hold in holds_of(machine):
         yield f"held by {holder(hold['by'])}: {hold['reason']}"
+    yield from map(maintenance_line, machine.get("maintenance", ()))
+    if window := machine.get("kept_on_by"):
+        yield f"kept on for {window}"
+    if machine.get("retiring"):
+        yield "being retired"
     if doubt := machine.get("device_doubt"):
         yield doubt
     if failure := machine["gate_failure"]:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import connection, output
-from roosterd.cli.options import ConfigOption, JsonOption, ScheddOption, seconds
+from roosterd.cli.options import AllOption, HeldOption, StateOption, selection, ConfigOption, JsonOption, ScheddOption, seconds
 from roosterd.errors import RequestError, printable
 from roosterd.explain.event_text import TimelineEntry
 from roosterd.explain.formatting import counted, moment
@@ -26,6 +26,9 @@ def timeline(
         list[str] | None,
         typer.Argument(metavar="[JOB|HOSTS]", help="One job, or machines. Default: the pool."),
     ] = None,
+    every: AllOption = False,
+    states: StateOption = None,
+    held: HeldOption = False,
     since: Annotated[
         str | None,
         typer.Option(
@@ -48,8 +51,9 @@ def timeline(
     if html and (follow or as_json):
         raise RequestError("--html writes one page, so it goes with neither --follow nor --json", 2)
     start = None if since is None else _start(since)
-    job = _job(subjects or [], schedd)
-    hosts = None if job else subjects or None
+    patterns = selection(subjects, every, states, held)
+    job = _job(patterns or [], schedd)
+    hosts = None if job else patterns
 
     def show(entries: list[TimelineEntry], notes: list[str]) -> None:
         if as_json and not follow:
