@@ -24,7 +24,7 @@ LAYERS = (
     {"engine"},
     {"control"},
     {"daemon", "explain"},
-    {"simulation", "doctor"},
+    {"simulation", "doctor", "maintain"},
     {"cli"},
     {"__main__"},
 )

@@ -6,17 +6,24 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import (
-    cap, drain, maintain, outage, pause, release, retire, wake,
+    cap,
     config,
     demo,
     doctor,
+    drain,
     inventory,
+    maintain,
+    outage,
+    pause,
     plan,
+    release,
+    retire,
     run,
     shipped_files,
     simulate,
     status,
     timeline,
+    wake,
     why,
 )
 from roosterd.cli.output import complain, say

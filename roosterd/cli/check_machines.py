@@ -15,7 +15,9 @@ UNDER_WAY = (CommandResult.QUEUED, CommandResult.ALREADY_WAKING)
 _ENDS = (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN)
 
 
-def follow(daemon: ControlClient, results: Mapping[str, CommandResult], after_id: int) -> dict[str, Milestone]:
+def follow(
+    daemon: ControlClient, results: Mapping[str, CommandResult], after_id: int
+) -> dict[str, Milestone]:
     """Returns how the check of each machine that was woken ended."""
     rows: dict[str, tuple[str, ...]] = {}
     for name, result in results.items():

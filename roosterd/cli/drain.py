@@ -1,8 +1,6 @@
 """`roosterd drain` and `roosterd sleep`."""
 
 import shlex
-import time
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
@@ -10,16 +8,26 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import check_machines, connection, follow_machines
-from roosterd.cli.options import (AllOption, ConfigOption, DryRunOption, HeldOption, HostsArgument,
-    JsonOption, NoWaitOption, StateOption, YesOption, required_reason, required_selection, seconds, selection)
-from roosterd.cli.orders import Outcome, RiskyOrder, having, order, print_holds
-from roosterd.cli.output import complain, say
-from roosterd.control.client import ControlClient
-from roosterd.control.replies import HoldReport, MachineReport, OrderReply, holds_of
-from roosterd.core.enums import CommandResult, EventKind, Gate, GateStage, State, WindowKind
-from roosterd.errors import RequestError
-from roosterd.explain.messages import COMMAND_RESULT, GATE_STAGE
+from roosterd.cli import connection, follow_machines
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    DryRunOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    NoWaitOption,
+    StateOption,
+    YesOption,
+    required_reason,
+    required_selection,
+    seconds,
+)
+from roosterd.cli.orders import RiskyOrder, having, order, print_holds
+from roosterd.cli.output import say
+from roosterd.control.replies import HoldReport, MachineReport
+from roosterd.core.enums import CommandResult, Gate, GateStage, State
+from roosterd.explain.messages import GATE_STAGE
 from roosterd.inventory.hostlist import fold
 
 _HELD = (CommandResult.HELD, CommandResult.HELD_WITHOUT_GATE)

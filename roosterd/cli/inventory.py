@@ -1,14 +1,19 @@
 """`roosterd inventory`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from roosterd.cli import output
-from roosterd.cli.options import AllOption, ConfigOption, HeldOption, HostsArgument, JsonOption, StateOption, selection
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    StateOption,
+    selection,
+)
 from roosterd.errors import PoolError
-from roosterd.inventory.hostlist import resolve
 
 
 def inventory(

@@ -77,7 +77,7 @@ def next_time(given: str, option: str, after: float, zone: str | None) -> float:
     from roosterd.inventory.times import time_zone, wall_time
 
     try:
-        return wall_time(given).next_after(after, time_zone(zone))
+        return wall_time(given).next_after(after, time_zone(zone or ""))
     except ValueError as error:
         raise RequestError(f"{option}: {error}", 2) from None
 

@@ -1,25 +1,28 @@
 """`roosterd release`."""
 
-import shlex
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from roosterd.cli import check_machines, connection, follow_machines
-from roosterd.cli.options import (AllOption, ConfigOption, DryRunOption, HeldOption, HostsArgument,
-    JsonOption, NoWaitOption, StateOption, YesOption, required_reason, required_selection, seconds, selection)
-from roosterd.cli.orders import Outcome, RiskyOrder, having, order, print_holds
-from roosterd.cli.output import complain, say
+from roosterd.cli import connection
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    StateOption,
+    selection,
+)
+from roosterd.cli.orders import Outcome, having, order, print_holds
+from roosterd.cli.output import say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import HoldReport, MachineReport, OrderReply, holds_of
-from roosterd.core.enums import CommandResult, EventKind, Gate, GateStage, State, WindowKind
+from roosterd.control.replies import MachineReport, OrderReply, holds_of
+from roosterd.core.enums import CommandResult, WindowKind
 from roosterd.errors import RequestError
-from roosterd.explain.messages import COMMAND_RESULT, GATE_STAGE
+from roosterd.explain.messages import COMMAND_RESULT
 from roosterd.inventory.hostlist import fold
 
 _FULFILLED = (
@@ -97,7 +100,9 @@ def _report(outcome: Outcome, daemon: ControlClient, reply: OrderReply) -> None:
     told = {*declared, *fulfilled}
     if told:
         outcome.keep(reply)
-        outcome.print_results({n: r for n, r in reply["results"].items() if n not in told}, *_FULFILLED)
+        outcome.print_results(
+            {n: r for n, r in reply["results"].items() if n not in told}, *_FULFILLED
+        )
     else:
         outcome.accept(reply, *_FULFILLED)
     print_holds("still held by", holds)

@@ -1,28 +1,29 @@
 """`roosterd retire`."""
 
-import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from roosterd.cli import check_machines, connection, follow_machines
-from roosterd.cli.options import (AllOption, ConfigOption, DryRunOption, HeldOption, HostsArgument,
-    JsonOption, NoWaitOption, StateOption, YesOption, required_reason, required_selection, seconds, selection)
-from roosterd.cli.orders import Outcome, RiskyOrder, having, order, print_holds
+from roosterd.cli import connection
+from roosterd.cli.follow_machines import Milestone
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    DryRunOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    NoWaitOption,
+    StateOption,
+    YesOption,
+    required_selection,
+)
+from roosterd.cli.orders import RiskyOrder, having, order
 from roosterd.cli.output import complain, say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import HoldReport, MachineReport, OrderReply, holds_of
-from roosterd.core.enums import CommandResult, EventKind, Gate, GateStage, State, WindowKind
-from roosterd.errors import RequestError
-from roosterd.explain.messages import COMMAND_RESULT, GATE_STAGE
+from roosterd.core.addresses import short_name
+from roosterd.core.enums import CommandResult, EventKind
 from roosterd.inventory.hostlist import fold
-from roosterd.cli.follow_machines import Milestone
-from roosterd.settings import load
+from roosterd.inventory.selection import NEVER_SEEN
 
 _POLL_INTERVAL = 0.5
 _LONGEST_WAIT = 120.0
@@ -82,4 +83,7 @@ def _name_those_in_the_inventory(daemon: ControlClient, retired: list[str]) -> N
     never_seen = daemon.status([f"@state:{NEVER_SEEN}"]).get("never_seen", [])
     listed = {short_name(each["name"]) for each in never_seen}
     if names := [name for name in retired if short_name(name) in listed]:
-        say(f"{fold(names)}: still in the inventory; `roosterd inventory` names the files.", "yellow")
+        say(
+            f"{fold(names)}: still in the inventory; `roosterd inventory` names the files.",
+            "yellow",
+        )

@@ -12,7 +12,15 @@ from rich.live import Live
 from rich.text import Text
 
 from roosterd.cli import connection, output
-from roosterd.cli.options import AllOption, ConfigOption, HeldOption, HostsArgument, JsonOption, StateOption, selection
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    StateOption,
+    selection,
+)
 from roosterd.cli.output import text
 from roosterd.control.replies import JobsReport, MachineReport, StatusReply, WakeReport, holds_of
 from roosterd.core.enums import Mark, State

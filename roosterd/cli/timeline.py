@@ -10,7 +10,16 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import connection, output
-from roosterd.cli.options import AllOption, HeldOption, StateOption, selection, ConfigOption, JsonOption, ScheddOption, seconds
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    HeldOption,
+    JsonOption,
+    ScheddOption,
+    StateOption,
+    seconds,
+    selection,
+)
 from roosterd.errors import RequestError, printable
 from roosterd.explain.event_text import TimelineEntry
 from roosterd.explain.formatting import counted, moment

@@ -1,26 +1,23 @@
 """`roosterd wake`."""
 
-import shlex
-import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from roosterd.cli import check_machines, connection, follow_machines
-from roosterd.cli.options import (AllOption, ConfigOption, DryRunOption, HeldOption, HostsArgument,
-    JsonOption, NoWaitOption, StateOption, YesOption, required_reason, required_selection, seconds, selection)
-from roosterd.cli.orders import Outcome, RiskyOrder, having, order, print_holds
-from roosterd.cli.output import complain, say
-from roosterd.control.client import ControlClient
-from roosterd.control.replies import HoldReport, MachineReport, OrderReply, holds_of
-from roosterd.core.enums import CommandResult, EventKind, Gate, GateStage, State, WindowKind
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    NoWaitOption,
+    StateOption,
+    required_selection,
+)
+from roosterd.cli.orders import having, order
+from roosterd.core.enums import CommandResult
 from roosterd.errors import RequestError
-from roosterd.explain.messages import COMMAND_RESULT, GATE_STAGE
-from roosterd.inventory.hostlist import fold
 
 
 def wake(

@@ -39,7 +39,7 @@ class NotPlanned(NamedTuple):
     schedd_left_out: bool = False
 
 
-class RunningJob(NamedTuple):
+class StartedJob(NamedTuple):
     id: str
     user: str
     machine: str
@@ -127,7 +127,7 @@ class WorkerCalls(Protocol):
     def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:
         """Reads from each schedd's history up to `most` jobs that were submitted since then."""
 
-    def running_jobs(self, run_time: str) -> Answers[list[RunningJob]]:
+    def running_jobs(self, run_time: str) -> Answers[list[StartedJob]]:
         """Reads every job that runs. `run_time` is the expression that declares how long."""
 
     def explain_preemption(self, job: Ad) -> Preemption:

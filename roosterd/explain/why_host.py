@@ -142,7 +142,12 @@ def explain(host: HostFacts) -> Answer:
         evidence.append(f"Wake {number}, {wakes[-1]['purpose']}:")
         evidence += [f"  {moment(step.at)}  {step.text}" for step in steps]
     last = wakes[-1] if wakes else None
-    facts = {"machine": host.machine, "wakes": wakes, "magic_packet": host.magic_packet, "windows": host.status.get("windows", [])}
+    facts = {
+        "machine": host.machine,
+        "wakes": wakes,
+        "magic_packet": host.magic_packet,
+        "windows": host.status.get("windows", []),
+    }
     verdict, remedy = _verdict(host, last), _remedy(host, last)
     return Answer(host.machine["state"], verdict, evidence, remedy, facts, _next(host))
 

@@ -11,7 +11,14 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from roosterd.condor.calls import Answers, FoundJob, NotPlanned, RunningJob, WorkerCalls, WorkerSettings
+from roosterd.condor.calls import (
+    Answers,
+    FoundJob,
+    NotPlanned,
+    StartedJob,
+    WorkerCalls,
+    WorkerSettings,
+)
 from roosterd.condor.worker import (
     hold_gate,
     idle_drain,
@@ -159,7 +166,7 @@ class Worker:
     ) -> Answers[list[Ad]]:
         return job_lookup.submissions(self._collectors, jobs, idle_at, self._timeout)
 
-    def running_jobs(self, run_time: str) -> Answers[list[RunningJob]]:
+    def running_jobs(self, run_time: str) -> Answers[list[StartedJob]]:
         return job_lookup.running_jobs(self._collectors, run_time, self._timeout)
 
     def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import htcondor2
 
-from roosterd.condor.calls import Answers, FoundJob, RunningJob
+from roosterd.condor.calls import Answers, FoundJob, StartedJob
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
@@ -86,18 +86,18 @@ def _submitted(location: Ad, ids: Collection[tuple[int, int]], idle_at: float) -
 
 def running_jobs(
     collectors: Collectors, run_time: str, timeout: float
-) -> Answers[list[RunningJob]]:
+) -> Answers[list[StartedJob]]:
     """`run_time` is the expression by which a job declares how long it runs."""
     located = collectors.daemons(htcondor2.AdType.Schedd).items()
     return ask_each({name: partial(_running, name, at, run_time) for name, at in located}, timeout)
 
 
-def _running(schedd: str, location: Ad, run_time: str) -> list[RunningJob]:
+def _running(schedd: str, location: Ad, run_time: str) -> list[StartedJob]:
     reads = references(run_time or "0")
     projection = [*_RUNNING_ATTRIBUTES, *reads.mine, *reads.unscoped]
     ads = htcondor2.Schedd(location.classad).query("member(JobStatus, {2, 6, 7})", projection)
     return [
-        RunningJob(
+        StartedJob(
             f"{schedd}#{ad.number('clusterid'):.0f}.{ad.number('procid'):.0f}",
             ad.string("user"),
             slot.rpartition("@")[2].lower(),

@@ -1,0 +1,90 @@
+"""`roosterd cap`."""
+
+import re
+import time
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import connection, windows
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    DryRunOption,
+    HeldOption,
+    JsonOption,
+    StateOption,
+    TimeZoneOption,
+    YesOption,
+    next_time,
+    seconds,
+    selection,
+)
+from roosterd.cli.orders import confirm, may_ask, order
+from roosterd.cli.output import say
+from roosterd.control.requests import ControlCommand, RequestFields
+from roosterd.errors import RequestError
+from roosterd.explain.window_text import cap_line
+
+_WATTS = re.compile(r"(\d{1,9}(?:\.\d+)?) *(k)?w?", re.IGNORECASE)
+
+
+def cap(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="WATTS [HOSTS]", help="Such as 12kW @rack7. Default: the pool."),
+    ] = None,
+    every: AllOption = False,
+    states: StateOption = None,
+    held: HeldOption = False,
+    lasts: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="End it after this long.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="End it at 18:00, 'Mon 06:00' or a date.")
+    ] = None,
+    zone: TimeZoneOption = None,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Drain busy machines, if idle ones are not enough.")
+    ] = False,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A name for it.")] = "",
+    cancel: Annotated[bool, typer.Option("--cancel", help="End caps. Give no WATTS.")] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Cap the power of the pool or of some machines. Over the cap, idle ones are powered down."""
+    daemon, words = connection.daemon_or_database(config), words or []
+    patterns = selection(words if cancel else words[1:], every, states, held)
+    fields = RequestFields(hosts=patterns, reason=reason)
+    with order(as_json) as outcome:
+        if cancel:
+            windows.cancel(outcome, daemon, ControlCommand.CANCEL_CAP, fields, dry_run)
+            return
+        fields |= RequestFields(watts=_watts(words), end=_end(lasts, until, zone), drains=drain)
+        preview = daemon.window(ControlCommand.CAP, fields, preview=True)
+        windows.describe(outcome, preview)
+        if dry_run:
+            outcome.fields["dry_run"] = True
+            return
+        if drain and may_ask(yes):
+            confirm("Set this cap, and drain busy machines to keep it?")
+        reply = daemon.window(ControlCommand.CAP, fields)
+        outcome.fields.update(reply)
+        for each in daemon.status(None, 1).get("caps", ()):
+            say(cap_line(each))
+
+
+def _watts(words: list[str]) -> float:
+    if not (found := _WATTS.fullmatch(words[0].strip()) if words else None):
+        raise RequestError("begin with the watts, such as 5000, 5000W or 5kW", 2)
+    return float(found[1]) * (1000 if found[2] else 1)
+
+
+def _end(lasts: str | None, until: str | None, zone: str | None) -> float:
+    if lasts is not None and until is not None:
+        raise RequestError("give --for or --until, not both", 2)
+    if lasts is not None:
+        return time.time() + seconds(lasts, "--for")
+    return 0.0 if until is None else next_time(until, "--until", time.time(), zone)

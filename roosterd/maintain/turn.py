@@ -1,0 +1,189 @@
+"""Takes one machine through its maintenance, from the stage that its record has reached."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from roosterd import process
+from roosterd.control.replies import MachineReport
+from roosterd.core.enums import UNDER_WAY, CommandResult, Gate, State
+from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.lifecycle.maintenance import MAX_OUTPUT
+from roosterd.explain import messages
+from roosterd.explain.formatting import duration
+from roosterd.maintain.command_lines import OPTIONS, CommandLines
+from roosterd.maintain.records import MaintenanceRecords, other_holds
+
+# An update may restart HTCondor. The new startd gets this long to reach the collector, so that
+# it is not taken for the one that follows the reboot.
+_RESTART_TIME = 10.0
+_REBOOT_COMMAND_GRACE = 30.0  # An ssh may never learn that its server has gone.
+_SSH_LOST_CONNECTION = 255
+_RELEASED = "someone lifted its hold, so it is back in service with the work unfinished"
+
+
+async def _run_as_caller(argv: list[str], timeout: float) -> process.Finished:
+    return await process.run(argv, stdin=b"", timeout=timeout, env=os.environ)
+
+
+@dataclass(frozen=True)
+class TurnRules:
+    timeout: float  # Each command may take this long.
+    boot_timeout: float
+    run: Callable[[list[str], float], Awaitable[process.Finished]] = _run_as_caller
+
+
+class TurnEnd(NamedTuple):
+    stage: Stage
+    output: str = ""
+
+
+class _Ended(Exception):
+    def __init__(self, stage: Stage, output: str = "") -> None:
+        self.end = TurnEnd(stage, output)
+
+
+class Turn:
+    def __init__(
+        self, name: str, lines: CommandLines, records: MaintenanceRecords, rules: TurnRules
+    ) -> None:
+        self._name, self._lines, self._records, self._rules = name, lines, records, rules
+        self._earlier = records.of(name)
+        self.stage = records.stage(name) or Stage.WAITING
+        self.is_called_off = False  # If no command has begun, the machine is then given back.
+
+    @property
+    def _machine(self) -> MachineReport:
+        return self._records.machines[self._name]
+
+    async def take(self) -> TurnEnd:
+        try:
+            await self._go_through_the_stages()
+        except _Ended as ended:
+            if ended.end.stage is Stage.FAILED:
+                await self._records.enter(self._name, *ended.end)
+            return ended.end
+        return TurnEnd(Stage.DONE)
+
+    async def _go_through_the_stages(self) -> None:
+        if self.stage not in UNDER_WAY:
+            await self._take_out_of_service()
+        if self.stage in (Stage.DRAINING, Stage.RUNNING):
+            await self._enter_when_ready(Stage.RUNNING)
+            await self._run(Stage.RUNNING)
+        if self.stage is Stage.RUNNING and Stage.REBOOTING in self._lines:
+            await self._reboot()
+        else:
+            await self._enter_when_ready(Stage.CHECKING)
+        await self._run(Stage.CHECKING)
+        if not await self._enter(Stage.DONE):
+            raise _Ended(Stage.FAILED, _RELEASED)
+
+    async def _enter(self, stage: Stage) -> bool:
+        result = await self._records.enter(self._name, stage)
+        if result not in (CommandResult.ACCEPTED, CommandResult.NOT_READY):
+            message = messages.COMMAND_RESULT[result]
+            raise _Ended(Stage.SKIPPED, message.text or message.label)
+        if result is CommandResult.ACCEPTED:
+            self.stage = stage
+        return result is CommandResult.ACCEPTED
+
+    async def _take_out_of_service(self) -> None:
+        """The daemon decides whether the machine is skipped."""
+        await self._enter(Stage.DRAINING)
+        await self._records.next_poll()
+        if (record := self._records.of(self._name)) and record["stage"] not in UNDER_WAY:
+            raise _Ended(Stage(record["stage"]), record["output"])
+
+    async def _enter_when_ready(self, stage: Stage) -> None:
+        """Jobs take as long as they take, and so does a wake that waits for a limit."""
+        clock, patience = asyncio.get_running_loop(), self._rules.boot_timeout
+        deadline = clock.time() + patience
+        while True:
+            await self._records.next_poll()
+            await self._end_if_it_cannot_go_on()
+            machine = self._machine
+            is_busy = machine["state"] == State.UP and machine["jobs_running"]
+            if machine["state"] == State.UP and not is_busy and await self._enter(stage):
+                return
+            if is_busy or machine["wake"]:
+                deadline = clock.time() + patience
+            elif clock.time() > deadline:
+                raise _Ended(Stage.FAILED, f"{self._lacks()} after {duration(patience)}")
+
+    def _lacks(self) -> str:
+        if self._machine["state"] != State.UP:
+            return "it was not back in the pool"
+        if self._machine["gate"] != Gate.CLOSED:
+            return "its gate was not closed"
+        return "it had no new startd" if self.stage is Stage.REBOOTING else "it was not ready"
+
+    async def _end_if_it_cannot_go_on(self) -> None:
+        machine = self._machine
+        if self._records.stage(self._name) not in UNDER_WAY:
+            raise _Ended(Stage.FAILED, _RELEASED)
+        if self.stage is Stage.DRAINING:
+            await self._give_back_if_asked()
+        if self.stage is Stage.REBOOTING:
+            return
+        if failure := machine["gate_failure"]:
+            raise _Ended(Stage.FAILED, messages.GATE_STAGE[failure].text)
+        if machine["state"] != State.UP and not machine["wake"] and machine["diagnosis"]:
+            why = messages.DIAGNOSIS[machine["diagnosis"]].text
+            raise _Ended(Stage.FAILED, f"it did not come up: {why}")
+
+    async def _give_back_if_asked(self) -> None:
+        """A machine that failed in an earlier run may be half updated, so it keeps its hold."""
+        others = other_holds(self._machine, self._records.reason)
+        if not (others or self.is_called_off):
+            return
+        if self._earlier and self._earlier["stage"] == Stage.FAILED:
+            raise _Ended(Stage.FAILED, self._earlier["output"])
+        await self._records.lift_hold(self._name)
+        if others:
+            await self._take_out_of_service()
+        else:
+            raise _Ended(Stage.WAITING)
+
+    async def _reboot(self) -> None:
+        await asyncio.sleep(_RESTART_TIME if Stage.RUNNING in self._lines else 0)
+        await self._enter_when_ready(Stage.REBOOTING)
+        command = asyncio.create_task(self._run(Stage.REBOOTING))
+        back = asyncio.create_task(self._enter_when_ready(Stage.CHECKING))
+        try:
+            await asyncio.wait([command, back], return_when=asyncio.FIRST_COMPLETED)
+            said = command.result() if command.done() else ""
+            try:
+                await back
+            except _Ended as ended:
+                raise _Ended(Stage.FAILED, _with_output(ended.end.output, said)) from None
+            await asyncio.wait([command], timeout=_REBOOT_COMMAND_GRACE)
+            if command.done():
+                command.result()
+        finally:
+            command.cancel()
+            back.cancel()
+            await asyncio.gather(command, back, return_exceptions=True)
+
+    async def _run(self, stage: Stage) -> str:
+        """Returns the command's output."""
+        if not (argv := self._lines.get(stage)):
+            return ""
+        try:
+            finished = await self._rules.run(argv, self._rules.timeout)
+        except OSError as error:
+            raise _Ended(Stage.FAILED, f"{OPTIONS[stage]} could not start: {error}") from None
+        if finished.status == 0 or (stage, finished.status) == (
+            Stage.REBOOTING,
+            _SSH_LOST_CONNECTION,
+        ):
+            return finished.output
+        ending = f"{OPTIONS[stage]} {finished.ending('--timeout')}"
+        raise _Ended(Stage.FAILED, _with_output(ending, finished.output))
+
+
+def _with_output(cause: str, output: str) -> str:
+    """The record keeps the cause and the end of the output."""
+    return f"{cause}\n{output.strip()[len(cause) + 1 - MAX_OUTPUT :]}".strip()
