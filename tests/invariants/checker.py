@@ -71,7 +71,9 @@ class InvariantChecker:
             self.outages.append([self.now, math.inf])
 
     def is_declared(self, name):
-        return any(h.since <= self.pool.clock.now() < h.until for h in self.rules(name).holds)
+        now = self.pool.clock.now()
+        entries = (entry for entry in self.policy.calendar if entry.window.covers(name))
+        return any((span := e.first_ending_after(now)) and span.start <= now for e in entries)
 
     def lose_database(self):
         """Of holds and quarantines, there remains what the pool shows."""

@@ -35,7 +35,7 @@ RULES = {
     "n1": replace(RACK, max_failures=1),
     "n2": replace(RACK, methods=(Method.IPMI,), on_failure=OnFailure.ABSENT),
     "n3": replace(PLAIN, sleep_method=SleepMethod.HIBERNATE, max_failures=1),
-    "n4": replace(PLAIN, holds=(MAINTENANCE,)),
+    "n4": PLAIN,
 }
 # Each row has the window, its starts and the boots at once, and then the rack's two limits.
 LIMITS = (
@@ -89,6 +89,7 @@ def policy(interval, rate, booting, rack_rate, rack_booting, declared=True):
     racked = {"max_unhibernate": rack_rate, "max_booting": rack_booting}
     rules = {n: replace(r, **racked) if r.group == "rack" else r for n, r in RULES.items()}
     return Policy(
+        calendar=declared(MAINTENANCE, "n4"),
         tick=10,
         negotiation_interval=30,
         interval=interval,

@@ -29,7 +29,9 @@ def test_a_short_name_that_fits_two_machines_serves_neither_but_holds_both(site)
             (),
         )
         assert "n1.a or n1.b" in host.problem
-        assert [(h.until, h.file) for h in host.rules.holds] == [(1893456000, str(site.file))]
+    (hold,) = config.policy(["n1.a", "n1.b"]).calendar
+    assert (hold.window.machines, hold.window.file) == ({"n1.a", "n1.b"}, str(site.file))
+    assert hold.first_ending_after(0).end == 1893456000
 
 
 def test_templates_take_columns_presets_and_the_files_spelling(site):

@@ -2,8 +2,9 @@
 
 from dataclasses import fields, replace
 
-from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod
-from roosterd.core.policy import MachineRules, Policy
+from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod, WindowKind
+from roosterd.core.model import Window
+from roosterd.core.policy import CalendarEntry, MachineRules, Policy, Span
 from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
@@ -24,6 +25,13 @@ def policy(pool, own=None, **settings):
         rules={name: replace(rules, **(own or {}).get(name, {})) for name in pool.nodes},
         **{key: value for key, value in settings.items() if key in _OF_POOL},
     )
+
+
+def declared(hold, *names):
+    """Returns the calendar that a [[hold]] table makes, for these machines or for all."""
+    machines, span = frozenset(names) or None, Span(hold.since, hold.until)
+    window = Window(WindowKind.HOLD, hold.reason, "", hold.by, hold.file, machines, no_jobs=True)
+    return (CalendarEntry(window, lambda now: None if 0 < span.end <= now else span),)
 
 
 def nodes(names, **traits):

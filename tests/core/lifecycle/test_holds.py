@@ -2,7 +2,7 @@ from roosterd.core.enums import EventKind, Mark, Reason, State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
 from roosterd.simulation.clock import EPOCH
-from tests.core.lifecycle.simulated import POWER_DOWN, boots, nodes, reasons, start, until
+from tests.core.lifecycle.simulated import POWER_DOWN, boots, declared, nodes, reasons, start, until
 
 REPAIR = Hold("bad fan", "admin", EPOCH)
 
@@ -92,7 +92,9 @@ def test_holds_are_read_back_from_the_pool_when_the_database_is_lost():
 
 def test_a_declared_hold_begins_and_ends_by_itself_and_release_cannot_lift_it():
     pool = nodes("n1", up=True)
-    sim = start(pool, holds=(Hold("disks", "admin", EPOCH + 60, EPOCH + 180, "site.toml"),))
+    sim = start(
+        pool, calendar=declared(Hold("disks", "admin", EPOCH + 60, EPOCH + 180, "site.toml"))
+    )
     sim.run(55)
     assert pool["n1"].takes_jobs
 

@@ -11,6 +11,7 @@ from tests.core.lifecycle.simulated import (
     BMC_ONLY,
     POWER_DOWN,
     boots,
+    declared,
     nodes,
     reasons,
     requests,
@@ -54,7 +55,7 @@ def test_a_machine_takes_no_job_until_its_last_hold_is_lifted(up, lose_database)
 
 def test_a_plain_release_lifts_every_hold_by_command_and_names_each():
     pool = nodes("n1", up=True)
-    sim = start(pool, holds=(Hold("RMA", "configuration", EPOCH, file="site.toml"),))
+    sim = start(pool, calendar=declared(Hold("RMA", "configuration", EPOCH, file="site.toml")))
     for reason in ("bad GPU", "kernel patch", "bad gpu"):
         drain(sim, reason)
     assert held_for(sim) == ["RMA", "kernel patch", "bad gpu"]
