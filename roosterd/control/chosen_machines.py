@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from roosterd.core.model import Machine
 from roosterd.errors import HostError, RequestError
 from roosterd.inventory import hostlist
-from roosterd.inventory.selection import HELD, NEVER_SEEN, Candidate, Selection, is_plain
+from roosterd.inventory.selection import HELD, NEVER_SEEN, Selectable, Selection, is_plain
 from roosterd.settings.config import Config
 
 
@@ -22,7 +22,7 @@ def chosen(
         if is_plain(patterns):
             return hostlist.resolve(patterns, names)
         candidates = [
-            Candidate(name, host.rules.group, _states(machines.get(name)))
+            Selectable(name, host.rules.group, _states(machines.get(name)))
             for name, host in config.inventory.match(names)
         ]
         selection = Selection(patterns, config.inventory.groups)

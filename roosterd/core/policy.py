@@ -86,7 +86,7 @@ class MachineRules:
     """A cap on this group's draw; 0 is none. Jobs then wait, or go to other groups."""
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     start: float
     end: float
 
@@ -95,7 +95,7 @@ class CalendarEntry(NamedTuple):
     """The settings declare this window, which takes its times from the function."""
 
     window: Window
-    first_ending_after: Callable[[float], Span | None]
+    first_ending_after: Callable[[float], TimeSpan | None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,10 @@ from functools import partial
 
 from roosterd.core.enums import WindowKind
 from roosterd.core.model import Window
-from roosterd.core.policy import CalendarEntry, Span
+from roosterd.core.policy import CalendarEntry, TimeSpan
 from roosterd.errors import HostError
 from roosterd.inventory.recurrence import Recurrence
-from roosterd.inventory.selection import Candidate, Selection, in_settings
+from roosterd.inventory.selection import Selectable, Selection, in_settings
 from roosterd.inventory.tables import HoldTable, InventoryInput, WindowTable
 
 MAX_WINDOWS = 1000
@@ -46,7 +46,7 @@ class Calendar:
         """Returns the machines that the tables spell out."""
         return {name.lower() for _, each in self._entries if each for name in each.spellings()}
 
-    def entries(self, machines: Sequence[Candidate]) -> Iterator[CalendarEntry]:
+    def entries(self, machines: Sequence[Selectable]) -> Iterator[CalendarEntry]:
         for entry, selection in self._entries:
             covered = frozenset(selection.filter(machines)) if selection else None
             yield entry._replace(window=replace(entry.window, machines=covered))
@@ -57,10 +57,10 @@ def _hold(table: HoldTable, file: str) -> CalendarEntry:
         raise ValueError("the hold's end is not after its start; correct one")
     hosts = ",".join(table.hosts)
     window = Window(WindowKind.HOLD, table.reason, hosts, table.by, file, no_jobs=True)
-    return CalendarEntry(window, partial(_unless_over, Span(table.start, table.end)))
+    return CalendarEntry(window, partial(_unless_over, TimeSpan(table.start, table.end)))
 
 
-def _unless_over(span: Span, now: float) -> Span | None:
+def _unless_over(span: TimeSpan, now: float) -> TimeSpan | None:
     return None if 0 < span.end <= now else span
 
 

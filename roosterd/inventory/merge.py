@@ -10,7 +10,7 @@ from roosterd.core.policy import DEFAULT_GROUP
 from roosterd.errors import HostError
 from roosterd.inventory.files import InventoryRow, read_inventory
 from roosterd.inventory.hostlist import MAX_HOSTS, NameIndex
-from roosterd.inventory.selection import Candidate, Selection, in_settings
+from roosterd.inventory.selection import Selectable, Selection, in_settings
 from roosterd.inventory.tables import GroupTable, HostTable, InventoryInput, TomlTable
 
 MAX_ROWS = 3 * MAX_HOSTS
@@ -59,7 +59,7 @@ class GroupHosts:
         self._with_globs = [each for each in self.selections if each[1].has_globs]
 
     def by_glob(self, name: str) -> GroupTable | None:
-        return next((group for group, s in self._with_globs if s.has(Candidate(name))), None)
+        return next((group for group, s in self._with_globs if s.has(Selectable(name))), None)
 
 
 def merge(

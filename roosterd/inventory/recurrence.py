@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from dateutil.rrule import DAILY, rrule, rrulestr
 
-from roosterd.core.policy import Span
+from roosterd.core.policy import TimeSpan
 from roosterd.inventory import times
 from roosterd.inventory.tables import WindowTable
 
@@ -28,7 +28,7 @@ class Recurrence:
         self._dates = _read("dates", times.date_ranges, ",".join(table.dates))
         self._holidays = _read("holidays", times.date_ranges, ",".join(table.holidays))
         self._rule = table.rrule.strip().upper().removeprefix("RRULE:").rstrip(";")
-        self._answers: list[tuple[float, Span | None]] = []
+        self._answers: list[tuple[float, TimeSpan | None]] = []
         self._check()
         if self._start.weekday is not None:
             self._days = {self._start.weekday}
@@ -60,7 +60,7 @@ class Recurrence:
         if not occurs:
             raise ValueError(f"{rule!r} fits no day; correct it, or its dates")
 
-    def first_ending_after(self, now: float) -> Span | None:
+    def first_ending_after(self, now: float) -> TimeSpan | None:
         """The last answers are kept, because the daemon asks at every tick."""
         for asked_at, span in self._answers:
             if asked_at <= now and (span is None or now < span.end):
@@ -69,7 +69,7 @@ class Recurrence:
         self._answers = [(now, span), *self._answers[:3]]
         return span
 
-    def _spans(self, now: float) -> Iterator[Span]:
+    def _spans(self, now: float) -> Iterator[TimeSpan]:
         earliest = datetime.fromtimestamp(now, self._zone).date() - _LONGEST
         clock = self._start.clock.replace(tzinfo=None)
         for day in [self._start.day] if self._start.day else self._days_from(earliest):
@@ -79,7 +79,7 @@ class Recurrence:
                 is_same_day = self._end[1:] == (None, None) and self._end.clock > clock
                 end = self._end._replace(day=day) if is_same_day else self._end
                 if (end_at := end.next_after(start, self._zone)) > start:
-                    yield Span(start, end_at)
+                    yield TimeSpan(start, end_at)
 
     def _days_from(self, earliest: date) -> Iterator[date]:
         first = datetime.combine(min(self._dates)[0] if self._dates else earliest, time())

@@ -35,7 +35,7 @@ _OPERATORS: dict[str, Callable[[bool, bool], bool]] = {
 }
 
 
-class Candidate(NamedTuple):
+class Selectable(NamedTuple):
     name: str
     group: str = DEFAULT_GROUP
     states: Collection[str] = ()
@@ -53,7 +53,7 @@ class _Term:
     operator: str
     kind: _Kind
     text: str
-    has: Callable[[Candidate], bool]
+    has: Callable[[Selectable], bool]
 
 
 def is_plain(patterns: Sequence[str]) -> bool:
@@ -89,23 +89,23 @@ class Selection:
     def has_globs(self) -> bool:
         return any(term.kind is _Kind.GLOB for term in self._terms)
 
-    def has(self, machine: Candidate) -> bool:
+    def has(self, machine: Selectable) -> bool:
         """A short name stands for every machine that it fits."""
         found = False
         for term in self._terms:
             found = _OPERATORS[term.operator](found, term.has(machine))
         return found
 
-    def filter(self, machines: Iterable[Candidate]) -> list[str]:
+    def filter(self, machines: Iterable[Selectable]) -> list[str]:
         return [machine.name for machine in machines if self.has(machine)]
 
     def spellings(self) -> list[str]:
         """Returns the names that are spelt out, less those that another term takes away."""
         terms = (term for term in self._terms if term.kind is _Kind.NAMES and term.operator in ",^")
         names = dict.fromkeys(name for term in terms for name in hostlist.spellings(term.text))
-        return list(names) if len(self._terms) == 1 else self.filter(map(Candidate, names))
+        return list(names) if len(self._terms) == 1 else self.filter(map(Selectable, names))
 
-    def among(self, machines: Sequence[Candidate], *, with_never_seen: bool) -> list[str]:
+    def among(self, machines: Sequence[Selectable], *, with_never_seen: bool) -> list[str]:
         """Returns the machines that a command is for, and refuses a term that looks like a slip.
 
         An ethers file lists printers too. So without `with_never_seen`, a machine that was never
@@ -138,7 +138,7 @@ class Selection:
         }
         return _Term(sign, kind, text, tests[kind](text))
 
-    def _is_in_group(self, text: str) -> Callable[[Candidate], bool]:
+    def _is_in_group(self, text: str) -> Callable[[Selectable], bool]:
         if self._groups is None:
             raise HostError(f"{text}: a machine is in one group only; name the hosts themselves")
         if not (group := self._groups.get(text[1:].lower())):
@@ -190,12 +190,12 @@ def _is_exact(term: _Term) -> bool:
     return term.kind is not _Kind.GLOB and term.text.lower() != f"@{DEFAULT_GROUP}"
 
 
-def _is_named(text: str) -> Callable[[Candidate], bool]:
+def _is_named(text: str) -> Callable[[Selectable], bool]:
     index = NameIndex(hostlist.expand(text))
     return lambda machine: bool(index.fitting(machine.name.lower()))
 
 
-def _fits_glob(text: str) -> Callable[[Candidate], bool]:
+def _fits_glob(text: str) -> Callable[[Selectable], bool]:
     try:
         globs = hostlist.expand("x" + text.translate(str.maketrans(_WILDCARDS)))
     except HostError:
@@ -212,7 +212,7 @@ def _states_in(text: str) -> list[str]:
     return text[len(_STATE) :].lower().replace("-", "_").split("+")
 
 
-def _is_in_state(text: str) -> Callable[[Candidate], bool]:
+def _is_in_state(text: str) -> Callable[[Selectable], bool]:
     for state in (states := _states_in(text)):
         if state not in STATES:
             hint = did_you_mean(state, STATES, f"the states are {', '.join(STATES)}")

@@ -15,7 +15,7 @@ from roosterd.core.setting_declaration import CommandLine, Setting, build
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.inventory import Inventory
-from roosterd.inventory.selection import Candidate
+from roosterd.inventory.selection import Selectable
 from roosterd.inventory.tables import (
     GroupTable,
     HoldTable,
@@ -77,7 +77,7 @@ class Config:
 
     def policy(self, names: Collection[str]) -> Policy:
         rules = {name: host.rules for name, host in self.inventory.match(names)}
-        machines = [Candidate(n, r.group) for n, r in rules.items() if self.inventory.calendar]
+        machines = [Selectable(n, r.group) for n, r in rules.items() if self.inventory.calendar]
         calendar = tuple(self.inventory.calendar.entries(machines))
         return replace(self.settings.policy, rules=rules, calendar=calendar)
 

@@ -85,11 +85,11 @@ def step(weight, **choices):
 
 
 @cache
-def policy(interval, rate, booting, rack_rate, rack_booting, declared=True):
+def policy(interval, rate, booting, rack_rate, rack_booting, with_hold=True):
     racked = {"max_unhibernate": rack_rate, "max_booting": rack_booting}
     rules = {n: replace(r, **racked) if r.group == "rack" else r for n, r in RULES.items()}
     return Policy(
-        calendar=declared(MAINTENANCE, "n4"),
+        calendar=declared(MAINTENANCE, "n4") if with_hold else (),
         tick=10,
         negotiation_interval=30,
         interval=interval,
@@ -102,7 +102,7 @@ def policy(interval, rate, booting, rack_rate, rack_booting, declared=True):
         settle=40,
         min_awake=30,
         sleep_timeout=50,
-        rules=rules if declared else rules | {"n4": PLAIN},
+        rules=rules,
     )
 
 

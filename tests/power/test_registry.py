@@ -35,4 +35,6 @@ def test_the_docs_say_what_each_method_can_do(method):
     row = next((line for line in PAGE.splitlines() if line.startswith(f"| `{method}` |")), "")
     assert row, f"add a row for {method} to the table in docs/wake-methods.md"
     cells = [cell.strip() for cell in row.split("|")[2:-1]]
-    assert [cell != "no" for cell in cells] == [op in BACKENDS[method].needs for op in PowerOp]
+    backend = BACKENDS[method]
+    able = [op in backend.needs for op in PowerOp if op is not PowerOp.METER]
+    assert [cell != "no" for cell in cells] == [*able, backend.capabilities.reads_watts]

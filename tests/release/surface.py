@@ -62,8 +62,9 @@ def _usage(name, command):
     yield name
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     for place, each in enumerate(arguments, 1):
-        need, count = "required" if each.required else "optional", each.nargs
-        yield f"{name}: argument {place}, {need}, {'many' if count < 0 else 'one'}"
+        # An optional argument also serves every program for which it was required.
+        for need in ("required",) if each.required else ("required", "optional"):
+            yield f"{name}: argument {place}, {need}, {'many' if each.nargs < 0 else 'one'}"
     for each in command.params:
         for flag in () if each in arguments else (*each.opts, *each.secondary_opts):
             value = "" if each.is_flag else " VALUE..." if each.multiple else " VALUE"

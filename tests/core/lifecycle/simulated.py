@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 
 from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod, WindowKind
 from roosterd.core.model import Window
-from roosterd.core.policy import CalendarEntry, MachineRules, Policy, Span
+from roosterd.core.policy import CalendarEntry, MachineRules, Policy, TimeSpan
 from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
 
@@ -29,7 +29,7 @@ def policy(pool, own=None, **settings):
 
 def declared(hold, *names):
     """Returns the calendar that a [[hold]] table makes, for these machines or for all."""
-    machines, span = frozenset(names) or None, Span(hold.since, hold.until)
+    machines, span = frozenset(names) or None, TimeSpan(hold.since, hold.until)
     window = Window(WindowKind.HOLD, hold.reason, "", hold.by, hold.file, machines, no_jobs=True)
     return (CalendarEntry(window, lambda now: None if 0 < span.end <= now else span),)
 
