@@ -12,7 +12,7 @@ from roosterd.core.model import Hold
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.pool_adapter import Delays
-from tests.core.lifecycle.simulated import only
+from tests.core.lifecycle.simulated import declared, only
 from tests.invariants.checker import READ_BACK, InvariantChecker
 from tests.invariants.harness import CheckedPool, Harness
 from tests.invariants.wiring import ADDRESSES, RIGHT
@@ -331,7 +331,7 @@ class History:
 
     @step(1)
     def every_mark_is_undone(self):
-        self.end_outages(policy(*LIMITS[0], declared=False))
+        self.end_outages(policy(*LIMITS[0], with_hold=False))
         self.checker.met["6: marks, gates and drains to undo"] += bool(self.checker.traces())
         self.sim.command(commands.pause)
         for _ in range(10):  # A wake under way may yet fail, and be marked.
@@ -354,7 +354,7 @@ class History:
     def the_faults_stop(self):
         """Ends every history. The administrator acts only on what they did, or were told of."""
         checker, nodes = self.checker, self.pool.nodes.values()
-        self.end_outages(policy(*LIMITS[-1], declared=False))
+        self.end_outages(policy(*LIMITS[-1], with_hold=False))
         for node in nodes:
             self.mend(node)
             is_booting = node.power and node.boots[-1].up is None
