@@ -13,7 +13,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from ctypes import CDLL
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -22,7 +21,6 @@ Child: TypeAlias = subprocess.Popen[bytes]
 
 MAX_OUTPUT = 8192
 _TICK = 0.05
-_PR_SET_PDEATHSIG = 1
 # With these variables a child could speak for the daemon to systemd or to condor_master.
 _SUPERVISOR = ("NOTIFY_SOCKET", "WATCHDOG_", "CONDOR_INHERIT", "CONDOR_PRIVATE_INHERIT")
 # These variables lead to the daemon's secrets, so `run` withholds them. HTCondor's own programs
@@ -137,13 +135,6 @@ def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
 
     threading.Thread(target=work, daemon=True).start()
     return asyncio.wrap_future(result)
-
-
-def die_with(parent: int) -> None:
-    """Has the kernel kill this fork when its parent ends, however that ends."""
-    CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _without(prefixes: tuple[str, ...], env: Mapping[str, str]) -> dict[str, str]:

@@ -26,6 +26,7 @@ class RedfishMock:
     def __init__(self, directory, power="Off", types=USUAL_TYPES, ciphers=None, **system):
         directory.mkdir(exist_ok=True)
         self.power, self.types, self.system = power, types, system
+        self.resources = {}  # These further resources are served by their paths.
         self.orders, self.answers, self.after_order, self.requests = [], [], [], 0
         self.cert, key = make_certificate(directory, rsa=bool(ciphers))
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -76,6 +77,8 @@ class RedfishMock:
             self.answers += self.after_order
         if odd:
             return (odd, {}) if isinstance(odd, int) else odd
+        if path in self.resources:
+            return 200, self.resources[path]
         if path == SYSTEM:
             action = {"target": RESET, "ResetType@Redfish.AllowableValues": self.types}
             actions = {"#ComputerSystem.Reset": action}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from roosterd.process import die_with
+from roosterd.parent_death import die_with
 from roosterd.settings.value_types import duration_text
 from roosterd.simulation.results import Results
 

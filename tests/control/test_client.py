@@ -46,6 +46,16 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
     )
     assert client.events(["n2"])[0].keys() == replies.EventReport.__required_keys__
     client.check(["n1"])
+    client.retire(["n2"], preview=True)
+    client.retire(["n3"])
+    client.maintain(["n2"], "kernel", None)
+    outage = client.window(ControlCommand.OUTAGE, {"start": 4e9, "end": 5e9})["added"]
+    assert outage.keys() == replies.WindowReport.__required_keys__
+    client.set("wake.watts", "100")
+    client.window(ControlCommand.CAP, {"watts": 1000})
+    assert client.status(None)["caps"][0].keys() == replies.CapReport.__required_keys__
+    client.window(ControlCommand.CANCEL_OUTAGE, {})
+    client.window(ControlCommand.CANCEL_CAP, {})
     client.cancel_wake(["n1"])
     client.trust_device(["n1"])
     client.release_hold(["n2"], "fan")

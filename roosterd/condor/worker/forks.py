@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from roosterd.condor.calls import Answers
 from roosterd.errors import PoolError
-from roosterd.process import die_with
+from roosterd.parent_death import die_with
 
 T = TypeVar("T")
 

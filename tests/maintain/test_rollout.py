@@ -1,0 +1,164 @@
+"""Rolling maintenance against the daemon's own cycles, on a simulated pool."""
+
+import asyncio
+
+import pytest
+
+from roosterd.core.enums import EventKind, State
+from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.maintain.records import MaintenanceRecords
+from roosterd.maintain.rollout import Rollout
+from roosterd.maintain.turn import TurnRules
+from roosterd.process import Finished
+from tests.core.lifecycle.simulated import nodes, only
+from tests.simulation.simulated_site import SimulatedSite
+
+
+class Run:
+    """One `roosterd maintain`. A command takes a minute, and fails if it is in `statuses`."""
+
+    def __init__(self, site, statuses=None, stages=(Stage.RUNNING,), most=1, stop_after=3, **more):
+        self.site, self.statuses, self.ran, self.most_held = site, statuses or {}, [], 0
+        records = MaintenanceRecords(site.client, "Kernel", site.client.status(None)["machines"])
+        lines = {name: {stage: [stage, name] for stage in stages} for name in records.machines}
+        rules = TurnRules(3600, 300, self.command)
+        self.rollout = Rollout(records, lines, rules, most, stop_after, **more)
+        self.task = site.loop.create_task(self.rollout.run(self.count))
+
+    def count(self, _):
+        held = sum(bool(m.holds and m.maintenance) for m in self.site.pool_state.machines.values())
+        self.most_held = max(self.most_held, held)
+
+    async def command(self, argv, _timeout):
+        stage, name = argv
+        node, status = self.site.pool[name], self.statuses.get((stage, name))
+        assert node.up and not node.running and node.hold_note is not None
+        self.ran.append(name)
+        if stage is Stage.REBOOTING and status is None:
+            self.site.pool.cut(node)
+            self.site.pool.power_on(node)
+            await asyncio.sleep(3600)  # This ssh never learns that the node has gone.
+        await asyncio.sleep(60)
+        assert node.up
+        return Finished(status or 0, "x" * 5000 + "no space left", False)
+
+    def finish(self):
+        self.site.run_until(self.task.done, 7200)
+        self.task.result()
+        return {name: end.stage for name, end in self.rollout.ends.items()}
+
+
+def site_with(up, asleep="", **traits):
+    pool = nodes(up, **traits)
+    for node in pool.nodes.values():
+        pool.power_on(node)
+    if asleep:
+        pool.add(asleep, boot=30, **traits)
+    return SimulatedSite(pool)
+
+
+def held(site):
+    return [machine["name"] for machine in site.client.status(["@state:held"])["machines"]]
+
+
+def test_idle_machines_go_first_then_sleepers_and_no_job_is_evicted():
+    site = site_with("a,b", "c,d", hibernate_after=50)
+    site.pool.submit(1, 1500, requirements=only("a"))
+    site.run(10)
+    run = Run(site, stages=(Stage.RUNNING, Stage.REBOOTING, Stage.CHECKING), most=2)
+    assert set(run.finish().values()) == {Stage.DONE}
+    assert list(dict.fromkeys(run.ran)) == ["b", "c", "d", "a"]
+    assert (run.most_held, held(site), site.pool.evictions) == (2, [], [])
+    assert not site.seen(EventKind.MISSING)
+    site.run(200)
+    assert site.powered() == []
+
+
+def test_failed_machines_count_against_the_maximum_and_stop_the_run():
+    site = site_with("n[1-7]")
+    failing = {(Stage.RUNNING, "n1"): 1, (Stage.RUNNING, "n4"): 2}
+    run = Run(site, failing, most=3, stop_after=2)
+    ends = run.finish()
+    assert [name for name in ends if ends[name] is Stage.FAILED] == held(site) == ["n1", "n4"]
+    assert (run.most_held, run.rollout.waiting) == (3, {"n6", "n7"})
+    output = site["n4"].maintenance[0].output
+    assert output.startswith("--run exited with status 2\n") and output.endswith("no space left")
+
+    second = Run(site)
+    second.finish()
+    assert second.ran == ["n1", "n4", "n6", "n7"]
+    assert not any(machine.maintenance for machine in site.pool_state.machines.values())
+
+
+@pytest.mark.parametrize(("again", "ran"), [(False, ["b"]), (True, ["b", "a"])])
+def test_machines_that_are_done_are_repeated_only_on_request(again, ran):
+    site = site_with("a,b")
+    Run(site, {(Stage.RUNNING, "b"): 1}).finish()
+    second = Run(site, again=again)
+    second.finish()
+    assert second.ran == ran
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(0, "it had no new startd"), (255, "it had no new"), (1, "--reboot exit")]
+)
+def test_a_reboot_that_does_not_happen_fails(status, cause):
+    site = site_with("a")
+    run = Run(site, {(Stage.REBOOTING, "a"): status}, (Stage.REBOOTING, Stage.CHECKING))
+    assert (run.finish(), run.ran) == ({"a": Stage.FAILED}, ["a"])
+    assert site["a"].maintenance[0].output.startswith(cause)
+
+
+def test_a_machine_that_does_not_wake_fails_and_one_without_a_gate_is_skipped():
+    site = site_with("bare,good", "dead")
+    site.pool["dead"].dead = True
+    site.pool["bare"].gate = False
+    site.pool.cut(site.pool["bare"])
+    site.pool.power_on(site.pool["bare"])
+    site.run(120)
+    run = Run(site, most=3)
+    assert run.finish() == {"bare": Stage.SKIPPED, "good": Stage.DONE, "dead": Stage.FAILED}
+    assert "did not come up" in run.rollout.ends["dead"].output
+
+
+def test_a_hold_by_someone_else_is_respected_whenever_it_comes():
+    site = site_with("a,b,c")
+    site.pool.submit(1, 600, requirements=only("b"))
+    site.client.drain(["a"], "fan", False, None)
+    site.run(20)
+    run = Run(site, most=3)
+    site.run_until(lambda: run.ran)
+    site.client.drain(["b", "c"], "disk", False, None)
+    assert run.finish() == {"a": Stage.SKIPPED, "b": Stage.SKIPPED, "c": Stage.DONE}
+    assert [[hold.reason for hold in site[n].holds] for n in "abc"] == [["fan"], ["disk"], ["disk"]]
+
+
+def test_a_machine_that_is_released_under_a_command_is_not_rebooted():
+    site = site_with("a")
+    run = Run(site, stages=(Stage.RUNNING, Stage.REBOOTING))
+    site.run_until(lambda: run.ran)
+    site.client.release(["a"], False)
+    assert (run.finish(), run.ran) == ({"a": Stage.FAILED}, ["a"])
+
+
+def test_a_stop_finishes_what_has_begun_and_gives_back_what_drains():
+    site = site_with("a,b,c")
+    site.pool.submit(2, 3000, requirements=only("b", "c"))
+    site.run(60)
+    run = Run(site, most=2)
+    site.run_until(lambda: run.ran)
+    assert held(site) == ["a", "b"]
+    run.rollout.stop()
+    assert (run.finish(), run.rollout.waiting, held(site)) == ({"a": Stage.DONE}, {"b", "c"}, [])
+
+
+def test_a_long_silence_of_the_daemon_fails_no_machine():
+    site = site_with("a,b")
+    run = Run(site, stages=(Stage.RUNNING, Stage.REBOOTING))
+    site.run_until(lambda: len(run.ran) == 2)
+    site.is_deaf = True
+    site.run(900)
+    site.restart()
+    site.is_deaf = False
+    assert set(run.finish().values()) == {Stage.DONE}
+    assert (run.ran, site.names(State.UP)) == (["a", "a", "b", "b"], ["a", "b"])
