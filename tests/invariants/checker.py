@@ -72,7 +72,7 @@ class InvariantChecker:
 
     def is_declared(self, name):
         now = self.pool.clock.now()
-        entries = (entry for entry in self.policy.calendar if entry.window.covers(name))
+        entries = (entry for entry in self.policies[-1].calendar if entry.window.covers(name))
         return any((span := e.first_ending_after(now)) and span.start <= now for e in entries)
 
     def lose_database(self):

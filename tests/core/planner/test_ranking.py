@@ -12,7 +12,9 @@ from tests.core.planner.pools import names
 
 # Each rule has the options of a machine that it prefers, and of one that it does not.
 RULES = {
+    "over_cap": ({"over_cap": False}, {"over_cap": True}),
     "unused_count": ({"unused_count": 0}, {"unused_count": 1}),
+    "negated_priority": ({"priority": 1}, {"priority": 0}),
     "risk": ({"risk": 0}, {"risk": 1}),
     "may_stay_asleep": ({"Unhibernate": True}, {}),
     "negated_site_rank": ({"Thrift": 2}, {"Thrift": 1}),
@@ -21,6 +23,7 @@ RULES = {
     "most work": ({"cpus": 2}, {"cpus": 1}),
     "smallest": ({"memory": 4096}, {"memory": 65536}),
     "not_queued": ({"queued": True}, {"queued": False}),
+    "negated_late_rank": ({"Wear": 2}, {"Wear": 1}),
     "boots": ({"boots": 1}, {"boots": 2}),
     "name": ({"name": "a"}, {"name": "z"}),
 }
@@ -31,23 +34,23 @@ def add_sleeper(site, loses_by):
     for rule, (better, worse) in RULES.items():
         options |= worse if rule in loses_by else better
     name = options.pop("name")
-    records = {
-        key: options.pop(key) for key in ("unused_count", "risk", "group", "queued", "boots")
-    }
+    keys = ("unused_count", "priority", "risk", "group", "queued", "boots")
+    records, is_over_cap = {key: options.pop(key) for key in keys}, options.pop("over_cap")
     site.add(name, records=records, **options)
-    return name
+    return name, is_over_cap
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_a_rule_outweighs_all_the_rules_after_it(site, rule):
     later = list(RULES)[list(RULES).index(rule) + 1 :]
-    add_sleeper(site, loses_by=[rule])
-    winner = add_sleeper(site, loses_by=later)
+    loser, winner = add_sleeper(site, loses_by=[rule]), add_sleeper(site, loses_by=later)
     site.submit(2)
     assert len(site.machines) == 2
-    assert (
-        site.woken(planning=PlannerSettings(rank="Thrift"), starts_left={"spent": 0})[0] == winner
-    )
+    planning = PlannerSettings(rank="Thrift")
+    if rule in ("most work", "smallest", "not_queued", "negated_late_rank"):
+        planning = PlannerSettings(rank="Wear", rank_after_packing=True)
+    over_cap = frozenset(name for name, is_over_cap in (loser, winner) if is_over_cap)
+    assert site.woken(planning=planning, starts_left={"spent": 0}, over_cap=over_cap)[0] == winner[0]
 
 
 def test_the_record_and_the_docs_have_these_rules_in_this_order():
