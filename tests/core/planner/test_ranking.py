@@ -50,7 +50,9 @@ def test_a_rule_outweighs_all_the_rules_after_it(site, rule):
     if rule in ("most work", "smallest", "not_queued", "negated_late_rank"):
         planning = PlannerSettings(rank="Wear", rank_after_packing=True)
     over_cap = frozenset(name for name, is_over_cap in (loser, winner) if is_over_cap)
-    assert site.woken(planning=planning, starts_left={"spent": 0}, over_cap=over_cap)[0] == winner[0]
+    assert (
+        site.woken(planning=planning, starts_left={"spent": 0}, over_cap=over_cap)[0] == winner[0]
+    )
 
 
 def test_the_record_and_the_docs_have_these_rules_in_this_order():
