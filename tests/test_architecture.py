@@ -23,8 +23,8 @@ LAYERS = (
     {"store", "condor", "telemetry"},
     {"engine"},
     {"control"},
-    {"daemon", "explain"},
-    {"simulation", "doctor", "maintain"},
+    {"explain"},
+    {"daemon", "simulation", "doctor", "maintain"},
     {"cli"},
     {"__main__"},
 )

@@ -17,6 +17,7 @@ from roosterd.cli import (
     pause,
     plan,
     release,
+    report,
     retire,
     run,
     shipped_files,
@@ -58,6 +59,7 @@ app.command()(inventory.inventory)
 app.command()(simulate.simulate)
 app.command()(why.why)
 app.command()(timeline.timeline)
+app.command()(report.report)
 
 
 def _print_version(wanted: bool) -> None:

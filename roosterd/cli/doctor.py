@@ -28,7 +28,18 @@ _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "bold red"}
 
 
 def doctor(
-    as_json: JsonOption = False, token: TokenOption = None, config: ConfigOption = None
+    candidate: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help="Check only this HTCondor file, before it is deployed."
+        ),
+    ] = None,
+    trial: Annotated[
+        bool, typer.Option("--trial", "--dry-run", help="Ask only for what a dry run needs.")
+    ] = False,
+    as_json: JsonOption = False,
+    token: TokenOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Check the pool, roosterd's rights and every BMC, and give each fix. Changes nothing."""
     import asyncio
@@ -37,7 +48,7 @@ def doctor(
     with tempfile.TemporaryDirectory() as folder:
         if token := token or _usual_token(config):
             _use_only(token, Path(folder))
-        findings = asyncio.run(_examine(config, as_json))
+        findings = asyncio.run(_examine(config, as_json, candidate, trial))
     counts = Counter(finding.level for finding in findings)
     if as_json:
         report = {"ok": not counts[Level.ERROR], "findings": [asdict(f) for f in findings]}
@@ -68,10 +79,12 @@ def _use_only(token: Path, folder: Path) -> None:
     os.environ.update({f"_CONDOR_{name}": str(value) for name, value in knobs.items()})
 
 
-async def _examine(config: Path | None, as_json: bool) -> list[Finding]:
+async def _examine(
+    config: Path | None, as_json: bool, candidate: Path | None, trial: bool
+) -> list[Finding]:
     from rich.progress import MofNCompleteColumn, Progress
 
-    from roosterd.doctor.checkup import examine
+    from roosterd.doctor.checkup import examine, examine_candidate
 
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
     bar = Progress(*columns, console=output.err, transient=True, redirect_stdout=False)
@@ -84,7 +97,10 @@ async def _examine(config: Path | None, as_json: bool) -> list[Finding]:
             if output.err.is_terminal and not bar.live.is_started:
                 shown.enter_context(bar)
 
-        async for batch in examine(config, progress):
+        batches = (
+            examine_candidate(config, candidate) if candidate else examine(config, progress, trial)
+        )
+        async for batch in batches:
             shown.close()
             findings += batch
             for finding in () if as_json else batch:

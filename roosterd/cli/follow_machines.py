@@ -75,6 +75,8 @@ def held(machine: MachineReport, _daemon: ControlClient) -> Milestone:
         return Milestone("it has been released", False)
     if failure := machine["gate_failure"]:
         return Milestone(f"held, but {messages.GATE_STAGE[failure].text}", False)
+    if machine["gate"] == Gate.NONE:
+        return Milestone("held; it was never seen, so whether it has the drop-in is unknown", True)
     if machine["state"] != State.UP:
         return Milestone(f"held while {machine['state']}", True)
     if machine["gate"] != Gate.CLOSED:

@@ -1,5 +1,7 @@
 """The options and arguments that several commands take."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -89,3 +91,14 @@ def seconds(given: str, option: str) -> float:
         return value_types.seconds(given)
     except ValueError as error:
         raise RequestError(f"{option}: {error}", 2) from None
+
+
+def past_time(given: str, option: str) -> float:
+    """Reads a time, or a duration that reaches back from now."""
+    from datetime import datetime
+
+    with suppress(RequestError):
+        return time.time() - abs(seconds(given, option))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(given.strip().upper()).timestamp()
+    raise RequestError(f"{option} {given!r} is no time; write 90m, 2d or 2030-03-01T08:00", 2)

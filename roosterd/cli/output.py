@@ -3,13 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from roosterd.errors import printable
+from roosterd.errors import RequestError, printable
 
 # Output into a pipe is neither wrapped nor cut.
 out = Console(
@@ -70,3 +71,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
             out.print(Text.assemble(*parts), soft_wrap=True)
         else:
             sys.stdout.write("".join([word for word, _ in parts]).rstrip() + "\n")
+
+
+def write_page(file: Path, page: str) -> None:
+    try:
+        file.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise RequestError(
+            f"cannot write {file}: {error.strerror}; choose another --html"
+        ) from None

@@ -3,11 +3,11 @@
 import gc
 from pathlib import Path
 
-from roosterd.cli import output, status
+from roosterd.cli import output
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.control.replies import PlanReport
 from roosterd.explain import messages
-from roosterd.explain.formatting import counted, jobs_by_reason
+from roosterd.explain.formatting import counted, jobs_by_reason, jobs_by_user
 
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -29,7 +29,7 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     rows = [
         (
             wake["name"],
-            status.jobs_by_user(wake["jobs"]) or messages.CAUSE[wake["cause"]].text,
+            jobs_by_user(wake["jobs"]) or messages.CAUSE[wake["cause"]].text,
             f"later: {messages.LIMIT[wake['waits_for']].text}" if wake["waits_for"] else "now",
         )
         for wake in report["wake"]

@@ -1,7 +1,6 @@
 """`roosterd status`: prints a summary of the pool, and a row for each machine."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +21,7 @@ from roosterd.cli.options import (
     selection,
 )
 from roosterd.cli.output import text
-from roosterd.control.replies import JobsReport, MachineReport, StatusReply, WakeReport, holds_of
+from roosterd.control.replies import MachineReport, StatusReply, WakeReport, holds_of
 from roosterd.core.enums import Mark, State
 from roosterd.errors import RequestError
 from roosterd.explain import messages
@@ -32,8 +31,10 @@ from roosterd.explain.formatting import (
     duration,
     holder,
     jobs_by_reason,
+    jobs_by_user,
     moment,
 )
+from roosterd.explain.trial_text import trial_lines
 from roosterd.explain.window_text import cap_line, maintenance_line, window_line
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.selection import NEVER_SEEN
@@ -104,7 +105,7 @@ def _watch(config: Path | None, hosts: list[str] | None) -> None:
     with Live(console=output.out, auto_refresh=False, screen=True) as live:
         while True:
             try:
-                report = connection.daemon(config).status(hosts, output.out.height)
+                report = connection.daemon_or_database(config).status(hosts, output.out.height)
                 view = Group(*summary(report), "", output.table(HEADERS, rows(report)))
             except RequestError as refusal:
                 if refusal.status == 2:
@@ -133,12 +134,17 @@ def summary(report: StatusReply) -> Iterator[Text]:
 
 
 def _warnings(report: StatusReply) -> Iterator[str]:
+    if remote := report.get("remote"):
+        yield f"This is from the ad of roosterd on {remote['host']}, of {moment(remote['heard'])}."
+        yield from (f"Note: {note}." for note in remote["notes"])
     if not report["running"]:
         yield "roosterd is not running. This is what it last knew."
     if paused := report["paused"]:
         yield f"Paused by {paused['by']} at {moment(paused['since'])}; `roosterd resume` ends it."
     if report["dry_run"]:
         yield "Dry run: nothing is woken or marked."
+    if trial := report.get("trial"):
+        yield from trial_lines(trial, report["now"])
     if report["breaker_open"]:
         yield "Many wakes failed together; check switches and file servers. Trying slowly."
     if report["pool_in_doubt"]:
@@ -155,7 +161,7 @@ def rows(report: StatusReply) -> list[tuple[object, ...]]:
         (
             machine["name"],
             output.Styled(machine["state"], STYLES[machine["state"]]),
-            duration(now - machine["since"]),
+            duration(now - machine["since"]) if machine["since"] else "unknown",
             machine["group"],
             "; ".join(details(machine, now)),
         )
@@ -186,6 +192,8 @@ def details(machine: MachineReport, now: float) -> Iterator[str]:
         yield from _wake(wake, now)
     elif machine["diagnosis"]:
         yield messages.DIAGNOSIS[machine["diagnosis"]].text
+    if machine.get("power_cut"):
+        yield "power cut since"
     if machine["failures"]:
         yield counted(machine["failures"], "failed wake")
     if machine["retry_at"] and not wake:
@@ -193,13 +201,6 @@ def details(machine: MachineReport, now: float) -> Iterator[str]:
         yield f"{what} in {duration(machine['retry_at'] - now)}"
     if machine["mark"] == Mark.SHADOWING:
         yield "hidden, so that jobs go to machines that are up"
-
-
-def jobs_by_user(shares: list[JobsReport]) -> str:
-    counts: defaultdict[str, int] = defaultdict(int)
-    for share in shares:
-        counts[share["user"]] += share["count"]
-    return ", ".join(f"{counted(count, 'job')} of {user}" for user, count in counts.items())
 
 
 def _wake(wake: WakeReport, now: float) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +17,7 @@ from roosterd.cli.options import (
     JsonOption,
     ScheddOption,
     StateOption,
-    seconds,
+    past_time,
     selection,
 )
 from roosterd.errors import RequestError, printable
@@ -50,6 +50,9 @@ def timeline(
     html: Annotated[
         Path | None, typer.Option("--html", metavar="FILE", help="Draw it as a web page.")
     ] = None,
+    most: Annotated[
+        int, typer.Option("--max", min=0, metavar="N", help="Read the last N events; 0 is all.")
+    ] = 10_000,
     schedd: ScheddOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -59,7 +62,7 @@ def timeline(
 
     if html and (follow or as_json):
         raise RequestError("--html writes one page, so it goes with neither --follow nor --json", 2)
-    start = None if since is None else _start(since)
+    start = None if since is None else past_time(since, "--since")
     patterns = selection(subjects, every, states, held)
     job = _job(patterns or [], schedd)
     hosts = None if job else patterns
@@ -71,7 +74,7 @@ def timeline(
         for note in notes:
             output.complain(f"Note: {note}", "yellow")
         if html:
-            _draw(entries, html, config, job, hosts)
+            _draw(entries, notes, html, config, job, hosts)
         elif follow:
             _print_lines(entries, as_json)
         elif entries:
@@ -79,7 +82,7 @@ def timeline(
         else:
             output.say("Nothing happened in that time; --since reaches further back.")
 
-    asyncio.run(_read(config, job, hosts, start, follow, show))
+    asyncio.run(_read(config, job, hosts, start, most, follow, show))
 
 
 def _job(subjects: list[str], schedd: str | None) -> JobId | None:
@@ -89,21 +92,12 @@ def _job(subjects: list[str], schedd: str | None) -> JobId | None:
     return jobs[0] if jobs else None
 
 
-def _start(given: str) -> float:
-    from datetime import datetime
-
-    with suppress(RequestError):
-        return time.time() - abs(seconds(given, "--since"))
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(given.strip().upper()).timestamp()
-    raise RequestError(f"--since {given!r} is no time; write 90m, 2d or 2030-03-01T08:00", 2)
-
-
 async def _read(
     config: Path | None,
     job: JobId | None,
     hosts: list[str] | None,
     start: float | None,
+    most: int,
     follow: bool,
     show: Callable[[list[TimelineEntry], list[str]], None],
 ) -> None:
@@ -117,9 +111,9 @@ async def _read(
     loaded, daemon = load.load(config, secrets=False), connection.daemon_or_database(config)
     pool = CondorPool(loaded.policy(()).planning, loaded.settings.policy.query_timeout)
     reader = (
-        JobTimeline(pool, daemon, start or 0.0, job)
+        JobTimeline(pool, daemon, start or 0.0, job, most)
         if job
-        else PoolTimeline(pool, daemon, time.time() - _DAY if start is None else start, hosts)
+        else PoolTimeline(pool, daemon, time.time() - _DAY if start is None else start, hosts, most)
     )
     shown: set[str] = set()
     async with aclosing(pool):
@@ -147,6 +141,7 @@ def _print_lines(entries: list[TimelineEntry], as_json: bool) -> None:
 
 def _draw(
     entries: list[TimelineEntry],
+    notes: list[str],
     file: Path,
     config: Path | None,
     job: JobId | None,
@@ -160,9 +155,5 @@ def _draw(
     else:
         machines = connection.daemon_or_database(config).status(hosts)["machines"]
         states = {m["name"]: BUSY if m["jobs_running"] else m["state"] for m in machines}
-    try:
-        file.write_text(draw(entries, end, states), encoding="utf-8")
-    except OSError as error:
-        message = f"cannot write {file}: {error.strerror}; choose another --html"
-        raise RequestError(message) from None
+    output.write_page(file, draw(entries, end, states, notes))
     output.say(f"Wrote {counted(len(entries), 'step')} to {file}")

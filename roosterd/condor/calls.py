@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
 
 if TYPE_CHECKING:  # A new worker must not spend its start on records that it may never send.
     from collections import Counter
-    from collections.abc import Collection, Mapping
+    from collections.abc import Collection, Mapping, Sequence
+    from pathlib import Path
 
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
     from roosterd.condor.pool_interface import PoolView
@@ -39,6 +40,22 @@ class NotPlanned(NamedTuple):
     schedd_left_out: bool = False
 
 
+class DaemonAd(NamedTuple):
+    """A roosterd has sent this ad to the collector."""
+
+    host: str
+    running: bool  # The ad is fresh, and is not the last one before a stop.
+    heard: float
+    identity: str  # The collector knew the sender by this name.
+    packed: str
+
+
+class DagNodes(NamedTuple):
+    statuses: Counter[int]  # The queued jobs are counted by JobStatus.
+    # Each of the commonest kinds of idle or held job has its number, and one whole ad.
+    samples: list[tuple[int, Ad]]
+
+
 class StartedJob(NamedTuple):
     id: str
     user: str
@@ -61,6 +78,21 @@ class WorkerCalls(Protocol):
 
     def query_pool(self, keep: Collection[str], turn: int) -> PoolView:
         """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
+
+    def query_for_jobs(self, jobs: Sequence[tuple[str, Ad]]) -> PoolView:
+        """Is like `query_pool`, but asks no schedd. Each whole job ad comes with its schedd."""
+
+    def idle_job_count(self) -> int:
+        """Sums up what the schedds last told the collector."""
+
+    def advertise_daemon(self, host: str, running: bool, packed: str) -> None:
+        """Sends roosterd's own ad. A collector does not say whether it took it."""
+
+    def daemon_ads(self, with_state: bool) -> list[DaemonAd]:
+        """Reads the ad of every roosterd in the pool."""
+
+    def dag_nodes(self, schedd: str, cluster: int) -> DagNodes:
+        """Reads the queued jobs of this DAGMan job, and of the DAGs inside it."""
 
     def plan(
         self, planner_input: PlannerInput, remembered: Mapping[str, bytes], memory: PlannerMemory
@@ -144,6 +176,9 @@ class WorkerCalls(Protocol):
 
     def bypassed_gates(self) -> list[str]:
         """Returns the machines of the last `query_pool` where START gets past a closed gate."""
+
+    def read_candidate(self, file: Path) -> PoolPolicy:
+        """Reads the policy that this host would have if it read this file last."""
 
     def read_policy(self) -> PoolPolicy:
         """Reads the pool's preemption policy as its administrators wrote it."""

@@ -30,6 +30,7 @@ class _Role(Enum):
     POLLER = auto()
     COLLECTOR_WRITER = auto()
     STARTD_CLIENT = auto()
+    ADVERTISER = auto()
 
 
 def _remote(
@@ -61,6 +62,7 @@ class CondorPool:
             _Role.POLLER: Workers(),
             _Role.COLLECTOR_WRITER: Workers(1, _LINGER),
             _Role.STARTD_CLIENT: Workers(6, _LINGER),
+            _Role.ADVERTISER: Workers(),
         }
         # These two are kept here, so that they outlive a worker.
         self.planner_memory = PlannerMemory()
@@ -104,8 +106,14 @@ class CondorPool:
     why_not_shut_down = _remote(WorkerCalls.why_not_shut_down, _Role.STARTD_CLIENT, queries=2)
     startd_answers = _remote(WorkerCalls.startd_answers, _Role.STARTD_CLIENT, queries=2)
     _publish_gate = _remote(WorkerCalls.publish_gate, _Role.STARTD_CLIENT, queries=2)
+    advertise_daemon = _remote(WorkerCalls.advertise_daemon, _Role.ADVERTISER, queries=2)
+    watch_daemon_ads = _remote(WorkerCalls.daemon_ads, _Role.ADVERTISER)
 
     # Only commands make the calls below.
+    daemon_ads = _remote(WorkerCalls.daemon_ads)
+    query_for_jobs = _remote(WorkerCalls.query_for_jobs, queries=5)
+    idle_job_count = _remote(WorkerCalls.idle_job_count)
+    dag_nodes = _remote(WorkerCalls.dag_nodes)
     last_snapshot = _remote(WorkerCalls.last_snapshot)
     match_job = _remote(WorkerCalls.match_job)
     collector_view = _remote(WorkerCalls.collector_view)
@@ -121,3 +129,4 @@ class CondorPool:
     read_daemons = _remote(WorkerCalls.read_daemons)
     bypassed_gates = _remote(WorkerCalls.bypassed_gates)
     read_policy = _remote(WorkerCalls.read_policy)
+    read_candidate = _remote(WorkerCalls.read_candidate)

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from roosterd.core.analysis.preemption import PreemptionConfig
 from roosterd.core.classads.ad import Ad, is_literal, references
 
+CANDIDATE = "a host with the candidate"  # This stands where the name of a machine would.
+
 
 class CollectorInfo(NamedTuple):
     identity: str  # The collector takes roosterd for this user.
@@ -65,6 +67,7 @@ class PoolPolicy:
     configs: list[DaemonConfig] = field(default_factory=list)
     slots: list[SlotPolicy] = field(default_factory=list)  # Each different policy has one slot.
     unread: list[str] = field(default_factory=list)  # Each line says what was not read, and why.
+    attributes: set[str] = field(default_factory=set)  # Some slots have these, in lower case.
     preemption: PreemptionConfig = field(default_factory=PreemptionConfig)
 
     @property

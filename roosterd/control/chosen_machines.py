@@ -1,7 +1,8 @@
 """Finds the machines that a request's selection means, in the pool and in the inventory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 from roosterd.errors import HostError, RequestError
 from roosterd.inventory import hostlist
@@ -18,15 +19,29 @@ def chosen(
 ) -> list[str]:
     """Returns their full names."""
     names = [*machines, *config.inventory.not_in_pool(machines)]
+    groups = ((name, host.rules.group) for name, host in config.inventory.match(names))
+    return _chosen(patterns, names, groups, config.inventory.groups, machines, with_never_seen)
+
+
+def chosen_by_rules(pool: PoolState, patterns: Sequence[str]) -> list[str]:
+    """Needs no inventory, which only the daemon's own host has."""
+    groups = {name: pool.policy.rules_for(name).group for name in pool.machines}
+    return _chosen(patterns, list(groups), groups.items(), {*groups.values()}, pool.machines, False)
+
+
+def _chosen(
+    patterns: Sequence[str],
+    names: list[str],
+    group_of_each: Iterable[tuple[str, str]],
+    groups: Collection[str],
+    machines: Mapping[str, Machine],
+    with_never_seen: bool,
+) -> list[str]:
     try:
         if is_plain(patterns):
             return hostlist.resolve(patterns, names)
-        candidates = [
-            Selectable(name, host.rules.group, _states(machines.get(name)))
-            for name, host in config.inventory.match(names)
-        ]
-        selection = Selection(patterns, config.inventory.groups)
-        return selection.among(candidates, with_never_seen=with_never_seen)
+        every = [Selectable(n, group, _states(machines.get(n))) for n, group in group_of_each]
+        return Selection(patterns, groups).among(every, with_never_seen=with_never_seen)
     except HostError as error:
         raise RequestError(str(error), 2) from None
 

@@ -3,14 +3,23 @@
 import json
 import os
 import socket
+import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, Unpack, cast
 
 from roosterd.control import replies
-from roosterd.control.requests import SOCKET_NAME, ControlCommand, RequestFields, encode
+from roosterd.control.requests import (
+    READING,
+    SOCKET_NAME,
+    TRIAL_SOCKET,
+    ControlCommand,
+    RequestFields,
+    encode,
+)
 from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
+from roosterd.files import DEFAULT_STATE_DIR
 
 R = TypeVar("R", bound=replies.Reply)
 
@@ -23,15 +32,31 @@ class NoDaemon(NoAnswer):
     """Nothing listens on the control socket."""
 
 
+def peer_uid(connection: socket.socket) -> int:
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int(struct.unpack("iII", peer)[1])
+
+
 def ask(
     state_dir: Path, command: ControlCommand, timeout: float = 60.0, **fields: Unpack[RequestFields]
 ) -> replies.Reply:
     """Sends one request, and returns the reply or raises the error that it holds."""
-    path, request = state_dir / SOCKET_NAME, encode(command, fields)
+    try:
+        return _ask(str(state_dir / SOCKET_NAME), state_dir, encode(command, fields), timeout)
+    except NoDaemon:
+        if state_dir != DEFAULT_STATE_DIR or command not in READING:
+            raise
+    return _ask(TRIAL_SOCKET, state_dir, encode(command, fields), timeout)
+
+
+def _ask(address: str, state_dir: Path, request: bytes, timeout: float) -> replies.Reply:
+    path = address.replace("\0", "@")
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:
-            connection.connect(str(path))
+            connection.connect(address)
+            if address == TRIAL_SOCKET and peer_uid(connection) not in (0, os.geteuid()):
+                raise ConnectionRefusedError  # Any user can listen on an abstract socket.
             connection.sendall(request)
             with connection.makefile("rb") as stream:
                 reply = json.loads(stream.readline())
@@ -70,15 +95,23 @@ class ControlClient:
     def events(
         self, hosts: list[str] | None, since: float = 0.0, after_id: int = 0
     ) -> list[replies.EventReport]:
-        """Returns the events of every page, oldest first."""
-        events: list[replies.EventReport] = []
-        while True:
-            fields = RequestFields(hosts=hosts, since=since, after_id=after_id)
+        return self.history(hosts, since, after_id)["events"]
+
+    def history(
+        self, hosts: list[str] | None, since: float, after_id: int, most: int | None = None
+    ) -> replies.EventsReply:
+        """Returns the events of every page, oldest first, and what the first page has left out."""
+        fields = RequestFields(hosts=hosts, since=since, after_id=after_id)
+        first = fields | RequestFields(most=most)
+        whole = page = self.call(replies.EventsReply, ControlCommand.EVENTS, **first)
+        while page["more"]:
+            fields["after_id"] = page["events"][-1]["id"]
             page = self.call(replies.EventsReply, ControlCommand.EVENTS, **fields)
-            events += page["events"]
-            if not page["more"]:
-                return events
-            after_id = events[-1]["id"]
+            whole["events"] += page["events"]
+        return whole
+
+    def totals(self, start: float, end: float) -> replies.TotalsReply:
+        return self.call(replies.TotalsReply, ControlCommand.TOTALS, start=start, end=end)
 
     def state(self) -> replies.StateReply:
         return self.call(replies.StateReply, ControlCommand.STATE)

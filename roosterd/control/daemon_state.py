@@ -14,7 +14,7 @@ from roosterd.control.replies import CachedAdsReply, StateReply
 from roosterd.core.model import Machine
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.engine.engine import Engine
-from roosterd.engine.read_only_session import DaemonState, DaemonStore
+from roosterd.engine.read_only_session import DaemonState, DaemonStore, LastPlan
 from roosterd.errors import RequestError
 from roosterd.settings.config import Config
 from roosterd.store.opening import VERSION
@@ -36,6 +36,7 @@ def state_reply(engine: Engine, config: Config, memory: PlannerMemory) -> StateR
         # The values are those of `config show`, which leaves secrets out.
         overrides={row.key: row.value for row in config.rows() if row.key in overridden},
         memory=memory,
+        last_plan=LastPlan.of(pool.plan),
     )
     # Machines are converted one by one, so that the event loop's thread gets its turns.
     machines = [_MACHINE.dump_python(m, mode="json", exclude_defaults=True) for m in state.machines]

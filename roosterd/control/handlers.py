@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from roosterd.control import daemon_state, orders, reports, window_requests
+from roosterd.control import daemon_state, orders, reports, totals_report, window_requests
 from roosterd.control.chosen_machines import chosen
 from roosterd.control.replies import PauseReply, Reply
 from roosterd.control.requests import ControlCommand
@@ -32,9 +32,13 @@ def answer(
     match request.command:
         case ControlCommand.STATUS:
             never_seen = reports.never_seen(engine, config, names, request.most)
-            return {**reports.status(engine, names, request.most), "never_seen": never_seen}
+            status = reports.status(engine, names, request.most)
+            return {**status, "never_seen": never_seen, "trial": reports.trial(engine)}
         case ControlCommand.EVENTS:
-            return reports.events(engine, names, request.since, request.after_id, _EVENTS_PER_PAGE)
+            since, after_id = request.since, request.after_id
+            return reports.events(engine, names, since, after_id, _EVENTS_PER_PAGE, request.most)
+        case ControlCommand.TOTALS:
+            return totals_report.report(engine, config, request.start, request.end)
         case ControlCommand.JOB_CLASSES:
             return reports.job_classes(engine, request.keys)
         case ControlCommand.CONFIG:

@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from roosterd.control import handlers, reports
+from roosterd.control import handlers, remote_session, reports
 from roosterd.control.client import NoDaemon
 from roosterd.control.replies import ChangesReply, Reply
 from roosterd.control.requests import READING, ControlCommand
@@ -19,15 +19,22 @@ from roosterd.store.lock import locked
 _BEFORE_THE_FIRST_RUN = (ControlCommand.CONFIG, ControlCommand.PAUSE)
 
 
+def has_run_here(path: Path | None) -> bool:
+    return os.path.lexists(load.state_dir(path) / FILE_NAME)
+
+
 def answer(path: Path | None, line: bytes) -> Reply:
-    """Answers a request from the database."""
+    """Answers a request from the database or, on another host, from roosterd's ad."""
     request = parse(line)
     state_dir, reading = load.state_dir(path), request.command in READING
-    if request.command not in _BEFORE_THE_FIRST_RUN and not os.path.lexists(state_dir / FILE_NAME):
-        raise NoDaemon(
-            f"roosterd is not running, and has never run on {state_dir}; "
-            "start it with `roosterd run`, or pass the --config it uses"
-        )
+    if request.command not in _BEFORE_THE_FIRST_RUN and not has_run_here(path):
+        try:
+            return remote_session.answer(path, request)
+        except remote_session.NoDaemonAd as error:
+            raise NoDaemon(
+                f"roosterd is not running here, and has never run on {state_dir}; {error}. On the "
+                "central manager, start it with `roosterd run`, or pass the --config it uses"
+            ) from None
     with ExitStack() as stack:
         if not reading:
             stack.enter_context(locked(state_dir))

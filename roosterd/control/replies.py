@@ -88,7 +88,8 @@ class MachineReport(TypedDict):
     mac: str | None
     jobs_running: int
     job_ids: Sequence[str]
-    failures: int
+    failures: int  # So many wakes in a row have failed.
+    failed_wakes: NotRequired[int]  # So many have failed in all.
     diagnosis: enums.Diagnosis | None
     retry_at: float | None
     mark: enums.Mark | None
@@ -103,6 +104,7 @@ class MachineReport(TypedDict):
     kept_on_by: NotRequired[str | None]  # This is the name of a window.
     stays_awake: NotRequired[bool]  # The node has taken the order not to hibernate.
     maintenance: NotRequired[list[MaintenanceReport]]
+    power_cut: NotRequired[bool]
     retiring: NotRequired[bool]
     watts: NotRequired[float]
     boot_time: float | None
@@ -135,6 +137,26 @@ class NeverSeenReport(TypedDict):
     group: str
 
 
+class RemoteReport(TypedDict):
+    host: str
+    heard: float
+    notes: list[str]
+
+
+class NeverWokeReport(TypedDict):
+    name: str
+    since: float  # condor_rooster has had reason to wake the machine since this time.
+    jobs: list[JobsReport]
+
+
+class TrialReport(TypedDict):
+    since: float
+    boots: int  # Something else than roosterd has woken so many sleepers.
+    ran_nothing: int
+    would_have_booted: int
+    never_woke: list[NeverWokeReport]
+
+
 class StatusReply(TypedDict):
     now: float
     paused: PauseReport | None
@@ -152,6 +174,8 @@ class StatusReply(TypedDict):
     windows: NotRequired[list[WindowReport]]  # These are in force or to come, the earliest first.
     caps: NotRequired[list[CapReport]]
     never_seen: NotRequired[list[NeverSeenReport]]
+    remote: NotRequired[RemoteReport]  # The report was made from roosterd's ad, on another host.
+    trial: NotRequired[TrialReport | None]
     running: bool
     troubles: Sequence[Mapping[str, object]]  # Each has a kind, a subject and a message.
 
@@ -208,6 +232,8 @@ class EventReport(TypedDict):
 
 class EventsReply(TypedDict):
     events: list[EventReport]
+    left_out: NotRequired[int]  # So many earlier events are past the `most` of the request.
+    known_since: NotRequired[float]  # On another host, earlier events are not known.
     more: bool
 
 
@@ -273,3 +299,69 @@ class ChangesReply(TypedDict):
 
 
 Reply = Mapping[str, object]  # Each of the replies above is one, and so is an error.
+
+
+class Figures(TypedDict):
+    """These are the totals of the pool, or of a group. None stands for what is not known."""
+
+    boots: int
+    wasted_boots: int
+    failed_wakes: int
+    other_boots: int
+    machine_hours_asleep: float
+    machine_hours_without_watts: float
+    kwh_saved: float
+    money_saved: float | None
+    co2_kg_saved: float | None
+    jobs_that_waited: int
+    wait_median: float | None
+    wait_p95: float | None
+
+
+class GroupFigures(Figures):
+    name: str
+
+
+class UserFigures(TypedDict):
+    name: str
+    boots: int
+    wasted_boots: int
+
+
+class MachineFigures(TypedDict):
+    name: str
+    group: str
+    boots: int
+    failed_wakes: int
+    boot_time: float | None  # This is the mean.
+
+
+class DayFigures(TypedDict):
+    day: str
+    boots: int
+    wasted_boots: int
+    failed_wakes: int
+    machine_hours_asleep: float
+    kwh_saved: float
+
+
+class PeriodReport(TypedDict):
+    start: float
+    end: float
+
+
+class TotalsReply(Figures):
+    start: float
+    end: float
+    price_per_kwh: float | None
+    currency: str
+    co2_kg_per_kwh: float | None
+    groups: list[GroupFigures]
+    users: list[UserFigures]
+    least_reliable: list[MachineFigures]
+    slowest: list[MachineFigures]
+    days: list[DayFigures]
+    not_seen: list[PeriodReport]
+    rebuilt: list[PeriodReport]
+    by_name_from: float  # The lists of users and machines cover the time from then on.
+    running: bool

@@ -7,7 +7,7 @@ from typing import cast
 
 from roosterd.control import replies, window_reports
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import CounterName, Disagreement, Limit, State
+from roosterd.core.enums import CounterName, Disagreement, Limit, Reason, State
 from roosterd.core.lifecycle import (
     breaker,
     like_machines,
@@ -51,7 +51,7 @@ def status(
 
     shown = sorted(pool.machines if names is None else pool.machines.keys() & names)
     if most is not None:
-        shown = sorted(shown, key=lambda name: _attention(pool.machines[name]))[:most]
+        shown = sorted(shown, key=lambda name: attention(pool.machines[name]))[:most]
     return {
         "now": engine.clock.now(),
         "paused": {"by": paused_by, "since": pool.global_state.paused_at} if paused_by else None,
@@ -61,7 +61,7 @@ def status(
         "may_mark": pool.may_mark,
         "planned_at": pool.plan.at if pool.plan else None,
         "states": {state: pool.count(state) for state in State},
-        "idle_jobs": dict(pool.plan.idle_jobs()) if pool.plan else {},
+        "idle_jobs": idle_jobs(pool),
         "disagreements": _disagreements(pool.plan)[:_MAX_DISAGREEMENTS],
         "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
         "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
@@ -71,6 +71,32 @@ def status(
         "running": False,  # The daemon replaces these two fields.
         "troubles": [],
     }
+
+
+def trial(engine: Engine) -> replies.TrialReport | None:
+    if not (score := engine.trial):
+        return None
+    return {
+        "since": score.since,
+        "boots": score.boots,
+        "ran_nothing": score.ran_nothing,
+        "would_have_booted": score.would_have_booted,
+        "never_woke": [
+            {"name": name, "since": attempt.since, "jobs": _jobs(attempt.jobs.values())}
+            for name, attempt in score.never_woke(engine.pool_state).items()
+        ],
+    }
+
+
+def idle_jobs(pool: PoolState) -> dict[Reason, int]:
+    """A plan counts on a wake by command or by a window as if it were under way already."""
+    if not (plan := pool.plan):
+        return {}
+    counts = plan.idle_jobs()
+    shares = (share for m in pool.in_state(State.QUEUED) for share in plan.served.get(m.name, ()))
+    queued = min(counts[Reason.WAKING], sum(share.count for share in shares))
+    counts.update({Reason.WAKING: -queued, Reason.QUEUED: queued})
+    return dict(+counts)
 
 
 def never_seen(
@@ -103,7 +129,7 @@ def disagreement(user: str, seen: Sequence[Observation]) -> replies.Disagreement
     }
 
 
-def _attention(machine: Machine) -> int:
+def attention(machine: Machine) -> int:
     return -1 if machine.holds or machine.wrong_device else _BY_ATTENTION.index(machine.state)
 
 
@@ -121,6 +147,7 @@ def _machine(
         "jobs_running": machine.jobs_running,
         "job_ids": seen.job_ids if seen else (),
         "failures": machine.failures,
+        "failed_wakes": max(machine.failed_wakes, machine.failures),
         "diagnosis": machine.diagnosis,
         "retry_at": machine.retry_at or None,
         "mark": seen.mark if seen else None,
@@ -134,6 +161,7 @@ def _machine(
         "kept_on_by": window.name if window else None,
         "stays_awake": bool(seen and seen.live and (seen.awake_until or 0) > pool.now),
         "maintenance": list(map(_maintenance, machine.maintenance)),
+        "power_cut": machine.power_cut,
         "retiring": bool(machine.retired_by),
         "watts": power_caps.draw(pool, machine),
         "boots": machine.boots,
@@ -216,8 +244,12 @@ def events(
     since: float = 0.0,
     after_id: int = 0,
     most: int = 1 << 30,
+    latest: int | None = None,
 ) -> replies.EventsReply:
-    """A machine may have had events under its short name before it had an ad."""
+    """Returns a page of `most` events, and with `latest` leaves out all before so many last ones.
+
+    A machine may have had events under its short name before it had an ad.
+    """
     known = engine.pool_state.machines
     short_names = Counter(map(short_name, known))
     full = {s: n for n in known if (s := short_name(n)) not in known and short_names[s] == 1}
@@ -226,11 +258,12 @@ def events(
             *names,
             *(short_name(name) for name in names if full.get(short_name(name)) == name),
         }
-    rows = engine.store.events(names, since, after_id, most)
+    cut_at, left_out = engine.store.cut_off_events(names, since, latest) if latest else (0, 0)
+    rows = engine.store.events(names, since, max(after_id, cut_at), most)
     found = [cast(replies.EventReport, {"id": number, **asdict(event)}) for number, event in rows]
     for event in found:
         event["machine"] = full.get(event["machine"], event["machine"])
-    return {"events": found, "more": len(rows) == most}
+    return {"events": found, "more": len(rows) == most, "left_out": left_out}
 
 
 def job_classes(engine: Engine, keys: Collection[str]) -> replies.JobClassesReply:
@@ -286,7 +319,7 @@ def readings(engine: Engine) -> Readings:
         missing_held=Counter(pool.rules(m).group for m in pool.in_state(State.MISSING) if m.holds),
         gates_failing=sum(bool(machine.gate_failure) for machine in machines),
         devices_in_doubt=sum(bool(_device_doubt(pool, machine)) for machine in machines),
-        idle_jobs=pool.plan.idle_jobs() if pool.plan else {},
+        idle_jobs=idle_jobs(pool),
         disagreements=disagreements,
         counters=engine.store.counters(),
         paused=bool(pool.global_state.paused_by),

@@ -11,6 +11,8 @@ from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
 
 SOCKET_NAME = "control.sock"
+# A dry run also listens on this abstract socket, so that it is found whatever its state_dir.
+TRIAL_SOCKET = "\0roosterd-trial"
 MAX_REQUEST = 1 << 20
 
 
@@ -21,6 +23,7 @@ class ControlCommand(StrEnum):
     CONFIG = auto()
     STATE = auto()
     CACHED_ADS = auto()
+    TOTALS = auto()  # This is the report for the days from `start` until `end`.
     PREVIEW = auto()  # The request's `order` is tried on a copy of the state.
     WAKE = auto()
     CHECK = auto()
@@ -52,6 +55,7 @@ READING = (
     ControlCommand.CONFIG,
     ControlCommand.STATE,
     ControlCommand.CACHED_ADS,
+    ControlCommand.TOTALS,
     ControlCommand.PREVIEW,
 )
 
@@ -73,7 +77,7 @@ class RequestFields(TypedDict, total=False):
     evict: bool
     watts: float
     drains: bool
-    most: int | None  # A status lists at most so many machines.
+    most: int | None  # A status lists at most so many machines, and `events` the last so many.
     since: float
     after_id: int
     key: str

@@ -4,15 +4,14 @@ import asyncio
 import json
 import os
 import pwd
-import socket
-import struct
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from roosterd.control.client import peer_uid
 from roosterd.control.replies import Reply
-from roosterd.control.requests import MAX_REQUEST, READING, SOCKET_NAME, too_large
+from roosterd.control.requests import MAX_REQUEST, READING, SOCKET_NAME, TRIAL_SOCKET, too_large
 from roosterd.control.validation import ValidRequest, parse
 from roosterd.errors import RequestError, StoreError
 from roosterd.telemetry.logs import log
@@ -49,6 +48,20 @@ async def serving(state_dir: Path, handle: Handler) -> AsyncIterator[None]:
             path.unlink()
 
 
+@asynccontextmanager
+async def serving_a_trial(handle: Handler) -> AsyncIterator[None]:
+    serve, server = _ControlServer(handle).serve, None
+    try:
+        server = await asyncio.start_unix_server(serve, TRIAL_SOCKET, limit=MAX_REQUEST)
+    except OSError:
+        log.warning("trial_not_found", message="another dry run answers commands with no --config")
+    try:
+        yield
+    finally:
+        if server:
+            server.close()
+
+
 class _ControlServer:
     def __init__(self, handle: Handler) -> None:
         self._handle = handle
@@ -57,8 +70,7 @@ class _ControlServer:
         self._unprivileged = asyncio.Lock()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        _, uid, _ = struct.unpack("iII", peer)
+        uid = peer_uid(writer.get_extra_info("socket"))
         self._connections[uid] += 1
         try:
             if self._connections[uid] <= _CONNECTIONS_PER_USER:

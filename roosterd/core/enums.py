@@ -307,6 +307,28 @@ class CounterName(StrEnum):
     SECONDS_ASLEEP = auto()  # The label is the group.
     JOULES_SAVED = auto()  # The label is the group.
     DATABASE_REWRITES = auto()
+    GROUP_WAKES = auto()  # The labels are the group, and a Total: boots, wasted boots or failures.
+    WAITS = auto()  # The labels are the group, and the upper bound of a bucket of waiting times.
+    WAIT_SECONDS = auto()  # The label is the group.
+
+
+class Total(StrEnum):
+    """These totals are kept for each day and group. Some are kept for each of some names."""
+
+    BOOTS = auto()
+    WASTED_BOOTS = auto()
+    FAILED_WAKES = auto()
+    OTHER_BOOTS = auto()  # Something else than roosterd has switched a machine on.
+    SECONDS_ASLEEP = auto()
+    SECONDS_WITHOUT_WATTS = auto()
+    JOULES_SAVED = auto()
+    WAITED = auto()  # The name is a number of seconds, and so many jobs have waited about so long.
+    MACHINE_BOOTS = auto()
+    MACHINE_FAILURES = auto()
+    MACHINE_BOOT_SECONDS = auto()  # These are the times of MACHINE_BOOTS that are not UNTIMED.
+    MACHINE_UNTIMED = auto()
+    USER_BOOTS = auto()
+    USER_WASTED = auto()
 
 
 class EventKind(StrEnum):
@@ -356,6 +378,7 @@ class EventKind(StrEnum):
     WINDOW_CANCELLED = auto()
     NOT_KEPT_AWAKE = auto()
     NOT_RETIRED = auto()
+    WOULD_WAKE = auto()  # Only a dry run has this event.
 
 
 class EventReason(StrEnum):

@@ -192,6 +192,7 @@ class AwaitingJob:
     jobs: tuple[JobShare, ...]
     job_starts: int = 0  # The startd had counted so many job starts before it was woken.
     woken_at: Instant = 0.0
+    wanted_at: Instant = 0.0  # The jobs first needed a wake at this time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,6 +226,8 @@ class Machine:
     hardware: str = ""  # Machines of one model have the same text here.
     woken_at: Instant = 0.0  # A wake last brought the machine up at this time.
     boots: int = 0
+    power_cut: bool = False  # Its power was cut at its quarantine, and it has had no wake since.
+    failed_wakes: int = 0  # So many wakes have failed in all.
     boot_time: float = 0.0
     method: Method | None = None  # This method woke the machine last.
     rounding: Rounding = ()

@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
+import time
 from collections.abc import Collection
 from contextlib import AsyncExitStack, aclosing, closing
 from importlib.metadata import version
@@ -17,12 +19,15 @@ from roosterd.control.requests import READING, ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
 from roosterd.daemon import sd_notify
+from roosterd.daemon.advertiser import Advertiser
 from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
 from roosterd.engine.read_only_session import policy_for
-from roosterd.errors import RequestError
+from roosterd.errors import RequestError, printable
+from roosterd.explain.trial_text import trial_lines
+from roosterd.files import DEFAULT_STATE_DIR
 from roosterd.inventory.hostlist import fold
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
@@ -58,17 +63,23 @@ async def _serve(
 ) -> None:
     # The settings are read first, so that a mistake in them leaves no directory behind.
     config = load.load(path)
-    state_dir = config.settings.state_dir
+    state_dir, dry_run = config.settings.state_dir, dry_run or config.settings.dry_run
+    # Anyone may make a dry run, so one leaves the service's directory to the service.
+    is_a_guest = dry_run and state_dir == DEFAULT_STATE_DIR and not _is_ours(state_dir)
     async with AsyncExitStack() as stack:
-        stack.enter_context(locked(state_dir))
-        store = stack.enter_context(closing(Store(state_dir, copy=dry_run)))
+        if not is_a_guest:
+            stack.enter_context(locked(state_dir))
+        store = stack.enter_context(closing(Store(None if is_a_guest else state_dir, copy=dry_run)))
         if overrides := store.override_values():
             config = load.load(path, overrides)
         service = _Service(path, config, store, dry_run)
         for part in (service.pool, service.power, service.telemetry):
             await stack.enter_async_context(aclosing(part))
         await service.telemetry.configure(config.settings)
-        await stack.enter_async_context(server.serving(state_dir, service.handle))
+        if not is_a_guest:
+            await stack.enter_async_context(server.serving(state_dir, service.handle))
+        if dry_run:
+            await stack.enter_async_context(server.serving_a_trial(service.handle))
         log.info("started", version=version("roosterd"), config=str(config.file), dry_run=dry_run)
         _keep_the_loop_responsive()
         async with asyncio.TaskGroup() as group:
@@ -76,15 +87,24 @@ async def _serve(
                 service.cycles.run(),
                 service.reloader.watch(hangup),
                 service.report_to_systemd(),
+                service.advertiser.run(),
             )
             tasks = [group.create_task(each) for each in work]
             await stop.wait()
             sd_notify.notify("STOPPING=1")
             for task in tasks:
                 task.cancel()
+        await service.advertiser.say_that_it_stops()
         if names := [m.name for m in service.engine.pool_state.pending() if m.is_going_down]:
             log.warning("power_down_unfinished", machines=fold(names), message=_STILL_DRAINED)
+        if trial := reports.trial(service.engine):
+            log.info("trial_summary", **trial)
+            print(*map(printable, trial_lines(trial, time.time())), sep="\n", flush=True)
     log.info("stopped")
+
+
+def _is_ours(directory: Path) -> bool:
+    return directory.exists() and directory.stat().st_uid == os.geteuid()
 
 
 def _keep_the_loop_responsive() -> None:
@@ -111,6 +131,9 @@ class _Service:
         self.cycles: Cycles = Cycles(engine, self.pool, self._switch_power, self.telemetry.publish)
         self._engine_thread = self.cycles.engine_thread
         self.reloader = Reloader(path, config, dry_run, self.cycles, self.pool, self.telemetry)
+        self.advertiser = Advertiser(
+            self.pool, self.cycles, lambda: self.reloader.config.settings.advertise and not dry_run
+        )
 
     async def _switch_power(
         self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
@@ -127,7 +150,9 @@ class _Service:
             memory = self.pool.planner_memory
             return await self._engine_thread.run(lambda engine: state_reply(engine, config, memory))
         if self._dry_run and command not in READING:
-            raise RequestError(f"roosterd runs with --dry-run; restart it without, then {command}")
+            raise RequestError(
+                f"roosterd runs as a trial; restart it without --dry-run or dry_run, then {command}"
+            )
         # A vast range is expanded off the engine's thread, which the cycles need.
         names = None
         if request.hosts is not None:
@@ -139,6 +164,8 @@ class _Service:
         )
         if command is ControlCommand.STATUS:
             return {**reply, "running": True, "troubles": self.cycles.conditions.current()}
+        if command is ControlCommand.TOTALS:
+            return {**reply, "running": True}
         if command not in READING:
             self.cycles.request_rooster_pass()
         return reply

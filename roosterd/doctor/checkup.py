@@ -1,19 +1,43 @@
 """Runs every check. A check that cannot be made is a finding, and never stops the others."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from roosterd.control.client import ControlClient
 from roosterd.doctor import devices, manager, nodes, policy
 from roosterd.doctor.finding import Finding, Level
 from roosterd.engine.read_only_session import ReadOnlySession, read_only_session
 from roosterd.errors import ConfigError, PoolError, RequestError
+from roosterd.files import read_text
 from roosterd.power.dispatcher import PowerDispatcher
 
+_NEEDED_FOR_A_TRIAL = ("collector", "pool", "schedds", "nodes")
 
-async def examine(path: Path | None, progress: devices.Progress) -> AsyncIterator[list[Finding]]:
+
+async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list[Finding]]:
+    read_text(file := file.absolute())
+    if re.search(r"[|$\n]", str(file)):
+        raise RequestError(
+            "HTCondor would take | and $ in that path for orders; rename the file", 2
+        )
+    async with read_only_session(path) as session:
+        try:
+            yield policy.examine(await session.pool.read_candidate(file))
+        except PoolError as error:
+            message = f"HTCondor cannot read {file}: {error}"
+            yield [
+                Finding("policy_readable", Level.ERROR, message, "Correct it before you deploy it.")
+            ]
+
+
+async def examine(
+    path: Path | None, progress: devices.Progress, trial: bool = False
+) -> AsyncIterator[list[Finding]]:
     """Yields findings as they are made. Raises ConfigError only if the settings are unusable."""
     async with AsyncExitStack() as stack:
         try:
@@ -22,19 +46,37 @@ async def examine(path: Path | None, progress: devices.Progress) -> AsyncIterato
         except ConfigError as error:
             session, unread = await stack.enter_async_context(read_only_session(path)), str(error)
         checkup = _Checkup(session)
-        yield checkup.settings(unread)
-        yield await _attempt("collector", checkup.collectors)
-        if checkup.reachable:
-            yield await _attempt("pool", checkup.daemons)
-        if checkup.pool_was_read:
-            yield await _attempt("nodes", checkup.nodes)
-            yield await _attempt("policy_readable", checkup.policy)
-        else:
-            message = "Schedds, the negotiator and the nodes are not checked."
-            yield [Finding("pool", Level.WARNING, message, "Run this again once the pool answers.")]
-            if (rooster := manager.check_rooster(())).level is not Level.OK:
-                yield [rooster]
-        yield await checkup.devices(None if unread else progress)
+        is_trial = trial or session.config.settings.dry_run or checkup.daemon_is("dry_run")
+        async for findings in _every_check(checkup, unread, progress):
+            yield [_in_a_trial(each) for each in findings] if is_trial else findings
+
+
+def _in_a_trial(finding: Finding) -> Finding:
+    """A trial only reads, so whatever else is amiss can wait for the real thing."""
+    if finding.check == "condor_rooster":
+        message = "A trial runs beside condor_rooster, to be compared with it."
+        return finding if finding.level is Level.OK else Finding(finding.check, Level.OK, message)
+    if finding.level is not Level.ERROR or finding.check in _NEEDED_FOR_A_TRIAL:
+        return finding
+    return replace(finding, level=Level.WARNING, message=f"After the trial: {finding.message}")
+
+
+async def _every_check(
+    checkup: "_Checkup", unread: str, progress: devices.Progress
+) -> AsyncIterator[list[Finding]]:
+    yield checkup.settings(unread)
+    yield await _attempt("collector", checkup.collectors)
+    if checkup.reachable:
+        yield await _attempt("pool", checkup.daemons)
+    if checkup.pool_was_read:
+        yield await _attempt("nodes", checkup.nodes)
+        yield await _attempt("policy_readable", checkup.policy)
+    else:
+        message = "Schedds, the negotiator and the nodes are not checked."
+        yield [Finding("pool", Level.WARNING, message, "Run this again once the pool answers.")]
+        if (rooster := manager.check_rooster(())).level is not Level.OK:
+            yield [rooster]
+    yield await checkup.devices(None if unread else progress)
 
 
 async def _attempt(name: str, checks: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
@@ -69,7 +111,9 @@ class _Checkup:
         return [
             finding
             for host, answer in sorted((answers | failures).items())
-            for finding in manager.check_collector(host, answer, rules)
+            for finding in manager.check_collector(
+                host, answer, rules, self._config.settings.advertise
+            )
         ]
 
     async def daemons(self) -> list[Finding]:
@@ -93,19 +137,18 @@ class _Checkup:
         return [
             *nodes.check_macs(pool_state),
             *nodes.check_wake_on_lan(pool_state, self._config.hosts(pool_state.machines)),
-            *nodes.check_power_downs(pool_state, self._daemon_runs()),
+            *nodes.check_power_downs(pool_state, self.daemon_is("running")),
             *nodes.check_drop_in(pool_state, bypassed),
             *nodes.check_holds(pool_state),
             *nodes.check_stay_awake(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
 
-    def _daemon_runs(self) -> bool:
+    def daemon_is(self, field: Literal["running", "dry_run"]) -> bool:
         try:
-            ControlClient(self._config.settings.state_dir).status(None, most=0)
+            return ControlClient(self._config.settings.state_dir).status(None, most=0)[field]
         except RequestError:
             return False
-        return True
 
     async def policy(self) -> list[Finding]:
         return policy.examine(await self._pool.read_policy())

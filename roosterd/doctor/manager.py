@@ -24,7 +24,10 @@ _DIFFERS_BY_MACHINE = frozenset(
 
 
 def check_collector(
-    host: str, answer: CollectorInfo | str, rules: Collection[MachineRules]
+    host: str,
+    answer: CollectorInfo | str,
+    rules: Collection[MachineRules],
+    keeps_an_ad: bool = True,
 ) -> Iterator[Finding]:
     """`answer` is a string if the collector could not be read, and then says why."""
     if isinstance(answer, str):
@@ -33,6 +36,8 @@ def check_collector(
         return
     yield Finding("collector", Level.OK, f"The collector {host} answers.")
     yield from _rights(host, answer, any(each.sleep_method for each in rules))
+    if keeps_an_ad:
+        yield _right_to_an_ad(host, answer, any(each.sleep_method for each in rules))
     if answer.knobs is None:
         message = f"{host} does not show its configuration, so its ad log is not checked."
         yield Finding("persistent_ad_log", Level.WARNING, message, "Give roosterd READ rights.")
@@ -42,10 +47,26 @@ def check_collector(
         yield _absent(host, answer.knobs)
 
 
+def _rights_fix(powers_down: bool) -> str:
+    command = token_command(*(("ADVERTISE_STARTD", "ADMINISTRATOR") if powers_down else ()))
+    return f"{DROP_IN}, run `condor_reconfig`, and give roosterd this token: {command}"
+
+
+def _right_to_an_ad(host: str, collector: CollectorInfo, powers_down: bool) -> Finding:
+    who = collector.identity or "roosterd"
+    if "DAEMON" in collector.rights:
+        return Finding("rights_own_ad", Level.OK, f"{who} may keep its own ad on {host}.")
+    message = (
+        f"{who} lacks DAEMON rights on {host}, so roosterd has no ad there. On other hosts, `why` "
+        "and `status` then know no hold and no wake."
+    )
+    fix = f"{_rights_fix(powers_down)}. Or set pool.advertise = false."
+    return Finding("rights_own_ad", Level.WARNING, message, fix)
+
+
 def _rights(host: str, collector: CollectorInfo, powers_down: bool) -> Iterator[Finding]:
     who = collector.identity or "roosterd"
-    command = token_command(*(("ADVERTISE_STARTD", "ADMINISTRATOR") if powers_down else ()))
-    fix = f"{DROP_IN}, run `condor_reconfig`, and give roosterd this token: {command}"
+    fix = _rights_fix(powers_down)
     needs = {"mark": ("NEGOTIATOR", "hide a failed or held sleeper from the negotiator")}
     if powers_down or "ADVERTISE_STARTD" in collector.rights:
         needs["advertise"] = ("ADVERTISE_STARTD", "keep the ad of a machine that it powers down")

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from roosterd.condor.diagnostics import DaemonConfig, PoolPolicy, SlotPolicy
 from roosterd.core.classads.ad import Ad, is_expression
+from roosterd.doctor.attribute_names import meant_by
 from roosterd.doctor.finding import Finding, Level
-from roosterd.doctor.policy_text import hours_as_minutes, spelled_out, undefined_macros
+from roosterd.doctor.policy_text import hours_as_minutes, names_in, spelled_out, undefined_macros
+from roosterd.errors import nearest
 
 IN_SECONDS = ("MAXJOBRETIREMENTTIME", "MachineMaxVacateTime", "CLAIM_WORKLIFE")
 EXPRESSIONS = {
@@ -22,6 +24,13 @@ EXPRESSIONS = {
 FRAGMENTS = frozenset(
     """ACTIVATIONTIMER LASTCKPT KEYBOARDBUSY CONSOLEBUSY KEYBOARDNOTBUSY JUSTCPU MACHINEBUSY
     NONCONDORLOADAVG CPUIDLE CPUBUSY""".split()
+)
+
+_ATTRIBUTE_LISTS = ("STARTD_ATTRS", "STARTD_JOB_ATTRS", "SUBMIT_ATTRS", "STARTD_SLOT_ATTRS")
+_KNOBS = (
+    *(name.upper() for names in EXPRESSIONS.values() for name in names),
+    *("NEGOTIATOR_CONSIDER_PREEMPTION", "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION"),
+    *("ALLOW_PSLOT_PREEMPTION", "GROUP_NAMES", "GROUP_ACCEPT_SURPLUS", "HIBERNATE_CHECK_INTERVAL"),
 )
 
 Problem = tuple[Level, str, str]  # The two strings are the message and the fix.
@@ -53,6 +62,35 @@ def _macros(policy: PoolPolicy) -> Iterator[Problem]:
                 message + (effect if fatal else "It expands to nothing."),
                 template if macro.upper() in FRAGMENTS else f"Define {macro}, or take it out.",
             )
+
+
+def _syntax(policy: PoolPolicy) -> Iterator[Problem]:
+    for config, name in _expressions(policy):
+        text = config.value(name)
+        if text and not is_expression(text) and not undefined_macros(config, name):
+            message = f"{_place(config, name)} is no ClassAd expression: {text}"
+            yield Level.ERROR, message, "Check its brackets, quotes and operators."
+
+
+def _spelling(policy: PoolPolicy) -> Iterator[Problem]:
+    for config, name in _expressions(policy):
+        listed = " ".join(map(config.value, _ATTRIBUTE_LISTS)).lower().replace(",", " ").split()
+        for word in names_in(config.value(name)):
+            if meant := meant_by(word, {*policy.attributes, *listed}):
+                message = f"{_place(config, name)} reads {word}, which is undefined in every ad."
+                yield Level.WARNING, message, f"Write {meant}, unless your jobs set {word}."
+    for config in policy.configs:
+        for name, knob in config.knobs.items():
+            if meant := knob.source and _misspelt_knob(config, name):
+                message = f"{name} ({knob.source}) is no knob of HTCondor, and nothing uses it."
+                yield Level.WARNING, message, f"Write {meant}."
+
+
+def _misspelt_knob(config: DaemonConfig, name: str) -> str | None:
+    meant = nearest(name.rpartition(".")[2], _KNOBS, 0.93)
+    if not meant or meant in name:
+        return None
+    return None if any(name in knob.raw.upper() for knob in config.knobs.values()) else meant
 
 
 def _hours(policy: PoolPolicy) -> Iterator[Problem]:
@@ -143,6 +181,8 @@ def _some(slots: list[SlotPolicy]) -> str:
 
 CHECKS = {
     "policy_macros": (_macros, "Every macro in the policy is defined."),
+    "policy_syntax": (_syntax, "Every expression of the policy can be parsed."),
+    "policy_spelling": (_spelling, "No attribute or knob of the policy looks misspelt."),
     "policy_hours": (_hours, "No number of hours is multiplied by 60 and taken as seconds."),
     "policy_vacate_time": (_vacate_time, "No vacate time shortens a guaranteed run time."),
     "policy_early_preemption": (_early_preemption, "Nothing defeats early preemption."),

@@ -36,6 +36,11 @@ def undefined_macros(config: DaemonConfig, name: str) -> list[str]:
     return missing
 
 
+def names_in(expression: str) -> list[str]:
+    """Returns the attributes that the expression reads, as they are written."""
+    return list(dict.fromkeys(_NAME.findall(_STRING.sub("0", expression[:_MAX_LENGTH]))))
+
+
 def spelled_out(config: DaemonConfig, name: str, slot: Ad) -> str:
     """Expands the knob's macros and the slot's attributes, except those that count hours."""
 

@@ -20,7 +20,7 @@ def hosts(names: Collection[str]) -> str:
 
 
 def token_command(*rights: str) -> str:
-    scopes = " ".join(f"-authz {right}" for right in ("READ", "NEGOTIATOR", *rights))
+    scopes = " ".join(f"-authz {right}" for right in ("READ", "NEGOTIATOR", "DAEMON", *rights))
     return (
         '`umask 077; condor_token_create -identity "roosterd@$(condor_config_val UID_DOMAIN)" '
         f"{scopes} > /etc/roosterd/condor.token`"

@@ -7,6 +7,7 @@ The rooster cycle polls the collector in a task apart, so that a slow one delays
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from math import inf
 
 from roosterd.condor.pool_interface import Pool
 from roosterd.core.actions import Action
@@ -25,6 +26,7 @@ _MAX_SKIPPED_ADS = 20
 _PRUNE_EVERY = 100  # The history is pruned once in so many negotiation cycles.
 _MIN_REST = 0.05
 _FIRST_QUERY_WAIT = 10.0
+_TRIAL_INTERVAL = 3.0  # A dry run must see the jobs before the other rooster has served them.
 _POLL = "glance"  # The log and `status` report a failed poll as glance_failed.
 
 
@@ -181,7 +183,11 @@ class Cycles:
             self._due[CycleName.NEGOTIATION].set()
 
     def _period(self, cycle: CycleName) -> float:
-        return self.policy.tick if cycle is CycleName.ROOSTER else self.policy.negotiation_interval
+        if cycle is CycleName.ROOSTER:
+            return self.policy.tick
+        return min(
+            self.policy.negotiation_interval, _TRIAL_INTERVAL if self.policy.dry_run else inf
+        )
 
     def _set_timer(self, cycle: CycleName) -> None:
         if timer := self._timers.get(cycle):

@@ -13,9 +13,11 @@ from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import CounterName, EventKind, State
 from roosterd.core.lifecycle import macs, observe, reconcile, wake_queue, waking
 from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.trial import Trial
 from roosterd.core.model import Event
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.policy import Policy
+from roosterd.engine import past_totals
 from roosterd.engine.clock import Clock
 from roosterd.store.database import Store
 
@@ -37,6 +39,7 @@ class Engine:
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
         self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
+        self.trial = Trial(clock.now()) if self.pool_state.policy.dry_run else None
         self._follow_names(self.pool_state.machines.keys())
         macs.assign(self.pool_state)  # Wakes under way go on before the collector first answers.
 
@@ -110,6 +113,8 @@ class Engine:
                 placeholders = {short_name(name) for name in new} - view.machines.keys()
                 self._follow_names((self.machine_names - placeholders) | new)
             observe.observe(state, view)
+            if self.trial and state.plan:  # The first view may only correct an old database.
+                self.trial.note_machines(state)
 
     def planner_input(self) -> tuple[PlannerInput, dict[str, bytes]]:
         """Returns the planner's input, and the cached ads of machines that the collector lacks."""
@@ -129,11 +134,15 @@ class Engine:
             if not self._resumed:
                 waking.resume(state)
             reconcile.reconcile(state, plan)
+            if self.trial and plan:
+                self.trial.note_plan(state, plan)
         self._resumed = True
 
     def prune(self) -> None:
         policy = self.pool_state.policy
+        past_totals.rebuild(self.store, policy)
         self.store.prune(policy.max_events, self.clock.now() - policy.max_event_age)
+        self.store.join_old_days(self.clock.now())
 
     def pending_classes(self) -> frozenset[str]:
         machines = self.pool_state.pending()

@@ -3,18 +3,20 @@
 The copy comes from the running daemon if the caller has fetched one, and else from the database.
 """
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.condor.pool_interface import PoolView
+from roosterd.core.classads.ad import Ad
+from roosterd.core.collector_view import CollectorView
 from roosterd.core.enums import Limit
 from roosterd.core.lifecycle import failed_wakes, holds
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import GlobalState, Machine
-from roosterd.core.planner.plan import Plan, PlannerInput
+from roosterd.core.planner.plan import JobVerdict, Plan, PlannerInput
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.core.policy import Policy
 from roosterd.engine import learned
@@ -26,6 +28,22 @@ from roosterd.settings.config import Config
 from roosterd.store.database import UnsavedStore
 
 _MAX_SKIPPED = 20
+
+
+@dataclass(frozen=True)
+class LastPlan:
+    """`why` uses this part of the daemon's last plan where it cannot plan for the whole queue."""
+
+    at: float = 0.0
+    idle_jobs: int = 0
+    negotiator_period: float = 0.0
+    verdicts: Sequence[JobVerdict] = ()
+
+    @classmethod
+    def of(cls, plan: Plan | None) -> "LastPlan":
+        if not plan:
+            return cls()
+        return cls(plan.at, plan.idle_jobs().total(), plan.negotiator_period, plan.verdicts)
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class DaemonState:
     dry_run: bool
     overrides: dict[str, str]
     memory: PlannerMemory
+    last_plan: LastPlan = LastPlan()
 
 
 class DaemonStore(UnsavedStore):
@@ -72,17 +91,32 @@ class ReadOnlySession:
     engine: Engine
     pool: CondorPool
     notes: list[str]  # Each note names something that could not be taken into account.
+    last_plan: LastPlan = LastPlan()
 
-    async def query_pool(self) -> PoolView:
-        pool_view = await self.pool.query_pool(self.engine.pending_classes())
-        self.engine.observe(pool_view.view)
+    async def query_pool(self, only: Sequence[tuple[str, Ad]] | None = None) -> PoolView:
+        """With `only`, the queues are not read, and these jobs stand for them."""
+        if only is None:
+            pool_view = await self.pool.query_pool(self.engine.pending_classes())
+        else:
+            pool_view = await self.pool.query_for_jobs(only)
+        self.observe(pool_view.view)
+        self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]
+        self.notes += [f"skipped {what}" for what in pool_view.skipped[:_MAX_SKIPPED]]
+        return pool_view
+
+    def observe(self, view: CollectorView) -> None:
+        """If this is the first sight of a machine's state, its ad knows when that began."""
+        before = dict(self.engine.pool_state.machines)
+        self.engine.observe(view)
         with self.engine.deciding() as pool_state:
             holds.follow_windows(pool_state)
             holds.adopt(pool_state)
             failed_wakes.expire_backoffs(pool_state)
-        self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]
-        self.notes += [f"skipped {what}" for what in pool_view.skipped[:_MAX_SKIPPED]]
-        return pool_view
+            for name, seen in pool_state.statuses.items():
+                machine, old = pool_state.machines[name], before.get(name)
+                if not (old and old.since and old.state is machine.state):
+                    since = (seen.startd if seen.live else seen.heard) or machine.since
+                    pool_state.update(machine, since=since)
 
     async def plan(self) -> tuple[PlannerInput, Plan]:
         """Plans on the last query. The plan is not applied, so the state can still be explained."""
@@ -113,5 +147,6 @@ async def read_only_session(
             pool.planner_memory = daemon.state.memory
         else:
             learned.load(store, pool.planner_memory)
+        last_plan = daemon.state.last_plan if daemon else LastPlan()
         async with aclosing(pool):
-            yield ReadOnlySession(config, engine, pool, notes)
+            yield ReadOnlySession(config, engine, pool, notes, last_plan)

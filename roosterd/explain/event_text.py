@@ -5,18 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from roosterd.control.replies import EventDetail, EventReport
+from roosterd.control.replies import EventDetail, EventReport, EventsReply
 from roosterd.core.enums import (
     Cause,
     EventKind,
     EventReason,
+    GateStage,
     MaintenanceStage,
     Method,
     State,
     UnusedCause,
 )
 from roosterd.explain import messages
-from roosterd.explain.formatting import counted, duration, holder, span
+from roosterd.explain.formatting import counted, duration, holder, moment, span
 
 
 class TimelineStep(StrEnum):
@@ -40,9 +41,33 @@ _STEPS = {
 }
 _PHRASES: dict[str, str] = {
     code: row.text
-    for table in (messages.COMMAND_RESULT, messages.EVENT_REASON, messages.DIAGNOSIS)
+    for table in (messages.EVENT_REASON, messages.DIAGNOSIS)
     for code, row in table.items()
     if row.text
+}
+_PLAIN = {
+    EventKind.MISSING: "went missing: {why}",
+    EventKind.FORGOTTEN: "forgotten{by}: {why}",
+    EventKind.WITHDRAWN: "its wake was withdrawn before anything was sent: {why}",
+    EventKind.CALLED_OFF: "its wake was called off{by}; it may still come up",
+    EventKind.OVERDUE: "its wake is overdue: {why}",
+    EventKind.POWER_CUT: "its power was cut: {why}",
+    EventKind.BACKOFF_ENDED: "jobs can wake it again",
+    EventKind.PARDONED: "its failures no longer count, because many machines failed together",
+    EventKind.RELEASED: "its failures were cleared{by}",
+    EventKind.UNWAKEABLE: "it cannot be woken: {why}",
+    EventKind.GATE_CLOSED: "the node has the hold, and starts no job",
+    EventKind.EVICTING: "its jobs are evicted, at the deadline of its hold",
+    EventKind.STOP_UNDONE: "its power-down was called off: {why}",
+    EventKind.DEVICE_TRUSTED: "its device was put back in use{by}",
+    EventKind.BREAKER_OPENED: "many wakes failed together, so roosterd slows down and blames none",
+    EventKind.BREAKER_CLOSED: "wakes go at the usual pace again: {why}",
+    EventKind.PAUSED: "paused{by}",
+    EventKind.RESUMED: "resumed{by}",
+}
+_WHY_IT_STOPS: dict[str, str] = {
+    EventReason.IDLE: "it has been idle for long enough",
+    EventReason.DRAINED: "it is drained",
 }
 
 
@@ -109,9 +134,13 @@ def sentence(event: EventReport) -> str:
     message = f": {detail['message']}" if detail.get("message") else ""
     match event["kind"]:
         case EventKind.DISCOVERED:
+            if reason == EventReason.INVENTORY:
+                return "named by a command; only the inventory knows it"
             return f"first seen, {event['state']}"
         case EventKind.QUEUED:
             return f"wanted {purpose(event)}"
+        case EventKind.WOULD_WAKE:
+            return f"roosterd would wake it now, {purpose(event)}"
         case EventKind.STARTED:
             return f"wake started, by {detail['method']}"
         case EventKind.SENT if reason == Method.WOL:
@@ -144,7 +173,7 @@ def sentence(event: EventReport) -> str:
             return f"it ran nothing: {messages.UNUSED_CAUSE[UnusedCause(reason)].text}"
         case EventKind.FUTILE:
             pause = duration(detail["seconds"])
-            return f"wakes for some jobs of {detail['user']} were futile, and stop for {pause}"
+            return f"wakes for some jobs of {detail['user']} ran nothing, and stop for {pause}"
         case EventKind.ASLEEP:
             return f"went to sleep, {why}"
         case EventKind.HELD:
@@ -167,7 +196,24 @@ def sentence(event: EventReport) -> str:
         case EventKind.NOT_KEPT_AWAKE | EventKind.NOT_RETIRED:
             return f"{event['kind'].replace('_', ' ')}{message}"
         case EventKind.GATE_FAILED:
-            return f"its gate failed: {why}{message}"
+            return messages.GATE_STAGE[GateStage(reason)].text.partition(";")[0] + message
+        case EventKind.POWER_CUT if reason == EventReason.NOT_DONE:
+            return f"its power could not be cut{message}"
+        case EventKind.STOPPING:
+            return f"powering down: {_WHY_IT_STOPS.get(reason, why)}"
+        case kind if kind in _PLAIN:
+            by = f" by {detail['by']}" if detail.get("by") else ""
+            return _PLAIN[kind].format(why=why, by=by) + message
     what = event["kind"].replace("_", " ") + (f": {why}" if reason else "")
     details = [f"{name} {value}" for name, value in detail.items() if value not in ("", None)]
     return f"{what} ({', '.join(details)})" if details else what
+
+
+def gaps(history: EventsReply, since: float) -> list[str]:
+    """Says which of the events since that time are not shown, and why."""
+    notes = []
+    if left_out := history.get("left_out"):
+        notes.append(f"{left_out:,} earlier events are left out; narrow it down, or raise --max")
+    if (known := history.get("known_since", 0.0)) > since:
+        notes.append(f"wakes before {moment(known)} are unknown here; the central manager has them")
+    return notes

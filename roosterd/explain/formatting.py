@@ -1,9 +1,10 @@
 """Times, counts and lists of hosts, as people read them."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 
-from roosterd.control.replies import DisagreementReport
+from roosterd.control.replies import DisagreementReport, JobsReport
 from roosterd.core.enums import Reason
 from roosterd.explain.messages import DISAGREEMENT, REASON
 from roosterd.inventory.hostlist import fold
@@ -64,3 +65,10 @@ def disagreement_text(report: DisagreementReport) -> str:
     whose = f"of {report['user']}" if report["user"] else f"of schedd {report['schedd']}"
     seen = DISAGREEMENT[report["kind"]].text.format(hosts=hosts(report["machines"]))
     return f"{counted(report['jobs'], 'job')} {whose} {seen}"
+
+
+def jobs_by_user(shares: Iterable[JobsReport]) -> str:
+    counts: Counter[str] = Counter()
+    for share in shares:
+        counts[share["user"]] += share["count"]
+    return ", ".join(f"{counted(count, 'job')} of {user}" for user, count in counts.items())

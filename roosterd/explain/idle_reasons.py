@@ -24,6 +24,8 @@ from roosterd.explain.formatting import (
 from roosterd.explain.messages import LIMIT, JobReason
 
 _MAX_LINES = 5
+_NO_DAEMON_KNOWN = "roosterd is not running on this host, and whether it runs on another is unknown"
+_NEED_AN_ADMINISTRATOR = (Limit.DRY_RUN, Limit.DISABLED, Limit.BREAKER, Limit.SCHEDD_UNKNOWN)
 _IN_USE = (Reason.ROOM, Reason.WAKING, Reason.QUEUED, Reason.BUSY)
 
 
@@ -39,7 +41,9 @@ class IdleJobFacts:
     served: Sequence[str] = ()  # The plan gives these machines, up or waking, to the class.
     # The plan wakes these sleepers for the class, and each waits for this limit.
     to_wake: Mapping[str, Limit | None] = field(default_factory=dict)
-    daemon_running: bool = True
+    daemon_running: bool | None = True  # With None, no daemon is known, here or elsewhere.
+    negotiator_period: float = 0.0
+    boot_times: Mapping[str, float] = field(default_factory=dict)  # These are for `to_wake`.
     paused: PauseReport | None = None
     futile_until: float = 0.0
     unhibernate: str = ""
@@ -125,14 +129,23 @@ def _waking(job: IdleJobFacts) -> Answer:
     when = ""
     if due_at:
         when = f", due in {duration(due_at - job.now)}" if due_at > job.now else ", due by now"
-    evidence = _first([f"{name}: {_progress(wake, job.now)}" for name, wake in wakes.items()])
+    is_guess = not any(job.machines[name]["boot_time"] for name in wakes)
+    starts_at = due_at and max(due_at, job.now) + job.negotiator_period / 2
+    evidence = [_start_time(starts_at - job.now, is_guess)] if starts_at else []
+    evidence += _first([f"{name}: {_progress(wake, job.now)}" for name, wake in wakes.items()])
     if settling := [name for name in names if job.machines[name]["state"] == State.UP]:
         evidence.append(f"Up already, and START wants more time left alone: {hosts(settling)}.")
-    if wakes and not any(job.machines[name]["boot_time"] for name in wakes):
-        evidence.append("The time is a guess: roosterd has yet to see this boot.")
-    facts, are = {"machines": names, "due_at": due_at}, "are" if len(names) > 1 else "is"
+    facts = {"machines": names, "due_at": due_at, "starts_at": starts_at}
+    are = "are" if len(names) > 1 else "is"
     answer = worded(Reason.WAKING, evidence, facts, hosts=hosts(names), are=are, when=when)
-    return answer if job.daemon_running else replace(answer, remedy=messages.START_DAEMON)
+    if job.daemon_running:
+        return answer
+    return replace(answer, remedy=messages.START_DAEMON, for_users=messages.ASK)
+
+
+def _start_time(seconds: float, is_guess: bool) -> str:
+    guess = " That is a guess: roosterd has yet to see this boot." if is_guess else ""
+    return f"The job should start in about {duration(seconds)}.{guess}"
 
 
 def _progress(wake: WakeReport, now: float) -> str:
@@ -152,7 +165,8 @@ def _queued(job: IdleJobFacts) -> Answer:
         remedy = LIMIT[Limit.PAUSED].remedy
         return worded(JobReason.PAUSED, [who], facts, hosts=listed, remedy=remedy)
     if not job.daemon_running:
-        return worded(JobReason.NOT_RUNNING, (), facts, hosts=listed)
+        why = "roosterd is not running" if job.daemon_running is False else _NO_DAEMON_KNOWN
+        return worded(JobReason.NOT_RUNNING, (), facts, hosts=listed, why=why)
     behind = defaultdict(list)
     for name, waits_for in job.to_wake.items():
         behind[waits_for or Limit.NEXT_PLAN].append(name)
@@ -160,8 +174,14 @@ def _queued(job: IdleJobFacts) -> Answer:
     why = "which is about to start" if limit == Limit.NEXT_PLAN else f"but {LIMIT[limit].text}"
     lines = [f"{hosts(names)}: {LIMIT[each].text}" for each, names in behind.items()]
     evidence, remedy = lines if len(lines) > 1 else [], LIMIT[limit].remedy
-    return worded(
-        Reason.QUEUED, evidence, {**facts, "limit": limit}, hosts=listed, why=why, remedy=remedy
+    if boots := [
+        job.boot_times[name] for name in behind[Limit.NEXT_PLAN] if name in job.boot_times
+    ]:
+        evidence.insert(0, _start_time(min(boots) + job.negotiator_period / 2, is_guess=False))
+    facts_and_limit = {**facts, "limit": limit}
+    answer = worded(Reason.QUEUED, evidence, facts_and_limit, hosts=listed, why=why, remedy=remedy)
+    return replace(
+        answer, for_users=messages.ASK if limit in _NEED_AN_ADMINISTRATOR else messages.WAIT
     )
 
 

@@ -16,6 +16,12 @@ class FoundJob:
     statuses: Counter[int]  # The queued jobs that the id covers are counted by JobStatus.
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, schedd: str, ad: Ad) -> "FoundJob":
+        return cls(
+            JobId(schedd, int(ad.number("clusterid")), int(ad.number("procid"))), ad, Counter()
+        )
+
     @property
     def user(self) -> str:
         return self.ad.string("user") or self.ad.string("owner")

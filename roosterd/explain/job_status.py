@@ -1,5 +1,7 @@
 """The answers that a job's own ad gives, when the job is not waiting for a machine at all."""
 
+from math import inf
+
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import duration, moment
 from roosterd.explain.job_search import FoundJob
@@ -15,6 +17,7 @@ STATUSES = {
     6: "sending its output",
     7: "suspended",
 }
+_FACTORY_LIMITS = {"max_materialize": "JobMaterializeLimit", "max_idle": "JobMaterializeMaxIdle"}
 _UNIVERSES_WITHOUT_SLOTS = {7: "scheduler", 9: "grid", 12: "local"}
 
 
@@ -23,6 +26,8 @@ def not_waiting(job: FoundJob, now: float) -> Answer | None:
     entered = ad.number("enteredcurrentstatus")
     where, since = f" on {job.machine}" if job.machine else "", moment(entered)
     facts = {"since": entered, "machines": [job.machine] if job.machine else []}
+    if status == 0:
+        return _not_materialized(job)
     if status in (2, 6, 7):
         word = STATUSES[status]
         return worded(JobReason.RUNNING, (), facts, status=word, where=where, since=since)
@@ -41,6 +46,52 @@ def not_waiting(job: FoundJob, now: float) -> Answer | None:
     if universe := _UNIVERSES_WITHOUT_SLOTS.get(int(ad.number("jobuniverse"))):
         return worded(JobReason.NEEDS_NO_MACHINE, universe=universe, job=job.id)
     return _deferred(job, now)
+
+
+def unmade_jobs(job: FoundJob) -> str:
+    """Says how many jobs of the cluster are not yet materialized, if any."""
+    ad = job.ad
+    left = ad.number("totalsubmitprocs") - ad.number("jobmaterializenextprocid", inf)
+    if left <= 0 or not job.statuses:
+        return ""
+    return (
+        f"{left:.0f} more of the cluster's jobs are not yet materialized, {_factory_limit(job)[0]}."
+    )
+
+
+def _not_materialized(job: FoundJob) -> Answer:
+    ad, (why, remedy) = job.ad, _factory_limit(job)
+    made = int(ad.number("jobmaterializenextprocid"))
+    facts = {
+        "materialized": made,
+        "max_materialize": _limit(job, "jobmaterializelimit"),
+        "max_idle": _limit(job, "jobmaterializemaxidle"),
+    }
+    evidence = [f"`roosterd why {job.id.cluster}` explains the jobs that it has made."]
+    return worded(JobReason.NOT_MATERIALIZED, evidence, facts, made=made, why=why, remedy=remedy)
+
+
+def _limit(job: FoundJob, attribute: str) -> int | None:
+    """With max_idle alone, condor_submit sets the other limit to the largest integer."""
+    value = int(job.ad.number(attribute))
+    return value if 0 < value < job.ad.number("totalsubmitprocs", 2**31 - 1) else None
+
+
+def _factory_limit(job: FoundJob) -> tuple[str, str]:
+    """Returns what keeps the cluster from making more jobs, and the remedy."""
+    cluster = job.id.cluster
+    if job.ad.number("jobmaterializepaused"):
+        cause = job.ad.string("jobmaterializepausereason") or "no reason given"
+        return f"and is paused ({cause})", f"Deal with that, then run `condor_release {cluster}`."
+    limits = [
+        (f"{word} = {value}", f"`condor_qedit {cluster} {attribute} N`")
+        for word, attribute in _FACTORY_LIMITS.items()
+        if (value := _limit(job, attribute.lower()))
+    ]
+    if not limits:
+        return "and the schedd is at work on the rest", "Nothing to do but wait."
+    named, edits = (" and ".join(each) for each in zip(*limits, strict=True))
+    return f"and makes more within {named}", f"Wait for earlier jobs, or raise that with {edits}."
 
 
 def _deferred(job: FoundJob, now: float) -> Answer | None:

@@ -9,7 +9,14 @@ from roosterd.control.client import ControlClient
 from roosterd.control.replies import EventReport
 from roosterd.core.enums import EventKind
 from roosterd.errors import PoolError, RequestError, StoreError
-from roosterd.explain.event_text import TimelineEntry, TimelineStep, entry, in_order, sampled_jobs
+from roosterd.explain.event_text import (
+    TimelineEntry,
+    TimelineStep,
+    entry,
+    gaps,
+    in_order,
+    sampled_jobs,
+)
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
 
@@ -19,7 +26,10 @@ _RAN_NOTHING = (EventKind.FAILED, EventKind.UNUSED)
 
 
 class JobTimeline:
-    def __init__(self, pool: CondorPool, daemon: ControlClient, since: float, job: JobId) -> None:
+    def __init__(
+        self, pool: CondorPool, daemon: ControlClient, since: float, job: JobId, most: int
+    ) -> None:
+        self._most = most
         self._pool, self._daemon, self._since, self._id = pool, daemon, since, job
         self._events: list[EventReport] = []
         self._returned: set[object] = set()
@@ -35,7 +45,10 @@ class JobTimeline:
         self._id, notes = job.id, list(job.notes)
         try:
             after_id = self._events[-1]["id"] if self._events else 0
-            self._events += self._daemon.events(None, job.ad.number("qdate"), after_id)
+            submitted, most = job.ad.number("qdate"), None if after_id else self._most
+            history = self._daemon.history(None, submitted, after_id, most)
+            self._events += history["events"]
+            notes += gaps(history, submitted)
         except (RequestError, StoreError) as error:
             notes.append(f"wakes are not shown: {error}")
         entries = {e.event_id or (e.text, e.machine): e for e in of_job(job, self._events)}

@@ -22,6 +22,11 @@ from roosterd.core.enums import (
 from roosterd.core.hold_notes import MAX_HOLDS
 
 NOTHING_TO_DO = "Nothing to do."
+ASK = "Nothing in the job is at fault. If this lasts, ask the pool's administrator."
+WAIT = "Nothing to do but wait."
+_WAIT_FOR_OTHERS = "Wait for one of those jobs to end, or remove one of your own."
+_USE_OTHERS = "Wait, let the job use other machines, or ask the pool's administrator about these."
+_ANALYZE = "Try `condor_q -better-analyze`. If that finds nothing, ask the pool's administrator."
 START_DAEMON = "Start roosterd, or pass the --config that it runs with."
 _CHECK_RIGHTS = (
     "Check that its startd runs, and that roosterd's token has ADMINISTRATOR rights there."
@@ -32,6 +37,8 @@ class Message(NamedTuple):
     text: str = ""
     remedy: str = NOTHING_TO_DO
     label: str = ""  # The label is the short form, for a summary.
+    # Someone who cannot give roosterd orders gets this remedy, if the other is not for them.
+    for_users: str = ""
 
 
 class JobReason(StrEnum):
@@ -50,10 +57,12 @@ class JobReason(StrEnum):
     NOT_RUNNING = auto()
     PREEMPTION = auto()
     MIXED = auto()
+    DAG = auto()
+    NOT_MATERIALIZED = auto()
 
 
 # These reasons rule out machines that fit a job. The text follows "The machines that fit it".
-OBSTACLE = {
+_OBSTACLE = {
     Reason.QUARANTINED: Message(
         "are quarantined",
         "`roosterd why {host}` has the diagnosis. After the repair, run `roosterd release {host}`.",
@@ -96,12 +105,15 @@ OBSTACLE = {
     ),
 }
 
+OBSTACLE = {reason: row._replace(for_users=_USE_OTHERS) for reason, row in _OBSTACLE.items()}
+
 # The label follows a number of idle jobs. Reasons are shown in the order of these rows.
 REASON = {
     Reason.ROOM: Message(
         "There is room for it on {hosts}, so it needs no wake.",
         "If it does not, check that the negotiator runs, and ask `condor_q -better-analyze`.",
         label="with room on machines that are up",
+        for_users="If it does not start within minutes, ask `condor_q -better-analyze`.",
     ),
     Reason.WAKING: Message("{hosts} {are} waking for it{when}.", label="with a machine waking"),
     Reason.QUEUED: Message("It needs {hosts} woken, {why}.", "{remedy}", label="needing a wake"),
@@ -109,12 +121,14 @@ REASON = {
         "Running machines will get to it sooner than a sleeper could boot, so none is woken.",
         "Nothing to do. To wake more eagerly, lower negotiation.patience.",
         label="that running machines will take sooner",
+        for_users=WAIT,
     ),
     Reason.CONCURRENCY_LIMIT: Message(
         "It waits behind the concurrency limit {name}, which is {size:g}; waking a machine would "
         "not help.",
         "Wait for one of those to end, or raise {knob}_LIMIT on the negotiator.",
         label="behind a concurrency limit",
+        for_users=_WAIT_FOR_OTHERS,
     ),
     Reason.GROUP_QUOTA: Message(
         "It waits behind the quota of group {name}, which is {size:g}; waking a machine would not "
@@ -122,12 +136,14 @@ REASON = {
         "Wait for one of those to end, or raise the quota, or set GROUP_ACCEPT_SURPLUS_{name}, on "
         "the negotiator.",
         label="behind a group quota",
+        for_users=_WAIT_FOR_OTHERS,
     ),
     Reason.CEILING: Message(
         "It waits behind the ceiling of {name}, which is {size:g}; waking a machine would not "
         "help.",
         "Wait for one of those to end, or raise it with `condor_userprio -setceiling`.",
         label="behind a submitter ceiling",
+        for_users=_WAIT_FOR_OTHERS,
     ),
     Reason.MAX_JOBS_RUNNING: Message(
         "It waits behind the limit on running jobs of {name}, which is {size:g}; waking a machine "
@@ -135,6 +151,7 @@ REASON = {
         "Wait for one of those to end, or raise MAX_JOBS_RUNNING on the schedd, or the user's or "
         "project's MaxJobsRunning with `condor_qusers`.",
         label="behind a schedd's limit on running jobs",
+        for_users=_WAIT_FOR_OTHERS,
     ),
     Reason.CURBED: Message(
         "Its schedd asks for no machines just now, because its CURB_MATCHMAKING is true.",
@@ -156,38 +173,45 @@ REASON = {
         "Wait: a schedd flocks once its own pool has no machine. MIN_FLOCK_LEVEL makes it do so "
         "always.",
         label="not flocking to this pool",
+        for_users=WAIT,
     ),
     Reason.JOB_CONSTRAINT: Message(
         "The negotiator leaves it out, because it does not meet NEGOTIATOR_JOB_CONSTRAINT.",
         "See `condor_config_val -negotiator NEGOTIATOR_JOB_CONSTRAINT`, and change it or the job.",
         label="that the negotiator leaves out",
+        for_users="Compare the job with `condor_config_val -negotiator NEGOTIATOR_JOB_CONSTRAINT`.",
     ),
     Reason.SUBMITTER_CONSTRAINT: Message(
         "The negotiator leaves its submitter out, by NEGOTIATOR_SUBMITTER_CONSTRAINT.",
         "See `condor_config_val -negotiator NEGOTIATOR_SUBMITTER_CONSTRAINT`, and change it.",
         label="whose submitter the negotiator leaves out",
+        for_users=ASK,
     ),
     Reason.ROOM_UNUSED: Message(
         "The negotiator has not started it where there was room, nor matched it to a sleeper.",
         "Read the NegotiatorLog and the SchedLog, and ask `condor_q -better-analyze`. roosterd "
         "wakes a sleeper as soon as the negotiator matches one.",
         label="that the negotiator does not start on free slots",
+        for_users=_ANALYZE,
     ),
     Reason.FUTILE: Message(
-        "Its wakes were futile: machines came up for jobs like it, and ran none.",
+        "Machines were woken for jobs like it and ran none, so such wakes are paused.",
         "`roosterd timeline` for the job names those machines, and `roosterd why` for one of them "
         "gives the cause. `roosterd wake` overrides the pause.",
-        label="whose wakes were futile",
+        label="whose last wakes ran nothing",
+        for_users=_ANALYZE,
     ),
     Reason.TOO_WIDE: Message(
         "It is a parallel job that needs {width} slots at once, and fewer can be had.",
         "Lower machine_count, or give more machines its DedicatedScheduler.",
         label="needing more slots at once than there are",
+        for_users="Lower machine_count.",
     ),
     Reason.BUSY: Message(
         "Every machine that fits it is full or spoken for.",
         "Wait for a job to end, or add machines.",
         label="whose machines are all full",
+        for_users="Wait for a job to end, or ask for less, so that more machines fit.",
     ),
     **OBSTACLE,
     Reason.NO_FIT: Message("No machine fits it: {why}.", "{remedy}", label="that no machine fits"),
@@ -195,6 +219,7 @@ REASON = {
         "roosterd has not examined it: it has only just become idle, or the queue is too varied.",
         "Ask again. If the answer stays, raise negotiation.budget.",
         label="not examined yet",
+        for_users="Ask again in a minute.",
     ),
 }
 
@@ -217,6 +242,7 @@ JOB_REASON = {
     JobReason.SCHEDD_LEFT_OUT: Message(
         "Its schedd does not meet pool.schedd_constraint, so roosterd wakes nothing for it.",
         "Change that setting, or submit the job to another schedd.",
+        for_users="Wait for a machine that is up, or submit the job on another access point.",
     ),
     JobReason.SKIPPED: Message(
         "roosterd cannot plan for it: {cause}.",
@@ -226,16 +252,24 @@ JOB_REASON = {
         "It is a {universe} universe job, which needs no machine of this pool.",
         "Ask its schedd: `condor_q -name {job.schedd} -better-analyze {job}`.",
     ),
-    JobReason.PAUSED: Message("It needs {hosts} woken, but roosterd is paused.", "{remedy}"),
+    JobReason.PAUSED: Message(
+        "It needs {hosts} woken, but roosterd is paused.", "{remedy}", for_users=ASK
+    ),
     JobReason.NOT_RUNNING: Message(
-        "It needs {hosts} woken, but roosterd is not running.", START_DAEMON
+        "It needs {hosts} woken, but {why}.", START_DAEMON, for_users=ASK
     ),
     JobReason.PREEMPTION: Message("{lead} {verdict}", "{remedy}"),
     JobReason.MIXED: Message("It is one of {total} like jobs with different fates: {parts}.", ""),
+    JobReason.DAG: Message("It is a DAG, with {counts}.", "{remedy}"),
+    JobReason.NOT_MATERIALIZED: Message(
+        "It is not yet materialized: its cluster has made {made} of its jobs, {why}.", "{remedy}"
+    ),
 }
 
 LIMIT = {
-    Limit.DRY_RUN: Message("roosterd runs with --dry-run", "Restart roosterd without --dry-run."),
+    Limit.DRY_RUN: Message(
+        "roosterd runs as a trial", "Restart roosterd without --dry-run or dry_run."
+    ),
     Limit.PAUSED: Message(
         "roosterd is paused",
         "Run `roosterd resume`, or wake a machine by hand with `roosterd wake`.",
@@ -348,7 +382,7 @@ DIAGNOSIS = {
     ),
     Diagnosis.NO_STARTD: Message(
         "powered but no startd",
-        "It has power: look at its console, then at its MasterLog and StartLog.",
+        "It got power, and did not join: look at its console, then at its MasterLog and StartLog.",
     ),
     Diagnosis.NO_ANSWER: Message(
         "never joined the pool",
@@ -392,10 +426,9 @@ GATE_STAGE = {
     GateStage.HOLDING: Message(),
     GateStage.OPENING: Message(),
     GateStage.NOT_INSTALLED: Message(
-        "it has no gate, so jobs can still start there; write out the drop-ins with `roosterd "
-        "config files DIR`, install DIR/config/condor/execute-node.conf as "
-        "/etc/condor/config.d/99-roosterd.conf on the node, and run `condor_restart -peaceful "
-        "-startd` there",
+        "it lacks the drop-in, so jobs can still start there; install the package roosterd-node, "
+        "or config/condor/execute-node.conf (from `roosterd config files DIR`) as "
+        "/etc/condor/config.d/99-roosterd.conf, and run `condor_restart -peaceful -startd` there",
         "",
     ),
     GateStage.BYPASSED: Message(
@@ -415,7 +448,7 @@ GATE_STAGE = {
 COMMAND_RESULT = {
     CommandResult.QUEUED: Message(label="queued"),
     CommandResult.ALREADY_UP: Message(label="already up"),
-    CommandResult.ALREADY_WAKING: Message(label="already waking"),
+    CommandResult.ALREADY_WAKING: Message(label="already on its way"),
     CommandResult.ALREADY_ASLEEP: Message(label="already asleep"),
     CommandResult.NEVER_SEEN: Message(label="never seen in the pool, so there is nothing to do"),
     CommandResult.NO_MAC: Message(
@@ -502,7 +535,7 @@ EVENT_REASON = {
     EventReason.DEADLINE: Message("deadline"),
     EventReason.IDLE: Message("idle"),
     EventReason.DRAINED: Message("drained"),
-    EventReason.NOT_IDLE: COMMAND_RESULT[CommandResult.NOT_IDLE],
+    EventReason.NOT_IDLE: Message("it had just taken a job"),
     EventReason.NEEDED: Message("waiting jobs need it, or UNHIBERNATE would wake it again"),
     EventReason.EXPECTED: Message("jobs are likely to need it soon"),
     EventReason.CHECKED: Message("it has passed its check"),
@@ -517,7 +550,7 @@ EVENT_REASON = {
     EventReason.NO_SLEEP_METHOD: COMMAND_RESULT[CommandResult.NO_SLEEP_METHOD],
     EventReason.CANNOT_BE_WOKEN: COMMAND_RESULT[CommandResult.CANNOT_BE_WOKEN],
     EventReason.DRAIN_FAILED: Message("its startd could not be stopped from taking jobs"),
-    EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time, and takes jobs again"),
+    EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time"),
     EventReason.OTHER_WENT_AWAY: Message("after an order to stop this machine, another went away"),
     EventReason.SAYS_OFF: Message("it said that the power is off while the startd answered"),
 }

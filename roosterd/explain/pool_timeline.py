@@ -8,7 +8,14 @@ from roosterd.control.client import ControlClient
 from roosterd.control.replies import EventReport
 from roosterd.core.classads.ad import Ad
 from roosterd.errors import PoolError
-from roosterd.explain.event_text import TimelineEntry, TimelineStep, entry, in_order, sampled_jobs
+from roosterd.explain.event_text import (
+    TimelineEntry,
+    TimelineStep,
+    entry,
+    gaps,
+    in_order,
+    sampled_jobs,
+)
 from roosterd.explain.formatting import counted
 
 _MAX_SUBMISSIONS = 200  # A schedd is asked only about so many clusters, the latest ones.
@@ -16,21 +23,30 @@ _MAX_SUBMISSIONS = 200  # A schedd is asked only about so many clusters, the lat
 
 class PoolTimeline:
     def __init__(
-        self, pool: CondorPool, daemon: ControlClient, since: float, hosts: list[str] | None
+        self,
+        pool: CondorPool,
+        daemon: ControlClient,
+        since: float,
+        hosts: list[str] | None,
+        most: int,
     ) -> None:
         self._pool, self._daemon, self._since, self._hosts = pool, daemon, since, hosts
-        self._after_id = 0
+        self._after_id, self._most = 0, most
         self._asked: set[tuple[str, int]] = set()  # No cluster is asked about twice.
 
     async def read_new(self) -> tuple[list[TimelineEntry], list[str]]:
         """Returns the entries that no earlier call has returned, and notes on what is left out."""
-        events = self._daemon.events(self._hosts, self._since, self._after_id)
+        most = None if self._after_id else self._most
+        history = self._daemon.history(self._hosts, self._since, self._after_id, most)
+        events = history["events"]
+        since = events[0]["at"] if events and history.get("left_out") else self._since
         self._after_id = events[-1]["id"] if events else self._after_id
         try:
             jobs, notes = await self._submissions(events)
         except PoolError as error:
             jobs, notes = [], [f"submissions are not shown: {error}"]
-        return in_order([*(j for j in jobs if j.at >= self._since), *map(entry, events)]), notes
+        entries = in_order([*(job for job in jobs if job.at >= since), *map(entry, events)])
+        return entries, [*gaps(history, self._since), *notes]
 
     async def _submissions(
         self, events: Sequence[EventReport]

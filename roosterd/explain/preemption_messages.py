@@ -1,7 +1,7 @@
 """The words for each verdict on preemption. Light commands do not load the analysis behind it."""
 
 from roosterd.core.analysis.preemption import PreemptionVerdict
-from roosterd.explain.messages import Message
+from roosterd.explain.messages import WAIT, Message
 
 PREEMPTION_VERDICT = {
     PreemptionVerdict.UNREADABLE: Message(
@@ -19,6 +19,7 @@ PREEMPTION_VERDICT = {
     PreemptionVerdict.NO_MATCH: Message(
         "It cannot preempt: no busy machine would match it even with the running jobs gone.",
         "Change the failing clause, in the job's Requirements or in the machine's START.",
+        for_users="Change the job's failing clause, or meet the machine's START.",
     ),
     PreemptionVerdict.DISABLED: Message(
         "It cannot preempt: NEGOTIATOR_CONSIDER_PREEMPTION is false, which also stops RANK.",
@@ -27,6 +28,7 @@ PREEMPTION_VERDICT = {
     PreemptionVerdict.VACATING: Message(
         "It cannot preempt now: the slots that it needs are already being vacated.",
         "Ask again after the next negotiation cycle.",
+        for_users="Ask again in a minute.",
     ),
     PreemptionVerdict.RANKED_LOWER: Message(
         "It cannot preempt: the machine's RANK of it is undefined or below the running job's.",
@@ -35,6 +37,7 @@ PREEMPTION_VERDICT = {
     PreemptionVerdict.SAME_USER: Message(
         "It cannot preempt: the running jobs are its own submitter's, and RANK does not prefer it.",
         "Wait for one to end, or free a slot with condor_vacate_job. Job priority evicts nothing.",
+        for_users="Wait for one of your jobs to end, or free its slot with condor_vacate_job.",
     ),
     PreemptionVerdict.PREEMPTION_REQUIREMENTS: Message(
         "It cannot preempt: PREEMPTION_REQUIREMENTS is not true for the jobs in its way.",
@@ -56,6 +59,7 @@ PREEMPTION_VERDICT = {
         "accepts it only while another job runs.",
         "Hold the job, and take JobStart and TotalJobRunTime out of START. Guarantee a run time "
         "with MAXJOBRETIREMENTTIME.",
+        for_users="Hold the job, and tell the pool's administrator.",
     ),
     PreemptionVerdict.CEILING: Message(
         "It cannot preempt: its submitter has reached the ceiling.",
@@ -78,15 +82,18 @@ PREEMPTION_VERDICT = {
         "claim, and the time begins anew.",
     ),
     PreemptionVerdict.FAIR_SHARE: Message(
-        "Cannot know whether it will preempt: every other gate is open, but its submitter or group "
-        "may have used up its share.",
+        "Cannot know whether it will preempt: every other check has passed, but its submitter or "
+        "group may have used up its share.",
         "Compare usage and share with condor_userprio -allusers -quotas.",
     ),
     PreemptionVerdict.PENDING: Message(
-        "A job of its submitter has the next claim, and waits for the running job to retire."
+        "A job of its submitter has the next claim, and waits for the running job to retire.",
+        for_users=WAIT,
     ),
-    PreemptionVerdict.BY_PRIORITY: Message("It will preempt a running job by user priority."),
+    PreemptionVerdict.BY_PRIORITY: Message(
+        "It will preempt a running job by user priority.", for_users=WAIT
+    ),
     PreemptionVerdict.BY_RANK: Message(
-        "It will preempt a running job, because the machine's RANK prefers it."
+        "It will preempt a running job, because the machine's RANK prefers it.", for_users=WAIT
     ),
 }

@@ -12,7 +12,7 @@ from roosterd.html.page import figures, heading, page, paragraph, table
 
 BUSY = "busy"  # A lane shows this in place of the state while the machine runs jobs.
 _POOL = "pool"
-_MOST_ROWS = 100
+_MOST_ROWS, _MOST_LANES = 100, 1000
 _FAILURES = (
     *(EventKind.FAILED, EventKind.QUARANTINED, EventKind.UNUSED, EventKind.FUTILE),
     *(EventKind.GATE_FAILED, EventKind.BREAKER_OPENED, EventKind.MISSING),
@@ -31,7 +31,12 @@ _DOTS = {
 }
 
 
-def draw(entries: Sequence[TimelineEntry], end: float, present: Mapping[str, str]) -> str:
+def draw(
+    entries: Sequence[TimelineEntry],
+    end: float,
+    present: Mapping[str, str],
+    notes: Sequence[str] = (),
+) -> str:
     """Returns the page. A machine with no entries is drawn in its `present` state throughout."""
     start = entries[0].at if entries else end - 60
     end = max(end, start + 1)
@@ -39,8 +44,11 @@ def draw(entries: Sequence[TimelineEntry], end: float, present: Mapping[str, str
     for each in entries:
         by_lane[each.machine].append(each)
     lanes = [Lane(_POOL, (), _points(by_lane[""]))] if "" in by_lane else []
-    for name in sorted({*by_lane, *present} - {""}, key=_by_number):
-        own = by_lane[name]
+    names = sorted({*by_lane, *present} - {""}, key=lambda name: _interest(by_lane.get(name, ())))
+    if names[_MOST_LANES:]:
+        notes = [*notes, f"of {len(names):,} machines, the {_MOST_LANES} most eventful are drawn"]
+    for name in sorted(names[:_MOST_LANES], key=_by_number):
+        own = by_lane.get(name, [])
         spans = list(_spans(own, end))
         if not spans and name in present:
             spans = [_span(start, end, present[name])]
@@ -52,9 +60,10 @@ def draw(entries: Sequence[TimelineEntry], end: float, present: Mapping[str, str
     return page(
         "roosterd timeline",
         paragraph(f"{moment(start)} to {moment(end)}. Point at anything for its story."),
+        *(paragraph(f"Note: {note}.") for note in notes),
         figures(
             [
-                ("Machines", len(by_lane.keys() - {""})),
+                ("Machines", len(names)),
                 ("Wakes", steps[TimelineStep.WAKING]),
                 ("Failed", steps[EventKind.FAILED]),
                 ("Ran nothing", steps[EventKind.UNUSED]),
@@ -67,6 +76,10 @@ def draw(entries: Sequence[TimelineEntry], end: float, present: Mapping[str, str
         heading(f"Trouble{cut}"),
         table(("Time", "Machine", "What"), rows) if rows else paragraph("None."),
     )
+
+
+def _interest(entries: Sequence[TimelineEntry]) -> tuple[int, int]:
+    return -sum(each.step in _FAILURES for each in entries), -len(entries)
 
 
 def _by_number(name: str) -> list[str]:

@@ -5,10 +5,11 @@ from dataclasses import asdict, replace
 
 from roosterd.core.analysis.match_analysis import MatchAnalysis, NearestMachine, Shortage
 from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict
+from roosterd.core.analysis.preemption.checks import FALSE_CLAUSE
 from roosterd.core.enums import Reason
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import counted, duration, hosts
-from roosterd.explain.messages import REASON, JobReason
+from roosterd.explain.messages import ASK, REASON, JobReason
 from roosterd.explain.preemption_messages import PREEMPTION_VERDICT
 
 _UNITS = {"memory": "MB of memory", "disk": "KB of disk", "cpus": "cores", "gpus": "GPUs"}
@@ -28,8 +29,9 @@ def no_fit(fitting: MatchAnalysis, preemption: Preemption | None) -> Answer:
         check = (
             "Check `condor_status`, and that the collector keeps offline ads: `roosterd doctor`."
         )
-        return worded(Reason.NO_FIT, (), {"nearest": None}, why=why, remedy=check)
-    why, remedy = _cause(near, fitting.tried)
+        answer = worded(Reason.NO_FIT, (), {"nearest": None}, why=why, remedy=check)
+        return replace(answer, for_users=ASK)
+    why, for_users, or_else = _cause(near, fitting.tried)
     evidence = [f"The nearest of {counted(fitting.tried, 'machine')} is {near.machine}:"]
     for each in near.clauses:
         whose = "the job's Requirements" if each.side == "job" else "the machine's START"
@@ -39,30 +41,31 @@ def no_fit(fitting: MatchAnalysis, preemption: Preemption | None) -> Answer:
         f"  it has {s.has} {_unit(s)}; the job asks for {s.asked:.0f}" for s in near.shortages
     ]
     facts = {"nearest": asdict(near)}
-    answer = worded(Reason.NO_FIT, evidence, facts, why=why, remedy=remedy)
+    answer = worded(Reason.NO_FIT, evidence, facts, why=why, remedy=f"{for_users}{or_else}.")
+    answer = replace(answer, for_users=f"{for_users}.")
     if preemption is None or preemption.verdict in _NO_CANDIDATE:
         return answer
     blocked = _by_preemption("No empty machine would take it.", preemption)
     return replace(blocked, facts={**blocked.facts, **facts})
 
 
-def _cause(near: NearestMachine, tried: int) -> tuple[str, str]:
-    """Returns the main reason why the nearest machine does not fit, and the remedy."""
+def _cause(near: NearestMachine, tried: int) -> tuple[str, str, str]:
+    """Returns why the nearest machine does not fit, a user's remedy, and an administrator's."""
     for short in sorted(near.shortages, key=lambda short: short.asked <= short.largest):
         which, has = "the largest", short.largest
         if short.asked <= short.largest:
             which, has = f"the nearest, {near.machine},", short.has
-        remedy = f"Lower request_{short.resource} to {has} or less, or add a larger machine."
+        why = f"it asks for {short.asked:.0f} {_unit(short)}; {which} has {has}"
         if not has:
-            remedy = f"Drop request_{short.resource}, or add a machine that has some."
-        return f"it asks for {short.asked:.0f} {_unit(short)}; {which} has {has}", remedy
+            return why, f"Drop request_{short.resource}", ", or add a machine that has some"
+        return why, f"Lower request_{short.resource} to {has} or less", ", or add a larger machine"
     clause = max(near.clauses, key=lambda each: each.machines)
     where = "every machine" if clause.machines == tried else f"the nearest, {near.machine}"
     if clause.side == "job":
-        remedy = "Change that clause, with condor_qedit or in the submit file."
-        return f"its requirement {clause.clause} fails on {where}", remedy
-    remedy = "Give the job what that clause asks for, or change START on the machine."
-    return f"START refuses it with {clause.clause} on {where}", remedy
+        remedy = "Change that clause, with condor_qedit or in the submit file"
+        return f"its requirement {clause.clause} fails on {where}", remedy, ""
+    why = f"START refuses it with {clause.clause} on {where}"
+    return why, "Give the job what that clause asks for", ", or change START on the machine"
 
 
 def _unit(shortage: Shortage) -> str:
@@ -86,14 +89,19 @@ def busy(names: Sequence[str], preemption: Preemption | None) -> Answer:
 
 
 def _by_preemption(lead: str, preemption: Preemption) -> Answer:
-    verdict, remedy, _ = PREEMPTION_VERDICT[preemption.verdict]
-    evidence = [f"Preemption gets furthest on {preemption.slot}:"]
+    row, evidence = PREEMPTION_VERDICT[preemption.verdict], []
+    details = [f"Preemption gets furthest on {preemption.slot}:"]
     for check in preemption.gates:
-        evidence += [f"  {check.gate}: {_WORDS[check.outcome]}", *_values(check.values)]
+        details += [f"  {check.gate}: {_WORDS[check.outcome]}", *_values(check.values)]
+        false = (text for name, text in check.values.items() if name.startswith(FALSE_CLAUSE))
+        evidence += (f"On {preemption.slot}, this clause is not true: {text}" for text in false)
     if preemption.after:
         evidence.append(f"The running job has {duration(preemption.after)} of retirement left.")
     if sum(preemption.machines.values()) > 1:
         counts = ", ".join(f"{count} {code}" for code, count in preemption.machines.items())
-        evidence.append(f"Busy machines by verdict: {counts}.")
-    facts = {"preemption": asdict(preemption)}
-    return worded(JobReason.PREEMPTION, evidence, facts, lead=lead, verdict=verdict, remedy=remedy)
+        details.append(f"Busy machines by verdict: {counts}.")
+    facts, words = {"preemption": asdict(preemption)}, {"verdict": row.text, "remedy": row.remedy}
+    answer = worded(JobReason.PREEMPTION, evidence, facts, lead=lead, **words)
+    return replace(
+        answer, details=details, for_users=row.for_users or REASON[Reason.BUSY].for_users
+    )

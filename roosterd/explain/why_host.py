@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import TypedDict
 
 from roosterd.control import reports
-from roosterd.control.chosen_machines import chosen
+from roosterd.control.chosen_machines import chosen, chosen_by_rules
 from roosterd.control.client import ControlClient
+from roosterd.control.remote_session import RemoteSession
 from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
 from roosterd.core.enums import (
     Diagnosis,
@@ -31,6 +32,7 @@ from roosterd.explain.why_job import availability
 from roosterd.power import wol
 
 _WAKES_SHOWN = 5
+_WITHOUT_A_WAKE = (Diagnosis.NO_MAC, Diagnosis.WRONG_DEVICE)
 _OUTCOMES = {
     EventKind.UP: "joined",
     EventKind.FAILED: "failed",
@@ -55,7 +57,7 @@ class HostFacts:
     events: Sequence[EventReport]
     rules: MachineRules
     availability: Reason | None  # The availability is None if the pool could not be read.
-    daemon_running: bool
+    daemon_running: bool | None  # With None, no daemon is known, here or elsewhere.
     magic_packet: MagicPacket | None = None
 
 
@@ -71,34 +73,42 @@ class PastWake(TypedDict):
 
 
 async def why_host(
-    session: ReadOnlySession, daemon: ControlClient | None, pattern: str
+    session: ReadOnlySession, daemon: ControlClient | None, running: bool | None, pattern: str
 ) -> tuple[dict[str, str], Answer]:
     """Returns the machine's full name as a field for JSON, and the answer."""
     pool = session.engine.pool_state
     recorded, available = dict(pool.machines), {}
     try:
-        await session.query_pool()
+        await session.query_pool(only=())
         planner_input, pool.plan = await session.plan()
         available = availability(planner_input, pool.plan)
     except PoolError as error:
         if not (daemon or recorded):
             raise
         session.notes.append(f"this is what roosterd last knew: {error}")
-    if len(names := chosen(session.config, pool.machines, [pattern])) != 1:
+    is_remote = isinstance(session, RemoteSession)
+    names = (
+        chosen_by_rules(pool, [pattern])
+        if is_remote
+        else chosen(session.config, pool.machines, [pattern])
+    )
+    if len(names) != 1:
         raise RequestError("`why` takes one host; for several, use `status` or `timeline`", 2)
     if (name := names[0]) not in pool.machines:
         return {"host": name}, _never_seen(name)
-    status = reports.status(session.engine, names)
-    [machine], seen = status["machines"], pool.statuses.get(name)
-    # If this query was the first to see the machine's state, its ad knows better when that began.
-    if seen and (name not in recorded or recorded[name].state != machine["state"]):
-        machine["since"] = (seen.startd if seen.live else seen.heard) or machine["since"]
+    if isinstance(session, RemoteSession):
+        status = session.status(names)
+        if since := session.state.events_since:
+            session.notes.append(f"its wakes before {moment(since)} are unknown on this host")
+    else:
+        status = reports.status(session.engine, names)
+    (machine,) = status["machines"]
     if daemon and name in recorded:
         events = daemon.events(names)
     else:
         events = reports.events(session.engine, names)["events"]
     rules = pool.policy.rules_for(name)
-    running, packet = daemon is not None, _magic_packet(session, name)
+    packet = None if is_remote else _magic_packet(session, name)
     facts = HostFacts(machine, status, events, rules, available.get(name), running, packet)
     return {"host": name}, explain(facts)
 
@@ -149,7 +159,10 @@ def explain(host: HostFacts) -> Answer:
         "windows": host.status.get("windows", []),
     }
     verdict, remedy = _verdict(host, last), _remedy(host, last)
-    return Answer(host.machine["state"], verdict, evidence, remedy, facts, _next(host))
+    is_fine = remedy == messages.NOTHING_TO_DO
+    for_users = "" if is_fine else "Only the pool's administrator can change this."
+    state = host.machine["state"]
+    return Answer(state, verdict, evidence, remedy, facts, _next(host), for_users=for_users)
 
 
 def _past_wake(
@@ -184,12 +197,17 @@ def _why_unused(wake: PastWake | None) -> messages.Message | None:
 def _verdict(host: HostFacts, last: PastWake | None) -> str:
     machine, state = host.machine, host.machine["state"]
     word = "in backoff" if state == State.BACKOFF else state
-    since = f"since {moment(machine['since'])} ({duration(host.status['now'] - machine['since'])})"
-    lead = f"{machine['name']} is {word} {since}{', and is held' if machine['hold'] else ''}"
+    at = machine["since"]
+    since = f" since {moment(at)} ({duration(host.status['now'] - at)})" if at else ""
+    lead = f"{machine['name']} is {word}{since}{', and is held' if machine['hold'] else ''}"
     if machine["wake"] and last:
         return f"{lead}, {last['purpose']}."
     if machine["diagnosis"]:
-        return f"{lead}: its last wake failed, {messages.DIAGNOSIS[machine['diagnosis']].text}."
+        if machine["diagnosis"] in _WITHOUT_A_WAKE and not machine["failures"]:
+            return f"{lead}, and cannot be woken: {messages.DIAGNOSIS[machine['diagnosis']].text}."
+        cut = " roosterd has since cut its power." if machine.get("power_cut") else ""
+        why = messages.DIAGNOSIS[machine["diagnosis"]].text
+        return f"{lead}: its last wake failed, {why}.{cut}"
     if machine["jobs_running"]:
         return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
     if state == State.MISSING:
@@ -209,6 +227,9 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         return [f"At {moment(event['at'])}: {event_text.sentence(event)}" for event in found]
 
     machine = host.machine
+    if (failed := machine.get("failed_wakes") or 0) > machine["failures"]:
+        boots = counted(machine["boots"], "boot")
+        yield f"In all it has had {counted(failed, 'failed wake')} and {boots}."
     for hold in holds_of(machine):
         where = f", in {hold['file']}" if hold["file"] else ""
         until = f", until {moment(hold['until'])}" if hold["until"] else ""
@@ -243,6 +264,8 @@ def _evidence(host: HostFacts) -> Iterator[str]:
 
 def _next(host: HostFacts) -> str:
     machine, now, wake = host.machine, host.status["now"], host.machine["wake"]
+    if host.daemon_running is None:
+        return "Unknown: roosterd is not running on this host, and the collector has no ad of it."
     if not host.daemon_running:
         return "roosterd does nothing with it, because it is not running."
     if wake and wake.get("called_off"):
@@ -305,6 +328,8 @@ def _remedy(host: HostFacts, last: PastWake | None) -> str:
         return messages.DIAGNOSIS[Diagnosis.WRONG_DEVICE].remedy
     if wake and wake["waits_for"]:
         return messages.LIMIT[wake["waits_for"]].remedy
+    if machine.get("power_cut") and not wake:
+        return f"Open its console, and switch it on with `roosterd wake {machine['name']}`."
     if diagnosis := (wake["diagnosis"] if wake else None) or machine["diagnosis"]:
         then = f" Then {release}." if machine["state"] == State.QUARANTINED else ""
         return messages.DIAGNOSIS[diagnosis].remedy + then

@@ -1,35 +1,59 @@
-"""`why JOB`: finds the job and, if it waits for a machine, plans once to learn its reason."""
+"""`why JOB`: finds the job and, if it waits for a machine, learns its reason from a plan.
+
+On the daemon's host, a short queue is planned afresh. A long one would take too long, and another
+host lacks what the daemon has learned. There the daemon's own last plan answers, or else a plan for
+this job alone.
+"""
 
 import math
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from roosterd.condor.calls import NotPlanned
 from roosterd.control import reports
+from roosterd.control.remote_session import RemoteSession
 from roosterd.control.replies import StatusReply
-from roosterd.core.enums import Limit, Reason
-from roosterd.core.lifecycle import unused_wakes
-from roosterd.core.planner.plan import Plan, PlannerInput
+from roosterd.core.analysis.match_analysis import MatchAnalysis
+from roosterd.core.enums import Limit, Reason, State
+from roosterd.core.lifecycle import like_machines, unused_wakes
+from roosterd.core.planner import job_verdicts
+from roosterd.core.planner.job_class import is_dagman
+from roosterd.core.planner.plan import ClassResult, JobVerdict, Plan, PlannerInput
 from roosterd.engine.read_only_session import ReadOnlySession
-from roosterd.explain import idle_reasons, window_text
+from roosterd.explain import dag_jobs, idle_reasons, window_text
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import counted, hosts
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
-from roosterd.explain.job_status import STATUSES, not_waiting
+from roosterd.explain.job_status import STATUSES, not_waiting, unmade_jobs
 from roosterd.explain.messages import JobReason
 
 _MAX_NEVER_SEEN = 1000
+_LONG_QUEUE = 2000
+_ALONE = "this is planned for the job alone, so other idle jobs may come first"
+_FROM_RECORDS = {Reason.QUARANTINED, Reason.BACKOFF, Reason.HELD, Reason.MISSING}
+# Only a plan tells which machines are out of use for these reasons.
+_FROM_THE_ADS = {Reason.EXCLUDED, Reason.SLOT_CONSTRAINT, Reason.BROKEN}
+_ON_THEIR_WAY = {State.QUEUED: Reason.QUEUED, State.WAKING: Reason.WAKING}
 
 
 async def why_job(
-    session: ReadOnlySession, daemon_running: bool, wanted: JobId
+    session: ReadOnlySession, daemon_running: bool | None, wanted: JobId
 ) -> tuple[dict[str, str], Answer]:
     """Returns the fields that name the job in JSON, and the answer."""
     job = await find_job(session.pool, wanted)
     session.notes[:0] = job.notes
-    answer = not_waiting(job, time.time()) or await _why_idle(session, daemon_running, job)
+    if is_dagman(job.ad) and job.ad.number("jobstatus") == 2:
+        nodes = await session.pool.dag_nodes(job.id.schedd, job.id.cluster)
+        samples = [FoundJob.of(job.id.schedd, ad) for _, ad in nodes.samples]
+        answers = await _answers(session, daemon_running, samples)
+        answer = dag_jobs.explain(job, nodes, samples, answers)
+    else:
+        (answer,) = await _answers(session, daemon_running, [job])
+    if wanted.proc is None and (unmade := unmade_jobs(job)):
+        answer = replace(answer, evidence=[unmade, *answer.evidence])
     if job.statuses.total() > 1:
         by_status = sorted(job.statuses.items())
         counts = ", ".join(f"{n} {STATUSES.get(status, 'other')}" for status, n in by_status)
@@ -38,42 +62,133 @@ async def why_job(
     return {"job": str(job.id), "schedd": job.id.schedd, "user": job.user}, answer
 
 
-async def _why_idle(session: ReadOnlySession, daemon_running: bool, job: FoundJob) -> Answer:
-    await session.query_pool()
-    planner_input, cached_ads = session.engine.planner_input()
-    matched = await session.pool.match_job(job.id.schedd, job.ad, cached_ads)
-    if isinstance(matched, NotPlanned):
-        return _not_planned(matched)
-    key, fitting = matched
-    plan = await session.pool.plan(planner_input, cached_ads)
-    pool, status = session.engine.pool_state, reports.status(session.engine)
-    unmatched = plan.results[key].jobs.keys() & {Reason.BUSY, Reason.NO_FIT}
-    facts = idle_reasons.IdleJobFacts(
-        now=status["now"],
-        result=plan.results[key],
-        fitting=fitting,
-        availability=availability(planner_input, plan),
-        machines={machine["name"]: machine for machine in status["machines"]},
-        served=sorted(
-            name for name, shares in plan.served.items() if any(s.job_class == key for s in shares)
-        ),
-        to_wake={
+async def _answers(
+    session: ReadOnlySession, daemon_running: bool | None, jobs: Sequence[FoundJob]
+) -> list[Answer]:
+    known = [not_waiting(job, time.time()) for job in jobs]
+    idle = _IdleJobs(session, daemon_running)
+    await idle.read([job for job, answer in zip(jobs, known, strict=True) if not answer])
+    return [answer or await idle.explain(job) for job, answer in zip(jobs, known, strict=True)]
+
+
+class _IdleJobs:
+    def __init__(self, session: ReadOnlySession, daemon_running: bool | None) -> None:
+        self._session, self._daemon_running = session, daemon_running
+        self._pool, self._plan = session.engine.pool_state, Plan(0.0)
+
+    async def read(self, jobs: Sequence[FoundJob]) -> None:
+        if not jobs:
+            return
+        session, last = self._session, self._session.last_plan
+        idle = last.idle_jobs if last.at else await session.pool.idle_job_count()
+        self._alone = isinstance(session, RemoteSession) or idle > _LONG_QUEUE
+        await session.query_pool([(job.id.schedd, job.ad) for job in jobs] if self._alone else None)
+        self._input, self._cached_ads = session.engine.planner_input()
+
+    async def explain(self, job: FoundJob) -> Answer:
+        session, pool = self._session, self._pool
+        matched = await session.pool.match_job(job.id.schedd, job.ad, self._cached_ads)
+        if isinstance(matched, NotPlanned):
+            return _not_planned(matched)
+        key, fitting = matched
+        names: Sequence[str]
+        if verdict := self._daemons_verdict(job, fitting):
+            key, result, names = verdict.job_class or key, verdict.result, verdict.machines
+            limits: Mapping[str, Limit | None] = pool.waits
+        else:
+            result, names, limits = await self._planned(key)
+        if not _FROM_THE_ADS.isdisjoint(result.jobs):
+            await self._make_plan()
+        result, to_wake = self._by_present_states(result, names, fitting, limits, bool(verdict))
+        unmatched = result.jobs.keys() & {Reason.BUSY, Reason.NO_FIT}
+        status = reports.status(session.engine, {*names, *fitting.machines})
+        boot_times = {n: like_machines.usual_boot(pool, pool.machines[n]) for n in to_wake}
+        facts = idle_reasons.IdleJobFacts(
+            now=status["now"],
+            result=result,
+            fitting=fitting,
+            availability=availability(self._input, self._plan),
+            machines={machine["name"]: machine for machine in status["machines"]},
+            served=sorted(name for name in names if name not in to_wake),
+            to_wake=to_wake,
+            daemon_running=self._daemon_running,
+            negotiator_period=self._plan.negotiator_period or session.last_plan.negotiator_period,
+            boot_times={name: seconds for name, seconds in boot_times.items() if seconds},
+            paused=status["paused"],
+            futile_until=unused_wakes.backed_off_until(pool, key, result.user),
+            unhibernate=self._input.planning.unhibernate,
+            width=int(job.ad.number("minhosts", 1)),
+            preemption=await session.pool.explain_preemption(job.ad) if unmatched else None,
+        )
+        answer = idle_reasons.explain(facts)
+        never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []
+        evidence = [*answer.evidence, *_of_the_farm(facts, status, never_seen)]
+        more = {"job_class": key, "never_seen": never_seen[:_MAX_NEVER_SEEN]}
+        return replace(answer, evidence=evidence, facts=more | dict(answer.facts))
+
+    def _daemons_verdict(self, job: FoundJob, fitting: MatchAnalysis) -> JobVerdict | None:
+        """A verdict lapses with the daemon, and when the job or its machines have since changed."""
+        last, number = self._session.last_plan, (job.id.cluster, job.id.proc or 0)
+        if not (
+            self._alone
+            and self._daemon_running
+            and job.ad.number("enteredcurrentstatus") <= last.at
+        ):
+            return None
+        verdict = job_verdicts.find(last.verdicts, job.id.schedd, job.user, number)
+        if not verdict or Reason.NOT_EXAMINED in verdict.result.jobs:
+            return None
+        reasons, inputs = verdict.result.jobs.keys(), self._input.machine_inputs
+        present = {inputs[name].availability for name in fitting.machines if name in inputs}
+        if any(name not in inputs for name in verdict.machines):
+            return None
+        if (reasons & _FROM_RECORDS) - present or (Reason.NO_FIT in reasons and fitting.machines):
+            return None
+        names = verdict.machines or fitting.machines
+        states = {self._pool.machines[name].state for name in names if name in inputs}
+        has_arrived = reasons & _ON_THEIR_WAY.values() and states.isdisjoint(_ON_THEIR_WAY)
+        return None if has_arrived else verdict
+
+    async def _make_plan(self) -> None:
+        if not self._plan.at:
+            self._plan = await self._session.pool.plan(self._input, self._cached_ads)
+
+    async def _planned(
+        self, key: str
+    ) -> tuple[ClassResult, Sequence[str], Mapping[str, Limit | None]]:
+        """Returns the result of the class, its machines, and what each of their wakes waits for."""
+        await self._make_plan()
+        if self._alone and self._session.last_plan.idle_jobs != 1:
+            self._session.notes.append(_ALONE)
+        plan, shares = self._plan, self._plan.served.items()
+        served = [name for name, own in shares if any(share.job_class == key for share in own)]
+        to_wake = {
             wake["name"]: wake["waits_for"]
-            for wake in reports.plan(pool, plan, [])["wake"]
+            for wake in reports.plan(self._pool, plan, [])["wake"]
             if any(jobs["job_class"] == key for jobs in wake["jobs"])
-        },
-        daemon_running=daemon_running,
-        paused=status["paused"],
-        futile_until=unused_wakes.backed_off_until(pool, key, plan.results[key].user),
-        unhibernate=planner_input.planning.unhibernate,
-        width=int(job.ad.number("minhosts", 1)),
-        preemption=await session.pool.explain_preemption(job.ad) if unmatched else None,
-    )
-    answer = idle_reasons.explain(facts)
-    never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []
-    evidence = [*answer.evidence, *_of_the_farm(facts, status, never_seen)]
-    more = {"job_class": key, "never_seen": never_seen[:_MAX_NEVER_SEEN]}
-    return replace(answer, evidence=evidence, facts=more | dict(answer.facts))
+        }
+        limits = {name: self._pool.waits.get(name) for name in served} | to_wake
+        return plan.results[key], [*served, *to_wake], limits
+
+    def _by_present_states(
+        self,
+        result: ClassResult,
+        names: Sequence[str],
+        fitting: MatchAnalysis,
+        limits: Mapping[str, Limit | None],
+        is_the_daemons: bool,
+    ) -> tuple[ClassResult, dict[str, Limit | None]]:
+        """A wake that is only queued is not under way, and one may have begun since the plan."""
+        machines, counts = self._pool.machines, Counter(result.jobs)
+        names = [n for n in names or (fitting.machines if is_the_daemons else ()) if n in machines]
+        is_down = (State.QUEUED,) if is_the_daemons else (State.QUEUED, State.ASLEEP, State.MISSING)
+        to_wake = {name: limits.get(name) for name in names if machines[name].state in is_down}
+        states = {machines[name].state for name in names}
+        if to_wake and states.isdisjoint((State.WAKING, State.UP)):
+            counts[Reason.QUEUED] += counts.pop(Reason.WAKING, 0)
+        elif not to_wake and State.WAKING in states:
+            counts[Reason.WAKING] += counts.pop(Reason.QUEUED, 0)
+        return result._replace(jobs=+counts), to_wake
 
 
 def _of_the_farm(

@@ -25,7 +25,8 @@ OVERRIDE = "config set"
 PREFIX = "ROOSTERD_"
 
 _BY_VARIABLE = {PREFIX + key.replace(".", "_").upper(): key for key in KEYS}
-_ARRAY_HEADING = re.compile(r"""\s*\[\[\s*["']?(\w+)["']?\s*\]\]""")
+_HEADING = re.compile(r"""\s*\[(\[?)\s*["']?(\w+)["']?\s*\]\]?\s*(#|$)""")
+_KEY = re.compile(r"""\s*["']?([\w.-]+)["']?\s*=""")
 _REMEDIES = {
     "missing": "is missing; add it",
     "string_pattern_mismatch": "is not a name; use up to 64 letters, digits, spaces, . _ and -",
@@ -38,11 +39,27 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Document:
-    """The TOML file, with the line of each [[table]] in it."""
+    """The TOML file, with the line of each [[table]] and each key in it."""
 
     file: Path | None = None
     data: Mapping[str, Any] = field(default_factory=dict)
     lines: Mapping[str, list[int]] = field(default_factory=dict)
+    # A key of a [[table]] is found by that table's line and its name, any other by 0 and its path.
+    key_lines: Mapping[tuple[int, str], int] = field(default_factory=dict)
+
+    def at_its_key(self, problem: str) -> str:
+        """A problem that begins with a place and a key gets the line of that key."""
+        found = re.match(rf"{re.escape(str(self.file))}(?::(\d+))?: (.*)", problem, re.DOTALL)
+        if not found:
+            return problem
+        table_line, rest = int(found[1] or 0), found[2]
+        section = re.search(r"(?<!\[)\[(\w+)\]", rest.partition(";")[0])
+        for part in rest.removeprefix("unknown key ").split(": ")[:2]:
+            word = re.split(r"[ ;]", part)[0]
+            for key in (word, f"{section[1]}.{word}") if section else (word,):
+                if line := self.key_lines.get((table_line, key)):
+                    return f"{self.file}:{line}: {rest}"
+        return problem
 
     def place(self, table: str, index: int | None = None) -> str:
         """Says where a section is, or one table of an array."""
@@ -70,10 +87,16 @@ def read_document(file: Path | None, problems: list[str]) -> Document:
         )
         return Document(file)
     lines: dict[str, list[int]] = {}
+    key_lines: dict[tuple[int, str], int] = {}
+    table_line, prefix = 0, ""
     for number, content in enumerate(text.split("\n"), 1):
-        if found := _ARRAY_HEADING.match(content):
-            lines.setdefault(found[1], []).append(number)
-    return Document(file, data, lines)
+        if found := _HEADING.match(content):
+            table_line, prefix = (number, "") if found[1] else (0, f"{found[2]}.")
+            if found[1]:
+                lines.setdefault(found[2], []).append(number)
+        elif found := _KEY.match(content):
+            key_lines.setdefault((table_line, prefix + found[1]), number)
+    return Document(file, data, lines, key_lines)
 
 
 def from_document(document: Document, problems: list[str]) -> dict[str, Given]:
@@ -128,7 +151,7 @@ def from_overrides(overrides: Mapping[str, str], problems: list[str]) -> dict[st
     given = {}
     for key, text in overrides.items():
         if key.partition(".")[0] in ARRAYS:
-            why = "groups, hosts and holds are set in the file; edit it, and reload"
+            why = "groups, hosts, holds and windows are set in the file; edit it, and reload"
         elif key not in KEYS:
             near = nearest_key(key)
             remedy = f"did you mean {near}?" if near else "`roosterd config show` lists the keys"

@@ -22,6 +22,7 @@ SECTIONS = {
     "metrics": "Prometheus metrics and the health check.",
     "log": "The log, on standard error.",
     "history": "The events that `why` and `timeline` read.",
+    "report": "What a kilowatt-hour costs, for [`roosterd report`](report.md).",
     "mqtt": "The broker, for plugs and events.",
     "events": "Where events go besides the log and the history.",
 }
@@ -31,7 +32,8 @@ ARRAYS = {
     "hold": "Machines on which no job may start. `release` does not lift this; edit the file.",
     "window": "Times at which other rules hold for some machines: see [calendars](calendars.md).",
 }
-NEEDS_RESTART = frozenset({"state_dir"})
+_VERY_ALIKE = 0.85  # A key of another table is suggested only for a slip of a letter or two.
+NEEDS_RESTART = frozenset({"state_dir", "dry_run"})
 
 
 def by_table(settings: Iterable[Setting], tables: Iterable[str]) -> dict[str, dict[str, Setting]]:
@@ -67,11 +69,16 @@ def advice(table: str, name: str) -> str:
         return f"put the secret in a file of its own, and name that in {word}_file"
     if word in TABLES[table]:
         return f"did you mean {word}?"
+    longer = " or ".join(key for key in TABLES[table] if key.endswith(f"_{word}"))
     if homes := _homes(word):
-        return f"it belongs in {homes}"
+        return (
+            f"did you mean {longer}? Else it belongs in {homes}"
+            if longer
+            else f"it belongs in {homes}"
+        )
     if near := nearest(word, [*TABLES[table], *([] if table else [*SECTIONS, *ARRAYS])]):
         return f"did you mean {heading(near) if not table and near in TABLES else near}?"
-    if near := nearest(word, {key for keys in TABLES.values() for key in keys}):
+    if near := nearest(word, {key for keys in TABLES.values() for key in keys}, _VERY_ALIKE):
         return f"did you mean {near}, in {_homes(near)}?"
     return "remove it; `roosterd config show` lists the keys"
 

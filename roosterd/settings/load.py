@@ -72,6 +72,10 @@ def load(
     given |= config_sources.from_document(document, problems)
     given |= config_sources.from_environment(os.environ, problems)
     given |= config_sources.from_overrides(overrides, problems)
-    values = config_sources.validate(given, document, problems)
     sources = {key: source for key, (_, source) in given.items()}
-    return config.assemble(values, document, sources, secrets=secrets)
+    try:
+        values = config_sources.validate(given, document, problems)
+        return config.assemble(values, document, sources, secrets=secrets)
+    except ConfigError as error:
+        error.problems = tuple(map(document.at_its_key, error.problems))
+        raise

@@ -61,6 +61,16 @@ class EventsSettings:
 
 
 @dataclass(frozen=True)
+class ReportSettings:
+    price_per_kwh: float = live_key("report.price_per_kwh", 0.0, ge=0, le=1e6)
+    """In whole units of the currency, such as 0.28. With 0, the report shows no money."""
+    currency: str = live_key("report.currency", "", max_length=12)
+    """Such as "EUR". It is only printed."""
+    co2_kg_per_kwh: float = live_key("report.co2_kg_per_kwh", 0.0, ge=0, le=5)
+    """In kilograms, not grams, such as 0.35. With 0, the report shows no CO2."""
+
+
+@dataclass(frozen=True)
 class Settings:
     """Every setting but those of single machines, which the inventory holds."""
 
@@ -69,6 +79,11 @@ class Settings:
     the holds made by command behind."""
     inventory: tuple[Path, ...] = file_key("inventory", ())
     """Files in ethers, CSV or TSV form. Whoever edits them decides where passwords go."""
+    dry_run: bool = file_key("dry_run", False)
+    """Run as a trial, as `run --dry-run` does: nothing is woken. A change needs a restart."""
+    advertise: bool = live_key("pool.advertise", True)
+    """Keep an ad in the collector. Without it, `why` and `status` on other hosts know no hold."""
+    report: ReportSettings = nested(ReportSettings)
     policy: Policy = nested(Policy)  # `Config.policy` adds each machine's rules.
     metrics: MetricsSettings = nested(MetricsSettings)
     log: LogSettings = nested(LogSettings)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +13,17 @@ from pydantic import TypeAdapter
 from roosterd.core.collector_view import CachedAds
 from roosterd.core.enums import CounterName, State
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.stored_state import CounterKey, StoredState
+from roosterd.core.lifecycle.stored_state import CounterKey, StoredState, TotalKey
 from roosterd.core.model import Event, GlobalState, Hold, Machine, Wake
 from roosterd.core.policy import Policy
 from roosterd.errors import StoreError
-from roosterd.store import opening, replacement
+from roosterd.store import daily, opening, replacement
 from roosterd.store.opening import RECOVERY
 from roosterd.store.replacement import FileWatch
 
 FILE_NAME = "roosterd.db"
 
+_LACKING = "totals_lack_events_to"
 _MACHINE, _WAKE, _HOLDS = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(tuple[Hold, ...])
 _GLOBAL, _EVENT = TypeAdapter(GlobalState), TypeAdapter(Event)
 _DISK_ERRORS = tuple(
@@ -160,7 +161,8 @@ class Store:
         changes = state.transaction
         if state.global_state != changes.global_before:
             meta = {**meta, "global": _GLOBAL.dump_json(state.global_state).decode()}
-        if not (meta or changes.machines_before or changes.events or changes.counters):
+        counts = changes.counters or changes.totals or changes.seen
+        if not (meta or changes.machines_before or changes.events or counts):
             return
         with self._transaction() as db:
             db.executemany("REPLACE INTO meta VALUES (?, ?)", meta.items())
@@ -178,6 +180,34 @@ class Store:
                     for (name, labels), n in changes.counters.items()
                 ),
             )
+            daily.add_at(db, state.now, changes.totals)
+            if changes.seen:
+                daily.add_seen(db, daily.Period(*changes.seen, rebuilt=False))
+
+    def daily_rows(self, start: float, end: float) -> daily.DailyRows:
+        with self._transaction() as db:
+            return daily.read(db, start, end)
+
+    def first_seen(self) -> float | None:
+        with self._transaction() as db:
+            first: float | None = db.execute("SELECT min(first) FROM seen").fetchone()[0]
+        return first
+
+    def events_without_totals(self) -> list[Event]:
+        """Returns the events that a release without daily totals has left."""
+        if not (last_id := int(self.meta(_LACKING) or 0)):
+            return []
+        with self._transaction() as db:
+            rows = db.execute("SELECT record FROM events WHERE id <= ? ORDER BY id", [last_id])
+            return [_EVENT.validate_json(record) for (record,) in rows]
+
+    def add_rebuilt_totals(
+        self, totals: Iterable[tuple[str, TotalKey, float]], first: float, last: float
+    ) -> None:
+        with self._transaction() as db:
+            daily.add(db, totals)
+            daily.add_seen(db, daily.Period(first, last, rebuilt=True))
+            db.execute("DELETE FROM meta WHERE key = ?", [_LACKING])
 
     def set_meta(self, key: str, record: Callable[[], str]) -> None:
         with self._transaction() as db:
@@ -199,6 +229,18 @@ class Store:
             rows = db.execute(f"{query} LIMIT :limit", values | {"limit": limit})
             return [(number, _EVENT.validate_json(record)) for number, record in rows]
 
+    def cut_off_events(
+        self, machines: Collection[str] | None, since: float, keep: int
+    ) -> tuple[int, int]:
+        """Returns the last id, and the number, of the events that come before the latest ones."""
+        named = "" if machines is None else "AND machine IN (SELECT value FROM json_each(:names))"
+        older = f"SELECT id FROM events WHERE at >= :since {named} ORDER BY id DESC"
+        query = f"SELECT coalesce(max(id), 0), count(*) FROM ({older} LIMIT -1 OFFSET :keep)"
+        values = {"since": since, "names": json.dumps(list(machines or ())), "keep": keep}
+        with self._transaction() as db:
+            last_id, count = db.execute(query, values).fetchone()
+        return last_id, count
+
     def last_event_id(self) -> int:
         with self._transaction() as db:
             return int(db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
@@ -207,6 +249,10 @@ class Store:
         with self._transaction() as db:
             db.execute("DELETE FROM events WHERE at < ?", (oldest,))
             db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (most,))
+
+    def join_old_days(self, now: float) -> None:
+        with self._transaction() as db:
+            daily.join_old_days(db, now)
 
     def counters(self) -> dict[CounterKey, float]:
         with self._transaction() as db:

@@ -51,6 +51,16 @@ MIGRATIONS = (
     UPDATE wakes SET record = '{"called_off":true,' || substr(record, 2)
     WHERE machine IN (SELECT machine FROM holds) AND json_extract(record, '$.cause') != 'manual';
     """,
+    # Schema 4 keeps totals for each local day, and the periods in which roosterd saw the pool.
+    # The daemon fills them from the events once, since only its settings tell groups and watts.
+    """
+    CREATE TABLE daily (
+        day TEXT, total TEXT, machine_group TEXT, name TEXT, value REAL NOT NULL,
+        PRIMARY KEY (day, total, machine_group, name)
+    ) WITHOUT ROWID;
+    CREATE TABLE seen (first REAL NOT NULL, last REAL NOT NULL, rebuilt INTEGER NOT NULL DEFAULT 0);
+    INSERT INTO meta SELECT 'totals_lack_events_to', id FROM events ORDER BY id DESC LIMIT 1;
+    """,
 )
 
 

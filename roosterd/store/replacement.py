@@ -12,7 +12,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 # These tables hold what the daemon does not keep in memory.
-_ONLY_STORED = {"events": "the history", "tallies": "the counters", "ads": "the cached ads"}
+_ONLY_STORED = {
+    "events": "the history",
+    "tallies": "the counters",
+    "ads": "the cached ads",
+    "daily": "the daily totals",
+    "seen": "the periods seen",
+}
 
 
 class FileWatch:

@@ -24,9 +24,11 @@ from roosterd.core.enums import (
     Method,
     Reason,
     State,
+    Total,
     UnusedCause,
     WakeOutcome,
 )
+from roosterd.core.lifecycle.daily_totals import WAIT_BUCKETS
 from roosterd.core.lifecycle.observe import BOOT_BUCKETS
 from roosterd.core.lifecycle.power_caps import POOL
 from roosterd.telemetry import log_stream
@@ -121,6 +123,20 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
         buckets=list(zip(bounds, accumulate(boots.get((le,), 0) for le in bounds), strict=True)),
         sum_value=stored(CounterName.BOOT_SECONDS).get((), 0),
     )
+
+    meaning = "Wakes that came up, those of them that ran no job, and wakes that failed."
+    outcomes = [Total.BOOTS, Total.WASTED_BOOTS, Total.FAILED_WAKES]
+    by_group = stored(CounterName.GROUP_WAKES)
+    yield _counter("group_wakes", meaning, by_group, group=groups, kind=outcomes)
+
+    meaning = "Time from when a job first needed a wake until its machine joined the pool."
+    waits = HistogramMetricFamily("roosterd_job_wait_seconds", meaning, labels=["group"])
+    jobs, bounds = stored(CounterName.WAITS), [*map(str, WAIT_BUCKETS), "+Inf"]
+    seconds = stored(CounterName.WAIT_SECONDS)
+    for group in sorted({*groups, *(group for group, _ in jobs)}):
+        counts = accumulate(jobs.get((group, le), 0) for le in bounds)
+        waits.add_metric([group], list(zip(bounds, counts, strict=True)), seconds.get((group,), 0))
+    yield waits
 
     yield _flag("breaker_open", "so many wakes fail that none is blamed", readings.breaker_open)
     yield _flag("paused", "`roosterd pause` is in force", readings.paused)

@@ -33,7 +33,12 @@ SUBSCRIBER = """
 from paho.mqtt.subscribe import callback
 callback(lambda _c, _d, m: print(m.topic, m.payload.decode()), "#", hostname="127.0.0.1")
 """
-GRAFANA = {"$instance": "127.0.0.1:9400", "$__rate_interval": "1m", "$__range": "1h"}
+GRAFANA = {
+    "$instance": "127.0.0.1:9400",
+    "$__rate_interval": "1m",
+    "$__range": "1h",
+    "$group": ".*",
+}
 
 
 def get(pool, port, path):

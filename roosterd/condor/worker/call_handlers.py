@@ -6,13 +6,15 @@ starts. So the methods that need those modules import them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from roosterd.condor.calls import (
     Answers,
+    DaemonAd,
+    DagNodes,
     FoundJob,
     NotPlanned,
     StartedJob,
@@ -20,6 +22,7 @@ from roosterd.condor.calls import (
     WorkerSettings,
 )
 from roosterd.condor.worker import (
+    daemon_ads,
     hold_gate,
     idle_drain,
     job_lookup,
@@ -37,6 +40,8 @@ from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
     from roosterd.condor.pool_interface import PoolView
     from roosterd.condor.worker.pool_reader import PoolReader
@@ -73,6 +78,21 @@ class Worker:
 
     def query_pool(self, keep: Collection[str], turn: int) -> PoolView:
         return self._pool.query(self._planning, keep, turn, self._timeout)
+
+    def query_for_jobs(self, jobs: Sequence[tuple[str, Ad]]) -> PoolView:
+        return self._pool.query_for(self._planning, jobs, self._timeout)
+
+    def idle_job_count(self) -> int:
+        return job_lookup.idle_job_count(self._collectors)
+
+    def advertise_daemon(self, host: str, running: bool, packed: str) -> None:
+        daemon_ads.advertise(self._collectors, host, running, packed)
+
+    def daemon_ads(self, with_state: bool) -> list[DaemonAd]:
+        return daemon_ads.read(self._collectors, with_state)
+
+    def dag_nodes(self, schedd: str, cluster: int) -> DagNodes:
+        return job_lookup.dag_nodes(self._collectors, schedd, cluster, self._timeout)
 
     def plan(
         self, planner_input: PlannerInput, remembered: Mapping[str, bytes], memory: PlannerMemory
@@ -201,6 +221,11 @@ class Worker:
             for name, ads in machines
             if hold_gate.start_bypasses_gate([each.ad for each in ads.current])
         ]
+
+    def read_candidate(self, file: Path) -> PoolPolicy:
+        from roosterd.condor.worker import policy_config
+
+        return policy_config.read_candidate(self._collectors, file)
 
     def read_policy(self) -> PoolPolicy:
         from roosterd.condor.worker import policy_config

@@ -17,7 +17,7 @@ from roosterd.condor.worker.negotiator import NegotiatorReader
 from roosterd.core.classads.ad import Ad, as_number, evaluate, references
 
 _STARTD_TIMEOUT = 10.0
-_RIGHTS = ("READ", "NEGOTIATOR", "ADVERTISE_STARTD")
+_RIGHTS = ("READ", "NEGOTIATOR", "ADVERTISE_STARTD", "DAEMON")
 _KNOBS = ("COLLECTOR_PERSISTENT_AD_LOG", "OFFLINE_LOG", "ABSENT_REQUIREMENTS")
 _HOST = re.compile(r"<?(?:\[(?P<v6>.+?)\]|(?P<name>[^:?>]+))(?::(?P<port>\d+))?\??(?P<more>[^>]*)")
 _SMALL_SLOT = {"cpus": "1", "memory": "1024", "rank": "0", "slotid": "1"}

@@ -1,24 +1,32 @@
 """Asks the schedds about single jobs, in their queues and in their histories."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from functools import partial
+from math import inf
 
 import htcondor2
 
-from roosterd.condor.calls import Answers, FoundJob, StartedJob
+from roosterd.condor.calls import Answers, DagNodes, FoundJob, StartedJob
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
 from roosterd.core.classads.ad import Ad, as_number, evaluate, quote, references
 from roosterd.core.classads.lists import split_list
-from roosterd.core.planner.job_class import runtime_key
+from roosterd.core.planner.job_class import is_dagman, runtime_key
 from roosterd.errors import PoolError
 
 _ORDER = {1: 0, 5: 1, 2: 2}  # A cluster is shown by an idle job, else a held, else a running one.
 _ALWAYS_READABLE = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "User"]
 _RUNNING_ATTRIBUTES = ["ClusterId", "ProcId", "User", "Cmd", "RequestCpus", "JobCurrentStartDate"]
 _RUNNING_ATTRIBUTES += ["RemoteHost", "RemoteHosts"]
+_ID = ("ClusterId", "ProcId")
+_KIND_OF_NODE = (
+    *("JobStatus", "JobUniverse", "Requirements", "HoldReasonCode"),
+    *("RequestCpus", "RequestMemory", "RequestGpus"),
+)
+_OF_DAG_NODES = [*_ID, *_KIND_OF_NODE, "Cmd"]
+_MAX_DAG_DEPTH, _MAX_DAG_SAMPLES = 10, 5
 
 
 def schedds(collectors: Collectors) -> dict[str, Ad]:
@@ -33,7 +41,7 @@ def find(
     wanted = f"ClusterId == {cluster:d}" + ("" if proc is None else f" && ProcId == {proc:d}")
     located = {name: at for name, at in schedds(collectors).items() if name in among}
     silent: dict[str, str] = {}
-    for look in (_in_queue, _in_history):
+    for look in (_in_queue, partial(_in_factory, cluster, proc), _in_history):
         tasks = {n: partial(look, at, wanted) for n, at in located.items() if n not in silent}
         answers, failures = ask_each(tasks, timeout)
         silent |= failures
@@ -53,6 +61,54 @@ def _in_queue(location: Ad, wanted: str) -> FoundJob | None:
     except htcondor2.HTCondorException:  # The bindings cannot parse every ad that a schedd takes.
         ads = schedd.query(f"{wanted} && ProcId == {proc:d}", _ALWAYS_READABLE)
     return (Ad.of(ads[0]), Counter(status for status, _ in queued)) if ads else None
+
+
+def _in_factory(cluster: int, proc: int | None, location: Ad, _wanted: str) -> FoundJob | None:
+    """A job that is not yet materialized gets its cluster's ad, with a JobStatus of 0."""
+    constraint = f"ClusterId == {cluster:d} && ProcId is undefined"
+    ads = htcondor2.Schedd(location.classad).query(
+        constraint, opts=htcondor2.QueryOpt.IncludeClusterAd
+    )
+    if not ads or "jobmaterializenextprocid" not in (ad := Ad.of(ads[0])).attrs:
+        return None
+    made = int(ad.number("jobmaterializenextprocid"))
+    if not made <= (proc := made if proc is None else proc) < ad.number("totalsubmitprocs", inf):
+        return None
+    return ad.replace({"procid": str(proc), "jobstatus": "0"}), Counter()
+
+
+def idle_job_count(collectors: Collectors) -> int:
+    ads = collectors.ads(htcondor2.AdType.Schedd, ["TotalIdleJobs"])
+    return int(sum(ad.number("totalidlejobs") for ad in ads))
+
+
+def dag_nodes(collectors: Collectors, schedd: str, cluster: int, timeout: float) -> DagNodes:
+    task = partial(_dag_nodes, schedds(collectors)[schedd], cluster)
+    answers, failures = ask_each({schedd: task}, timeout)
+    if failures:
+        raise PoolError(f"schedd {schedd} did not list the DAG's jobs: {failures[schedd]}")
+    return answers[schedd]
+
+
+def _dag_nodes(location: Ad, cluster: int) -> DagNodes:
+    schedd, dags = htcondor2.Schedd(location.classad), [cluster]
+    nodes: list[Ad] = []
+    for _ in range(_MAX_DAG_DEPTH):
+        constraint = f"member(DAGManJobId, {{{','.join(map(str, dags))}}})"
+        ads = list(readable(schedd.query(constraint, _OF_DAG_NODES))) if dags else []
+        inner = [ad for ad in ads if is_dagman(ad) and ad.number("jobstatus") == 2]
+        dags = [int(ad.number("clusterid")) for ad in inner]
+        nodes += (ad for ad in ads if ad not in inner)
+    kinds = defaultdict(list)
+    for ad in nodes:
+        if ad.number("jobstatus") in (1, 5):
+            kinds[tuple(ad.attrs.get(name.lower()) for name in _KIND_OF_NODE)].append(ad)
+    samples = []
+    for alike in sorted(kinds.values(), key=len, reverse=True)[:_MAX_DAG_SAMPLES]:
+        wanted = " && ".join(f"{name} == {alike[0].number(name.lower()):.0f}" for name in _ID)
+        if found := _in_queue(location, wanted):
+            samples.append((len(alike), found[0]))
+    return DagNodes(Counter(int(ad.number("jobstatus")) for ad in nodes), samples)
 
 
 def _in_history(location: Ad, wanted: str) -> FoundJob | None:

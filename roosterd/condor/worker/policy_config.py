@@ -7,16 +7,20 @@ condor_config_val, which also gives the raw text and the file that it stands in.
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from htcondor2 import AdType
 
 from roosterd import process
-from roosterd.condor.diagnostics import DaemonConfig, Knob, PoolPolicy, SlotPolicy
+from roosterd.condor.diagnostics import CANDIDATE, DaemonConfig, Knob, PoolPolicy, SlotPolicy
 from roosterd.condor.worker import knobs, negotiator
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.preemption import preemption_config
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, is_expression, quote
 from roosterd.errors import PoolError
 
 _MAX_SLOTS = 200
@@ -47,9 +51,44 @@ def read_policy(collectors: Collectors) -> PoolPolicy:
         policy.unread.append(f"the slots: {error}")
     policy.slots = [SlotPolicy.of(slot) for slot in slots]
     up = {s.string("machine"): s.string("myaddress") for s in slots if not s.flag("offline")}
+    policy.attributes = _attributes_in_use(collectors)
     startds = [(machine, "STARTD", address) for machine, address in up.items() if address]
     _add_configs(policy, startds[:_MAX_STARTDS])
     return policy
+
+
+def read_candidate(collectors: Collectors, file: Path) -> PoolPolicy:
+    """Reads this host's files and then the candidate, as a negotiator and a startd would."""
+    policy = PoolPolicy(attributes=_attributes_in_use(collectors))
+    root = os.environ.get("CONDOR_CONFIG") or f"{knobs.local('CONFIG_ROOT')}/condor_config"
+    with TemporaryDirectory() as folder:
+        first, last = Path(folder, "first"), Path(folder, "last")
+        last.write_text(f"include : {file}\n")
+        site = f"include : {root}\n" if Path(root).is_file() else ""
+        first.write_text(f"{site}LOCAL_CONFIG_FILE = $(LOCAL_CONFIG_FILE), {last}\n")
+        for daemon in ("NEGOTIATOR", "STARTD"):
+            dump = _dump(daemon, "", {**os.environ, "CONDOR_CONFIG": str(first)})
+            policy.configs.append(DaemonConfig(CANDIDATE, daemon, parse_dump(dump)))
+    of_negotiator, of_startd = policy.configs
+    policy.preemption = preemption_config(of_negotiator.value)
+    sources = (knob.source for name in _POLICY if (knob := of_startd.get(name)))
+    if not any(source.startswith(str(file)) for source in sources):
+        with suppress(PoolError):  # The candidate leaves the nodes' policy as the pool has it.
+            policy.slots = list(map(SlotPolicy.of, _sample_slots(collectors, policy.configs)))
+    if not policy.slots:
+        texts = {name: text for name in _POLICY if is_expression(text := of_startd.value(name))}
+        slot = {"partitionableslot": "true", "pslotrollupinformation": "true"}
+        policy.slots = [SlotPolicy.of(Ad({**texts, **slot, "machine": quote(CANDIDATE)}))]
+    return policy
+
+
+def _attributes_in_use(collectors: Collectors) -> set[str]:
+    """Returns the names in the whole ads of some slots, so that a site's own are no mistakes."""
+    with suppress(PoolError):
+        slots = collectors.ads(AdType.Startd, ["Name", "Machine", "State"])
+        some = {slot.string("state"): slot.string("machine") for slot in slots}.values()
+        return {name.lower() for ad in collectors.slots((), machines=some) for name in ad}
+    return set()
 
 
 def _sample_slots(collectors: Collectors, configs: list[DaemonConfig]) -> list[Ad]:
@@ -76,14 +115,14 @@ def _add_configs(policy: PoolPolicy, daemons: list[tuple[str, str, str]]) -> Non
             policy.unread.append(f"{owner}: {error}")
 
 
-def _dump(daemon: str, address: str) -> str:
+def _dump(daemon: str, address: str, env: Mapping[str, str] = os.environ) -> str:
     folders = os.pathsep.join([knobs.local("BIN"), *os.get_exec_path()])
     if not (program := shutil.which("condor_config_val", path=folders)):
         raise PoolError("condor_config_val is neither in HTCondor's BIN nor on PATH")
     if address and not address.startswith("<"):  # A node writes its own ad.
         raise PoolError("its ad has no valid MyAddress")
     where = ["-address", address, f"-{daemon.lower()}"] if address else ["-subsystem", daemon]
-    with process.start([program, *where, "-dump", "-verbose"]) as child:
+    with process.start([program, *where, "-dump", "-verbose"], env=env) as child:
         finished = process.collect(child, _TIMEOUT)
     if finished.timed_out:
         raise PoolError(f"no answer in {_TIMEOUT} s")

@@ -1,7 +1,8 @@
 """Reads the whole pool for a negotiation cycle, and plans on what it read."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from classad2 import ClassAd
@@ -22,7 +23,9 @@ from roosterd.condor.worker.slot_ads import MachineAds, SlotAd, SlotAdReader
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView
 from roosterd.core.planner.job_class import JobClass
+from roosterd.core.planner.job_verdicts import verdicts_of
 from roosterd.core.planner.negotiator_limits import concurrency_limits
+from roosterd.core.planner.offline_matches import rooster_wakes
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.slot import Slot
@@ -60,12 +63,7 @@ class PoolReader:
         projections = self._projections
         read_queues = partial(self._read_queues, keep, turn, timeout)
         projections.forget_if_too_large()
-        self._read_negotiator(timeout)
-        self._schedds, by_address = read_schedds(
-            self._collectors, planning.schedd_constraint, self._negotiator
-        )
-        self._activity = read_activity(self._collectors, self._negotiator, by_address)
-        projections.learn_from_settings(planning, self._negotiator)
+        self._read_schedds_and_negotiator(planning, timeout)
         overlap = self._queries == 1 and self._learn_from_samples(timeout)
         for _ in range(3):
             at, asked = time.time(), (len(projections.of_slots), len(projections.of_jobs))
@@ -78,6 +76,9 @@ class PoolReader:
                 break
         self._read_negotiator(timeout)
         self._jobs.try_jobs(self._slots())
+        return self._view(at)
+
+    def _view(self, at: float) -> PoolView:
         statuses = {name: ads.status for name, ads in self.machines.items()}
         skipped = [
             f"{name}#{jobs.job_ids}: {jobs.cause}"
@@ -91,6 +92,30 @@ class PoolReader:
         view = CollectorView(at, statuses, self._collector_started, ignored=ignored)
         return PoolView(view, self._jobs.silent, [*self._slot_reader.skipped, *skipped])
 
+    def query_for(
+        self, planning: PlannerSettings, jobs: Sequence[tuple[str, Ad]], timeout: float
+    ) -> PoolView:
+        """Reads the machines, and takes these whole job ads for all the idle jobs there are."""
+        self._queries += 1
+        self._jobs.take_only([schedd.lone_class(name, ad) for name, ad in jobs])
+        self._read_schedds_and_negotiator(planning, timeout)
+        self._projections.learn_from_jobs(queue.reads for queue in self._jobs.queues.values())
+        self._learn_from_slot_sample()
+        for _ in range(3):
+            at, asked = time.time(), len(self._projections.of_slots)
+            self._read_slots(None, at - planning.stale_after)
+            if len(self._projections.of_slots) == asked:
+                break
+        return self._view(at)
+
+    def _read_schedds_and_negotiator(self, planning: PlannerSettings, timeout: float) -> None:
+        self._read_negotiator(timeout)
+        self._schedds, by_address = read_schedds(
+            self._collectors, planning.schedd_constraint, self._negotiator
+        )
+        self._activity = read_activity(self._collectors, self._negotiator, by_address)
+        self._projections.learn_from_settings(planning, self._negotiator)
+
     def _slots(self) -> list[Slot]:
         advertised = [each.slot for machine in self.machines.values() for each in machine.current]
         return advertised + [slot for slots in self._unpacked.values() for slot in slots]
@@ -102,6 +127,9 @@ class PoolReader:
         """
         tasks = {n: partial(schedd.sample_queue, s.location) for n, s in self._schedds.items()}
         self._projections.learn_from_jobs(ask_each(tasks, min(timeout, 2.0))[0].values())
+        return self._learn_from_slot_sample()
+
+    def _learn_from_slot_sample(self) -> bool:
         sample = self._collectors.slots(self._projections.of_slots, f"random({_SAMPLED}) == 0")
         if not (is_large := len(sample) >= _SAMPLED):
             sample = self._collectors.slots(self._projections.of_slots)
@@ -175,21 +203,27 @@ class PoolReader:
         if not self._queries:
             raise PoolError("the worker was restarted between reading the pool and planning")
         if planner_input.planning.read_history:
-            queues = ((name, queue) for name, queue in self._jobs.queues.items() if queue.classes)
+            queues = ((n, q) for n, q in self._jobs.queues.items() if q.classes and q.read_at)
             schedds = {
                 name: (self._schedds[name].location, queue.read_at) for name, queue in queues
             }
             self._history.read(schedds, memory.run_times.past)
         began, self._planner.memory = time.monotonic(), memory
         snapshot = self.snapshot(remembered)
-        return self._planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)
+        plan = self._planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)
+        unhibernate = planner_input.planning.unhibernate
+        rivals = rooster_wakes(snapshot, unhibernate) if planner_input.dry_run else {}
+        return replace(plan, verdicts=verdicts_of(snapshot, plan), rooster_wakes=rivals)
 
     def class_of(self, schedd_name: str, job: Ad) -> JobClass | NotPlanned:
         """Finds the class of a whole job ad among those of the last query."""
         if schedd_name not in self._schedds:
             return NotPlanned(schedd_left_out=True)
         queue = self._jobs.queues.get(schedd_name, schedd.Queue())
-        found = schedd.class_of(schedd_name, queue, job)
+        if queue.read_at:
+            found = schedd.class_of(schedd_name, queue, job)
+        else:
+            found = schedd.lone_class(schedd_name, job)
         if found and any(each.key == found.key for each in self._jobs.classes()):
             return found
         job_id = int(job.number("clusterid")), int(job.number("procid"))

@@ -54,6 +54,7 @@ def preemption_config(lookup: knobs.KnobLookup) -> PreemptionConfig:
 def _accounts(address: str) -> dict[str, Account]:
     """Asks the negotiator itself. The collector's copies are minutes old, and lack new users."""
     names = ["Name", "Priority", "WeightedResourcesUsed", "SubmitterLimit", "Ceiling", "Floor"]
+    names += ["EffectiveQuota"]
     return {
         ad.string("name"): Account(
             priority=ad.number("priority"),
@@ -61,6 +62,7 @@ def _accounts(address: str) -> dict[str, Account]:
             share=ad.number("submitterlimit"),
             ceiling=ad.number("ceiling", -1),
             floor=ad.number("floor"),
+            quota=ad.number("effectivequota") if "effectivequota" in ad.attrs else None,
         )
         for ad in readable(htcondor2.Collector(address).query(AdType.Accounting, "true", names))
     }

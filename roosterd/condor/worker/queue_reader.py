@@ -35,6 +35,15 @@ class QueueReader:
         self.readings, self.silent = self._forks.gather(tasks, timeout, meanwhile)
         self.queues = {n: each.queue or self.queues[n] for n, each in self.readings.items()}
 
+    def take_only(self, classes: Sequence[JobClass]) -> None:
+        """Asks no schedd. The queues then have these classes, and no time of reading."""
+        self.queues, self.silent, self._costly = {}, {}, {}
+        for job in classes:
+            queue = self.queues.setdefault(job.schedd, Queue())
+            queue.classes.append(job)
+            queue.reads |= job.reads
+        self.readings = dict.fromkeys(self.queues, QueueReading(None, {}, {}, Unreadable()))
+
     def expire_misjudged(self, slots: Sequence[Slot]) -> bool:
         """Expires the queues whose jobs these slots test otherwise, and says if there are any."""
         tests = {

@@ -16,7 +16,7 @@ from roosterd.condor.worker.running_limits import read_running_limits
 from roosterd.condor.worker.unreadable_jobs import JobRange, find_unreadable, without
 from roosterd.core.classads.ad import Ad, wanted_from_target
 from roosterd.core.planner.class_merging import JobGroup, Merger, Merging, id_range, mergeable
-from roosterd.core.planner.job_class import JobClass, Rejection, RuntimeKey, runtime_key
+from roosterd.core.planner.job_class import JobClass, Rejection, RuntimeKey, class_key, runtime_key
 from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.slot_tests import SlotTests
 from roosterd.core.planner.snapshot import RunningLimit
@@ -217,6 +217,22 @@ def class_of(schedd: str, queue: Queue, job: Ad) -> JobClass | None:
             if found := by_key.get(merger.key(schedd, part, merging)):
                 return found
     return None
+
+
+def lone_class(schedd: str, job: Ad) -> JobClass:
+    """Makes a class of one job, from its whole ad."""
+    group = job_groups.job_group(job, job_groups.bookkeeping(()))
+    cluster, proc = job_id = int(job.number("clusterid")), int(job.number("procid"))
+    return JobClass(
+        class_key(schedd, group.ad),
+        schedd,
+        group.ad,
+        count=1,
+        job_ids=f"{cluster}.{proc}",
+        oldest=job_id,
+        newest=job_id,
+        cooling_down=group.cooling_down,
+    )
 
 
 def window(classes: list[JobClass], keep: Collection[str], turn: int) -> tuple[list[JobClass], int]:

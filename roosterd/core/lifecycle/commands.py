@@ -113,7 +113,9 @@ def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
     if sum(not is_for(other, hold.reason) for other in machine.holds) >= MAX_HOLDS:
         return CommandResult.TOO_MANY_HOLDS
     holds.place(pool, machine, hold)
-    return CommandResult.HELD_WITHOUT_GATE if machine.gate is Gate.NONE else CommandResult.HELD
+    was_seen = machine.joined or machine.slept_at
+    lacks_gate = was_seen and machine.gate is Gate.NONE
+    return CommandResult.HELD_WITHOUT_GATE if lacks_gate else CommandResult.HELD
 
 
 def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:

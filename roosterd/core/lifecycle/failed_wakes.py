@@ -14,7 +14,7 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, like_machines, wrong_device
+from roosterd.core.lifecycle import breaker, daily_totals, like_machines, wrong_device
 from roosterd.core.lifecycle.observe import had_outage, in_collector_warmup, is_live
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
@@ -41,6 +41,7 @@ def settle_overdue(pool: PoolState) -> None:
             why = Diagnosis.STILL_OFF if off else EventReason.SLOWER_THAN_USUAL
             usual = round(like_machines.usual_boot(pool, machine), 1)
             pool.record(EventKind.OVERDUE, machine, why, usual=usual)
+            daily_totals.note_lateness(pool, wake)
 
 
 def is_late(pool: PoolState, machine: Machine, wake: Wake) -> bool:
@@ -81,6 +82,9 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
     outcome = WakeOutcome.FAILED if blamed else WakeOutcome.EXCUSED
     pool.increment(CounterName.WAKES, wake.method or "none", outcome)
     pool.increment(CounterName.FAILURES, diagnosis)
+    if not wake.called_off:
+        daily_totals.note_failure(pool, machine, wake)
+        pool.update(machine, failed_wakes=max(machine.failed_wakes, machine.failures) + 1)
     detail = {"method": wake.method, "blamed": blamed, "failures": failures}
     changes = {"failures": failures, "unused_count": machine.unused_count + 1, "retry_at": retry_at}
     machine = move(

@@ -80,8 +80,9 @@ class Limits:
         self.started[group] += 1
 
     def blocking(self, machine: Machine, wake: Wake) -> Limit | None:
-        if self._policy.dry_run:
-            return Limit.DRY_RUN
+        return Limit.DRY_RUN if self._policy.dry_run else self.blocking_in_earnest(machine, wake)
+
+    def blocking_in_earnest(self, machine: Machine, wake: Wake) -> Limit | None:
         if wake.cause is not Cause.MANUAL and (limit := self._stops_automation(wake)):
             return limit
         policy = self._policy

@@ -1,6 +1,5 @@
 """Brings the pool state in line with the collector. What cannot be seen is unknown, not gone."""
 
-from collections import Counter
 from dataclasses import replace
 
 from roosterd.core.addresses import short_name
@@ -16,9 +15,17 @@ from roosterd.core.enums import (
     PowerDownStage,
     SleepMethod,
     State,
+    Total,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, like_machines, macs, unused_wakes, wrong_device
+from roosterd.core.lifecycle import (
+    breaker,
+    daily_totals,
+    like_machines,
+    macs,
+    unused_wakes,
+    wrong_device,
+)
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
 from roosterd.core.model import AwaitingJob, Machine, Maintenance
@@ -193,7 +200,8 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
             changes["boot_time"] = max(seconds, 0.7 * machine.boot_time + 0.3 * seconds)
             _count_boot(pool, seconds)
         if wake.jobs and not machine.hold:
-            awaiting_job = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts, wake.started_at)
+            times = wake.started_at, daily_totals.wanted_since(pool, wake)
+            awaiting_job = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts, *times)
             changes |= {"awaiting_job": awaiting_job, "unused_count": machine.unused_count}
         pool.increment(CounterName.WAKES, method or "none", WakeOutcome.UP)
         breaker.note_success(pool, machine)
@@ -201,6 +209,10 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         if wake.is_check:
             pool.may_sleep_again[machine.name] = EventReason.CHECKED
     late = machine.state in (State.BACKOFF, State.QUARANTINED)
+    if wake or machine.state is State.BACKOFF:
+        daily_totals.note_boot(pool, machine, wake)
+    else:
+        pool.add_to_day(Total.OTHER_BOOTS, pool.rules(machine).group)
     return move(
         pool,
         machine,
@@ -211,6 +223,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         wake=None,
         failures=0,
         seen_failing=False,
+        power_cut=False,
         diagnosis=None,
         retry_at=0.0,
         hidden_until=0.0,
@@ -316,12 +329,7 @@ def _may_be_rebooting(pool: PoolState, machine: Machine) -> bool:
 def _count_sleep(pool: PoolState, at: float) -> None:
     elapsed, pool.counted_at = at - pool.counted_at, at
     if 0 < elapsed < max(600.0, 4 * pool.policy.negotiation_interval):
-        sleepers = Counter(
-            (rules.group, rules.watts) for rules in map(pool.rules, pool.in_state(*POWERED_OFF))
-        )
-        for (group, watts), count in sleepers.items():
-            pool.increment(CounterName.SECONDS_ASLEEP, group, by=count * elapsed)
-            pool.increment(CounterName.JOULES_SAVED, group, by=count * elapsed * watts)
+        daily_totals.note_sleep(pool, pool.in_state(*POWERED_OFF), at - elapsed, at)
 
 
 def _forget_the_long_gone(pool: PoolState) -> None:

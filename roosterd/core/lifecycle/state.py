@@ -54,6 +54,8 @@ class PoolState(StoredState):
         self.counted_at = 0.0  # The last query of all machines began then.
         self.timers = Timers()
         self.used: list[AwaitingJob] = []  # These wakes ran a job, of a class not known yet.
+        # Each job class had waited since the first time when, at the second, its wake failed.
+        self.let_down: dict[str, tuple[float, float]] = {}
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
         self.not_opened_at: dict[str, float] = {}  # An order to open each gate first failed then.

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from roosterd.core.actions import Action
-from roosterd.core.enums import CounterName, EventKind, GateStage, State
+from roosterd.core.enums import CounterName, EventKind, GateStage, State, Total
 from roosterd.core.model import Event, GlobalState, Instant, Machine
 
 CounterKey = tuple[CounterName, tuple[str, ...]]  # A key is the counter's name and its labels.
+TotalKey = tuple[Total, str, str]  # A key is the total, the group, and a name or "".
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Transaction:
     machines_before: dict[str, Machine | None] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     counters: defaultdict[CounterKey, float] = field(default_factory=lambda: defaultdict(float))
+    totals: defaultdict[TotalKey, float] = field(default_factory=lambda: defaultdict(float))
+    seen: tuple[float, float] | None = None  # roosterd has watched the pool between these times.
     actions: list[Action] = field(default_factory=list)
 
 
@@ -85,6 +88,9 @@ class StoredState:
 
     def increment(self, counter: CounterName, *labels: str, by: float = 1) -> None:
         self.transaction.counters[counter, labels] += by
+
+    def add_to_day(self, total: Total, group: str, name: str = "", by: float = 1) -> None:
+        self.transaction.totals[total, group, name] += by
 
     def request(self, action: Action) -> None:
         """Asks for an action, which the executor gets once the transaction is stored."""

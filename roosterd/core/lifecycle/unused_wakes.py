@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from roosterd.core.enums import WITHHELD, CounterName, EventKind, Gate, Reason, UnusedCause
+from roosterd.core.lifecycle import daily_totals
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import (
     AwaitingJob,
@@ -32,6 +33,7 @@ _CYCLES = 3  # A woken machine gets the time of so many negotiator cycles, howev
 def note_used(pool: PoolState, machine: Machine) -> Machine:
     """The job may be anybody's, so the next plans have to show whose jobs have started."""
     assert machine.awaiting_job
+    daily_totals.note_waiting(pool, machine, machine.awaiting_job)
     pool.used.append(replace(machine.awaiting_job, at=pool.now))
     return pool.update(machine, awaiting_job=None, unused_count=0)
 
@@ -52,6 +54,7 @@ def note_unused(pool: PoolState, machine: Machine, went_down: bool) -> Machine:
     awake = round(pool.now - awaiting.at, 1)
     pool.record(EventKind.UNUSED, machine, cause, awaiting.wake_id, seconds=awake)
     pool.increment(CounterName.UNUSED, cause)
+    daily_totals.note_wasted(pool, machine, awaiting)
     for share in {kind_of(share.job_class): share for share in waiting}.values():
         stuck = plan.results[share.job_class].progressed_at < awaiting.at
         if stuck or machine.name in plan.room_unused:

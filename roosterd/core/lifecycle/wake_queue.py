@@ -34,6 +34,7 @@ def planner_input(pool: PoolState) -> PlannerInput:
         spare_sets=spare_sets,
         over_cap=frozenset(machine.name for machine in sleepers if not headroom.admits(machine)),
         starts_left=Limits(pool).starts_left(),
+        dry_run=pool.policy.dry_run,
         may_hide=pool.may_mark,
         hidden=frozenset(machine.name for machine, seen in pool.notable() if seen.mark),
         without_ad=frozenset(

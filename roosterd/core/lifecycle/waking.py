@@ -107,7 +107,16 @@ def _start(pool: PoolState, machine: Machine, wake: Wake) -> Machine:
         next_at=now,
     )
     detail = {"method": wake.method, **describe(wake.jobs)}
-    return move(pool, machine, EventKind.STARTED, State.WAKING, wake.cause, detail, wake=wake)
+    return move(
+        pool,
+        machine,
+        EventKind.STARTED,
+        State.WAKING,
+        wake.cause,
+        detail,
+        wake=wake,
+        power_cut=False,
+    )
 
 
 def send_requests(pool: PoolState) -> None:
@@ -173,6 +182,8 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
         purpose = EventReason.POWER_CYCLE if wake else EventReason.QUARANTINED
         reason = EventReason.NOT_DONE if result.diagnosis else purpose
         pool.record(EventKind.POWER_CUT, machine, reason, request.wake_id, message=result.detail)
+        if not (wake or result.diagnosis or machine.state is State.UP):
+            pool.update(machine, power_cut=True)
         if result.not_sent:
             pool.update(machine, stop_order=None)
         elif not wake:  # Nothing will show whether this machine obeyed.

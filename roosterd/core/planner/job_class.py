@@ -32,6 +32,10 @@ def runtime_key(schedd: str, ad: Ad) -> RuntimeKey:
     return RuntimeKey("\n".join([schedd, *values]))
 
 
+def is_dagman(job: Ad) -> bool:
+    return job.number("jobuniverse") == 7 and "condor_dagman" in job.string("cmd")
+
+
 def without_cores(key: RuntimeKey) -> RuntimeKey:
     return RuntimeKey(key.rpartition("\n")[0])
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from roosterd.core.classads.ad import evaluate, is_true
 from roosterd.core.enums import Reason
-from roosterd.core.model import kind_of
+from roosterd.core.model import JobShare, kind_of
 from roosterd.core.planner.awake_placement import SlotIndex
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
@@ -219,3 +220,17 @@ def _matched_slots(snapshot: Snapshot) -> Iterator[MatchedSlot]:
         for match in snapshot.activity.matches:
             if found := offline.get(match.slot):
                 yield MatchedSlot(*found, match)
+
+
+def rooster_wakes(snapshot: Snapshot, unhibernate: str) -> dict[str, tuple[JobShare, ...]]:
+    """Returns the sleepers that condor_rooster would wake, and the idle jobs matched to them."""
+    classes = {(job.schedd, id_): job for job in snapshot.classes for id_ in job.autoclusters}
+    jobs: defaultdict[str, dict[str, JobShare]] = defaultdict(dict)
+    for machine, _, match in _matched_slots(snapshot):
+        if job := classes.get((match.schedd, match.autocluster)):
+            jobs[machine][job.key] = JobShare(job.key, job.count, job.schedd, job.user, job.job_ids)
+    return {
+        name: tuple(jobs[name].values())
+        for name, slots in snapshot.machines.items()
+        if any(slot.offline and is_true(evaluate(unhibernate, slot.ad)) for slot in slots)
+    }

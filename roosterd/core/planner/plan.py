@@ -72,6 +72,7 @@ class PlannerInput:
     spare_sets: Mapping[str, str] = field(default_factory=dict)
     over_cap: frozenset[str] = frozenset()  # Some power cap has no room for these sleepers.
     starts_left: Mapping[str, int] = field(default_factory=dict)  # Only limited groups are here.
+    dry_run: bool = False
     may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
     hidden: frozenset[str] = frozenset()  # These machines' ads have a mark.
     without_ad: frozenset[str] = frozenset()
@@ -111,6 +112,17 @@ class ClassResult(NamedTuple):
     seen: Observation | None = None
 
 
+class JobVerdict(NamedTuple):
+    """The plan has this result for a user's idle jobs between two ids, both included."""
+
+    schedd: str
+    first: tuple[int, int]
+    last: tuple[int, int]
+    result: ClassResult
+    job_class: str = ""  # This is empty if the jobs are of several classes.
+    machines: tuple[str, ...] = ()  # These are some of the machines that serve or wake for them.
+
+
 @dataclass(frozen=True)
 class Plan:
     at: float
@@ -137,6 +149,9 @@ class Plan:
     last_cycle: float = 0.0  # The negotiator's last finished cycle began at this time.
     negotiated_since: float = 0.0  # Two whole negotiator cycles have run since this time.
     negotiator_period: float = 0.0
+    verdicts: Sequence[JobVerdict] = ()
+    # In a dry run, condor_rooster would wake these sleepers, which were matched to these jobs.
+    rooster_wakes: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
 
     def idle_jobs(self) -> Counter[Reason]:
         totals = Counter({Reason.NOT_EXAMINED: self.left_out})

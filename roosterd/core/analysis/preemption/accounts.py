@@ -1,5 +1,6 @@
 """The negotiator's settings and accounts, and the attributes that it adds to ads from them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,9 +11,10 @@ NO_GROUP = "<none>"
 BEST_REAL_PRIORITY = 0.5
 
 # The negotiator works these attributes out during a cycle, and publishes them nowhere.
-_ALWAYS_HIDDEN = frozenset(
+_ALWAYS_HIDDEN = frozenset({"submitternegotiatinggroup", "submitterautoregroup"})
+_OF_GROUPS = frozenset(
     f"{side}group{what}" for side in ("submitter", "remote") for what in ("quota", "resourcesinuse")
-) | {"submitternegotiatinggroup", "submitterautoregroup"}
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Account:
     share: float = 0  # The first round of the last cycle allowed so many weighted slots.
     ceiling: float = -1
     floor: float = 0
+    quota: float | None = None  # Only a group has this. It is the effective one of the last cycle.
 
     @property
     def is_at_ceiling(self) -> bool:
@@ -51,10 +54,24 @@ class PreemptionConfig:
 
     def hidden(self, submitter: str) -> frozenset[str]:
         """Returns the attributes that the negotiator adds, and whose values only it knows."""
-        if submitter in self.accounts or self.group(submitter) == NO_GROUP:
-            return _ALWAYS_HIDDEN
+        hidden = _ALWAYS_HIDDEN
+        if any(self._group_account(group) is None for group in self.groups):
+            hidden |= _OF_GROUPS
         # A new submitter takes its priority factor from its group.
-        return _ALWAYS_HIDDEN | {"submitteruserprio", "submittorprio"}
+        if submitter not in self.accounts and self.group(submitter) != NO_GROUP:
+            hidden |= {"submitteruserprio", "submittorprio"}
+        return hidden
+
+    def _group_account(self, group: str) -> Account | None:
+        account = self.accounts.get(group)
+        return account if account and account.quota is not None else None
+
+    def room_in_group(self, submitter: str) -> float:
+        """Returns how many weighted slots the submitter's group may still take, at the least."""
+        if not self.groups:
+            return math.inf
+        account = self._group_account(self.group(submitter))
+        return (account.quota or 0) - account.usage if account else 0
 
     def attributes(self, side: Literal["submitter", "remote"], submitter: str) -> dict[str, str]:
         """Returns what the negotiator adds to a job ("submitter") or a claimed slot ("remote")."""
@@ -62,8 +79,14 @@ class PreemptionConfig:
         extra = {"submittorprio": account.priority} if side == "submitter" else {}
         numbers = extra or {"remoteuserfloor": account.floor}
         numbers |= {f"{side}userprio": account.priority, f"{side}userresourcesinuse": account.usage}
+        group = self.group(submitter)
+        if self.groups and (own := self._group_account(group)):
+            numbers |= {
+                f"{side}groupquota": own.quota or 0,
+                f"{side}groupresourcesinuse": own.usage,
+            }
         texts = {name: repr(float(number)) for name, number in numbers.items()}
-        return {**texts, f"{side}group": quote(self.group(submitter))}
+        return {**texts, f"{side}group": quote(group)} if self.groups else texts
 
 
 def submitter_of(job: Ad) -> str:

@@ -9,7 +9,7 @@ from roosterd.core.analysis.preemption.accounts import PreemptionConfig, claiman
 from roosterd.core.analysis.preemption.verdicts import PreemptionVerdict
 from roosterd.core.classads.ad import Ad, Attributes, all_expressions, as_number, is_true
 from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
-from roosterd.core.classads.clauses import clauses
+from roosterd.core.classads.clauses import clauses, split
 
 # Run times are whole seconds, and starting a job takes a moment of the claim's time.
 CLOCK_SLACK = 2
@@ -48,9 +48,18 @@ class PreemptionAnalyzer:
         self.slots = [self._as_negotiated(slot) for slot in slots]
         self._expr = ExprCache(all_expressions(self.slots)).for_job(self.job)
         self.policy = self._expr(Side.SLOT, config.requirements or "undefined")
-        read = self.policy.dependencies({})
-        self.hidden = (read.of_slot | read.of_job) & config.hidden(self.submitter)
-        self.hidden.update(_NEGOTIATOR_ONLY.findall(config.requirements.lower()))
+        self.hidden = self._hidden_in(self.policy)
+        parts = (self._expr(Side.SLOT, text) for text in split(config.requirements or "undefined"))
+        self.policy_clauses = [clause for clause in parts if not self._hidden_in(clause)]
+
+    def _hidden_in(self, expr: CachedExpr) -> set[str]:
+        read = expr.dependencies({})
+        hidden = (read.of_slot | read.of_job) & self.config.hidden(self.submitter)
+        return hidden.union(_NEGOTIATOR_ONLY.findall(expr.text.lower()))
+
+    def false_clauses(self, slot: Ad) -> list[CachedExpr]:
+        """One clause of PREEMPTION_REQUIREMENTS that is not true decides, whatever others hide."""
+        return [clause for clause in self.policy_clauses if not is_true(clause.value(slot.attrs))]
 
     def _as_negotiated(self, slot: Ad) -> Ad:
         user = claimant_of(slot)
@@ -76,8 +85,10 @@ class PreemptionAnalyzer:
         rank = as_number(self._expr(Side.SLOT, "MY.Rank").value((parent or slot).attrs))
         if not self.config.requirements:
             allowed: bool | None = parent is None
+        elif self.hidden:
+            allowed = False if self.false_clauses(slot) else None
         else:
-            allowed = None if self.hidden else self.policy.value(slot.attrs) is True
+            allowed = self.policy.value(slot.attrs) is True
         return Claim(
             slot,
             claimant_of(slot),
@@ -94,7 +105,9 @@ class PreemptionAnalyzer:
     def is_surely_within_share(self, claim: Claim) -> bool:
         """A submitter past its share may still get what others leave, so there is no sure no."""
         usage, share = self.account.usage, self.account.share
-        return not self.config.groups and (claim.outranked or usage <= 0 or usage < share)
+        weight = claim.slot.number("slotweight", claim.slot.number("cpus", 1))
+        has_room = self.config.room_in_group(self.submitter) >= weight
+        return has_room and (claim.outranked or usage <= 0 or usage < share)
 
     def verdict(self, claim: Claim) -> PreemptionVerdict:
         """Checks that will go on failing come first, so that nobody is told to wait for nothing."""

@@ -22,7 +22,7 @@ from roosterd.core.planner.slot import PARALLEL_UNIVERSE, resource_names
 _READ_BY_CHECKS = """name machine slotid state requirements negotiatorrequirements rank currentrank
     partitionableslot dynamicslot pslotrollupinformation machineresources cpus memory disk gpus
     remoteuser accountinggroup preemptinguser preemptingaccountinggroup preemptingrank
-    retirementtimeremaining jobstart totaljobruntime totalclaimruntime"""
+    retirementtimeremaining jobstart totaljobruntime totalclaimruntime slotweight"""
 
 
 class Candidate(NamedTuple):

@@ -6,6 +6,8 @@ from roosterd.core.analysis.preemption.analyzer import Claim, PreemptionAnalyzer
 from roosterd.core.analysis.preemption.verdicts import CheckName, CheckOutcome, CheckResult
 from roosterd.core.classads.ad import Attributes
 
+FALSE_CLAUSE = "false clause"
+
 
 def checks(analyzer: PreemptionAnalyzer, claim: Claim, slot: Attributes) -> Iterator[CheckResult]:
     """Yields the checks that the negotiator makes. Both Requirements are tested on `slot`."""
@@ -41,6 +43,9 @@ def _text(value: object) -> str:
 
 def _policy(analyzer: PreemptionAnalyzer, claim: Claim) -> CheckResult:
     values = {"PREEMPTION_REQUIREMENTS": analyzer.config.requirements}
+    if claim.allowed is False:
+        false = analyzer.false_clauses(claim.slot)
+        values |= {f"{FALSE_CLAUSE} {n}": clause.text for n, clause in enumerate(false, 1)}
     values |= analyzer.policy.inputs(analyzer.job, claim.slot.attrs)
     values |= dict.fromkeys(sorted(analyzer.hidden), "unknown")
     return _check(CheckName.PREEMPTION_REQUIREMENTS, claim.allowed, values)
@@ -69,6 +74,7 @@ def _share(analyzer: PreemptionAnalyzer, claim: Claim) -> CheckResult:
     values: dict[str, object] = {"in use": account.usage, "share": account.share}
     if config.groups:
         values["group"] = config.group(analyzer.submitter)
+        values["left of its quota"] = config.room_in_group(analyzer.submitter)
     if account.is_at_ceiling:
         return _check(CheckName.SHARE, False, {**values, "ceiling": account.ceiling})
     return _check(CheckName.SHARE, analyzer.is_surely_within_share(claim) or None, values)
