@@ -48,7 +48,7 @@ def doctor(
     with tempfile.TemporaryDirectory() as folder:
         if token := token or _usual_token(config):
             _use_only(token, Path(folder))
-        findings = asyncio.run(_examine(config, as_json, candidate, trial))
+        findings = asyncio.run(_examine(config, as_json, candidate and candidate.absolute(), trial))
     counts = Counter(finding.level for finding in findings)
     if as_json:
         report = {"ok": not counts[Level.ERROR], "findings": [asdict(f) for f in findings]}

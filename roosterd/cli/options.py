@@ -52,7 +52,8 @@ def selection(
     hosts: list[str] | None, every: bool, states: list[str] | None, held: bool
 ) -> list[str] | None:
     """Returns one selection for the hosts and the three options, or None if none was given."""
-    patterns = list(hosts or ())
+    # A request would carry a byte that is not UTF-8 as "?", and so make a glob of the name.
+    patterns = [host.encode(errors="backslashreplace").decode() for host in hosts or ()]
     if every and patterns and not patterns[0].startswith(("!", "&", "^")):
         raise RequestError("give hosts or --all; to leave some out, write --all '!node07'", 2)
     patterns = ["*", *patterns] if every else patterns

@@ -20,7 +20,7 @@ _NEEDED_FOR_A_TRIAL = ("collector", "pool", "schedds", "nodes")
 
 
 async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list[Finding]]:
-    read_text(file := file.absolute())
+    read_text(file)
     if re.search(r"[|$\n]", str(file)):
         raise RequestError(
             "HTCondor would take | and $ in that path for orders; rename the file", 2

@@ -89,7 +89,8 @@ def busy(names: Sequence[str], preemption: Preemption | None) -> Answer:
 
 
 def _by_preemption(lead: str, preemption: Preemption) -> Answer:
-    row, evidence = PREEMPTION_VERDICT[preemption.verdict], []
+    row = PREEMPTION_VERDICT[preemption.verdict]
+    evidence: list[str] = []
     details = [f"Preemption gets furthest on {preemption.slot}:"]
     for check in preemption.gates:
         details += [f"  {check.gate}: {_WORDS[check.outcome]}", *_values(check.values)]

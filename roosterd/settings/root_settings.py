@@ -64,7 +64,7 @@ class EventsSettings:
 class ReportSettings:
     price_per_kwh: float = live_key("report.price_per_kwh", 0.0, ge=0, le=1e6)
     """In whole units of the currency, such as 0.28. With 0, the report shows no money."""
-    currency: str = live_key("report.currency", "", max_length=12)
+    currency: str = live_key("report.currency", "")
     """Such as "EUR". It is only printed."""
     co2_kg_per_kwh: float = live_key("report.co2_kg_per_kwh", 0.0, ge=0, le=5)
     """In kilograms, not grams, such as 0.35. With 0, the report shows no CO2."""

@@ -99,6 +99,7 @@ def test_a_user_without_rights_reads_everything_and_changes_nothing(daemon):
     daemon.ask("drain", hosts=["n1"], reason="fan")
     before = daemon.ask("events")
     fields = {"hosts": ["n1"], "key": "wake.timeout", "value": "1s", "sudo_user": "root"}
+    fields |= {"order": "drain", "reason": "only a preview"}
     with as_nobody():
         assert daemon.ask("status")["machines"][0]["hold"]["reason"] == "fan"
         for command in ControlCommand:

@@ -106,7 +106,9 @@ def test_a_dag_counts_its_nodes_and_explains_the_idle_ones(pool, user):
         "JOB first small.sub\nJOB big large.sub\nJOB last small.sub\n"
         "SUBDAG EXTERNAL inner inner.dag\nPARENT first CHILD last\n"
     )
-    pool.condor("env", "-C", folder, "condor_submit_dag", "all.dag", user="alice")
+    lax = "_CONDOR_DAGMAN_USE_STRICT=0"  # DAGMan would refuse a log under /tmp.
+    submit = ["condor_submit_dag", "-insert_env", lax, "all.dag"]
+    pool.condor("env", "-C", folder, *submit, user="alice")
 
     def counted():
         answer = user.json("why", 1)

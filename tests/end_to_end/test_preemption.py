@@ -179,7 +179,7 @@ def test_a_start_that_needs_a_running_job_evicts_in_vain(make_pool):
 
 
 def test_shares_ceilings_a_waiting_claim_and_what_cannot_be_known(make_pool):
-    pool = make_pool(MANAGER + EARLY + "PREEMPTION_REQUIREMENTS = RemoteGroupQuota >= 0")
+    pool = make_pool(MANAGER + EARLY + "PREEMPTION_REQUIREMENTS = random(1) >= 0")
     (node,), (guest,) = fill(pool, [Case("", RETIRES, static=True)])
 
     def verdict():

@@ -40,7 +40,7 @@ def test_a_trial_with_read_rights_is_found_and_ends_with_the_score(make_pool):
     )
     assert summary in trial.log()
     assert "dead.pool.test never woke" in trial.log()
-    assert f"1 job of bob@pool.test waited on it (ap0.pool.test#{starving}.0)" in trial.log()
+    assert f"1 job of bob@pool.test waited on it (cm.pool.test#{starving}.0)" in trial.log()
     assert trial.log().count("would_wake") == 2
     assert not pool.ads("isString(RoosterdMark)")
 

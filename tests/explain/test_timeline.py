@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import State
+from roosterd.core.enums import EventReason, State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model import Hold
 from roosterd.explain import event_text, job_timeline, timeline_page
@@ -108,6 +108,12 @@ def test_the_command_reads_the_database_when_neither_daemon_nor_pool_is_there(
         assert (done.returncode, message in done.stderr) == (2, True)
 
 
-def test_a_power_down_is_not_worded_as_a_refused_command():
+@pytest.mark.parametrize("reason", EventReason)
+def test_a_power_down_is_not_worded_as_a_refused_command(reason):
+    for kind in ("stopping", "stop_undone", "asleep"):
+        assert "try again" not in sentence({"kind": kind, "reason": reason, "detail": {}})
+
+
+def test_a_power_down_says_why():
     event = {"kind": "stopping", "reason": "idle", "detail": {}}
-    assert sentence(event) == "stopping: idle"
+    assert sentence(event) == "powering down: it has been idle for long enough"

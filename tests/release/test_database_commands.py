@@ -78,6 +78,7 @@ def test_status_shows_every_machine_as_it_was_stored(machines):
 
 def test_status_shows_every_hold(machines):
     holds = {name: machine["hold"] for name, machine in machines.items() if machine["hold"]}
+    assert [hold.pop("source") for hold in holds.values()] == [None] * len(holds)
     assert holds == released_records("pool", "holds")
     assert holds["held-draining"] == {
         "reason": NOTE,

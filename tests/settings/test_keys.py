@@ -46,6 +46,7 @@ def values_in_force(config):
     policy = config.policy(["n1"])
     records = [policy, policy.planning, policy.rules["n1"], host, *host.method_settings]
     records += [settings, settings.metrics, settings.log, settings.mqtt, settings.events]
+    records += [settings.report]
     return {
         setting.key: getattr(record, attribute)
         for record in records

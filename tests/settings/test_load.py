@@ -117,3 +117,22 @@ def test_the_arguments_of_a_command_are_never_shown(site):
     changes = new.changes_from(old)
     assert len(changes) == 3
     assert "t0ken" not in repr([changes, new.rows()])
+
+
+@pytest.mark.parametrize(
+    ("toml", "begins"),
+    [
+        ('[[group]]\nname = "g"\n\nhosts = "n1"\ntimeout = "soon"', "roosterd.toml:5: timeout in"),
+        ('[[host]]\nname = "a"\n[[host]]\nname = "b"\n"macc" = 1', "roosterd.toml:5: unknown key"),
+        ('[wake]\nrepeat = "1s"\n[rooster] # limits\n\ntick = -1', "roosterd.toml:5: rooster.tick"),
+        ("[log]\n\nlevle = 1", "roosterd.toml:3: unknown key levle in [log]"),
+        ('[[window]]\nname = "w"\nkeep_on = true\ndays = "fry"', "roosterd.toml:4: days"),
+    ],
+)
+def test_an_error_names_the_line_of_its_key(site, toml, begins):
+    assert site.refusal(toml).startswith(begins)
+
+
+def test_a_key_of_another_table_is_suggested_only_for_a_slip(site):
+    assert "did you mean" not in site.refusal("[mqtt]\n[log]\nporridge = 1")
+    assert "did you mean priority?" in site.refusal('[[group]]\nname = "g"\npriorty = 1')

@@ -9,6 +9,7 @@ VALUES = ["0", "-1", "1e999", "true", "[]", "[1]", "{}", '""', '"\\u0000"', "000
 VALUES += ["'['", "'[\"\\ud800\"]'", "'~x/y'", "'{number:02x}'", "'a:b'", "9" * 400, "[['a']]"]
 NEEDED = {"group": {"name": "'g'", "hosts": "'n1'"}, "host": {"name": "'n1'"}}
 NEEDED["hold"] = {"hosts": "'n1'", "reason": "'r'"}
+NEEDED["window"] = {"name": "'w'", "no_jobs": "true"}
 
 
 @pytest.mark.slow

@@ -68,6 +68,9 @@ def test_a_stored_ad_can_still_be_unpacked(store):
     assert (slot.ad.string("name"), slot.ad.number("memory")) == ("slot1@asleep", 16384)
 
 
+META = ("clock", "totals_lack_events_to")
+
+
 def write_again(old, new):
     loaded, pool_state = old.load(Policy()), new.load(Policy())
     for machine in loaded.machines.values():
@@ -75,7 +78,7 @@ def write_again(old, new):
     pool_state.global_state = loaded.global_state
     pool_state.transaction.events += all_events(old).values()
     pool_state.transaction.counters.update(old.counters())
-    new.commit(pool_state, {"clock": old.meta("clock")})
+    new.commit(pool_state, {key: record for key in META if (record := old.meta(key))})
     versions = old.cached_ad_versions()
     packed = old.cached_ads(versions)
     new.save_cached_ads({name: CachedAds(versions[name], packed[name]) for name in versions})

@@ -75,7 +75,9 @@ async def test_series_exist_before_anything_has_happened(daemon):
 
 @pytest.mark.parametrize("name", CounterName)
 async def test_every_stored_counter_is_served(daemon, name):
-    labels = {CounterName.BOOTS: ("30",), CounterName.BOOT_SECONDS: ()}.get(name, ("a", "b"))
+    special = {CounterName.BOOTS: ("30",), CounterName.BOOT_SECONDS: ()}
+    special |= {CounterName.WAITS: ("a", "30"), CounterName.WAIT_SECONDS: ("default",)}
+    labels = special.get(name, ("a", "b"))
     daemon.set_readings(counters={(name, labels): 1234.5})
     assert 1234.5 in (await daemon.scrape()).values()
 

@@ -18,11 +18,14 @@ def advertise(collectors: Collectors, name: str, running: bool, packed: str) -> 
 
 
 def read(collectors: Collectors, with_state: bool) -> list[DaemonAd]:
-    """The collector judges each ad's age, so no clock of another host matters."""
+    """The collector judges each ad's age, so no clock of another host matters.
+
+    The bindings cannot name the table of a generic type, so this asks for ads of any type.
+    """
     names = (*_HEADER, "RoosterdState") if with_state else _HEADER
-    ads = collectors.ads(AdType.Generic, names, _IS_OURS)
+    ads = collectors.ads(AdType.Any, names, _IS_OURS)
     is_fresh = f"{_IS_OURS} && time() - LastHeardFrom < {_FRESH_FOR}"
-    fresh = {ad.string("name") for ad in collectors.ads(AdType.Generic, ["Name"], is_fresh)}
+    fresh = {ad.string("name") for ad in collectors.ads(AdType.Any, ["Name"], is_fresh)}
     return [
         DaemonAd(
             ad.string("name"),

@@ -232,5 +232,5 @@ def rooster_wakes(snapshot: Snapshot, unhibernate: str) -> dict[str, tuple[JobSh
     return {
         name: tuple(jobs[name].values())
         for name, slots in snapshot.machines.items()
-        if any(slot.offline and is_true(evaluate(unhibernate, slot.ad)) for slot in slots)
+        if any(slot.offline and is_true(evaluate(unhibernate, slot.advertised)) for slot in slots)
     }
