@@ -1,5 +1,6 @@
 """`roosterd why`: explains one job or one machine."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ def why(
     config: ConfigOption = None,
 ) -> None:
     """Say why a job has not started, or what has become of a machine. Works on any host."""
+    gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
     import asyncio
 
     about, answer, notes = asyncio.run(_explain(config, subject, schedd))

@@ -19,7 +19,10 @@ def draw(report: TotalsReply) -> str:
     )
     return page(
         f"Power saved in the HTCondor pool, {report_text.period(report)}",
-        paragraph("Idle machines are switched off, and roosterd wakes them when jobs need them."),
+        paragraph(
+            "Idle machines are switched off, and roosterd wakes them when jobs need them. "
+            "Energy, money and CO2 are estimates."
+        ),
         figures(report_text.savings(report, report["currency"])),
         *_chart(report),
         heading("What it cost"),

@@ -101,6 +101,8 @@ class _IdleJobs:
             await self._make_plan()
         result, to_wake = self._by_present_states(result, names, fitting, limits, bool(verdict))
         unmatched = result.jobs.keys() & {Reason.BUSY, Reason.NO_FIT}
+        lacking = () if fitting.machines or not fitting.nearest else fitting.nearest.shortages
+        may_preempt = unmatched and not any(each.asked > each.largest for each in lacking)
         status = reports.status(session.engine, {*names, *fitting.machines})
         boot_times = {n: like_machines.usual_boot(pool, pool.machines[n]) for n in to_wake}
         facts = idle_reasons.IdleJobFacts(
@@ -118,7 +120,7 @@ class _IdleJobs:
             futile_until=unused_wakes.backed_off_until(pool, key, result.user),
             unhibernate=self._input.planning.unhibernate,
             width=int(job.ad.number("minhosts", 1)),
-            preemption=await session.pool.explain_preemption(job.ad) if unmatched else None,
+            preemption=await session.pool.explain_preemption(job.ad) if may_preempt else None,
         )
         answer = idle_reasons.explain(facts)
         never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []

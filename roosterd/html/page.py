@@ -43,7 +43,8 @@ dl{{display:flex;flex-wrap:wrap;gap:.75rem;margin:1.5rem 0}}
 dl div{{flex:1 1 8rem;border:1px solid var(--rule);border-radius:8px;padding:.6rem .9rem}}
 dt{{color:var(--soft);font-size:.85rem}}dd{{margin:0;font-size:1.45rem;font-weight:600}}
 table{{border-collapse:collapse;font-variant-numeric:tabular-nums}}
-th,td{{text-align:left;padding:.25rem 1.5rem .25rem 0;border-bottom:1px solid var(--rule)}}
+th,td{{overflow-wrap:break-word;text-align:left;padding:.25rem 1.5rem .25rem 0;
+border-bottom:1px solid var(--rule)}}
 figure{{margin:0}}svg{{display:block;width:100%;height:auto}}
 svg text{{fill:var(--soft);font-size:12px}}svg .rule{{stroke:var(--rule)}}
 svg rect,svg circle,.area{{fill:var(--c)}}svg circle{{stroke:var(--paper)}}

@@ -1,6 +1,7 @@
-"""How long `roosterd why` takes on a real collector and schedd: 1,000 machines, 10,000 jobs.
+"""How long `roosterd why` takes on a real collector and schedd, here and on an access point.
 
-The machines are copies of a real node's ads: half asleep, and half full with one job each.
+The machines are copies of a real node's ads: 3,000 asleep, and 500 full with one job each. Each of
+the 20,000 jobs asks for another size, and so is a class of its own.
 """
 
 import json
@@ -10,8 +11,9 @@ import time
 
 from tests.realpool import Pool
 
-MACHINES, CLUSTERS, JOBS_EACH, RUNS = 1000, 100, 100, 5
+MACHINES, CLUSTERS, JOBS_EACH, RUNS = 3500, 20, 1000, 5
 
+OURS = ("-constraint", 'MyType == "Roosterd"')
 ADVERTISE = """
 import classad2, htcondor2
 collector = htcondor2.Collector()
@@ -21,7 +23,7 @@ busy = [ad for ad in real if not ad.get("Offline")]
 for n in range({machines}):
     host, mac = f"node{{n:04}}.pool.test", f"02:00:00:01:{{n >> 8:02x}}:{{n & 255:02x}}"
     address = f"<10.77.{{100 + (n >> 8)}}.{{n & 255}}:9618>"
-    ads = [classad2.ClassAd(repr(ad)) for ad in (busy if n % 2 else [asleep])]
+    ads = [classad2.ClassAd(repr(ad)) for ad in (busy if n % 7 == 1 else [asleep])]
     for ad in ads:
         ad["Name"] = ad["Name"].partition("@")[0] + "@" + host
         ad.update(Machine=host, HardwareAddress=mac, MyAddress=address, StartdIpAddr=address)
@@ -40,8 +42,9 @@ def fill(pool):
     pool.reconfigure("NEGOTIATOR_INTERVAL = 3600\nNEGOTIATOR_CYCLE_DELAY = 3600")
     pool.run(["python", "-c", ADVERTISE.format(machines=MACHINES)], timeout=600)
     users = ("alice", "bob", "carol")
+    sizes = "request_memory = {}\nrequest_disk = 1000 + $(Process)"
     clusters = [
-        pool.submit(JOBS_EACH, user=users[n % 3], extra=f"request_memory = {256 + 32 * n}")
+        pool.submit(JOBS_EACH, user=users[n % 3], extra=sizes.format(256 + 32 * n))
         for n in range(CLUSTERS)
     ]
     return {
@@ -68,7 +71,7 @@ def measure(roosterd, subjects):
 def main():
     with Pool() as pool:
         subjects = fill(pool)
-        roosterd = pool.roosterd(env=pool.token("carol", ["READ"]), start=False)
+        roosterd = pool.roosterd(start=False)
         machines = len(set(pool.condor("condor_status", "-af", "Machine").stdout.split()))
         jobs = len(pool.condor("condor_q", "-allusers", "-af", "ProcId").stdout.split())
         print(f"{machines} machines, {jobs} jobs")
@@ -78,6 +81,12 @@ def main():
         roosterd.start()
         pool.wait_until(lambda: roosterd.status()["planned_at"], 120, "the daemon has planned")
         measure(roosterd, subjects)
+        [size] = pool.condor(
+            "condor_status", "-any", "-af", "size(RoosterdState)", *OURS
+        ).stdout.split()
+        print(f"From the daemon's ad, of {int(size):,} bytes:")
+        env = pool.token("carol", ["READ"]) | {"ROOSTERD_STATE_DIR": "/nonexistent"}
+        measure(pool.roosterd(env=env, start=False), subjects)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
     )
     assert client.events(["n2"])[0].keys() == replies.EventReport.__required_keys__
     client.check(["n1"])
+    client.totals(0, 0)
     client.retire(["n2"], preview=True)
     client.retire(["n3"])
     client.maintain(["n2"], "kernel", None)

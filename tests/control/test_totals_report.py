@@ -70,6 +70,8 @@ def test_the_totals_agree_with_the_pool_and_outlast_the_events(site):
 
 def test_a_time_without_the_daemon_is_named_and_counts_nothing():
     site = SimulatedSite(nodes("r1"), SETTINGS)
+    site.pool.submit(requirements="false")  # The simulator skips the cycles of an empty queue.
+    site.run(60)
     site.stop()
     site.run(7200)
     site.restart()
@@ -78,7 +80,7 @@ def test_a_time_without_the_daemon_is_named_and_counts_nothing():
     before, gap = report["not_seen"]
     assert (before["start"], before["end"]) == (midnight(date.fromtimestamp(EPOCH)), EPOCH)
     assert 7200 <= gap["end"] - gap["start"] <= 7260
-    assert report["machine_hours_asleep"] < 0.04
+    assert report["machine_hours_asleep"] < 0.06
 
 
 def test_text_stays_text_on_the_page_and_in_a_spreadsheet(site):

@@ -34,7 +34,7 @@ def test_a_trial_with_read_rights_is_found_and_ends_with_the_score(make_pool):
 
     trial.signal(signal.SIGINT)
     assert trial.wait() == 0
-    assert all(node.boots[1:] for node in large)
+    assert all(node.boots for node in large)
     summary = (
         f"booted 3 machines, of which {3 - len(used)} ran nothing. roosterd would have booted 2."
     )

@@ -62,6 +62,9 @@ class OneJobPool:
     async def find_job(self, *_):
         return {"ap": (JOB, Counter([1]))}, {}
 
+    async def idle_job_count(self):
+        return 1
+
     async def query_pool(self, _keep):
         return PoolView(CollectorView(time.time(), self.statuses))
 
