@@ -131,7 +131,7 @@ def state_diagrams():
 
 
 def test_the_state_diagrams_are_current():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/development/architecture.md").read_text()
     for each in state_diagrams():
         assert each in page, "paste the output of `python -m tests.test_architecture`"
 

@@ -57,7 +57,7 @@ def test_a_rule_outweighs_all_the_rules_after_it(site, rule):
 
 def test_the_record_and_the_docs_have_these_rules_in_this_order():
     fields = [rule for rule in RULES if rule not in ("most work", "smallest")]
-    page = (Path(__file__).parents[3] / "docs/planner.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/development/planner.md").read_text()
     assert list(SleeperRank._fields) == fields
     assert re.findall(r"^\| \d+ \|.*\| `(\w+)` \|$", page, re.MULTILINE) == fields
 
