@@ -24,7 +24,7 @@ LAYERS = (
     {"engine"},
     {"control"},
     {"explain"},
-    {"daemon", "simulation", "doctor", "maintain"},
+    {"daemon", "simulation", "doctor", "maintain", "install"},
     {"cli"},
     {"__main__"},
 )

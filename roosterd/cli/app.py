@@ -11,6 +11,7 @@ from roosterd.cli import (
     demo,
     doctor,
     drain,
+    init,
     inventory,
     maintain,
     outage,
@@ -37,6 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
 app.command()(run.run)
 app.command()(demo.demo)
 app.command()(status.status)

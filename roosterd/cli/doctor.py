@@ -42,13 +42,25 @@ def doctor(
     config: ConfigOption = None,
 ) -> None:
     """Check the pool, roosterd's rights and every BMC, and give each fix. Changes nothing."""
+    is_sound = examine_and_print(config, token, as_json, candidate and candidate.absolute(), trial)
+    raise typer.Exit(0 if is_sound else 1)
+
+
+def examine_and_print(
+    config: Path | None,
+    token: Path | None,
+    as_json: bool = False,
+    candidate: Path | None = None,
+    trial: bool = False,
+) -> bool:
+    """Returns whether no finding is an error."""
     import asyncio
     import tempfile
 
     with tempfile.TemporaryDirectory() as folder:
         if token := token or _usual_token(config):
             _use_only(token, Path(folder))
-        findings = asyncio.run(_examine(config, as_json, candidate and candidate.absolute(), trial))
+        findings = asyncio.run(_examine(config, as_json, candidate, trial))
     counts = Counter(finding.level for finding in findings)
     if as_json:
         report = {"ok": not counts[Level.ERROR], "findings": [asdict(f) for f in findings]}
@@ -56,7 +68,7 @@ def doctor(
     else:
         errors, warnings = (counted(counts[level], level) for level in (Level.ERROR, Level.WARNING))
         output.say(f"{errors}, {warnings}.", "bold")
-    raise typer.Exit(1 if counts[Level.ERROR] else 0)
+    return not counts[Level.ERROR]
 
 
 def _usual_token(config: Path | None) -> Path | None:

@@ -9,9 +9,7 @@ from roosterd.cli.options import ConfigOption
 from roosterd.cli.output import say
 from roosterd.errors import RequestError
 from roosterd.explain.formatting import counted
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-_TREES = ("config", "systemd")
+from roosterd.install import shipped
 
 
 def files(
@@ -22,7 +20,7 @@ def files(
     """Write the shipped files under DIR: the units, drop-ins, examples and the relay."""
     kept = []
     try:
-        for name, content in _shipped().items():
+        for name, content in shipped.files().items():
             target = directory / name
             if target.exists() and target.read_bytes() == content:
                 say(f"unchanged  {target}")
@@ -40,15 +38,3 @@ def files(
         raise RequestError(
             f"kept {counted(len(kept), 'changed file')}; --force puts the shipped one in its place"
         )
-
-
-def _shipped() -> dict[Path, bytes]:
-    """A wheel has the files inside the package, and an editable install has them beside it."""
-    root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
-    paths = sorted(path for tree in _TREES for path in (root / tree).rglob("*") if path.is_file())
-    if not paths:
-        raise RequestError(
-            f"this installation has no shipped files in {root}; install roosterd again"
-        )
-    relay = {Path("relay/roosterd-relay.py"): (_PACKAGE / "power" / "relay.py").read_bytes()}
-    return {path.relative_to(root): path.read_bytes() for path in paths} | relay

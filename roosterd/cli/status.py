@@ -139,6 +139,8 @@ def _warnings(report: StatusReply) -> Iterator[str]:
         yield from (f"Note: {note}." for note in remote["notes"])
     if not report["running"]:
         yield "roosterd is not running. This is what it last knew."
+    if (active := report.get("standby")) is not None:
+        yield f"This is the standby. {f'{active} is active' if active else 'No other is known'}."
     if paused := report["paused"]:
         yield f"Paused by {paused['by']} at {moment(paused['since'])}; `roosterd resume` ends it."
     if report["dry_run"]:

@@ -45,6 +45,7 @@ class DaemonAd(NamedTuple):
 
     host: str
     running: bool  # The ad is fresh, and is not the last one before a stop.
+    active: bool  # Its sender gives orders, and is no standby.
     heard: float
     identity: str  # The collector knew the sender by this name.
     packed: str
@@ -85,7 +86,13 @@ class WorkerCalls(Protocol):
     def idle_job_count(self) -> int:
         """Sums up what the schedds last told the collector."""
 
-    def advertise_daemon(self, host: str, running: bool, packed: str) -> None:
+    def this_host(self) -> tuple[str, bool]:
+        """Returns this host's name in the pool, and whether it is set up for condor_had."""
+
+    def own_negotiator(self, last_address: str) -> str:
+        """Returns the address of the negotiator on this host, or "" if none runs here."""
+
+    def advertise_daemon(self, running: bool, active: bool, packed: str) -> None:
         """Sends roosterd's own ad. A collector does not say whether it took it."""
 
     def daemon_ads(self, with_state: bool) -> list[DaemonAd]:

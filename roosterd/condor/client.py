@@ -62,7 +62,7 @@ class CondorPool:
             _Role.POLLER: Workers(),
             _Role.COLLECTOR_WRITER: Workers(1, _LINGER),
             _Role.STARTD_CLIENT: Workers(6, _LINGER),
-            _Role.ADVERTISER: Workers(),
+            _Role.ADVERTISER: Workers(3),
         }
         # These two are kept here, so that they outlive a worker.
         self.planner_memory = PlannerMemory()
@@ -107,6 +107,8 @@ class CondorPool:
     startd_answers = _remote(WorkerCalls.startd_answers, _Role.STARTD_CLIENT, queries=2)
     _publish_gate = _remote(WorkerCalls.publish_gate, _Role.STARTD_CLIENT, queries=2)
     advertise_daemon = _remote(WorkerCalls.advertise_daemon, _Role.ADVERTISER, queries=2)
+    this_host = _remote(WorkerCalls.this_host, _Role.ADVERTISER, queries=1)
+    own_negotiator = _remote(WorkerCalls.own_negotiator, _Role.ADVERTISER)
     watch_daemon_ads = _remote(WorkerCalls.daemon_ads, _Role.ADVERTISER)
 
     # Only commands make the calls below.

@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from roosterd.control import reports
-from roosterd.core.enums import EventKind, Limit, State
+from roosterd.core.enums import EventKind, GateStage, Limit, State
 from roosterd.core.lifecycle import like_machines, windows
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
@@ -92,7 +92,8 @@ def _notable(pool: PoolState) -> Iterator[Machine]:
         seen = pool.statuses.get(machine.name)
         is_in_its_ad = seen and seen.version and machine.state in (State.UP, State.ASLEEP)
         has_more = machine.holds or machine.power_down or machine.maintenance or machine.diagnosis
-        if not is_in_its_ad or has_more or machine.retired_by or machine.gate_failure:
+        is_ordered = machine.gate_stage is not GateStage.UNTOUCHED or machine.wrong_device
+        if not is_in_its_ad or has_more or machine.retired_by or is_ordered:
             yield machine
 
 
@@ -146,8 +147,10 @@ def _ever_smaller(state: AdvertisedState) -> Iterator[AdvertisedState]:
             )
         )
     yield (smaller := replace(smaller, rules=(), is_partial=True))
-    pause = GlobalState(state.global_state.paused_by, state.global_state.paused_at)
-    yield replace(smaller, alike=(), windows=(), global_state=pause)
+    short = replace(
+        state.global_state, windows=(), starts=(), class_backoffs=(), submitter_backoffs=()
+    )
+    yield replace(smaller, alike=(), windows=(), global_state=short)
 
 
 def _alike(machines: Sequence[Machine], waits: Mapping[str, Limit]) -> list[Alike]:
@@ -155,7 +158,8 @@ def _alike(machines: Sequence[Machine], waits: Mapping[str, Limit]) -> list[Alik
     for m in machines:
         wake = m.wake and (m.wake.cause, m.wake.origin)
         facts = m.holds, m.failures, m.diagnosis, bool(m.slept_at), m.gate_stage, m.retired_by
-        groups[m.state, wake, waits.get(m.name), *facts].append(m)
+        more = m.wrong_device, m.restore_at
+        groups[m.state, wake, waits.get(m.name), *facts, *more].append(m)
     return [
         Alike(_bare(own[0]), waits.get(own[0].name), sorted(m.name for m in own))
         for own in groups.values()
@@ -178,6 +182,8 @@ def _bare(machine: Machine) -> Machine:
         gate_stage=machine.gate_stage,
         slept_at=machine.slept_at and _LONG_AGO,
         retired_by=machine.retired_by,
+        wrong_device=machine.wrong_device,
+        restore_at=machine.restore_at,
     )
 
 

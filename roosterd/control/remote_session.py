@@ -84,7 +84,8 @@ async def remote_session(path: Path | None) -> AsyncIterator[RemoteSession]:
             ads = await pool.daemon_ads(True)
         except PoolError as error:
             raise NoDaemonAd(f"the pool cannot be asked: {error}") from None
-        if not (ad := max(ads, key=lambda ad: (ad.running, ad.heard), default=None)):
+        ads = [ad for ad in ads if ad.packed]  # A standby's ad has no state.
+        if not (ad := max(ads, key=lambda ad: (ad.active, ad.running, ad.heard), default=None)):
             raise NoDaemonAd("the collector has no ad of a roosterd on another host")
         if not (state := advertised_state.unpack(ad.packed)):
             raise NoDaemonAd(f"the ad of roosterd on {ad.host} cannot be read; upgrade this one")

@@ -175,6 +175,7 @@ class StatusReply(TypedDict):
     caps: NotRequired[list[CapReport]]
     never_seen: NotRequired[list[NeverSeenReport]]
     remote: NotRequired[RemoteReport]  # The report was made from roosterd's ad, on another host.
+    standby: NotRequired[str | None]  # A standby names the active host here, or has "".
     trial: NotRequired[TrialReport | None]
     running: bool
     troubles: Sequence[Mapping[str, object]]  # Each has a kind, a subject and a message.

@@ -378,6 +378,8 @@ class EventKind(StrEnum):
     WINDOW_CANCELLED = auto()
     NOT_KEPT_AWAKE = auto()
     NOT_RETIRED = auto()
+    TOOK_OVER = auto()
+    STOOD_DOWN = auto()
     WOULD_WAKE = auto()  # Only a dry run has this event.
 
 

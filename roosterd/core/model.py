@@ -341,6 +341,8 @@ class GlobalState:
     collector_started: int = 0
     warmup_until: Instant = 0.0  # Until then, the collector may not have heard from every machine.
     windows: tuple[Window, ...] = ()  # These outages and caps were made by command.
+    term: int = 0  # Each roosterd that takes over from another counts this up.
+    term_host: str = ""
 
 
 @dataclass(frozen=True, slots=True)

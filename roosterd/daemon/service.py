@@ -20,6 +20,7 @@ from roosterd.control.validation import ValidRequest
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
 from roosterd.daemon import sd_notify
 from roosterd.daemon.advertiser import Advertiser
+from roosterd.daemon.failover import Failover
 from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
@@ -76,6 +77,7 @@ async def _serve(
         for part in (service.pool, service.power, service.telemetry):
             await stack.enter_async_context(aclosing(part))
         await service.telemetry.configure(config.settings)
+        await service.failover.prepare("never" if dry_run else config.settings.follow_negotiator)
         if not is_a_guest:
             await stack.enter_async_context(server.serving(state_dir, service.handle))
         if dry_run:
@@ -88,6 +90,7 @@ async def _serve(
                 service.reloader.watch(hangup),
                 service.report_to_systemd(),
                 service.advertiser.run(),
+                service.failover.run(),
             )
             tasks = [group.create_task(each) for each in work]
             await stop.wait()
@@ -131,9 +134,11 @@ class _Service:
         self.cycles: Cycles = Cycles(engine, self.pool, self._switch_power, self.telemetry.publish)
         self._engine_thread = self.cycles.engine_thread
         self.reloader = Reloader(path, config, dry_run, self.cycles, self.pool, self.telemetry)
-        self.advertiser = Advertiser(
-            self.pool, self.cycles, lambda: self.reloader.config.settings.advertise and not dry_run
-        )
+        self.failover = Failover(self.pool, self.cycles)
+        self.advertiser = Advertiser(self.pool, self.cycles, self.failover, self._keeps_an_ad)
+
+    def _keeps_an_ad(self) -> bool:
+        return self.reloader.config.settings.advertise and not self._dry_run
 
     async def _switch_power(
         self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
@@ -153,6 +158,9 @@ class _Service:
             raise RequestError(
                 f"roosterd runs as a trial; restart it without --dry-run or dry_run, then {command}"
             )
+        if command not in READING and not self.failover.is_active():
+            where = self.failover.active_host or "the host whose negotiator runs"
+            raise RequestError(f"this roosterd is the standby; give the command on {where}")
         # A vast range is expanded off the engine's thread, which the cycles need.
         names = None
         if request.hosts is not None:
@@ -163,7 +171,9 @@ class _Service:
             lambda engine: handlers.answer(engine, config, request, names, by)
         )
         if command is ControlCommand.STATUS:
-            return {**reply, "running": True, "troubles": self.cycles.conditions.current()}
+            troubles = self.cycles.conditions.current()
+            standby = None if self.failover.is_active() else self.failover.active_host
+            return {**reply, "running": True, "troubles": troubles, "standby": standby}
         if command is ControlCommand.TOTALS:
             return {**reply, "running": True}
         if command not in READING:
@@ -176,6 +186,7 @@ class _Service:
             unread = {"log": _LOG_UNREAD} if log_stream.stream.is_full else {}
             self.cycles.conditions.report("log_blocked", unread)
             states = await self._engine_thread.run(reports.summary)
+            states = states if self.failover.is_active() else f"standby: {states}"
             conditions = "".join(
                 f"; {each['kind']}" for each in self.cycles.conditions.current()[:3]
             )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from roosterd.inventory.hostlist import fold
 
 DROP_IN = (
-    "Install config/condor/central-manager.conf (`roosterd config files DIR` writes it) as "
+    "Run `roosterd init wake`, or install config/condor/central-manager.conf as "
     "/etc/condor/config.d/99-roosterd-manager.conf on the central manager"
 )
 _MAX_CHARACTERS = 200

@@ -45,6 +45,7 @@ class Cycles:
         self.engine_thread = self.engine_thread_class(engine, self._on_commit)
         self._engine, self._pool, self._publish = engine, pool, publish
         self._acting = not self.policy.dry_run
+        self.may_act: Callable[[], bool] = lambda: True  # A standby only watches the pool.
         self._executor = ActionExecutor(
             engine,
             self.engine_thread,
@@ -83,6 +84,9 @@ class Cycles:
                 await self._save_learned()
             await self.engine_thread.aclose()
 
+    async def cancel_actions(self) -> None:
+        await self._executor.aclose()
+
     def request_rooster_pass(self) -> None:
         """Has the rooster cycle make its next pass now."""
         self._due[CycleName.ROOSTER].set()
@@ -101,6 +105,7 @@ class Cycles:
 
     def check_health(self) -> Health:
         policy, now = self.policy, self._engine.clock.steady()
+        self.health.standby = not self.may_act()
         all_deadlines = 15 * policy.query_timeout + 6 * policy.planning.budget + 30
         for name, cycle in self.health.cycles.items():
             allowed = self._period(name) + (all_deadlines if name is CycleName.NEGOTIATION else 0)
@@ -141,7 +146,8 @@ class Cycles:
         await run(lambda engine: engine.observe(found.view))
         plan = await pool.plan(*await run(Engine.planner_input))
         self._due[CycleName.NEGOTIATION].clear()
-        await run(lambda engine: engine.reconcile(plan))
+        if self.may_act():
+            await run(lambda engine: engine.reconcile(plan))
         self.request_rooster_pass()
         if versions := await run(Engine.stale_cached_ads):
             cached_ads = await pool.cached_ads(versions)
@@ -178,6 +184,8 @@ class Cycles:
             await due.wait()
 
     async def _reconcile(self) -> None:
+        if not self.may_act():
+            return
         await self.engine_thread.run(Engine.reconcile)
         if await self.engine_thread.run(Engine.take_plan_wanted):
             self._due[CycleName.NEGOTIATION].set()
@@ -204,7 +212,7 @@ class Cycles:
             self._due[cycle].set()
 
     def _on_commit(self, actions: Sequence[Action], events: Sequence[Event]) -> None:
-        if self._acting and (actions or events):
+        if self._acting and (actions or events) and self.may_act():
             self._executor.begin(actions)
             self._publish(events)
 

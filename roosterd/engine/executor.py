@@ -70,6 +70,8 @@ class ActionExecutor:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        # A task that was cancelled before its first step has not removed itself.
+        self._tasks = {key: task for key, task in self._tasks.items() if not task.done()}
 
     async def _carry_out(self, key: object, action: Action) -> None:
         try:

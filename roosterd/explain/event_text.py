@@ -62,6 +62,8 @@ _PLAIN = {
     EventKind.DEVICE_TRUSTED: "its device was put back in use{by}",
     EventKind.BREAKER_OPENED: "many wakes failed together, so roosterd slows down and blames none",
     EventKind.BREAKER_CLOSED: "wakes go at the usual pace again: {why}",
+    EventKind.TOOK_OVER: "this roosterd became the active one",
+    EventKind.STOOD_DOWN: "this roosterd became the standby",
     EventKind.PAUSED: "paused{by}",
     EventKind.RESUMED: "resumed{by}",
 }

@@ -33,7 +33,7 @@ ARRAYS = {
     "window": "Times at which other rules hold for some machines: see [calendars](calendars.md).",
 }
 _VERY_ALIKE = 0.85  # A key of another table is suggested only for a slip of a letter or two.
-NEEDS_RESTART = frozenset({"state_dir", "dry_run"})
+NEEDS_RESTART = frozenset({"state_dir", "dry_run", "pool.follow_negotiator"})
 
 
 def by_table(settings: Iterable[Setting], tables: Iterable[str]) -> dict[str, dict[str, Setting]]:

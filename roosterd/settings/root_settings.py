@@ -83,6 +83,11 @@ class Settings:
     """Run as a trial, as `run --dry-run` does: nothing is woken. A change needs a restart."""
     advertise: bool = live_key("pool.advertise", True)
     """Keep an ad in the collector. Without it, `why` and `status` on other hosts know no hold."""
+    follow_negotiator: Literal["auto", "always", "never"] = file_key(
+        "pool.follow_negotiator", "auto"
+    )
+    """Stand by unless this host's negotiator runs; "auto" does so if HAD_LIST is set. A change
+    needs a restart."""
     report: ReportSettings = nested(ReportSettings)
     policy: Policy = nested(Policy)  # `Config.policy` adds each machine's rules.
     metrics: MetricsSettings = nested(MetricsSettings)

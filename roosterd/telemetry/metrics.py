@@ -166,6 +166,7 @@ def _of_daemon(health: Health) -> Iterator[Metric]:
     meaning = "Queries and orders that failed, by the sort of peer."
     yield _counter("errors", meaning, health.errors, peer=[*Peer, *Method])
 
+    yield _flag("standby", "another central manager's roosterd is the one to act", health.standby)
     yield _flag("reload_failed", "the last reload was refused", health.reload_failed)
     yield _flag("store_failed", "the database cannot be written", health.store_failed)
     meaning = "Lines of the log that were dropped, because nothing read them."

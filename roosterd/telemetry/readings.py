@@ -43,6 +43,7 @@ class Health:
     errors: Counter[Peer | Method] = field(default_factory=Counter)
     reload_failed: bool = False
     store_failed: bool = False
+    standby: bool = False
 
     @property
     def no_cycle_stalled(self) -> bool:

@@ -4,10 +4,13 @@ import platform
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 
 import pytest
 
 from tests.deploy.install_page import CHECKOUT
+from tests.deploy.nspawn_host import Server, own_cgroup
+from tests.peer_helpers import need
 from tests.realpool import ROOT, why_unavailable
 
 
@@ -17,7 +20,8 @@ def wheels():
     if reason := why_unavailable():
         pytest.skip(reason)
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    wanted = project["build-system"]["requires"] + project["project"]["dependencies"]
+    wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
+    wanted.append("ansible-core")
     folder = ROOT.with_name("wheels-" + hashlib.sha256(repr(wanted).encode()).hexdigest()[:12])
     with ROOT.with_name("wheels.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -29,3 +33,13 @@ def wheels():
             subprocess.run([sys.executable, "-m", "pip", *words, *wanted], check=True)
             draft.rename(folder)
     return folder
+
+
+@pytest.fixture
+def server(wheels):
+    need("systemd-nspawn")
+    if not own_cgroup():
+        pytest.skip("systemd-nspawn needs a cgroup2 hierarchy that can be written")
+    with closing(Server(wheels)) as server:
+        server.wait_until_booted()
+        yield server

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+PAGES = ("install.md", "development/by-hand.md")
 
 
 def block(heading):
     """Returns the first code block under this heading."""
-    page = (CHECKOUT / "docs/install.md").read_text()
+    page = "".join((CHECKOUT / "docs" / name).read_text() for name in PAGES)
     return re.search(rf"^#+ {heading}\n.*?^```\w*\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
 
 

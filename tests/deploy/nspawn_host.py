@@ -1,6 +1,7 @@
 """Debian 13 booted under systemd-nspawn, with its stock HTCondor and no network but loopback."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -91,6 +92,9 @@ class Server:
         )
         assert not (check and done.returncode), f"{script}\n{done.stdout}{done.stderr}{self._log()}"
         return done
+
+    def copy_in(self, folder, to):
+        shutil.copytree(folder, f"/proc/{self._init}/root{to}")
 
     def out(self, script):
         return self.run(script).stdout.strip()

@@ -4,12 +4,10 @@ import json
 import re
 import subprocess
 import time
-from contextlib import closing
 
 import pytest
 
 from tests.deploy import install_page
-from tests.deploy.nspawn_host import Server, own_cgroup
 from tests.peer_helpers import need
 
 UNIT = install_page.CHECKOUT / "systemd/roosterd.service"
@@ -54,16 +52,6 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
     assert UNIT.name not in analyze("verify")  # The tool warns, and exits 0.
     exposure = re.search(r"exposure level .*: (\d+\.\d)", analyze("security", "--offline=true"))
     assert float(exposure[1]) <= 3.0
-
-
-@pytest.fixture
-def server(wheels):
-    need("systemd-nspawn")
-    if not own_cgroup():
-        pytest.skip("systemd-nspawn needs a cgroup2 hierarchy that can be written")
-    with closing(Server(wheels)) as server:
-        server.wait_until_booted()
-        yield server
 
 
 @pytest.mark.peer

@@ -45,7 +45,7 @@ def check_condor_root():
     if reason := why_unfit(CONDOR_ROOT):
         raise RuntimeError(
             f"no pool can run from {CONDOR_ROOT}: {reason}. Set {VARIABLE} to a root file "
-            "system with HTCondor's packages installed; docs/development/testing.md says how to build one."
+            "system with HTCondor's packages installed; scripts/install-peers builds one."
         )
 
 

@@ -85,8 +85,16 @@ class Worker:
     def idle_job_count(self) -> int:
         return job_lookup.idle_job_count(self._collectors)
 
-    def advertise_daemon(self, host: str, running: bool, packed: str) -> None:
-        daemon_ads.advertise(self._collectors, host, running, packed)
+    def this_host(self) -> tuple[str, bool]:
+        return daemon_ads.host_name(), bool(knobs.local("HAD_LIST"))
+
+    def own_negotiator(self, last_address: str) -> str:
+        from roosterd.condor.worker import negotiator
+
+        return negotiator.on_this_host(self._collectors, last_address)
+
+    def advertise_daemon(self, running: bool, active: bool, packed: str) -> None:
+        daemon_ads.advertise(self._collectors, running, active, packed)
 
     def daemon_ads(self, with_state: bool) -> list[DaemonAd]:
         return daemon_ads.read(self._collectors, with_state)

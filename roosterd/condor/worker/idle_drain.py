@@ -63,7 +63,7 @@ def why_not_shut_down(address: str) -> str:
         return str(error)
     if any(slot.string("state") in BUSY_STATES for slot in slots):
         return "it has a claim"
-    return "" if is_drained(slots) else "it is no longer fenced"
+    return "" if is_drained(slots) else "it is no longer drained"
 
 
 def _has_sleep_order(slot: Ad) -> bool:

@@ -4,12 +4,13 @@ import time
 from collections.abc import Collection, Mapping
 from functools import partial
 
+import htcondor2
 from htcondor2 import AdType
 
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector import Collectors
-from roosterd.condor.worker.forks import Forks
-from roosterd.core.classads.ad import Ad, as_number, evaluate, is_expression
+from roosterd.condor.worker.forks import NO_ANSWER, Forks, ask_each
+from roosterd.core.classads.ad import Ad, as_number, evaluate, is_expression, quote
 from roosterd.core.classads.lists import split_list
 from roosterd.core.planner.negotiator_limits import limit_knobs, quota_knobs
 from roosterd.core.planner.snapshot import NegotiatorConfig
@@ -32,6 +33,21 @@ def only_address(collectors: Collectors) -> str:
     if len(ads) != 1:
         raise PoolError(f"the collector lists {len(ads)} negotiators, and not one")
     return ads[0].string("myaddress")
+
+
+def on_this_host(collectors: Collectors, last_address: str) -> str:
+    """The negotiator itself is asked, because its ad outlives a crash."""
+    if last_address and _is_alive(last_address):
+        return last_address
+    here = f"Machine == {quote(knobs.local('FULL_HOSTNAME'))}"
+    ads = collectors.ads(AdType.Negotiator, ["MyAddress"], here)
+    return next(filter(_is_alive, (ad.string("myaddress") for ad in ads)), "")
+
+
+def _is_alive(address: str) -> bool:
+    """A negotiator answers nothing during a long cycle, but only a dead one hangs up."""
+    answers, failures = ask_each({"": lambda: bool(htcondor2.ping(address, "READ"))}, 2.0)
+    return bool(answers) or failures[""] == NO_ANSWER
 
 
 class NegotiatorReader:

@@ -1,0 +1,82 @@
+"""Writes the man pages and the shell completion under the given folder, from the program itself."""
+
+import gzip
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from roosterd.cli.app import app
+from roosterd.settings import reference
+
+
+def commands(command: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    yield path, command
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, f"{path} {name}".strip())
+
+
+def options(command: Any) -> list[Any]:
+    return [each for each in command.params if each.param_type_name == "option"]
+
+
+def roff(text: str) -> str:
+    plain = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", " ".join(text.split())).replace("`", "")
+    return "\\&" + plain.replace("\\", "\\e").replace("-", "\\-")
+
+
+def command_page(top: Any) -> Iterator[str]:
+    yield f".TH ROOSTERD 1\n.SH NAME\nroosterd \\- {roff(top.help)}\n.SH COMMANDS"
+    for path, command in list(commands(top))[1:]:
+        arguments = [each for each in command.params if each not in options(command)]
+        names = " ".join(each.metavar or each.name.upper() for each in arguments)
+        yield f".SS {roff(f'roosterd {path} {names}')}\n{roff(command.help or '')}"
+        for each in (each for each in command.params if each.help):
+            value = "" if getattr(each, "is_flag", True) else f" {each.metavar or 'VALUE'}"
+            label = each.metavar or each.name.upper() if each in arguments else ", ".join(each.opts)
+            yield f".TP\n.B {roff(label + value)}\n{roff(each.help)}"
+    yield ".SH EXIT STATUS\n0 for done, 1 for failed, and 2 for wrong usage or configuration."
+    yield ".SH SEE ALSO\nroosterd.toml(5), and the manual in /usr/share/doc/roosterd."
+
+
+def settings_page() -> Iterator[str]:
+    yield ".TH ROOSTERD.TOML 5\n.SH NAME\nroosterd.toml \\- the settings of roosterd"
+    yield ".SH DESCRIPTION\nEvery key of /etc/roosterd/roosterd.toml is optional."
+    for line in reference.markdown().partition("| Key |")[2].splitlines()[1:]:
+        if line.startswith("## "):
+            yield f".SH {roff(line[3:])}"
+        elif line.startswith("| `"):
+            key, default, _, _, meaning = line[1:-1].split("|", 4)
+            setting = f"{key} = {default}" if default.strip() else key
+            yield f".TP\n.B {roff(setting)}\n{roff(meaning)}"
+        elif line and not line.startswith("|"):
+            yield roff(line)
+
+
+def bash_completion(top: Any) -> Iterator[str]:
+    yield '_roosterd() {\n    local words\n    case "${COMP_WORDS[*]:1:COMP_CWORD-1} " in'
+    for path, command in sorted(commands(top), key=lambda each: -len(each[0])):
+        flags = [flag for each in options(command) for flag in each.opts if flag.startswith("--")]
+        words = " ".join([*getattr(command, "commands", {}), *flags, "--help"])
+        yield f'    {f"{path!r}[[:space:]]*" if path else "*"}) words="{words}" ;;'
+    yield '    esac\n    COMPREPLY=($(compgen -W "$words" -- "${COMP_WORDS[COMP_CWORD]}"))\n}'
+    yield "complete -o default -F _roosterd roosterd"
+
+
+def main(share: Path) -> None:
+    top = typer.main.get_command(app)
+    for name, lines in {
+        "man/man1/roosterd.1.gz": command_page(top),
+        "man/man5/roosterd.toml.5.gz": settings_page(),
+        "bash-completion/completions/roosterd": bash_completion(top),
+    }.items():
+        content = "".join(f"{line}\n" for line in lines).encode()
+        (share / name).parent.mkdir(parents=True, exist_ok=True)
+        (share / name).write_bytes(gzip.compress(content, mtime=0) if ".gz" in name else content)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""`roosterd init`: the changes that set a central manager up, and their undoing."""

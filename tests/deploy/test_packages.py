@@ -1,0 +1,150 @@
+"""The packages, `init` and the Ansible role, on a fresh Debian 13 with no network."""
+
+import json
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.deploy import install_page
+from tests.deploy.install_page import CHECKOUT
+from tests.deploy.test_service import MARK, SLEEPER
+from tests.peer_helpers import need
+
+VERSION = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
+FILES = "find /etc/roosterd /etc/condor /etc/systemd/system -type f -exec md5sum {} + | sort"
+
+
+@pytest.mark.peer
+@pytest.mark.slow
+def test_the_packages_from_a_trial_to_their_removal(server, tmp_path):
+    need("rpmbuild", "cpio")
+    subprocess.run([CHECKOUT / "scripts/package", dist := tmp_path / "dist"], check=True)
+    the_rpm_suits_enterprise_linux_9(dist, tmp_path)
+    server.copy_in(dist, "/dist")
+    server.run("echo 'DAEMON_LIST = $(DAEMON_LIST) ROOSTER' > /etc/condor/config.d/60-rooster.conf")
+    server.run("systemctl start --no-block --job-mode=ignore-dependencies condor")
+    server.wait_for("condor_q -totals && pidof condor_rooster")
+    server.run(f"echo '{SLEEPER}' > /tmp/ad; condor_advertise UPDATE_STARTD_AD /tmp/ad")
+    before = installs_and_starts_nothing(server)
+    makes_a_trial(server, before)
+    takes_over_only_when_told(server)
+    upgrades(server)
+    is_undone(server, before)
+    is_removed(server)
+    ansible_sets_it_up(server)
+
+
+def the_rpm_suits_enterprise_linux_9(dist, folder):
+    """This runs the rpm's files with this host's Python 3.11, which that system has too."""
+    (rpm,) = dist.glob("roosterd-[0-9]*.rpm")
+
+    def shell(script):
+        done = subprocess.run(["bash", "-ec", script], cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    needs = {line.split()[0] for line in shell(f"rpm -qp --requires {rpm}").splitlines()}
+    assert {n for n in needs if not n.startswith(("rpmlib", "config"))} == {
+        *("/bin/sh", "python3.11", "glibc", "libstdc++", "zlib", "shadow-utils", "findutils")
+    }
+    assert shell(f"rpm -qpc {rpm}") == "/etc/roosterd/roosterd.toml\n"
+    shell(f"rpm2cpio {rpm} | cpio -id --quiet")
+    libraries = b"".join(file.read_bytes() for file in (folder / "usr/lib").rglob("*.so*"))
+    assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libraries))) <= 34
+    assert max(map(int, re.findall(rb"GLIBCXX_3\.4\.(\d+)", libraries))) <= 29
+    python = Path(shell("python3.11 -c 'import sys; print(sys.base_prefix)'").strip(), "bin")
+    shell(f"ln -sf {python}/python3.11 usr/lib/roosterd/bin/python")
+    shell(f"sed -i 's|^home.*|home = {python}|' usr/lib/roosterd/pyvenv.cfg")
+    assert VERSION in shell("usr/lib/roosterd/bin/python -I usr/bin/roosterd --version")
+    shell("CONDOR_CONFIG=/dev/null usr/lib/roosterd/bin/python -I usr/bin/roosterd config check")
+
+
+def installs_and_starts_nothing(server):
+    server.run(f"cd /dist; yes | {install_page.block('The package').splitlines()[0]}")
+    assert server.run(
+        "systemctl is-enabled roosterd || systemctl is-active roosterd", check=False
+    ).returncode
+    assert r"stop\-after" in server.out("zcat /usr/share/man/man1/roosterd.1.gz")
+    assert "max_booting" in server.out("zcat /usr/share/man/man5/roosterd.toml.5.gz")
+    typed = "COMP_WORDS=(roosterd config check --j) COMP_CWORD=3; _roosterd; echo $COMPREPLY"
+    assert (
+        server.out(f"bash -c '. /usr/share/bash-completion/completions/roosterd; {typed}'")
+        == "--json"
+    )
+    return server.out(FILES)
+
+
+def status(server, env=""):
+    return json.loads(server.out(f"runuser -u nobody -- env {env} roosterd status --json"))
+
+
+def makes_a_trial(server, before):
+    assert "n1.pool.test" in server.out("roosterd init trial --dry-run")
+    assert "give --yes" in server.run("roosterd init trial", check=False).stderr
+    assert server.out(FILES) == before
+    assert "0 errors" in server.out("roosterd init trial --yes")
+    server.wait_until(lambda: status(server)["machines"])
+    assert (status(server)["dry_run"], status(server)["machines"][0]["group"]) == (True, "n")
+    after = server.out(FILES)
+    assert "Nothing needs to change" in server.out("roosterd init trial --yes")
+    assert server.out(FILES) == after
+    assert [line for line in after.splitlines() if "/etc/condor" in line] == [
+        line for line in before.splitlines() if "/etc/condor" in line
+    ]
+
+
+def takes_over_only_when_told(server):
+    assert "--take-over" in server.out("roosterd init wake --yes")
+    assert status(server)["dry_run"] and server.out("pidof condor_rooster")
+    assert "0 errors" in server.out("roosterd init full --take-over --yes")
+    assert not status(server)["dry_run"]
+    assert server.run("pidof condor_rooster", check=False).returncode
+    server.run("roosterd drain n1 --reason fan")
+    server.wait_until(lambda: server.out(MARK) == "held")
+    elsewhere = "runuser -u nobody -- env ROOSTERD_STATE_DIR=/none roosterd status"
+    server.wait_for(f"{elsewhere} | grep 'held by root: fan'")
+
+
+def upgrades(server):
+    server.run("echo '# mine' >> /etc/roosterd/roosterd.toml")
+    files, pid = server.out(FILES), server.out("systemctl show roosterd --property MainPID")
+    server.run("dpkg-deb -R /dist/roosterd_*.deb /opt/next")
+    server.run("sed -i '/^Version/s/$/+1/' /opt/next/DEBIAN/control")
+    server.run("dpkg-deb -Znone -b /opt/next; apt-get install -y /opt/next.deb; rm -r /opt/next*")
+    assert server.out("systemctl show roosterd --property MainPID") != pid
+    assert (server.out(FILES), status(server)["machines"][0]["hold"]["reason"]) == (files, "fan")
+    server.run("sed -i '$d' /etc/roosterd/roosterd.toml")
+
+
+def is_undone(server, before):
+    assert "still held" in server.run("roosterd init --undo --yes", check=False).stderr
+    server.run("roosterd init --undo --yes")
+    server.wait_for("pidof condor_rooster")
+    assert (server.out(FILES), server.out(MARK)) == (before, "undefined")
+    assert "Nothing needs to change" in server.out("roosterd init --undo --yes")
+
+
+def is_removed(server):
+    server.run("systemctl start roosterd; apt-get remove -y roosterd")
+    assert server.run("systemctl is-active roosterd", check=False).returncode
+    server.run("test ! -e /usr/lib/roosterd -a -e /var/lib/roosterd/roosterd.db")
+    server.run("apt-get purge -y roosterd; test ! -e /var/lib/roosterd -a ! -e /etc/roosterd")
+
+
+def ansible_sets_it_up(server):
+    server.run("python3 -m venv /opt/ansible")
+    server.run("/opt/ansible/bin/pip install --no-index -f /wheels ansible-core")
+    server.run("printf '[central_managers]\\ncm\\n[execute_nodes]\\ncm\\n' > /tmp/hosts")
+    values = {"roosterd_packages": "/dist", "roosterd_use": "full", "roosterd_take_over": True}
+    values |= {"roosterd_settings": "[rooster]\nmax_booting = 7\n", "ansible_become": False}
+    play = "LC_ALL=C.UTF-8 /opt/ansible/bin/ansible-playbook -c local -i /tmp/hosts"
+    play += f" /source/packages/ansible/site.yml -e '{json.dumps(values)}'"
+    server.run(play)
+    assert "changed=0" in server.out(play)
+    assert not status(server)["dry_run"]
+    assert re.search(r"max_booting +7", server.out("roosterd config show"))
+    assert "roosterd@*" in server.out("condor_config_val STARTD.ALLOW_ADMINISTRATOR")
+    assert "Roosterd" in server.out("condor_config_val START")

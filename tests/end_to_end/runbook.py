@@ -1,0 +1,50 @@
+"""Runs a runbook's commands in turn, and holds their output against the page.
+
+With RECORD_RUNBOOKS=1, the page gets the output instead. Lines may then be cut from it by hand.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from tests.realpool.daemon import PROGRAM
+
+FOLDER = Path(__file__).parents[2] / "docs/runbooks"
+_COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
+_VARIES = re.compile(r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b|\d[\d.,:dhms-]*|^(Now|In \w+):")
+
+
+def _pattern(line):
+    """Times and counts differ from run to run, and ... stands for any text."""
+    parts = " ".join(_VARIES.sub("...", line.strip()).split()).split("...")
+    return ".*".join(map(re.escape, parts))
+
+
+class Runbook:
+    def __init__(self, name, daemon):
+        self._file, self._daemon, self._done = FOLDER / f"{name}.md", daemon, 0
+
+    def settings(self):
+        return re.search(r"```toml\n(.*?)```", self._file.read_text(), re.DOTALL)[1]
+
+    def run(self, count=1):
+        for _ in range(count):
+            page = self._file.read_text()
+            step, self._done = list(_COMMAND.finditer(page))[self._done], self._done + 1
+            printed = self._output(step[1])
+            if os.environ.get("RECORD_RUNBOOKS"):
+                self._file.write_text(page[: step.start(2)] + printed + page[step.end(2) :])
+                continue
+            flat = "\n".join(" ".join(line.split()) for line in printed.splitlines())
+            for line in step[2].splitlines():
+                assert re.search(_pattern(line), flat), f"{step[1]}: no {line!r} in\n{printed}"
+
+    def finish(self):
+        self.run(len(_COMMAND.findall(self._file.read_text())) - self._done)
+
+    def _output(self, command):
+        pool, config = self._daemon.pool, self._daemon.config_file
+        path = f"PATH={pool.dir}/bin:{PROGRAM.parent}:$PATH; export ROOSTERD_CONFIG={config}"
+        script = f"{path}; {command.replace('/tmp/', f'{pool.dir}/')} 2>&1"
+        printed = pool.run(["sh", "-c", script], timeout=300).stdout
+        return printed.replace(str(config.parent), "/etc/roosterd").replace(str(pool.dir), "/tmp")
