@@ -22,8 +22,8 @@ from roosterd.errors import PoolError, StoreError
 from roosterd.process import in_thread
 
 _CHECK_EVERY = 2.0
-_LEASE = 10.0
-_WAIT_FOR_A_LEASE = 15.0
+_LEASE = 8.0
+_WAIT_FOR_A_LEASE = _LEASE + _CHECK_EVERY
 
 
 def _now() -> float:

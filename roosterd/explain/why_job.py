@@ -31,7 +31,7 @@ from roosterd.explain.job_status import STATUSES, not_waiting, unmade_jobs
 from roosterd.explain.messages import JobReason
 
 _MAX_NEVER_SEEN = 1000
-_LONG_QUEUE = 2000
+_LONG_QUEUE, _LONG_WITHOUT_A_DAEMON = 2000, 10_000
 _ALONE = "this is planned for the job alone, so other idle jobs may come first"
 _FROM_RECORDS = {Reason.QUARANTINED, Reason.BACKOFF, Reason.HELD, Reason.MISSING}
 # Only a plan tells which machines are out of use for these reasons.
@@ -80,8 +80,9 @@ class _IdleJobs:
         if not jobs:
             return
         session, last = self._session, self._session.last_plan
-        idle = last.idle_jobs if last.at else await session.pool.idle_job_count()
-        self._alone = isinstance(session, RemoteSession) or idle > _LONG_QUEUE
+        self._alone = isinstance(session, RemoteSession) or last.idle_jobs > _LONG_QUEUE
+        if not (self._alone or last.at):
+            self._alone = await session.pool.idle_job_count() > _LONG_WITHOUT_A_DAEMON
         await session.query_pool([(job.id.schedd, job.ad) for job in jobs] if self._alone else None)
         self._input, self._cached_ads = session.engine.planner_input()
 
@@ -125,7 +126,9 @@ class _IdleJobs:
         answer = idle_reasons.explain(facts)
         never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []
         evidence = [*answer.evidence, *_of_the_farm(facts, status, never_seen)]
-        more = {"job_class": key, "never_seen": never_seen[:_MAX_NEVER_SEEN]}
+        # A plan for the job alone has a class that no other plan knows.
+        job_class = verdict.job_class if verdict else "" if self._alone else key
+        more = {"job_class": job_class, "never_seen": never_seen[:_MAX_NEVER_SEEN]}
         return replace(answer, evidence=evidence, facts=more | dict(answer.facts))
 
     def _daemons_verdict(self, job: FoundJob, fitting: MatchAnalysis) -> JobVerdict | None:

@@ -14,7 +14,9 @@ from tests.deploy.test_service import MARK, SLEEPER
 from tests.peer_helpers import need
 
 VERSION = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
-FILES = "find /etc/roosterd /etc/condor /etc/systemd/system -type f -exec md5sum {} + | sort"
+FILES = """
+cd /etc; find roosterd condor systemd/system -type f ! -name known_hosts -exec md5sum {} + | sort
+"""
 
 
 @pytest.mark.peer
@@ -91,8 +93,8 @@ def makes_a_trial(server, before):
     after = server.out(FILES)
     assert "Nothing needs to change" in server.out("roosterd init trial --yes")
     assert server.out(FILES) == after
-    assert [line for line in after.splitlines() if "/etc/condor" in line] == [
-        line for line in before.splitlines() if "/etc/condor" in line
+    assert [line for line in after.splitlines() if " condor/" in line] == [
+        line for line in before.splitlines() if " condor/" in line
     ]
 
 
@@ -104,7 +106,8 @@ def takes_over_only_when_told(server):
     assert server.run("pidof condor_rooster", check=False).returncode
     server.run("roosterd drain n1 --reason fan")
     server.wait_until(lambda: server.out(MARK) == "held")
-    elsewhere = "runuser -u nobody -- env ROOSTERD_STATE_DIR=/none roosterd status"
+    as_documented = "_CONDOR_SEC_FS_ENFORCE_CHANNEL_BINDING=false ROOSTERD_STATE_DIR=/none"
+    elsewhere = f"runuser -u nobody -- env {as_documented} roosterd status"
     server.wait_for(f"{elsewhere} | grep 'held by root: fan'")
 
 

@@ -40,7 +40,7 @@ def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
 
     faults = examine(daemon)
     assert faults.keys() == {
-        *("rights_mark", "persistent_ad_log", "absent_requirements"),
+        *("rights_mark", "rights_own_ad", "persistent_ad_log", "absent_requirements"),
         *("condor_rooster", "sleeper_rank", "versions"),
     }
     assert "roosterd@pool.test lacks NEGOTIATOR" in faults["rights_mark"]
@@ -56,7 +56,7 @@ def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
     assert examine(daemon).keys() == {"collector", "pool"}
 
 
-def test_the_least_token_wakes_and_marks_and_can_do_nothing_else(make_pool):
+def test_the_least_token_wakes_and_marks_and_administers_nothing(make_pool):
     pool = make_pool(MANAGER)
     large = pool.add_node("large", cpus=4)
     small, dead = pool.add_sleepers("small dead", boot=1)
@@ -76,9 +76,10 @@ def test_the_least_token_wakes_and_marks_and_can_do_nothing_else(make_pool):
     assert dead.slots() == []
 
     assert may(pool, token, "NEGOTIATOR", "-type", "collector")
-    for right in ("WRITE", "ADMINISTRATOR", "DAEMON", "ADVERTISE_STARTD"):
-        assert not may(pool, token, right, "-type", "collector")
-    assert not may(pool, token, "NEGOTIATOR", "-type", "schedd")
+    assert may(pool, token, "DAEMON", "-type", "collector")
+    assert not may(pool, token, "ADMINISTRATOR", "-type", "collector")
+    for right in ("NEGOTIATOR", "DAEMON", "ADMINISTRATOR"):
+        assert not may(pool, token, right, "-type", "schedd")
 
     daemon.stop()
     daemon.cli("release", "--all-marks")

@@ -1,10 +1,11 @@
 """Two central managers under a real condor_had, each with its roosterd."""
 
-import time
+import signal
 
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, logged, settings
 from tests.end_to_end.test_maintenance import DROP_IN, await_gate
 from tests.realpool.daemon import Roosterd
+from tests.realpool.sandbox import send
 
 HAD = """
 HAD_LIST = cm2.pool.test:9618, cm.pool.test:9618
@@ -37,7 +38,7 @@ def test_the_standby_takes_over_with_holds_and_quarantines_and_gives_back(make_p
     pool = make_pool(HAD, collectors=2)
     primary_host = pool.collectors[1].host
     held = pool.add_node("held", config=DROP_IN)
-    dead, good = pool.add_sleepers(["dead", "good"])
+    dead, good = pool.add_sleepers(["dead", "good"], config=DROP_IN)
     dead.dead = True
     toml = settings('timeout = "12s"\nmax_failures = 1')
     primary, backup = OnHost(pool, pool.dir / "primary", toml, None), pool.roosterd(toml)
@@ -57,11 +58,10 @@ def test_the_standby_takes_over_with_holds_and_quarantines_and_gives_back(make_p
     assert not [line for event in SENT for line in logged(backup, event) if "machine" in line]
 
     primary.kill()
-    primary_host.cut()
-    lost_at, packets = time.time(), len(dead.packets)
+    send(primary_host._processes(), signal.SIGKILL)
+    packets = len(dead.packets)
     pool.submit()
     pool.wait_until(lambda: standby_of(backup) is None, what="the standby has taken over")
-    print(f"took over after {time.time() - lost_at:.0f} s")
     await_starts(pool, 1)
     status = backup.json("status")
     by_name = {machine["name"]: machine for machine in status["machines"]}

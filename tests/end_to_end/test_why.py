@@ -251,7 +251,7 @@ def test_the_two_ways_in_which_preemption_disappoints(make_pool):
     gates = {g["gate"]: g["outcome"] for g in await_verdict(wide, "parent_mismatch")["gates"]}
     assert (gates["preemption_requirements"], gates["match"]) == ("passed", "failed")
     assert await_verdict(preferred, "claim_reuse")["machine"] == reused.name
-    shown = reader.run("why", wide).stdout
+    shown = reader.run("why", wide, "--verbose").stdout
     assert "the final match is made on the partitionable slot" in shown.splitlines()[0]
     assert "match: SHUT" in shown
     assert not preempting.started(pool) & {wide, preferred}
