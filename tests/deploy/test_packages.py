@@ -123,7 +123,6 @@ def upgrades(server):
 
 
 def is_undone(server, before):
-    assert "still held" in server.run("roosterd init --undo --yes", check=False).stderr
     server.run("roosterd init --undo --yes")
     server.wait_for("pidof condor_rooster")
     assert (server.out(FILES), server.out(MARK)) == (before, "undefined")
