@@ -111,5 +111,5 @@ def _next(use: str, is_trial: bool) -> list[str]:
         lines.append(
             "Holds need the package roosterd-node on each node, and a restart of its startd."
         )
-        lines.append("Power-down stays off until a group has a sleep_method.")
+        lines.append("Power-down stays off until a group has sleep_method and sleep_after.")
     return lines

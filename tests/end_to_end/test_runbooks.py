@@ -55,14 +55,12 @@ def test_a_dead_machine_a_new_board_the_lab_and_the_report(pool):
 
 def test_patch_day_a_power_cut_a_heat_wave_and_a_retirement(pool):
     nodes = [pool.add_node(name, bmc=True, config=DROP_IN) for name in ("node1", "node2")]
-    ssh = f'[ "$2" = patch ] || echo bmc reset > {pool.dir}/${{1%%.*}}/wire'
+    ssh = f'[ "$2" != reboot ] || echo bmc reset > {pool.dir}/${{1%%.*}}/wire'
     pool.sandbox.write("bin/ssh", f"#!/bin/sh\n{ssh}\n", 0o755)
     daemon = pool.roosterd(start=False)
     heat, bmc = Runbook("heat-wave", daemon), nodes[0].bmc
-    login = (
-        f'bmc = "{{host}}-ipmi"\nbmc_user = "{bmc.user}"\nbmc_password_file = "{bmc.password_file}"'
-    )
-    daemon.configure(settings(more=heat.settings() + login))
+    daemon.config_file.with_name("bmc.secret").write_text(Path(bmc.password_file).read_text())
+    daemon.configure(settings(more=heat.settings().replace("admin", bmc.user)))
     daemon.start()
     for node in nodes:
         await_gate(daemon, node, "open")
