@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.end_to_end.helpers import await_starts, await_state, settings
+from tests.end_to_end.helpers import await_plans, await_starts, await_state, settings
 from tests.end_to_end.runbook import FOLDER, Runbook
 from tests.end_to_end.test_maintenance import DROP_IN, await_gate
 
@@ -71,4 +71,5 @@ def test_patch_day_a_power_cut_a_heat_wave_and_a_retirement(pool):
     heat.finish()
     daemon.cli("resume")
     Runbook("retiring-a-node", daemon).finish()
+    await_plans(daemon, 2)
     assert [machine["name"] for machine in daemon.status()["machines"]] == [nodes[0].name]

@@ -7,6 +7,7 @@ from roosterd.core.lifecycle.wake_queue import call_off
 from roosterd.core.model import Machine
 
 _RETRY = 10.0
+_LAST_ADS = 15.0  # The ads of a machine that has just gone down may still be on their way.
 
 
 def retire(pool: PoolState, machine: Machine, by: str) -> CommandResult:
@@ -24,6 +25,8 @@ def proceed(pool: PoolState) -> None:
             continue
         if machine.state is State.UP:
             on_result(pool, machine, "it has come up")
+        elif pool.polled_at[name] < machine.slept_at + _LAST_ADS:
+            continue
         elif name not in pool.statuses:
             pool.record(EventKind.FORGOTTEN, machine, EventReason.RETIRED, by=machine.retired_by)
             pool.remove(name)
