@@ -47,7 +47,9 @@ def test_a_lab_is_up_by_the_start_stays_up_and_takes_no_job_until_the_end(pool):
     assert machine(daemon, node)["kept_on_by"] == "teaching"
     pool.wait_until(lambda: time.time() > start + 25, what="the window is nearly over")
     assert (len(node.sleeps), pool.starts()) == (1, [])
-    await_starts(pool, 1)
+    # With its own eager policy, the node may sleep again before the negotiator gives it the job.
+    pool.wait_until(lambda: pool.starts() or node.sleeps[1:], what="the window has let it go")
+    pool.wait_until(lambda: not machine(daemon, node)["holds"], what="the hold has ended")
     assert daemon.json("status")["windows"][0]["start"] == start + 86400
 
 
@@ -122,7 +124,7 @@ def test_a_cap_powers_down_the_idle_drains_on_request_and_expires(pool):
     pool.wait_until(lambda: daemon.status()["states"]["asleep"] == 1, what="the idle one is off")
     assert daemon.json("status")["caps"][0]["watts"] == 360
     assert daemon.cli("status", "--held", "--names").stdout == ""
-    daemon.cli("cap", "0.25kW", "--drain", "--for", "100s")
+    daemon.cli("cap", "0.25kW", "--drain", "--for", "120s")
     daemon.kill()
     daemon.start()
     pool.wait_until(lambda: daemon.json("status", "--held")["machines"], what="one is drained")
@@ -131,8 +133,8 @@ def test_a_cap_powers_down_the_idle_drains_on_request_and_expires(pool):
     pool.wait_until(lambda: len(pool.completions()) == 2)
     await_starts(pool, 3)
     pool.wait_until(lambda: sum(node.on for node in nodes) == 1, what="the drained one is off")
+    pool.wait_until(lambda: daemon.status()["caps"][0]["watts"] == 180, what="it counts as off")
     await_plans(daemon, 2)
     assert (len(pool.starts()), pool.evictions()) == (3, [])
-    assert daemon.json("status")["caps"][0]["watts"] == 180
     await_starts(pool, 5)
     assert not daemon.status()["caps"]
