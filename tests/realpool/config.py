@@ -67,13 +67,14 @@ MASTER_NEGOTIATOR_BACKOFF_CONSTANT = 3600
 MASTER_SCHEDD_BACKOFF_CONSTANT = 3600
 """
 
+# UPDATE_INTERVAL is HTCondor's own, so the collector knows as little as at a real site.
 NODE = """
 DAEMON_LIST = MASTER STARTD
 NUM_CPUS = {cpus}
 MEMORY = {memory}
 {slots}
 RUNBENCHMARKS = false
-UPDATE_INTERVAL = 3
+CONSOLE_DEVICES = ..{dir}/keyboard
 STARTER_LIST = STARTER
 FILETRANSFER_PLUGINS = $(LIBEXEC)/data_plugin
 JAVA =

@@ -26,6 +26,8 @@ class Host:
         for folder in ("", "log", "spool", "execute", "lock"):
             (self.disk / folder).mkdir(parents=True)
             os.chown(self.disk / folder, *pool.condor_ids)
+        (self.dir / "loadavg").touch()
+        self.set_load(0.0)
         pool.sandbox.resolve(self.name, self.address)
         if self.network:
             self._plug_in()
@@ -43,6 +45,11 @@ class Host:
                 'address add {self.address}/24 broadcast + dev eth0' | ip -n {self.network} -b -
         """
         self.pool.sandbox.run(["sh", "-ec", script])
+
+    def set_load(self, load):
+        """Set what /proc/loadavg says on this host, which does not show the tests' own load."""
+        with (self.dir / "loadavg").open("r+") as file:
+            file.write(f"{load:06.2f} {load:06.2f} {load:06.2f} 1/100 100\n")
 
     def move(self, address=None):
         """Take another address. Do this while the host is off."""
@@ -73,8 +80,9 @@ class Host:
             if stale.name.endswith(("_address", "shared_port_ad")):
                 stale.unlink()
         own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        own_load = 'mount --bind "$0" /proc/loadavg && exec /usr/sbin/condor_master -f'
         self._power = self.pool.sandbox.spawn(
-            [*own_processes, f"--root={CHROOT}", "/usr/sbin/condor_master", "-f"]
+            [*own_processes, f"--root={CHROOT}", "sh", "-c", own_load, self.dir / "loadavg"]
             if self.network
             else ["chroot", CHROOT, "/usr/sbin/condor_master", "-f"],
             self.disk / "log/console",

@@ -67,7 +67,9 @@ class Node(Host):
 
     def _config_text(self):
         slots = config.STATIC if self.static else config.PARTITIONABLE
-        self.role = config.NODE.format(cpus=self.cpus, memory=self.memory, slots=slots)
+        self.role = config.NODE.format(
+            cpus=self.cpus, memory=self.memory, slots=slots, dir=self.dir
+        )
         # Last, so that no test can bring back the plug-in that suspends the real machine.
         safety = f"HIBERNATION_PLUGIN = {self.dir}/plugin\nENABLE_KERNEL_TUNING = false\n"
         return f"{super()._config_text()}{self._sleep_order}\n{safety}"
@@ -87,6 +89,18 @@ class Node(Host):
     @property
     def magic_packet(self):
         return b"\xff" * 6 + bytes.fromhex(self.mac.replace(":", "")) * 16
+
+    def owner_arrives(self):
+        """Type on the keyboard until `owner_leaves`. It shows with `use POLICY : Desktop`."""
+        self._date_keyboard(time.time() + 86400)  # HTCondor takes a time to come for this moment.
+
+    def owner_leaves(self):
+        """Leave the keyboard as if it had not been touched for an hour."""
+        self._date_keyboard(time.time() - 3600)
+
+    def _date_keyboard(self, at):
+        (self.dir / "keyboard").touch()
+        os.utime(self.dir / "keyboard", (at, at))
 
     def power_on(self):
         """Press the button: boot or resume after `boot` seconds. No effect while it has power."""
