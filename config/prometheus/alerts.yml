@@ -49,6 +49,13 @@ groups:
           summary: A BMC, plug or command seems to switch another machine, and is not used
           description: Run `roosterd doctor`, correct it, then `roosterd release --device HOST`.
 
+      - alert: RoosterdNameConflict
+        expr: roosterd_machine_conditions{condition="conflict"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Two hosts claim one machine's name, so roosterd stops neither
+          description: Run `roosterd status`, which gives their addresses, and rename one.
+
       - alert: RoosterdManyWakesFailing
         expr: |
           sum without (method, outcome) (increase(roosterd_wakes_total{outcome=~"failed|excused"}[1h])) >= 5

@@ -116,5 +116,9 @@ def sleep(
     risky = RiskyOrder(daemon.sleep, "power down", (CommandResult.STOPPING,), needless)
     with order(as_json) as outcome:
         reply = risky.carry_out(outcome, patterns, yes, dry_run)
+        names = having(reply, CommandResult.STOPPING) if reply else []
+        for machine in daemon.status_of(names) if names else []:
+            if machine["in_use_by"]:
+                say(f"{machine['name']}: in use: {machine['in_use_by']}", "yellow")
         if reply and not no_wait:
-            outcome.follow(daemon, having(reply, CommandResult.STOPPING), follow_machines.stopped)
+            outcome.follow(daemon, names, follow_machines.stopped)

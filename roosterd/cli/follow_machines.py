@@ -7,10 +7,12 @@ from typing import NamedTuple
 from roosterd.cli import output
 from roosterd.control.client import ControlClient, NoDaemon
 from roosterd.control.replies import MachineReport
-from roosterd.core.enums import EventKind, Gate, Limit, State
+from roosterd.core.enums import EventKind, Gate, Limit, State, Want
+from roosterd.core.setting_declaration import DAY
 from roosterd.explain import messages
 from roosterd.explain.event_text import phrase
 from roosterd.explain.formatting import counted
+from roosterd.explain.intent_text import because, doubt_text
 
 _POLL_INTERVAL = 0.5
 _RESTART_WAIT = 60.0  # Commands are stored, so a restart of the daemon is worth waiting for.
@@ -83,36 +85,63 @@ def held(machine: MachineReport, _daemon: ControlClient) -> Milestone:
         return Milestone("closing its gate")
     if running := machine["jobs_running"]:
         return Milestone(f"held; {counted(running, 'job')} still running", True)
-    return Milestone("held; empty", True)
+    return Milestone("held; empty" if machine["empty"] else "held", True)
 
 
 def emptied(machine: MachineReport, daemon: ControlClient) -> Milestone:
     step = held(machine, daemon)
     if machine["state"] == State.MISSING and machine["hold"]:
         return Milestone("it is missing, so roosterd cannot tell what runs there", False)
-    if step.succeeded and machine["jobs_running"]:
+    if not step.succeeded or machine["state"] != State.UP:
+        return step
+    if machine["jobs_running"]:
         return Milestone(f"{step.line}: {', '.join(machine['job_ids']) or 'not reported yet'}")
-    return step
+    if not machine["empty"]:
+        why = doubt_text(machine["doubt"]) if machine["doubt"] else "asking its startd"
+        return Milestone(f"held; not proven empty: {why}")
+    return Milestone(step.line + _in_use(machine), True)
 
 
 def switched_off(machine: MachineReport, daemon: ControlClient) -> Milestone:
     step, hold = emptied(machine, daemon), machine["hold"]
+    if machine["state"] == State.UP and hold and (machine["stopping"] or step.succeeded):
+        undone = None if machine["stopping"] else _undone(machine, daemon, hold["since"])
+        return undone or Milestone(f"held; empty; {_powering_down(machine)}")
     if step.succeeded and machine["state"] == State.WAKING:
         return Milestone("held while waking; it is powered down once it is up")
-    if step.succeeded and hold and machine["state"] == State.UP:
-        undone = None if machine["stopping"] else _undone(machine, daemon, hold["since"])
-        return undone or Milestone("held; empty; powering down")
+    if step.succeeded and hold:
+        return Milestone(step.line + _was_in_use(machine, daemon, hold["since"]), True)
     return step
 
 
 def stopped(machine: MachineReport, daemon: ControlClient) -> Milestone:
     if machine["stopping"]:
-        return Milestone("powering down")
+        return Milestone(_powering_down(machine))
     if machine["state"] == State.MISSING:
         return Milestone("it left the pool, but its BMC never said that it is off", False)
     if machine["state"] != State.UP:
-        return Milestone("asleep", True)
+        return Milestone("asleep" + _was_in_use(machine, daemon, machine["since"] - DAY), True)
     return _undone(machine, daemon, machine["since"]) or Milestone("it is up again", False)
+
+
+def _powering_down(machine: MachineReport) -> str:
+    if (intent := machine["intent"]) and intent["want"] != Want.OFF:
+        return f"not powered down yet, because {because(intent)}"
+    return "powering down" + _in_use(machine)
+
+
+def _in_use(machine: MachineReport) -> str:
+    return f"; in use: {machine['in_use_by']}" if machine["in_use_by"] else ""
+
+
+def _was_in_use(machine: MachineReport, daemon: ControlClient, since: float) -> str:
+    """Says who was at the machine when its last power-down went ahead."""
+    for event in reversed(daemon.events([machine["name"]], since)):
+        if event["kind"] == EventKind.IN_USE:
+            return f"; it was in use: {event['detail']['message']}"
+        if event["kind"] in (EventKind.STOPPING, EventKind.UP):
+            break
+    return ""
 
 
 def _undone(machine: MachineReport, daemon: ControlClient, since: float) -> Milestone | None:

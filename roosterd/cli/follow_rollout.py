@@ -16,10 +16,10 @@ from roosterd.cli.output import Styled, complain, say
 from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.core.enums import State
 from roosterd.explain.formatting import counted
+from roosterd.explain.intent_text import doubt_text
 from roosterd.explain.messages import LIMIT, MAINTENANCE_STAGE
 from roosterd.inventory.hostlist import fold
 from roosterd.maintain.command_lines import OPTIONS, CommandLines
-from roosterd.maintain.records import other_holds
 from roosterd.maintain.rollout import Rollout
 
 _STYLES = {Stage.DONE: "green", Stage.FAILED: "red", Stage.SKIPPED: "yellow"}
@@ -29,9 +29,10 @@ def preview(outcome: Outcome, rollout: Rollout, lines: Mapping[str, CommandLines
     records, machines = rollout.records, {}
     if rollout.ends:
         say(f"{fold(rollout.ends)}: done already")
+    skipped = records.daemon.would_skip(rollout.in_order(), records.reason)
     for name in rollout.in_order():
-        if others := other_holds(records.machines[name], records.reason):
-            say(f"{name}: would be skipped: it is held for another reason: {others[0]['reason']}")
+        if name in skipped:
+            say(f"{name}: would be skipped: {skipped[name]}")
             continue
         machines[name] = {OPTIONS[stage].lstrip("-"): argv for stage, argv in lines[name].items()}
         say(f"{name}: would run {', then '.join(map(shlex.join, lines[name].values()))}")
@@ -74,6 +75,10 @@ def _rows(rollout: Rollout) -> Iterator[tuple[str, Stage, str]]:
             detail = LIMIT[wake["waits_for"]].text if wake["waits_for"] else "waking"
         elif machine["state"] == State.UP and machine["jobs_running"]:
             detail = f"{counted(machine['jobs_running'], 'job')} still running"
+        elif machine["doubt"] and turn.stage is not Stage.REBOOTING:
+            detail = doubt_text(machine["doubt"])
+        elif machine["in_use_by"]:
+            detail = f"in use: {machine['in_use_by']}"
         yield name, turn.stage, detail
     for name, end in rollout.ends.items():
         yield name, end.stage, end.output.partition("\n")[0]

@@ -25,7 +25,7 @@ from roosterd.cli.orders import confirm, may_ask, order
 from roosterd.cli.output import complain, say
 from roosterd.control.replies import WindowsReply
 from roosterd.control.requests import ControlCommand, RequestFields
-from roosterd.core.enums import EventReason, GateStage
+from roosterd.core.enums import Condition, GateStage, Why
 from roosterd.errors import RequestError
 from roosterd.explain.formatting import counted, weekday_and_time
 from roosterd.inventory.hostlist import fold
@@ -35,9 +35,11 @@ if TYPE_CHECKING:
 
 _OBSTACLES: dict[str, str] = {
     GateStage.NOT_INSTALLED: "no drop-in, so jobs go on starting there",
-    EventReason.NO_SLEEP_METHOD: "no way to power down; give the group a sleep_method, "
+    Why.NO_SLEEP_METHOD: "no way to power down; give the group a sleep_method, "
     "or switch them off yourself",
-    EventReason.CANNOT_BE_WOKEN: "no usable MAC and no other method, so they stay off afterwards",
+    Why.CANNOT_BE_WOKEN: "no usable MAC and no other method, so they stay off afterwards",
+    Condition.CONFLICT: "two hosts claim the name, so roosterd stops neither",
+    Condition.IN_USE: "in use outside HTCondor just now, and powered down all the same",
 }
 _MOST_ROWS = 50
 
@@ -63,8 +65,13 @@ def outage(
         ),
     ] = None,
     evict: Annotated[
-        bool, typer.Option("--evict", help="EVICT the jobs that have not finished in time.")
-    ] = False,
+        bool,
+        typer.Option(
+            "--evict/--no-evict",
+            help="EVICT the jobs that have not finished in time, or leave their machines on, "
+            "where those have their own supply.",
+        ),
+    ] = True,
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Call outages off, or end them.")
     ] = False,
@@ -95,7 +102,7 @@ def outage(
         windows.describe(outcome, preview)
         _warn(preview, jobs.notes)
         added = preview["added"]
-        hit = jobs.hit_by((added and added["powers_down_from"]) or fields["start"])
+        hit = jobs.hit_by((added and (added["evicts_from"] or added["powers_down_from"])) or now)
         _print_jobs(hit, evict, all_known=not jobs.notes)
         outcome.fields |= {"jobs": [job._asdict() for job in hit], "notes": jobs.notes}
         if dry_run:
@@ -128,9 +135,9 @@ def _print_jobs(jobs: list["JobAtRisk"], evict: bool, all_known: bool) -> None:
         say("No job that runs now would be hit." if all_known else "No known job would be hit.")
         return
     fate = (
-        "They are EVICTED then."
+        "They are EVICTED then, with time to checkpoint; --no-evict leaves their machines on."
         if evict
-        else "Their machines stay on until they finish, or lose power; --evict evicts them in time."
+        else "Their machines stay on until they finish, or lose power."
     )
     say(f"{counted(len(jobs), 'running job')} may not finish before the power-down. {fate}")
     rows = [

@@ -22,7 +22,7 @@ from roosterd.cli.options import (
 )
 from roosterd.cli.output import text
 from roosterd.control.replies import MachineReport, StatusReply, WakeReport, holds_of
-from roosterd.core.enums import Mark, State
+from roosterd.core.enums import Mark, State, Want, Why
 from roosterd.errors import RequestError
 from roosterd.explain import messages
 from roosterd.explain.formatting import (
@@ -34,6 +34,7 @@ from roosterd.explain.formatting import (
     jobs_by_user,
     moment,
 )
+from roosterd.explain.intent_text import because, doubt_text, while_up
 from roosterd.explain.trial_text import trial_lines
 from roosterd.explain.window_text import cap_line, maintenance_line, window_line
 from roosterd.inventory.hostlist import fold
@@ -49,6 +50,10 @@ STYLES: dict[str, str] = {
     State.UP: "green",
     State.ASLEEP: "dim",
 }
+_SHOWN_OTHERWISE = (
+    *(Why.MAINTENANCE_COMMAND, Why.MAINTENANCE, Why.MAINTENANCE_FAILED, Why.KEPT_ON),
+    *(Why.NOT_IDLE, Why.HELD, Why.DEVICE_IN_DOUBT, Why.NO_SLEEP_METHOD),
+)
 _MOST_ROWS, _MOST_WINDOWS = 2000, 20
 
 
@@ -186,8 +191,8 @@ def details(machine: MachineReport, now: float) -> Iterator[str]:
         yield doubt
     if failure := machine["gate_failure"]:
         yield f"GATE FAILS: {messages.GATE_STAGE[failure].text}"
-    if machine["stopping"]:
-        yield "powering down"
+    if machine["state"] == State.UP:
+        yield from _intent(machine)
     if machine["jobs_running"]:
         yield f"{counted(machine['jobs_running'], 'job')} running"
     if wake := machine["wake"]:
@@ -203,6 +208,22 @@ def details(machine: MachineReport, now: float) -> Iterator[str]:
         yield f"{what} in {duration(machine['retry_at'] - now)}"
     if machine["mark"] == Mark.SHADOWING:
         yield "hidden, so that jobs go to machines that are up"
+
+
+def _intent(machine: MachineReport) -> Iterator[str]:
+    intent, doubt = machine["intent"], machine["doubt"]
+    why = intent["why"] if intent else None
+    if intent and why == Why.CONFLICT:
+        yield f"CONFLICT: {because(intent)}"
+        return
+    if intent and machine["stopping"] and intent["want"] == Want.OFF:
+        yield "powering down"
+    elif intent and why not in _SHOWN_OTHERWISE:
+        yield while_up(intent)
+    if machine["in_use_by"] and why != Why.IN_USE:
+        yield f"in use: {machine['in_use_by']}"
+    if doubt:
+        yield f"not proven empty: {doubt_text(doubt)}"
 
 
 def _wake(wake: WakeReport, now: float) -> Iterator[str]:

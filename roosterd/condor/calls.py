@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from roosterd.core.analysis.preemption import Preemption
     from roosterd.core.classads.ad import Ad
     from roosterd.core.collector_view import CachedAds, CollectorView
+    from roosterd.core.inspection import Inspection
+    from roosterd.core.model import Startd
     from roosterd.core.planner.job_class import RuntimeKey
     from roosterd.core.planner.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
@@ -138,17 +140,14 @@ class WorkerCalls(Protocol):
     def ask_startd(self, request: StartdRequest) -> StartdResult:
         """Carries out a request. A failure is told in the result, not raised."""
 
-    def why_not_cut(self, machine: str) -> str:
-        """Returns "" only if it has no live ad, and every schedd says that no job runs on it."""
-
-    def why_not_shut_down(self, address: str) -> str:
-        """Returns "" only if the startd itself says that it has the idle drain and no claim."""
+    def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
+        """Asks these startds, any other that the collector shows on the host, and the schedds."""
 
     def startd_answers(self, address: str) -> bool:
         """Asks the startd itself whether it runs."""
 
-    def publish_gate(self, address: str) -> None:
-        """Has the startd update the collector, which older ones omit after a cron job's output."""
+    def publish_gate(self, addresses: Sequence[str]) -> None:
+        """Has the startds update the collector, which older ones omit after a cron job's output."""
 
     def schedd_names(self) -> list[str]:
         """Returns the schedds that the collector lists, and raises PoolError if there is none."""

@@ -91,7 +91,7 @@ class CondorPool:
         result = await self._ask_startd(request)
         if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE, StartdOp.STAY_AWAKE):
             await asyncio.sleep(_UPDATE_TIME)
-            await self._publish_gate(request.address)
+            await self._publish_gate(request.addresses)
         return result
 
     _query_pool = _remote(WorkerCalls.query_pool, queries=5)
@@ -102,8 +102,7 @@ class CondorPool:
     _restore_ads = _remote(WorkerCalls.restore_ads, _Role.COLLECTOR_WRITER, queries=3)
     long_form = _remote(WorkerCalls.long_form, _Role.COLLECTOR_WRITER, queries=2)
     _ask_startd = _remote(WorkerCalls.ask_startd, _Role.STARTD_CLIENT, 1, more=_CONFIRMATION)
-    why_not_cut = _remote(WorkerCalls.why_not_cut, _Role.STARTD_CLIENT, queries=3)
-    why_not_shut_down = _remote(WorkerCalls.why_not_shut_down, _Role.STARTD_CLIENT, queries=2)
+    inspect = _remote(WorkerCalls.inspect, _Role.STARTD_CLIENT, queries=5)
     startd_answers = _remote(WorkerCalls.startd_answers, _Role.STARTD_CLIENT, queries=2)
     _publish_gate = _remote(WorkerCalls.publish_gate, _Role.STARTD_CLIENT, queries=2)
     advertise_daemon = _remote(WorkerCalls.advertise_daemon, _Role.ADVERTISER, queries=2)

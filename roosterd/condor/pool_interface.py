@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from roosterd.core.actions import Marking, StartdRequest, StartdResult
 from roosterd.core.collector_view import CachedAds, CollectorView
+from roosterd.core.inspection import Inspection
+from roosterd.core.model import Startd
 from roosterd.core.planner.plan import Plan, PlannerInput
 
 if TYPE_CHECKING:
@@ -41,8 +43,6 @@ class Pool(Protocol):
 
     async def long_form(self, machine: str, packed_ads: bytes | None) -> str: ...
 
-    async def why_not_cut(self, machine: str) -> str: ...
-
-    async def why_not_shut_down(self, address: str) -> str: ...
+    async def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection: ...
 
     async def startd_answers(self, address: str) -> bool: ...

@@ -16,9 +16,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from roosterd.control import reports
-from roosterd.core.enums import EventKind, GateStage, Limit, State
+from roosterd.core.enums import EventKind, GateStage, Limit, State, Want, Why
 from roosterd.core.lifecycle import like_machines, windows
+from roosterd.core.lifecycle.intent import intent_of
 from roosterd.core.lifecycle.macs import usable_methods
+from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Event, GlobalState, Machine, Nic, Wake, Window
 from roosterd.core.policy import MachineRules, Policy
@@ -57,6 +59,8 @@ class AdvertisedState:
     machines: Sequence[Machine] = ()  # A machine that is simply up or asleep has no record.
     waits: Mapping[str, Limit] = field(default_factory=dict)
     alike: Sequence[Alike] = ()
+    # Only the daemon's plan tells why each machine that is up and idle stays so.
+    intents: Sequence[tuple[Want, Why, Sequence[str]]] = ()
     last_plan: LastPlan = field(default_factory=LastPlan)
     events: Sequence[tuple[int, Event]] = ()
     events_since: float = 0.0  # Earlier events are left out.
@@ -81,10 +85,20 @@ def of(engine: Engine, troubles: Sequence[Mapping[str, object]]) -> AdvertisedSt
         global_state=replace(pool.global_state, ended_wakes=(), results=(), stops=()),
         machines=[_public(pool, m) if n < _MOST_DETAILS else m for n, m in enumerate(notable)],
         waits=dict(pool.waits),
+        intents=_intents(pool),
         last_plan=LastPlan.of(pool.plan),
         events=[(n, _without_message(e)) for n, e in events if e.kind not in _PRIVATE_EVENTS],
         events_since=events[0][1].at if events and events[0][0] > 1 else 0.0,
     )
+
+
+def _intents(pool: PoolState) -> list[tuple[Want, Why, Sequence[str]]]:
+    facts, names = PoolFacts(pool), defaultdict(list)
+    for machine in pool.in_state(State.UP):
+        if not machine.jobs_running:
+            want, why, _ = intent_of(facts, machine)
+            names[want, why].append(machine.name)
+    return [(want, why, sorted(own)) for (want, why), own in sorted(names.items())]
 
 
 def _notable(pool: PoolState) -> Iterator[Machine]:
@@ -93,7 +107,7 @@ def _notable(pool: PoolState) -> Iterator[Machine]:
         is_in_its_ad = seen and seen.version and machine.state in (State.UP, State.ASLEEP)
         has_more = machine.holds or machine.power_down or machine.maintenance or machine.diagnosis
         is_ordered = machine.gate_stage is not GateStage.UNTOUCHED or machine.wrong_device
-        if not is_in_its_ad or has_more or machine.retired_by or is_ordered:
+        if not is_in_its_ad or has_more or machine.finding or machine.retired_by or is_ordered:
             yield machine
 
 
@@ -115,7 +129,7 @@ def _public(pool: PoolState, machine: Machine) -> Machine:
     """The output of an administrator's commands is not for everyone."""
     records = (replace(r, output=r.output.partition("\n")[0]) for r in machine.maintenance)
     boot_time = like_machines.usual_boot(pool, machine) or pool.boot_times.get((), 0.0)
-    return replace(machine, maintenance=tuple(records), boot_time=boot_time, nic=Nic())
+    return replace(machine, maintenance=tuple(records), boot_time=boot_time, nic=Nic(), startds=())
 
 
 def _without_message(event: Event) -> Event:
@@ -146,6 +160,7 @@ def _ever_smaller(state: AdvertisedState) -> Iterator[AdvertisedState]:
                 events_since=events[0][1].at if state.events[details:] else state.events_since,
             )
         )
+    yield (smaller := replace(smaller, intents=()))
     yield (smaller := replace(smaller, rules=(), is_partial=True))
     short = replace(
         state.global_state, windows=(), starts=(), class_backoffs=(), submitter_backoffs=()

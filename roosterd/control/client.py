@@ -157,11 +157,26 @@ class ControlClient:
     def retire(self, hosts: list[str], preview: bool = False) -> replies.OrderReply:
         return self._order(replies.OrderReply, ControlCommand.RETIRE, {"hosts": hosts}, preview)
 
+    def status_of(self, names: list[str]) -> list[replies.MachineReport]:
+        """Leaves out the machines that roosterd no longer knows."""
+        return self.call(replies.StatusReply, ControlCommand.STATUS, names=names)["machines"]
+
     def maintain(
-        self, hosts: list[str], reason: str, stage: MaintenanceStage | None, output: str = ""
+        self,
+        names: list[str],
+        reason: str,
+        stage: MaintenanceStage | None,
+        output: str = "",
+        timeout: float = 0.0,
     ) -> replies.OrderReply:
-        step = RequestFields(hosts=hosts, reason=reason, stage=stage, output=output)
+        step = RequestFields(names=names, reason=reason, stage=stage, output=output)
+        step["command_timeout"] = timeout
         return self.call(replies.OrderReply, ControlCommand.MAINTAIN, **step)
+
+    def would_skip(self, names: list[str], reason: str) -> dict[str, str]:
+        """Returns why `maintain` would skip each of those machines that it would."""
+        fields = RequestFields(names=names, reason=reason)
+        return self._order(replies.SkippedReply, ControlCommand.MAINTAIN, fields, True)["skipped"]
 
     def window(
         self, command: ControlCommand, fields: RequestFields, preview: bool = False

@@ -21,7 +21,7 @@ def names_in(
 ) -> list[str] | None:
     """Returns the machines that the request selects, or None if it has no selection."""
     if request.hosts is None:
-        return None
+        return request.names
     is_status = request.command is ControlCommand.STATUS
     return chosen(config, machines, request.hosts, with_never_seen=is_status)
 

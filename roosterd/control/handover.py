@@ -52,7 +52,7 @@ async def _undrain(
         why = "it was told to shut down, which would kill a new job"
         done.drained[name] = f"{why}; run this again in {left + 1:.0f} s"
         return
-    request = StartdRequest(name, StartdOp.CANCEL_DRAIN, seen.address)
+    request = StartdRequest(name, StartdOp.CANCEL_DRAIN, tuple(s.address for s in seen.startds))
     if error := (await session.pool.ask_startd(request, None)).error:
         done.drained[name] = error
     else:

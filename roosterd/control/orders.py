@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from roosterd.control import reports, window_requests
-from roosterd.control.replies import OrderReply, Reply
+from roosterd.control.replies import OrderReply, Reply, SkippedReply
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.core.enums import CommandResult
@@ -28,7 +28,7 @@ _PLAIN_ORDERS = {
 _MAKE_A_RECORD = (ControlCommand.WAKE, ControlCommand.CHECK, ControlCommand.DRAIN)
 _WITH_PREVIEW = (
     *(ControlCommand.DRAIN, ControlCommand.SLEEP, ControlCommand.RETIRE),
-    *(ControlCommand.OUTAGE, ControlCommand.CAP),
+    *(ControlCommand.OUTAGE, ControlCommand.CAP, ControlCommand.MAINTAIN),
 )
 
 
@@ -49,6 +49,10 @@ def preview(
     pool.now = engine.clock.now()
     if order.command in window_requests.COMMANDS:
         return window_requests.answer(pool, order, names, by)
+    if order.command is ControlCommand.MAINTAIN:
+        machines = filter(None, map(pool.machines.get, names or ()))
+        causes = {m.name: maintenance.why_skipped(pool, m, order.reason) for m in machines}
+        return SkippedReply(skipped={name: why for name, why in causes.items() if why})
     _make_records(pool, order, names or ())
     if pool.machines.keys() != engine.machine_names:
         pool.policy = config.policy(pool.machines.keys())
@@ -79,7 +83,8 @@ def _order(pool: PoolState, machine: Machine, request: ValidRequest, by: str) ->
     if request.command is ControlCommand.RELEASE_HOLD:
         return commands.release_hold(pool, machine, by, request.reason)
     if request.command is ControlCommand.MAINTAIN:
-        return maintenance.advance(pool, machine, request.reason, by, request.stage, request.output)
+        step = request.stage, request.output, request.command_timeout
+        return maintenance.advance(pool, machine, request.reason, by, *step)
     if request.command is not ControlCommand.DRAIN:
         return _PLAIN_ORDERS[request.command](pool, machine, by)
     evict_at = 0.0 if request.evict_after is None else pool.now + request.evict_after

@@ -15,9 +15,10 @@ from roosterd.control import advertised_state, reports
 from roosterd.control.advertised_state import AdvertisedState
 from roosterd.control.chosen_machines import chosen_by_rules
 from roosterd.control.client import NoDaemon
-from roosterd.control.replies import EventsReply, Reply, StatusReply
+from roosterd.control.replies import EventsReply, IntentReport, Reply, StatusReply
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
+from roosterd.core.enums import State, Want, Why
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Event, Window
 from roosterd.core.policy import CalendarEntry, Policy, TimeSpan
@@ -64,7 +65,10 @@ class RemoteSession(ReadOnlySession):
 
     def status(self, names: Collection[str] | None, most: int | None = None) -> StatusReply:
         report: dict[str, Any] = {**reports.status(self.engine, names, most), **self.state.overview}
+        intents = {name: (want, why) for want, why, own in self.state.intents for name in own}
         for machine in report["machines"]:
+            if machine["state"] == State.UP and not machine["jobs_running"]:
+                machine["intent"] = _daemons_intent(machine["intent"], intents.get(machine["name"]))
             machine |= {"boots": None, "failed_wakes": None, "since": machine["since"] or None}
         remote = {"host": self.ad.host, "heard": self.ad.heard, "notes": self.notes}
         return cast(StatusReply, report | {"running": self.ad.running, "remote": remote})
@@ -73,6 +77,16 @@ class RemoteSession(ReadOnlySession):
         reply = reports.events(self.engine, names, since, after_id)
         reply["known_since"] = self.state.events_since
         return reply
+
+
+def _daemons_intent(own: IntentReport | None, told: tuple[Want, Why] | None) -> IntentReport | None:
+    """The intent that is worked out here lacks the plan, but has the particulars if it agrees."""
+    if not told:
+        return None
+    want, why = told
+    if own and own["why"] == why:
+        return own
+    return {"want": want, "why": why, "until": None, "detail": ""}
 
 
 @asynccontextmanager

@@ -65,6 +65,7 @@ class WindowReport(TypedDict):
     wakes_from: float | None
     powers_down_from: float | None
     evict: bool
+    evicts_from: float | None
     spares: int | None
     max_watts: float | None
     drain_to_cap: bool
@@ -80,10 +81,27 @@ class CapReport(TypedDict):
     until: float | None
 
 
+class IntentReport(TypedDict):
+    want: enums.Want
+    why: enums.Why
+    until: float | None
+    detail: str
+
+
+class DoubtReport(TypedDict):
+    kind: enums.Doubt
+    detail: str
+
+
 class MachineReport(TypedDict):
     name: str
     state: enums.State
     since: float
+    condition: enums.Condition | None  # Only a machine that is up has one.
+    intent: IntentReport | None  # This is None where the daemon's plan is needed and unknown.
+    in_use_by: str | None  # This says who or what uses the machine outside HTCondor.
+    empty: bool  # The machine is held, and is proven to have no job.
+    doubt: DoubtReport | None  # The last inspection found this against that proof.
     group: str
     mac: str | None
     jobs_running: int
@@ -261,6 +279,10 @@ class OrderReply(TypedDict):
     lifted: NotRequired[dict[str, list[HoldReport]]]
     holds: NotRequired[dict[str, list[HoldReport]]]
     running: NotRequired[bool]  # The field is there, and false, if no daemon took the order.
+
+
+class SkippedReply(TypedDict):
+    skipped: dict[str, str]
 
 
 class WindowsReply(TypedDict):

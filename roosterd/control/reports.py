@@ -7,20 +7,22 @@ from typing import cast
 
 from roosterd.control import replies, window_reports
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import CounterName, Disagreement, Limit, Reason, State
+from roosterd.core.enums import CounterName, Disagreement, Doubt, Limit, Reason, State, Why
 from roosterd.core.lifecycle import (
     breaker,
+    emptiness,
     like_machines,
     observe,
     power_caps,
-    power_down_choice,
     unused_wakes,
-    windows,
 )
+from roosterd.core.lifecycle.condition import condition, in_use_by
+from roosterd.core.lifecycle.intent import Intent, intent_of
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
+from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake, Window
+from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake
 from roosterd.core.planner.plan import ClassResult, Observation, Plan
 from roosterd.engine.engine import Engine
 from roosterd.settings.config import Config
@@ -40,11 +42,7 @@ def status(
     """With `most`, lists only so many machines, and first those that need attention."""
     pool, counters = engine.pool_state, engine.store.counters()
     pool.now = engine.clock.now()  # The windows and the caps are those of this moment.
-    kept_on = windows.kept_on(pool)
-    paused_by, expected = (
-        pool.global_state.paused_by,
-        power_down_choice.up_for_expected_demand(pool),
-    )
+    facts, paused_by = PoolFacts(pool), pool.global_state.paused_by
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
@@ -65,7 +63,7 @@ def status(
         "disagreements": _disagreements(pool.plan)[:_MAX_DISAGREEMENTS],
         "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
         "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
-        "machines": [_machine(pool, pool.machines[n], expected, kept_on.get(n)) for n in shown],
+        "machines": [_machine(facts, pool.machines[name]) for name in shown],
         "windows": window_reports.windows_of(pool, names),
         "caps": window_reports.caps(pool),
         "running": False,  # The daemon replaces these two fields.
@@ -130,18 +128,34 @@ def disagreement(user: str, seen: Sequence[Observation]) -> replies.Disagreement
 
 
 def attention(machine: Machine) -> int:
-    return -1 if machine.holds or machine.wrong_device else _BY_ATTENTION.index(machine.state)
+    if machine.holds or machine.wrong_device or emptiness.has_doubt(machine, Doubt.CONFLICT):
+        return -1
+    return _BY_ATTENTION.index(machine.state)
 
 
-def _machine(
-    pool: PoolState, machine: Machine, expected: Collection[str], window: Window | None
-) -> replies.MachineReport:
+def intent_report(intent: Intent) -> replies.IntentReport:
+    until, detail = intent.terms.until or None, intent.terms.detail
+    return {"want": intent.want, "why": intent.why, "until": until, "detail": detail}
+
+
+def _machine(facts: PoolFacts, machine: Machine) -> replies.MachineReport:
+    pool, intent, finding = facts.pool, intent_of(facts, machine), machine.finding
     wake, seen = machine.wake, pool.statuses.get(machine.name)
+    is_unknown = intent.why is Why.POOL_UNKNOWN and not pool.plan
+    window = None if intent.why is Why.OUTAGE else facts.kept_on.get(machine.name)
+    doubt: replies.DoubtReport | None = None
+    if finding and finding.doubt:
+        doubt = {"kind": finding.doubt, "detail": finding.detail}
     waits_for, boot_time = pool.waits.get(machine.name), like_machines.expected_boot(pool, machine)
     return {
         "name": machine.name,
         "state": machine.state,
         "since": machine.since,
+        "condition": condition(pool, machine),
+        "intent": None if is_unknown else intent_report(intent),
+        "in_use_by": in_use_by(pool, machine) or None,
+        "empty": emptiness.is_proven_empty(pool, machine),
+        "doubt": doubt,
         "group": pool.rules(machine).group,
         "mac": mac_of(pool, machine),
         "jobs_running": machine.jobs_running,
@@ -157,7 +171,7 @@ def _machine(
         "holds": holds(machine.holds),
         "device_doubt": _device_doubt(pool, machine),
         "stopping": machine.power_down.reason if machine.power_down else None,
-        "expected_demand": machine.name in expected,
+        "expected_demand": intent.why is Why.EXPECTED,
         "kept_on_by": window.name if window else None,
         "stays_awake": bool(seen and seen.live and (seen.awake_until or 0) > pool.now),
         "maintenance": list(map(_maintenance, machine.maintenance)),
@@ -318,6 +332,7 @@ def readings(engine: Engine) -> Readings:
         held=sum(machine.hold is not None for machine in machines),
         missing_held=Counter(pool.rules(m).group for m in pool.in_state(State.MISSING) if m.holds),
         gates_failing=sum(bool(machine.gate_failure) for machine in machines),
+        conditions=Counter(filter(None, (condition(pool, m) for m in pool.in_state(State.UP)))),
         devices_in_doubt=sum(bool(_device_doubt(pool, machine)) for machine in machines),
         idle_jobs=idle_jobs(pool),
         disagreements=disagreements,

@@ -64,6 +64,7 @@ class RequestFields(TypedDict, total=False):
     """The fields that a client may send. `validation.py` has their limits and defaults."""
 
     hosts: list[str] | None  # These patterns make a selection. None stands for every machine.
+    names: list[str]  # These full names stand for a selection, and may be of machines now gone.
     order: ControlCommand
     keys: list[str]  # These are the keys of job classes, or the full names of machines.
     reason: str
@@ -71,6 +72,7 @@ class RequestFields(TypedDict, total=False):
     evict_after: float | None
     stage: MaintenanceStage | None
     output: str
+    command_timeout: float
     start: float
     end: float
     drain_before: float

@@ -16,6 +16,7 @@ class ValidRequest(BaseModel):
 
     command: ControlCommand
     hosts: Annotated[list[_Text], Field(max_length=50_000, fail_fast=True)] | None = None
+    names: Annotated[list[_Text], Field(max_length=50_000, fail_fast=True)] | None = None
     order: ControlCommand | None = None
     keys: list[_Text] = Field(default_factory=list, max_length=1000, fail_fast=True)
     reason: str = Field(default="", max_length=500)
@@ -23,6 +24,7 @@ class ValidRequest(BaseModel):
     evict_after: float | None = Field(default=None, ge=0, le=1e9)
     stage: MaintenanceStage | None = None
     output: _Text = ""
+    command_timeout: float = Field(default=0.0, ge=0)
     start: float = Field(default=0.0, ge=0, le=1e10)
     end: float = Field(default=0.0, ge=0, le=1e10)
     drain_before: float = Field(default=0.0, ge=0, le=1e9)

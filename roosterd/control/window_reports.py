@@ -34,6 +34,7 @@ def window_report(pool: PoolState, window: Window) -> WindowReport:
         "wakes_from": windows.wakes_from(pool, window) if window.keep_on else None,
         "powers_down_from": windows.powers_down_from(pool, window) if is_outage else None,
         "evict": window.evict,
+        "evicts_from": windows.evicts_from(pool, window) if window.evict else None,
         "spares": window.spares,
         "max_watts": window.max_watts or None,
         "drain_to_cap": window.drain_to_cap,
@@ -44,15 +45,15 @@ def caps(pool: PoolState) -> list[CapReport]:
     return [_cap(pool, cap) for cap in power_caps.caps(pool)]
 
 
-def _cap(pool: PoolState, cap: power_caps.Cap) -> CapReport:
+def _cap(pool: PoolState, cap: Window) -> CapReport:
     machines = power_caps.powered(pool, cap)
     draws = [power_caps.draw(pool, machine) for machine in machines]
     return {
         "name": cap.name,
-        "max_watts": cap.watts,
+        "max_watts": cap.max_watts,
         "watts": round(sum(draws), 1),
         "watts_read": round(sum(power_caps.reading(pool, m) or 0.0 for m in machines), 1),
         "without_watts": draws.count(0.0),
-        "drain_to_cap": cap.drains,
-        "until": cap.until or None,
+        "drain_to_cap": cap.drain_to_cap,
+        "until": cap.end or None,
     }

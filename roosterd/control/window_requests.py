@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from roosterd.control.replies import WindowsReply
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.control.window_reports import window_report
-from roosterd.core.enums import EventReason, Gate, GateStage, WindowKind
+from roosterd.core.collector_view import DEFAULT_VACATE_TIME
+from roosterd.core.enums import Condition, Gate, GateStage, Why, WindowKind
 from roosterd.core.lifecycle import power_caps, window_orders, windows
+from roosterd.core.lifecycle.condition import condition
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Window
@@ -41,7 +44,7 @@ def answer(
     make = _outage if request.command is ControlCommand.OUTAGE else _cap
     window = make(pool, request, hosts, chosen, by)
     removed = window_orders.add(pool, window)
-    if len(pool.global_state.windows) > window_orders.MAX_WINDOWS:
+    if len(window_orders.not_over(pool)) > window_orders.MAX_WINDOWS:
         limit = window_orders.MAX_WINDOWS
         raise RequestError(f"there are {limit} outages and caps, the limit; cancel some", 2)
     return {
@@ -57,7 +60,7 @@ def _outage(
     """The jobs have their time before the power-downs begin."""
     if not (request.start and request.end):
         raise RequestError("an outage needs a start and an end", 2)
-    return Window(
+    outage = Window(
         WindowKind.OUTAGE,
         request.reason or "power cut",
         hosts,
@@ -66,9 +69,18 @@ def _outage(
         start=request.start,
         end=request.end,
         no_jobs=True,
-        drain_before=request.drain_before + windows.time_to_power_down(pool),
         evict=request.evict,
     )
+    evict_before = _time_to_evict(pool, outage) if request.evict else 0.0
+    drain_before = max(request.drain_before + windows.time_to_power_down(pool), evict_before)
+    return replace(outage, drain_before=drain_before, evict_before=evict_before)
+
+
+def _time_to_evict(pool: PoolState, outage: Window) -> float:
+    """Jobs get their whole time to checkpoint, but on short notice get its first half to end."""
+    statuses = (pool.statuses.get(machine.name) for machine in windows.machines_of(pool, outage))
+    longest = max((seen.vacate_time for seen in statuses if seen), default=DEFAULT_VACATE_TIME)
+    return min(longest + pool.policy.sleep_timeout, (outage.start - pool.now) // 2)
 
 
 def _cap(
@@ -97,8 +109,10 @@ def _obstacles(pool: PoolState, window: Window) -> dict[str, list[str]]:
     for machine in windows.machines_of(pool, window):
         lacks = {
             GateStage.NOT_INSTALLED: machine.gate is Gate.NONE,
-            EventReason.NO_SLEEP_METHOD: not pool.outage_sleep_method(machine),
-            EventReason.CANNOT_BE_WOKEN: not usable_methods(pool, machine),
+            Why.NO_SLEEP_METHOD: not pool.outage_sleep_method(machine),
+            Why.CANNOT_BE_WOKEN: not usable_methods(pool, machine),
+            Condition.CONFLICT: condition(pool, machine) is Condition.CONFLICT,
+            Condition.IN_USE: condition(pool, machine) is Condition.IN_USE,
         }
         for code in filter(lacks.get, lacks):
             found[code].append(machine.name)

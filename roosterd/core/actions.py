@@ -13,7 +13,7 @@ from roosterd.core.model import Nic
 
 @dataclass(frozen=True, slots=True)
 class PowerRequest:
-    """This request goes to a device. The executor checks the pool again before SHUTDOWN or CUT."""
+    """This request goes to a device. The executor inspects the machine before SHUTDOWN or CUT."""
 
     machine: str
     op: PowerOp
@@ -50,7 +50,7 @@ class StartdOp(StrEnum):
     OPEN_GATE = auto()
     EVICT = auto()
     IDLE_DRAIN = "fence"
-    DRAIN_AND_HIBERNATE = "fence_and_hibernate"
+    HIBERNATE = "fence_and_hibernate"
     CANCEL_DRAIN = "unfence"
     STAY_AWAKE = auto()
     RESTORE_AD = auto()
@@ -59,13 +59,18 @@ class StartdOp(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class StartdRequest:
-    """This request goes to a machine's startd, or to the collector on its behalf."""
+    """This request goes to each of a machine's startds, or to the collector on their behalf."""
 
     machine: str
     op: StartdOp
-    address: str = ""
+    addresses: tuple[str, ...] = ()
     note: str = ""
     until: int = 0  # An order to stay awake lapses at this time.
+
+
+@dataclass(frozen=True, slots=True)
+class InspectionRequest:
+    machine: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,4 +94,4 @@ class MarkRequest:
     wanted: Mapping[str, Marking]
 
 
-Action = PowerRequest | StartdRequest | MarkRequest
+Action = PowerRequest | StartdRequest | InspectionRequest | MarkRequest

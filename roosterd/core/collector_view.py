@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.enums import Gate, Mark
-from roosterd.core.model import Nic, Rounding
+from roosterd.core.model import Nic, Rounding, Startd
+
+DEFAULT_VACATE_TIME = 600.0  # This is HTCondor's default of MachineMaxVacateTime.
 
 
 class MachineStatus(NamedTuple):
@@ -19,7 +21,13 @@ class MachineStatus(NamedTuple):
     version: str = ""  # The version changes when the whole ads are worth fetching again.
     nic: Nic = Nic()
     hardware: str = ""
-    own_address: bool = True  # A cloned ad's address names another host.
+    startds: tuple[Startd, ...] = ()  # These have live ads, on whatever host.
+    conflict: bool = False  # The ads show that two hosts have been up at once under this name.
+    alias: str = ""  # The ad's address names this other host, as that of a cloned ad does.
+    hibernated: bool = False  # The ad is one that a startd sent as it went to sleep.
+    has_owner: bool = False
+    foreign_drain: bool = False
+    vacate_time: float = DEFAULT_VACATE_TIME  # An evicted job gets so long to checkpoint.
     wakeable: bool = True  # The startd found wake-on-LAN turned on, or does not say.
     jobs_running: int = 0
     job_ids: tuple[str, ...] = ()  # The first few running jobs are listed, with their users.

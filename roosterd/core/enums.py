@@ -16,6 +16,80 @@ class State(StrEnum):
     MISSING = auto()
 
 
+class Condition(StrEnum):
+    """A machine that is up has one condition. Only one that is ready is ever stopped unasked."""
+
+    READY = auto()
+    STARTING = auto()  # Its gate is closed for the boot delay.
+    IN_USE = auto()  # Its owner, or work outside HTCondor, has it.
+    DRAINED = auto()  # Somebody else's drain has it.
+    UNREACHABLE = auto()  # It has an ad, and its startd does not answer.
+    CONFLICT = auto()  # Two hosts claim its name.
+
+
+class Want(StrEnum):
+    """roosterd wants a machine to be on, to be off, or to be left as it is."""
+
+    ON = auto()
+    OFF = auto()
+    AS_IS = auto()
+
+
+class Why(StrEnum):
+    """Each rule of `lifecycle/intent.py` has one of these codes."""
+
+    POWERING_DOWN = auto()
+    RETIRED = auto()
+    MAINTENANCE_COMMAND = auto()
+    WAKE_COMMAND = auto()
+    OUTAGE = auto()
+    MAINTENANCE = auto()
+    KEPT_ON = auto()
+    RESTORE = auto()
+    DRAINED = auto()
+    MAINTENANCE_FAILED = auto()
+    CONFLICT = auto()
+    OVER_CAP = auto()
+    NOT_IDLE = auto()
+    NEEDED = auto()
+    NO_SLEEP_METHOD = auto()
+    DEVICE_IN_DOUBT = auto()
+    CANNOT_BE_WOKEN = auto()
+    POOL_UNKNOWN = auto()
+    WARM_SPARE = auto()
+    SLEEP_COMMAND = auto()
+    HELD = auto()
+    IN_USE = auto()
+    NOT_READY = auto()
+    DONE = auto()
+    PAUSED = auto()
+    NO_SLEEP_AFTER = auto()
+    WAKING_FAILS = auto()
+    EXPECTED = auto()
+    NOT_YET = auto()
+    IDLE = auto()
+    PLANNED = auto()
+    TRIAL = auto()
+    CHECK = auto()
+    WAKES_FAILED = auto()
+    MISSING = auto()
+    NOT_NEEDED = auto()
+
+
+class Doubt(StrEnum):
+    """A doubt says why a machine is not proven empty."""
+
+    CONFLICT = auto()
+    UNREACHABLE = auto()
+    NOT_IDLE = auto()  # A startd has a claim.
+    TAKES_JOBS = auto()
+    SCHEDD_HAS_JOB = auto()
+    SCHEDD_SILENT = auto()
+    MAINTENANCE_COMMAND = auto()
+    IN_USE = auto()
+    STARTD_RUNS = auto()  # Power is cut only where no startd runs.
+
+
 class Cause(StrEnum):
     """A cause says why a wake exists."""
 
@@ -127,7 +201,7 @@ class GateStage(StrEnum):
 
 
 class PowerDownStage(StrEnum):
-    WAITING = auto()  # An administrator asked for the power-down, and it has not had its turn.
+    WAITING = auto()  # The power-down was asked for, and has not had its turn.
     DRAINING = auto()  # The startd was asked to drain if it is idle.
     DRAINED = auto()
     ORDERED = auto()  # The machine was told to shut down or to hibernate.
@@ -269,6 +343,7 @@ class CommandResult(StrEnum):
     NOT_IDLE = auto()
     NO_SLEEP_METHOD = auto()
     CANNOT_BE_WOKEN = auto()
+    CONFLICT = auto()
     PAUSED = auto()
     ALREADY_PAUSED = auto()
     RESUMED = auto()
@@ -378,6 +453,9 @@ class EventKind(StrEnum):
     WINDOW_CANCELLED = auto()
     NOT_KEPT_AWAKE = auto()
     NOT_RETIRED = auto()
+    NOT_RESTORED = auto()
+    CONFLICT = auto()
+    IN_USE = auto()  # An administrator's order stops a machine at which someone works.
     TOOK_OVER = auto()
     STOOD_DOWN = auto()
     WOULD_WAKE = auto()  # Only a dry run has this event.
@@ -425,21 +503,9 @@ class EventReason(StrEnum):
     FAILURES = auto()
     DEADLINE = auto()
 
-    # A power-down began or was undone.
-    IDLE = auto()
-    DRAINED = auto()
-    NOT_IDLE = auto()
-    NEEDED = auto()
-    WARM_SPARE = auto()
-    EXPECTED = auto()
+    # A power-down began or was undone. Its other reasons are a Why or a Doubt.
     CHECKED = auto()
     MAINTAINED = auto()
-    OUTAGE = auto()
-    OVER_CAP = auto()
-    KEPT_ON = auto()
-    POOL_UNKNOWN = auto()
-    NO_SLEEP_METHOD = auto()
-    CANNOT_BE_WOKEN = auto()
     DRAIN_FAILED = "fence_failed"
     DID_NOT_GO_DOWN = auto()
 

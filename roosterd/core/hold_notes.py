@@ -22,8 +22,17 @@ def holds_in_note(note: str, now: float) -> list[Hold]:
 
 def is_for(hold: Hold, reason: str) -> bool:
     """Letter case and spacing do not count. A hold that was read back begins with a name."""
-    own = plain(hold.reason).casefold()
-    return plain(reason).casefold() in (own, own if hold.by else own.split(": ", 1)[-1])
+    own = folded(hold.reason)
+    return folded(reason) in (own, own if hold.by else own.split(": ", 1)[-1])
+
+
+def is_same_reason(one: str, other: str) -> bool:
+    return folded(one) == folded(other)
+
+
+def folded(reason: str) -> str:
+    """Returns the spelling in which reasons are compared."""
+    return plain(reason).casefold()
 
 
 def plain(text: str) -> str:

@@ -4,7 +4,7 @@ The database holds these records as JSON under their field names. Renaming a fie
 a migration in `store/migrations.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
@@ -14,6 +14,7 @@ from roosterd.core.enums import (
     Cause,
     Device,
     Diagnosis,
+    Doubt,
     EventKind,
     Gate,
     GateStage,
@@ -22,6 +23,7 @@ from roosterd.core.enums import (
     PowerDownStage,
     PowerState,
     State,
+    Why,
     WindowKind,
 )
 
@@ -36,6 +38,7 @@ DEFAULT_ROUNDING = ("", "", "")
 _GATE_IN_ORDER = (GateStage.UNTOUCHED, GateStage.HOLDING, GateStage.OPENING)
 
 KIND_LENGTH = 8
+BY_COMMAND = "command by "  # The reason of a power-down for `roosterd sleep` begins so.
 
 
 def kind_of(job_class: str) -> str:
@@ -50,6 +53,18 @@ class Nic(NamedTuple):
     broadcast: str | None = None
     port: int = 9
     address: str | None = None  # With a mask of /31 or /32, `broadcast` is this too.
+
+
+class Startd(NamedTuple):
+    """One condor_startd. A host may run several, and two hosts may claim one machine's name."""
+
+    name: str  # The names of its slots end with this, after their first "@".
+    host: str  # The host is an IP address.
+    address: str
+
+    def is_same(self, other: "Startd") -> bool:
+        """A startd gets another address at each start."""
+        return (self.name, self.host) == (other.name, other.host)
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +159,11 @@ class Window:
     spares: int | None = None
     max_watts: float = 0.0
     drain_to_cap: bool = False
+    evict_before: float = 0.0  # An outage's jobs need so long before its start to checkpoint.
+    # The window is not deleted before this time, which follows the steps of the clock. So a clock
+    # that is wrong for a while cannot end it for good.
+    kept_until: Instant = 0.0
+    has_ended: bool = False  # roosterd has done what is due at the window's end.
 
     def covers(self, name: str) -> bool:
         """A command may have named the machine by its short name before it had an ad."""
@@ -161,6 +181,8 @@ class Maintenance:
     output: str = ""  # The text says why the machine failed or was skipped.
     was_asleep: bool = False
     startd: int = 0  # This startd ran when the reboot was ordered.
+    was_begun: bool = False  # The machine was held for this reason before its turn began.
+    until: Instant = 0.0  # The stage's command is killed by this time. 0 is unknown.
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +192,25 @@ class PowerDown:
     reason: str
     stage: PowerDownStage = PowerDownStage.WAITING
     deadline: Instant = 0.0
+
+    @property
+    def is_by_command(self) -> bool:
+        return self.reason.startswith(BY_COMMAND)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Says whether an administrator asked for this very stop."""
+        return self.is_by_command or self.reason in (Why.DRAINED, Why.OUTAGE)
+
+
+@dataclass(frozen=True, slots=True)
+class MachineFinding:
+    """The last inspection found this against stopping the machine, as have all since `since`."""
+
+    since: Instant
+    doubt: Doubt | None = None
+    detail: str = ""  # The detail explains the doubt.
+    user: str = ""  # This says who or what uses the machine outside HTCondor.
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,6 +277,9 @@ class Machine:
     wrong_device: Device | None = None  # This device seems to switch another machine.
     maintenance: tuple[Maintenance, ...] = ()
     restore_at: float = 0.0  # The machine was up before an outage, and is woken from this time on.
+    power_due: Instant = 0.0  # An outage ended then, and the machine has not come up since.
+    startds: tuple[Startd, ...] = ()  # These were known when the collector last showed the machine.
+    finding: MachineFinding | None = None
     retired_by: str = ""  # With a name here, the machine is forgotten once its ads are gone.
 
     @property
@@ -245,6 +289,12 @@ class Machine:
 
     def is_held_for(self, source: WindowKind) -> bool:
         return any(hold.source is source for hold in self.holds)
+
+    def maintenance_in(self, stages: Collection[MaintenanceStage]) -> Maintenance | None:
+        for record in self.maintenance:
+            if record.stage in stages:
+                return record
+        return None
 
     @property
     def hold(self) -> Hold | None:

@@ -71,11 +71,14 @@ class MachineRules:
     priority: int = live_key("opt_in.priority", 0, ge=-MILLION, le=MILLION)
     """Higher ones wake first and sleep last. This beats rooster.rank and the least waste."""
     sleep_method: SleepMethod | None = live_key("opt_in.sleep_method", None)
-    """How roosterd may shut an idle machine down: $sleep_methods. Work outside HTCondor is not
-    seen, and ends with it."""
+    """How roosterd may shut an idle machine down: $sleep_methods. Work outside HTCondor ends with
+    it, unless it shows as load."""
     sleep_after: IdleTime = live_key("opt_in.sleep_after", 0.0)
     """The idle time before it does so unasked; 0 is never, and "auto" goes by expected demand. Too
     short, and jobs wait for boots."""
+    idle_load: float = live_key("opt_in.idle_load", 0.5, gt=0, le=MILLION)
+    """A load average from outside HTCondor that reaches this keeps a machine on. Raise it only
+    where an idle machine shows load, or real work is shut down."""
     max_unhibernate: int = live_key("group.max_unhibernate", 0, ge=0, le=MILLION)
     """New wakes in this group in any one rooster.interval. 0 is no limit on the inrush."""
     max_booting: int = live_key("group.max_booting", 0, ge=0, le=MILLION)

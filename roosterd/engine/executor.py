@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from roosterd.condor.pool_interface import Pool
 from roosterd.core.actions import (
     Action,
+    InspectionRequest,
     LastCheck,
     MarkRequest,
     PowerRequest,
@@ -18,20 +20,24 @@ from roosterd.core.actions import (
 )
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums import Diagnosis, PowerOp, PowerState
+from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import reconcile
 from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Startd
 from roosterd.engine.engine import Engine
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError, WorkerBug
 from roosterd.telemetry.logs import Conditions, log
 from roosterd.telemetry.readings import Health, Peer
 
+T = TypeVar("T")
+
 _NO_RIGHTS = (
     "the collector does not take roosterd's marks, so failed machines stay visible to the "
     "negotiator; waking goes on. Grant NEGOTIATOR rights: `roosterd doctor` gives the command"
 )
 _STARTDS_AT_ONCE = 24  # The other requests wait here, where a later order can still overtake them.
-_DRAINS = (StartdOp.IDLE_DRAIN, StartdOp.DRAIN_AND_HIBERNATE)
+_INSPECTIONS_AT_ONCE = 4  # Machines that do not answer must leave workers free for orders.
 
 
 # The call gets the names of all machines, the request, and a slot ad if its method reads one.
@@ -57,6 +63,7 @@ class ActionExecutor:
         self._tasks: dict[object, asyncio.Task[None]] = {}
         self._startd_locks = WeakValueDictionary[str, asyncio.Lock]()
         self._startd_turns = asyncio.Semaphore(_STARTDS_AT_ONCE)
+        self._inspection_turns = asyncio.Semaphore(_INSPECTIONS_AT_ONCE)
 
     def begin(self, actions: Sequence[Action]) -> None:
         """Drops an action that is still under way, because the core will ask for it again."""
@@ -80,6 +87,8 @@ class ActionExecutor:
                     await self._ask_device(action)
                 case StartdRequest():
                     await self._ask_startd(action)
+                case InspectionRequest():
+                    await self._report_inspection(action.machine)
                 case MarkRequest():
                     await self._set_marks(action)
         except WorkerBug as error:
@@ -116,25 +125,36 @@ class ActionExecutor:
         await self._report(lambda state: reconcile.on_power_result(state, request, result))
 
     async def _why_not_now(self, request: PowerRequest) -> str:
-        """Checks the pool once more before a machine loses power. Any doubt stops the request."""
+        """Makes the last check of an order to a device. Any doubt stops the order."""
         try:
-            why = ""
-            if request.op is PowerOp.CUT:
-                why = await self._pool.why_not_cut(request.machine)
-            elif request.op is PowerOp.SHUTDOWN:
-                seen = await self._status(request.machine)
-                why = await self._pool.why_not_shut_down(seen.address) if seen else "it has no ad"
-            return why or ("" if await self._confirm(request) else "it is no longer wanted")
+            return await self._why_not_send(request)
         except (PoolError, StoreError) as error:
             return self._reason(error)
+
+    async def _why_not_send(self, request: PowerRequest | StartdRequest) -> str:
+        if not reconcile.needs_inspection(request):
+            return await self._engine_thread.decide(
+                lambda state: reconcile.why_not_send(state, request, None)
+            )
+        inspection = await self._inspect(request.machine)
+        return await self._report(lambda state: reconcile.why_not_send(state, request, inspection))
+
+    async def _inspect(self, name: str) -> Inspection:
+        def known_startds(engine: Engine) -> tuple[Startd, ...]:
+            machine = engine.pool_state.machines.get(name)
+            return engine.pool_state.startds(machine) if machine else ()
+
+        return await self._pool.inspect(name, await self._engine_thread.run(known_startds))
+
+    async def _report_inspection(self, name: str) -> None:
+        async with self._inspection_turns:
+            inspection = await self._inspect(name)
+        await self._report(lambda state: reconcile.on_inspection(state, name, inspection))
 
     def _reason(self, error: Exception) -> str:
         if isinstance(error, WorkerBug):
             self._on_bug(error)
         return str(error)
-
-    async def _confirm(self, request: PowerRequest | StartdRequest) -> bool:
-        return await self._engine_thread.decide(lambda state: reconcile.confirm(state, request))
 
     async def _is_refuted(self, machine: str, result: PowerResult) -> bool:
         """A live ad may be left over, so a device's "off" is put to the startd itself."""
@@ -160,9 +180,9 @@ class ActionExecutor:
         # With the lock, a request to close the gate cannot overtake one to open it.
         async with lock, self._startd_turns:
             try:
-                if request.op in _DRAINS:
+                if request.op is StartdOp.IDLE_DRAIN:
                     await self._cache_ads(name)
-                if not await self._confirm(request):
+                if await self._why_not_send(request):
                     return
                 result = await self._pool.ask_startd(request, packed_ads)
             except PoolError as error:
@@ -185,10 +205,14 @@ class ActionExecutor:
         await self._engine_thread.decide(lambda state: reconcile.on_mark_result(state, took))
         self._on_change()
 
-    async def _report(self, apply_result: Callable[[PoolState], None]) -> None:
-        def changes_something(state: PoolState) -> bool:
-            apply_result(state)
-            return bool(state.transaction.machines_before or state.transaction.events)
+    async def _report(self, apply_result: Callable[[PoolState], T]) -> T:
+        """Applies a result, and has the rooster cycle make a pass if that changed anything."""
 
-        if await self._engine_thread.decide(changes_something):
+        def apply(state: PoolState) -> tuple[T, bool]:
+            answer, changes = apply_result(state), state.transaction
+            return answer, bool(changes.machines_before or changes.events or state.plan_wanted)
+
+        answer, has_changed = await self._engine_thread.decide(apply)
+        if has_changed:
             self._on_change()
+        return answer

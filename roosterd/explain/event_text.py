@@ -16,7 +16,7 @@ from roosterd.core.enums import (
     State,
     UnusedCause,
 )
-from roosterd.explain import messages
+from roosterd.explain import intent_text, messages
 from roosterd.explain.formatting import counted, duration, holder, moment, span
 
 
@@ -39,11 +39,12 @@ _STEPS = {
     EventKind.UP: TimelineStep.JOINED,
     EventKind.BUSY: TimelineStep.JOB_STARTED,
 }
+# Where two tables have one code, the later one has the words.
 _PHRASES: dict[str, str] = {
-    code: row.text
-    for table in (messages.EVENT_REASON, messages.DIAGNOSIS)
-    for code, row in table.items()
-    if row.text
+    **{str(code): text for code, text in intent_text.DOUBT.items()},
+    **{code: row.text for code, row in intent_text.WHY.items()},
+    **{code: row.text for code, row in messages.EVENT_REASON.items()},
+    **{code: row.text for code, row in messages.DIAGNOSIS.items()},
 }
 _PLAIN = {
     EventKind.MISSING: "went missing: {why}",
@@ -58,6 +59,8 @@ _PLAIN = {
     EventKind.UNWAKEABLE: "it cannot be woken: {why}",
     EventKind.GATE_CLOSED: "the node has the hold, and starts no job",
     EventKind.EVICTING: "its jobs are evicted, at the deadline of its hold",
+    EventKind.CONFLICT: "two hosts claim its name",
+    EventKind.IN_USE: "it is stopped by order while in use",
     EventKind.STOP_UNDONE: "its power-down was called off: {why}",
     EventKind.DEVICE_TRUSTED: "its device was put back in use{by}",
     EventKind.BREAKER_OPENED: "many wakes failed together, so roosterd slows down and blames none",
@@ -66,10 +69,6 @@ _PLAIN = {
     EventKind.STOOD_DOWN: "this roosterd became the standby",
     EventKind.PAUSED: "paused{by}",
     EventKind.RESUMED: "resumed{by}",
-}
-_WHY_IT_STOPS: dict[str, str] = {
-    EventReason.IDLE: "it has been idle for long enough",
-    EventReason.DRAINED: "it is drained",
 }
 
 
@@ -195,14 +194,14 @@ def sentence(event: EventReport) -> str:
             verb = "set" if event["kind"] == EventKind.WINDOW_ADDED else "cancelled"
             what = f"{detail['note']}, {span(detail['start'], detail['end'])}"
             return f"{detail['by']} {verb} the {reason} of {detail['hosts'] or 'the pool'}: {what}"
-        case EventKind.NOT_KEPT_AWAKE | EventKind.NOT_RETIRED:
+        case EventKind.NOT_KEPT_AWAKE | EventKind.NOT_RETIRED | EventKind.NOT_RESTORED:
             return f"{event['kind'].replace('_', ' ')}{message}"
         case EventKind.GATE_FAILED:
             return messages.GATE_STAGE[GateStage(reason)].text.partition(";")[0] + message
         case EventKind.POWER_CUT if reason == EventReason.NOT_DONE:
             return f"its power could not be cut{message}"
         case EventKind.STOPPING:
-            return f"powering down: {_WHY_IT_STOPS.get(reason, why)}"
+            return f"powering down: {why}"
         case kind if kind in _PLAIN:
             by = f" by {detail['by']}" if detail.get("by") else ""
             return _PLAIN[kind].format(why=why, by=by) + message

@@ -491,6 +491,9 @@ COMMAND_RESULT = {
     CommandResult.CANNOT_BE_WOKEN: Message(
         "roosterd could not wake it again; check its MAC and ROOSTER_UNHIBERNATE"
     ),
+    CommandResult.CONFLICT: Message(
+        "two hosts claim its name, so an order could stop the wrong one; see `roosterd why HOST`"
+    ),
     CommandResult.RETIRING: Message(label="removing its ads"),
     CommandResult.STILL_UP: Message("it is up or waking; drain it and switch it off first"),
     CommandResult.ACCEPTED: Message(),
@@ -533,22 +536,8 @@ EVENT_REASON = {
     EventReason.HOLD_ENDED: Message("hold ended"),
     EventReason.FAILURES: Message("failures"),
     EventReason.DEADLINE: Message("deadline"),
-    EventReason.IDLE: Message("idle"),
-    EventReason.DRAINED: Message("drained"),
-    EventReason.NOT_IDLE: Message("it had just taken a job"),
-    EventReason.NEEDED: Message("waiting jobs need it, or UNHIBERNATE would wake it again"),
-    EventReason.EXPECTED: Message("jobs are likely to need it soon"),
     EventReason.CHECKED: Message("it has passed its check"),
     EventReason.MAINTAINED: Message("its maintenance is done"),
-    EventReason.OUTAGE: Message("an outage is about to begin"),
-    EventReason.OVER_CAP: Message("the draw is over a power cap"),
-    EventReason.KEPT_ON: Message("a window keeps it on"),
-    EventReason.WARM_SPARE: Message("it is a warm spare of its group"),
-    EventReason.POOL_UNKNOWN: Message(
-        "roosterd cannot see every idle job just now; see `roosterd status`"
-    ),
-    EventReason.NO_SLEEP_METHOD: COMMAND_RESULT[CommandResult.NO_SLEEP_METHOD],
-    EventReason.CANNOT_BE_WOKEN: COMMAND_RESULT[CommandResult.CANNOT_BE_WOKEN],
     EventReason.DRAIN_FAILED: Message("its startd could not be stopped from taking jobs"),
     EventReason.DID_NOT_GO_DOWN: Message("it did not go down in time"),
     EventReason.OTHER_WENT_AWAY: Message("after an order to stop this machine, another went away"),

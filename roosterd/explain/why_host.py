@@ -11,6 +11,7 @@ from roosterd.control.client import ControlClient
 from roosterd.control.remote_session import RemoteSession
 from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
 from roosterd.core.enums import (
+    Condition,
     Diagnosis,
     EventKind,
     Limit,
@@ -20,12 +21,14 @@ from roosterd.core.enums import (
     Reason,
     State,
     UnusedCause,
+    Want,
+    Why,
 )
 from roosterd.core.lifecycle import macs
 from roosterd.core.policy import MachineRules
 from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.errors import PoolError, RequestError
-from roosterd.explain import event_text, messages, window_text
+from roosterd.explain import event_text, intent_text, messages, window_text
 from roosterd.explain.answer import Answer
 from roosterd.explain.formatting import counted, duration, holder, hosts, moment
 from roosterd.explain.why_job import availability
@@ -105,6 +108,11 @@ async def why_host(
     (machine,) = status["machines"]
     if daemon and name in recorded:
         events = daemon.events(names)
+        # This session has planned for no job, and has inspected no machine.
+        for own in daemon.status_of(names):
+            if own["state"] == machine["state"]:
+                machine["intent"], machine["empty"] = own["intent"], own["empty"]
+                machine["expected_demand"] = own["expected_demand"]
     else:
         events = reports.events(session.engine, names)["events"]
     rules = pool.policy.rules_for(name)
@@ -208,6 +216,8 @@ def _verdict(host: HostFacts, last: PastWake | None) -> str:
         cut = " roosterd has since cut its power." if machine.get("power_cut") else ""
         why = messages.DIAGNOSIS[machine["diagnosis"]].text
         return f"{lead}: its last wake failed, {why}.{cut}"
+    if machine["condition"] == Condition.CONFLICT:
+        return f"{lead}, in a conflict: two hosts claim its name."
     if machine["jobs_running"]:
         return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
     if state == State.MISSING:
@@ -234,6 +244,10 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         where = f", in {hold['file']}" if hold["file"] else ""
         until = f", until {moment(hold['until'])}" if hold["until"] else ""
         yield f"Held by {holder(hold['by'])}{where}{until}: {hold['reason']}"
+    if machine["in_use_by"]:
+        yield f"In use: {machine['in_use_by']}."
+    if machine["doubt"]:
+        yield f"Not proven empty: {intent_text.doubt_text(machine['doubt'])}."
     for record in machine.get("maintenance", ()):
         yield f"Under {window_text.maintenance_line(record)}"
         yield from (f"  {line}" for line in record["output"].splitlines()[1:])
@@ -244,6 +258,7 @@ def _evidence(host: HostFacts) -> Iterator[str]:
     if machine.get("kept_on_by") and not machine.get("stays_awake"):
         yield from latest(EventKind.NOT_KEPT_AWAKE)
     yield from latest(EventKind.NOT_RETIRED, machine["since"])
+    yield from latest(EventKind.NOT_RESTORED, machine["since"])
     if machine["gate_failure"]:
         yield from latest(EventKind.GATE_FAILED)
     if doubt := machine.get("device_doubt"):
@@ -277,32 +292,37 @@ def _next(host: HostFacts) -> str:
         return f"{sent} It {due}, and the wake fails if it has not joined in {left}."
     if wake:
         return f"The wake waits: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}."
-    if machine["stopping"]:
-        return "roosterd is powering it down."
     if machine.get("retiring"):
         return "roosterd removes its ads, and then forgets it."
+    if machine["state"] == State.UP:
+        return " ".join(filter(None, [_next_for_jobs(machine), _next_when_up(machine)]))
+    return _next_for_jobs(machine) or _next_when_down(host)
+
+
+def _next_for_jobs(machine: MachineReport) -> str:
     if holds := holds_of(machine):
         if machine["gate_failure"]:
             return "Jobs may still start on it, because the hold is not in force."
-        off = " It is powered down once it is empty." if any(h["then_off"] for h in holds) else ""
         which = "every hold" if holds[1:] else "the hold"
-        return f"No job starts on it or wakes it until {which} ends.{off}"
+        return f"No job starts on it or wakes it until {which} ends."
     if machine["gate_failure"]:
         return "No job starts on it until its gate opens; roosterd keeps asking."
-    if machine["state"] != State.UP:
-        return _next_when_down(host)
-    if machine.get("kept_on_by"):
-        return "It stays up until the window ends."
-    if host.rules.sleep_method and (after := host.rules.sleep_after):
-        if after == "auto":
-            return "roosterd powers it down once it is idle and no job is likely to need it soon."
-        return f"roosterd powers it down after {duration(after)} with no job."
-    return "It stays up until its own HIBERNATE puts it to sleep."
+    return ""
+
+
+def _next_when_up(machine: MachineReport) -> str:
+    if not (intent := machine["intent"]):
+        return "Whether it stays on is not known yet."
+    if machine["stopping"] and intent["want"] == Want.OFF:
+        return f"roosterd is powering it down, because {intent_text.because(intent)}."
+    return "" if intent["why"] == Why.HELD else f"It {intent_text.while_up(intent)}."
 
 
 def _next_when_down(host: HostFacts) -> str:
     machine, state = host.machine, host.machine["state"]
     wait = machine["retry_at"] and duration(machine["retry_at"] - host.status["now"])
+    if (intent := machine["intent"]) and intent["want"] == Want.ON and not wait:
+        return f"roosterd wakes it as soon as it can, because {intent_text.because(intent)}."
     if state == State.QUARANTINED:
         return f"No job wakes it. It gets {f'a trial wake in {wait}' if wait else 'no trial wake'}."
     if state == State.BACKOFF:
@@ -326,6 +346,8 @@ def _remedy(host: HostFacts, last: PastWake | None) -> str:
         return messages.GATE_STAGE[failure].remedy or f"{messages.GATE_STAGE[failure].text}."
     if machine.get("device_doubt"):
         return messages.DIAGNOSIS[Diagnosis.WRONG_DEVICE].remedy
+    if (intent := machine["intent"]) and (remedy := intent_text.WHY[intent["why"]].remedy):
+        return remedy
     if wake and wake["waits_for"]:
         return messages.LIMIT[wake["waits_for"]].remedy
     if machine.get("power_cut") and not wake:

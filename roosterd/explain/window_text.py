@@ -22,8 +22,9 @@ def _effects(window: WindowReport, now: float) -> Iterator[str]:
     ):
         if at is not None:
             yield f"{effect} from {weekday_and_time(at)}" if now < at < window["start"] else effect
-    if window["evict"]:
-        yield "jobs that still run are EVICTED"
+    if at := window["evicts_from"]:
+        when = f" at {weekday_and_time(at)}" if now < at < window["start"] else ""
+        yield f"jobs that still run are EVICTED{when}"
     if window["spares"] is not None:
         yield counted(window["spares"], "spare")
     if window["max_watts"]:

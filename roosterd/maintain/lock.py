@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from roosterd.core.hold_notes import plain
+from roosterd.core.hold_notes import folded
 from roosterd.errors import RequestError
 
 
@@ -24,7 +24,7 @@ def reserved(state_dir: Path, reason: str, names: Iterable[str]) -> Iterator[Non
         if os.geteuid() == 0 and os.fstat(descriptor).st_nlink == 1:
             os.fchown(descriptor, state_dir.stat().st_uid, -1)
         for name in names:
-            digest = hashlib.sha256(f"{plain(reason).casefold()} {name}".encode()).digest()
+            digest = hashlib.sha256(f"{folded(reason)} {name}".encode()).digest()
             try:
                 fcntl.lockf(
                     descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(digest[:7])

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from roosterd.control.client import NoAnswer
 from roosterd.core.enums import UNDER_WAY, State
 from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.errors import RequestError
 from roosterd.maintain.command_lines import CommandLines
 from roosterd.maintain.records import MaintenanceRecords
 from roosterd.maintain.turn import Turn, TurnEnd, TurnRules
@@ -67,8 +67,8 @@ class Rollout:
                 task.cancel()
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         show(self)
-        if len(self.having(Stage.DONE)) == len(self._lines):
-            with suppress(NoAnswer):  # The records also end by age.
+        if self._lines.keys() <= {*self.having(Stage.DONE), *self.records.gone}:
+            with suppress(RequestError):  # The records also end by age.
                 self.records.daemon.maintain(list(self._lines), self.records.reason, None)
 
     def _enlist(self) -> None:

@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 from roosterd import process
 from roosterd.control.replies import MachineReport
-from roosterd.core.enums import UNDER_WAY, CommandResult, Gate, State
+from roosterd.core.enums import UNDER_WAY, CommandResult, Doubt, Gate, State
 from roosterd.core.enums import MaintenanceStage as Stage
-from roosterd.core.lifecycle.maintenance import MAX_OUTPUT
+from roosterd.core.lifecycle.maintenance import MAX_OUTPUT, RETIRED
 from roosterd.explain import messages
 from roosterd.explain.formatting import duration
+from roosterd.explain.intent_text import doubt_text
 from roosterd.maintain.command_lines import OPTIONS, CommandLines
-from roosterd.maintain.records import MaintenanceRecords, other_holds
+from roosterd.maintain.records import MaintenanceRecords
 
 # An update may restart HTCondor. The new startd gets this long to reach the collector, so that
 # it is not taken for the one that follows the reboot.
 _RESTART_TIME = 10.0
 _REBOOT_COMMAND_GRACE = 30.0  # An ssh may never learn that its server has gone.
+_LONGEST_POLL = 10.0
 _SSH_LOST_CONNECTION = 255
 _RELEASED = "someone lifted its hold, so it is back in service with the work unfinished"
 
@@ -73,7 +75,7 @@ class Turn:
         if self.stage in (Stage.DRAINING, Stage.RUNNING):
             await self._enter_when_ready(Stage.RUNNING)
             await self._run(Stage.RUNNING)
-        if self.stage is Stage.RUNNING and Stage.REBOOTING in self._lines:
+        if self.stage in (Stage.RUNNING, Stage.REBOOTING) and Stage.REBOOTING in self._lines:
             await self._reboot()
         else:
             await self._enter_when_ready(Stage.CHECKING)
@@ -82,7 +84,11 @@ class Turn:
             raise _Ended(Stage.FAILED, _RELEASED)
 
     async def _enter(self, stage: Stage) -> bool:
-        result = await self._records.enter(self._name, stage)
+        """The daemon keeps the machine on for as long as the stage can take."""
+        longest = self._rules.timeout + self._rules.boot_timeout + _RESTART_TIME
+        result = await self._records.enter(self._name, stage, timeout=longest)
+        if result is CommandResult.NEVER_SEEN:
+            raise _Ended(Stage.SKIPPED, RETIRED)
         if result not in (CommandResult.ACCEPTED, CommandResult.NOT_READY):
             message = messages.COMMAND_RESULT[result]
             raise _Ended(Stage.SKIPPED, message.text or message.label)
@@ -91,24 +97,29 @@ class Turn:
         return result is CommandResult.ACCEPTED
 
     async def _take_out_of_service(self) -> None:
-        """The daemon decides whether the machine is skipped."""
         await self._enter(Stage.DRAINING)
         await self._records.next_poll()
-        if (record := self._records.of(self._name)) and record["stage"] not in UNDER_WAY:
-            raise _Ended(Stage(record["stage"]), record["output"])
+        self._end_if_the_daemon_has()
 
-    async def _enter_when_ready(self, stage: Stage) -> None:
-        """Jobs take as long as they take, and so does a wake that waits for a limit."""
+    async def _enter_when_ready(self, *stages: Stage) -> None:
+        """Enters the first of the stages that the daemon allows.
+
+        Jobs take as long as they take, and so does a wake that waits for a stagger limit.
+        """
         clock, patience = asyncio.get_running_loop(), self._rules.boot_timeout
         deadline = clock.time() + patience
         while True:
+            asked_at = clock.time()
             await self._records.next_poll()
+            if (silence := clock.time() - asked_at) > _LONGEST_POLL:
+                deadline += silence  # The time without the daemon is not the machine's fault.
             await self._end_if_it_cannot_go_on()
             machine = self._machine
-            is_busy = machine["state"] == State.UP and machine["jobs_running"]
-            if machine["state"] == State.UP and not is_busy and await self._enter(stage):
-                return
-            if is_busy or machine["wake"]:
+            looks_empty = machine["state"] == State.UP and not machine["jobs_running"]
+            for stage in stages:
+                if looks_empty and await self._enter(stage):
+                    return
+            if _has_jobs(machine) or machine["wake"]:
                 deadline = clock.time() + patience
             elif clock.time() > deadline:
                 raise _Ended(Stage.FAILED, f"{self._lacks()} after {duration(patience)}")
@@ -118,14 +129,25 @@ class Turn:
             return "it was not back in the pool"
         if self._machine["gate"] != Gate.CLOSED:
             return "its gate was not closed"
+        if doubt := self._machine["doubt"]:
+            return f"it was not proven empty ({doubt_text(doubt)})"
         return "it had no new startd" if self.stage is Stage.REBOOTING else "it was not ready"
+
+    def _end_if_the_daemon_has(self) -> None:
+        """The daemon decides whether the machine is skipped."""
+        record = self._records.of(self._name)
+        if self._name in self._records.gone:
+            raise _Ended(Stage.SKIPPED, RETIRED)
+        if not record:
+            raise _Ended(Stage.FAILED, _RELEASED)
+        if record["stage"] not in UNDER_WAY:
+            raise _Ended(Stage(record["stage"]), record["output"])
 
     async def _end_if_it_cannot_go_on(self) -> None:
         machine = self._machine
-        if self._records.stage(self._name) not in UNDER_WAY:
-            raise _Ended(Stage.FAILED, _RELEASED)
-        if self.stage is Stage.DRAINING:
-            await self._give_back_if_asked()
+        self._end_if_the_daemon_has()
+        if self.stage is Stage.DRAINING and self.is_called_off:
+            await self._give_back()
         if self.stage is Stage.REBOOTING:
             return
         if failure := machine["gate_failure"]:
@@ -134,22 +156,25 @@ class Turn:
             why = messages.DIAGNOSIS[machine["diagnosis"]].text
             raise _Ended(Stage.FAILED, f"it did not come up: {why}")
 
-    async def _give_back_if_asked(self) -> None:
+    async def _give_back(self) -> None:
         """A machine that failed in an earlier run may be half updated, so it keeps its hold."""
-        others = other_holds(self._machine, self._records.reason)
-        if not (others or self.is_called_off):
-            return
         if self._earlier and self._earlier["stage"] == Stage.FAILED:
             raise _Ended(Stage.FAILED, self._earlier["output"])
         await self._records.lift_hold(self._name)
-        if others:
-            await self._take_out_of_service()
-        else:
-            raise _Ended(Stage.WAITING)
+        raise _Ended(Stage.WAITING)
 
     async def _reboot(self) -> None:
-        await asyncio.sleep(_RESTART_TIME if Stage.RUNNING in self._lines else 0)
-        await self._enter_when_ready(Stage.REBOOTING)
+        """An earlier run may have been killed before its reboot acted, or after it."""
+        if self.stage is Stage.REBOOTING:
+            await asyncio.sleep(_RESTART_TIME)
+            await self._enter_when_ready(Stage.CHECKING, Stage.REBOOTING)
+        else:
+            await asyncio.sleep(_RESTART_TIME if Stage.RUNNING in self._lines else 0)
+            await self._enter_when_ready(Stage.REBOOTING)
+        if self.stage is Stage.REBOOTING:
+            await self._run_reboot()
+
+    async def _run_reboot(self) -> None:
         command = asyncio.create_task(self._run(Stage.REBOOTING))
         back = asyncio.create_task(self._enter_when_ready(Stage.CHECKING))
         try:
@@ -182,6 +207,11 @@ class Turn:
             return finished.output
         ending = f"{OPTIONS[stage]} {finished.ending('--timeout')}"
         raise _Ended(Stage.FAILED, _with_output(ending, finished.output))
+
+
+def _has_jobs(machine: MachineReport) -> bool:
+    doubt = machine["doubt"]
+    return bool(machine["jobs_running"]) or (doubt is not None and doubt["kind"] == Doubt.NOT_IDLE)
 
 
 def _with_output(cause: str, output: str) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums import Gate, Mark
+from roosterd.core.model import Startd
 from roosterd.core.planner.slot import Slot
 from roosterd.simulation.clock import VirtualClock
 from roosterd.simulation.records import SimNode
@@ -116,6 +117,7 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         heard=heard,
         startd=node.startd,
         address=node.name,
+        startds=() if offline else (Startd(node.name, node.name, node.name),),
         # As in a real pool, the version changes with each sleep and each start of the startd.
         version=f"offline {heard}" if offline else f"live {node.startd}",
         nic=node.nic,

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,8 +20,10 @@ from roosterd.core.actions import (
     not_sent,
 )
 from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import CachedAds, CollectorView
+from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
 from roosterd.core.enums import READ_ONLY, Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.inspection import Inspection, StartdAnswer
+from roosterd.core.model import Startd
 from roosterd.core.planner.job_class import JobClass, RuntimeKey
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
@@ -35,7 +37,7 @@ from roosterd.core.planner.snapshot import (
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.collector import WholeAds
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
-from roosterd.simulation.pool_model import PoolModel
+from roosterd.simulation.pool_model import SCHEDD, PoolModel
 from roosterd.simulation.records import SimAutocluster, SimNode
 
 _NO_STARTD = "the startd does not answer"
@@ -153,19 +155,34 @@ class SimulatedPool(PoolModel):
     async def long_form(self, machine: str, packed_ads: bytes | None) -> str:
         return f'Machine = "{machine}"\n'
 
-    async def why_not_cut(self, machine: str) -> str:
+    async def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
+        at = self.clock.now()
         async with _taking(self.delays.collector):
-            if (seen := self.collector.view([machine]).machines.get(machine)) and seen.live:
-                return "it has a live ad"
-            node = self.nodes.get(machine)
-            return "a schedd has a job running on it" if node and node.running else ""
+            seen = self.collector.view([machine]).machines.get(machine, MachineStatus())
+            startds = dict.fromkeys([*seen.startds, *known])
+            up = [startd for startd in startds if self.nodes[startd.address].up]
+            silent = {startd.name: _NO_STARTD for startd in startds if startd not in up}
+            is_busy = machine in self.nodes and self.nodes[machine].running
+            return Inspection(
+                at,
+                seen.live,
+                [self._answer(machine, startd) for startd in up],
+                silent,
+                empty_schedds=() if is_busy else (SCHEDD,),
+                busy_schedds=(SCHEDD,) if is_busy else (),
+            )
 
-    async def why_not_shut_down(self, address: str) -> str:
-        async with _taking(self.delays.collector):
-            node = self.nodes.get(address)
-            if node is None or not node.up:
-                return _NO_STARTD
-            return "it has a claim" if node.running else "" if node.drained else "it is not drained"
+    def _answer(self, machine: str, startd: Startd) -> StartdAnswer:
+        node = self.nodes[startd.address]
+        return StartdAnswer(
+            startd,
+            machine,
+            node.startd,
+            node.running,
+            is_held=node.hold_note is not None,
+            is_drained=node.drained,
+            awake_until=node.awake_until if node.gate else None,
+        )
 
     async def startd_answers(self, address: str) -> bool:
         async with _taking(self.delays.collector):
@@ -186,9 +203,7 @@ class SimulatedPool(PoolModel):
 
     def obey_startd(self, node: SimNode, request: StartdRequest) -> StartdResult:
         match request.op:
-            case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.DRAIN_AND_HIBERNATE if (
-                not node.gate
-            ):
+            case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.HIBERNATE if not node.gate:
                 return StartdResult("the drop-in is not installed")
             case StartdOp.CLOSE_GATE:
                 node.hold_note = request.note
@@ -204,7 +219,7 @@ class SimulatedPool(PoolModel):
                 return StartdResult(not_idle=True)
             case op:
                 node.drained = True
-                if op is StartdOp.DRAIN_AND_HIBERNATE:
+                if op is StartdOp.HIBERNATE:
                     self.later(node, 0, lambda: self.hibernate(node))
         self.collector.hear(node)
         return StartdResult()

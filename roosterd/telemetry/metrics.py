@@ -18,6 +18,7 @@ from prometheus_client.core import (
 )
 
 from roosterd.core.enums import (
+    Condition,
     CounterName,
     Diagnosis,
     Disagreement,
@@ -64,6 +65,9 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
 
     groups = sorted({group for _, group in readings.machines}) or ["default"]
     yield _gauge("machines", "Machines known.", readings.machines, state=State, group=groups)
+
+    meaning = "Machines that are up, by their condition."
+    yield _gauge("machine_conditions", meaning, readings.conditions, condition=Condition)
 
     meaning = "Machines that are down, with the diagnosis of their last failure."
     yield _gauge("machines_diagnosed", meaning, readings.diagnoses, diagnosis=Diagnosis)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from roosterd.core.enums import Diagnosis, Disagreement, Method, Reason, State
+from roosterd.core.enums import Condition, Diagnosis, Disagreement, Method, Reason, State
 from roosterd.core.lifecycle.stored_state import CounterKey
 
 
@@ -60,6 +60,7 @@ class Readings:
     held: int
     missing_held: Mapping[str, int]  # The keys are groups.
     gates_failing: int
+    conditions: Mapping[Condition, int]
     devices_in_doubt: int
     watts: Mapping[str, float]  # The keys are groups.
     cap_watts: Mapping[str, float]  # The keys of these two are the names of caps.
@@ -81,6 +82,7 @@ EMPTY_POOL = Readings(
     held=0,
     missing_held={},
     gates_failing=0,
+    conditions={},
     devices_in_doubt=0,
     watts={},
     cap_watts={},

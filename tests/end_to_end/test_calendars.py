@@ -74,7 +74,7 @@ def test_an_outage_names_the_jobs_has_all_off_by_its_start_and_brings_back_what_
         ("alice@pool.test", server.name)
     ]
     assert not daemon.status()["windows"]
-    assert "EVICTED" in daemon.cli("outage", "--all", *times, "--evict").stdout
+    assert "EVICTED" in daemon.cli("outage", "--all", *times).stdout
     assert 'outage "power cut" on the pool' in daemon.cli("status").stdout
     await_gate(daemon, desktop, "closed")
     assert not pool.evictions()
@@ -93,14 +93,15 @@ def test_an_outage_names_the_jobs_has_all_off_by_its_start_and_brings_back_what_
     assert not sleeper.packets
 
 
-def test_an_outage_evicts_nothing_unless_told_to_and_can_be_cancelled(pool):
+def test_an_outage_leaves_a_machine_with_its_own_supply_to_its_job_and_can_be_cancelled(pool):
     node = pool.add_node("n1", bmc=True, config=DROP_IN)
     daemon = pool.roosterd(settings(more=bmc_group(node, ["ipmi"])))
     await_gate(daemon, node, "open")
     pool.submit(1, seconds=30)
     await_starts(pool, 1)
     pool.submit(1)
-    said = daemon.cli("outage", "n1", "--from", "now", "--to", wall(time.time() + 86400, "%F %T"))
+    times = ["--from", "now", "--to", wall(time.time() + 86400, "%F %T")]
+    said = daemon.cli("outage", "n1", *times, "--no-evict")
     assert "1 running job may not finish" in said.stdout
     await_state(daemon, node, "asleep")
     assert (len(pool.starts()), len(pool.completions()), pool.evictions()) == (1, 1, [])

@@ -5,7 +5,15 @@ import signal
 
 import pytest
 
-from tests.end_to_end.helpers import await_starts, await_state, logged, machine, settings
+from tests.end_to_end.helpers import (
+    await_plans,
+    await_starts,
+    await_state,
+    bmc_group,
+    logged,
+    machine,
+    settings,
+)
 from tests.end_to_end.test_maintenance import DROP_IN, await_gate
 
 # With this policy, a node that nothing keeps awake sleeps as soon as it is idle.
@@ -134,3 +142,65 @@ def test_a_node_is_kept_awake_against_its_own_policy_and_a_killed_run_is_resumed
     assert (notes / "ran").read_text().split() == ["began", "began", "ended"]
     assert (len(node.sleeps), len(node.packets) > 0) == (1, True)
     await_state(daemon, node, "asleep")
+
+
+def test_no_order_stops_a_machine_in_the_middle_of_a_command(pool, notes):
+    nodes = [pool.add_node(f"n{n}", bmc=True, config=DROP_IN) for n in (1, 2, 3)]
+    groups = "".join(bmc_group(node, ["ipmi"], 'sleep_method = "ipmi"') for node in nodes)
+    daemon = pool.roosterd(settings(more=groups))
+    for node in nodes:
+        await_gate(daemon, node, "open")
+    patch = script(f"touch {notes}/$1; until test -e {notes}/end; do sleep 1; done")
+    run = spawn_maintain(daemon, "--all", "--reason", "libc", "--max", "3", "--run", patch)
+    pool.wait_until(lambda: len(list(notes.iterdir())) == 3, what="the commands have begun")
+
+    daemon.cli("sleep", "n1", "--no-wait")
+    daemon.cli("drain", "n2", "--reason", "PSU", "--then", "off")
+    daemon.cli("outage", "n3", "--from", "now", "--to", "2099-01-01 00:00")
+    await_plans(daemon, 4)
+    assert [machine(daemon, node)["intent"]["why"] for node in nodes] == ["maintenance_command"] * 3
+    assert [node.bmc.actions for node in nodes] == [[]] * 3
+
+    (notes / "end").touch()
+    assert run.wait() == 0, run.log()
+    for node in nodes:
+        await_state(daemon, node, "asleep")
+
+
+def test_a_machine_that_is_retired_before_its_turn_is_skipped(pool, notes):
+    first, second, gone = (pool.add_node(f"n{n}", config=DROP_IN) for n in (1, 2, 3))
+    daemon = pool.roosterd(settings())
+    for node in pool.nodes:
+        await_gate(daemon, node, "open")
+    pool.put_to_sleep(gone)
+    await_state(daemon, gone, "asleep")
+    waits = f"touch {notes}/$1; until test -e {notes}/$1.go; do sleep 1; done; touch {notes}/$1.end"
+    run = spawn_maintain(daemon, "--all", "--reason", "libc", "--max", "2", "--run", script(waits))
+    pool.wait_until(lambda: len(list(notes.iterdir())) == 2, what="the commands have begun")
+
+    daemon.cli("retire", "n3")
+    (notes / "n1.go").touch()
+    pool.wait_until(lambda: "retired" in run.log() or run.returncode, what="its turn has come")
+    (notes / "n2.go").touch()
+
+    assert run.wait() == 0, run.log()
+    assert f"Skipped {gone.name}: it was retired" in run.log()
+    assert sorted(file.stem for file in notes.glob("*.end")) == [
+        first.short_name,
+        second.short_name,
+    ]
+
+
+def test_a_run_that_was_killed_before_its_reboot_acted_orders_it_again(pool, notes):
+    node = pool.add_node("n1", boot=1, config=DROP_IN)
+    daemon = pool.roosterd(settings())
+    await_gate(daemon, node, "open")
+    words = ["n1", "--reason", "kernel", "--reboot"]
+    run = spawn_maintain(daemon, *words, script(f"touch {notes}/first; sleep 600"))
+    pool.wait_until((notes / "first").exists, what="the command has begun")
+    run.kill()
+
+    run = spawn_maintain(daemon, *words, f"touch {notes}/second")
+    pool.wait_until((notes / "second").exists, what="the reboot is ordered again")
+    node.reboot()
+    assert run.wait(120) == 0, run.log()

@@ -52,7 +52,7 @@ def test_a_failed_commit_does_not_take_a_shared_mac_from_its_owner(world):
     world.add("clone", nic=donor.nic)
     sim = ControlledDaemon(world)
     view = world.collector.view()
-    clone = view.machines["clone"]._replace(own_address=False)
+    clone = view.machines["clone"]._replace(alias="donor")
     sim.engine.observe(replace(view, machines={**view.machines, "clone": clone}))
     world.collector.down = True
     with pytest.raises(StoreError), sim.engine.deciding():

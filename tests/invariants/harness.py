@@ -28,13 +28,9 @@ class CheckedPool(FaultyPool):
             self.checker.check_eviction(request.machine)
         return await super().ask_startd(request, packed_ads)
 
-    # Where requests take no time, the last check never objects, so the core alone must be right.
-    async def why_not_cut(self, machine):
+    async def inspect(self, machine, known):
         self.checker.last_checks[machine] = self.checker.now
-        return await super().why_not_cut(machine) if self.delays.device else ""
-
-    async def why_not_shut_down(self, address):
-        return await super().why_not_shut_down(address) if self.delays.device else ""
+        return await super().inspect(machine, known)
 
     def obey_device(self, node, request):
         with self.checker.watching(request, node):

@@ -170,9 +170,9 @@ class FaultyPool(SimulatedPool):
         view, _ = await super().set_marks(wanted)
         return view, self.collector.takes_marks
 
-    async def why_not_cut(self, machine):
-        why = await super().why_not_cut(machine)
-        return why or ("a schedd does not answer" if self.silent_schedds else "")
+    async def inspect(self, machine, known):
+        silent = sorted(self.silent_schedds | self.unreadable_schedds)
+        return replace(await super().inspect(machine, known), silent_schedds=silent)
 
     async def ask_startd(self, request, packed_ads):
         await self._unless_lost()
@@ -181,7 +181,7 @@ class FaultyPool(SimulatedPool):
         return await super().ask_startd(request, packed_ads)
 
     def obey_startd(self, node, request):
-        if node.stubborn and node.gate and request.op is StartdOp.DRAIN_AND_HIBERNATE:
+        if node.stubborn and node.gate and request.op is StartdOp.HIBERNATE:
             request = replace(request, op=StartdOp.IDLE_DRAIN)
         result = node.link != "loses_requests" and super().obey_startd(node, request)
         return result if node.link == "ok" else StartdResult("the connection was lost")

@@ -61,6 +61,8 @@ STORIES = {
         "JobsWaitForMissingMachines",
     ),
     "a BMC is another's": ({"roosterd_devices_in_doubt": JUST_NOW}, "WrongDevice"),
+    "a namesake": ({'roosterd_machine_conditions{condition="conflict"}': JUST_NOW}, "NameConflict"),
+    "an owner": ({'roosterd_machine_conditions{condition="in_use"}': JUST_NOW}, None),
     "the database is deleted": ({"roosterd_database_rewrites_total": JUST_NOW}, "DatabaseReplaced"),
     "it was deleted long ago": ({"roosterd_database_rewrites_total": ALWAYS}, None),
     "the log is not read": ({"roosterd_log_lines_dropped_total": "0+9x60"}, "LogUnread"),

@@ -24,12 +24,13 @@ from roosterd.condor.calls import (
 from roosterd.condor.worker import (
     daemon_ads,
     hold_gate,
-    idle_drain,
+    inspection,
     job_lookup,
     knobs,
     offline_ad_marks,
     offline_ads,
     startd,
+    startd_orders,
 )
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.machine_poll import poll_machines, read_machines
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
     from roosterd.condor.worker.pool_reader import PoolReader
     from roosterd.core.analysis.match_analysis import MatchAnalysis
     from roosterd.core.analysis.preemption import Preemption
+    from roosterd.core.inspection import Inspection
+    from roosterd.core.model import Startd
     from roosterd.core.planner.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
@@ -142,44 +145,24 @@ class Worker:
         return offline_ads.long_form(self._collectors, machine, packed_ads)
 
     def ask_startd(self, request: StartdRequest) -> StartdResult:
-        try:
-            match request.op:
-                case StartdOp.CLOSE_GATE:
-                    hold_gate.close_gate(request.address, request.note)
-                case StartdOp.OPEN_GATE:
-                    hold_gate.open_gate(request.address)
-                case StartdOp.STAY_AWAKE:
-                    startd.stay_awake(request.address, request.until)
-                case StartdOp.REMOVE_ADS:
-                    return StartdResult(offline_ads.remove(self._collectors, request.machine))
-                case StartdOp.EVICT:
-                    startd.evict(request.address)
-                case StartdOp.CANCEL_DRAIN:
-                    idle_drain.cancel_drain(request.address)
-                case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE:
-                    hibernate = request.op is StartdOp.DRAIN_AND_HIBERNATE
-                    drained = idle_drain.drain_if_idle(request.address, hibernate)
-                    return StartdResult(not_idle=not drained)
-        except NodeError as error:
-            return StartdResult(str(error))
-        return StartdResult()
+        if request.op is StartdOp.REMOVE_ADS:
+            return StartdResult(offline_ads.remove(self._collectors, request.machine))
+        return startd_orders.carry_out(request)
 
-    def why_not_cut(self, machine: str) -> str:
-        if self._collectors.slots(["Name"], "Offline =!= true", machines=[machine]):
-            return "it has a live ad"
-        return job_lookup.why_jobs_may_run_on(self._collectors, machine, self._timeout)
-
-    def why_not_shut_down(self, address: str) -> str:
-        return idle_drain.why_not_shut_down(address)
+    def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
+        return inspection.inspect(
+            self._collectors, machine, known, self._stale_after, self._timeout
+        )
 
     def startd_answers(self, address: str) -> bool:
         with suppress(NodeError):
             return bool(startd.read_slots(address, ["Name"]))
         return False
 
-    def publish_gate(self, address: str) -> None:
-        with suppress(NodeError):  # The startd's next regular update does as well.
-            startd.reconfigure(address)
+    def publish_gate(self, addresses: Sequence[str]) -> None:
+        for address in addresses:
+            with suppress(NodeError):  # The startd's next regular update does as well.
+                startd.reconfigure(address)
 
     def schedd_names(self) -> list[str]:
         return sorted(job_lookup.schedds(self._collectors))

@@ -1,4 +1,4 @@
-"""Stops an idle machine from taking jobs, so that it can be switched off.
+"""roosterd's drains: that of an idle machine before it is switched off, and that of an eviction.
 
 The idle drain is a drain that the startd accepts only if every slot is idle. To hibernate, the
 drain is then swapped for an order to the drop-in. A drain would outlast a suspend and spoil the
@@ -12,8 +12,10 @@ import htcondor2
 
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, drain_reason, has_our_drain
 from roosterd.condor.worker import startd
+from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of
 from roosterd.condor.worker.startd import GRANT, NodeError, read_slots
 from roosterd.core.classads.ad import Ad, evaluate, is_true
+from roosterd.core.enums import Gate
 
 DRAIN_ATTRIBUTES = frozenset(
     ["offline", "draining", "drainreason", "roosterdsleepordered", "roosterdawakesince"]
@@ -24,7 +26,8 @@ _ATTEMPTS = 3
 _IDLE = '(State == "Unclaimed" || State == "Owner") && (NumCODClaims ?: 0) == 0'
 _HIBERNATION = ("HIBERNATE", "HIBERNATE_CHECK_INTERVAL", "HIBERNATION_OVERRIDE_WOL")
 _READS = {"state", "numcodclaims", "drainingrequestid", "slotid", *POLICY_ATTRIBUTES}
-_READS |= DRAIN_ATTRIBUTES
+_READS |= DRAIN_ATTRIBUTES | GATE_ATTRIBUTES
+_OWN_JOB = "(MY.GlobalJobId == TARGET.GlobalJobId) =?= true"
 
 
 def is_drained(slots: Sequence[Ad]) -> bool:
@@ -35,18 +38,57 @@ def is_drained(slots: Sequence[Ad]) -> bool:
     )
 
 
-def drain_if_idle(address: str, hibernate: bool) -> bool:
-    """Returns False, with nothing changed, if the machine is busy or has someone else's drain."""
+def has_foreign_drain(slots: Sequence[Ad]) -> bool:
+    return any(slot.flag("draining") and not has_our_drain(slot) for slot in slots)
+
+
+def has_claim(slot: Ad) -> bool:
+    return slot.string("state") in BUSY_STATES or slot.number("numcodclaims") > 0
+
+
+def drain_if_idle(address: str) -> bool:
+    """Returns False, with nothing changed, if the machine is busy or has someone else's drain.
+
+    Behind a closed gate, someone else's drain is no obstacle, since no job follows when it ends.
+    """
     slots = read_slots(address, _READS)
-    if hibernate and (remedy := _why_it_cannot_hibernate(address)):
+    if has_foreign_drain(slots) and gate_of(slots) is Gate.CLOSED:
+        return not any(map(has_claim, slots))
+    return is_drained(slots) or _request_drain(address, slots)
+
+
+def hibernate(address: str) -> None:
+    """Swaps the idle drain for the order to hibernate."""
+    if remedy := _why_it_cannot_hibernate(address):
         raise NodeError(f"the node cannot be asked to hibernate; {remedy}")
-    if not is_drained(slots) and not _request_drain(address, slots):
-        return False
-    if hibernate:
-        order = {"ROOSTERD_ORDER_SLEEP": startd.awake_since(slots)}
-        startd.give_orders(address, order, _READS, _has_sleep_order)
-        _cancel_our_drain(address)
-    return True
+    order = {"ROOSTERD_ORDER_SLEEP": startd.awake_since(read_slots(address, _READS))}
+    startd.give_orders(address, order, _READS, _has_sleep_order)
+    _cancel_our_drain(address)
+
+
+def evict(address: str) -> None:
+    """Vacates every job now, whatever its retirement time. Each has its time to checkpoint.
+
+    A plain vacate waits for retirement. A quick drain does so too for a job that START refuses, as
+    a closed gate refuses all. But it uses the START of the last graceful drain, so one of those
+    comes first, with a START that admits each slot's own job and no other.
+    """
+    slots = read_slots(address, _READS)
+    ours = next(filter(has_our_drain, slots), None)
+    if ours and not any(slot.string("state") == "Claimed" for slot in slots):
+        return  # Every job is being vacated already.
+    # With no gate, only the drain keeps the next job away, so it stays.
+    is_held = gate_of(slots) is Gate.CLOSED
+    then = htcondor2.CompletionType.Resume if is_held else htcondor2.CompletionType.Nothing
+    reason = ours.string("drainreason") if ours else drain_reason(slots)
+    daemon = startd.at(address)
+
+    def drain() -> None:
+        daemon.cancelDrainJobs()  # Someone else's drain would wait for retirement.
+        daemon.cancelDrainJobs(daemon.drainJobs(start_expr=_OWN_JOB, reason=reason))
+        daemon.drainJobs(htcondor2.DrainType.Quick, then, reason=reason)
+
+    startd.ask(address, f"did not vacate its jobs; check that it runs, and {GRANT}", drain)
 
 
 def cancel_drain(address: str) -> None:
@@ -54,16 +96,6 @@ def cancel_drain(address: str) -> None:
         order = {"ROOSTERD_ORDER_SLEEP": "0"}
         startd.give_orders(address, order, _READS, lambda slot: not _has_sleep_order(slot))
     _cancel_our_drain(address)
-
-
-def why_not_shut_down(address: str) -> str:
-    try:
-        slots = read_slots(address, _READS)
-    except NodeError as error:
-        return str(error)
-    if any(slot.string("state") in BUSY_STATES for slot in slots):
-        return "it has a claim"
-    return "" if is_drained(slots) else "it is no longer drained"
 
 
 def _has_sleep_order(slot: Ad) -> bool:

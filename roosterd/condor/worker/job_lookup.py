@@ -166,15 +166,10 @@ def _running(schedd: str, location: Ad, run_time: str) -> list[StartedJob]:
     ]
 
 
-def why_jobs_may_run_on(collectors: Collectors, machine: str, timeout: float) -> str:
-    """Returns "" only if every schedd says that none of its jobs runs on the machine."""
-    if not (located := collectors.daemons(htcondor2.AdType.Schedd)):
-        return "the collector knows no schedd"
-    tasks = {name: partial(_runs_jobs_on, at, machine) for name, at in located.items()}
-    answers, failures = ask_each(tasks, timeout)
-    reasons = [f"schedd {name} has a job running on it" for name, runs in answers.items() if runs]
-    reasons += [f"schedd {name} does not answer" for name in failures]
-    return reasons[0] if reasons else ""
+def have_jobs_on(collectors: Collectors, machine: str, timeout: float) -> Answers[bool]:
+    """Asks every schedd whether one of its jobs runs on the machine."""
+    located = collectors.daemons(htcondor2.AdType.Schedd).items()
+    return ask_each({name: partial(_runs_jobs_on, at, machine) for name, at in located}, timeout)
 
 
 def _runs_jobs_on(location: Ad, machine: str) -> bool:

@@ -14,21 +14,27 @@ from classad2 import ClassAd
 from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.condor.worker import ad_checks
 from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note
-from roosterd.condor.worker.idle_drain import BUSY_STATES, DRAIN_ATTRIBUTES, is_drained
+from roosterd.condor.worker.idle_drain import (
+    BUSY_STATES,
+    DRAIN_ATTRIBUTES,
+    has_foreign_drain,
+    is_drained,
+)
 from roosterd.core.addresses import host_name, mac_address
 from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import MachineStatus, hardware
+from roosterd.core.collector_view import DEFAULT_VACATE_TIME, MachineStatus, hardware
 from roosterd.core.enums import Gate, Mark
 from roosterd.core.hold_notes import MAX_NOTE_LENGTH
-from roosterd.core.model import Nic
+from roosterd.core.model import Nic, Startd
 from roosterd.core.planner.slot import Slot, is_broken
+from roosterd.core.setting_declaration import DAY
 
 STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
     DRAIN_ATTRIBUTES,
     """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
     numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
     roosterdstart slotid jobid remoteuser slotbrokencode roosterdreason iswakeable
-    totalcpus totalmemory roosterdawakeuntil""".split(),
+    totalcpus totalmemory roosterdawakeuntil machinemaxvacatetime hibernationlevel""".split(),
 )
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
 _MAX_JOB_IDS = 10
@@ -53,6 +59,10 @@ class SlotAd:
             ad.string("roosterdreason")[:MAX_NOTE_LENGTH] if self.mark is Mark.HELD else ""
         )
         self.absent = ad.flag("absent")
+
+    @property
+    def startd_name(self) -> str:
+        return self.ad.string("name").lower().split("@", 1)[-1]
 
     @cached_property
     def slot(self) -> Slot:
@@ -130,12 +140,45 @@ def _machine_ads(slots: Sequence[SlotAd], stale_before: float, lag: float) -> Ma
     usable = [slot for slot in fresh if not slot.absent or slot.mark is not None]
     if not usable:
         return MachineAds(MachineStatus(), (), ())
-    candidates = _sure_to_be_up(usable) or usable
+    namesakes = _namesakes([slot for slot in usable if not slot.offline])
+    # The host that was there first stands for the machine, so that its status does not alternate.
+    candidates = namesakes[0] if namesakes else _sure_to_be_up(usable) or usable
     newest = max(candidates, key=lambda s: (s.mark is not Mark.SUPERSEDED, s.heard, s.offline))
     current = _without_orphans([slot for slot in usable if _same_boot(slot, newest)])
     current.sort(key=lambda slot: slot.ad.attrs["name"])
     superseded = [s for s in usable if s.offline and s not in current]
-    return MachineAds(_status(newest, current, superseded, lag), current, superseded)
+    status = _status(newest, current, superseded, lag)
+    if status.live:
+        status = status._replace(startds=startds_of([slot for slot in usable if not slot.offline]))
+    if namesakes:
+        status = status._replace(conflict=True, jobs_running=sum(map(_claims, namesakes)))
+    return MachineAds(status, current, superseded)
+
+
+def startds_of(live: Iterable[SlotAd]) -> tuple[Startd, ...]:
+    """Returns each startd with the address of its newest ad."""
+    addresses = {(s.startd_name, s.host): s.address for s in sorted(live, key=lambda s: s.heard)}
+    return tuple(sorted(Startd(name, host, at) for (name, host), at in addresses.items()))
+
+
+def _namesakes(live: Sequence[SlotAd]) -> list[list[SlotAd]]:
+    """Returns the slots of each host, the oldest first, if several hosts were up at one time.
+
+    A machine that has moved leaves ads too, but none that is newer than its next start.
+    """
+    by_host = defaultdict(list)
+    for slot in sorted(live, key=lambda slot: slot.startd):
+        by_host[slot.host].append(slot)
+    if len(by_host) < 2:
+        return []
+    # The nodes' clocks may differ, so each start is dated by the collector's.
+    last_start = max(slot.heard - _uptime(slot) for slot in live)
+    since = [own for own in by_host.values() if any(slot.heard > last_start + 1 for slot in own)]
+    return since if len(since) > 1 else []
+
+
+def _uptime(slot: SlotAd) -> float:
+    return slot.ad.number("mycurrenttime", slot.heard) - slot.startd
 
 
 def _sure_to_be_up(slots: Sequence[SlotAd]) -> list[SlotAd]:
@@ -190,7 +233,11 @@ def _status(
         version=_version(newest, current),
         nic=_nic(newest),
         hardware=hardware(ad.number("totalcpus"), ad.number("totalmemory")),
-        own_address=not alias or alias[1].lower() == newest.machine,
+        alias=alias[1].lower() if alias and alias[1].lower() != newest.machine else "",
+        hibernated=ad.number("hibernationlevel") > 0,
+        has_owner=not newest.offline and any(each.string("state") == "Owner" for each in ads),
+        foreign_drain=not newest.offline and has_foreign_drain(ads),
+        vacate_time=max(0.0, min(ad.number("machinemaxvacatetime", DEFAULT_VACATE_TIME), DAY)),
         wakeable=ad.attrs.get("iswakeable") != "false",
         jobs_running=0 if newest.offline else _claims(current),
         job_ids=_job_ids(ads),
@@ -198,7 +245,7 @@ def _status(
         gate=gate,
         hold_note=newest.held_for if newest.mark is Mark.HELD else hold_note(ads),
         drained=is_drained(ads) or (newest.offline and ad.flag("draining")),
-        awake_until=_awake_until(ads),
+        awake_until=awake_until(ads),
         mark=newest.mark,
         marked_absent=newest.absent,
         marked_failures=max(0, min(1000, int(ad.number("roosterdfailures")))),
@@ -207,7 +254,7 @@ def _status(
     )
 
 
-def _awake_until(ads: Sequence[Ad]) -> int | None:
+def awake_until(ads: Sequence[Ad]) -> int | None:
     times = (ad.number("roosterdawakeuntil") for ad in ads if "roosterdawakeuntil" in ad.attrs)
     return min((int(max(0, min(until, 1 << 40))) for until in times), default=None)
 

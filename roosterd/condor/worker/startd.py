@@ -113,10 +113,3 @@ def reconfigure(address: str) -> None:
         htcondor2.send_command, knobs.location(address), htcondor2.DaemonCommand.Reconfig
     )
     ask(address, f"refused to reconfigure; {GRANT}", send)
-
-
-def evict(address: str) -> None:
-    """Kills every job now, whatever its retirement time. The jobs go back to their queues."""
-    # A graceful vacate waits for retirement, and behind a closed gate so does a quick drain.
-    failure = f"did not vacate its jobs; check that it runs, and {GRANT}"
-    ask(address, failure, lambda: at(address).vacate(htcondor2.VacateType.Fast))

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from roosterd.core.enums import Cause, CommandResult, EventKind, EventReason, Gate, State
 from roosterd.core.hold_notes import MAX_HOLDS, is_for
-from roosterd.core.lifecycle import holds, power_down
+from roosterd.core.lifecycle import emptiness, holds, power_down
 from roosterd.core.lifecycle.macs import usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
 from roosterd.core.lifecycle.wake_queue import call_off, enqueue, withdraw
-from roosterd.core.model import Hold, Machine, PowerDown
+from roosterd.core.model import BY_COMMAND, Hold, Machine, PowerDown
 
 _NO_FAILURES = {
     "failures": 0,
@@ -30,7 +30,11 @@ def get_or_create(pool: PoolState, name: str) -> Machine:
 
 def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> CommandResult:
     if machine.state is State.UP:
-        return CommandResult.STOPPING if machine.power_down else CommandResult.ALREADY_UP
+        if machine.is_going_down:
+            return CommandResult.STOPPING
+        if not is_check:
+            _drop_waiting_power_down(pool, machine)
+        return CommandResult.ALREADY_UP
     if machine.state is State.WAKING:
         if machine.wake and machine.wake.called_off:
             pool.update_wake(machine, called_off=False, cause=Cause.MANUAL, unseen=True)
@@ -42,6 +46,12 @@ def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> 
         return CommandResult(why_unwakeable(machine))
     enqueue(pool, machine, Cause.MANUAL, by=by, is_check=is_check)
     return CommandResult.QUEUED
+
+
+def _drop_waiting_power_down(pool: PoolState, machine: Machine) -> None:
+    """A later order wins over a `sleep` that has not had its turn."""
+    if machine.power_down and not machine.is_going_down:
+        power_down.abandon(pool, machine, EventReason.COMMAND)
 
 
 def check(pool: PoolState, machine: Machine, by: str) -> CommandResult:
@@ -58,10 +68,16 @@ def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     return CommandResult.CALLED_OFF if machine.wake else CommandResult.CANCELLED
 
 
+def _lift(pool: PoolState, machine: Machine, hold: Hold, by: str) -> Machine:
+    if not (machine := holds.lift(pool, machine, hold, EventReason.HOLD, by)).holds:
+        _drop_waiting_power_down(pool, machine)
+    return pool.machines[machine.name]
+
+
 def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     done = False
     for hold in [hold for hold in machine.holds if not hold.is_declared]:
-        machine, done = holds.lift(pool, machine, hold, EventReason.HOLD, by), True
+        machine, done = _lift(pool, machine, hold, by), True
     if (wake := machine.wake) and wake.origin in (State.BACKOFF, State.QUARANTINED):
         if machine.state is State.QUEUED and wake.cause is Cause.TRIAL:
             machine = withdraw(pool, machine, EventReason.RELEASED)
@@ -84,7 +100,7 @@ def release_hold(pool: PoolState, machine: Machine, by: str, reason: str) -> Com
     if not (meant := [hold for hold in machine.holds if is_for(hold, reason)]):
         return CommandResult.NO_SUCH_HOLD
     for hold in [hold for hold in meant if not hold.is_declared]:
-        machine = holds.lift(pool, machine, hold, EventReason.HOLD, by)
+        machine = _lift(pool, machine, hold, by)
     if any(hold.is_declared for hold in meant):
         return CommandResult.DECLARED
     return CommandResult.STILL_HELD if machine.holds else CommandResult.RELEASED
@@ -121,13 +137,13 @@ def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
 def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.state is not State.UP:
         return CommandResult.ALREADY_ASLEEP if machine.is_off else CommandResult.NOT_UP
-    if machine.power_down:
+    if machine.is_going_down:
         return CommandResult.STOPPING
     if why := power_down.why_impossible(pool, machine):
         return CommandResult(why)
-    if machine.jobs_running:
+    if emptiness.has_jobs(machine):
         return CommandResult.NOT_IDLE
-    pool.update(machine, power_down=PowerDown(f"command by {by}"))
+    pool.update(machine, power_down=PowerDown(BY_COMMAND + by))
     return CommandResult.STOPPING
 
 

@@ -4,7 +4,6 @@ import math
 
 from roosterd.core.actions import PowerRequest
 from roosterd.core.enums import (
-    Cause,
     CounterName,
     Diagnosis,
     EventKind,
@@ -14,11 +13,10 @@ from roosterd.core.enums import (
     State,
     WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, daily_totals, like_machines, wrong_device
+from roosterd.core.lifecycle import breaker, daily_totals, like_machines, outages, wrong_device
 from roosterd.core.lifecycle.observe import had_outage, in_collector_warmup, is_live
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
-from roosterd.core.lifecycle.wake_queue import enqueue
 from roosterd.core.model import Machine, Wake
 
 _TIME_TO_POWER_ON = 60.0
@@ -67,7 +65,8 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
     wake, rules, now = machine.wake, pool.rules(machine), pool.now
     assert wake
     unseen = wake.unseen or had_outage(pool, now)
-    conclusive = not (unseen or is_live(pool, machine.name) or wake.called_off)
+    is_excused = unseen or wake.called_off or outages.may_lack_power(pool, machine)
+    conclusive = not (is_excused or is_live(pool, machine.name))
     if conclusive:
         breaker.note_failure(pool, machine)
         like_machines.note_wake(pool, machine, failed=True)
@@ -116,7 +115,7 @@ def _may_cut(pool: PoolState, machine: Machine, wake: Wake) -> bool:
     watched = not wake.unseen and not in_collector_warmup(pool) and not is_live(pool, machine.name)
     # A young collector may lack the ad of a machine that was switched on by hand, or its schedd's.
     started = pool.global_state.collector_started
-    informed = pool.now - started > pool.policy.settle or 0 < started < machine.slept_at
+    informed = not pool.is_collector_young() or 0 < started < machine.slept_at
     usable = pool.rules(machine).status_method and machine.name not in pool.shared_bmcs
     left_alone = machine.holds or pool.global_state.paused_by or breaker.is_open(pool)
     return (
@@ -159,14 +158,3 @@ def expire_backoffs(pool: PoolState) -> None:
     for machine in pool.in_state(State.BACKOFF):
         if machine.retry_at <= pool.now:
             move(pool, machine, EventKind.BACKOFF_ENDED, at_rest(machine), retry_at=0.0)
-    for machine in pool.in_state(State.QUARANTINED):
-        rules = pool.rules(machine)
-        due = rules.trial_after and (machine.retry_at or machine.since + rules.trial_after)
-        if 0 < due <= pool.now and _may_try(pool, machine):
-            enqueue(pool, machine, Cause.TRIAL)
-
-
-def _may_try(pool: PoolState, machine: Machine) -> bool:
-    ours = pool.plan is not None and machine.name not in pool.plan.excluded
-    known_asleep = machine.slept_at or pool.rules(machine).wake_missing
-    return ours and bool(known_asleep) and not machine.hold and not breaker.is_open(pool)

@@ -2,11 +2,13 @@
 
 from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import EventKind, EventReason, Gate, GateStage, State
+from roosterd.core.enums import Doubt, EventKind, EventReason, Gate, GateStage, State, WindowKind
 from roosterd.core.hold_notes import note_of
+from roosterd.core.lifecycle import emptiness
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move_gate
 from roosterd.core.model import Machine
+from roosterd.core.setting_declaration import DAY
 
 SHUT = (Gate.CLOSED, Gate.BYPASSED)
 _RETRY = 10.0
@@ -23,12 +25,13 @@ def update_gates(pool: PoolState) -> None:
         reopening = machine.gate_stage is not GateStage.UNTOUCHED
         if machine.holds:
             _keep_closed(pool, machine, seen)
+            _evict_if_due(pool, machine)
         elif seen.gate is Gate.BOOTING or (reopening and seen.gate in SHUT):
             if reopening or (pool.plan and machine.name not in pool.plan.excluded):
-                _ask(pool, machine, StartdOp.OPEN_GATE, seen, _RETRY)
+                _ask(pool, machine, StartdOp.OPEN_GATE, _RETRY)
         elif reopening and pool.due((GateStage.OPENING, machine.name), 2 * _RETRY):
             # The node is asked once more, in case a request to close was still on its way.
-            _ask(pool, machine, StartdOp.OPEN_GATE, seen, 0.0)
+            _ask(pool, machine, StartdOp.OPEN_GATE, 0.0)
 
 
 def _keep_closed(pool: PoolState, machine: Machine, seen: MachineStatus) -> None:
@@ -37,7 +40,7 @@ def _keep_closed(pool: PoolState, machine: Machine, seen: MachineStatus) -> None
     if seen.gate is Gate.NONE:
         _report(pool, machine, GateStage.NOT_INSTALLED)
     elif seen.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
-        _ask(pool, machine, StartdOp.CLOSE_GATE, seen, _RETRY, note)
+        _ask(pool, machine, StartdOp.CLOSE_GATE, _RETRY, note)
         waited = pool.polled_at.get(machine.name, 0) - pool.closing_since.get(
             machine.name, pool.now
         )
@@ -46,33 +49,41 @@ def _keep_closed(pool: PoolState, machine: Machine, seen: MachineStatus) -> None
             _report(pool, machine, GateStage.BYPASSED if bypassed else GateStage.NOT_CLOSING)
     elif machine.gate_failure:
         pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
-    elif seen.hold_note != note and not machine.power_down:
-        _ask(pool, machine, StartdOp.CLOSE_GATE, seen, _RETRY, note)
-    overdue = seen.gate is Gate.CLOSED and seen.jobs_running and _is_past_deadline(pool, machine)
-    if overdue and _ask(pool, machine, StartdOp.EVICT, seen, _EVICT_AGAIN):
-        pool.record(EventKind.EVICTING, machine, EventReason.DEADLINE, jobs=seen.jobs_running)
+    elif (seen.hold_note != note and not machine.is_going_down) or _was_found_open(machine):
+        _ask(pool, machine, StartdOp.CLOSE_GATE, _RETRY, note)
 
 
-def _is_past_deadline(pool: PoolState, machine: Machine) -> bool:
-    return any(0 < hold.evict_at <= pool.now for hold in machine.holds)
+def _was_found_open(machine: Machine) -> bool:
+    """The ads may be those of a startd's last run, or lack a second startd."""
+    return emptiness.has_doubt(machine, Doubt.TAKES_JOBS)
+
+
+def _evict_if_due(pool: PoolState, machine: Machine) -> None:
+    if not (emptiness.has_jobs(machine) and is_eviction_due(pool, machine)):
+        return
+    deadlines = tuple(hold.evict_at for hold in machine.holds)
+    was_asked = _ask(pool, machine, StartdOp.EVICT, _EVICT_AGAIN)
+    if was_asked and pool.due((EventKind.EVICTING, machine.name, deadlines), DAY):
+        pool.record(EventKind.EVICTING, machine, EventReason.DEADLINE, jobs=machine.jobs_running)
+
+
+def is_eviction_due(pool: PoolState, machine: Machine) -> bool:
+    """Only an outage evicts where no gate keeps the next job away. A namesake is not meant."""
+    due = [hold for hold in machine.holds if 0 < hold.evict_at <= pool.now]
+    if not due or emptiness.in_conflict(pool, machine):
+        return False
+    return machine.gate is Gate.CLOSED or any(hold.source is WindowKind.OUTAGE for hold in due)
 
 
 def is_still_wanted(pool: PoolState, machine: Machine, op: StartdOp) -> bool:
     if op is StartdOp.EVICT:
-        return _is_past_deadline(pool, machine)
+        return is_eviction_due(pool, machine)
     return bool(machine.holds) == (op is StartdOp.CLOSE_GATE)
 
 
-def _ask(
-    pool: PoolState,
-    machine: Machine,
-    op: StartdOp,
-    seen: MachineStatus,
-    every: float,
-    note: str = "",
-) -> bool:
+def _ask(pool: PoolState, machine: Machine, op: StartdOp, every: float, note: str = "") -> bool:
     if due := pool.due((op, machine.name), every):
-        pool.request(StartdRequest(machine.name, op, seen.address, note))
+        pool.request(StartdRequest(machine.name, op, pool.addresses(machine), note))
     return due
 
 

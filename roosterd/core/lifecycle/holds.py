@@ -5,7 +5,7 @@ from dataclasses import replace
 from roosterd.core.actions import StartdOp
 from roosterd.core.enums import Cause, EventKind, EventReason, GateStage, Mark, State, WindowKind
 from roosterd.core.hold_notes import holds_in_note, is_for
-from roosterd.core.lifecycle import windows
+from roosterd.core.lifecycle import emptiness, windows
 from roosterd.core.lifecycle.gates import SHUT
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_gate
@@ -39,6 +39,7 @@ def _add(pool: PoolState, machine: Machine, hold: Hold, source: EventReason) -> 
     holds = sorted((*machine.holds, hold), key=lambda each: not each.is_declared)
     machine = pool.update(machine, holds=tuple(holds), awaiting_job=None)
     pool.record(EventKind.HELD, machine, source, by=hold.by, note=hold.reason)
+    emptiness.forget(pool, machine)
     pool.timers.reset((StartdOp.CLOSE_GATE, machine.name))
     return machine
 
@@ -47,8 +48,6 @@ def lift(pool: PoolState, machine: Machine, hold: Hold, why: EventReason, by: st
     machine = pool.update(machine, holds=tuple(h for h in machine.holds if h != hold))
     if not machine.holds:
         move_gate(pool, machine, GateStage.OPENING)
-        power_down = machine.power_down if machine.is_going_down else None
-        machine = pool.update(machine, power_down=power_down)
         pool.timers.reset((StartdOp.OPEN_GATE, machine.name))
         if (wake := machine.wake) and wake.called_off and wake.cause is not Cause.MANUAL:
             machine = pool.update_wake(machine, called_off=False, unseen=True)

@@ -1,7 +1,7 @@
 """Decides whose a MAC address is, and so which methods can wake a machine.
 
-Cloud scalers clone a live ad under an invented name and keep the donor's MAC. A packet for such a
-stand-in would wake the donor.
+Cloud scalers clone a live ad under an invented name, and keep the donor's MAC or address. A packet
+for such a stand-in would wake the donor, and a mark would hide it from the scaler.
 """
 
 from collections import Counter
@@ -26,9 +26,40 @@ def assign(pool: PoolState) -> Mapping[str, list[Machine]]:
     }
     for name in [name for name, mac in macs.items() if mac in shared] if shared else ():
         shared[macs.pop(name)].append(pool.machines[name])
-    owners = ((mac, _owner(pool, claimants)) for mac, claimants in shared.items())
-    pool.macs = macs | {owner.name: mac for mac, owner in owners if owner}
+    owners = {mac: _owner(pool, claimants) for mac, claimants in shared.items()}
+    macs |= {owner.name: mac for mac, owner in owners.items() if owner}
+    pool.stand_ins = _with_borrowed_address(pool)
+    for mac, claimants in shared.items():
+        pool.stand_ins |= _with_borrowed_mac(pool, claimants, owners[mac])
+    pool.macs = {name: mac for name, mac in macs.items() if name not in pool.stand_ins}
     return shared
+
+
+def _is_known_to_be_real(pool: PoolState, machine: Machine) -> bool:
+    return machine.joined or bool(pool.rules(machine).mac)
+
+
+def _with_borrowed_address(pool: PoolState) -> set[str]:
+    """A real machine's address may name its HOST_ALIAS, but never another machine."""
+    return {
+        name
+        for name, seen in pool.statuses.items()
+        if seen.alias and (seen.alias in pool.machines or not seen.hibernated)
+        if not _is_known_to_be_real(pool, pool.machines[name])
+    }
+
+
+def _with_borrowed_mac(
+    pool: PoolState, claimants: list[Machine], owner: Machine | None
+) -> set[str]:
+    """Real machines may share the MAC of a bridge, but then neither an IP address nor a BMC."""
+    addresses = Counter(machine.nic.address for machine in claimants)
+    return {
+        machine.name
+        for machine in claimants
+        if machine is not owner and not _is_known_to_be_real(pool, machine)
+        if addresses[machine.nic.address] > 1 or (owner and not pool.rules(machine).status_method)
+    }
 
 
 def update_owners(pool: PoolState) -> None:
@@ -53,7 +84,7 @@ def why_unwakeable(machine: Machine) -> Diagnosis:
 def _owner(pool: PoolState, claimants: list[Machine]) -> Machine | None:
     proofs: tuple[Callable[[Machine], object], ...] = (
         lambda machine: pool.rules(machine).mac,
-        lambda machine: (seen := pool.statuses.get(machine.name)) is None or seen.own_address,
+        lambda machine: (seen := pool.statuses.get(machine.name)) is None or not seen.alias,
         lambda machine: machine.joined,
     )
     for proof in proofs:

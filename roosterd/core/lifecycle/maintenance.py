@@ -13,33 +13,44 @@ from roosterd.core.enums import (
     EventKind,
     EventReason,
     Gate,
+    Limit,
     State,
     WindowKind,
 )
 from roosterd.core.enums import MaintenanceStage as Stage
-from roosterd.core.hold_notes import MAX_HOLDS, is_for, plain
-from roosterd.core.lifecycle import holds, windows
+from roosterd.core.hold_notes import MAX_HOLDS, is_for, is_same_reason
+from roosterd.core.inspection import Inspection
+from roosterd.core.lifecycle import emptiness, holds, observe, windows
 from roosterd.core.lifecycle.macs import usable_methods
-from roosterd.core.lifecycle.observe import is_live
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.wake_queue import enqueue
+from roosterd.core.lifecycle.wake_queue import call_off, enqueue
 from roosterd.core.model import Hold, Machine, Maintenance
-from roosterd.core.setting_declaration import DAY
+from roosterd.core.setting_declaration import DAY, HOUR
 
 MAX_OUTPUT = 2000
+RETIRED = "it was retired"
 _HELD = (*UNDER_WAY, Stage.FAILED)
 _KEPT = 7 * DAY
+_PROOF_LASTS = 15.0
 
 
 def record_for(machine: Machine, reason: str) -> Maintenance | None:
-    wanted = plain(reason).casefold()
-    return next((r for r in machine.maintenance if plain(r.reason).casefold() == wanted), None)
+    return next((r for r in machine.maintenance if is_same_reason(r.reason, reason)), None)
 
 
 def advance(
-    pool: PoolState, machine: Machine, reason: str, by: str, stage: Stage | None, output: str
+    pool: PoolState,
+    machine: Machine,
+    reason: str,
+    by: str,
+    stage: Stage | None,
+    output: str = "",
+    timeout: float = 0.0,
 ) -> CommandResult:
-    """With no stage, drops the record unless the machine is held for this maintenance."""
+    """Takes the machine to a stage, whose command may take `timeout` seconds, if that is safe.
+
+    With no stage, drops the record unless the machine is held for this maintenance.
+    """
     record = record_for(machine, reason)
     if stage is None:
         if record and record.stage not in _HELD:
@@ -53,20 +64,23 @@ def advance(
     elif stage is Stage.WAITING:
         if record and record.stage is not Stage.SKIPPED:
             return CommandResult.ACCEPTED
-    elif not _may_go_on(pool, machine, record, stage):
+    elif not (record and _may_go_on(pool, machine, record, stage)):
         return CommandResult.NOT_READY
     elif stage is Stage.REBOOTING:
-        new = replace(new, startd=machine.startd)
+        new = replace(new, startd=_started(pool.inspections[machine.name][1]) or machine.startd)
     elif stage is Stage.FAILED:
         new = replace(new, output=output[-MAX_OUTPUT:])
     elif stage is Stage.DONE:
         _return_to_service(pool, machine, new)
-    machine = _put(pool, machine, record, replace(new, since=pool.now))
-    if stage is not Stage.WAITING:
-        pool.record(
-            EventKind.MAINTENANCE, machine, new.stage, by=by, note=reason, message=new.output
-        )
+    _enter(pool, machine, record, replace(new, until=timeout and pool.now + timeout))
     return CommandResult.ACCEPTED
+
+
+def _enter(pool: PoolState, machine: Machine, old: Maintenance | None, new: Maintenance) -> None:
+    machine = _put(pool, machine, old, replace(new, since=pool.now))
+    if new.stage is not Stage.WAITING:
+        detail = {"by": new.by, "note": new.reason, "message": new.output}
+        pool.record(EventKind.MAINTENANCE, machine, new.stage, None, **detail)
 
 
 def _put(
@@ -81,81 +95,131 @@ def _own_holds(machine: Machine, record: Maintenance) -> list[Hold]:
 
 
 def _take_out_of_service(pool: PoolState, machine: Machine, record: Maintenance) -> Maintenance:
-    if why := _why_skipped(pool, machine, record):
+    if why := why_skipped(pool, machine, record.reason):
         stage = Stage.FAILED if _own_holds(machine, record) else Stage.SKIPPED
         return replace(record, stage=stage, output=why)
-    if not _own_holds(machine, record):
-        record = replace(record, was_asleep=machine.state is not State.UP)
+    if _own_holds(machine, record):
+        record = replace(record, was_begun=True)
+    else:
+        record = replace(record, was_asleep=machine.state is not State.UP, was_begun=False)
         machine = holds.place(pool, machine, Hold(record.reason, record.by, pool.now))
-    _wake(pool, machine, record)
+    if machine.state is State.WAKING:
+        pool.update_wake(machine, called_off=False, cause=Cause.MANUAL, unseen=True, is_check=False)
+    elif machine.state is not State.UP:
+        enqueue(pool, machine, Cause.MANUAL, by=record.by)
     return record
 
 
-def _why_skipped(pool: PoolState, machine: Machine, record: Maintenance) -> str:
+def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
     """A window's hold is no obstacle, since a time with no jobs is a good one for maintenance."""
-    own = _own_holds(machine, record)
-    if other := next((h for h in machine.holds if h.source is None and h not in own), None):
-        return f"it is held for another reason: {other.reason}"
+    by_hand = [hold for hold in machine.holds if hold.source is None]
+    others = [hold for hold in by_hand if hold.file or not is_for(hold, reason)]
+    seen = pool.statuses.get(machine.name)
+    if others:
+        return f"it is held for another reason: {others[0].reason}"
+    if machine.retired_by:
+        return RETIRED
     if machine.is_held_for(WindowKind.OUTAGE) and machine.name in windows.to_be_off(pool):
         return "it is off for an outage"
-    if machine.state in (State.MISSING, State.QUARANTINED) and not own:
+    if machine.state in (State.MISSING, State.QUARANTINED) and not by_hand:
         return f"it is {machine.state}"
+    if emptiness.in_conflict(pool, machine):
+        return "two hosts claim its name"
     if machine.gate is Gate.NONE:
         return "it lacks the drop-in, so jobs cannot be kept off it"
+    if seen and seen.version and seen.awake_until is None:
+        return "its drop-in is that of 1.0.0, so it could hibernate in the middle of a command"
     if machine.state is not State.UP and not usable_methods(pool, machine):
         return "it is asleep, and has no usable MAC and no other method"
     return ""
 
 
-def _wake(pool: PoolState, machine: Machine, record: Maintenance) -> None:
-    if machine.state is State.WAKING:
-        pool.update_wake(machine, called_off=False, cause=Cause.MANUAL, unseen=True, is_check=False)
-    elif machine.state is not State.UP and usable_methods(pool, machine):
-        enqueue(pool, machine, Cause.MANUAL, by=record.by)
+def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage) -> bool:
+    if not (record.stage in UNDER_WAY and _own_holds(machine, record)):
+        return False
+    if to is Stage.FAILED or to is Stage.DONE:
+        return to is Stage.FAILED or record.stage is Stage.CHECKING
+    if machine.state is not State.UP or machine.is_going_down or machine.jobs_running:
+        return False
+    if to is Stage.REBOOTING and record.stage is Stage.RUNNING:
+        # An update may have stopped HTCondor, so a machine with no startd will do.
+        inspection = _new_inspection(pool, machine, record)
+        is_gone = inspection is not None and not emptiness.why_not_gone(inspection)
+        return is_gone or (inspection is not None and emptiness.is_proven_empty(pool, machine))
+    if not observe.is_live(pool, machine.name) or machine.gate is not Gate.CLOSED:
+        return False
+    if record.stage is Stage.DRAINING and why_skipped(pool, machine, record.reason):
+        return False
+    if not (inspection := _new_inspection(pool, machine, record)):
+        return False
+    stays_awake = all((answer.awake_until or 0) > pool.now for answer in inspection.answers)
+    if not (stays_awake and emptiness.is_proven_empty(pool, machine)):
+        return False
+    if record.stage is not Stage.REBOOTING:
+        return to in (Stage.RUNNING, Stage.CHECKING)
+    has_rebooted = _started(inspection) != record.startd
+    return to is (Stage.CHECKING if has_rebooted else Stage.REBOOTING)
 
 
-def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance | None, to: Stage) -> bool:
-    if not (record and record.stage in UNDER_WAY and _own_holds(machine, record)):
-        return False
-    if to is Stage.FAILED or (to is Stage.DONE and record.stage is Stage.CHECKING):
-        return True
-    if to is Stage.REBOOTING:
-        return record.stage is Stage.RUNNING and not machine.jobs_running
-    if to not in (Stage.RUNNING, Stage.CHECKING) or not is_live(pool, machine.name):
-        return False
-    seen = pool.statuses[machine.name]
-    is_empty = machine.state is State.UP and seen.gate is Gate.CLOSED and not seen.jobs_running
-    stays_awake = seen.awake_until is None or seen.awake_until > pool.now
-    has_rebooted = record.stage is not Stage.REBOOTING or machine.startd != record.startd
-    return is_empty and stays_awake and has_rebooted and not machine.power_down
+def _new_inspection(pool: PoolState, machine: Machine, record: Maintenance) -> Inspection | None:
+    """Returns the inspection that has just come in, if any, and asks for the next."""
+    pool.inspection_wanted.add(machine.name)
+    came_at, inspection = pool.inspections.get(machine.name, (0.0, None))
+    is_new = inspection and inspection.at >= record.since and pool.now - came_at < _PROOF_LASTS
+    return inspection if is_new else None
+
+
+def _started(inspection: Inspection) -> int:
+    return max((answer.started for answer in inspection.answers), default=0)
 
 
 def _return_to_service(pool: PoolState, machine: Machine, record: Maintenance) -> None:
     for hold in _own_holds(machine, record):
         machine = holds.lift(pool, machine, hold, EventReason.HOLD, record.by)
-    if record.was_asleep and not machine.is_held_by_hand:
-        pool.may_sleep_again[machine.name] = EventReason.MAINTAINED
+    if record.was_asleep and machine.state is State.UP and not machine.is_held_by_hand:
+        observe.sleep_again(pool, machine, EventReason.MAINTAINED)
 
 
-def awake_until(pool: PoolState) -> dict[str, int]:
-    """A machine that failed stays awake too, because its update may be half done."""
-    return {
-        machine.name: int(hold.since + _KEPT * (1 + (pool.now - hold.since) // (_KEPT - DAY)))
-        for machine in pool.pending()
-        for record in machine.maintenance
-        if record.stage in _HELD
-        for hold in _own_holds(machine, record)
-    }
+def awake_until(pool: PoolState, machine: Machine, record: Maintenance) -> int:
+    """Returns a time that is days ahead, and changes only every few days."""
+    since = min((hold.since for hold in _own_holds(machine, record)), default=record.since)
+    return int(since + _KEPT * (1 + (pool.now - since) // (_KEPT - DAY)))
 
 
 def proceed(pool: PoolState) -> None:
-    """Ends the records that are old or were released, and wakes machines that fell asleep."""
+    """Ends the records that are old or were released, and the turns that cannot begin."""
     for machine in pool.pending():
         for record in machine.maintenance:
             is_held = record.stage in _HELD
             if not _own_holds(machine, record) if is_held else pool.now > record.since + _KEPT:
                 _put(pool, machine, record, None)
-            elif record.stage in UNDER_WAY and record.stage is not Stage.REBOOTING:
-                is_asleep = machine.state is State.ASLEEP and not machine.diagnosis
-                if is_asleep and not _why_skipped(pool, machine, record):
-                    _wake(pool, machine, record)
+            elif record.stage is Stage.DRAINING and (why := _why_stuck(pool, machine, record)):
+                _end_turn(pool, machine, record, why)
+
+
+def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:
+    is_capped = pool.waits.get(machine.name) in (Limit.MAX_WATTS, Limit.MAX_POWERED)
+    if is_capped and not any(_will_make_room(pool, other) for other in pool.pending()):
+        return "it is asleep, and a power cap has no room for it"
+    return why_skipped(pool, machine, record.reason)
+
+
+def _will_make_room(pool: PoolState, machine: Machine) -> bool:
+    """A machine that was woken for its maintenance is likely to sleep again soon after it."""
+    if machine.state not in (State.UP, State.WAKING) or machine.jobs_running:
+        return False
+    return machine.is_going_down or any(
+        record.stage in UNDER_WAY or (record.stage is Stage.DONE and pool.now - record.since < HOUR)
+        for record in machine.maintenance
+        if record.was_asleep
+    )
+
+
+def _end_turn(pool: PoolState, machine: Machine, record: Maintenance, why: str) -> None:
+    """A machine that an earlier run has begun on may be half updated, so it keeps its hold."""
+    if machine.state is State.QUEUED:
+        machine = call_off(pool, machine, EventReason.NOT_DONE)
+    if not record.was_begun:
+        _return_to_service(pool, machine, record)
+    stage = Stage.FAILED if record.was_begun else Stage.SKIPPED
+    _enter(pool, machine, record, replace(record, stage=stage, output=why))

@@ -14,7 +14,9 @@ _RETRY_WITHOUT_RIGHTS = 60.0
 
 def marking(pool: PoolState, machine: Machine) -> Marking:
     state = machine.wake.origin if machine.wake else machine.state
-    if machine.state is State.UP:
+    if machine.state is State.UP or (
+        machine.name in pool.stand_ins and not machine.is_held_by_hand
+    ):
         return _NO_MARK
     # A hold outranks a backoff: with the database lost, the mark is all that is left of it.
     if state is State.QUARANTINED or (state is State.BACKOFF and not machine.hold):

@@ -21,6 +21,7 @@ from roosterd.core.enums import (
 from roosterd.core.lifecycle import (
     breaker,
     daily_totals,
+    emptiness,
     like_machines,
     macs,
     unused_wakes,
@@ -28,7 +29,7 @@ from roosterd.core.lifecycle import (
 )
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
-from roosterd.core.model import AwaitingJob, Machine, Maintenance
+from roosterd.core.model import AwaitingJob, Machine, PowerDown, Startd
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
@@ -55,7 +56,7 @@ def observe(pool: PoolState, view: CollectorView) -> None:
     for name in scope - view.machines.keys():
         if name in pool.machines and view.at >= pool.polled_at.get(name, 0.0):
             pool.polled_at[name] = view.at
-            pool.set_status(name, None)
+            _note_no_ad(pool, pool.machines[name])
     _notice_absences(pool, view)
     if pool.plan and view.last_cycle > pool.plan.last_cycle:
         pool.plan_wanted |= Limit.NEGOTIATOR in pool.waits.values()
@@ -122,6 +123,12 @@ def _excuse_wakes(pool: PoolState) -> None:
 
 def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     machine = pool.machines.get(name) or _discover(pool, name, status)
+    startds = _known_startds(pool, machine, status)
+    if status.conflict:
+        hosts = sorted({startd.host for startd in status.startds})
+        emptiness.note_conflict(pool, machine, " and ".join(hosts))
+    if _basis_of_proof(status) != _basis_of_proof(pool.statuses.get(name, MachineStatus())):
+        emptiness.forget(pool, machine)
     pool.set_status(name, status)
     if not (status.live or status.offline):
         return
@@ -135,7 +142,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
             machine = pool.update(machine, stop_order=None)  # An earlier ad may predate a cut.
         machine = _come_up(pool, machine, 0 if restarted else status.job_starts)
     elif status.live and machine.startd and status.startd > machine.startd:
-        if not _work_on(machine):
+        if not machine.maintenance_in(AT_WORK):
             wrong_device.note_gone(pool, machine)
         machine = pool.update(machine, stop_order=None)
     machine = pool.update(
@@ -144,6 +151,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         gate=status.gate,
         hardware=status.hardware or machine.hardware,
         startd=status.startd or machine.startd,
+        startds=startds,
     )
     if machine.state is State.UP:
         machine = _note_jobs(pool, machine, status)
@@ -155,6 +163,28 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         if wake and wake.origin is State.MISSING:
             wake = replace(wake, origin=State.ASLEEP)
         pool.update(machine, slept_at=pool.now, wake=wake)
+
+
+def _basis_of_proof(status: MachineStatus) -> tuple[object, ...]:
+    return status.startds, status.startd, status.gate, status.jobs_running
+
+
+def _known_startds(pool: PoolState, machine: Machine, status: MachineStatus) -> tuple[Startd, ...]:
+    """Returns the startds of the status, and those that a restarted collector has yet to show."""
+    if not (status.live and pool.is_collector_young()):
+        return status.startds
+    before = None if machine.name in pool.unreported else pool.statuses.get(machine.name)
+    shown = (*status.startds, *(before.startds if before else ()))
+    lost = (startd for startd in machine.startds if not any(map(startd.is_same, shown)))
+    return (*status.startds, *lost)
+
+
+def _note_no_ad(pool: PoolState, machine: Machine) -> None:
+    if machine.name in pool.statuses:
+        emptiness.forget(pool, machine)
+        if machine.name not in pool.unreported:
+            pool.update(machine, startds=())
+    pool.set_status(machine.name, None)
 
 
 def _may_be_shutting_down(machine: Machine, status: MachineStatus) -> bool:
@@ -207,7 +237,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         breaker.note_success(pool, machine)
         like_machines.note_wake(pool, machine, failed=False)
         if wake.is_check:
-            pool.may_sleep_again[machine.name] = EventReason.CHECKED
+            sleep_again(pool, machine, EventReason.CHECKED)
     late = machine.state in (State.BACKOFF, State.QUARANTINED)
     if wake or machine.state is State.BACKOFF:
         daily_totals.note_boot(pool, machine, wake)
@@ -230,11 +260,21 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         slept_at=0.0,
         restore_ad=False,
         shutting_down=False,
+        power_due=0.0,
         joined=True,
         idle_since=pool.now,
         boots=machine.boots + 1,
         **changes,
     )
+
+
+def sleep_again(pool: PoolState, machine: Machine, reason: EventReason) -> None:
+    """Asks for the power-down of a machine that was woken for something that is now done.
+
+    A machine that roosterd cannot power down is left to its own HIBERNATE.
+    """
+    if pool.rules(machine).sleep_method and not machine.power_down:
+        pool.update(machine, power_down=PowerDown(reason))
 
 
 def _count_boot(pool: PoolState, seconds: float) -> None:
@@ -258,7 +298,9 @@ def _go_down(pool: PoolState, machine: Machine) -> Machine:
     if machine.awaiting_job:
         machine = unused_wakes.note_unused(pool, machine, went_down=True)
     stop_order = None if machine.is_going_down else machine.stop_order
-    return pool.update(clear_gate_failure(pool, machine), jobs_running=0, stop_order=stop_order)
+    emptiness.forget(pool, machine)
+    machine = clear_gate_failure(pool, machine)
+    return pool.update(machine, jobs_running=0, stop_order=stop_order, startds=(), finding=None)
 
 
 def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
@@ -312,13 +354,9 @@ def _notice_absences(pool: PoolState, view: CollectorView) -> None:
         pool.update_global(warmup_until=0.0)
 
 
-def _work_on(machine: Machine) -> Maintenance | None:
-    return next((record for record in machine.maintenance if record.stage in AT_WORK), None)
-
-
 def _may_be_rebooting(pool: PoolState, machine: Machine) -> bool:
     """A machine under maintenance has as long to come back as it would have after a wake."""
-    if not (record := _work_on(machine)):
+    if not (record := machine.maintenance_in(AT_WORK)):
         return False
     startd, gone_at = pool.gone_at.get(machine.name, (0, 0.0))
     if startd != machine.startd or gone_at < record.since:

@@ -4,14 +4,13 @@ A wake must fit under every cap even if all machines that may take jobs get busy
 only if the present draw is over it, which a reading gives where there is one.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections import defaultdict
 
 from roosterd.core.actions import PowerRequest, PowerResult
-from roosterd.core.enums import PowerOp, State
+from roosterd.core.enums import PowerOp, State, WindowKind
 from roosterd.core.lifecycle import windows
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model import Machine, Window
 from roosterd.core.setting_declaration import HOUR, MILLION
 
 POOL = "pool"
@@ -20,33 +19,27 @@ _READINGS_AT_ONCE = 200
 _READING_LASTS = 10 * _READ_EVERY
 
 
-class Cap(NamedTuple):
-    name: str
-    watts: float
-    covers: Callable[[str], bool]
-    drains: bool
-    until: float = 0.0
+def caps(pool: PoolState) -> list[Window]:
+    """Returns the caps in force. Those of the settings are windows with no end."""
+    policy = pool.policy
 
+    def standing(name: str, watts: float, machines: frozenset[str] | None) -> Window:
+        drains = policy.drain_to_cap
+        return Window(WindowKind.CAP, name, machines=machines, max_watts=watts, drain_to_cap=drains)
 
-def caps(pool: PoolState) -> list[Cap]:
-    policy, drains = pool.policy, pool.policy.drain_to_cap
-
-    def of_group(group: str, watts: float) -> Cap:
-        return Cap(f"@{group}", watts, lambda name: policy.rules_for(name).group == group, drains)
-
-    groups = {rules.group: rules.max_watts for rules in policy.rules.values() if rules.max_watts}
+    groups = defaultdict(list)
+    for name, rules in policy.rules.items():
+        if rules.max_watts:
+            groups[rules.group, rules.max_watts].append(name)
     found = [
-        Cap(POOL, policy.max_watts, lambda _: True, drains),
-        *(of_group(group, watts) for group, watts in groups.items()),
-        *(
-            Cap(w.name, w.max_watts, w.covers, w.drain_to_cap, w.end)
-            for w in windows.in_force(pool)
-        ),
+        standing(POOL, policy.max_watts, None),
+        *(standing(f"@{group}", watts, frozenset(own)) for (group, watts), own in groups.items()),
+        *windows.in_force(pool),
     ]
-    return [cap for cap in found if cap.watts]
+    return [cap for cap in found if cap.max_watts]
 
 
-def powered(pool: PoolState, cap: Cap) -> list[Machine]:
+def powered(pool: PoolState, cap: Window) -> list[Machine]:
     return [m for m in pool.in_state(State.UP, State.WAKING) if cap.covers(m.name)]
 
 
@@ -78,7 +71,7 @@ class Headroom:
     def __init__(self, pool: PoolState) -> None:
         self._pool, self._caps = pool, caps(pool)
         self._left = [
-            cap.watts - sum(map(self._reserved, powered(pool, cap))) for cap in self._caps
+            cap.max_watts - sum(map(self._reserved, powered(pool, cap))) for cap in self._caps
         ]
 
     def __bool__(self) -> bool:

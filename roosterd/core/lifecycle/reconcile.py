@@ -1,4 +1,10 @@
-"""One pass of the rooster cycle, and the way back in for the results of its actions."""
+"""One pass of the rooster cycle, and the way back in for the results of its actions.
+
+A pass first brings the records up to the present: windows, holds, maintenance and the newest plan.
+It then settles the wakes that are overdue, so that the intent sees their failures. Next it acts on
+each machine's intent. Last, it sends what all that has made due: orders to devices, gates,
+inspections and marks.
+"""
 
 from roosterd.core.actions import (
     MarkRequest,
@@ -17,20 +23,20 @@ from roosterd.core.enums import (
     PowerOp,
     State,
 )
+from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import (
     breaker,
-    checks,
+    emptiness,
     failed_wakes,
+    follow_intent,
     gates,
     holds,
     maintenance,
     marks,
+    outages,
     power_caps,
     power_down,
-    power_down_choice,
     retirement,
-    scheduled_wakes,
-    stay_awake,
     wake_queue,
     waking,
     window_orders,
@@ -41,6 +47,7 @@ from roosterd.core.lifecycle.stored_state import needs_polling
 from roosterd.core.model import Machine
 from roosterd.core.planner.plan import Plan
 
+_NOT_WANTED = "it is no longer wanted"
 # Each of these events changes what some machine can do for idle jobs.
 _OUTDATE_THE_PLAN = frozenset(
     {
@@ -62,32 +69,32 @@ _OUTDATE_THE_PLAN = frozenset(
 
 def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
     """Does all that is due. Planned wakes and power-downs begin only on a `plan` made just now."""
-    window_orders.drop_ended(pool)
+    window_orders.follow_the_clock(pool)
     holds.follow_windows(pool)
+    outages.update_restores(pool)
     retirement.proceed(pool)
     maintenance.proceed(pool)
     if plan:
         holds.adopt(pool)
         wake_queue.apply(pool, plan)
-        scheduled_wakes.queue_due(pool, plan)
-        checks.queue_due(pool, plan)
 
     failed_wakes.settle_overdue(pool)
     breaker.close_if_quiet(pool)
     failed_wakes.expire_backoffs(pool)
-    waking.start_queued(pool, just_planned=plan is not None)
-    waking.send_requests(pool)
 
-    stay_awake.update_orders(pool)  # A node may hibernate as soon as its gate is open.
+    # An order to stay awake must leave before the gate opens, when the node may hibernate.
+    follow_intent.follow_intents(pool, just_planned=plan is not None)
+    waking.start_queued(pool, just_planned=plan is not None)
+
+    waking.send_requests(pool)
     gates.update_gates(pool)
-    checks.let_sleep(pool)
     if plan:
         if not pool.policy.dry_run:
-            power_down_choice.begin_due(pool, plan)
             power_caps.request_readings(pool)
         power_down.cancel_stray_drains(pool)
         pool.timers.prune(pool.now)
     power_down.proceed(pool)
+    emptiness.request_inspections(pool)
     marks.update_marks(pool)
 
 
@@ -113,29 +120,66 @@ def machines_to_poll(pool: PoolState) -> frozenset[str]:
     return frozenset(machine.name for machine in pool.pending() if needs_polling(machine))
 
 
-def confirm(pool: PoolState, request: PowerRequest | StartdRequest) -> bool:
-    """Says whether a request that has waited for its turn may still leave. A later order wins."""
+def needs_inspection(request: PowerRequest | StartdRequest) -> bool:
+    """Says whether the request can cost work, so that its machine is inspected before it leaves."""
+    return request.op in (PowerOp.SHUTDOWN, PowerOp.CUT, StartdOp.IDLE_DRAIN, StartdOp.HIBERNATE)
+
+
+def why_not_send(
+    pool: PoolState, request: PowerRequest | StartdRequest, inspection: Inspection | None
+) -> str:
+    """Returns "" if a request that has waited for its turn may still leave. A later order wins."""
     if not (machine := pool.machines.get(request.machine)):
-        return False
-    match request:
-        case StartdRequest(op=StartdOp.STAY_AWAKE) | PowerRequest(op=PowerOp.STATUS):
+        return _NOT_WANTED
+    if inspection:
+        machine = emptiness.note(pool, machine, inspection)
+        if request.op is PowerOp.CUT and (objection := emptiness.why_not_gone(inspection)):
+            return " ".join([objection.doubt.replace("_", " "), objection.detail]).strip()
+    if isinstance(request, PowerRequest):
+        is_wanted = _confirm_power(pool, machine, request, inspection)
+    else:
+        is_wanted = _confirm_startd(pool, machine, request.op, inspection)
+    return "" if is_wanted else _NOT_WANTED
+
+
+def _confirm_startd(
+    pool: PoolState, machine: Machine, op: StartdOp, inspection: Inspection | None
+) -> bool:
+    match op:
+        case StartdOp.STAY_AWAKE:
             return True
-        case StartdRequest(op=StartdOp.RESTORE_AD | StartdOp.REMOVE_ADS):
-            return bool(machine.retired_by) == (request.op is StartdOp.REMOVE_ADS)
-        case StartdRequest(op=StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.EVICT):
-            return gates.is_still_wanted(pool, machine, request.op)
-        case StartdRequest():
-            return power_down.is_still_wanted(machine, request.op)
+        case StartdOp.RESTORE_AD | StartdOp.REMOVE_ADS:
+            return bool(machine.retired_by) == (op is StartdOp.REMOVE_ADS)
+        case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.EVICT:
+            return gates.is_still_wanted(pool, machine, op)
+        case StartdOp.CANCEL_DRAIN:
+            return power_down.may_cancel_drain(machine)
+        case StartdOp.IDLE_DRAIN:
+            return inspection is not None and power_down.confirm_drain(pool, machine, inspection)
+        case StartdOp.HIBERNATE:
+            return inspection is not None and power_down.confirm_stop(pool, machine, inspection)
+
+
+def _confirm_power(
+    pool: PoolState, machine: Machine, request: PowerRequest, inspection: Inspection | None
+) -> bool:
+    if request.op is PowerOp.STATUS:
+        return True
     device = pool.policy.capabilities[request.method].device
     if device and device is machine.wrong_device:
         return False
     if request.op is PowerOp.SHUTDOWN:
-        wanted = power_down.confirm_shutdown(pool, machine)
+        wanted = inspection is not None and power_down.confirm_stop(pool, machine, inspection)
     else:
         wanted = waking.is_still_wanted(machine, request)
     if wanted and device and request.op is not PowerOp.ON:
         wrong_device.note_order(pool, machine, device)
     return wanted
+
+
+def on_inspection(pool: PoolState, name: str, inspection: Inspection) -> None:
+    if machine := pool.machines.get(name):
+        emptiness.note(pool, machine, inspection)
 
 
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
@@ -154,10 +198,10 @@ def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResu
         match request.op:
             case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE:
                 gates.on_startd_result(pool, machine, request.op, result.error)
-            case StartdOp.IDLE_DRAIN | StartdOp.DRAIN_AND_HIBERNATE | StartdOp.CANCEL_DRAIN:
+            case StartdOp.IDLE_DRAIN | StartdOp.HIBERNATE | StartdOp.CANCEL_DRAIN:
                 power_down.on_startd_result(pool, machine, request.op, result)
-            case StartdOp.STAY_AWAKE:
-                stay_awake.on_startd_result(pool, machine, result.error)
+            case StartdOp.STAY_AWAKE if result.error:
+                follow_intent.note_not_kept_awake(pool, machine, result.error)
             case StartdOp.REMOVE_ADS:
                 retirement.on_result(pool, machine, result.error)
 

@@ -65,6 +65,7 @@ def _take(pool: PoolState, own: Machine, record: Machine, keeps_place: bool = Fa
         wrong_device=record.wrong_device,
         maintenance=record.maintenance,
         restore_at=record.restore_at,
+        power_due=record.power_due or own.power_due,
         retired_by=record.retired_by,
     )
     if taken != pool.machines.get(own.name):

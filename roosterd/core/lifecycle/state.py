@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import EventReason, Gate, Limit, SleepMethod, State, WindowKind
+from roosterd.core.enums import Gate, Limit, SleepMethod, State, WindowKind
+from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
-from roosterd.core.model import AwaitingJob, GlobalState, Machine
+from roosterd.core.model import AwaitingJob, GlobalState, Machine, Startd
 from roosterd.core.planner.plan import MachineInput, Plan
 from roosterd.core.policy import MachineRules, Policy
 
@@ -24,6 +25,7 @@ class PoolState(StoredState):
         # These were learned from the pool, and stay true whatever is rolled back.
         self.plan: Plan | None = None
         self.macs: dict[str, str] = {}
+        self.stand_ins: set[str] = set()  # These offline ads are clones, and stand for no machine.
         # These kinds of job class last started on a machine that was woken for them at these times.
         self.proven: dict[str, float] = {}
         # An order for each of these machines was refused for this reason, since the last reload.
@@ -31,8 +33,6 @@ class PoolState(StoredState):
         # These names have only ads that roosterd leaves alone. True means that one has a mark.
         self.ignored: Mapping[str, bool] = {}
         self.boot_times: Mapping[tuple[str, ...], float] = {}  # See `like_machines.boot_times`.
-        # These machines were woken for a check or for maintenance, which is over.
-        self.may_sleep_again: dict[str, EventReason] = {}
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()
@@ -60,6 +60,9 @@ class PoolState(StoredState):
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
         self.not_opened_at: dict[str, float] = {}  # An order to open each gate first failed then.
         self.closing_since: dict[str, float] = {}  # Each node took the order for its gate then.
+        # Each machine's last inspection came in at this time, and nothing has outdated it.
+        self.inspections: dict[str, tuple[float, Inspection]] = {}
+        self.inspection_wanted: set[str] = set()  # `roosterd maintain` waits for these.
         # This startd of each machine under maintenance was found gone at this time.
         self.gone_at: dict[str, tuple[int, float]] = {}
         # Each window, by its name and start, begins to wake its machines so many seconds ahead.
@@ -102,16 +105,30 @@ class PoolState(StoredState):
         self.statuses[name] = status
         unusual = status.gate not in (Gate.NONE, Gate.OPEN) or not status.marks_agree
         is_kept_awake = status.live and (status.awake_until or 0) > status.heard
-        if unusual or status.mark or status.drained or is_kept_awake:
+        if unusual or len(status.startds) > 1 or status.mark or status.drained or is_kept_awake:
             self._notable[name] = status
 
     def notable(self) -> list[tuple[Machine, MachineStatus]]:
-        """Returns the machines whose ads show a mark, a drain, an order or a shut gate."""
+        """Returns the machines whose ads show a mark, drain, order, shut gate or second startd."""
         return [(self.machines[name], status) for name, status in self._notable.items()]
 
     def pending_or_notable(self) -> list[tuple[Machine, MachineStatus | None]]:
         names = self._pending | self._notable
         return [(self.machines[name], self.statuses.get(name)) for name in names]
+
+    def is_collector_young(self) -> bool:
+        """A collector that has just started may not have heard from every daemon."""
+        return self.now - self.global_state.collector_started <= self.policy.settle
+
+    def startds(self, machine: Machine) -> tuple[Startd, ...]:
+        """Returns those that the collector shows, and those that it may have lost in a restart."""
+        if self.is_collector_young():
+            return machine.startds
+        seen = self.statuses.get(machine.name)
+        return seen.startds if seen else ()
+
+    def addresses(self, machine: Machine) -> tuple[str, ...]:
+        return tuple(startd.address for startd in self.startds(machine))
 
     def is_newly_silent(self, schedd: str) -> bool:
         """A schedd that stays unreadable is left to the negotiator, and holds nothing up."""
@@ -124,6 +141,8 @@ class PoolState(StoredState):
         super().remove(name)
         self.set_status(name, None)
         times = self.polled_at, self.closing_since, self.not_opened_at, self.gone_at
+        self.inspections.pop(name, None)
+        self.inspection_wanted.discard(name)
         for table in (self.macs, self.waits, self.shared_bmcs, self.watts_read, *times):
             table.pop(name, None)
 

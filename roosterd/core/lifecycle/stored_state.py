@@ -122,7 +122,7 @@ class StoredState:
         self.machines[name] = machine
         self._by_state[machine.state][name] = None
         has_timer = machine.retry_at or machine.hidden_until or machine.stop_order
-        has_task = machine.wake or machine.marked or machine.shutting_down
+        has_task = machine.wake or machine.marked or machine.shutting_down or machine.finding
         if (
             has_timer
             or has_task

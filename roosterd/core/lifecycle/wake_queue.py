@@ -1,4 +1,4 @@
-"""Tells the planner what each machine can do for jobs, and queues the wakes that it asks for."""
+"""Tells the planner what each machine can do for jobs, takes in its plan, and queues wakes."""
 
 from collections.abc import Mapping
 
@@ -107,28 +107,12 @@ def apply(pool: PoolState, plan: Plan) -> None:
     pool.plan, pool.plan_wanted = plan, False
     pool.silent_since = {s: pool.silent_since.get(s, pool.now) for s in plan.silent_schedds}
     unused_wakes.review(pool, plan)
-    wanted = {assignment.machine for assignment in plan.wakes}
-    for machine in pool.in_state(State.QUEUED):
-        wake = machine.wake
-        if not wake or wake.cause not in PLANNED or machine.name in wanted:
-            continue
-        if wake.cause is Cause.MATCHED or not any(_is_undecided(plan, s) for s in wake.jobs):
-            withdraw(pool, machine, EventReason.DEMAND_GONE)
-    for name, cause, jobs in plan.wakes:
-        wanted_machine = pool.machines.get(name)
+    for assignment in plan.wakes:
+        machine = pool.machines.get(assignment.machine)
         # The machine may have come up, failed or been held while the planner was at work.
-        if wanted_machine and availability(pool, wanted_machine) is Reason.QUEUED:
-            enqueue(pool, wanted_machine, cause, jobs)
-        else:
+        if not machine or availability(pool, machine) is not Reason.QUEUED:
             pool.plan_wanted = True
     _hide_shadows(pool, plan)
-
-
-def _is_undecided(plan: Plan, share: JobShare) -> bool:
-    result = plan.results.get(share.job_class)
-    if result is None:
-        return share.schedd in plan.silent_schedds
-    return Reason.NOT_EXAMINED in result.jobs
 
 
 def _hide_shadows(pool: PoolState, plan: Plan) -> None:
@@ -152,12 +136,7 @@ def enqueue(
     is_check: bool = False,
 ) -> None:
     if machine.wake:
-        if (machine.wake.cause, machine.wake.jobs, machine.wake.is_check) != (
-            cause,
-            jobs,
-            is_check,
-        ):
-            pool.update_wake(machine, cause=cause, jobs=jobs, is_check=is_check)
+        pool.update_wake(machine, cause=cause, jobs=jobs, is_check=is_check)
         return
     pool.update_global(last_wake_id=pool.global_state.last_wake_id + 1)
     wake = Wake(

@@ -14,7 +14,6 @@ from roosterd.core.enums import (
     Limit,
     PowerOp,
     PowerState,
-    Reason,
     State,
     WakeOutcome,
 )
@@ -23,7 +22,7 @@ from roosterd.core.lifecycle.failed_wakes import fail, is_late
 from roosterd.core.lifecycle.macs import mac_of, usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
-from roosterd.core.lifecycle.wake_queue import PLANNED, availability, describe, withdraw
+from roosterd.core.lifecycle.wake_queue import PLANNED, describe, withdraw
 from roosterd.core.model import Machine, Wake
 
 _EAGER = 60.0  # A packet sent during a shutdown is lost, so the first minute repeats quickly.
@@ -79,8 +78,6 @@ def start_queued(pool: PoolState, just_planned: bool) -> None:
                 _show_to_negotiator(pool, machine)
         elif planned and not just_planned:
             pool.waits[machine.name] = Limit.NEXT_PLAN
-        elif planned and availability(pool, machine) is not Reason.QUEUED:
-            withdraw(pool, machine, availability(pool, machine))
         else:
             stagger.count(_start(pool, machine, wake), wake)
     _count_starts(pool, stagger.started)

@@ -1,12 +1,21 @@
-"""Adds and cancels the windows that commands make: outages and power caps."""
+"""Adds, cancels and ends the windows that commands make: outages and power caps."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from roosterd.core.enums import EventKind, WindowKind
+from roosterd.core.lifecycle import outages
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Window
+from roosterd.core.setting_declaration import DAY
 
 MAX_WINDOWS = 100
+# A window that ended before roosterd saw it begin may have met a clock that was wrong at a boot.
+_KEPT_IF_NEVER_BEGUN = 7 * DAY
+
+
+def not_over(pool: PoolState) -> list[Window]:
+    return [window for window in pool.global_state.windows if not 0 < window.end <= pool.now]
 
 
 def add(pool: PoolState, window: Window) -> list[Window]:
@@ -18,7 +27,8 @@ def add(pool: PoolState, window: Window) -> list[Window]:
 
     replaced = list(filter(is_replaced, pool.global_state.windows))
     _remove(pool, replaced, window.by)
-    pool.update_global(windows=(*pool.global_state.windows, window))
+    kept = replace(window, kept_until=window.end)
+    pool.update_global(windows=(*pool.global_state.windows, kept))
     _record(pool, EventKind.WINDOW_ADDED, window, window.by)
     return replaced
 
@@ -29,18 +39,32 @@ def cancel(
     """Cancels the windows that have this name, if one is given, and none but these machines."""
     cancelled = [
         window
-        for window in pool.global_state.windows
+        for window in not_over(pool)
         if window.kind is kind and name.casefold() in ("", window.name.casefold())
         if names is None or all(m in names for m in pool.machines if window.covers(m))
     ]
+    for window in cancelled:
+        if window.kind is WindowKind.OUTAGE and window.start <= pool.now:
+            outages.note_end(pool, window)
     _remove(pool, cancelled, by)
     return cancelled
 
 
-def drop_ended(pool: PoolState) -> None:
-    left = tuple(w for w in pool.global_state.windows if not 0 < w.end <= pool.now)
+def follow_the_clock(pool: PoolState) -> None:
+    """Ends the windows that are over, and deletes them once no step of the clock can undo that."""
+    followed = (_followed(pool, window) for window in pool.global_state.windows)
+    left = tuple(w for w in followed if not (w.has_ended and w.kept_until <= pool.now))
     if left != pool.global_state.windows:
         pool.update_global(windows=left)
+
+
+def _followed(pool: PoolState, window: Window) -> Window:
+    is_over, kept_until = 0 < window.end <= pool.now, window.kept_until or window.end
+    if is_over and not window.has_ended and window.kind is WindowKind.OUTAGE:
+        if not any(machine.is_held_for(WindowKind.OUTAGE) for machine in pool.pending()):
+            kept_until = max(kept_until, pool.now + _KEPT_IF_NEVER_BEGUN)
+        outages.note_end(pool, window)
+    return replace(window, has_ended=is_over, kept_until=kept_until)
 
 
 def _remove(pool: PoolState, windows: Collection[Window], by: str) -> None:

@@ -77,29 +77,36 @@ def powers_down_from(pool: PoolState, outage: Window) -> float:
     return outage.start - time_to_power_down(pool)
 
 
+def evicts_from(pool: PoolState, window: Window) -> float:
+    if window.kind is not WindowKind.OUTAGE:
+        return window.start
+    return min(powers_down_from(pool, window), window.start - window.evict_before)
+
+
 def holds_due(pool: PoolState) -> list[tuple[Window, Hold]]:
     due = (w for w in not_over(pool) if w.no_jobs and holds_from(pool, w) <= pool.now)
     return [(window, _hold(pool, window)) for window in due]
 
 
 def _hold(pool: PoolState, window: Window) -> Hold:
-    is_outage = window.kind is WindowKind.OUTAGE
-    deadline = powers_down_from(pool, window) if is_outage else window.start
     return Hold(
         window.name,
         window.by or ("" if window.kind is WindowKind.HOLD else "the calendar"),
         window.start - window.drain_before,
         window.end,
         window.file,
-        evict_at=deadline if window.evict else 0.0,
+        evict_at=evicts_from(pool, window) if window.evict else 0.0,
         source=None if window.kind is WindowKind.HOLD else window.kind,
     )
 
 
-def to_be_off(pool: PoolState) -> set[str]:
-    """A machine that came up after the start evidently has power, and someone wants it on."""
+def to_be_off(pool: PoolState) -> dict[str, Window]:
+    """Returns the machines that must be off, each with its outage.
+
+    A machine that came up after the start evidently has power, and someone wants it on.
+    """
     return {
-        machine.name
+        machine.name: window
         for window in not_over(pool)
         if window.kind is WindowKind.OUTAGE and powers_down_from(pool, window) <= pool.now
         for machine in machines_of(pool, window)
@@ -108,14 +115,13 @@ def to_be_off(pool: PoolState) -> set[str]:
 
 
 def kept_on(pool: PoolState) -> dict[str, Window]:
-    """Returns the machines that must be up, each with the window that keeps it longest."""
+    """Returns the machines that windows keep on, each with the window that ends last."""
     begun = [w for w in not_over(pool) if w.keep_on and wakes_from(pool, w) <= pool.now]
-    off = to_be_off(pool) if begun else ()
     return {
         machine.name: window
         for window in sorted(begun, key=lambda window: window.end)
         for machine in machines_of(pool, window)
-        if not (machine.is_held_by_hand or machine.retired_by or machine.name in off)
+        if not machine.is_held_by_hand
     }
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from roosterd.core.enums import Cause, EventKind
-from roosterd.core.lifecycle import power_down_choice
+from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.planner.demand_forecast import DemandForecast, GroupUse
 from roosterd.core.setting_declaration import DAY, HOUR
 from roosterd.simulation import scenario_runner, settings
@@ -80,7 +80,7 @@ def test_machines_are_woken_ahead_of_demand_and_what_is_learned_outlasts_a_resta
     sim.run(4 * HOUR)
     today = [e for e in sim.seen(EventKind.STARTED) if e.at > pool.clock.start + 3 * DAY]
     assert Cause.EXPECTED in {event.reason for event in today}
-    sim.run_until(lambda: power_down_choice.up_for_expected_demand(sim.pool_state))
+    sim.run_until(lambda: PoolFacts(sim.pool_state).expected)
 
 
 def test_on_the_first_day_a_machine_that_no_job_needs_stays_up_for_the_budget():

@@ -1,0 +1,197 @@
+"""The one proof that a machine is empty, which every step that can cost work must have.
+
+The collector is hearsay: an ad may be minutes old, one slot of four, or a namesake's. So the proof
+rests on an inspection, in which roosterd asks every startd on the host, and then every schedd.
+Whoever does not answer has proven nothing.
+
+A power-down and a power cut have the machine inspected just before their order leaves. Machines
+that are held by hand are inspected once they look empty, for `drain --wait` and `maintain`. What an
+inspection finds is kept as the machine's `finding`, and is looked at again until it is gone.
+"""
+
+from typing import NamedTuple
+
+from roosterd.core.actions import InspectionRequest
+from roosterd.core.enums import AT_WORK, Doubt, EventKind, Gate, State
+from roosterd.core.inspection import Inspection, StartdAnswer
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Machine, MachineFinding
+
+OWNER = "its owner has it, by the node's IS_OWNER"
+
+# HTCondor's desktop policy also takes an owner to be gone after so long.
+_KEYBOARD_IDLE = 900.0
+_SOONEST_AGAIN, _LATEST_AGAIN = 3.0, 60.0
+
+
+class Objection(NamedTuple):
+    doubt: Doubt
+    detail: str = ""
+
+
+def why_not_empty(pool: PoolState, machine: Machine, inspection: Inspection) -> Objection | None:
+    """Returns None only if the machine has no job, and will take none."""
+    answers = inspection.answers
+    hosts = sorted({answer.startd.host for answer in answers if answer.machine == machine.name})
+    if len(hosts) > 1:
+        return Objection(Doubt.CONFLICT, " and ".join(hosts))
+    for answer in answers:
+        if answer.claims:
+            return Objection(Doubt.NOT_IDLE, f"{answer.claims} on {answer.startd.name}")
+    if inspection.silent_startds or not answers:
+        cause = next(iter(inspection.silent_startds.values()), "it has no live ad")
+        return Objection(Doubt.UNREACHABLE, cause)
+    for answer in answers:
+        if answer.takes_jobs:
+            return Objection(Doubt.TAKES_JOBS, answer.startd.name)
+    # A schedd could only know of a startd that the collector lacks. One that stays unreadable, as
+    # that of another pool may, does not keep every machine on once the collector knows them all.
+    silent = [name for name in inspection.silent_schedds if not _is_long_silent(pool, name)]
+    return _objection_of_schedds(inspection, silent)
+
+
+def _is_long_silent(pool: PoolState, schedd: str) -> bool:
+    has_been_silent = schedd in pool.silent_since and not pool.is_newly_silent(schedd)
+    return has_been_silent and not pool.is_collector_young()
+
+
+def _objection_of_schedds(inspection: Inspection, silent: list[str]) -> Objection | None:
+    if inspection.busy_schedds:
+        return Objection(Doubt.SCHEDD_HAS_JOB, inspection.busy_schedds[0])
+    return Objection(Doubt.SCHEDD_SILENT, silent[0]) if silent else None
+
+
+def why_not_gone(inspection: Inspection) -> Objection | None:
+    """Returns None only if no startd runs, and no job. The schedds alone can speak for that."""
+    if inspection.has_live_ad or inspection.answers:
+        return Objection(Doubt.STARTD_RUNS)
+    if not (inspection.empty_schedds or inspection.busy_schedds or inspection.silent_schedds):
+        return Objection(Doubt.SCHEDD_SILENT, "the collector knows none")
+    return _objection_of_schedds(inspection, list(inspection.silent_schedds))
+
+
+def why_not_stop(pool: PoolState, machine: Machine, inspection: Inspection) -> Objection | None:
+    """Returns None only if the power-down may go on. An owner yields only to an order."""
+    objection = why_not_empty(pool, machine, inspection)
+    if objection and objection.doubt is not Doubt.TAKES_JOBS:
+        return objection
+    if runs_command(pool, machine):
+        return Objection(Doubt.MAINTENANCE_COMMAND)
+    is_ordered = machine.power_down and machine.power_down.is_ordered
+    if not is_ordered and (user := _user(pool, machine, inspection)):
+        return Objection(Doubt.IN_USE, user)
+    return objection
+
+
+def runs_command(pool: PoolState, machine: Machine) -> bool:
+    """A command may outlive `roosterd maintain`, as behind ssh, so it counts until its timeout."""
+    record = machine.maintenance_in(AT_WORK)
+    return record is not None and not 0 < record.until < pool.now
+
+
+def _user(pool: PoolState, machine: Machine, inspection: Inspection) -> str:
+    """Says who or what uses the machine outside HTCondor, or returns ""."""
+    rules, answers = pool.rules(machine), inspection.answers
+    patience = _KEYBOARD_IDLE
+    if rules.sleep_after and rules.sleep_after != "auto":
+        patience = min(patience, rules.sleep_after)
+    if any(_has_typed_within(answer, patience) for answer in answers):
+        return "someone is at its keyboard"
+    load = max((answer.other_load for answer in answers), default=0.0)
+    if load >= rules.idle_load and not any(answer.claims for answer in answers):
+        return f"it has a load of {load:.1f} that no job accounts for"
+    return OWNER if any(answer.has_owner for answer in answers) else ""
+
+
+def _has_typed_within(answer: StartdAnswer, seconds: float) -> bool:
+    return answer.keyboard_idle is not None and answer.keyboard_idle < seconds
+
+
+def note(pool: PoolState, machine: Machine, inspection: Inspection) -> Machine:
+    """Keeps an inspection, and what it has found."""
+    if machine.state is not State.UP:
+        return machine
+    pool.inspections[machine.name] = pool.now, inspection
+    pool.inspection_wanted.discard(machine.name)
+    doubt, detail = why_not_empty(pool, machine, inspection) or (None, "")
+    if doubt is Doubt.TAKES_JOBS and not machine.is_held_by_hand:
+        doubt, detail = None, ""  # A machine that is in service is meant to.
+    user, old = _user(pool, machine, inspection), machine.finding
+    if doubt is Doubt.CONFLICT:
+        note_conflict(pool, machine, detail)
+    if old and old.user and not (user or machine.jobs_running):
+        pool.update(machine, idle_since=pool.now)  # The work may only have paused.
+    if not (doubt or user):
+        pool.plan_wanted |= bool(old) or any(hold.then_off for hold in machine.holds)
+        return pool.update(machine, finding=None)
+    since = old.since if old and old.doubt is doubt else pool.now
+    return pool.update(machine, finding=MachineFinding(since, doubt, detail, user))
+
+
+def note_conflict(pool: PoolState, machine: Machine, hosts: str) -> None:
+    """Records the event, unless the conflict is known already."""
+    if not in_conflict(pool, machine):
+        pool.record(EventKind.CONFLICT, machine, message=hosts)
+
+
+def in_conflict(pool: PoolState, machine: Machine) -> bool:
+    seen = pool.statuses.get(machine.name)
+    return has_doubt(machine, Doubt.CONFLICT) or bool(seen and seen.conflict)
+
+
+def has_doubt(machine: Machine, doubt: Doubt) -> bool:
+    return machine.finding is not None and machine.finding.doubt is doubt
+
+
+def has_jobs(machine: Machine) -> bool:
+    """Says whether the collector, or the machine itself, has told of a claim."""
+    return bool(machine.jobs_running) or has_doubt(machine, Doubt.NOT_IDLE)
+
+
+def forget(pool: PoolState, machine: Machine) -> None:
+    """Drops the machine's inspection, because something has changed that it rested on."""
+    pool.inspections.pop(machine.name, None)
+    pool.timers.reset(InspectionRequest(machine.name))
+
+
+def is_proven_empty(pool: PoolState, machine: Machine) -> bool:
+    """Says whether a held machine was found empty. That lasts as long as its gate stays closed."""
+    _, inspection = pool.inspections.get(machine.name, (0.0, None))
+    if not (inspection and machine.holds) or why_not_empty(pool, machine, inspection):
+        return False
+    return all(answer.is_held for answer in inspection.answers)
+
+
+def request_inspections(pool: PoolState) -> None:
+    for machine, _ in pool.pending_or_notable():
+        if machine.state is not State.UP or machine.is_going_down:
+            continue
+        if _needs_inspection(pool, machine):
+            request = InspectionRequest(machine.name)
+            if pool.due(request, _pause(pool, machine)):
+                pool.request(request)
+        elif machine.finding and machine.jobs_running:
+            pool.update(machine, finding=None)  # The machine stays on in any case.
+
+
+def _needs_inspection(pool: PoolState, machine: Machine) -> bool:
+    if machine.name in pool.inspection_wanted:
+        return True
+    if machine.maintenance_in(AT_WORK):
+        return False  # The command may have stopped the startd.
+    if _has_two_hosts(pool, machine):
+        return True
+    if machine.jobs_running:
+        return False
+    looks_empty = machine.is_held_by_hand and machine.gate is Gate.CLOSED
+    return bool(machine.finding) or (looks_empty and not is_proven_empty(pool, machine))
+
+
+def _has_two_hosts(pool: PoolState, machine: Machine) -> bool:
+    return len({startd.host for startd in pool.startds(machine)}) > 1
+
+
+def _pause(pool: PoolState, machine: Machine) -> float:
+    """The longer a finding has lasted, the less likely it is to end in the next seconds."""
+    lasted = pool.now - machine.finding.since if machine.finding else 0.0
+    return min(max(_SOONEST_AGAIN, lasted / 4), _LATEST_AGAIN)

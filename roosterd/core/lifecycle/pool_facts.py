@@ -1,0 +1,105 @@
+"""The facts about several machines at once that the rules of the intent ask for.
+
+Each is worked out when it is first asked for, and holds for one pass over the pool.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from roosterd.core.enums import Condition, Reason, State
+from roosterd.core.lifecycle import breaker, over_cap, power_down, windows
+from roosterd.core.lifecycle.condition import condition
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.wake_queue import availability
+from roosterd.core.model import Machine, Window
+from roosterd.core.planner.plan import Assignment, Plan
+
+
+class PoolFacts:
+    def __init__(self, pool: PoolState) -> None:
+        self.pool = pool
+        self.plan = pool.plan or Plan(0.0)
+
+    @cached_property
+    def kept_on(self) -> dict[str, Window]:
+        return windows.kept_on(self.pool)
+
+    @cached_property
+    def to_be_off(self) -> dict[str, Window]:
+        return windows.to_be_off(self.pool)
+
+    @cached_property
+    def planned(self) -> dict[str, Assignment]:
+        return {assignment.machine: assignment for assignment in self.plan.wakes}
+
+    @cached_property
+    def over_cap(self) -> over_cap.Relief:
+        return over_cap.choose(self.pool, self.may_go_down_for_a_cap)
+
+    def may_go_down_for_a_cap(self, machine: Machine) -> bool:
+        if machine.is_held_by_hand or machine.name in self.kept_on:
+            return False
+        if machine.name in self.plan.excluded or power_down.why_impossible(self.pool, machine):
+            return False
+        return condition(self.pool, machine) in (Condition.READY, Condition.STARTING, None)
+
+    @cached_property
+    def spares(self) -> set[str]:
+        counts, sets = windows.spares(self.pool)
+        return self._last_to_go(counts, lambda m: sets.get(m.name) or self.pool.rules(m).group)
+
+    @cached_property
+    def expected(self) -> set[str]:
+        """Returns the idle machines that are worth keeping up for jobs to come."""
+        return self._last_to_go(self.plan.expected, lambda m: self.pool.rules(m).group)
+
+    def _last_to_go(self, counts: Mapping[str, int], set_of: Callable[[Machine], str]) -> set[str]:
+        """Returns so many idle machines of each set."""
+        if not any(counts.values()):
+            return set()
+        members = defaultdict(list)
+        for machine in reversed(self._idle_in_turn):
+            members[set_of(machine)].append(machine.name)
+        return {name for key, count in counts.items() for name in members[key][:count]}
+
+    @cached_property
+    def _idle_in_turn(self) -> list[Machine]:
+        """Returns the machines that could take the next job. Those that stay anyway come last."""
+        pool = self.pool
+
+        def is_free(machine: Machine) -> bool:
+            if machine.jobs_running or machine.holds or machine.is_going_down:
+                return False
+            if machine.name in self.plan.needed or machine.name in self.over_cap.to_power_down:
+                return False
+            return condition(pool, machine) is Condition.READY
+
+        def turn(machine: Machine) -> tuple[bool, bool, int, float]:
+            rules = pool.rules(machine)
+            is_kept = machine.name in self.kept_on or machine.name in self.plan.kept_awake
+            stays = is_kept or not (rules.sleep_method and rules.sleep_after)
+            return not machine.power_down, stays, rules.priority, machine.idle_since
+
+        return sorted(filter(is_free, pool.in_state(State.UP)), key=turn)
+
+    @cached_property
+    def to_check(self) -> list[str]:
+        """Returns the sleepers whose check is due, but only as many as may start."""
+        pool = self.pool
+        if breaker.is_open(pool) or pool.global_state.paused_by or pool.policy.dry_run:
+            return []
+        due = [
+            machine
+            for machine in pool.in_state(State.ASLEEP)
+            if is_check_due(pool, machine) and availability(pool, machine) is Reason.QUEUED
+            if machine.name not in self.plan.excluded and machine.name not in self.planned
+        ]
+        # Machines that have failed come last, or a few dead ones would keep all others waiting.
+        due.sort(key=lambda machine: (machine.failures, machine.slept_at))
+        under_way = sum(bool(machine.wake and machine.wake.is_check) for machine in pool.pending())
+        return [machine.name for machine in due[: max(0, pool.policy.max_checks - under_way)]]
+
+
+def is_check_due(pool: PoolState, machine: Machine) -> bool:
+    return 0 < pool.rules(machine).check_after <= pool.now - machine.slept_at
