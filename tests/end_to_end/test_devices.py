@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.end_to_end import edited_ads
 from tests.end_to_end.edited_ads import advertise
 from tests.end_to_end.fault_helpers import submit_for
 from tests.end_to_end.helpers import (
@@ -219,3 +220,30 @@ def test_offline_ads_that_a_site_names_are_left_alone(pool):
     await_plans(daemon, 3)
     assert [each["name"] for each in daemon.status()["machines"]] == [node.name]
     assert len(pool.ads("IsCloud && Start")) == len(logged(daemon, "quarantined")) == 1
+
+
+def test_stand_ins_get_no_mark_and_a_dead_machine_that_was_never_seen_up_does(pool):
+    donor = pool.add_node("donor", config="START = false")
+    (dead,) = pool.add_sleepers("dead", dead=True)
+    (aliased,) = pool.add_sleepers("aliased", dead=True, config="HOST_ALIAS = www.pool.test")
+    pool.wait_until_up(donor)
+    live = edited_ads.attributes_of(pool, donor) | {"Offline": "true", "Start": "true"}
+    own_address = live["MyAddress"].replace("donor", "mac").replace(donor.address, "10.77.0.200")
+    borrowed = {
+        "both": {},
+        "address": {"HardwareAddress": '"02:78:00:00:00:01"'},
+        "mac": {"MyAddress": own_address, "StartdIpAddr": own_address},
+    }
+    names = {n: {"Name": f'"slot1@{n}.pool.test"', "Machine": f'"{n}.pool.test"'} for n in borrowed}
+    ads = [live | names[name] | own for name, own in borrowed.items()]
+    edited_ads.advertise(pool, "UPDATE_STARTD_AD", ads)
+    script = 'methods = ["command"]\ncommand = ["true"]\ntimeout = "3s"\nmax_failures = 1'
+    daemon = pool.roosterd(settings(script, "[breaker]\nfailures = 0"))
+    pool.submit(5)
+
+    await_logged(daemon, "quarantined", 5)
+    await_plans(daemon, 3)
+    assert {ad["Machine"] for ad in pool.ads("Offline && Start =?= false")} == {
+        dead.name,
+        aliased.name,
+    }

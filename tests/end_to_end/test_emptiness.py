@@ -121,7 +121,7 @@ def test_an_owner_or_a_load_keeps_a_machine_on_unless_the_stop_is_ordered(pool, 
 
 
 def test_an_owner_whom_the_collector_has_not_heard_of_is_seen_behind_a_closed_gate(pool):
-    """The site's IS_OWNER has its own limit, so neither the keyboard nor the load shows the owner."""
+    """The site's IS_OWNER has its own limit of load, which is below roosterd's."""
     site = "IS_OWNER = START =?= false\nSTART = TotalLoadAvg < 0.2\n"
     node = pool.add_node("n1", bmc=True, config=site + DROP_IN)
     now = time.time()
@@ -142,10 +142,7 @@ def test_a_namesake_is_a_conflict_and_neither_host_is_stopped(pool):
     real = pool.add_node("n1", bmc=True)
     pool.submit()
     await_starts(pool, 1)
-    port = "[metrics]\nport = 9750\n"
-    daemon = pool.roosterd(
-        settings(more=NO_LEAST_TIME + port + bmc_group(real, ["ipmi"], SLEEPS_SOON))
-    )
+    daemon = pool.roosterd(settings(more=NO_LEAST_TIME + bmc_group(real, ["ipmi"], SLEEPS_SOON)))
     await_state(daemon, real, "up")
     clone = pool.add_node("clone", config=f"NETWORK_HOSTNAME = {real.name}")
 
@@ -154,7 +151,7 @@ def test_a_namesake_is_a_conflict_and_neither_host_is_stopped(pool):
     assert "two hosts claim its name" in daemon.cli("sleep", "n1", check=False).stderr
     assert clone.address in daemon.cli("status").stdout
     fetch = (
-        "from urllib.request import urlopen; print(urlopen('http://127.0.0.1:9750/metrics').read())"
+        "from urllib.request import urlopen; print(urlopen('http://127.0.0.1:9400/metrics').read())"
     )
     metrics = pool.run(["python", "-c", fetch]).stdout
     assert 'roosterd_machine_conditions{condition="conflict"} 1' in metrics

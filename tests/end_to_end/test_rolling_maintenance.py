@@ -174,7 +174,7 @@ def test_a_machine_that_is_retired_before_its_turn_is_skipped(pool, notes):
         await_gate(daemon, node, "open")
     pool.put_to_sleep(gone)
     await_state(daemon, gone, "asleep")
-    waits = f"touch {notes}/$1; until test -e {notes}/$1.go; do sleep 1; done; touch {notes}/$1.end"
+    waits = f"cd {notes}; touch $1; until test -e $1.go; do sleep 1; done; touch $1.end"
     run = spawn_maintain(daemon, "--all", "--reason", "libc", "--max", "2", "--run", script(waits))
     pool.wait_until(lambda: len(list(notes.iterdir())) == 2, what="the commands have begun")
 

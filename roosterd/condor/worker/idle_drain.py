@@ -74,21 +74,31 @@ def evict(address: str) -> None:
     comes first, with a START that admits each slot's own job and no other.
     """
     slots = read_slots(address, _READS)
-    ours = next(filter(has_our_drain, slots), None)
-    if ours and not any(slot.string("state") == "Claimed" for slot in slots):
+    earlier = next((slot for slot in slots if slot.flag("draining")), None)
+    if earlier and not any(slot.string("state") == "Claimed" for slot in slots):
         return  # Every job is being vacated already.
-    # With no gate, only the drain keeps the next job away, so it stays.
     is_held = gate_of(slots) is Gate.CLOSED
-    then = htcondor2.CompletionType.Resume if is_held else htcondor2.CompletionType.Nothing
-    reason = ours.string("drainreason") if ours else drain_reason(slots)
+    # Someone else's drain goes on under its own reason, unless it would have ended by itself.
+    is_kept = is_held and has_foreign_drain(slots) and not _is_by_defrag(slots)
+    if earlier and (is_kept or has_our_drain(earlier)):
+        reason = earlier.string("drainreason")
+    else:
+        reason = drain_reason(slots)
+    # With no gate, only the drain keeps the next job away, so it stays.
+    resumes = is_held and not is_kept
+    then = htcondor2.CompletionType.Resume if resumes else htcondor2.CompletionType.Nothing
     daemon = startd.at(address)
 
     def drain() -> None:
-        daemon.cancelDrainJobs()  # Someone else's drain would wait for retirement.
+        daemon.cancelDrainJobs()  # An earlier drain would wait for retirement.
         daemon.cancelDrainJobs(daemon.drainJobs(start_expr=_OWN_JOB, reason=reason))
         daemon.drainJobs(htcondor2.DrainType.Quick, then, reason=reason)
 
     startd.ask(address, f"did not vacate its jobs; check that it runs, and {GRANT}", drain)
+
+
+def _is_by_defrag(slots: Sequence[Ad]) -> bool:
+    return any(slot.string("drainreason").lower().startswith("defrag") for slot in slots)
 
 
 def cancel_drain(address: str) -> None:

@@ -27,7 +27,7 @@ from roosterd.condor.worker.idle_drain import drain_if_idle
 drained = {}
 for moment, address in json.load(sys.stdin):
     time.sleep(max(0, moment - time.time()))
-    drained[address] = drain_if_idle(address, False)
+    drained[address] = drain_if_idle(address)
 print(json.dumps(drained))
 """
 CANCEL_DRAIN = """
@@ -55,8 +55,8 @@ def whole_slot(node, names=None):
 def test_an_idle_drain_stops_only_an_idle_machine_and_leaves_other_drains_alone(pool):
     nodes = add_both_kinds(pool, f"{NO_BOB}\nDEFAULT_DRAINING_START_EXPR = true", cpus=2)
     for node in nodes:
-        assert call(node, "drain_if_idle", False) is True
-        assert call(node, "drain_if_idle", False) is True
+        assert call(node, "drain_if_idle") is True
+        assert call(node, "drain_if_idle") is True
         wait_for_drain(node)
         sleeper = as_sleeper(whole_slot(node))
         assert (takes(sleeper), takes(sleeper, "bob")) == (True, False)
@@ -69,17 +69,17 @@ def test_an_idle_drain_stops_only_an_idle_machine_and_leaves_other_drains_alone(
         call(node, "cancel_drain")
         call(node, "cancel_drain")
     wait_for_starts(pool, 2)
-    assert [call(node, "drain_if_idle", False) for node in nodes] == [False, False]
+    assert [call(node, "drain_if_idle") for node in nodes] == [False, False]
     assert not pool.evictions()
 
     other = pool.add_node("other")
     pool.wait_until_up(other)
     with pytest.raises(NodeError, match="cannot be asked to hibernate; install"):
-        call(other, "drain_if_idle", True)
+        call(other, "hibernate")
     with pytest.raises(NodeError, match="ADMINISTRATOR"):
-        call(other, "drain_if_idle", False, rights=["READ", "WRITE"])
+        call(other, "drain_if_idle", rights=["READ", "WRITE"])
     pool.condor("condor_drain", "-reason", "firmware", other.name)
-    assert call(other, "drain_if_idle", False) is False
+    assert call(other, "drain_if_idle") is False
     call(other, "cancel_drain")
     await_cycles(pool, 2)
     assert [(ad["State"], ad["DrainReason"]) for ad in other.slots()] == [("Drained", "firmware")]
@@ -114,7 +114,9 @@ def test_a_node_asked_to_hibernate_stays_matchable_and_runs_jobs_again_unaided(p
     nodes = [suspends, stops]
     pool.wait_until_up()
     wait_for_gate(nodes, Gate.OPEN)
-    assert [call(node, "drain_if_idle", True) for node in nodes] == [True, True]
+    for node in nodes:
+        assert call(node, "drain_if_idle") is True
+        call(node, "hibernate")
     pool.wait_until(lambda: [node.state for node in nodes] == ["suspended", "off"])
     assert all(takes(slot) for node in nodes for slot in slots_of(node))
 
@@ -123,7 +125,7 @@ def test_a_node_asked_to_hibernate_stays_matchable_and_runs_jobs_again_unaided(p
     for node in nodes:
         node.power_on()
     wait_for_starts(pool, 3)
-    assert [call(node, "drain_if_idle", True) for node in nodes] == [False, False]
+    assert [call(node, "drain_if_idle") for node in nodes] == [False, False]
     assert [len(node.sleeps) for node in nodes] == [1, 1]
     assert not pool.evictions()
 
@@ -133,12 +135,13 @@ def test_a_request_to_hibernate_that_comes_to_nothing_can_be_undone(pool):
     stock = pool.add_node("stock", config=drop_in("HIBERNATE =\nHIBERNATE_CHECK_INTERVAL ="))
     pool.wait_until_up()
     with pytest.raises(NodeError, match="set HIBERNATE_CHECK_INTERVAL"):
-        call(stock, "drain_if_idle", True)
+        call(stock, "hibernate")
     assert "Hibernation is enabled" not in stock.log("StartLog")
     stock.shut_down()
 
-    assert call(node, "drain_if_idle", True) is True
-    assert call(node, "drain_if_idle", True) is True
+    for _ in range(2):
+        assert call(node, "drain_if_idle") is True
+        call(node, "hibernate")
     wait_for_drain(node)
     pool.submit(1)
     await_cycles(pool, 2)
