@@ -48,8 +48,10 @@ def test_a_time_of_day_policy_wakes_the_machine_when_its_time_comes(pool):
     (node,) = pool.add_sleepers("n1", config="START = ClockMin == Opens || ClockMin == Opens + 1")
     ad = attributes_of(pool, node)
     due = (int(time.time()) + 10) // 60 * 60 + 60
-    opens = (int(ad["ClockMin"]) + due // 60 - int(ad["MyCurrentTime"]) // 60) % 1440
-    advertise(pool, "UPDATE_STARTD_AD", [ad | {"Opens": str(opens)}])
+    # The node's own time zone gives the minute. The ad cannot, because the startd read ClockMin
+    # some time before the collector stamped MyCurrentTime, and perhaps in an earlier minute.
+    hour, minute = map(int, pool.condor("date", f"--date=@{due}", "+%H %M").stdout.split())
+    advertise(pool, "UPDATE_STARTD_AD", [ad | {"Opens": str(hour * 60 + minute)}])
     pool.roosterd(settings())
     pool.submit()
 
