@@ -61,6 +61,9 @@ MIGRATIONS = (
     CREATE TABLE seen (first REAL NOT NULL, last REAL NOT NULL, rebuilt INTEGER NOT NULL DEFAULT 0);
     INSERT INTO meta SELECT 'totals_lack_events_to', id FROM events ORDER BY id DESC LIMIT 1;
     """,
+    # Schema 5 changes no row. Its records may have codes that release 1.1.0 would call corrupt, and
+    # the new number makes that release say instead that the file is from a newer roosterd.
+    "",
 )
 
 

@@ -1,4 +1,4 @@
-"""Opens the database, refuses one that cannot be trusted, and migrates an old one."""
+"""Opens the database, refuses one that cannot be trusted, and copies and migrates an old one."""
 
 import os
 import sqlite3
@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from roosterd.errors import StoreError
-from roosterd.store import migrations
+from roosterd.store import migrations, upgrade_copies
 
 APPLICATION_ID = 0x524F4F53  # The bytes spell "ROOS".
 
@@ -25,12 +25,15 @@ def open_for_writing(
     """All checks come first, because merely closing a writable connection rewrites the file."""
     if path.exists():
         with closing(_open_read_only(path)) as existing:
-            is_current = _check(existing, path, thoroughly=True) == VERSION
-            if is_current:
+            version = _check(existing, path, thoroughly=True)
+            if version == VERSION:
                 read_records(existing)
-        if not is_current:  # A file that would be unreadable after its migration is left as it is.
-            with closing(open_copy(path)) as migrated:
-                read_records(migrated)
+            elif version > 0:
+                # A file that would be unreadable after its migration is left as it is.
+                with closing(_connect(":memory:")) as rehearsal:
+                    existing.backup(rehearsal)
+                    read_records(_migrated(rehearsal))
+                upgrade_copies.keep(existing, path, version)
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     connection = _connect(str(path))
     connection.execute("PRAGMA journal_mode = WAL")
@@ -76,19 +79,31 @@ def _check(connection: sqlite3.Connection, path: Path, thoroughly: bool) -> int:
     if version > VERSION:
         raise StoreError(
             f"{path} is from a newer roosterd (schema {version}; this one knows {VERSION}). "
-            "It was left as it is. Upgrade roosterd, or restore a backup from before the upgrade"
+            f"It was left as it is. Upgrade roosterd, or restore {_way_back(path)}"
         )
     if thoroughly and (verdict := pragma("quick_check(1)")) != "ok":
         raise StoreError(f"{path} is corrupt ({' '.join(str(verdict).split())}). {RECOVERY}")
     return version
 
 
+def _way_back(path: Path) -> str:
+    usable = [copy for copy in upgrade_copies.find(path) if copy.schema <= VERSION]
+    if usable:
+        return f"{usable[-1].path}, the copy from before the upgrade"
+    return "a backup from before the upgrade"
+
+
 def _migrated(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """All steps are one transaction, so a failure leaves the schema that the old release knows."""
     version = connection.execute("PRAGMA user_version").fetchone()[0]
-    migrations.add_functions(connection)
-    for number, script in enumerate(migrations.MIGRATIONS[version:], version + 1):
-        connection.executescript(
-            f"BEGIN; {script} PRAGMA application_id = {APPLICATION_ID}; "
-            f"PRAGMA user_version = {number}; COMMIT;"
-        )
+    if steps := migrations.MIGRATIONS[version:]:
+        migrations.add_functions(connection)
+        try:
+            connection.executescript(
+                f"BEGIN; {''.join(steps)} PRAGMA application_id = {APPLICATION_ID}; "
+                f"PRAGMA user_version = {version + len(steps)}; COMMIT;"
+            )
+        except sqlite3.Error:
+            connection.close()
+            raise
     return connection
