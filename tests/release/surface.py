@@ -17,10 +17,16 @@ import pydantic
 import typer
 
 PROJECT = Path(__file__).parents[2]
-RELEASED = json.loads(Path(__file__).with_name("surface-1.0.0.json").read_text())
+# A file has the names that its release added.
+RELEASED = {
+    file.stem.removeprefix("surface-"): json.loads(file.read_text())
+    for file in sorted(Path(__file__).parent.glob("surface-*.json"))
+}
 
 # The keys of these objects are data, such as the names of machines, and not fields.
-_KEYED_BY_DATA = ("idle_jobs", "results", "values", "preemption.machines")
+_KEYED_BY_DATA = ("idle_jobs", "results", "values", "preemption.machines", "obstacles")
+# In the report of an order, these objects have a value for each machine.
+_BY_MACHINE = ("holds", "lifted", "followed", "machines", "commands", "drained")
 
 
 def fields(label, value):
@@ -32,6 +38,9 @@ def _paths(value, path):
     if isinstance(value, list):
         for item in value:
             yield from _paths(item, f"{path}[]")
+    elif isinstance(value, dict) and path in _BY_MACHINE:
+        for item in value.values():
+            yield from _paths(item, f"{path}.HOST")
     elif isinstance(value, dict) and not path.endswith(_KEYED_BY_DATA):
         for key, item in value.items():
             inner = f"{path}.{key}" if path else key
@@ -91,6 +100,12 @@ def _syntax():
 def keywords():
     """Returns the name of every keyword argument in the source."""
     return {node.arg for node in _syntax() if isinstance(node, ast.keyword)}
+
+
+def attributes():
+    """Returns every name that the source annotates, which includes the fields of its records."""
+    annotated = (node.target for node in _syntax() if isinstance(node, ast.AnnAssign))
+    return {target.id for target in annotated if isinstance(target, ast.Name)}
 
 
 def strings():

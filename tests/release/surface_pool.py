@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.release.surface import PROJECT, fields
-from tests.release.surface_running import ask, event_names, variables
+from tests.release.surface_running import event_names, order_names, variables
 
 _SETTINGS = """
 negotiation.interval = "2s"
@@ -24,7 +24,24 @@ name = "up"
 sleep_method = "command"
 shutdown_command = ["true"]
 """
-_STEADY_EVENTS = ("held", "released", "queued", "started", "sent", "failed")
+# These steps of a timeline come in every run. Each has the kind of its event.
+_STEADY_EVENTS = {
+    "held": "held",
+    "released": "released",
+    "assigned": "queued",
+    "waking": "started",
+    "sent": "sent",
+    "failed": "failed",
+}
+_ORDERS = (
+    "outage --all --from 2099-03-01T06:00 --to 2099-03-01T14:00 --json",
+    "outage --cancel --json",
+    "outage up --from now --to 2099-03-01T14:00 --dry-run --json",
+    "maintain up --reason kernel --run true --dry-run --json",
+    "maintain n3 --reason kernel --run true --json",
+    "wake n3 --cancel --json",
+    "retire n3 --json",
+)
 
 
 def _on(node, extra=""):
@@ -61,15 +78,18 @@ def collect(pool):
             codes.add(f"{label}: reason is {value.get('reason')}")
         return codes | fields(label, value)
 
+    def order(words):
+        return order_names(words, daemon.cli(*words.split(), check=False))
+
     def is_under_way():
-        machines = ask(daemon.state_dir, "status")["machines"]
+        machines = daemon.json("status")["machines"]
         return {"waking", "queued"} <= {m["state"] for m in machines if m["group"] == "deaf"}
 
     names = report("plan", "plan")
     daemon.start()
-    ask(daemon.state_dir, "wake", hosts=["dead"])
+    daemon.cli("wake", "dead", "--no-wait")
     pool.wait_until(is_under_way, what="one machine wakes and another is queued")
-    ask(daemon.state_dir, "drain", hosts=["n3"], reason="fan")
+    names |= order("drain n3 --reason fan --json")
     daemon.cli("drain", "up", "--reason", "fan")
     closed = pool.wait_until(lambda: pool.ads("RoosterdGateOpen =?= false"), what="a gate closes")
     hidden = f'Machine == "{held.name}" && Start =?= false'
@@ -78,7 +98,6 @@ def collect(pool):
         names |= {f"{label}: {name}" for name in ad if name.startswith("Roosterd")}
     names.add(f"held startd: RoosterdHold is {closed[0].get('RoosterdHold')}")
     names.add(f"marked ad: RoosterdMark is {marked[0].get('RoosterdMark')}")
-    status = ask(daemon.state_dir, "status")
     names |= report("status", "status")
     daemon.cli("release", "up")
     pool.wait_until(lambda: not pool.ads("RoosterdGateOpen =?= false"), what="the gate opens")
@@ -91,11 +110,17 @@ def collect(pool):
     hook = pool.wait_until(lambda: variables(pool.dir / "hook"), what="the hook runs")
     names |= {f"hook: {name}" for name in hook}
     names |= fields("hook input", json.loads((pool.dir / "event").read_text()))
-    wakes = [machine["wake"] for machine in status["machines"] if machine["wake"]]
-    keys = [share.get("job_class", "") for wake in wakes for share in wake["jobs"]]
-    for verdict in ask(daemon.state_dir, "job_classes", keys=keys)["job_classes"].values():
-        names |= {n for n in fields("socket job_classes", verdict) if "jobs." not in n}
-    for event in ask(daemon.state_dir, "events")["events"]:
-        if event["kind"] in _STEADY_EVENTS:
-            names |= event_names(event["kind"], event["reason"], event["detail"])
-    return names
+    for entry in daemon.json("timeline")["entries"]:
+        if kind := _STEADY_EVENTS.get(entry["step"]):
+            names |= event_names(kind, entry["reason"], entry["detail"])
+
+    for words in _ORDERS:
+        names |= order(words)
+    own_ad = pool.wait_until(lambda: pool.ads('MyType == "Roosterd"', "any"), what="it has an ad")
+    names |= {f"own ad: {name}" for name in own_ad[0] if name.startswith("Roosterd")}
+    elsewhere = pool.roosterd(env=daemon.env, start=False)
+    names |= fields("status, on another host", {"remote": elsewhere.json("status")["remote"]})
+    daemon.stop()
+    names |= order("release --all-marks --json")
+    trial = pool.roosterd("dry_run = true", env=daemon.env)
+    return names | fields("status, in a trial", {"trial": trial.json("status")["trial"]})

@@ -1,19 +1,17 @@
 """Collects public names from the running program, where no pool is needed."""
 
-import contextlib
 import json
 import re
-import socket
 import subprocess
 import sys
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.peer_helpers import free_port
 from tests.release.surface import PROJECT, fields
+from tests.store.released_databases import restore
 
 PROGRAM = (sys.executable, "-m", "roosterd")
 ENVIRONMENT = {"CONDOR_CONFIG": "/dev/null", "LANG": "C.UTF-8", "PYTHONPATH": str(PROJECT)}
@@ -153,6 +151,7 @@ def simulation(home):
     (home / "scenario.toml").write_text(_SCENARIO)
     program = (sys.executable, "-c", _KEEPING_EVENTS)
     names = fields("simulate", report(home, "simulate", "scenario.toml", program=program))
+    names |= fields("simulate --compare", report(home, "simulate", "scenario.toml", "--compare"))
     for kind, reason, detail in json.loads((home / "events.json").read_text()):
         names |= event_names(kind, reason, json.loads(detail))
     return names
@@ -162,37 +161,20 @@ def event_names(kind, reason, detail):
     return {f"event {kind}: reason {reason!r}"} | fields(f"event {kind}: detail", detail)
 
 
-_ORDERS = (
-    "status n1|timeline n1|wake n1|release n1|release n1 --forget|sleep n1|pause|resume|reload|"
-    "drain n1 --reason fan --then off --deadline 1h|config show|config set a b|config unset a"
-)
+_READING_COMMANDS = ("status", "status --names", "report --since all", "config show")
 
 
-def requests(home):
-    """Returns what each command sends to the control socket, where a stand-in refuses it."""
-    configure(home)
+def stored(home):
+    """Returns the fields that only a pool with a long past has, from a released database."""
+    configure(home, "wake.watts = 100\n")
     (home / "state").mkdir()
+    restore(home / "state", "1.1.0/pool")
     names = set()
-    with socket.socket(socket.AF_UNIX) as server, ThreadPoolExecutor(1) as threads:
-        server.bind(str(home / "state/control.sock"))
-        server.listen()
-        server.settimeout(0.1)
-        for order in _ORDERS.split("|"):
-            command = threads.submit(run, home, *order.split())
-            while not command.done():
-                with contextlib.suppress(TimeoutError), server.accept()[0] as client:
-                    request = json.loads(client.makefile().readline())
-                    names |= fields(request["command"], request)
-                    client.sendall(b'{"error": "refused", "status": 1}\n')
-    return names
-
-
-def ask(state_dir, command, **given):
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(PATIENCE)
-        connection.connect(str(state_dir / "control.sock"))
-        connection.sendall(json.dumps({"command": command, **given}).encode() + b"\n")
-        return json.loads(connection.makefile().readline())
+    for words in _READING_COMMANDS:
+        names |= fields(words, report(home, *words.split()))
+    names |= fields("timeline", report(home, "timeline", "--since", "2025-01-01T00:00"))
+    table = run(home, "report", "--since", "all", "--csv").stdout
+    return names | {f"report --csv: {column}" for column in table.partition("\n")[0].split(",")}
 
 
 _DAEMON = """
@@ -202,47 +184,55 @@ events.mqtt = true
 [[group]]
 name = "rack"
 hosts = "n[1-3]"
+watts = 100
 methods = ["command"]
 command = ["/bin/sh", "-c", "env > {home}/command"]
 """
-_REQUESTS = (
-    ("drain", {"hosts": ["n2"], "reason": "fan", "then_off": False, "evict_after": 60}),
-    ("pause", {"sudo_user": "alice"}),
-    ("status", {"hosts": ["n2"], "most": 5}),
-    ("set", {"key": "rooster.max_booting", "value": "3"}),
-    ("config", {}),
-    ("events", {"since": 1, "after_id": 0}),
-    ("job_classes", {"keys": ["none"]}),
-    ("unset", {"key": "rooster.max_booting"}),
-    ("reload", {}),
-    ("resume", {}),
-    ("sleep", {"hosts": ["n2"]}),
-    ("release", {"hosts": ["n2"]}),
-    ("forget", {"hosts": ["n2"]}),
-    ("wake", {"hosts": ["n1"]}),
-    ("unknown", {}),
+_ORDERS = (
+    "drain n2 --reason fan --deadline 1h --dry-run --json",
+    "drain n2 --reason fan --deadline 1h --json",
+    "pause --json",
+    "config set rooster.max_booting 3",
+    "config unset rooster.max_booting",
+    "reload",
+    "resume --json",
+    "sleep n2 --json",
+    "cap 5kW --for 1h --json",
+    "cap --cancel --json",
+    "release n2 --json",
+    "release n2 --forget --json",
+    "wake n1 --no-wait --json",
 )
+
+
+def order_names(words, done):
+    """Returns an order's exit status, and the fields and results that it printed."""
+    names = {f"exit {done.returncode}: {words}"}
+    if "--json" in words:
+        assert done.stdout, done.stderr
+        printed = json.loads(done.stdout)
+        results = (printed.get("result"), *printed.get("results", {}).values())
+        names |= fields(words, printed)
+        names |= {f"{words} gives {result}" for result in results if result}
+    return names
 
 
 def daemon(home, broker, heard):
     """Runs a daemon with no pool. `heard` fills with the topics and payloads of the broker."""
-    port, state_dir, names = free_port(), home / "state", set()
+    port, names = free_port(), set()
     configure(home, _DAEMON.format(port=port, broker=broker, home=home))
     with (home / "log").open("w") as log:
         command = [*PROGRAM, "run", "--config", "roosterd.toml"]
         process = subprocess.Popen(command, cwd=home, env=ENVIRONMENT, stderr=log)
     try:
-        until(lambda: (state_dir / "control.sock").exists() or process.poll(), "it listens")
+        until(lambda: '"started"' in (home / "log").read_text() or process.poll(), "it starts")
         assert process.poll() is None, (home / "log").read_text()
         until(lambda: heard, "it reaches the broker")
-        for word, given in _REQUESTS:
-            reply = ask(state_dir, word, **given)
-            names |= fields(f"socket {word}({', '.join(given)})", reply)
-            results = (reply.get("result"), *reply.get("results", {}).values())
-            names |= {f"socket {word} gives {result}" for result in results if result}
+        for words in _ORDERS:
+            names |= order_names(words, run(home, *words.split()))
         until(lambda: variables(home / "command"), "the wake command runs")
         until(lambda: "waking" in dict(heard).values(), "the broker hears of the wake")
-        until(lambda: ask(state_dir, "status")["troubles"], "it misses the collector")
+        until(lambda: report(home, "status")["troubles"], "it misses the collector")
         names |= _metrics(port) | _commands(home) | _reloaded(home)
     finally:
         process.terminate()
@@ -308,12 +298,13 @@ def _reloaded(home):
     """Returns the keys under which a reload tells of changes to a machine."""
     with (home / "roosterd.toml").open("a") as file:
         file.write(_HOST)
-    return {f"reload changes {each['key']}" for each in ask(home / "state", "reload")["changes"]}
+    lines = run(home, "reload").stdout.splitlines()
+    return {f"reload changes {line.partition(':')[0]}" for line in lines if " -> " in line}
 
 
 def _commands(home):
     names = set()
-    ask(home / "state", "set", key="rooster.max_booting", value="3")
+    run(home, "config", "set", "rooster.max_booting", "3")
     for words in ("status", "config show", "config check", "why n1", "why n3", "timeline"):
         done = run(home, *words.split(), "--json")
         names.add(f"exit {done.returncode}: {words}")

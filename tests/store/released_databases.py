@@ -1,7 +1,11 @@
-"""The databases that release 1.0.0 wrote, kept as SQL dumps that are never edited.
+"""The databases that releases wrote, kept as SQL dumps that are never edited.
 
-There are two, because the breaker empties its list of results when it opens: `pool` has every
-kind of record and a closed breaker, and `breaker` has an open one.
+1.0.0/pool     has every kind of record, and a closed breaker.
+1.0.0/breaker  has an open breaker, which has emptied its list of results.
+1.1.0/pool     is a simulated pool at one moment. Each machine is named for what it shows.
+1.1.0/real     is from the daemon on a real pool, so its cached ads are whole.
+1.1.0/rare     has the fields and codes that are too rare or brief for one pool. That release made
+               the records in its simulated tests, and its store wrote them into one database.
 """
 
 import json
@@ -11,28 +15,21 @@ from pathlib import Path
 
 from roosterd.store.database import FILE_NAME
 
-SAMPLES = ("pool", "breaker")
-END = 1_750_000_000  # Both samples were written at this moment.
+_FOLDER = Path(__file__).parent / "samples"
+SAMPLES = sorted(f"{file.parent.name}/{file.stem}" for file in _FOLDER.glob("*/*.sql"))
+END_1_0 = 1_750_000_000  # Both samples of 1.0.0 were written at this moment.
+END_1_1 = 1_760_000_000  # 1.1.0/pool was written at this moment.
 NOTE = 'the fan\'s "rattle" in the café'
 
-# The first column of each table is its key.
-COLUMNS = {
-    "meta": ("key", "record"),
-    "machines": ("name", "record", "state", "failures"),
-    "wakes": ("machine", "record", "id", "jobs", "state", "method", "attempt", "deadline"),
-    "holds": ("machine", "record"),
-    "events": ("id", "at", "machine", "record", "kind", "reason"),
-    "tallies": ("key", "value"),
-    "ads": ("machine", "version", "packed"),
-    "overrides": ("key", "value", "who", "at"),
-}
+# These tables have a key of several columns. That of any other table is its first column.
+_KEY_LENGTHS = {"daily": 4, "seen": 2}
 
 
 def _dump(sample):
-    return (Path(__file__).parent / "samples/1.0.0" / f"{sample}.sql").read_text(encoding="utf-8")
+    return (_FOLDER / f"{sample}.sql").read_text(encoding="utf-8")
 
 
-def restore(state_dir, sample="pool"):
+def restore(state_dir, sample="1.0.0/pool"):
     with closing(sqlite3.connect(state_dir / FILE_NAME)) as db:
         db.execute("PRAGMA synchronous = OFF")
         db.executescript(_dump(sample))
@@ -40,17 +37,25 @@ def restore(state_dir, sample="pool"):
 
 def rows(db):
     """Returns each table's rows by their key, with their JSON parsed."""
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    return {table: dict(_rows_of(db, table)) for (table,) in db.execute(query).fetchall()}
 
-    def parsed(column, value):
-        return json.loads(value) if value and column in ("record", "jobs") else value
 
-    return {
-        table: {
-            row[0]: {name: parsed(name, value) for name, value in zip(names, row, strict=True)}
-            for row in db.execute(f"SELECT {', '.join(names)} FROM {table}")
-        }
-        for table, names in COLUMNS.items()
-    }
+def _rows_of(db, table):
+    cursor = db.execute(f"SELECT * FROM {table}")
+    names = [column[0] for column in cursor.description]
+    for values in cursor:
+        row = dict(zip(names, values, strict=True))
+        for name in ("record", "jobs"):
+            if row.get(name):
+                row[name] = json.loads(row[name])
+        key = values[: _KEY_LENGTHS[table]] if table in _KEY_LENGTHS else values[0]
+        yield key, row
+
+
+def rows_in(file):
+    with closing(sqlite3.connect(file)) as db:
+        return rows(db)
 
 
 def released_rows(sample):
