@@ -21,7 +21,7 @@ def names_in(
 ) -> list[str] | None:
     """Returns the machines that the request selects, or None if it has no selection."""
     if request.hosts is None:
-        return request.names
+        return None
     is_status = request.command is ControlCommand.STATUS
     return chosen(config, machines, request.hosts, with_never_seen=is_status)
 
@@ -29,6 +29,8 @@ def names_in(
 def answer(
     engine: Engine, config: Config, request: ValidRequest, names: list[str] | None, by: str
 ) -> Reply:
+    if names is None:
+        names = request.names
     match request.command:
         case ControlCommand.STATUS:
             never_seen = reports.never_seen(engine, config, names, request.most)

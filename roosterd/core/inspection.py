@@ -10,7 +10,6 @@ from roosterd.core.model import Startd
 class StartdAnswer(NamedTuple):
     startd: Startd
     machine: str  # Another name than the one asked about is that of a second startd on the host.
-    started: int  # This is its DaemonStartTime.
     claims: int
     is_held: bool  # Its gate is closed, and no slot gets past it.
     is_drained: bool  # It has roosterd's drain, or its order to hibernate.
@@ -35,3 +34,5 @@ class Inspection:
     empty_schedds: Sequence[str] = ()  # These have no job on the machine.
     busy_schedds: Sequence[str] = ()
     silent_schedds: Sequence[str] = ()
+    # The machine has no live ad, yet something listens at the port that its offline ad gives.
+    port_answers: bool = False

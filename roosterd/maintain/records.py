@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection
 
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import MachineReport, MaintenanceReport
+from roosterd.control.replies import MachineReport, MaintenanceReport, holds_of
 from roosterd.core.enums import CommandResult
 from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.core.hold_notes import is_same_reason
@@ -32,6 +32,10 @@ class MaintenanceRecords:
 
     def stage(self, name: str) -> Stage | None:
         return Stage(record["stage"]) if (record := self.of(name)) else None
+
+    def is_held(self, name: str) -> bool:
+        holds = () if name in self.gone else holds_of(self.machines[name])
+        return any(is_same_reason(hold["reason"], self.reason) for hold in holds)
 
     def poll(self, names: Collection[str]) -> None:
         """One request serves every machine, however many have their turn."""

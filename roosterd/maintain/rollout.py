@@ -11,8 +11,6 @@ from roosterd.maintain.command_lines import CommandLines
 from roosterd.maintain.records import MaintenanceRecords
 from roosterd.maintain.turn import Turn, TurnEnd, TurnRules
 
-_POLL_INTERVAL = 1.0
-
 
 class Rollout:
     def __init__(
@@ -60,7 +58,7 @@ class Rollout:
                 if not self.records.silence:
                     self._begin_turns()
                 show(self)
-                await asyncio.sleep(_POLL_INTERVAL)
+                await asyncio.sleep(self._rules.poll_interval)
                 self._collect()
         finally:
             for task in self._tasks.values():

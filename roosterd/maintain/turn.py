@@ -21,7 +21,7 @@ from roosterd.maintain.records import MaintenanceRecords
 # it is not taken for the one that follows the reboot.
 _RESTART_TIME = 10.0
 _REBOOT_COMMAND_GRACE = 30.0  # An ssh may never learn that its server has gone.
-_LONGEST_POLL = 10.0
+_MISSED_POLLS = 5
 _SSH_LOST_CONNECTION = 255
 _RELEASED = "someone lifted its hold, so it is back in service with the work unfinished"
 
@@ -35,6 +35,7 @@ class TurnRules:
     timeout: float  # Each command may take this long.
     boot_timeout: float
     run: Callable[[list[str], float], Awaitable[process.Finished]] = _run_as_caller
+    poll_interval: float = 1.0
 
 
 class TurnEnd(NamedTuple):
@@ -111,7 +112,7 @@ class Turn:
         while True:
             asked_at = clock.time()
             await self._records.next_poll()
-            if (silence := clock.time() - asked_at) > _LONGEST_POLL:
+            if (silence := clock.time() - asked_at) > _MISSED_POLLS * self._rules.poll_interval:
                 deadline += silence  # The time without the daemon is not the machine's fault.
             await self._end_if_it_cannot_go_on()
             machine = self._machine
@@ -138,10 +139,10 @@ class Turn:
         record = self._records.of(self._name)
         if self._name in self._records.gone:
             raise _Ended(Stage.SKIPPED, RETIRED)
-        if not record:
-            raise _Ended(Stage.FAILED, _RELEASED)
-        if record["stage"] not in UNDER_WAY:
+        if record and record["stage"] not in UNDER_WAY:
             raise _Ended(Stage(record["stage"]), record["output"])
+        if not (record and self._records.is_held(self._name)):
+            raise _Ended(Stage.FAILED, _RELEASED)
 
     async def _end_if_it_cannot_go_on(self) -> None:
         machine = self._machine
@@ -196,10 +197,13 @@ class Turn:
         """Returns the command's output."""
         if not (argv := self._lines.get(stage)):
             return ""
+        reporting = asyncio.create_task(self._report_if_released())
         try:
             finished = await self._rules.run(argv, self._rules.timeout)
         except OSError as error:
             raise _Ended(Stage.FAILED, f"{OPTIONS[stage]} could not start: {error}") from None
+        finally:
+            reporting.cancel()
         if finished.status == 0 or (stage, finished.status) == (
             Stage.REBOOTING,
             _SSH_LOST_CONNECTION,
@@ -207,6 +211,13 @@ class Turn:
             return finished.output
         ending = f"{OPTIONS[stage]} {finished.ending('--timeout')}"
         raise _Ended(Stage.FAILED, _with_output(ending, finished.output))
+
+    async def _report_if_released(self) -> None:
+        """Keeps telling the daemon that the command runs, so that it keeps the machine on."""
+        while True:
+            await self._records.next_poll()
+            if not self._records.is_held(self._name):
+                await self._records.enter(self._name, self.stage)
 
 
 def _has_jobs(machine: MachineReport) -> bool:

@@ -58,6 +58,7 @@ class BmcOwners:
         self._readings: dict[tuple[Method, BmcSettings], tuple[float, PowerResult]] = {}
         self._failing_since: dict[tuple[Method, BmcSettings], float] = {}
         self._by_id = defaultdict[str, set[str]](set)  # Each of these machines once had the id.
+        self._id_since: dict[tuple[str, str], float] = {}  # The key is a machine and an id.
         self._surveying = asyncio.Lock()
 
     def follow(self, hosts: Mapping[str, Host]) -> None:
@@ -107,6 +108,7 @@ class BmcOwners:
         else:
             self._failing_since.setdefault(key, now)
         self._by_id[reading.identity].add(host.name)
+        self._id_since.setdefault((host.name, reading.identity), now)
         return reading
 
     def _last_reading(
@@ -121,6 +123,21 @@ class BmcOwners:
             hosts = [host for host in self._hosts.values() if method in bmc_methods(host)]
             due = [host for host in hosts if self._is_due(method, host)]
             await for_each(due, lambda host: self.read(method, host))
+
+    async def ask_again_about(self, method: Method, host: Host, own: PowerResult) -> None:
+        """Reads the BMCs that have given no answer since this one first gave its id.
+
+        If two machines' settings lead to one BMC, it has been failing for both, and now works.
+        """
+        since = self._id_since[host.name, own.identity]
+
+        def has_failed_before(other: Host) -> bool:
+            at, last = self._readings.get(_key(method, other), (0.0, None))
+            return bool(last and last.diagnosis and at < since)
+
+        async with self._surveying:
+            due = list(filter(has_failed_before, self._hosts.values())) if own.identity else []
+            await for_each(due, lambda other: self.read(method, other))
 
     def _is_due(self, method: Method, host: Host) -> bool:
         """A BMC that did not answer is soon asked again, and more rarely the longer that lasts."""

@@ -98,6 +98,7 @@ class PowerDispatcher:
             own = await self.owners.read(method, host)
             if own.diagnosis:
                 return dataclasses.replace(own, not_sent=True)
+            await self.owners.ask_again_about(method, host, own)
         if why := await self.owners.why_shared(method, host, own):
             return not_sent(_presentable(why, target), Diagnosis.SHARED_BMC)
         if own and own.power is PowerState.OFF:

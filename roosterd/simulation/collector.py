@@ -42,12 +42,15 @@ class SimCollector:
 
     def hear(self, node: SimNode, offline: bool = False, ads: WholeAds | None = None) -> None:
         """Takes an update from the node or, with `ads`, one that roosterd sends in its name."""
-        ads = ads or (_whole_ads(node) if offline else None)
-        self.changes += 1
-        self._updates[node.name] = _Update(node, self._clock.now(), ads)
-        self._stale_statuses[node.name] = self._stale_slots[node.name] = None
         node.marking = None
-        if ads or node.delayed:
+        self.store(node, ads or (_whole_ads(node) if offline else None))
+
+    def store(self, node: SimNode, offline: WholeAds | None) -> None:
+        """The node is read when the collector is next asked, so it may be a copy made earlier."""
+        self.changes += 1
+        self._updates[node.name] = _Update(node, self._clock.now(), offline)
+        self._stale_statuses[node.name] = self._stale_slots[node.name] = None
+        if offline or node.delayed:
             self._news[node.name] = self._clock.elapsed + _NEWS
 
     def drop(self, node: SimNode, stale: bool = False) -> None:
@@ -127,5 +130,6 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,
         hold_note=note or "",
         drained=node.drained and not offline,
+        has_owner=node.has_owner and not offline,
         awake_until=node.awake_until if node.gate else None,
     )

@@ -162,7 +162,8 @@ class SimulatedPool(PoolModel):
             startds = dict.fromkeys([*seen.startds, *known])
             up = [startd for startd in startds if self.nodes[startd.address].up]
             silent = {startd.name: _NO_STARTD for startd in startds if startd not in up}
-            is_busy = machine in self.nodes and self.nodes[machine].running
+            node = self.nodes.get(machine)
+            is_busy = node and node.running
             return Inspection(
                 at,
                 seen.live,
@@ -170,6 +171,7 @@ class SimulatedPool(PoolModel):
                 silent,
                 empty_schedds=() if is_busy else (SCHEDD,),
                 busy_schedds=(SCHEDD,) if is_busy else (),
+                port_answers=bool(node and node.up),
             )
 
     def _answer(self, machine: str, startd: Startd) -> StartdAnswer:
@@ -177,11 +179,11 @@ class SimulatedPool(PoolModel):
         return StartdAnswer(
             startd,
             machine,
-            node.startd,
             node.running,
             is_held=node.hold_note is not None,
             is_drained=node.drained,
             awake_until=node.awake_until if node.gate else None,
+            has_owner=node.has_owner,
         )
 
     async def startd_answers(self, address: str) -> bool:
@@ -199,7 +201,12 @@ class SimulatedPool(PoolModel):
             self.collector.drop(node)
             return StartdResult()
         async with _taking(self.delays.startd):
-            return self.obey_startd(node, request) if node.up else StartdResult(_NO_STARTD)
+            results = [
+                self.obey_startd(node, request) if node.up else StartdResult(_NO_STARTD)
+                for node in map(self.nodes.__getitem__, request.addresses)
+            ]
+            refusals = (result for result in results if result != StartdResult())
+            return next(refusals, StartdResult("" if results else _NO_STARTD))
 
     def obey_startd(self, node: SimNode, request: StartdRequest) -> StartdResult:
         match request.op:
@@ -212,6 +219,7 @@ class SimulatedPool(PoolModel):
             case StartdOp.STAY_AWAKE:
                 node.awake_until = request.until
             case StartdOp.EVICT:
+                node.drained |= node.hold_note is None
                 self.evict(node, "evicted")
             case StartdOp.CANCEL_DRAIN:
                 node.drained = False

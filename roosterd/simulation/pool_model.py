@@ -213,7 +213,7 @@ class PoolModel:
         def check() -> None:
             is_due = 0 < node.hibernate_after <= self.clock.elapsed - since + 1e-6
             if is_due and not node.running and node.idle_since == since:
-                if node.awake_until > self.clock.now():
+                if node.has_owner or node.awake_until > self.clock.now():
                     self.later(node, _HIBERNATE_CHECK, check)
                 else:
                     self.hibernate(node)
@@ -251,6 +251,10 @@ class PoolModel:
             slot.free[name] -= amount
         slot.node.running += 1
         self._start_job(claim)
+        self.report_slot(slot)
+
+    def report_slot(self, slot: SimSlot) -> None:
+        """Tells the collector that a slot was claimed or released."""
         self.collector.hear(slot.node)
 
     def _start_job(self, claim: SimClaim) -> None:
@@ -291,7 +295,7 @@ class PoolModel:
             slot.free[name] += amount
         node.running -= 1
         if node.up:
-            self.collector.hear(node)
+            self.report_slot(slot)
             if not node.running:
                 self._fall_idle(node)
 

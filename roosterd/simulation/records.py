@@ -115,6 +115,7 @@ class SimNode:
     deaf: bool = False  # A deaf node ignores magic packets.
     hung: bool = False  # A hung node gets power, and never joins the pool.
     gate: bool = True  # The node has the execute-node drop-in.
+    has_owner: bool = False  # Someone is at the node, so it takes no job and does not hibernate.
     gate_delay: float = 0.0  # The gate is closed for this long after a boot.
 
     slots: Sequence[SimSlot] = ()
@@ -136,7 +137,8 @@ class SimNode:
 
     @property
     def takes_jobs(self) -> bool:
-        return self.up and self.hold_note is None and not (self.drained or self.delayed)
+        is_closed = self.hold_note is not None or self.drained or self.delayed
+        return self.up and not (is_closed or self.has_owner)
 
 
 @dataclass(slots=True)

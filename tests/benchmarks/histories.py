@@ -16,8 +16,8 @@ from tests.invariants.histories import LENGTH, breach, play, random_history, sho
 def judge(seed):
     try:
         return play(*random_history(seed))
-    except AssertionError as error:
-        print(f"seed {seed}: {error}", flush=True)
+    except Exception as error:
+        print(f"seed {seed}: {error!r}", flush=True)
         return Counter(failures=1)
 
 

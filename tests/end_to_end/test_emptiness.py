@@ -53,6 +53,17 @@ def await_why(daemon, node, why):
     return daemon.pool.wait_until(reached, what=f"the intent for {node.name} is {why}")
 
 
+def have_report(pool, node):
+    """Has the node's first startd report. A restarted collector refuses its first update."""
+
+    def has_reported():
+        send([node.pid("startd")], signal.SIGHUP)
+        time.sleep(2)
+        return pool.ads()
+
+    pool.wait_until(has_reported, what=f"{node} has reported")
+
+
 def on(node):
     return f'requirements = Machine == "{node.name}"'
 
@@ -74,7 +85,10 @@ def test_one_idle_slot_in_a_restarted_collector_is_no_proof(pool):
     await_plans(daemon, 3)
 
     pool.collectors[0].restart()
-    pool.remove_jobs('Owner == "bob"')
+    pool.schedds[0].wait_until_serving()
+    for process in (0, 1):  # The collector refuses the first of these updates.
+        pool.remove_jobs(f'Owner == "bob" && ProcId == {process}')
+        await_plans(daemon, 3)
 
     def doubt():
         entry = machine(daemon, node)
@@ -157,8 +171,7 @@ def test_a_namesake_is_a_conflict_and_neither_host_is_stopped(pool):
     assert 'roosterd_machine_conditions{condition="conflict"} 1' in metrics
 
     pool.collectors[0].restart()
-    clone.reconfigure()  # The collector now hears of the idle one alone.
-    pool.wait_until(real.slots, what="the clone has reported")
+    have_report(pool, clone)
     await_plans(daemon, 5)
     assert (real.bmc.actions, pool.evictions()) == ([], [])
 
@@ -176,8 +189,7 @@ def test_every_startd_of_a_host_must_be_empty(pool):
     assert await_why(daemon, node, "not_idle")["condition"] == "ready"
 
     pool.collectors[0].restart()
-    send([node.pid("startd")], signal.SIGHUP)
-    pool.wait_until(node.slots, what="the idle startd has reported")
+    have_report(pool, node)
     assert await_logged(daemon, "stop_undone")[0]["reason"] == "not_idle"
     assert (len(node.slots()), node.bmc.actions) == (1, [])
 

@@ -9,15 +9,39 @@ from collections import Counter
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from roosterd.core.enums import Diagnosis, EventKind, Gate, Mark, PowerOp, State
+from roosterd.core.enums import (
+    READ_ONLY,
+    Diagnosis,
+    EventKind,
+    Gate,
+    Mark,
+    PowerOp,
+    State,
+    WindowKind,
+)
 
 DECLARED = "n4"  # This machine's holds come and go with the configuration.
 ROOSTER_REST = 0.1  # The rooster cycle acts on an answer within this time.
 ROUNDING = 1e-6  # Two sums of seconds may differ by this much, and still be the same time.
 DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED, Diagnosis.SHARED_BMC)
+MAINTAINED = "kernel"  # This is the reason of every `roosterd maintain`.
 READ_BACK = ""  # This stands for the reasons of the holds that outlasted a database.
 
 _IN_FLIGHT = 30.0  # An order reaches its BMC at most so long after the BMCs were compared.
+
+
+class KnownWindow(NamedTuple):
+    """A window was announced with these times of day."""
+
+    kind: WindowKind
+    machines: tuple
+    holds_from: float
+    evicts_from: float
+    off_from: float
+    start: float
+    end: float
+    keep_on: bool = False
+    max_watts: float = 0.0
 
 
 class Begun(NamedTuple):
@@ -35,9 +59,19 @@ class InvariantChecker:
         self.breaches = []
         self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
         self.id_known_since = {}  # Each BMC has given its id at its own address since then.
+        self.owner_since = {}
+        self.namesake_since = {}
         self.forget()
 
     def forget(self):
+        self.windows = []
+        self.owed_on = set()  # These were up when an outage held them.
+        self.told_to_sleep = set()
+        self.told_to_go_off = set()  # `drain --then off` was given for these, in their last boot.
+        self.in_command = set()
+        self.in_maintenance = set()
+        self.waking = set()
+        self.retired = set()
         self.held = {}  # Each machine has the deadline of each of its holds, by reason.
         self.manual, self.cancelled, self.known_asleep = set(), set(), {}
         self.owed_off = {}  # Each machine is to go off for the holds with these reasons.
@@ -75,6 +109,19 @@ class InvariantChecker:
         entries = (entry for entry in self.policies[-1].calendar if entry.window.covers(name))
         return any((span := e.first_ending_after(now)) and span.start <= now for e in entries)
 
+    def windows_over(self, name, since):
+        """Returns the machine's windows whose time `since` has come, and that have not ended."""
+        now = self.pool.clock.now()
+        return [w for w in self.windows if name in w.machines and getattr(w, since) <= now < w.end]
+
+    def forget_machine(self, name):
+        """A machine that comes back after it was retired brings its hold file along."""
+        self.release(name)
+        self.known_asleep.pop(name, None)
+        self.may_be_held.add(name)
+        for names in (self.barred, self.owed_on, self.in_maintenance, self.in_command):
+            names.discard(name)
+
     def lose_database(self):
         """Of holds and quarantines, there remains what the pool shows."""
         self.forget()
@@ -97,6 +144,8 @@ class InvariantChecker:
         self.owed_off.get(name, set()).discard(reason)
         if then_off and (name in self.up or self.wakes.get(name) in self.first_requests):
             self.owed_off.setdefault(name, set()).add(reason)
+        if then_off:
+            self.told_to_go_off.add(name)
 
     def wake(self, name):
         self.manual.add(name)
@@ -124,6 +173,22 @@ class InvariantChecker:
                 self.wakes[name] = event.wake_id
             case EventKind.STARTED:
                 self.begun[event.wake_id] = Begun(self.now, len(self.policies))
+                self.waking.add(name)
+                self.check_caps(name)
+            case EventKind.FORGOTTEN:
+                self.forget_machine(name)
+            case EventKind.MAINTENANCE if event.reason == "draining":
+                self.in_maintenance.add(name)
+            case EventKind.RELEASED if event.detail.get("note") == MAINTAINED:
+                self.in_maintenance.discard(name)
+            case EventKind.HELD if event.detail["note"] == "power cut" and name in self.up:
+                self.owed_on.add(name)
+            case EventKind.RELEASED if event.detail.get("note") == "power cut":
+                self.owed_on -= {name} if self.pool[name].up else set()
+            case EventKind.NOT_RESTORED:
+                has_cause = self.failures.get(name) or name in self.barred
+                assert has_cause or "held" in event.detail["message"], f"invariant 9: {event}"
+                self.owed_on.discard(name)
             case EventKind.ASLEEP:
                 self.known_asleep[name] = len(self.pool[name].boots)
             case EventKind.DEVICE_BARRED:
@@ -140,15 +205,32 @@ class InvariantChecker:
             case EventKind.UP | EventKind.PARDONED:
                 if event.kind is EventKind.UP:
                     self.known_asleep.pop(name, None)
+                    self.check_restored(name)
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
         if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
             self.manual.discard(name)
             self.wakes.pop(name, None)
+            self.waking.discard(name)
         if event.kind in (EventKind.ASLEEP, EventKind.FAILED, EventKind.WITHDRAWN):
             self.owed_off.pop(name, None)
+        if event.kind is EventKind.ASLEEP:
+            self.told_to_sleep.discard(name)
+            self.told_to_go_off.discard(name)
         if event.state:
             (self.up.add if event.state is State.UP else self.up.discard)(name)
+
+    def check_restored(self, name):
+        if name in self.owed_on and not self.windows_over(name, "holds_from"):
+            self.met["9: machines brought back after an outage"] += 1
+            self.owed_on.discard(name)
+
+    def check_caps(self, name):
+        for cap in self.windows_over(name, "start"):
+            if cap.max_watts:
+                self.met["3: wakes under a cap"] += 1
+                least = sum(self.rules(n).watts for n in self.up | self.waking if n in cap.machines)
+                assert least <= cap.max_watts, f"invariant 3: {name} was woken past a cap"
 
     def asking(self, request):
         """The timers and the rate are judged when the core asks for a request."""
@@ -161,6 +243,8 @@ class InvariantChecker:
     def leaving(self, request):
         """Orders are judged against the administrator's when they leave, and are beyond recall."""
         name = request.machine
+        if request.op is PowerOp.SHUTDOWN:
+            self.stopping(name)
         if request.op in (PowerOp.ON, PowerOp.CUT):
             assert name in self.manual or name not in self.held, f"invariant 2: {name} is held"
             assert request.wake_id not in self.cancelled, f"invariant 2: {name}'s wake is cancelled"
@@ -169,7 +253,7 @@ class InvariantChecker:
         """A second port is known only by the BMC's id. An order to switch on waits for none."""
         is_new = self.id_known_since.get(node.name, 0.0) > self.now - _IN_FLIGHT
         lacks_id = request.op is PowerOp.ON or is_new
-        if request.op is not PowerOp.STATUS and not (second_port and lacks_id):
+        if request.op not in READ_ONLY and not (second_port and lacks_id):
             self.met["8: orders to BMCs"] += 1
             assert node.name == request.machine, (
                 f"invariant 8: {request.op} for {request.machine} reached {node.name}"
@@ -178,7 +262,25 @@ class InvariantChecker:
     def check_eviction(self, name):
         self.met["1: evictions at a deadline"] += 1
         deadline = min(self.held.get(name, {}).values(), default=math.inf)
-        assert deadline <= self.now + ROUNDING, f"invariant 1: {name} evicts with no deadline past"
+        is_due = deadline <= self.now + ROUNDING or self.windows_over(name, "evicts_from")
+        assert is_due, f"invariant 1: {name} evicts with no deadline past"
+
+    def check_command(self, node):
+        self.met["1: commands of maintain"] += 1
+        assert not node.running, f"invariant 1: a command ran on {node.name}, which runs a job"
+        assert not node.takes_jobs, f"invariant 1: a command ran on {node.name}, open to jobs"
+
+    def stopping(self, name):
+        """People and commands are judged when the order to stop a machine that is up leaves."""
+        asked_at = self.last_checks.get(name, math.inf)
+        assert name not in self.in_command, f"invariant 1: {name} was stopped under a command"
+        has_namesake = self.namesake_since.get(name, math.inf) < asked_at
+        assert not has_namesake, f"invariant 8: {name} was stopped while it had a namesake"
+        if self.pool[name].has_owner and self.owner_since[name] < asked_at:
+            self.met["1: ordered stops under an owner"] += 1
+            is_ordered = name in self.told_to_sleep | self.told_to_go_off
+            is_ordered = is_ordered or self.windows_over(name, "off_from")
+            assert is_ordered, f"invariant 1: {name} was stopped under its owner"
 
     @contextmanager
     def watching(self, request, node):
@@ -214,8 +316,13 @@ class InvariantChecker:
     def check_may_be_woken(self, name):
         barred = self.held or self.quarantined
         self.met["2: orders beside a held or quarantined machine"] += bool(barred)
-        if name in self.manual:
+        if name in self.manual or name in self.in_maintenance:
             return
+        is_held = self.windows_over(name, "holds_from")
+        is_kept_on = any(w.keep_on and name in w.machines for w in self.windows)
+        assert not is_held or is_kept_on or name in self.owed_on, (
+            f"invariant 2: {name} was woken in a window with no jobs"
+        )
         assert not self.is_declared(name), f"invariant 2: {name} was woken in a declared hold"
         rested = self.now - self.quarantined.get(name, -math.inf)
         assert rested >= self.rules(name).trial_after, f"invariant 2: {name} is quarantined"
@@ -255,7 +362,8 @@ class InvariantChecker:
     def is_healthy_sleeper(self, node):
         slow = node.boot > self.rules(node.name).timeout
         broken = node.dead or node.hung or node.deaf or slow or {node.bmc, node.link} != {"ok"}
-        held = node.name in (*self.held, *self.may_be_held, *self.barred, DECLARED)
+        held = node.name in (*self.held, *self.may_be_held, *self.barred, *self.in_maintenance)
+        held = held or node.name in (DECLARED, *self.retired)
         return self.is_known_sleeper(node) and not (node.power or broken or held)
 
     def check_blame(self, event):
@@ -288,7 +396,8 @@ class InvariantChecker:
     def traces(self):
         """Returns the machines on which something of roosterd's still keeps jobs off."""
         nodes = self.pool.nodes.values()
-        return [node.name for node in nodes if node.marking or (node.up and not node.takes_jobs)]
+        closed = {node for node in nodes if node.hold_note is not None or node.drained}
+        return [node.name for node in nodes if node.marking or (node.up and node in closed)]
 
 
 def _within(groups, most, group, most_of_group):

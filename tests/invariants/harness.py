@@ -1,9 +1,20 @@
 """The simulated daemon, with faults to inject and a checker that sees every event and request."""
 
+from roosterd.control import advertised_state, orders, reports, window_requests
+from roosterd.control.client import ControlClient, NoDaemon
+from roosterd.control.requests import ControlCommand
+from roosterd.control.validation import ValidRequest
 from roosterd.core.actions import StartdOp
+from roosterd.core.collector_view import CachedAds
+from roosterd.core.enums import State
+from roosterd.core.lifecycle import standby
+from roosterd.core.lifecycle.transitions import at_rest
+from roosterd.core.model import Machine
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.planner import Planner
-from roosterd.errors import StoreError
+from roosterd.engine.engine import Engine
+from roosterd.errors import RequestError, StoreError
+from roosterd.store.database import Store
 from tests.invariants.wiring import RIGHT, Settings, dispatcher_for
 from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
@@ -26,6 +37,8 @@ class CheckedPool(FaultyPool):
     async def ask_startd(self, request, packed_ads):
         if request.op is StartdOp.EVICT:
             self.checker.check_eviction(request.machine)
+        elif request.op is StartdOp.HIBERNATE:
+            self.checker.stopping(request.machine)
         return await super().ask_startd(request, packed_ads)
 
     async def inspect(self, machine, known):
@@ -46,11 +59,44 @@ class _Events:
             self._checker.hear(event)
 
 
+class Client(ControlClient):
+    """This client hands the requests of `maintain`, `outage` and `cap` to their handlers."""
+
+    def __init__(self, harness):
+        self._harness = harness
+
+    def call(self, _shape, command, **fields):
+        harness, request = self._harness, ValidRequest(command=command, **fields)
+        engine, names = harness.engine, request.hosts or request.names
+        if not harness.is_running:
+            raise NoDaemon("roosterd is not running")
+        if command is ControlCommand.STATUS:
+            return reports.status(engine, names)
+        harness.loop.call_soon(harness.cycles.request_rooster_pass)
+        try:
+            if command not in window_requests.COMMANDS:
+                return orders.give(engine, request, names, "admin")
+            with engine.deciding() as state:
+                return window_requests.answer(state, request, names, "admin")
+        except StoreError as error:
+            raise RequestError(str(error)) from None
+        finally:
+            harness.cycles._on_commit(*engine.take_committed())
+
+
+def _as_watched(machine):
+    """Returns what a standby knows of the machine from watching the collector."""
+    state = State.UP if machine.state is State.UP else at_rest(machine)
+    names = ("nic", "gate", "joined", "slept_at", "startd", "startds", "idle_since", "jobs_running")
+    return Machine(machine.name, state, machine.since, **{n: getattr(machine, n) for n in names})
+
+
 class Harness(ControlledDaemon):
     def __init__(self, pool, policy, checker):
         self.checker = pool.checker = checker
         pool.settings = Settings(policy, RIGHT)
         self.bad_commits = []  # For each of the next commits, this says whether it is refused.
+        self.client = Client(self)
         super().__init__(pool, policy)
 
     def start(self, engine):
@@ -67,6 +113,31 @@ class Harness(ControlledDaemon):
 
         store.commit = commit
         super().start(engine)
+        self.is_running = True
+
+    def stop(self):
+        self.is_running = False
+        super().stop()
+
+    def hand_over(self):
+        """A standby takes over, with its own view of the collector and this roosterd's last ad."""
+        state = advertised_state.unpack(advertised_state.pack(advertised_state.of(self.engine, ())))
+        old, engine = self.engine.store, Engine(Store(None), self._policy_for, self.clock)
+        versions = old.cached_ad_versions()
+        cached_ads = {n: CachedAds(versions[n], ads) for n, ads in old.cached_ads(versions).items()}
+        self.stop()
+        old.close()
+        with engine.deciding() as pool_state:
+            for machine in self.pool_state.machines.values():
+                pool_state.put(_as_watched(machine))
+        engine.observe(self.pool.collector.view())
+        engine.take_committed()
+        with engine.deciding() as pool_state:
+            records, _ = advertised_state.records(state)
+            standby.follow(pool_state, state.global_state, records, are_all=True)
+            standby.begin_term(pool_state, "standby")
+        engine.save_cached_ads(cached_ads)
+        self.start(engine)
 
     def run(self, seconds):
         super().run(seconds)

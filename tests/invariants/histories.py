@@ -1,25 +1,35 @@
 """Random histories of a small pool, its administrator and its faults. `checker` judges them."""
 
+import asyncio
 import math
 import random
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 
-from roosterd.core.enums import Method, OnFailure, SleepMethod
-from roosterd.core.lifecycle import commands
-from roosterd.core.model import Hold
+from roosterd.control.requests import ControlCommand
+from roosterd.control.window_reports import window_report
+from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.enums import Method, OnFailure, SleepMethod, WindowKind
+from roosterd.core.lifecycle import commands, retirement, window_orders
+from roosterd.core.model import Hold, Window
 from roosterd.core.policy import MachineRules, Policy
+from roosterd.core.setting_declaration import DAY
+from roosterd.errors import RequestError
+from roosterd.maintain.records import MaintenanceRecords
+from roosterd.maintain.rollout import Rollout
+from roosterd.maintain.turn import TurnRules
+from roosterd.process import Finished
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.pool_adapter import Delays
 from tests.core.lifecycle.simulated import declared, only
-from tests.invariants.checker import READ_BACK, InvariantChecker
+from tests.invariants.checker import MAINTAINED, READ_BACK, InvariantChecker, KnownWindow
 from tests.invariants.harness import CheckedPool, Harness
 from tests.invariants.wiring import ADDRESSES, RIGHT
 
 # The timers are short, so that a few dozen ticks hold quarantines, trials and power-downs.
 PLAIN = MachineRules(
-    timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40
+    timeout=70, repeat=10, max_failures=2, backoff=20, trial_after=300, sleep_after=40.0, watts=100
 )
 RACK = replace(
     PLAIN,
@@ -33,7 +43,7 @@ RACK = replace(
 MAINTENANCE = Hold("new disks", "admin", EPOCH + 100, EPOCH + 300, file="roosterd.toml")
 RULES = {
     "n1": replace(RACK, max_failures=1),
-    "n2": replace(RACK, methods=(Method.IPMI,), on_failure=OnFailure.ABSENT),
+    "n2": replace(RACK, methods=(Method.IPMI,), on_failure=OnFailure.ABSENT, check_after=400),
     "n3": replace(PLAIN, sleep_method=SleepMethod.HIBERNATE, max_failures=1),
     "n4": PLAIN,
 }
@@ -62,13 +72,15 @@ AILMENTS = (
     {"bmc": "loses_replies", "stop_lag": 35},
     {"link": "loses_requests"},
     {"link": "loses_replies"},
+    {"link": "loses_everything"},
 )
-# Each row has the seconds that a query, a device, a startd and the collector take.
-DELAYS = ((0, 1, 2, 0.2), (1, 4, 8, 2), (0, 0, 0, 0))
+# Each row has the seconds that a query, a device, a startd, the collector and an update take.
+DELAYS = ((0, 1, 2, 0.2, 1), (1, 4, 8, 2, 5), (0, 0, 0, 0, 0))
 EVENTUALLY = 2000
 LENGTH = 50
 
 NAMES = tuple(RULES)
+SELECTIONS = (("n1",), ("n1", "n3"), ("n2", "n3"), NAMES[:3])
 REASONS = ("repair", "patches")
 PAUSES, SPELLS = (0, 0, 3, 10, 30, 90), (20, 60, 150)
 STEPS = []  # A step is in the list so often as it is likely.
@@ -112,7 +124,12 @@ class History:
         pool.bmcs_have_ids = bmcs_have_ids
         self.answers_take(delays)
         for name, fault in zip(RULES, faults, strict=True):
-            pool.add(name, attrs={"Release": "0"}, **HEALTHY | fault)
+            slots = {"cpus": 2, "static": True} if name == "n1" else {}
+            pool.add(name, attrs={"Release": "0"}, **slots, **HEALTHY | fault)
+        pool["n1"].gate_delay = pool["n2"].gate_delay = 30
+        self.nodes = list(pool.nodes.values())  # No namesake is among these.
+        self.rollout = self.clone = None
+        self.without_mains = set()
         pool["n4"].hibernate_after, pool["n4"].loses_ad = 50, True
         pool.collector.started -= 1000
         self.checker = InvariantChecker(pool, policy(*limits))
@@ -122,12 +139,15 @@ class History:
         self.sim.run(0)
 
     def close(self):
+        self.maintain_is_killed()
         self.sim.close()
 
     def then(self, wait):
         self.checker.set_visible(not self.pool.collector.down)
         self.sim.run(wait)
         self.checker.check_no_job_was_lost()
+        if self.rollout and self.rollout.done():
+            self.rollout.result()
 
     def comes_true(self, condition):
         with suppress(TimeoutError):
@@ -139,9 +159,14 @@ class History:
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.pool.silent_schedds.clear()
         self.pool.remove_idle_jobs()
-        for node in self.pool.nodes.values():
-            node.link = "ok"
+        for node in self.nodes:
+            node.link, node.has_owner = "ok", False
         self.checker.set_visible(True)
+        self.the_namesake_goes()
+        self.maintain_is_killed()
+        for name in sorted(self.checker.in_maintenance):
+            self.release_one_hold(name, MAINTAINED)
+        self.windows_are_cancelled()
         self.sim.reload(chosen, RIGHT)
         self.sim.command(commands.resume)
         self.then(0)
@@ -171,6 +196,7 @@ class History:
     @step(10, name=NAMES, fault=AILMENTS)
     def a_machine_breaks_or_is_mended(self, name, fault):
         vars(self.pool[name]).update(HEALTHY | fault)
+        self.pool[name].dead |= name in self.without_mains
 
     @step(3, name=NAMES[:3])
     def a_machines_ad_changes(self, name):
@@ -183,17 +209,45 @@ class History:
     @step(3, name=NAMES)
     def someone_presses_a_power_button(self, name):
         if (node := self.pool[name]).power:
-            self.pool.evict(node, "crash")
-            self.pool.cut(node)
-            self.checker.known_asleep.pop(name, None)
+            self.crash(node)
         else:
             self.pool.power_on(node)
 
     @step(3, name=NAMES)
     def someone_reboots_a_machine(self, name):
-        self.pool.evict(self.pool[name], "crash")
-        self.pool.cut(self.pool[name])
+        self.crash(self.pool[name])
         self.pool.power_on(self.pool[name])
+
+    def crash(self, node):
+        if node.name in self.checker.namesake_since:
+            self.the_namesake_goes()
+        if node.power:
+            self.checker.known_asleep.pop(node.name, None)
+        self.pool.evict(node, "crash")
+        self.pool.cut(node)
+
+    @step(5, name=NAMES[:3], comes=(True, True, False))
+    def an_owner_comes_or_goes(self, name, comes):
+        """The collector hears of it only with the node's next update."""
+        if (node := self.pool[name]).up and node.has_owner != comes:
+            node.has_owner, self.checker.owner_since[name] = comes, self.checker.now
+
+    @step(2, name=NAMES[:3])
+    def a_namesake_appears(self, name):
+        """Nothing could tell the clone from a machine that roosterd has not seen up."""
+        machine, node = self.sim.pool_state.machines.get(name), self.pool[name]
+        if node.up and name in self.checker.up and not (self.clone or machine.is_going_down):
+            self.clone = self.pool.add_namesake(node)
+            self.pool.collector.catch_up()
+            self.checker.namesake_since[name] = self.checker.now
+            self.checker.met["8: namesakes"] += 1
+
+    @step(2)
+    def the_namesake_goes(self):
+        if self.clone:
+            self.pool.remove_namesake(self.clone)
+            self.clone = None
+            self.checker.namesake_since.clear()
 
     # These steps are the administrator's commands.
 
@@ -212,7 +266,8 @@ class History:
     @step(4, name=NAMES[:3], reason=REASONS)
     def release_one_hold(self, name, reason):
         result = self.sim.command(commands.release_hold, name, "admin", reason)
-        if result == "released" and READ_BACK in self.checker.held.get(name, {}):
+        is_free = result in ("released", "still_held") and not self.sim[name].is_held_by_hand
+        if is_free and READ_BACK in self.checker.held.get(name, {}):
             self.checker.release_hold(name, READ_BACK)
         if result != "not_stored":
             self.checker.release_hold(name, reason)
@@ -235,7 +290,114 @@ class History:
 
     @step(4, name=NAMES[:3])
     def sleep(self, name):
-        self.sim.command(commands.sleep, name)
+        if self.sim.command(commands.sleep, name) == "stopping":
+            self.checker.told_to_sleep.add(name)
+
+    @step(2, name=NAMES)
+    def check(self, name):
+        if self.sim.command(commands.check, name) in ("queued", "already_waking"):
+            self.checker.wake(name)
+
+    @step(1, name=NAMES)
+    def retire(self, name):
+        if self.sim.command(retirement.retire, name) == "retiring":
+            self.checker.cancel_wake(name)
+            self.checker.retired.add(name)
+
+    @step(3, names=SELECTIONS, lead=(0, 150), keep_on=(True, False), no_jobs=("", "hold", "evict"))
+    def a_window(self, names, lead, keep_on, no_jobs):
+        start = self.pool.clock.now() + lead
+        window = Window(WindowKind.WINDOW, "class", machines=frozenset(names), start=start)
+        rules = {"keep_on": keep_on, "no_jobs": bool(no_jobs), "evict": no_jobs == "evict"}
+        window = replace(window, end=start + 120, **rules)
+        if (replaced := self.sim.command(window_orders.add, "", window)) != "not_stored":
+            added, *removed = (window_report(self.sim.pool_state, w) for w in (window, *replaced))
+            self.note_windows(names, {"added": added, "removed": removed})
+
+    @step(2, names=SELECTIONS, watts=(150, 250), drains=(True, False))
+    def a_cap(self, names, watts, drains):
+        end = self.pool.clock.now() + 200
+        self.order_window(ControlCommand.CAP, names, watts=watts, drains=drains, end=end)
+
+    @step(3, names=SELECTIONS, lead=(60, 160), evict=(True, True, False), late=(0, 0, 200))
+    def an_outage(self, names, lead, evict, late):
+        """The mains go at the start, unless it is cancelled, and may return late."""
+        start = self.pool.clock.now() + lead
+        times = {"start": start, "end": start + 60, "drain_before": 20}
+        if not (outage := self.order_window(ControlCommand.OUTAGE, names, evict=evict, **times)):
+            return
+
+        def mains_go():
+            for name in names if outage in self.checker.windows else ():
+                self.without_mains.add(name)
+                self.crash(self.pool[name])
+                self.pool[name].dead = True
+
+        self.pool.clock.after(lead, mains_go)
+        self.pool.clock.after(lead + 60 + late, self.mains_return)
+
+    def mains_return(self):
+        while self.without_mains:
+            self.pool[self.without_mains.pop()].dead = False
+
+    @step(1)
+    def windows_are_cancelled(self):
+        self.mains_return()
+        for kind in (WindowKind.WINDOW, WindowKind.OUTAGE, WindowKind.CAP):
+            if self.sim.command(window_orders.cancel, "", kind, None, "", "admin") != "not_stored":
+                self.checker.windows = [w for w in self.checker.windows if w.kind is not kind]
+
+    def order_window(self, command, names, **fields):
+        with suppress(RequestError):
+            reply = self.sim.client.window(command, {"hosts": list(names), **fields})
+            return self.note_windows(names, reply)
+
+    def note_windows(self, names, reply):
+        def known(report):
+            keys = ("holds_from", "evicts_from", "powers_down_from", "start", "end")
+            times = [report[key] or math.inf for key in keys]
+            more = bool(report["wakes_from"]), report["max_watts"] or 0.0
+            return KnownWindow(report["kind"], names, *times, *more)
+
+        removed = [(r["kind"], names, r["start"]) for r in reply["removed"]]
+        left = [w for w in self.checker.windows if (w.kind, w.machines, w.start) not in removed]
+        self.checker.windows = [*left, known(reply["added"])]
+        return self.checker.windows[-1]
+
+    @step(6, names=SELECTIONS, most=(1, 2), reboots=(True, False), fails=(False, False, True))
+    def maintain(self, names, most, reboots, fails):
+        if self.rollout and not self.rollout.done():
+            return
+
+        async def run(argv, _timeout):
+            stage, node = argv[0], self.pool[argv[1]]
+            with self.checker.keeping_breaches():
+                self.checker.check_command(node)
+            self.checker.in_command.add(node.name)
+            try:
+                await asyncio.sleep(60 if stage is Stage.RUNNING else 0)
+            finally:
+                self.checker.in_command.discard(node.name)
+            if stage is Stage.REBOOTING:
+                self.someone_reboots_a_machine(node.name)
+            return Finished(int(fails), "", False)
+
+        async def roll_out():
+            with suppress(RequestError):  # The first request may meet a full disk.
+                rollout = Rollout(records, lines, TurnRules(100, 150, run, 5), most, 1)
+                await rollout.run(show=lambda _: None)
+
+        stages = (Stage.RUNNING, Stage.REBOOTING) if reboots else (Stage.RUNNING,)
+        records = MaintenanceRecords(self.sim.client, MAINTAINED, self.sim.client.status_of(names))
+        lines = {name: {stage: [stage, name] for stage in stages} for name in records.machines}
+        self.rollout = self.sim.loop.create_task(roll_out())
+
+    @step(1)
+    def maintain_is_killed(self):
+        if self.rollout:
+            self.rollout.cancel()
+            self.sim.loop.run_for(0)
+            self.rollout = None
 
     @step(2, command=("pause", "resume", "resume"))
     def pause_or_resume(self, command):
@@ -256,7 +418,8 @@ class History:
 
     @step(2, delays=DELAYS)
     def answers_take(self, delays):
-        self.pool.query_time, self.pool.delays = delays[0], Delays(*delays[1:])
+        self.pool.query_time, self.pool.delays = delays[0], Delays(*delays[1:4])
+        self.pool.collector.lag = delays[4]
 
     @step(4, before_acting=(True, False), down=(0, 10, 30, 90))
     def roosterd_is_killed(self, before_acting, down):
@@ -265,8 +428,16 @@ class History:
         self.sim.restart()
         self.checker.check_remembered(self.sim.pool_state.machines)
 
+    @step(2)
+    def the_standby_takes_over(self):
+        if not (self.pool.collector.down or self.sim.bad_commits or self.clone):
+            self.sim.hand_over()
+            self.checker.met["6: take-overs"] += 1
+            self.checker.check_remembered(self.sim.pool_state.machines)
+
     @step(1)
     def the_database_is_lost(self):
+        self.the_namesake_goes()
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.sim.restart(lose_database=True)
         self.checker.lose_database()
@@ -282,13 +453,24 @@ class History:
         self.then(spell)
         self.pool.collector.down = lasts
 
-    @step(2, down=(0, 90), keeps_offline_ads=(True, False))
+    @step(4, down=(0, 0, 90), keeps_offline_ads=(True, False))
     def the_collector_restarts(self, down, keeps_offline_ads):
         self.pool.collector.down = True
         self.then(down)
         self.pool.collector.down = False
         self.pool.restart_collector(keeps_offline_ads)
         self.checker.collector_restarts.append(self.checker.now)
+
+    @step(2, names=SELECTIONS[:2])
+    def the_collector_restarts_as_maintain_waits(self, names):
+        """Chance alone seldom has a long job beside a short one at just this moment."""
+        if self.pool["n1"].takes_jobs:
+            for length in (200, 30):
+                self.pool.submit(1, length, requirements=only("n1"), user=f"u{length}")
+            self.pool.negotiate()
+            self.maintain(names, most=1, reboots=True, fails=False)
+            self.then(25)
+            self.the_collector_restarts(down=0, keeps_offline_ads=True)
 
     @step(2, silent=(True, False, False))
     def the_schedd_falls_silent_or_answers(self, silent):
@@ -298,15 +480,28 @@ class History:
     def the_clock_steps(self, seconds):
         self.pool.clock.start += seconds
 
+    @step(1)
+    def the_clock_is_days_ahead_for_a_while(self):
+        now = self.pool.clock.now()
+        outages = [w for w in self.checker.windows if w.kind is WindowKind.OUTAGE]
+        for seconds in (3 * DAY, -3 * DAY):
+            self.pool.clock.start += seconds
+            self.then(15)
+        kept = {window.end for window in self.sim.pool_state.global_state.windows}
+        for outage in outages:
+            if outage.end > now + 30:
+                self.checker.met["6: outages that outlast a wrong clock"] += 1
+                assert outage.end in kept, "invariant 6: an outage was lost"
+
     # These steps say what must come about once the outages are over. Broken machines stay broken.
 
     @step(1)
     def a_job_gets_its_sleeper(self):
         self.end_outages(self.checker.policies[-1])
-        sleepers = list(filter(self.checker.is_healthy_sleeper, self.pool.nodes.values()))
+        sleepers = list(filter(self.checker.is_healthy_sleeper, self.nodes))
         if not sleepers:
             return
-        dead = [n for n in self.pool.nodes.values() if (n.dead or n.hung) and not n.up]
+        dead = [n for n in self.nodes if (n.dead or n.hung) and not n.up]
         job = self.job_for(only(*(node.name for node in (*dead, sleepers[-1]))))
         self.checker.met["4: jobs for one healthy sleeper among dead ones"] += bool(dead)
         name = sleepers[-1].name
@@ -353,10 +548,19 @@ class History:
 
     def the_faults_stop(self):
         """Ends every history. The administrator acts only on what they did, or were told of."""
-        checker, nodes = self.checker, self.pool.nodes.values()
+        checker = self.checker
         self.end_outages(policy(*LIMITS[-1], with_hold=False))
-        for node in nodes:
+        for node in self.nodes:
             self.mend(node)
+
+        def are_back():
+            self.trust_the_barred()
+            return all(self.pool[name].up for name in checker.owed_on)
+
+        assert self.comes_true(are_back), f"invariant 9: {checker.owed_on} stay off"
+        if checker.retired:
+            self.then(60)
+        for node in self.nodes:
             is_booting = node.power and node.boots[-1].up is None
             if not (node.up or is_booting or checker.is_known_sleeper(node)):
                 self.someone_reboots_a_machine(node.name)

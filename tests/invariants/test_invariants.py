@@ -4,30 +4,38 @@ from dataclasses import replace
 
 import pytest
 
-from roosterd.core.enums import Mark
-from roosterd.core.lifecycle import gates, holds, power_down
+from roosterd.core.collector_view import MachineStatus
+from roosterd.core.enums import Mark, Why
+from roosterd.core.lifecycle import emptiness, gates, holds, intent, power_down
 from roosterd.power.bmc_owners import BmcOwners
 from roosterd.simulation import pool_adapter
+from tests.invariants.harness import CheckedPool
 from tests.invariants.histories import DELAYS, LIMITS, History, breach, play, random_history
 
 SITUATIONS = {
+    "1: commands of maintain",
     "1: cut",
+    "1: ordered stops under an owner",
     "1: shutdown",
     "1: evictions at a deadline",
     "2: drains over a manual wake",
     "2: orders beside a held or quarantined machine",
     "3: boots that reach max_booting",
     "3: starts that reach the rate",
+    "3: wakes under a cap",
     "4: jobs for one healthy sleeper among dead ones",
     "5: blames",
     "6: holds on top of another",
     "6: marks, gates and drains to undo",
     "6: restarts with something to lose",
+    "6: take-overs",
     "7: machines that must go off",
     "7: machines that were out of use",
     "8: devices barred",
+    "8: namesakes",
     "8: orders to BMCs",
     "8: settings with another machine's BMC",
+    "9: machines brought back after an outage",
 }
 
 
@@ -101,6 +109,29 @@ def bmcs_are_not_compared(patch):
     patch.setattr(BmcOwners, "why_shared", never_shared)
 
 
+def the_collector_is_believed(patch):
+    inspect = CheckedPool.inspect
+
+    async def ask_the_collector(pool, machine, known):
+        found = await inspect(pool, machine, known)
+        seen = pool.collector.statuses().get(machine, MachineStatus())
+        answers = [answer._replace(claims=seen.jobs_running) for answer in found.answers]
+        return replace(found, answers=answers, busy_schedds=())
+
+    patch.setattr(CheckedPool, "inspect", ask_the_collector)
+
+
+def owners_do_not_count(patch):
+    patch.setattr(emptiness, "_user", lambda *_: "")
+    patch.setattr(emptiness, "OWNER", "")
+
+
+def commands_of_maintain_do_not_count(patch):
+    of_maintain = (Why.MAINTENANCE_COMMAND, Why.MAINTENANCE)
+    patch.setattr(intent, "RULES", [rule for rule in intent.RULES if rule.why not in of_maintain])
+    patch.setattr(emptiness, "runs_command", lambda *_: False)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("put_back", "said"),
@@ -111,6 +142,9 @@ def bmcs_are_not_compared(patch):
         (a_waking_machine_loses_its_then_off, "stay on"),
         (an_error_after_a_shutdown_lifts_the_drain, "lost a job"),
         (bmcs_are_not_compared, "invariant 8"),
+        (the_collector_is_believed, "a command ran on n1, which runs a job"),
+        (owners_do_not_count, "under its owner"),
+        (commands_of_maintain_do_not_count, "under a command"),
     ],
 )
 def test_the_checker_catches_a_fault_that_is_put_back(monkeypatch, put_back, said):

@@ -1,6 +1,8 @@
 """A simulated pool in which a test can make each part fail. It logs every power request."""
 
 import asyncio
+from collections import deque
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -37,7 +39,9 @@ class FaultyNode(SimNode):
     loses_ad: bool = False  # The node withdraws its offline ad ten seconds after sending it.
     # A BMC is "ok", "loses_replies" to orders, or has a fault of NOT_OBEYED or LIES.
     bmc: str = "ok"  # The fault also hits a plug or a script.
-    link: str = "ok"  # On the way to the startd, the network "loses_requests" or "loses_replies".
+    # The network "loses_requests" or "loses_replies" of orders to the startd, or it
+    # "loses_everything", and so inspections too.
+    link: str = "ok"
     stop_lag: float = 0.0  # The startd goes on for so many seconds after an order to shut down.
     device_of: str = ""  # What the settings take for this node's device is that node's.
 
@@ -64,17 +68,81 @@ class FaultyNegotiator(SimNegotiator):
         return None if refused else super().match(autocluster, slot)
 
 
+class SentSlot:
+    """This is a slot as its last update showed it."""
+
+    def __init__(self, slot):
+        self.asleep, self.claims, self._ads = slot.asleep, len(slot.claims), slot.advertised()
+
+    def advertised(self):
+        return self._ads
+
+
 class FaultyCollector(SimCollector):
+    """This collector knows only the updates that have reached it, slot by slot."""
+
     down = False
     takes_marks = True
+    lag = 0.0  # A live update takes so many seconds to arrive.
+
+    def __init__(self, clock):
+        super().__init__(clock)
+        self.namesakes = {}  # Each of these nodes reports under another node's name.
+        self._known_slots = {}
+        self._on_their_way = deque()
 
     def answer(self):
         if self.down:
             raise PoolError("the collector does not answer")
 
+    def hear(self, node, offline=False, ads=None, slot=None):
+        """With `slot`, the update is of that slot alone."""
+        if offline or ads:
+            self.catch_up()
+            self._known_slots.pop(node.name, None)
+            super().hear(node, offline, ads)
+            return
+        slots = {each: SentSlot(each) for each in ([slot] if slot else node.slots)}
+        self._on_their_way.append(update := (node, copy(node), slots))
+        if self.lag:
+            self._clock.after(self.lag, lambda: self._take_up_to(update))
+        else:
+            self.catch_up()
+
+    def catch_up(self):
+        if self._on_their_way:
+            self._take_up_to(self._on_their_way[-1])
+
+    def _take_up_to(self, last):
+        while any(update is last for update in self._on_their_way):
+            node, sent, slots = self._on_their_way.popleft()
+            known = self._known_slots[node.name] = self._known_slots.get(node.name, {}) | slots
+            sent.slots = list(known.values())
+            sent.running = sum(slot.claims for slot in sent.slots)
+            node.marking = None
+            self.store(sent, None)
+
+    def drop(self, node, stale=False):
+        self.catch_up()
+        self._known_slots.pop(node.name, None)
+        super().drop(node, stale)
+
     def view(self, asked=None):
+        """Of two hosts with one name, the one that reported last stands for the machine."""
         self.answer()
-        return super().view(asked)
+        view, seen = super().view(asked), self.statuses()
+        machines = {
+            name: each for name, each in view.machines.items() if name not in self.namesakes
+        }
+        for clone, name in self.namesakes.items():
+            live = [seen[n] for n in (name, clone) if n in seen and seen[n].live]
+            if live and (asked is None or name in asked):
+                startds = tuple(startd for each in live for startd in each.startds)
+                machines[name] = max(live, key=lambda each: each.heard)._replace(startds=startds)
+        return replace(view, machines=machines)
+
+    def slots(self):
+        return {name: own for name, own in super().slots().items() if name not in self.namesakes}
 
     def mark(self, node, marking):
         if self.takes_marks and not self.down:
@@ -94,6 +162,36 @@ class FaultyPool(SimulatedPool):
         self.loses_requests = False  # A request then never arrives, and never returns.
         self.requests = []
 
+    def _join(self, node):
+        super()._join(node)
+        self._keep_updating(node)
+
+    def _keep_updating(self, node):
+        def update():
+            self.collector.hear(node)
+            self._keep_updating(node)
+
+        self.later(node, self.update_interval, update)
+
+    def report_slot(self, slot):
+        self.collector.hear(slot.node, slot=slot)
+
+    def add_namesake(self, node):
+        """Starts an idle clone, which reports the node's name and takes no job."""
+        self.collector.namesakes[f"{node.name}-clone"] = node.name
+        [clone] = self.add(f"{node.name}-clone", attrs={"Start": "false"}, up=True)
+        return clone
+
+    def remove_namesake(self, clone):
+        self.cut(clone)
+        self.collector.drop(clone)
+        self.collector.changes += 1
+
+    def cut(self, node):
+        self.collector.catch_up()
+        node.has_owner = False
+        super().cut(node)
+
     def remove_idle_jobs(self):
         self.idle = 0
         self.collector.changes += 1
@@ -110,16 +208,13 @@ class FaultyPool(SimulatedPool):
             self.collector.hear(node)
 
     def restart_collector(self, keeps_offline_ads=True):
-        """Nodes that are up report again, each in its own time."""
+        """Until its next regular update, a node reports only the slots that change."""
         collector = self.collector
+        collector.catch_up()
         collector.started = max(collector.started + 1, int(self.clock.now()))
         for name, seen in list(collector.statuses().items()):
             if not (seen.offline and keeps_offline_ads):
                 collector.drop(self.nodes[name])
-        for node in self.nodes.values():
-            if node.up:
-                seconds = self._random.uniform(1, self.update_interval)
-                self.later(node, seconds, lambda node=node: collector.hear(node))
 
     def hibernate(self, node):
         was_up = node.up
@@ -171,8 +266,14 @@ class FaultyPool(SimulatedPool):
         return view, self.collector.takes_marks
 
     async def inspect(self, machine, known):
-        silent = sorted(self.silent_schedds | self.unreadable_schedds)
-        return replace(await super().inspect(machine, known), silent_schedds=silent)
+        found = await super().inspect(machine, known)
+        lost = [a for a in found.answers if self[a.startd.address].link == "loses_everything"]
+        return replace(
+            found,
+            answers=[answer for answer in found.answers if answer not in lost],
+            silent_startds={**found.silent_startds, **{a.startd.name: "no answer" for a in lost}},
+            silent_schedds=sorted(self.silent_schedds | self.unreadable_schedds),
+        )
 
     async def ask_startd(self, request, packed_ads):
         await self._unless_lost()
@@ -183,7 +284,8 @@ class FaultyPool(SimulatedPool):
     def obey_startd(self, node, request):
         if node.stubborn and node.gate and request.op is StartdOp.HIBERNATE:
             request = replace(request, op=StartdOp.IDLE_DRAIN)
-        result = node.link != "loses_requests" and super().obey_startd(node, request)
+        if node.link in ("ok", "loses_replies"):
+            result = super().obey_startd(node, request)
         return result if node.link == "ok" else StartdResult("the connection was lost")
 
     async def cached_ads(self, versions):

@@ -1,7 +1,9 @@
 """Asks a machine's startds, and then the schedds, what the machine is doing just now."""
 
+import socket
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from roosterd.condor.drain_reason import has_our_drain, policy_before_drain
@@ -12,12 +14,14 @@ from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.hold_gate import gate_of
 from roosterd.condor.worker.slot_ads import SlotAd, awake_until, startds_of
 from roosterd.condor.worker.startd import NodeError
+from roosterd.core.addresses import split_address
 from roosterd.core.classads.ad import Ad, evaluate, is_true, quote
 from roosterd.core.enums import Gate
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.model import Startd
 
 _LOCATION = "name machine myaddress startdipaddr lastheardfrom absent hardwareaddress".split()
+_CONNECT_TIMEOUT = 2.0
 _START_UP = 2.0  # On Windows, a startd takes its own start for a key that was pressed.
 
 
@@ -47,7 +51,18 @@ def inspect(
         empty_schedds=[name for name in has_job if not has_job[name]],
         busy_schedds=[name for name in has_job if has_job[name]],
         silent_schedds=list(silent_schedds),
+        port_answers=not own and _listens(collectors, machine),
     )
+
+
+def _listens(collectors: Collectors, machine: str) -> bool:
+    """A startd that the collector has yet to hear of has a new address, but its old shared port."""
+    for ad in readable(collectors.slots(_LOCATION, "Offline =?= true", [machine])[:1]):
+        with suppress(OSError, ValueError):
+            endpoint = split_address(SlotAd(ad).address.strip("<>").partition("?")[0])
+            socket.create_connection((endpoint[0], endpoint[1] or 0), _CONNECT_TIMEOUT).close()
+            return True
+    return False
 
 
 def _live_slots(collectors: Collectors, constraint: str, stale_before: float) -> list[SlotAd]:
@@ -82,7 +97,6 @@ def _ask(known: Startd) -> StartdAnswer:
     return StartdAnswer(
         known,
         first.machine,
-        first.startd,
         claims=sum(map(idle_drain.has_claim, slots)),
         is_held=gate_of(slots) is Gate.CLOSED,
         is_drained=idle_drain.is_drained(slots),
@@ -102,7 +116,11 @@ def _has_owner(slot: Ad, is_owner: str) -> bool:
 
 
 def _keyboard_idle(slots: Sequence[Ad]) -> float | None:
-    """A slot that is not connected to the keyboard gives a time from before the startd's start."""
-    times = (slot.number("keyboardidle", -1) for slot in slots)
-    uptime = slots[0].number("mycurrenttime", time.time()) - slots[0].number("daemonstarttime")
+    """A slot that is not connected to the keyboard gives a time from before the startd's start.
+
+    An older startd adds DaemonStartTime only to the ads that it sends to a collector.
+    """
+    times, first = (slot.number("keyboardidle", -1) for slot in slots), slots[0]
+    started = first.number("monitorselftime") - first.number("monitorselfage")
+    uptime = first.number("mycurrenttime") - started
     return min((idle for idle in times if 0 <= idle < uptime - _START_UP), default=None)

@@ -63,7 +63,7 @@ def _objection_of_schedds(inspection: Inspection, silent: list[str]) -> Objectio
 
 def why_not_gone(inspection: Inspection) -> Objection | None:
     """Returns None only if no startd runs, and no job. The schedds alone can speak for that."""
-    if inspection.has_live_ad or inspection.answers:
+    if inspection.has_live_ad or inspection.answers or inspection.port_answers:
         return Objection(Doubt.STARTD_RUNS)
     if not (inspection.empty_schedds or inspection.busy_schedds or inspection.silent_schedds):
         return Objection(Doubt.SCHEDD_SILENT, "the collector knows none")

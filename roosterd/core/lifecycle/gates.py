@@ -26,6 +26,8 @@ def update_gates(pool: PoolState) -> None:
         if machine.holds:
             _keep_closed(pool, machine, seen)
             _evict_if_due(pool, machine)
+        elif pool.cut_until.get(machine.name, 0.0) > pool.now:
+            continue  # The machine has joined just too late, and must not take a job now.
         elif seen.gate is Gate.BOOTING or (reopening and seen.gate in SHUT):
             if reopening or (pool.plan and machine.name not in pool.plan.excluded):
                 _ask(pool, machine, StartdOp.OPEN_GATE, _RETRY)

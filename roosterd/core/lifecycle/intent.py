@@ -31,7 +31,7 @@ from roosterd.core.enums import (
 from roosterd.core.lifecycle import breaker, emptiness, maintenance, observe, power_down
 from roosterd.core.lifecycle.condition import condition, in_use_by
 from roosterd.core.lifecycle.macs import usable_methods
-from roosterd.core.lifecycle.pool_facts import PoolFacts, is_check_due
+from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.wake_queue import PLANNED, availability
 from roosterd.core.model import JobShare, Machine, PowerDown
 
@@ -128,7 +128,11 @@ def _has_its_turn(facts: PoolFacts, machine: Machine) -> bool | Terms:
     if not (record := machine.maintenance_in(UNDER_WAY)):
         return False
     fell_asleep = machine.state is State.ASLEEP and not machine.diagnosis
-    is_woken = fell_asleep and record.stage is not MaintenanceStage.REBOOTING
+    is_woken = (
+        fell_asleep
+        and record.stage is not MaintenanceStage.REBOOTING
+        and not maintenance.why_skipped(facts.pool, machine, record.reason)
+    )
     return Terms(
         detail=record.reason,
         cause=Cause.MANUAL if is_woken else None,
@@ -339,7 +343,7 @@ def _is_due_for_a_trial(facts: PoolFacts, machine: Machine) -> bool | Terms:
 def _is_due_for_a_check(facts: PoolFacts, machine: Machine) -> bool | Terms:
     if machine.state is not State.ASLEEP:
         return _has_wake(machine, Cause.CHECK)
-    is_due = is_check_due(facts.pool, machine) and machine.name in facts.to_check
+    is_due = facts.is_check_due(machine) and machine.name in facts.to_check
     return is_due and Terms(cause=Cause.CHECK)
 
 

@@ -7,6 +7,7 @@ machine, wakes it and keeps it awake, and says when it is safe to go on.
 from dataclasses import replace
 
 from roosterd.core.enums import (
+    AT_WORK,
     UNDER_WAY,
     Cause,
     CommandResult,
@@ -32,6 +33,8 @@ RETIRED = "it was retired"
 _HELD = (*UNDER_WAY, Stage.FAILED)
 _KEPT = 7 * DAY
 _PROOF_LASTS = 15.0
+# Once a machine is released, `roosterd maintain` must say so often that its command still runs.
+_STILL_RUNS = 30.0
 
 
 def record_for(machine: Machine, reason: str) -> Maintenance | None:
@@ -56,6 +59,9 @@ def advance(
         if record and record.stage not in _HELD:
             _put(pool, machine, record, None)
         return CommandResult.ACCEPTED
+    if record and record.stage in AT_WORK and not _own_holds(machine, record):
+        pool.command_ran_at[machine.name] = pool.now if stage is record.stage else 0.0
+        return CommandResult.NOT_READY
     if record is None and machine.maintenance[MAX_HOLDS - 1 :]:
         return CommandResult.TOO_MANY_HOLDS
     new = replace(record or Maintenance(reason, by, stage, 0.0), stage=stage, output="", by=by)
@@ -67,7 +73,7 @@ def advance(
     elif not (record and _may_go_on(pool, machine, record, stage)):
         return CommandResult.NOT_READY
     elif stage is Stage.REBOOTING:
-        new = replace(new, startd=_started(pool.inspections[machine.name][1]) or machine.startd)
+        new = replace(new, startd=machine.startd)
     elif stage is Stage.FAILED:
         new = replace(new, output=output[-MAX_OUTPUT:])
     elif stage is Stage.DONE:
@@ -78,6 +84,7 @@ def advance(
 
 def _enter(pool: PoolState, machine: Machine, old: Maintenance | None, new: Maintenance) -> None:
     machine = _put(pool, machine, old, replace(new, since=pool.now))
+    pool.command_ran_at.pop(machine.name, None)
     if new.stage is not Stage.WAITING:
         detail = {"by": new.by, "note": new.reason, "message": new.output}
         pool.record(EventKind.MAINTENANCE, machine, new.stage, None, **detail)
@@ -146,6 +153,8 @@ def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage
         inspection = _new_inspection(pool, machine, record)
         is_gone = inspection is not None and not emptiness.why_not_gone(inspection)
         return is_gone or (inspection is not None and emptiness.is_proven_empty(pool, machine))
+    if to not in _next_stages(machine, record):
+        return False
     if not observe.is_live(pool, machine.name) or machine.gate is not Gate.CLOSED:
         return False
     if record.stage is Stage.DRAINING and why_skipped(pool, machine, record.reason):
@@ -153,12 +162,14 @@ def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage
     if not (inspection := _new_inspection(pool, machine, record)):
         return False
     stays_awake = all((answer.awake_until or 0) > pool.now for answer in inspection.answers)
-    if not (stays_awake and emptiness.is_proven_empty(pool, machine)):
-        return False
+    return stays_awake and emptiness.is_proven_empty(pool, machine)
+
+
+def _next_stages(machine: Machine, record: Maintenance) -> tuple[Stage, ...]:
+    """A stage is repeated if `roosterd maintain` was killed in it, unless its reboot has acted."""
     if record.stage is not Stage.REBOOTING:
-        return to in (Stage.RUNNING, Stage.CHECKING)
-    has_rebooted = _started(inspection) != record.startd
-    return to is (Stage.CHECKING if has_rebooted else Stage.REBOOTING)
+        return Stage.RUNNING, Stage.CHECKING
+    return (Stage.REBOOTING,) if machine.startd == record.startd else (Stage.CHECKING,)
 
 
 def _new_inspection(pool: PoolState, machine: Machine, record: Maintenance) -> Inspection | None:
@@ -167,10 +178,6 @@ def _new_inspection(pool: PoolState, machine: Machine, record: Maintenance) -> I
     came_at, inspection = pool.inspections.get(machine.name, (0.0, None))
     is_new = inspection and inspection.at >= record.since and pool.now - came_at < _PROOF_LASTS
     return inspection if is_new else None
-
-
-def _started(inspection: Inspection) -> int:
-    return max((answer.started for answer in inspection.answers), default=0)
 
 
 def _return_to_service(pool: PoolState, machine: Machine, record: Maintenance) -> None:
@@ -190,11 +197,21 @@ def proceed(pool: PoolState) -> None:
     """Ends the records that are old or were released, and the turns that cannot begin."""
     for machine in pool.pending():
         for record in machine.maintenance:
-            is_held = record.stage in _HELD
-            if not _own_holds(machine, record) if is_held else pool.now > record.since + _KEPT:
-                _put(pool, machine, record, None)
+            if record.stage not in _HELD:
+                if pool.now > record.since + _KEPT:
+                    _put(pool, machine, record, None)
+            elif not _own_holds(machine, record):
+                _end_released(pool, machine, record)
             elif record.stage is Stage.DRAINING and (why := _why_stuck(pool, machine, record)):
                 _end_turn(pool, machine, record, why)
+
+
+def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> None:
+    """Lifting the hold does not end a command, so the record stays while one is known to run."""
+    ran_at = pool.command_ran_at.setdefault(machine.name, pool.now)
+    if record.stage not in AT_WORK or pool.now - ran_at > _STILL_RUNS:
+        del pool.command_ran_at[machine.name]
+        _put(pool, machine, record, None)
 
 
 def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:
@@ -217,8 +234,7 @@ def _will_make_room(pool: PoolState, machine: Machine) -> bool:
 
 def _end_turn(pool: PoolState, machine: Machine, record: Maintenance, why: str) -> None:
     """A machine that an earlier run has begun on may be half updated, so it keeps its hold."""
-    if machine.state is State.QUEUED:
-        machine = call_off(pool, machine, EventReason.NOT_DONE)
+    machine = call_off(pool, machine, EventReason.NOT_DONE)
     if not record.was_begun:
         _return_to_service(pool, machine, record)
     stage = Stage.FAILED if record.was_begun else Stage.SKIPPED

@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from roosterd.core.enums import Condition, Reason, State
+from roosterd.core.enums import WITHHELD, Condition, Reason, State
 from roosterd.core.lifecycle import breaker, over_cap, power_down, windows
 from roosterd.core.lifecycle.condition import condition
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake_queue import availability
 from roosterd.core.model import Machine, Window
 from roosterd.core.planner.plan import Assignment, Plan
+
+_NEEDS_NO_MACHINE = WITHHELD | {Reason.ROOM, Reason.WAKING, Reason.QUEUED, Reason.DRAINING}
 
 
 class PoolFacts:
@@ -92,7 +94,7 @@ class PoolFacts:
         due = [
             machine
             for machine in pool.in_state(State.ASLEEP)
-            if is_check_due(pool, machine) and availability(pool, machine) is Reason.QUEUED
+            if self.is_check_due(machine) and availability(pool, machine) is Reason.QUEUED
             if machine.name not in self.plan.excluded and machine.name not in self.planned
         ]
         # Machines that have failed come last, or a few dead ones would keep all others waiting.
@@ -100,6 +102,12 @@ class PoolFacts:
         under_way = sum(bool(machine.wake and machine.wake.is_check) for machine in pool.pending())
         return [machine.name for machine in due[: max(0, pool.policy.max_checks - under_way)]]
 
+    def is_check_due(self, machine: Machine) -> bool:
+        """Only a boot tells what a sleeper can run whose ads were lost before roosterd had them."""
+        if machine.name in self.plan.unknown and self._has_unserved_jobs:
+            return True
+        return 0 < self.pool.rules(machine).check_after <= self.pool.now - machine.slept_at
 
-def is_check_due(pool: PoolState, machine: Machine) -> bool:
-    return 0 < pool.rules(machine).check_after <= pool.now - machine.slept_at
+    @cached_property
+    def _has_unserved_jobs(self) -> bool:
+        return not self.plan.idle_jobs().keys() <= _NEEDS_NO_MACHINE

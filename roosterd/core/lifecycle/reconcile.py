@@ -48,6 +48,7 @@ from roosterd.core.model import Machine
 from roosterd.core.planner.plan import Plan
 
 _NOT_WANTED = "it is no longer wanted"
+_LONGEST_CUT = 60.0
 # Each of these events changes what some machine can do for idle jobs.
 _OUTDATE_THE_PLAN = frozenset(
     {
@@ -174,6 +175,8 @@ def _confirm_power(
         wanted = waking.is_still_wanted(machine, request)
     if wanted and device and request.op is not PowerOp.ON:
         wrong_device.note_order(pool, machine, device)
+    if wanted and request.op is PowerOp.CUT:
+        pool.cut_until[machine.name] = pool.now + _LONGEST_CUT
     return wanted
 
 
@@ -185,6 +188,8 @@ def on_inspection(pool: PoolState, name: str, inspection: Inspection) -> None:
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
     if result.diagnosis is Diagnosis.SHARED_BMC and request.machine in pool.machines:
         pool.shared_bmcs[request.machine] = result.detail
+    if request.op is PowerOp.CUT and (result.not_sent or not result.diagnosis):
+        pool.cut_until.pop(request.machine, None)
     if request.op is PowerOp.METER:
         power_caps.on_reading(pool, request.machine, result)
     elif request.wake_id is None:

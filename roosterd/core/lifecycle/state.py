@@ -62,7 +62,10 @@ class PoolState(StoredState):
         self.closing_since: dict[str, float] = {}  # Each node took the order for its gate then.
         # Each machine's last inspection came in at this time, and nothing has outdated it.
         self.inspections: dict[str, tuple[float, Inspection]] = {}
+        self.cut_until: dict[str, float] = {}  # A cut may reach each machine up to this time.
         self.inspection_wanted: set[str] = set()  # `roosterd maintain` waits for these.
+        # Each of these was released under a command of `maintain`, which still ran at this time.
+        self.command_ran_at: dict[str, float] = {}
         # This startd of each machine under maintenance was found gone at this time.
         self.gone_at: dict[str, tuple[int, float]] = {}
         # Each window, by its name and start, begins to wake its machines so many seconds ahead.
@@ -140,8 +143,9 @@ class PoolState(StoredState):
     def remove(self, name: str) -> None:
         super().remove(name)
         self.set_status(name, None)
-        times = self.polled_at, self.closing_since, self.not_opened_at, self.gone_at
+        times = self.polled_at, self.closing_since, self.not_opened_at, self.gone_at, self.cut_until
         self.inspections.pop(name, None)
+        self.command_ran_at.pop(name, None)
         self.inspection_wanted.discard(name)
         for table in (self.macs, self.waits, self.shared_bmcs, self.watts_read, *times):
             table.pop(name, None)

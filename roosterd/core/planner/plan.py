@@ -142,6 +142,7 @@ class Plan:
     excluded: frozenset[str] = frozenset()  # These machines are not this rooster's to wake.
     kept_awake: frozenset[str] = frozenset()  # UNHIBERNATE would wake these again if they slept.
     barred: Mapping[str, Reason] = field(default_factory=dict)  # No job may use these machines.
+    unknown: frozenset[str] = frozenset()  # No ad says what these sleepers could run.
     settling: frozenset[str] = frozenset()  # These are up, and will take jobs once left alone.
     room_unused: frozenset[str] = frozenset()  # Jobs that fit these machines have waited in vain.
     silent_schedds: frozenset[str] = frozenset()

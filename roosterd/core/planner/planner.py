@@ -173,6 +173,7 @@ class _PlanningCycle:
             excluded=frozenset(self.supply.excluded),
             kept_awake=frozenset(self.supply.must_wake & set(self.supply.machines[Reason.ROOM])),
             barred=self.supply.barred,
+            unknown=frozenset(self.input.without_ad - self.snapshot.machines.keys()),
             room_unused=frozenset().union(*corrections.room_unused.values()),
             silent_schedds=self.snapshot.silent_schedds,
             left_out=self.snapshot.left_out,
