@@ -173,7 +173,7 @@ def _alike(machines: Sequence[Machine], waits: Mapping[str, Limit]) -> list[Alik
     for m in machines:
         wake = m.wake and (m.wake.cause, m.wake.origin)
         facts = m.holds, m.failures, m.diagnosis, bool(m.slept_at), m.gate_stage, m.retired_by
-        more = m.wrong_device, m.restore_at
+        more = m.wrong_device, m.restore_at, m.power_due, m.shutting_down
         groups[m.state, wake, waits.get(m.name), *facts, *more].append(m)
     return [
         Alike(_bare(own[0]), waits.get(own[0].name), sorted(m.name for m in own))
@@ -199,6 +199,8 @@ def _bare(machine: Machine) -> Machine:
         retired_by=machine.retired_by,
         wrong_device=machine.wrong_device,
         restore_at=machine.restore_at,
+        power_due=machine.power_due,
+        shutting_down=machine.shutting_down,
     )
 
 

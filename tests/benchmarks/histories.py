@@ -4,6 +4,7 @@ To see the shortest history that still breaks an invariant, give its seed: --shr
 """
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -38,6 +39,8 @@ def main():
     if options.shrink is not None:
         return shrink(options.shrink)
     began, totals, count = time.monotonic(), Counter(), options.histories
+    gc.freeze()
+    gc.set_threshold(50_000)
     with Pool(options.processes) as processes:
         seeds = range(options.first_seed, options.first_seed + count)
         for met in processes.imap_unordered(judge, seeds, chunksize=10):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -204,3 +205,19 @@ def test_a_run_that_was_killed_before_its_reboot_acted_orders_it_again(pool, not
     pool.wait_until((notes / "second").exists, what="the reboot is ordered again")
     node.reboot()
     assert run.wait(120) == 0, run.log()
+
+
+def test_a_node_whose_drop_in_cannot_keep_it_awake_is_skipped(pool, notes):
+    drop_ins = Path(__file__).parents[1] / "release/drop-ins"
+    old, newer = (
+        pool.add_node(name, config=(drop_ins / f"execute-node-{release}.conf").read_text())
+        for name, release in (("old", "1.0.0"), ("newer", "1.1.0"))
+    )
+    daemon = pool.roosterd(settings())
+    for node in (old, newer):
+        await_gate(daemon, node, "open")
+    words = ["--all", "--reason", "libc", "--run", f"touch {notes}/{{short}}"]
+
+    assert f"{old.name}: would be skipped" in daemon.cli("maintain", *words, "--dry-run").stdout
+    assert "could hibernate in the middle" in daemon.cli("maintain", *words).stdout
+    assert [file.name for file in notes.iterdir()] == ["newer"]

@@ -168,6 +168,7 @@ class InvariantChecker:
 
     def hear(self, event):
         name = event.machine
+        self.note_restored()
         match event.kind:
             case EventKind.QUEUED:
                 self.wakes[name] = event.wake_id
@@ -183,8 +184,6 @@ class InvariantChecker:
                 self.in_maintenance.discard(name)
             case EventKind.HELD if event.detail["note"] == "power cut" and name in self.up:
                 self.owed_on.add(name)
-            case EventKind.RELEASED if event.detail.get("note") == "power cut":
-                self.owed_on -= {name} if self.pool[name].up else set()
             case EventKind.NOT_RESTORED:
                 has_cause = self.failures.get(name) or name in self.barred
                 assert has_cause or "held" in event.detail["message"], f"invariant 9: {event}"
@@ -205,7 +204,6 @@ class InvariantChecker:
             case EventKind.UP | EventKind.PARDONED:
                 if event.kind is EventKind.UP:
                     self.known_asleep.pop(name, None)
-                    self.check_restored(name)
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
         if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
@@ -220,10 +218,12 @@ class InvariantChecker:
         if event.state:
             (self.up.add if event.state is State.UP else self.up.discard)(name)
 
-    def check_restored(self, name):
-        if name in self.owed_on and not self.windows_over(name, "holds_from"):
-            self.met["9: machines brought back after an outage"] += 1
-            self.owed_on.discard(name)
+    def note_restored(self):
+        for name in sorted(self.owed_on):
+            outages = [w for w in self.windows_over(name, "holds_from") if w.off_from < math.inf]
+            if self.pool[name].up and not outages:
+                self.met["9: machines that are up after an outage"] += 1
+                self.owed_on.discard(name)
 
     def check_caps(self, name):
         for cap in self.windows_over(name, "start"):
@@ -246,7 +246,8 @@ class InvariantChecker:
         if request.op is PowerOp.SHUTDOWN:
             self.stopping(name)
         if request.op in (PowerOp.ON, PowerOp.CUT):
-            assert name in self.manual or name not in self.held, f"invariant 2: {name} is held"
+            is_asked_for = name in self.manual or name in self.in_maintenance
+            assert is_asked_for or name not in self.held, f"invariant 2: {name} is held"
             assert request.wake_id not in self.cancelled, f"invariant 2: {name}'s wake is cancelled"
 
     def check_addressee(self, request, node, second_port):

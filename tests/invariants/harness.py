@@ -104,8 +104,9 @@ class Harness(ControlledDaemon):
         self.pool.switch_power, store = dispatcher_for(self.pool), engine.store
 
         def commit(state, meta):
-            refused = bool(self.bad_commits) and self.bad_commits.pop(0)
-            store._db.execute(f"PRAGMA query_only = {refused:d}")
+            if not (self.bad_commits and self.bad_commits.pop(0)):
+                return type(store).commit(store, state, meta)
+            store._db.execute("PRAGMA query_only = 1")
             try:
                 return type(store).commit(store, state, meta)
             finally:

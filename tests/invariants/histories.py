@@ -200,11 +200,12 @@ class History:
 
     @step(3, name=NAMES[:3])
     def a_machines_ad_changes(self, name):
-        """Nobody could know of a change on a machine that is on its way down."""
+        """Nobody could know of a change on a machine that is on its way down, or about to be."""
         machine, node = self.sim.pool_state.machines.get(name), self.pool[name]
         if node.up and not node.drained and not (machine and machine.is_going_down):
             self.releases[name] += 1
             self.pool.reconfigure(self.pool[name], Release=self.releases[name])
+            self.pool.collector.catch_up()
 
     @step(3, name=NAMES)
     def someone_presses_a_power_button(self, name):
@@ -555,7 +556,8 @@ class History:
 
         def are_back():
             self.trust_the_barred()
-            return all(self.pool[name].up for name in checker.owed_on)
+            checker.note_restored()
+            return not checker.owed_on
 
         assert self.comes_true(are_back), f"invariant 9: {checker.owed_on} stay off"
         if checker.retired:

@@ -35,7 +35,7 @@ SITUATIONS = {
     "8: namesakes",
     "8: orders to BMCs",
     "8: settings with another machine's BMC",
-    "9: machines brought back after an outage",
+    "9: machines that are up after an outage",
 }
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from roosterd.control.requests import ControlCommand
 from roosterd.core.enums import EventKind, State
 from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.maintain.records import MaintenanceRecords
@@ -11,6 +12,7 @@ from roosterd.maintain.rollout import Rollout
 from roosterd.maintain.turn import TurnRules
 from roosterd.process import Finished
 from tests.core.lifecycle.simulated import nodes, only
+from tests.core.lifecycle.test_windows import WATTS, group, switched_on
 from tests.simulation.simulated_site import SimulatedSite
 
 
@@ -162,3 +164,71 @@ def test_a_long_silence_of_the_daemon_fails_no_machine():
     site.is_deaf = False
     assert set(run.finish().values()) == {Stage.DONE}
     assert (run.ran, site.names(State.UP)) == (["a", "a", "b", "b"], ["a", "b"])
+
+
+def capped(up, asleep, settings=""):
+    pool = nodes(up)
+    for node in pool.nodes.values():
+        pool.power_on(node)
+    pool.add(asleep, boot=30)
+    return SimulatedSite(pool, WATTS + settings, "max_watts = 400")
+
+
+def test_a_sleeper_for_which_a_cap_has_no_room_is_skipped_and_given_back():
+    site = capped("a,b", "c")
+    run = Run(site)
+    assert run.finish() == {"a": Stage.DONE, "b": Stage.DONE, "c": Stage.SKIPPED}
+    assert "a power cap has no room" in run.rollout.ends["c"].output
+    assert (held(site), site["c"].state) == ([], State.ASLEEP)
+
+
+def test_sleepers_take_turns_in_the_room_that_a_cap_has_for_one():
+    run = Run(capped("a", "b,c,d", group("g", "*")), most=2)
+    assert set(run.finish().values()) == {Stage.DONE}
+
+
+def test_a_machine_that_is_released_under_a_command_stays_on_until_that_ends():
+    site = SimulatedSite(switched_on("a"), WATTS + group("g", "*"))
+    run = Run(site)
+    site.run_until(lambda: run.ran)
+    site.client.release(["a"], False)
+    site.client.sleep(["a"])
+    assert run.finish() == {"a": Stage.FAILED}  # The command itself checks that the node is up.
+    site.run(120)
+    assert site.powered() == []
+
+
+def test_a_turn_that_an_outage_overtakes_is_skipped_before_any_command():
+    site = site_with("a")
+    site.pool.submit(1, 10**5)
+    site.run(60)
+    run = Run(site)
+    site.run(60)
+    now = site.clock.now()
+    site.client.window(ControlCommand.OUTAGE, {"start": now + 300, "end": now + 900, "evict": True})
+    assert (run.finish(), run.ran) == ({"a": Stage.SKIPPED}, [])
+
+
+def test_a_run_that_was_killed_after_its_reboot_acted_does_not_reboot_again():
+    site = site_with("a")
+    first = Run(site, stages=(Stage.REBOOTING,))
+    site.run_until(lambda: first.ran)
+    first.task.cancel()
+    second = Run(site, stages=(Stage.REBOOTING,))
+    assert (second.finish(), second.ran) == ({"a": Stage.DONE}, [])
+
+
+def test_a_reboot_goes_ahead_after_an_update_that_has_stopped_the_startd():
+    site = site_with("a")
+    run, node = Run(site, stages=(Stage.RUNNING, Stage.REBOOTING)), site.pool["a"]
+
+    async def command(argv, _timeout):
+        if argv[0] is Stage.RUNNING:
+            site.pool.shut_down(node)
+        else:
+            site.pool.cut(node)
+            site.pool.power_on(node)
+        return Finished(0, "", False)
+
+    run.rollout._rules = TurnRules(3600, 300, command)
+    assert run.finish() == {"a": Stage.DONE}

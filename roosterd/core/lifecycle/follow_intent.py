@@ -13,7 +13,7 @@ from roosterd.core.lifecycle import emptiness, limits, observe, over_cap, power_
 from roosterd.core.lifecycle.intent import Intent, intent_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.wake_queue import SCHEDULED, availability, enqueue, withdraw
+from roosterd.core.lifecycle.wake_queue import SCHEDULED, availability, call_off, enqueue
 from roosterd.core.model import Machine
 from roosterd.core.setting_declaration import HOUR
 
@@ -58,8 +58,8 @@ def _follow_while_down(
     cause = intent.terms.cause
     if cause and (just_planned or cause in (Cause.MANUAL, Cause.TRIAL)):
         enqueue(pool, machine, cause, intent.terms.jobs, is_check=cause is Cause.CHECK)
-    elif just_planned and machine.state is State.QUEUED and intent.want is not Want.ON:
-        withdraw(pool, machine, _why_withdrawn(pool, machine))
+    elif machine.wake and intent.want is not Want.ON:
+        call_off(pool, machine, _why_withdrawn(pool, machine))
 
 
 def _why_withdrawn(pool: PoolState, machine: Machine) -> EventReason | Reason:

@@ -212,6 +212,8 @@ def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> Non
     if record.stage not in AT_WORK or pool.now - ran_at > _STILL_RUNS:
         del pool.command_ran_at[machine.name]
         _put(pool, machine, record, None)
+    if record.stage is Stage.DRAINING and machine.wake and machine.wake.cause is Cause.MANUAL:
+        call_off(pool, machine, EventReason.RELEASED)
 
 
 def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:

@@ -8,6 +8,7 @@ from roosterd.core.model import Machine, Window
 from roosterd.core.setting_declaration import DAY
 
 _LATE_POWER = DAY
+_CLOCKS_DIFFER = 40.0  # An ad from further ahead is from before the clock was stepped back.
 
 
 def may_lack_power(pool: PoolState, machine: Machine) -> bool:
@@ -42,7 +43,9 @@ def _is_back(pool: PoolState, machine: Machine) -> bool:
     """The ad of a machine that lost its power stays for a while, so it must be a new one."""
     seen = pool.statuses.get(machine.name)
     is_up = machine.state is State.UP and not machine.is_going_down
-    return bool(is_up and seen and seen.live and seen.heard + 1 >= machine.restore_at)
+    if not (is_up and seen and seen.live):
+        return False
+    return machine.restore_at - 1 <= seen.heard <= pool.now + _CLOCKS_DIFFER
 
 
 def _why_given_up(pool: PoolState, machine: Machine) -> str:

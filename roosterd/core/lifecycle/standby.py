@@ -62,6 +62,7 @@ def _take(pool: PoolState, own: Machine, record: Machine, keeps_place: bool = Fa
         gate_stage=gate_stage,
         slept_at=record.slept_at and (own.slept_at or record.slept_at),
         power_cut=record.power_cut,
+        shutting_down=record.shutting_down,
         wrong_device=record.wrong_device,
         maintenance=record.maintenance,
         restore_at=record.restore_at,

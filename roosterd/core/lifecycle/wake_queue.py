@@ -166,7 +166,9 @@ def withdraw(pool: PoolState, machine: Machine, reason: EventReason | Reason) ->
     return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, None, **changes)
 
 
-def call_off(pool: PoolState, machine: Machine, reason: EventReason, by: str = "") -> Machine:
+def call_off(
+    pool: PoolState, machine: Machine, reason: EventReason | Reason, by: str = ""
+) -> Machine:
     """A wake under way stays on record, because the machine may be booting."""
     if machine.wake and not machine.wake.attempt:
         return withdraw(pool, machine, reason)
