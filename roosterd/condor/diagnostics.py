@@ -1,4 +1,4 @@
-"""The records that workers send to `doctor`.
+"""The records in which workers tell how the pool is set up, mostly for `doctor`.
 
 Without `htcondor2`, the ClassAd library lacks `MY`, `CurrentTime` and many functions. So the worker
 evaluates every expression whose value a check needs.
@@ -24,7 +24,15 @@ class Daemons(NamedTuple):
     negotiators: Mapping[str, str]  # Each name has its CondorVersion, as in `schedds`.
     schedds: Mapping[str, str]
     roosters: list[str]  # The masters of these hosts run a condor_rooster.
-    ranks_sleepers_last: bool  # NEGOTIATOR_PRE_JOB_RANK prefers any machine that is up.
+    ranks_sleepers_last: bool  # NEGOTIATOR_PRE_JOB_RANK prefers any free slot that is up.
+    evicts_before_waking: bool = False  # The pool preempts, and a claimed slot may beat a sleeper.
+    applies_hold_list: bool = False  # NEGOTIATOR_SLOT_CONSTRAINT reads the list of held machines.
+
+
+class HoldMapResult(NamedTuple):
+    in_force: bool = False  # The collector has read the list, and the negotiator applies it.
+    problem: str = ""  # This is empty where the pool is not set up for such a list.
+    is_final: bool = True  # Trying again soon would change nothing.
 
 
 class Knob(NamedTuple):

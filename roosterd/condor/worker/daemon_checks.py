@@ -14,7 +14,7 @@ from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.negotiator import NegotiatorReader
-from roosterd.core.classads.ad import Ad, as_number, evaluate, references
+from roosterd.core.classads.ad import Ad, as_number, evaluate, is_literal, references
 
 _STARTD_TIMEOUT = 10.0
 _RIGHTS = ("READ", "NEGOTIATOR", "ADVERTISE_STARTD", "DAEMON")
@@ -22,6 +22,9 @@ _KNOBS = ("COLLECTOR_PERSISTENT_AD_LOG", "OFFLINE_LOG", "ABSENT_REQUIREMENTS")
 _HOST = re.compile(r"<?(?:\[(?P<v6>.+?)\]|(?P<name>[^:?>]+))(?::(?P<port>\d+))?\??(?P<more>[^>]*)")
 _SMALL_SLOT = {"cpus": "1", "memory": "1024", "rank": "0", "slotid": "1"}
 _LARGE_SLOT = _SMALL_SLOT | {"cpus": "512", "memory": "4000000"}
+_SLOT_SIZES = (_SMALL_SLOT, _LARGE_SLOT)
+_ASLEEP = {"offline": "true"}
+_CLAIMED = {"remoteuser": '"user@domain"', "remoteowner": '"user@domain"', "state": '"Claimed"'}
 
 
 def check_collectors(hosts: Iterable[str], timeout: float) -> Answers[CollectorInfo]:
@@ -30,8 +33,8 @@ def check_collectors(hosts: Iterable[str], timeout: float) -> Answers[CollectorI
 
 def _check_collector(host: str) -> CollectorInfo:
     htcondor2.Collector(host).query(AdType.Collector, projection=["Name"])
-    address = _address(host)
-    granted = {right: who for right in _RIGHTS if (who := _granted_to(address, right))}
+    address = collector_address(host)
+    granted = {right: who for right in _RIGHTS if (who := granted_to(address, right))}
     try:
         lookup = knobs.remote(address, "COLLECTOR")
         values = {name: value for name in _KNOBS if (value := lookup(name))}
@@ -41,7 +44,7 @@ def _check_collector(host: str) -> CollectorInfo:
     return CollectorInfo([*granted.values()][-1] if granted else "", frozenset(granted), values)
 
 
-def _address(host: str) -> str:
+def collector_address(host: str) -> str:
     """Uses no ad, since a collector holds its peers' ads too, and at first not its own."""
     parts = _HOST.match(host)
     assert parts
@@ -53,7 +56,7 @@ def _address(host: str) -> str:
     return f"<{ip}:{port}?{parts['more'] or f'alias={name}'}>"
 
 
-def _granted_to(address: str, right: str) -> str:
+def granted_to(address: str, right: str) -> str:
     """Returns who has this right, or "". A ping is authorized, and then does nothing."""
     try:
         answer = Ad.of(htcondor2.ping(address, right))
@@ -69,7 +72,7 @@ def check_startds(addresses: Mapping[str, str], timeout: float) -> Answers[bool]
 
 
 def _is_administrator(address: str) -> bool:
-    if _granted_to(address, "ADMINISTRATOR"):
+    if granted_to(address, "ADMINISTRATOR"):
         return True
     # This query raises if the startd is not there at all.
     htcondor2.Collector(address).query(AdType.Startd, projection=["Name"])
@@ -81,19 +84,53 @@ def read_daemons(collectors: Collectors, timeout: float) -> Daemons:
         return {n: ad.string("condorversion") for n, ad in collectors.daemons(ad_type).items()}
 
     masters = collectors.ads(AdType.Master, ["Machine"], "ROOSTER_StartTime > 0")
-    rank = NegotiatorReader(collectors).read((), timeout).pre_job_rank
-    roosters = [ad.string("machine") for ad in masters]
+    negotiator = NegotiatorReader(collectors)
+    rank = negotiator.read((), timeout).pre_job_rank
     return Daemons(
-        versions(AdType.Negotiator), versions(AdType.Schedd), roosters, ranks_sleepers_last(rank)
+        versions(AdType.Negotiator),
+        versions(AdType.Schedd),
+        roosters=[ad.string("machine") for ad in masters],
+        ranks_sleepers_last=ranks_sleepers_last(rank),
+        evicts_before_waking=not ranks_evictions_last(rank) and _preempts(collectors, negotiator),
+        applies_hold_list=negotiator.applies_hold_list(),
     )
+
+
+def _preempts(collectors: Collectors, negotiator: NegotiatorReader) -> bool:
+    if evaluate(negotiator.knob("NEGOTIATOR_CONSIDER_PREEMPTION") or "true", Ad({})) is False:
+        return False
+    requirements = negotiator.knob("PREEMPTION_REQUIREMENTS") or "false"
+    if requirements.strip("() ").lower() != "false":
+        return True
+    slots = collectors.ads(AdType.Startd, ["Rank"], "DynamicSlot =!= true")
+    return not all(is_literal(slot.attrs.get("rank", "0")) for slot in slots)
 
 
 def ranks_sleepers_last(rank: str) -> bool:
-    up, asleep = (
-        [as_number(evaluate(rank, Ad(slot | state), Ad({}))) for slot in (_SMALL_SLOT, _LARGE_SLOT)]
-        for state in ({}, {"offline": "true"})
+    """Says whether every free slot that is up beats every sleeper."""
+    verdict = _always_beats(rank, {}, _ASLEEP)
+    return "offline" in _slot_attributes(rank) if verdict is None else verdict
+
+
+def ranks_evictions_last(rank: str) -> bool:
+    """Says whether every sleeper beats every claimed slot."""
+    verdict = _always_beats(rank, _ASLEEP, _CLAIMED)
+    if verdict is None:
+        return not _slot_attributes(rank).isdisjoint({"remoteuser", "remoteowner"})
+    return verdict
+
+
+def _always_beats(rank: str, winner: Mapping[str, str], loser: Mapping[str, str]) -> bool | None:
+    """Returns None if the rank is empty, or reads attributes that only this site has."""
+    high, low = (
+        [as_number(evaluate(rank, Ad(slot | {**state}), Ad({}))) for slot in _SLOT_SIZES]
+        for state in (winner, loser)
     )
-    if None in (*up, *asleep):  # The rank is empty, or reads attributes that only this site has.
-        found = references(rank)
-        return "offline" in found.mine | found.unscoped
-    return all((live or 0) > (sleeper or 0) for live in up for sleeper in asleep)
+    if None in (*high, *low):
+        return None
+    return all((one or 0) > (other or 0) for one in high for other in low)
+
+
+def _slot_attributes(rank: str) -> set[str]:
+    found = references(rank)
+    return {*found.mine, *found.unscoped}

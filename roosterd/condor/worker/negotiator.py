@@ -20,7 +20,9 @@ _RANKS = ("NEGOTIATOR_PRE_JOB_RANK", "NEGOTIATOR_POST_JOB_RANK")
 _CONSTRAINTS = tuple(
     f"NEGOTIATOR_{name}_CONSTRAINT" for name in ("SLOT", "SLOT_POOLSIZE", "JOB", "SUBMITTER")
 )
-_TEXTS = frozenset({*_RANKS, *_CONSTRAINTS, "GROUP_NAMES"})
+_HOLD_CLAUSE = "ROOSTERD_SLOT_PASSES_HOLDS"  # The manager's drop-in adds it to the slot constraint.
+_PREEMPTION = ("NEGOTIATOR_CONSIDER_PREEMPTION", "PREEMPTION_REQUIREMENTS")
+_TEXTS = frozenset({*_RANKS, *_CONSTRAINTS, *_PREEMPTION, _HOLD_CLAUSE, "GROUP_NAMES"})
 _NUMBERS = ("NEGOTIATOR_INTERVAL", "NEGOTIATOR_CYCLE_DELAY", "NEGOTIATOR_USE_SLOT_WEIGHTS")
 _KEEP = 30.0
 _WAIT = 1.0  # The negotiator answers at once or, in the midst of a cycle, not for minutes.
@@ -79,11 +81,27 @@ class NegotiatorReader:
             ceilings={a.string("name"): n for a in accounts if (n := a.number("ceiling", -1)) > 0},
             pre_job_rank=pre if is_expression(pre) else "",
             post_job_rank=post,
-            slot_constraint=slot,
+            slot_constraint=self._without_hold_clause(slot),
             poolsize_constraint=poolsize,
             job_constraint=job,
             submitter_constraint=submitter,
         )
+
+    def knob(self, name: str) -> str:
+        """Returns a rank, a constraint or a knob of preemption, as the negotiator has it."""
+        self._knobs = self._knobs or self._read_knobs((), _WAIT)
+        return self._knobs.get(name, "")
+
+    def applies_hold_list(self) -> bool:
+        clause = self.knob(_HOLD_CLAUSE)
+        return bool(clause) and clause in self.knob("NEGOTIATOR_SLOT_CONSTRAINT")
+
+    def _without_hold_clause(self, constraint: str) -> str:
+        """Only the collector can evaluate that clause, and the planner knows the holds anyway."""
+        clause = self._knobs.get(_HOLD_CLAUSE)
+        if constraint == clause:
+            return ""
+        return constraint.replace(clause, "true") if clause else constraint
 
     def _read_knobs(self, limits: Collection[str], timeout: float) -> dict[str, str]:
         if ad := next(iter(self._collectors.daemons(AdType.Negotiator).values()), None):
