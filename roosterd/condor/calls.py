@@ -9,7 +9,7 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from collections.abc import Collection, Mapping, Sequence
     from pathlib import Path
 
-    from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
+    from roosterd.condor.diagnostics import CollectorInfo, Daemons, HoldMapResult, PoolPolicy
     from roosterd.condor.pool_interface import PoolView
     from roosterd.core.actions import Marking, StartdRequest, StartdResult
     from roosterd.core.analysis.match_analysis import MatchAnalysis
@@ -188,3 +188,6 @@ class WorkerCalls(Protocol):
 
     def read_policy(self) -> PoolPolicy:
         """Reads the pool's preemption policy as its administrators wrote it."""
+
+    def publish_holds(self, names: Collection[str], state_dir: Path) -> HoldMapResult:
+        """Has the collector keep the free slots of these machines from the negotiator."""

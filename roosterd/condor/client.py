@@ -131,3 +131,6 @@ class CondorPool:
     bypassed_gates = _remote(WorkerCalls.bypassed_gates)
     read_policy = _remote(WorkerCalls.read_policy)
     read_candidate = _remote(WorkerCalls.read_candidate)
+
+    # The daemon makes this call, and so do commands while it is down.
+    publish_holds = _remote(WorkerCalls.publish_holds, _Role.ADVERTISER, more=5)

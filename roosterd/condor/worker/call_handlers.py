@@ -43,7 +43,7 @@ from roosterd.core.collector_view import CachedAds, CollectorView
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from roosterd.condor.diagnostics import CollectorInfo, Daemons, PoolPolicy
+    from roosterd.condor.diagnostics import CollectorInfo, Daemons, HoldMapResult, PoolPolicy
     from roosterd.condor.pool_interface import PoolView
     from roosterd.condor.worker.pool_reader import PoolReader
     from roosterd.core.analysis.match_analysis import MatchAnalysis
@@ -222,3 +222,8 @@ class Worker:
         from roosterd.condor.worker import policy_config
 
         return policy_config.read_policy(self._collectors)
+
+    def publish_holds(self, names: Collection[str], state_dir: Path) -> HoldMapResult:
+        from roosterd.condor.worker import hold_map
+
+        return hold_map.publish(self._collectors, names, state_dir)
