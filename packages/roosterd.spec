@@ -41,6 +41,11 @@ if [ "$1" = 0 ]; then
 fi
 
 %postun
+# Without roosterd, nothing could release the machines that it lists for the collector.
+if [ "$1" = 0 ] && [ -e /var/lib/roosterd/held-machines ]; then
+    rm -f /var/lib/roosterd/held-machines
+    condor_reconfig -collector || :
+fi
 [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
 
 %posttrans

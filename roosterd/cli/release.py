@@ -122,6 +122,7 @@ def _hand_over(outcome: Outcome, config: Path | None) -> None:
     import asyncio
 
     from roosterd.control.handover import hand_over
+    from roosterd.control.offline_commands import clear_hold_list
 
     done = asyncio.run(hand_over(config))
     unmarked = done.unmarked
@@ -137,3 +138,4 @@ def _hand_over(outcome: Outcome, config: Path | None) -> None:
         )
     for name, why in sorted(done.drained.items()):
         outcome.fail(f"{name}: still drained by roosterd: {why}")
+    clear_hold_list(config)

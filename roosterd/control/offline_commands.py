@@ -10,6 +10,7 @@ from roosterd.control.replies import ChangesReply, Reply
 from roosterd.control.requests import READING, ControlCommand
 from roosterd.control.server import user_name
 from roosterd.control.validation import parse
+from roosterd.engine import held_machines
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.settings import load
@@ -51,4 +52,17 @@ def answer(path: Path | None, line: bytes) -> Reply:
         engine = Engine(store, config.policy, SystemClock())
         by = user_name(os.getuid(), request.sudo_user)
         names = handlers.names_in(request, config, engine.pool_state.machines)
-        return {**handlers.answer(engine, config, request, names, by), "running": False}
+        held_before = held_machines.held_names(engine.pool_state)
+        reply = handlers.answer(engine, config, request, names, by)
+        held = held_machines.held_names(engine.pool_state)
+        # A release that is given again repairs a list that the first one could not change.
+        is_due = held != held_before or request.command is ControlCommand.RELEASE
+        if is_due and not reading and not config.settings.dry_run:
+            held_machines.publish_without_daemon(held, state_dir)
+        return {**reply, "running": False}
+
+
+def clear_hold_list(path: Path | None) -> None:
+    """Shows the negotiator every machine again, until the daemon next runs."""
+    with locked(state_dir := load.state_dir(path)):
+        held_machines.publish_without_daemon((), state_dir)

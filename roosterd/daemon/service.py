@@ -21,6 +21,7 @@ from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
 from roosterd.daemon import sd_notify
 from roosterd.daemon.advertiser import Advertiser
 from roosterd.daemon.failover import Failover
+from roosterd.daemon.hold_publisher import HoldPublisher
 from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
@@ -91,6 +92,7 @@ async def _serve(
                 service.report_to_systemd(),
                 service.advertiser.run(),
                 service.failover.run(),
+                service.hold_publisher.run(),
             )
             tasks = [group.create_task(each) for each in work]
             await stop.wait()
@@ -136,6 +138,8 @@ class _Service:
         self.reloader = Reloader(path, config, dry_run, self.cycles, self.pool, self.telemetry)
         self.failover = Failover(self.pool, self.cycles)
         self.advertiser = Advertiser(self.pool, self.cycles, self.failover, self._keeps_an_ad)
+        state_dir = config.settings.state_dir
+        self.hold_publisher = HoldPublisher(self.pool, self.cycles, state_dir, dry_run)
 
     def _keeps_an_ad(self) -> bool:
         return self.reloader.config.settings.advertise and not self._dry_run
@@ -173,11 +177,18 @@ class _Service:
         if command is ControlCommand.STATUS:
             troubles = self.cycles.conditions.current()
             standby = None if self.failover.is_active() else self.failover.active_host
-            return {**reply, "running": True, "troubles": troubles, "standby": standby}
+            return {
+                **reply,
+                "running": True,
+                "troubles": troubles,
+                "standby": standby,
+                "hold_list_in_force": self.hold_publisher.in_force,
+            }
         if command is ControlCommand.TOTALS:
             return {**reply, "running": True}
         if command not in READING:
             self.cycles.request_rooster_pass()
+            await self.hold_publisher.catch_up()
         return reply
 
     async def report_to_systemd(self) -> None:

@@ -124,6 +124,7 @@ class _Checkup:
             *manager.check_schedds(daemons, pool_view.silent),
             manager.check_rooster(daemons.roosters),
             manager.check_rank(daemons),
+            *manager.check_hold_list(daemons),
             *manager.check_versions(daemons),
             *manager.check_packing(self._pool_state.policy.planning),
         ]

@@ -141,6 +141,15 @@ def check_rank(daemons: Daemons) -> Finding:
     if not daemons.negotiators:
         message = "The collector knows no negotiator, so a machine that wakes gets no job."
         return Finding("negotiator", Level.WARNING, message, "Start it; see its NegotiatorLog.")
+    if daemons.evicts_before_waking:
+        return Finding(
+            "sleeper_rank",
+            Level.WARNING,
+            "This pool preempts, and NEGOTIATOR_PRE_JOB_RANK lets a claimed slot outrank a "
+            "sleeper, as the drop-ins of releases 1.0.0 and 1.1.0 do. A job is then evicted, and "
+            "nothing wakes.",
+            _read_the_drop_in_last("NEGOTIATOR_PRE_JOB_RANK"),
+        )
     if daemons.ranks_sleepers_last:
         return Finding("sleeper_rank", Level.OK, "The negotiator prefers machines that are up.")
     return Finding(
@@ -148,7 +157,28 @@ def check_rank(daemons: Daemons) -> Finding:
         Level.WARNING,
         "NEGOTIATOR_PRE_JOB_RANK lets a sleeper outrank a machine that is up. A job matched to "
         "that sleeper waits until roosterd has hidden it.",
-        f"{DROP_IN}, or end the rank with `- 1e9 * (Offline =?= true)`; `condor_reconfig`.",
+        _read_the_drop_in_last("NEGOTIATOR_PRE_JOB_RANK"),
+    )
+
+
+def check_hold_list(daemons: Daemons) -> Iterator[Finding]:
+    if daemons.applies_hold_list:
+        message = "The negotiator leaves out the machines that roosterd lists as held."
+        yield Finding("hold_list", Level.OK, message)
+    elif daemons.negotiators:
+        yield Finding(
+            "hold_list",
+            Level.WARNING,
+            "NEGOTIATOR_SLOT_CONSTRAINT does not read roosterd's list of held machines. A machine "
+            "that was held while asleep takes jobs if it boots while roosterd is down.",
+            _read_the_drop_in_last("NEGOTIATOR_SLOT_CONSTRAINT"),
+        )
+
+
+def _read_the_drop_in_last(knob: str) -> str:
+    return (
+        f"{DROP_IN}, in place of any older copy. Set your own {knob} in an earlier file, and "
+        "without the prefix `NEGOTIATOR.`; `condor_reconfig`."
     )
 
 

@@ -10,6 +10,7 @@ from enum import StrEnum, auto
 from pathlib import Path
 
 from roosterd.control.handover import hand_over
+from roosterd.control.offline_commands import clear_hold_list
 from roosterd.core.classads.lists import split_list
 from roosterd.errors import RequestError
 from roosterd.install import changes, offered_groups, programs, shipped
@@ -97,7 +98,7 @@ class Setup:
         if not (folders := split_list(programs.knob("LOCAL_CONFIG_DIR"))):
             raise RequestError("HTCondor has no LOCAL_CONFIG_DIR to put a drop-in in; set one")
         folder, text = Path(folders[-1]), shipped.text("config/condor/central-manager.conf")
-        why = "offline ads, sleepers ranked last, and roosterd's rights on the collector"
+        why = "offline ads, the rank of sleepers, holds, and roosterd's rights on the collector"
         steps = changes.put_file(self._journal, folder / "99-roosterd-manager.conf", text, why)
         if takes_over := is_real and self.has_condor_rooster():
             daemons = (
@@ -175,6 +176,7 @@ class Setup:
 
     def _unmark(self, journal: Journal) -> None:
         done = asyncio.run(hand_over(self._file))
+        clear_hold_list(self._file)
         journal.was_real = False
         if done.held or done.drained:
             names = ", ".join(sorted({*done.held, *done.drained})[:20])

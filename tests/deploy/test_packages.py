@@ -14,6 +14,9 @@ from tests.deploy.test_service import MARK, SLEEPER
 from tests.peer_helpers import need
 
 VERSION = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
+LISTED = (
+    """condor_status -af Machine -constraint 'userMap("RoosterdHolds", Machine, "") == "held"'"""
+)
 FILES = """
 cd /etc; find roosterd condor systemd/system -type f ! -name known_hosts -exec md5sum {} + | sort
 """
@@ -106,6 +109,11 @@ def takes_over_only_when_told(server):
     assert server.run("pidof condor_rooster", check=False).returncode
     server.run("roosterd drain n1 --reason fan")
     server.wait_until(lambda: server.out(MARK) == "held")
+    assert server.out(LISTED) == "n1.pool.test"
+    server.run("systemctl stop roosterd; roosterd release n1")
+    assert server.out(LISTED) == ""
+    server.run("systemctl start roosterd; roosterd drain n1 --reason fan")
+    server.wait_until(lambda: server.out(LISTED) == "n1.pool.test")
     as_documented = "_CONDOR_SEC_FS_ENFORCE_CHANNEL_BINDING=false ROOSTERD_STATE_DIR=/none"
     elsewhere = f"runuser -u nobody -- env {as_documented} roosterd status"
     server.wait_for(f"{elsewhere} | grep 'held by root: fan'")
@@ -126,6 +134,7 @@ def is_undone(server, before):
     server.run("roosterd init --undo --yes")
     server.wait_for("pidof condor_rooster")
     assert (server.out(FILES), server.out(MARK)) == (before, "undefined")
+    server.run("test ! -e /var/lib/roosterd/held-machines")
     assert "Nothing needs to change" in server.out("roosterd init --undo --yes")
 
 

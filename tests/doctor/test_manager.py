@@ -1,7 +1,7 @@
 import pytest
 
 from roosterd.condor.diagnostics import Daemons
-from roosterd.condor.worker.daemon_checks import ranks_sleepers_last
+from roosterd.condor.worker.daemon_checks import ranks_evictions_last, ranks_sleepers_last
 from roosterd.doctor import manager, wording
 
 STOCK = "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
@@ -38,3 +38,16 @@ def test_long_host_lists_are_folded_and_then_cut():
     scattered = wording.hosts([f"node{n:04}" for n in range(1, 5001, 2)])
     assert len(scattered) < 250
     assert scattered.endswith("(2500 in all)")
+
+
+@pytest.mark.parametrize(
+    ("rank", "is_safe"),
+    [
+        (STOCK, False),
+        (f"({STOCK}) - 1e9 * (MY.Offline =?= true)", False),
+        ("(RackSpeed) - 1e9 * (MY.Offline =?= true)", False),
+        (f"{STOCK} - 1e9 * (Offline =?= true) - 1e10 * (RemoteUser =!= undefined)", True),
+    ],
+)
+def test_a_rank_must_put_every_claimed_slot_below_every_sleeper(rank, is_safe):
+    assert ranks_evictions_last(rank) is is_safe

@@ -4,6 +4,7 @@ import json
 import re
 
 from tests.deploy import install_page
+from tests.end_to_end.preempting import BY_PRIORITY, reconfigure_negotiator
 
 MANAGER = (install_page.CHECKOUT / "config/condor/central-manager.conf").read_text()
 NODE = (install_page.CHECKOUT / "config/condor/execute-node.conf").read_text()
@@ -41,7 +42,7 @@ def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
     faults = examine(daemon)
     assert faults.keys() == {
         *("rights_mark", "rights_own_ad", "persistent_ad_log", "absent_requirements"),
-        *("condor_rooster", "sleeper_rank", "versions"),
+        *("condor_rooster", "sleeper_rank", "hold_list", "versions"),
     }
     assert "roosterd@pool.test lacks NEGOTIATOR" in faults["rights_mark"]
     assert faults["condor_rooster"].startswith("error")
@@ -137,7 +138,8 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
     assert "drop-in on clone,zero," in faults["drop_in"]
     assert n1.bmc.calls
     assert (n1.bmc.actions, n1.packets, n2.packets) == ([], [], [])
-    for kind in ("master", "collector", "schedd"):
+    assert may(pool, token, "ADMINISTRATOR", "-type", "collector")  # It reloads the list of holds.
+    for kind in ("master", "negotiator", "schedd"):
         assert not may(pool, token, "ADMINISTRATOR", "-type", kind)
 
     n1.reconfigure("START = true")
@@ -171,3 +173,18 @@ def test_the_larger_token_powers_down_and_one_silent_collector_hides_nothing(mak
     faults = examine(daemon)
     assert faults.keys() - {"policy_readable"} == {"collector", "versions", "wake_on_lan"}
     assert "cm2.pool.test cannot be read" in faults["collector"]
+
+
+def test_the_older_drop_ins_rank_is_flagged_where_the_pool_preempts(make_pool):
+    pool = make_pool(
+        "NEGOTIATOR_PRE_JOB_RANK = $(NEGOTIATOR_PRE_JOB_RANK) - 1e9 * (Offline =?= true)"
+    )
+    pool.wait_until(lambda: pool.ads(kind="negotiator"))
+    daemon = pool.roosterd(start=False)
+    assert "sleeper_rank" not in examine(daemon)
+    reconfigure_negotiator(pool, BY_PRIORITY)
+    assert "A job is then evicted" in examine(daemon)["sleeper_rank"]
+    reconfigure_negotiator(pool, MANAGER)
+    assert examine(daemon).keys() <= {"versions", "nodes"}
+    reconfigure_negotiator(pool, "NEGOTIATOR_SLOT_CONSTRAINT = Rack =!= 2")
+    assert "hold_list" in examine(daemon)

@@ -26,7 +26,9 @@ def shadowing_sleepers(
     budget: TimeBudget,
 ) -> set[str]:
     """Returns the sleepers that outrank the slot of a placement on a machine up or waking."""
-    samples = {(d, c.slot_class, c.slot.free.get("cpus")): c.slot for c, d, _ in placements}
+    # A schedd gives jobs to the slots that it has claimed without asking the negotiator.
+    matched = (placement for placement in placements if not placement.capacity.slot.claimed)
+    samples = {(d, c.slot_class, c.slot.free.get("cpus")): c.slot for c, d, _ in matched}
     to_beat: defaultdict[Ranks, dict[Demand, Score]] = defaultdict(dict)
     for (demand, _, _), slot in samples.items():
         ranks = (

@@ -44,3 +44,13 @@ def test_without_the_right_to_hide_it_the_shadowing_sleeper_is_woken(shadowed):
     shadowed.submit(1)
     wakes = shadowed.plan(may_hide=False).wakes
     assert [(w.machine, w.cause) for w in wakes] == [("small", Cause.SHADOWING)]
+
+
+def test_nothing_is_hidden_for_a_slot_that_the_schedd_has_claimed_already(site):
+    site.negotiator = NegotiatorConfig(pre_job_rank="RemoteUser =?= undefined")
+    claim = {"State": '"Claimed"', "RemoteUser": '"alice@test"'}
+    site.add("up", Reason.ROOM, static=1, **claim)
+    site.add("sleeper")
+    site.submit(1)
+    plan = site.plan()
+    assert (plan.wakes, plan.shadowing) == ([], set())
