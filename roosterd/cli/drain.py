@@ -71,7 +71,8 @@ def drain(
             outcome.fail(f"{fold(ungated)}: held, and not woken for demand, but {failure}")
         names, holds = having(reply, *_HELD), reply.get("holds", {})
         _name_other_holds({name: holds.get(name, []) for name in names}, reason, config)
-        _warn_of_open_gates(daemon.status(names)["machines"] if names else [])
+        if names and not (status := daemon.status(names)).get("hold_list_in_force"):
+            _warn_of_open_gates(status["machines"])
         goal: follow_machines.Goal = follow_machines.held
         if wait:
             goal = follow_machines.switched_off if then else follow_machines.emptied
@@ -94,7 +95,7 @@ def _warn_of_open_gates(machines: Iterable[MachineReport]) -> None:
     if names := [m["name"] for m in down if m["gate"] not in (Gate.NONE, Gate.CLOSED)]:
         say(
             f"{fold(names)}: the hold reaches the node at its next boot. If roosterd is down then, "
-            "the node takes jobs after its ROOSTERD_BOOT_DELAY.",
+            "the node takes jobs after its ROOSTERD_BOOT_DELAY. `roosterd doctor` has the cure.",
             "yellow",
         )
 

@@ -194,6 +194,7 @@ class StatusReply(TypedDict):
     never_seen: NotRequired[list[NeverSeenReport]]
     remote: NotRequired[RemoteReport]  # The report was made from roosterd's ad, on another host.
     standby: NotRequired[str | None]  # A standby names the active host here, or has "".
+    hold_list_in_force: NotRequired[bool]  # The collector keeps held machines from the negotiator.
     trial: NotRequired[TrialReport | None]
     running: bool
     troubles: Sequence[Mapping[str, object]]  # Each has a kind, a subject and a message.

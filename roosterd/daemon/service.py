@@ -35,7 +35,8 @@ from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
 from roosterd.settings import load
 from roosterd.settings.config import Config
-from roosterd.store.database import Store
+from roosterd.store import upgrade_copies
+from roosterd.store.database import FILE_NAME, Store
 from roosterd.store.lock import locked
 from roosterd.telemetry import log_stream, logs
 from roosterd.telemetry.logs import log
@@ -84,6 +85,8 @@ async def _serve(
         if dry_run:
             await stack.enter_async_context(server.serving_a_trial(service.handle))
         log.info("started", version=version("roosterd"), config=str(config.file), dry_run=dry_run)
+        for copy in upgrade_copies.find(state_dir / FILE_NAME):
+            log.info("upgrade_copy", path=str(copy.path), schema=copy.schema)
         _keep_the_loop_responsive()
         async with asyncio.TaskGroup() as group:
             work = (

@@ -12,6 +12,7 @@ from tests.end_to_end.preempting import (
     wait_for_cycles,
     wait_until_running,
 )
+from tests.end_to_end.test_maintenance import DROP_IN
 
 MANAGER = (CHECKOUT / "config/condor/central-manager.conf").read_text()
 USER_PRIORITY = (CHECKOUT / "config/condor/policy-user-priority.conf").read_text()
@@ -38,6 +39,7 @@ def machines_of(pool, cluster):
         pytest.param(BY_PRIORITY + MANAGER, True, "", 2, id="static"),
         pytest.param(SITE_RANK + BY_PRIORITY + MANAGER, False, "", 1, id="site_rank"),
         pytest.param(MANAGER + USER_PRIORITY, False, NO_GUARANTEE, 3, id="shipped_policy"),
+        pytest.param(BY_PRIORITY + MANAGER, True, DROP_IN, 2, id="boot_delay"),
     ],
 )
 def test_a_sleeper_wakes_and_no_job_is_evicted(make_pool, manager, static, node, jobs):

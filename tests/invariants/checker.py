@@ -114,6 +114,9 @@ class InvariantChecker:
         now = self.pool.clock.now()
         return [w for w in self.windows if name in w.machines and getattr(w, since) <= now < w.end]
 
+    def outages_over(self, name):
+        return [w for w in self.windows_over(name, "holds_from") if w.kind is WindowKind.OUTAGE]
+
     def forget_machine(self, name):
         """A machine that comes back after it was retired brings its hold file along."""
         self.release(name)
@@ -204,6 +207,7 @@ class InvariantChecker:
             case EventKind.UP | EventKind.PARDONED:
                 if event.kind is EventKind.UP:
                     self.known_asleep.pop(name, None)
+                    self.owed_on |= {name} if self.outages_over(name) else set()
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
         if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
@@ -220,8 +224,7 @@ class InvariantChecker:
 
     def note_restored(self):
         for name in sorted(self.owed_on):
-            outages = [w for w in self.windows_over(name, "holds_from") if w.off_from < math.inf]
-            if self.pool[name].up and not outages:
+            if self.pool[name].up and not self.outages_over(name):
                 self.met["9: machines that are up after an outage"] += 1
                 self.owed_on.discard(name)
 

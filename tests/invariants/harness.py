@@ -122,6 +122,8 @@ class Harness(ControlledDaemon):
 
     def hand_over(self):
         """A standby takes over, with its own view of the collector and this roosterd's last ad."""
+        self.engine.observe(self.pool.collector.view())
+        self.cycles._on_commit(*self.engine.take_committed())
         state = advertised_state.unpack(advertised_state.pack(advertised_state.of(self.engine, ())))
         old, engine = self.engine.store, Engine(Store(None), self._policy_for, self.clock)
         versions = old.cached_ad_versions()

@@ -9,6 +9,7 @@ from roosterd.core.enums import Mark, Why
 from roosterd.core.lifecycle import emptiness, gates, holds, intent, power_down
 from roosterd.power.bmc_owners import BmcOwners
 from roosterd.simulation import pool_adapter
+from tests.core.lifecycle.simulated import only
 from tests.invariants.harness import CheckedPool
 from tests.invariants.histories import DELAYS, LIMITS, History, breach, play, random_history
 
@@ -164,3 +165,20 @@ def test_a_slow_machine_is_cut_only_if_it_has_not_joined_by_the_last_check(boot,
         history.time_passes(150)
 
     assert history.checker.met["1: cut"] == cuts
+
+
+def test_a_machine_that_joins_while_its_cut_is_on_its_way_takes_no_job():
+    faults = ({"boot": 95}, {"dead": True}, {"dead": True}, {"dead": True})
+    with closing(History((0, 40, 0, 0, 0), LIMITS[4], faults, jobs=0)) as history:
+        pool, node = history.pool, history.pool["n1"]
+        node.hung, node.gate_delay = True, 60
+        history.wake("n1")
+        history.sim.run_until(lambda: "n1" in history.sim.pool_state.cut_until)
+        history.then(1)
+        pool._join(node)
+        pool.submit(requirements=only("n1"))
+        for _ in range(25):
+            history.then(1)
+            pool.negotiate()
+
+    assert (history.checker.met["1: cut"], pool.evictions) == (1, [])

@@ -185,7 +185,7 @@ class FaultyPool(SimulatedPool):
     def remove_namesake(self, clone):
         self.cut(clone)
         self.collector.drop(clone)
-        self.collector.changes += 1
+        clone.generation += 1  # The timers of its ad must not drop that of a later clone.
 
     def cut(self, node):
         self.collector.catch_up()

@@ -44,6 +44,7 @@ def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> 
         return CommandResult.ALREADY_WAKING
     if not usable_methods(pool, machine):
         return CommandResult(why_unwakeable(machine))
+    machine = pool.update(machine, retired_by="")  # A later order wins over a retirement.
     enqueue(pool, machine, Cause.MANUAL, by=by, is_check=is_check)
     return CommandResult.QUEUED
 
@@ -128,7 +129,7 @@ def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
         return CommandResult(why)
     if sum(not is_for(other, hold.reason) for other in machine.holds) >= MAX_HOLDS:
         return CommandResult.TOO_MANY_HOLDS
-    holds.place(pool, machine, hold)
+    holds.place(pool, pool.update(machine, retired_by=""), hold)
     was_seen = machine.joined or machine.slept_at
     lacks_gate = was_seen and machine.gate is Gate.NONE
     return CommandResult.HELD_WITHOUT_GATE if lacks_gate else CommandResult.HELD

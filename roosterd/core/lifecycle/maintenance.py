@@ -22,6 +22,7 @@ from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.core.hold_notes import MAX_HOLDS, is_for, is_same_reason
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import emptiness, holds, observe, windows
+from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake_queue import call_off, enqueue
@@ -217,10 +218,17 @@ def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> Non
 
 
 def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:
-    is_capped = pool.waits.get(machine.name) in (Limit.MAX_WATTS, Limit.MAX_POWERED)
-    if is_capped and not any(_will_make_room(pool, other) for other in pool.pending()):
+    if _waits_for_a_cap(pool, machine) and not any(
+        _will_make_room(pool, other) for other in pool.pending()
+    ):
         return "it is asleep, and a power cap has no room for it"
     return why_skipped(pool, machine, record.reason)
+
+
+def _waits_for_a_cap(pool: PoolState, machine: Machine) -> bool:
+    if not (machine.state is State.QUEUED and machine.wake):
+        return False
+    return Limits(pool).blocking(machine, machine.wake) in (Limit.MAX_WATTS, Limit.MAX_POWERED)
 
 
 def _will_make_room(pool: PoolState, machine: Machine) -> bool:

@@ -1,7 +1,7 @@
 """The states of a machine, a power-down, a gate and the breaker, and the only ways between them.
 
 Theory of operation. A machine has exactly one state. `observe` moves it by what the collector
-shows, `wake_queue` by what the planner asks for, and `waking` by what becomes of a wake. Each goes
+shows, `wake_queue` by the machine's intent, and `waking` by what becomes of a wake. Each goes
 through `move`, which refuses a step that is not in the table and records an event for every other.
 
 A power-down (`power_down`) and the gate behind a hold (`gates`) go on beside the machine's state,
@@ -44,7 +44,7 @@ MACHINE: tuple[tuple[tuple[State, ...], EventKind, tuple[State, ...]], ...] = (
 
 # A power-down may also end at any stage, when it is given up or the machine goes away.
 POWER_DOWN = {
-    _P.WAITING: (_P.DRAINING, _P.ORDERED),  # One request both drains and hibernates a machine.
+    _P.WAITING: (_P.DRAINING,),
     _P.DRAINING: (_P.DRAINED, _P.UNDOING),
     _P.DRAINED: (_P.ORDERED, _P.UNDOING),
     _P.ORDERED: (_P.UNDOING,),
