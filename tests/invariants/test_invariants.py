@@ -182,3 +182,15 @@ def test_a_machine_that_joins_while_its_cut_is_on_its_way_takes_no_job():
             pool.negotiate()
 
     assert (history.checker.met["1: cut"], pool.evictions) == (1, [])
+
+
+def test_no_cut_goes_to_the_second_port_of_a_bmc_that_had_refused_its_password():
+    faults = [{"bmc": "refusing"}, {"dead": True}, {"link": "loses_requests"}, {}]
+    steps = [
+        ("wake", {"name": "n4"}, 30),
+        ("a_reload_with_another_machines_bmc", {"names": ("n2", "n1"), "port": 2}, 180),
+        ("a_machine_breaks_or_is_mended", {"name": "n1", "fault": {}}, 10),
+        ("jobs_arrive", {"count": 4, "length": 25}, 93),
+        ("the_collector_is_silent", {"spell": 20, "lasts": False}, 90),
+    ]
+    assert breach(((0, 1, 2, 0.2, 0), LIMITS[2], faults, 2), steps) == ""
