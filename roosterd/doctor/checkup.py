@@ -132,6 +132,7 @@ class _Checkup:
     async def nodes(self) -> list[Finding]:
         pool_state = self._pool_state
         bypassed = await self._pool.bypassed_gates()
+        slots = (await self._pool.last_snapshot({})).machines
         addresses = nodes.to_be_ordered(pool_state)
         sample = dict(islice(addresses.items(), nodes.MAX_ASKED))
         answers = await self._pool.check_startds(sample)
@@ -139,8 +140,9 @@ class _Checkup:
             *nodes.check_macs(pool_state),
             *nodes.check_wake_on_lan(pool_state, self._config.hosts(pool_state.machines)),
             *nodes.check_power_downs(pool_state, self.daemon_is("running")),
-            *nodes.check_drop_in(pool_state, bypassed),
-            *nodes.check_holds(pool_state),
+            *nodes.check_drop_in(pool_state, slots, bypassed),
+            *nodes.check_old_drop_ins(slots),
+            *nodes.check_holds(pool_state, slots),
             *nodes.check_stay_awake(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]

@@ -1,13 +1,14 @@
 """Checks of the execute nodes: their MACs, their gates, and roosterd's rights on them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from roosterd.condor.calls import Answers
 from roosterd.core.enums import Gate, Method, SleepMethod, State
 from roosterd.core.lifecycle import macs
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
+from roosterd.core.planner.slot import Slot
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts, token_command
 from roosterd.power import wol
@@ -20,6 +21,24 @@ _INSTALL = (
     "Install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf there, "
     "and restart the startd."
 )
+_UPGRADE = (
+    "Upgrade the package roosterd-node there, or replace /etc/condor/config.d/99-roosterd.conf "
+    "with execute-node.conf from `roosterd config files DIR`. Then run `condor_reconfig` there, "
+    "which keeps its jobs and its hold."
+)
+_RUN_CRON = (
+    "Windows cannot have a gate. On Linux, provide /bin/sh, keep ROOSTERD_KEEP and ROOSTERD_WATCH "
+    "in STARTD_CRON_JOBLIST, look for them in the StartLog, and restart the startd."
+)
+_OLD_RISKS = (
+    "While it is held, a desktop can hibernate with its owner at the keyboard. Without /bin/sh, "
+    "as on Windows, the node never takes a job."
+)
+_RISKS_BY_RELEASE = {
+    "1.0.0": f"{_OLD_RISKS} It also takes no order to stay awake, so it can hibernate in the "
+    "middle of `maintain` or a keep_on window.",
+    "1.1.0": _OLD_RISKS,
+}
 _TRUST = (
     "`roosterd why HOST` has the evidence. Correct it, then run `roosterd release --device HOST`."
 )
@@ -99,21 +118,48 @@ def _names(machines: Collection[Machine]) -> str:
     return hosts([machine.name for machine in machines])
 
 
-def check_drop_in(pool_state: PoolState, bypassed: Collection[str]) -> Iterator[Finding]:
+def check_drop_in(
+    pool_state: PoolState, slots: Mapping[str, Sequence[Slot]], bypassed: Collection[str]
+) -> Iterator[Finding]:
     seen = [pool_state.machines[n] for n, s in pool_state.statuses.items() if s.live or s.offline]
-    if bare := [machine for machine in seen if pool_state.statuses[machine.name].gate is Gate.NONE]:
-        needed = any(pool_state.rules(m).sleep_method is SleepMethod.HIBERNATE for m in bare)
-        message = f"No execute-node drop-in on {_names(bare)}, so `drain` cannot work there"
-        message += ', nor sleep_method = "hibernate".' if needed else "."
-        yield Finding("drop_in", Level.ERROR if needed else Level.WARNING, message, _INSTALL)
+    no_gate = [machine for machine in seen if pool_state.statuses[machine.name].gate is Gate.NONE]
+    if bare := [m for m in no_gate if not _publishes(slots.get(m.name, ()), "roosterddropin")]:
+        yield _without_gate(pool_state, bare, "No execute-node drop-in", _INSTALL)
+    if unable := [m for m in no_gate if _publishes(slots.get(m.name, ()), "roosterddropin")]:
+        yield _without_gate(pool_state, unable, "The drop-in cannot run its shell jobs", _RUN_CRON)
     if bypassed:
         message = f"On {hosts(bypassed)}, a slot's START would let jobs past a closed gate."
         yield Finding("drop_in", Level.WARNING, message, _END_START)
-    if seen and not bare and not bypassed:
+    if seen and not no_gate and not bypassed:
         yield Finding("drop_in", Level.OK, f"Every machine has the drop-in ({len(seen)}).")
 
 
-def check_holds(pool_state: PoolState) -> Iterator[Finding]:
+def _without_gate(
+    pool_state: PoolState, machines: Collection[Machine], cause: str, fix: str
+) -> Finding:
+    needed = any(pool_state.rules(m).sleep_method is SleepMethod.HIBERNATE for m in machines)
+    message = f"{cause} on {_names(machines)}, so `drain` cannot work there"
+    message += ', nor sleep_method = "hibernate".' if needed else "."
+    return Finding("drop_in", Level.ERROR if needed else Level.WARNING, message, fix)
+
+
+def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]:
+    """Finds the drop-ins from before RoosterdDropIn. Only that of 1.1.0 has RoosterdAwakeUntil."""
+    by_release = defaultdict(list)
+    for name, own in slots.items():
+        if _publishes(own, "roosterdgateopen") and not _publishes(own, "roosterddropin"):
+            by_release["1.1.0" if _publishes(own, "roosterdawakeuntil") else "1.0.0"].append(name)
+    for release, names in sorted(by_release.items()):
+        message = f"The drop-in on {hosts(names)} is of release {release}."
+        message += f" {_RISKS_BY_RELEASE[release]}"
+        yield Finding("old_drop_in", Level.WARNING, message, _UPGRADE)
+
+
+def _publishes(slots: Sequence[Slot], attribute: str) -> bool:
+    return any(attribute in slot.ad.attrs for slot in slots)
+
+
+def check_holds(pool_state: PoolState, slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]:
     held = [machine for machine in pool_state.machines.values() if machine.hold]
     faults = defaultdict(list)
     for machine in held:
@@ -122,7 +168,9 @@ def check_holds(pool_state: PoolState) -> Iterator[Finding]:
             fix = "Run this again once it is up."
             faults[Level.WARNING, "it has no ad, so its gate is unknown", fix].append(machine)
         elif status.gate is Gate.NONE:
-            faults[Level.ERROR, "it has no gate, so jobs can start", _INSTALL].append(machine)
+            installed = _publishes(slots.get(machine.name, ()), "roosterddropin")
+            fix = _RUN_CRON if installed else _INSTALL
+            faults[Level.ERROR, "it has no gate, so jobs can start", fix].append(machine)
         elif status.gate is Gate.BYPASSED:
             faults[Level.ERROR, "START gets past its gate", _END_START].append(machine)
         elif status.live and status.gate is not Gate.CLOSED:

@@ -4,7 +4,9 @@ import json
 import re
 
 from tests.deploy import install_page
+from tests.end_to_end.helpers import await_plans, await_starts, settings
 from tests.end_to_end.preempting import BY_PRIORITY, reconfigure_negotiator
+from tests.end_to_end.test_maintenance import await_gate
 
 MANAGER = (install_page.CHECKOUT / "config/condor/central-manager.conf").read_text()
 NODE = (install_page.CHECKOUT / "config/condor/execute-node.conf").read_text()
@@ -188,3 +190,47 @@ def test_the_older_drop_ins_rank_is_flagged_where_the_pool_preempts(make_pool):
     assert examine(daemon).keys() <= {"versions", "nodes"}
     reconfigure_negotiator(pool, "NEGOTIATOR_SLOT_CONSTRAINT = Rack =!= 2")
     assert "hold_list" in examine(daemon)
+
+
+def test_the_drop_ins_of_earlier_releases_are_named_and_a_reconfig_upgrades_them(pool):
+    folder = install_page.CHECKOUT / "tests/release/drop-ins"
+    first, second = (
+        pool.add_node(name, config=(folder / f"execute-node-{release}.conf").read_text())
+        for name, release in (("first", "1.0.0"), ("second", "1.1.0"))
+    )
+    pool.add_node("current", config=NODE)
+    pool.add_node("bare")
+    daemon = pool.roosterd(settings())
+    for node in (first, second):
+        await_gate(daemon, node, "open")
+    pool.wait_until_up()
+    daemon.cli("drain", "second", "--reason", "fan")
+    pool.put_to_sleep(first)
+
+    older, old = examine(daemon)["old_drop_in"].splitlines()
+    assert re.match("warning: .* on first.pool.test is of release 1.0.0.* `maintain`", older)
+    assert re.match("warning: .* on second.pool.test is of release 1.1.0.* its owner", old)
+
+    second.config = ""
+    second.reconfigure(NODE)
+    pool.wait_until(lambda: "RoosterdDropIn" in second.slots()[0], what="it has the new drop-in")
+    assert examine(daemon)["old_drop_in"].splitlines() == [older]
+    assert pool.ads(f'Machine == "{second.name}" && Start =?= false')
+
+
+def test_a_node_with_no_shell_takes_jobs_and_is_known_to_have_no_gate(pool):
+    pool.add_node("linux", config=NODE, has_shell=False)
+    pool.add_node("windows", config=f"IsWindows = true\n{NODE}")
+    daemon = pool.roosterd(settings())
+    pool.submit(2)
+    await_starts(pool, 2)
+    await_plans(daemon, 1)
+
+    assert [machine["gate"] for machine in daemon.status()["machines"]] == ["none", "none"]
+    for name in ("linux", "windows"):
+        refused = daemon.cli("drain", name, "--reason", "fan", check=False)
+        assert refused.returncode == 1
+        assert "jobs can still start there" in refused.stdout + refused.stderr
+    faults = examine(daemon)
+    assert "cannot run its shell jobs on linux.pool.test,windows.pool.test" in faults["drop_in"]
+    assert "old_drop_in" not in faults

@@ -10,6 +10,8 @@ from tests.realpool.sandbox import CHROOT, MANAGER_ADDRESS, children, descendant
 
 
 class Host:
+    has_shell = True
+
     def __init__(self, pool, name, role, settings="", address=None, mac=None):
         self.pool = pool
         self.short_name = name
@@ -81,6 +83,8 @@ class Host:
                 stale.unlink()
         own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
         own_load = 'mount --bind "$0" /proc/loadavg && exec /usr/sbin/condor_master -f'
+        if not self.has_shell:
+            own_load = f"mount --bind /dev/null /bin/sh && {own_load}"
         self._power = self.pool.sandbox.spawn(
             [*own_processes, f"--root={CHROOT}", "sh", "-c", own_load, self.dir / "loadavg"]
             if self.network

@@ -22,6 +22,7 @@ class Node(Host):
     A dead node takes power but never boots. A deaf one ignores magic packets. Times are
     `time.time()`: `packets` has one for each magic packet, `boots` one for each time that the
     node was switched on, reset or resumed after `add_node`, and `sleeps` one for each plug-in call.
+    With `has_shell=False`, nothing on the node can run /bin/sh.
     """
 
     def __init__(
@@ -39,8 +40,10 @@ class Node(Host):
         slow_shutdown=False,
         mac=None,
         on=True,
+        has_shell=True,
     ):
         super().__init__(pool, name, "", config, mac=mac)
+        self.has_shell = has_shell
         self.cpus, self.memory, self.static = cpus, memory, static
         self.boot, self.dead, self.deaf, self.slow_shutdown = boot, dead, deaf, slow_shutdown
         self.packets, self.boots, self.sleeps = [], [], []
@@ -63,6 +66,8 @@ class Node(Host):
 
     def _write_plugin(self):
         script = config.PLUGIN.format(dir=self.dir)
+        if not self.has_shell:
+            script = script.replace("#!/bin/sh", "#!/bin/bash")
         self.pool.sandbox.write(self.dir / "plugin", script, 0o755)
 
     def _config_text(self):

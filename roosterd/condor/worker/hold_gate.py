@@ -18,12 +18,18 @@ from roosterd.core.hold_notes import MAX_NOTE_LENGTH
 
 GATE_ATTRIBUTES = frozenset(
     """name start requirements offline roosterdgateopen roosterdhold roosterdbooting
-    roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime""".split()
+    roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime roosterdnogate
+    roosterddropin roosterddropintime dynamicslot""".split()
 )
 
 _OPEN, _CLOSED = "open", "closed:"
 _POLICIES = ("PREEMPT", "PREEMPT_VANILLA", "SUSPEND", "SUSPEND_VANILLA", "WANT_HOLD")
 _GATE_CLOSED = classad2.ClassAd({"RoosterdGateOpen": False})
+_CHECK_CRON = (
+    "keep ROOSTERD_KEEP and ROOSTERD_WATCH in the node's STARTD_CRON_JOBLIST, and look for them "
+    "in its StartLog"
+)
+_NEEDS_SHELL = f"the drop-in needs Linux with /bin/sh; there, {_CHECK_CRON}"
 
 
 def gate_of(slots: Sequence[Ad]) -> Gate:
@@ -61,7 +67,10 @@ def start_bypasses_gate(slots: Sequence[Ad]) -> bool:
 
 
 def _has_gate(slots: Sequence[Ad]) -> bool:
-    return any("roosterdgateopen" in slot.attrs for slot in slots)
+    """A node with the drop-in has no gate all the same if it cannot run the two cron jobs."""
+    return any(
+        "roosterdgateopen" in slot.attrs and not slot.flag("roosterdnogate") for slot in slots
+    )
 
 
 def _is_held(slot: Ad) -> bool:
@@ -110,14 +119,13 @@ def open_gate(address: str) -> None:
 
 
 def _slots_with_gate(address: str) -> list[Ad]:
-    if not _has_gate(startd.read_slots(address, GATE_ATTRIBUTES)):
-        raise NodeError(f"the node has no gate; {startd.INSTALL}")
+    slots = startd.read_slots(address, GATE_ATTRIBUTES)
+    if not _has_gate(slots):
+        remedy = _NEEDS_SHELL if "roosterddropin" in slots[0].attrs else startd.INSTALL
+        raise NodeError(f"the node has no gate; {remedy}")
     slots = startd.wait_for_slots(address, GATE_ATTRIBUTES, _has_reported, startd.CONFIRM_TIMEOUT)
     if not slots:
-        raise NodeError(
-            "the gate's two cron jobs do not report; keep ROOSTERD_KEEP and ROOSTERD_WATCH in the "
-            "node's STARTD_CRON_JOBLIST, and look for them in its StartLog"
-        )
+        raise NodeError(f"the gate's two cron jobs do not report; {_CHECK_CRON}")
     return slots
 
 

@@ -308,3 +308,86 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     assert all(node.sleeps[0] - finished >= 5 for node in busy)
     assert idle.sleeps[1] - (idle.boots[0] + idle.boot) >= 14
     assert (len(pool.completions()), pool.evictions(), not_opted_in.sleeps) == (2, [], [])
+
+
+def run_cron_jobs_with(program):
+    jobs = ("KEEP", "WATCH")
+    lines = [f"STARTD_CRON_ROOSTERD_{job}_EXECUTABLE = {program}" for job in jobs]
+    return "\n".join([*lines, "ROOSTERD_REPORT_TIMEOUT = 3"])
+
+
+def test_a_node_that_cannot_run_the_cron_jobs_has_no_gate_and_works_as_without_the_drop_in(pool):
+    site = 'HIBERNATE = ifThenElse(JobStarts > 0 && State == "Unclaimed" && '
+    site += '(NumDynamicSlots ?: 0) == 0, "S5", "NONE")'
+    broken = run_cron_jobs_with("/missing/sh")
+    nodes = [
+        pool.add_node("shell", config=drop_in(site, boot_delay=3600), has_shell=False),
+        pool.add_node("windows", config=drop_in(f"{site}\nIsWindows = true", boot_delay=3600)),
+        pool.add_node("cron", config=drop_in(site, broken)),
+        pool.add_node("static", config=drop_in(site, broken), static=True),
+    ]
+    for node in nodes:
+        pool.submit(extra=f'requirements = Machine == "{node.name}"')
+    wait_for_starts(pool, 4)
+    wait_for_gate(nodes, Gate.NONE)
+    for node in nodes:
+        with pytest.raises(NodeError, match="no gate; the drop-in needs Linux with /bin/sh"):
+            call(node, "close_gate", "repair")
+
+    pool.remove_jobs()
+    pool.wait_until(lambda: all(node.sleeps for node in nodes), what="every node hibernates")
+    assert [gate_of(slots_of(node, GATE_ATTRIBUTES)) for node in nodes] == [Gate.NONE] * 4
+
+
+def test_a_saved_hold_keeps_jobs_off_however_late_the_cron_jobs_speak(pool):
+    speak = pool.dir / "speak"
+    script = f'#!/bin/sh\nuntil [ -e {speak} ]; do sleep 0.5; done\nexec /bin/sh "$@"\n'
+    slow = run_cron_jobs_with(pool.sandbox.write("slow-sh", script, 0o755))
+    moved_later = f"{slow}\nROOSTERD_HOLD_FILE = $(LOCAL_DIR)/hold"
+    held = [
+        pool.add_node("held", config=drop_in(after=slow), boot=0),
+        pool.add_node("moved", config=drop_in(after=moved_later), boot=0, static=True),
+    ]
+    speak.touch()
+    pool.wait_until_up()
+    for node in held:
+        call(node, "close_gate", "repair")
+        node.cut()
+    speak.unlink()
+    for node in held:
+        pool.submit(extra=f'requirements = Machine == "{node.name}"')
+        node.power_on()
+    pool.wait_until_up()
+
+    free = pool.add_node("free", config=drop_in(after=slow))
+    pool.submit(user="bob", extra=f'requirements = Machine == "{free.name}"')
+    wait_for_starts(pool, 1)
+    pool.wait_until(
+        lambda: all("Request to claim resource refused" in node.log("StartLog") for node in held),
+        what="each held startd is offered its job, and refuses it",
+    )
+    await_cycles(pool, 2)
+    assert [event.machine for event in pool.starts()] == [free.name]
+
+    speak.touch()
+    wait_for_gate(held, Gate.CLOSED)
+    wait_for_gate([free], Gate.OPEN)
+
+
+def test_a_held_node_fetches_no_work(pool):
+    fetches = pool.sandbox.write("fetches", "", 0o666)
+    hook = pool.sandbox.write("fetch", f"#!/bin/sh\ncat > /dev/null\necho >> {fetches}\n", 0o755)
+    site = f"STARTD_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_FETCH_WORK = {hook}\nFetchWorkDelay = 1"
+    node = pool.add_node("n1", config=drop_in(site), static=True)
+    pool.wait_until_up()
+    call(node, "open_gate")
+    pool.wait_until(lambda: len(fetches.read_text()) > 1, what="the hook runs")
+
+    call(node, "close_gate", "repair")
+    wait_for_gate([node], Gate.CLOSED)
+    await_cycles(pool, 1)
+    before = fetches.read_text()
+    await_cycles(pool, 2)
+    assert fetches.read_text() == before
+    call(node, "open_gate")
+    pool.wait_until(lambda: fetches.read_text() != before, what="the hook runs again")
