@@ -194,10 +194,8 @@ def test_the_older_drop_ins_rank_is_flagged_where_the_pool_preempts(make_pool):
 
 def test_the_drop_ins_of_earlier_releases_are_named_and_a_reconfig_upgrades_them(pool):
     folder = install_page.CHECKOUT / "tests/release/drop-ins"
-    first, second = (
-        pool.add_node(name, config=(folder / f"execute-node-{release}.conf").read_text())
-        for name, release in (("first", "1.0.0"), ("second", "1.1.0"))
-    )
+    first = pool.add_node("first", config=(folder / "execute-node-1.0.0.conf").read_text())
+    second = pool.add_node("second", config=(folder / "execute-node-1.1.0.conf").read_text())
     pool.add_node("current", config=NODE)
     pool.add_node("bare")
     daemon = pool.roosterd(settings())

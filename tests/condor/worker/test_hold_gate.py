@@ -310,16 +310,16 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     assert (len(pool.completions()), pool.evictions(), not_opted_in.sleeps) == (2, [], [])
 
 
-def run_cron_jobs_with(program):
+def run_cron_jobs_with(program, timeout=3):
     jobs = ("KEEP", "WATCH")
     lines = [f"STARTD_CRON_ROOSTERD_{job}_EXECUTABLE = {program}" for job in jobs]
-    return "\n".join([*lines, "ROOSTERD_REPORT_TIMEOUT = 3"])
+    return "\n".join([*lines, f"ROOSTERD_REPORT_TIMEOUT = {timeout}"])
 
 
 def test_a_node_that_cannot_run_the_cron_jobs_has_no_gate_and_works_as_without_the_drop_in(pool):
     site = 'HIBERNATE = ifThenElse(JobStarts > 0 && State == "Unclaimed" && '
     site += '(NumDynamicSlots ?: 0) == 0, "S5", "NONE")'
-    broken = run_cron_jobs_with("/missing/sh")
+    broken = run_cron_jobs_with("/missing/sh", timeout=10)
     nodes = [
         pool.add_node("shell", config=drop_in(site, boot_delay=3600), has_shell=False),
         pool.add_node("windows", config=drop_in(f"{site}\nIsWindows = true", boot_delay=3600)),
@@ -329,6 +329,7 @@ def test_a_node_that_cannot_run_the_cron_jobs_has_no_gate_and_works_as_without_t
     for node in nodes:
         pool.submit(extra=f'requirements = Machine == "{node.name}"')
     wait_for_starts(pool, 4)
+    assert not any("died due to signal" in node.log("MasterLog") for node in nodes)
     wait_for_gate(nodes, Gate.NONE)
     for node in nodes:
         with pytest.raises(NodeError, match="no gate; the drop-in needs Linux with /bin/sh"):
@@ -346,7 +347,7 @@ def test_a_saved_hold_keeps_jobs_off_however_late_the_cron_jobs_speak(pool):
     moved_later = f"{slow}\nROOSTERD_HOLD_FILE = $(LOCAL_DIR)/hold"
     held = [
         pool.add_node("held", config=drop_in(after=slow), boot=0),
-        pool.add_node("moved", config=drop_in(after=moved_later), boot=0, static=True),
+        pool.add_node("moved", config=drop_in(after=moved_later), boot=0),
     ]
     speak.touch()
     pool.wait_until_up()
@@ -363,7 +364,7 @@ def test_a_saved_hold_keeps_jobs_off_however_late_the_cron_jobs_speak(pool):
     pool.submit(user="bob", extra=f'requirements = Machine == "{free.name}"')
     wait_for_starts(pool, 1)
     pool.wait_until(
-        lambda: all("Request to claim resource refused" in node.log("StartLog") for node in held),
+        lambda: all("claiming protocol failed" in node.log("StartLog") for node in held),
         what="each held startd is offered its job, and refuses it",
     )
     await_cycles(pool, 2)
