@@ -44,6 +44,13 @@ def states(node):
     return {slot["State"] for slot in own_slots(node)}
 
 
+def is_owner_by_its_policy(node):
+    """Evaluates IS_OWNER outside the startd, in the ad that the startd gives."""
+    slot = own_slots(node)[0]
+    slot["RoosterdGateOpen"] = True
+    return classad2.ExprTree(call(node, "read_knobs", ["IS_OWNER"])["IS_OWNER"]).eval(slot) is True
+
+
 def has_left_owner(node):
     return "Owner -> Unclaimed" in node.log("StartLog")
 
@@ -62,6 +69,7 @@ def test_a_drained_desktop_stays_on_for_its_owner_until_it_is_told_to_sleep(pool
         assert (node.sleeps, has_left_owner(node)) == ([], False)
         assert states(node) == {slot["State"] for slot in node.slots()} == {"Owner"}
         await_gate(daemon, node, "closed")
+        assert is_owner_by_its_policy(node)
 
     daemon.cli("sleep", "n[1-2]", timeout=120)
     pool.wait_until(lambda: all(node.sleeps for node in nodes), what="the order is obeyed")

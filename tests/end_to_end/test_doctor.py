@@ -194,8 +194,9 @@ def test_the_older_drop_ins_rank_is_flagged_where_the_pool_preempts(make_pool):
 
 def test_the_drop_ins_of_earlier_releases_are_named_and_a_reconfig_upgrades_them(pool):
     folder = install_page.CHECKOUT / "tests/release/drop-ins"
-    first = pool.add_node("first", config=(folder / "execute-node-1.0.0.conf").read_text())
-    second = pool.add_node("second", config=(folder / "execute-node-1.1.0.conf").read_text())
+    site = "ROOSTERD_BOOT_DELAY = 0\n"
+    first = pool.add_node("first", config=site + (folder / "execute-node-1.0.0.conf").read_text())
+    second = pool.add_node("second", config=site + (folder / "execute-node-1.1.0.conf").read_text())
     pool.add_node("current", config=NODE)
     pool.add_node("bare")
     daemon = pool.roosterd(settings())
@@ -209,7 +210,7 @@ def test_the_drop_ins_of_earlier_releases_are_named_and_a_reconfig_upgrades_them
     assert re.match("warning: .* on first.pool.test is of release 1.0.0.* `maintain`", older)
     assert re.match("warning: .* on second.pool.test is of release 1.1.0.* its owner", old)
 
-    second.config = ""
+    second.config = site
     second.reconfigure(NODE)
     pool.wait_until(lambda: "RoosterdDropIn" in second.slots()[0], what="it has the new drop-in")
     assert examine(daemon)["old_drop_in"].splitlines() == [older]
