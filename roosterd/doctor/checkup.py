@@ -142,6 +142,7 @@ class _Checkup:
             *nodes.check_power_downs(pool_state, self.daemon_is("running")),
             *nodes.check_drop_in(pool_state, slots, bypassed),
             *nodes.check_old_drop_ins(slots),
+            *nodes.check_conflicts(pool_state),
             *nodes.check_holds(pool_state, slots),
             *nodes.check_stay_awake(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),

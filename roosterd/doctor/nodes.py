@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from roosterd.condor.calls import Answers
-from roosterd.core.enums import Gate, Method, SleepMethod, State
-from roosterd.core.lifecycle import macs
+from roosterd.core.enums import Gate, Method, SleepMethod, State, Why
+from roosterd.core.lifecycle import emptiness, macs
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 from roosterd.core.planner.slot import Slot
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts, token_command
+from roosterd.explain.intent_text import WHY
 from roosterd.power import wol
 from roosterd.power.host import Host
 
@@ -35,8 +36,8 @@ _OLD_RISKS = (
     "as on Windows, the node never takes a job."
 )
 _RISKS_BY_RELEASE = {
-    "1.0.0": f"{_OLD_RISKS} It also takes no order to stay awake, so it can hibernate in the "
-    "middle of `maintain` or a keep_on window.",
+    "1.0.0": f"{_OLD_RISKS} It also takes no order to stay awake, so `maintain` skips it, and "
+    "it can hibernate in a keep_on window.",
     "1.1.0": _OLD_RISKS,
 }
 _TRUST = (
@@ -153,6 +154,13 @@ def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]
         message = f"The drop-in on {hosts(names)} is of release {release}."
         message += f" {_RISKS_BY_RELEASE[release]}"
         yield Finding("old_drop_in", Level.WARNING, message, _UPGRADE)
+
+
+def check_conflicts(pool_state: PoolState) -> Iterator[Finding]:
+    for machine in pool_state.in_state(State.UP):
+        if emptiness.in_conflict(pool_state, machine):
+            message = f"{emptiness.hosts_of(machine.startds)} both claim to be {machine.name}."
+            yield Finding("conflict", Level.ERROR, message, WHY[Why.CONFLICT].remedy)
 
 
 def _publishes(slots: Sequence[Slot], attribute: str) -> bool:

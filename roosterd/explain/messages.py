@@ -426,7 +426,8 @@ GATE_STAGE = {
     GateStage.HOLDING: Message(),
     GateStage.OPENING: Message(),
     GateStage.NOT_INSTALLED: Message(
-        "it lacks the drop-in, so jobs can still start there; install the package roosterd-node, "
+        "it has no gate, so jobs can still start there; Windows and nodes with no /bin/sh cannot "
+        "have one; elsewhere, install the package roosterd-node, "
         "or config/condor/execute-node.conf (from `roosterd config files DIR`) as "
         "/etc/condor/config.d/99-roosterd.conf, and run `condor_restart -peaceful -startd` there",
         "",

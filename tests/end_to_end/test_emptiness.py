@@ -164,6 +164,7 @@ def test_a_namesake_is_a_conflict_and_neither_host_is_stopped(pool):
     assert logged(daemon, "conflict")[0]["message"] == f"{real.address} and {clone.address}"
     assert "two hosts claim its name" in daemon.cli("sleep", "n1", check=False).stderr
     assert clone.address in daemon.cli("status").stdout
+    assert "both claim to be n1.pool.test" in daemon.cli("doctor", check=False).stdout
     fetch = (
         "from urllib.request import urlopen; print(urlopen('http://127.0.0.1:9400/metrics').read())"
     )

@@ -220,9 +220,6 @@ def _status(
     newest: SlotAd, current: Sequence[SlotAd], superseded: Iterable[SlotAd], lag: float
 ) -> MachineStatus:
     ads, ad = [slot.ad for slot in current], newest.ad
-    gate = gate_of(ads)
-    if gate is Gate.NONE and "roosterdgateopen" in ad.attrs:
-        gate = Gate.OPEN if newest.offline else Gate.BOOTING  # The gate has not reported yet.
     alias = re.search(r"[?&]alias=([^&>]+)", newest.address)
     return MachineStatus(
         live=not newest.offline,
@@ -242,7 +239,7 @@ def _status(
         jobs_running=0 if newest.offline else _claims(current),
         job_ids=_job_ids(ads),
         job_starts=int(max(each.number("jobstarts") for each in ads)),
-        gate=gate,
+        gate=gate_of(ads),
         hold_note=newest.held_for if newest.mark is Mark.HELD else hold_note(ads),
         drained=is_drained(ads) or (newest.offline and ad.flag("draining")),
         awake_until=awake_until(ads),

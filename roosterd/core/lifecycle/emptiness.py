@@ -9,13 +9,14 @@ that are held by hand are inspected once they look empty, for `drain --wait` and
 inspection finds is kept as the machine's `finding`, and is looked at again until it is gone.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from roosterd.core.actions import InspectionRequest
 from roosterd.core.enums import AT_WORK, Doubt, EventKind, Gate, State
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, MachineFinding
+from roosterd.core.model import Machine, MachineFinding, Startd
 
 OWNER = "its owner has it, by the node's IS_OWNER"
 
@@ -32,9 +33,9 @@ class Objection(NamedTuple):
 def why_not_empty(pool: PoolState, machine: Machine, inspection: Inspection) -> Objection | None:
     """Returns None only if the machine has no job, and will take none."""
     answers = inspection.answers
-    hosts = sorted({answer.startd.host for answer in answers if answer.machine == machine.name})
-    if len(hosts) > 1:
-        return Objection(Doubt.CONFLICT, " and ".join(hosts))
+    own = [answer.startd for answer in answers if answer.machine == machine.name]
+    if _are_on_two_hosts(own):
+        return Objection(Doubt.CONFLICT, hosts_of(own))
     for answer in answers:
         if answer.claims:
             return Objection(Doubt.NOT_IDLE, f"{answer.claims} on {answer.startd.name}")
@@ -179,7 +180,7 @@ def _needs_inspection(pool: PoolState, machine: Machine) -> bool:
         return True
     if machine.maintenance_in(AT_WORK):
         return False  # The command may have stopped the startd.
-    if _has_two_hosts(pool, machine):
+    if _are_on_two_hosts(pool.startds(machine)):
         return True
     if machine.jobs_running:
         return False
@@ -187,8 +188,12 @@ def _needs_inspection(pool: PoolState, machine: Machine) -> bool:
     return bool(machine.finding) or (looks_empty and not is_proven_empty(pool, machine))
 
 
-def _has_two_hosts(pool: PoolState, machine: Machine) -> bool:
-    return len({startd.host for startd in pool.startds(machine)}) > 1
+def _are_on_two_hosts(startds: Iterable[Startd]) -> bool:
+    return len({startd.host for startd in startds}) > 1
+
+
+def hosts_of(startds: Iterable[Startd]) -> str:
+    return " and ".join(sorted({startd.host for startd in startds}))
 
 
 def _pause(pool: PoolState, machine: Machine) -> float:

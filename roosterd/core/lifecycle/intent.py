@@ -184,7 +184,7 @@ def _may_be_half_updated(facts: PoolFacts, machine: Machine) -> bool | Terms:
 def _has_a_namesake(facts: PoolFacts, machine: Machine) -> bool | Terms:
     if not emptiness.in_conflict(facts.pool, machine):
         return False
-    return Terms(detail=" and ".join(sorted({startd.host for startd in machine.startds})))
+    return Terms(detail=emptiness.hosts_of(machine.startds))
 
 
 @_rule(_UP, Want.OFF, Why.OVER_CAP)

@@ -125,8 +125,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     machine = pool.machines.get(name) or _discover(pool, name, status)
     startds = _known_startds(pool, machine, status)
     if status.conflict:
-        hosts = sorted({startd.host for startd in status.startds})
-        emptiness.note_conflict(pool, machine, " and ".join(hosts))
+        emptiness.note_conflict(pool, machine, emptiness.hosts_of(status.startds))
     if _basis_of_proof(status) != _basis_of_proof(pool.statuses.get(name, MachineStatus())):
         emptiness.forget(pool, machine)
     pool.set_status(name, status)
