@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from roosterd.control import reports
 from roosterd.core.enums import EventKind, GateStage, Limit, State, Want, Why
-from roosterd.core.lifecycle import like_machines, windows
+from roosterd.core.lifecycle import like_machines, outages, windows
 from roosterd.core.lifecycle.intent import intent_of
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.pool_facts import PoolFacts
@@ -107,7 +107,15 @@ def _notable(pool: PoolState) -> Iterator[Machine]:
         is_in_its_ad = seen and seen.version and machine.state in (State.UP, State.ASLEEP)
         has_more = machine.holds or machine.power_down or machine.maintenance or machine.diagnosis
         is_ordered = machine.gate_stage is not GateStage.UNTOUCHED or machine.wrong_device
-        if not is_in_its_ad or has_more or machine.finding or machine.retired_by or is_ordered:
+        had_outage = machine.restore_at or outages.may_lack_power(pool, machine)
+        if (
+            not is_in_its_ad
+            or has_more
+            or had_outage
+            or machine.finding
+            or machine.retired_by
+            or is_ordered
+        ):
             yield machine
 
 

@@ -64,7 +64,7 @@ class InvariantChecker:
         self.forget()
 
     def forget(self):
-        self.windows = []
+        self.windows, self.ended = [], set()
         self.owed_on = set()  # These were up when an outage held them.
         self.told_to_sleep = set()
         self.told_to_go_off = set()  # `drain --then off` was given for these, in their last boot.
@@ -114,8 +114,15 @@ class InvariantChecker:
         now = self.pool.clock.now()
         return [w for w in self.windows if name in w.machines and getattr(w, since) <= now < w.end]
 
+    def binding(self, name, since):
+        """A window that has ended may return with a step of the clock, but need not."""
+        return [window for window in self.windows_over(name, since) if window not in self.ended]
+
+    def note_ended_windows(self):
+        self.ended.update(w for w in self.windows if w.end <= self.pool.clock.now())
+
     def outages_over(self, name):
-        return [w for w in self.windows_over(name, "holds_from") if w.kind is WindowKind.OUTAGE]
+        return [w for w in self.binding(name, "holds_from") if w.kind is WindowKind.OUTAGE]
 
     def forget_machine(self, name):
         """A machine that comes back after it was retired brings its hold file along."""
@@ -183,6 +190,7 @@ class InvariantChecker:
                 self.forget_machine(name)
             case EventKind.MAINTENANCE if event.reason == "draining":
                 self.in_maintenance.add(name)
+                self.cancelled.discard(self.wakes.get(name))
             case EventKind.RELEASED if event.detail.get("note") == MAINTAINED:
                 self.in_maintenance.discard(name)
             case EventKind.HELD if event.detail["note"] == "power cut" and name in self.up:
@@ -229,7 +237,7 @@ class InvariantChecker:
                 self.owed_on.discard(name)
 
     def check_caps(self, name):
-        for cap in self.windows_over(name, "start"):
+        for cap in self.binding(name, "start"):
             if cap.max_watts:
                 self.met["3: wakes under a cap"] += 1
                 least = sum(self.rules(n).watts for n in self.up | self.waking if n in cap.machines)
@@ -237,7 +245,7 @@ class InvariantChecker:
 
     def asking(self, request):
         """The timers and the rate are judged when the core asks for a request."""
-        if request.op is PowerOp.ON:
+        if request.op is PowerOp.ON and request.machine not in self.up:
             self.check_may_be_woken(request.machine)
             if request.wake_id not in self.first_requests:
                 self.first_requests[request.wake_id] = self.now, self.rules(request.machine).group
@@ -322,7 +330,7 @@ class InvariantChecker:
         self.met["2: orders beside a held or quarantined machine"] += bool(barred)
         if name in self.manual or name in self.in_maintenance:
             return
-        is_held = self.windows_over(name, "holds_from")
+        is_held = self.binding(name, "holds_from")
         is_kept_on = any(w.keep_on and name in w.machines for w in self.windows)
         assert not is_held or is_kept_on or name in self.owed_on, (
             f"invariant 2: {name} was woken in a window with no jobs"

@@ -479,14 +479,16 @@ class History:
 
     @step(1, seconds=(3600, -3600, 45, -45))
     def the_clock_steps(self, seconds):
+        self.checker.note_ended_windows()
         self.pool.clock.start += seconds
 
     @step(1)
     def the_clock_is_days_ahead_for_a_while(self):
         now = self.pool.clock.now()
-        outages = [w for w in self.checker.windows if w.kind is WindowKind.OUTAGE]
+        windows = [w for w in self.checker.windows if w not in self.checker.ended]
+        outages = [w for w in windows if w.kind is WindowKind.OUTAGE]
         for seconds in (3 * DAY, -3 * DAY):
-            self.pool.clock.start += seconds
+            self.the_clock_steps(seconds)
             self.then(15)
         kept = {window.end for window in self.sim.pool_state.global_state.windows}
         for outage in outages:

@@ -34,7 +34,7 @@ def update_restores(pool: PoolState) -> None:
         elif machine.restore_at > pool.now:  # The outage was cancelled.
             pool.update(machine, restore_at=pool.now)
         elif machine.restore_at and _is_back(pool, machine):
-            pool.update(machine, restore_at=0.0)
+            pool.update(machine, restore_at=0.0, power_due=0.0)
         elif machine.restore_at and (why := _why_given_up(pool, machine)):
             pool.record(EventKind.NOT_RESTORED, pool.update(machine, restore_at=0.0), message=why)
 

@@ -59,7 +59,8 @@ def follow_the_clock(pool: PoolState) -> None:
 
 
 def _followed(pool: PoolState, window: Window) -> Window:
-    is_over, kept_until = 0 < window.end <= pool.now, window.kept_until or window.end
+    is_over = 0 < window.end <= pool.now
+    kept_until = window.kept_until if is_over else max(window.kept_until, window.end)
     if is_over and not window.has_ended and window.kind is WindowKind.OUTAGE:
         if not any(machine.is_held_for(WindowKind.OUTAGE) for machine in pool.pending()):
             kept_until = max(kept_until, pool.now + _KEPT_IF_NEVER_BEGUN)
