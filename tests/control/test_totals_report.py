@@ -20,7 +20,7 @@ from roosterd.store import daily
 from roosterd.store.database import Store
 from tests.core.lifecycle.simulated import nodes, only
 from tests.simulation.simulated_site import SimulatedSite
-from tests.store.test_upgrades import all_events, restore
+from tests.store.released_databases import restore
 
 SETTINGS = """
 [report]\nprice_per_kwh = 0.3\ncurrency = "EUR"\nco2_kg_per_kwh = 0.5
@@ -118,11 +118,11 @@ def test_months_are_local_and_old_ones_keep_their_machines_whole():
 
 
 def test_the_events_of_the_first_release_become_totals_once(tmp_path):
-    restore(tmp_path, "pool")
+    restore(tmp_path, "1.0.0/pool")
     config, reports = configured("[wake]\nwatts = 100"), []
     for _ in range(2):
         with closing(Store(tmp_path)) as store:
-            events = list(all_events(store).values())
+            events = [event for _, event in store.events(None, 0, 0, 1000)]
             engine = Engine(store, config.policy, SystemClock())
             reports.append(totals_report.report(engine, config, 0, events[-1].at + 1))
     kinds = [(event.kind, event.reason) for event in events]

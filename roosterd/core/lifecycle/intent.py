@@ -2,7 +2,7 @@
 
 The rules below are asked in the order in which they stand, and the first that applies decides.
 Nothing else does: `follow_intent` acts on the answer, and `status` and `why` show it. A rule
-changes nothing. The manual prints the same list as a table, in docs/maintenance.md.
+changes nothing. The manual prints the same list as a table, in docs/intent.md.
 
 The order is: what is beyond recall; the administrator's orders; what jobs need; people at the
 machine; and only then saving power.
