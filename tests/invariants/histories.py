@@ -220,6 +220,7 @@ class History:
         self.pool.power_on(self.pool[name])
 
     def crash(self, node):
+        self.checker.note_restored()
         if node.name in self.checker.namesake_since:
             self.the_namesake_goes()
         if node.power:
