@@ -219,6 +219,19 @@ def test_whoever_does_not_answer_has_proven_nothing(pool):
     assert node.bmc.actions == ["shutdown"]
 
 
+def test_no_power_is_cut_under_a_startd_that_the_collector_does_not_hear(pool):
+    (node,) = pool.add_sleepers("n1", bmc=True, boot=0)
+    node.reconfigure("COLLECTOR_HOST = 127.0.0.1:1")
+    group = bmc_group(node, ["ipmi"], "power_cycle = true\noff_on_quarantine = true")
+    daemon = pool.roosterd(settings('timeout = "40s"\nmax_failures = 1', group))
+    pool.submit()
+
+    await_state(daemon, node, "quarantined")
+    await_plans(daemon, 5)
+    assert node.pid("startd")
+    assert node.bmc.actions == ["on"]
+
+
 def test_every_ordered_eviction_leaves_time_to_checkpoint_whatever_the_retirement(pool):
     retires = "MAXJOBRETIREMENTTIME = 36000\n"
     held = pool.add_node("held", config=retires + DROP_IN)

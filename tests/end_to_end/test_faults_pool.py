@@ -32,13 +32,13 @@ def has_heard_from_both(pool, collector):
 
 
 def test_a_restarted_collector_with_too_few_ads_wakes_nothing_and_loses_nobody(pool):
-    up = pool.add_node("up")
+    up = pool.add_node("up", config="UPDATE_INTERVAL = 3")  # The test decides when it reports.
     (sleeper,) = pool.add_sleepers("sleeper")
     daemon = pool.roosterd(settings(more=SHORT_TIMEOUT))
     await_state(daemon, up, "up")
     startd = up.pid("startd")
 
-    send([startd], signal.SIGSTOP)  # This stands in for a long UPDATE_INTERVAL.
+    send([startd], signal.SIGSTOP)
     pool.collectors[0].restart()
     pool.wait_until(lambda: daemon.status()["pool_in_doubt"], what="roosterd doubts the collector")
     pool.submit()
