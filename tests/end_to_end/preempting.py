@@ -2,6 +2,8 @@
 
 import json
 
+# The negotiator learns how much retirement time a job has left only from an update.
+REPORTS_OFTEN = "UPDATE_INTERVAL = 3\n"
 BY_PRIORITY = "PREEMPTION_REQUIREMENTS = RemoteUserPrio > SubmitterUserPrio * 1.2\n"
 EARLY = "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION = true\n"
 PSLOT = "ALLOW_PSLOT_PREEMPTION = true\n"

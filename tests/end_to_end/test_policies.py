@@ -7,6 +7,7 @@ from tests.end_to_end.preempting import (
     BY_PRIORITY,
     EARLY,
     PSLOT,
+    REPORTS_OFTEN,
     as_reader,
     explain,
     on,
@@ -44,9 +45,10 @@ def problems(pool):
 def test_user_priority_preempts_only_after_each_class_of_machine_has_kept_its_promise(make_pool):
     pool = make_pool(USER_PRIORITY)
     # A site's value may come before the shipped file or after it.
-    short = pool.add_node("short", static=True, config=f"MinRunTimeHours = 0.005\n{USER_PRIORITY}")
-    wide = pool.add_node("wide", cpus=2, config=f"{USER_PRIORITY}\nMinRunTimeHours = 0.0075")
-    usual = pool.add_node("usual", config=USER_PRIORITY)
+    shipped = REPORTS_OFTEN + USER_PRIORITY
+    short = pool.add_node("short", static=True, config=f"MinRunTimeHours = 0.005\n{shipped}")
+    wide = pool.add_node("wide", cpus=2, config=f"{shipped}\nMinRunTimeHours = 0.0075")
+    usual = pool.add_node("usual", config=shipped)
     set_factors(pool, alice=1e5, bob=1)
     nodes = (short, wide, usual)
     running = [pool.submit(node.cpus, extra=on(node)) for node in nodes]

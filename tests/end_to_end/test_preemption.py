@@ -9,6 +9,7 @@ from tests.end_to_end.preempting import (
     BY_PRIORITY,
     EARLY,
     PSLOT,
+    REPORTS_OFTEN,
     explain,
     on,
     reconfigure_negotiator,
@@ -74,7 +75,7 @@ MATRIX = {
         BY_PRIORITY + PSLOT + EARLY,
         Case("by_priority", "MAXJOBRETIREMENTTIME = 300", static=True),
         Case("by_rank", PREFERS_GUEST + "MAXJOBRETIREMENTTIME = 300", static=True, guest="carol"),
-        Case("retirement", "MAXJOBRETIREMENTTIME = 300"),
+        Case("retirement", REPORTS_OFTEN + "MAXJOBRETIREMENTTIME = 300"),
         Case("preemption_requirements", guest="carol"),
     ),
     "empty policy": (

@@ -95,7 +95,8 @@ def test_the_startds_own_rounding_is_learned_and_saves_a_boot(pool):
 
 def test_a_desktop_that_wants_to_be_left_alone_first_is_on_its_way(pool):
     waits = "START = KeyboardIdle > 25\nPOLLING_INTERVAL = 1\nDISCONNECTED_KEYBOARD_IDLE_BOOST = 0"
-    pool.add_sleepers("n1 n2", config=waits, static=True)
+    # The negotiator learns how long the keyboard has been idle only from an update.
+    pool.add_sleepers("n1 n2", config=f"{waits}\nUPDATE_INTERVAL = 3", static=True)
     daemon = pool.roosterd(settings().replace("[wake]", 'unused_after = "10s"\n[wake]'))
     pool.submit()
 

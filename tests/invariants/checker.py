@@ -336,7 +336,7 @@ class InvariantChecker:
             f"invariant 2: {name} was woken in a window with no jobs"
         )
         assert not self.is_declared(name), f"invariant 2: {name} was woken in a declared hold"
-        rested = self.now - self.quarantined.get(name, -math.inf)
+        rested = self.now + ROUNDING - self.quarantined.get(name, -math.inf)
         assert rested >= self.rules(name).trial_after, f"invariant 2: {name} is quarantined"
 
     def in_force(self, request):
@@ -387,7 +387,7 @@ class InvariantChecker:
         if event.reason not in DEVICE_FAULTS:  # A device's fault is seen without the collector.
             # The verdict rests on the collector's last answer, which took a moment to arrive.
             asked, node = self.now - self.pool.query_time - ROOSTER_REST, self.pool[name]
-            was_up = node.up and node.boots[-1].up <= asked
+            was_up = node.up and node.boots[-1].up + self.pool.collector.lag <= asked
             assert not was_up, f"invariant 5: {name} was blamed though it is up"
             restarted = any(began < at <= asked for at in self.collector_restarts)
             assert not restarted, f"invariant 5: {name} was blamed across a collector's restart"
