@@ -26,7 +26,7 @@ from roosterd.core.enums import (
 )
 from roosterd.core.lifecycle import macs
 from roosterd.core.policy import MachineRules
-from roosterd.engine.read_only_session import ReadOnlySession
+from roosterd.engine.read_only_session import DaemonStore, ReadOnlySession
 from roosterd.errors import PoolError, RequestError
 from roosterd.explain import event_text, intent_text, messages, window_text
 from roosterd.explain.answer import Answer
@@ -108,13 +108,14 @@ async def why_host(
     (machine,) = status["machines"]
     if daemon and name in recorded:
         events = daemon.events(names)
+    else:
+        events = reports.events(session.engine, names)["events"]
+    if daemon and isinstance(session.engine.store, DaemonStore):
         # This session has planned for no job, and has inspected no machine.
         for own in daemon.status_of(names):
             if own["state"] == machine["state"]:
                 machine["intent"], machine["empty"] = own["intent"], own["empty"]
                 machine["expected_demand"] = own["expected_demand"]
-    else:
-        events = reports.events(session.engine, names)["events"]
     rules = pool.policy.rules_for(name)
     packet = None if is_remote else _magic_packet(session, name)
     facts = HostFacts(machine, status, events, rules, available.get(name), running, packet)

@@ -5,12 +5,14 @@ import signal
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
-from roosterd.core.actions import MarkRequest
+from roosterd.core.actions import InspectionRequest, MarkRequest
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.store.database import Store
 
 
 def name_of(action):
+    if isinstance(action, InspectionRequest):
+        return "inspect"
     return "mark" if isinstance(action, MarkRequest) else action.op
 
 

@@ -59,11 +59,13 @@ def test_holds_limits_and_wakes_are_told_truly_and_with_a_users_remedy(pool, use
     assert "roosterd release" not in told.stdout and "not running" not in told.stdout + told.stderr
     assert "new DIMMs" in user.cli("why", "held").stdout
 
-    here, there = daemon.json("status"), user.json("status")
-    same = ("name", "group", "holds", "jobs_running")
-    assert [[m[key] for key in same] for m in there["machines"]] == [
-        [m[key] for key in same] for m in here["machines"]
-    ]
+    def rows(status):
+        same = ("name", "group", "holds", "jobs_running")
+        return [[m[key] for key in same] for m in status["machines"]]
+
+    # A job may start between the two answers.
+    pool.wait_until(lambda: rows(user.json("status")) == rows(daemon.json("status")), 60)
+    there = user.json("status")
     assert (there["running"], there["machines"][0]["boots"]) == (True, None)
     assert user.cli("status", "@lab", "--names").stdout == "other.pool.test,slow.pool.test\n"
     assert "give this command there" in user.cli("report", check=False).stderr

@@ -141,7 +141,8 @@ def test_a_node_is_kept_awake_against_its_own_policy_and_a_killed_run_is_resumed
     assert stages(daemon) == {"n1": "running"}
     daemon.cli("maintain", *words)
     assert (notes / "ran").read_text().split() == ["began", "began", "ended"]
-    assert (len(node.sleeps), len(node.packets) > 0) == (1, True)
+    ended = (notes / "ran").stat().st_mtime
+    assert (sum(at < ended for at in node.sleeps), len(node.packets) > 0) == (1, True)
     await_state(daemon, node, "asleep")
 
 

@@ -85,6 +85,9 @@ def collect(pool):
         machines = daemon.json("status")["machines"]
         return {"waking", "queued"} <= {m["state"] for m in machines if m["group"] == "deaf"}
 
+    def gates():
+        return [m["gate"] for m in daemon.json("status", "up")["machines"]]
+
     names = report("plan", "plan")
     daemon.start()
     daemon.cli("wake", "dead", "--no-wait")
@@ -101,6 +104,7 @@ def collect(pool):
     names |= report("status", "status")
     daemon.cli("release", "up")
     pool.wait_until(lambda: not pool.ads("RoosterdGateOpen =?= false"), what="the gate opens")
+    pool.wait_until(lambda: "closed" not in gates(), what="roosterd has seen it open")
 
     questions = [(f"why JOB, {label}", "why", job) for label, job in jobs.items()]
     questions += [("why HOST", "why", "n1"), ("doctor", "doctor")]

@@ -1,6 +1,6 @@
 """Remembers which machines were up before an outage, until each is back or is given up."""
 
-from roosterd.core.enums import EventKind, State, WindowKind
+from roosterd.core.enums import EventKind, Gate, State, WindowKind
 from roosterd.core.lifecycle import windows
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
@@ -44,6 +44,8 @@ def _is_back(pool: PoolState, machine: Machine) -> bool:
     seen = pool.statuses.get(machine.name)
     is_up = machine.state is State.UP and not machine.is_going_down
     if not (is_up and seen and seen.live):
+        return False
+    if machine.gate is Gate.CLOSED and not machine.holds:  # Its startd has not opened it yet.
         return False
     return machine.restore_at - 1 <= seen.heard <= pool.now + _CLOCKS_DIFFER
 
