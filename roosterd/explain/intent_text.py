@@ -37,7 +37,7 @@ WHY = {
         "roosterd could not wake it again", "Check its MAC, and ROOSTER_UNHIBERNATE."
     ),
     Why.POOL_UNKNOWN: RuleText(
-        "roosterd cannot see every idle job just now", "See what `roosterd status` warns of."
+        "roosterd cannot see the whole pool just now", "See what `roosterd status` warns of."
     ),
     Why.WARM_SPARE: RuleText("it is a warm spare"),
     Why.SLEEP_COMMAND: RuleText("`roosterd sleep` asked for it"),

@@ -3,7 +3,8 @@
 import pytest
 
 from roosterd.control.requests import ControlCommand
-from roosterd.core.enums import EventKind, State
+from roosterd.core.enums import EventKind, State, WindowKind
+from roosterd.core.lifecycle import window_orders
 from roosterd.core.setting_declaration import DAY, HOUR
 from roosterd.simulation.clock import EPOCH
 from tests.core.lifecycle.simulated import only, step_clock
@@ -66,6 +67,21 @@ def test_machines_are_brought_back_however_late_the_manager_returns(away_from):
     site.restart()
     site.run(HOUR)
     assert site.powered() == ["a", "b"]
+
+
+def test_an_ad_from_the_second_of_the_cancelling_does_not_show_that_a_machine_has_power():
+    pool = switched_on("a")
+    pool.submit(1, 10**6)
+    site = with_outage(pool, group("g", "*"), evict=False)
+    site.run_to(START - 1)
+    pool.collector.hear(pool["a"])
+    mains_go(pool)
+    site.command(window_orders.cancel, "", WindowKind.OUTAGE, None, "", "admin")
+    site.run(60)
+    mains_return(pool)
+    pool.remove_idle_jobs()
+    site.run(HOUR)
+    assert site.powered() == ["a"]
 
 
 def test_late_mains_are_held_against_no_machine():
