@@ -60,7 +60,7 @@ class InvariantChecker:
         self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
         self.id_known_since = {}  # Each BMC has given its id at its own address since then.
         self.owner_since = {}
-        self.namesake_since = {}
+        self.namesake_since, self.had_namesake = {}, set()
         self.forget()
 
     def forget(self):
@@ -193,6 +193,8 @@ class InvariantChecker:
                 self.cancelled.discard(self.wakes.get(name))
             case EventKind.RELEASED if event.detail.get("note") == MAINTAINED:
                 self.in_maintenance.discard(name)
+            case EventKind.HELD if event.reason == "found_on_node" and name in self.had_namesake:
+                self.may_be_held.add(name)  # The order to open the gate went to the namesake.
             case EventKind.HELD if event.detail["note"] == "power cut" and name in self.up:
                 self.owed_on.add(name)
             case EventKind.NOT_RESTORED:
@@ -207,6 +209,8 @@ class InvariantChecker:
             case EventKind.QUARANTINED:
                 self.quarantined[name] = self.now
             case EventKind.FAILED:
+                if event.reason in DEVICE_FAULTS:  # roosterd cannot know that an order arrived.
+                    self.boots.pop(name, None)
                 if event.detail["failures"] > self.failures.get(name, 0):
                     self.check_blame(event)
                 self.failures[name] = event.detail["failures"]
@@ -332,7 +336,8 @@ class InvariantChecker:
             return
         is_held = self.binding(name, "holds_from")
         is_kept_on = any(w.keep_on and name in w.machines for w in self.windows)
-        assert not is_held or is_kept_on or name in self.owed_on, (
+        is_restored = name in self.owed_on or self.pool[name].up  # Its ad may be on its way.
+        assert not is_held or is_kept_on or is_restored, (
             f"invariant 2: {name} was woken in a window with no jobs"
         )
         assert not self.is_declared(name), f"invariant 2: {name} was woken in a declared hold"

@@ -242,6 +242,7 @@ class History:
             self.clone = self.pool.add_namesake(node)
             self.pool.collector.catch_up()
             self.checker.namesake_since[name] = self.checker.now
+            self.checker.had_namesake.add(name)
             self.checker.met["8: namesakes"] += 1
 
     @step(2)

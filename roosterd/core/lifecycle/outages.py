@@ -1,6 +1,7 @@
 """Remembers which machines were up before an outage, until each is back or is given up."""
 
 from roosterd.core.enums import EventKind, Gate, State, WindowKind
+from roosterd.core.hold_notes import note_of
 from roosterd.core.lifecycle import windows
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
@@ -45,8 +46,9 @@ def _is_back(pool: PoolState, machine: Machine) -> bool:
     is_up = machine.state is State.UP and not machine.is_going_down
     if not (is_up and seen and seen.live):
         return False
-    if machine.gate is Gate.CLOSED and not machine.holds:  # Its startd has not opened it yet.
-        return False
+    note = note_of(machine.holds) if machine.holds else None
+    if seen.gate is Gate.CLOSED and seen.hold_note != note:
+        return False  # Its startd has yet to show that it has heard of the outage's end.
     return machine.restore_at - 1 <= seen.heard <= pool.now + _CLOCKS_DIFFER
 
 
