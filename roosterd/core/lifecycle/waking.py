@@ -70,13 +70,14 @@ def start_queued(pool: PoolState, just_planned: bool) -> None:
     wakes = [(machine, machine.wake) for machine in queued if machine.wake]
     wakes.sort(key=lambda w: (-pool.rules(w[0]).priority, w[1].id))
     wakes.sort(key=lambda w: (_URGENCY[w[1].cause], place.get(w[0].name, len(place))))
+    awaits_plan = False  # A less urgent wake must not take the place of one that awaits a plan.
     for machine, wake in wakes:
-        planned = wake.cause in PLANNED
         if limit := stagger.blocking(machine, wake):
             pool.waits[machine.name] = limit
             if limit is Limit.NEGOTIATOR:
                 _show_to_negotiator(pool, machine)
-        elif planned and not just_planned:
+        elif awaits_plan or (wake.cause in PLANNED and not just_planned):
+            awaits_plan = True
             pool.waits[machine.name] = Limit.NEXT_PLAN
         else:
             stagger.count(_start(pool, machine, wake), wake)

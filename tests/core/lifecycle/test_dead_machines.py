@@ -139,6 +139,18 @@ def test_checks_find_a_dead_machine_a_few_at_a_time_and_let_the_others_sleep(by_
     assert not any(node.power for node in pool.nodes.values())
 
 
+def test_checks_do_not_take_every_start_that_the_rate_allows_from_a_job():
+    pool = nodes("n[1-30],wanted")
+    limits = {"max_unhibernate": 1, "interval": 35, "negotiation_interval": 60, "tick": 5}
+    sim = start(pool, check_after=100, max_checks=5, **limits)
+    sim.run(300)
+    [job] = pool.submit(requirements=only("wanted"))
+    sim.run_until(lambda: sim["wanted"].state is State.QUEUED)
+    before = len(starts(sim))
+    sim.run_until(lambda: job.started is not None)
+    assert sim.seen(EventKind.STARTED)[before].machine == "wanted"
+
+
 def test_a_check_by_command_spares_a_held_machine_and_leaves_one_up_that_a_job_needs():
     pool = nodes("n[1-3]")
     sim = start(pool, **POWER_DOWN | {"sleep_after": 0})
