@@ -72,6 +72,7 @@ class InvariantChecker:
         self.in_maintenance = set()
         self.waking = set()
         self.retired = set()
+        self.found_holds = {}  # Each machine has the reasons that were read back from the pool.
         self.held = {}  # Each machine has the deadline of each of its holds, by reason.
         self.manual, self.cancelled, self.known_asleep = set(), set(), {}
         self.owed_off = {}  # Each machine is to go off for the holds with these reasons.
@@ -162,9 +163,9 @@ class InvariantChecker:
         self.cancelled.discard(self.wakes.get(name))
         self.owed_off.pop(name, None)
 
-    def cancel_wake(self, name):
+    def cancel_wake(self, name, wake):
         self.manual.discard(name)
-        self.cancelled.add(self.wakes.get(name))
+        self.cancelled.add(wake)
 
     def release(self, name):
         for table in (self.held, self.quarantined, self.failures, self.owed_off):
@@ -193,8 +194,12 @@ class InvariantChecker:
                 self.cancelled.discard(self.wakes.get(name))
             case EventKind.RELEASED if event.detail.get("note") == MAINTAINED:
                 self.in_maintenance.discard(name)
-            case EventKind.HELD if event.reason == "found_on_node" and name in self.had_namesake:
-                self.may_be_held.add(name)  # The order to open the gate went to the namesake.
+                if self.found_holds.get(name) == {MAINTAINED}:
+                    self.release_hold(name, READ_BACK)
+            case EventKind.HELD if event.reason == "found_on_node":
+                self.found_holds.setdefault(name, set()).add(event.detail["note"])
+                if name in self.had_namesake:  # The order to open the gate went to the namesake.
+                    self.may_be_held.add(name)
             case EventKind.HELD if event.detail["note"] == "power cut" and name in self.up:
                 self.owed_on.add(name)
             case EventKind.NOT_RESTORED:

@@ -129,7 +129,7 @@ class History:
         pool["n1"].gate_delay = pool["n2"].gate_delay = 30
         self.nodes = list(pool.nodes.values())  # No namesake is among these.
         self.rollout = self.clone = None
-        self.without_mains = set()
+        self.without_mains, self.has_lost_database = set(), False
         pool["n4"].hibernate_after, pool["n4"].loses_ad = 50, True
         pool.collector.started -= 1000
         self.checker = InvariantChecker(pool, policy(*limits))
@@ -288,8 +288,9 @@ class History:
 
     @step(2, name=NAMES)
     def cancel_a_wake(self, name):
+        wake = self.checker.wakes.get(name)  # `maintain` may queue a new one at once.
         if self.sim.command(commands.cancel_wake, name) in ("cancelled", "called_off"):
-            self.checker.cancel_wake(name)
+            self.checker.cancel_wake(name, wake)
 
     @step(4, name=NAMES[:3])
     def sleep(self, name):
@@ -304,7 +305,7 @@ class History:
     @step(1, name=NAMES)
     def retire(self, name):
         if self.sim.command(retirement.retire, name) == "retiring":
-            self.checker.cancel_wake(name)
+            self.checker.cancel_wake(name, self.checker.wakes.get(name))
             self.checker.retired.add(name)
 
     @step(3, names=SELECTIONS, lead=(0, 150), keep_on=(True, False), no_jobs=("", "hold", "evict"))
@@ -444,6 +445,7 @@ class History:
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.sim.restart(lose_database=True)
         self.checker.lose_database()
+        self.has_lost_database = True
         self.then(self.pool.query_time)  # The first query reads the marks back.
 
     @step(2, after=range(4), count=(1, 2, 20))
@@ -564,8 +566,8 @@ class History:
             return not checker.owed_on
 
         assert self.comes_true(are_back), f"invariant 9: {checker.owed_on} stay off"
-        if checker.retired:
-            self.then(60)
+        if checker.retired or self.has_lost_database:
+            self.then(60)  # A machine that roosterd has forgotten may yet go off.
         for node in self.nodes:
             is_booting = node.power and node.boots[-1].up is None
             if not (node.up or is_booting or checker.is_known_sleeper(node)):

@@ -38,7 +38,7 @@ def update_gates(pool: PoolState) -> None:
 
 def _keep_closed(pool: PoolState, machine: Machine, seen: MachineStatus) -> None:
     note = note_of(machine.holds)
-    pool.not_opened_at.pop(machine.name, None)
+    pool.opening_since.pop(machine.name, None)
     if seen.gate is Gate.NONE:
         _report(pool, machine, GateStage.NOT_INSTALLED)
     elif seen.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
@@ -108,17 +108,19 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str
         if machine.gate_stage is GateStage.REFUSED:
             pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
     elif op is StartdOp.OPEN_GATE and not machine.holds:
+        since = pool.opening_since.setdefault(machine.name, pool.now)
         if seen and seen.live and seen.gate not in SHUT:
-            if (
-                not error
-                or seen.gate is Gate.NONE
-                or _has_reported_since_error(pool, machine, seen)
-            ):
+            if seen.gate is Gate.NONE or _is_shown_open_since(pool, machine, seen, since, error):
                 move_gate(pool, machine, GateStage.UNTOUCHED)
         elif error and machine.gate_stage is not GateStage.UNTOUCHED:
             _report(pool, machine, GateStage.NOT_OPENING, error)
 
 
-def _has_reported_since_error(pool: PoolState, machine: Machine, seen: MachineStatus) -> bool:
-    """A node may have saved a hold and crashed before its ad said so. The hold would come back."""
-    return seen.heard > pool.not_opened_at.setdefault(machine.name, pool.now)
+def _is_shown_open_since(
+    pool: PoolState, machine: Machine, seen: MachineStatus, since: float, error: str
+) -> bool:
+    """An ad from before the first order to open may also be from before the gate was closed.
+
+    A node that does not answer may have saved its hold and crashed, so it must have reported anew.
+    """
+    return (seen.heard if error else pool.polled_at.get(machine.name, 0.0)) > since

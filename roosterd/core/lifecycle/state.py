@@ -58,7 +58,7 @@ class PoolState(StoredState):
         self.let_down: dict[str, tuple[float, float]] = {}
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
         self.silent_since: dict[str, float] = {}  # The key is a schedd.
-        self.not_opened_at: dict[str, float] = {}  # An order to open each gate first failed then.
+        self.opening_since: dict[str, float] = {}  # Each gate was first told to open then.
         self.closing_since: dict[str, float] = {}  # Each node took the order for its gate then.
         # Each machine's last inspection came in at this time, and nothing has outdated it.
         self.inspections: dict[str, tuple[float, Inspection]] = {}
@@ -143,7 +143,7 @@ class PoolState(StoredState):
     def remove(self, name: str) -> None:
         super().remove(name)
         self.set_status(name, None)
-        times = self.polled_at, self.closing_since, self.not_opened_at, self.gone_at, self.cut_until
+        times = self.polled_at, self.closing_since, self.opening_since, self.gone_at, self.cut_until
         self.inspections.pop(name, None)
         self.command_ran_at.pop(name, None)
         self.inspection_wanted.discard(name)
