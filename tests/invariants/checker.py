@@ -60,6 +60,7 @@ class InvariantChecker:
         self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
         self.id_known_since = {}  # Each BMC has given its id at its own address since then.
         self.owner_since = {}
+        self.stepped_at, self.evicting_at_step = -math.inf, set()
         self.namesake_since, self.had_namesake = {}, set()
         self.forget()
 
@@ -119,7 +120,9 @@ class InvariantChecker:
         """A window that has ended may return with a step of the clock, but need not."""
         return [window for window in self.windows_over(name, since) if window not in self.ended]
 
-    def note_ended_windows(self):
+    def note_clock_step(self):
+        self.evicting_at_step = {n for n in self.up if self.windows_over(n, "evicts_from")}
+        self.stepped_at = self.now
         self.ended.update(w for w in self.windows if w.end <= self.pool.clock.now())
 
     def outages_over(self, name):
@@ -284,6 +287,8 @@ class InvariantChecker:
         self.met["1: evictions at a deadline"] += 1
         deadline = min(self.held.get(name, {}).values(), default=math.inf)
         is_due = deadline <= self.now + ROUNDING or self.windows_over(name, "evicts_from")
+        is_step_unseen = self.now - self.stepped_at <= self.policies[-1].tick
+        is_due = is_due or (is_step_unseen and name in self.evicting_at_step)
         assert is_due, f"invariant 1: {name} evicts with no deadline past"
 
     def check_command(self, node):

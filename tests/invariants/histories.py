@@ -483,7 +483,7 @@ class History:
 
     @step(1, seconds=(3600, -3600, 45, -45))
     def the_clock_steps(self, seconds):
-        self.checker.note_ended_windows()
+        self.checker.note_clock_step()
         self.pool.clock.start += seconds
 
     @step(1)

@@ -40,7 +40,10 @@ def test_declared_names_are_kept(section):
 
 @pytest.mark.parametrize("release", RELEASED)
 def test_each_set_of_codes_is_still_within_one_enum(release):
-    today = surface.enums().values()
+    enums = surface.enums()
+    # The reason of an event may also be the name of a rule of the intent.
+    reasons = [*enums["roosterd.core.enums.EventReason"], *enums["roosterd.core.enums.Why"]]
+    today = [*enums.values(), reasons]
     gone = {
         name: min((set(codes).difference(values) for values in today), key=len)
         for name, codes in RELEASED[release]["enums"].items()
