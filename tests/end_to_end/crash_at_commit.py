@@ -11,8 +11,6 @@ from roosterd.store.database import Store
 
 
 def name_of(action):
-    if isinstance(action, InspectionRequest):
-        return "inspect"
     return "mark" if isinstance(action, MarkRequest) else action.op
 
 
@@ -28,9 +26,11 @@ def install(reached_file):
 
     def around_commit(commit):
         def wrapped(store, pool_state, meta):
-            reach("decided", map(name_of, pool_state.transaction.actions))
+            actions = pool_state.transaction.actions
+            orders = [name_of(a) for a in actions if not isinstance(a, InspectionRequest)]
+            reach("decided", orders)
             commit(store, pool_state, meta)
-            reach("committed", map(name_of, pool_state.transaction.actions))
+            reach("committed", orders)
 
         return wrapped
 

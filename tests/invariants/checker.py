@@ -57,7 +57,7 @@ class InvariantChecker:
         self.collector_restarts = []
         self.last_checks = {}  # Each time is when the last check before a cut began.
         self.breaches = []
-        self.may_be_held = set()  # These had a hold file or a mark when a database was lost.
+        self.may_be_held = set()  # roosterd may have found a hold on these that it did not know.
         self.id_known_since = {}  # Each BMC has given its id at its own address since then.
         self.owner_since = {}
         self.stepped_at, self.evicting_at_step = -math.inf, set()

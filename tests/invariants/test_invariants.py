@@ -16,7 +16,6 @@ from tests.invariants.histories import DELAYS, LIMITS, History, breach, play, ra
 SITUATIONS = {
     "1: commands of maintain",
     "1: cut",
-    "1: ordered stops under an owner",
     "1: shutdown",
     "1: evictions at a deadline",
     "2: drains over a manual wake",
@@ -128,8 +127,8 @@ def owners_do_not_count(patch):
 
 
 def commands_of_maintain_do_not_count(patch):
-    of_maintain = (Why.MAINTENANCE_COMMAND, Why.MAINTENANCE)
-    patch.setattr(intent, "RULES", [rule for rule in intent.RULES if rule.why not in of_maintain])
+    orders = (Why.SLEEP_COMMAND, Why.DRAINED)
+    patch.setattr(intent, "RULES", sorted(intent.RULES, key=lambda rule: rule.why not in orders))
     patch.setattr(emptiness, "runs_command", lambda *_: False)
 
 
@@ -156,6 +155,16 @@ def test_the_checker_catches_a_fault_that_is_put_back(monkeypatch, put_back, sai
 
     assert caught
     assert breach(*caught) == ""
+
+
+def test_an_order_may_stop_a_machine_under_its_owner():
+    steps = [
+        ("wake", {"name": "n1"}, 30),
+        ("an_owner_comes_or_goes", {"name": "n1", "comes": True}, 3),
+        ("sleep", {"name": "n1"}, 90),
+    ]
+    met = play((DELAYS[0], LIMITS[-1], [{}] * 4, 0), steps)
+    assert met["1: ordered stops under an owner"] == 1
 
 
 @pytest.mark.parametrize(("boot", "cuts"), [(75, 0), (81, 0), (95, 1), (120, 1)])

@@ -63,6 +63,7 @@ def held(site):
     return [machine["name"] for machine in site.client.status(["@state:held"])["machines"]]
 
 
+@pytest.mark.slow
 def test_idle_machines_go_first_then_sleepers_and_no_job_is_evicted():
     site = site_with("a,b", "c,d", hibernate_after=50)
     site.pool.submit(1, 1500, requirements=only("a"))

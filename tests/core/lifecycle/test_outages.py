@@ -84,6 +84,7 @@ def test_an_ad_from_the_second_of_the_cancelling_does_not_show_that_a_machine_ha
     assert site.powered() == ["a"]
 
 
+@pytest.mark.slow
 def test_late_mains_are_held_against_no_machine():
     pool = switched_on("clean,unclean")
     pool["unclean"].gate = False
