@@ -111,7 +111,7 @@ async def why_host(
     else:
         events = reports.events(session.engine, names)["events"]
     if daemon and isinstance(session.engine.store, DaemonStore):
-        # This session has planned for no job, and has inspected no machine.
+        # `why` itself has planned for no job, and has inspected no machine.
         for own in daemon.status_of(names):
             if own["state"] == machine["state"]:
                 machine["intent"], machine["empty"] = own["intent"], own["empty"]
