@@ -67,6 +67,7 @@ class InvariantChecker:
     def forget(self):
         self.windows, self.ended = [], set()
         self.owed_on = set()  # These were up when an outage held them.
+        self.came_back, self.restoring_again = set(), set()
         self.told_to_sleep = set()
         self.told_to_go_off = set()  # `drain --then off` was given for these, in their last boot.
         self.in_command = set()
@@ -186,6 +187,9 @@ class InvariantChecker:
         match event.kind:
             case EventKind.QUEUED:
                 self.wakes[name] = event.wake_id
+                self.restoring_again.discard(name)
+                if event.reason == "restore" and name in self.came_back:
+                    self.restoring_again.add(name)  # It went off before roosterd was sure of it.
             case EventKind.STARTED:
                 self.begun[event.wake_id] = Begun(self.now, len(self.policies))
                 self.waking.add(name)
@@ -246,6 +250,7 @@ class InvariantChecker:
         for name in sorted(self.owed_on):
             if self.pool[name].up and not self.outages_over(name):
                 self.met["9: machines that are up after an outage"] += 1
+                self.came_back.add(name)
                 self.owed_on.discard(name)
 
     def check_caps(self, name):
@@ -347,6 +352,7 @@ class InvariantChecker:
         is_held = self.binding(name, "holds_from")
         is_kept_on = any(w.keep_on and name in w.machines for w in self.windows)
         is_restored = name in self.owed_on or self.pool[name].up  # Its ad may be on its way.
+        is_restored = is_restored or name in self.restoring_again
         assert not is_held or is_kept_on or is_restored, (
             f"invariant 2: {name} was woken in a window with no jobs"
         )
