@@ -241,6 +241,7 @@ def test_evict_ignores_retirement_and_leaves_no_drain(pool):
     assert static.slots()[0]["DrainReason"] == "firmware"
 
     call(parted, "open_gate")
+    wait_for_gate([parted], Gate.OPEN)
     wait_for_starts(pool, 3)
 
 
