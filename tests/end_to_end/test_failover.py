@@ -72,10 +72,11 @@ def test_the_standby_takes_over_with_holds_and_quarantines_and_gives_back(make_p
 
     backup.cli("release", "held")
     await_gate(backup, held, "open")
+    terms = len(logged(primary, "took_over"))  # On a loaded host, a lease may have lapsed before.
     primary_host._start_master()
     primary.start(primary_host)
-    pool.wait_until(lambda: logged(primary, "took_over")[1:], 180, "the primary is active again")
-    (stood_down,), (_, took_over) = logged(backup, "stood_down"), logged(primary, "took_over")
-    assert stood_down["timestamp"] < took_over["timestamp"]
+    again = pool.wait_until(lambda: logged(primary, "took_over")[terms:], 180, "it is active again")
+    began, ended = (logged(backup, event)[-1]["timestamp"] for event in ("took_over", "stood_down"))
+    assert began < ended < again[0]["timestamp"]
     await_plans(primary, 2)
     assert primary.cli("status", "--held", "--names").stdout == ""
