@@ -1,95 +1,38 @@
-"""Checks the invariants from outside, and never reads the pool state to do so.
-
-The checker knows how the machines really stand, what the administrator ordered, when roosterd
-could not see the pool, and what roosterd announced in its events.
-"""
+"""Checks the invariants against what an outside observer knows."""
 
 import math
 from collections import Counter
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from roosterd.core.enums import (
     READ_ONLY,
-    Diagnosis,
     EventKind,
-    Gate,
-    Mark,
     PowerOp,
-    State,
-    WindowKind,
 )
+from tests.invariants.knowledge import DEVICE_FAULTS, READ_BACK, Knowledge
 
-DECLARED = "n4"  # This machine's holds come and go with the configuration.
 ROOSTER_REST = 0.1  # The rooster cycle acts on an answer within this time.
 ROUNDING = 1e-6  # Two sums of seconds may differ by this much, and still be the same time.
-DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED, Diagnosis.SHARED_BMC)
-MAINTAINED = "kernel"  # This is the reason of every `roosterd maintain`.
-READ_BACK = ""  # This stands for the reasons of the holds that outlasted a database.
-
 _IN_FLIGHT = 30.0  # An order reaches its BMC at most so long after the BMCs were compared.
 
 
-class KnownWindow(NamedTuple):
-    """A window was announced with these times of day."""
-
-    kind: WindowKind
-    machines: tuple
-    holds_from: float
-    evicts_from: float
-    off_from: float
-    start: float
-    end: float
-    keep_on: bool = False
-    max_watts: float = 0.0
-
-
-class Begun(NamedTuple):
-    at: float
-    policies: int  # So many policies had been in force by then.
-
-
-class InvariantChecker:
+class InvariantChecker(Knowledge):
     def __init__(self, pool, policy):
-        self.pool, self.policies = pool, [policy]
-        self.met = Counter()  # Each check counts how often it had something to judge.
-        self.outages = []  # Each spell is a list of its start and its end.
-        self.collector_restarts = []
-        self.last_checks = {}  # Each time is when the last check before a cut began.
+        super().__init__(pool, policy)
         self.breaches = []
-        self.may_be_held = set()  # roosterd may have found a hold on these that it did not know.
-        self.id_known_since = {}  # Each BMC has given its id at its own address since then.
-        self.owner_since = {}
-        self.stepped_at, self.evicting_at_step = -math.inf, set()
-        self.namesake_since, self.had_namesake = {}, set()
-        self.forget()
 
-    def forget(self):
-        self.windows, self.ended = [], set()
-        self.owed_on = set()  # These were up when an outage held them.
-        self.came_back, self.restoring_again = set(), set()
-        self.told_to_sleep = set()
-        self.told_to_go_off = set()  # `drain --then off` was given for these, in their last boot.
-        self.in_command = set()
-        self.in_maintenance = set()
-        self.waking = set()
-        self.retired = set()
-        self.found_holds = {}  # Each machine has the reasons that were read back from the pool.
-        self.held = {}  # Each machine has the deadline of each of its holds, by reason.
-        self.manual, self.cancelled, self.known_asleep = set(), set(), {}
-        self.owed_off = {}  # Each machine is to go off for the holds with these reasons.
-        self.up, self.barred = set(), set()
-        self.quarantined = {}  # Each time is that of the quarantine, or of the last trial.
-        self.failures, self.wakes, self.begun = {}, {}, {}
-        self.first_requests = {}  # Each wake has the time of its first request, and its group.
-        self.boots = {}  # Each boot that a request caused has its wake's deadline.
-
-    @property
-    def now(self):
-        return self.pool.clock.elapsed
-
-    def rules(self, name):
-        return self.policies[-1].rules_for(name)
+    def hear(self, event):
+        name = event.machine
+        failures_before = self.failures.get(name, 0)
+        super().hear(event)
+        match event.kind:
+            case EventKind.STARTED:
+                self.check_caps(name)
+            case EventKind.NOT_RESTORED:
+                has_cause = failures_before or name in self.barred
+                assert has_cause or "held" in event.detail["message"], f"invariant 9: {event}"
+            case EventKind.FAILED if event.detail["failures"] > failures_before:
+                self.check_blame(event)
 
     @contextmanager
     def keeping_breaches(self):
@@ -99,159 +42,6 @@ class InvariantChecker:
         except Exception as error:
             self.breaches.append(error)
             raise
-
-    def set_visible(self, sees):
-        outage = self.outages and self.outages[-1][1] == math.inf
-        if outage and sees:
-            self.outages[-1][1] = self.now
-        elif not (outage or sees):
-            self.outages.append([self.now, math.inf])
-
-    def is_declared(self, name):
-        now = self.pool.clock.now()
-        entries = (entry for entry in self.policies[-1].calendar if entry.window.covers(name))
-        return any((span := e.first_ending_after(now)) and span.start <= now for e in entries)
-
-    def windows_over(self, name, since):
-        """Returns the machine's windows whose time `since` has come, and that have not ended."""
-        now = self.pool.clock.now()
-        return [w for w in self.windows if name in w.machines and getattr(w, since) <= now < w.end]
-
-    def binding(self, name, since):
-        """A window that has ended may return with a step of the clock, but need not."""
-        return [window for window in self.windows_over(name, since) if window not in self.ended]
-
-    def note_clock_step(self):
-        self.evicting_at_step = {n for n in self.up if self.windows_over(n, "evicts_from")}
-        self.stepped_at = self.now
-        self.ended.update(w for w in self.windows if w.end <= self.pool.clock.now())
-
-    def outages_over(self, name):
-        return [w for w in self.binding(name, "holds_from") if w.kind is WindowKind.OUTAGE]
-
-    def forget_machine(self, name):
-        """A machine that comes back after it was retired brings its hold file along."""
-        self.release(name)
-        self.known_asleep.pop(name, None)
-        self.may_be_held.add(name)
-        for names in (self.barred, self.owed_on, self.in_maintenance, self.in_command):
-            names.discard(name)
-
-    def lose_database(self):
-        """Of holds and quarantines, there remains what the pool shows."""
-        self.forget()
-        self.may_be_held |= {n.name for n in self.pool.nodes.values() if n.hold_note is not None}
-        for name, seen in self.pool.collector.statuses().items():
-            if seen.gate is Gate.CLOSED or seen.mark is Mark.HELD:
-                self.may_be_held.add(name)
-                if name != DECLARED:
-                    self.held[name] = {READ_BACK: math.inf}
-            if seen.mark is Mark.QUARANTINED:
-                self.quarantined[name] = self.now
-                self.failures[name] = seen.marked_failures
-
-    def drain(self, name, reason, then_off, deadline):
-        """A drain overrules an earlier wake."""
-        self.met["2: drains over a manual wake"] += name in self.manual
-        self.met["6: holds on top of another"] += bool(self.held.get(name, {}).keys() - {reason})
-        self.held.setdefault(name, {})[reason] = self.now + deadline
-        self.manual.discard(name)
-        self.owed_off.get(name, set()).discard(reason)
-        if then_off and (name in self.up or self.wakes.get(name) in self.first_requests):
-            self.owed_off.setdefault(name, set()).add(reason)
-        if then_off:
-            self.told_to_go_off.add(name)
-
-    def wake(self, name):
-        self.manual.add(name)
-        self.cancelled.discard(self.wakes.get(name))
-        self.owed_off.pop(name, None)
-
-    def cancel_wake(self, name, wake):
-        self.manual.discard(name)
-        self.cancelled.add(wake)
-
-    def release(self, name):
-        for table in (self.held, self.quarantined, self.failures, self.owed_off):
-            table.pop(name, None)
-
-    def release_hold(self, name, reason):
-        self.owed_off.get(name, set()).discard(reason)
-        self.held.get(name, {}).pop(reason, None)
-        if not self.held.get(name):
-            self.held.pop(name, None)
-
-    def hear(self, event):
-        name = event.machine
-        self.note_restored()
-        match event.kind:
-            case EventKind.QUEUED:
-                self.wakes[name] = event.wake_id
-                self.restoring_again.discard(name)
-                if event.reason == "restore" and name in self.came_back:
-                    self.restoring_again.add(name)  # It went off before roosterd was sure of it.
-            case EventKind.STARTED:
-                self.begun[event.wake_id] = Begun(self.now, len(self.policies))
-                self.waking.add(name)
-                self.check_caps(name)
-            case EventKind.FORGOTTEN:
-                self.forget_machine(name)
-            case EventKind.MAINTENANCE if event.reason == "draining":
-                self.in_maintenance.add(name)
-                self.cancelled.discard(self.wakes.get(name))
-            case EventKind.RELEASED if event.detail.get("note") == MAINTAINED:
-                self.in_maintenance.discard(name)
-                if self.found_holds.get(name) == {MAINTAINED}:
-                    self.release_hold(name, READ_BACK)
-            case EventKind.HELD if event.reason == "found_on_node":
-                self.found_holds.setdefault(name, set()).add(event.detail["note"])
-                if name in self.had_namesake:  # The order to open the gate went to the namesake.
-                    self.may_be_held.add(name)
-            case EventKind.HELD if event.detail["note"] == "power cut" and name in self.up:
-                self.owed_on.add(name)
-            case EventKind.NOT_RESTORED:
-                has_cause = self.failures.get(name) or name in self.barred
-                assert has_cause or "held" in event.detail["message"], f"invariant 9: {event}"
-                self.owed_on.discard(name)
-            case EventKind.ASLEEP:
-                self.known_asleep[name] = len(self.pool[name].boots)
-            case EventKind.DEVICE_BARRED:
-                self.barred.add(name)
-                self.met["8: devices barred"] += 1
-            case EventKind.QUARANTINED:
-                self.quarantined[name] = self.now
-            case EventKind.FAILED:
-                if event.reason in DEVICE_FAULTS:  # roosterd cannot know that an order arrived.
-                    self.boots.pop(name, None)
-                if event.detail["failures"] > self.failures.get(name, 0):
-                    self.check_blame(event)
-                self.failures[name] = event.detail["failures"]
-                if name in self.quarantined:
-                    self.quarantined[name] = self.now
-            case EventKind.UP | EventKind.PARDONED:
-                if event.kind is EventKind.UP:
-                    self.known_asleep.pop(name, None)
-                    self.owed_on |= {name} if self.outages_over(name) else set()
-                self.quarantined.pop(name, None)
-                self.failures.pop(name, None)
-        if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
-            self.manual.discard(name)
-            self.wakes.pop(name, None)
-            self.waking.discard(name)
-        if event.kind in (EventKind.ASLEEP, EventKind.FAILED, EventKind.WITHDRAWN):
-            self.owed_off.pop(name, None)
-        if event.kind is EventKind.ASLEEP:
-            self.told_to_sleep.discard(name)
-            self.told_to_go_off.discard(name)
-        if event.state:
-            (self.up.add if event.state is State.UP else self.up.discard)(name)
-
-    def note_restored(self):
-        for name in sorted(self.owed_on):
-            if self.pool[name].up and not self.outages_over(name):
-                self.met["9: machines that are up after an outage"] += 1
-                self.came_back.add(name)
-                self.owed_on.discard(name)
 
     def check_caps(self, name):
         for cap in self.binding(name, "start"):
@@ -387,18 +177,6 @@ class InvariantChecker:
 
         assert any(map(allows, self.in_force(request))), f"invariant 3: booting at once: {groups}"
 
-    def is_known_sleeper(self, node):
-        """A machine that vanished is never woken."""
-        seen = self.pool.collector.statuses().get(node.name)
-        return (seen and seen.offline) or self.known_asleep.get(node.name) == len(node.boots)
-
-    def is_healthy_sleeper(self, node):
-        slow = node.boot > self.rules(node.name).timeout
-        broken = node.dead or node.hung or node.deaf or slow or {node.bmc, node.link} != {"ok"}
-        held = node.name in (*self.held, *self.may_be_held, *self.barred, *self.in_maintenance)
-        held = held or node.name in (DECLARED, *self.retired)
-        return self.is_known_sleeper(node) and not (node.power or broken or held)
-
     def check_blame(self, event):
         self.met["5: blames"] += 1
         name, began = event.machine, self.begun[event.wake_id].at
@@ -425,12 +203,6 @@ class InvariantChecker:
             assert reasons.keys() - {READ_BACK} <= kept, f"invariant 6: {name} lost a hold"
         failures = +Counter({name: machine.failures for name, machine in machines.items()})
         assert failures == +Counter(self.failures), f"invariant 6: {self.failures} -> {failures}"
-
-    def traces(self):
-        """Returns the machines on which something of roosterd's still keeps jobs off."""
-        nodes = self.pool.nodes.values()
-        closed = {node for node in nodes if node.hold_note is not None or node.drained}
-        return [node.name for node in nodes if node.marking or (node.up and node in closed)]
 
 
 def _within(groups, most, group, most_of_group):

@@ -11,7 +11,8 @@ from roosterd.power.bmc_owners import BmcOwners
 from roosterd.simulation import pool_adapter
 from tests.core.lifecycle.simulated import only
 from tests.invariants.harness import CheckedPool
-from tests.invariants.histories import DELAYS, LIMITS, History, breach, play, random_history
+from tests.invariants.histories import History, breach, play, random_history
+from tests.invariants.site import DELAYS, LIMITS
 
 SITUATIONS = {
     "1: commands of maintain",
