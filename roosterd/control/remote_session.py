@@ -125,7 +125,7 @@ def _policy(state: AdvertisedState) -> Policy:
 
 
 def _unless_over(window: Window, now: float) -> TimeSpan | None:
-    return None if 0 < window.end <= now else TimeSpan(window.start, window.end)
+    return None if window.is_over(now) else TimeSpan(window.start, window.end)
 
 
 def answer(path: Path | None, request: ValidRequest) -> Reply:

@@ -44,7 +44,7 @@ def answer(
     make = _outage if request.command is ControlCommand.OUTAGE else _cap
     window = make(pool, request, hosts, chosen, by)
     removed = window_orders.add(pool, window)
-    if len(window_orders.not_over(pool)) > window_orders.MAX_WINDOWS:
+    if len(windows.by_command(pool, pool.now)) > window_orders.MAX_WINDOWS:
         limit = window_orders.MAX_WINDOWS
         raise RequestError(f"there are {limit} outages and caps, the limit; cancel some", 2)
     return {
@@ -107,12 +107,13 @@ def _cap(
 def _obstacles(pool: PoolState, window: Window) -> dict[str, list[str]]:
     found: defaultdict[str, list[str]] = defaultdict(list)
     for machine in windows.machines_of(pool, window):
+        current = condition(pool, machine)
         lacks = {
             GateStage.NOT_INSTALLED: machine.gate is Gate.NONE,
             Why.NO_SLEEP_METHOD: not pool.outage_sleep_method(machine),
             Why.CANNOT_BE_WOKEN: not usable_methods(pool, machine),
-            Condition.CONFLICT: condition(pool, machine) is Condition.CONFLICT,
-            Condition.IN_USE: condition(pool, machine) is Condition.IN_USE,
+            Condition.CONFLICT: current is Condition.CONFLICT,
+            Condition.IN_USE: current is Condition.IN_USE,
         }
         for code in filter(lacks.get, lacks):
             found[code].append(machine.name)

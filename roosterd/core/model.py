@@ -165,6 +165,9 @@ class Window:
     kept_until: Instant = 0.0
     has_ended: bool = False  # roosterd has done what is due at the window's end.
 
+    def is_over(self, at: float) -> bool:
+        return 0 < self.end <= at
+
     def covers(self, name: str) -> bool:
         """A command may have named the machine by its short name before it had an ad."""
         return self.machines is None or name in self.machines or short_name(name) in self.machines

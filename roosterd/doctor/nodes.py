@@ -124,9 +124,9 @@ def check_drop_in(
 ) -> Iterator[Finding]:
     seen = [pool_state.machines[n] for n, s in pool_state.statuses.items() if s.live or s.offline]
     no_gate = [machine for machine in seen if pool_state.statuses[machine.name].gate is Gate.NONE]
-    if bare := [m for m in no_gate if not _publishes(slots.get(m.name, ()), "roosterddropin")]:
+    if bare := [m for m in no_gate if not _has_current_drop_in(slots, m.name)]:
         yield _without_gate(pool_state, bare, "No execute-node drop-in", _INSTALL)
-    if unable := [m for m in no_gate if _publishes(slots.get(m.name, ()), "roosterddropin")]:
+    if unable := [m for m in no_gate if _has_current_drop_in(slots, m.name)]:
         yield _without_gate(pool_state, unable, "The drop-in cannot run its shell jobs", _RUN_CRON)
     if bypassed:
         message = f"On {hosts(bypassed)}, a slot's START would let jobs past a closed gate."
@@ -148,7 +148,7 @@ def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]
     """Finds the drop-ins from before RoosterdDropIn. Only that of 1.1.0 has RoosterdAwakeUntil."""
     by_release = defaultdict(list)
     for name, own in slots.items():
-        if _publishes(own, "roosterdgateopen") and not _publishes(own, "roosterddropin"):
+        if _publishes(own, "roosterdgateopen") and not _has_current_drop_in(slots, name):
             by_release["1.1.0" if _publishes(own, "roosterdawakeuntil") else "1.0.0"].append(name)
     for release, names in sorted(by_release.items()):
         message = f"The drop-in on {hosts(names)} is of release {release}."
@@ -161,6 +161,10 @@ def check_conflicts(pool_state: PoolState) -> Iterator[Finding]:
         if emptiness.in_conflict(pool_state, machine):
             message = f"{emptiness.hosts_of(machine.startds)} both claim to be {machine.name}."
             yield Finding("conflict", Level.ERROR, message, WHY[Why.CONFLICT].remedy)
+
+
+def _has_current_drop_in(slots: Mapping[str, Sequence[Slot]], name: str) -> bool:
+    return _publishes(slots.get(name, ()), "roosterddropin")
 
 
 def _publishes(slots: Sequence[Slot], attribute: str) -> bool:
@@ -176,8 +180,7 @@ def check_holds(pool_state: PoolState, slots: Mapping[str, Sequence[Slot]]) -> I
             fix = "Run this again once it is up."
             faults[Level.WARNING, "it has no ad, so its gate is unknown", fix].append(machine)
         elif status.gate is Gate.NONE:
-            installed = _publishes(slots.get(machine.name, ()), "roosterddropin")
-            fix = _RUN_CRON if installed else _INSTALL
+            fix = _RUN_CRON if _has_current_drop_in(slots, machine.name) else _INSTALL
             faults[Level.ERROR, "it has no gate, so jobs can start", fix].append(machine)
         elif status.gate is Gate.BYPASSED:
             faults[Level.ERROR, "START gets past its gate", _END_START].append(machine)

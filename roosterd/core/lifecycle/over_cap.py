@@ -38,6 +38,8 @@ def choose(pool: PoolState, may_power_down: Callable[[Machine], bool]) -> Relief
     for cap in power_caps.caps(pool):
         machines = power_caps.powered(pool, cap)
         excess = sum(map(lasting_draw, machines)) - cap.max_watts
+        if excess <= 0:
+            continue
         for machine in sorted(machines, key=lambda m: _order(pool, m)):
             if excess <= 0:
                 break

@@ -6,6 +6,7 @@ from dataclasses import replace
 from roosterd.core.enums import EventKind, WindowKind
 from roosterd.core.lifecycle import outages
 from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.windows import by_command
 from roosterd.core.model import Window
 from roosterd.core.setting_declaration import DAY
 
@@ -14,15 +15,11 @@ MAX_WINDOWS = 100
 _KEPT_IF_NEVER_BEGUN = 7 * DAY
 
 
-def not_over(pool: PoolState) -> list[Window]:
-    return [window for window in pool.global_state.windows if not 0 < window.end <= pool.now]
-
-
 def add(pool: PoolState, window: Window) -> list[Window]:
     """Returns the windows that it replaces: those of its kind and machines that it overlaps."""
 
     def is_replaced(old: Window) -> bool:
-        is_apart = 0 < old.end <= window.start or 0 < window.end <= old.start
+        is_apart = old.is_over(window.start) or window.is_over(old.start)
         return (old.kind, old.machines) == (window.kind, window.machines) and not is_apart
 
     replaced = list(filter(is_replaced, pool.global_state.windows))
@@ -39,7 +36,7 @@ def cancel(
     """Cancels the windows that have this name, if one is given, and none but these machines."""
     cancelled = [
         window
-        for window in not_over(pool)
+        for window in by_command(pool, pool.now)
         if window.kind is kind and name.casefold() in ("", window.name.casefold())
         if names is None or all(m in names for m in pool.machines if window.covers(m))
     ]
@@ -59,7 +56,7 @@ def follow_the_clock(pool: PoolState) -> None:
 
 
 def _followed(pool: PoolState, window: Window) -> Window:
-    is_over = 0 < window.end <= pool.now
+    is_over = window.is_over(pool.now)
     kept_until = window.kept_until if is_over else max(window.kept_until, window.end)
     if is_over and not window.has_ended and window.kind is WindowKind.OUTAGE:
         if not any(machine.is_held_for(WindowKind.OUTAGE) for machine in pool.pending()):

@@ -22,7 +22,12 @@ def not_over(pool: PoolState, at: float | None = None) -> list[Window]:
         for entry in pool.policy.calendar
         if (span := entry.first_ending_after(now))
     ]
-    return declared + [w for w in pool.global_state.windows if not 0 < w.end <= now]
+    return declared + by_command(pool, now)
+
+
+def by_command(pool: PoolState, at: float) -> list[Window]:
+    """Returns the outages and caps that commands have made, and that are not over."""
+    return [window for window in pool.global_state.windows if not window.is_over(at)]
 
 
 def in_force(pool: PoolState) -> list[Window]:
