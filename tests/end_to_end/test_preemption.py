@@ -136,9 +136,13 @@ def test_the_negotiator_does_what_the_analysis_says(make_pool, name):
 
 
 def test_a_preferred_job_starves_behind_a_reused_claim_until_the_remedy_is_applied(make_pool):
-    pool = make_pool(MANAGER)
+    # On a loaded host a claim can be idle for a second between two jobs. A negotiator that saw it
+    # then would end the starvation by luck.
+    is_idle = 'State =?= "Claimed" && Activity =?= "Idle"'
+    has_idle_child = 'member("Idle", ChildActivity) =?= true'
+    pool = make_pool(MANAGER + f"NEGOTIATOR_SLOT_CONSTRAINT = !({is_idle} || {has_idle_child})\n")
     static = pool.add_node("static", static=True, config=PREFERS_GUEST + RETIRES)
-    part = pool.add_node("part", config=PREFERS_GUEST + RETIRES)
+    part = pool.add_node("part", config=PREFERS_GUEST + RETIRES + REPORTS_OFTEN)
     set_factors(pool, alice=1, bob=1e5)
     pool.submit(100, seconds=5)
 
