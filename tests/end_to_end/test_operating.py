@@ -61,7 +61,8 @@ def test_a_pause_and_a_set_value_survive_a_restart(pool):
     assert not first.packets + second.packets
     daemon.cli("resume")
     await_starts(pool, 1)
-    assert machine(daemon, second)["wake"]["waits_for"] == "max_powered"
+    # Until the collector shows the first claim, a plan may see room for the second job there.
+    assert await_state(daemon, second, "queued")["wake"]["waits_for"] == "max_powered"
     daemon.cli("config unset", "rooster.max_powered")
     await_starts(pool, 2)
 
