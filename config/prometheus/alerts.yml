@@ -56,6 +56,14 @@ groups:
           summary: Two hosts claim one machine's name, so roosterd stops neither
           description: Run `roosterd status`, which gives their addresses, and rename one.
 
+      - alert: RoosterdMachineUnhealthy
+        expr: roosterd_machine_conditions{condition=~"unhealthy|unreachable"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Machines are up, but {{ $labels.condition }}"
+          description: "Run `roosterd status --state {{ $labels.condition }}`, then `roosterd why HOST`."
+
       - alert: RoosterdManyWakesFailing
         expr: |
           sum without (method, outcome) (increase(roosterd_wakes_total{outcome=~"failed|excused"}[1h])) >= 5

@@ -27,9 +27,12 @@ def follow(
     def checked(machine: MachineReport, _: ControlClient) -> Milestone:
         """A machine may be asleep again before the next look, so its events decide."""
         name = machine["name"]
-        events = () if machine["wake"] else daemon.events([name], after_id=after_id)
-        if not (end := next((event for event in events if event["kind"] in _ENDS), None)):
+        is_under_way = machine["wake"] or machine["warm_up"]
+        events = () if is_under_way else daemon.events([name], after_id=after_id)
+        if not (ends := [event for event in events if event["kind"] in _ENDS]):
             return follow_machines.woken(machine, daemon)
+        # A machine may join the pool, and still fail its wake by never getting ready.
+        end = [event for event in ends if event["wake_id"] == ends[0]["wake_id"]][-1]
         came_up, detail = end["kind"] == EventKind.UP, end["detail"]
         took = duration(detail["seconds"]) if "seconds" in detail else ""
         verdict = {EventKind.UP: "ok", EventKind.FAILED: "FAILED"}.get(end["kind"], "not checked")

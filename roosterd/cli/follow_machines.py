@@ -58,6 +58,10 @@ def follow(daemon: ControlClient, names: list[str], goal: Goal) -> dict[str, Mil
 
 def woken(machine: MachineReport, _daemon: ControlClient) -> Milestone:
     wake, failure, name = machine["wake"], machine["diagnosis"], machine["name"]
+    if machine["warm_up"]:
+        return Milestone(f"starting: {machine['refusal'] or 'its health check has yet to report'}")
+    if machine["state"] == State.UP and failure:
+        return Milestone(f"up, but did not get ready: {machine['refusal']}", False)
     if machine["state"] == State.UP:
         return Milestone("up", True)
     if not wake:

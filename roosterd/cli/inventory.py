@@ -50,7 +50,7 @@ def inventory(
 
 
 async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, Any]:
-    from roosterd.control.chosen_machines import chosen
+    from roosterd.control.chosen_machines import chosen, states_of
     from roosterd.core.lifecycle.macs import mac_of
     from roosterd.engine.read_only_session import read_only_session
     from roosterd.power.registry import ADDRESS_KEYS
@@ -63,7 +63,8 @@ async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, 
         known = session.engine.pool_state.machines
         hosts = session.config.hosts([*known, *session.config.inventory.not_in_pool(known)])
         machines = []
-        for name in sorted(chosen(session.config, known, patterns) if patterns else hosts):
+        states = states_of(session.engine.pool_state, patterns or ())
+        for name in sorted(chosen(session.config, states, patterns) if patterns else hosts):
             host, machine = hosts[name], known.get(name)
             mac = mac_of(session.engine.pool_state, machine) if machine else host.rules.mac
             values = host.values()

@@ -32,7 +32,11 @@ HostsArgument = Annotated[
 AllOption = Annotated[bool, typer.Option("--all", help="Every machine.")]
 StateOption = Annotated[
     list[str] | None,
-    typer.Option("--state", metavar="STATE", help="Only machines in this state; can be repeated."),
+    typer.Option(
+        "--state",
+        metavar="STATE",
+        help="Only machines in this state or condition; can be repeated.",
+    ),
 ]
 HeldOption = Annotated[bool, typer.Option("--held", help="Only machines that are held.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]

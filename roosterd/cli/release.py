@@ -44,6 +44,9 @@ def release(
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Lift only the hold with this reason.")
     ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only end the pauses of this user's jobs.")
+    ] = None,
     device: Annotated[
         bool,
         typer.Option(
@@ -64,13 +67,16 @@ def release(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Lift a quarantine, a backoff, and every hold that was made by command."""
+    """Lift holds, a quarantine or a backoff, or else end a wake. End the pauses of jobs."""
     patterns = selection(hosts, every, states, held)
-    if bool(patterns) == all_marks:
-        raise RequestError("name some hosts, or give --all-marks", 2)
-    if (reason is not None) + device + (forget or all_marks) > 1:
-        raise RequestError("--reason and --device each go alone; give one option at a time", 2)
+    if [bool(patterns), user is not None, all_marks].count(True) != 1:
+        raise RequestError("name some hosts, or give --user or --all-marks", 2)
+    if [reason is not None, user is not None, device, forget or all_marks].count(True) > 1:
+        raise RequestError("--reason, --user and --device each go alone; give one at a time", 2)
     with order(as_json) as outcome:
+        if user is not None:
+            _release_user(outcome, connection.daemon_or_database(config), user)
+            return
         if not patterns:
             _hand_over(outcome, config)
             return
@@ -81,6 +87,16 @@ def release(
             _report(outcome, daemon, daemon.release(patterns, forget))
         else:
             _report(outcome, daemon, daemon.release_hold(patterns, reason))
+
+
+def _release_user(outcome: Outcome, daemon: ControlClient, user: str) -> None:
+    if not (user := user.strip()):
+        raise RequestError("--user needs a name, as `roosterd why JOB` gives it", 2)
+    result = outcome.fields["result"] = daemon.release_user(user)["result"]
+    has_ended = result == CommandResult.RELEASED
+    say(
+        f"{user}: {'machines are woken for these jobs again' if has_ended else 'nothing is paused'}"
+    )
 
 
 def _report(outcome: Outcome, daemon: ControlClient, reply: OrderReply) -> None:

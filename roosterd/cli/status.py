@@ -22,7 +22,7 @@ from roosterd.cli.options import (
 )
 from roosterd.cli.output import text
 from roosterd.control.replies import MachineReport, StatusReply, WakeReport, holds_of
-from roosterd.core.enums import Mark, State, Want, Why
+from roosterd.core.enums import Condition, Mark, State, Want, Why
 from roosterd.errors import RequestError
 from roosterd.explain import messages
 from roosterd.explain.formatting import (
@@ -33,6 +33,7 @@ from roosterd.explain.formatting import (
     jobs_by_reason,
     jobs_by_user,
     moment,
+    pool_in_doubt_text,
 )
 from roosterd.explain.intent_text import because, doubt_text, while_up
 from roosterd.explain.trial_text import trial_lines
@@ -59,6 +60,12 @@ _SHOWN_OTHERWISE = (
     Why.HELD,
     Why.DEVICE_IN_DOUBT,
     Why.NO_SLEEP_METHOD,
+    Why.STARTING,
+    Why.NOT_READY,
+)
+_SHOWN_CONDITIONS = (
+    *(Condition.STARTING, Condition.UNHEALTHY),
+    *(Condition.DRAINED, Condition.UNREACHABLE),
 )
 _MOST_ROWS, _MOST_WINDOWS = 2000, 20
 
@@ -161,7 +168,7 @@ def _warnings(report: StatusReply) -> Iterator[str]:
     if report["breaker_open"]:
         yield "Many wakes failed together; check switches and file servers. Trying slowly."
     if report["pool_in_doubt"]:
-        yield "The collector has yet to hear from every machine. Wakes wait for that."
+        yield pool_in_doubt_text(report["pool_in_doubt_until"])
     for disagreement in report.get("disagreements", ()):  # An older daemon reports none.
         yield f"The pool and roosterd disagree: {disagreement_text(disagreement)}."
     for each in report["troubles"]:
@@ -197,6 +204,10 @@ def details(machine: MachineReport, now: float) -> Iterator[str]:
         yield doubt
     if failure := machine["gate_failure"]:
         yield f"GATE FAILS: {messages.GATE_STAGE[failure].text}"
+    if machine["condition"] in _SHOWN_CONDITIONS:
+        yield ": ".join(filter(None, (machine["condition"], machine["refusal"])))
+    elif machine["refusal"] and machine["state"] != State.UP:
+        yield "unhealthy when it went down"
     if machine["state"] == State.UP:
         yield from _intent(machine)
     if machine["jobs_running"]:

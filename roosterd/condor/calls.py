@@ -77,7 +77,7 @@ class WorkerSettings(NamedTuple):
 
 
 class WorkerCalls(Protocol):
-    """`remembered` always holds the packed ads of machines with no usable ad in the collector."""
+    """`remembered` always holds the packed ads of machines that lack good ones in the collector."""
 
     def query_pool(self, keep: Collection[str], turn: int) -> PoolView:
         """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
@@ -112,7 +112,7 @@ class WorkerCalls(Protocol):
         """Returns what `query_pool` last read."""
 
     def match_job(
-        self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
+        self, schedd: str, job: Ad, planner_input: PlannerInput, remembered: Mapping[str, bytes]
     ) -> tuple[str, MatchAnalysis] | NotPlanned:
         """Returns the key of the job's class among those of `query_pool`, and where it fits."""
 

@@ -33,7 +33,7 @@ _MOST_DETAILS = 400  # So many machines have their whole record, and so many eve
 _VERDICTS_PER_DETAIL = 10
 _OVERVIEW = (
     *("planned_at", "idle_jobs", "disagreements", "may_mark", "pool_in_doubt"),
-    *("machine_hours_asleep", "kwh_saved", "caps"),
+    *("pool_in_doubt_until", "machine_hours_asleep", "kwh_saved", "caps"),
 )
 _PRIVATE_EVENTS = (EventKind.CONFIGURED, EventKind.DATABASE_REWRITTEN)
 _LONG_AGO = 1.0
@@ -76,13 +76,16 @@ def of(engine: Engine, troubles: Sequence[Mapping[str, object]]) -> AdvertisedSt
     status: Mapping[str, Any] = reports.status(engine, names=())
     first = max(0, engine.store.last_event_id() - _MOST_DETAILS)
     events = engine.store.events(None, 0.0, first, _MOST_DETAILS)
+    failed_tries = tuple(each for each in pool.global_state.track_records if each.tried_at)
     notable = sorted(_notable(pool), key=reports.attention)
     return AdvertisedState(
         overview={key: status[key] for key in _OVERVIEW} | {"troubles": list(troubles[:10])},
         policy=replace(pool.policy, rules={}, calendar=(), macs_by_address={}),
         rules=_rules(pool),
         windows=[window for window in windows.not_over(pool) if window.file],
-        global_state=replace(pool.global_state, ended_wakes=(), results=(), stops=()),
+        global_state=replace(
+            pool.global_state, ended_wakes=(), results=(), stops=(), track_records=failed_tries
+        ),
         machines=[_public(pool, m) if n < _MOST_DETAILS else m for n, m in enumerate(notable)],
         waits=dict(pool.waits),
         intents=_intents(pool),
@@ -113,6 +116,9 @@ def _notable(pool: PoolState) -> Iterator[Machine]:
             or has_more
             or had_outage
             or machine.finding
+            or machine.warm_up
+            or machine.refusals
+            or machine.refused_claims
             or machine.retired_by
             or is_ordered
         ):
@@ -137,7 +143,14 @@ def _public(pool: PoolState, machine: Machine) -> Machine:
     """The output of an administrator's commands is not for everyone."""
     records = (replace(r, output=r.output.partition("\n")[0]) for r in machine.maintenance)
     boot_time = like_machines.usual_boot(pool, machine) or pool.boot_times.get((), 0.0)
-    return replace(machine, maintenance=tuple(records), boot_time=boot_time, nic=Nic(), startds=())
+    return replace(
+        machine,
+        maintenance=tuple(records),
+        boot_time=boot_time,
+        warm_up_time=like_machines.usual_warm_up(pool, machine),
+        nic=Nic(),
+        startds=(),
+    )
 
 
 def _without_message(event: Event) -> Event:
@@ -170,9 +183,7 @@ def _ever_smaller(state: AdvertisedState) -> Iterator[AdvertisedState]:
         )
     yield (smaller := replace(smaller, intents=()))
     yield (smaller := replace(smaller, rules=(), is_partial=True))
-    short = replace(
-        state.global_state, windows=(), starts=(), class_backoffs=(), submitter_backoffs=()
-    )
+    short = replace(state.global_state, windows=(), starts=(), track_records=())
     yield replace(smaller, alike=(), windows=(), global_state=short)
 
 

@@ -137,6 +137,9 @@ class ControlClient:
             replies.OrderReply, ControlCommand.RELEASE_HOLD, hosts=hosts, reason=reason
         )
 
+    def release_user(self, user: str) -> replies.PauseReply:
+        return self.call(replies.PauseReply, ControlCommand.RELEASE_USER, user=user)
+
     def trust_device(self, hosts: list[str]) -> replies.OrderReply:
         return self.call(replies.OrderReply, ControlCommand.TRUST_DEVICE, hosts=hosts)
 

@@ -29,7 +29,6 @@ def state_reply(engine: Engine, config: Config, memory: PlannerMemory) -> StateR
         machines=list(pool.machines.values()),
         global_state=pool.global_state,
         waits=pool.waits,
-        proven=pool.proven,
         may_mark=pool.may_mark,
         shared_bmcs=pool.shared_bmcs,
         dry_run=pool.policy.dry_run,

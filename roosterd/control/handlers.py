@@ -1,14 +1,11 @@
 """Handles the requests that need only the engine, in the daemon or in a command without one."""
 
-from collections.abc import Mapping
-
 from roosterd.control import daemon_state, orders, reports, totals_report, window_requests
-from roosterd.control.chosen_machines import chosen
+from roosterd.control.chosen_machines import States, chosen
 from roosterd.control.replies import PauseReply, Reply
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.core.lifecycle import commands
-from roosterd.core.model import Machine
 from roosterd.engine.engine import Engine
 from roosterd.errors import RequestError
 from roosterd.settings.config import Config
@@ -16,9 +13,7 @@ from roosterd.settings.config import Config
 _EVENTS_PER_PAGE = 5000
 
 
-def names_in(
-    request: ValidRequest, config: Config, machines: Mapping[str, Machine]
-) -> list[str] | None:
+def names_in(request: ValidRequest, config: Config, machines: States) -> list[str] | None:
     """Returns the machines that the request selects, or None if it has no selection."""
     if request.hosts is None:
         return None
@@ -53,6 +48,9 @@ def answer(
         case ControlCommand.RESUME:
             with engine.deciding() as pool:
                 return PauseReply(result=commands.resume(pool, by))
+        case ControlCommand.RELEASE_USER:
+            with engine.deciding() as pool:
+                return PauseReply(result=commands.release_user(pool, request.user, by))
         case ControlCommand.PREVIEW:
             return orders.preview(engine, config, request, names, by)
         case command if command in window_requests.COMMANDS:

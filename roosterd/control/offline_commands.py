@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from roosterd.control import handlers, remote_session, reports
+from roosterd.control.chosen_machines import states_of
 from roosterd.control.client import NoDaemon
 from roosterd.control.replies import ChangesReply, Reply
 from roosterd.control.requests import READING, ControlCommand
@@ -51,7 +52,9 @@ def answer(path: Path | None, line: bytes) -> Reply:
             return reports.settings(config, store.overrides())
         engine = Engine(store, config.policy, SystemClock())
         by = user_name(os.getuid(), request.sudo_user)
-        names = handlers.names_in(request, config, engine.pool_state.machines)
+        names = handlers.names_in(
+            request, config, states_of(engine.pool_state, request.hosts or ())
+        )
         held_before = held_machines.held_names(engine.pool_state)
         reply = handlers.answer(engine, config, request, names, by)
         held = held_machines.held_names(engine.pool_state)

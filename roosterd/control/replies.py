@@ -33,6 +33,13 @@ class WakeReport(TypedDict):
     jobs: list[JobsReport]
 
 
+class WarmUpReport(TypedDict):
+    since: float
+    due_at: float | None  # This is None until a warm-up of the machine or its like has been seen.
+    deadline: float
+    overdue: bool
+
+
 class HoldReport(TypedDict):
     reason: str
     by: str
@@ -98,6 +105,8 @@ class MachineReport(TypedDict):
     state: enums.State
     since: float
     condition: enums.Condition | None  # Only a machine that is up has one.
+    refusal: str | None  # This says what keeps jobs off it, or did when it went to sleep.
+    warm_up: WarmUpReport | None
     intent: IntentReport | None  # This is None where the daemon's plan is needed and unknown.
     in_use_by: str | None  # This says who or what uses the machine outside HTCondor.
     empty: bool  # The machine is held, and is proven to have no job.
@@ -126,6 +135,7 @@ class MachineReport(TypedDict):
     retiring: NotRequired[bool]
     watts: NotRequired[float]
     boot_time: float | None
+    warm_up_time: float | None
     woke_by: str | None
     wake: WakeReport | None
 
@@ -181,6 +191,7 @@ class StatusReply(TypedDict):
     dry_run: bool
     breaker_open: bool
     pool_in_doubt: bool
+    pool_in_doubt_until: float | None
     may_mark: bool
     planned_at: float | None
     states: dict[enums.State, int]

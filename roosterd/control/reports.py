@@ -14,15 +14,14 @@ from roosterd.core.lifecycle import (
     like_machines,
     observe,
     power_caps,
-    unused_wakes,
 )
-from roosterd.core.lifecycle.condition import condition, in_use_by
+from roosterd.core.lifecycle.condition import cause, condition, in_use_by, is_refusing
 from roosterd.core.lifecycle.intent import Intent, intent_of
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake
+from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake, WarmUp
 from roosterd.core.planner.plan import ClassResult, Observation, Plan
 from roosterd.engine.engine import Engine
 from roosterd.settings.config import Config
@@ -43,6 +42,7 @@ def status(
     pool, counters = engine.pool_state, engine.store.counters()
     pool.now = engine.clock.now()  # The windows and the caps are those of this moment.
     facts, paused_by = PoolFacts(pool), pool.global_state.paused_by
+    is_in_doubt = observe.in_collector_warmup(pool)
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
@@ -55,7 +55,8 @@ def status(
         "paused": {"by": paused_by, "since": pool.global_state.paused_at} if paused_by else None,
         "dry_run": pool.policy.dry_run,
         "breaker_open": breaker.is_open(pool),
-        "pool_in_doubt": observe.in_collector_warmup(pool),
+        "pool_in_doubt": is_in_doubt,
+        "pool_in_doubt_until": pool.global_state.warmup_until if is_in_doubt else None,
         "may_mark": pool.may_mark,
         "planned_at": pool.plan.at if pool.plan else None,
         "states": {state: pool.count(state) for state in State},
@@ -130,7 +131,8 @@ def disagreement(user: str, seen: Sequence[Observation]) -> replies.Disagreement
 def attention(machine: Machine) -> int:
     if machine.holds or machine.wrong_device or emptiness.has_doubt(machine, Doubt.CONFLICT):
         return -1
-    return _BY_ATTENTION.index(machine.state)
+    is_in_trouble = is_refusing(machine) or emptiness.has_doubt(machine, Doubt.UNREACHABLE)
+    return 0 if machine.state is State.UP and is_in_trouble else _BY_ATTENTION.index(machine.state)
 
 
 def intent_report(intent: Intent) -> replies.IntentReport:
@@ -146,12 +148,14 @@ def _machine(facts: PoolFacts, machine: Machine) -> replies.MachineReport:
     doubt: replies.DoubtReport | None = None
     if finding and finding.doubt:
         doubt = {"kind": finding.doubt, "detail": finding.detail}
-    waits_for, boot_time = pool.waits.get(machine.name), like_machines.expected_boot(pool, machine)
+    waits_for, boot_time = pool.waits.get(machine.name), like_machines.time_to_ready(pool, machine)
     return {
         "name": machine.name,
         "state": machine.state,
         "since": machine.since,
         "condition": condition(pool, machine),
+        "refusal": cause(pool, machine) or None,
+        "warm_up": _warm_up(pool, machine, machine.warm_up) if machine.warm_up else None,
         "intent": None if is_unknown else intent_report(intent),
         "in_use_by": in_use_by(pool, machine) or None,
         "empty": emptiness.is_proven_empty(pool, machine),
@@ -180,8 +184,19 @@ def _machine(facts: PoolFacts, machine: Machine) -> replies.MachineReport:
         "watts": power_caps.draw(pool, machine),
         "boots": machine.boots,
         "boot_time": round(machine.boot_time, 1) or None,
+        "warm_up_time": machine.warm_up_time and round(machine.warm_up_time, 1),
         "woke_by": machine.method,
         "wake": _wake(wake, waits_for, boot_time) if wake else None,
+    }
+
+
+def _warm_up(pool: PoolState, machine: Machine, warm_up: WarmUp) -> replies.WarmUpReport:
+    usual = like_machines.usual_warm_up(pool, machine)
+    return {
+        "since": warm_up.since,
+        "due_at": None if usual is None else warm_up.since + usual,
+        "deadline": warm_up.deadline,
+        "overdue": warm_up.overdue,
     }
 
 
@@ -236,12 +251,12 @@ def plan(pool: PoolState, result: Plan, notes: list[str]) -> replies.PlanReport:
     """Reports a plan, with the limit that each of its wakes would wait for."""
     limits = Limits(pool, result)
     wakes: list[replies.PlannedWake] = []
-    for name, cause, jobs in result.wakes:
+    for name, why, jobs, awaits in result.wakes:
         machine = pool.machines[name]
-        wake = Wake(0, cause, machine.state, pool.now, jobs)
+        wake = Wake(0, why, machine.state, pool.now, jobs, awaits=awaits)
         if (limit := limits.blocking(machine, wake)) is None:
             limits.count(machine, wake)
-        wakes.append({"name": name, "cause": cause, "waits_for": limit, "jobs": _jobs(jobs)})
+        wakes.append({"name": name, "cause": why, "waits_for": limit, "jobs": _jobs(jobs)})
     return {
         "wake": wakes,
         "waking": sorted(machine.name for machine in pool.in_state(State.WAKING)),
@@ -285,10 +300,9 @@ def job_classes(engine: Engine, keys: Collection[str]) -> replies.JobClassesRepl
     pool = engine.pool_state
     results = pool.plan.results if pool.plan else {}
     found = [key for key in keys if key in results]
-    until = {key: unused_wakes.backed_off_until(pool, key, results[key].user) for key in found}
     return {
         "job_classes": {
-            key: {**_class_result(results[key]), "futile_until": until[key] or False}
+            key: {**_class_result(results[key]), "futile_until": results[key].futile_until or False}
             for key in found
         }
     }

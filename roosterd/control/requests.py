@@ -30,6 +30,7 @@ class ControlCommand(StrEnum):
     CANCEL_WAKE = auto()
     RELEASE = auto()
     RELEASE_HOLD = auto()
+    RELEASE_USER = auto()
     TRUST_DEVICE = auto()
     FORGET = auto()
     DRAIN = auto()
@@ -68,6 +69,7 @@ class RequestFields(TypedDict, total=False):
     order: ControlCommand
     keys: list[str]  # These are the keys of job classes, or the full names of machines.
     reason: str
+    user: str
     then_off: bool
     evict_after: float | None
     stage: MaintenanceStage | None

@@ -20,6 +20,7 @@ class ValidRequest(BaseModel):
     order: ControlCommand | None = None
     keys: list[_Text] = Field(default_factory=list, max_length=1000, fail_fast=True)
     reason: str = Field(default="", max_length=500)
+    user: str = Field(default="", max_length=500)
     then_off: bool = False
     evict_after: float | None = Field(default=None, ge=0, le=1e9)
     stage: MaintenanceStage | None = None

@@ -53,6 +53,7 @@ class StartdOp(StrEnum):
     HIBERNATE = "fence_and_hibernate"
     CANCEL_DRAIN = "unfence"
     STAY_AWAKE = auto()
+    UPDATE_ADS = auto()  # The startd is made to report to the collector now.
     RESTORE_AD = auto()
     REMOVE_ADS = auto()
 
@@ -81,12 +82,13 @@ class StartdResult:
 
 @dataclass(frozen=True, slots=True)
 class Marking:
-    """A marking says how a sleeper's ads should look in the collector."""
+    """A marking says how a machine's ads should look in the collector."""
 
     mark: Mark | None
     reason: str = ""
     absent: bool = False
     failures: int = 0
+    users: tuple[str, ...] = ()  # With any, the ads are hidden from these users alone.
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.enums import Gate, Mark
-from roosterd.core.model import Nic, Rounding, Startd
+from roosterd.core.model import Nic, Rounding, Startd, StartVerdict
 
 DEFAULT_VACATE_TIME = 600.0  # This is HTCondor's default of MachineMaxVacateTime.
 
@@ -15,6 +15,7 @@ class MachineStatus(NamedTuple):
 
     live: bool = False
     offline: bool = False
+    stale: bool = False  # Its ads are too old to believe, yet the negotiator still matches them.
     heard: float = 0.0
     startd: int = 0
     address: str = ""
@@ -26,10 +27,13 @@ class MachineStatus(NamedTuple):
     alias: str = ""  # The ad's address names this other host, as that of a cloned ad does.
     hibernated: bool = False  # The ad is one that a startd sent as it went to sleep.
     has_owner: bool = False
-    foreign_drain: bool = False
+    foreign_drain: str = ""  # This is the reason of somebody else's drain.
+    start: StartVerdict | None = None  # A startd that drains or stops does not show its START.
     vacate_time: float = DEFAULT_VACATE_TIME  # An evicted job gets so long to checkpoint.
     wakeable: bool = True  # The startd found wake-on-LAN turned on, or does not say.
     jobs_running: int = 0
+    idle_claims: int = 0  # The dedicated scheduler keeps so many slots with no job on them.
+    users: tuple[str, ...] = ()  # These users have claims.
     job_ids: tuple[str, ...] = ()  # The first few running jobs are listed, with their users.
     job_starts: int = 0
     gate: Gate = Gate.NONE
@@ -37,6 +41,7 @@ class MachineStatus(NamedTuple):
     drained: bool = False  # The machine has roosterd's idle drain, or its order to hibernate.
     awake_until: int | None = None  # This is None if the node takes no order to stay awake.
     mark: Mark | None = None
+    marked_reason: str = ""
     marked_absent: bool = False
     marked_failures: int = 0
     marks_agree: bool = True  # The marks disagree if only some of the ads have the right one.

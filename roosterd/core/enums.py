@@ -17,14 +17,24 @@ class State(StrEnum):
 
 
 class Condition(StrEnum):
-    """A machine that is up has one condition. Only one that is ready is ever stopped unasked."""
+    """A machine that is up has one condition, which `lifecycle/condition.py` decides."""
 
     READY = auto()
-    STARTING = auto()  # Its gate is closed for the boot delay.
+    STARTING = auto()  # It has just booted, and is not yet willing to take jobs.
+    UNHEALTHY = auto()  # It refuses the jobs that it used to take, or their claims.
     IN_USE = auto()  # Its owner, or work outside HTCondor, has it.
     DRAINED = auto()  # Somebody else's drain has it.
     UNREACHABLE = auto()  # It has an ad, and its startd does not answer.
     CONFLICT = auto()  # Two hosts claim its name.
+
+
+class RefusalKind(StrEnum):
+    """A clause of START refuses a plain job for one of these causes."""
+
+    CONSTANT = auto()  # The clause reads nothing, as in `START = false`.
+    CHECK = auto()  # The clause reads only the machine's own attributes.
+    ACTIVITY = auto()  # The clause is true once the machine has been left alone for a while.
+    UNSURE = auto()  # The clause reads the job too, or an attribute that neither ad has.
 
 
 class Want(StrEnum):
@@ -50,6 +60,7 @@ class Why(StrEnum):
     MAINTENANCE_FAILED = auto()
     CONFLICT = auto()
     OVER_CAP = auto()
+    STARTING = auto()
     NOT_IDLE = auto()
     NEEDED = auto()
     NO_SLEEP_METHOD = auto()
@@ -158,18 +169,26 @@ class Diagnosis(StrEnum):
     STILL_OFF = auto()
     NO_STARTD = auto()  # The machine has power, but never joined the pool.
     NO_ANSWER = auto()  # The machine never joined, and nothing can report its power.
+    NEVER_READY = auto()  # The machine joined the pool, and its START went on refusing jobs.
     SHARED_BMC = auto()  # The BMC is another machine's too, so the order was not sent.
     WRONG_DEVICE = auto()  # The device seems to switch another machine.
 
 
 class Mark(StrEnum):
-    """A mark says why roosterd hides an offline ad from the negotiator."""
+    """A mark says why roosterd hides an ad from the negotiator."""
 
     BACKOFF = auto()
     QUARANTINED = auto()
     HELD = auto()
     SHADOWING = auto()  # The sleeper would win jobs that a machine that is up can run.
     SUPERSEDED = auto()  # The ad was left by a machine that came back under another address.
+    UNUSABLE = auto()  # The ad is a live one, and its startd is dead or refuses every job.
+    REFUSES_CLAIMS = auto()  # The live ad is hidden only from the users whose claims it refuses.
+
+
+LIVE_MARKS = (Mark.UNUSABLE, Mark.REFUSES_CLAIMS)  # The other marks are for offline ads.
+# Such a mark is written again whenever its reason changes.
+MARKS_WITH_REASON = (Mark.HELD, Mark.REFUSES_CLAIMS)
 
 
 class OnFailure(StrEnum):
@@ -279,6 +298,7 @@ class Reason(StrEnum):
     FUTILE = auto()  # Machines that were woken for such jobs ran none.
     TOO_WIDE = auto()  # A parallel job needs more slots than can be had at once.
     BUSY = auto()  # Every machine that fits is full.
+    NOT_READY = auto()  # The machines are up, and unhealthy, drained or unreachable.
     QUARANTINED = auto()
     BACKOFF = auto()
     HELD = auto()
@@ -368,6 +388,8 @@ class UnusedCause(StrEnum):
     SLEPT_TOO_SOON = auto()
     NOT_MATCHED = auto()
     NO_LONGER_FITS = auto()
+    CLAIMS_REFUSED = auto()
+    BECAME_UNUSABLE = auto()  # It crashed, fell sick, was drained or was taken by its owner.
 
 
 class CounterName(StrEnum):
@@ -409,6 +431,9 @@ class Total(StrEnum):
 class EventKind(StrEnum):
     DISCOVERED = auto()
     UP = auto()
+    READY = auto()
+    UNHEALTHY = auto()
+    UNREACHABLE = auto()
     ASLEEP = auto()
     MISSING = auto()
     FORGOTTEN = auto()
@@ -424,6 +449,7 @@ class EventKind(StrEnum):
     POWER_CUT = auto()
     FAILED = auto()
     QUARANTINED = auto()
+    BACKOFF_BEGAN = auto()  # A machine that never got ready has gone to sleep.
     BACKOFF_ENDED = auto()
     PARDONED = auto()
     RELEASED = auto()
@@ -432,6 +458,7 @@ class EventKind(StrEnum):
     IDLE = auto()
     UNUSED = auto()
     FUTILE = auto()
+    FUTILE_ENDED = auto()
     HELD = auto()
     GATE_CLOSED = auto()
     GATE_FAILED = auto()
@@ -488,6 +515,7 @@ class EventReason(StrEnum):
     POWER_CYCLE = auto()
     QUARANTINED = auto()
     NOT_DONE = auto()
+    WAKE_ENDED = auto()
 
     # The breaker opened or closed, or pardoned a machine.
     MANY_FAILURES = auto()

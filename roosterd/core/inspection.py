@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roosterd.core.model import Startd
+from roosterd.core.model import Startd, StartVerdict
 
 
 class StartdAnswer(NamedTuple):
@@ -17,6 +17,9 @@ class StartdAnswer(NamedTuple):
     has_owner: bool = False  # The site's IS_OWNER is true, whatever roosterd's gate does.
     keyboard_idle: float | None = None  # This is None if nobody has typed since its start.
     other_load: float = 0.0  # HTCondor's jobs do not account for this much of the load average.
+    start: StartVerdict | None = None
+    has_room: bool = False  # Some slot has no claim, and has cores.
+    check_periods: tuple[float, ...] = ()  # A held startd lists the periods of its cron jobs.
 
     @property
     def takes_jobs(self) -> bool:

@@ -18,10 +18,12 @@ from roosterd.core.enums import (
     EventKind,
     Gate,
     GateStage,
+    Limit,
     MaintenanceStage,
     Method,
     PowerDownStage,
     PowerState,
+    RefusalKind,
     State,
     Why,
     WindowKind,
@@ -65,6 +67,22 @@ class Startd(NamedTuple):
     def is_same(self, other: "Startd") -> bool:
         """A startd gets another address at each start."""
         return (self.name, self.host) == (other.name, other.host)
+
+
+class Refusal(NamedTuple):
+    """This clause of a slot's START is not true for a plain job."""
+
+    clause: str
+    kind: RefusalKind
+
+
+class StartVerdict(NamedTuple):
+    """What the START expressions of a machine's slots say to a plain job."""
+
+    # Each slot has its refusals here. The tuple is empty if some slot has none.
+    refusals: tuple[tuple[Refusal, ...], ...] = ()
+    checks: tuple[str, ...] = ()  # These clauses are seen to depend on the machine's own state.
+    unreported: tuple[str, ...] = ()  # These are true, and the ads have nothing that they read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +133,7 @@ class Wake:
     unseen: bool = False  # roosterd could not see the pool for part of this wake.
     is_check: bool = False  # The machine may sleep again as soon as it is up.
     called_off: bool = False  # A later order has ended the requests, but the machine may come up.
+    awaits: Limit | None = None  # The last plan wants this evidence before the wake starts.
 
     @property
     def method(self) -> Method | None:
@@ -186,6 +205,8 @@ class Maintenance:
     startd: int = 0  # This startd ran when the reboot was ordered.
     was_begun: bool = False  # The machine was held for this reason before its turn began.
     until: Instant = 0.0  # The stage's command is killed by this time. 0 is unknown.
+    refused_before: tuple[str, ...] = ()  # These clauses of START refused jobs before the work.
+    worked_until: Instant = 0.0  # The commands that change the machine were over at this time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,12 +229,13 @@ class PowerDown:
 
 @dataclass(frozen=True, slots=True)
 class MachineFinding:
-    """The last inspection found this against stopping the machine, as have all since `since`."""
+    """The last inspection found this, and all since `since` have had the same doubt."""
 
     since: Instant
     doubt: Doubt | None = None
     detail: str = ""  # The detail explains the doubt.
     user: str = ""  # This says who or what uses the machine outside HTCondor.
+    refusals: tuple[Refusal, ...] = ()  # The startd itself refuses jobs, whatever its ads say.
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,11 +254,31 @@ class AwaitingJob:
     """A machine has this record if it was woken for jobs and has not run one yet."""
 
     wake_id: int
-    at: Instant
+    at: Instant  # The machine was up and willing at this time.
     jobs: tuple[JobShare, ...]
     job_starts: int = 0  # The startd had counted so many job starts before it was woken.
     woken_at: Instant = 0.0
     wanted_at: Instant = 0.0  # The jobs first needed a wake at this time.
+    awake_until: Instant = 0.0  # A warm-up has used up its idle time, so it is kept awake.
+
+
+@dataclass(frozen=True, slots=True)
+class WarmUp:
+    """A machine has this record from a boot until its START is willing, or the deadline passes."""
+
+    since: Instant
+    deadline: Instant
+    wake: Wake | None = None  # This wake succeeds or fails with the warm-up.
+    overdue: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RefusedClaims:
+    """The negotiator kept matching these users' jobs to a machine, and none of them started."""
+
+    users: tuple[str, ...]
+    until: Instant  # The machine gets another chance at this time.
+    is_hidden: bool = False  # The jobs have other machines, so they are kept from this one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,11 +289,12 @@ class Machine:
     wake: Wake | None = None
     holds: tuple[Hold, ...] = ()  # Declared holds come first, and then the others, oldest first.
     power_down: PowerDown | None = None
+    warm_up: WarmUp | None = None
     awaiting_job: AwaitingJob | None = None
 
     failures: int = 0  # The machine was blamed for so many failed wakes in a row.
     unused_count: int = 0  # So many wakes in a row ran no job, whether they failed or not.
-    seen_failing: bool = False  # A wake has failed since the machine was last up.
+    seen_failing: bool = False  # A wake has failed since the machine was last ready.
     diagnosis: Diagnosis | None = None
     retry_at: Instant = 0.0  # The backoff ends, or the trial wake is due, at this time.
     hidden_until: Instant = 0.0  # The sleeper is hidden because it shadows a machine that is up.
@@ -273,6 +316,7 @@ class Machine:
     power_cut: bool = False  # Its power was cut at its quarantine, and it has had no wake since.
     failed_wakes: int = 0  # So many wakes have failed in all.
     boot_time: float = 0.0
+    warm_up_time: float | None = None  # It is usually ready so long after it has joined.
     method: Method | None = None  # This method woke the machine last.
     rounding: Rounding = ()
     shutting_down: bool = False  # It went missing after an order to stop, and is not yet off.
@@ -283,6 +327,9 @@ class Machine:
     power_due: Instant = 0.0  # An outage ended then, and the machine has not come up since.
     startds: tuple[Startd, ...] = ()  # These were known when the collector last showed the machine.
     finding: MachineFinding | None = None
+    refusals: tuple[Refusal, ...] = ()  # Its ads refuse jobs, or did when it went to sleep.
+    checks: tuple[str, ...] = ()  # These clauses of its START depend on its own state.
+    refused_claims: RefusedClaims | None = None
     retired_by: str = ""  # With a name here, the machine is forgotten once its ads are gone.
 
     @property
@@ -355,24 +402,34 @@ class EndedWake:
 
 
 @dataclass(frozen=True, slots=True)
-class ClassBackoff:
-    """A kind of job class gets this record when machines that were woken for it run nothing."""
+class TrackRecord:
+    """What became of the machines that were woken for one kind of job.
 
-    job_class: str  # The key's beginning, which is the kind, is all that counts.
-    unused: int = 0  # So many tries in a row ran nothing. The wakes of one wave are one try.
-    blocks: int = 0  # The kind has been backed off so many times.
-    until: Instant = 0.0
-    tried_at: Instant = 0.0  # The last try was found unused at this time.
+    `lifecycle/unused_wakes.py` keeps these records, and `planner/evidence/judgement.py` reads them.
+    """
 
-
-@dataclass(frozen=True, slots=True)
-class SubmitterBackoff:
-    """A submitter gets this record when a machine that was woken for its jobs runs nothing."""
-
+    kind: str
     submitter: str
-    kinds: tuple[str, ...] = ()  # The record ends when one of these starts on a woken machine.
-    blocks: int = 0
-    until: Instant = 0.0
+    started_at: Instant = 0.0  # Such a job last started on a machine that had been idle.
+    tried: tuple[str, ...] = ()  # These machines were woken for such jobs, and ran none.
+    tries: int = 0  # So many tries in a row ran nothing. The wakes of one wave are one try.
+    repeats: int = 0  # So many tries were of a machine that had been tried before.
+    tried_at: Instant = 0.0
+    # The jobs that were tried fit only these machines. With none, the record holds for all.
+    fits_only: tuple[str, ...] = ()
+    paused_until: Instant = 0.0  # No machine is tried before this time.
+    repeats_paused_until: Instant = 0.0  # No machine of `tried` is tried before this time.
+    # Before this time, the submitter gets only the wakes that the negotiator confirms.
+    unconfirmed_paused_until: Instant = 0.0
+
+    def holds_for(self, machine: str) -> bool:
+        """Says whether the tries that ran nothing are evidence about this machine."""
+        return not self.fits_only or machine in self.fits_only
+
+    def next_try(self, machine: str) -> float:
+        """Returns the time from which the machine may be woken for such jobs."""
+        for_any = self.paused_until if self.holds_for(machine) else 0.0
+        return max(for_any, self.repeats_paused_until if machine in self.tried else 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -388,8 +445,7 @@ class GlobalState:
     ended_wakes: tuple[EndedWake, ...] = ()
     breaker: BreakerState = BreakerState.CLOSED
     breaker_since: Instant = 0.0
-    class_backoffs: tuple[ClassBackoff, ...] = ()
-    submitter_backoffs: tuple[SubmitterBackoff, ...] = ()
+    track_records: tuple[TrackRecord, ...] = ()
     looked_at: Instant = 0.0  # The collector last answered at this time while a machine was waking.
     collector_started: int = 0
     warmup_until: Instant = 0.0  # Until then, the collector may not have heard from every machine.

@@ -40,8 +40,8 @@ class MachineRules:
     """Tried in order: $methods. The default is command if the site changed ROOSTER_WAKEUP_CMD. With
     wol alone, a lost packet shows only at the timeout."""
     timeout: Seconds = live_key("wake.timeout", 900.0, ge=1, le=DAY)
-    """How long a machine has to join the pool. Below its real boot time, a good machine is blamed
-    and quarantined."""
+    """How long a machine has to join the pool, and then again to get ready for jobs. Below its real
+    times, a good machine is blamed and quarantined."""
     repeat: Seconds = live_key("wake.repeat", 5.0, ge=0.1, le=DAY)
     """The pause before a wake is first sent again. Too short, and a slow BMC is flooded."""
     max_failures: int = live_key("wake.max_failures", 3, ge=1, le=MILLION)
@@ -194,8 +194,8 @@ class Policy:
     """A woken machine that runs no job in this time, or in three negotiator cycles if those take
     longer, was woken in vain. While its jobs wait, two cycles decide."""
     futile_retry: Seconds = live_key("negotiation.futile_retry", 600.0, ge=1, le=YEAR)
-    """The first pause for a submitter whose jobs woke a machine in vain. Each further pause is
-    twice as long, up to 32 times this. Too short wastes boots."""
+    """The pause before another machine is tried for jobs that woke some in vain. For the same
+    machine it doubles, up to 32 times this. Too short wastes boots."""
     settle: Seconds = live_key("pool.settle", 330.0, ge=0, le=YEAR)
     """How long a restarted collector takes to hear from every machine. Below UPDATE_INTERVAL,
     running machines look gone."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.control import handlers, reports, server
+from roosterd.control.chosen_machines import states_of
 from roosterd.control.daemon_state import state_reply
 from roosterd.control.replies import Reply
 from roosterd.control.requests import READING, ControlCommand
@@ -170,9 +171,11 @@ class _Service:
             raise RequestError(f"this roosterd is the standby; give the command on {where}")
         # A vast range is expanded off the engine's thread, which the cycles need.
         names = None
-        if request.hosts is not None:
+        if (hosts := request.hosts) is not None:
             await self.cycles.wait_for_first_query()
-            known = await self._engine_thread.run(lambda engine: dict(engine.pool_state.machines))
+            known = await self._engine_thread.run(
+                lambda engine: states_of(engine.pool_state, hosts)
+            )
             names = await in_thread(lambda: handlers.names_in(request, config, known))
         reply = await self._engine_thread.run(
             lambda engine: handlers.answer(engine, config, request, names, by)

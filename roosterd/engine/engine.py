@@ -11,7 +11,7 @@ from roosterd.core.actions import Action
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import CounterName, EventKind, State
-from roosterd.core.lifecycle import macs, observe, reconcile, wake_queue, waking
+from roosterd.core.lifecycle import condition, macs, observe, reconcile, wake_queue, waking
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.trial import Trial
 from roosterd.core.model import Event
@@ -26,6 +26,7 @@ PolicyFor = Callable[[Collection[str]], Policy]
 
 _CLOCK_STEP = 3.0  # A smaller change of the clock is not worth moving every deadline for.
 _ADS_CACHED_AT_ONCE = 300
+_NOT_GOOD = " (not good)"  # Ads with this after their version are fetched again once they are good.
 
 
 class Engine:
@@ -117,17 +118,17 @@ class Engine:
                 self.trial.note_machines(state)
 
     def planner_input(self) -> tuple[PlannerInput, dict[str, bytes]]:
-        """Returns the planner's input, and the cached ads of machines that the collector lacks."""
+        """Returns the planner's input, and the cached ads of machines that lack good ones."""
         with self.deciding() as state:
-            seen = state.statuses
+            given = wake_queue.planner_input(state)
             lacking = [
                 name
-                for name, machine in state.machines.items()
-                if machine.state is not State.UP
-                and not (name in seen and (seen[name].offline or seen[name].live))
+                for name, machine in given.machine_inputs.items()
+                if machine.is_unready
+                or machine.up_since
+                or (name in given.without_ad and state.machines[name].state is not State.UP)
             ]
-            cached = self.store.cached_ads(lacking) if lacking else {}
-            return wake_queue.planner_input(state), cached
+            return given, self.store.cached_ads(lacking) if lacking else {}
 
     def reconcile(self, plan: Plan | None = None) -> None:
         with self.deciding() as state:
@@ -152,16 +153,30 @@ class Engine:
     def stale_cached_ads(self) -> dict[str, str]:
         """Machines that are up come first, because a shutdown will take their ads away."""
         statuses, versions = self.pool_state.statuses.items(), self._ad_versions
-        stale = [(n, s) for n, s in statuses if s.version and s.version != versions.get(n)]
+        stale = [
+            (name, seen)
+            for name, seen in statuses
+            if seen.version and seen.version != versions.get(name)
+            if self._has_good_ads(name) or seen.version + _NOT_GOOD != versions.get(name)
+        ]
         stale.sort(key=lambda each: (each[0] in versions, not each[1].live, -each[1].heard))
         return {name: status.version for name, status in stale[:_ADS_CACHED_AT_ONCE]}
 
+    def _has_good_ads(self, name: str) -> bool:
+        """A machine that has just booted may have yet to publish all that its jobs ask for."""
+        machine = self.pool_state.machines[name]
+        return not (condition.refusals(machine) or machine.warm_up or machine.awaiting_job)
+
     def save_cached_ads(self, cached_ads: dict[str, CachedAds]) -> None:
-        """Leaves out machines that were forgotten meanwhile, whose ads nothing would delete."""
-        kept = {name: each for name, each in cached_ads.items() if name in self.pool_state.machines}
+        """Good ads are never replaced by others. Those of a forgotten machine are left out."""
+        kept, versions = {}, {}
         with self.deciding() as state:
-            for name, each in kept.items():
-                if each.rounding:
-                    state.update(state.machines[name], rounding=each.rounding)
+            for name in cached_ads.keys() & state.machines.keys():
+                fetched, is_good = cached_ads[name], self._has_good_ads(name)
+                if fetched.rounding:
+                    state.update(state.machines[name], rounding=fetched.rounding)
+                versions[name] = fetched.version if is_good else fetched.version + _NOT_GOOD
+                if is_good or name not in self._ad_versions:
+                    kept[name] = fetched._replace(version=versions[name])
         self.store.save_cached_ads(kept)
-        self._ad_versions |= {name: each.version for name, each in kept.items()}
+        self._ad_versions |= versions

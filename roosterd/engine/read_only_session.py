@@ -53,7 +53,6 @@ class DaemonState:
     machines: list[Machine]
     global_state: GlobalState
     waits: dict[str, Limit]
-    proven: dict[str, float]
     may_mark: bool
     shared_bmcs: dict[str, str]
     dry_run: bool
@@ -74,7 +73,7 @@ class DaemonStore(UnsavedStore):
     def load(self, policy: Policy) -> PoolState:
         state = self.state
         pool = PoolState(policy, state.global_state, state.machines)
-        pool.waits, pool.proven, pool.may_mark = state.waits, state.proven, state.may_mark
+        pool.waits, pool.may_mark = state.waits, state.may_mark
         pool.shared_bmcs = state.shared_bmcs
         return pool
 

@@ -44,4 +44,5 @@ def worded(
     """Returns the answer in the words of the reason's row, with `values` filled in."""
     row = messages.REASON[reason] if isinstance(reason, Reason) else messages.JOB_REASON[reason]
     verdict, remedy = row.text.format(**values), row.remedy.format(**values)
-    return Answer(reason, verdict, evidence, remedy, facts or {}, for_users=row.for_users)
+    for_users = row.for_users.format(**values)
+    return Answer(reason, verdict, evidence, remedy, facts or {}, for_users=for_users)

@@ -53,6 +53,9 @@ _PLAIN = {
     EventKind.CALLED_OFF: "its wake was called off{by}; it may still come up",
     EventKind.OVERDUE: "its wake is overdue: {why}",
     EventKind.POWER_CUT: "its power was cut: {why}",
+    EventKind.UNHEALTHY: "unhealthy",
+    EventKind.UNREACHABLE: "its startd does not answer",
+    EventKind.BACKOFF_BEGAN: "no job wakes it for a while: {why}",
     EventKind.BACKOFF_ENDED: "jobs can wake it again",
     EventKind.PARDONED: "its failures no longer count, because many machines failed together",
     EventKind.RELEASED: "its failures were cleared{by}",
@@ -158,10 +161,14 @@ def sentence(event: EventReport) -> str:
             return f"joined the pool after {duration(detail['seconds'])}"
         case EventKind.UP:
             return f"joined the pool {why}"
+        case EventKind.READY if "seconds" in detail:
+            return f"ready for jobs, after a warm-up of {duration(detail['seconds'])}"
+        case EventKind.READY:
+            return "ready for jobs again"
         case EventKind.FAILED if detail["blamed"]:
-            return f"the wake failed: {why} (failure {detail['failures']:.0f})"
+            return f"the wake failed: {why} (failure {detail['failures']:.0f}){message}"
         case EventKind.FAILED:
-            return f"the wake failed: {why} (not held against it)"
+            return f"the wake failed: {why} (not held against it){message}"
         case EventKind.QUARANTINED:
             return f"quarantined after {counted(int(detail['failures']), 'failed wake')}"
         case EventKind.BUSY:
@@ -175,6 +182,10 @@ def sentence(event: EventReport) -> str:
         case EventKind.FUTILE:
             pause = duration(detail["seconds"])
             return f"wakes for some jobs of {detail['user']} ran nothing, and stop for {pause}"
+        case EventKind.FUTILE_ENDED:
+            return f"{detail['by']} ended the pause of wakes for jobs of {detail['user']}"
+        case EventKind.RELEASED if reason == EventReason.WAKE_ENDED:
+            return f"its wake was ended by {detail['by']}"
         case EventKind.ASLEEP:
             return f"went to sleep, {why}"
         case EventKind.HELD:

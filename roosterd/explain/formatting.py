@@ -72,3 +72,11 @@ def jobs_by_user(shares: Iterable[JobsReport]) -> str:
     for share in shares:
         counts[share["user"]] += share["count"]
     return ", ".join(f"{counted(count, 'job')} of {user}" for user, count in counts.items())
+
+
+def pool_in_doubt_text(until: float | None) -> str:
+    latest = f", and until {moment(until)} at the latest" if until else ""
+    return (
+        "The collector has yet to hear from every machine. "
+        f"Wakes wait only for one that answers and has room{latest}."
+    )

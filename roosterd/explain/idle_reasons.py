@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from shlex import quote
 
 from roosterd.control.replies import MachineReport, PauseReport, WakeReport
 from roosterd.control.reports import disagreement
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import Preemption
-from roosterd.core.enums import Disagreement, Limit, Reason, State
+from roosterd.core.enums import Condition, Disagreement, Doubt, Limit, Reason, State
 from roosterd.core.planner.plan import ClassResult, Observation
-from roosterd.explain import messages, unmatched_jobs
+from roosterd.explain import intent_text, messages, unmatched_jobs
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import (
     counted,
@@ -20,6 +21,7 @@ from roosterd.explain.formatting import (
     hosts,
     jobs_by_reason,
     moment,
+    pool_in_doubt_text,
 )
 from roosterd.explain.messages import LIMIT, JobReason
 
@@ -45,7 +47,7 @@ class IdleJobFacts:
     negotiator_period: float = 0.0
     boot_times: Mapping[str, float] = field(default_factory=dict)  # These are for `to_wake`.
     paused: PauseReport | None = None
-    futile_until: float = 0.0
+    pool_in_doubt_until: float | None = None
     unhibernate: str = ""
     width: int = 1
     preemption: Preemption | None = None
@@ -109,12 +111,15 @@ def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
             cap = {"name": name, "size": size}
             return worded(reason, evidence, {"cap": cap}, name=name, size=size, knob=name.upper())
         case Reason.FUTILE:
-            until = job.futile_until
+            until = job.result.futile_until
             retry = f"roosterd tries one machine again in {duration(until - job.now)}."
-            return worded(reason, [retry] if until else [], {"futile_until": until or None})
+            facts: dict[str, object] = {"futile_until": until or None}
+            return worded(reason, [retry] if until else [], facts, user=quote(job.result.user))
         case Reason.TOO_WIDE:
             facts = {"slots_needed": job.width, "machines": list(job.fitting.machines)}
             return worded(reason, list(_machines_that_fit(job)), facts, width=job.width)
+        case Reason.NO_FIT if machine := _refuses_for_now(job):
+            return _not_ready(machine, job.now)
         case Reason.NO_FIT if not job.fitting_with(*_IN_USE):
             return unmatched_jobs.no_fit(job.fitting, job.preemption)
         case Reason.NO_FIT | Reason.BUSY:
@@ -122,25 +127,49 @@ def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
     return _obstacle(job, reason) if reason in messages.OBSTACLE else worded(reason)
 
 
+def _refuses_for_now(job: IdleJobFacts) -> MachineReport | None:
+    """Returns the nearest machine if only its present state keeps the job off it."""
+    near = job.fitting.nearest
+    if not near or near.shortages or not (machine := job.machines.get(near.machine)):
+        return None
+    said = f"{machine['refusal']} {machine['in_use_by']}"
+    is_its_state = all(each.side == "machine" and each.clause in said for each in near.clauses)
+    return machine if near.clauses and is_its_state else None
+
+
+def _not_ready(machine: MachineReport, now: float) -> Answer:
+    name = machine["name"]
+    evidence = [f"{name}: {_why_out_of_use(machine, now)}"]
+    answer = worded(Reason.NOT_READY, evidence, {"machines": [name]}, host=name)
+    return replace(answer, verdict=f"The machines that fit it {answer.verdict}: {name}.")
+
+
 def _waking(job: IdleJobFacts) -> Answer:
     names = job.serving_with(Reason.WAKING)
     wakes = {name: wake for name in names if (wake := job.machines[name]["wake"])}
-    due_at = min((wake["due_at"] for wake in wakes.values() if wake["due_at"]), default=None)
+    warm_ups = filter(None, (job.machines[name]["warm_up"] for name in names))
+    due = [*(wake["due_at"] for wake in wakes.values()), *(each["due_at"] for each in warm_ups)]
+    due_at = min(filter(None, due), default=None)
     when = ""
     if due_at:
         when = f", due in {duration(due_at - job.now)}" if due_at > job.now else ", due by now"
-    is_guess = not any(job.machines[name]["boot_time"] for name in wakes)
+    is_guess = not any(job.machines[name]["boot_time"] for name in names)
     starts_at = due_at and max(due_at, job.now) + job.negotiator_period / 2
     evidence = [_start_time(starts_at - job.now, is_guess)] if starts_at else []
     evidence += _first([f"{name}: {_progress(wake, job.now)}" for name, wake in wakes.items()])
-    if settling := [name for name in names if job.machines[name]["state"] == State.UP]:
-        evidence.append(f"Up already, and START wants more time left alone: {hosts(settling)}.")
+    starting = [job.machines[name] for name in names if job.machines[name]["state"] == State.UP]
+    evidence += _first([f"{machine['name']}: {_start_progress(machine)}" for machine in starting])
     facts = {"machines": names, "due_at": due_at, "starts_at": starts_at}
     are = "are" if len(names) > 1 else "is"
     answer = worded(Reason.WAKING, evidence, facts, hosts=hosts(names), are=are, when=when)
     if job.daemon_running:
         return answer
     return replace(answer, remedy=messages.START_DAEMON, for_users=messages.ASK)
+
+
+def _start_progress(machine: MachineReport) -> str:
+    lacks = machine["refusal"] or machine["in_use_by"] or "it does not fit the job yet"
+    return f"up already and starting; {lacks}"
 
 
 def _start_time(seconds: float, is_guess: bool) -> str:
@@ -178,6 +207,8 @@ def _queued(job: IdleJobFacts) -> Answer:
         job.boot_times[name] for name in behind[Limit.NEXT_PLAN] if name in job.boot_times
     ]:
         evidence.insert(0, _start_time(min(boots) + job.negotiator_period / 2, is_guess=False))
+    if limit == Limit.POOL_UNKNOWN:
+        evidence.append(pool_in_doubt_text(job.pool_in_doubt_until))
     facts_and_limit = {**facts, "limit": limit}
     answer = worded(Reason.QUEUED, evidence, facts_and_limit, hosts=listed, why=why, remedy=remedy)
     return replace(
@@ -207,6 +238,9 @@ def _why_out_of_use(machine: MachineReport | None, now: float) -> str:
     if hold := machine["hold"]:
         return f"held by {holder(hold['by'])}: {hold['reason']}"
     parts = [messages.DIAGNOSIS[machine["diagnosis"]].text] if machine["diagnosis"] else []
+    if machine["condition"] == Condition.UNREACHABLE:
+        parts.append(intent_text.DOUBT[Doubt.UNREACHABLE])
+    parts += filter(None, (machine["refusal"], machine["in_use_by"]))
     if machine["failures"]:
         parts.append(counted(machine["failures"], "failed wake"))
     if machine["retry_at"]:

@@ -45,6 +45,8 @@ def not_waiting(job: FoundJob, now: float) -> Answer | None:
         return worded(JobReason.JOB_HELD, evidence, facts, why=why or "no reason given", job=job.id)
     if universe := _UNIVERSES_WITHOUT_SLOTS.get(int(ad.number("jobuniverse"))):
         return worded(JobReason.NEEDS_NO_MACHINE, universe=universe, job=job.id)
+    if ad.string("managed") == "External":
+        return worded(JobReason.MANAGED_ELSEWHERE, job=job.id)
     return _deferred(job, now)
 
 

@@ -53,6 +53,7 @@ class JobReason(StrEnum):
     SCHEDD_LEFT_OUT = auto()
     SKIPPED = auto()
     NEEDS_NO_MACHINE = auto()
+    MANAGED_ELSEWHERE = auto()
     PAUSED = auto()
     NOT_RUNNING = auto()
     PREEMPTION = auto()
@@ -77,6 +78,11 @@ _OBSTACLE = {
         "are held",
         "When the work is done, run `roosterd release {host}`, or end the hold in its file.",
         label="whose machines are held",
+    ),
+    Reason.NOT_READY: Message(
+        "are up, but take no jobs just now",
+        "`roosterd why {host}` has the cause.",
+        label="whose machines are up but not ready",
     ),
     Reason.MISSING: Message(
         "are missing",
@@ -197,9 +203,10 @@ REASON = {
     Reason.FUTILE: Message(
         "Machines were woken for jobs like it and ran none, so such wakes are paused.",
         "`roosterd timeline` for the job names those machines, and `roosterd why` for one of them "
-        "gives the cause. `roosterd wake` overrides the pause.",
+        "gives the cause. `roosterd release --user {user}` ends the pause.",
         label="whose last wakes ran nothing",
-        for_users=_ANALYZE,
+        for_users=f"{_ANALYZE} Your administrator can end the pause: "
+        "`roosterd release --user {user}`.",
     ),
     Reason.TOO_WIDE: Message(
         "It is a parallel job that needs {width} slots at once, and fewer can be had.",
@@ -251,6 +258,10 @@ JOB_REASON = {
     JobReason.NEEDS_NO_MACHINE: Message(
         "It is a {universe} universe job, which needs no machine of this pool.",
         "Ask its schedd: `condor_q -name {job.schedd} -better-analyze {job}`.",
+    ),
+    JobReason.MANAGED_ELSEWHERE: Message(
+        "The job router, or another daemon, has taken it over, so it does not run itself.",
+        "Ask about its copy, which `condor_q -name {job.schedd} -af RoutedToJobId {job}` names.",
     ),
     JobReason.PAUSED: Message(
         "It needs {hosts} woken, but roosterd is paused.", "{remedy}", for_users=ASK
@@ -389,6 +400,11 @@ DIAGNOSIS = {
         "See whether it has power. If not, check its MAC, wake-on-LAN in its firmware, and that "
         "broadcasts reach its subnet. If so, look at its console.",
     ),
+    Diagnosis.NEVER_READY: Message(
+        "joined, but never got ready for jobs",
+        "See why its health check fails. If it only needs longer, raise wake.timeout. Without the "
+        "drop-in, its own HIBERNATE must wait that long too.",
+    ),
     Diagnosis.SHARED_BMC: Message(
         "its BMC is another machine's too",
         "`roosterd doctor` names both machines. Correct the wrong address, then reload.",
@@ -413,6 +429,14 @@ UNUSED_CAUSE = {
         "once up, it no longer fitted the jobs that its offline ad did",
         "`roosterd why` for one of the jobs names the clause. Look for a START or an attribute "
         "that changes with a boot.",
+    ),
+    UnusedCause.CLAIMS_REFUSED: Message(
+        "the negotiator gave it the jobs, and it refused their claims",
+        "Its StartLog and the SchedLog have the cause.",
+    ),
+    UnusedCause.BECAME_UNUSABLE: Message(
+        "it crashed, failed its check, was drained or was taken by its owner first",
+        "Nothing in the jobs is at fault. `roosterd timeline` for the machine has what happened.",
     ),
     UnusedCause.JOBS_GONE: Message(
         "its jobs had started elsewhere, or were removed",
@@ -527,6 +551,7 @@ EVENT_REASON = {
     EventReason.POWER_CYCLE: Message("power cycle"),
     EventReason.QUARANTINED: Message("quarantined"),
     EventReason.NOT_DONE: Message("not done"),
+    EventReason.WAKE_ENDED: Message("wake ended"),
     EventReason.MANY_FAILURES: Message("many failures"),
     EventReason.WAKE_SUCCEEDED: Message("wake succeeded"),
     EventReason.NOTHING_TO_WAKE: Message("nothing to wake"),

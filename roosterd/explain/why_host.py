@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import TypedDict
 
 from roosterd.control import reports
-from roosterd.control.chosen_machines import chosen, chosen_by_rules
+from roosterd.control.chosen_machines import chosen, chosen_by_rules, states_of
 from roosterd.control.client import ControlClient
 from roosterd.control.remote_session import RemoteSession
 from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
@@ -41,6 +41,20 @@ _OUTCOMES = {
     EventKind.FAILED: "failed",
     EventKind.WITHDRAWN: "withdrawn",
     EventKind.UNUSED: "unused",
+}
+_CONDITIONS: dict[str | None, messages.Message] = {
+    Condition.STARTING: messages.Message("it has just booted, and takes no jobs yet", ""),
+    Condition.UNHEALTHY: messages.Message(
+        remedy="See its health check and its StartLog. It takes jobs again once that is mended; "
+        "`roosterd release {host}` ends any pause."
+    ),
+    Condition.DRAINED: messages.Message(
+        remedy="Wait for the drain to end, or run `condor_drain -cancel {host}`."
+    ),
+    Condition.UNREACHABLE: messages.Message(
+        "its ad is in the collector, but its startd does not answer",
+        "See whether it has crashed, or whether a firewall keeps roosterd from it.",
+    ),
 }
 
 
@@ -93,7 +107,7 @@ async def why_host(
     names = (
         chosen_by_rules(pool, [pattern])
         if is_remote
-        else chosen(session.config, pool.machines, [pattern])
+        else chosen(session.config, states_of(pool, [pattern]), [pattern])
     )
     if len(names) != 1:
         raise RequestError("`why` takes one host; for several, use `status` or `timeline`", 2)
@@ -116,6 +130,8 @@ async def why_host(
             if own["state"] == machine["state"]:
                 machine["intent"], machine["empty"] = own["intent"], own["empty"]
                 machine["expected_demand"] = own["expected_demand"]
+                if own["condition"] == Condition.STARTING:
+                    machine["condition"] = own["condition"]
     rules = pool.policy.rules_for(name)
     packet = None if is_remote else _magic_packet(session, name)
     facts = HostFacts(machine, status, events, rules, available.get(name), running, packet)
@@ -211,6 +227,9 @@ def _verdict(host: HostFacts, last: PastWake | None) -> str:
     lead = f"{machine['name']} is {word}{since}{', and is held' if machine['hold'] else ''}"
     if machine["wake"] and last:
         return f"{lead}, {last['purpose']}."
+    if machine["condition"] in _CONDITIONS:
+        lead += f", and {machine['condition']}"
+        return f"{lead}: {machine['refusal'] or _CONDITIONS[machine['condition']].text}."
     if machine["diagnosis"]:
         if machine["diagnosis"] in _WITHOUT_A_WAKE and not machine["failures"]:
             return f"{lead}, and cannot be woken: {messages.DIAGNOSIS[machine['diagnosis']].text}."
@@ -245,6 +264,10 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         where = f", in {hold['file']}" if hold["file"] else ""
         until = f", until {moment(hold['until'])}" if hold["until"] else ""
         yield f"Held by {holder(hold['by'])}{where}{until}: {hold['reason']}"
+    if machine["refusal"] and machine["state"] != State.UP:
+        yield f"When it was last up, {machine['refusal']}. So it is woken after other machines."
+    elif machine["refusal"] and machine["condition"] not in _CONDITIONS:
+        yield f"For now, {machine['refusal']}."
     if machine["in_use_by"]:
         yield f"In use: {machine['in_use_by']}."
     if machine["doubt"]:
@@ -276,6 +299,8 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         yield from latest(EventKind(machine["state"]))
     if machine["mark"] == Mark.SHADOWING:
         yield "It is hidden from the negotiator, so that jobs go to machines that are up."
+    if machine["mark"] in (Mark.UNUSABLE, Mark.REFUSES_CLAIMS):
+        yield "Its ad is hidden from the jobs that it would not start, so that they go elsewhere."
 
 
 def _next(host: HostFacts) -> str:
@@ -284,13 +309,21 @@ def _next(host: HostFacts) -> str:
         return "Unknown: roosterd is not running on this host, and the collector has no ad of it."
     if not host.daemon_running:
         return "roosterd does nothing with it, because it is not running."
+    end_it = f"`roosterd release {machine['name']}` ends the wake."
+    if machine["holds"]:
+        end_it = ""  # That command would lift its holds.
+    if warm_up := machine["warm_up"]:
+        left = duration(warm_up["deadline"] - now)
+        return f"It has {left} left to get ready, or it counts as unhealthy. {end_it}".rstrip()
     if wake and wake.get("called_off"):
         return "Its wake is called off, so nothing more is sent. It may still come up."
     if wake and wake["due_at"] and wake["deadline"]:
         sent = f"The order to switch on has gone out {counted(wake['attempt'], 'time')}."
         due = f"is due in {duration(wake['due_at'] - now)}" if wake["due_at"] > now else "is late"
         left = duration(wake["deadline"] - now)
-        return f"{sent} It {due}, and the wake fails if it has not joined in {left}."
+        return (
+            f"{sent} It {due}, and the wake fails if it has not joined in {left}. {end_it}".rstrip()
+        )
     if wake:
         return f"The wake waits: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}."
     if machine.get("retiring"):
@@ -365,6 +398,8 @@ def _remedy(host: HostFacts, last: PastWake | None) -> str:
             release = f"run `roosterd release {machine['name']} --reason TEXT` for each hold"
         end = f"end the hold in {hold['file']}" if hold["file"] else release
         return f"When the work is done, {end}."
+    if (found := _CONDITIONS.get(machine["condition"])) and found.remedy:
+        return found.remedy.format(host=machine["name"])
     if host.availability in (Reason.EXCLUDED, Reason.UNWAKEABLE, Reason.MISSING):
         return messages.REASON[host.availability].remedy.format(host=machine["name"])
     if (unused := _why_unused(last)) and not machine["jobs_running"]:

@@ -17,7 +17,7 @@ from roosterd.control.remote_session import RemoteSession
 from roosterd.control.replies import StatusReply
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.enums import Limit, Reason, State
-from roosterd.core.lifecycle import like_machines, unused_wakes
+from roosterd.core.lifecycle import like_machines
 from roosterd.core.planner import job_verdicts
 from roosterd.core.planner.job_class import is_dagman
 from roosterd.core.planner.plan import ClassResult, JobVerdict, Plan, PlannerInput
@@ -88,7 +88,7 @@ class _IdleJobs:
 
     async def explain(self, job: FoundJob) -> Answer:
         session, pool = self._session, self._pool
-        matched = await session.pool.match_job(job.id.schedd, job.ad, self._cached_ads)
+        matched = await session.pool.match_job(job.id.schedd, job.ad, self._input, self._cached_ads)
         if isinstance(matched, NotPlanned):
             return _not_planned(matched)
         key, fitting = matched
@@ -104,8 +104,12 @@ class _IdleJobs:
         unmatched = result.jobs.keys() & {Reason.BUSY, Reason.NO_FIT}
         lacking = () if fitting.machines or not fitting.nearest else fitting.nearest.shortages
         may_preempt = unmatched and not any(each.asked > each.largest for each in lacking)
-        status = reports.status(session.engine, {*names, *fitting.machines})
-        boot_times = {n: like_machines.usual_boot(pool, pool.machines[n]) for n in to_wake}
+        nearest = [fitting.nearest.machine] if fitting.nearest else []
+        status = reports.status(session.engine, {*names, *fitting.machines, *nearest})
+        known = (
+            pool.machines[n] for n in to_wake if like_machines.usual_boot(pool, pool.machines[n])
+        )
+        boot_times = {each.name: like_machines.time_to_ready(pool, each) for each in known}
         facts = idle_reasons.IdleJobFacts(
             now=status["now"],
             result=result,
@@ -116,9 +120,9 @@ class _IdleJobs:
             to_wake=to_wake,
             daemon_running=self._daemon_running,
             negotiator_period=self._plan.negotiator_period or session.last_plan.negotiator_period,
-            boot_times={name: seconds for name, seconds in boot_times.items() if seconds},
+            boot_times=boot_times,
             paused=status["paused"],
-            futile_until=unused_wakes.backed_off_until(pool, key, result.user),
+            pool_in_doubt_until=status["pool_in_doubt_until"],
             unhibernate=self._input.planning.unhibernate,
             width=int(job.ad.number("minhosts", 1)),
             preemption=await session.pool.explain_preemption(job.ad) if may_preempt else None,
@@ -150,7 +154,8 @@ class _IdleJobs:
         if (reasons & _FROM_RECORDS) - present or (Reason.NO_FIT in reasons and fitting.machines):
             return None
         names = verdict.machines or fitting.machines
-        states = {self._pool.machines[name].state for name in names if name in inputs}
+        known = (self._pool.machines[name] for name in names if name in inputs)
+        states = {State.WAKING if machine.warm_up else machine.state for machine in known}
         has_arrived = reasons & _ON_THEIR_WAY.values() and states.isdisjoint(_ON_THEIR_WAY)
         return None if has_arrived else verdict
 

@@ -14,14 +14,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import State
+from roosterd.core.enums import Condition, State
 from roosterd.core.policy import DEFAULT_GROUP
 from roosterd.errors import HostError, did_you_mean
 from roosterd.inventory import hostlist
 from roosterd.inventory.hostlist import NameIndex
 
 HELD, NEVER_SEEN = "held", "never_seen"
-STATES = (*State, HELD, NEVER_SEEN)
+STATES = (*State, *Condition, HELD, NEVER_SEEN)
 MAX_TERMS = 200  # Names and ranges in a row count as one term.
 
 _STATE = "@state:"

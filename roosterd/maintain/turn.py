@@ -120,7 +120,8 @@ class Turn:
             for stage in stages:
                 if looks_empty and await self._enter(stage):
                     return
-            if _has_jobs(machine) or machine["wake"]:
+            is_on_its_way = machine["wake"] or (self.stage is Stage.DRAINING and machine["warm_up"])
+            if _has_jobs(machine) or is_on_its_way:
                 deadline = clock.time() + patience
             elif clock.time() > deadline:
                 raise _Ended(Stage.FAILED, f"{self._lacks()} after {duration(patience)}")
@@ -132,6 +133,8 @@ class Turn:
             return "its gate was not closed"
         if doubt := self._machine["doubt"]:
             return f"it was not proven empty ({doubt_text(doubt)})"
+        if refusal := self._machine["refusal"]:
+            return f"it was not ready ({refusal})"
         return "it had no new startd" if self.stage is Stage.REBOOTING else "it was not ready"
 
     def _end_if_the_daemon_has(self) -> None:

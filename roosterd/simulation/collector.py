@@ -1,12 +1,14 @@
 """A simulated collector, which knows only what it last heard of each node."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
-from roosterd.core.enums import Gate, Mark
-from roosterd.core.model import Startd
+from roosterd.core.enums import LIVE_MARKS, MARKS_WITH_REASON, Gate, Mark
+from roosterd.core.model import Startd, StartVerdict
+from roosterd.core.planner import start_clauses
 from roosterd.core.planner.slot import Slot
 from roosterd.simulation.clock import VirtualClock
 from roosterd.simulation.records import SimNode
@@ -55,12 +57,14 @@ class SimCollector:
 
     def drop(self, node: SimNode, stale: bool = False) -> None:
         self.changes += 1
-        node.marking = None
+        marking, node.marking = node.marking, None
         tables = (self._statuses, self._slots, self._stale_statuses, self._stale_slots)
         for table in (self._updates, *tables):
             table.pop(node.name, None)
         if stale:
-            self._statuses[node.name] = MachineStatus()
+            node.marking = marking
+            mark = marking.mark if marking else None
+            self._statuses[node.name] = MachineStatus(stale=True, mark=mark)
 
     def statuses(self) -> Mapping[str, MachineStatus]:
         for name in self._stale_statuses:
@@ -95,25 +99,35 @@ class SimCollector:
 
     def mark(self, node: SimNode, marking: Marking) -> None:
         seen = self.statuses().get(node.name)
-        if seen and seen.offline:
-            self.changes += 1
-            node.marking = marking if marking.mark else None
-            own_note = _status(*self._updates[node.name]).hold_note
-            self._statuses[node.name] = seen._replace(
-                hold_note=marking.reason if marking.mark is Mark.HELD else own_note,
-                mark=marking.mark,
-                marked_absent=marking.absent,
-                marked_failures=marking.failures,
-            )
+        is_for_live_ads = marking.mark in LIVE_MARKS
+        if not seen or (marking.mark and seen.offline == is_for_live_ads):
+            return
+        self.changes += 1
+        node.marking = marking if marking.mark else None
+        own_note = "" if seen.stale else _status(*self._updates[node.name]).hold_note
+        self._statuses[node.name] = seen._replace(
+            hold_note=marking.reason if marking.mark is Mark.HELD else own_note,
+            mark=marking.mark,
+            marked_reason=marking.reason if marking.mark in MARKS_WITH_REASON else "",
+            marked_absent=marking.absent,
+            marked_failures=marking.failures,
+        )
 
 
 def _whole_ads(node: SimNode) -> WholeAds:
     return WholeAds([slot.asleep for slot in node.slots], node.hold_note)
 
 
+@lru_cache(maxsize=1 << 15)
+def start_verdict(slots: tuple[Slot, ...]) -> StartVerdict:
+    return start_clauses.verdict_of([slot.ad for slot in slots])
+
+
 def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineStatus:
     note = offline.hold_note if offline else node.hold_note
     gate = Gate.BOOTING if node.delayed and not offline else Gate.OPEN
+    slots = offline.slots if offline else (slot.empty for slot in node.slots)
+    users = {user for slot in node.slots for user in slot.users()}
     return MachineStatus(
         live=not offline,
         offline=bool(offline),
@@ -125,7 +139,9 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         version=f"offline {heard}" if offline else f"live {node.startd}",
         nic=node.nic,
         hardware=node.hardware,
+        start=start_verdict(tuple(slots)),
         jobs_running=node.running,
+        users=tuple(sorted(users)),
         job_starts=node.job_starts,
         gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,
         hold_note=note or "",

@@ -38,11 +38,13 @@ class SimNegotiator:
         self.last_cycle = 0.0
         self.offline_matches: list[OfflineMatch] = []
         self.rejections: dict[SimAutocluster, Rejection] = {}
+        self.failed_claims: dict[str, str] = {}  # Each slot has its submitter.
         self._reads: dict[SimAutocluster, frozenset[str]] = {}
         self._answers: dict[object, Resources | None] = {}
 
     def begin_cycle(self, now: float) -> None:
         self.last_cycle, self.offline_matches, self.rejections = now, [], {}
+        self.failed_claims = {}
 
     def negotiate(
         self,
@@ -53,13 +55,29 @@ class SimNegotiator:
     ) -> None:
         waiting = [autocluster for autocluster in autoclusters if autocluster.idle]
         free = [slot for slot in slots if _has_room(slot)]
-        lost: Counter[SimAutocluster] = Counter()  # A match with a sleeper starts nothing.
+        lost: Counter[SimAutocluster] = Counter()  # So many matches have started nothing.
+        live = set(free)
+
+        def claim(autocluster: SimAutocluster, slot: SimSlot, taken: Resources) -> bool:
+            job = autocluster.job_class
+            if slot not in live:
+                request = job.schedd, min(job.autoclusters), len(autocluster.idle)
+                self.offline_matches.append(
+                    OfflineMatch(slot.asleep.name, self.last_cycle, *request)
+                )
+            elif slot.node.refuses_claims or not slot.node.up:
+                self.failed_claims[slot.empty.name] = job.usage.submitter
+            else:
+                start(autocluster, slot, taken)
+                return True
+            return False
+
         if self.prefers_sleepers:
-            self._take_turns(waiting, [*free, *sleepers], lost, start)
+            self._take_turns(waiting, [*free, *sleepers], lost, claim)
         else:
-            self._take_turns(waiting, free, lost, start)
+            self._take_turns(waiting, free, lost, claim)
             if waiting := [autocluster for autocluster in waiting if autocluster.idle]:
-                self._take_turns(waiting, list(sleepers), lost, start)
+                self._take_turns(waiting, list(sleepers), lost, claim)
         for autocluster in waiting:
             if len(autocluster.idle) > lost[autocluster] and self.allows(autocluster):
                 self.rejections[autocluster] = Rejection(self.last_cycle, "no match found")
@@ -69,7 +87,7 @@ class SimNegotiator:
         autoclusters: Iterable[SimAutocluster],
         free: list[SimSlot],
         lost: Counter[SimAutocluster],
-        start: Callable[[SimAutocluster, SimSlot, Resources], None],
+        claim: Callable[[SimAutocluster, SimSlot, Resources], bool],
     ) -> None:
         free.sort(key=lambda slot: (slot.free.get("cpus", 0), slot.free.get("memory", 0)))
         places = dict.fromkeys(autoclusters, 0)
@@ -87,15 +105,10 @@ class SimNegotiator:
                     del places[autocluster]
                     continue
                 places[autocluster], taken = found
-                if (slot := free[places[autocluster]]).node.up:
-                    start(autocluster, slot, taken)
-                else:
+                slot = free[places[autocluster]]
+                if not claim(autocluster, slot, taken):
                     lost[autocluster] += 1
                     spent.add(slot)
-                    job = autocluster.job_class
-                    request = job.schedd, min(job.autoclusters), len(autocluster.idle)
-                    match = OfflineMatch(slot.asleep.name, self.last_cycle, *request)
-                    self.offline_matches.append(match)
 
     def allows(self, autocluster: SimAutocluster) -> bool:
         limits = self.limits
@@ -107,7 +120,9 @@ class SimNegotiator:
         self, autocluster: SimAutocluster, slots: Sequence[SimSlot], first: int, spent: set[SimSlot]
     ) -> tuple[int, Resources] | None:
         for index in range(first, len(slots)):
-            slot = slots[index]
+            slot, marking = slots[index], slots[index].node.marking
+            if marking and autocluster.job_class.user in marking.users:
+                continue
             if _has_room(slot) and slot not in spent and (taken := self.match(autocluster, slot)):
                 return index, taken
         return None

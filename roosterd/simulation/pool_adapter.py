@@ -35,7 +35,7 @@ from roosterd.core.planner.snapshot import (
     Snapshot,
 )
 from roosterd.simulation.clock import EPOCH
-from roosterd.simulation.collector import WholeAds
+from roosterd.simulation.collector import WholeAds, start_verdict
 from roosterd.simulation.negotiator import DEFAULT_PRE_JOB_RANK
 from roosterd.simulation.pool_model import SCHEDD, PoolModel
 from roosterd.simulation.records import SimAutocluster, SimNode
@@ -69,6 +69,7 @@ class SimulatedPool(PoolModel):
         self.last_query = (-1, 0.0)  # The pair is the collector's count of changes, and the time.
         self.polled_changes = -1
         self._snapshot = Snapshot({}, ())
+        self._asked_about: tuple[str, ...] = ()
 
     @property
     def planner_memory(self) -> PlannerMemory:
@@ -84,12 +85,14 @@ class SimulatedPool(PoolModel):
             rank += " - 1e9 * (Offline =?= true)"
         limits = {f"{name.upper()}_LIMIT": most for name, most in self.negotiator.limits.items()}
         began, matches = self.negotiator.last_cycle, self.negotiator.offline_matches
+        failed = self.negotiator.failed_claims.items()
+        given = {slot: submitter for slot, submitter in failed if submitter in self._asked_about}
         self._snapshot = Snapshot(
             self.collector.slots(),
             [self._idle_jobs(each) for each in autoclusters if each.idle],
             +running,
             NegotiatorConfig(limits, pre_job_rank=rank),
-            NegotiatorActivity(began, self.negotiator_interval, began, matches),
+            NegotiatorActivity(began, self.negotiator_interval, began, matches, given),
             read_in_full=frozenset(each.job_class.schedd for each in autoclusters),
             running_jobs=self._running_jobs() if self.idle else (),
         )
@@ -126,13 +129,16 @@ class SimulatedPool(PoolModel):
 
     async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
         cached = {name: _unpack(packed).slots for name, packed in remembered.items()}
-        snapshot = replace(self._snapshot, machines=cached | dict(self._snapshot.machines))
+        machines = cached | dict(self._snapshot.machines)
+        snapshot = replace(self._snapshot, machines=machines, remembered=cached)
         past = self.planner.memory.run_times.past
         while self.history and planner_input.planning.read_history:
             key, seconds = self.history.popleft()
             past.add(key, seconds)
             past.read_until[key.partition("\n")[0]] = planner_input.now
-        return self.planner.plan(snapshot, planner_input)
+        plan = self.planner.plan(snapshot, planner_input)
+        self._asked_about = plan.failed_claims.submitters
+        return plan
 
     async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
         seen = self.collector.statuses()
@@ -184,6 +190,8 @@ class SimulatedPool(PoolModel):
             is_drained=node.drained,
             awake_until=node.awake_until if node.gate else None,
             has_owner=node.has_owner,
+            start=start_verdict(tuple(slot.empty for slot in node.slots)),
+            has_room=node.takes_jobs and any(slot.free["cpus"] for slot in node.slots),
         )
 
     async def startd_answers(self, address: str) -> bool:
@@ -216,6 +224,8 @@ class SimulatedPool(PoolModel):
                 node.hold_note = request.note
             case StartdOp.OPEN_GATE:
                 node.hold_note, node.delayed = None, False
+            case StartdOp.UPDATE_ADS:
+                pass
             case StartdOp.STAY_AWAKE:
                 node.awake_until = request.until
             case StartdOp.EVICT:
@@ -263,7 +273,7 @@ class SimulatedPool(PoolModel):
 
 def _pack(ads: WholeAds) -> bytes:
     """As in a real pool, an ad that roosterd restores shows no hold."""
-    return json.dumps([slot.ad.attrs for slot in ads.slots]).encode()
+    return json.dumps([slot.advertised.attrs for slot in ads.slots]).encode()
 
 
 @lru_cache(maxsize=1 << 15)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import hardware
+from roosterd.core.collector_view import MachineStatus, hardware
+from roosterd.core.enums import Gate
 from roosterd.core.model import Nic
 from roosterd.core.planner.job_class import JobClass, RuntimeKey, class_key
 from roosterd.inventory.hostlist import expand
@@ -94,6 +95,23 @@ class PoolModel:
             self.collector.hear(node, offline=True)
         return node
 
+    def set_sick(self, node: SimNode, is_sick: bool) -> None:
+        """A sleeper's ad keeps what its check last said."""
+        node.sick = is_sick
+        if node.up:
+            self._run_health_check(node)
+            self.collector.hear(node)
+
+    def _run_health_check(self, node: SimNode) -> None:
+        if node.healthy == (node.sick or node.warming_up):
+            node.healthy = not node.healthy
+            for slot in node.slots:
+                slot.set_healthy(node.healthy)
+
+    def _end_warm_up(self, node: SimNode) -> None:
+        node.warming_up = False
+        self.set_sick(node, node.sick)
+
     def autocluster(self, schedd: str, ad: Ad) -> SimAutocluster:
         key = class_key(schedd, ad)
         number = len(self.autoclusters) + 1
@@ -168,6 +186,15 @@ class PoolModel:
             self.later(node, _STALE_AFTER, lambda: self.collector.drop(node, stale=True))
             self.later(node, _AD_LIFETIME, lambda: self.collector.drop(node))
 
+    def crash(self, node: SimNode) -> None:
+        """The node loses its power, and gets none until it is repaired."""
+        node.dead = True
+        self.cut(node)
+
+    def repair(self, node: SimNode) -> None:
+        node.dead = False
+        self.power_on(node)
+
     def evict(self, node: SimNode, cause: str) -> None:
         for claim in [claim for slot in node.slots for claim in slot.claims]:
             job = claim.job
@@ -191,6 +218,11 @@ class PoolModel:
         node.delayed = node.gate and node.gate_delay > 0
         if node.delayed:
             self.later(node, node.gate_delay, lambda: self.end_delay(node))
+        node.warming_up = bool(node.warm_up) and not node.boots[-1].at_start
+        if node.warming_up:
+            rng = random.Random(f"warm-up {self._seed} {node.name} {len(node.boots)}")
+            self.later(node, _draw(node.warm_up, rng), lambda: self._end_warm_up(node))
+        self._run_health_check(node)
         self.collector.hear(node)
         self._fall_idle(node)
 
@@ -238,7 +270,7 @@ class PoolModel:
         nodes = [self.nodes[name] for name in seen]
         self.negotiator.negotiate(
             self.advertised_autoclusters(),
-            (slot for node in nodes if node.takes_jobs for slot in node.slots),
+            (slot for node in nodes if _is_offered(node, seen[node.name]) for slot in node.slots),
             (b for n in nodes if seen[n.name].offline and not n.marking for b in n.slots),
             self.claim,
         )
@@ -298,6 +330,14 @@ class PoolModel:
             self.report_slot(slot)
             if not node.running:
                 self._fall_idle(node)
+
+
+def _is_offered(node: SimNode, seen: MachineStatus) -> bool:
+    """The negotiator takes the ad that a crashed node has left for a live one."""
+    if node.marking and not node.marking.users:
+        return False
+    was_willing = seen.gate in (Gate.NONE, Gate.OPEN) and not (seen.drained or seen.has_owner)
+    return node.takes_jobs or (not node.up and (seen.live or seen.stale) and was_willing)
 
 
 def _draw(seconds: Seconds, rng: random.Random) -> float:

@@ -14,6 +14,7 @@ from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.slot import Slot
 
 Seconds = float | tuple[float, float]  # A pair means a random time between the two.
+HEALTH_CHECK = "Healthy is true"
 
 
 @dataclass(eq=False)
@@ -75,12 +76,22 @@ class SimSlot:
         self.empty = Slot(ad.replace({"offline": "false"}))
         self.asleep = Slot(ad.replace({"offline": "true"}))
 
+    def set_healthy(self, is_healthy: bool) -> None:
+        """Gives START a health check, if it has none yet, and sets what the check says."""
+        ad = self.empty.advertised
+        if "healthy" not in ad.attrs:
+            ad = ad.replace({"start": f"({ad.attrs.get('start', 'true')}) && {HEALTH_CHECK}"})
+        self.set_ad(ad.replace({"healthy": "true" if is_healthy else "false"}))
+
     def ad(self) -> Ad:
         if not self.claims:
             return self.empty.ad
         if self.empty.partitionable:
             return self.empty.ad.replace({name: str(left) for name, left in self.free.items()})
         return self.empty.ad.replace(next(iter(self.claims)).job.autocluster.claimed_ad.attrs)
+
+    def users(self) -> set[str]:
+        return {claim.job.autocluster.job_class.user for claim in self.claims}
 
     def advertised(self) -> list[Slot]:
         """For speed, one dynamic slot stands for all the claims that no limit counts."""
@@ -109,11 +120,13 @@ class SimNode:
 
     # These traits may be changed at any time.
     boot: Seconds = 60.0
+    warm_up: Seconds = 0.0  # Its health check fails for so long after each boot.
     shutdown: float = 10.0
     hibernate_after: float = 0.0  # Its own HIBERNATE acts after so much idleness; 0 is never.
     dead: bool = False  # A dead node never gets power.
     deaf: bool = False  # A deaf node ignores magic packets.
     hung: bool = False  # A hung node gets power, and never joins the pool.
+    refuses_claims: bool = False  # The node's ads take jobs, and its startd takes none.
     gate: bool = True  # The node has the execute-node drop-in.
     has_owner: bool = False  # Someone is at the node, so it takes no job and does not hibernate.
     gate_delay: float = 0.0  # The gate is closed for this long after a boot.
@@ -131,6 +144,9 @@ class SimNode:
     watts: float | None = None  # The node's BMC or plug reports this draw.
     hold_note: str | None = None  # With a note the gate is closed, also after a reboot.
     delayed: bool = False
+    warming_up: bool = False
+    sick: bool = False  # The node's health check fails whenever it runs.
+    healthy: bool = True  # The health check last said so.
     drained: bool = False
     marking: Marking | None = None
     boots: list["Boot"] = field(default_factory=list)
@@ -138,7 +154,7 @@ class SimNode:
     @property
     def takes_jobs(self) -> bool:
         is_closed = self.hold_note is not None or self.drained or self.delayed
-        return self.up and not (is_closed or self.has_owner)
+        return self.up and self.healthy and not (is_closed or self.has_owner)
 
 
 @dataclass(slots=True)

@@ -34,6 +34,8 @@ class ReplayCycles(SimulatedCycles):
             if node.up or not node.power or now >= wake.deadline:
                 return True
             return not wake.overdue and now > wake.method_since + late_after(self._state, machine)
+        if machine.warm_up:
+            return True
         has_task = machine.power_down or machine.restore_ad or machine.shutting_down
         return bool(has_task or 0 < machine.retry_at <= now or 0 < machine.hidden_until <= now)
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -47,6 +47,10 @@ def _names(value: object) -> tuple[str, ...]:
         raise ValueError(str(error)) from None
 
 
+def _in_lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 Spread = Annotated[tuple[float, float], BeforeValidator(spread)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Moment = Annotated[v.Duration, Field(ge=0, le=LONGEST)]
@@ -71,6 +75,7 @@ class Machines(Section):
     static: bool = False
     up: bool = False
     boot: Spread = (120.0, 120.0)
+    warm_up: Spread | None = None
     hibernate_after: Moment = 600.0
     dead: Names = ()
     deaf: Names = ()
@@ -110,6 +115,21 @@ class Jobs(Section):
         return math.ceil((end - self.at) / self.every) if self.every else 1
 
 
+class Fault(Section):
+    """A sick machine fails its health check. One that crashes leaves its ad behind."""
+
+    kind: Annotated[Literal["sick", "crash"], BeforeValidator(_in_lower_case)]
+    names: Names = Field(min_length=1)
+    at: Moment = 0.0
+    until: Moment = 0.0
+
+    @model_validator(mode="after")
+    def _ends_after_it_begins(self) -> Self:
+        if 0 < self.until <= self.at:
+            raise ValueError("until must be later than at")
+        return self
+
+
 class Live(Section):
     """`--live` assumes these values, which a snapshot cannot tell."""
 
@@ -127,6 +147,7 @@ class Scenario(Section):
     concurrency_limits: dict[str, Amount] = Field(default_factory=dict)
     machines: list[Machines] = Field(default_factory=list, max_length=MAX_TABLES)
     jobs: list[Jobs] = Field(default_factory=list, max_length=MAX_TABLES)
+    faults: list[Fault] = Field(default_factory=list, max_length=MAX_TABLES)
     live: Live = Field(default_factory=Live)
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -147,10 +168,18 @@ class Scenario(Section):
             if twice := seen.intersection(table.names):
                 raise ValueError(f"{min(twice)} is in two [[machines]] tables; keep it in one")
             seen.update(table.names)
+        for fault in self.faults:
+            if strangers := set(fault.names) - seen:
+                raise ValueError(f"{min(strangers)} has a fault, but is in no [[machines]] table")
         return self
 
 
-_TABLES: Mapping[object, type[BaseModel]] = {"machines": Machines, "jobs": Jobs, "live": Live}
+_TABLES: Mapping[object, type[BaseModel]] = {
+    "machines": Machines,
+    "jobs": Jobs,
+    "faults": Fault,
+    "live": Live,
+}
 
 
 def shipped() -> dict[str, Path]:

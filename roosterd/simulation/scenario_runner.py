@@ -17,7 +17,7 @@ from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.pool_model import SCHEDD
 from roosterd.simulation.replay_cycles import ReplayDaemon
 from roosterd.simulation.results import Results, Sample, results, sample
-from roosterd.simulation.scenario import Jobs, Machines, Scenario
+from roosterd.simulation.scenario import Fault, Jobs, Machines, Scenario
 from roosterd.store.database import UnsavedStore
 
 _SAMPLES = 1000
@@ -38,6 +38,8 @@ def build_pool(scenario: Scenario) -> SimulatedPool:
     pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
     for machines in scenario.machines:
         _add(pool, machines)
+    for fault in scenario.faults:
+        _schedule_fault(pool, fault)
     rng = random.Random(f"arrivals {scenario.seed}")
     for jobs in scenario.jobs:
         _schedule(pool, jobs, scenario.duration, rng)
@@ -52,11 +54,22 @@ def _add(pool: SimulatedPool, m: Machines) -> None:
             ads.slot_ads(name, m.cpus, m.memory, m.gpus, m.static, m.attributes),
             up=m.up,
             boot=m.boot,
+            warm_up=m.warm_up or 0.0,
             hibernate_after=m.hibernate_after,
             dead=name in dead,
             deaf=name in deaf,
             hung=name in hung,
         )
+
+
+def _schedule_fault(pool: SimulatedPool, fault: Fault) -> None:
+    for node in map(pool.nodes.__getitem__, fault.names):
+        begin, end = partial(pool.set_sick, node, True), partial(pool.set_sick, node, False)
+        if fault.kind == "crash":
+            begin, end = partial(pool.crash, node), partial(pool.repair, node)
+        pool.clock.after(fault.at, begin)
+        if fault.until:
+            pool.clock.after(fault.until, end)
 
 
 def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, rng: random.Random) -> None:

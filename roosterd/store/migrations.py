@@ -64,6 +64,8 @@ MIGRATIONS = (
     # Schema 5 changes no row. Its records may have codes that release 1.1.0 would call corrupt, and
     # the new number makes that release say instead that the file is from a newer roosterd.
     "",
+    # Schema 6 has one record for each kind of job, in place of those of kinds and of submitters.
+    "UPDATE meta SET record = global_6(record) WHERE key = 'global';",
 )
 
 
@@ -71,6 +73,7 @@ def add_functions(connection: sqlite3.Connection) -> None:
     """Records are converted in Python, because SQLite's JSON functions round their numbers."""
     connection.create_function("machine_2", 2, _machine_2)
     connection.create_function("global_2", 1, _global_2)
+    connection.create_function("global_6", 1, _global_6)
 
 
 def _machine_2(text: str, held: bool) -> str:
@@ -101,3 +104,22 @@ def _global_2(text: str) -> str:
     record["class_backoffs"] = record.pop("strikes")
     record["warmup_until"] = record.pop("doubt_until")
     return json.dumps(record)
+
+
+def _global_6(text: str) -> str:
+    record, by_kind = json.loads(text), {}
+    for each in record.pop("class_backoffs", ()):
+        kind = each["job_class"][:8]
+        by_kind[kind] = {
+            "kind": kind,
+            "submitter": "",
+            "tries": each["unused"],
+            "repeats": each["blocks"],
+            "tried_at": each.get("tried_at", 0.0),
+            "paused_until": each["until"],
+        }
+    for each in record.pop("submitter_backoffs", ()):
+        for kind in each["kinds"]:
+            pause = {"submitter": each["submitter"], "unconfirmed_paused_until": each["until"]}
+            by_kind[kind] = by_kind.get(kind, {"kind": kind, "tries": 1}) | pause
+    return json.dumps(record | {"track_records": list(by_kind.values())})

@@ -18,6 +18,8 @@ _LEVELS = {  # Any other kind of event is logged at INFO.
     EventKind.BUSY: DEBUG,
     EventKind.IDLE: DEBUG,
     EventKind.MISSING: WARNING,
+    EventKind.UNHEALTHY: WARNING,
+    EventKind.UNREACHABLE: WARNING,
     EventKind.METHOD_FAILED: WARNING,
     EventKind.OVERDUE: WARNING,
     EventKind.POWER_CUT: WARNING,

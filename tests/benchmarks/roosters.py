@@ -20,15 +20,9 @@ PATIENCE = {
     rooster_cases.short_jobs: 120,
     rooster_cases.concurrency_limit: 90,
 }
-# What an expert can do with configuration alone. A match is forgotten after two negotiator cycles.
-EXPERT = """
-NEGOTIATOR_DEPTH_FIRST = true
-NEGOTIATOR_PRE_JOB_RANK = $(NEGOTIATOR_PRE_JOB_RANK) - 1e9 * (Offline =?= true)
-ROOSTER_UNHIBERNATE = Offline && Unhibernate && time() - MachineLastMatchTime < 7
-"""
 ROOSTERS = {
     "stock": lambda pool, knobs: pool.start_condor_rooster(knobs),
-    "tuned": lambda pool, knobs: pool.start_condor_rooster(knobs + EXPERT),
+    "tuned": lambda pool, knobs: pool.start_condor_rooster(knobs + rooster_cases.EXPERT),
     "roosterd": rooster_cases.start_roosterd,
 }
 

@@ -17,11 +17,19 @@ def machine(daemon, node):
 
 
 def await_state(daemon, node, state, timeout=120):
+    return _await_field(daemon, node, "state", state, timeout)
+
+
+def await_condition(daemon, node, condition):
+    return _await_field(daemon, node, "condition", condition, 120)
+
+
+def _await_field(daemon, node, key, value, timeout):
     def reached():
         entry = machine(daemon, node)
-        return entry if entry["state"] == state else None
+        return entry if entry.get(key) == value else None
 
-    return daemon.pool.wait_until(reached, timeout, f"{node.name} is {state}")
+    return daemon.pool.wait_until(reached, timeout, f"{node.name} is {value}")
 
 
 def await_starts(pool, count):

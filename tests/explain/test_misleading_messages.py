@@ -7,7 +7,7 @@ from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.enums import EventKind, Reason
 from roosterd.core.lifecycle import commands
 from roosterd.core.planner.plan import ClassResult
-from roosterd.explain import answer_text, event_text, idle_reasons, messages, why_host
+from roosterd.explain import answer_text, event_text, idle_reasons, why_host
 from roosterd.explain.preemption_messages import PREEMPTION_VERDICT
 from tests.core.lifecycle.simulated import BMC_ONLY, nodes, start, until
 from tests.simulation.simulated_site import SimulatedSite
@@ -78,11 +78,12 @@ def test_the_most_mixed_answer_has_five_lines():
 
 @pytest.mark.parametrize("reason", Reason)
 def test_a_user_is_not_told_to_do_an_administrators_work(reason):
-    remedy = answer_for({reason: 1}).for_a_user().remedy
+    remedy = answer_for({reason: 1}).for_a_user().remedy.partition("Your administrator can")[0]
     orders = ("roosterd ", "negotiation.", "rooster.", "raise", "add machines", "NegotiatorLog")
     assert not [word for word in orders if word in remedy]
 
 
 def test_no_remedy_names_a_missing_placeholder():
-    rows = [*messages.REASON.values(), *messages.JOB_REASON.values(), *PREEMPTION_VERDICT.values()]
-    assert not [row for row in rows if "{" in row.for_users]
+    remedies = [answer_for({reason: 1}).for_a_user().remedy for reason in Reason]
+    remedies += [row.for_users for row in PREEMPTION_VERDICT.values()]
+    assert not [remedy for remedy in remedies if "{" in remedy]

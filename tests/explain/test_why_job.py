@@ -105,7 +105,9 @@ class FakeDaemon:
         def answer(line):
             if (request := parse(line)).command is ControlCommand.STATE:
                 return json.loads(json.dumps(daemon_state.state_reply(engine, config, self.memory)))
-            names = handlers.names_in(request, config, engine.pool_state.machines)
+            names = handlers.names_in(
+                request, config, dict.fromkeys(engine.pool_state.machines, ())
+            )
             return json.loads(json.dumps(handlers.answer(engine, config, request, names, "")))
 
         state = daemon_state.fetch(ControlClient(self.home, answer))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from roosterd.core.enums import (
     READ_ONLY,
+    Diagnosis,
     EventKind,
     PowerOp,
 )
@@ -180,6 +181,11 @@ class InvariantChecker(Knowledge):
     def check_blame(self, event):
         self.met["5: blames"] += 1
         name, began = event.machine, self.begun[event.wake_id].at
+        if event.reason == Diagnosis.NEVER_READY:
+            self.met["5: blames for a warm-up"] += 1
+            was_unwell = self.unwell_at.get(name, -math.inf) >= began
+            assert was_unwell, f"invariant 5: {name} was blamed though its check passed"
+            return
         outage = max((min(b, self.now) - max(a, began) for a, b in self.outages), default=0)
         max_gap = max(15, 5 * self.policies[-1].tick)
         assert outage <= max_gap, f"invariant 5: {name} was blamed after {outage} s of blindness"
@@ -202,7 +208,10 @@ class InvariantChecker(Knowledge):
             kept = {hold.reason for hold in machines[name].holds}
             assert reasons.keys() - {READ_BACK} <= kept, f"invariant 6: {name} lost a hold"
         failures = +Counter({name: machine.failures for name, machine in machines.items()})
-        assert failures == +Counter(self.failures), f"invariant 6: {self.failures} -> {failures}"
+        unready = {n: count for n, count in self.until_ready.items() if failures[n] == count}
+        assert failures == +Counter(unready | self.failures), (
+            f"invariant 6: {self.failures} -> {failures}"
+        )
 
 
 def _within(groups, most, group, most_of_group):

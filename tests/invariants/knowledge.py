@@ -52,6 +52,7 @@ class Knowledge:
         self.may_be_held = set()  # roosterd may have found a hold on these that it did not know.
         self.id_known_since = {}  # Each BMC has given its id at its own address since then.
         self.owner_since = {}
+        self.unwell_at = {}  # Each was last seen to fail its health check at this time.
         self.stepped_at, self.evicting_at_step = -math.inf, set()
         self.namesake_since, self.had_namesake = {}, set()
         self.forget()
@@ -73,6 +74,7 @@ class Knowledge:
         self.up, self.barred = set(), set()
         self.quarantined = {}  # Each time is that of the quarantine, or of the last trial.
         self.failures, self.wakes, self.begun = {}, {}, {}
+        self.until_ready = {}  # Each came up with so many failures, which last until it is ready.
         self.first_requests = {}  # Each wake has the time of its first request, and its group.
         self.boots = {}  # Each boot that a request caused has its wake's deadline.
 
@@ -167,6 +169,7 @@ class Knowledge:
     def hear(self, event):
         name = event.machine
         self.note_restored()
+        self.unwell_at |= {n: self.now for n, node in self.pool.nodes.items() if not node.healthy}
         match event.kind:
             case EventKind.QUEUED:
                 self.wakes[name] = event.wake_id
@@ -206,13 +209,22 @@ class Knowledge:
                 self.failures[name] = event.detail["failures"]
                 if name in self.quarantined:
                     self.quarantined[name] = self.now
+            case EventKind.READY:
+                self.failures.pop(name, None)
+                self.until_ready.pop(name, None)
             case EventKind.UP | EventKind.PARDONED:
                 if event.kind is EventKind.UP:
                     self.known_asleep.pop(name, None)
+                    self.until_ready[name] = self.failures.get(name) or self.until_ready.get(name)
                     self.owed_on |= {name} if self.outages_over(name) else set()
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
-        if event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
+        is_ended = event.kind is EventKind.RELEASED and event.reason == "wake_ended"
+        if is_ended:
+            self.cancelled.add(self.wakes.get(name))
+            self.boots.pop(name, None)
+            self.owed_off.pop(name, None)
+        if is_ended or event.kind in (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN):
             self.manual.discard(name)
             self.wakes.pop(name, None)
             self.waking.discard(name)
@@ -239,6 +251,7 @@ class Knowledge:
     def is_healthy_sleeper(self, node):
         slow = node.boot > self.rules(node.name).timeout
         broken = node.dead or node.hung or node.deaf or slow or {node.bmc, node.link} != {"ok"}
+        broken = broken or node.sick or node.refuses_claims
         held = node.name in (*self.held, *self.may_be_held, *self.barred, *self.in_maintenance)
         held = held or node.name in (DECLARED, *self.retired)
         return self.is_known_sleeper(node) and not (node.power or broken or held)
@@ -247,4 +260,9 @@ class Knowledge:
         """Returns the machines on which something of roosterd's still keeps jobs off."""
         nodes = self.pool.nodes.values()
         closed = {node for node in nodes if node.hold_note is not None or node.drained}
-        return [node.name for node in nodes if node.marking or (node.up and node in closed)]
+        return [node.name for node in nodes if _is_marked(node) or (node.up and node in closed)]
+
+
+def _is_marked(node):
+    """The ad that a crash has left behind stays hidden until the node is back."""
+    return node.marking and (node.up or node.marking.mark is not Mark.UNUSABLE)

@@ -37,14 +37,16 @@ LIMITS = (
     (30, 0, 1, 0, 0),
     (60, 0, 0, 0, 0),
 )
-HEALTHY = dict.fromkeys(("dead", "hung", "deaf", "stubborn"), False)
-HEALTHY |= {"bmc": "ok", "link": "ok", "boot": 15, "shutdown": 15, "stop_lag": 0}
+HEALTHY = dict.fromkeys(("dead", "hung", "deaf", "stubborn", "refuses_claims"), False)
+HEALTHY |= {"bmc": "ok", "link": "ok", "boot": 15, "warm_up": 0, "shutdown": 15, "stop_lag": 0}
 AILMENTS = (
     *[{}] * 5,
     *[{"hung": True}] * 2,
     {"dead": True},
     {"deaf": True},
     {"stubborn": True},
+    {"refuses_claims": True},
+    {"warm_up": 30},
     {"boot": 85},
     {"shutdown": 90},
     {"bmc": "unreachable"},

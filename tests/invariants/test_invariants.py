@@ -26,6 +26,7 @@ SITUATIONS = {
     "3: wakes under a cap",
     "4: jobs for one healthy sleeper among dead ones",
     "5: blames",
+    "5: blames for a warm-up",
     "6: holds on top of another",
     "6: marks, gates and drains to undo",
     "6: restarts with something to lose",
@@ -123,7 +124,7 @@ def the_collector_is_believed(patch):
 
 
 def owners_do_not_count(patch):
-    patch.setattr(emptiness, "_user", lambda *_: "")
+    patch.setattr(emptiness, "user_of", lambda *_: "")
     patch.setattr(emptiness, "OWNER", "")
 
 

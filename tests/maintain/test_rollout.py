@@ -233,3 +233,34 @@ def test_a_reboot_goes_ahead_after_an_update_that_has_stopped_the_startd():
 
     run.rollout._rules = TurnRules(3600, 300, command)
     assert run.finish() == {"a": Stage.DONE}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stages", [(Stage.RUNNING,), (Stage.RUNNING, Stage.REBOOTING)])
+def test_a_patch_that_breaks_the_health_check_stops_at_the_first_machine(stages):
+    class BreakingRun(Run):
+        async def command(self, argv, timeout):
+            site.pool.set_sick(site.pool[argv[1]], True)
+            return await super().command(argv, timeout)
+
+    site = site_with("a,b,c", warm_up=10)
+    run = BreakingRun(site, stages=stages, stop_after=1)
+
+    assert run.finish()["a"] is Stage.FAILED
+    assert (set(run.ran), held(site)) == ({"a"}, ["a"])
+    assert "Healthy is true" in run.rollout.ends["a"].output
+
+
+def test_a_machine_that_was_unhealthy_before_its_turn_may_be_so_afterwards():
+    site = site_with("a")
+    site.pool.set_sick(site.pool["a"], True)
+
+    assert Run(site).finish() == {"a": Stage.DONE}
+
+
+def test_a_machine_returns_to_service_only_after_its_warm_up():
+    site = site_with("a", warm_up=200)
+    site.run(300)
+
+    assert Run(site, stages=(Stage.RUNNING, Stage.REBOOTING)).finish() == {"a": Stage.DONE}
+    assert site.pool["a"].healthy

@@ -86,8 +86,50 @@ HIBERNATION_OVERRIDE_WOL = true
 HIBERNATE = "NONE"
 """
 
+HEALTH_CHECK = """
+STARTD_CRON_JOBLIST = $(STARTD_CRON_JOBLIST) HEALTH
+STARTD_CRON_HEALTH_EXECUTABLE = {dir}/check
+STARTD_CRON_HEALTH_PERIOD = 2
+STARTD_CRON_HEALTH_JOB_LOAD = 0
+START = Healthy =?= true
+"""
+
+CHECK = """#!/bin/bash
+read -r from < {dir}/healthy-from
+if ((EPOCHSECONDS >= from)); then healthy=true; else healthy=false; fi
+echo Healthy = $healthy
+[ -z "$1" ] && exit
+read -r before < {dir}/disk/log/healthy
+echo $healthy > {dir}/disk/log/healthy
+[ "$before" = $healthy ] || echo report > {dir}/wire
+"""
+
+# Without this line, the collector learns what a check has said only at the next update. With it,
+# each change reconfigures the startd, because STARTD_CRON_AUTOPUBLISH does nothing on 23.9.6.
+PUBLISH_AT_ONCE = "STARTD_CRON_HEALTH_ARGS = publish\n"
+
+# The negotiator matches a node with either of these, and its startd then refuses the claim.
+DENIES_CLAIMS = """
+STARTD.DENY_DAEMON = *
+STARTD.DENY_WRITE = *
+SEC_ENABLE_MATCH_PASSWORD_AUTHENTICATION = false
+"""
+REFUSES_IN_PERSON = "START = ($(START)) && (Offline is true || DaemonStartTime isnt undefined)\n"
+
 PARTITIONABLE = "use feature:PartitionableSlot"
 STATIC = "use feature:StaticSlots"
+
+
+def hibernates_after(seconds):
+    """Returns a node's own policy, which switches it off once it has had no job for so long."""
+    is_idle = f'State == "Unclaimed" && Work >= 0 && time() - WorkTime > {seconds}'
+    return f"""
+Work = ifThenElse((NumDynamicSlots ?: 0) > 0, -1, JobStarts ?: 0)
+STARTD_ATTRS = $(STARTD_ATTRS) Work
+STARTD_LATCH_EXPRS = $(STARTD_LATCH_EXPRS) Work
+HIBERNATE = ifThenElse({is_idle}, "S5", "NONE")
+"""
+
 
 # No signing key: a client that can read it mints its own token, whatever it was given.
 # The bindings, even as root, do not look in SEC_TOKEN_SYSTEM_DIRECTORY.

@@ -22,7 +22,9 @@ class Node(Host):
     A dead node takes power but never boots. A deaf one ignores magic packets. Times are
     `time.time()`: `packets` has one for each magic packet, `boots` one for each time that the
     node was switched on, reset or resumed after `add_node`, and `sleeps` one for each plug-in call.
-    With `has_shell=False`, nothing on the node can run /bin/sh.
+    `power_log` has each time at which its power went on or off, with True for on.
+    With `has_shell=False`, nothing on the node can run /bin/sh. With a `warm_up`, START needs
+    `Healthy`, from a check that fails for so many seconds after each boot, and while it is sick.
     """
 
     def __init__(
@@ -41,22 +43,25 @@ class Node(Host):
         mac=None,
         on=True,
         has_shell=True,
+        warm_up=None,
     ):
         super().__init__(pool, name, "", config, mac=mac)
         self.has_shell = has_shell
         self.cpus, self.memory, self.static = cpus, memory, static
         self.boot, self.dead, self.deaf, self.slow_shutdown = boot, dead, deaf, slow_shutdown
-        self.packets, self.boots, self.sleeps = [], [], []
+        self.packets, self.boots, self.sleeps, self.power_log = [], [], [], []
+        self.warm_up, self.is_sick, self._started = warm_up, False, 0
         self.state = "off"
         self._sleep_order = ""
         self._next_step = None
         self._lock = threading.RLock()
         self._closed = False
         os.mkfifo(self.dir / "wire")
+        (self.dir / "wire").chmod(0o666)
         self._wire = os.open(self.dir / "wire", os.O_RDWR)
         self._card = pool.sandbox.socket(socket.SOCK_DGRAM, self.network)
         self._card.bind(("", 9))
-        self._write_plugin()
+        self._write_programs()
         self._enter("off")
         self.bmc = Bmc(self) if bmc else None
         if on:
@@ -64,7 +69,8 @@ class Node(Host):
         self._firmware = threading.Thread(target=self._serve, daemon=True)
         self._firmware.start()
 
-    def _write_plugin(self):
+    def _write_programs(self):
+        self.pool.sandbox.write(self.dir / "check", config.CHECK.format(dir=self.dir), 0o755)
         script = config.PLUGIN.format(dir=self.dir)
         if not self.has_shell:
             script = script.replace("#!/bin/sh", "#!/bin/bash")
@@ -75,6 +81,8 @@ class Node(Host):
         self.role = config.NODE.format(
             cpus=self.cpus, memory=self.memory, slots=slots, dir=self.dir
         )
+        if self.warm_up is not None:
+            self.role += config.HEALTH_CHECK.format(dir=self.dir)
         # Last, so that no test can bring back the plug-in that suspends the real machine.
         safety = f"HIBERNATION_PLUGIN = {self.dir}/plugin\nENABLE_KERNEL_TUNING = false\n"
         return f"{super()._config_text()}{self._sleep_order}\n{safety}"
@@ -94,6 +102,19 @@ class Node(Host):
     @property
     def magic_packet(self):
         return b"\xff" * 6 + bytes.fromhex(self.mac.replace(":", "")) * 16
+
+    def set_sick(self, is_sick=True):
+        self.is_sick = is_sick
+        healthy_from = 2**40 if is_sick else self._started + (self.warm_up or 0)
+        draft = self.pool.sandbox.write(self.dir / "healthy-from.new", f"{healthy_from:.0f}\n")
+        draft.replace(self.dir / "healthy-from")
+
+    def has_healthy_ad(self):
+        """A startd may keep its check's first result to itself, so it is also made to report."""
+        if not (is_healthy := any(ad.get("Healthy") for ad in self.slots())):
+            self._reconfigure_startd()
+            time.sleep(3)
+        return is_healthy
 
     def owner_arrives(self):
         """Type on the keyboard until `owner_leaves`. It shows with `use POLICY : Desktop`."""
@@ -156,12 +177,17 @@ class Node(Host):
     def _enter(self, state, then=None, after=0):
         self.state = state
         self._next_step = then and (time.monotonic() + after, then)
+        has_power = state not in ("off", "suspended")
+        if not self.power_log or self.power_log[-1][1] != has_power:
+            self.power_log.append((time.time(), has_power))
         power = self.dir / "power.new"
-        power.write_text(f"power:{int(state not in ('off', 'suspended'))}\n")
+        power.write_text(f"power:{int(has_power)}\n")
         power.replace(self.dir / "power")
 
     def _run(self):
         self._started = int(time.time())
+        self.set_sick(self.is_sick)
+        self.pool.sandbox.write(self.disk / "log/healthy", "unknown\n", 0o666)
         self._start_master()
         self._enter("running")
 
@@ -210,6 +236,9 @@ class Node(Host):
         match message.split():
             case ["hibernate", state]:
                 self._hibernate(state)
+            case ["report"]:
+                time.sleep(0.3)  # The startd has yet to read the check's output.
+                self._reconfigure_startd()
             case ["bmc", action]:
                 self.bmc.record(action)
                 buttons = {"on": self.power_on, "off": self.cut, "reset": self.reset}

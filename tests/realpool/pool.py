@@ -140,6 +140,12 @@ class Pool:
 
         self.wait_until(are_up, timeout, f"{nodes} are up")
 
+    def wait_until_healthy(self, nodes=None):
+        """Wait until the ads of nodes with a `warm_up` show that their check has passed."""
+        self.wait_until_up(nodes)
+        for node in self._chosen(nodes):
+            self.wait_until(node.has_healthy_ad, what=f"the check of {node} passes")
+
     def put_to_sleep(self, nodes=None, state="S5", timeout=120):
         """Have the nodes hibernate, and wait until they have. "S3" suspends; "S5" powers off."""
         nodes = self._chosen(nodes)

@@ -8,6 +8,13 @@ from dataclasses import dataclass
 
 BOOT = 15
 SETTINGS = '[negotiation]\ninterval = "3s"\n[wake]\ntimeout = "30s"\n'
+# An expert can do this with configuration alone. A match is forgotten after two negotiator cycles.
+EXPERT = """
+NEGOTIATOR_DEPTH_FIRST = true
+NEGOTIATOR_PRE_JOB_RANK = $(NEGOTIATOR_PRE_JOB_RANK) - 1e9 * (Offline =?= true)
+ROOSTER_UNHIBERNATE = Offline && Unhibernate \\
+    && time() - MachineLastMatchTime <= 2 * $(NEGOTIATOR_INTERVAL)
+"""
 
 
 @dataclass

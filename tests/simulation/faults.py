@@ -73,9 +73,13 @@ class SentSlot:
 
     def __init__(self, slot):
         self.asleep, self.claims, self._ads = slot.asleep, len(slot.claims), slot.advertised()
+        self.empty, self._users = slot.empty, slot.users()
 
     def advertised(self):
         return self._ads
+
+    def users(self):
+        return self._users
 
 
 class FaultyCollector(SimCollector):

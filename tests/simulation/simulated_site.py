@@ -3,6 +3,7 @@
 import json
 
 from roosterd.control import handlers
+from roosterd.control.chosen_machines import states_of
 from roosterd.control.client import ControlClient, NoDaemon
 from roosterd.control.requests import encode
 from roosterd.control.validation import parse
@@ -26,7 +27,9 @@ class SimulatedSite(ControlledDaemon):
         if self.is_deaf:
             raise NoDaemon("roosterd is not running")
         request = parse(line)
-        names = handlers.names_in(request, self.config, self.pool_state.machines)
+        names = handlers.names_in(
+            request, self.config, states_of(self.pool_state, request.hosts or ())
+        )
         reply = handlers.answer(self.engine, self.config, request, names, "admin")
         self.loop.call_soon(self.cycles.request_rooster_pass)
         return json.loads(json.dumps(reply))

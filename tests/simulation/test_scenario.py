@@ -8,6 +8,7 @@ from roosterd.simulation.settings import configured
 
 MACHINES = '[[machines]]\nnames = "n[1-4]"\n'
 JOBS = '[[jobs]]\ncount = 2\nrun_time = "1m"\n'
+FAULT = '[[faults]]\nkind = "Crash"\nnames = "n1"\nat = "1h"\n'
 
 
 @pytest.fixture
@@ -28,6 +29,9 @@ def read(tmp_path):
         ),
         (MACHINES + 'boot = ["7m", "4m"]', "boot in .*a shortest and a longest"),
         (MACHINES + 'dead = "n9"', "n9 is dead, deaf or hung, but not in names"),
+        (MACHINES + '[[faults]]\nkind = "sick"\nnames = "n9"', "n9 has a fault, but is in no"),
+        (MACHINES + '[[faults]]\nkind = "slow"\nnames = "n1"', "'sick' or 'crash'"),
+        (MACHINES + FAULT + 'until = "1h"', "until must be later than at"),
         (MACHINES + MACHINES, "n1 is in two"),
         (MACHINES + "[[jobs]]\ncount = 1", "s.toml:3: run_time in .* is missing"),
         (JOBS + 'requirements = "Memory >"', "is not a ClassAd expression"),
@@ -56,14 +60,25 @@ def test_bursts_repeat_until_they_are_told_to_stop(read):
     assert [job.submitted / 3600 for job in pool.jobs] == [1, 1, 3, 3]
 
 
+def test_faults_begin_and_are_mended_on_time(read):
+    machines = MACHINES + 'up = true\nhibernate_after = 0\nwarm_up = "50m"\n'
+    sickness = '[[faults]]\nkind = "sick"\nnames = "n2"\nat = "2h"\nuntil = "4h"\n'
+    pool = scenario_runner.build_pool(read(machines + sickness + FAULT + 'until = "3h"'))
+    unwilling = []
+    for hour in range(5):
+        pool.clock.run_to(3600 * hour + 1800)
+        unwilling.append([name for name, node in pool.nodes.items() if not node.takes_jobs])
+    assert unwilling == [[], ["n1"], ["n1", "n2"], ["n1", "n2"], []]
+
+
 def test_shipped_scenarios_are_valid_and_found_by_name():
-    assert sorted(scenario.shipped()) == ["500-jobs", "bursty-week"]
+    assert sorted(scenario.shipped()) == ["500-jobs", "bad-day", "bursty-week"]
     sizes = [
         len(scenario_runner.build_pool(scenario.read(scenario.find(n))).nodes)
         for n in scenario.shipped()
     ]
-    assert sizes == [250, 88]
-    with pytest.raises(ConfigError, match="one of: 500-jobs, bursty-week"):
+    assert sizes == [250, 40, 88]
+    with pytest.raises(ConfigError, match="one of: 500-jobs, bad-day, bursty-week"):
         scenario.find("500")
 
 

@@ -31,6 +31,14 @@ _GATE_STAGES_1_0 = {
     "gate-opening": "opening",
     "gate-not-opening": "not_opening",
 }
+# The pauses of kinds of job and of submitters are one record for each kind today.
+_TRACK_RECORDS = {
+    "1.0.0/pool": [{"kind": "089f7d78", "tries": 2, "repeats": 1, "paused_until": 1750000580.0}],
+    "1.1.0/rare": [
+        {"kind": "dd0b5a89", "tries": 2, "tried_at": 1800000510.0, "paused_until": 1800000810.0},
+        {"kind": "556c6c8b", "submitter": "alice", "unconfirmed_paused_until": 1800000791.0},
+    ],
+}
 
 
 def _rename(record, **old_by_new):
@@ -57,6 +65,10 @@ def expected_rows(sample):
             if stop := record["power_down"]:
                 del stop["fenced"], stop["ordered"], stop["undoing"]
                 stop["stage"] = _POWER_DOWN_STAGES_1_0[name]
+    record = tables["meta"]["global"]["record"]
+    record.pop("class_backoffs")
+    record.pop("submitter_backoffs", None)
+    record["track_records"] = _TRACK_RECORDS.get(sample, [])
     return tables
 
 

@@ -24,6 +24,7 @@ SUCCESS = 'roosterd_cycle_last_success_timestamp_seconds{cycle="negotiation"}'
 DROPPED = 'roosterd_events_dropped_total{sink="mqtt"}'
 SINK_FAILING = 'roosterd_event_sink_failing{sink="hook"}'
 DISAGREES = 'roosterd_jobs_in_disagreement{kind="room_unused"}'
+UNHEALTHY = 'roosterd_machine_conditions{condition="unhealthy"}'
 ALWAYS, NEVER, JUST_NOW = "1x60", "0x60", "0x59 1"
 WELL = {
     'up{job="roosterd"}': ALWAYS,
@@ -62,6 +63,12 @@ STORIES = {
     ),
     "a BMC is another's": ({"roosterd_devices_in_doubt": JUST_NOW}, "WrongDevice"),
     "a namesake": ({'roosterd_machine_conditions{condition="conflict"}': JUST_NOW}, "NameConflict"),
+    "a check fails": ({UNHEALTHY: ALWAYS}, "MachineUnhealthy"),
+    "a check has just failed": ({UNHEALTHY: JUST_NOW}, None),
+    "a startd is silent": (
+        {'roosterd_machine_conditions{condition="unreachable"}': ALWAYS},
+        "MachineUnhealthy",
+    ),
     "an owner": ({'roosterd_machine_conditions{condition="in_use"}': JUST_NOW}, None),
     "the database is deleted": ({"roosterd_database_rewrites_total": JUST_NOW}, "DatabaseReplaced"),
     "it was deleted long ago": ({"roosterd_database_rewrites_total": ALWAYS}, None),

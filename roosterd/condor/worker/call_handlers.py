@@ -114,14 +114,16 @@ class Worker:
         return self._pool.snapshot(remembered)
 
     def match_job(
-        self, schedd: str, job: Ad, remembered: Mapping[str, bytes]
+        self, schedd: str, job: Ad, planner_input: PlannerInput, remembered: Mapping[str, bytes]
     ) -> tuple[str, MatchAnalysis] | NotPlanned:
         from roosterd.core.analysis.match_analysis import analyze_match
+        from roosterd.core.planner.good_ads import with_good_ads
 
         snapshot, found = self._pool.snapshot(remembered), self._pool.class_of(schedd, job)
         if isinstance(found, NotPlanned):
             return found
-        return found.key, analyze_match(found, snapshot.machines)
+        machines = with_good_ads(snapshot, planner_input).snapshot.machines
+        return found.key, analyze_match(found, machines)
 
     def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
         return offline_ads.fetch(self._collectors, versions, self._stale_after)

@@ -16,6 +16,7 @@ from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of
 from roosterd.condor.worker.startd import GRANT, NodeError, read_slots
 from roosterd.core.classads.ad import Ad, evaluate, is_true
 from roosterd.core.enums import Gate
+from roosterd.core.hold_notes import MAX_NOTE_LENGTH
 
 DRAIN_ATTRIBUTES = frozenset(
     ["offline", "draining", "drainreason", "roosterdsleepordered", "roosterdawakesince"]
@@ -38,8 +39,12 @@ def is_drained(slots: Sequence[Ad]) -> bool:
     )
 
 
-def has_foreign_drain(slots: Sequence[Ad]) -> bool:
-    return any(slot.flag("draining") and not has_our_drain(slot) for slot in slots)
+def foreign_drain_reason(slots: Sequence[Ad]) -> str:
+    """Returns the reason of somebody else's drain, or "" if there is none."""
+    for slot in slots:
+        if slot.flag("draining") and not has_our_drain(slot):
+            return slot.string("drainreason")[:MAX_NOTE_LENGTH] or "no reason given"
+    return ""
 
 
 def has_claim(slot: Ad) -> bool:
@@ -52,7 +57,7 @@ def drain_if_idle(address: str) -> bool:
     Behind a closed gate, someone else's drain is no obstacle, since no job follows when it ends.
     """
     slots = read_slots(address, _READS)
-    if has_foreign_drain(slots) and gate_of(slots) is Gate.CLOSED:
+    if foreign_drain_reason(slots) and gate_of(slots) is Gate.CLOSED:
         return not any(map(has_claim, slots))
     return is_drained(slots) or _request_drain(address, slots)
 
@@ -79,7 +84,7 @@ def evict(address: str) -> None:
         return  # Every job is being vacated already.
     is_held = gate_of(slots) is Gate.CLOSED
     # Someone else's drain goes on under its own reason, unless it would have ended by itself.
-    is_kept = is_held and has_foreign_drain(slots) and not _is_by_defrag(slots)
+    is_kept = is_held and foreign_drain_reason(slots) and not _is_by_defrag(slots)
     if earlier and (is_kept or has_our_drain(earlier)):
         reason = earlier.string("drainreason")
     else:

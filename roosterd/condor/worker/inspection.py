@@ -12,7 +12,7 @@ from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.hold_gate import gate_of
-from roosterd.condor.worker.slot_ads import SlotAd, awake_until, startds_of
+from roosterd.condor.worker.slot_ads import SlotAd, awake_until, start_verdict, startds_of
 from roosterd.condor.worker.startd import NodeError
 from roosterd.core.addresses import split_address
 from roosterd.core.classads.ad import Ad, evaluate, is_true, quote
@@ -40,7 +40,7 @@ def inspect(
     answered, failures = ask_each(tasks, timeout)
     answers = [answered[name] for name in tasks if name in answered]
     silent = {name: f"{name}: {why}" for name, why in failures.items()}
-    if any(answer.claims or answer.takes_jobs for answer in answers):
+    if (own and silent) or any(answer.claims or answer.takes_jobs for answer in answers):
         return Inspection(at, bool(own), answers, silent)
     has_job, silent_schedds = job_lookup.have_jobs_on(collectors, machine, timeout)
     return Inspection(
@@ -94,16 +94,23 @@ def _ask(known: Startd) -> StartdAnswer:
         raise NodeError(f"{first.startd_name:.100} answers at its address")
     is_owner = startd.read_knobs(known.address, ["IS_OWNER"])["IS_OWNER"]
     parents = [slot for slot in slots if not slot.flag("dynamicslot")]
+    is_held, start = gate_of(slots) is Gate.CLOSED, start_verdict(list(map(SlotAd, slots)))
     return StartdAnswer(
         known,
         first.machine,
         claims=sum(map(idle_drain.has_claim, slots)),
-        is_held=gate_of(slots) is Gate.CLOSED,
+        is_held=is_held,
         is_drained=idle_drain.is_drained(slots),
         awake_until=awake_until(slots),
         has_owner=any(_has_owner(slot, is_owner) for slot in parents),
         keyboard_idle=_keyboard_idle(parents),
         other_load=slots[0].number("totalloadavg") - slots[0].number("totalcondorloadavg"),
+        start=start,
+        has_room=not is_held
+        and any(s.number("cpus") and not idle_drain.has_claim(s) for s in parents),
+        check_periods=startd.cron_periods(known.address)
+        if is_held and start and start.checks
+        else (),
     )
 
 

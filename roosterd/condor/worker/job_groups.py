@@ -20,7 +20,7 @@ _FACTORY = (
 )
 GROUP_ATTRIBUTES = frozenset({*_FACTORY, "autoclusterid", "jobcooldownexpiration"})
 # Id numbers a group within one answer, so it would change a class's key as others come and go.
-_ADDED = frozenset("id jobstatus jobcount jobids servertime mytype targettype".split())
+_ADDED = frozenset("id jobstatus managed jobcount jobids servertime mytype targettype".split())
 _SUBMITTED_ON_HOLD = 15
 _JOB_ID = re.compile(r"(\d+)\.(\d+)")
 _ARITHMETIC = re.compile(r"[\d ()]+[-+*/%][-+*/%\d ()]+")

@@ -1,21 +1,24 @@
 """Reads what the negotiator has lately done: its cycles, and its matches with offline ads."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
+import htcondor2
 from classad2 import ClassAd
 from htcondor2 import AdType
 
 from roosterd.condor.worker.ad_checks import label, read
 from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.forks import ask_each
 from roosterd.core.classads.ad import Ad, evaluate
 from roosterd.core.planner.snapshot import NegotiatorActivity, NegotiatorConfig, OfflineMatch
 
 _CYCLE = ("LastNegotiationCycleTime0", "LastNegotiationCycleDuration0")
 _FRESH_FOR = 3  # What the negotiator said lapses after so many periods, even if no cycle follows.
 _MAX_RECORDS = 100  # One slot is matched so often in a cycle only under a consumption policy.
+_WAIT = 2.0  # The negotiator answers at once or, in the midst of a cycle, not for minutes.
 
 
 def last_cycle(collectors: Collectors) -> float:
@@ -46,6 +49,29 @@ def read_activity(
         if address in schedds
     ]
     return NegotiatorActivity(began, period, since, matches)
+
+
+def given_slots(collectors: Collectors, submitters: Collection[str]) -> dict[str, str]:
+    """Returns the slots that the negotiator's accounts give to these submitters.
+
+    A slot is there from its match until the first cycle that finds it without a claim.
+    """
+    negotiators = collectors.daemons(AdType.Negotiator) if submitters else {}
+    tasks = {name: partial(_slots_of, at, submitters) for name, at in negotiators.items()}
+    answers, _ = ask_each(tasks, _WAIT)
+    return {slot: submitter for own in answers.values() for slot, submitter in own.items()}
+
+
+def _slots_of(location: Ad, submitters: Collection[str]) -> dict[str, str]:
+    """Past nine records, the bindings put several in one ad, as Name, Name1 and so on."""
+    negotiator = htcondor2.Negotiator(location.classad)
+    return {
+        str(record[key]).partition("@<")[0]: submitter
+        for submitter in submitters
+        for record in negotiator.getResourceUsage(submitter)
+        for key in record
+        if key.startswith("Name")
+    }
 
 
 def _period(collectors: Collectors, config: NegotiatorConfig) -> float:

@@ -1,4 +1,4 @@
-"""Hides offline ads from the negotiator, and shows them again.
+"""Hides ads from the negotiator, and shows them again.
 
 A mark keeps the slot's own START beside it in the ad, so it can be undone from the ad alone.
 """
@@ -15,7 +15,7 @@ from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotA
 from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.collector_view import CollectorView
-from roosterd.core.enums import Mark
+from roosterd.core.enums import LIVE_MARKS, MARKS_WITH_REASON, Mark
 from roosterd.errors import PoolError
 
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")
@@ -63,10 +63,15 @@ def remove_every_mark(collectors: Collectors) -> list[str]:
 
 
 def _edits(ads: MachineAds, marking: Marking) -> Iterator[ClassAd]:
-    wanted = {slot: marking if slot.offline else Marking(None) for slot in ads.current}
+    # The machine may have come up or gone to sleep since the marking was chosen.
+    is_for_live_ads = marking.mark in LIVE_MARKS
+    wanted = {
+        slot: Marking(None) if slot.offline == is_for_live_ads else marking
+        for slot in (*ads.current, *ads.stale)
+    }
     for slot, due in (wanted | dict.fromkeys(ads.superseded, _SUPERSEDED)).items():
-        held_for = due.reason if due.mark is Mark.HELD else ""
-        if (slot.mark, slot.absent, slot.held_for) != (due.mark, due.absent, held_for):
+        reason = due.reason if due.mark in MARKS_WITH_REASON else ""
+        if (slot.mark, slot.absent, slot.marked_reason) != (due.mark, due.absent, reason):
             yield _edit(slot, due)
 
 
@@ -77,8 +82,9 @@ def _edit(slot: SlotAd, marking: Marking) -> ClassAd:
     edit = {key: attrs[key.lower()] for key in keys if key.lower() in attrs}
     edit["MyType"] = '"Machine"'
     if marking.mark:
+        others = (f"TARGET.User =!= {quote(user)}" for user in marking.users)
         edit |= {
-            "Start": "false",
+            "Start": " && ".join([f"({start})", *others]) if marking.users else "false",
             "RoosterdStart": start,
             "RoosterdMark": quote(marking.mark),
             "RoosterdReason": quote(marking.reason),

@@ -39,7 +39,7 @@ def fetch(
             if name in machines and machines[name].status.live
         }
     )
-    for name, (status, current, _) in machines.items():
+    for name, (status, current, _, _) in machines.items():
         # Someone else's drain has replaced the slot's START, so the ad is not worth keeping.
         spoiled = any(slot.ad.flag("draining") for slot in current) and not status.drained
         if current and not spoiled:

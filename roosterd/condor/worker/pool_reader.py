@@ -15,17 +15,17 @@ from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.history_reader import HistoryReader
 from roosterd.condor.worker.negotiator import NegotiatorReader
-from roosterd.condor.worker.negotiator_activity import read_activity
+from roosterd.condor.worker.negotiator_activity import given_slots, read_activity
 from roosterd.condor.worker.projections import Projections
 from roosterd.condor.worker.queue_reader import QueueReader
 from roosterd.condor.worker.schedd_ads import read_schedds
 from roosterd.condor.worker.slot_ads import MachineAds, SlotAd, SlotAdReader
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView
+from roosterd.core.planner.evidence.matches import rooster_wakes
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.job_verdicts import verdicts_of
 from roosterd.core.planner.negotiator_limits import concurrency_limits
-from roosterd.core.planner.offline_matches import rooster_wakes
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.slot import Slot
@@ -54,6 +54,8 @@ class PoolReader:
         self.machines: dict[str, MachineAds] = {}
         self._negotiator, self._activity = NegotiatorConfig(), NegotiatorActivity()
         self._schedds: Mapping[str, ScheddInfo] = {}
+        self._submitters_to_ask_about: tuple[str, ...] = ()  # The last plan has named these.
+        self._asked_about: tuple[float, tuple[str, ...]] = 0.0, ()  # The first is a cycle's time.
 
     def query(
         self, planning: PlannerSettings, keep: Collection[str], turn: int, timeout: float
@@ -113,7 +115,12 @@ class PoolReader:
         self._schedds, by_address = read_schedds(
             self._collectors, planning.schedd_constraint, self._negotiator
         )
-        self._activity = read_activity(self._collectors, self._negotiator, by_address)
+        given = self._activity.given_slots
+        activity = read_activity(self._collectors, self._negotiator, by_address)
+        # The negotiator's accounts change only with a cycle, so it is asked once after each.
+        if (question := (activity.last_cycle, self._submitters_to_ask_about)) != self._asked_about:
+            self._asked_about, given = question, given_slots(self._collectors, question[1])
+        self._activity = replace(activity, given_slots=given)
         self._projections.learn_from_settings(planning, self._negotiator)
 
     def _slots(self) -> list[Slot]:
@@ -171,7 +178,8 @@ class PoolReader:
             packed: self._unpacked.get(packed) or offline_ads.slots(packed)
             for packed in remembered.values()
         }
-        machines = {name: self._unpacked[packed] for name, packed in remembered.items()}
+        cached = {name: self._unpacked[packed] for name, packed in remembered.items()}
+        machines = dict(cached)
         self._projections.learn_from_slots(slot for slots in machines.values() for slot in slots)
         for name, ads in self.machines.items():
             if ads.current:
@@ -194,6 +202,7 @@ class PoolReader:
             ),
             running_jobs=running_jobs(machines) if any(queue.classes for queue in queues) else (),
             left_out=sum(queue.left_out for queue in queues),
+            remembered=cached,
         )
 
     def plan(
@@ -211,6 +220,7 @@ class PoolReader:
         began, self._planner.memory = time.monotonic(), memory
         snapshot = self.snapshot(remembered)
         plan = self._planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)
+        self._submitters_to_ask_about = plan.failed_claims.submitters
         unhibernate = planner_input.planning.unhibernate
         rivals = rooster_wakes(snapshot, unhibernate) if planner_input.dry_run else {}
         return replace(plan, verdicts=verdicts_of(snapshot, plan), rooster_wakes=rivals)

@@ -15,8 +15,11 @@ from roosterd.core.planner.job_class import Rejection
 IDLE, RUNNING = "JobStatus == 1", "JobStatus == 2"
 MAX_GROUPS = 130_000  # Beyond so many groups, the users with the most jobs are read in part.
 
-# Scheduler, grid and local universe jobs never run on a machine of the pool.
-_NEEDS_A_SLOT = "JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12"
+# Scheduler, grid and local universe jobs never run on a machine of the pool. Nor does a job that
+# another daemon manages, as the job router does with one that it has sent elsewhere.
+_NEEDS_A_SLOT = (
+    'JobUniverse =!= 7 && JobUniverse =!= 9 && JobUniverse =!= 12 && Managed =!= "External"'
+)
 _SAMPLE = 2000  # Of more idle jobs than this, only a sample is compared with the last reading.
 _NEARLY = 0.9  # A group that the schedd sends twice counts twice toward its limit.
 _PER_USER = 20.0
@@ -44,7 +47,7 @@ class QueueQueries:
 
     def groups(self, constraint: str, names: Collection[str], limit: int = -1) -> list[ClassAd]:
         """The schedd tests the constraint on each group too, and logs a line per list item."""
-        projection = ",".join(sorted({*names, "jobstatus", "jobuniverse"}))
+        projection = ",".join(sorted({*names, "jobstatus", "jobuniverse", "managed"}))
         wanted = f"{constraint} && {self._constraint}"
         grouping = htcondor2.QueryOpt.GroupBy
         return once_each(self._schedd.query(wanted, [projection], limit=limit, opts=grouping))

@@ -17,16 +17,17 @@ from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note
 from roosterd.condor.worker.idle_drain import (
     BUSY_STATES,
     DRAIN_ATTRIBUTES,
-    has_foreign_drain,
+    foreign_drain_reason,
     is_drained,
 )
 from roosterd.core.addresses import host_name, mac_address
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import DEFAULT_VACATE_TIME, MachineStatus, hardware
-from roosterd.core.enums import Gate, Mark
+from roosterd.core.enums import MARKS_WITH_REASON, Gate, Mark
 from roosterd.core.hold_notes import MAX_NOTE_LENGTH
-from roosterd.core.model import Nic, Startd
-from roosterd.core.planner.slot import Slot, is_broken
+from roosterd.core.model import Nic, Startd, StartVerdict
+from roosterd.core.planner import start_clauses
+from roosterd.core.planner.slot import Slot, is_broken, is_kept_for_parallel_jobs
 from roosterd.core.setting_declaration import DAY
 
 STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
@@ -34,10 +35,12 @@ STATUS_ATTRIBUTES = GATE_ATTRIBUTES.union(
     """name machine myaddress startdipaddr absent lastheardfrom daemonstarttime state dynamicslot
     numdynamicslots jobstarts hardwareaddress subnetmask wakeport roosterdmark roosterdfailures
     roosterdstart slotid jobid remoteuser slotbrokencode roosterdreason iswakeable
-    totalcpus totalmemory roosterdawakeuntil machinemaxvacatetime hibernationlevel""".split(),
+    totalcpus totalmemory roosterdawakeuntil machinemaxvacatetime hibernationlevel
+    activity jobuniverse""".split(),
 )
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
 _MAX_JOB_IDS = 10
+_TIMED_START_LASTS = 10  # A START that reads the time is tried again after so many seconds.
 _MARKS = {mark.value: mark for mark in Mark}
 
 
@@ -55,9 +58,8 @@ class SlotAd:
         self.offline = ad.flag("offline")
         self.dynamic = ad.flag("dynamicslot")
         self.mark = _MARKS.get(ad.string("roosterdmark"))
-        self.held_for = (
-            ad.string("roosterdreason")[:MAX_NOTE_LENGTH] if self.mark is Mark.HELD else ""
-        )
+        has_reason = self.mark in MARKS_WITH_REASON
+        self.marked_reason = ad.string("roosterdreason")[:MAX_NOTE_LENGTH] if has_reason else ""
         self.absent = ad.flag("absent")
 
     @property
@@ -68,6 +70,18 @@ class SlotAd:
     def slot(self) -> Slot:
         ad = unmarked(self.ad)
         return Slot(as_sleeper(ad) if self.offline and "draining" in ad.attrs else ad)
+
+    @cached_property
+    def has_timed_start(self) -> bool:
+        return start_clauses.changes_with_time(unmarked(self.ad))
+
+
+def start_verdict(slots: Sequence[SlotAd]) -> StartVerdict | None:
+    """Returns None for a startd that drains or stops, and so does not show its START."""
+    whole = [slot for slot in slots if not slot.dynamic]
+    if any(not slot.offline and slot.ad.attrs.get("requirements") == "false" for slot in whole):
+        return None
+    return start_clauses.verdict_of([s.slot.ad if s.offline else unmarked(s.ad) for s in whole])
 
 
 def unmarked(ad: Ad) -> Ad:
@@ -85,6 +99,7 @@ class MachineAds(NamedTuple):
     status: MachineStatus
     current: Sequence[SlotAd]
     superseded: Sequence[SlotAd]  # These offline ads are left from an earlier boot.
+    stale: Sequence[SlotAd] = ()  # The machine has only these ads, which are too old.
 
 
 class SlotAdReader:
@@ -117,7 +132,9 @@ class SlotAdReader:
         machines = {}
         by_slots: dict[object, MachineAds] = {}
         for name, group in by_machine.items():
-            key = lag, frozenset((slot, slot.heard < stale_before) for slot in group)
+            is_timed = any(slot.has_timed_start for slot in group)
+            period = stale_before // _TIMED_START_LASTS if is_timed else 0
+            key = lag, period, frozenset((slot, slot.heard < stale_before) for slot in group)
             machines[name] = self._by_slots.get(key) or _machine_ads(group, stale_before, lag)
             if machines[name].status.gate is not Gate.BOOTING:  # Booting ends with no new ad.
                 by_slots[key] = machines[name]
@@ -139,7 +156,10 @@ def _machine_ads(slots: Sequence[SlotAd], stale_before: float, lag: float) -> Ma
     fresh = [slot for slot in slots if slot.offline or slot.heard >= stale_before]
     usable = [slot for slot in fresh if not slot.absent or slot.mark is not None]
     if not usable:
-        return MachineAds(MachineStatus(), (), ())
+        stale = [slot for slot in slots if not (slot.offline or slot.absent)]
+        marks = {slot.mark for slot in stale} or {None}
+        status = MachineStatus(stale=bool(stale), marks_agree=len(marks) == 1, mark=marks.pop())
+        return MachineAds(status, (), (), stale)
     namesakes = _namesakes([slot for slot in usable if not slot.offline])
     # The host that was there first stands for the machine, so that its status does not alternate.
     candidates = namesakes[0] if namesakes else _sure_to_be_up(usable) or usable
@@ -221,6 +241,7 @@ def _status(
 ) -> MachineStatus:
     ads, ad = [slot.ad for slot in current], newest.ad
     alias = re.search(r"[?&]alias=([^&>]+)", newest.address)
+    idle_claims = sum(map(is_kept_for_parallel_jobs, ads))
     return MachineStatus(
         live=not newest.offline,
         offline=newest.offline,
@@ -233,17 +254,21 @@ def _status(
         alias=alias[1].lower() if alias and alias[1].lower() != newest.machine else "",
         hibernated=ad.number("hibernationlevel") > 0,
         has_owner=not newest.offline and any(each.string("state") == "Owner" for each in ads),
-        foreign_drain=not newest.offline and has_foreign_drain(ads),
+        foreign_drain="" if newest.offline else foreign_drain_reason(ads),
+        start=start_verdict(current),
         vacate_time=max(0.0, min(ad.number("machinemaxvacatetime", DEFAULT_VACATE_TIME), DAY)),
         wakeable=ad.attrs.get("iswakeable") != "false",
-        jobs_running=0 if newest.offline else _claims(current),
+        jobs_running=0 if newest.offline else _claims(current) - idle_claims,
+        idle_claims=idle_claims,
+        users=tuple(sorted({each.string("remoteuser") for each in ads} - {""})),
         job_ids=_job_ids(ads),
         job_starts=int(max(each.number("jobstarts") for each in ads)),
         gate=gate_of(ads),
-        hold_note=newest.held_for if newest.mark is Mark.HELD else hold_note(ads),
+        hold_note=newest.marked_reason if newest.mark is Mark.HELD else hold_note(ads),
         drained=is_drained(ads) or (newest.offline and ad.flag("draining")),
         awake_until=awake_until(ads),
         mark=newest.mark,
+        marked_reason=newest.marked_reason,
         marked_absent=newest.absent,
         marked_failures=max(0, min(1000, int(ad.number("roosterdfailures")))),
         marks_agree=all(slot.mark is newest.mark for slot in current)

@@ -3,6 +3,7 @@
 An order is a runtime setting that config/condor/execute-node.conf acts on.
 """
 
+import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -13,12 +14,16 @@ from htcondor2 import AdType
 
 from roosterd.condor.worker import knobs
 from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.lists import split_list
 
 T = TypeVar("T")
 
 CONFIRM_TIMEOUT = 20.0
 _AT_ONCE = 5.0
+_MOST_SESSIONS = 3
 _RECONFIG_AGAIN_AFTER = 5.0
+_PERIOD = re.compile(r"(\d{1,9})([smhSMH]?)")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 INSTALL = (
     "install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf on the "
@@ -35,17 +40,17 @@ def ask(address: str, failure: str, call: Callable[[], T]) -> T:
     """Makes a call of the bindings, and turns their error into a NodeError.
 
     A startd that has restarted refuses each old security session once, and does so at once.
+    One call may use several sessions.
     """
-    began = time.monotonic()
-    try:
+    began, refusals = time.monotonic(), 0
+    while True:
         try:
             return call()
-        except htcondor2.HTCondorException:
-            if time.monotonic() > began + _AT_ONCE:
-                raise
-            return call()
-    except htcondor2.HTCondorException as error:
-        raise NodeError(f"the startd at {address} {failure} (HTCondor said: {error})") from error
+        except htcondor2.HTCondorException as error:
+            refusals += 1
+            if refusals > _MOST_SESSIONS or time.monotonic() > began + _AT_ONCE:
+                message = f"the startd at {address} {failure} (HTCondor said: {error})"
+                raise NodeError(message) from error
 
 
 def at(address: str) -> htcondor2.Startd:
@@ -69,6 +74,14 @@ def read_knobs(address: str, names: Sequence[str]) -> dict[str, str]:
         return {name: lookup(name) or "false" for name in names}
 
     return ask(address, f"did not show its configuration; {GRANT}", read)
+
+
+def cron_periods(address: str) -> tuple[float, ...]:
+    """Returns the seconds between two runs of each STARTD_CRON job that the site has added."""
+    listed = split_list(read_knobs(address, ["STARTD_CRON_JOBLIST"])["STARTD_CRON_JOBLIST"].upper())
+    names = [f"STARTD_CRON_{job}_PERIOD" for job in listed if not job.startswith("ROOSTERD_")]
+    periods = filter(None, map(_PERIOD.match, read_knobs(address, names).values()))
+    return tuple(int(found[1]) * _SECONDS[found[2].lower()] for found in periods)
 
 
 def wait_for_slots(

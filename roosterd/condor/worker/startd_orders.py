@@ -31,6 +31,8 @@ def _ask(request: StartdRequest, address: str) -> StartdResult:
                 hold_gate.open_gate(address)
             case StartdOp.STAY_AWAKE:
                 startd.stay_awake(address, request.until)
+            case StartdOp.UPDATE_ADS:
+                startd.reconfigure(address)
             case StartdOp.EVICT:
                 idle_drain.evict(address)
             case StartdOp.IDLE_DRAIN:

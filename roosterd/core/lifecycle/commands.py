@@ -1,17 +1,18 @@
 """The commands that an administrator can give. Each returns what it did, or why it did not."""
 
 from dataclasses import replace
+from typing import Any
 
 from roosterd.core.enums import Cause, CommandResult, EventKind, EventReason, Gate, State
 from roosterd.core.hold_notes import MAX_HOLDS, is_for
-from roosterd.core.lifecycle import emptiness, holds, power_down
+from roosterd.core.lifecycle import emptiness, holds, power_down, unused_wakes
 from roosterd.core.lifecycle.macs import usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
 from roosterd.core.lifecycle.wake_queue import call_off, enqueue, withdraw
-from roosterd.core.model import BY_COMMAND, Hold, Machine, PowerDown
+from roosterd.core.model import BY_COMMAND, Hold, Machine, PowerDown, TrackRecord
 
-_NO_FAILURES = {
+_NO_FAILURES: dict[str, Any] = {
     "failures": 0,
     "unused_count": 0,
     "seen_failing": False,
@@ -76,9 +77,16 @@ def _lift(pool: PoolState, machine: Machine, hold: Hold, by: str) -> Machine:
 
 
 def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
-    done = False
+    """Lifts whatever keeps jobs from the machine. A wake that is merely on time goes on then."""
+    is_overdue = machine.wake and machine.wake.overdue
+    ends_wake = is_overdue or not (machine.holds or machine.failures)
+    done = unused_wakes.end_pauses(pool, lambda record: _was_tried(record, machine), by)
     for hold in [hold for hold in machine.holds if not hold.is_declared]:
         machine, done = _lift(pool, machine, hold, by), True
+    if machine.refused_claims:
+        machine, done = pool.update(machine, refused_claims=None), True
+    if ends_wake and (machine.wake or machine.warm_up):
+        machine, done = _end_wake(pool, machine, by), True
     if (wake := machine.wake) and wake.origin in (State.BACKOFF, State.QUARANTINED):
         if machine.state is State.QUEUED and wake.cause is Cause.TRIAL:
             machine = withdraw(pool, machine, EventReason.RELEASED)
@@ -93,6 +101,37 @@ def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
         pool.record(EventKind.RELEASED, machine, EventReason.FAILURES, by=by)
     if machine.holds or holds.declared(pool, machine):
         return CommandResult.DECLARED
+    return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
+
+
+def _was_tried(record: TrackRecord, machine: Machine) -> bool:
+    """The records of an earlier release name no machines."""
+    return machine.name in record.tried or not record.tried
+
+
+def _end_wake(pool: PoolState, machine: Machine, by: str) -> Machine:
+    """If jobs still wait, the next plan prefers another machine for them."""
+    why, was_started = EventReason.WAKE_ENDED, machine.state is not State.QUEUED
+    changes = {**_NO_FAILURES, "unused_count": int(was_started)}
+    if machine.wake:
+        changes |= {"wake": None, "holds": machine.holds_without_then_off}
+        return move(pool, machine, EventKind.RELEASED, at_rest(machine), why, {"by": by}, **changes)
+    machine = pool.update(machine, warm_up=None, awaiting_job=None, **changes)
+    pool.record(EventKind.RELEASED, machine, why, by=by)
+    return machine
+
+
+def release_user(pool: PoolState, user: str, by: str) -> CommandResult:
+    """Ends the pauses of a user's jobs. The user's name may lack its domain."""
+
+    def is_meant(submitter: str) -> bool:
+        return user.casefold() in (submitter.casefold(), submitter.casefold().partition("@")[0])
+
+    done = unused_wakes.end_pauses(pool, lambda record: is_meant(record.submitter), by)
+    for machine in pool.pending():
+        if machine.refused_claims and any(map(is_meant, machine.refused_claims.users)):
+            pool.update(machine, refused_claims=None)
+            done = True
     return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
 
 

@@ -2,8 +2,9 @@
 
 from roosterd.core.enums import Condition, Doubt, Gate, State
 from roosterd.core.lifecycle import emptiness
+from roosterd.core.lifecycle.readiness import clauses_of, failed_checks, refusal_text
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model import Machine, Refusal
 
 
 def condition(pool: PoolState, machine: Machine) -> Condition | None:
@@ -17,14 +18,64 @@ def condition(pool: PoolState, machine: Machine) -> Condition | None:
         return Condition.UNREACHABLE
     if seen and seen.foreign_drain:
         return Condition.DRAINED
+    if machine.warm_up or _is_settling(pool, machine):
+        return Condition.STARTING
     if in_use_by(pool, machine):
         return Condition.IN_USE
+    if is_refusing(machine) or (machine.refused_claims and not machine.jobs_running):
+        return Condition.UNHEALTHY
     return Condition.STARTING if machine.gate is Gate.BOOTING else Condition.READY
+
+
+def cause(pool: PoolState, machine: Machine) -> str:
+    """Says what keeps jobs off the machine, or did when it went to sleep, or returns ""."""
+    seen = pool.statuses.get(machine.name)
+    if machine.state is State.UP and seen and seen.foreign_drain:
+        return f"someone else drains it: {seen.foreign_drain}"
+    if failed := refusals(machine):
+        return refusal_text(failed)
+    if machine.refused_claims:
+        return f"it refuses the claims of {', '.join(machine.refused_claims.users)}"
+    return ""
+
+
+def _is_settling(pool: PoolState, machine: Machine) -> bool:
+    return bool(machine.awaiting_job and pool.plan and machine.name in pool.plan.settling)
+
+
+def refusals(machine: Machine) -> tuple[Refusal, ...]:
+    """Returns the checks in START that the machine fails, by its ads or by its own word."""
+    own_word = machine.finding.refusals if machine.finding else ()
+    return failed_checks(machine.refusals) or own_word
+
+
+def is_refusing(machine: Machine) -> bool:
+    """A busy machine's START may refuse further jobs just because it is busy."""
+    return bool(refusals(machine)) and not machine.jobs_running
 
 
 def in_use_by(pool: PoolState, machine: Machine) -> str:
     """Says who or what uses the machine outside HTCondor, or returns ""."""
+    if machine.state is not State.UP:
+        return ""
     if machine.finding and machine.finding.user:
         return machine.finding.user
-    seen = pool.statuses.get(machine.name)
-    return emptiness.OWNER if machine.state is State.UP and seen and seen.has_owner else ""
+    if (seen := pool.statuses.get(machine.name)) and seen.has_owner:
+        return emptiness.OWNER
+    failed = failed_checks(machine.refusals)
+    activity = [each for each in machine.refusals if each not in failed]
+    if activity and not machine.jobs_running:
+        return f"its START waits for {clauses_of(activity)}"
+    return ""
+
+
+def is_dead(pool: PoolState, machine: Machine) -> bool:
+    """Says whether the collector has a live ad of a machine that shows no sign of life.
+
+    A startd that still reports may only be out of roosterd's reach, and within that of the schedds.
+    """
+    if not (seen := pool.statuses.get(machine.name)):
+        return False
+    finding = machine.finding
+    is_silent = finding and finding.doubt is Doubt.UNREACHABLE and seen.heard <= finding.since
+    return seen.stale or bool(seen.live and is_silent)

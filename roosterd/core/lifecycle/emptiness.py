@@ -5,24 +5,22 @@ rests on an inspection, in which roosterd asks every startd on the host, and the
 Whoever does not answer has proven nothing.
 
 A power-down and a power cut have the machine inspected just before their order leaves. Machines
-that are held by hand are inspected once they look empty, for `drain --wait` and `maintain`. What an
-inspection finds is kept as the machine's `finding`, and is looked at again until it is gone.
+that are held by hand are inspected once they look empty, for `drain --wait` and `maintain`.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from roosterd.core.actions import InspectionRequest
-from roosterd.core.enums import AT_WORK, Doubt, EventKind, Gate, State
+from roosterd.core.enums import AT_WORK, Doubt, EventKind
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, MachineFinding, Startd
+from roosterd.core.model import Machine, Startd
 
 OWNER = "its owner has it, by the node's IS_OWNER"
 
 # HTCondor's desktop policy also takes an owner to be gone after so long.
 _KEYBOARD_IDLE = 900.0
-_SOONEST_AGAIN, _LATEST_AGAIN = 3.0, 60.0
 
 
 class Objection(NamedTuple):
@@ -34,7 +32,7 @@ def why_not_empty(pool: PoolState, machine: Machine, inspection: Inspection) -> 
     """Returns None only if the machine has no job, and will take none."""
     answers = inspection.answers
     own = [answer.startd for answer in answers if answer.machine == machine.name]
-    if _are_on_two_hosts(own):
+    if are_on_two_hosts(own):
         return Objection(Doubt.CONFLICT, hosts_of(own))
     for answer in answers:
         if answer.claims:
@@ -79,7 +77,7 @@ def why_not_stop(pool: PoolState, machine: Machine, inspection: Inspection) -> O
     if runs_command(pool, machine):
         return Objection(Doubt.MAINTENANCE_COMMAND)
     is_ordered = machine.power_down and machine.power_down.is_ordered
-    if not is_ordered and (user := _user(pool, machine, inspection)):
+    if not is_ordered and (user := user_of(pool, machine, inspection)):
         return Objection(Doubt.IN_USE, user)
     return objection
 
@@ -90,7 +88,7 @@ def runs_command(pool: PoolState, machine: Machine) -> bool:
     return record is not None and not 0 < record.until < pool.now
 
 
-def _user(pool: PoolState, machine: Machine, inspection: Inspection) -> str:
+def user_of(pool: PoolState, machine: Machine, inspection: Inspection) -> str:
     """Says who or what uses the machine outside HTCondor, or returns ""."""
     rules, answers = pool.rules(machine), inspection.answers
     patience = _KEYBOARD_IDLE
@@ -106,27 +104,6 @@ def _user(pool: PoolState, machine: Machine, inspection: Inspection) -> str:
 
 def _has_typed_within(answer: StartdAnswer, seconds: float) -> bool:
     return answer.keyboard_idle is not None and answer.keyboard_idle < seconds
-
-
-def note(pool: PoolState, machine: Machine, inspection: Inspection) -> Machine:
-    """Keeps an inspection, and what it has found."""
-    if machine.state is not State.UP:
-        return machine
-    pool.inspections[machine.name] = pool.now, inspection
-    pool.inspection_wanted.discard(machine.name)
-    doubt, detail = why_not_empty(pool, machine, inspection) or (None, "")
-    if doubt is Doubt.TAKES_JOBS and not machine.is_held_by_hand:
-        doubt, detail = None, ""  # A machine that is in service is meant to.
-    user, old = _user(pool, machine, inspection), machine.finding
-    if doubt is Doubt.CONFLICT:
-        note_conflict(pool, machine, detail)
-    if old and old.user and not (user or machine.jobs_running):
-        pool.update(machine, idle_since=pool.now)  # The work may only have paused.
-    if not (doubt or user):
-        pool.plan_wanted |= bool(old) or any(hold.then_off for hold in machine.holds)
-        return pool.update(machine, finding=None)
-    since = old.since if old and old.doubt is doubt else pool.now
-    return pool.update(machine, finding=MachineFinding(since, doubt, detail, user))
 
 
 def note_conflict(pool: PoolState, machine: Machine, hosts: str) -> None:
@@ -163,40 +140,9 @@ def is_proven_empty(pool: PoolState, machine: Machine) -> bool:
     return all(answer.is_held for answer in inspection.answers)
 
 
-def request_inspections(pool: PoolState) -> None:
-    for machine, _ in pool.pending_or_notable():
-        if machine.state is not State.UP or machine.is_going_down:
-            continue
-        if _needs_inspection(pool, machine):
-            request = InspectionRequest(machine.name)
-            if pool.due(request, _pause(pool, machine)):
-                pool.request(request)
-        elif machine.finding and machine.jobs_running:
-            pool.update(machine, finding=None)  # The machine stays on in any case.
-
-
-def _needs_inspection(pool: PoolState, machine: Machine) -> bool:
-    if machine.name in pool.inspection_wanted:
-        return True
-    if machine.maintenance_in(AT_WORK):
-        return False  # The command may have stopped the startd.
-    if _are_on_two_hosts(pool.startds(machine)):
-        return True
-    if machine.jobs_running:
-        return False
-    looks_empty = machine.is_held_by_hand and machine.gate is Gate.CLOSED
-    return bool(machine.finding) or (looks_empty and not is_proven_empty(pool, machine))
-
-
-def _are_on_two_hosts(startds: Iterable[Startd]) -> bool:
+def are_on_two_hosts(startds: Iterable[Startd]) -> bool:
     return len({startd.host for startd in startds}) > 1
 
 
 def hosts_of(startds: Iterable[Startd]) -> str:
     return " and ".join(sorted({startd.host for startd in startds}))
-
-
-def _pause(pool: PoolState, machine: Machine) -> float:
-    """The longer a finding has lasted, the less likely it is to end in the next seconds."""
-    lasted = pool.now - machine.finding.since if machine.finding else 0.0
-    return min(max(_SOONEST_AGAIN, lasted / 4), _LATEST_AGAIN)

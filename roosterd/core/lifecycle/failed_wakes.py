@@ -4,22 +4,27 @@ import math
 
 from roosterd.core.actions import PowerRequest
 from roosterd.core.enums import (
-    CounterName,
     Diagnosis,
     EventKind,
     EventReason,
     PowerOp,
     PowerState,
     State,
-    WakeOutcome,
 )
-from roosterd.core.lifecycle import breaker, daily_totals, like_machines, outages, wrong_device
+from roosterd.core.lifecycle import (
+    blame,
+    breaker,
+    daily_totals,
+    like_machines,
+    outages,
+    wrong_device,
+)
 from roosterd.core.lifecycle.observe import had_outage, in_collector_warmup, is_live
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
 from roosterd.core.model import Machine, Wake
 
-_TIME_TO_POWER_ON = 60.0
+_TIME_TO_POWER_ON, _ORDERS_TO_POWER_ON = 60.0, 3
 _STAY_OFF = 10.0  # The power stays off for this long in a power cycle.
 
 
@@ -33,6 +38,8 @@ def settle_overdue(pool: PoolState) -> None:
                 _cycle(pool, machine, wake)
             else:
                 fail(pool, machine, _diagnose(wake))
+        elif _stays_off(pool, machine, wake):
+            fail(pool, machine, Diagnosis.STILL_OFF)
         elif not wake.overdue and is_late(pool, machine, wake):
             machine = pool.update_wake(machine, overdue=True)
             off = wake.power is PowerState.OFF
@@ -42,17 +49,26 @@ def settle_overdue(pool: PoolState) -> None:
             daily_totals.note_lateness(pool, wake)
 
 
+def _stays_off(pool: PoolState, machine: Machine, wake: Wake) -> bool:
+    """Says whether the device has said "off" for so long that waiting on would be of no use."""
+    was_repeated = wake.attempt >= _ORDERS_TO_POWER_ON and not is_live(pool, machine.name)
+    return was_repeated and _is_off_for_long(pool, machine, wake)
+
+
+def _is_off_for_long(pool: PoolState, machine: Machine, wake: Wake) -> bool:
+    waited = pool.polled_at.get(machine.name, 0.0) - wake.method_since
+    return wake.power is PowerState.OFF and len(wake.methods) == 1 and waited > _TIME_TO_POWER_ON
+
+
 def is_late(pool: PoolState, machine: Machine, wake: Wake) -> bool:
     waited = pool.polled_at.get(machine.name, 0.0) - wake.method_since
     if wake.unseen or is_live(pool, machine.name):
         return False
-    if wake.power is PowerState.OFF and len(wake.methods) == 1 and waited > _TIME_TO_POWER_ON:
-        return True
-    return waited > late_after(pool, machine)
+    return _is_off_for_long(pool, machine, wake) or waited > late_after(pool, machine)
 
 
 def late_after(pool: PoolState, machine: Machine) -> float:
-    return 1.5 * (like_machines.usual_boot(pool, machine) or math.inf) + 30
+    return like_machines.late_after(like_machines.usual_boot(pool, machine) or math.inf)
 
 
 def _diagnose(wake: Wake) -> Diagnosis:
@@ -66,47 +82,23 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
     assert wake
     unseen = wake.unseen or had_outage(pool, now)
     is_excused = unseen or wake.called_off or outages.may_lack_power(pool, machine)
-    conclusive = not (is_excused or is_live(pool, machine.name))
-    if conclusive:
-        breaker.note_failure(pool, machine)
+    is_conclusive = not (is_excused or is_live(pool, machine.name))
+    if is_conclusive:
         like_machines.note_wake(pool, machine, failed=True)
-        pool.update(machine, seen_failing=True)
-    blamed = conclusive and not breaker.is_open(pool)
-    failures = pool.machines[machine.name].failures + blamed
-    to, retry_at = State.BACKOFF, now + rules.backoff * 2 ** min(max(0, failures - 1), 10)
+    detail = blame.count_failure(pool, machine, wake, diagnosis, is_conclusive)
+    machine = pool.machines[machine.name]
+    to, retry_at = State.BACKOFF, blame.end_of_backoff(pool, machine)
     if wake.origin is State.QUARANTINED:
-        to, retry_at = State.QUARANTINED, rules.trial_after and now + rules.trial_after
+        to, retry_at = State.QUARANTINED, blame.next_trial(pool, machine)
     elif not machine.slept_at and not rules.wake_missing:
         to, retry_at = State.MISSING, 0.0
-    outcome = WakeOutcome.FAILED if blamed else WakeOutcome.EXCUSED
-    pool.increment(CounterName.WAKES, wake.method or "none", outcome)
-    pool.increment(CounterName.FAILURES, diagnosis)
-    if not wake.called_off:
-        daily_totals.note_failure(pool, machine, wake)
-        pool.update(machine, failed_wakes=max(machine.failed_wakes, machine.failures) + 1)
-    detail = {"method": wake.method, "blamed": blamed, "failures": failures}
-    changes = {"failures": failures, "unused_count": machine.unused_count + 1, "retry_at": retry_at}
-    machine = move(
-        pool,
-        machine,
-        EventKind.FAILED,
-        to,
-        diagnosis,
-        detail,
-        wake=None,
-        diagnosis=diagnosis,
-        holds=machine.holds_without_then_off,
-        **changes,
-    )
+    changes = {"wake": None, "retry_at": retry_at, "holds": machine.holds_without_then_off}
+    machine = move(pool, machine, EventKind.FAILED, to, diagnosis, detail, **changes)
     machine = wrong_device.note_ignored(pool, machine)
-    if to is State.BACKOFF and blamed and failures >= rules.max_failures:
-        retry_at = rules.trial_after and now + rules.trial_after
-        to, detail = State.QUARANTINED, {"failures": failures}
-        machine = move(
-            pool, machine, EventKind.QUARANTINED, to, diagnosis, detail, retry_at=retry_at
-        )
-    wanted_off = to is State.QUARANTINED and rules.off_on_quarantine and wake.power is PowerState.ON
-    if wanted_off and _may_cut(pool, machine, wake):
+    if detail["blamed"]:
+        machine = blame.quarantine_if_due(pool, machine)
+    is_hung = machine.state is State.QUARANTINED and wake.power is PowerState.ON
+    if is_hung and rules.off_on_quarantine and _may_cut(pool, machine, wake):
         _cut(pool, machine, wake)
 
 

@@ -18,7 +18,10 @@ from roosterd.core.model import Machine
 from roosterd.core.setting_declaration import HOUR
 
 # A power-down that was asked for waits until these have passed. Any other reason ends it.
-_PASSING = (Why.MAINTENANCE_COMMAND, Why.MAINTENANCE, Why.IN_USE, Why.NOT_READY)
+_PASSING = (
+    *(Why.MAINTENANCE_COMMAND, Why.MAINTENANCE, Why.POOL_UNKNOWN),
+    *(Why.STARTING, Why.IN_USE, Why.NOT_READY),
+)
 _RETRY_AWAKE = 15.0
 _NO_ORDER = "its drop-in takes no order to stay awake; install this release's execute-node.conf"
 
@@ -57,7 +60,8 @@ def _follow_while_down(
 ) -> None:
     cause = intent.terms.cause
     if cause and (just_planned or cause in (Cause.MANUAL, Cause.TRIAL)):
-        enqueue(pool, machine, cause, intent.terms.jobs, is_check=cause is Cause.CHECK)
+        jobs, awaits = intent.terms.jobs, intent.terms.awaits
+        enqueue(pool, machine, cause, jobs, is_check=cause is Cause.CHECK, awaits=awaits)
     elif machine.wake and intent.want is not Want.ON:
         call_off(pool, machine, _why_withdrawn(pool, machine))
 

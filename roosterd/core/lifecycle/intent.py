@@ -20,6 +20,7 @@ from roosterd.core.enums import (
     Diagnosis,
     EventReason,
     Gate,
+    Limit,
     MaintenanceStage,
     PowerDownStage,
     Reason,
@@ -28,7 +29,7 @@ from roosterd.core.enums import (
     Why,
     WindowKind,
 )
-from roosterd.core.lifecycle import breaker, emptiness, maintenance, observe, power_down
+from roosterd.core.lifecycle import breaker, emptiness, maintenance, observe, power_down, readiness
 from roosterd.core.lifecycle.condition import condition, in_use_by
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.pool_facts import PoolFacts
@@ -47,6 +48,7 @@ class Terms:
     detail: str = ""  # This names the window, the maintenance or the like, for people.
     cause: Cause | None = None  # A machine that is down gets a wake with this cause.
     jobs: tuple[JobShare, ...] = ()
+    awaits: Limit | None = None
     awake_until: int = 0  # The node is told not to hibernate before this time.
     stop_from: float = 0.0  # A power-down may begin from this time on.
 
@@ -197,6 +199,12 @@ def _is_over_a_cap(facts: PoolFacts, machine: Machine) -> bool | Terms:
     return Terms(stop_from=math.inf if is_closing else _next_try(facts, machine, machine.since))
 
 
+@_rule(_UP, Want.ON, Why.STARTING)
+def _was_woken_and_warms_up(facts: PoolFacts, machine: Machine) -> bool | Terms:
+    until = readiness.awake_until(facts.pool, machine)
+    return bool(until) and not _was_told_to_sleep(facts, machine) and Terms(awake_until=until)
+
+
 @_rule(_UP, Want.ON, Why.NOT_IDLE)
 def _runs_jobs(facts: PoolFacts, machine: Machine) -> bool:
     return emptiness.has_jobs(machine)
@@ -267,7 +275,7 @@ def _has_an_owner(facts: PoolFacts, machine: Machine) -> bool | Terms:
 @_rule(_UP, Want.AS_IS, Why.NOT_READY)
 def _is_not_ready(facts: PoolFacts, machine: Machine) -> bool | Terms:
     found = condition(facts.pool, machine)
-    return found is not Condition.READY and Terms(detail=str(found))
+    return found not in (Condition.READY, Condition.UNHEALTHY) and Terms(detail=str(found))
 
 
 @_rule(_UP, Want.OFF, Why.DONE)
@@ -316,7 +324,8 @@ def _is_in_the_plan(facts: PoolFacts, machine: Machine) -> bool | Terms:
     """A queued wake also stays while the plan cannot tell what has become of its jobs."""
     wake, assignment = machine.wake, facts.planned.get(machine.name)
     if assignment and availability(facts.pool, machine) is Reason.QUEUED:
-        return Terms(detail=assignment.cause, cause=assignment.cause, jobs=assignment.jobs)
+        _, cause, jobs, awaits = assignment
+        return Terms(detail=cause, cause=cause, jobs=jobs, awaits=awaits)
     if not wake or wake.called_off or wake.cause in (Cause.TRIAL, Cause.CHECK):
         return False
     if machine.state is State.WAKING:

@@ -1,7 +1,7 @@
 """Judges a machine by the recent wakes of its like: the same group, subnet or hardware."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from statistics import median
 
 from roosterd.core.enums import State
@@ -17,6 +17,7 @@ _MAX_ENDED_WAKES = 200
 _WAVES = 3  # Failures in a row are counted over the time of so many timeouts.
 _OFTEN = 3  # Fewer failures than these say nothing about the next wake.
 _RISK_STEPS = 3  # The risk is coarse, so that a rare failure does not disturb packing.
+_GUESS = 1 / 3  # A time that nothing has shown yet is taken to be this share of wake.timeout.
 
 
 def has_woken_lately(pool: PoolState, machine: Machine) -> bool:
@@ -93,13 +94,23 @@ def _kinds(pool: PoolState, machine: Machine) -> tuple[Trait, ...]:
     return ("both", group, machine.hardware), ("hardware", machine.hardware), ("group", group)
 
 
-def boot_times(pool: PoolState) -> dict[Trait, float]:
-    """Returns the usual boot time of each kind. The empty kind is the whole pool."""
+def usual_times(pool: PoolState, time_of: Callable[[Machine], float | None]) -> dict[Trait, float]:
+    """Returns the median of each kind's machines. The empty kind is the whole pool."""
     times: defaultdict[Trait, list[float]] = defaultdict(list)
     for machine in pool.machines.values():
-        for kind in (*_kinds(pool, machine), ()) if machine.boot_time else ():
-            times[kind].append(machine.boot_time)
+        if (seconds := time_of(machine)) is not None:
+            for kind in (*_kinds(pool, machine), ()):
+                times[kind].append(seconds)
     return {kind: median(each) for kind, each in times.items()}
+
+
+def estimate(usual: float | None, seconds: float) -> float:
+    """A slow time raises the estimate at once, and a fast one lowers it gradually."""
+    return max(seconds, 0.7 * (usual or 0.0) + 0.3 * seconds)
+
+
+def late_after(usual: float) -> float:
+    return 1.5 * usual + 30
 
 
 def usual_boot(pool: PoolState, machine: Machine) -> float:
@@ -109,5 +120,32 @@ def usual_boot(pool: PoolState, machine: Machine) -> float:
 
 
 def expected_boot(pool: PoolState, machine: Machine) -> float:
-    guess = pool.boot_times.get((), pool.policy.default_rules.timeout / 3)
+    guess = pool.boot_times.get((), _GUESS * pool.policy.default_rules.timeout)
     return usual_boot(pool, machine) or guess
+
+
+def usual_warm_up(pool: PoolState, machine: Machine) -> float | None:
+    """Returns the machine's own time from joining to being ready, or else that of its like."""
+    if machine.warm_up_time is not None:
+        return machine.warm_up_time
+    known = pool.warm_up_times
+    return next((known[kind] for kind in _kinds(pool, machine) if kind in known), None)
+
+
+def expected_warm_up(pool: PoolState, machine: Machine) -> float:
+    """Returns how long to expect of a machine that has just joined, and is not ready."""
+    usual = usual_warm_up(pool, machine)
+    return _GUESS * pool.rules(machine).timeout if usual is None else usual
+
+
+def time_to_ready(pool: PoolState, machine: Machine) -> float:
+    """Returns the time that is expected from the first order until the machine takes jobs."""
+    return expected_boot(pool, machine) + (usual_warm_up(pool, machine) or 0.0)
+
+
+def note_fit_for_jobs(pool: PoolState, machine: Machine, at: float) -> None:
+    """A machine may be willing for a while before it has what its jobs ask for."""
+    seconds = at - machine.since
+    is_a_warm_up = machine.state is State.UP and seconds < pool.rules(machine).timeout
+    if is_a_warm_up and machine.warm_up_time is not None and seconds > machine.warm_up_time:
+        pool.update(machine, warm_up_time=seconds)

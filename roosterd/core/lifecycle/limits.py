@@ -1,14 +1,14 @@
 """The stagger limits and caps that a queued wake must pass."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from roosterd.core.enums import Cause, Limit, State
-from roosterd.core.lifecycle import breaker, unused_wakes
-from roosterd.core.lifecycle.observe import in_collector_warmup
+from roosterd.core.lifecycle import breaker
+from roosterd.core.lifecycle.observe import wake_waits_until
 from roosterd.core.lifecycle.power_caps import Headroom
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import JobShare, Machine, StaggerEntry, Wake, kind_of
+from roosterd.core.model import Machine, StaggerEntry, Wake
 from roosterd.core.planner.plan import Plan
 
 _KEPT = 3600.0  # Starts are kept past their window, because a reload may widen it.
@@ -43,18 +43,13 @@ class Limits:
         self._booting: Counter[str] = Counter()
         self._booting_total = self._checks = 0
         self._powered, self._headroom = pool.count(State.UP), Headroom(pool)
-        record = unused_wakes.track_record(pool)
-        self._suspect, proven = record.suspect, record.proven
-        # These kinds and submitters have had their turn. The plan may predate a backoff.
-        self._kinds_on_trial, self._submitters_on_trial = set(record.futile), set(record.backed_off)
-        for machine in pool.pending():
-            if machine.awaiting_job:
-                self._count_trial(machine.awaiting_job.jobs)
-                if machine.name not in self._plan.settling:
-                    kinds = {kind_of(share.job_class) for share in machine.awaiting_job.jobs}
-                    self._kinds_on_trial |= kinds - proven
         for machine in pool.in_state(State.WAKING):
             self._count_booting(machine, machine.wake)
+        for machine in pool.pending():
+            # Otherwise a fault that every machine shares would have the whole pool switched on.
+            if machine.warm_up and machine.warm_up.overdue:
+                self._booting[pool.rules(machine).group] += 1
+                self._booting_total += 1
         self.started: Counter[str] = Counter()
 
     def _count_booting(self, machine: Machine, wake: Wake | None) -> None:
@@ -63,12 +58,6 @@ class Limits:
         self._booting_total += 1
         self._checks += bool(wake and wake.is_check)
         self._powered += 1
-        if wake and not wake.overdue:
-            self._count_trial(wake.jobs)
-
-    def _count_trial(self, jobs: Collection[JobShare]) -> None:
-        self._submitters_on_trial.update(share.submitter for share in jobs)
-        self._kinds_on_trial |= self._suspect & {kind_of(share.job_class) for share in jobs}
 
     def count(self, machine: Machine, wake: Wake) -> None:
         group = self._pool.rules(machine).group
@@ -101,16 +90,7 @@ class Limits:
             return Limit.MAX_POWERED
         if self._headroom and not self._headroom.admits(machine):
             return Limit.MAX_WATTS
-        return self._awaits_evidence(machine.name, wake.jobs) if wake.jobs else None
-
-    def _awaits_evidence(self, name: str, jobs: Collection[JobShare]) -> Limit | None:
-        if name in self._plan.tentative:
-            return Limit.ROUNDING
-        if not (jobs := [s for s in jobs if kind_of(s.job_class) not in self._kinds_on_trial]):
-            return Limit.FIRST_USE
-        if name in self._plan.confirmed:
-            return None
-        return None if {s.submitter for s in jobs} - self._submitters_on_trial else Limit.NEGOTIATOR
+        return wake.awaits
 
     def _stops_automation(self, wake: Wake) -> Limit | None:
         pool = self._pool
@@ -118,7 +98,7 @@ class Limits:
             return Limit.PAUSED
         if self._policy.interval < 0:
             return Limit.DISABLED
-        if in_collector_warmup(pool):
+        if pool.now < wake_waits_until(pool, wake):
             return Limit.POOL_UNKNOWN
         silent = self._plan.silent_schedds if wake.cause is Cause.DEMAND else ()
         if silent and wake.jobs and all(share.schedd in silent for share in wake.jobs):

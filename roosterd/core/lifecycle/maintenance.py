@@ -21,7 +21,7 @@ from roosterd.core.enums import (
 from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.core.hold_notes import MAX_HOLDS, is_for, is_same_reason
 from roosterd.core.inspection import Inspection
-from roosterd.core.lifecycle import emptiness, holds, observe, windows
+from roosterd.core.lifecycle import emptiness, holds, inspections, observe, windows
 from roosterd.core.lifecycle.limits import Limits
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
@@ -36,6 +36,8 @@ _KEPT = 7 * DAY
 _PROOF_LASTS = 15.0
 # Once a machine is released, `roosterd maintain` must say so often that its command still runs.
 _STILL_RUNS = 30.0
+_CHECK_TAKES = 5.0  # A health check's result is in so long after the check was due.
+_TIME_TO_RECOVER = 30.0
 
 
 def record_for(machine: Machine, reason: str) -> Maintenance | None:
@@ -71,20 +73,23 @@ def advance(
     elif stage is Stage.WAITING:
         if record and record.stage is not Stage.SKIPPED:
             return CommandResult.ACCEPTED
-    elif not (record and _may_go_on(pool, machine, record, stage)):
+    elif not (record and _may_enter(pool, machine, record, stage)):
         return CommandResult.NOT_READY
+    elif stage is Stage.RUNNING and record.stage is Stage.DRAINING and not record.was_begun:
+        new = replace(new, refused_before=_failed_checks(pool, machine))
     elif stage is Stage.REBOOTING:
         new = replace(new, startd=machine.startd)
     elif stage is Stage.FAILED:
         new = replace(new, output=output[-MAX_OUTPUT:])
     elif stage is Stage.DONE:
         _return_to_service(pool, machine, new)
+    record = record_for(pool.machines[machine.name], reason)
     _enter(pool, machine, record, replace(new, until=timeout and pool.now + timeout))
     return CommandResult.ACCEPTED
 
 
 def _enter(pool: PoolState, machine: Machine, old: Maintenance | None, new: Maintenance) -> None:
-    machine = _put(pool, machine, old, replace(new, since=pool.now))
+    machine = _put(pool, machine, old, replace(new, since=pool.now, worked_until=0.0))
     pool.command_ran_at.pop(machine.name, None)
     if new.stage is not Stage.WAITING:
         detail = {"by": new.by, "note": new.reason, "message": new.output}
@@ -142,6 +147,12 @@ def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
     return ""
 
 
+def _may_enter(pool: PoolState, machine: Machine, record: Maintenance, stage: Stage) -> bool:
+    if not _may_go_on(pool, machine, record, stage):
+        return False
+    return stage is not Stage.CHECKING or _is_as_ready_as_before(pool, machine, record)
+
+
 def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage) -> bool:
     if not (record.stage in UNDER_WAY and _own_holds(machine, record)):
         return False
@@ -160,10 +171,57 @@ def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage
         return False
     if record.stage is Stage.DRAINING and why_skipped(pool, machine, record.reason):
         return False
+    if record.stage is Stage.DRAINING and machine.warm_up:
+        return False  # How ready the machine is before the work has yet to show.
     if not (inspection := _new_inspection(pool, machine, record)):
         return False
     stays_awake = all((answer.awake_until or 0) > pool.now for answer in inspection.answers)
     return stays_awake and emptiness.is_proven_empty(pool, machine)
+
+
+def _failed_checks(pool: PoolState, machine: Machine) -> tuple[str, ...]:
+    """Returns the clauses of START that refuse jobs, by the machine's last inspection."""
+    _, inspection = pool.inspections[machine.name]
+    return tuple(each.clause for each in inspections.refusals_by_own_word(machine, inspection))
+
+
+def _newly_failed_checks(pool: PoolState, machine: Machine, record: Maintenance) -> list[str]:
+    return [each for each in _failed_checks(pool, machine) if each not in record.refused_before]
+
+
+def _is_as_ready_as_before(pool: PoolState, machine: Machine, record: Maintenance) -> bool:
+    """The site's health checks must have run once more since the work, and must pass."""
+    if not record.worked_until:
+        new = replace(record, worked_until=pool.now)
+        machine, record = _put(pool, machine, record, new), new
+    _, inspection = pool.inspections[machine.name]
+    if inspection.at < _checked_again_by(pool, machine, record):
+        return False
+    return not _newly_failed_checks(pool, machine, record) and not _awaits_a_check(machine, record)
+
+
+def _awaits_a_check(machine: Machine, record: Maintenance) -> bool:
+    return machine.warm_up is not None and not record.refused_before
+
+
+def _checked_again_by(pool: PoolState, machine: Machine, record: Maintenance) -> float:
+    """A startd that has just started runs its checks at once, and its warm-up waits for those."""
+    if record.stage is Stage.REBOOTING or not machine.checks:
+        return 0.0
+    _, inspection = pool.inspections[machine.name]
+    periods = (period for answer in inspection.answers for period in answer.check_periods)
+    longest = max((each for each in periods if each <= pool.rules(machine).timeout), default=0.0)
+    return record.worked_until + longest + _CHECK_TAKES
+
+
+def _why_broken(pool: PoolState, machine: Machine, record: Maintenance) -> str:
+    """Says which checks the work has broken, once the machine has had its time to recover."""
+    if not record.worked_until or machine.warm_up or machine.name not in pool.inspections:
+        return ""
+    _, inspection = pool.inspections[machine.name]
+    due = max(record.worked_until, _checked_again_by(pool, machine, record)) + _TIME_TO_RECOVER
+    failed = _newly_failed_checks(pool, machine, record) if inspection.at >= due else []
+    return f"its START now refuses jobs, with {' and '.join(failed)}" if failed else ""
 
 
 def _next_stages(machine: Machine, record: Maintenance) -> tuple[Stage, ...]:
@@ -205,6 +263,8 @@ def proceed(pool: PoolState) -> None:
                 _end_released(pool, machine, record)
             elif record.stage is Stage.DRAINING and (why := _why_stuck(pool, machine, record)):
                 _end_turn(pool, machine, record, why)
+            elif record.stage in AT_WORK and (why := _why_broken(pool, machine, record)):
+                _enter(pool, machine, record, replace(record, stage=Stage.FAILED, output=why))
 
 
 def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> None:

@@ -1,8 +1,10 @@
 """Keeps the marks in the collector equal to what the pool state implies, by reading them back."""
 
 from roosterd.core.actions import Marking, MarkRequest
-from roosterd.core.enums import Mark, OnFailure, State
-from roosterd.core.hold_notes import note_of
+from roosterd.core.collector_view import MachineStatus
+from roosterd.core.enums import MARKS_WITH_REASON, Mark, OnFailure, State
+from roosterd.core.hold_notes import MAX_NOTE_LENGTH, note_of
+from roosterd.core.lifecycle.condition import cause, is_dead
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine
 
@@ -31,9 +33,29 @@ def marking(pool: PoolState, machine: Machine) -> Marking:
     return _NO_MARK
 
 
+def _marking_of_live_ads(
+    pool: PoolState, machine: Machine, seen: MachineStatus, hides_the_dead: bool
+) -> Marking:
+    """The negotiator would give the same jobs to such a machine in every cycle.
+
+    The startd's next update removes the mark, so a machine that is wrongly hidden comes back.
+    """
+    if is_dead(pool, machine) and (hides_the_dead or seen.mark is Mark.UNUSABLE):
+        return Marking(Mark.UNUSABLE, "its startd does not answer")
+    if machine.finding and machine.finding.refusals and not machine.jobs_running:
+        return Marking(Mark.UNUSABLE, "its startd refuses the jobs that its ads accept")
+    if machine.refused_claims and machine.refused_claims.is_hidden:
+        reason = cause(pool, machine)[:MAX_NOTE_LENGTH]
+        return Marking(Mark.REFUSES_CLAIMS, reason, users=machine.refused_claims.users)
+    return _NO_MARK
+
+
 def update_marks(pool: PoolState) -> None:
     if pool.plan is None:
         return
+    # Startds that do not answer may only be out of roosterd's reach, unless claims fail there too.
+    matched = filter(None, map(pool.machines.get, pool.plan.failed_claims.matched))
+    hides_the_dead = any(is_dead(pool, machine) for machine in matched)
     wanted: dict[str, Marking] = {}
     for machine, seen in pool.pending_or_notable():
         if 0 < machine.hidden_until <= pool.now:
@@ -41,8 +63,11 @@ def update_marks(pool: PoolState) -> None:
         ours = machine.marked or machine.hold or machine.state is State.QUARANTINED
         if seen is None or machine.retired_by or (machine.name in pool.plan.excluded and not ours):
             continue  # The machine has no ad to mark, or belongs to another rooster.
-        due = marking(pool, machine) if seen.offline else _NO_MARK
-        outdated = due.mark is Mark.HELD and due.reason != seen.hold_note
+        if seen.offline:
+            due = marking(pool, machine)
+        else:
+            due = _marking_of_live_ads(pool, machine, seen, hides_the_dead)
+        outdated = due.mark in MARKS_WITH_REASON and due.reason != seen.marked_reason
         if (
             seen.marks_agree
             and not outdated

@@ -16,24 +16,25 @@ from roosterd.core.enums import (
     SleepMethod,
     State,
     Total,
-    WakeOutcome,
 )
 from roosterd.core.lifecycle import (
-    breaker,
+    condition,
     daily_totals,
     emptiness,
     like_machines,
     macs,
+    readiness,
     unused_wakes,
     wrong_device,
 )
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
-from roosterd.core.model import AwaitingJob, Machine, PowerDown, Startd
+from roosterd.core.model import AwaitingJob, Machine, PowerDown, Startd, Wake
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
 _MAX_POLL_GAP = 15.0  # A longer time with no answer from the collector is an outage.
+_TIME_TO_ASK = 30.0  # A wake waits so long for the answers of machines that have not reported.
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
 POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
 
@@ -76,6 +77,21 @@ def begin_collector_warmup(pool: PoolState) -> None:
 
 def in_collector_warmup(pool: PoolState) -> bool:
     return bool(pool.unreported) and pool.now < pool.global_state.warmup_until
+
+
+def wake_waits_until(pool: PoolState, wake: Wake) -> float:
+    """Returns until when a wake waits for machines that the collector has yet to hear from.
+
+    Only one that answers, and has room, is worth waiting for. After a power cut none answers.
+    """
+    until = 0.0
+    for name in pool.unreported if in_collector_warmup(pool) else ():
+        _, inspection = pool.inspections.get(name, (0.0, None))
+        if inspection is None:
+            until = wake.queued_at + _TIME_TO_ASK
+        elif any(answer.has_room for answer in inspection.answers):
+            return pool.global_state.warmup_until
+    return min(until, pool.global_state.warmup_until)
 
 
 def is_awaited(pool: PoolState, name: str) -> bool:
@@ -128,6 +144,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         emptiness.note_conflict(pool, machine, emptiness.hosts_of(status.startds))
     if _basis_of_proof(status) != _basis_of_proof(pool.statuses.get(name, MachineStatus())):
         emptiness.forget(pool, machine)
+    before = pool.statuses.get(name)
     pool.set_status(name, status)
     if not (status.live or status.offline):
         return
@@ -143,7 +160,9 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     elif status.live and machine.startd and status.startd > machine.startd:
         if not machine.maintenance_in(AT_WORK):
             wrong_device.note_gone(pool, machine)
-        machine = pool.update(machine, stop_order=None)
+        machine = pool.update(machine, stop_order=None, refused_claims=None)
+        if not machine.warm_up:
+            machine = readiness.begin_warm_up(pool, machine, None)
     machine = pool.update(
         machine,
         nic=status.nic if status.nic.mac else status.nic._replace(mac=machine.nic.mac),
@@ -152,8 +171,9 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         startd=status.startd or machine.startd,
         startds=startds,
     )
+    machine = readiness.note_ads(pool, machine, status)
     if machine.state is State.UP:
-        machine = _note_jobs(pool, machine, status)
+        machine = _note_jobs(pool, machine, status, before)
     if status.offline and machine.state in (State.UP, State.MISSING):
         why = EventReason.POWERED_DOWN if machine.power_down else EventReason.HIBERNATED
         fall_asleep(pool, machine, why)
@@ -225,15 +245,12 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         detail = {"seconds": round(seconds, 1), "method": method}
         changes |= {"method": method, "woken_at": pool.now}
         if not (wake.unseen or wake.cycled):
-            # A slow boot raises the estimate at once, and a fast one lowers it gradually.
-            changes["boot_time"] = max(seconds, 0.7 * machine.boot_time + 0.3 * seconds)
+            changes["boot_time"] = like_machines.estimate(machine.boot_time, seconds)
             _count_boot(pool, seconds)
         if wake.jobs and not machine.hold:
             times = wake.started_at, daily_totals.wanted_since(pool, wake)
             awaiting_job = AwaitingJob(wake.id, pool.now, wake.jobs, job_starts, *times)
             changes |= {"awaiting_job": awaiting_job, "unused_count": machine.unused_count}
-        pool.increment(CounterName.WAKES, method or "none", WakeOutcome.UP)
-        breaker.note_success(pool, machine)
         like_machines.note_wake(pool, machine, failed=False)
         if wake.is_check:
             sleep_again(pool, machine, EventReason.CHECKED)
@@ -242,7 +259,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         daily_totals.note_boot(pool, machine, wake)
     else:
         pool.add_to_day(Total.OTHER_BOOTS, pool.rules(machine).group)
-    return move(
+    machine = move(
         pool,
         machine,
         EventKind.UP,
@@ -250,8 +267,6 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         EventReason.WOKEN if wake else EventReason.LATE if late else EventReason.BY_ITSELF,
         detail,
         wake=None,
-        failures=0,
-        seen_failing=False,
         power_cut=False,
         diagnosis=None,
         retry_at=0.0,
@@ -265,6 +280,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         boots=machine.boots + 1,
         **changes,
     )
+    return readiness.begin_warm_up(pool, machine, wake)
 
 
 def sleep_again(pool: PoolState, machine: Machine, reason: EventReason) -> None:
@@ -282,10 +298,12 @@ def _count_boot(pool: PoolState, seconds: float) -> None:
     pool.increment(CounterName.BOOT_SECONDS, by=seconds)
 
 
-def _note_jobs(pool: PoolState, machine: Machine, status: MachineStatus) -> Machine:
+def _note_jobs(
+    pool: PoolState, machine: Machine, status: MachineStatus, before: MachineStatus | None
+) -> Machine:
     running = status.jobs_running
-    if machine.awaiting_job and (running or status.job_starts > machine.awaiting_job.job_starts):
-        machine = unused_wakes.note_used(pool, machine)
+    if _has_started_its_first_job(machine, status, before):
+        machine = unused_wakes.note_first_job(pool, machine, status)
     if bool(running) != bool(machine.jobs_running):
         idle = EventKind.DRAINED if machine.hold else EventKind.IDLE
         pool.record(EventKind.BUSY if running else idle, machine, jobs=running)
@@ -293,19 +311,41 @@ def _note_jobs(pool: PoolState, machine: Machine, status: MachineStatus) -> Mach
     return pool.update(machine, jobs_running=running)
 
 
+def _has_started_its_first_job(
+    machine: Machine, status: MachineStatus, before: MachineStatus | None
+) -> bool:
+    """A short job may come and go between two ads, and then only the startd's count shows it."""
+    if machine.jobs_running:
+        return False
+    if awaiting := machine.awaiting_job:
+        has_claims = status.jobs_running or status.idle_claims
+        return bool(has_claims) or status.job_starts > awaiting.job_starts
+    counted = before.job_starts if before and before.startd == status.startd else 0
+    return bool(status.jobs_running) or (before is not None and status.job_starts > counted)
+
+
 def _go_down(pool: PoolState, machine: Machine) -> Machine:
+    machine = readiness.cut_short(pool, machine)
     if machine.awaiting_job:
         machine = unused_wakes.note_unused(pool, machine, went_down=True)
     stop_order = None if machine.is_going_down else machine.stop_order
     emptiness.forget(pool, machine)
     machine = clear_gate_failure(pool, machine)
-    return pool.update(machine, jobs_running=0, stop_order=stop_order, startds=(), finding=None)
+    return pool.update(
+        machine,
+        jobs_running=0,
+        stop_order=stop_order,
+        startds=(),
+        finding=None,
+        refusals=() if machine.jobs_running else condition.refusals(machine),
+        refused_claims=None,
+    )
 
 
 def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
     machine = _go_down(pool, machine)
     pool.unreported.discard(machine.name)
-    move(
+    machine = move(
         pool,
         machine,
         EventKind.ASLEEP,
@@ -317,6 +357,7 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
         power_down=None,
         holds=machine.holds_without_then_off,
     )
+    readiness.rest_if_never_ready(pool, machine)
 
 
 def go_missing(pool: PoolState, machine: Machine, reason: EventReason) -> None:

@@ -44,7 +44,7 @@ class PoolFacts:
             return False
         if machine.name in self.plan.excluded or power_down.why_impossible(self.pool, machine):
             return False
-        return condition(self.pool, machine) in (Condition.READY, Condition.STARTING, None)
+        return condition(self.pool, machine) in (Condition.READY, Condition.UNHEALTHY, None)
 
     @cached_property
     def spares(self) -> set[str]:
@@ -75,7 +75,8 @@ class PoolFacts:
                 return False
             if machine.name in self.plan.needed or machine.name in self.over_cap.to_power_down:
                 return False
-            return condition(pool, machine) is Condition.READY
+            seen = pool.statuses.get(machine.name)
+            return condition(pool, machine) is Condition.READY and not (seen and seen.idle_claims)
 
         def turn(machine: Machine) -> tuple[bool, bool, int, float]:
             rules = pool.rules(machine)

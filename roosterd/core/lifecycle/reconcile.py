@@ -31,11 +31,13 @@ from roosterd.core.lifecycle import (
     follow_intent,
     gates,
     holds,
+    inspections,
     maintenance,
     marks,
     outages,
     power_caps,
     power_down,
+    readiness,
     retirement,
     wake_queue,
     waking,
@@ -52,6 +54,9 @@ _LONGEST_CUT = 60.0
 # Each of these events changes what some machine can do for idle jobs.
 _OUTDATE_THE_PLAN = frozenset(
     {
+        EventKind.READY,
+        EventKind.UNHEALTHY,
+        EventKind.UNREACHABLE,
         EventKind.OVERDUE,
         EventKind.FAILED,
         EventKind.BACKOFF_ENDED,
@@ -80,6 +85,7 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
         wake_queue.apply(pool, plan)
 
     failed_wakes.settle_overdue(pool)
+    readiness.settle_overdue(pool)
     breaker.close_if_quiet(pool)
     failed_wakes.expire_backoffs(pool)
 
@@ -95,7 +101,7 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
         power_down.cancel_stray_drains(pool)
         pool.timers.prune(pool.now)
     power_down.proceed(pool)
-    emptiness.request_inspections(pool)
+    inspections.request(pool)
     marks.update_marks(pool)
 
 
@@ -133,7 +139,7 @@ def why_not_send(
     if not (machine := pool.machines.get(request.machine)):
         return _NOT_WANTED
     if inspection:
-        machine = emptiness.note(pool, machine, inspection)
+        machine = inspections.note(pool, machine, inspection)
         if request.op is PowerOp.CUT and (objection := emptiness.why_not_gone(inspection)):
             return " ".join([objection.doubt.replace("_", " "), objection.detail]).strip()
     if isinstance(request, PowerRequest):
@@ -147,7 +153,7 @@ def _confirm_startd(
     pool: PoolState, machine: Machine, op: StartdOp, inspection: Inspection | None
 ) -> bool:
     match op:
-        case StartdOp.STAY_AWAKE:
+        case StartdOp.STAY_AWAKE | StartdOp.UPDATE_ADS:
             return True
         case StartdOp.RESTORE_AD | StartdOp.REMOVE_ADS:
             return bool(machine.retired_by) == (op is StartdOp.REMOVE_ADS)
@@ -182,7 +188,7 @@ def _confirm_power(
 
 def on_inspection(pool: PoolState, name: str, inspection: Inspection) -> None:
     if machine := pool.machines.get(name):
-        emptiness.note(pool, machine, inspection)
+        inspections.note(pool, machine, inspection)
 
 
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:

@@ -56,6 +56,7 @@ def _take(pool: PoolState, own: Machine, record: Machine, keeps_place: bool = Fa
         wake=record.wake,
         holds=record.holds,
         power_down=record.power_down,
+        warm_up=record.warm_up if record.state is State.UP else None,
         failures=record.failures,
         diagnosis=record.diagnosis,
         retry_at=record.retry_at,

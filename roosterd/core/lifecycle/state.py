@@ -3,15 +3,34 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums import Gate, Limit, SleepMethod, State, WindowKind
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
-from roosterd.core.model import AwaitingJob, GlobalState, Machine, Startd
+from roosterd.core.model import GlobalState, Machine, Startd
 from roosterd.core.planner.plan import MachineInput, Plan
 from roosterd.core.policy import MachineRules, Policy
+
+
+class FirstJob(NamedTuple):
+    """An idle machine has started a job, which is of this kind if one has stopped waiting since."""
+
+    machine: str
+    at: float
+    kind: str
+    submitter: str
+    since: float
+
+
+class KnownInput(NamedTuple):
+    """The planner's input was made from this record and this status."""
+
+    machine: Machine
+    status: MachineStatus | None
+    input: MachineInput
 
 
 class PoolState(StoredState):
@@ -26,13 +45,12 @@ class PoolState(StoredState):
         self.plan: Plan | None = None
         self.macs: dict[str, str] = {}
         self.stand_ins: set[str] = set()  # These offline ads are clones, and stand for no machine.
-        # These kinds of job class last started on a machine that was woken for them at these times.
-        self.proven: dict[str, float] = {}
         # An order for each of these machines was refused for this reason, since the last reload.
         self.shared_bmcs: dict[str, str] = {}
         # These names have only ads that roosterd leaves alone. True means that one has a mark.
         self.ignored: Mapping[str, bool] = {}
-        self.boot_times: Mapping[tuple[str, ...], float] = {}  # See `like_machines.boot_times`.
+        self.boot_times: Mapping[tuple[str, ...], float] = {}  # See `like_machines.usual_times`.
+        self.warm_up_times: Mapping[tuple[str, ...], float] = {}
         self.may_mark = True
         self.plan_wanted = False
         self._forget_derived_state()
@@ -40,7 +58,7 @@ class PoolState(StoredState):
     def _forget_derived_state(self) -> None:
         self.statuses: dict[str, MachineStatus] = {}
         self._notable: dict[str, MachineStatus] = {}
-        self.input_cache: tuple[object, dict[str, tuple[Machine, MachineInput]]] = None, {}
+        self.input_cache: tuple[object, dict[str, KnownInput]] = None, {}
         self.waits: dict[str, Limit] = {}  # Each queued wake waits for this limit.
         # These machines were up, and the collector has not heard from them since its restart.
         up = self.in_state(State.UP) if self.global_state.warmup_until else ()
@@ -53,7 +71,8 @@ class PoolState(StoredState):
         self.looked_at = 0.0  # The last query of any machine began then.
         self.counted_at = 0.0  # The last query of all machines began then.
         self.timers = Timers()
-        self.used: list[AwaitingJob] = []  # These wakes ran a job, of a class not known yet.
+        self.first_jobs: list[FirstJob] = []
+        self.released_at = 0.0  # An administrator last ended pauses at this time.
         # Each job class had waited since the first time when, at the second, its wake failed.
         self.let_down: dict[str, tuple[float, float]] = {}
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
@@ -63,7 +82,7 @@ class PoolState(StoredState):
         # Each machine's last inspection came in at this time, and nothing has outdated it.
         self.inspections: dict[str, tuple[float, Inspection]] = {}
         self.cut_until: dict[str, float] = {}  # A cut may reach each machine up to this time.
-        self.inspection_wanted: set[str] = set()  # `roosterd maintain` waits for these.
+        self.inspection_wanted: set[str] = set()  # Each of these is to be inspected once.
         # Each of these was released under a command of `maintain`, which still ran at this time.
         self.command_ran_at: dict[str, float] = {}
         # This startd of each machine under maintenance was found gone at this time.
@@ -106,13 +125,15 @@ class PoolState(StoredState):
             self.statuses.pop(name, None)
             return
         self.statuses[name] = status
-        unusual = status.gate not in (Gate.NONE, Gate.OPEN) or not status.marks_agree
+        unusual = (
+            status.gate not in (Gate.NONE, Gate.OPEN) or not status.marks_agree or status.stale
+        )
         is_kept_awake = status.live and (status.awake_until or 0) > status.heard
         if unusual or len(status.startds) > 1 or status.mark or status.drained or is_kept_awake:
             self._notable[name] = status
 
     def notable(self) -> list[tuple[Machine, MachineStatus]]:
-        """Returns the machines whose ads show a mark, drain, order, shut gate or second startd."""
+        """Returns the machines with stale ads, a mark, drain, order, shut gate or second startd."""
         return [(self.machines[name], status) for name, status in self._notable.items()]
 
     def pending_or_notable(self) -> list[tuple[Machine, MachineStatus | None]]:

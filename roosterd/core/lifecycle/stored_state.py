@@ -126,6 +126,7 @@ class StoredState:
         if (
             has_timer
             or has_task
+            or machine.refused_claims
             or machine.maintenance
             or machine.restore_at
             or needs_polling(machine)
@@ -137,7 +138,7 @@ def needs_polling(machine: Machine) -> bool:
     """Says whether roosterd waits for news of the machine, and so asks for it at every tick."""
     waits = machine.hold or machine.power_down or machine.awaiting_job or machine.restore_ad
     is_changing = machine.state is State.WAKING or machine.gate_stage != GateStage.UNTOUCHED
-    return bool(waits or is_changing or machine.retired_by)
+    return bool(waits or is_changing or machine.warm_up or machine.retired_by)
 
 
 def _shifted(record: Any, seconds: float) -> Any:

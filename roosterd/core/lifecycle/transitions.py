@@ -35,10 +35,11 @@ MACHINE: tuple[tuple[tuple[State, ...], EventKind, tuple[State, ...]], ...] = (
     ((_S.QUEUED, _S.WAKING), _E.WITHDRAWN, _DOWN),
     ((_S.QUEUED,), _E.STARTED, (_S.WAKING,)),
     ((_S.WAKING,), _E.FAILED, (_S.BACKOFF, _S.QUARANTINED, _S.MISSING)),
+    ((_S.ASLEEP,), _E.BACKOFF_BEGAN, (_S.BACKOFF,)),
     ((_S.BACKOFF,), _E.QUARANTINED, (_S.QUARANTINED,)),
     ((_S.BACKOFF,), _E.BACKOFF_ENDED, _AT_REST),
     ((_S.QUARANTINED,), _E.PARDONED, (_S.BACKOFF,)),
-    ((_S.BACKOFF, _S.QUARANTINED), _E.RELEASED, _AT_REST),
+    ((_S.QUEUED, _S.WAKING, _S.BACKOFF, _S.QUARANTINED), _E.RELEASED, _AT_REST),
     ((*_DOWN, _S.QUEUED, _S.WAKING), _E.UP, (_S.UP,)),
 )
 

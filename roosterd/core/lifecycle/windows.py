@@ -61,7 +61,7 @@ def _time_to_wake(pool: PoolState, window: Window) -> float:
     if not (machines := list(machines_of(pool, window))):
         return 0.0
     policy, rules = pool.policy, [pool.rules(machine) for machine in machines]
-    boot = max(like_machines.expected_boot(pool, machine) for machine in machines)
+    boot = max(like_machines.time_to_ready(pool, machine) for machine in machines)
     sizes = Counter((each.group, each.max_booting, each.max_unhibernate) for each in rules)
     sizes["", policy.max_booting, policy.max_unhibernate] = len(machines)
     queueing = (

@@ -42,6 +42,16 @@ class SlotIndex:
                 # These slots could not take all the jobs, so the next class may skip them too.
                 self._refresh(slot_class)
 
+    def has_room_for(self, demand: Demand) -> bool:
+        """Says whether one job could start. A parallel job needs all its slots at once."""
+        missing = demand.job.width
+        for capacity in self.accepting(demand):
+            fit = demand.fits[capacity.slot_class]
+            missing -= capacity.copy().take(fit, missing) if missing > 1 else 1
+            if not missing:
+                return True
+        return False
+
     def fill(self, demand: Demand) -> Iterator[Placement]:
         for capacity in self.accepting(demand) if demand.wanted() else ():
             yield Placement(capacity, demand, demand.place(capacity, UNLIMITED))

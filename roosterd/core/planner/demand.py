@@ -29,6 +29,7 @@ class Demand:
     size: float = 0.0  # Packing measures one job on the same scale as a machine.
     weight: float = 0.0  # Packing values a job at its size, or less if it is easy to fit in.
     reasons: Counter[Reason] = field(default_factory=Counter)
+    avoids: frozenset[str] = frozenset()  # The judgement keeps the jobs from these machines.
     timed_out: bool = False  # Time ran out, so a slot that would take the jobs may be unseen.
 
     def wanted(self) -> int:
@@ -53,7 +54,7 @@ class Demand:
 
     def fits_in(self, capacity: SlotCapacity) -> bool:
         fit = self.fits.get(capacity.slot_class)
-        if fit is None or self.timed_out:
+        if fit is None or self.timed_out or capacity.machine in self.avoids:
             return False
         if not fit.evaluates:
             return capacity.accepts(fit)
@@ -61,7 +62,7 @@ class Demand:
 
     def place(self, capacity: SlotCapacity, most: int) -> int:
         fit, most = self.fits.get(capacity.slot_class), min(most, self.wanted())
-        if fit is None:
+        if fit is None or capacity.machine in self.avoids:
             return 0
         if fit.evaluates:
             count = self._timed(lambda: capacity.take(fit, most))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from roosterd.core.enums import Cause, Disagreement, Reason
-from roosterd.core.model import JobShare, Rounding
+from roosterd.core.enums import Cause, Disagreement, Limit, Reason
+from roosterd.core.model import JobShare, Refusal, Rounding, TrackRecord
 from roosterd.core.policy import PlannerSettings
 
 if TYPE_CHECKING:  # Commands that only read a plan must not spend their start on ClassAds.
@@ -23,13 +23,18 @@ class MachineInput(NamedTuple):
     # A machine is up (ROOM), on its way (WAKING) or may be woken (QUEUED). Other reasons bar it.
     availability: Reason
     group: str = "default"
-    seconds: float = 0.0  # The machine is up in so many seconds, for a sleeper once it is started.
+    seconds: float = 0.0  # It is ready in so many seconds, for a sleeper once it is started.
     unused_count: int = 0
     boots: int = 0
     queued: bool = False
     jobs: tuple[JobShare, ...] = ()  # The machine was woken for these jobs, and has run none yet.
     up_since: float = 0.0  # Only a machine that is up and has such jobs has this time.
-    gate_booting: bool = False  # The machine is up, and its gate has yet to open.
+    ready_by: float = 0.0  # Such a machine usually fits its jobs by this time.
+    is_starting: bool = False  # The machine is up, and not yet willing.
+    is_in_doubt: bool = False  # The machine is up, and cannot be counted on as a spare.
+    is_unready: bool = False  # Its ads do not say what it can run, so its last good ones count.
+    refusals: tuple[Refusal, ...] = ()
+    refused_users: tuple[str, ...] = ()  # The machine refuses the claims of these users.
     rounding: Rounding = ()
     risk: int = 0  # This is higher the more of the machine's like have lately failed to wake.
     woken_lately: bool = False
@@ -50,22 +55,13 @@ class Hedging(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrackRecord:
-    """What became of earlier wakes. `model.kind_of` gives the kind of a job class."""
-
-    proven: frozenset[str] = frozenset()  # These kinds have lately started on woken machines.
-    suspect: frozenset[str] = frozenset()  # A machine that was woken for these kinds ran nothing.
-    futile: frozenset[str] = frozenset()  # These kinds get no wake for now.
-    backed_off: frozenset[str] = frozenset()  # These submitters get only confirmed wakes for now.
-    retry: float = math.inf  # Jobs that left room unused get a new try after so many seconds.
-
-
-@dataclass(frozen=True)
 class PlannerInput:
     now: float
     planning: PlannerSettings
     machine_inputs: Mapping[str, MachineInput]
-    record: TrackRecord = TrackRecord()
+    track_records: Mapping[str, TrackRecord] = field(default_factory=dict)  # The key is the kind.
+    retry: float = math.inf  # This is negotiation.futile_retry.
+    released_at: float = 0.0  # An administrator last ended pauses at this time.
     hedging: Hedging = Hedging()
     # The key of `spares` is a group, or else the set in which `spare_sets` puts some machines.
     spares: Mapping[str, int] = field(default_factory=dict)
@@ -76,12 +72,19 @@ class PlannerInput:
     may_hide: bool = True  # roosterd may hide a sleeper from the negotiator.
     hidden: frozenset[str] = frozenset()  # These machines' ads have a mark.
     without_ad: frozenset[str] = frozenset()
+    misleading: frozenset[str] = frozenset()  # These are dead, and the negotiator has their ads.
+
+    def cannot_start(self, name: str) -> bool:
+        """Says whether a cap or its group's limits keep a sleeper from being started now."""
+        group = self.machine_inputs[name].group
+        return name in self.over_cap or self.starts_left.get(group, 1) <= 0
 
 
 class Assignment(NamedTuple):
     machine: str
     cause: Cause
     jobs: tuple[JobShare, ...] = ()
+    awaits: Limit | None = None  # The wake is not to start without this evidence.
 
 
 class Observation(NamedTuple):
@@ -108,8 +111,20 @@ class ClassResult(NamedTuple):
     jobs: Mapping[Reason, int]
     cap: tuple[str, float] | None = None  # The quota that stops the jobs has this name and size.
     run_time: float | None = None
-    progressed_at: float = 0.0  # A job of the class was last seen to stop waiting at this time.
+    futile_until: float = 0.0  # The jobs that are futile get their next try at this time.
     seen: Observation | None = None
+
+
+@dataclass(frozen=True)
+class FailedClaims:
+    """The negotiator has given slots of these machines to jobs, and they have no claim."""
+
+    matched: frozenset[str] = frozenset()
+    unchanged: frozenset[str] = frozenset()  # These count as room, and show no sign of a claim.
+    # These have been so for two cycles, with the jobs of these users.
+    refused: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    have_others: frozenset[str] = frozenset()  # Those users' jobs also fit other machines.
+    submitters: tuple[str, ...] = ()  # The negotiator is next asked about these submitters.
 
 
 class JobVerdict(NamedTuple):
@@ -127,10 +142,6 @@ class JobVerdict(NamedTuple):
 class Plan:
     at: float
     wakes: Sequence[Assignment] = ()  # The most urgent wake comes first.
-    # The pool has borne these wakes out. Of the others for jobs, each submitter gets one at a time.
-    confirmed: frozenset[str] = frozenset()
-    # These wakes are needless if nodes round requests less.
-    tentative: frozenset[str] = frozenset()
     # These jobs go on machines that are up or waking.
     served: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
     needed: frozenset[str] = frozenset()  # These machines must stay up for their jobs.
@@ -143,8 +154,13 @@ class Plan:
     kept_awake: frozenset[str] = frozenset()  # UNHIBERNATE would wake these again if they slept.
     barred: Mapping[str, Reason] = field(default_factory=dict)  # No job may use these machines.
     unknown: frozenset[str] = frozenset()  # No ad says what these sleepers could run.
-    settling: frozenset[str] = frozenset()  # These are up, and will take jobs once left alone.
+    settling: frozenset[str] = frozenset()  # These are up, and will soon fit their jobs.
     room_unused: frozenset[str] = frozenset()  # Jobs that fit these machines have waited in vain.
+    failed_claims: FailedClaims = FailedClaims()
+    # Some job of each kind last stopped waiting at this time.
+    progressed_at: Mapping[str, float] = field(default_factory=dict)
+    # Each of these job classes has a machine up for it, and fits only these few.
+    fits_only: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     silent_schedds: frozenset[str] = frozenset()
     left_out: int = 0
     last_cycle: float = 0.0  # The negotiator's last finished cycle began at this time.

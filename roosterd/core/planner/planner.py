@@ -13,40 +13,42 @@ Only the last step asks for wakes. `hedges` adds some where machines may be dead
 UNHIBERNATE, spares and expected demand add some that no job asks for. In the `Plan` that results,
 every job is counted once and has a `Reason`.
 
-All that is a model, which the pool may prove wrong at any step (`corrections`).
+All that is a model, which the pool may prove wrong at any step (`evidence/judgement`).
+A machine that is not ready is planned with its last good ads (`good_ads`).
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from roosterd.core.enums import Cause, Reason
+from roosterd.core.enums import Cause, Limit, Reason
 from roosterd.core.planner import class_results, rounding, time_budget
 from roosterd.core.planner.awake_placement import SlotIndex, keep_whole_jobs
 from roosterd.core.planner.capacity import SlotCapacity
-from roosterd.core.planner.corrections import Corrections
 from roosterd.core.planner.demand import Demand, Placement, give_reason
 from roosterd.core.planner.demand_forecast import DemandForecast
+from roosterd.core.planner.evidence import failed_claims
+from roosterd.core.planner.evidence.judgement import Judgement
+from roosterd.core.planner.evidence.waiting import Waiting
+from roosterd.core.planner.good_ads import with_good_ads
 from roosterd.core.planner.hedges import hedges
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
-from roosterd.core.planner.offline_matches import MatchHistory
 from roosterd.core.planner.past_run_times import PastRunTimes
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
 from roosterd.core.planner.run_times import RunTimes
 from roosterd.core.planner.schedd_limits import ScheddLimits
-from roosterd.core.planner.settling import settling_machines
 from roosterd.core.planner.shadowing_sleepers import shadowing_sleepers
 from roosterd.core.planner.short_jobs import ShortJobs
 from roosterd.core.planner.sleeper_choice import SleeperChoice
 from roosterd.core.planner.sleeper_packing import Choice
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply
-from roosterd.core.planner.unused_room import Waiting
 from roosterd.core.planner.wakes_without_jobs import MachineDemand, wakes_without_jobs
 
 _NEW_USER_PRIORITY = 500.0  # This is the negotiator's least priority times its default factor.
+_MAX_AWAITED_CLASSES = 50
 
 
 @dataclass
@@ -59,7 +61,6 @@ class PlannerMemory:
     last_turn: dict[str, int] = field(default_factory=dict)  # The values are cycle numbers.
     cycles: int = 0
     waiting: Waiting = field(default_factory=Waiting)
-    matches: MatchHistory = field(default_factory=MatchHistory)
 
 
 class Planner:
@@ -81,16 +82,16 @@ class Planner:
         memory.run_times.observe(snapshot, planner_input.now)
         if not planner_input.planning.read_history:
             memory.run_times.past = PastRunTimes()
-        retry = planner_input.record.retry
-        memory.waiting.observe(snapshot.classes, snapshot.activity, planner_input.now, retry)
-        settling = dict(settling_machines(snapshot, planner_input))
-        snapshot = replace(snapshot, machines={**snapshot.machines, **settling})
+        now = planner_input.now
+        forget_before = max(now - planner_input.retry, planner_input.released_at)
+        memory.waiting.observe(snapshot.classes, snapshot.activity, now, forget_before)
+        snapshot, replaced, settling = with_good_ads(snapshot, planner_input)
         rounded = dict(rounding.with_rounding(snapshot, planner_input.machine_inputs))
         snapshot = replace(snapshot, machines={**snapshot.machines, **rounded})
         slots = [slot for slots in snapshot.machines.values() for slot in slots]
         self.matcher.begin(slots, snapshot.classes)
-        cycle = _PlanningCycle(self, snapshot, planner_input, spent)
-        plan = replace(cycle.run(self._in_turn(snapshot.classes)), settling=frozenset(settling))
+        cycle = _PlanningCycle(self, snapshot, planner_input, replaced, spent)
+        plan = replace(cycle.run(self._in_turn(snapshot.classes)), settling=settling)
         memory.out_of_time = cycle.out_of_time
         memory.last_turn = {key: memory.last_turn.get(key, 0) for key in plan.results}
         memory.last_turn |= dict.fromkeys(cycle.had_a_turn, memory.cycles)
@@ -109,26 +110,27 @@ class Planner:
 
 class _PlanningCycle:
     def __init__(
-        self, planner: Planner, snapshot: Snapshot, given: PlannerInput, spent: Callable[[], float]
+        self,
+        planner: Planner,
+        snapshot: Snapshot,
+        given: PlannerInput,
+        replaced: frozenset[str],
+        spent: Callable[[], float],
     ) -> None:
         self.matcher, self.memory = planner.matcher, planner.memory
         self.snapshot, self.input = snapshot, given
         self.limits = NegotiatorLimits(snapshot, self.matcher)
         self.schedds = ScheddLimits(snapshot, given.now)
         self.supply = Supply(snapshot, given, self.matcher, self.limits)
-        waiting, history = self.memory.waiting, self.memory.matches
-        self.corrections = Corrections(snapshot, given, self.supply, waiting, history)
+        self.judgement = Judgement(snapshot, given, self.supply, self.memory.waiting, replaced)
         self.budget = time_budget.TimeBudget(given.planning.budget, spent)
         self.placed: list[Placement] = []  # These jobs go on machines that are up or waking.
         self.had_a_turn: set[str] = set()
         self.out_of_time = False
 
     def run(self, classes: list[JobClass]) -> Plan:
-        in_turn, corrections, waiting = (
-            list(self.match(classes)),
-            self.corrections,
-            self.memory.waiting,
-        )
+        judgement, waiting = self.judgement, self.memory.waiting
+        in_turn = list(self.match(classes))
         unexamined = {job.key: job for job in classes[len(in_turn) :]}
         demands = sorted(in_turn, key=_precedence)
 
@@ -139,42 +141,43 @@ class _PlanningCycle:
         # When there is no time for every class, a fair order matters more than a tight packing.
         order = in_turn if unexamined or self.memory.out_of_time else None
         confirmed, unconfirmed = self.wake_for_jobs(demands, order, shadowing)
-        if needs_matches := bool(unconfirmed or corrections.seen):
+        if needs_matches := bool(unconfirmed or judgement.has_disagreement):
             # Hiding sleepers for a machine that is still booting would leave none to match.
             shadowing = self.find_shadowing([p for p in self.placed if not p.capacity.slot.offline])
         chosen = confirmed + unconfirmed
-        wakes = [Assignment(s.name, Cause.DEMAND, class_results.shares(own)) for s, own in chosen]
+        wakes = list(self.wakes_for(chosen))
 
         results = {d.job.key: self.result(d, short_jobs.estimates.get(d)) for d in in_turn}
         for key, job in unexamined.items():
             results[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
-        matched = corrections.follow_matches(demands, unexamined.values(), wakes)
-        wakes += matched.wakes
+        wakes += judgement.follow_matches(demands, unexamined.values(), [s.name for s, _ in chosen])
         demand = MachineDemand(self.snapshot, self.input, self.supply, self.placed, wakes)
         outlooks = demand.outlooks(self.memory.forecasts)
         further = self.hedge(confirmed or chosen[:1], wakes)
         wakes += further
         wakes += wakes_without_jobs(demand, outlooks, shadowing, wakes)
+        served = class_results.shares_by_machine(self.placed)
+        need_no_proof = {sleeper.name for sleeper, _ in confirmed} | {w.machine for w in further}
+        up = {*self.supply.machines[Reason.ROOM], *self.supply.machines[Reason.NOT_READY]}
         return Plan(
             at=self.input.now,
-            wakes=wakes,
-            confirmed=frozenset(
-                matched.confirmed.union(
-                    (s.name for s, _ in confirmed), (wake.machine for wake in further)
-                )
-            ),
-            tentative=self.tentative(chosen),
-            served=class_results.shares_by_machine(self.placed),
-            needed=corrections.needed(self.placed),
+            wakes=list(judgement.paced(wakes, need_no_proof, served)),
+            served=served,
+            needed=judgement.needed(self.placed),
             expected={group: outlook.keep for group, outlook in outlooks.items()},
-            results=corrections.with_evidence(results),
+            results=judgement.with_evidence(results),
             shadowing=frozenset(shadowing),
             needs_matches=needs_matches,
             excluded=frozenset(self.supply.excluded),
-            kept_awake=frozenset(self.supply.must_wake & set(self.supply.machines[Reason.ROOM])),
+            kept_awake=frozenset(self.supply.must_wake & up),
             barred=self.supply.barred,
             unknown=frozenset(self.input.without_ad - self.snapshot.machines.keys()),
-            room_unused=frozenset().union(*corrections.room_unused.values()),
+            room_unused=frozenset().union(*judgement.room_unused.values()),
+            failed_claims=failed_claims.find(
+                self.snapshot, self.input, self.supply, waiting, demands
+            ),
+            progressed_at=dict(waiting.progressed_at),
+            fits_only=self.fits_only(demands),
             silent_schedds=self.snapshot.silent_schedds,
             left_out=self.snapshot.left_out,
             last_cycle=waiting.last_cycle,
@@ -185,9 +188,13 @@ class _PlanningCycle:
     def match(self, classes: list[JobClass]) -> Iterator[Demand]:
         """Matches each job class against each slot class, for as long as there is time."""
         matcher, priorities = self.matcher, self.snapshot.negotiator.priorities
+        refusing: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+        for name, machine in self.input.machine_inputs.items():
+            for user in machine.refused_users:
+                refusing[user] |= {name}
         for job in classes:
             withheld = self.schedds.withholds(job) or self.limits.withholds(job)
-            if not withheld and self.schedds.is_curbed(job) and self.corrections.is_ignored(job):
+            if not withheld and self.schedds.is_curbed(job) and self.judgement.is_ignored(job):
                 withheld = Reason.CURBED
             pinned = () if withheld else matcher.pinned_slots(job)
             fits = {} if pinned == () else matcher.fits(job)
@@ -198,6 +205,7 @@ class _PlanningCycle:
             fits = self.supply.without_backfill(fits)
             quotas = self.limits.quotas(job, fits) + self.schedds.quotas(job)
             demand = Demand(job, job.count * job.width, fits, pinned, quotas, priority, self.budget)
+            demand.avoids = refusing[job.user]
             if withheld:
                 demand.set_aside(withheld, demand.left)
             if pinned is None and any(fit.clauses for fit in fits.values()):
@@ -226,10 +234,10 @@ class _PlanningCycle:
         if parallel := [demand for demand in demands if demand.job.parallel]:
             asleep = [each for sleeper in self.supply.sleepers for each in sleeper.capacities]
             keep_whole_jobs(parallel, up + waking + asleep)
-        left_empty = self.corrections.note_room(demands, up)
+        left_empty = self.judgement.note_room(demands, up)
         self.fill(SlotIndex(c for c in up if c.slot not in left_empty), demands, Reason.ROOM)
         index = SlotIndex(c for c in up if c.slot in left_empty)
-        self.fill(index, self.corrections.not_passed_over(demands, index), Reason.ROOM)
+        self.fill(index, self.judgement.not_passed_over(demands, index), Reason.ROOM)
         self.fill(SlotIndex(waking), demands, Reason.WAKING)
         return up + waking
 
@@ -253,17 +261,18 @@ class _PlanningCycle:
         self, demands: list[Demand], order: list[Demand] | None, shadowing: set[str]
     ) -> tuple[list[Choice], list[Choice]]:
         """Returns the sleepers for the jobs that the pool has confirmed, and for the others."""
-        self.corrections.give_up_futile(demands)
         unserved = [demand for demand in demands if demand.wanted() and demand.fits]
-        confirmations = self.corrections.confirm(unserved, shadowing)
         confirmed: list[Choice] = []
         unconfirmed: list[Choice] = []
-        if confirmations:
+        if unserved and self.supply.sleepers:
+            allowances = {d: self.judgement.allowance(d, shadowing) for d in unserved}
             choice = SleeperChoice(self.supply.groups, self.input, order, self.is_out_of_time)
-            confirmed = choice.for_confirmed(confirmations)
-            self.corrections.give_up_unconfirmed(confirmations, choice.could_serve)
+            confirmed = choice.for_confirmed(allowances)
+            for demand, allowance in allowances.items():
+                if allowance.refused:
+                    self.judgement.refuse(demand, allowance.refused)
             unconfirmed = choice.for_the_rest(unserved)
-        self.corrections.report_passed_over(unserved)
+        self.judgement.report_passed_over(unserved)
         for demand in unserved if self.out_of_time else ():
             demand.timed_out |= demand.wanted() > 0
         return confirmed, unconfirmed
@@ -276,11 +285,22 @@ class _PlanningCycle:
         woken = {wake.machine for wake in wakes}
         return [w for w in hedges(self.input, self.supply, awaited) if w.machine not in woken]
 
-    def tentative(self, chosen: list[Choice]) -> frozenset[str]:
-        if not chosen or rounding.is_known(self.snapshot, self.input.machine_inputs):
-            return frozenset()
-        wakes = [placements for _, placements in chosen]
-        return frozenset(rounding.needless_without_rounding(self.placed, wakes))
+    def wakes_for(self, chosen: list[Choice]) -> Iterator[Assignment]:
+        """A wake waits if it would be needless with nodes that round requests less."""
+        needless: set[str] = set()
+        if chosen and not rounding.is_known(self.snapshot, self.input.machine_inputs):
+            wakes = [placements for _, placements in chosen]
+            needless.update(rounding.needless_without_rounding(self.placed, wakes))
+        for sleeper, placements in chosen:
+            awaits = Limit.ROUNDING if sleeper.name in needless else None
+            yield Assignment(sleeper.name, Cause.DEMAND, class_results.shares(placements), awaits)
+
+    def fits_only(self, demands: list[Demand]) -> dict[str, tuple[str, ...]]:
+        """A failed try of jobs that fit few machines says nothing about the other machines."""
+        up = (machine for machine in self.input.machine_inputs.values() if machine.up_since)
+        keys = {share.job_class for machine in up for share in machine.jobs}
+        awaited = [demand for demand in demands if demand.job.key in keys][:_MAX_AWAITED_CLASSES]
+        return {demand.job.key: self.supply.fits_only(demand) for demand in awaited}
 
     def is_out_of_time(self) -> bool:
         self.out_of_time = self.out_of_time or self.budget.past(time_budget.PACKING)
@@ -292,7 +312,7 @@ class _PlanningCycle:
         if demand.left and not (demand.timed_out or self.budget.past(time_budget.EXPLAINING)):
             obstacle = self.supply.obstacle(demand)
             quota = demand.exhausted_quota() if obstacle is not Reason.NO_FIT else None
-            if obstacle is Reason.BUSY and demand in self.corrections.room_unused:
+            if obstacle is Reason.BUSY and demand in self.judgement.room_unused:
                 obstacle = Reason.ROOM_UNUSED
             if not demand.timed_out:
                 demand.set_aside(quota.reason if quota else obstacle, demand.left)

@@ -8,6 +8,7 @@ class SleeperRank(NamedTuple):
     """The sleeper with the lowest rank wins. The fields are compared in the order declared here."""
 
     over_cap: bool  # A power cap has no room for it, so its wake would wait.
+    was_unhealthy: bool  # It refused jobs when it went to sleep.
     unused_count: int  # So many of its wakes in a row ran no job.
     negated_priority: int  # The settings give its group a priority.
     risk: int  # It has not woken lately, and is like machines that have failed to.
@@ -27,7 +28,7 @@ class SleeperRank(NamedTuple):
 
     def tier(self, group_out_of_starts: bool = False, idles_gpu: bool = False) -> "SleeperRank":
         """Returns the rank without its tie-breaks. The two arguments change during packing."""
-        return _cached_rank(*self[:6], group_out_of_starts, idles_gpu)
+        return _cached_rank(*self[:7], group_out_of_starts, idles_gpu)
 
 
 _cached_rank = lru_cache(SleeperRank)  # Packing asks for the same few tiers thousands of times.

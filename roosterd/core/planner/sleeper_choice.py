@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from roosterd.core.enums import Reason
 from roosterd.core.planner.awake_placement import SlotIndex
 from roosterd.core.planner.demand import Demand, give_reason
-from roosterd.core.planner.offline_matches import Confirmation
+from roosterd.core.planner.evidence.judgement import Allowance
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.sleeper_groups import SleeperGroup
 from roosterd.core.planner.sleeper_packing import Choice, Packer
@@ -20,24 +20,24 @@ class SleeperChoice:
         out_of_time: Callable[[], bool],
     ) -> None:
         self._groups, self._order, self._out_of_time = groups, order, out_of_time
-        self._starts_left = dict(given.starts_left)
+        self._input, self._starts_left = given, dict(given.starts_left)
 
-    def for_confirmed(self, confirmations: Mapping[Demand, Confirmation]) -> list[Choice]:
+    def for_confirmed(self, allowances: Mapping[Demand, Allowance]) -> list[Choice]:
         """Packs the confirmed jobs alone, and then lets the others fill the gaps."""
-        before = {
-            demand: (demand.left - c.jobs, demand.pinned) for demand, c in confirmations.items()
-        }
-        for demand, (jobs, only_on, _, _) in confirmations.items():
+        before = {}
+        for demand, (jobs, only_on, _) in allowances.items():
+            before[demand] = demand.left - jobs, demand.pinned
             demand.left = jobs
             if only_on is not None:
                 allowed = set(only_on if demand.pinned is None else demand.pinned)
                 demand.pinned = [slot for slot in only_on if slot in allowed]
-        chosen = self._pack(list(confirmations))
+        chosen = self._pack(list(allowances))
         for demand, (unconfirmed, pinned) in before.items():
             demand.left, demand.pinned = demand.left + unconfirmed, pinned
-        if chosen and (rest := [demand for demand in confirmations if demand.wanted()]):
+        if chosen and (rest := [demand for demand in allowances if demand.wanted()]):
             placements = {sleeper.name: own for sleeper, own in chosen}
-            gaps = SlotIndex(capacity for sleeper, _ in chosen for capacity in sleeper.capacities)
+            starting = (each for each, _ in chosen if not self._input.cannot_start(each.name))
+            gaps = SlotIndex(capacity for sleeper in starting for capacity in sleeper.capacities)
             for placement in (each for demand in rest for each in gaps.fill(demand)):
                 give_reason([placement], Reason.QUEUED)
                 placements[placement.capacity.machine].append(placement)
@@ -45,10 +45,6 @@ class SleeperChoice:
 
     def for_the_rest(self, demands: Sequence[Demand]) -> list[Choice]:
         return self._pack(demands)
-
-    def could_serve(self, demand: Demand) -> bool:
-        groups = (group for group in self._groups if group.may_take(demand))
-        return any(next(group.accepting(demand), None) for group in groups)
 
     def _pack(self, demands: Sequence[Demand]) -> list[Choice]:
         if not (wanted := [demand for demand in demands if demand.wanted()]):

@@ -204,17 +204,28 @@ class Packer:
         if first is not None:
             counts[first, lead] = 1
             for number, capacity in enumerate(copies):
-                for demand, count in self._fill(capacity, lead):
+                for demand, count in self._fill(capacity, lead, self._must_wait(sleeper)):
                     counts[number, demand] += count
         for (_, demand), count in counts.items():
             demand.count_placed(-count)
         return [(number, demand, count) for (number, demand), count in counts.items()]
 
-    def _fill(self, capacity: SlotCapacity, lead: Demand) -> Iterator[tuple[Demand, int]]:
+    def _must_wait(self, sleeper: Sleeper) -> bool:
+        return sleeper.rank.over_cap or self._starts_left.get(sleeper.config_group, 1) <= 0
+
+    def _can_start_elsewhere(self, demand: Demand) -> bool:
+        tops = (next(group.accepting(demand), None) for group in self._groups[demand])
+        return any(top and not self._must_wait(top) for top in tops)
+
+    def _fill(
+        self, capacity: SlotCapacity, lead: Demand, must_wait: bool
+    ) -> Iterator[tuple[Demand, int]]:
         """Tries further classes for as long as some of those tried run out of jobs."""
         tried: set[Demand] = set()
         while not capacity.full and (classes := self._classes_to_try(capacity, lead, tried)):
             tried.update(classes)
+            if must_wait:
+                classes = [d for d in classes if d is lead or not self._can_start_elsewhere(d)]
             yield from self._fill_with(capacity, classes)
             if all(map(Demand.wanted, classes)):
                 return

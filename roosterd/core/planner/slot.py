@@ -19,7 +19,8 @@ SLOT_ATTRIBUTES = frozenset(
     """name machine requirements rank start offline state activity partitionableslot dynamicslot
     machineresources cpus memory disk totalslotcpus totalslotmemory totalslotdisk unhibernate
     consumptioncpus consumptionmemory consumptiondisk remoteuser accountinggroup concurrencylimits
-    machinelastmatchtime slotweight backfillslot slotbrokencode diskquantum jobstart""".split()
+    machinelastmatchtime slotweight backfillslot slotbrokencode diskquantum jobstart
+    jobuniverse""".split()
 )
 # A slot's ad holds the startd's MODIFY_REQUEST_EXPR_* as text under these names, once known.
 MODIFY_REQUEST = {name: f"modify_request_expr_request{name}" for name in STANDARD_RESOURCES}
@@ -191,8 +192,16 @@ def gpu_list(gpus: Sequence[str]) -> str:
     return "{ " + ",".join(gpus) + " }"
 
 
+def is_kept_for_parallel_jobs(ad: Ad) -> bool:
+    """Says whether the dedicated scheduler has an idle claim, which may name a job's user."""
+    if (ad.string("state"), ad.string("activity")) != ("Claimed", "Idle"):
+        return False
+    is_parallel = ad.number("jobuniverse") == PARALLEL_UNIVERSE
+    return is_parallel or ad.string("remoteuser").startswith("DedicatedScheduler")
+
+
 def _claimant_clause(ad: Ad) -> str:
-    user = ad.string("remoteuser")
-    if user.startswith("DedicatedScheduler"):
+    if is_kept_for_parallel_jobs(ad):
         return f"TARGET.JobUniverse == {PARALLEL_UNIVERSE}"
+    user = ad.string("remoteuser")
     return f"TARGET.User == {quote(user)}" if user else "true"

@@ -44,6 +44,8 @@ class NegotiatorActivity:
     period: float = 0.0  # A cycle begins once in so many seconds; 0 means that none runs.
     fresh_since: float = 0.0  # A match or a rejection from before this time is out of date.
     matches: Sequence[OfflineMatch] = ()  # Only fresh matches are listed.
+    # The negotiator's accounts give each of these slots to this submitter. Few are asked about.
+    given_slots: Mapping[str, str] = field(default_factory=dict)
 
 
 class RunningLimit(NamedTuple):
@@ -92,6 +94,8 @@ class Snapshot:
     read_in_full: frozenset[str] = frozenset()  # Every idle job of these schedds is in `classes`.
     running_jobs: Sequence[RunningJob] = ()  # These are listed only if some job is idle.
     left_out: int = 0  # So many idle jobs exceed the limit on classes, and wait for a later cycle.
+    # These are the last good ads of some machines, as they would read asleep.
+    remembered: Mapping[str, Sequence[Slot]] = field(default_factory=dict)
 
 
 def running_jobs(machines: Mapping[str, Sequence[Slot]]) -> list[RunningJob]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from roosterd.core.enums import Reason
@@ -27,10 +28,12 @@ _OBSTACLES = (
     Reason.BACKOFF,
     Reason.QUARANTINED,
     Reason.HELD,
+    Reason.NOT_READY,
     Reason.UNWAKEABLE,
     Reason.EXCLUDED,
     Reason.MISSING,
 )
+_FEW_MACHINES = 20
 
 
 class Supply:
@@ -92,6 +95,15 @@ class Supply:
     def capacity(self, name: str, slot: Slot) -> SlotCapacity:
         return SlotCapacity.of(name, slot, self._matcher)
 
+    def fits(self, demand: Demand, name: str, slot: Slot) -> bool:
+        """Says whether the model lets the jobs use the slot, whichever machines they avoid."""
+        return replace(demand, avoids=frozenset()).fits_in(self.capacity(name, slot))
+
+    def could_serve(self, demand: Demand) -> bool:
+        """Says whether some sleeper that is not chosen yet would take one of the jobs."""
+        groups = (group for group in self.groups if group.may_take(demand))
+        return any(next(group.accepting(demand), None) for group in groups)
+
     def open_slots(self, availability: Reason, unexamined: Collection[str]) -> list[SlotCapacity]:
         """Returns the open slots, except on machines that were woken for unexamined job classes."""
         return [
@@ -128,6 +140,7 @@ class Supply:
             site_rank = self._policy.site_rank(self._slots[name], machine.queued)
             rank = SleeperRank(
                 over_cap=name in self._over_cap,
+                was_unhealthy=machine.is_unready,
                 negated_priority=-machine.priority,
                 unused_count=machine.unused_count,
                 risk=machine.risk,
@@ -172,5 +185,19 @@ class Supply:
 
     def obstacle(self, demand: Demand) -> Reason:
         """Says why jobs that the negotiator would start have no machine."""
-        indexes = self._emptied.items() if demand.fits else ()
-        return next((why for why, index in indexes if any(index.accepting(demand))), Reason.NO_FIT)
+        demand.avoids = frozenset()
+        for why, index in self._emptied.items() if demand.fits else ():
+            if capacity := next(index.accepting(demand), None):
+                refuses = demand.job.user in self._inputs[capacity.machine].refused_users
+                return Reason.NOT_READY if refuses and why is Reason.BUSY else why
+        return Reason.NO_FIT
+
+    def fits_only(self, demand: Demand) -> tuple[str, ...]:
+        """Returns every machine that the jobs fit when it is empty, or none if those are many."""
+        anywhere, names = replace(demand, avoids=frozenset()), set()
+        for index in self._emptied.values():
+            for capacity in index.accepting(anywhere):
+                names.add(capacity.machine)
+                if len(names) > _FEW_MACHINES:
+                    return ()
+        return tuple(sorted(names))

@@ -30,7 +30,8 @@ class MachineDemand:
 
     @cached_property
     def powered(self) -> list[str]:
-        return [*self.supply.machines[Reason.ROOM], *self.supply.machines[Reason.WAKING]]
+        with_power = (Reason.ROOM, Reason.NOT_READY, Reason.WAKING)
+        return [name for reason in with_power for name in self.supply.machines[reason]]
 
     @cached_property
     def idle(self) -> list[str]:
@@ -38,6 +39,11 @@ class MachineDemand:
         in_use, slots = {each.capacity.machine for each in self.placed}, self.snapshot.machines
         unplanned = (name for name in self.powered if name not in in_use)
         return [name for name in unplanned if not any(slot.claimed for slot in slots[name])]
+
+    @cached_property
+    def spare(self) -> list[str]:
+        """Returns the idle machines that could take the next job, now or once they are ready."""
+        return [name for name in self.idle if not self.given.machine_inputs[name].is_in_doubt]
 
     def outlooks(self, forecasts: dict[str, DemandForecast]) -> dict[str, Outlook]:
         """Tells each group's forecast of the demand that there is now."""
@@ -72,8 +78,8 @@ def wakes_without_jobs(
     expected = {group: outlook.wake for group, outlook in outlooks.items() if outlook.wake}
     if not (supply.must_wake or given.spares or expected or unhidden):
         return []
-    idle = Counter(machines[name].group for name in demand.idle)
-    spare = Counter(given.spare_sets.get(name, machines[name].group) for name in demand.idle)
+    idle = Counter(machines[name].group for name in demand.spare)
+    spare = Counter(given.spare_sets.get(name, machines[name].group) for name in demand.spare)
     wakes, woken = [], {wake.machine for wake in for_jobs}
     for sleeper in sorted(
         (s for s in supply.sleepers if s.name not in woken), key=lambda s: s.rank

@@ -32,7 +32,7 @@ def quarantined(**settings):
     [
         ({"bmc": "unreachable"}, BMC_ONLY, Diagnosis.BMC_UNREACHABLE, 11),
         ({"bmc": "refusing"}, BMC_ONLY, Diagnosis.CREDENTIALS_REFUSED, 1),
-        ({"dead": True}, WITH_BMC, Diagnosis.STILL_OFF, 120),
+        ({"dead": True}, WITH_BMC, Diagnosis.STILL_OFF, 70),
         ({"hung": True}, WITH_BMC, Diagnosis.NO_STARTD, 120),
         ({"dead": True}, {}, Diagnosis.NO_ANSWER, 120),
         ({"deaf": True, "bmc": "unreachable"}, WITH_BMC, Diagnosis.BMC_UNREACHABLE, 120),

@@ -55,9 +55,12 @@ def test_jobs_that_never_start_cost_one_boot_however_they_differ(cause):
     assert disagreements(sim) == [("room_unused", "mallory", 60)]
 
 
-@pytest.mark.parametrize("cause", [withheld, rejected, matched_only_to_sleepers])
-def test_they_are_tried_again_on_one_machine_after_ever_longer_pauses(cause):
-    pool = nodes("n[01-20]", hibernate_after=100)
+@pytest.mark.parametrize(
+    ("cause", "names"),
+    [(withheld, "n[01-20]"), (rejected, "n[01-20]"), (matched_only_to_sleepers, "n1")],
+)
+def test_they_are_tried_again_on_one_machine_after_ever_longer_pauses(cause, names):
+    pool = nodes(names, hibernate_after=100)
     cause(pool)
     pool.submit(user="mallory")
     sim = start(pool, **QUICK)
@@ -66,6 +69,18 @@ def test_they_are_tried_again_on_one_machine_after_ever_longer_pauses(cause):
 
     pauses = [later - earlier for earlier, later in pairwise(starts(sim))][-3:]
     assert [int(pause // 300) for pause in pauses] in ([1, 2, 4], [2, 4, 8])
+
+
+def test_each_sleeper_that_the_negotiator_matches_is_tried_after_one_pause_at_most():
+    pool = nodes("n[1-6]", hibernate_after=100)
+    pool.negotiator.refuses = lambda job, node: node.up and node.name != "n6"
+    [job] = pool.submit()
+    sim = start(pool, **QUICK)
+
+    sim.run_until(lambda: job.started)
+
+    assert [event.machine for event in sim.seen(EventKind.STARTED)] == list(pool.nodes)
+    assert max(later - earlier for earlier, later in pairwise(starts(sim))) < 300 + 120
 
 
 def test_matches_that_never_lead_to_a_start_buy_one_wave_and_then_one_machine():
@@ -186,8 +201,7 @@ def test_jobs_that_went_elsewhere_count_against_nobody():
     until(sim, EventKind.UNUSED, 3)
 
     assert reasons(sim, EventKind.UNUSED) == ["jobs_gone"] * 3
-    state = sim.pool_state.global_state
-    assert not (state.class_backoffs or state.submitter_backoffs)
+    assert not sim.pool_state.global_state.track_records
 
 
 def test_a_slow_negotiator_is_waited_for_before_a_wake_is_called_unused():
@@ -200,6 +214,17 @@ def test_a_slow_negotiator_is_waited_for_before_a_wake_is_called_unused():
     sim.run_until(lambda: all(job.started for job in jobs), within=810)
 
     assert (boots(pool), sim.seen(EventKind.UNUSED)) == (3, [])
+
+
+def test_unused_room_is_noticed_however_quick_the_negotiator_is():
+    pool = nodes("up", up=True)
+    pool.add("sleeper", boot=10)
+    pool.negotiator_interval = 1
+    pool.negotiator.refuses = lambda job, node: node.name == "up"
+    [job] = pool.submit()
+    sim = start(pool, tick=1, negotiation_interval=2)
+
+    assert sim.run_until(lambda: job.started) < 45
 
 
 def test_another_schedds_silence_does_not_put_the_verdict_off():

@@ -119,7 +119,7 @@ class Site:
         return self.classes[-1]
 
     def start(self, wakes):
-        for name, _, shares in wakes:
+        for name, _, shares, _ in wakes:
             self.machine_inputs[name] = self.machine_inputs[name]._replace(
                 availability=Reason.WAKING, jobs=shares
             )

@@ -2,9 +2,8 @@
 
 import pytest
 
-from roosterd.core.enums import WITHHELD, Cause, Reason
-from roosterd.core.model import kind_of
-from roosterd.core.planner.plan import TrackRecord
+from roosterd.core.enums import WITHHELD, Cause, Limit, Reason
+from roosterd.core.model import TrackRecord, kind_of
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import SCHEDD, gpus, names, slot
@@ -103,6 +102,15 @@ def test_jobs_that_need_no_gpu_leave_the_cores_beside_a_gpu_to_those_that_do(sit
     assert loads(site.plan())["gpu"] == 4
 
 
+@pytest.mark.parametrize("limit", [{"over_cap": frozenset(["gpu"])}, {"starts_left": {"g": 0}}])
+def test_no_job_is_planned_on_a_machine_that_cannot_start_if_another_can(site, limit):
+    site.add("gpu", cpus=8, custom={"GPUs": 1}, records={"group": "g"})
+    site.add("small")
+    site.submit(1, RequestGPUs=1, needs="TARGET.GPUs >= RequestGPUs")
+    site.submit(1, user="bob")
+    assert loads(site.plan(**limit)) == {"gpu": 1, "small": 1}
+
+
 def test_the_only_machine_for_a_choosy_job_is_not_filled_with_others(site):
     site.add("a", cpus=2, HasFoo=True)
     site.add("b", cpus=2)
@@ -132,6 +140,12 @@ def test_a_parallel_job_wakes_all_its_machines_or_none(site):
     plan = site.plan()
     assert list(loads(plan)) == ["a", "b", "c"]
     assert plan.idle_jobs() == {Reason.QUEUED: 1, Reason.TOO_WIDE: 1}
+
+
+def test_no_machine_of_a_parallel_job_starts_ahead_of_the_others(site):
+    site.add("a b c", **DEDICATED)
+    site.submit(1, JobUniverse=11, MinHosts=2)
+    assert [wake.awaits for wake in site.plan().wakes] == [Limit.NEGOTIATOR] * 2
 
 
 def test_two_parallel_jobs_do_not_count_on_the_same_machines(site):
@@ -211,11 +225,26 @@ def test_a_fresh_claim_is_room_for_its_own_user_only(site):
     assert results[bob.key].jobs == {Reason.QUEUED: 1}
 
 
+@pytest.mark.parametrize(
+    "claim",
+    [
+        {"RemoteUser": '"DedicatedScheduler@cm.test"'},
+        {"RemoteUser": '"alice@test"', "JobUniverse": 11},
+    ],
+)
+def test_a_claim_that_is_kept_for_parallel_jobs_is_no_room_for_others(site, claim):
+    site.add("a", Reason.ROOM, static=1, State='"Claimed"', **claim)
+    site.add("b")
+    site.submit(1)
+    assert site.woken() == ["b"]
+
+
 def test_a_futile_class_wakes_nothing_and_others_go_on(site):
     site.add("a b c")
     futile = site.submit(2)
     site.submit(1, user="bob")
-    plan = site.plan(record=TrackRecord(futile=frozenset([kind_of(futile.key)])))
+    record = TrackRecord(kind_of(futile.key), futile.user, tries=2, paused_until=site.now + 1)
+    plan = site.plan(track_records={record.kind: record})
     assert plan.idle_jobs() == {Reason.FUTILE: 2, Reason.QUEUED: 1}
 
 

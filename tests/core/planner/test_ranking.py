@@ -13,6 +13,7 @@ from tests.core.planner.pools import names
 # Each rule has the options of a machine that it prefers, and of one that it does not.
 RULES = {
     "over_cap": ({"over_cap": False}, {"over_cap": True}),
+    "was_unhealthy": ({"is_unready": False}, {"is_unready": True}),
     "unused_count": ({"unused_count": 0}, {"unused_count": 1}),
     "negated_priority": ({"priority": 1}, {"priority": 0}),
     "risk": ({"risk": 0}, {"risk": 1}),
@@ -34,7 +35,7 @@ def add_sleeper(site, loses_by):
     for rule, (better, worse) in RULES.items():
         options |= worse if rule in loses_by else better
     name = options.pop("name")
-    keys = ("unused_count", "priority", "risk", "group", "queued", "boots")
+    keys = ("is_unready", "unused_count", "priority", "risk", "group", "queued", "boots")
     records, is_over_cap = {key: options.pop(key) for key in keys}, options.pop("over_cap")
     site.add(name, records=records, **options)
     return name, is_over_cap

@@ -2,6 +2,7 @@
 
 import pytest
 
+from roosterd.core.enums import Limit
 from roosterd.core.model import DEFAULT_ROUNDING
 from tests.core.planner.pools import names
 
@@ -54,5 +55,5 @@ def test_a_wake_that_only_an_assumed_rounding_needs_waits_for_a_startd(site, tol
     site.more["rounding"] = ()
     site.add("n1 n2", cpus=4, memory=4000, records={"rounding": told})
     site.submit(2, memory=2000)
-    plan = site.plan()
-    assert (len(plan.wakes), len(plan.tentative)) == (2, waiting)
+    limits = [wake.awaits for wake in site.plan().wakes]
+    assert (len(limits), limits.count(Limit.ROUNDING)) == (2, waiting)

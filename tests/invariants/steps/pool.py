@@ -58,6 +58,10 @@ class PoolSteps:
         if (node := self.pool[name]).up and node.has_owner != comes:
             node.has_owner, self.checker.owner_since[name] = comes, self.checker.now
 
+    @step(4, name=NAMES, is_sick=(True, True, False))
+    def a_health_check_fails_or_passes(self, name, is_sick):
+        self.pool.set_sick(self.pool[name], is_sick)
+
     @step(2, name=NAMES[:3])
     def a_namesake_appears(self, name):
         """Nothing could tell the clone from a machine that roosterd has not seen up."""

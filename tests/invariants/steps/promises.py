@@ -58,6 +58,8 @@ class PromiseSteps:
     def mend(self, node):
         hangs = node.power and not node.up and node.boots[-1].up is None
         vars(node).update(HEALTHY)
+        if node.sick:
+            self.pool.set_sick(node, False)
         if hangs:
             self.someone_reboots_a_machine(node.name)
 

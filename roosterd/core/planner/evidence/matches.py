@@ -1,4 +1,4 @@
-"""Holds the planner's demand against the negotiator's matches with offline ads.
+"""Reads the negotiator's answer to each job class: its matches with sleepers, and its rejections.
 
 The negotiator treats an offline ad like any other, so a match shows that the schedd offers the
 job, that no limit stops it, and that the slot suits it. Where the negotiator sees no sleeper that
@@ -7,27 +7,23 @@ it could match, turning the job down for want of a slot shows the first two of t
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import evaluate, is_true
-from roosterd.core.enums import Reason
-from roosterd.core.model import JobShare, kind_of
+from roosterd.core.classads.ad import Ad, evaluate, is_true
+from roosterd.core.model import JobShare
 from roosterd.core.planner.awake_placement import SlotIndex
 from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
-from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.plan import PlannerInput
+from roosterd.core.planner.evidence.waiting import Waiting
+from roosterd.core.planner.job_class import JobClass, class_key
 from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
 from roosterd.core.planner.snapshot import OfflineMatch, Snapshot
 from roosterd.core.planner.supply import Supply
-from roosterd.core.planner.unused_room import Waiting
 
 _NO_SLOT = "no match found"
 _AT_A_LIMIT = "concurrency limit"
-_KEEP = 3600.0
 
 
 class MatchedSlot(NamedTuple):
@@ -35,36 +31,35 @@ class MatchedSlot(NamedTuple):
     slot: Slot
     match: OfflineMatch
 
-
-class Confirmation(NamedTuple):
-    jobs: int  # The pool has shown that it would start so many more jobs of the class.
-    only_on: Sequence[Slot] | None = (
-        None  # The planner has been wrong, so these slots are to be used.
-    )
-    # The negotiator has matched no job of the class, though it saw this machine, which fits.
-    ignored: str = ""
-    can_tell: bool = True  # The negotiator sees some sleeper that fits, or will once it is shown.
+    def is_out_of_date_for(self, job: JobClass) -> bool:
+        """Says whether the match may rest on what the ad keeps from the time that it was sent."""
+        reads_forecast = not job.reads.isdisjoint(FORECAST_ATTRIBUTES)
+        return reads_forecast or depends_on_forecast(self.slot.expressions)
 
 
-@dataclass
-class MatchHistory:
-    matched_at: dict[str, float] = field(default_factory=dict)  # The key is a kind of job class.
-    # The negotiator has matched these job classes against the planner's verdict since these times.
-    unexpected_since: dict[str, float] = field(default_factory=dict)
+class NegotiatorAnswer(NamedTuple):
+    """What the negotiator's last cycle made of one job class."""
+
+    matches: Sequence[MatchedSlot] = ()
+    jobs_matched: int = 0  # The matches show that so many of the jobs would start.
+    unmatched: str = ""  # It has left this sleeper unmatched, though the planner says that it fits.
+    found_no_slot: bool = False  # It has turned a job down, and no limit was the cause.
+    # The schedd offers the jobs, and the negotiator has no sleeper's ad that it could match.
+    lacks_sleepers: bool = False
 
 
-class OfflineMatches:
+class Matches:
     def __init__(
         self,
         snapshot: Snapshot,
-        given: PlannerInput,
         supply: Supply,
         waiting: Waiting,
-        history: MatchHistory,
+        hidden: Collection[str],
+        unseen: Collection[str],
     ) -> None:
-        self._input, self._supply, self._waiting, self.history = given, supply, waiting, history
-        self._snapshot = snapshot
-        self._fresh_since = snapshot.activity.fresh_since
+        """The negotiator lacks the ads by which the planner goes for the machines in `unseen`."""
+        self._snapshot, self._supply, self._waiting = snapshot, supply, waiting
+        self._hidden, self._unseen = hidden, unseen
         self._by_autocluster: defaultdict[tuple[str, int], list[MatchedSlot]] = defaultdict(list)
         self._matched: set[Slot] = set()
         for each in _matched_slots(snapshot):
@@ -72,65 +67,49 @@ class OfflineMatches:
             self._matched.add(each.slot)
         known = {(job.schedd, id_) for job in snapshot.classes for id_ in job.autoclusters}
         # No class that was read accounts for these matches. The key is the schedd.
-        self.unclaimed: defaultdict[str, list[MatchedSlot]] = defaultdict(list)
+        self._unclaimed: defaultdict[str, list[MatchedSlot]] = defaultdict(list)
         for key, slots in self._by_autocluster.items():
             if key not in known:
-                self.unclaimed[key[0]] += slots
+                self._unclaimed[key[0]] += slots
         matched = [job for job in snapshot.classes if self.of(job)]
         self._matched_users = {(job.schedd, job.user) for job in matched}
-        recent = {kind: at for kind, at in history.matched_at.items() if at > given.now - _KEEP}
-        history.matched_at = recent | {kind_of(job.key): given.now for job in matched}
+        waiting.note_matched(matched)
 
     def of(self, job: JobClass) -> list[MatchedSlot]:
         found = (self._by_autocluster.get((job.schedd, id_), ()) for id_ in job.autoclusters)
         return [each for slots in found for each in slots]
 
-    def is_trusted(self, job: JobClass) -> bool:
-        """Lately proven jobs need no confirmation, unless the negotiator can judge and has."""
-        kind = kind_of(job.key)
-        has_judged = self._waiting.was_negotiated(job) and kind in self.history.matched_at
-        return kind in self._input.record.proven and not has_judged
+    def unread_jobs(self) -> Iterator[tuple[JobClass, Sequence[MatchedSlot]]]:
+        """Yields one class for each schedd, to stand for its matched jobs that were not read."""
+        for schedd, slots in self._unclaimed.items():
+            if schedd not in self._snapshot.read_in_full:
+                job = JobClass(class_key(schedd, Ad({})), schedd, Ad({}), _jobs_offered(slots))
+                yield job, slots
 
-    @cached_property
-    def _doubted_kinds(self) -> set[str]:
-        return self._waiting.passed_over_kinds() | self._input.record.suspect
-
-    def confirm(self, demand: Demand, shadowing: Collection[str]) -> Confirmation:
-        job, record = demand.job, self._input.record
-        doubted = kind_of(job.key) in self._doubted_kinds
-        if self.is_trusted(job) and not doubted:
-            return Confirmation(demand.left)
-        matches = self.of(job)
+    def answer(
+        self, demand: Demand, is_doubted: bool, shadowing: Collection[str]
+    ) -> NegotiatorAnswer:
+        job, matches = demand.job, self.of(demand.job)
         negotiated = self._waiting.was_negotiated(job)
         if negotiated and (job.parallel or not job.autoclusters):
-            matches = self.unclaimed.get(job.schedd, [])
+            matches = self._unclaimed.get(job.schedd, [])
         rejection = self._rejection(job)
-        if not (matches or rejection or negotiated or doubted):
-            return Confirmation(0)
-
-        unmatched = self._unmatched_sleeper(demand, doubted, shadowing)
-        offered = self._is_offered(demand, rejection, negotiated)
-        if matches:
-            jobs = self._jobs_matched(demand, matches, rejection, saw_more=bool(unmatched))
-        elif offered and not (unmatched or doubted or _AT_A_LIMIT in rejection):
-            jobs = 0 if job.user in record.backed_off else job.count * job.width
-        else:
-            jobs = 0
-        jobs -= demand.reasons[Reason.ROOM] + demand.reasons[Reason.WAKING]
-        # A job that is turned down beside a sleeper that fits shows that the planner misjudges it.
-        misjudged = doubted or (bool(unmatched) and rejection.startswith(_NO_SLOT))
-        ignored = unmatched if negotiated and not matches else ""
-        return Confirmation(
-            jobs=max(0, min(jobs, demand.left)),
-            only_on=[each.slot for each in matches] if matches and misjudged else None,
-            ignored="" if ignored in self._input.hidden else ignored,
-            can_tell=bool(matches or unmatched),
+        if not (matches or rejection or negotiated or is_doubted):
+            return NegotiatorAnswer()
+        unmatched = self._unmatched_sleeper(demand, is_doubted, shadowing)
+        may_lack_sleepers = not (matches or unmatched or _AT_A_LIMIT in rejection)
+        return NegotiatorAnswer(
+            matches,
+            self._jobs_matched(demand, matches, rejection, bool(unmatched)) if matches else 0,
+            unmatched,
+            found_no_slot=rejection.startswith(_NO_SLOT),
+            lacks_sleepers=may_lack_sleepers and self._is_offered(demand, rejection, negotiated),
         )
 
     def _is_offered(self, demand: Demand, rejection: str, negotiated: bool) -> bool:
         """Says whether the schedd has asked the negotiator for slots for the class's user."""
         job = demand.job
-        if not negotiated and any(self._without_ad.accepting(demand)):
+        if not negotiated and any(self._unseen_slots.accepting(demand)):
             return False  # The next cycle can tell more, once the sleeper's ad has been restored.
         if rejection or (job.schedd, job.user) in self._matched_users:
             return True
@@ -145,17 +124,17 @@ class OfflineMatches:
         return list(self._supply.offline_capacities())
 
     @cached_property
-    def _without_ad(self) -> SlotIndex:
-        return SlotIndex(c for c in self._offline if c.machine in self._input.without_ad)
+    def _unseen_slots(self) -> SlotIndex:
+        return SlotIndex(each for each in self._offline if each.machine in self._unseen)
 
     @cached_property
     def _negotiator_has_slots(self) -> bool:
-        machines, without_ad = self._snapshot.machines.items(), self._input.without_ad
-        slots = (slot for name, own in machines if name not in without_ad for slot in own)
+        machines = self._snapshot.machines.items()
+        slots = (slot for name, own in machines if name not in self._unseen for slot in own)
         return any(slot.open and self._supply.is_seen(slot) for slot in slots)
 
     def _rejection(self, job: JobClass) -> str:
-        fresh = job.rejection and job.rejection.at >= self._fresh_since > 0
+        fresh = job.rejection and job.rejection.at >= self._snapshot.activity.fresh_since > 0
         return job.rejection.reason or _NO_SLOT if job.rejection and fresh else ""
 
     def _jobs_matched(
@@ -163,11 +142,10 @@ class OfflineMatches:
     ) -> int:
         """The negotiator matches one job to a slot, and leaves the rest of it to the schedd."""
         job, total = demand.job, demand.job.count * demand.job.width
-        requests = {(each.match.autocluster, each.match.offered) for each in matches}
-        jobs = max(len(matches), sum(offered for _, offered in requests))
+        jobs = _jobs_offered(matches)
         if _AT_A_LIMIT in rejection:
             jobs = len(matches)
-        elif job.parallel or (not saw_more and len(requests) < len(job.autoclusters)):
+        elif job.parallel or (not saw_more and len(_requests(matches)) < len(job.autoclusters)):
             jobs = total  # The slots ran out before every request had had its turn.
         elif saw_more:
             jobs = self._room_on(demand, matches, jobs)
@@ -191,7 +169,7 @@ class OfflineMatches:
         if found := next(visible.accepting(demand), None):
             return found.machine
         # Jobs that have begun to start need not wait for sleepers that were hidden for their sake.
-        if self._waiting.classes[demand.job.key].progressed_at and not doubted:
+        if self._waiting.classes[demand.job.key].has_progressed and not doubted:
             return ""
         names = (each.machine for each in hidden.accepting(demand))
         return next((name for name in names if not (doubted and name in shadowing)), "")
@@ -199,18 +177,25 @@ class OfflineMatches:
     @cached_property
     def _unmatched(self) -> tuple[SlotIndex, SlotIndex]:
         """Returns the unmatched slots that the negotiator sees, and those that roosterd hides."""
-        capacities = [c for c in self._offline if self._could_match(c)]
-        hidden = self._input.hidden
+        capacities = [each for each in self._offline if self._could_match(each)]
         return (
-            SlotIndex(each for each in capacities if each.machine not in hidden),
-            SlotIndex(each for each in capacities if each.machine in hidden),
+            SlotIndex(each for each in capacities if each.machine not in self._hidden),
+            SlotIndex(each for each in capacities if each.machine in self._hidden),
         )
 
     def _could_match(self, capacity: SlotCapacity) -> bool:
         slot = capacity.slot
-        if slot in self._matched or capacity.machine in self._input.without_ad:
+        if slot in self._matched or capacity.machine in self._unseen:
             return False
         return self._supply.is_seen(slot) and not depends_on_forecast(slot.expressions)
+
+
+def _requests(matches: Sequence[MatchedSlot]) -> set[tuple[int, int]]:
+    return {(each.match.autocluster, each.match.offered) for each in matches}
+
+
+def _jobs_offered(matches: Sequence[MatchedSlot]) -> int:
+    return max(len(matches), sum(offered for _, offered in _requests(matches)))
 
 
 def _matched_slots(snapshot: Snapshot) -> Iterator[MatchedSlot]:

@@ -1,9 +1,10 @@
-"""Notices slots that the planner counts on and the negotiator leaves empty, whatever the cause.
+"""Keeps track of how long jobs and open slots have waited, in the negotiator's own cycles.
 
-If a job and an open slot have both waited through two negotiator cycles, the pool will not bring
-them together. The planner then stops counting on that slot for the job's class.
+If a job and an open slot have both waited through two cycles, the pool will not bring them
+together, whatever the cause. The job is then said to be passed over.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from roosterd.core.planner.snapshot import NegotiatorActivity
 _SCHEDD_DELAY = 5.0
 _MAX_NAMED = 20
 _LATE = 1.5  # Cycles may begin so many periods apart.
+_KEEP = 3600.0
 
 
 @dataclass(slots=True)
@@ -24,7 +26,7 @@ class ClassHistory:
     first_seen: float
     oldest: JobId
     count: int
-    progressed_at: float = 0.0
+    has_progressed: bool = False  # Some of its jobs have stopped waiting.
     room_since: float = 0.0  # The class has had room on machines that are up since this time.
     newest_then: JobId = (0, 0)
     # The class last waited in vain beside room on these machines, and none of it has started since.
@@ -39,37 +41,63 @@ class Waiting:
     classes: dict[str, ClassHistory] = field(default_factory=dict)
     # Each open slot has its state, and the time since which it has had that.
     slots: dict[str, tuple[str, float]] = field(default_factory=dict)
+    # The keys of these two are kinds. Some job of the kind last stopped waiting, or was last
+    # matched to a sleeper, at this time.
+    progressed_at: dict[str, float] = field(default_factory=dict)
+    matched_at: dict[str, float] = field(default_factory=dict)
+    # The negotiator has matched these job classes against the planner's verdict since these times.
+    unexpected_since: dict[str, float] = field(default_factory=dict)
+    # The negotiator has given each of these slots away since the cycle that began at this time.
+    given_since: dict[str, float] = field(default_factory=dict)
     last_cycle: float = 0.0
     cycle_before: float = 0.0
+    unsettled: set[float] = field(default_factory=set)  # `cycle_before` had these values just now.
     negotiated_since: float = 0.0  # Two whole cycles have run since this time.
+    period: float = 0.0
     delay: float = 0.0
     now: float = 0.0
 
     def observe(
-        self, classes: Iterable[JobClass], activity: NegotiatorActivity, now: float, retry: float
+        self,
+        classes: Iterable[JobClass],
+        activity: NegotiatorActivity,
+        now: float,
+        forget_before: float,
     ) -> None:
-        """A class that was passed over is given another try after `retry` seconds."""
+        """A class that was last passed over before `forget_before` is given another try."""
         if now < self.now:  # The clock was set back, so none of the times can be compared.
-            self.classes, self.slots = {}, {}
+            self.classes, self.slots, self.given_since = {}, {}, {}
+            self.progressed_at, self.matched_at, self.unsettled = {}, {}, set()
             self.last_cycle = self.cycle_before = self.negotiated_since = 0.0
-        self.now, self.delay = now, min(_SCHEDD_DELAY, activity.period / 3)
+        self.now, self.period = now, activity.period
+        self.delay = min(_SCHEDD_DELAY, activity.period / 3)
         if activity.last_cycle > self.last_cycle:
             # The negotiator may have run several cycles since the last plan.
             unseen = activity.last_cycle - _LATE * activity.period if activity.period else 0.0
             steady = activity.last_cycle - self.last_cycle < 10 * activity.period
             self.cycle_before = max(self.last_cycle, unseen if steady else 0.0)
             self.last_cycle = activity.last_cycle
-        if self.cycle_before <= now - _SCHEDD_DELAY:
-            self.negotiated_since = self.cycle_before
-        self.classes = {job.key: self._history(job) for job in classes}
+        self._note_settled_cycles()
+        self.progressed_at = {k: at for k, at in self.progressed_at.items() if at > now - _KEEP}
+        self.matched_at = {k: at for k, at in self.matched_at.items() if at > now - _KEEP}
+        before, self.classes = self.classes, {job.key: self._history(job) for job in classes}
+        for key in before.keys() - self.classes.keys():
+            self.progressed_at[kind_of(key)] = now
         for history in self.classes.values():
-            if history.passed_over_at < now - retry:
+            if history.passed_over_at < forget_before:
                 history.passed_over_on = ()
+
+    def _note_settled_cycles(self) -> None:
+        """A cycle counts once its claims have had time to show, however many have followed it."""
+        cycles, settled = {*self.unsettled, self.cycle_before}, self.now - _SCHEDD_DELAY
+        self.unsettled = {at for at in cycles if at > settled}
+        self.negotiated_since = max([self.negotiated_since, *(cycles - self.unsettled)])
 
     def _history(self, job: JobClass) -> ClassHistory:
         history = self.classes.get(job.key) or ClassHistory(self.now, job.oldest, job.count)
         if job.oldest > history.oldest or job.count < history.count:
-            history.progressed_at, history.passed_over_on = self.now, ()
+            history.has_progressed, history.passed_over_on = True, ()
+            self.progressed_at[kind_of(job.key)] = self.now
         if job.oldest > history.newest_then:  # Every job that had room then has left.
             history.room_since = 0.0
         history.oldest, history.count = job.oldest, job.count
@@ -79,7 +107,18 @@ class Waiting:
         """Says whether a whole cycle has run since the class first had idle jobs."""
         return self.classes[job.key].first_seen + self.delay < self.last_cycle
 
+    def note_matched(self, classes: Iterable[JobClass]) -> None:
+        self.matched_at.update((kind_of(job.key), self.now) for job in classes)
+
+    def has_been_judged(self, job: JobClass) -> bool:
+        """Says whether the negotiator has seen the class, and is known to match its kind."""
+        return self.was_negotiated(job) and kind_of(job.key) in self.matched_at
+
+    def was_negotiated_beside_room(self, job: JobClass) -> bool:
+        return 0 < self.classes[job.key].room_since < self.last_cycle - self.delay
+
     def has_waited_beside_room(self, job: JobClass) -> bool:
+        """Says whether two whole cycles have run since the class first had room."""
         return 0 < self.classes[job.key].room_since < self.negotiated_since - self.delay
 
     def note_passed_over(self, job: JobClass, machines: Iterable[str]) -> None:
@@ -108,3 +147,15 @@ class Waiting:
             if state == before and since < self.negotiated_since:
                 found.add(slot)
         return found
+
+    def note_given(self, slots: Iterable[str]) -> Counter[str]:
+        """Says of each slot that was given away if it has been unchanged for one cycle, or two."""
+        self.given_since = {name: self.given_since.get(name, self.last_cycle) for name in slots}
+        cycles = Counter[str]()
+        for name, first_cycle in self.given_since.items():
+            if name not in self.slots or self.slots[name][1] >= first_cycle:
+                self.given_since[name] = self.last_cycle
+            else:
+                claims_are_in = self.now > self.last_cycle + self.delay
+                cycles[name] = 2 if first_cycle < self.last_cycle and claims_are_in else 1
+        return cycles

@@ -1,0 +1,1 @@
+"""What the pool really does, and what the planner makes of it. Start at `judgement`."""

@@ -1,0 +1,95 @@
+"""Gives the planner a machine's last good ads, where its present ones mislead.
+
+An offline ad freezes whatever a health check last said, and a machine that has just booted may
+refuse jobs that it will take in a few minutes. Such a machine is planned as it was when it last
+took jobs. If roosterd has never seen that, the clauses of START that fail are left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from roosterd.core.classads.ad import Ad, evaluate, is_true
+from roosterd.core.enums import Reason
+from roosterd.core.model import Refusal
+from roosterd.core.planner.job_class import JobClass
+from roosterd.core.planner.plan import MachineInput, PlannerInput
+from roosterd.core.planner.slot import Slot
+from roosterd.core.planner.slot_forecast import depends_on_forecast
+from roosterd.core.planner.snapshot import Snapshot
+from roosterd.core.planner.start_clauses import without_refusals
+
+_LONGEST_SETTLING = 3600.0
+_SLACK = 120.0  # A login screen or a resume may count as a keystroke so long after the boot.
+
+# The matcher's caches go by a slot's identity, so each copy lives as long as its original.
+_copies: WeakKeyDictionary[Slot, tuple[Sequence[Refusal], Slot]] = WeakKeyDictionary()
+
+
+class GoodAds(NamedTuple):
+    snapshot: Snapshot
+    replaced: frozenset[str]  # The negotiator sees other ads of these machines than the planner.
+    # These machines are up and willing, and will soon fit the jobs that they were woken for.
+    settling: frozenset[str]
+
+
+def with_good_ads(snapshot: Snapshot, given: PlannerInput) -> GoodAds:
+    classes = {job.key: job for job in snapshot.classes}
+    replaced, settling = {}, set()
+    for name, machine in given.machine_inputs.items():
+        if not (machine.is_unready or machine.up_since):
+            continue
+        own = snapshot.machines.get(name, ())
+        if machine.is_unready:
+            claimed = [slot for slot in own if slot.claimed]  # Claims still count against quotas.
+            if good := _good_slots(snapshot, name, machine):
+                replaced[name] = [*good, *claimed]
+        elif machine.availability is Reason.ROOM and _may_be_settling(machine, own, given.now):
+            keys = {share.job_class for share in machine.jobs}
+            jobs = [classes[key] for key in keys if key in classes]
+            good = _good_slots(snapshot, name, machine)
+            if not _match(jobs, own) and _match(jobs, good):
+                replaced[name] = good
+                settling.add(name)
+    if replaced:
+        snapshot = replace(snapshot, machines={**snapshot.machines, **replaced})
+    return GoodAds(snapshot, frozenset(replaced), frozenset(settling))
+
+
+def _good_slots(snapshot: Snapshot, name: str, machine: MachineInput) -> list[Slot]:
+    slots = snapshot.remembered.get(name) or snapshot.machines.get(name, ())
+    return [_asleep(slot, machine.refusals) for slot in slots if not (slot.dynamic or slot.claimed)]
+
+
+def _asleep(slot: Slot, refusals: Sequence[Refusal]) -> Slot:
+    if slot not in _copies or _copies[slot][0] != refusals:
+        ad = without_refusals(slot.advertised, refusals)
+        _copies[slot] = refusals, Slot(ad.replace({"offline": "true"}))
+    return _copies[slot][1]
+
+
+def _may_be_settling(machine: MachineInput, slots: Sequence[Slot], now: float) -> bool:
+    """A desktop that wants fifteen minutes of KeyboardIdle counts them from its boot.
+
+    Any other machine has its usual warm-up, in which a cron job may publish what the jobs ask for.
+    """
+    if not slots or any(slot.claimed or _was_touched(slot, machine.up_since) for slot in slots):
+        return False
+    if any(depends_on_forecast(slot.expressions) for slot in slots):
+        return now - machine.up_since <= _LONGEST_SETTLING
+    return now <= machine.ready_by
+
+
+def _was_touched(slot: Slot, up_since: float) -> bool:
+    up_for = slot.ad.number("lastheardfrom") - up_since
+    return any(slot.ad.number(n, up_for) < up_for - _SLACK for n in ("keyboardidle", "consoleidle"))
+
+
+def _match(jobs: Sequence[JobClass], slots: Sequence[Slot]) -> bool:
+    pairs = ((Ad(slot.ad.attrs), Ad(job.ad.attrs)) for job in jobs for slot in slots)
+    return any(_accepts(slot, job) and _accepts(job, slot) for slot, job in pairs)
+
+
+def _accepts(ad: Ad, other: Ad) -> bool:
+    return is_true(evaluate("MY.Requirements", ad, other))

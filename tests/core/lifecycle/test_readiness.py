@@ -1,0 +1,218 @@
+"""Machines that warm up, fall sick or crash, in the simulator at real timings."""
+
+from statistics import median
+
+import pytest
+
+from roosterd.control import reports
+from roosterd.core.enums import Cause, Condition, Diagnosis, EventKind, Mark, State
+from roosterd.core.lifecycle import commands
+from roosterd.core.lifecycle.condition import condition
+from tests.core.lifecycle.simulated import POWER_DOWN, boots, nodes, only, reasons, start, until
+from tests.simulation.controlled_daemon import ControlledDaemon
+from tests.simulation.faults import FaultyPool
+from tests.simulation.simulated_site import SimulatedSite
+
+
+def condition_of(sim, name):
+    return condition(sim.pool_state, sim[name])
+
+
+@pytest.mark.slow
+def test_jobs_wait_only_for_the_boot_and_the_warm_up():
+    pool = FaultyPool()
+    pool.add("n[01-40]", cpus=8, boot=120, warm_up=300, hibernate_after=600)
+    sim = ControlledDaemon(pool)
+
+    for _ in range(18):
+        pool.submit(8, 86400)
+        sim.run(600)
+
+    assert median(job.started - job.submitted for job in pool.jobs) <= 8 * 60
+    assert (boots(pool), sim.seen(EventKind.FUTILE)) == (18, [])
+
+
+def test_a_wake_succeeds_with_the_warm_up_whose_time_is_learned():
+    pool = nodes("n[1-2]", warm_up=60)
+    pool.submit()
+    sim = start(pool)
+
+    until(sim, EventKind.UP)
+    assert condition_of(sim, "n1") is Condition.STARTING
+    assert reports.readings(sim.engine).conditions == {"starting": 1}
+    until(sim, EventKind.READY)
+
+    assert condition_of(sim, "n1") is Condition.READY
+    assert sim["n1"].warm_up_time == pytest.approx(60, abs=5)
+    assert boots(pool) == 1
+
+
+def test_a_warm_up_outlasts_the_nodes_own_idle_time_and_a_restart():
+    pool = nodes("n1", warm_up=90, hibernate_after=20)
+    [job] = pool.submit()
+    sim = start(pool)
+    until(sim, EventKind.UP)
+    sim.run(10)
+
+    sim.restart()
+    sim.run_until(lambda: job.started)
+
+    assert (boots(pool), sim.seen(EventKind.UNUSED)) == (1, [])
+
+
+def test_a_machine_that_is_slower_than_its_like_gets_a_replacement():
+    pool = nodes("n[1-3]", warm_up=20)
+    pool.submit()
+    sim = start(pool, timeout=900)
+    until(sim, EventKind.BUSY)
+
+    pool["n2"].warm_up = 800
+    [job] = pool.submit()
+
+    assert sim.run_until(lambda: job.started) < 250
+    assert (job.machine, sim.seen(EventKind.FAILED)) == ("n3", [])
+
+
+def test_a_machine_that_never_gets_ready_rests_and_is_quarantined_and_no_job_is_blamed():
+    pool = nodes("n1", sick=True)
+    pool.submit()
+    sim = start(pool, **POWER_DOWN)
+
+    until(sim, EventKind.QUARANTINED)
+
+    assert reasons(sim, EventKind.FAILED) == [Diagnosis.NEVER_READY] * 3
+    assert (len(sim.seen(EventKind.BACKOFF_ENDED)), sim.seen(EventKind.FUTILE)) == (2, [])
+
+
+def test_a_machine_that_gets_ready_after_its_deadline_is_forgiven():
+    pool = nodes("n1", warm_up=200)
+    [job] = pool.submit()
+    sim = start(pool)
+
+    until(sim, EventKind.BUSY)
+
+    assert (job.machine, reasons(sim, EventKind.FAILED)) == ("n1", [Diagnosis.NEVER_READY])
+    assert (sim["n1"].failures, sim["n1"].diagnosis) == (0, None)
+
+
+@pytest.mark.parametrize("loses_database", [False, True])
+def test_a_machine_that_slept_unhealthy_is_woken_after_the_others(loses_database):
+    pool = nodes("n[1-2]", up=True, hibernate_after=100)
+    sim = start(pool)
+    pool.set_sick(pool["n1"], True)
+    until(sim, EventKind.ASLEEP, 2)
+    pool.set_sick(pool["n1"], False)
+    sim.restart(lose_database=loses_database)
+
+    for expected in ("n2", "n1"):
+        [job] = pool.submit()
+        sim.run_until(lambda job=job: job.started, within=120)
+        assert job.machine == expected
+
+
+def test_an_unhealthy_machine_is_no_room_and_is_selected_by_its_condition():
+    pool = nodes("n[1-2]", up=True)
+    pool.add("n3", boot=30)
+    site = SimulatedSite(pool)
+    pool.set_sick(pool["n1"], True)
+    jobs = pool.submit(2)
+
+    site.run_until(lambda: all(job.started for job in jobs), within=120)
+
+    [machine] = site.client.status(["@state:unhealthy"])["machines"]
+    assert machine["name"] == "n1"
+    assert machine["refusal"] == "its START refuses jobs with Healthy is true"
+
+
+def test_a_spare_that_falls_sick_is_replaced():
+    pool = nodes("n[1-2]")
+    sim = start(pool, **POWER_DOWN, spares=1)
+    until(sim, EventKind.UP)
+
+    pool.set_sick(pool["n1"], True)
+    sim.run(600)
+
+    assert (sim.names(State.UP), sim.names(State.ASLEEP)) == (["n2"], ["n1"])
+    assert reasons(sim, EventKind.STARTED) == [Cause.SPARE] * 2
+
+
+def test_the_ad_of_a_crashed_machine_is_hidden_and_a_sleeper_runs_the_job():
+    pool = nodes("n1", up=True)
+    pool.add("n2", cpus=2, boot=30)
+    sim = start(pool, negotiation_interval=15)
+    pool.crash(pool["n1"])
+    [job] = pool.submit()
+
+    assert sim.run_until(lambda: job.started) < 120
+
+    assert (condition_of(sim, "n1"), pool["n1"].marking.mark) == ("unreachable", Mark.UNUSABLE)
+    assert not sim.seen(EventKind.FUTILE)
+
+
+def test_a_machine_that_only_roosterd_cannot_reach_keeps_its_jobs():
+    pool = nodes("n1", up=True, cpus=2, link="loses_everything")
+    pool.add("n2", cpus=4)
+    sim = start(pool)
+    sim.pool_state.inspection_wanted.add("n1")
+    until(sim, EventKind.UNREACHABLE)
+    [job] = pool.submit()
+
+    sim.run_until(lambda: job.started, within=30)
+
+    assert (job.machine, pool["n1"].marking) == ("n1", None)
+
+
+@pytest.mark.slow
+def test_a_job_for_a_machine_that_refuses_claims_never_holds_up_its_users_others():
+    pool = FaultyPool()
+    pool.add("large", cpus=8, refuses_claims=True, hibernate_after=600)
+    pool.add("n[1-4]", hibernate_after=600)
+    pool.submit(cpus=8)
+    sim = ControlledDaemon(pool)
+    sim.run(6 * 3600)
+
+    jobs = pool.submit(4)
+
+    assert sim.run_until(lambda: all(job.started for job in jobs)) <= 4 * 60
+
+
+def test_a_start_is_credited_on_a_machine_that_somebody_else_has_woken():
+    pool = nodes("n[1-3]", hibernate_after=100)
+    pool.negotiator.most_running["alice"] = 0
+    jobs = pool.submit(3)
+    sim = start(pool, futile_retry=7200)
+    until(sim, EventKind.ASLEEP)
+
+    pool.negotiator.most_running.clear()
+    pool.negotiator.refuses = lambda job, node: not node.up  # No match speaks for the jobs.
+    pool.power_on(pool["n3"])
+
+    assert sim.run_until(lambda: all(job.started for job in jobs)) < 300
+
+
+@pytest.mark.parametrize("command", [(commands.release, "n1"), (commands.release_user, "")])
+def test_release_ends_a_pause(command):
+    pool = nodes("n1", hibernate_after=100)
+    pool.negotiator.most_running["alice"] = 0
+    pool.submit(requirements=only("n1"))
+    sim = start(pool, futile_retry=7200)
+    until(sim, EventKind.ASLEEP)
+    sim.run(300)
+    assert boots(pool) == 1
+
+    arguments = () if command[1] else ("Alice", "admin")
+    assert sim.command(*command, *arguments) == "released"
+
+    assert sim.run_until(lambda: boots(pool) == 2) < 60
+
+
+def test_release_ends_a_wake_and_frees_its_place_under_a_cap():
+    pool = nodes("n1", hung=True)
+    pool.add("n2", cpus=2, boot=30)
+    [job] = pool.submit()
+    sim = start(pool, timeout=3600, max_powered=1)
+    sim.run(300)
+
+    assert sim.command(commands.release, "n1") == "released"
+
+    assert sim.run_until(lambda: job.started) < 60
