@@ -54,7 +54,7 @@ def summary(verdicts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, default=range(1, 31))
-    parser.add_argument("--at-once", type=int, default=6)
+    parser.add_argument("--at-once", type=int, default=7)
     parser.add_argument("--only", choices=ROOSTERS, action="append")
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()

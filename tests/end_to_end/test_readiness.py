@@ -164,6 +164,7 @@ def test_somebody_elses_drain_is_named_and_is_no_room(pool):
     assert answer["reason"] == "not_ready"
     assert "new disk" in answer["evidence"][0]
     assert "new disk" in daemon.cli("why", "drained").stdout
+    assert not events(daemon, "unhealthy")
 
 
 def test_the_spare_is_the_machine_that_is_well(pool):
@@ -178,6 +179,17 @@ def test_the_spare_is_the_machine_that_is_well(pool):
 
     assert machine(daemon, good)["intent"]["why"] == "warm_spare"
     assert (good.sleeps, boots(pool)) == ([], 0)
+
+
+def test_a_power_down_is_not_taken_for_a_failed_check(pool):
+    [node] = add_well(pool, "n1", DROP_IN)
+    daemon = pool.roosterd(settings(more='[[host]]\nname = "n1"\nsleep_method = "hibernate"'))
+    await_condition(daemon, node, "ready")
+
+    daemon.cli("sleep", "n1")
+
+    assert await_state(daemon, node, "asleep")["refusal"] is None
+    assert not events(daemon, "unhealthy")
 
 
 def test_maintain_stops_at_the_first_machine_whose_check_the_patch_breaks(pool):

@@ -60,7 +60,7 @@ def _healthy_sleeps(node, log, spells):
 
 
 def _killed(events, power_logs, spells):
-    """A job is killed if it is evicted or its node goes off, unless that node has crashed."""
+    """A job is killed if it is evicted or its node goes off, unless a crash or a drain did that."""
     killed = []
     for start in (event for event in events if event.kind == "start"):
         later = (e for e in events if e.job == start.job and e.time > start.time)
@@ -69,7 +69,7 @@ def _killed(events, power_logs, spells):
             continue
         offs = (at for at, is_on in power_logs[start.machine] if not is_on and at > start.time)
         ended = min(next(offs, math.inf), end.time if end else math.inf)
-        crashes = (s for s in spells if (s.node, s.kind) == (start.machine, "crash"))
-        if ended < math.inf and not any(start.time - 1 <= s.start <= ended for s in crashes):
+        causes = (s for s in spells if s.node == start.machine and s.kind in ("crash", "drain"))
+        if ended < math.inf and not any(start.time - 1 <= s.start <= ended for s in causes):
             killed.append(start.job)
     return killed

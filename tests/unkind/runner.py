@@ -31,7 +31,7 @@ WITH_DROP_IN = NAMES[::2]
 # Only the settings that go with the length of a boot or a cycle differ from the defaults.
 SETTINGS = f"""
 [negotiation]
-interval = {CYCLE}
+interval = 2
 [wake]
 timeout = 45
 [sleep]

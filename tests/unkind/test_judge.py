@@ -17,12 +17,13 @@ def events(*rows):
     [
         ([("finish", 140)], [], []),
         ([("evict", 140)], [], ["1.0"]),
+        ([("evict", 140)], [Spell("n1", "drain", 139)], []),
         ([], [], ["1.0"]),
         ([("disconnect", 151)], [Spell("n1", "crash", 149)], []),
         ([("disconnect", 151)], [Spell("n2", "crash", 149)], ["1.0"]),
     ],
 )
-def test_a_job_is_killed_unless_it_finishes_or_its_node_crashes(end, spells, killed):
+def test_a_job_is_killed_unless_it_finishes_or_a_fault_ends_it(end, spells, killed):
     verdict = judge(events(("submit", 100), ("start", 120), *end), POWER, spells, 400)
     assert (verdict.killed, verdict.waits, verdict.boots) == (killed, [20], 2)
 

@@ -79,9 +79,15 @@ class SlotAd:
 def start_verdict(slots: Sequence[SlotAd]) -> StartVerdict | None:
     """Returns None for a startd that drains or stops, and so does not show its START."""
     whole = [slot for slot in slots if not slot.dynamic]
-    if any(not slot.offline and slot.ad.attrs.get("requirements") == "false" for slot in whole):
+    if any(not slot.offline and _hides_its_start(slot.ad) for slot in whole):
         return None
     return start_clauses.verdict_of([s.slot.ad if s.offline else unmarked(s.ad) for s in whole])
+
+
+def _hides_its_start(slot: Ad) -> bool:
+    """A drain puts its own expression in the place of START, and may let some jobs in by it."""
+    is_closed_by_drain = slot.flag("draining") and slot.attrs.get("start") == "false"
+    return is_closed_by_drain or slot.attrs.get("requirements") == "false"
 
 
 def unmarked(ad: Ad) -> Ad:

@@ -70,12 +70,13 @@ def in_use_by(pool: PoolState, machine: Machine) -> str:
 
 
 def is_dead(pool: PoolState, machine: Machine) -> bool:
-    """Says whether the collector has a live ad of a machine that shows no sign of life.
+    """Says whether a machine is taken to be up, by the records or its ads, and shows no life.
 
     A startd that still reports may only be out of roosterd's reach, and within that of the schedds.
     """
-    if not (seen := pool.statuses.get(machine.name)):
+    seen, finding = pool.statuses.get(machine.name), machine.finding
+    if seen and seen.stale:
+        return True
+    if not (finding and finding.doubt is Doubt.UNREACHABLE):
         return False
-    finding = machine.finding
-    is_silent = finding and finding.doubt is Doubt.UNREACHABLE and seen.heard <= finding.since
-    return seen.stale or bool(seen.live and is_silent)
+    return seen is None or (seen.live and seen.heard <= finding.since)

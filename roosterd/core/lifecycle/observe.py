@@ -161,7 +161,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         if not machine.maintenance_in(AT_WORK):
             wrong_device.note_gone(pool, machine)
         machine = pool.update(machine, stop_order=None, refused_claims=None)
-        if not machine.warm_up:
+        if not machine.warm_up or machine.warm_up.deadline < pool.now:
             machine = readiness.begin_warm_up(pool, machine, None)
     machine = pool.update(
         machine,

@@ -187,7 +187,8 @@ def _fail(pool: PoolState, machine: Machine, wake: Wake) -> Machine:
     _, inspection = pool.inspections.get(machine.name, (0.0, None))
     answers = inspection.answers if inspection else ()
     says_it_is_ready = any(a.start and not refusals_in(a.start, machine.checks) for a in answers)
-    is_excused = machine.holds or wake.called_off or says_it_is_ready or (seen and seen.has_owner)
+    was_taken = seen and (seen.has_owner or seen.foreign_drain)
+    is_excused = machine.holds or wake.called_off or says_it_is_ready or was_taken
     detail = blame.count_failure(pool, machine, wake, Diagnosis.NEVER_READY, not is_excused)
     machine = pool.update(machine, warm_up=None, awaiting_job=None)
     message = refusal_text(failed_checks(machine.refusals))

@@ -92,7 +92,8 @@ def review(pool: PoolState, plan: Plan) -> None:
     for machine in pool.pending():
         if awaiting := machine.awaiting_job:
             is_starting = machine.warm_up or machine.gate is Gate.BOOTING
-            if is_starting or machine.name in plan.settling:
+            is_on_its_way = is_starting or machine.name in plan.settling
+            if is_on_its_way and not _is_dead_or_drained(pool, machine):
                 pool.ready_at[machine.name] = pool.now
                 continue
             pool.ready_at[machine.name] = max(ready_at.get(machine.name, 0.0), awaiting.at)
@@ -119,11 +120,13 @@ def _is_unused(pool: PoolState, plan: Plan, machine: Machine, awaiting: Awaiting
 
 
 def _is_unusable(pool: PoolState, machine: Machine) -> bool:
+    has_failed_a_check = bool(machine.refusals) and condition.is_refusing(machine)
+    return has_failed_a_check or _is_dead_or_drained(pool, machine)
+
+
+def _is_dead_or_drained(pool: PoolState, machine: Machine) -> bool:
     seen = pool.statuses.get(machine.name)
-    has_failed_a_check = machine.refusals and condition.is_refusing(machine)
-    return bool(
-        has_failed_a_check or condition.is_dead(pool, machine) or (seen and seen.foreign_drain)
-    )
+    return condition.is_dead(pool, machine) or bool(seen and seen.foreign_drain)
 
 
 def _refuses_claims(machine: Machine) -> bool:

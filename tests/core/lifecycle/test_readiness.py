@@ -149,6 +149,21 @@ def test_the_ad_of_a_crashed_machine_is_hidden_and_a_sleeper_runs_the_job():
     assert not sim.seen(EventKind.FUTILE)
 
 
+@pytest.mark.parametrize("collector_restarts", [False, True])
+def test_a_machine_that_crashes_in_its_warm_up_holds_up_no_other(collector_restarts):
+    pool = nodes("n1", refuses_claims=True)
+    pool.add("n[2-3]", boot=30, warm_up=60)
+    [job] = pool.submit()
+    sim = start(pool, timeout=900, negotiation_interval=15)
+    until(sim, EventKind.UP, 2)
+
+    pool.crash(pool["n2"])
+    if collector_restarts:
+        pool.restart_collector()
+
+    assert sim.run_until(lambda: job.started) < 30 + 60 + 60
+
+
 def test_a_machine_that_only_roosterd_cannot_reach_keeps_its_jobs():
     pool = nodes("n1", up=True, cpus=2, link="loses_everything")
     pool.add("n2", cpus=4)
