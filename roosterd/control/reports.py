@@ -10,9 +10,9 @@ from roosterd.core.addresses import short_name
 from roosterd.core.enums import CounterName, Disagreement, Doubt, Limit, Reason, State, Why
 from roosterd.core.lifecycle import (
     breaker,
+    collector_gaps,
     emptiness,
     like_machines,
-    observe,
     power_caps,
 )
 from roosterd.core.lifecycle.condition import cause, condition, in_use_by, is_refusing
@@ -42,7 +42,7 @@ def status(
     pool, counters = engine.pool_state, engine.store.counters()
     pool.now = engine.clock.now()  # The windows and the caps are those of this moment.
     facts, paused_by = PoolFacts(pool), pool.global_state.paused_by
-    is_in_doubt = observe.in_collector_warmup(pool)
+    is_in_doubt = collector_gaps.awaits_reports(pool)
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
@@ -56,7 +56,7 @@ def status(
         "dry_run": pool.policy.dry_run,
         "breaker_open": breaker.is_open(pool),
         "pool_in_doubt": is_in_doubt,
-        "pool_in_doubt_until": pool.global_state.warmup_until if is_in_doubt else None,
+        "pool_in_doubt_until": pool.global_state.reports_due if is_in_doubt else None,
         "may_mark": pool.may_mark,
         "planned_at": pool.plan.at if pool.plan else None,
         "states": {state: pool.count(state) for state in State},

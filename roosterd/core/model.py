@@ -448,7 +448,7 @@ class GlobalState:
     track_records: tuple[TrackRecord, ...] = ()
     looked_at: Instant = 0.0  # The collector last answered at this time while a machine was waking.
     collector_started: int = 0
-    warmup_until: Instant = 0.0  # Until then, the collector may not have heard from every machine.
+    reports_due: Instant = 0.0  # Until then, the collector may not have heard from every machine.
     windows: tuple[Window, ...] = ()  # These outages and caps were made by command.
     term: int = 0  # Each roosterd that takes over from another counts this up.
     term_host: str = ""

@@ -11,7 +11,15 @@ from roosterd.core.actions import Action
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.enums import CounterName, EventKind, State
-from roosterd.core.lifecycle import condition, macs, observe, reconcile, wake_queue, waking
+from roosterd.core.lifecycle import (
+    collector_gaps,
+    condition,
+    macs,
+    observe,
+    reconcile,
+    wake_queue,
+    waking,
+)
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.trial import Trial
 from roosterd.core.model import Event
@@ -84,7 +92,7 @@ class Engine:
             return self._clock_offset
         if abs(step) >= _CLOCK_STEP:
             state.shift(step)
-            observe.begin_collector_warmup(state)
+            collector_gaps.expect_reports(state)
             state.record(EventKind.CLOCK_STEPPED, seconds=round(step))
         return offset
 

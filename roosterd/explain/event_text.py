@@ -161,7 +161,7 @@ def sentence(event: EventReport) -> str:
             return f"joined the pool after {duration(detail['seconds'])}"
         case EventKind.UP:
             return f"joined the pool {why}"
-        case EventKind.READY if "seconds" in detail:
+        case EventKind.READY if detail.get("seconds"):
             return f"ready for jobs, after a warm-up of {duration(detail['seconds'])}"
         case EventKind.READY:
             return "ready for jobs again"

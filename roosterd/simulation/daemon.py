@@ -57,7 +57,7 @@ class SimulatedCycles(Cycles):
             world.idle
             or world.collector.changes != changes
             or world.clock.elapsed - queried_at >= _MAX_SKIP
-            or state.global_state.warmup_until
+            or state.global_state.reports_due
             or any(
                 state.rules(m).sleep_after for m in state.in_state(State.UP) if not m.jobs_running
             )

@@ -64,7 +64,8 @@ MIGRATIONS = (
     # Schema 5 changes no row. Its records may have codes that release 1.1.0 would call corrupt, and
     # the new number makes that release say instead that the file is from a newer roosterd.
     "",
-    # Schema 6 has one record for each kind of job, in place of those of kinds and of submitters.
+    # Schema 6 has one record for each kind of job, in place of those of kinds and of submitters,
+    # and renames the time until which a restarted collector is awaited.
     "UPDATE meta SET record = global_6(record) WHERE key = 'global';",
 )
 
@@ -108,6 +109,7 @@ def _global_2(text: str) -> str:
 
 def _global_6(text: str) -> str:
     record, by_kind = json.loads(text), {}
+    record["reports_due"] = record.pop("warmup_until")
     for each in record.pop("class_backoffs", ()):
         kind = each["job_class"][:8]
         by_kind[kind] = {

@@ -66,6 +66,7 @@ def expected_rows(sample):
                 del stop["fenced"], stop["ordered"], stop["undoing"]
                 stop["stage"] = _POWER_DOWN_STAGES_1_0[name]
     record = tables["meta"]["global"]["record"]
+    _rename(record, reports_due="warmup_until")
     record.pop("class_backoffs")
     record.pop("submitter_backoffs", None)
     record["track_records"] = _TRACK_RECORDS.get(sample, [])

@@ -42,6 +42,8 @@ hosts = "{",".join(WITH_DROP_IN)}"
 sleep_method = "hibernate"
 sleep_after = {IDLE}
 """
+# roosterd tries like machines in this order too, so under both a seed's faults are met alike.
+IN_ORDER_OF_NAMES = "NEGOTIATOR_POST_JOB_RANK = -int(substr(Machine, 1, 1))"
 REFUSALS = {"denies_claims": config.DENIES_CLAIMS, "refuses_in_person": config.REFUSES_IN_PERSON}
 
 
@@ -102,7 +104,7 @@ class Run:
         if self.rooster == "roosterd":
             self.daemon = self.pool.roosterd(SETTINGS)
         else:
-            self.pool.start_condor_rooster(rooster_cases.EXPERT)
+            self.pool.start_condor_rooster(rooster_cases.EXPERT + IN_ORDER_OF_NAMES)
 
     def _submit(self, burst):
         self.pool.submit(burst.count, burst.seconds, "job_lease_duration = 30", burst.user)

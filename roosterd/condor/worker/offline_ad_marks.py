@@ -35,10 +35,10 @@ def set_marks(
         edits = [_edit(SlotAd(ad), Marking(None)) for ad in readable(ignored)]
         collectors.advertise(edits, "MERGE_STARTD_AD")
     view, edits = read()
-    collectors.advertise(edits, "MERGE_STARTD_AD")
     left = edits
     for pause in _READ_BACK:
-        if left:
+        if left:  # An edit is sent again, because a startd's own update may have undone it.
+            collectors.advertise(left, "MERGE_STARTD_AD")
             time.sleep(pause)
             view, left = read()
     return view, not edits or len(left) < len(edits)

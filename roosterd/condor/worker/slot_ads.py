@@ -79,7 +79,7 @@ class SlotAd:
 def start_verdict(slots: Sequence[SlotAd]) -> StartVerdict | None:
     """Returns None for a startd that drains or stops, and so does not show its START."""
     whole = [slot for slot in slots if not slot.dynamic]
-    if any(not slot.offline and _hides_its_start(slot.ad) for slot in whole):
+    if any(not slot.offline and _hides_its_start(unmarked(slot.ad)) for slot in whole):
         return None
     return start_clauses.verdict_of([s.slot.ad if s.offline else unmarked(s.ad) for s in whole])
 

@@ -14,12 +14,13 @@ from roosterd.core.enums import (
 from roosterd.core.lifecycle import (
     blame,
     breaker,
+    collector_gaps,
     daily_totals,
     like_machines,
     outages,
     wrong_device,
 )
-from roosterd.core.lifecycle.observe import had_outage, in_collector_warmup, is_live
+from roosterd.core.lifecycle.observe import is_live
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
 from roosterd.core.model import Machine, Wake
@@ -80,7 +81,7 @@ def _diagnose(wake: Wake) -> Diagnosis:
 def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
     wake, rules, now = machine.wake, pool.rules(machine), pool.now
     assert wake
-    unseen = wake.unseen or had_outage(pool, now)
+    unseen = wake.unseen or collector_gaps.had_gap(pool, now)
     is_excused = unseen or wake.called_off or outages.may_lack_power(pool, machine)
     is_conclusive = not (is_excused or is_live(pool, machine.name))
     if is_conclusive:
@@ -104,7 +105,11 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
 
 def _may_cut(pool: PoolState, machine: Machine, wake: Wake) -> bool:
     """Power may be cut only if the machine slept empty and the pool was watched all along."""
-    watched = not wake.unseen and not in_collector_warmup(pool) and not is_live(pool, machine.name)
+    watched = (
+        not wake.unseen
+        and not collector_gaps.awaits_reports(pool)
+        and not is_live(pool, machine.name)
+    )
     # A young collector may lack the ad of a machine that was switched on by hand, or its schedd's.
     started = pool.global_state.collector_started
     informed = not pool.is_collector_young() or 0 < started < machine.slept_at

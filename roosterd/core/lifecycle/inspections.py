@@ -8,7 +8,13 @@ looked at again until it is gone. A startd that knows better than its ads is mad
 from roosterd.core.actions import InspectionRequest, StartdOp, StartdRequest
 from roosterd.core.enums import AT_WORK, Doubt, EventKind, Gate, Reason, State
 from roosterd.core.inspection import Inspection
-from roosterd.core.lifecycle import condition, emptiness, like_machines, observe, readiness
+from roosterd.core.lifecycle import (
+    collector_gaps,
+    condition,
+    emptiness,
+    like_machines,
+    readiness,
+)
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine, MachineFinding, Refusal, RefusedClaims
 from roosterd.core.planner.plan import Plan
@@ -28,8 +34,9 @@ def note(pool: PoolState, machine: Machine, inspection: Inspection) -> Machine:
         return machine
     pool.inspections[machine.name] = pool.now, inspection
     doubt, detail = emptiness.why_not_empty(pool, machine, inspection) or (None, "")
-    if doubt is Doubt.TAKES_JOBS and not machine.is_held_by_hand:
-        doubt, detail = None, ""  # A machine that is in service is meant to.
+    was_asked = inspection.answers or inspection.silent_startds
+    if (doubt is Doubt.TAKES_JOBS or not was_asked) and not machine.is_held_by_hand:
+        doubt, detail = None, ""  # These matter only to the proof that a held machine is empty.
     user, old = emptiness.user_of(pool, machine, inspection), machine.finding
     refusals = refusals_by_own_word(machine, inspection)
     if doubt is Doubt.CONFLICT:
@@ -138,9 +145,9 @@ def _may_be_asked(pool: PoolState, name: str) -> bool:
 
 def _ask_the_unreported(pool: PoolState) -> None:
     """A restarted collector hears from all in time, so they are asked only if something waits."""
-    if not observe.in_collector_warmup(pool):
+    if not collector_gaps.awaits_reports(pool):
         return
-    is_ending = pool.global_state.warmup_until - pool.now < _LATEST_AGAIN
+    is_ending = pool.global_state.reports_due - pool.now < _LATEST_AGAIN
     if not (is_ending or any(m.wake or m.power_down for m in pool.pending())):
         return
     for name in sorted(pool.unreported & pool.machines.keys()):

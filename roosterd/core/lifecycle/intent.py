@@ -29,7 +29,14 @@ from roosterd.core.enums import (
     Why,
     WindowKind,
 )
-from roosterd.core.lifecycle import breaker, emptiness, maintenance, observe, power_down, readiness
+from roosterd.core.lifecycle import (
+    breaker,
+    collector_gaps,
+    emptiness,
+    maintenance,
+    power_down,
+    readiness,
+)
 from roosterd.core.lifecycle.condition import condition, in_use_by
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.pool_facts import PoolFacts
@@ -238,7 +245,7 @@ def _may_be_needed(facts: PoolFacts, machine: Machine) -> bool:
     pool, plan = facts.pool, facts.plan
     if machine.holds:
         return False
-    if not pool.plan or observe.in_collector_warmup(pool):
+    if not pool.plan or collector_gaps.awaits_reports(pool):
         return True
     if plan.complete:
         return False

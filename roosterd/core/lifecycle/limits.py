@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from roosterd.core.enums import Cause, Limit, State
-from roosterd.core.lifecycle import breaker
-from roosterd.core.lifecycle.observe import wake_waits_until
+from roosterd.core.lifecycle import breaker, collector_gaps
 from roosterd.core.lifecycle.power_caps import Headroom
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine, StaggerEntry, Wake
@@ -98,7 +97,7 @@ class Limits:
             return Limit.PAUSED
         if self._policy.interval < 0:
             return Limit.DISABLED
-        if pool.now < wake_waits_until(pool, wake):
+        if pool.now < collector_gaps.wake_waits_until(pool, wake):
             return Limit.POOL_UNKNOWN
         silent = self._plan.silent_schedds if wake.cause is Cause.DEMAND else ()
         if silent and wake.jobs and all(share.schedd in silent for share in wake.jobs):

@@ -18,6 +18,7 @@ from roosterd.core.enums import (
     Total,
 )
 from roosterd.core.lifecycle import (
+    collector_gaps,
     condition,
     daily_totals,
     emptiness,
@@ -29,18 +30,16 @@ from roosterd.core.lifecycle import (
 )
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
-from roosterd.core.model import AwaitingJob, Machine, PowerDown, Startd, Wake
+from roosterd.core.model import AwaitingJob, Machine, PowerDown, Startd
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
-_MAX_POLL_GAP = 15.0  # A longer time with no answer from the collector is an outage.
-_TIME_TO_ASK = 30.0  # A wake waits so long for the answers of machines that have not reported.
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
 POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
 
 
 def observe(pool: PoolState, view: CollectorView) -> None:
-    _notice_outage(pool, view)
+    collector_gaps.notice(pool, view)
     for name, status in view.machines.items():
         # A full query that began earlier must not overwrite a newer poll of this machine.
         if view.at >= pool.polled_at.get(name, 0.0):
@@ -68,44 +67,8 @@ def observe(pool: PoolState, view: CollectorView) -> None:
         wrong_device.end_watches(pool)
 
 
-def begin_collector_warmup(pool: PoolState) -> None:
-    """The collector's view may be partial until every machine has had time to report again."""
-    pool.unreported = {machine.name for machine in pool.in_state(State.UP)}
-    pool.update_global(warmup_until=pool.now + pool.policy.settle)
-    _excuse_wakes(pool)
-
-
-def in_collector_warmup(pool: PoolState) -> bool:
-    return bool(pool.unreported) and pool.now < pool.global_state.warmup_until
-
-
-def wake_waits_until(pool: PoolState, wake: Wake) -> float:
-    """Returns until when a wake waits for machines that the collector has yet to hear from.
-
-    Only one that answers, and has room, is worth waiting for. After a power cut none answers.
-    """
-    until = 0.0
-    for name in pool.unreported if in_collector_warmup(pool) else ():
-        _, inspection = pool.inspections.get(name, (0.0, None))
-        if inspection is None:
-            until = wake.queued_at + _TIME_TO_ASK
-        elif any(answer.has_room for answer in inspection.answers):
-            return pool.global_state.warmup_until
-    return min(until, pool.global_state.warmup_until)
-
-
-def is_awaited(pool: PoolState, name: str) -> bool:
-    """Says whether the machine may lack an ad only because the collector is warming up."""
-    return name in pool.unreported and in_collector_warmup(pool)
-
-
 def is_live(pool: PoolState, name: str) -> bool:
     return name in pool.statuses and pool.statuses[name].live
-
-
-def had_outage(pool: PoolState, at: float) -> bool:
-    """Says whether, with a wake under way, the collector last answered too long before `at`."""
-    return at - pool.global_state.looked_at > max(_MAX_POLL_GAP, 5 * pool.policy.tick)
 
 
 def shutdown_confirmed_by(pool: PoolState, machine: Machine) -> Method | None:
@@ -115,26 +78,6 @@ def shutdown_confirmed_by(pool: PoolState, machine: Machine) -> Method | None:
         return None
     method = Method(sleep_method)
     return method if pool.policy.capabilities[method].confirms_shutdown else None
-
-
-def _notice_outage(pool: PoolState, view: CollectorView) -> None:
-    known_start = pool.global_state.collector_started
-    if view.at < pool.looked_at:
-        return
-    if known_start and view.collector_started != known_start:
-        begin_collector_warmup(pool)
-    if view.collector_started != known_start:
-        pool.update_global(collector_started=view.collector_started)
-    if pool.count(State.WAKING):
-        if had_outage(pool, view.at):
-            _excuse_wakes(pool)
-        pool.update_global(looked_at=view.at)
-    pool.looked_at = view.at
-
-
-def _excuse_wakes(pool: PoolState) -> None:
-    for machine in pool.in_state(State.WAKING):
-        pool.update_wake(machine, unseen=True)
 
 
 def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
@@ -375,7 +318,9 @@ def _notice_absences(pool: PoolState, view: CollectorView) -> None:
     ordered = (m for m in gone if m.power_down and m.power_down.stage is PowerDownStage.ORDERED)
     expected = [machine for machine in ordered if not machine.jobs_running]
     for machine in expected:
-        if not (shutdown_confirmed_by(pool, machine) or is_awaited(pool, machine.name)):
+        if not (
+            shutdown_confirmed_by(pool, machine) or collector_gaps.is_awaited(pool, machine.name)
+        ):
             fall_asleep(pool, machine, EventReason.POWERED_DOWN)
     if not view.whole:
         return
@@ -383,15 +328,15 @@ def _notice_absences(pool: PoolState, view: CollectorView) -> None:
     surprises = [m for m in gone if m.name not in pool.unreported]
     # When most machines vanish at once, the collector is the likelier culprit.
     if len(surprises) >= 3 and 2 * len(surprises) > len(up):
-        begin_collector_warmup(pool)
+        collector_gaps.expect_reports(pool)
         pool.unreported.intersection_update(m.name for m in gone)
     for machine in gone:
-        if not is_awaited(pool, machine.name):
+        if not collector_gaps.is_awaited(pool, machine.name):
             stale = machine.name in pool.statuses
             go_missing(pool, machine, EventReason.AD_STALE if stale else EventReason.AD_VANISHED)
-    if not in_collector_warmup(pool) and pool.global_state.warmup_until:
+    if not collector_gaps.awaits_reports(pool) and pool.global_state.reports_due:
         pool.unreported.clear()
-        pool.update_global(warmup_until=0.0)
+        pool.update_global(reports_due=0.0)
 
 
 def _may_be_rebooting(pool: PoolState, machine: Machine) -> bool:

@@ -21,7 +21,7 @@ from roosterd.core.enums import (
 )
 from roosterd.core.enums import PowerDownStage as Stage
 from roosterd.core.inspection import Inspection
-from roosterd.core.lifecycle import emptiness, gates, observe, wrong_device
+from roosterd.core.lifecycle import collector_gaps, emptiness, gates, observe, wrong_device
 from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_power_down
@@ -202,7 +202,9 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
         observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
     elif machine.power_down and _is_past_deadline(pool, machine, machine.power_down):
         conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep
-        if not (observe.is_live(pool, machine.name) or observe.is_awaited(pool, machine.name)):
+        if not (
+            observe.is_live(pool, machine.name) or collector_gaps.is_awaited(pool, machine.name)
+        ):
             conclude(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
 
 

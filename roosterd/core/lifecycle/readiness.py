@@ -14,6 +14,7 @@ from roosterd.core.enums import (
     UNDER_WAY,
     CounterName,
     Diagnosis,
+    Doubt,
     EventKind,
     EventReason,
     RefusalKind,
@@ -192,6 +193,8 @@ def _fail(pool: PoolState, machine: Machine, wake: Wake) -> Machine:
     detail = blame.count_failure(pool, machine, wake, Diagnosis.NEVER_READY, not is_excused)
     machine = pool.update(machine, warm_up=None, awaiting_job=None)
     message = refusal_text(failed_checks(machine.refusals))
+    if machine.finding and machine.finding.doubt is Doubt.UNREACHABLE:
+        message = machine.finding.detail
     pool.record(
         EventKind.FAILED, machine, Diagnosis.NEVER_READY, wake.id, message=message, **detail
     )

@@ -23,7 +23,7 @@ def follow(pool: PoolState, theirs: GlobalState, records: Sequence[Machine], are
         last_wake_id=max(ours.last_wake_id, theirs.last_wake_id),
         looked_at=ours.looked_at,
         collector_started=ours.collector_started,
-        warmup_until=ours.warmup_until,
+        reports_due=ours.reports_due,
     )
     for record in records:
         own = pool.machines.get(record.name, record)

@@ -61,7 +61,7 @@ class PoolState(StoredState):
         self.input_cache: tuple[object, dict[str, KnownInput]] = None, {}
         self.waits: dict[str, Limit] = {}  # Each queued wake waits for this limit.
         # These machines were up, and the collector has not heard from them since its restart.
-        up = self.in_state(State.UP) if self.global_state.warmup_until else ()
+        up = self.in_state(State.UP) if self.global_state.reports_due else ()
         self.unreported = {machine.name for machine in up}
         self._forget_times()
 

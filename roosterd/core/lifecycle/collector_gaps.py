@@ -1,0 +1,66 @@
+"""Keeps roosterd from trusting a collector that was silent for a while, or has restarted."""
+
+from roosterd.core.collector_view import CollectorView
+from roosterd.core.enums import State
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Wake
+
+_MAX_POLL_GAP = 15.0  # A longer time with no answer from the collector is a gap.
+_TIME_TO_ASK = 30.0  # A wake waits so long for the answers of machines that have not reported.
+
+
+def expect_reports(pool: PoolState) -> None:
+    """The collector's view may be partial until every machine has had time to report again."""
+    pool.unreported = {machine.name for machine in pool.in_state(State.UP)}
+    pool.update_global(reports_due=pool.now + pool.policy.settle)
+    _excuse_wakes(pool)
+
+
+def awaits_reports(pool: PoolState) -> bool:
+    return bool(pool.unreported) and pool.now < pool.global_state.reports_due
+
+
+def wake_waits_until(pool: PoolState, wake: Wake) -> float:
+    """Returns until when a wake waits for machines that the collector has yet to hear from.
+
+    Only one that answers, and has room, is worth waiting for. After a power cut none answers.
+    """
+    until = 0.0
+    for name in pool.unreported if awaits_reports(pool) else ():
+        _, inspection = pool.inspections.get(name, (0.0, None))
+        if inspection is None:
+            until = wake.queued_at + _TIME_TO_ASK
+        elif any(answer.has_room for answer in inspection.answers):
+            return pool.global_state.reports_due
+    return min(until, pool.global_state.reports_due)
+
+
+def is_awaited(pool: PoolState, name: str) -> bool:
+    """Says whether the machine may lack an ad only because the collector has restarted."""
+    return name in pool.unreported and awaits_reports(pool)
+
+
+def had_gap(pool: PoolState, at: float) -> bool:
+    """Says whether, with a wake under way, the collector last answered too long before `at`."""
+    return at - pool.global_state.looked_at > max(_MAX_POLL_GAP, 5 * pool.policy.tick)
+
+
+def notice(pool: PoolState, view: CollectorView) -> None:
+    """Finds a restart or a gap by the collector's newest answer."""
+    known_start = pool.global_state.collector_started
+    if view.at < pool.looked_at:
+        return
+    if known_start and view.collector_started != known_start:
+        expect_reports(pool)
+    if view.collector_started != known_start:
+        pool.update_global(collector_started=view.collector_started)
+    if pool.count(State.WAKING):
+        if had_gap(pool, view.at):
+            _excuse_wakes(pool)
+        pool.update_global(looked_at=view.at)
+    pool.looked_at = view.at
+
+
+def _excuse_wakes(pool: PoolState) -> None:
+    for machine in pool.in_state(State.WAKING):
+        pool.update_wake(machine, unseen=True)
