@@ -45,6 +45,7 @@ class Engine:
         self._actions: list[Action] = []
         self._events: list[Event] = []
         self._ad_versions = store.cached_ad_versions()
+        self._newer_ads: dict[str, bytes] = {}  # These are not good, so the store keeps older ones.
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
         self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
@@ -188,3 +189,10 @@ class Engine:
                     kept[name] = fetched._replace(version=versions[name])
         self.store.save_cached_ads(kept)
         self._ad_versions |= versions
+        newer = self._newer_ads | {name: cached_ads[name].packed for name in versions}
+        self._newer_ads = {
+            n: ads for n, ads in newer.items() if n in state.machines and n not in kept
+        }
+
+    def latest_ads(self, machine: str) -> bytes | None:
+        return self._newer_ads.get(machine) or self.store.cached_ads([machine]).get(machine)

@@ -132,7 +132,9 @@ def _refuses_for_now(job: IdleJobFacts) -> MachineReport | None:
     near = job.fitting.nearest
     if not near or near.shortages or not (machine := job.machines.get(near.machine)):
         return None
-    said = f"{machine['refusal']} {machine['in_use_by']}"
+    if machine["state"] != State.UP:
+        return None
+    said = f"{machine['refusal'] or ''} {machine['in_use_by'] or ''}"
     is_its_state = all(each.side == "machine" and each.clause in said for each in near.clauses)
     return machine if near.clauses and is_its_state else None
 

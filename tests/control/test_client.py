@@ -60,6 +60,7 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
     client.cancel_wake(["n1"])
     client.trust_device(["n1"])
     client.release_hold(["n2"], "fan")
+    client.release_user("alice")
     client.release(["n2"], forget=False)
     client.release(["n2"], forget=True)
     client.set("rooster.max_booting", "3")

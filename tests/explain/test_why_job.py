@@ -68,7 +68,7 @@ class OneJobPool:
     async def query_pool(self, _keep):
         return PoolView(CollectorView(time.time(), self.statuses))
 
-    async def match_job(self, _schedd, _job, cached_ads):
+    async def match_job(self, _schedd, _job, _planner_input, cached_ads):
         return CLASS.key, analyze_match(CLASS, self.machines(cached_ads))
 
     async def plan(self, planner_input, cached_ads):

@@ -2,10 +2,12 @@
 
 An offline ad freezes whatever a health check last said, and a machine that has just booted may
 refuse jobs that it will take in a few minutes. Such a machine is planned as it was when it last
-took jobs. If roosterd has never seen that, the clauses of START that fail are left out.
+took jobs. If roosterd has never seen that, or if jobs wait for what the machine has gained
+since, it is planned with its present ads, less the clauses of START that fail.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,10 +18,11 @@ from roosterd.core.model import Refusal
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.plan import MachineInput, PlannerInput
 from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.slot_forecast import depends_on_forecast
+from roosterd.core.planner.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.start_clauses import without_refusals
 
+_TURN, _CLASSES_IN_A_TURN = 60.0, 10  # Matching one by one is slow, so job classes take turns.
 _LONGEST_SETTLING = 3600.0
 _SLACK = 120.0  # A login screen or a resume may count as a keystroke so long after the boot.
 
@@ -36,6 +39,8 @@ class GoodAds(NamedTuple):
 
 def with_good_ads(snapshot: Snapshot, given: PlannerInput) -> GoodAds:
     classes = {job.key: job for job in snapshot.classes}
+    has_unready = any(machine.is_unready for machine in given.machine_inputs.values())
+    readers = _by_attribute_read(snapshot.classes if has_unready else ())
     replaced, settling = {}, set()
     for name, machine in given.machine_inputs.items():
         if not (machine.is_unready or machine.up_since):
@@ -43,7 +48,10 @@ def with_good_ads(snapshot: Snapshot, given: PlannerInput) -> GoodAds:
         own = snapshot.machines.get(name, ())
         if machine.is_unready:
             claimed = [slot for slot in own if slot.claimed]  # Claims still count against quotas.
-            if good := _good_slots(snapshot, name, machine):
+            good, present = _good_slots(snapshot, name, machine), _empty(own, machine)
+            if _has_gained_what_jobs_need(good, present, readers, given.now):
+                good = present
+            if good:
                 replaced[name] = [*good, *claimed]
         elif machine.availability is Reason.ROOM and _may_be_settling(machine, own, given.now):
             keys = {share.job_class for share in machine.jobs}
@@ -58,8 +66,34 @@ def with_good_ads(snapshot: Snapshot, given: PlannerInput) -> GoodAds:
 
 
 def _good_slots(snapshot: Snapshot, name: str, machine: MachineInput) -> list[Slot]:
-    slots = snapshot.remembered.get(name) or snapshot.machines.get(name, ())
+    return _empty(snapshot.remembered.get(name) or snapshot.machines.get(name, ()), machine)
+
+
+def _empty(slots: Sequence[Slot], machine: MachineInput) -> list[Slot]:
     return [_asleep(slot, machine.refusals) for slot in slots if not (slot.dynamic or slot.claimed)]
+
+
+def _by_attribute_read(classes: Iterable[JobClass]) -> dict[str, list[JobClass]]:
+    """Leaves out the attributes that differ between any two ads of one machine."""
+    readers = defaultdict(list)
+    for job in classes:
+        for name in job.reads - FORECAST_ATTRIBUTES - {"disk"}:
+            readers[name].append(job)
+    return readers
+
+
+def _has_gained_what_jobs_need(
+    good: Sequence[Slot], present: Sequence[Slot], readers: Mapping[str, list[JobClass]], now: float
+) -> bool:
+    if not (good and present):
+        return False
+    for name, jobs in readers.items():
+        if good[0].ad.attrs.get(name) != present[0].ad.attrs.get(name):
+            first = int(now // _TURN) * _CLASSES_IN_A_TURN if jobs[_CLASSES_IN_A_TURN:] else 0
+            some = jobs[first % len(jobs) :][:_CLASSES_IN_A_TURN]
+            if not _match(some, good) and _match(some, present):
+                return True
+    return False
 
 
 def _asleep(slot: Slot, refusals: Sequence[Refusal]) -> Slot:

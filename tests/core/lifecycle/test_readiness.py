@@ -110,6 +110,20 @@ def test_a_machine_that_slept_unhealthy_is_woken_after_the_others(loses_database
         assert job.machine == expected
 
 
+@pytest.mark.parametrize("needs", ["Release == 1", "Release == 2"])
+def test_a_machine_that_changed_while_it_was_sick_is_woken_for_what_either_ad_has(needs):
+    pool = nodes("n1", up=True, hibernate_after=100, attrs={"Release": "1"})
+    sim = start(pool)
+    pool.set_sick(pool["n1"], True)
+    sim.run(40)
+    pool.reconfigure(pool["n1"], Release=2)
+    until(sim, EventKind.ASLEEP)
+
+    pool.submit(requirements=needs)
+
+    assert until(sim, EventKind.STARTED, within=60).machine == "n1"
+
+
 def test_an_unhealthy_machine_is_no_room_and_is_selected_by_its_condition():
     pool = nodes("n[1-2]", up=True)
     pool.add("n3", boot=30)
