@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from roosterd.core.enums import Gate, Mark
 from roosterd.core.model import Nic, Rounding, Startd, StartVerdict
 
 DEFAULT_VACATE_TIME = 600.0  # This is HTCondor's default of MachineMaxVacateTime.
+# Cached ads with this after their version do not show what their machine can run when it is well.
+NOT_GOOD = " (not good)"
+# Such a machine's last good ads stay in the cache too, with this before its name.
+LAST_GOOD = "last good ads of "
+
+_Ads = TypeVar("_Ads")
 
 
 class MachineStatus(NamedTuple):
@@ -53,6 +59,12 @@ class CachedAds(NamedTuple):
     version: str
     packed: bytes
     rounding: Rounding = ()  # The startd gave this answer, if it was asked.
+
+
+def latest_and_good(cached: Mapping[str, _Ads]) -> tuple[dict[str, _Ads], dict[str, _Ads]]:
+    """Returns each machine's latest cached ads, and its last good ones, which may be the same."""
+    latest = {key: ads for key, ads in cached.items() if not key.startswith(LAST_GOOD)}
+    return latest, {name: cached.get(LAST_GOOD + name, ads) for name, ads in latest.items()}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from roosterd.core.actions import Action
 from roosterd.core.addresses import short_name
-from roosterd.core.collector_view import CachedAds, CollectorView
+from roosterd.core.collector_view import LAST_GOOD, NOT_GOOD, CachedAds, CollectorView
 from roosterd.core.enums import CounterName, EventKind, State
 from roosterd.core.lifecycle import (
     collector_gaps,
@@ -34,7 +34,6 @@ PolicyFor = Callable[[Collection[str]], Policy]
 
 _CLOCK_STEP = 3.0  # A smaller change of the clock is not worth moving every deadline for.
 _ADS_CACHED_AT_ONCE = 300
-_NOT_GOOD = " (not good)"  # Ads with this after their version are fetched again once they are good.
 
 
 class Engine:
@@ -45,7 +44,6 @@ class Engine:
         self._actions: list[Action] = []
         self._events: list[Event] = []
         self._ad_versions = store.cached_ad_versions()
-        self._newer_ads: dict[str, bytes] = {}  # These are not good, so the store keeps older ones.
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
         self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
@@ -137,7 +135,8 @@ class Engine:
                 or machine.up_since
                 or (name in given.without_ad and state.machines[name].state is not State.UP)
             ]
-            return given, self.store.cached_ads(lacking) if lacking else {}
+            keys = [*lacking, *(LAST_GOOD + name for name in lacking)]
+            return given, self.store.cached_ads(keys) if keys else {}
 
     def reconcile(self, plan: Plan | None = None) -> None:
         with self.deciding() as state:
@@ -166,7 +165,7 @@ class Engine:
             (name, seen)
             for name, seen in statuses
             if seen.version and seen.version != versions.get(name)
-            if self._has_good_ads(name) or seen.version + _NOT_GOOD != versions.get(name)
+            if self._has_good_ads(name) or seen.version + NOT_GOOD != versions.get(name)
         ]
         stale.sort(key=lambda each: (each[0] in versions, not each[1].live, -each[1].heard))
         return {name: status.version for name, status in stale[:_ADS_CACHED_AT_ONCE]}
@@ -177,22 +176,13 @@ class Engine:
         return not (condition.refusals(machine) or machine.warm_up or machine.awaiting_job)
 
     def save_cached_ads(self, cached_ads: dict[str, CachedAds]) -> None:
-        """Good ads are never replaced by others. Those of a forgotten machine are left out."""
-        kept, versions = {}, {}
+        """Leaves out machines that were forgotten meanwhile, whose ads nothing would delete."""
+        kept = {name: each for name, each in cached_ads.items() if name in self.pool_state.machines}
         with self.deciding() as state:
-            for name in cached_ads.keys() & state.machines.keys():
-                fetched, is_good = cached_ads[name], self._has_good_ads(name)
-                if fetched.rounding:
-                    state.update(state.machines[name], rounding=fetched.rounding)
-                versions[name] = fetched.version if is_good else fetched.version + _NOT_GOOD
-                if is_good or name not in self._ad_versions:
-                    kept[name] = fetched._replace(version=versions[name])
+            for name, each in kept.items():
+                if each.rounding:
+                    state.update(state.machines[name], rounding=each.rounding)
+                if not self._has_good_ads(name):
+                    kept[name] = each._replace(version=each.version + NOT_GOOD)
         self.store.save_cached_ads(kept)
-        self._ad_versions |= versions
-        newer = self._newer_ads | {name: cached_ads[name].packed for name in versions}
-        self._newer_ads = {
-            n: ads for n, ads in newer.items() if n in state.machines and n not in kept
-        }
-
-    def latest_ads(self, machine: str) -> bytes | None:
-        return self._newer_ads.get(machine) or self.store.cached_ads([machine]).get(machine)
+        self._ad_versions |= {name: each.version for name, each in kept.items()}

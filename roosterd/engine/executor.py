@@ -171,7 +171,7 @@ class ActionExecutor:
             return f'Machine = "{machine}"\n'
 
     async def _cached_ads(self, machine: str) -> bytes | None:
-        return await self._engine_thread.run(lambda engine: engine.latest_ads(machine))
+        return (await self._engine_thread.run(lambda e: e.store.cached_ads([machine]))).get(machine)
 
     async def _ask_startd(self, request: StartdRequest) -> None:
         name = request.machine

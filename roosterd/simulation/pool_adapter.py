@@ -20,7 +20,7 @@ from roosterd.core.actions import (
     not_sent,
 )
 from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
+from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus, latest_and_good
 from roosterd.core.enums import READ_ONLY, Diagnosis, Method, PowerOp, PowerState
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.model import Startd
@@ -129,8 +129,9 @@ class SimulatedPool(PoolModel):
 
     async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
         cached = {name: _unpack(packed).slots for name, packed in remembered.items()}
-        machines = cached | dict(self._snapshot.machines)
-        snapshot = replace(self._snapshot, machines=machines, remembered=cached)
+        latest, good = latest_and_good(cached)
+        machines = latest | dict(self._snapshot.machines)
+        snapshot = replace(self._snapshot, machines=machines, remembered=good)
         past = self.planner.memory.run_times.past
         while self.history and planner_input.planning.read_history:
             key, seconds = self.history.popleft()

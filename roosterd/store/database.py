@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from roosterd.core.collector_view import CachedAds
+from roosterd.core.collector_view import LAST_GOOD, NOT_GOOD, CachedAds
 from roosterd.core.enums import CounterName, State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.stored_state import CounterKey, StoredState, TotalKey
@@ -77,7 +77,7 @@ def _write(
         db.execute("REPLACE INTO machines (name, record) VALUES (?, ?)", (name, record))
     else:
         db.execute("DELETE FROM machines WHERE name = ?", (name,))
-        db.execute("DELETE FROM ads WHERE machine = ?", (name,))
+        db.execute("DELETE FROM ads WHERE machine IN (?, ?)", (name, LAST_GOOD + name))
     wake, holds = (machine.wake, machine.holds) if machine else (None, ())
     if wake != (before and before.wake):
         _put(db, "wakes", name, wake and _WAKE.dump_json(wake))
@@ -269,9 +269,18 @@ class Store:
             return dict(db.execute(query, (json.dumps(list(machines)),)))
 
     def save_cached_ads(self, cached_ads: Mapping[str, CachedAds]) -> None:
+        """Good ads are set aside while the latest ones are not good."""
+        set_aside = (
+            "REPLACE INTO ads SELECT ?, version, packed FROM ads "
+            "WHERE machine = ? AND NOT instr(version, ?)"
+        )
         with self._transaction() as db:
-            rows = ((name, each.version, each.packed) for name, each in cached_ads.items())
-            db.executemany("REPLACE INTO ads VALUES (?, ?, ?)", rows)
+            for name, ads in cached_ads.items():
+                if ads.version.endswith(NOT_GOOD):
+                    db.execute(set_aside, (LAST_GOOD + name, name, NOT_GOOD))
+                else:
+                    db.execute("DELETE FROM ads WHERE machine = ?", (LAST_GOOD + name,))
+                db.execute("REPLACE INTO ads VALUES (?, ?, ?)", (name, ads.version, ads.packed))
 
     def overrides(self) -> dict[str, Override]:
         with self._transaction() as db:

@@ -21,7 +21,7 @@ from roosterd.condor.worker.queue_reader import QueueReader
 from roosterd.condor.worker.schedd_ads import read_schedds
 from roosterd.condor.worker.slot_ads import MachineAds, SlotAd, SlotAdReader
 from roosterd.core.classads.ad import Ad
-from roosterd.core.collector_view import CollectorView
+from roosterd.core.collector_view import CollectorView, latest_and_good
 from roosterd.core.planner.evidence.matches import rooster_wakes
 from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.job_verdicts import verdicts_of
@@ -179,8 +179,8 @@ class PoolReader:
             for packed in remembered.values()
         }
         cached = {name: self._unpacked[packed] for name, packed in remembered.items()}
-        machines = dict(cached)
-        self._projections.learn_from_slots(slot for slots in machines.values() for slot in slots)
+        machines, good = latest_and_good(cached)
+        self._projections.learn_from_slots(slot for slots in cached.values() for slot in slots)
         for name, ads in self.machines.items():
             if ads.current:
                 machines[name] = [each.slot for each in ads.current]
@@ -202,7 +202,7 @@ class PoolReader:
             ),
             running_jobs=running_jobs(machines) if any(queue.classes for queue in queues) else (),
             left_out=sum(queue.left_out for queue in queues),
-            remembered=cached,
+            remembered=good,
         )
 
     def plan(

@@ -118,6 +118,9 @@ def test_a_machine_that_changed_while_it_was_sick_is_woken_for_what_either_ad_ha
     sim.run(40)
     pool.reconfigure(pool["n1"], Release=2)
     until(sim, EventKind.ASLEEP)
+    sim.run(40)
+    pool.restart_collector(keeps_offline_ads=False)
+    sim.restart()
 
     pool.submit(requirements=needs)
 
