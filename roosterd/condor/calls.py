@@ -116,8 +116,8 @@ class WorkerCalls(Protocol):
     ) -> tuple[str, MatchAnalysis] | NotPlanned:
         """Returns the key of the job's class among those of `query_pool`, and where it fits."""
 
-    def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
-        """Fetches and packs the whole ads of these machines."""
+    def cached_ads(self, earlier: Mapping[str, bytes | None]) -> dict[str, CachedAds]:
+        """Fetches and packs the whole ads of these machines, and compares them with the earlier."""
 
     def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         """Reads these machines and any that has just slept or booted. Returns None for none."""

@@ -119,6 +119,7 @@ def _notable(pool: PoolState) -> Iterator[Machine]:
             or machine.warm_up
             or machine.refusals
             or machine.refused_claims
+            or (machine.lost_flags and machine.state is not State.UP)
             or machine.retired_by
             or is_ordered
         ):

@@ -53,12 +53,20 @@ class MachineStatus(NamedTuple):
     marks_agree: bool = True  # The marks disagree if only some of the ads have the right one.
 
 
+class FlagChanges(NamedTuple):
+    """How a machine's boolean attributes compare with those of its last good ads."""
+
+    turned_false: frozenset[str] = frozenset()
+    are_true: frozenset[str] = frozenset()
+
+
 class CachedAds(NamedTuple):
     """A machine's whole ads are kept, packed, for the day that the collector has none."""
 
     version: str
     packed: bytes
     rounding: Rounding = ()  # The startd gave this answer, if it was asked.
+    flags: FlagChanges = FlagChanges()
 
 
 def latest_and_good(cached: Mapping[str, _Ads]) -> tuple[dict[str, _Ads], dict[str, _Ads]]:

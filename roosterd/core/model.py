@@ -236,6 +236,7 @@ class MachineFinding:
     detail: str = ""  # The detail explains the doubt.
     user: str = ""  # This says who or what uses the machine outside HTCondor.
     refusals: tuple[Refusal, ...] = ()  # The startd itself refuses jobs, whatever its ads say.
+    was_passed_over: bool = False  # Jobs that fit the machine had waited in vain beside it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,6 +331,8 @@ class Machine:
     refusals: tuple[Refusal, ...] = ()  # Its ads refuse jobs, or did when it went to sleep.
     checks: tuple[str, ...] = ()  # These clauses of its START depend on its own state.
     refused_claims: RefusedClaims | None = None
+    lost_flags: tuple[str, ...] = ()  # These attributes were true in its ads, and turned false.
+    flags_lost_at: Instant = 0.0
     retired_by: str = ""  # With a name here, the machine is forgotten once its ads are gone.
 
     @property

@@ -149,8 +149,8 @@ class Cycles:
         if self.may_act():
             await run(lambda engine: engine.reconcile(plan))
         self.request_rooster_pass()
-        if versions := await run(Engine.stale_cached_ads):
-            cached_ads = await pool.cached_ads(versions)
+        if earlier := await run(Engine.stale_cached_ads):
+            cached_ads = await pool.cached_ads(earlier)
             await run(lambda engine: engine.save_cached_ads(cached_ads))
         if self.health.cycles[CycleName.NEGOTIATION].passes % _PRUNE_EVERY == 0:
             await run(Engine.prune)

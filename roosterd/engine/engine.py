@@ -9,13 +9,20 @@ from contextlib import contextmanager
 
 from roosterd.core.actions import Action
 from roosterd.core.addresses import short_name
-from roosterd.core.collector_view import LAST_GOOD, NOT_GOOD, CachedAds, CollectorView
+from roosterd.core.collector_view import (
+    LAST_GOOD,
+    NOT_GOOD,
+    CachedAds,
+    CollectorView,
+    latest_and_good,
+)
 from roosterd.core.enums import CounterName, EventKind, State
 from roosterd.core.lifecycle import (
     collector_gaps,
     condition,
     macs,
     observe,
+    readiness,
     reconcile,
     wake_queue,
     waking,
@@ -135,8 +142,15 @@ class Engine:
                 or machine.up_since
                 or (name in given.without_ad and state.machines[name].state is not State.UP)
             ]
-            keys = [*lacking, *(LAST_GOOD + name for name in lacking)]
-            return given, self.store.cached_ads(keys) if keys else {}
+            return given, self._latest_and_good_ads(lacking)
+
+    def _latest_and_good_ads(self, names: Collection[str]) -> dict[str, bytes]:
+        keys = [*names, *(LAST_GOOD + name for name in names)]
+        return self.store.cached_ads(keys) if keys else {}
+
+    def last_good_ads(self, names: Collection[str]) -> dict[str, bytes | None]:
+        _, good = latest_and_good(self._latest_and_good_ads(names))
+        return {name: good.get(name) for name in names}
 
     def reconcile(self, plan: Plan | None = None) -> None:
         with self.deciding() as state:
@@ -158,7 +172,7 @@ class Engine:
         tasks = (task for machine in machines if (task := machine.wake or machine.awaiting_job))
         return frozenset(share.job_class for task in tasks for share in task.jobs)
 
-    def stale_cached_ads(self) -> dict[str, str]:
+    def stale_cached_ads(self) -> dict[str, bytes | None]:
         """Machines that are up come first, because a shutdown will take their ads away."""
         statuses, versions = self.pool_state.statuses.items(), self._ad_versions
         stale = [
@@ -168,7 +182,7 @@ class Engine:
             if self._has_good_ads(name) or seen.version + NOT_GOOD != versions.get(name)
         ]
         stale.sort(key=lambda each: (each[0] in versions, not each[1].live, -each[1].heard))
-        return {name: status.version for name, status in stale[:_ADS_CACHED_AT_ONCE]}
+        return self.last_good_ads([name for name, _ in stale[:_ADS_CACHED_AT_ONCE]])
 
     def _has_good_ads(self, name: str) -> bool:
         """A machine that has just booted may have yet to publish all that its jobs ask for."""
@@ -180,6 +194,7 @@ class Engine:
         kept = {name: each for name, each in cached_ads.items() if name in self.pool_state.machines}
         with self.deciding() as state:
             for name, each in kept.items():
+                readiness.note_flags(state, state.machines[name], each.flags)
                 if each.rounding:
                     state.update(state.machines[name], rounding=each.rounding)
                 if not self._has_good_ads(name):

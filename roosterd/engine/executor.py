@@ -194,8 +194,9 @@ class ActionExecutor:
 
     async def _cache_ads(self, machine: str) -> None:
         """The machine's offline ads will be made from these, so they must be today's."""
-        if seen := await self._status(machine):
-            cached_ads = await self._pool.cached_ads({machine: seen.version})
+        if await self._status(machine):
+            earlier = await self._engine_thread.run(lambda engine: engine.last_good_ads([machine]))
+            cached_ads = await self._pool.cached_ads(earlier)
             await self._engine_thread.run(lambda engine: engine.save_cached_ads(cached_ads))
 
     async def _set_marks(self, request: MarkRequest) -> None:

@@ -226,12 +226,25 @@ def _obstacle(job: IdleJobFacts, reason: Reason) -> Answer:
     evidence = _first([f"{name}: {why}" for name, why in causes if why])
     if reason is Reason.EXCLUDED:
         evidence.append(f"ROOSTER_UNHIBERNATE is {job.unhibernate}")
+    if reason is Reason.NOT_READY:
+        evidence += _beside_machines_not_ready(job, names)
     if not only:
         evidence += _machines_that_fit(job)
     answer = worded(reason, evidence, {"machines": names}, host=names[0] if names else "HOST")
     return replace(
         answer, verdict=f"{lead} {answer.verdict}{f': {hosts(names)}' if names else ''}."
     )
+
+
+def _beside_machines_not_ready(job: IdleJobFacts, names: Sequence[str]) -> Iterator[str]:
+    if job.pool_in_doubt_until:
+        yield pool_in_doubt_text(job.pool_in_doubt_until)
+    conditions = {job.machines[name]["condition"] for name in names if name in job.machines}
+    if job.result.seen and Condition.UNREACHABLE in conditions:
+        yield (
+            "A schedd that is claiming a silent machine can keep the job from all others for half "
+            "an hour. `condor_hold` and then `condor_release` of the job end that."
+        )
 
 
 def _why_out_of_use(machine: MachineReport | None, now: float) -> str:

@@ -1,6 +1,8 @@
 """The answers that a job's own ad gives, when the job is not waiting for a machine at all."""
 
+from collections.abc import Iterator
 from math import inf
+from shlex import quote
 
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import duration, moment
@@ -19,6 +21,7 @@ STATUSES = {
 }
 _FACTORY_LIMITS = {"max_materialize": "JobMaterializeLimit", "max_idle": "JobMaterializeMaxIdle"}
 _UNIVERSES_WITHOUT_SLOTS = {7: "scheduler", 9: "grid", 12: "local"}
+_REPEATED_FAILURES = 3
 
 
 def not_waiting(job: FoundJob, now: float) -> Answer | None:
@@ -48,6 +51,17 @@ def not_waiting(job: FoundJob, now: float) -> Answer | None:
     if ad.string("managed") == "External":
         return worded(JobReason.MANAGED_ELSEWHERE, job=job.id)
     return _deferred(job, now)
+
+
+def failed_starts(job: FoundJob) -> Iterator[str]:
+    """A machine that takes the claim and cannot start the job looks well to everybody else."""
+    failed = job.ad.number("numshadowstarts") - job.ad.number("numjobstarts")
+    if failed >= _REPEATED_FAILURES and job.machine:
+        command = f"roosterd drain --reason broken {quote(job.machine)}"
+        yield (
+            f"It has failed to start {failed:.0f} times, last on {job.machine}. The job's log says "
+            f"why. If the machine is at fault, `{command}` keeps jobs off it."
+        )
 
 
 def unmade_jobs(job: FoundJob) -> str:

@@ -27,7 +27,7 @@ from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import counted, hosts
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
-from roosterd.explain.job_status import STATUSES, not_waiting, unmade_jobs
+from roosterd.explain.job_status import STATUSES, failed_starts, not_waiting, unmade_jobs
 from roosterd.explain.messages import JobReason
 
 _MAX_NEVER_SEEN = 1000
@@ -129,7 +129,7 @@ class _IdleJobs:
         )
         answer = idle_reasons.explain(facts)
         never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []
-        evidence = [*answer.evidence, *_of_the_farm(facts, status, never_seen)]
+        evidence = [*answer.evidence, *failed_starts(job), *_of_the_farm(facts, status, never_seen)]
         # A plan for the job alone has a class that no other plan knows.
         job_class = verdict.job_class if verdict else "" if self._alone else key
         more = {"job_class": job_class, "never_seen": never_seen[:_MAX_NEVER_SEEN]}

@@ -24,6 +24,7 @@ from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
 from roosterd.core.enums import READ_ONLY, Diagnosis, Method, PowerOp, PowerState
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.model import Startd
+from roosterd.core.planner.good_ads import flag_changes
 from roosterd.core.planner.job_class import JobClass, RuntimeKey
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
@@ -141,10 +142,13 @@ class SimulatedPool(PoolModel):
         self._asked_about = plan.failed_claims.submitters
         return plan
 
-    async def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
-        seen = self.collector.statuses()
-        found = {name: ads for name in versions if (ads := self.collector.whole_ads(name))}
-        return {name: CachedAds(seen[name].version, _pack(ads)) for name, ads in found.items()}
+    async def cached_ads(self, earlier: Mapping[str, bytes | None]) -> dict[str, CachedAds]:
+        seen, cached_ads = self.collector.statuses(), {}
+        for name, old in earlier.items():
+            if ads := self.collector.whole_ads(name):
+                flags = flag_changes(_unpack(old).slots if old else [], ads.slots)
+                cached_ads[name] = CachedAds(seen[name].version, _pack(ads), flags=flags)
+        return cached_ads
 
     async def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         self.polled_changes = self.collector.changes

@@ -1,11 +1,15 @@
 """Machines that are up and take no job, on a real pool."""
 
+import os
+import signal
+
 import pytest
 
 from tests.end_to_end.fault_helpers import assert_clean_log, events
 from tests.end_to_end.helpers import (
     await_condition,
     await_logged,
+    await_plans,
     await_starts,
     await_state,
     bmc_group,
@@ -106,6 +110,83 @@ def test_machines_that_went_to_sleep_unhealthy_are_woken_again(pool, has_seen_th
     await_starts(pool, 1)
 
     assert boots(pool) == 1
+
+
+def test_a_sleeper_is_woken_for_a_flag_that_was_false_when_it_went_to_sleep(pool):
+    [node] = add_well(pool, "n1", "START = true")
+    daemon = pool.roosterd(settings())
+    await_plans(daemon, 2)
+    node.set_sick()
+    pool.wait_until(lambda: not pool.ads("Healthy"), what="its check fails")
+    pool.put_to_sleep()
+    node.set_sick(False)
+
+    pool.submit(extra="requirements = Healthy")
+    await_starts(pool, 1)
+
+    assert boots(pool) == 1
+
+
+def test_a_job_does_not_wait_for_the_next_update_after_the_collectors_restart(pool):
+    node = pool.add_node("n1")
+    daemon = pool.roosterd(settings())
+    await_plans(daemon, 2)
+    await_condition(daemon, node, "ready")
+    pool.collectors[0].restart()
+
+    pool.submit()
+    await_starts(pool, 1)
+
+    assert pool.starts()[0].machine == node.name
+
+
+def test_a_job_gets_past_a_machine_that_has_fallen_silent(pool):
+    """A schedd that meets new attributes while it waits for a claim would lose sight of the job."""
+    silent, sleeper = pool.add_node("silent"), pool.add_node("sleeper", cpus=2)
+    pool.wait_until_up()
+    pool.submit(seconds=1)
+    pool.wait_until(lambda: pool.completions() and not pool.ads("DynamicSlot"), what="a job ran")
+    pool.put_to_sleep(sleeper)
+    daemon = pool.roosterd(settings())
+    await_condition(daemon, silent, "ready")
+    pool.sandbox.run(["ip", "link", "set", "eth0", "down"], network=silent.network)
+
+    pool.submit()
+    await_starts(pool, 2)
+
+    assert pool.starts()[1].machine == sleeper.name
+    assert [ad["RoosterdMark"] for ad in silent.slots()] == ["unusable"]
+
+
+def test_why_frees_a_job_whose_claim_a_frozen_startd_never_answers(pool):
+    frozen = pool.add_node("frozen")
+    [sleeper] = pool.add_sleepers("sleeper", cpus=2)
+    daemon = pool.roosterd(settings())
+    await_condition(daemon, frozen, "ready")
+    os.kill(frozen.pid("startd"), signal.SIGSTOP)
+
+    job = str(pool.submit())
+    pool.wait_until(lambda: "`condor_hold`" in daemon.cli("why", job).stdout, what="why says how")
+    pool.condor("condor_hold", job)
+    pool.wait_until(lambda: pool.job_events("hold"), what="the schedd has given up the claim")
+    pool.condor("condor_release", job)
+    await_starts(pool, 1)
+
+    assert pool.starts()[0].machine == sleeper.name
+
+
+def test_why_names_the_machine_on_which_a_job_keeps_failing_to_start(pool):
+    script = '#!/bin/sh\n[ "$1" = -classad ] && exec /usr/sbin/condor_starter "$@"\nexit 4\n'
+    starter = pool.sandbox.write(pool.dir / "starter", script, 0o755)
+    node = pool.add_node("n1", config=f"STARTER = {starter}")
+    daemon = pool.roosterd(settings())
+
+    job = str(pool.submit())
+    pool.wait_until(lambda: pool.jobs("NumShadowStarts >= 3"), what="the job has failed thrice")
+    pool.negotiator.freeze()
+    pool.wait_until(lambda: not pool.ads("DynamicSlot") and pool.jobs("JobStatus == 1"))
+
+    assert f"`roosterd drain --reason broken {node.name}`" in daemon.cli("why", job).stdout
 
 
 def test_a_job_gets_past_the_ad_of_a_machine_that_has_crashed(pool):

@@ -292,9 +292,9 @@ class FaultyPool(SimulatedPool):
             result = super().obey_startd(node, request)
         return result if node.link == "ok" else StartdResult("the connection was lost")
 
-    async def cached_ads(self, versions):
+    async def cached_ads(self, earlier):
         self.collector.answer()
-        return await super().cached_ads(versions)
+        return await super().cached_ads(earlier)
 
     async def request(self, names, request, ad, last_check):
         await self._unless_lost()

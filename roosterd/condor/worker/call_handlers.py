@@ -125,8 +125,8 @@ class Worker:
         machines = with_good_ads(snapshot, planner_input).snapshot.machines
         return found.key, analyze_match(found, machines)
 
-    def cached_ads(self, versions: Mapping[str, str]) -> dict[str, CachedAds]:
-        return offline_ads.fetch(self._collectors, versions, self._stale_after)
+    def cached_ads(self, earlier: Mapping[str, bytes | None]) -> dict[str, CachedAds]:
+        return offline_ads.fetch(self._collectors, earlier, self._stale_after)
 
     def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         return poll_machines(self._collectors, self._polled_ads, machines, self._stale_after)

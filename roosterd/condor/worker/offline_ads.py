@@ -3,7 +3,7 @@
 import json
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Mapping
 from contextlib import suppress
 
 from classad2 import ClassAd
@@ -15,6 +15,7 @@ from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.slot_ads import SlotAd, SlotAdReader, unmarked
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds
+from roosterd.core.planner.good_ads import flag_changes
 from roosterd.core.planner.slot import Slot
 
 _FOREVER = 2**31 - 1
@@ -22,9 +23,9 @@ _REMOVAL_ROUNDS = 6
 
 
 def fetch(
-    collectors: Collectors, names: Collection[str], stale_after: float
+    collectors: Collectors, earlier: Mapping[str, bytes | None], stale_after: float
 ) -> dict[str, CachedAds]:
-    classads = collectors.slots((), "DynamicSlot =!= true", machines=names)
+    classads = collectors.slots((), "DynamicSlot =!= true", machines=earlier)
     texts = {}  # The original text of each ad keeps the letter case of its attribute names.
     for classad in classads:
         with suppress(ValueError):  # The reader skips such an ad too.
@@ -35,7 +36,7 @@ def fetch(
     roundings = request_rounding.of_startds(
         {
             name: machines[name].status.address
-            for name in names
+            for name in earlier
             if name in machines and machines[name].status.live
         }
     )
@@ -45,7 +46,9 @@ def fetch(
         if current and not spoiled:
             whole = json.dumps([texts[slot.ad.source()] for slot in current])
             packed = zlib.compress(whole.encode())
-            cached_ads[name] = CachedAds(status.version, packed, roundings.get(name, ()))
+            before = slots(old) if (old := earlier.get(name)) else []
+            flags = flag_changes(before, [each.slot for each in current])
+            cached_ads[name] = CachedAds(status.version, packed, roundings.get(name, ()), flags)
     return cached_ads
 
 

@@ -54,7 +54,10 @@ def note(pool: PoolState, machine: Machine, inspection: Inspection) -> Machine:
     if refusals and not (machine.warm_up or (old and old.refusals)):
         pool.record(EventKind.UNHEALTHY, machine, message=readiness.refusal_text(refusals))
     since = old.since if old and old.doubt is doubt else pool.now
-    return pool.update(machine, finding=MachineFinding(since, doubt, detail, user, refusals))
+    is_passed_over = bool(pool.plan and machine.name in pool.plan.room_unused)
+    was_passed_over = is_passed_over or bool(old and old.was_passed_over)
+    finding = MachineFinding(since, doubt, detail, user, refusals, was_passed_over)
+    return pool.update(machine, finding=finding)
 
 
 def refusals_by_own_word(machine: Machine, inspection: Inspection) -> tuple[Refusal, ...]:
@@ -148,7 +151,8 @@ def _ask_the_unreported(pool: PoolState) -> None:
     if not collector_gaps.awaits_reports(pool):
         return
     is_ending = pool.global_state.reports_due - pool.now < _LATEST_AGAIN
-    if not (is_ending or any(m.wake or m.power_down for m in pool.pending())):
+    jobs_wait = bool(pool.plan and pool.plan.results)
+    if not (is_ending or jobs_wait or any(m.wake or m.power_down for m in pool.pending())):
         return
     for name in sorted(pool.unreported & pool.machines.keys()):
         if len(pool.inspection_wanted) >= _UNREPORTED_AT_ONCE:

@@ -40,7 +40,9 @@ def _marking_of_live_ads(
 
     The startd's next update removes the mark, so a machine that is wrongly hidden comes back.
     """
-    if is_dead(pool, machine) and (hides_the_dead or seen.mark is Mark.UNUSABLE):
+    # A claim that a silent startd never answers does not stay in the negotiator's accounts.
+    is_in_the_way = hides_the_dead or (machine.finding and machine.finding.was_passed_over)
+    if is_dead(pool, machine) and (is_in_the_way or seen.mark is Mark.UNUSABLE):
         return Marking(Mark.UNUSABLE, "its startd does not answer")
     if machine.finding and machine.finding.refusals and not machine.jobs_running:
         return Marking(Mark.UNUSABLE, "its startd refuses the jobs that its ads accept")

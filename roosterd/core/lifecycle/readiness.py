@@ -9,7 +9,7 @@ is then up and unhealthy, and its backoff or its quarantine begins when it goes 
 from collections.abc import Collection
 from dataclasses import replace
 
-from roosterd.core.collector_view import MachineStatus
+from roosterd.core.collector_view import FlagChanges, MachineStatus
 from roosterd.core.enums import (
     UNDER_WAY,
     CounterName,
@@ -25,8 +25,10 @@ from roosterd.core.lifecycle import blame, breaker, daily_totals, like_machines
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
 from roosterd.core.model import Machine, Refusal, StartVerdict, Wake, WarmUp
+from roosterd.core.setting_declaration import DAY
 
 _MAX_CHECKS = 20
+_FLAGS_RETURN_WITHIN = 3 * DAY  # A flag that is still false after so long is the site's choice.
 
 
 def refusals_in(verdict: StartVerdict | None, checks: Collection[str]) -> tuple[Refusal, ...]:
@@ -83,6 +85,16 @@ def note_ads(pool: PoolState, machine: Machine, status: MachineStatus) -> Machin
         )
         pool.record(EventKind.READY, machine)
     return machine
+
+
+def note_flags(pool: PoolState, machine: Machine, flags: FlagChanges) -> Machine:
+    """A health check may publish a flag that only the jobs read, such as `HasScratch`."""
+    is_new = not flags.turned_false.issubset(machine.lost_flags)
+    lost_at = pool.now if is_new else machine.flags_lost_at
+    lost = flags.turned_false.union(machine.lost_flags) - flags.are_true
+    if not lost or pool.now - lost_at > _FLAGS_RETURN_WITHIN:
+        return pool.update(machine, lost_flags=(), flags_lost_at=0.0)
+    return pool.update(machine, lost_flags=tuple(sorted(lost))[:_MAX_CHECKS], flags_lost_at=lost_at)
 
 
 def _checks(machine: Machine, status: MachineStatus, verdict: StartVerdict) -> tuple[str, ...]:

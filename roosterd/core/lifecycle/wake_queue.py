@@ -13,7 +13,13 @@ from roosterd.core.enums import (
     Reason,
     State,
 )
-from roosterd.core.lifecycle import inspections, like_machines, unused_wakes, windows
+from roosterd.core.lifecycle import (
+    collector_gaps,
+    inspections,
+    like_machines,
+    unused_wakes,
+    windows,
+)
 from roosterd.core.lifecycle.condition import condition, is_dead, is_refusing, refusals
 from roosterd.core.lifecycle.like_machines import Trait
 from roosterd.core.lifecycle.limits import Limits
@@ -90,7 +96,8 @@ def _availability_when_up(pool: PoolState, machine: Machine) -> Reason:
     if machine.warm_up:
         is_for_its_owner = not machine.warm_up.wake and seen and seen.has_owner
         return Reason.NOT_READY if machine.warm_up.overdue or is_for_its_owner else Reason.WAKING
-    return Reason.NOT_READY if is_refusing(machine) else Reason.ROOM
+    lacks_its_ad = not seen and collector_gaps.is_awaited(pool, machine.name)
+    return Reason.NOT_READY if lacks_its_ad or is_refusing(machine) else Reason.ROOM
 
 
 def is_unready(pool: PoolState, machine: Machine) -> bool:
@@ -128,6 +135,7 @@ def _machine_input(
         queued=machine.state is State.QUEUED,
         is_unready=is_unready(pool, machine),
         refusals=refusals(machine),
+        lost_flags=machine.lost_flags,
         rounding=machine.rounding,
         risk=like_machines.risk(pool, machine, failures),
         woken_lately=like_machines.has_woken_lately(pool, machine),

@@ -34,6 +34,7 @@ class MachineInput(NamedTuple):
     is_in_doubt: bool = False  # The machine is up, and cannot be counted on as a spare.
     is_unready: bool = False  # Its ads do not say what it can run, so its last good ones count.
     refusals: tuple[Refusal, ...] = ()
+    lost_flags: tuple[str, ...] = ()
     refused_users: tuple[str, ...] = ()  # The machine refuses the claims of these users.
     rounding: Rounding = ()
     risk: int = 0  # This is higher the more of the machine's like have lately failed to wake.

@@ -121,7 +121,7 @@ class _PlanningCycle:
         self.snapshot, self.input = snapshot, given
         self.limits = NegotiatorLimits(snapshot, self.matcher)
         self.schedds = ScheddLimits(snapshot, given.now)
-        self.supply = Supply(snapshot, given, self.matcher, self.limits)
+        self.supply = Supply(snapshot, given, self.matcher, self.limits, replaced)
         self.judgement = Judgement(snapshot, given, self.supply, self.memory.waiting, replaced)
         self.budget = time_budget.TimeBudget(given.planning.budget, spent)
         self.placed: list[Placement] = []  # These jobs go on machines that are up or waking.

@@ -43,7 +43,9 @@ class Supply:
         planner_input: PlannerInput,
         matcher: Matcher,
         limits: NegotiatorLimits,
+        with_good_ads: Collection[str],
     ) -> None:
+        self._with_good_ads = with_good_ads
         self._slots, self._inputs = snapshot.machines, planner_input.machine_inputs
         self._matcher, self._limits = matcher, limits
         self._over_cap = planner_input.over_cap
@@ -140,7 +142,7 @@ class Supply:
             site_rank = self._policy.site_rank(self._slots[name], machine.queued)
             rank = SleeperRank(
                 over_cap=name in self._over_cap,
-                was_unhealthy=machine.is_unready,
+                was_unhealthy=name in self._with_good_ads,
                 negated_priority=-machine.priority,
                 unused_count=machine.unused_count,
                 risk=machine.risk,

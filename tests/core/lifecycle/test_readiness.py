@@ -127,6 +127,59 @@ def test_a_machine_that_changed_while_it_was_sick_is_woken_for_what_either_ad_ha
     assert until(sim, EventKind.STARTED, within=60).machine == "n1"
 
 
+def asleep_with_a_lost_flag(names):
+    pool = nodes(names, up=True, hibernate_after=100, attrs={"HasScratch": "true"})
+    sim = start(pool)
+    pool.reconfigure(pool["n1"], HasScratch="false")
+    until(sim, EventKind.ASLEEP, len(pool.nodes))
+    sim.run(40)
+    return pool, sim
+
+
+def test_a_sleeper_whose_flag_has_turned_false_is_woken_for_it_after_the_others():
+    pool, sim = asleep_with_a_lost_flag("n[1-2]")
+    sim.restart()
+
+    pool.submit(2, requirements="HasScratch")
+
+    assert [until(sim, EventKind.STARTED, n, 300).machine for n in (1, 2)] == ["n2", "n1"]
+
+
+def test_a_sleeper_is_still_woken_for_jobs_that_want_its_flag_false():
+    pool, sim = asleep_with_a_lost_flag("n1")
+
+    [job] = pool.submit(requirements="!HasScratch")
+    sim.run_until(lambda: job.started, within=120)
+
+    assert job.machine == "n1"
+
+
+def test_a_flag_that_stays_false_for_days_is_believed():
+    pool, sim = asleep_with_a_lost_flag("n1")
+    with sim.engine.deciding() as state:
+        state.update(sim["n1"], flags_lost_at=sim["n1"].flags_lost_at - 4 * 86400)
+    pool.submit(seconds=10)
+    until(sim, EventKind.ASLEEP, 2)
+    sim.run(40)
+
+    pool.submit(requirements="HasScratch")
+    sim.run(120)
+
+    assert (len(sim.seen(EventKind.STARTED)), sim.pool_state.plan.idle_jobs()) == (1, {"no_fit": 1})
+
+
+def test_a_machine_that_a_restarted_collector_lacks_is_no_reason_to_blame_the_job():
+    pool = nodes("n1", up=True)
+    sim = start(pool)
+    pool.restart_collector()
+    pool["n1"].link = "loses_requests"
+
+    pool.submit()
+    sim.run(35)
+
+    assert sim.pool_state.plan.idle_jobs() == {"not_ready": 1}
+
+
 def test_an_unhealthy_machine_is_no_room_and_is_selected_by_its_condition():
     pool = nodes("n[1-2]", up=True)
     pool.add("n3", boot=30)
