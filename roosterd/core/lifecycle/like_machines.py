@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from statistics import median
 
-from roosterd.core.enums import State
+from roosterd.core.enums import RefusalKind, State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import EndedWake, Machine
 from roosterd.core.planner.plan import Hedging
@@ -134,8 +134,17 @@ def usual_warm_up(pool: PoolState, machine: Machine) -> float | None:
 
 def expected_warm_up(pool: PoolState, machine: Machine) -> float:
     """Returns how long to expect of a machine that has just joined, and is not ready."""
-    usual = usual_warm_up(pool, machine)
-    return _GUESS * pool.rules(machine).timeout if usual is None else usual
+    if (usual := usual_warm_up(pool, machine)) is not None:
+        return usual
+    return 0.0 if _is_closed_alone(pool, machine) else _GUESS * pool.rules(machine).timeout
+
+
+def _is_closed_alone(pool: PoolState, machine: Machine) -> bool:
+    """A START that is simply false waits for no check. Where several boot so, a script opens it."""
+    if not any(refusal.kind is RefusalKind.CONSTANT for refusal in machine.refusals):
+        return False
+    others = (each for each in pool.pending() if each.warm_up and each.name != machine.name)
+    return all(other.refusals != machine.refusals for other in others)
 
 
 def time_to_ready(pool: PoolState, machine: Machine) -> float:

@@ -73,6 +73,19 @@ def test_a_machine_that_is_slower_than_its_like_gets_a_replacement():
     assert (job.machine, sim.seen(EventKind.FAILED)) == ("n3", [])
 
 
+@pytest.mark.parametrize(("closed", "expected"), [("n1", (2, "n2")), ("n1 n2 n3", (2, None))])
+def test_a_machine_that_boots_closed_is_soon_replaced_unless_all_do(closed, expected):
+    pool = nodes("n[1-3]")
+    [job] = pool.submit()
+    sim = start(pool, timeout=900)
+    for name in closed.split():
+        pool.reconfigure(pool[name], Start="false")
+
+    sim.run(240)
+
+    assert (boots(pool), job.machine or None) == expected
+
+
 def test_a_machine_that_never_gets_ready_rests_and_is_quarantined_and_no_job_is_blamed():
     pool = nodes("n1", sick=True)
     pool.submit()
