@@ -24,7 +24,7 @@ class InvariantChecker(Knowledge):
 
     def hear(self, event):
         name = event.machine
-        failures_before = self.failures.get(name, 0)
+        failures_before = self.failures.get(name) or self.until_ready.get(name) or 0
         super().hear(event)
         match event.kind:
             case EventKind.STARTED:
@@ -32,8 +32,9 @@ class InvariantChecker(Knowledge):
             case EventKind.NOT_RESTORED:
                 has_cause = failures_before or name in self.barred
                 assert has_cause or "held" in event.detail["message"], f"invariant 9: {event}"
-            case EventKind.FAILED if event.detail["failures"] > failures_before:
-                self.check_blame(event)
+            case EventKind.FAILED:
+                if event.detail["blamed"] or event.detail["failures"] > failures_before:
+                    self.check_blame(event)
 
     @contextmanager
     def keeping_breaches(self):
@@ -112,8 +113,11 @@ class InvariantChecker(Knowledge):
             self.check_switching_off(node, request.op)
         yield
         if len(node.boots) > boots and node.name == request.machine:
-            deadline = self.begun[request.wake_id].at + self.rules(node.name).timeout
-            self.boots[node.name] = node.boots[-1], deadline
+            began = self.begun[request.wake_id].at
+            # A node that has joined and crashed in this wake is up, for all that its ad tells.
+            has_joined = any(boot.up and boot.up >= began for boot in node.boots)
+            if self.wakes.get(node.name) == request.wake_id and not has_joined:
+                self.boots[node.name] = node.boots[-1], began + self.rules(node.name).timeout
             self.check_booting(request)
         if was_up and not node.up:
             self.known_asleep[node.name] = boots

@@ -88,6 +88,7 @@ def _as_watched(machine):
     """Returns what a standby knows of the machine from watching the collector."""
     state = State.UP if machine.state is State.UP else at_rest(machine)
     names = ("nic", "gate", "joined", "slept_at", "startd", "startds", "idle_since", "jobs_running")
+    names += ("refusals", "checks")
     return Machine(machine.name, state, machine.since, **{n: getattr(machine, n) for n in names})
 
 
@@ -125,9 +126,11 @@ class Harness(ControlledDaemon):
         self.engine.observe(self.pool.collector.view())
         self.cycles._on_commit(*self.engine.take_committed())
         state = advertised_state.unpack(advertised_state.pack(advertised_state.of(self.engine, ())))
-        old, engine = self.engine.store, Engine(Store(None), self._policy_for, self.clock)
+        old, new = self.engine.store, Store(None)
         versions = old.cached_ad_versions()
         cached_ads = {n: CachedAds(versions[n], ads) for n, ads in old.cached_ads(versions).items()}
+        new.save_cached_ads(cached_ads)
+        engine = Engine(new, self._policy_for, self.clock)
         self.stop()
         old.close()
         with engine.deciding() as pool_state:
@@ -139,7 +142,6 @@ class Harness(ControlledDaemon):
             records, _ = advertised_state.records(state)
             standby.follow(pool_state, state.global_state, records, are_all=True)
             standby.begin_term(pool_state, "standby")
-        engine.save_cached_ads(cached_ads)
         self.start(engine)
 
     def run(self, seconds):

@@ -67,6 +67,7 @@ class Knowledge:
         self.in_maintenance = set()
         self.waking = set()
         self.retired = set()
+        self.conflicts = set()  # roosterd has announced the present namesakes of these.
         self.found_holds = {}  # Each machine has the reasons that were read back from the pool.
         self.held = {}  # Each machine has the deadline of each of its holds, by reason.
         self.manual, self.cancelled, self.known_asleep = set(), set(), {}
@@ -198,6 +199,8 @@ class Knowledge:
                 self.owed_on.discard(name)
             case EventKind.ASLEEP:
                 self.known_asleep[name] = len(self.pool[name].boots)
+            case EventKind.CONFLICT:
+                self.conflicts.add(name)
             case EventKind.DEVICE_BARRED:
                 self.barred.add(name)
                 self.met["8: devices barred"] += 1

@@ -195,6 +195,16 @@ def test_a_machine_that_joins_while_its_cut_is_on_its_way_takes_no_job():
     assert (history.checker.met["1: cut"], pool.evictions) == (1, [])
 
 
+def test_no_cut_leaves_once_its_wake_was_released():
+    faults = [{"hung": True}, {"bmc": "loses_replies", "stop_lag": 35}, {}, {"deaf": True}]
+    with closing(History(DELAYS[1], LIMITS[4], faults, jobs=2, bmcs_have_ids=False)) as history:
+        history.then(90)
+        assert history.sim["n1"].wake.cycled
+        history.release("n1")
+        history.then(20)
+        assert (history.checker.met["1: cut"], history.pool["n1"].power) == (0, True)
+
+
 def test_no_cut_goes_to_the_second_port_of_a_bmc_that_had_refused_its_password():
     faults = [{"bmc": "refusing"}, {"dead": True}, {"link": "loses_requests"}, {}]
     steps = [

@@ -4,6 +4,7 @@ from roosterd.core.enums import EventKind, Gate, State, WindowKind
 from roosterd.core.hold_notes import note_of
 from roosterd.core.lifecycle import windows
 from roosterd.core.lifecycle.macs import usable_methods
+from roosterd.core.lifecycle.observe import SHUTDOWN_AD_GRACE
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Machine, Window
 from roosterd.core.setting_declaration import DAY
@@ -46,6 +47,8 @@ def _is_back(pool: PoolState, machine: Machine) -> bool:
     is_up = machine.state is State.UP and not machine.is_going_down
     if not (is_up and seen and seen.live):
         return False
+    if machine.stop_order and seen.heard <= machine.stop_order.sent_at + SHUTDOWN_AD_GRACE:
+        return False  # It may have joined while a cut of its power was on its way.
     note = note_of(machine.holds) if machine.holds else None
     if seen.gate is Gate.CLOSED and seen.hold_note != note:
         return False  # Its startd has yet to show that it has heard of the outage's end.

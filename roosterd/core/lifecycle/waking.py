@@ -167,9 +167,10 @@ def _send_next(pool: PoolState, machine: Machine, wake: Wake) -> None:
 
 def is_still_wanted(machine: Machine, request: PowerRequest) -> bool:
     wake = machine.wake
-    if request.op is PowerOp.CUT:  # The cut at a quarantine comes after the end of its wake.
-        left_alone = machine.holds or machine.state is State.UP
-        return not left_alone and (not wake or (wake.id == request.wake_id and not wake.called_off))
+    if request.op is PowerOp.CUT and machine.holds:
+        return False
+    if request.op is PowerOp.CUT and not wake:
+        return machine.state is State.QUARANTINED  # That cut comes after the end of its wake.
     return bool(wake and wake.id == request.wake_id and not wake.called_off)
 
 

@@ -3,8 +3,9 @@
 import pytest
 
 from roosterd.control.requests import ControlCommand
-from roosterd.core.enums import EventKind, State, WindowKind
+from roosterd.core.enums import Device, EventKind, State, WindowKind
 from roosterd.core.lifecycle import window_orders
+from roosterd.core.model import StopOrder
 from roosterd.core.setting_declaration import DAY, HOUR
 from roosterd.simulation.clock import EPOCH
 from tests.core.lifecycle.simulated import only, step_clock
@@ -81,6 +82,23 @@ def test_an_ad_from_the_second_of_the_cancelling_does_not_show_that_a_machine_ha
     mains_return(pool)
     pool.remove_idle_jobs()
     site.run(HOUR)
+    assert site.powered() == ["a"]
+
+
+def test_a_machine_that_joins_just_before_a_power_cycle_cuts_it_is_still_brought_back():
+    pool = switched_on("a")
+    site = with_outage(pool, group("g", "*"))
+    site.run_to(END)
+    site.run_until(lambda: pool["a"].power)
+    with site.engine.deciding() as state:
+        order = StopOrder(Device.BMC, state.now + pool["a"].boot - 1)
+        state.update(site["a"], stop_order=order)
+    site.run_until(lambda: site["a"].state is State.UP)
+    site.run(10)
+
+    pool.cut(pool["a"])
+    site.run(HOUR)
+
     assert site.powered() == ["a"]
 
 

@@ -49,6 +49,8 @@ class FaultSteps:
 
     @step(4, down=(0, 0, 90), keeps_offline_ads=(True, False))
     def the_collector_restarts(self, down, keeps_offline_ads):
+        if self.checker.namesake_since.keys() - self.checker.conflicts:
+            self.the_namesake_goes()  # Nobody could know of one whose only ad is lost unread.
         self.pool.collector.down = True
         self.then(down)
         self.pool.collector.down = False

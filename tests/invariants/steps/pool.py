@@ -70,6 +70,7 @@ class PoolSteps:
             self.clone = self.pool.add_namesake(node)
             self.pool.collector.catch_up()
             self.checker.namesake_since[name] = self.checker.now
+            self.checker.conflicts.discard(name)
             self.checker.had_namesake.add(name)
             self.checker.met["8: namesakes"] += 1
 
