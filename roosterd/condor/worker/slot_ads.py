@@ -73,7 +73,8 @@ class SlotAd:
 
     @cached_property
     def has_timed_start(self) -> bool:
-        return start_clauses.changes_with_time(unmarked(self.ad))
+        """A sleeper's START is judged once, by what its ad says when it is first read."""
+        return not self.offline and start_clauses.changes_with_time(unmarked(self.ad))
 
 
 def start_verdict(slots: Sequence[SlotAd]) -> StartVerdict | None:

@@ -73,7 +73,7 @@ def with_flattened(slot: Ad, texts: list[str]) -> list[str]:
 
 def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> list[str]:
     found = []
-    for part, name in _named_parts(text):
+    for part, name in named_parts(text):
         if name and depth and name in ad.attrs and name not in seen:
             seen.add(name)
             found += _expanded(ad, ad.attrs[name], seen, depth - 1)
@@ -83,7 +83,8 @@ def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _named_parts(text: str) -> tuple[tuple[str, str], ...]:
+def named_parts(text: str) -> tuple[tuple[str, str], ...]:
+    """Returns each clause, with the name of the attribute that it consists of, or ""."""
     return tuple((part, own_attribute(part)) for part in split(text))
 
 

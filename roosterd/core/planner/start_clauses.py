@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, evaluate, is_literal, is_true, references
-from roosterd.core.classads.clauses import MAX_DEPTH, own_attribute, split
+from roosterd.core.classads.clauses import MAX_DEPTH, named_parts
 from roosterd.core.enums import RefusalKind
 from roosterd.core.model import Refusal, StartVerdict
 from roosterd.core.planner.slot_forecast import AT_REST
@@ -87,11 +87,10 @@ def _clauses(slot: Ad) -> list[str]:
 
 def _expanded(slot: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
     """A flag keeps its name, which tells the administrator more than its value would."""
-    for part in split(text):
-        name = own_attribute(part)
+    for part, name in named_parts(text):
         if name in ("true", _GATE):
             continue
-        if depth and name not in seen and not is_literal(slot.attrs.get(name, "true")):
+        if depth and name in slot.attrs and name not in seen and not is_literal(slot.attrs[name]):
             seen.add(name)
             yield from _expanded(slot, slot.attrs[name], seen, depth - 1)
         else:
@@ -100,19 +99,30 @@ def _expanded(slot: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
 
 def _reads(clause: str, slot: Ad) -> _Reads:
     of_slot: dict[str, str] = {}
-    lacking = of_job = volatile = False
-    pending = [clause]
+    pending = list(_names_in(clause))
     while pending:
-        text = pending.pop()
+        if (name := pending.pop()) in slot.attrs and name not in of_slot:
+            of_slot[name] = text = "true" if name == _GATE else slot.attrs[name]
+            pending += () if is_literal(text) else _names_in(text)
+    return _reads_given(clause, tuple(of_slot.items()))
+
+
+@lru_cache(maxsize=4096)
+def _names_in(text: str) -> tuple[str, ...]:
+    found = references(text)
+    return tuple(sorted(found.mine | found.unscoped))
+
+
+@lru_cache(maxsize=4096)
+def _reads_given(clause: str, of_slot: tuple[tuple[str, str], ...]) -> _Reads:
+    attrs = dict(of_slot)
+    lacking = of_job = volatile = False
+    for text in (clause, *attrs.values()):
         found, own = references(text), set(_OWN_NAME.findall(text.lower()))
         volatile |= found.volatile
-        lacking |= not own <= slot.attrs.keys()
-        of_job |= bool(found.theirs or found.unscoped - own - slot.attrs.keys() - {"currenttime"})
-        for name in sorted(found.mine | found.unscoped):
-            if name in slot.attrs and name not in of_slot:
-                of_slot[name] = "true" if name == _GATE else slot.attrs[name]
-                pending.append(of_slot[name])
-    return _Reads(tuple(of_slot.items()), lacking, of_job, volatile)
+        lacking |= not own <= attrs.keys()
+        of_job |= bool(found.theirs or found.unscoped - own - attrs.keys() - {"currenttime"})
+    return _Reads(of_slot, lacking, of_job, volatile)
 
 
 def _why_it_refuses(clause: str, reads: _Reads) -> RefusalKind | None:
