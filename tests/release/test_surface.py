@@ -53,6 +53,7 @@ def test_each_set_of_codes_is_still_within_one_enum(release):
 
 
 @pytest.mark.parametrize("release", RELEASED)
+@pytest.mark.slow
 def test_names_that_are_too_rare_to_provoke_are_still_in_the_source(release):
     today = surface.strings()
     rare = RELEASED[release]["strings"].items()

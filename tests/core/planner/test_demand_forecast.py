@@ -58,6 +58,7 @@ def test_one_setting_trades_energy_for_waiting():
     assert thrifty.wait.mean > lavish.wait.mean
 
 
+@pytest.mark.slow
 def test_the_time_of_week_is_learned():
     forecast, outlooks = DemandForecast(), {}
     for now in range(0, 28 * DAY, 300):
