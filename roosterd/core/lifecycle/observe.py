@@ -214,6 +214,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         diagnosis=None,
         retry_at=0.0,
         hidden_until=0.0,
+        refused_claims=None,
         slept_at=0.0,
         restore_ad=False,
         shutting_down=False,
@@ -281,7 +282,6 @@ def _go_down(pool: PoolState, machine: Machine) -> Machine:
         startds=(),
         finding=None,
         refusals=() if machine.jobs_running else condition.refusals(machine),
-        refused_claims=None,
     )
 
 

@@ -135,6 +135,7 @@ def _machine_input(
         queued=machine.state is State.QUEUED,
         is_unready=is_unready(pool, machine),
         refusals=refusals(machine),
+        refused_users=machine.refused_claims.users if machine.refused_claims else (),
         lost_flags=machine.lost_flags,
         rounding=machine.rounding,
         risk=like_machines.risk(pool, machine, failures),
@@ -147,7 +148,7 @@ def _machine_input(
     seconds = like_machines.time_to_ready(pool, machine)
     if wake and wake.started_at:
         left = max(0.0, wake.started_at + seconds - pool.now)
-        return common._replace(seconds=left, jobs=wake.jobs)
+        return common._replace(seconds=left, jobs=wake.jobs, refused_users=())
     return common._replace(seconds=seconds)
 
 
@@ -158,7 +159,6 @@ def _input_when_up(pool: PoolState, machine: Machine, common: MachineInput) -> M
     up = common._replace(
         is_starting=machine.gate is Gate.BOOTING,
         is_in_doubt=is_overdue or not is_usable,
-        refused_users=machine.refused_claims.users if machine.refused_claims else (),
     )
     if not (awaiting or warm_up):
         return up

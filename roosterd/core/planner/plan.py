@@ -35,7 +35,7 @@ class MachineInput(NamedTuple):
     is_unready: bool = False  # Its ads do not say what it can run, so its last good ones count.
     refusals: tuple[Refusal, ...] = ()
     lost_flags: tuple[str, ...] = ()
-    refused_users: tuple[str, ...] = ()  # The machine refuses the claims of these users.
+    refused_users: tuple[str, ...] = ()  # It refuses these users' claims, or did before it slept.
     rounding: Rounding = ()
     risk: int = 0  # This is higher the more of the machine's like have lately failed to wake.
     woken_lately: bool = False

@@ -17,7 +17,7 @@ All that is a model, which the pool may prove wrong at any step (`evidence/judge
 A machine that is not ready is planned with its last good ads (`good_ads`).
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -188,10 +188,6 @@ class _PlanningCycle:
     def match(self, classes: list[JobClass]) -> Iterator[Demand]:
         """Matches each job class against each slot class, for as long as there is time."""
         matcher, priorities = self.matcher, self.snapshot.negotiator.priorities
-        refusing: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
-        for name, machine in self.input.machine_inputs.items():
-            for user in machine.refused_users:
-                refusing[user] |= {name}
         for job in classes:
             withheld = self.schedds.withholds(job) or self.limits.withholds(job)
             if not withheld and self.schedds.is_curbed(job) and self.judgement.is_ignored(job):
@@ -205,7 +201,7 @@ class _PlanningCycle:
             fits = self.supply.without_backfill(fits)
             quotas = self.limits.quotas(job, fits) + self.schedds.quotas(job)
             demand = Demand(job, job.count * job.width, fits, pinned, quotas, priority, self.budget)
-            demand.avoids = refusing[job.user]
+            demand.avoids = self.supply.refusing[job.user]
             if withheld:
                 demand.set_aside(withheld, demand.left)
             if pinned is None and any(fit.clauses for fit in fits.values()):

@@ -56,10 +56,16 @@ class Supply:
         self.must_wake: set[str] = set()
         self._barred: dict[Slot, Reason] = {}
         self.barred: dict[str, Reason] = {}  # No job may use any slot of these machines.
+        # For each user, these machines refuse claims, and these sleepers did when they were up.
+        self.refusing: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+        self.slept_refusing: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
         for name, slots in self._slots.items():
             if slots and (machine := self._inputs.get(name)):
                 self._bar(name, slots)
                 self.machines[self._classify(name, slots, machine.availability)].append(name)
+                is_asleep = machine.availability is Reason.QUEUED
+                for user in machine.refused_users:
+                    (self.slept_refusing if is_asleep else self.refusing)[user] |= {name}
 
     def _bar(self, name: str, slots: Sequence[Slot]) -> None:
         barred = {}
@@ -142,7 +148,7 @@ class Supply:
             site_rank = self._policy.site_rank(self._slots[name], machine.queued)
             rank = SleeperRank(
                 over_cap=name in self._over_cap,
-                was_unhealthy=name in self._with_good_ads,
+                was_unhealthy=name in self._with_good_ads or bool(machine.refused_users),
                 negated_priority=-machine.priority,
                 unused_count=machine.unused_count,
                 risk=machine.risk,
@@ -190,7 +196,7 @@ class Supply:
         demand.avoids = frozenset()
         for why, index in self._emptied.items() if demand.fits else ():
             if capacity := next(index.accepting(demand), None):
-                refuses = demand.job.user in self._inputs[capacity.machine].refused_users
+                refuses = capacity.machine in self.refusing[demand.job.user]
                 return Reason.NOT_READY if refuses and why is Reason.BUSY else why
         return Reason.NO_FIT
 

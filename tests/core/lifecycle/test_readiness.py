@@ -274,6 +274,60 @@ def test_a_job_for_a_machine_that_refuses_claims_never_holds_up_its_users_others
     assert sim.run_until(lambda: all(job.started for job in jobs)) <= 4 * 60
 
 
+@pytest.mark.parametrize("interval", [5, 10, 15, 30])
+def test_refused_claims_are_seen_even_if_every_plan_comes_just_after_a_cycle(interval):
+    pool = nodes("n1", up=True, refuses_claims=True)
+    pool.add("n2", boot=30)
+    sim = start(pool, negotiation_interval=interval)
+
+    [job] = pool.submit()
+
+    assert sim.run_until(lambda: job.started) < 240
+    assert condition_of(sim, "n1") is Condition.UNHEALTHY
+
+
+def slept_while_refusing_claims():
+    """Returns a pool of two sleepers. The smaller refused alice's claims while it was up."""
+    pool = nodes("n1", up=True, refuses_claims=True, hibernate_after=150)
+    pool.add("n2", memory=65536, boot=30, hibernate_after=30)
+    sim = start(pool, negotiation_interval=5)
+    pool.submit(1, 5)
+    until(sim, EventKind.ASLEEP, 2)
+    sim.run(60)
+    return pool, sim
+
+
+@pytest.mark.parametrize("user", ["alice", "bob"])
+def test_a_machine_that_slept_while_refusing_claims_is_woken_after_the_others(user):
+    pool, sim = slept_while_refusing_claims()
+
+    [job] = pool.submit(user=user)
+    sim.run_until(lambda: job.started)
+
+    assert (job.machine, boots(pool)) == ("n2", 2)
+
+
+def test_a_machine_that_slept_while_refusing_claims_gets_another_chance_with_its_boot():
+    pool, sim = slept_while_refusing_claims()
+    pool["n1"].refuses_claims = False
+
+    jobs = pool.submit(2)
+
+    assert sim.run_until(lambda: all(job.started for job in jobs)) < 120
+
+
+def test_the_negotiators_match_sends_no_job_back_to_a_machine_that_refused_it():
+    pool = nodes("n1", up=True, refuses_claims=True, hibernate_after=80)
+    pool.add("n2", boot=60, refuses_claims=True)
+    pool.add("n3", memory=65536, boot=30)
+    sim = start(pool, negotiation_interval=5)
+
+    [job] = pool.submit()
+
+    assert sim.run_until(lambda: job.started) < 300
+    assert [event.machine for event in sim.seen(EventKind.STARTED)] == ["n2", "n3"]
+
+
 def test_a_start_is_credited_on_a_machine_that_somebody_else_has_woken():
     pool = nodes("n[1-3]", hibernate_after=100)
     pool.negotiator.most_running["alice"] = 0

@@ -28,16 +28,16 @@ def find(
     matched, unchanged = set(), set()
     refused: defaultdict[str, set[str]] = defaultdict(set)
     have_others = set()
-    cycles = waiting.note_given(snapshot.activity.given_slots)
+    waiting.note_given(snapshot.activity.given_slots)
     for slot_name, submitter in snapshot.activity.given_slots.items():
         machine = slot_name.rpartition("@")[2].lower()
         slots = snapshot.machines.get(machine, ())
         if any(slot.name == slot_name and slot.claimed for slot in slots):
             continue
         matched.add(machine)
-        if cycles[slot_name]:
+        if waiting.given_in.get(slot_name):
             unchanged.add(machine)
-        if cycles[slot_name] > 1:
+        if waiting.failed_claims(slot_name) > 1:
             own = [d for d in demands if d.job.usage.submitter == submitter and not d.job.parallel]
             refused[machine].update(demand.job.user for demand in own)
             if any(supply.fits_only(demand) != (machine,) for demand in own[:_MAX_CLASSES]):

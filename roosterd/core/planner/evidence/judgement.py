@@ -141,6 +141,8 @@ class Judgement:
         is_suspect = bool(record.tried or record.tries) and self._restrict(demand, record)
         if job.key in self._paused_until:
             return Allowance(refused=Reason.FUTILE)
+        if slept_refusing := self._supply.slept_refusing[job.user]:
+            self._can_avoid(demand, slept_refusing)
         is_doubted = is_suspect or kind_of(job.key) in self._passed_over_kinds
         if record.started_at and not (is_doubted or self._waiting.has_been_judged(job)):
             return Allowance(demand.left)

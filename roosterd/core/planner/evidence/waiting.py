@@ -4,7 +4,6 @@ If a job and an open slot have both waited through two cycles, the pool will not
 together, whatever the cause. The job is then said to be passed over.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -19,6 +18,7 @@ _SCHEDD_DELAY = 5.0
 _MAX_NAMED = 20
 _LATE = 1.5  # Cycles may begin so many periods apart.
 _KEEP = 3600.0
+_MAX_CYCLES = 3  # Two failed claims are proof enough, and a third claim may be on its way.
 
 
 @dataclass(slots=True)
@@ -47,8 +47,8 @@ class Waiting:
     matched_at: dict[str, float] = field(default_factory=dict)
     # The negotiator has matched these job classes against the planner's verdict since these times.
     unexpected_since: dict[str, float] = field(default_factory=dict)
-    # The negotiator has given each of these slots away since the cycle that began at this time.
-    given_since: dict[str, float] = field(default_factory=dict)
+    # The negotiator gave each of these slots away in the cycles that began at these times.
+    given_in: dict[str, list[float]] = field(default_factory=dict)
     last_cycle: float = 0.0
     cycle_before: float = 0.0
     unsettled: set[float] = field(default_factory=set)  # `cycle_before` had these values just now.
@@ -66,7 +66,7 @@ class Waiting:
     ) -> None:
         """A class that was last passed over before `forget_before` is given another try."""
         if now < self.now:  # The clock was set back, so none of the times can be compared.
-            self.classes, self.slots, self.given_since = {}, {}, {}
+            self.classes, self.slots, self.given_in = {}, {}, {}
             self.progressed_at, self.matched_at, self.unsettled = {}, {}, set()
             self.last_cycle = self.cycle_before = self.negotiated_since = 0.0
         self.now, self.period = now, activity.period
@@ -148,14 +148,14 @@ class Waiting:
                 found.add(slot)
         return found
 
-    def note_given(self, slots: Iterable[str]) -> Counter[str]:
-        """Says of each slot that was given away if it has been unchanged for one cycle, or two."""
-        self.given_since = {name: self.given_since.get(name, self.last_cycle) for name in slots}
-        cycles = Counter[str]()
-        for name, first_cycle in self.given_since.items():
-            if name not in self.slots or self.slots[name][1] >= first_cycle:
-                self.given_since[name] = self.last_cycle
-            else:
-                claims_are_in = self.now > self.last_cycle + self.delay
-                cycles[name] = 2 if first_cycle < self.last_cycle and claims_are_in else 1
-        return cycles
+    def note_given(self, slots: Iterable[str]) -> None:
+        """Notes the slots that the last cycle gave away. A change in a slot starts a new count."""
+        earlier, self.given_in = self.given_in, {}
+        for name in self.slots.keys() & slots:
+            _, changed_at = self.slots[name]
+            cycles = sorted({*earlier.get(name, ()), self.last_cycle})
+            self.given_in[name] = [at for at in cycles if at > changed_at][-_MAX_CYCLES:]
+
+    def failed_claims(self, slot: str) -> int:
+        """Counts the cycles that gave the slot away, and whose claims should have shown by now."""
+        return sum(at + self.delay < self.now for at in self.given_in.get(slot, ()))
