@@ -21,6 +21,7 @@ _MAX_RECORDS = 1000
 _MAX_TRIED = 50
 _STARTS_COUNT_FOR = 7 * DAY
 _UNSURE_FOR = 3600.0
+_TIME_TO_REPORT = 10.0
 _CYCLES = 3  # A woken machine gets the time of so many negotiator cycles, however slow they are.
 
 
@@ -105,8 +106,10 @@ def review(pool: PoolState, plan: Plan) -> None:
 
 def _is_unused(pool: PoolState, plan: Plan, machine: Machine, awaiting: AwaitingJob) -> bool:
     name = machine.name
-    if _is_unusable(pool, machine) or _refuses_claims(machine):
+    if _is_unusable(pool, machine):
         return True
+    if _refuses_claims(machine):
+        return not _may_report_sick(pool, machine)
     # While the jobs' schedd is silent, nobody can tell whether they still wait.
     if awaiting.jobs and all(pool.is_newly_silent(share.schedd) for share in awaiting.jobs):
         return False
@@ -131,6 +134,14 @@ def _is_dead_or_drained(pool: PoolState, machine: Machine) -> bool:
 
 def _refuses_claims(machine: Machine) -> bool:
     return bool(machine.refused_claims or (machine.finding and machine.finding.refusals))
+
+
+def _may_report_sick(pool: PoolState, machine: Machine) -> bool:
+    """A startd that refuses what its ads accept is told to report. It may have just fallen sick."""
+    seen, finding = pool.statuses.get(machine.name), machine.finding
+    if not (seen and finding and finding.refusals):
+        return False
+    return seen.heard <= finding.since and pool.now - finding.since < _TIME_TO_REPORT
 
 
 def note_unused(pool: PoolState, machine: Machine, went_down: bool) -> Machine:

@@ -207,6 +207,23 @@ def test_an_unhealthy_machine_is_no_room_and_is_selected_by_its_condition():
     assert machine["refusal"] == "its START refuses jobs with Healthy is true"
 
 
+def test_a_check_that_fails_before_the_first_job_counts_against_the_machine_alone():
+    pool = nodes("n[1-2]")
+    [job] = pool.submit()
+    pool.negotiator.most_running["alice"] = 0
+    sim = start(pool, negotiation_interval=2, tick=1)
+    until(sim, EventKind.UP)
+
+    pool.collector.lag = 6  # The startd tells roosterd before the collector has heard.
+    pool.set_sick(pool["n1"], True)
+    sim.pool_state.inspection_wanted.add("n1")
+    pool.negotiator.most_running.clear()
+    sim.run_until(lambda: job.started, within=120)
+
+    assert reasons(sim, EventKind.UNUSED) == ["became_unusable"]
+    assert not sim.seen(EventKind.FUTILE)
+
+
 def test_a_spare_that_falls_sick_is_replaced():
     pool = nodes("n[1-2]")
     sim = start(pool, **POWER_DOWN, spares=1)
