@@ -205,7 +205,8 @@ def test_a_job_gets_past_the_ad_of_a_machine_that_has_crashed(pool):
     assert "its startd does not answer" in daemon.cli("why", "crashed").stdout
 
     crashed.power_on()
-    assert await_condition(daemon, crashed, "ready")["mark"] is None
+    await_condition(daemon, crashed, "ready")
+    pool.wait_until(lambda: machine(daemon, crashed)["mark"] is None, what="its mark is gone")
 
 
 def test_a_job_gets_past_a_machine_whose_failed_check_is_not_in_its_ad(pool):

@@ -35,9 +35,14 @@ class Roosterd:
         return self
 
     def _is_listening(self):
-        if self.program.returncode is not None:
+        """`ss -l` would also list a socket that is bound, and refuses connections as yet."""
+        self._assert_running()
+        listeners = self.pool.sandbox.run(["ss", "-Hx", "state", "listening"])
+        return str(self.state_dir) in listeners.stdout
+
+    def _assert_running(self):
+        if self.program and self.program.returncode is not None:
             raise AssertionError(f"roosterd ended with {self.program.returncode}:\n{self.log()}")
-        return str(self.state_dir) in self.pool.sandbox.run(["ss", "-Hlx"]).stdout
 
     def cli(self, command, *arguments, **options):
         """Run a command with this configuration; check=False allows it to fail."""
@@ -49,6 +54,7 @@ class Roosterd:
 
     def status(self):
         """Returns what `status --json` prints, without the cost of a process."""
+        self._assert_running()
         return client.ask(self.state_dir, "status")
 
     def reload(self):
