@@ -116,7 +116,10 @@ def test_jobs_that_fit_nothing_keep_no_machine_awake_however_many(pool):
     daemon = pool.roosterd(settings("", f'[sleep]\nmin_awake = "1s"\n{group}'))
 
     await_state(daemon, node, "asleep")
-    assert daemon.status()["idle_jobs"].get("not_examined") == 100
+    idle = daemon.status()["idle_jobs"]
+    # A plan always leaves out the classes past its limit, and on a slow host it leaves out more.
+    assert idle["not_examined"] >= 100
+    assert idle["not_examined"] + idle.get("no_fit", 0) == 5100
 
 
 def test_jobs_that_flock_here_wake_machines_and_a_setting_leaves_a_schedd_out(make_pool):
