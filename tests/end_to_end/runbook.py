@@ -11,7 +11,9 @@ from tests.realpool.daemon import PROGRAM
 
 FOLDER = Path(__file__).parents[2] / "docs/runbooks"
 _COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
-_VARIES = re.compile(r"\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b|\d[\d.,:dhms-]*|^(Now|In \w+):")
+# A period of days is one value, since on the first of a month it is printed as a single day.
+_PERIOD = r"\d{4}-\d\d-\d\d to \d{4}-\d\d-\d\d"
+_VARIES = re.compile(_PERIOD + r"|\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b|\d[\d.,:dhms-]*|^(Now|In \w+):")
 
 
 def _pattern(line):

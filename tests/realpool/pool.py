@@ -19,6 +19,17 @@ from tests.realpool.node import Node
 from tests.realpool.sandbox import BROADCAST, CHROOT, MANAGER_ADDRESS, Sandbox
 
 USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
+REPORTED_ATTRIBUTES = (
+    "Name",
+    "State",
+    "Offline",
+    "Start",
+    "Cpus",
+    "LastHeardFrom",
+    "RoosterdAwakeSince",
+    "RoosterdSleepOrdered",
+    "RoosterdBootDelayed",
+)
 JOB = """
 executable = /bin/sleep
 arguments = {seconds}
@@ -298,8 +309,10 @@ class Pool:
         return result
 
     def report(self):
-        """Returns the state of every node, and the last lines of the logs."""
+        """Returns the state of every node and slot, and the last lines of the logs."""
         lines = [f"{n.name}: {n.state}, boots {n.boots}, packets {n.packets}" for n in self.nodes]
+        slots = self.condor("condor_status", "-af:h", *REPORTED_ATTRIBUTES, check=False)
+        lines += slots.stdout.splitlines()
         tails = dict.fromkeys(self._logs, 40)
         for name in ("console", "MasterLog", "CollectorLog", "NegotiatorLog", "SchedLog"):
             tails[self.manager.disk / "log" / name] = 8

@@ -109,8 +109,12 @@ def test_a_full_machine_is_converted_to_what_it_really_advertises_asleep(pool):
 
 
 def test_a_node_asked_to_hibernate_stays_matchable_and_runs_jobs_again_unaided(pool):
-    suspends = pool.add_node("suspends", config=drop_in("ROOSTERD_HIBERNATE_STATE = S3"), boot=4)
-    stops = pool.add_node("stops", config=drop_in(), static=True, cpus=2)
+    # Unaided, a 23.9 startd may tell the collector that its gate is open only at its next update.
+    updates = "UPDATE_INTERVAL = 30\n"
+    suspends = pool.add_node(
+        "suspends", config=drop_in(f"{updates}ROOSTERD_HIBERNATE_STATE = S3"), boot=4
+    )
+    stops = pool.add_node("stops", config=drop_in(updates), static=True, cpus=2)
     nodes = [suspends, stops]
     pool.wait_until_up()
     wait_for_gate(nodes, Gate.OPEN)
