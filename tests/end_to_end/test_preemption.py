@@ -172,8 +172,12 @@ def test_a_preferred_job_starves_behind_a_reused_claim_until_the_remedy_is_appli
 def test_a_start_that_needs_a_running_job_evicts_in_vain(make_pool):
     pool = make_pool(MANAGER + BY_PRIORITY)
     reads_run_time = "START = TARGET.Guest =!= true || TotalJobRunTime > 0"
-    _, guests = fill(pool, [Case("", READS_JOB_START), Case("", reads_run_time, static=True)])
     # The ad sent as a job starts may lack TotalJobRunTime, and it stays until the next update.
+    cases = [
+        Case("", REPORTS_OFTEN + READS_JOB_START),
+        Case("", REPORTS_OFTEN + reads_run_time, static=True),
+    ]
+    _, guests = fill(pool, cases)
     pool.wait_until(lambda: len(pool.ads("TotalJobRunTime > 0")) == 2, what="run times are shown")
     assert [result["verdict"] for result in explain(pool, *guests)] == ["evicts_in_vain"] * 2
 

@@ -136,23 +136,24 @@ def commands_of_maintain_do_not_count(patch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("put_back", "said"),
+    ("put_back", "first_seed", "said"),
     [
-        (old_holds_return_with_restored_ads, "never served a job again"),
-        (restored_ads_date_from_the_startds_start, "never served a job again"),
-        (a_manual_wake_survives_a_drain, "is held"),
-        (a_waking_machine_loses_its_then_off, "stay on"),
-        (an_error_after_a_shutdown_lifts_the_drain, "lost a job"),
-        (bmcs_are_not_compared, "invariant 8"),
-        (the_collector_is_believed, "a command ran on n1, which runs a job"),
-        (owners_do_not_count, "under its owner"),
-        (commands_of_maintain_do_not_count, "under a command"),
+        (old_holds_return_with_restored_ads, 1, "never served a job again"),
+        (restored_ads_date_from_the_startds_start, 385, "never served a job again"),
+        (a_manual_wake_survives_a_drain, 6, "is held"),
+        (a_waking_machine_loses_its_then_off, 17, "stay on"),
+        (an_error_after_a_shutdown_lifts_the_drain, 75, "lost a job"),
+        (bmcs_are_not_compared, 0, "invariant 8"),
+        (the_collector_is_believed, 213, "a command ran on n1, which runs a job"),
+        (owners_do_not_count, 6, "under its owner"),
+        (commands_of_maintain_do_not_count, 25, "under a command"),
     ],
 )
-def test_the_checker_catches_a_fault_that_is_put_back(monkeypatch, put_back, said):
+def test_the_checker_catches_a_fault_that_is_put_back(monkeypatch, put_back, first_seed, said):
+    """The first seed is known to show the fault. If the histories change, the search goes on."""
     with monkeypatch.context() as patch:
         put_back(patch)
-        histories = (random_history(seed) for seed in range(500))
+        histories = (random_history(seed) for seed in range(first_seed, first_seed + 500))
         caught = next((history for history in histories if said in breach(*history)), None)
 
     assert caught
