@@ -2,8 +2,14 @@
 
 import json
 
-# The negotiator learns how much retirement time a job has left only from an update.
+# The negotiator learns a job's run time, and the retirement time left, only from an update.
 REPORTS_OFTEN = "UPDATE_INTERVAL = 3\n"
+# On a loaded host a claim can be idle for a second between two jobs. A negotiator that saw it then
+# would end a starvation by luck.
+SEES_NO_IDLE_CLAIM = """
+NEGOTIATOR_SLOT_CONSTRAINT = !(State =?= "Claimed" && Activity =?= "Idle" \\
+    || member("Idle", ChildActivity) =?= true)
+"""
 BY_PRIORITY = "PREEMPTION_REQUIREMENTS = RemoteUserPrio > SubmitterUserPrio * 1.2\n"
 EARLY = "NEGOTIATOR_CONSIDER_EARLY_PREEMPTION = true\n"
 PSLOT = "ALLOW_PSLOT_PREEMPTION = true\n"

@@ -174,15 +174,17 @@ def test_twelve_short_jobs_boot_at_most_four_machines(pool):
     pool.reconfigure(rooster_cases.knobs(2))
     daemon = pool.roosterd(rooster_cases.SETTINGS)
     pool.submit(12, seconds=3)
-    pool.wait_until(lambda: started() == 4, what="four machines have been started")
-    # On a busy host, no job may have run by the time the third pair is due.
-    daemon.cli("pause")
 
     def is_learned():
         status = daemon.status()
         return status["idle_jobs"].get("draining") and not status["states"]["queued"]
 
-    pool.wait_until(is_learned, what="roosterd leaves the rest of the queue to drain")
-    daemon.cli("resume")
+    # A quick host learns the run time before the fourth start. On a busy one, no job may have run
+    # by the time the third pair is due.
+    pool.wait_until(lambda: started() == 4 or is_learned(), what="four machines have been started")
+    if started() == 4:
+        daemon.cli("pause")
+        pool.wait_until(is_learned, what="roosterd leaves the rest of the queue to drain")
+        daemon.cli("resume")
     pool.wait_until(lambda: len(pool.completions()) == 12, what="all jobs have finished")
-    assert started() == 4
+    assert started() <= 4

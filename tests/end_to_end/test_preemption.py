@@ -10,6 +10,7 @@ from tests.end_to_end.preempting import (
     EARLY,
     PSLOT,
     REPORTS_OFTEN,
+    SEES_NO_IDLE_CLAIM,
     explain,
     on,
     reconfigure_negotiator,
@@ -75,7 +76,7 @@ MATRIX = {
         BY_PRIORITY + PSLOT + EARLY,
         Case("by_priority", "MAXJOBRETIREMENTTIME = 300", static=True),
         Case("by_rank", PREFERS_GUEST + "MAXJOBRETIREMENTTIME = 300", static=True, guest="carol"),
-        Case("retirement", REPORTS_OFTEN + "MAXJOBRETIREMENTTIME = 300"),
+        Case("retirement", "MAXJOBRETIREMENTTIME = 300"),
         Case("preemption_requirements", guest="carol"),
     ),
     "empty policy": (
@@ -95,7 +96,9 @@ MATRIX = {
 def fill(pool, cases):
     """Starts a node for each case, and returns the nodes and the guests' held jobs."""
     nodes = [
-        pool.add_node(f"n{number}", cpus=case.cpus, static=case.static, config=case.config)
+        pool.add_node(
+            f"n{number}", cpus=case.cpus, static=case.static, config=REPORTS_OFTEN + case.config
+        )
         for number, case in enumerate(cases)
     ]
     set_factors(pool, alice=1e5, bob=1, carol=1e8)
@@ -136,11 +139,7 @@ def test_the_negotiator_does_what_the_analysis_says(make_pool, name):
 
 
 def test_a_preferred_job_starves_behind_a_reused_claim_until_the_remedy_is_applied(make_pool):
-    # On a loaded host a claim can be idle for a second between two jobs. A negotiator that saw it
-    # then would end the starvation by luck.
-    is_idle = 'State =?= "Claimed" && Activity =?= "Idle"'
-    has_idle_child = 'member("Idle", ChildActivity) =?= true'
-    pool = make_pool(MANAGER + f"NEGOTIATOR_SLOT_CONSTRAINT = !({is_idle} || {has_idle_child})\n")
+    pool = make_pool(MANAGER + SEES_NO_IDLE_CLAIM)
     static = pool.add_node("static", static=True, config=PREFERS_GUEST + RETIRES)
     part = pool.add_node("part", config=PREFERS_GUEST + RETIRES + REPORTS_OFTEN)
     set_factors(pool, alice=1, bob=1e5)
@@ -172,12 +171,8 @@ def test_a_preferred_job_starves_behind_a_reused_claim_until_the_remedy_is_appli
 def test_a_start_that_needs_a_running_job_evicts_in_vain(make_pool):
     pool = make_pool(MANAGER + BY_PRIORITY)
     reads_run_time = "START = TARGET.Guest =!= true || TotalJobRunTime > 0"
+    _, guests = fill(pool, [Case("", READS_JOB_START), Case("", reads_run_time, static=True)])
     # The ad sent as a job starts may lack TotalJobRunTime, and it stays until the next update.
-    cases = [
-        Case("", REPORTS_OFTEN + READS_JOB_START),
-        Case("", REPORTS_OFTEN + reads_run_time, static=True),
-    ]
-    _, guests = fill(pool, cases)
     pool.wait_until(lambda: len(pool.ads("TotalJobRunTime > 0")) == 2, what="run times are shown")
     assert [result["verdict"] for result in explain(pool, *guests)] == ["evicts_in_vain"] * 2
 

@@ -228,9 +228,9 @@ def test_a_machine_that_only_the_daemon_remembers(pool):
 
 
 def test_the_two_ways_in_which_preemption_disappoints(make_pool):
-    pool = make_pool(preempting.BY_PRIORITY + preempting.PSLOT)
+    pool = make_pool(preempting.BY_PRIORITY + preempting.PSLOT + preempting.SEES_NO_IDLE_CLAIM)
     start = "START = TARGET.Guest =!= true || time() - JobStart > 0"
-    guarded = pool.add_node("guarded", cpus=2, config=start)
+    guarded = pool.add_node("guarded", cpus=2, config=preempting.REPORTS_OFTEN + start)
     ranks = "RANK = TARGET.Guest =?= true\nMAXJOBRETIREMENTTIME = 3600"
     reused = pool.add_node("reused", static=True, config=ranks)
     preempting.set_factors(pool, alice=1e5, bob=1, carol=1e8)

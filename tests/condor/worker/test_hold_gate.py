@@ -292,6 +292,8 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     for name in ("parted", "static"):
         pool.submit(1, extra=f'{job}requirements = Machine == "{name}.pool.test"')
     busy = add_both_kinds(pool, drop_in(policy), cpus=2)
+    # A first ad that was sent before the cron jobs spoke would keep jobs away for a minute.
+    wait_for_gate(busy, Gate.OPEN)
     began = time.time()
     idle = pool.add_node("idle", config=drop_in(policy + "ROOSTERD_HIBERNATE_STATE = S3"), boot=4)
     not_opted_in = pool.add_node("plain", config=drop_in(times))
@@ -299,8 +301,8 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     pool.wait_until(lambda: idle.sleeps)
     assert idle.sleeps[0] - began >= 14  # The node counts in whole seconds.
     idle.power_on()
+    wait_for_starts(pool, 2)
     await_cycles(pool, 2)
-    assert len(pool.starts()) == 2
     assert [node.sleeps for node in busy] == [[], []]
 
     finish.touch()
