@@ -47,12 +47,12 @@ def await_start_on(pool, node):
     pool.wait_until(started, 90, f"a job starts on {node.name}")
 
 
-def offspring(daemon):
-    """Process id and command line of all that the daemon has started."""
+def offspring(daemon, file="cmdline"):
+    """Returns this file in /proc for each process that the daemon has started, by its id."""
     found = {}
     for pid in descendants(daemon.program.pid):
-        with contextlib.suppress(OSError):
-            found[pid] = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")
+        with contextlib.suppress(OSError):  # The process has just ended.
+            found[pid] = Path(f"/proc/{pid}/{file}").read_text().replace("\0", " ")
     return found
 
 
@@ -63,10 +63,13 @@ def is_running(pid):
         return False
 
 
-def peak_memory(pid):
-    """Bytes."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) << 10
+def peak_memory(daemon, with_offspring=False):
+    """Returns the most bytes that any one of the processes has had."""
+    statuses = [Path(f"/proc/{daemon.program.pid}/status").read_text()]
+    if with_offspring:
+        statuses += offspring(daemon, "status").values()
+    lines = "".join(statuses).splitlines()
+    return max(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) << 10
 
 
 def descriptors(pid):

@@ -35,7 +35,7 @@ HELPERS = {"'a\udcffb'": "1"}
 
 
 def assert_within_a_gigabyte(daemon):
-    assert max(map(peak_memory, [daemon.program.pid, *offspring(daemon)])) < 1 << 30
+    assert peak_memory(daemon, with_offspring=True) < 1 << 30
 
 
 def test_no_machine_ad_stops_the_waking_of_another(pool):
@@ -163,9 +163,9 @@ def test_text_stays_text_and_secrets_stay_secret_in_every_output(pool):
     for name, text in outputs.items():
         assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", text), name
 
-    for pid in (daemon.program.pid, *offspring(daemon)):
-        for part in ("cmdline", "environ"):
-            outputs[f"{part} of {pid}"] = Path(f"/proc/{pid}/{part}").read_text()
+    for part in ("cmdline", "environ"):
+        outputs[part] = Path(f"/proc/{daemon.program.pid}/{part}").read_text()
+        outputs[f"{part} of its offspring"] = "".join(offspring(daemon, part).values())
     for file in daemon.state_dir.glob("roosterd.db*"):
         outputs[file.name] = file.read_text(errors="replace")
     outputs["ads"] = pool.condor("condor_status", "-any", "-l").stdout

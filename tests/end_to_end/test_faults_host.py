@@ -161,7 +161,7 @@ def test_bad_scripts_and_a_storm_of_sighup_stop_no_wake_and_sigterm_leaves_nothi
         assert [event["wake_id"] for event in events(daemon, "up")] == [wake["id"]]
         await_gone(pool, [pid for pid, line in first.items() if " 700" in line])
         assert descriptors(daemon.program.pid) < open_files + 30
-        assert peak_memory(daemon.program.pid) < 300 << 20
+        assert peak_memory(daemon) < 300 << 20
 
         pool.wait_until(lambda: len(scripts()) >= 2, what="the scripts run again")
         assert daemon.stop() == 0
