@@ -7,12 +7,12 @@ from functools import partial
 from roosterd.core.enums import WindowKind
 from roosterd.core.model import Window
 from roosterd.core.policy import CalendarEntry, TimeSpan
-from roosterd.errors import HostError
+from roosterd.errors import MAX_PROBLEMS, HostError
 from roosterd.inventory.recurrence import Recurrence
 from roosterd.inventory.selection import Selectable, Selection, in_settings
 from roosterd.inventory.tables import HoldTable, InventoryInput, WindowTable
 
-MAX_WINDOWS = 1000
+MAX_WINDOWS, MAX_RULES = 1000, 200
 _EFFECTS = ("keep_on", "no_jobs", "spares", "max_watts")
 
 
@@ -24,8 +24,13 @@ class Calendar:
         file, names = str(tables.toml_file), set()
         if tables.windows[MAX_WINDOWS:]:
             problems.append(f"{tables.windows[-1].place}: over {MAX_WINDOWS} windows; use days")
+        if (recurring := [table for table in tables.windows if table.rrule])[MAX_RULES:]:
+            problems.append(f"{recurring[-1].place}: over {MAX_RULES} rrules; use days or dates")
+            return
         given: list[HoldTable | WindowTable] = [*tables.holds, *tables.windows[:MAX_WINDOWS]]
         for table in given:
+            if len(problems) > MAX_PROBLEMS:  # No more are shown, and a bad rrule takes a while.
+                break
             try:
                 entry = _hold(table, file) if isinstance(table, HoldTable) else _window(table, file)
                 selection = in_settings(table.hosts, groups) if table.hosts else None

@@ -3,13 +3,14 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from roosterd.core.addresses import host_name, short_name
 from roosterd.errors import HostError, did_you_mean
 
 MAX_HOSTS = 100_000
 MAX_TEXT = 4_000_000
+MAX_TERMS = 200  # Names and ranges in a row count as one term.
 
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _TERM = re.compile(r"(?:\[[^\[\]]*\]|[^,;\s])+")
@@ -49,21 +50,54 @@ def expand(text: str) -> list[str]:
 
 def spellings(text: str) -> list[str]:
     """Returns the names in the letter case of the text."""
-    if len(text) > MAX_TEXT:
-        raise HostError(f"the list of hosts is over {MAX_TEXT:,} characters; {_REMEDY}")
-    terms = ["".join(term.split()) for term in _TERM.findall(text)]
-    if not terms:
-        raise HostError(f"no host is named; {_REMEDY}")
     # The hosts are counted first, because NodeSet would fill the memory with node[1-9999999999].
-    if sum(_size(part) for term in terms for part in re.split("[!&^]", term)) > MAX_HOSTS:
-        raise HostError(f"{text!r} spans more than {MAX_HOSTS:,} hosts; check its ranges")
-    if re.search("[!&^]", text):
-        terms = [",".join(terms)]
-    names = [name for term in terms for name in _members(term)]
-    for name in names:
+    if span(text) > MAX_HOSTS:
+        raise too_many_hosts(text)
+    found: dict[str, None] = {}
+    for operator, term in _terms(text):
+        found = _combine(found, operator, dict.fromkeys(_members(term)))
+    for name in found:
         if not host_name(name):
             raise HostError(f"{name!r} is not a host name; {_REMEDY}")
-    return list(dict.fromkeys(name.removesuffix(".") for name in names))
+    return list(dict.fromkeys(name.removesuffix(".") for name in found))
+
+
+def span(text: str) -> int:
+    """Counts the names in all the terms together, and expands none of them."""
+    return sum(_size(term) for _, term in _terms(text))
+
+
+def too_many_hosts(text: str) -> HostError:
+    return HostError(f"{text!r} spans more than {MAX_HOSTS:,} hosts; check its ranges")
+
+
+def too_many_terms() -> HostError:
+    return HostError(f"the selection has over {MAX_TERMS} terms; use fewer, or a group")
+
+
+def _terms(text: str) -> Iterator[tuple[str, str]]:
+    """Yields each name or range with the operator before it."""
+    if len(text) > MAX_TEXT:
+        raise HostError(f"the list of hosts is over {MAX_TEXT:,} characters; {_REMEDY}")
+    if sum(map(text.count, "!&^")) > MAX_TERMS:
+        raise too_many_terms()
+    if not (words := _TERM.findall(text)):
+        raise HostError(f"no host is named; {_REMEDY}")
+    for word in words:
+        pieces = [",", *re.split("([!&^])", "".join(word.split()))]
+        yield from zip(pieces[::2], pieces[1::2], strict=True)
+
+
+def _combine(left: dict[str, None], operator: str, right: dict[str, None]) -> dict[str, None]:
+    """Applies an operator, and may change `left`. NodeSet takes minutes for a few hundred."""
+    if operator == "&":
+        return {name: None for name in left if name in right}
+    for name in right:
+        if operator == "!" or (operator == "^" and name in left):
+            left.pop(name, None)
+        else:
+            left[name] = None
+    return left
 
 
 def _size(term: str) -> int:
@@ -81,7 +115,7 @@ def _length(piece: str, term: str) -> int:
 
 
 def _members(term: str) -> list[str]:
-    if not re.search(r"[\[!&^]", term):
+    if "[" not in term:
         return [term]
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 

@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from roosterd.core.policy import DEFAULT_GROUP, MachineRules
+from roosterd.errors import ConfigError
 from roosterd.inventory import method_needs, templates, validate
 from roosterd.inventory.builder import HostBuilder
 from roosterd.inventory.calendar import Calendar
 from roosterd.inventory.hostlist import NameIndex, fold
 from roosterd.inventory.merge import GroupHosts, InventoryEntry, merge, take_addresses
+from roosterd.inventory.selection import too_many_in_settings
 from roosterd.inventory.tables import InventoryInput
 from roosterd.power.host import Host
 from roosterd.power.registry import ADDRESS_KEYS
@@ -19,6 +21,10 @@ from roosterd.power.registry import ADDRESS_KEYS
 class Inventory:
     def __init__(self, tables: InventoryInput, problems: list[str]) -> None:
         """Reads the files, and adds every mistake in them or in the tables to `problems`."""
+        selecting = (*tables.groups, *tables.holds, *tables.windows)
+        names = [group.name for group in tables.groups]
+        if too_many := too_many_in_settings((table.hosts for table in selecting), names):
+            raise ConfigError(*problems, f"{tables.toml_file}: {too_many}")
         self._builder = builder = HostBuilder(tables)
         self._group_tables = tables.groups
         self._group_hosts = GroupHosts(tables.groups, problems)

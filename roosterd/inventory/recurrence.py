@@ -1,7 +1,8 @@
 """When a [[window]] begins and ends, each time that it comes round."""
 
 import re
-from collections.abc import Callable, Iterator
+from calendar import isleap
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from typing import TypeVar
 
@@ -14,7 +15,10 @@ from roosterd.inventory.tables import WindowTable
 T = TypeVar("T")
 
 _LONGEST = timedelta(8)  # A window that recurs lasts at most a week.
-_BY_THE_DAY = re.compile(r"(?!.*BY(HOUR|MINUTE|SECOND))[\w=;,+-]*FREQ=(DAI|WEEK|MONTH|YEAR)LY\S*")
+_MAX_RULE_LENGTH = 300
+_FREQUENCIES = ("DAILY", "WEEKLY", "MONTHLY", "YEARLY")
+_PARTS_OF_A_DAY = ("BYHOUR", "BYMINUTE", "BYSECOND")
+_LAST_YEARS = range(9986, 9958, -1)  # Each kind of year is among these, and dates end in 9999.
 _NEEDS_NO_FIRST_DATE = re.compile(r"(?!.*(INTERVAL|COUNT)).*(FREQ=DAILY|BY(MONTH|YEAR)?DAY)")
 
 
@@ -49,12 +53,18 @@ class Recurrence:
 
     def _check_rule(self, rule: str) -> None:
         remedy = 'write "FREQ=MONTHLY;BYDAY=1SA", and give the time of day in start'
-        if not _BY_THE_DAY.fullmatch(rule) or re.search(r"INTERVAL=(?![1-9])", rule):
+        if len(rule) > _MAX_RULE_LENGTH:
+            raise ValueError(f"it has over {_MAX_RULE_LENGTH} characters; list the days in dates")
+        parts = dict(part.partition("=")[::2] for part in rule.split(";"))
+        if len(parts) <= rule.count(";"):
+            raise ValueError(f"{rule!r} has one part twice; keep one of the two")
+        if not re.fullmatch(r"[\w=;,+-]+", rule) or not _is_by_the_day(parts):
             raise ValueError(f"{rule!r} is not a rule for days; {remedy}")
         if not (self._dates or _NEEDS_NO_FIRST_DATE.match(rule)):
             raise ValueError(f"{rule!r} counts from a first day; give the range in dates")
+        first = min(self._dates)[0] if self._dates else date(2000, 1, 1)
         try:
-            occurs = next(self._days_from(date(2000, 1, 1)), None)
+            occurs = _fits_a_day_soon(parts, first) and next(self._days_from(first), None)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise ValueError(f"{rule!r} is not a rule ({error}); {remedy}") from None
         if not occurs:
@@ -94,6 +104,26 @@ class Recurrence:
                 return
             if day >= earliest and (not self._dates or _is_among(day, self._dates)):
                 yield day
+
+
+def _is_by_the_day(parts: Mapping[str, str]) -> bool:
+    has_steps = re.match("[1-9]", parts.get("INTERVAL", "1"))
+    is_finer = any(name in parts for name in _PARTS_OF_A_DAY)
+    return parts.get("FREQ") in _FREQUENCIES and bool(has_steps) and not is_finer
+
+
+def _fits_a_day_soon(parts: Mapping[str, str], first: date) -> bool:
+    """Says whether the rule fits a day in the decades from the first one.
+
+    dateutil searches for a rule's next day until the year 9999, whatever UNTIL says. So the rule
+    is tried from a year shortly before that, which has the same calendar.
+    """
+    same_calendar = (
+        first.replace(year=year) for year in _LAST_YEARS if isleap(year) == isleap(first.year)
+    )
+    late = next(day for day in same_calendar if day.weekday() == first.weekday())
+    rule = ";".join(f"{name}={value}" for name, value in parts.items() if name != "UNTIL")
+    return any(rrulestr(rule, dtstart=datetime.combine(late, time())))
 
 
 def _is_among(day: date, ranges: list[tuple[date, date]]) -> bool:

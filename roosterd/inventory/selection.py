@@ -8,6 +8,7 @@ import fnmatch
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
@@ -18,11 +19,11 @@ from roosterd.core.enums import Condition, State
 from roosterd.core.policy import DEFAULT_GROUP
 from roosterd.errors import HostError, did_you_mean
 from roosterd.inventory import hostlist
-from roosterd.inventory.hostlist import NameIndex
+from roosterd.inventory.hostlist import MAX_HOSTS, MAX_TERMS, NameIndex
 
 HELD, NEVER_SEEN = "held", "never_seen"
 STATES = (*State, *Condition, HELD, NEVER_SEEN)
-MAX_TERMS = 200  # Names and ranges in a row count as one term.
+MAX_HOSTS_IN_SETTINGS = 1_000_000
 
 _STATE = "@state:"
 _TOKEN = re.compile(r"[!&^]|(?:\[[^\[\]]*\]|[^,;\s!&^])+")
@@ -67,19 +68,37 @@ def narrowed(patterns: Sequence[str], states: Sequence[str]) -> list[str]:
     return [*patterns, f"{'&' if patterns else ''}{_STATE}{wanted}"]
 
 
+def span(patterns: Sequence[str], groups: Collection[str] | None) -> int:
+    """Counts the names that a selection spells out, and refuses one that is past a limit."""
+    parts = _parts_of(patterns, groups)
+    globs = sum(_glob_count(text) for _, kind, text in parts if kind is _Kind.GLOB)
+    if len(parts) > MAX_TERMS:
+        raise hostlist.too_many_terms()
+    if globs > MAX_TERMS:
+        raise HostError(f"the selection stands for over {MAX_TERMS} globs; use * for a range")
+    names = sum(hostlist.span(text) for _, kind, text in parts if kind is _Kind.NAMES)
+    if names > MAX_HOSTS:
+        raise hostlist.too_many_hosts(",".join(patterns))
+    return names
+
+
+def too_many_in_settings(selections: Iterable[Sequence[str]], groups: Collection[str]) -> str:
+    """Returns the problem if these selections are too large together, or "". It expands none."""
+    names = 0
+    for patterns in filter(None, selections):
+        with suppress(HostError):  # The table that has this selection reports its mistake.
+            names += span(patterns, groups)
+    if names > MAX_HOSTS_IN_SETTINGS:
+        return f"the tables span over {MAX_HOSTS_IN_SETTINGS:,} hosts in all; use groups or globs"
+    return ""
+
+
 class Selection:
     def __init__(self, patterns: Sequence[str], groups: Collection[str] | None) -> None:
         """`groups` are the names of all groups. With None, the selection may name no group."""
         self._groups = None if groups is None else {_key(g): g for g in (DEFAULT_GROUP, *groups)}
-        text = ",".join(patterns)
-        if is_plain(patterns) or len(text) > hostlist.MAX_TEXT:
-            self._terms = [self._term(",", _Kind.NAMES, text)]
-            return
-        for group in sorted((g for g in groups or () if " " in g), key=len, reverse=True):
-            text = re.sub(rf"@{re.escape(group)}(?![\w.-])", f"@{_key(group)}", text, flags=re.I)
-        if len(parts := list(_parts(text))) > MAX_TERMS:
-            raise HostError(f"the selection has over {MAX_TERMS} terms; use fewer, or a group")
-        self._terms = [self._term(*part) for part in parts]
+        span(patterns, groups)
+        self._terms = [self._term(*part) for part in _parts_of(patterns, groups)]
 
     @property
     def asks_for_states(self) -> bool:
@@ -111,11 +130,10 @@ class Selection:
         An ethers file lists printers too. So without `with_never_seen`, a machine that was never
         in the pool counts only by its name, by a group of its own, or by that very state.
         """
-        known = [machine.name for machine in machines]
+        if named := [term.text for term in self._terms if term.kind is _Kind.NAMES]:
+            hostlist.resolve(named, [machine.name for machine in machines])
         for term in self._terms:
-            if term.kind is _Kind.NAMES:
-                hostlist.resolve([term.text], known)
-            elif term.kind is _Kind.GLOB and term.text != "*" and not any(map(term.has, machines)):
+            if term.kind is _Kind.GLOB and term.text != "*" and not any(map(term.has, machines)):
                 raise HostError(f"no machine fits {term.text}; `roosterd inventory` lists them")
         exact = [term for term in self._terms if _is_exact(term)]
         return [
@@ -158,6 +176,17 @@ def _key(group: str) -> str:
     return group.lower().replace(" ", "+")
 
 
+def _parts_of(
+    patterns: Sequence[str], groups: Collection[str] | None
+) -> list[tuple[str, _Kind, str]]:
+    text = ",".join(patterns)
+    if is_plain(patterns) or len(text) > hostlist.MAX_TEXT:
+        return [(",", _Kind.NAMES, text)]
+    for group in sorted((g for g in groups or () if " " in g), key=len, reverse=True):
+        text = re.sub(rf"@{re.escape(group)}(?![\w.-])", f"@{_key(group)}", text, flags=re.I)
+    return list(_parts(text))
+
+
 def _parts(text: str) -> Iterator[tuple[str, _Kind, str]]:
     """Yields each term with its operator. Names and ranges that are merely added become one."""
     signed, sign = [], ","
@@ -195,13 +224,19 @@ def _is_named(text: str) -> Callable[[Selectable], bool]:
     return lambda machine: bool(index.fitting(machine.name.lower()))
 
 
-def _fits_glob(text: str) -> Callable[[Selectable], bool]:
+def _as_range(glob: str) -> str:
+    return "x" + glob.translate(str.maketrans(_WILDCARDS))
+
+
+def _glob_count(text: str) -> int:
     try:
-        globs = hostlist.expand("x" + text.translate(str.maketrans(_WILDCARDS)))
+        return hostlist.span(_as_range(text))
     except HostError:
         raise HostError(f"{text!r} is not a glob; write gpu* or rack[1-4]-??") from None
-    if len(globs) > MAX_TERMS:
-        raise HostError(f"{text!r} stands for over {MAX_TERMS} globs; use * for one of its ranges")
+
+
+def _fits_glob(text: str) -> Callable[[Selectable], bool]:
+    globs = hostlist.expand(_as_range(text))
     for wildcard, stand_in in _WILDCARDS.items():
         globs = [glob.replace(stand_in, wildcard) for glob in globs]
     fits = re.compile("|".join(fnmatch.translate(glob[1:]) for glob in globs), re.I).match
@@ -209,7 +244,7 @@ def _fits_glob(text: str) -> Callable[[Selectable], bool]:
 
 
 def _states_in(text: str) -> list[str]:
-    return text[len(_STATE) :].lower().replace("-", "_").split("+")
+    return list(dict.fromkeys(text[len(_STATE) :].lower().replace("-", "_").split("+")))
 
 
 def _is_in_state(text: str) -> Callable[[Selectable], bool]:

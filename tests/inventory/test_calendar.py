@@ -93,6 +93,20 @@ def test_days_are_read_as_people_write_them(days):
         ('days = "mon-fry"', "days: 'fry' is not a day"),
         ('holidays = "24.12.2027"', "holidays: '24.12.2027' is not a date"),
         ('rrule = "FREQ=SECONDLY"', "is not a rule for days"),
+        ('rrule = "FREQ=DAILY;FREQ=SECONDLY"', "has one part twice"),
+        ('rrule = "FREQ=DAILY;BYMINUTE=1,2"', "is not a rule for days"),
+        ('rrule = "FREQ=DAILY\\nRRULE:FREQ=SECONDLY"', "is not a rule for days"),
+        ('rrule = "FREQ=DAILY;BYMONTH=2;BYMONTHDAY=30;UNTIL=20300101"', "fits no day"),
+        ('rrule = "FREQ=DAILY;INTERVAL=7;BYDAY=TU"\ndates = "2027-01-04..2027-12-31"', "fits no"),
+        (f'rrule = "FREQ=DAILY;BYSETPOS={"1," * 200}1"', "over 300 characters"),
+        (
+            "".join(f'[[hold]]\nreason = "r"\nhosts = "x{n}-[1-99999]"\n' for n in range(11)),
+            "over 1,000,000 hosts in all",
+        ),
+        (
+            "".join(f'[[window]]\nname = "{n}"\nrrule = "FREQ=DAILY"\n' for n in range(201)),
+            "over 200 rrules",
+        ),
         ('rrule = "FREQ=WEEKLY;INTERVAL=2;BYDAY=MO"', "give the range in dates"),
         ('start = "Sat 06:00"\ndays = "mon"', "only once"),
         ('start = "2027-02-01 08:00"\nend = "2027-01-01 08:00"', "not after its start"),
@@ -102,6 +116,7 @@ def test_days_are_read_as_people_write_them(days):
         ('[[window]]\nname = "idle"', "changes nothing"),
         ('[[window]]\nname = "x"\nkeep_on = true\ntimezone = "Berlin"', "Europe/Berlin"),
     ],
+    ids=lambda text: text[:50],
 )
 def test_a_window_that_makes_no_sense_is_refused(keys, cause):
     with pytest.raises(ConfigError) as refusal:

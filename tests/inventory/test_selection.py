@@ -35,6 +35,9 @@ def chosen(*hosts, every=False, states=None, held=False):
         ("@rack+7!gpu[1-2],gpu1", "gpu1 n01"),
         ("@default", "n10"),
         ("gpu1*,printer", "gpu1 printer"),
+        ("gpu[1-2]!gpu1,n01", "gpu2 n01"),
+        ("gpu[1-2],n01&gpu2", "gpu2"),
+        ("n[01-02]^n[02,10]", "n01 n10"),
     ],
 )
 def test_terms_are_read_from_left_to_right(hosts, names):
@@ -62,6 +65,10 @@ def test_the_options_narrow_the_hosts():
         ([], {"states": ["sleeping"]}, "asleep"),
         ([], {"states": [""]}, "asleep"),
         (["n*"] * 201, {}, "over 200 terms"),
+        (["n01" + "^n[01-02]" * 201], {}, "over 200 terms"),
+        (["*" + "".join(f"!x{n}-[1-100000]" for n in range(40))], {}, "more than 100,000 hosts"),
+        (["@lab", "x[1-60000]", "&", "y[1-60000]"], {}, "more than 100,000 hosts"),
+        (["n[001-150]*", "gpu[001-150]?"], {}, "over 200 globs"),
     ],
 )
 def test_a_slip_is_refused_rather_than_read_as_fewer_or_more_machines(hosts, options, cause):
