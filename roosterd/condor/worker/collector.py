@@ -107,8 +107,7 @@ class Collectors:
                 failures.append(f"{host}: {str(error).rstrip('.')}")
         raise PoolError(
             f"no collector answered ({'; '.join(failures)}); "
-            "check that it runs, and that roosterd's token is valid and may READ. If condor_status "
-            "works with no token, see SEC_FS_ENFORCE_CHANNEL_BINDING in roosterd's install.md"
+            "check that it runs, and that roosterd's token is valid and may READ"
         )
 
     def _query_host(

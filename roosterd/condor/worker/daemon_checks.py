@@ -72,10 +72,11 @@ def check_startds(addresses: Mapping[str, str], timeout: float) -> Answers[bool]
 
 
 def _is_administrator(address: str) -> bool:
-    if granted_to(address, "ADMINISTRATOR"):
-        return True
-    # This query raises if the startd is not there at all.
-    htcondor2.Collector(address).query(AdType.Startd, projection=["Name"])
+    with knobs.talking_to_a_node():
+        if granted_to(address, "ADMINISTRATOR"):
+            return True
+        # This query raises if the startd is not there at all.
+        htcondor2.Collector(address).query(AdType.Startd, projection=["Name"])
     return False
 
 

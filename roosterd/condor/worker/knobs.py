@@ -1,7 +1,8 @@
 """HTCondor's configuration, as this process has it and as a running daemon has it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import classad2
@@ -9,6 +10,8 @@ import htcondor2
 
 # A lookup takes an upper-case name. It gives the expanded value, or None for an unknown knob.
 KnobLookup: TypeAlias = Callable[[str], str | None]
+
+_FS_CHECK = "SEC_FS_ENFORCE_CHANNEL_BINDING"
 
 
 def configure_bindings(timeout: float, reread: bool) -> None:
@@ -18,10 +21,37 @@ def configure_bindings(timeout: float, reread: bool) -> None:
     htcondor2.param["QUERY_TIMEOUT"] = str(max(1, round(timeout)))
     # This outlasts a fork's deadline, which tells a schedd that hangs from one that refuses.
     htcondor2.param["Q_QUERY_TIMEOUT"] = str(round(2 * timeout) + 5)
+    if not _has_files(local("SEC_TOKEN_DIRECTORY")):
+        _allow_fs_with_older_daemons()
     # The bindings look only in a person's token directory, even when run by root or a daemon.
-    system, unset = local("SEC_TOKEN_SYSTEM_DIRECTORY"), not local("SEC_TOKEN_DIRECTORY")
-    if unset and os.access(system, os.R_OK) and os.listdir(system):  # noqa: PTH208
+    system = local("SEC_TOKEN_SYSTEM_DIRECTORY")
+    if not local("SEC_TOKEN_DIRECTORY") and _has_files(system):
         htcondor2.param["SEC_TOKEN_DIRECTORY"] = system
+
+
+def _has_files(folder: str) -> bool:
+    return os.access(folder, os.R_OK) and bool(os.listdir(folder))  # noqa: PTH208
+
+
+def _allow_fs_with_older_daemons() -> None:
+    """Has this process authenticate by FS as the site's own tools do, unless the site has chosen.
+
+    The bindings want a daemon to name its address in an FS challenge, which most releases do not.
+    A process that was given a token directory keeps that check, and so goes by its token.
+    """
+    if not local(_FS_CHECK):
+        htcondor2.param[_FS_CHECK] = "false"
+
+
+@contextmanager
+def talking_to_a_node() -> Iterator[None]:
+    """A node could pass an FS challenge on from a daemon of this host, and so act in our name."""
+    before = local(_FS_CHECK)
+    htcondor2.param[_FS_CHECK] = "true"
+    try:
+        yield
+    finally:
+        htcondor2.param[_FS_CHECK] = before or "true"
 
 
 def local(name: str) -> str:

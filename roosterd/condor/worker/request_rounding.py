@@ -32,7 +32,8 @@ def of_this_host() -> Rounding:
 
 
 def _of_startd(address: str) -> Rounding:
-    return _read(knobs.remote(address, "STARTD"))
+    with knobs.talking_to_a_node():
+        return _read(knobs.remote(address, "STARTD"))
 
 
 def _read(lookup: knobs.KnobLookup) -> Rounding:

@@ -12,7 +12,11 @@ _FIRST_VERSION = (25, 4)  # An older schedd enforces no such limit.
 
 
 def read_running_limits(name: str, location: Ad) -> dict[tuple[str, str, str], RunningLimit]:
-    """Returns the limits in the form of `Snapshot.running_limits`."""
+    """Returns the limits in the form of `Snapshot.running_limits`, as far as the schedd tells.
+
+    A schedd that shows its jobs to anyone still shows these records only to a client that it has
+    authenticated. Jobs that an unknown limit withholds are then found by the pool's own evidence.
+    """
     version = re.search(r"(\d+)\.(\d+)", location.string("condorversion"))
     if not version or (int(version[1]), int(version[2])) < _FIRST_VERSION:
         return {}
@@ -22,7 +26,11 @@ def read_running_limits(name: str, location: Ad) -> dict[tuple[str, str, str], R
         ("project", "name", schedd.queryProjectAds),
     ):
         names = [attribute, "MaxJobsRunning", "NumRunning", "NumSuspended"]
-        for ad in readable(query("MaxJobsRunning >= 0", names)):
+        try:
+            records = query("MaxJobsRunning >= 0", names)
+        except htcondor2.HTCondorException:
+            continue
+        for ad in readable(records):
             running = int(ad.number("numrunning") + ad.number("numsuspended"))
             limit = RunningLimit(int(ad.number("maxjobsrunning")), running)
             limits[name, sort, ad.string(attribute).lower()] = limit

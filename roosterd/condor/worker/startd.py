@@ -45,7 +45,8 @@ def ask(address: str, failure: str, call: Callable[[], T]) -> T:
     began, refusals = time.monotonic(), 0
     while True:
         try:
-            return call()
+            with knobs.talking_to_a_node():
+                return call()
         except htcondor2.HTCondorException as error:
             refusals += 1
             if refusals > _MOST_SESSIONS or time.monotonic() > began + _AT_ONCE:

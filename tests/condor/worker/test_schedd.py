@@ -1,10 +1,12 @@
 """A schedd's groups of jobs may come twice, and may be more than one cycle reads."""
 
 import classad2
+import htcondor2
 import pytest
 
 from roosterd.condor.worker.job_groups import job_group
 from roosterd.condor.worker.queue_queries import once_each
+from roosterd.condor.worker.running_limits import read_running_limits
 from roosterd.condor.worker.schedd import MAX_CLASSES, window
 from roosterd.core.classads.ad import Ad
 from tests.core.planner.pools import jobs
@@ -44,3 +46,14 @@ def test_a_flood_of_classes_takes_turns_and_crowds_out_nobody():
 def test_a_request_that_is_only_arithmetic_is_read_as_its_value(written, read):
     group = job_group(Ad.parse(f"[RequestMemory = {written}]"), frozenset())
     assert group.ad.attrs["requestmemory"] == read
+
+
+def test_records_that_a_schedd_refuses_only_leave_those_limits_unknown(monkeypatch):
+    def refuse(*_):
+        raise htcondor2.HTCondorException("Failed to authenticate")
+
+    project = classad2.ClassAd({"Name": "LHC", "MaxJobsRunning": 5, "NumRunning": 2})
+    monkeypatch.setattr(htcondor2.Schedd, "queryUserAds", refuse)
+    monkeypatch.setattr(htcondor2.Schedd, "queryProjectAds", lambda *_: [project])
+    location = Ad.parse('[MyAddress = "<127.0.0.1:1>"; CondorVersion = "$CondorVersion: 25.4.0 $"]')
+    assert read_running_limits("ap", location) == {("ap", "project", "lhc"): (5, 2)}
