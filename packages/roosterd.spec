@@ -37,6 +37,10 @@ getent passwd roosterd >/dev/null ||
 %preun
 if [ "$1" = 0 ]; then
     [ ! -d /run/systemd/system ] || systemctl disable --now roosterd || :
+    # Without roosterd, nothing could undo its marks, and condor_rooster would stay off.
+    if [ -e /etc/roosterd/init.json ] || [ -e /var/lib/roosterd/roosterd.db ]; then
+        roosterd init --undo --for-removal --yes || echo "roosterd: the pool may still have its marks" >&2
+    fi
     find /usr/lib/roosterd -name __pycache__ -prune -exec rm -rf {} +
 fi
 

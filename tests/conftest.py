@@ -20,7 +20,7 @@ def make_pool():
     if reason := why_unavailable():
         pytest.skip(reason)
     with contextlib.ExitStack() as pools:
-        yield lambda *args, **options: pools.enter_context(Pool(*args, **options))
+        yield lambda *args, kind=Pool, **options: pools.enter_context(kind(*args, **options))
 
 
 @pytest.fixture

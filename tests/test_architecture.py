@@ -23,6 +23,7 @@ LAYERS = (
     {"store", "condor", "telemetry"},
     {"engine"},
     {"control"},
+    {"state"},
     {"explain"},
     {"daemon", "simulation", "doctor", "maintain", "install"},
     {"cli"},

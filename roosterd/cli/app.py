@@ -29,6 +29,7 @@ from roosterd.cli import (
     why,
 )
 from roosterd.cli.output import complain, say
+from roosterd.control.requests import RELEASE
 from roosterd.errors import RoosterdError
 
 app = typer.Typer(
@@ -66,9 +67,7 @@ app.command()(report.report)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        say(f"roosterd {version('roosterd')}")
+        say(f"roosterd {RELEASE}")
         raise typer.Exit
 
 

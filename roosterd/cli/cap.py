@@ -72,7 +72,7 @@ def cap(
             confirm("Set this cap, and drain busy machines to keep it?")
         reply = daemon.window(ControlCommand.CAP, fields)
         outcome.fields.update(reply)
-        for each in daemon.status(None, 1).get("caps", ()):
+        for each in daemon.status(None, 1)["caps"]:
             say(cap_line(each))
 
 

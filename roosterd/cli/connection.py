@@ -1,21 +1,29 @@
 """Connects a command to the daemon that its --config belongs to."""
 
+import os
 from pathlib import Path
 
 from roosterd.control.client import ControlClient
 from roosterd.control.replies import Reply
+from roosterd.control.requests import SOCKET_NAME
 from roosterd.settings import load
 
 
 def daemon(config: Path | None) -> ControlClient:
-    return ControlClient(load.state_dir(config))
+    """Raises an error that names the manager, if the daemon is on another host."""
+    state_dir = load.state_dir(config)
+    if not os.access(state_dir / SOCKET_NAME, os.F_OK):
+        from roosterd.state import offline_commands
+
+        offline_commands.refuse_if_elsewhere(config)
+    return ControlClient(state_dir)
 
 
 def daemon_or_database(config: Path | None) -> ControlClient:
-    """Returns a client whose calls go to the database whenever the daemon is not running."""
+    """Returns a client whose calls go to the database or an ad while no daemon runs here."""
 
     def offline(request: bytes) -> Reply:
-        from roosterd.control import offline_commands
+        from roosterd.state import offline_commands
 
         return offline_commands.answer(config, request)
 

@@ -1,27 +1,25 @@
 """The `roosterd doctor` command."""
 
-import os
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from roosterd import files
 from roosterd.cli import output
 from roosterd.cli.options import ConfigOption, JsonOption
+from roosterd.condor import tokens
 from roosterd.doctor.finding import Finding, Level
 from roosterd.explain.formatting import counted
 from roosterd.settings import load
 
-TOKEN_NAME = "condor.token"
 TokenOption = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
-        help=f"Test the rights of this token alone. Default: {TOKEN_NAME} beside the settings.",
+        help=f"Test this token's rights alone. Default: {load.TOKEN_FILE} beside the settings.",
     ),
 ]
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "bold red"}
@@ -55,11 +53,10 @@ def examine_and_print(
 ) -> bool:
     """Returns whether no finding is an error."""
     import asyncio
-    import tempfile
 
-    with tempfile.TemporaryDirectory() as folder:
-        if token := token or _usual_token(config):
-            _use_only(token, Path(folder))
+    # Under sudo, HTCondor would otherwise grant root's own rights.
+    token = token or load.readable_token(config)
+    with tokens.only_tokens(token) if token else nullcontext():
         findings = asyncio.run(_examine(config, as_json, candidate, trial))
     counts = Counter(finding.level for finding in findings)
     if as_json:
@@ -69,26 +66,6 @@ def examine_and_print(
         errors, warnings = (counted(counts[level], level) for level in (Level.ERROR, Level.WARNING))
         output.say(f"{errors}, {warnings}.", "bold")
     return not counts[Level.ERROR]
-
-
-def _usual_token(config: Path | None) -> Path | None:
-    token = (load.find_file(config) or load.DEFAULT_FILE).with_name(TOKEN_NAME)
-    return token if os.access(token, os.R_OK) else None
-
-
-def _use_only(token: Path, folder: Path) -> None:
-    """Makes HTCondor use this token alone. Under sudo it would grant root's own rights."""
-    copy = folder / TOKEN_NAME
-    copy.touch(0o600)
-    copy.write_text(files.read_text(token))
-    knobs = {
-        "SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
-        "SEC_TOKEN_DIRECTORY": folder,
-        "SEC_TOKEN_SYSTEM_DIRECTORY": folder,
-        "SEC_PASSWORD_DIRECTORY": folder / "none",  # A signing key would mint a new token.
-        "SEC_TOKEN_POOL_SIGNING_KEY_FILE": folder / "none",
-    }
-    os.environ.update({f"_CONDOR_{name}": str(value) for name, value in knobs.items()})
 
 
 async def _examine(

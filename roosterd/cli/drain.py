@@ -69,7 +69,7 @@ def drain(
         if ungated := having(reply, CommandResult.HELD_WITHOUT_GATE):
             failure = GATE_STAGE[GateStage.NOT_INSTALLED].text
             outcome.fail(f"{fold(ungated)}: held, and not woken for demand, but {failure}")
-        names, holds = having(reply, *_HELD), reply.get("holds", {})
+        names, holds = having(reply, *_HELD), reply["holds"]
         _name_other_holds({name: holds.get(name, []) for name in names}, reason, config)
         if names and not (status := daemon.status(names)).get("hold_list_in_force"):
             _warn_of_open_gates(status["machines"])

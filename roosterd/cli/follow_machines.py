@@ -67,7 +67,7 @@ def woken(machine: MachineReport, _daemon: ControlClient) -> Milestone:
     if not wake:
         why = messages.DIAGNOSIS[failure].text if failure else "its wake was withdrawn"
         return Milestone(f"did not come up: {why}; `roosterd why {name}` has more", False)
-    if wake.get("called_off"):
+    if wake["called_off"]:
         return Milestone("a later order has called its wake off", False)
     if not wake["started_at"]:
         return Milestone(f"queued: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}")

@@ -33,6 +33,7 @@ def init(
         bool, typer.Option("--no-groups", help="Do not add groups to blank settings.")
     ] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back what init has done.")] = False,
+    for_removal: Annotated[bool, typer.Option("--for-removal", hidden=True)] = False,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
     config: ConfigOption = None,
@@ -50,7 +51,9 @@ def init(
         if not undo:
             setup.find_the_pool()
             say(f"The pool of {setup.collector} has {counted(len(setup.machines), 'machine')}.")
-        steps = setup.steps_to_undo() if undo else setup.steps(Use(use), take_over, not no_groups)
+            steps = setup.steps(Use(use), take_over, not no_groups)
+        else:
+            steps = setup.steps_to_undo(say, for_removal)
         _show(steps)
         if dry_run:
             return

@@ -52,10 +52,10 @@ def inventory(
 async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, Any]:
     from roosterd.control.chosen_machines import chosen, states_of
     from roosterd.core.lifecycle.macs import mac_of
-    from roosterd.engine.read_only_session import read_only_session
     from roosterd.power.registry import ADDRESS_KEYS
+    from roosterd.state.session import open_session
 
-    async with read_only_session(config) as session:
+    async with open_session(config, own_settings=True) as session:
         try:
             session.engine.observe(await session.pool.collector_view())
         except PoolError as error:

@@ -44,7 +44,7 @@ class Outcome:
     def keep(self, reply: OrderReply) -> None:
         given: Mapping[str, Any] = reply
         for key in ("results", "holds", "lifted"):
-            self.fields.setdefault(key, {}).update(given.get(key, {}))
+            self.fields.setdefault(key, {}).update(given[key])
 
     def print_results(self, results: Mapping[str, CommandResult], *wanted: CommandResult) -> None:
         by_result = defaultdict(list)

@@ -39,9 +39,9 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
 
 async def _report(config: Path | None) -> PlanReport:
     from roosterd.control import reports
-    from roosterd.engine.read_only_session import read_only_session
+    from roosterd.state.session import open_session
 
-    async with read_only_session(config) as session:
+    async with open_session(config, own_settings=config is not None) as session:
         await session.query_pool()
         _, result = await session.plan()
         return reports.plan(session.engine.pool_state, result, session.notes)

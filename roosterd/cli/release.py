@@ -19,7 +19,7 @@ from roosterd.cli.options import (
 from roosterd.cli.orders import Outcome, having, order, print_holds
 from roosterd.cli.output import say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import MachineReport, OrderReply, holds_of
+from roosterd.control.replies import MachineReport, OrderReply
 from roosterd.core.enums import CommandResult, WindowKind
 from roosterd.errors import RequestError
 from roosterd.explain.messages import COMMAND_RESULT
@@ -100,7 +100,7 @@ def _release_user(outcome: Outcome, daemon: ControlClient, user: str) -> None:
 
 
 def _report(outcome: Outcome, daemon: ControlClient, reply: OrderReply) -> None:
-    lifted, holds = reply.get("lifted", {}), reply.get("holds", {})
+    lifted, holds = reply["lifted"], reply["holds"]
     print_holds("lifted the hold of", lifted)
     declared = having(reply, CommandResult.DECLARED)
     refusals = defaultdict(list)
@@ -127,9 +127,9 @@ def _report(outcome: Outcome, daemon: ControlClient, reply: OrderReply) -> None:
 
 
 def _why_it_stays(machine: MachineReport) -> str:
-    holds = holds_of(machine)
+    holds = machine["holds"]
     file = next((hold["file"] for hold in holds if hold["file"]), None)
-    by_order = (_HOW_TO_END[source] for h in holds if (source := h.get("source")) in _HOW_TO_END)
+    by_order = (_HOW_TO_END[source] for h in holds if (source := h["source"]) in _HOW_TO_END)
     declared = COMMAND_RESULT[CommandResult.DECLARED].text.format(file=file or "the configuration")
     return declared if file else next(by_order, declared)
 
@@ -137,21 +137,13 @@ def _why_it_stays(machine: MachineReport) -> str:
 def _hand_over(outcome: Outcome, config: Path | None) -> None:
     import asyncio
 
-    from roosterd.control.handover import hand_over
-    from roosterd.control.offline_commands import clear_hold_list
+    from roosterd.state.handover import hand_over
 
     done = asyncio.run(hand_over(config))
-    unmarked = done.unmarked
     outcome.fields.update(vars(done))
-    say(f"Removed the marks of {fold(unmarked)}." if unmarked else "The collector has no marks.")
-    if done.undrained:
-        say(f"Cancelled the unfinished power-down of {fold(done.undrained)}.")
-    if done.advertised:
-        say(f"Advertised the offline ads of {fold(done.advertised)}, which had been powered down.")
-    if done.held:
-        say(
-            f"Still held: {fold(done.held)}. To open their gates, release them while roosterd runs."
-        )
+    for line in done.done():
+        say(line)
+    for line in done.left():
+        say(line, "yellow")
     for name, why in sorted(done.drained.items()):
         outcome.fail(f"{name}: still drained by roosterd: {why}")
-    clear_hold_list(config)

@@ -21,7 +21,7 @@ from roosterd.cli.options import (
     selection,
 )
 from roosterd.cli.output import text
-from roosterd.control.replies import MachineReport, StatusReply, WakeReport, holds_of
+from roosterd.control.replies import MachineReport, StatusReply, WakeReport
 from roosterd.core.enums import Condition, Mark, State, Want, Why
 from roosterd.errors import RequestError
 from roosterd.explain import messages
@@ -140,9 +140,9 @@ def summary(report: StatusReply) -> Iterator[Text]:
         yield text(f"Idle jobs: {jobs_by_reason(report['idle_jobs'])}")
     saved = f", {report['kwh_saved']:,.1f} kWh saved" if report["kwh_saved"] else ""
     yield text(f"Asleep so far: {report['machine_hours_asleep']:,.1f} machine-hours{saved}")
-    for cap in report.get("caps", ()):
+    for cap in report["caps"]:
         yield text(cap_line(cap), "yellow" if cap["watts"] > cap["max_watts"] else "")
-    windows = report.get("windows", [])
+    windows = report["windows"]
     for window in windows[:_MOST_WINDOWS]:
         yield text(window_line(window, report["now"]))
     if more := len(windows[_MOST_WINDOWS:]):
@@ -169,7 +169,7 @@ def _warnings(report: StatusReply) -> Iterator[str]:
         yield "Many wakes failed together; check switches and file servers. Trying slowly."
     if report["pool_in_doubt"]:
         yield pool_in_doubt_text(report["pool_in_doubt_until"])
-    for disagreement in report.get("disagreements", ()):  # An older daemon reports none.
+    for disagreement in report["disagreements"]:
         yield f"The pool and roosterd disagree: {disagreement_text(disagreement)}."
     for each in report["troubles"]:
         yield f"{str(each['kind']).replace('_', ' ')}: {each['subject']}: {each['message']}"
@@ -193,14 +193,14 @@ def rows(report: StatusReply) -> list[tuple[object, ...]]:
 
 
 def details(machine: MachineReport, now: float) -> Iterator[str]:
-    for hold in holds_of(machine):
+    for hold in machine["holds"]:
         yield f"held by {holder(hold['by'])}: {hold['reason']}"
-    yield from map(maintenance_line, machine.get("maintenance", ()))
-    if window := machine.get("kept_on_by"):
+    yield from map(maintenance_line, machine["maintenance"])
+    if window := machine["kept_on_by"]:
         yield f"kept on for {window}"
-    if machine.get("retiring"):
+    if machine["retiring"]:
         yield "being retired"
-    if doubt := machine.get("device_doubt"):
+    if doubt := machine["device_doubt"]:
         yield doubt
     if failure := machine["gate_failure"]:
         yield f"GATE FAILS: {messages.GATE_STAGE[failure].text}"
@@ -216,7 +216,7 @@ def details(machine: MachineReport, now: float) -> Iterator[str]:
         yield from _wake(wake, now)
     elif machine["diagnosis"]:
         yield messages.DIAGNOSIS[machine["diagnosis"]].text
-    if machine.get("power_cut"):
+    if machine["power_cut"]:
         yield "power cut since"
     if machine["failures"]:
         yield counted(machine["failures"], "failed wake")

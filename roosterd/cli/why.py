@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import connection, output
+from roosterd.cli import output
 from roosterd.cli.options import ConfigOption, JsonOption, ScheddOption
 from roosterd.explain import answer_text
 from roosterd.explain.answer import Answer
@@ -50,13 +50,13 @@ async def _explain(
 ) -> tuple[dict[str, str], Answer, list[str]]:
     from roosterd.explain.why_host import why_host
     from roosterd.explain.why_job import why_job
-    from roosterd.explain.why_session import why_session
+    from roosterd.state.session import open_session
 
     job = parse_job(subject, schedd)
-    async with why_session(config, connection.daemon(config)) as found:
-        if job:
-            about, answer = await why_job(found.session, found.running, job)
-        else:
-            about, answer = await why_host(found.session, found.daemon, found.running, subject)
-        answer = answer if found.may_order else answer.for_a_user()
-        return about, answer, list(dict.fromkeys(found.session.notes))
+    async with open_session(config) as session:
+        if session.source.running is None:
+            why_not = session.source.why_no_ad
+            session.notes.append(f"roosterd's own holds and wakes are unknown here: {why_not}")
+        about, answer = await (why_job(session, job) if job else why_host(session, subject))
+        answer = answer if session.may_order else answer.for_a_user()
+        return about, answer, list(dict.fromkeys(session.notes))

@@ -35,7 +35,7 @@ def cancel(
     if reply["removed"]:
         return
     kind = command.removeprefix("cancel_")
-    left = [w for w in daemon.status(None, 1).get("windows", ()) if w["kind"] == kind]
+    left = [w for w in daemon.status(None, 1)["windows"] if w["kind"] == kind]
     if not left:
         say(f"There is no {kind} to cancel.")
     for window in left:

@@ -42,15 +42,27 @@ class NotPlanned(NamedTuple):
     schedd_left_out: bool = False
 
 
+class OwnAd(NamedTuple):
+    """This roosterd sends this ad to the collector."""
+
+    suffix: str  # The ad's name has this after "roosterd".
+    running: bool
+    active: bool
+    term: int
+    image: str
+
+
 class DaemonAd(NamedTuple):
     """A roosterd has sent this ad to the collector."""
 
+    name: str
     host: str
+    is_local: bool  # It is from this host.
     running: bool  # The ad is fresh, and is not the last one before a stop.
     active: bool  # Its sender gives orders, and is no standby.
+    term: int
     heard: float
-    identity: str  # The collector knew the sender by this name.
-    packed: str
+    digest: str  # The digest changes with the ad's image.
 
 
 class DagNodes(NamedTuple):
@@ -88,17 +100,23 @@ class WorkerCalls(Protocol):
     def idle_job_count(self) -> int:
         """Sums up what the schedds last told the collector."""
 
-    def this_host(self) -> tuple[str, bool]:
-        """Returns this host's name in the pool, and whether it is set up for condor_had."""
+    def this_host(self) -> str:
+        """Returns this host's name in the pool."""
 
     def own_negotiator(self, last_address: str) -> str:
         """Returns the address of the negotiator on this host, or "" if none runs here."""
 
-    def advertise_daemon(self, running: bool, active: bool, packed: str) -> None:
+    def advertise_daemon(self, own: OwnAd) -> None:
         """Sends roosterd's own ad. A collector does not say whether it took it."""
 
-    def daemon_ads(self, with_state: bool) -> list[DaemonAd]:
-        """Reads the ad of every roosterd in the pool."""
+    def remove_daemon_ad(self) -> None:
+        """Withdraws the ad of this host's roosterd."""
+
+    def daemon_ads(self, patiently: bool = False) -> list[DaemonAd]:
+        """Reads the ad of every roosterd in the pool, and none that anyone else has sent."""
+
+    def daemon_image(self, name: str) -> str:
+        """Returns the packed image in one of those ads, or ""."""
 
     def dag_nodes(self, schedd: str, cluster: int) -> DagNodes:
         """Reads the queued jobs of this DAGMan job, and of the DAGs inside it."""
@@ -131,8 +149,8 @@ class WorkerCalls(Protocol):
     def remove_every_mark(self) -> list[str]:
         """Returns the machines that had a mark."""
 
-    def restore_ads(self, machine: str, packed_ads: bytes) -> None:
-        """Advertises the offline ads of a machine that roosterd switched off."""
+    def restore_ads(self, packed_ads: Mapping[str, bytes]) -> bool:
+        """Advertises these sleepers' offline ads, and says whether the collector takes such ads."""
 
     def long_form(self, machine: str, packed_ads: bytes | None) -> str:
         """Returns one whole slot ad, as ROOSTER_WAKEUP_CMD expects it on standard input."""

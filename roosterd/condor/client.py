@@ -83,11 +83,7 @@ class CondorPool:
         plan, self.planner_memory = await self._plan(planner_input, remembered, self.planner_memory)
         return plan
 
-    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
-        if request.op is StartdOp.RESTORE_AD:
-            if packed_ads:
-                await self._restore_ads(request.machine, packed_ads)
-            return StartdResult()
+    async def ask_startd(self, request: StartdRequest) -> StartdResult:
         result = await self._ask_startd(request)
         if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE, StartdOp.STAY_AWAKE):
             await asyncio.sleep(_UPDATE_TIME)
@@ -99,7 +95,7 @@ class CondorPool:
     cached_ads = _remote(WorkerCalls.cached_ads)
     poll_machines = _remote(WorkerCalls.poll_machines, _Role.POLLER, queries=3)
     set_marks = _remote(WorkerCalls.set_marks, _Role.COLLECTOR_WRITER, more=30)
-    _restore_ads = _remote(WorkerCalls.restore_ads, _Role.COLLECTOR_WRITER, queries=3)
+    restore_ads = _remote(WorkerCalls.restore_ads, _Role.COLLECTOR_WRITER, more=30)
     long_form = _remote(WorkerCalls.long_form, _Role.COLLECTOR_WRITER, queries=2)
     _ask_startd = _remote(WorkerCalls.ask_startd, _Role.STARTD_CLIENT, 1, more=_CONFIRMATION)
     inspect = _remote(WorkerCalls.inspect, _Role.STARTD_CLIENT, queries=5)
@@ -109,9 +105,12 @@ class CondorPool:
     this_host = _remote(WorkerCalls.this_host, _Role.ADVERTISER, queries=1)
     own_negotiator = _remote(WorkerCalls.own_negotiator, _Role.ADVERTISER)
     watch_daemon_ads = _remote(WorkerCalls.daemon_ads, _Role.ADVERTISER)
+    watch_daemon_image = _remote(WorkerCalls.daemon_image, _Role.ADVERTISER)
 
     # Only commands make the calls below.
     daemon_ads = _remote(WorkerCalls.daemon_ads)
+    daemon_image = _remote(WorkerCalls.daemon_image)
+    remove_daemon_ad = _remote(WorkerCalls.remove_daemon_ad)
     query_for_jobs = _remote(WorkerCalls.query_for_jobs, queries=5)
     idle_job_count = _remote(WorkerCalls.idle_job_count)
     dag_nodes = _remote(WorkerCalls.dag_nodes)

@@ -13,6 +13,8 @@ from roosterd.core.planner.plan import Plan, PlannerInput
 if TYPE_CHECKING:
     from roosterd.core.planner.planner import PlannerMemory
 
+ADS_AT_ONCE = 250  # One call restores the offline ads of so many machines.
+
 
 @dataclass(frozen=True)
 class PoolView:
@@ -37,9 +39,9 @@ class Pool(Protocol):
 
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]: ...
 
-    async def ask_startd(
-        self, request: StartdRequest, packed_ads: bytes | None
-    ) -> StartdResult: ...
+    async def restore_ads(self, packed_ads: Mapping[str, bytes]) -> bool: ...
+
+    async def ask_startd(self, request: StartdRequest) -> StartdResult: ...
 
     async def long_form(self, machine: str, packed_ads: bytes | None) -> str: ...
 

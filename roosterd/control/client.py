@@ -11,6 +11,7 @@ from typing import TypeVar, Unpack, cast
 from roosterd.control import replies
 from roosterd.control.requests import (
     READING,
+    RELEASE,
     SOCKET_NAME,
     TRIAL_SOCKET,
     ControlCommand,
@@ -66,6 +67,11 @@ def _ask(address: str, state_dir: Path, request: bytes, timeout: float) -> repli
             ) from None
         except (OSError, ValueError) as error:
             raise NoAnswer(f"no answer from roosterd at {path}: {error}; see its log") from None
+    if reply.pop("release", None) != RELEASE:
+        raise RequestError(
+            f"the roosterd that runs on {state_dir} is of another release, and has done nothing; "
+            "restart it"
+        )
     if "error" in reply:
         raise RequestError(reply["error"], reply["status"])
     return dict(reply)
@@ -115,9 +121,6 @@ class ControlClient:
 
     def state(self) -> replies.StateReply:
         return self.call(replies.StateReply, ControlCommand.STATE)
-
-    def cached_ads(self, names: list[str]) -> replies.CachedAdsReply:
-        return self.call(replies.CachedAdsReply, ControlCommand.CACHED_ADS, keys=names)
 
     def wake(self, hosts: list[str]) -> replies.OrderReply:
         return self.call(replies.OrderReply, ControlCommand.WAKE, hosts=hosts)

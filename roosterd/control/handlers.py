@@ -1,6 +1,6 @@
 """Handles the requests that need only the engine, in the daemon or in a command without one."""
 
-from roosterd.control import daemon_state, orders, reports, totals_report, window_requests
+from roosterd.control import orders, reports, totals_report, window_requests
 from roosterd.control.chosen_machines import States, chosen
 from roosterd.control.replies import PauseReply, Reply
 from roosterd.control.requests import ControlCommand
@@ -24,24 +24,21 @@ def names_in(request: ValidRequest, config: Config, machines: States) -> list[st
 def answer(
     engine: Engine, config: Config, request: ValidRequest, names: list[str] | None, by: str
 ) -> Reply:
+    """`by` is empty for a user who may read only what is public."""
     if names is None:
         names = request.names
     match request.command:
         case ControlCommand.STATUS:
             never_seen = reports.never_seen(engine, config, names, request.most)
-            status = reports.status(engine, names, request.most)
+            status = reports.status(engine, names, request.most, only_public=not by)
             return {**status, "never_seen": never_seen, "trial": reports.trial(engine)}
         case ControlCommand.EVENTS:
-            since, after_id = request.since, request.after_id
-            return reports.events(engine, names, since, after_id, _EVENTS_PER_PAGE, request.most)
+            page = request.since, request.after_id, _EVENTS_PER_PAGE, request.most
+            return reports.events(engine, names, *page, only_public=not by)
         case ControlCommand.TOTALS:
             return totals_report.report(engine, config, request.start, request.end)
-        case ControlCommand.JOB_CLASSES:
-            return reports.job_classes(engine, request.keys)
         case ControlCommand.CONFIG:
             return reports.settings(config, engine.store.overrides())
-        case ControlCommand.CACHED_ADS:
-            return daemon_state.cached_ads_reply(engine, request.keys)
         case ControlCommand.PAUSE:
             with engine.deciding() as pool:
                 return PauseReply(result=commands.pause(pool, by))

@@ -29,7 +29,7 @@ class WakeReport(TypedDict):
     power: enums.PowerState | None
     diagnosis: enums.Diagnosis | None
     overdue: bool
-    called_off: NotRequired[bool]
+    called_off: bool
     jobs: list[JobsReport]
 
 
@@ -116,32 +116,28 @@ class MachineReport(TypedDict):
     jobs_running: int
     job_ids: Sequence[str]
     failures: int  # So many wakes in a row have failed.
-    failed_wakes: NotRequired[int]  # So many have failed in all.
+    failed_wakes: int  # So many have failed in all.
     diagnosis: enums.Diagnosis | None
     retry_at: float | None
     mark: enums.Mark | None
     gate: enums.Gate
     gate_failure: enums.GateStage | None
     hold: HoldReport | None  # This is the last of `holds`.
-    holds: NotRequired[list[HoldReport]]  # The daemon of release 1.0.0 lacks these two fields.
-    device_doubt: NotRequired[str | None]  # The text says why the machine's device is not used.
+    holds: list[HoldReport]
+    device_doubt: str | None  # The text says why the machine's device is not used.
     stopping: str | None  # This is the reason for a power-down that is under way.
     boots: int
-    expected_demand: NotRequired[bool]  # The machine is idle, and kept up for jobs to come.
-    kept_on_by: NotRequired[str | None]  # This is the name of a window.
-    stays_awake: NotRequired[bool]  # The node has taken the order not to hibernate.
-    maintenance: NotRequired[list[MaintenanceReport]]
-    power_cut: NotRequired[bool]
-    retiring: NotRequired[bool]
-    watts: NotRequired[float]
+    expected_demand: bool  # The machine is idle, and kept up for jobs to come.
+    kept_on_by: str | None  # This is the name of a window.
+    stays_awake: bool  # The node has taken the order not to hibernate.
+    maintenance: list[MaintenanceReport]
+    power_cut: bool
+    retiring: bool
+    watts: float
     boot_time: float | None
     warm_up_time: float | None
     woke_by: str | None
     wake: WakeReport | None
-
-
-def holds_of(machine: MachineReport) -> list[HoldReport]:
-    return machine.get("holds", [machine["hold"]] if machine["hold"] else [])
 
 
 class PauseReport(TypedDict):
@@ -185,23 +181,28 @@ class TrialReport(TypedDict):
     never_woke: list[NeverWokeReport]
 
 
-class StatusReply(TypedDict):
-    now: float
-    paused: PauseReport | None
-    dry_run: bool
-    breaker_open: bool
+class Overview(TypedDict):
+    """These fields of a status need the daemon's plan, its database or its view of the pool."""
+
     pool_in_doubt: bool
     pool_in_doubt_until: float | None
-    may_mark: bool
     planned_at: float | None
-    states: dict[enums.State, int]
     idle_jobs: dict[enums.Reason, int]
     disagreements: list[DisagreementReport]
     machine_hours_asleep: float
     kwh_saved: float
+
+
+class StatusReply(Overview):
+    now: float
+    paused: PauseReport | None
+    dry_run: bool
+    breaker_open: bool
+    may_mark: bool
+    states: dict[enums.State, int]
     machines: list[MachineReport]
-    windows: NotRequired[list[WindowReport]]  # These are in force or to come, the earliest first.
-    caps: NotRequired[list[CapReport]]
+    windows: list[WindowReport]  # These are in force or to come, the earliest first.
+    caps: list[CapReport]
     never_seen: NotRequired[list[NeverSeenReport]]
     remote: NotRequired[RemoteReport]  # The report was made from roosterd's ad, on another host.
     standby: NotRequired[str | None]  # A standby names the active host here, or has "".
@@ -263,33 +264,21 @@ class EventReport(TypedDict):
 
 class EventsReply(TypedDict):
     events: list[EventReport]
-    left_out: NotRequired[int]  # So many earlier events are past the `most` of the request.
+    left_out: int  # So many earlier events are past the `most` of the request.
     known_since: NotRequired[float]  # On another host, earlier events are not known.
     more: bool
 
 
-class JobClassesReply(TypedDict):
-    job_classes: dict[str, dict[str, object]]
-
-
 class StateReply(TypedDict):
-    """Only `daemon_state.py` writes and reads this reply, and its fields are not public."""
-
-    schema: int  # The database's version also says how the fields of records are spelt.
-    machines: list[object]
-    rest: dict[str, object]
-
-
-class CachedAdsReply(TypedDict):
-    ads: dict[str, str]  # Each machine's packed ads are in base64.
+    image: list[str]  # `state/image.py` writes and reads these lines.
 
 
 class OrderReply(TypedDict):
     results: dict[str, enums.CommandResult]
     after_id: int  # The events of this order have higher ids.
-    # The order ended these holds, and left those. The daemon of release 1.0.0 does not say.
-    lifted: NotRequired[dict[str, list[HoldReport]]]
-    holds: NotRequired[dict[str, list[HoldReport]]]
+    # The order ended these holds, and left those.
+    lifted: dict[str, list[HoldReport]]
+    holds: dict[str, list[HoldReport]]
     running: NotRequired[bool]  # The field is there, and false, if no daemon took the order.
 
 

@@ -22,12 +22,14 @@ from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake, WarmUp
-from roosterd.core.planner.plan import ClassResult, Observation, Plan
+from roosterd.core.planner.plan import Observation, Plan
+from roosterd.core.privacy import public
 from roosterd.engine.engine import Engine
 from roosterd.settings.config import Config
 from roosterd.store.database import Override
 from roosterd.telemetry.readings import Readings
 
+SHARED_BMC = "its BMC is not used: it seems to be that of another machine"
 _BY_ATTENTION = (
     *(State.QUARANTINED, State.BACKOFF, State.MISSING),
     *(State.WAKING, State.QUEUED, State.UP, State.ASLEEP),
@@ -36,39 +38,51 @@ _MAX_DISAGREEMENTS = 20
 
 
 def status(
-    engine: Engine, names: Collection[str] | None = None, most: int | None = None
+    engine: Engine,
+    names: Collection[str] | None = None,
+    most: int | None = None,
+    *,
+    only_public: bool = False,
 ) -> replies.StatusReply:
     """With `most`, lists only so many machines, and first those that need attention."""
-    pool, counters = engine.pool_state, engine.store.counters()
-    pool.now = engine.clock.now()  # The windows and the caps are those of this moment.
+    pool, of_the_pool = engine.pool_state, overview(engine)
     facts, paused_by = PoolFacts(pool), pool.global_state.paused_by
+    shown = sorted(pool.machines if names is None else pool.machines.keys() & names)
+    if most is not None:
+        shown = sorted(shown, key=lambda name: attention(pool.machines[name]))[:most]
+    return {
+        "now": pool.now,
+        **of_the_pool,  # type: ignore[typeddict-item]
+        "paused": {"by": paused_by, "since": pool.global_state.paused_at} if paused_by else None,
+        "dry_run": pool.policy.dry_run,
+        "breaker_open": breaker.is_open(pool),
+        "may_mark": pool.may_mark,
+        "states": {state: pool.count(state) for state in State},
+        "machines": [_machine(facts, pool.machines[name], only_public) for name in shown],
+        "windows": window_reports.windows_of(pool, names),
+        "caps": window_reports.caps(pool),
+        "running": False,  # The daemon replaces these two fields.
+        "troubles": [],
+    }
+
+
+def overview(engine: Engine) -> replies.Overview:
+    """Also brings the pool state's time up to date, for the windows and caps of this moment."""
+    pool, counters = engine.pool_state, engine.store.counters()
+    pool.now = engine.clock.now()
     is_in_doubt = collector_gaps.awaits_reports(pool)
 
     def total(name: CounterName) -> float:
         return sum(value for key, value in counters.items() if key[0] == name)
 
-    shown = sorted(pool.machines if names is None else pool.machines.keys() & names)
-    if most is not None:
-        shown = sorted(shown, key=lambda name: attention(pool.machines[name]))[:most]
     return {
-        "now": engine.clock.now(),
-        "paused": {"by": paused_by, "since": pool.global_state.paused_at} if paused_by else None,
-        "dry_run": pool.policy.dry_run,
-        "breaker_open": breaker.is_open(pool),
         "pool_in_doubt": is_in_doubt,
         "pool_in_doubt_until": pool.global_state.reports_due if is_in_doubt else None,
-        "may_mark": pool.may_mark,
         "planned_at": pool.plan.at if pool.plan else None,
-        "states": {state: pool.count(state) for state in State},
         "idle_jobs": idle_jobs(pool),
         "disagreements": _disagreements(pool.plan)[:_MAX_DISAGREEMENTS],
         "machine_hours_asleep": round(total(CounterName.SECONDS_ASLEEP) / 3600, 3),
         "kwh_saved": round(total(CounterName.JOULES_SAVED) / 3.6e6, 3),
-        "machines": [_machine(facts, pool.machines[name]) for name in shown],
-        "windows": window_reports.windows_of(pool, names),
-        "caps": window_reports.caps(pool),
-        "running": False,  # The daemon replaces these two fields.
-        "troubles": [],
     }
 
 
@@ -140,7 +154,8 @@ def intent_report(intent: Intent) -> replies.IntentReport:
     return {"want": intent.want, "why": intent.why, "until": until, "detail": detail}
 
 
-def _machine(facts: PoolFacts, machine: Machine) -> replies.MachineReport:
+def _machine(facts: PoolFacts, machine: Machine, only_public: bool) -> replies.MachineReport:
+    machine = public(machine) if only_public else machine
     pool, intent, finding = facts.pool, intent_of(facts, machine), machine.finding
     wake, seen = machine.wake, pool.statuses.get(machine.name)
     is_unknown = intent.why is Why.POOL_UNKNOWN and not pool.plan
@@ -173,7 +188,7 @@ def _machine(facts: PoolFacts, machine: Machine) -> replies.MachineReport:
         "gate_failure": machine.gate_failure,
         "hold": holds([machine.hold])[0] if machine.hold else None,
         "holds": holds(machine.holds),
-        "device_doubt": _device_doubt(pool, machine),
+        "device_doubt": _device_doubt(pool, machine, only_public),
         "stopping": machine.power_down.reason if machine.power_down else None,
         "expected_demand": intent.why is Why.EXPECTED,
         "kept_on_by": window.name if window else None,
@@ -214,10 +229,11 @@ def _maintenance(record: Maintenance) -> replies.MaintenanceReport:
     }
 
 
-def _device_doubt(pool: PoolState, machine: Machine) -> str | None:
+def _device_doubt(pool: PoolState, machine: Machine, only_public: bool = False) -> str | None:
     if machine.wrong_device:
         return f"its {machine.wrong_device} is not used: it seems to switch another machine"
-    return pool.shared_bmcs.get(machine.name)
+    why = pool.shared_bmcs.get(machine.name)
+    return SHARED_BMC if why and only_public else why
 
 
 def _wake(wake: Wake, waits_for: Limit | None, boot_time: float) -> replies.WakeReport:
@@ -274,6 +290,8 @@ def events(
     after_id: int = 0,
     most: int = 1 << 30,
     latest: int | None = None,
+    *,
+    only_public: bool = False,
 ) -> replies.EventsReply:
     """Returns a page of `most` events, and with `latest` leaves out all before so many last ones.
 
@@ -289,32 +307,12 @@ def events(
         }
     cut_at, left_out = engine.store.cut_off_events(names, since, latest) if latest else (0, 0)
     rows = engine.store.events(names, since, max(after_id, cut_at), most)
+    if only_public:
+        rows = [(number, public(event)) for number, event in rows]
     found = [cast(replies.EventReport, {"id": number, **asdict(event)}) for number, event in rows]
     for event in found:
         event["machine"] = full.get(event["machine"], event["machine"])
     return {"events": found, "more": len(rows) == most, "left_out": left_out}
-
-
-def job_classes(engine: Engine, keys: Collection[str]) -> replies.JobClassesReply:
-    """Reports the last plan's results for some job classes, and the end of their backoffs."""
-    pool = engine.pool_state
-    results = pool.plan.results if pool.plan else {}
-    found = [key for key in keys if key in results]
-    return {
-        "job_classes": {
-            key: {**_class_result(results[key]), "futile_until": results[key].futile_until or False}
-            for key in found
-        }
-    }
-
-
-def _class_result(result: ClassResult) -> dict[str, object]:
-    return {
-        "user": result.user,
-        "jobs": result.jobs,
-        "cap": result.cap,
-        "run_time": result.run_time,
-    }
 
 
 def settings(config: Config, overrides: Mapping[str, Override]) -> replies.ConfigReply:

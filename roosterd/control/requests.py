@@ -1,15 +1,17 @@
 """The requests of the control socket. Each is one line of JSON: a command and some fields.
 
-A daemon refuses a field that it does not know, so a released command never gains a field.
+The socket is private. Requests and replies name their release, and each side refuses any other.
 """
 
 import json
 from enum import StrEnum, auto
+from importlib.metadata import version
 from typing import TypedDict
 
 from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
 
+RELEASE = version("roosterd")
 SOCKET_NAME = "control.sock"
 # A dry run also listens on this abstract socket, so that it is found whatever its state_dir.
 TRIAL_SOCKET = "\0roosterd-trial"
@@ -19,10 +21,8 @@ MAX_REQUEST = 1 << 20
 class ControlCommand(StrEnum):
     STATUS = auto()
     EVENTS = auto()
-    JOB_CLASSES = auto()  # The `why` of release 1.0.0 sends this.
     CONFIG = auto()
     STATE = auto()
-    CACHED_ADS = auto()
     TOTALS = auto()  # This is the report for the days from `start` until `end`.
     PREVIEW = auto()  # The request's `order` is tried on a copy of the state.
     WAKE = auto()
@@ -48,14 +48,12 @@ class ControlCommand(StrEnum):
     UNSET = auto()
 
 
-# Any local user may send these commands, so they change nothing and reveal no secret.
+# Any local user may send these commands, so they change nothing and reveal nothing private.
 READING = (
     ControlCommand.STATUS,
     ControlCommand.EVENTS,
-    ControlCommand.JOB_CLASSES,
     ControlCommand.CONFIG,
     ControlCommand.STATE,
-    ControlCommand.CACHED_ADS,
     ControlCommand.TOTALS,
     ControlCommand.PREVIEW,
 )
@@ -67,7 +65,6 @@ class RequestFields(TypedDict, total=False):
     hosts: list[str] | None  # These patterns make a selection. None stands for every machine.
     names: list[str]  # These full names stand for a selection, and may be of machines now gone.
     order: ControlCommand
-    keys: list[str]  # These are the keys of job classes, or the full names of machines.
     reason: str
     user: str
     then_off: bool
@@ -91,7 +88,7 @@ class RequestFields(TypedDict, total=False):
 
 def encode(command: ControlCommand, fields: RequestFields) -> bytes:
     # Arguments that are not UTF-8 reach Python as lone surrogates, which JSON cannot carry.
-    text = json.dumps({"command": command, **fields}, ensure_ascii=False)
+    text = json.dumps({"release": RELEASE, "command": command, **fields}, ensure_ascii=False)
     if len(request := text.encode(errors="replace") + b"\n") > MAX_REQUEST:
         raise too_large(MAX_REQUEST)
     return request

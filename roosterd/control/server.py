@@ -11,12 +11,20 @@ from pathlib import Path
 
 from roosterd.control.client import peer_uid
 from roosterd.control.replies import Reply
-from roosterd.control.requests import MAX_REQUEST, READING, SOCKET_NAME, TRIAL_SOCKET, too_large
+from roosterd.control.requests import (
+    MAX_REQUEST,
+    READING,
+    RELEASE,
+    SOCKET_NAME,
+    TRIAL_SOCKET,
+    too_large,
+)
 from roosterd.control.validation import ValidRequest, parse
 from roosterd.errors import RequestError, StoreError
 from roosterd.telemetry.logs import log
 
-Handler = Callable[[ValidRequest, str], Awaitable[Reply]]  # The string names who asks.
+# The string names the administrator who asks. It is empty for any other user.
+Handler = Callable[[ValidRequest, str], Awaitable[Reply]]
 
 _CLIENT_TIMEOUT = 5.0  # A client has this long to send its request, and again to take the reply.
 _CONNECTIONS_PER_USER = 16
@@ -89,6 +97,8 @@ class _ControlServer:
         try:
             privileged = uid in (0, os.geteuid())
             request = await _read(reader, MAX_REQUEST if privileged else _MAX_UNPRIVILEGED)
+            if request.release != RELEASE:
+                raise RequestError("the command is of another release")
             if privileged:
                 return await self._handle(request, user_name(uid, request.sudo_user))
             if request.command not in READING:
@@ -120,5 +130,6 @@ def _encode(reply: Reply) -> bytes:
             return f"[{','.join(map(json.dumps, value))}]"
         return json.dumps(value)
 
-    fields = ",".join(f"{json.dumps(name)}:{dumps(value)}" for name, value in reply.items())
+    whole = {"release": RELEASE, **reply}
+    fields = ",".join(f"{json.dumps(name)}:{dumps(value)}" for name, value in whole.items())
     return f"{{{fields}}}\n".encode()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from roosterd.control.requests import ControlCommand
+from roosterd.control.requests import RELEASE, ControlCommand
 from roosterd.core.enums import MaintenanceStage
 from roosterd.errors import RequestError
 
@@ -14,11 +14,11 @@ _Text = Annotated[str, Field(max_length=65536)]
 class ValidRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    release: _Text = RELEASE
     command: ControlCommand
     hosts: Annotated[list[_Text], Field(max_length=50_000, fail_fast=True)] | None = None
     names: Annotated[list[_Text], Field(max_length=50_000, fail_fast=True)] | None = None
     order: ControlCommand | None = None
-    keys: list[_Text] = Field(default_factory=list, max_length=1000, fail_fast=True)
     reason: str = Field(default="", max_length=500)
     user: str = Field(default="", max_length=500)
     then_off: bool = False

@@ -28,6 +28,7 @@ from roosterd.core.enums import (
     Why,
     WindowKind,
 )
+from roosterd.core.privacy import Private, first_line
 
 # An Instant is seconds since the epoch, or 0 for never. It moves along when the clock is stepped.
 Instant = Annotated[float, "instant"]
@@ -38,6 +39,22 @@ Rounding = tuple[str, ...]
 DEFAULT_ROUNDING = ("", "", "")
 
 _GATE_IN_ORDER = (GateStage.UNTOUCHED, GateStage.HOLDING, GateStage.OPENING)
+# The message of each of these events begins with a line that quotes no device and no program.
+_WITH_ROOSTERDS_OWN_WORDS = frozenset(
+    {
+        EventKind.MAINTENANCE,
+        EventKind.UNHEALTHY,
+        EventKind.UNREACHABLE,
+        EventKind.CONFLICT,
+        EventKind.IN_USE,
+        EventKind.GATE_FAILED,
+        EventKind.NOT_KEPT_AWAKE,
+        EventKind.NOT_RESTORED,
+        EventKind.NOT_RETIRED,
+        EventKind.TOOK_OVER,
+        EventKind.STOOD_DOWN,
+    }
+)
 
 KIND_LENGTH = 8
 BY_COMMAND = "command by "  # The reason of a power-down for `roosterd sleep` begins so.
@@ -200,7 +217,8 @@ class Maintenance:
     by: str
     stage: MaintenanceStage
     since: Instant
-    output: str = ""  # The text says why the machine failed or was skipped.
+    # The first line says why the machine failed or was skipped. A command's own output follows.
+    output: Annotated[str, Private(lambda record: first_line(record.output))] = ""
     was_asleep: bool = False
     startd: int = 0  # This startd ran when the reboot was ordered.
     was_begun: bool = False  # The machine was held for this reason before its turn began.
@@ -311,6 +329,7 @@ class Machine:
     slept_at: Instant = 0.0  # The time is 0 if the machine is up, or simply vanished.
     stopped_at: Instant = 0.0  # roosterd last tried to power the machine down at this time.
     restore_ad: bool = False  # roosterd powered the machine down, and has to advertise it offline.
+    lost_its_ad: bool = False  # The sleeper's own ad has gone, so any in the collector is a copy.
     hardware: str = ""  # Machines of one model have the same text here.
     woken_at: Instant = 0.0  # A wake last brought the machine up at this time.
     boots: int = 0
@@ -457,6 +476,14 @@ class GlobalState:
     term_host: str = ""
 
 
+def _public_detail(event: "Event") -> Detail:
+    """A device or a program may say anything, and a changed setting may be a BMC's address."""
+    hidden = {key: "" for key in ("message", "old", "new") if key in event.detail}
+    if hidden and event.kind in _WITH_ROOSTERDS_OWN_WORDS:
+        hidden["message"] = first_line(str(event.detail["message"]))
+    return {**event.detail, **hidden}
+
+
 @dataclass(frozen=True, slots=True)
 class Event:
     at: float
@@ -465,4 +492,4 @@ class Event:
     reason: str = ""  # The reason is a code from `enums`, or a power-down's "command by USER".
     wake_id: int | None = None
     state: State | None = None  # The machine was in this state afterwards.
-    detail: Detail = field(default_factory=dict)
+    detail: Annotated[Detail, Private(_public_detail)] = field(default_factory=dict)

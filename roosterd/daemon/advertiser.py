@@ -1,86 +1,135 @@
 """Keeps roosterd's own ad in the collector up to date."""
 
 import asyncio
+import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from roosterd.condor.calls import OwnAd
 from roosterd.condor.client import CondorPool
-from roosterd.control import advertised_state
 from roosterd.daemon.failover import Failover
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
 from roosterd.errors import PoolError, StoreError
 from roosterd.process import in_thread
+from roosterd.state import collector_ad
+from roosterd.state.image import Image
 from roosterd.telemetry.logs import log
 
 _LOOK_EVERY = 1.0
 _RENEW_EVERY = 10.0
-_REST = 20  # The advertiser rests so many times as long as it worked.
-_TRIES_UNTIL_REFUSED, _RETRY_IF_REFUSED = 3, 60.0
-_LAST_AD_TIMEOUT = 2.0
+_REST = 20  # Between two images, the advertiser rests so many times as long as one took.
+_TRIES_UNTIL_REFUSED, _RETRY_IF_REFUSED = 3, 30.0
+_LAST_AD_TIMEOUT, _COMMAND_WAIT = 3.0, 5.0
 _REFUSED = (
-    "the collector does not take roosterd's ad, so commands on other hosts cannot see what "
-    "roosterd knows; `roosterd doctor` has the fix"
+    "the collector does not take roosterd's ad, or not under roosterd's identity, so other hosts "
+    "cannot see what roosterd knows; `roosterd doctor` has the fix"
 )
 
 
 class Advertiser:
     def __init__(
-        self, pool: CondorPool, cycles: Cycles, failover: Failover, is_wanted: Callable[[], bool]
+        self,
+        pool: CondorPool,
+        cycles: Cycles,
+        failover: Failover,
+        take_image: Callable[[int], Awaitable[Image]],
+        is_wanted: Callable[[], bool],
     ) -> None:
-        self._pool, self._cycles, self._failover, self._is_wanted = (
-            pool,
-            cycles,
-            failover,
-            is_wanted,
-        )
-        # A standby goes on sending its last state, from which the other takes over.
-        self._packed, self._has_sent, self._missed = "", False, 0
+        self._pool, self._cycles, self._failover = pool, cycles, failover
+        self._take_image, self._is_wanted = take_image, is_wanted
+        self._sent_version: object = None
+        self._sent_at = 0.0
+        self._rests_until = 0.0
+        self._suffix = ""
+        self._was_seen = False  # The collector has shown the ad since it last missed one.
+        self._missed = 0  # So many looks in a row have not found the ad.
+        self._is_urgent = asyncio.Event()
+        self._next_look_done = asyncio.Event()
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        sent: tuple[object, float] = None, 0.0
         await self._cycles.wait_for_first_query()
         while True:
-            began, rest = time.monotonic(), _LOOK_EVERY
+            is_urgent, pause = self._is_urgent.is_set(), _LOOK_EVERY
+            self._is_urgent.clear()
+            done, self._next_look_done = self._next_look_done, asyncio.Event()
             try:
-                version = await self._cycles.engine_thread.run(_version), self._failover.is_active()
-                if self._is_wanted() and (version != sent[0] or began > sent[1] + _RENEW_EVERY):
-                    rest, sent = await self._send(), (version, began)
+                if self._is_wanted():
+                    await self._look(is_urgent)
             except (PoolError, StoreError):
-                rest = _RENEW_EVERY  # The cycles report the same trouble.
+                pause = _RENEW_EVERY  # The cycles report the same trouble.
             except Exception as error:
                 self._cycles.on_unexpected_error(error, "advertiser")
-                rest = _RETRY_IF_REFUSED
-            await asyncio.sleep(rest)
+                pause = _RETRY_IF_REFUSED
+            done.set()
+            if self._missed >= _TRIES_UNTIL_REFUSED:
+                pause = _RETRY_IF_REFUSED
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._is_urgent.wait()
 
-    async def _send(self) -> float:
-        """Returns how long to rest. Only a later query shows whether the collector took an ad."""
-        if self._has_sent:
-            ads = await self._pool.watch_daemon_ads(False)
-            is_there = any(ad.host == self._failover.host and ad.running for ad in ads)
-            self._missed = 0 if is_there else self._missed + 1
+    async def catch_up(self) -> None:
+        """Waits a little for the ad, so that an order that is reported outlasts this host."""
+        if self._failover.has_standby and not await self._is_current():
+            self._is_urgent.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_COMMAND_WAIT):
+                    await self._next_look_done.wait()
+
+    async def _version(self) -> object:
+        return await self._cycles.engine_thread.run(_version_of), self._failover.is_active()
+
+    async def _is_current(self) -> bool:
+        return await self._version() == self._sent_version
+
+    async def _look(self, is_urgent: bool) -> None:
+        if is_urgent or not self._sent_at or not await self._is_there() or await self._is_due():
+            await self._send()
+
+    async def _is_due(self) -> bool:
+        if (now := time.monotonic()) > self._sent_at + _RENEW_EVERY:
+            return True
+        return now > self._rests_until and not await self._is_current()
+
+    async def _is_there(self) -> bool:
+        """Only a query shows whether the collector took an ad, and whether it still has it."""
+        ads = await self._pool.watch_daemon_ads()
+        is_there = any(ad.is_local and ad.running for ad in ads)
+        if self._was_seen and not is_there:
+            # A node may have overwritten the ad, and would do so again under the same name.
+            self._suffix = f"-{secrets.token_hex(4)}"
+        self._was_seen = is_there
+        self._missed = 0 if is_there else self._missed + 1
         if self._missed == _TRIES_UNTIL_REFUSED:
             log.warning("ad_refused", message=_REFUSED)
-        began, troubles = time.monotonic(), self._cycles.conditions.current()
-        if self._failover.is_active():
-            state = await self._cycles.engine_thread.run(lambda e: advertised_state.of(e, troubles))
-            self._packed = await in_thread(lambda: advertised_state.pack(state))
-        rest = min(max(_LOOK_EVERY, _REST * (time.monotonic() - began)), _RENEW_EVERY)
-        await self._pool.advertise_daemon(True, self._failover.is_active(), self._packed)
-        self._has_sent = True
-        if self._missed and self._missed % _TRIES_UNTIL_REFUSED == 0:
-            return _RETRY_IF_REFUSED
-        return rest
+        is_a_trouble = self._failover.follows and self._missed >= _TRIES_UNTIL_REFUSED
+        problems = {"collector": _REFUSED} if is_a_trouble else {}
+        self._cycles.conditions.report("no_ad_for_the_standby", problems)
+        return is_there
 
-    async def say_that_it_stops(self) -> None:
-        if self._has_sent and not self._missed:
-            with suppress(PoolError, TimeoutError):
-                async with asyncio.timeout(_LAST_AD_TIMEOUT):
-                    await self._pool.advertise_daemon(False, False, self._packed)
+    async def _send(self) -> None:
+        began, version = time.monotonic(), await self._version()
+        image = await self._take_image(collector_ad.MOST_CACHED_AD_BYTES)
+        packed = await in_thread(lambda: collector_ad.pack(image))
+        self._rests_until = began + _REST * (time.monotonic() - began)
+        is_active, term = self._failover.is_active(), image.global_state.term
+        await self._pool.advertise_daemon(OwnAd(self._suffix, True, is_active, term, packed))
+        self._sent_version, self._sent_at = version, began
+
+    async def say_that_it_stops(self, take_image: Callable[[int], Image]) -> None:
+        if not (self._sent_at and self._is_wanted()) or self._missed >= _TRIES_UNTIL_REFUSED:
+            return
+        with suppress(PoolError, StoreError, TimeoutError):
+            image = take_image(collector_ad.MOST_CACHED_AD_BYTES)
+            last = OwnAd(
+                self._suffix, False, False, image.global_state.term, collector_ad.pack(image)
+            )
+            async with asyncio.timeout(_LAST_AD_TIMEOUT):
+                await self._pool.advertise_daemon(last)
 
 
-def _version(engine: Engine) -> object:
+def _version_of(engine: Engine) -> object:
     plan = engine.pool_state.plan
     return engine.store.last_event_id(), plan and plan.at

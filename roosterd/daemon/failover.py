@@ -8,18 +8,18 @@ says that the other has stopped, it also waits until the other's lease must have
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from roosterd.condor.calls import DaemonAd
 from roosterd.condor.client import CondorPool
-from roosterd.control import advertised_state
 from roosterd.core.enums import EventKind
 from roosterd.core.lifecycle import standby
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles
 from roosterd.errors import PoolError, StoreError
 from roosterd.process import in_thread
+from roosterd.state import collector_ad
 
 _CHECK_EVERY = 2.0
 _LEASE = 8.0
@@ -32,26 +32,24 @@ def _now() -> float:
 
 
 class Failover:
-    def __init__(self, pool: CondorPool, cycles: Cycles) -> None:
+    def __init__(
+        self, pool: CondorPool, cycles: Cycles, follows: bool, on_change: Callable[[bool], None]
+    ) -> None:
+        """Without `follows`, this roosterd is always active. `on_change` is told whether it is."""
         self._pool, self._cycles = pool, cycles
-        self.host, self.active_host = "", ""
-        self._follows, self._has_term = False, False
+        self.follows, self._on_change = follows, on_change
+        self.active_host, self.has_standby = "", False
+        self._host, self._has_term = "", False
         self._answered_at, self._answers_since = -math.inf, math.inf
-        self._followed: dict[str, str] = {}  # This is the last state that was read from each host.
-
-    async def prepare(self, follow_negotiator: str) -> None:
-        has_had = False
-        with suppress(PoolError):  # The cycles report a broken configuration.
-            self.host, has_had = await self._pool.this_host()
-        self._follows = follow_negotiator == "always" or (follow_negotiator == "auto" and has_had)
-        self._cycles.may_act = self.is_active
+        self._followed: dict[str, str] = {}  # This is the digest of the last image from each host.
+        cycles.may_act = self.is_active
 
     def is_active(self) -> bool:
-        return not self._follows or (self._has_term and _now() < self._answered_at + _LEASE)
+        return not self.follows or (self._has_term and _now() < self._answered_at + _LEASE)
 
     async def run(self) -> None:
         """Runs until it is cancelled. A slow collector cannot hold up the lease."""
-        if self._follows:
+        if self.follows:
             await asyncio.gather(self._watch_the_negotiator(), self._watch_the_others())
 
     async def _watch_the_negotiator(self) -> None:
@@ -74,7 +72,8 @@ class Failover:
         await self._cycles.wait_for_first_query()
         while True:
             try:
-                await self._compare(await self._pool.watch_daemon_ads(not self._has_term))
+                self._host = self._host or await self._pool.this_host()
+                await self._compare(await self._pool.watch_daemon_ads())
             except (PoolError, StoreError):
                 pass  # The cycles report the same trouble.
             except Exception as error:
@@ -82,12 +81,11 @@ class Failover:
             await asyncio.sleep(_CHECK_EVERY)
 
     async def _compare(self, ads: Sequence[DaemonAd]) -> None:
-        """Any node may send an ad of this type, so only those of our own identity count."""
-        ours = {ad.identity for ad in ads if ad.host == self.host}
-        others = [ad for ad in ads if ad.host != self.host and ad.identity in ours]
+        others = [ad for ad in ads if not ad.is_local]
+        self.has_standby = any(ad.running for ad in others)
         self.active_host = min((ad.host for ad in others if ad.active), default="")
         if self._has_term:
-            if self.active_host and self.active_host < self.host:
+            if self.active_host and self.active_host < self._host:
                 await self._stand_down(f"{self.active_host} is active too")
             return
         for ad in others:
@@ -96,28 +94,34 @@ class Failover:
         wait = _CHECK_EVERY if have_stopped else _WAIT_FOR_A_LEASE
         may_begin = self._answers_since + wait < _now() < self._answered_at + _LEASE
         if may_begin and not self.active_host:
-            await self._cycles.engine_thread.decide(lambda p: standby.begin_term(p, self.host))
+            await self._cycles.engine_thread.decide(lambda p: standby.begin_term(p, self._host))
             self._has_term = True
+            self._on_change(True)
+            self._cycles.conditions.report("cannot_follow", {})
             self._cycles.restart_timers()
 
     async def _follow(self, ad: DaemonAd) -> None:
-        if not ad.packed or self._followed.get(ad.host) == ad.packed:
+        if self._followed.get(ad.host) == ad.digest:
             return
-        if not (state := await in_thread(lambda: advertised_state.unpack(ad.packed))):
-            return
+        packed = await self._pool.watch_daemon_image(ad.name)
+        image = await in_thread(lambda: collector_ad.unpack(packed))
+        problems = {} if image else {ad.host: collector_ad.unreadable(ad.host)}
+        self._cycles.conditions.report("cannot_follow", problems)
 
         def follow(pool: PoolState) -> None:
-            if standby.is_newer(pool, state.global_state):
-                records = advertised_state.records(state)[0]
-                standby.follow(pool, state.global_state, records, are_all=not state.is_partial)
+            if image and (
+                ad.active or standby.is_newer(pool.global_state, image.global_state, ad.host)
+            ):
+                standby.follow(pool, image.global_state, image.machines)
 
         await self._cycles.engine_thread.decide(follow)
-        self._followed[ad.host] = ad.packed
+        self._followed[ad.host] = ad.digest
 
     async def _stand_down(self, why: str) -> None:
         self._answers_since = math.inf
         if self._has_term:
             self._has_term = False
+            self._on_change(False)
             await self._cycles.cancel_actions()
             with suppress(StoreError):
                 await self._cycles.engine_thread.decide(

@@ -15,7 +15,6 @@ from roosterd.core.enums import EventKind
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
-from roosterd.engine.read_only_session import policy_for
 from roosterd.errors import ConfigError, RequestError, StoreError
 from roosterd.settings import load
 from roosterd.settings.config import Config
@@ -68,7 +67,7 @@ class Reloader:
             def switch_over(engine: Engine) -> None:
                 if command is not ControlCommand.RELOAD:
                     engine.store.set_override(request.key, overrides.get(request.key))
-                engine.reconfigure(policy_for(config, self._dry_run))
+                engine.reconfigure(config.policy_for(self._dry_run))
                 self.config = config
 
             def record(pool: PoolState) -> None:

@@ -8,17 +8,17 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import AsyncExitStack, aclosing, closing
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.control import handlers, reports, server
 from roosterd.control.chosen_machines import states_of
-from roosterd.control.daemon_state import state_reply
-from roosterd.control.replies import Reply
-from roosterd.control.requests import READING, ControlCommand
+from roosterd.control.replies import Reply, StateReply
+from roosterd.control.requests import READING, RELEASE, ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
+from roosterd.core.privacy import public
 from roosterd.daemon import sd_notify
 from roosterd.daemon.advertiser import Advertiser
 from roosterd.daemon.failover import Failover
@@ -27,7 +27,6 @@ from roosterd.daemon.reload import Reloader
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
-from roosterd.engine.read_only_session import policy_for
 from roosterd.errors import RequestError, printable
 from roosterd.explain.trial_text import trial_lines
 from roosterd.files import DEFAULT_STATE_DIR
@@ -36,6 +35,8 @@ from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.process import in_thread
 from roosterd.settings import load
 from roosterd.settings.config import Config
+from roosterd.state import image
+from roosterd.state.image import Image
 from roosterd.store import upgrade_copies
 from roosterd.store.database import FILE_NAME, Store
 from roosterd.store.lock import locked
@@ -80,12 +81,11 @@ async def _serve(
         for part in (service.pool, service.power, service.telemetry):
             await stack.enter_async_context(aclosing(part))
         await service.telemetry.configure(config.settings)
-        await service.failover.prepare("never" if dry_run else config.settings.follow_negotiator)
         if not is_a_guest:
             await stack.enter_async_context(server.serving(state_dir, service.handle))
         if dry_run:
             await stack.enter_async_context(server.serving_a_trial(service.handle))
-        log.info("started", version=version("roosterd"), config=str(config.file), dry_run=dry_run)
+        log.info("started", version=RELEASE, config=str(config.file), dry_run=dry_run)
         for copy in upgrade_copies.find(state_dir / FILE_NAME):
             log.info("upgrade_copy", path=str(copy.path), schema=copy.schema)
         _keep_the_loop_responsive()
@@ -103,7 +103,7 @@ async def _serve(
             sd_notify.notify("STOPPING=1")
             for task in tasks:
                 task.cancel()
-        await service.advertiser.say_that_it_stops()
+        await service.advertiser.say_that_it_stops(service.take_last_image)
         if names := [m.name for m in service.engine.pool_state.pending() if m.is_going_down]:
             log.warning("power_down_unfinished", machines=fold(names), message=_STILL_DRAINED)
         if trial := reports.trial(service.engine):
@@ -127,26 +127,53 @@ class _Service:
     def __init__(self, path: Path | None, config: Config, store: Store, dry_run: bool) -> None:
         self._dry_run = dry_run
         logs.configure(config.settings.log.level, config.settings.log.format)
-        self.engine = engine = Engine(store, policy_for(config, dry_run), SystemClock())
+        self.engine = engine = Engine(store, config.policy_for(dry_run), SystemClock())
         self.pool = CondorPool(
             engine.pool_state.policy.planning, config.settings.policy.query_timeout
         )
         self.power = PowerDispatcher()
+        follows = config.follows_negotiator and not dry_run
         self.telemetry = Telemetry(
             lambda: self.cycles.engine_thread.run(reports.readings),
             lambda: self.cycles.check_health(),
             dry_run,
+            shared_name=f"pool of {config.role.collectors}" if follows else "",
         )
         self.cycles: Cycles = Cycles(engine, self.pool, self._switch_power, self.telemetry.publish)
         self._engine_thread = self.cycles.engine_thread
         self.reloader = Reloader(path, config, dry_run, self.cycles, self.pool, self.telemetry)
-        self.failover = Failover(self.pool, self.cycles)
-        self.advertiser = Advertiser(self.pool, self.cycles, self.failover, self._keeps_an_ad)
+        self.failover = Failover(self.pool, self.cycles, follows, self.telemetry.set_active)
+        self.advertiser = Advertiser(
+            self.pool, self.cycles, self.failover, self._take_image, self._keeps_an_ad
+        )
         state_dir = config.settings.state_dir
         self.hold_publisher = HoldPublisher(self.pool, self.cycles, state_dir, dry_run)
 
     def _keeps_an_ad(self) -> bool:
         return self.reloader.config.settings.advertise and not self._dry_run
+
+    def _own_status(self) -> dict[str, object]:
+        """Returns the fields of a status that the engine does not know."""
+        return {
+            "troubles": self.cycles.conditions.current(),
+            "hold_list_in_force": self.hold_publisher.in_force,
+        }
+
+    async def _take_image(self, most_ad_bytes: int | None = None) -> Image:
+        taken = await self._engine_thread.run(lambda engine: image.take(engine, most_ad_bytes))
+        return self._completed(taken)
+
+    def take_last_image(self, most_ad_bytes: int) -> Image:
+        """The engine's thread has ended by now, so this image is taken on the caller's."""
+        return self._completed(image.take(self.engine, most_ad_bytes))
+
+    def _completed(self, taken: Image) -> Image:
+        return replace(
+            taken,
+            is_active=self.failover.is_active(),
+            overview={**taken.overview, **self._own_status()},
+            memory=self.pool.planner_memory,
+        )
 
     async def _switch_power(
         self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
@@ -160,8 +187,9 @@ class _Service:
         if command in (ControlCommand.RELOAD, ControlCommand.SET, ControlCommand.UNSET):
             return await self.reloader.reload(request, by)
         if command is ControlCommand.STATE:
-            memory = self.pool.planner_memory
-            return await self._engine_thread.run(lambda engine: state_reply(engine, config, memory))
+            taken = await self._take_image()
+            lines = await in_thread(lambda: image.to_lines(taken if by else public(taken)))
+            return StateReply(image=lines)
         if self._dry_run and command not in READING:
             raise RequestError(
                 f"roosterd runs as a trial; restart it without --dry-run or dry_run, then {command}"
@@ -181,20 +209,13 @@ class _Service:
             lambda engine: handlers.answer(engine, config, request, names, by)
         )
         if command is ControlCommand.STATUS:
-            troubles = self.cycles.conditions.current()
             standby = None if self.failover.is_active() else self.failover.active_host
-            return {
-                **reply,
-                "running": True,
-                "troubles": troubles,
-                "standby": standby,
-                "hold_list_in_force": self.hold_publisher.in_force,
-            }
+            return {**reply, **self._own_status(), "running": True, "standby": standby}
         if command is ControlCommand.TOTALS:
             return {**reply, "running": True}
         if command not in READING:
             self.cycles.request_rooster_pass()
-            await self.hold_publisher.catch_up()
+            await asyncio.gather(self.hold_publisher.catch_up(), self.advertiser.catch_up())
         return reply
 
     async def report_to_systemd(self) -> None:

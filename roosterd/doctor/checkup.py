@@ -4,17 +4,16 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
-from roosterd.control.client import ControlClient
 from roosterd.doctor import devices, manager, nodes, policy
 from roosterd.doctor.finding import Finding, Level
-from roosterd.engine.read_only_session import ReadOnlySession, read_only_session
 from roosterd.errors import ConfigError, PoolError, RequestError
 from roosterd.files import read_text
 from roosterd.power.dispatcher import PowerDispatcher
+from roosterd.state.session import Session, open_session
 
 _NEEDED_FOR_A_TRIAL = ("collector", "pool", "schedds", "nodes")
 
@@ -25,7 +24,7 @@ async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list
         raise RequestError(
             "HTCondor would take | and $ in that path for orders; rename the file", 2
         )
-    async with read_only_session(path) as session:
+    async with open_session(path, own_settings=True) as session:
         try:
             yield policy.examine(await session.pool.read_candidate(file))
         except PoolError as error:
@@ -39,14 +38,16 @@ async def examine(
     path: Path | None, progress: devices.Progress, trial: bool = False
 ) -> AsyncIterator[list[Finding]]:
     """Yields findings as they are made. Raises ConfigError only if the settings are unusable."""
+    opening, unread = partial(open_session, path, own_settings=True), ""
     async with AsyncExitStack() as stack:
         try:
-            session = await stack.enter_async_context(read_only_session(path, secrets=True))
-            unread = ""
+            session = await stack.enter_async_context(opening(secrets=True))
         except ConfigError as error:
-            session, unread = await stack.enter_async_context(read_only_session(path)), str(error)
+            session, unread = await stack.enter_async_context(opening()), str(error)
         checkup = _Checkup(session)
-        is_trial = trial or session.config.settings.dry_run or checkup.daemon_is("dry_run")
+        is_trial = (
+            trial or session.config.settings.dry_run or session.engine.pool_state.policy.dry_run
+        )
         async for findings in _every_check(checkup, unread, progress):
             yield [_in_a_trial(each) for each in findings] if is_trial else findings
 
@@ -87,7 +88,7 @@ async def _attempt(name: str, checks: Callable[[], Awaitable[list[Finding]]]) ->
 
 
 class _Checkup:
-    def __init__(self, session: ReadOnlySession) -> None:
+    def __init__(self, session: Session) -> None:
         self._session, self._config, self._pool = session, session.config, session.pool
         self._pool_state = session.engine.pool_state
         self.reachable = self.pool_was_read = False
@@ -106,13 +107,13 @@ class _Checkup:
     async def collectors(self) -> list[Finding]:
         answers, failures = await self._pool.check_collectors()
         self.reachable = bool(answers)
-        inventory = self._config.inventory
+        inventory, settings = self._config.inventory, self._config.settings
         rules = [inventory.default_rules(), *(host.rules for host in inventory.listed().values())]
         return [
             finding
             for host, answer in sorted((answers | failures).items())
             for finding in manager.check_collector(
-                host, answer, rules, self._config.settings.advertise
+                host, answer, rules, settings.advertise, self._config.follows_negotiator
             )
         ]
 
@@ -138,8 +139,9 @@ class _Checkup:
         answers = await self._pool.check_startds(sample)
         return [
             *nodes.check_macs(pool_state),
-            *nodes.check_wake_on_lan(pool_state, self._config.hosts(pool_state.machines)),
-            *nodes.check_power_downs(pool_state, self.daemon_is("running")),
+            *nodes.check_wake_on_lan(pool_state),
+            *await nodes.check_packet_routes(pool_state, self._config.hosts(pool_state.machines)),
+            *nodes.check_power_downs(pool_state, bool(self._session.source.running)),
             *nodes.check_drop_in(pool_state, slots, bypassed),
             *nodes.check_old_drop_ins(slots),
             *nodes.check_conflicts(pool_state),
@@ -147,12 +149,6 @@ class _Checkup:
             *nodes.check_stay_awake(pool_state),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
-
-    def daemon_is(self, field: Literal["running", "dry_run"]) -> bool:
-        try:
-            return ControlClient(self._config.settings.state_dir).status(None, most=0)[field]
-        except RequestError:
-            return False
 
     async def policy(self) -> list[Finding]:
         return policy.examine(await self._pool.read_policy())

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from roosterd.condor.diagnostics import CollectorInfo, Daemons
+from roosterd.condor import tokens
+from roosterd.condor.diagnostics import CollectorInfo, Daemons, condor_version
 from roosterd.core.classads.ad import references
 from roosterd.core.enums import OnFailure
 from roosterd.core.policy import MachineRules, PlannerSettings
@@ -28,6 +29,7 @@ def check_collector(
     answer: CollectorInfo | str,
     rules: Collection[MachineRules],
     keeps_an_ad: bool = True,
+    has_two_managers: bool = False,
 ) -> Iterator[Finding]:
     """`answer` is a string if the collector could not be read, and then says why."""
     if isinstance(answer, str):
@@ -35,50 +37,73 @@ def check_collector(
         yield Finding("collector", Level.ERROR, message, REACH_COLLECTOR)
         return
     yield Finding("collector", Level.OK, f"The collector {host} answers.")
-    yield from _rights(host, answer, any(each.sleep_method for each in rules))
+    powers_down = any(each.sleep_method for each in rules)
+    yield from _rights(host, answer, powers_down)
     if keeps_an_ad:
-        yield _right_to_an_ad(host, answer, any(each.sleep_method for each in rules))
+        yield _right_to_an_ad(host, answer, powers_down, has_two_managers)
+    elif has_two_managers:
+        message = "With pool.advertise = false, a standby learns no hold, outage or pause."
+        yield Finding("rights_own_ad", Level.ERROR, message, "Take that setting out.")
     if answer.knobs is None:
         message = f"{host} does not show its configuration, so its ad log is not checked."
         yield Finding("persistent_ad_log", Level.WARNING, message, "Give roosterd READ rights.")
         return
     yield _ad_log(host, answer.knobs)
+    if "COLLECTOR_REQUIREMENTS" in answer.knobs:
+        message = (
+            f"{host} has COLLECTOR_REQUIREMENTS, so it discards the negotiator's matches with "
+            "sleepers. roosterd cannot check its plan against those, and wakes bursts more slowly."
+        )
+        yield Finding("collector_requirements", Level.WARNING, message, "Unset it if you can.")
     if any(each.on_failure is OnFailure.ABSENT for each in rules):
         yield _absent(host, answer.knobs)
 
 
 def _rights_fix(powers_down: bool) -> str:
-    command = token_command(*(("ADVERTISE_STARTD", "ADMINISTRATOR") if powers_down else ()))
+    command = token_command(tokens.FULL if powers_down else tokens.WAKE)
     return f"{DROP_IN}, run `condor_reconfig`, and give roosterd this token: {command}"
 
 
-def _right_to_an_ad(host: str, collector: CollectorInfo, powers_down: bool) -> Finding:
-    who = collector.identity or "roosterd"
-    if "DAEMON" in collector.rights:
+def _right_to_an_ad(
+    host: str, collector: CollectorInfo, powers_down: bool, has_two_managers: bool
+) -> Finding:
+    who, fix = collector.identity or "roosterd", _rights_fix(powers_down)
+    if "DAEMON" not in collector.rights:
+        cause = f"{who} lacks DAEMON rights on {host}, so roosterd has no ad there."
+    elif not collector.is_believed:
+        cause = f"{host} takes roosterd for {who}, and no host believes an ad of that identity."
+        fix += f". If no node or user can be {who}, you may instead set ROOSTERD_IDENTITIES"
+    else:
         return Finding("rights_own_ad", Level.OK, f"{who} may keep its own ad on {host}.")
-    message = (
-        f"{who} lacks DAEMON rights on {host}, so roosterd has no ad there. On other hosts, `why` "
-        "and `status` then know no hold and no wake."
+    if has_two_managers:
+        message = f"{cause} A standby then learns no hold, outage or pause."
+        return Finding("rights_own_ad", Level.ERROR, message, f"{fix}.")
+    message = f"{cause} On other hosts, `why` and `status` then know no hold and no wake."
+    return Finding(
+        "rights_own_ad", Level.WARNING, message, f"{fix}. Or set pool.advertise = false."
     )
-    fix = f"{_rights_fix(powers_down)}. Or set pool.advertise = false."
-    return Finding("rights_own_ad", Level.WARNING, message, fix)
 
 
 def _rights(host: str, collector: CollectorInfo, powers_down: bool) -> Iterator[Finding]:
-    who = collector.identity or "roosterd"
-    fix = _rights_fix(powers_down)
-    needs = {"mark": ("NEGOTIATOR", "hide a failed or held sleeper from the negotiator")}
-    if powers_down or "ADVERTISE_STARTD" in collector.rights:
-        needs["advertise"] = ("ADVERTISE_STARTD", "keep the ad of a machine that it powers down")
+    who, fix = collector.identity or "roosterd", _rights_fix(powers_down)
+    may_advertise = "ADVERTISE_STARTD" in collector.rights
+    if may_advertise or "NEGOTIATOR" in collector.rights:
+        yield Finding("rights_mark", Level.OK, f"{who} may mark on {host}.")
     else:
-        message = f"{who} may not advertise on {host}, which only sleep_method would need."
-        yield Finding("rights_advertise", Level.OK, message)
-    for verb, (right, purpose) in needs.items():
-        if right in collector.rights:
-            yield Finding(f"rights_{verb}", Level.OK, f"{who} may {verb} on {host}.")
-        else:
-            message = f"{who} lacks {right} rights on {host}, so roosterd cannot {purpose}."
-            yield Finding(f"rights_{verb}", Level.ERROR, message, fix)
+        message = (
+            f"{who} has neither ADVERTISE_STARTD nor NEGOTIATOR rights on {host}, so roosterd "
+            "cannot hide a failed or held sleeper from the negotiator."
+        )
+        yield Finding("rights_mark", Level.ERROR, message, fix)
+    if may_advertise:
+        yield Finding("rights_advertise", Level.OK, f"{who} may advertise on {host}.")
+    else:
+        message = (
+            f"{who} lacks ADVERTISE_STARTD rights on {host}, so roosterd cannot keep the ad of a "
+            "machine that shuts down cleanly."
+        )
+        level = Level.ERROR if powers_down else Level.WARNING
+        yield Finding("rights_advertise", level, message, fix)
 
 
 def _ad_log(host: str, knobs: Mapping[str, str]) -> Finding:
@@ -197,8 +222,10 @@ def check_packing(planning: PlannerSettings) -> Iterator[Finding]:
 
 def check_versions(daemons: Daemons) -> Iterator[Finding]:
     every = (*daemons.schedds.items(), *daemons.negotiators.items())
-    idle = [n for n, v in every if _version(v) < (23, 0, 8)]
-    crashing = [name for name, text in daemons.negotiators.items() if _may_crash(_version(text))]
+    idle = [n for n, v in every if condor_version(v) < (23, 0, 8)]
+    crashing = [
+        name for name, text in daemons.negotiators.items() if _may_crash(condor_version(text))
+    ]
     fix = "Upgrade HTCondor there to 24.0.4, or in the feature series to 24.4, or later."
     if idle:
         message = "Before 23.0.8, a match with a sleeper can leave a job idle for ever"
@@ -208,12 +235,6 @@ def check_versions(daemons: Daemons) -> Iterator[Finding]:
         yield Finding("versions", Level.WARNING, f"{message}: {hosts(crashing)}.", fix)
     if daemons.negotiators and not idle and not crashing:
         yield Finding("versions", Level.OK, "No known bug with offline ads in these versions.")
-
-
-def _version(text: str) -> tuple[int, ...]:
-    """Takes a version that cannot be read for a new one, so that it draws no warning."""
-    found = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)
-    return tuple(map(int, found.groups())) if found else (9999,)
 
 
 def _may_crash(version: tuple[int, ...]) -> bool:

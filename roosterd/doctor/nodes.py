@@ -1,8 +1,10 @@
 """Checks of the execute nodes: their MACs, their gates, and roosterd's rights on them."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from roosterd.condor import tokens
 from roosterd.condor.calls import Answers
 from roosterd.core.enums import Gate, Method, SleepMethod, State, Why
 from roosterd.core.lifecycle import emptiness, macs
@@ -15,6 +17,7 @@ from roosterd.explain.intent_text import WHY
 from roosterd.power import wol
 from roosterd.power.host import Host
 
+_LOOKUPS_AT_ONCE = 32
 MAX_ASKED = 64
 _MAX_SHARED = 10
 _LIST_MAC = "List each one's real MAC in an inventory file, or give its group another method."
@@ -70,11 +73,9 @@ def check_macs(pool_state: PoolState) -> list[Finding]:
     return findings
 
 
-def check_wake_on_lan(pool_state: PoolState, settings: Mapping[str, Host]) -> Iterator[Finding]:
-    """Finds what would keep a magic packet from its machine."""
-    machines = [
-        m for m in pool_state.machines.values() if Method.WOL in pool_state.rules(m).methods
-    ]
+def check_wake_on_lan(pool_state: PoolState) -> Iterator[Finding]:
+    """Finds what would keep a machine from obeying its magic packet."""
+    machines = _woken_by_packets(pool_state)
     seen = pool_state.statuses
     unproven = [m for m in machines if m.name in seen and m.method is not Method.WOL]
     if deaf := [m for m in unproven if not seen[m.name].wakeable]:
@@ -90,10 +91,35 @@ def check_wake_on_lan(pool_state: PoolState, settings: Mapping[str, Host]) -> It
         )
         fix = "Correct the inventory, unless the ad has the MAC of a bridge or a bond."
         yield Finding("mac_differs", Level.WARNING, message, fix)
-    routes = ((m, wol.route(settings[m.name].settings(wol.WolSettings), m.nic)) for m in machines)
-    if unrouted := [machine for machine, route in routes if route.doubt]:
+
+
+async def check_packet_routes(pool_state: PoolState, settings: Mapping[str, Host]) -> list[Finding]:
+    turns, unrouted, other_port = asyncio.Semaphore(_LOOKUPS_AT_ONCE), [], []
+
+    async def check(machine: Machine) -> None:
+        own = settings[machine.name].settings(wol.WolSettings)
+        async with turns:
+            route = await wol.route(own, machine.name, machine.nic)
+        if route.doubt:
+            unrouted.append(machine)
+        if not own.port and route.port != machine.nic.port:
+            other_port.append(machine)
+
+    await asyncio.gather(*map(check, _woken_by_packets(pool_state)))
+    findings = []
+    if unrouted:
         message = f"Magic packets may not reach {_names(unrouted)}: {wol.NO_SUBNET}."
-        yield Finding("wol_subnet", Level.WARNING, message, "Set wol_broadcast for its group.")
+        fix = "Set wol_broadcast for its group."
+        findings.append(Finding("wol_subnet", Level.WARNING, message, fix))
+    if other_port:
+        message = f"Magic packets for {_names(other_port)} go to port 9, not to the ad's WakePort."
+        fix = "If a router passes only that port, set wol_port for its group."
+        findings.append(Finding("wol_port", Level.WARNING, message, fix))
+    return findings
+
+
+def _woken_by_packets(pool_state: PoolState) -> list[Machine]:
+    return [m for m in pool_state.machines.values() if Method.WOL in pool_state.rules(m).methods]
 
 
 def check_power_downs(pool_state: PoolState, daemon_runs: bool) -> Iterator[Finding]:
@@ -233,8 +259,7 @@ def check_rights(pool_state: PoolState, answers: Answers[bool], total: int) -> I
             severity(refusing),
             f"roosterd lacks ADMINISTRATOR rights on {hosts(refusing)}{sample}: {effect}.",
             "Set `STARTD.ALLOW_ADMINISTRATOR = $(ALLOW_ADMINISTRATOR) roosterd@*` there, run "
-            "`condor_reconfig`, and give roosterd this token: "
-            + token_command("ADVERTISE_STARTD", "ADMINISTRATOR"),
+            "`condor_reconfig`, and give roosterd this token: " + token_command(tokens.FULL),
         )
     if silent:
         message = f"The startd does not answer on {hosts(silent)}{sample}: {effect}."

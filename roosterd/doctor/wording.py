@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from roosterd.condor.tokens import Token
 from roosterd.inventory.hostlist import fold
 
 DROP_IN = (
@@ -19,9 +20,6 @@ def hosts(names: Collection[str]) -> str:
     return folded
 
 
-def token_command(*rights: str) -> str:
-    scopes = " ".join(f"-authz {right}" for right in ("READ", "NEGOTIATOR", "DAEMON", *rights))
-    return (
-        '`umask 077; condor_token_create -identity "roosterd@$(condor_config_val UID_DOMAIN)" '
-        f"{scopes} > /etc/roosterd/condor.token`"
-    )
+def token_command(token: Token) -> str:
+    arguments = " ".join(token.arguments("$(condor_config_val UID_DOMAIN)"))
+    return f"`umask 077; condor_token_create {arguments} > /etc/roosterd/condor.token`"

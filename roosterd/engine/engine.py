@@ -44,9 +44,11 @@ _ADS_CACHED_AT_ONCE = 300
 
 
 class Engine:
-    def __init__(self, store: Store, policy_for: PolicyFor, clock: Clock) -> None:
+    def __init__(
+        self, store: Store, policy_for: PolicyFor, clock: Clock, pool_state: PoolState | None = None
+    ) -> None:
         self.store, self.clock, self._policy_for = store, clock, policy_for
-        self.pool_state = store.load(policy_for(()))
+        self.pool_state = pool_state or store.load(policy_for(()))
         self.machine_names: frozenset[str] = frozenset()
         self._actions: list[Action] = []
         self._events: list[Event] = []

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from roosterd.condor.pool_interface import Pool
+from roosterd.condor.pool_interface import ADS_AT_ONCE, Pool
 from roosterd.core.actions import (
     Action,
     InspectionRequest,
@@ -34,7 +35,11 @@ T = TypeVar("T")
 
 _NO_RIGHTS = (
     "the collector does not take roosterd's marks, so failed machines stay visible to the "
-    "negotiator; waking goes on. Grant NEGOTIATOR rights: `roosterd doctor` gives the command"
+    "negotiator; waking goes on. `roosterd doctor` says which right is missing"
+)
+_NO_ADS = (
+    "the collector does not take the offline ads of sleepers that have lost theirs, so HTCondor's "
+    "tools do not show them; waking goes on. `roosterd doctor` says which right is missing"
 )
 _STARTDS_AT_ONCE = 24  # The other requests wait here, where a later order can still overtake them.
 _INSPECTIONS_AT_ONCE = 4  # Machines that do not answer must leave workers free for orders.
@@ -67,10 +72,19 @@ class ActionExecutor:
 
     def begin(self, actions: Sequence[Action]) -> None:
         """Drops an action that is still under way, because the core will ask for it again."""
+        restores = []
         for action in actions:
-            key = MarkRequest if isinstance(action, MarkRequest) else action
-            if key not in self._tasks:
-                self._tasks[key] = asyncio.create_task(self._carry_out(key, action))
+            if isinstance(action, StartdRequest) and action.op is StartdOp.RESTORE_AD:
+                restores.append(action)
+            else:
+                key = MarkRequest if isinstance(action, MarkRequest) else action
+                self._begin(key, partial(self._carry_out, action))
+        if restores:  # A collector may have lost thousands of ads, so they go together.
+            self._begin(StartdOp.RESTORE_AD, partial(self._restore_ads, restores))
+
+    def _begin(self, key: object, work: Callable[[], Awaitable[None]]) -> None:
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(self._run(key, work))
 
     async def aclose(self) -> None:
         tasks = list(self._tasks.values())
@@ -80,17 +94,20 @@ class ActionExecutor:
         # A task that was cancelled before its first step has not removed itself.
         self._tasks = {key: task for key, task in self._tasks.items() if not task.done()}
 
-    async def _carry_out(self, key: object, action: Action) -> None:
+    async def _carry_out(self, action: Action) -> None:
+        match action:
+            case PowerRequest():
+                await self._ask_device(action)
+            case StartdRequest():
+                await self._ask_startd(action)
+            case InspectionRequest():
+                await self._report_inspection(action.machine)
+            case MarkRequest():
+                await self._set_marks(action)
+
+    async def _run(self, key: object, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            match action:
-                case PowerRequest():
-                    await self._ask_device(action)
-                case StartdRequest():
-                    await self._ask_startd(action)
-                case InspectionRequest():
-                    await self._report_inspection(action.machine)
-                case MarkRequest():
-                    await self._set_marks(action)
+            await work()
         except WorkerBug as error:
             self._on_bug(error)
         except (PoolError, StoreError) as error:  # The cycles meet the same error, and log it.
@@ -175,7 +192,6 @@ class ActionExecutor:
 
     async def _ask_startd(self, request: StartdRequest) -> None:
         name = request.machine
-        packed_ads = await self._cached_ads(name) if request.op is StartdOp.RESTORE_AD else None
         lock = self._startd_locks.setdefault(name, asyncio.Lock())
         # With the lock, a request to close the gate cannot overtake one to open it.
         async with lock, self._startd_turns:
@@ -184,7 +200,7 @@ class ActionExecutor:
                     await self._cache_ads(name)
                 if await self._why_not_send(request):
                     return
-                result = await self._pool.ask_startd(request, packed_ads)
+                result = await self._pool.ask_startd(request)
             except PoolError as error:
                 result = StartdResult(self._reason(error))
         if result.error:
@@ -198,6 +214,20 @@ class ActionExecutor:
             earlier = await self._engine_thread.run(lambda engine: engine.last_good_ads([machine]))
             cached_ads = await self._pool.cached_ads(earlier)
             await self._engine_thread.run(lambda engine: engine.save_cached_ads(cached_ads))
+
+    async def _restore_ads(self, requests: Sequence[StartdRequest]) -> None:
+        def still_wanted(engine: Engine, batch: Sequence[StartdRequest]) -> dict[str, bytes]:
+            pool = engine.pool_state
+            names = [each.machine for each in batch if not reconcile.why_not_send(pool, each, None)]
+            return engine.store.cached_ads(names)
+
+        for start in range(0, len(requests), ADS_AT_ONCE):
+            batch = requests[start : start + ADS_AT_ONCE]
+            if packed_ads := await self._engine_thread.run(partial(still_wanted, batch=batch)):
+                took = await self._pool.restore_ads(packed_ads)
+                self._conditions.report("cannot_advertise", {} if took else {"collector": _NO_ADS})
+                if not took:
+                    return
 
     async def _set_marks(self, request: MarkRequest) -> None:
         view, took = await self._pool.set_marks(request.wanted)

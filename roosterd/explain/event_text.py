@@ -197,7 +197,7 @@ def sentence(event: EventReport) -> str:
             gone = f" ({', '.join(detail['gone'])})" if detail["gone"] else ""
             return f"its {detail['device']} is no longer used: {why}{gone}"
         case EventKind.DATABASE_REWRITTEN:
-            return detail["message"]
+            return detail["message"] or "the database was written anew"
         case EventKind.MAINTENANCE:
             stage = messages.MAINTENANCE_STAGE[MaintenanceStage(reason)].text
             return f"maintenance for {detail['note']}: {stage}{message}"
@@ -224,7 +224,7 @@ def sentence(event: EventReport) -> str:
 def gaps(history: EventsReply, since: float) -> list[str]:
     """Says which of the events since that time are not shown, and why."""
     notes = []
-    if left_out := history.get("left_out"):
+    if left_out := history["left_out"]:
         notes.append(f"{left_out:,} earlier events are left out; narrow it down, or raise --max")
     if (known := history.get("known_since", 0.0)) > since:
         notes.append(f"wakes before {moment(known)} are unknown here; the central manager has them")

@@ -48,6 +48,7 @@ class IdleJobFacts:
     boot_times: Mapping[str, float] = field(default_factory=dict)  # These are for `to_wake`.
     paused: PauseReport | None = None
     pool_in_doubt_until: float | None = None
+    without_ad: Sequence[str] = ()  # These machines are off, and may fit the job for all we know.
     unhibernate: str = ""
     width: int = 1
     preemption: Preemption | None = None
@@ -121,10 +122,19 @@ def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
         case Reason.NO_FIT if machine := _refuses_for_now(job):
             return _not_ready(machine, job.now)
         case Reason.NO_FIT if not job.fitting_with(*_IN_USE):
-            return unmatched_jobs.no_fit(job.fitting, job.preemption)
+            return unmatched_jobs.no_fit(job.fitting, job.preemption, _unseen(job))
         case Reason.NO_FIT | Reason.BUSY:
             return unmatched_jobs.busy(job.fitting_with(*_IN_USE), job.preemption)
     return _obstacle(job, reason) if reason in messages.OBSTACLE else worded(reason)
+
+
+def _unseen(job: IdleJobFacts) -> str:
+    """Says which machines may fit the job though no ad shows it, or returns ""."""
+    if job.without_ad:
+        return f"Nothing here says what {hosts(job.without_ad)} can run."
+    if job.daemon_running is None:
+        return "A machine that is switched off may have no ad."
+    return ""
 
 
 def _refuses_for_now(job: IdleJobFacts) -> MachineReport | None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from roosterd.condor.calls import StartedJob
 from roosterd.core.planner.past_run_times import PastRunTimes
 from roosterd.core.setting_declaration import DAY, HOUR
-from roosterd.engine.read_only_session import read_only_session
 from roosterd.errors import PoolError
+from roosterd.state.session import open_session
 
 _MARGIN = 1.25
 _SHORTEST_DRAIN, _DRAIN_IF_UNKNOWN, _LONGEST_DRAIN = HOUR, DAY, 7 * DAY
@@ -39,7 +39,7 @@ class OutageJobs(NamedTuple):
 
 
 async def read(config: Path | None, machines: Collection[str], now: float) -> OutageJobs:
-    async with read_only_session(config) as session:
+    async with open_session(config) as session:
         past, notes = session.pool.planner_memory.run_times.past, session.notes
         try:
             found, silent = await session.pool.running_jobs(

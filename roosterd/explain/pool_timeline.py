@@ -39,7 +39,7 @@ class PoolTimeline:
         most = None if self._after_id else self._most
         history = self._daemon.history(self._hosts, self._since, self._after_id, most)
         events = history["events"]
-        since = events[0]["at"] if events and history.get("left_out") else self._since
+        since = events[0]["at"] if events and history["left_out"] else self._since
         self._after_id = events[-1]["id"] if events else self._after_id
         try:
             jobs, notes = await self._submissions(events)

@@ -23,7 +23,8 @@ _NO_CANDIDATE = (
 )
 
 
-def no_fit(fitting: MatchAnalysis, preemption: Preemption | None) -> Answer:
+def no_fit(fitting: MatchAnalysis, preemption: Preemption | None, unseen: str = "") -> Answer:
+    """With `unseen`, some machine could not be judged, so the job may not be at fault."""
     if (near := fitting.nearest) is None:
         why = "roosterd knows of no machine, up or asleep"
         check = (
@@ -43,10 +44,26 @@ def no_fit(fitting: MatchAnalysis, preemption: Preemption | None) -> Answer:
     facts = {"nearest": asdict(near)}
     answer = worded(Reason.NO_FIT, evidence, facts, why=why, remedy=f"{for_users}{or_else}.")
     answer = replace(answer, for_users=f"{for_users}.")
+    if unseen:
+        answer = _in_doubt(answer, f"No machine that has an ad fits it: {why}. {unseen}")
     if preemption is None or preemption.verdict in _NO_CANDIDATE:
         return answer
     blocked = _by_preemption("No empty machine would take it.", preemption)
     return replace(blocked, facts={**blocked.facts, **facts})
+
+
+def _in_doubt(answer: Answer, verdict: str) -> Answer:
+    def if_none_fits(remedy: str) -> str:
+        return f"If none does: {remedy[0].lower()}{remedy[1:]}"
+
+    check = "Check whether a machine that is switched off would fit."
+    ask = "Ask the administrator whether a machine that is switched off would fit."
+    return replace(
+        answer,
+        verdict=verdict,
+        remedy=f"{check} {if_none_fits(answer.remedy)}",
+        for_users=f"{ask} {if_none_fits(answer.for_users)}",
+    )
 
 
 def _cause(near: NearestMachine, tried: int) -> tuple[str, str, str]:

@@ -5,11 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypedDict
 
-from roosterd.control import reports
-from roosterd.control.chosen_machines import chosen, chosen_by_rules, states_of
-from roosterd.control.client import ControlClient
-from roosterd.control.remote_session import RemoteSession
-from roosterd.control.replies import EventReport, MachineReport, StatusReply, holds_of
+from roosterd.control.replies import EventReport, MachineReport, StatusReply
 from roosterd.core.enums import (
     Condition,
     Diagnosis,
@@ -26,13 +22,13 @@ from roosterd.core.enums import (
 )
 from roosterd.core.lifecycle import macs
 from roosterd.core.policy import MachineRules
-from roosterd.engine.read_only_session import DaemonStore, ReadOnlySession
 from roosterd.errors import PoolError, RequestError
 from roosterd.explain import event_text, intent_text, messages, window_text
 from roosterd.explain.answer import Answer
 from roosterd.explain.formatting import counted, duration, holder, hosts, moment
 from roosterd.explain.why_job import availability
 from roosterd.power import wol
+from roosterd.state.session import Session
 
 _WAKES_SHOWN = 5
 _WITHOUT_A_WAKE = (Diagnosis.NO_MAC, Diagnosis.WRONG_DEVICE)
@@ -89,62 +85,44 @@ class PastWake(TypedDict):
     steps: list[dict[str, object]]
 
 
-async def why_host(
-    session: ReadOnlySession, daemon: ControlClient | None, running: bool | None, pattern: str
-) -> tuple[dict[str, str], Answer]:
+async def why_host(session: Session, pattern: str) -> tuple[dict[str, str], Answer]:
     """Returns the machine's full name as a field for JSON, and the answer."""
-    pool = session.engine.pool_state
-    recorded, available = dict(pool.machines), {}
+    pool, source, available = session.engine.pool_state, session.source, {}
     try:
         await session.query_pool(only=())
         planner_input, pool.plan = await session.plan()
         available = availability(planner_input, pool.plan)
     except PoolError as error:
-        if not (daemon or recorded):
+        if not (source.running or pool.machines):
             raise
         session.notes.append(f"this is what roosterd last knew: {error}")
-    is_remote = isinstance(session, RemoteSession)
-    names = (
-        chosen_by_rules(pool, [pattern])
-        if is_remote
-        else chosen(session.config, states_of(pool, [pattern]), [pattern])
-    )
+    names = session.chosen([pattern])
     if len(names) != 1:
         raise RequestError("`why` takes one host; for several, use `status` or `timeline`", 2)
     if (name := names[0]) not in pool.machines:
         return {"host": name}, _never_seen(name)
-    if isinstance(session, RemoteSession):
-        status = session.status(names)
-        if since := session.state.events_since:
-            session.notes.append(f"its wakes before {moment(since)} are unknown on this host")
-    else:
-        status = reports.status(session.engine, names)
-    (machine,) = status["machines"]
-    if daemon and name in recorded:
-        events = daemon.events(names)
-    else:
-        events = reports.events(session.engine, names)["events"]
-    if daemon and isinstance(session.engine.store, DaemonStore):
-        # `why` itself has planned for no job, and has inspected no machine.
-        for own in daemon.status_of(names):
-            if own["state"] == machine["state"]:
-                machine["intent"], machine["empty"] = own["intent"], own["empty"]
-                machine["expected_demand"] = own["expected_demand"]
-                if own["condition"] == Condition.STARTING:
-                    machine["condition"] = own["condition"]
-    rules = pool.policy.rules_for(name)
-    packet = None if is_remote else _magic_packet(session, name)
-    facts = HostFacts(machine, status, events, rules, available.get(name), running, packet)
+    status, history = session.status(names), session.events(names)
+    if since := history.get("known_since"):
+        session.notes.append(f"its wakes before {moment(since)} are unknown on this host")
+    facts = HostFacts(
+        machine=status["machines"][0],
+        status=status,
+        events=history["events"],
+        rules=pool.policy.rules_for(name),
+        availability=available.get(name),
+        daemon_running=source.running,
+        magic_packet=None if source.ad else await _magic_packet(session, name),
+    )
     return {"host": name}, explain(facts)
 
 
-def _magic_packet(session: ReadOnlySession, name: str) -> MagicPacket | None:
+async def _magic_packet(session: Session, name: str) -> MagicPacket | None:
     pool = session.engine.pool_state
     machine = pool.machines[name]
     if Method.WOL not in pool.rules(machine).methods or not (mac := macs.mac_of(pool, machine)):
         return None
     settings = session.config.inventory.host(name, pool.machines).settings(wol.WolSettings)
-    addresses, port, doubt = wol.route(settings, machine.nic)
+    addresses, port, doubt = await wol.route(settings, name, machine.nic)
     source = "the inventory" if macs.listed_mac(pool, machine) else "its ad"
     return MagicPacket(
         mac=mac,
@@ -181,7 +159,7 @@ def explain(host: HostFacts) -> Answer:
         "machine": host.machine,
         "wakes": wakes,
         "magic_packet": host.magic_packet,
-        "windows": host.status.get("windows", []),
+        "windows": host.status["windows"],
     }
     verdict, remedy = _verdict(host, last), _remedy(host, last)
     is_fine = remedy == messages.NOTHING_TO_DO
@@ -233,7 +211,7 @@ def _verdict(host: HostFacts, last: PastWake | None) -> str:
     if machine["diagnosis"]:
         if machine["diagnosis"] in _WITHOUT_A_WAKE and not machine["failures"]:
             return f"{lead}, and cannot be woken: {messages.DIAGNOSIS[machine['diagnosis']].text}."
-        cut = " roosterd has since cut its power." if machine.get("power_cut") else ""
+        cut = " roosterd has since cut its power." if machine["power_cut"] else ""
         why = messages.DIAGNOSIS[machine["diagnosis"]].text
         return f"{lead}: its last wake failed, {why}.{cut}"
     if machine["condition"] == Condition.CONFLICT:
@@ -242,9 +220,9 @@ def _verdict(host: HostFacts, last: PastWake | None) -> str:
         return f"{lead}, with {counted(machine['jobs_running'], 'job')} running."
     if state == State.MISSING:
         return f"{lead}: it vanished without going to sleep."
-    if state == State.UP and (window := machine.get("kept_on_by")):
+    if state == State.UP and (window := machine["kept_on_by"]):
         return f"{lead}, with no job: the window {window} keeps it on."
-    if machine.get("expected_demand"):
+    if machine["expected_demand"]:
         return f"{lead}, with no job: it is up for expected demand."
     if unused := _why_unused(last):
         return f"{lead}. Its last wake ran nothing: {unused.text}."
@@ -257,10 +235,10 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         return [f"At {moment(event['at'])}: {event_text.sentence(event)}" for event in found]
 
     machine = host.machine
-    if (failed := machine.get("failed_wakes") or 0) > machine["failures"]:
+    if (failed := machine["failed_wakes"]) > machine["failures"]:
         boots = counted(machine["boots"], "boot")
         yield f"In all it has had {counted(failed, 'failed wake')} and {boots}."
-    for hold in holds_of(machine):
+    for hold in machine["holds"]:
         where = f", in {hold['file']}" if hold["file"] else ""
         until = f", until {moment(hold['until'])}" if hold["until"] else ""
         yield f"Held by {holder(hold['by'])}{where}{until}: {hold['reason']}"
@@ -272,20 +250,20 @@ def _evidence(host: HostFacts) -> Iterator[str]:
         yield f"In use: {machine['in_use_by']}."
     if machine["doubt"]:
         yield f"Not proven empty: {intent_text.doubt_text(machine['doubt'])}."
-    for record in machine.get("maintenance", ()):
+    for record in machine["maintenance"]:
         yield f"Under {window_text.maintenance_line(record)}"
         yield from (f"  {line}" for line in record["output"].splitlines()[1:])
-    for window in host.status.get("windows", ()):
+    for window in host.status["windows"]:
         yield window_text.window_line(window, host.status["now"])
     if machine["wake"] and machine["wake"]["waits_for"] == Limit.MAX_WATTS:
-        yield from map(window_text.cap_line, host.status.get("caps", ()))
-    if machine.get("kept_on_by") and not machine.get("stays_awake"):
+        yield from map(window_text.cap_line, host.status["caps"])
+    if machine["kept_on_by"] and not machine["stays_awake"]:
         yield from latest(EventKind.NOT_KEPT_AWAKE)
     yield from latest(EventKind.NOT_RETIRED, machine["since"])
     yield from latest(EventKind.NOT_RESTORED, machine["since"])
     if machine["gate_failure"]:
         yield from latest(EventKind.GATE_FAILED)
-    if doubt := machine.get("device_doubt"):
+    if doubt := machine["device_doubt"]:
         yield f"In doubt: {doubt}."
         yield from latest(EventKind.DEVICE_BARRED)
     if packet := host.magic_packet:
@@ -315,7 +293,7 @@ def _next(host: HostFacts) -> str:
     if warm_up := machine["warm_up"]:
         left = duration(warm_up["deadline"] - now)
         return f"It has {left} left to get ready, or it counts as unhealthy. {end_it}".rstrip()
-    if wake and wake.get("called_off"):
+    if wake and wake["called_off"]:
         return "Its wake is called off, so nothing more is sent. It may still come up."
     if wake and wake["due_at"] and wake["deadline"]:
         sent = f"The order to switch on has gone out {counted(wake['attempt'], 'time')}."
@@ -326,7 +304,7 @@ def _next(host: HostFacts) -> str:
         )
     if wake:
         return f"The wake waits: {messages.LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}."
-    if machine.get("retiring"):
+    if machine["retiring"]:
         return "roosterd removes its ads, and then forgets it."
     if machine["state"] == State.UP:
         return " ".join(filter(None, [_next_for_jobs(machine), _next_when_up(machine)]))
@@ -334,7 +312,7 @@ def _next(host: HostFacts) -> str:
 
 
 def _next_for_jobs(machine: MachineReport) -> str:
-    if holds := holds_of(machine):
+    if holds := machine["holds"]:
         if machine["gate_failure"]:
             return "Jobs may still start on it, because the hold is not in force."
         which = "every hold" if holds[1:] else "the hold"
@@ -378,23 +356,23 @@ def _remedy(host: HostFacts, last: PastWake | None) -> str:
     release = f"run `roosterd release {machine['name']}`"
     if failure := machine["gate_failure"]:
         return messages.GATE_STAGE[failure].remedy or f"{messages.GATE_STAGE[failure].text}."
-    if machine.get("device_doubt"):
+    if machine["device_doubt"]:
         return messages.DIAGNOSIS[Diagnosis.WRONG_DEVICE].remedy
     if (intent := machine["intent"]) and (remedy := intent_text.WHY[intent["why"]].remedy):
         return remedy
     if wake and wake["waits_for"]:
         return messages.LIMIT[wake["waits_for"]].remedy
-    if machine.get("power_cut") and not wake:
+    if machine["power_cut"] and not wake:
         return f"Open its console, and switch it on with `roosterd wake {machine['name']}`."
     if diagnosis := (wake["diagnosis"] if wake else None) or machine["diagnosis"]:
         then = f" Then {release}." if machine["state"] == State.QUARANTINED else ""
         return messages.DIAGNOSIS[diagnosis].remedy + then
     if hold := machine["hold"]:
-        if hold.get("source"):
+        if hold["source"]:
             return "Nothing, unless that is wrong: the hold ends with its window or its cap."
-        if any(each["stage"] == MaintenanceStage.FAILED for each in machine.get("maintenance", ())):
+        if any(each["stage"] == MaintenanceStage.FAILED for each in machine["maintenance"]):
             return f"Mend it, then run the same `roosterd maintain` again, or {release}."
-        if holds_of(machine)[1:]:
+        if machine["holds"][1:]:
             release = f"run `roosterd release {machine['name']} --reason TEXT` for each hold"
         end = f"end the hold in {hold['file']}" if hold["file"] else release
         return f"When the work is done, {end}."

@@ -1,8 +1,8 @@
 """`why JOB`: finds the job and, if it waits for a machine, learns its reason from a plan.
 
-On the daemon's host, a short queue is planned afresh. A long one would take too long, and another
-host lacks what the daemon has learned. There the daemon's own last plan answers, or else a plan for
-this job alone.
+For the administrator on the daemon's host, a short queue is planned afresh. A long one would take
+too long, and users and other hosts lack what the daemon has learned. There the daemon's own last
+plan answers, or else a plan for this job alone.
 """
 
 import math
@@ -13,7 +13,6 @@ from dataclasses import replace
 
 from roosterd.condor.calls import NotPlanned
 from roosterd.control import reports
-from roosterd.control.remote_session import RemoteSession
 from roosterd.control.replies import StatusReply
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.enums import Limit, Reason, State
@@ -21,7 +20,6 @@ from roosterd.core.lifecycle import like_machines
 from roosterd.core.planner import job_verdicts
 from roosterd.core.planner.job_class import is_dagman
 from roosterd.core.planner.plan import ClassResult, JobVerdict, Plan, PlannerInput
-from roosterd.engine.read_only_session import ReadOnlySession
 from roosterd.explain import dag_jobs, idle_reasons, window_text
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import counted, hosts
@@ -29,6 +27,7 @@ from roosterd.explain.job_ids import JobId
 from roosterd.explain.job_search import FoundJob, find_job
 from roosterd.explain.job_status import STATUSES, failed_starts, not_waiting, unmade_jobs
 from roosterd.explain.messages import JobReason
+from roosterd.state.session import Session
 
 _MAX_NEVER_SEEN = 1000
 _LONG_QUEUE, _LONG_WITHOUT_A_DAEMON = 2000, 10_000
@@ -39,19 +38,17 @@ _FROM_THE_ADS = {Reason.EXCLUDED, Reason.SLOT_CONSTRAINT, Reason.BROKEN}
 _ON_THEIR_WAY = {State.QUEUED: Reason.QUEUED, State.WAKING: Reason.WAKING}
 
 
-async def why_job(
-    session: ReadOnlySession, daemon_running: bool | None, wanted: JobId
-) -> tuple[dict[str, str], Answer]:
+async def why_job(session: Session, wanted: JobId) -> tuple[dict[str, str], Answer]:
     """Returns the fields that name the job in JSON, and the answer."""
     job = await find_job(session.pool, wanted)
     session.notes[:0] = job.notes
     if is_dagman(job.ad) and job.ad.number("jobstatus") == 2:
         nodes = await session.pool.dag_nodes(job.id.schedd, job.id.cluster)
         samples = [FoundJob.of(job.id.schedd, ad) for _, ad in nodes.samples]
-        answers = await _answers(session, daemon_running, samples)
+        answers = await _answers(session, samples)
         answer = dag_jobs.explain(job, nodes, samples, answers)
     else:
-        (answer,) = await _answers(session, daemon_running, [job])
+        (answer,) = await _answers(session, [job])
     if wanted.proc is None and (unmade := unmade_jobs(job)):
         answer = replace(answer, evidence=[unmade, *answer.evidence])
     if job.statuses.total() > 1:
@@ -62,25 +59,23 @@ async def why_job(
     return {"job": str(job.id), "schedd": job.id.schedd, "user": job.user}, answer
 
 
-async def _answers(
-    session: ReadOnlySession, daemon_running: bool | None, jobs: Sequence[FoundJob]
-) -> list[Answer]:
+async def _answers(session: Session, jobs: Sequence[FoundJob]) -> list[Answer]:
     known = [not_waiting(job, time.time()) for job in jobs]
-    idle = _IdleJobs(session, daemon_running)
+    idle = _IdleJobs(session)
     await idle.read([job for job, answer in zip(jobs, known, strict=True) if not answer])
     return [answer or await idle.explain(job) for job, answer in zip(jobs, known, strict=True)]
 
 
 class _IdleJobs:
-    def __init__(self, session: ReadOnlySession, daemon_running: bool | None) -> None:
-        self._session, self._daemon_running = session, daemon_running
+    def __init__(self, session: Session) -> None:
+        self._session, self._daemon_running = session, session.source.running
         self._pool, self._plan = session.engine.pool_state, Plan(0.0)
 
     async def read(self, jobs: Sequence[FoundJob]) -> None:
         if not jobs:
             return
         session, last = self._session, self._session.last_plan
-        self._alone = isinstance(session, RemoteSession) or last.idle_jobs > _LONG_QUEUE
+        self._alone = bool(session.source.ad) or last.idle_jobs > _LONG_QUEUE
         if not (self._alone or last.at):
             self._alone = await session.pool.idle_job_count() > _LONG_WITHOUT_A_DAEMON
         await session.query_pool([(job.id.schedd, job.ad) for job in jobs] if self._alone else None)
@@ -105,7 +100,7 @@ class _IdleJobs:
         lacking = () if fitting.machines or not fitting.nearest else fitting.nearest.shortages
         may_preempt = unmatched and not any(each.asked > each.largest for each in lacking)
         nearest = [fitting.nearest.machine] if fitting.nearest else []
-        status = reports.status(session.engine, {*names, *fitting.machines, *nearest})
+        status = session.status({*names, *fitting.machines, *nearest})
         known = (
             pool.machines[n] for n in to_wake if like_machines.usual_boot(pool, pool.machines[n])
         )
@@ -123,6 +118,7 @@ class _IdleJobs:
             boot_times=boot_times,
             paused=status["paused"],
             pool_in_doubt_until=status["pool_in_doubt_until"],
+            without_ad=self._without_ad(),
             unhibernate=self._input.planning.unhibernate,
             width=int(job.ad.number("minhosts", 1)),
             preemption=await session.pool.explain_preemption(job.ad) if may_preempt else None,
@@ -138,11 +134,10 @@ class _IdleJobs:
     def _daemons_verdict(self, job: FoundJob, fitting: MatchAnalysis) -> JobVerdict | None:
         """A verdict lapses with the daemon, and when the job or its machines have since changed."""
         last, number = self._session.last_plan, (job.id.cluster, job.id.proc or 0)
-        if not (
-            self._alone
-            and self._daemon_running
-            and job.ad.number("enteredcurrentstatus") <= last.at
-        ):
+        image = self._session.source.image
+        if not (image and self._daemon_running) or job.ad.number("enteredcurrentstatus") > last.at:
+            return None
+        if image.memory and not self._alone:  # A fresh plan is then as good as the daemon's.
             return None
         verdict = job_verdicts.find(last.verdicts, job.id.schedd, job.user, number)
         if not verdict or Reason.NOT_EXAMINED in verdict.result.jobs:
@@ -151,6 +146,7 @@ class _IdleJobs:
         present = {inputs[name].availability for name in fitting.machines if name in inputs}
         if any(name not in inputs for name in verdict.machines):
             return None
+        present |= {inputs[name].availability for name in self._without_ad() if name in inputs}
         if (reasons & _FROM_RECORDS) - present or (Reason.NO_FIT in reasons and fitting.machines):
             return None
         names = verdict.machines or fitting.machines
@@ -158,6 +154,12 @@ class _IdleJobs:
         states = {State.WAKING if machine.warm_up else machine.state for machine in known}
         has_arrived = reasons & _ON_THEIR_WAY.values() and states.isdisjoint(_ON_THEIR_WAY)
         return None if has_arrived else verdict
+
+    def _without_ad(self) -> list[str]:
+        """Returns the machines that are off, and of which this host has no ad to judge by."""
+        image, names = self._session.source.image, self._input.without_ad - self._cached_ads.keys()
+        left_out = set(image.ads_left_out if image else ())
+        return sorted(n for n in names if n in left_out or self._pool.machines[n].slept_at)
 
     async def _make_plan(self) -> None:
         if not self._plan.at:

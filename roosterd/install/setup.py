@@ -6,17 +6,20 @@ import pwd
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 
-from roosterd.control.handover import hand_over
-from roosterd.control.offline_commands import clear_hold_list
+from roosterd.condor import tokens
 from roosterd.core.classads.lists import split_list
-from roosterd.errors import RequestError
+from roosterd.errors import RequestError, RoosterdError
 from roosterd.install import changes, offered_groups, programs, shipped
 from roosterd.install.changes import SetupStep
 from roosterd.install.journal import Journal
 from roosterd.settings import load
+from roosterd.state.handover import ActiveElsewhere, hand_over
+from roosterd.store.database import FILE_NAME
 
 ACCOUNT = "roosterd"
 _RECONFIG_TIME = 3.0
@@ -26,6 +29,12 @@ _TRIAL_UNIT = Path("/etc/systemd/system/roosterd.service.d/trial.conf")
 _TRIAL = (
     "# `roosterd init wake` or `full` removes this.\n[Service]\nEnvironment=ROOSTERD_DRY_RUN=true\n"
 )
+_TAKE_OVER = r"""# This takes ROOSTER out of DAEMON_LIST, whatever else the earlier files put there.
+# Only a command is given a knob's value as it is at this line.
+include command : /bin/echo ROOSTERD_SITE_DAEMONS = $(DAEMON_LIST)
+ROOSTERD_DAEMONS = replaceAll("\bROOSTER\b[, ]*", "$(ROOSTERD_SITE_DAEMONS)", "", "i")
+DAEMON_LIST = $EVAL(ROOSTERD_DAEMONS)
+"""
 
 
 class Use(StrEnum):
@@ -34,17 +43,13 @@ class Use(StrEnum):
     FULL = auto()
 
 
-RIGHTS = {
-    Use.TRIAL: ["READ"],
-    Use.WAKE: ["READ", "NEGOTIATOR", "DAEMON"],
-    Use.FULL: ["READ", "NEGOTIATOR", "DAEMON", "ADVERTISE_STARTD", "ADMINISTRATOR"],
-}
+_TOKENS = {Use.TRIAL: tokens.TRIAL, Use.WAKE: tokens.WAKE, Use.FULL: tokens.FULL}
 
 
 class Setup:
     def __init__(self, file: Path, journal: Journal) -> None:
         self._file, self._journal = file, journal
-        self.token = file.with_name("condor.token")
+        self.token = file.with_name(load.TOKEN_FILE)
         # The service reads only the usual files, so it is left alone when others are in use.
         is_usual = file == load.DEFAULT_FILE and "CONDOR_CONFIG" not in os.environ
         self.has_service = is_usual and Path("/run/systemd/system").is_dir()
@@ -79,14 +84,14 @@ class Setup:
         return steps
 
     def _token(self, use: Use) -> list[SetupStep]:
-        rights, journal = RIGHTS[use], self._journal
+        token, journal = _TOKENS[use], self._journal
+        rights = list(token.rights)
         if self.token.exists() and not journal.is_ours(self.token):
             return [SetupStep(f"Keep {self.token}; `doctor` will test its rights", None)]
         if self.token.exists() and journal.rights == rights:
             return []
-        identity = f"{ACCOUNT}@{programs.knob('UID_DOMAIN')}"
-        argv = ["condor_token_create", "-identity", identity]
-        argv += (word for right in rights for word in ("-authz", right))
+        domain = programs.knob("UID_DOMAIN")
+        identity, argv = f"{token.user}@{domain}", ["condor_token_create", *token.arguments(domain)]
 
         def make(journal: Journal) -> None:
             changes.write(self.token, lambda: programs.run(*argv) + "\n", 0o600)(journal)
@@ -100,16 +105,12 @@ class Setup:
         folder, text = Path(folders[-1]), shipped.text("config/condor/central-manager.conf")
         why = "offline ads, the rank of sleepers, holds, and roosterd's rights on the collector"
         steps = changes.put_file(self._journal, folder / "99-roosterd-manager.conf", text, why)
-        if takes_over := is_real and self.has_condor_rooster():
-            daemons = (
-                d for d in split_list(programs.knob("DAEMON_LIST")) if d.upper() != "ROOSTER"
-            )
-            text = (
-                "# Take ROOSTER out of your own DAEMON_LIST, and then delete this file.\n"
-                f"DAEMON_LIST = {' '.join(daemons)}\n"
-            )
-            file = folder / "99-roosterd-take-over.conf"
-            steps += changes.put_file(self._journal, file, text, "stops condor_rooster", show=True)
+        take_over_file = folder / "99-roosterd-take-over.conf"
+        takes_over = is_real and self.has_condor_rooster()
+        if takes_over or str(take_over_file) in self._journal.files:
+            why = "stops condor_rooster"
+            steps += changes.put_file(self._journal, take_over_file, _TAKE_OVER, why, show=True)
+        if takes_over:
             steps.append(
                 SetupStep("Check that ROOSTER has left DAEMON_LIST", self._check_take_over)
             )
@@ -157,32 +158,44 @@ class Setup:
             SetupStep(f"Enable and start roosterd{' as a trial' * (not is_real)}", start),
         ]
 
-    def steps_to_undo(self) -> list[SetupStep]:
-        """The account and the database stay."""
+    def steps_to_undo(self, say: Callable[[str], None], for_removal: bool) -> list[SetupStep]:
+        """The account and the database stay. So do the settings and the token at a removal."""
         journal, steps = self._journal, []
         if journal.enabled or journal.was_real or str(_TRIAL_UNIT) in journal.files:
             steps.append(SetupStep("Stop and disable roosterd", _disable))
-        if journal.was_real:
-            steps.append(SetupStep("Remove roosterd's marks from the offline ads", self._unmark))
-        steps += (changes.cut_out(Path(file), text) for file, text in journal.appended.items())
-        steps += (
-            step for file in journal.files for step in changes.remove_file(journal, Path(file))
-        )
-        if any(Path(file).name.startswith("99-roosterd") for file in journal.files):
+        drop_ins = [file for file in journal.files if Path(file).name.startswith("99-roosterd")]
+        has_run = os.path.lexists(load.state_dir(self._file) / FILE_NAME)
+        if journal.was_real or (has_run and (for_removal or drop_ins)):
+            leave = partial(self._leave_the_pool, say, for_removal)
+            steps.append(SetupStep("Remove roosterd's marks, and advertise every sleeper", leave))
+        if not for_removal:
+            steps += (changes.cut_out(Path(file), text) for file, text in journal.appended.items())
+        to_remove = drop_ins if for_removal else list(journal.files)
+        for file in to_remove:
+            steps += changes.remove_file(journal, Path(file))
+        if drop_ins:
             steps.append(changes.command("condor_reconfig"))
         if any(file.startswith("/etc/systemd") for file in journal.files):
             steps.append(changes.command("systemctl", "daemon-reload"))
         return steps
 
-    def _unmark(self, journal: Journal) -> None:
-        done = asyncio.run(hand_over(self._file))
-        clear_hold_list(self._file)
-        journal.was_real = False
-        if done.held or done.drained:
-            names = ", ".join(sorted({*done.held, *done.drained})[:20])
+    def _leave_the_pool(self, say: Callable[[str], None], goes_on: bool, journal: Journal) -> None:
+        """With `goes_on`, whatever is left is only told, so that condor_rooster still returns."""
+        try:
+            done = asyncio.run(hand_over(self._file if self._file.exists() else None))
+        except RoosterdError as error:
+            if not (goes_on or isinstance(error, ActiveElsewhere)):
+                raise
+            say(f"The pool is left as it is: {error}. `roosterd release --all-marks` undoes marks.")
+            return
+        drained = [f"{name} is still drained: {why}" for name, why in sorted(done.drained.items())]
+        for line in (*done.done(), *done.left(), *drained):
+            say(line)
+        is_first_try, journal.was_real = journal.was_real, False
+        if (done.held or done.drained) and is_first_try and not goes_on:
             raise RequestError(
-                f"these machines are still held or drained: {names}. Start roosterd and release "
-                "them, or run this again to leave them so"
+                "some machines are still held or drained. Start roosterd and release them, or run "
+                "this again to leave them so"
             )
 
 

@@ -21,9 +21,11 @@ from roosterd.power.registry import ADDRESS_KEYS
 class Inventory:
     def __init__(self, tables: InventoryInput, problems: list[str]) -> None:
         """Reads the files, and adds every mistake in them or in the tables to `problems`."""
-        selecting = (*tables.groups, *tables.holds, *tables.windows)
+        selections = [group.hosts for group in tables.groups]
+        selections += [hold.hosts for hold in tables.holds]
+        selections += [window.hosts for window in tables.windows]
         names = [group.name for group in tables.groups]
-        if too_many := too_many_in_settings((table.hosts for table in selecting), names):
+        if too_many := too_many_in_settings(selections, names):
             raise ConfigError(*problems, f"{tables.toml_file}: {too_many}")
         self._builder = builder = HostBuilder(tables)
         self._group_tables = tables.groups

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection
 
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import MachineReport, MaintenanceReport, holds_of
+from roosterd.control.replies import MachineReport, MaintenanceReport
 from roosterd.core.enums import CommandResult
 from roosterd.core.enums import MaintenanceStage as Stage
 from roosterd.core.hold_notes import is_same_reason
@@ -13,7 +13,7 @@ from roosterd.errors import RequestError
 
 
 def record_of(machine: MachineReport, reason: str) -> MaintenanceReport | None:
-    records = machine.get("maintenance", ())
+    records = machine["maintenance"]
     return next((record for record in records if is_same_reason(record["reason"], reason)), None)
 
 
@@ -34,7 +34,7 @@ class MaintenanceRecords:
         return Stage(record["stage"]) if (record := self.of(name)) else None
 
     def is_held(self, name: str) -> bool:
-        holds = () if name in self.gone else holds_of(self.machines[name])
+        holds = () if name in self.gone else self.machines[name]["holds"]
         return any(is_same_reason(hold["reason"], self.reason) for hold in holds)
 
     def poll(self, names: Collection[str]) -> None:

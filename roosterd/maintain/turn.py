@@ -230,4 +230,5 @@ def _has_jobs(machine: MachineReport) -> bool:
 
 def _with_output(cause: str, output: str) -> str:
     """The record keeps the cause and the end of the output."""
+    cause = cause[: MAX_OUTPUT // 2]  # The first line is public, so it must never be cut away.
     return f"{cause}\n{output.strip()[len(cause) + 1 - MAX_OUTPUT :]}".strip()

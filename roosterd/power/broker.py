@@ -22,6 +22,7 @@ _BAD_PASSWORD, _NOT_AUTHORIZED = 134, 135  # paho gives the codes of MQTT 5 for 
 _LOGIN = 0  # This stands for the login among the message ids, which start at 1.
 _MAX_UNREAD = 100
 KEEPALIVE_SECONDS = 60
+_IF_NO_TLS = " (if the broker has no TLS, set mqtt.tls = false)"
 NO_ANSWER, LOST = "no answer in time", "the connection was lost"
 
 
@@ -168,7 +169,7 @@ def _open_socket(client: paho.Client, settings: MqttSettings) -> BrokerError | N
     except ssl.SSLCertVerificationError as error:
         return TlsFailed(f"its certificate is not trusted: {error.verify_message}")
     except OSError as error:
-        return BrokerError(error.strerror or str(error))
+        return BrokerError(f"{error.strerror or error}{_IF_NO_TLS if settings.tls else ''}")
     return None
 
 

@@ -27,6 +27,13 @@ def _check_host(text: str) -> str:
     return text
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host_name(host) == "localhost"
+
+
 @dataclass(frozen=True)
 class MqttSettings:
     host: str = file_key("mqtt.host", "", check=_check_host)
@@ -36,9 +43,10 @@ class MqttSettings:
     user: str = file_key("mqtt.user", "")
     """The account. Limit it to the plugs' and roosterd's topics."""
     password: SecretStr | None = file_key("mqtt.password_file", None)
-    """A file with its password, sent in clear without tls."""
+    """A file with its password. With tls = false, it travels in clear."""
     tls: bool = file_key("mqtt.tls", False)
-    """Encrypt, and verify the broker. Without it, orders can be forged."""
+    """Encrypt, and verify the broker. The default is true if a password goes to another host.
+    Without it, orders can be forged."""
     ca_file: Path | None = file_key("mqtt.ca_file", None)
     """The broker's CA. Without it, every CA of the system is trusted."""
     cert_file: Path | None = file_key("mqtt.cert_file", None)

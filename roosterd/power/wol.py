@@ -1,8 +1,10 @@
 """Wake-on-LAN: one magic packet, with no answer."""
 
+import asyncio
 import ipaddress
 import socket
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -18,8 +20,12 @@ from roosterd.power import relay
 from roosterd.power.backend import DeviceError, Keys, PowerBackend, Target
 from roosterd.power.host import Host, MethodSettings
 from roosterd.power.relay_client import RelayClient
+from roosterd.process import in_thread
 
-NO_SUBNET = "its ad's mask names no subnet, and its address is on none of this host's"
+NO_SUBNET = "its ad names no subnet that this host is on, or that the machine's name leads to"
+_USUAL_PORTS = (7, 9)  # These are echo and discard, so a stray packet reaches no service.
+_SMALLEST_SUBNET = 29
+_LOOKUP_TIMEOUT = 3.0
 
 
 def _check_ip(text: str) -> str:
@@ -49,7 +55,7 @@ class WolSettings(MethodSettings):
     source: str = file_key("wake.wol_source", "", check=_check_ip)
     """The local address to send from. Sending fails if this host does not have it."""
     port: int = file_key("wake.wol_port", 0, ge=0, le=65535)
-    """The UDP port; 0 takes the ad's, or 9. A firewall may drop others."""
+    """The UDP port; 0 is 9, or 7 if the ad says so. A firewall may drop others."""
     password: SecretStr | None = file_key("wake.wol_secureon_file", None, check=_check_password)
     """A file with the SecureOn password, spelled like a MAC. It travels unencrypted."""
     relays: HostNames = file_key("wake.wol_relay", ())
@@ -97,13 +103,16 @@ class WolBackend(PowerBackend):
         if not mac:
             cause = target.host.problem or "neither the inventory nor the ad has a usable MAC"
             return PowerResult(diagnosis=Diagnosis.NO_MAC, detail=cause)
-        addresses, port, doubt = route(wol, target.nic)
+        addresses, port, doubt = await route(wol, target.name, target.nic)
         if wol.relays:
             password = wol.password.get_secret_value() if wol.password else ""
             digits = (mac + password).replace(":", "")
             return await self._ask_relays(target, f"wake {digits} {addresses[0]} {port}")
-        if target.nic.broadcast and not wol.broadcast:
-            _check_advertised(addresses[0], wol)
+        if wol.password and not (wol.broadcast or relay.is_local_broadcast(addresses[0])):
+            raise DeviceError(
+                f"the SecureOn password is not sent to {addresses[0]}, which only the ad names; "
+                "set wol_broadcast"
+            )
         secureon, source = f"/{wol.password.get_secret_value()}" if wol.password else "", wol.source
         packet = wakeonlan.create_magic_packet(mac + secureon)
         sent, error = [], ""
@@ -136,35 +145,48 @@ class PacketRoute(NamedTuple):
     doubt: str = ""  # The doubt says why no sleeper may hear the packet.
 
 
-def route(wol: WolSettings, nic: Nic) -> PacketRoute:
-    """Returns where a machine's magic packets go."""
-    port = wol.port or nic.port
-    if wol.broadcast or not nic.broadcast or nic.broadcast != nic.address:
-        return PacketRoute((wol.broadcast or nic.broadcast or relay.EVERYONE,), port)
-    if wol.relays:
-        return PacketRoute((relay.EVERYONE,), port)
-    for length in range(30, 7, -1):
-        subnet = ipaddress.IPv4Network((nic.broadcast, length), strict=False)
-        if relay.is_local_broadcast(address := str(subnet.broadcast_address)):
-            return PacketRoute((address,), port)
+async def route(wol: WolSettings, name: str, nic: Nic) -> PacketRoute:
+    """Returns where a machine's magic packets go.
+
+    A node writes its own ad, so the ad only chooses among addresses where a packet does no harm.
+    """
+    port = wol.port or (nic.port if nic.port in _USUAL_PORTS else Nic().port)
+    if wol.broadcast or not nic.broadcast:
+        return PacketRoute((wol.broadcast or relay.EVERYONE,), port)
+    names_a_subnet = nic.broadcast != nic.address
+    if wol.relays:  # A relay sends only to its own broadcast addresses.
+        return PacketRoute((nic.broadcast if names_a_subnet else relay.EVERYONE,), port)
+    if relay.is_local_broadcast(nic.broadcast):
+        return PacketRoute((nic.broadcast,), port)
+    if names_a_subnet and await _is_its_subnet(name, nic):
+        return PacketRoute((nic.broadcast,), port)
+    if local := _local_broadcast(nic.address or nic.broadcast):
+        return PacketRoute((local,), port)
     # A router with a static ARP entry can still deliver a packet to the machine's own address.
-    return PacketRoute((nic.broadcast, relay.EVERYONE), port, NO_SUBNET)
+    if nic.address and await _leads_to(name, nic.address):
+        return PacketRoute((nic.address, relay.EVERYONE), port, NO_SUBNET)
+    return PacketRoute((relay.EVERYONE,), port, NO_SUBNET)
 
 
-def _check_advertised(address: str, wol: WolSettings) -> None:
-    """Raises unless the packet may go to this address, which the node itself wrote in its ad."""
-    if not _is_plain_ipv4(address):
-        raise DeviceError("the ad gives no usable broadcast address; set wol_broadcast")
-    if wol.password and not relay.is_local_broadcast(address):
-        raise DeviceError(
-            f"the SecureOn password is not sent to {address}, which only the ad names; "
-            "set wol_broadcast"
-        )
+async def _is_its_subnet(name: str, nic: Nic) -> bool:
+    """A sleeper's name may have left the DNS with its lease, so a private .255 needs no proof."""
+    broadcast = ipaddress.IPv4Address(nic.broadcast)
+    if broadcast.is_private and str(broadcast).endswith(".255"):
+        return True
+    smallest = ipaddress.IPv4Network((broadcast, _SMALLEST_SUBNET), strict=False)
+    return broadcast == smallest.broadcast_address and await _leads_to(name, nic.address or "")
 
 
-def _is_plain_ipv4(text: str) -> bool:
-    try:
-        address = ipaddress.IPv4Address(text)
-    except ValueError:
-        return False
-    return not (address.is_multicast or address.is_unspecified)
+def _local_broadcast(address: str) -> str:
+    """Returns the broadcast address of this host's subnet that has the address, or ""."""
+    subnets = (ipaddress.IPv4Network((address, bits), strict=False) for bits in range(30, 7, -1))
+    candidates = (str(subnet.broadcast_address) for subnet in subnets)
+    return next(filter(relay.is_local_broadcast, candidates), "")
+
+
+async def _leads_to(name: str, address: str) -> bool:
+    with suppress(OSError, UnicodeError):
+        async with asyncio.timeout(_LOOKUP_TIMEOUT):
+            _, _, addresses = await in_thread(lambda: socket.gethostbyname_ex(name))
+            return address in addresses and address != name
+    return False

@@ -1,4 +1,4 @@
-"""HTCondor's ROOSTER_* knobs, read by a child process.
+"""HTCondor's ROOSTER_* knobs and this host's role, read by a child process.
 
 A child is needed because importing `htcondor2` changes the environment of the process, and ends
 the process if HTCondor's configuration has a syntax error.
@@ -8,12 +8,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from roosterd import process
+from roosterd.core.classads.lists import split_list
 from roosterd.errors import ConfigError
 
 DEADLINE = 20.0
@@ -31,6 +32,9 @@ _STOCK = {
     "ROOSTER_UNHIBERNATE": "Offline && Unhibernate",
     "ROOSTER_UNHIBERNATE_RANK": "",
     "ROOSTER_WAKEUP_CMD": '"/usr/bin/condor_power -d -i"',
+    "COLLECTOR_HOST": "",
+    "DAEMON_LIST": "",
+    "HAD_LIST": "",
 }
 _USUAL_FILES = (
     "/etc/condor/condor_config",
@@ -66,6 +70,14 @@ class Given(NamedTuple):
     source: str
 
 
+class HostRole(NamedTuple):
+    """What HTCondor's configuration says of this host's part in its pool."""
+
+    collectors: str = ""
+    has_had: bool = False  # The host is set up for condor_had.
+    is_access_point: bool = False  # The host runs a schedd or a startd, and no collector.
+
+
 @contextmanager
 def reading() -> Iterator[process.Child | None]:
     """Starts the child, which works while the caller does. Yields None if nothing is configured."""
@@ -86,9 +98,24 @@ def _is_configured() -> bool:
     return any(os.access(os.path.expanduser(f), os.F_OK) for f in _USUAL_FILES)  # noqa: PTH111
 
 
-def collect(child: process.Child | None, deadline: float = DEADLINE) -> dict[str, Given]:
-    """Returns the keys that HTCondor's configuration sets."""
+def collect(
+    child: process.Child | None, deadline: float = DEADLINE
+) -> tuple[dict[str, Given], HostRole]:
+    """Returns the keys that HTCondor's configuration sets, and this host's role."""
     knobs = _answer(child, deadline) if child else _STOCK
+    return _given(knobs), _role(knobs)
+
+
+def _role(knobs: Mapping[str, object]) -> HostRole:
+    daemons = set(split_list(str(knobs["DAEMON_LIST"]).upper()))
+    return HostRole(
+        collectors=" or ".join(sorted(split_list(str(knobs["COLLECTOR_HOST"])))),
+        has_had=bool(knobs["HAD_LIST"]),
+        is_access_point=bool(daemons & {"SCHEDD", "STARTD"}) and "COLLECTOR" not in daemons,
+    )
+
+
+def _given(knobs: Mapping[str, object]) -> dict[str, Given]:
     given = {key: Given(knobs[k], k) for key, k in KNOBS.items() if knobs[k] not in (_STOCK[k], "")}
     for knob in KNOBS.values():
         if isinstance(_STOCK[knob], int) and not isinstance(knobs[knob], int):

@@ -25,10 +25,10 @@ from roosterd.inventory.tables import (
     WindowTable,
 )
 from roosterd.power.backend import Keys, Target
-from roosterd.power.broker_settings import TLS_PORT
+from roosterd.power.broker_settings import TLS_PORT, is_loopback
 from roosterd.power.host import Host, is_secret
 from roosterd.power.registry import CAPABILITIES
-from roosterd.settings.condor_knobs import KNOBS
+from roosterd.settings.condor_knobs import KNOBS, HostRole
 from roosterd.settings.config_sources import Document, Values
 from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, TABLES, shown
 from roosterd.settings.named_files import NamedFiles
@@ -60,8 +60,14 @@ class Config:
     file: Path | None
     settings: Settings
     inventory: Inventory
+    role: HostRole
     _rows: tuple[Row, ...]
     _secrets: Mapping[Path, SecretStr]
+
+    @property
+    def follows_negotiator(self) -> bool:
+        setting = self.settings.follow_negotiator
+        return self.role.has_had if setting == "auto" else setting == "always"
 
     def hosts(self, names: Collection[str]) -> Mapping[str, Host]:
         """Takes all the pool's machines at once, since only then can a name be seen to fit two."""
@@ -80,6 +86,9 @@ class Config:
         machines = [Selectable(n, r.group) for n, r in rules.items() if self.inventory.calendar]
         calendar = tuple(self.inventory.calendar.entries(machines))
         return replace(self.settings.policy, rules=rules, calendar=calendar)
+
+    def policy_for(self, dry_run: bool) -> Callable[[Collection[str]], Policy]:
+        return lambda names: replace(self.policy(names), dry_run=dry_run)
 
     def caps_without_watts(self) -> Iterator[str]:
         """Such a cap does nothing. Only `config check` refuses it, so that the daemon starts."""
@@ -147,13 +156,16 @@ def _inventory_changes(old: Mapping[str, Host], new: Mapping[str, Host]) -> Iter
 
 
 def assemble(
-    values: Values, document: Document, sources: Mapping[str, str], *, secrets: bool
+    values: Values, document: Document, sources: Mapping[str, str], role: HostRole, *, secrets: bool
 ) -> Config:
     """Makes the configuration from valid values. Without `secrets`, no `*_file` is opened."""
     named = NamedFiles(document.file, sources, read=secrets)
     values = {table: [named.located(table, each) for each in values[table]] for table in values}
-    if values["mqtt"][0].get("tls"):
-        values["mqtt"][0].setdefault("port", TLS_PORT)
+    (mqtt,) = values["mqtt"]
+    if mqtt.get("password_file") and not is_loopback(mqtt.get("host", "localhost")):
+        mqtt.setdefault("tls", True)
+    if mqtt.get("tls"):
+        mqtt.setdefault("port", TLS_PORT)
 
     def value_of(setting: Setting) -> object:
         value = values[setting.table][0].get(setting.name, setting.default)
@@ -189,7 +201,7 @@ def assemble(
         default_rules=inventory.default_rules(),
     )
     settings, rows = replace(settings, policy=policy), tuple(_rows(values, document, sources))
-    return Config(document.file, settings, inventory, rows, named.secrets)
+    return Config(document.file, settings, inventory, role, rows, named.secrets)
 
 
 def _value_in(given: Keys) -> Callable[[Setting], object]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from roosterd.settings.config import Config
 
 DEFAULT_FILE = Path("/etc/roosterd/roosterd.toml")
+TOKEN_FILE = "condor.token"  # roosterd's token is beside the settings.
 
 
 def find_file(path: Path | None) -> Path | None:
@@ -31,6 +32,11 @@ def find_file(path: Path | None) -> Path | None:
         origin = "--config" if path else "ROOSTERD_CONFIG"
         raise ConfigError(f"{named}: {error.strerror}; correct the path in {origin}") from None
     return Path(named or DEFAULT_FILE).absolute()
+
+
+def readable_token(path: Path | None) -> Path | None:
+    token = (find_file(path) or DEFAULT_FILE).with_name(TOKEN_FILE)
+    return token if os.access(token, os.R_OK) else None
 
 
 def state_dir(path: Path | None) -> Path:
@@ -65,9 +71,9 @@ def load(
         problems: list[str] = []
         document = config_sources.read_document(file, problems)
         try:
-            given = condor_knobs.collect(child)
+            given, role = condor_knobs.collect(child)
         except ConfigError as error:
-            given = {}
+            given, role = {}, condor_knobs.HostRole()
             problems += error.problems
     given |= config_sources.from_document(document, problems)
     given |= config_sources.from_environment(os.environ, problems)
@@ -75,7 +81,7 @@ def load(
     sources = {key: source for key, (_, source) in given.items()}
     try:
         values = config_sources.validate(given, document, problems)
-        return config.assemble(values, document, sources, secrets=secrets)
+        return config.assemble(values, document, sources, role, secrets=secrets)
     except ConfigError as error:
         error.problems = tuple(map(document.at_its_key, error.problems))
         raise

@@ -13,7 +13,6 @@ from roosterd.core.planner.negotiator_limits import limit_knobs
 from roosterd.core.planner.past_job import PastJob
 from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import Snapshot
-from roosterd.engine.read_only_session import ReadOnlySession, read_only_session
 from roosterd.errors import ConfigError, PoolError
 from roosterd.inventory.hostlist import fold
 from roosterd.settings.value_types import duration_text
@@ -22,6 +21,7 @@ from roosterd.simulation.pool_adapter import SimulatedPool
 from roosterd.simulation.pool_model import SCHEDD
 from roosterd.simulation.records import SimNode
 from roosterd.simulation.scenario import MAX_JOBS, Live
+from roosterd.state.session import Session, open_session
 
 _USABLE = (State.UP, State.ASLEEP, State.QUEUED, State.WAKING)
 _TAKES_ANY_JOB = {"start": "true", "arch": '"X86_64"', "opsys": '"LINUX"'}
@@ -37,7 +37,7 @@ class LivePool(NamedTuple):
 
 async def capture(config: Path | None, history: float = 0.0) -> LivePool:
     """Also reads the jobs of the last `history` seconds."""
-    async with read_only_session(config) as session:
+    async with open_session(config, own_settings=True) as session:
         await session.query_pool()
         _, remembered = session.engine.planner_input()
         snapshot = await session.pool.last_snapshot(remembered)
@@ -46,7 +46,7 @@ async def capture(config: Path | None, history: float = 0.0) -> LivePool:
         return LivePool(snapshot, session.engine.pool_state, overrides, session.notes, past_jobs)
 
 
-async def _past_jobs(session: ReadOnlySession, history: float) -> list[PastJob]:
+async def _past_jobs(session: Session, history: float) -> list[PastJob]:
     since = time.time() - history
     answers, failures = await session.pool.past_jobs(since, MAX_JOBS + 1)
     session.notes += [f"the history of {name} is unknown: {why}" for name, why in failures.items()]

@@ -203,13 +203,15 @@ class SimulatedPool(PoolModel):
         async with _taking(self.delays.collector):
             return address in self.nodes and self.nodes[address].up
 
-    async def ask_startd(self, request: StartdRequest, packed_ads: bytes | None) -> StartdResult:
+    async def restore_ads(self, packed_ads: Mapping[str, bytes]) -> bool:
+        async with _taking(self.delays.collector):
+            for name, packed in packed_ads.items():
+                if name in self.nodes and not self.nodes[name].up:
+                    self.collector.hear(self.nodes[name], ads=_unpack(packed))
+            return True
+
+    async def ask_startd(self, request: StartdRequest) -> StartdResult:
         node = self.nodes[request.machine]
-        if request.op is StartdOp.RESTORE_AD:
-            async with _taking(self.delays.collector):
-                if packed_ads and not node.up:
-                    self.collector.hear(node, ads=_unpack(packed_ads))
-                return StartdResult()
         if request.op is StartdOp.REMOVE_ADS:
             self.collector.drop(node)
             return StartdResult()

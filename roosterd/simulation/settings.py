@@ -7,7 +7,7 @@ from typing import Any
 
 from roosterd.errors import ConfigError
 from roosterd.settings import config, config_sources, load
-from roosterd.settings.condor_knobs import Given
+from roosterd.settings.condor_knobs import Given, HostRole
 from roosterd.settings.keys import shown
 
 
@@ -17,7 +17,8 @@ def configured(toml: str = "") -> config.Config:
     document = config_sources.Document(data=tomllib.loads(toml))
     given = config_sources.from_document(document, problems)
     settings = config_sources.validate(given, document, problems)
-    return config.assemble(settings, document, dict.fromkeys(given, "simulation"), secrets=False)
+    sources = dict.fromkeys(given, "simulation")
+    return config.assemble(settings, document, sources, HostRole(), secrets=False)
 
 
 def trial_values(table: Mapping[str, Any], source: str, options: Sequence[str]) -> dict[str, Given]:

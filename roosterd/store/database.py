@@ -229,6 +229,12 @@ class Store:
             rows = db.execute(f"{query} LIMIT :limit", values | {"limit": limit})
             return [(number, _EVENT.validate_json(record)) for number, record in rows]
 
+    def copy_events(self, events: Iterable[tuple[int, Event]]) -> None:
+        """Adds the events of another store, under the ids that they have there."""
+        rows = ((number, e.at, e.machine, _EVENT.dump_json(e).decode()) for number, e in events)
+        with self._transaction() as db:
+            db.executemany("INSERT INTO events (id, at, machine, record) VALUES (?, ?, ?, ?)", rows)
+
     def cut_off_events(
         self, machines: Collection[str] | None, since: float, keep: int
     ) -> tuple[int, int]:

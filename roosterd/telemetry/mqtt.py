@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from urllib.parse import quote
 
 from roosterd.core.enums import EventKind
 from roosterd.core.model import Event
+from roosterd.core.privacy import public
 from roosterd.power import broker
 from roosterd.power.broker_settings import MqttSettings
 from roosterd.settings.root_settings import Settings
@@ -30,16 +30,22 @@ class Route(NamedTuple):
     broker: MqttSettings
     topic: str
     certificates: tuple[int, ...]  # These are the files' mtimes, so a renewal changes the route.
+    sender: str  # Two managers of one pool are one sender.
 
 
-def route_of(settings: Settings) -> Route | None:
+def route_of(settings: Settings, sender: str) -> Route | None:
     if not settings.events.mqtt:
         return None
     mqtt, stamps = settings.mqtt, []
     for file in filter(None, (mqtt.ca_file, mqtt.cert_file, mqtt.key_file)):
         with suppress(OSError):  # The attempt to connect reports a file that is missing.
             stamps.append(file.stat().st_mtime_ns)
-    return Route(mqtt, settings.events.topic.rstrip("/"), tuple(stamps))
+    return Route(mqtt, settings.events.topic.rstrip("/"), tuple(stamps), sender)
+
+
+def _without_output(event: Event) -> Event:
+    """What the administrator's commands print stays on this host."""
+    return public(event) if event.kind is EventKind.MAINTENANCE else event
 
 
 class Publisher:
@@ -70,7 +76,9 @@ class Publisher:
     def publish(self, events: Sequence[Event]) -> None:
         if not self._route:
             return
-        self._outbox.add(events, max(self._buffer, MAX_BURST if self._connected else 0))
+        self._outbox.add(
+            map(_without_output, events), max(self._buffer, MAX_BURST if self._connected else 0)
+        )
         for event in events:
             if event.machine and event.kind is EventKind.FORGOTTEN:
                 self._unsent_states[event.machine] = ""
@@ -93,7 +101,7 @@ class Publisher:
     async def _stay_connected(self, route: Route) -> None:
         will = f"{route.topic}/status", "offline"
         # Given the same name, the broker ends a half-dead connection now, and sends no late will.
-        digest = hashlib.sha256(f"{socket.gethostname()} {route.topic}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{route.sender} {route.topic}".encode()).hexdigest()
         name, pause = f"roosterd{digest[:15]}", _FIRST_RETRY
         while True:
             began = time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Awaitable, Callable, Sequence
 
 from roosterd.core.model import Event
@@ -10,16 +11,24 @@ from roosterd.process import in_thread
 from roosterd.settings.root_settings import Settings
 from roosterd.telemetry.hook import Hook
 from roosterd.telemetry.metrics_port import MetricsPort
-from roosterd.telemetry.mqtt import Publisher, route_of
+from roosterd.telemetry.mqtt import Publisher, Route, route_of
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import Health, Readings
 
 
 class Telemetry:
     def __init__(
-        self, read: Callable[[], Awaitable[Readings]], health: Callable[[], Health], dry_run: bool
+        self,
+        read: Callable[[], Awaitable[Readings]],
+        health: Callable[[], Health],
+        dry_run: bool,
+        shared_name: str = "",
     ) -> None:
+        """With two managers, both give the same `shared_name`, and start as standbys."""
         self._dry_run = dry_run
+        self._sender, self._is_active = shared_name or socket.gethostname(), not shared_name
+        self._route: Route | None = None
+        self._buffer = 0
         outboxes = {sink: Outbox(sink) for sink in Sink}
         self._mqtt = Publisher(outboxes[Sink.MQTT], read)
         self._hook = Hook(outboxes[Sink.HOOK])
@@ -27,7 +36,7 @@ class Telemetry:
 
     async def configure(self, settings: Settings) -> None:
         """Applies all of the settings or, if it raises ConfigError, none of them."""
-        route = await in_thread(lambda: route_of(settings))
+        route = await in_thread(lambda: route_of(settings, self._sender))
         try:
             await self._port.move(settings.metrics.address)
         except OSError as error:
@@ -36,8 +45,14 @@ class Telemetry:
                 'choose a free port on an address of this host, or "" for off'
             ) from None
         if not self._dry_run:
-            self._mqtt.configure(route, settings.events.buffer)
+            self._route, self._buffer = route, settings.events.buffer
+            self.set_active(self._is_active)
             self._hook.configure(settings.events)
+
+    def set_active(self, is_active: bool) -> None:
+        """A standby stays off the broker, where its will would call the active one offline."""
+        self._is_active = is_active
+        self._mqtt.configure(self._route if is_active else None, self._buffer)
 
     def publish(self, events: Sequence[Event]) -> None:
         """Queues the events for the broker and the hook, and never waits."""

@@ -47,11 +47,11 @@ async def among_the_dead(method, live):
 
 async def long_run(count, ipmi, sushy, plug, udp, tcp):
     def target(host, **rest):
-        return Target("node1", host, Nic("02:00:00:aa:bb:cc", "127.0.0.1", udp), **rest)
+        return Target("node1", host, Nic("02:00:00:aa:bb:cc"), **rest)
 
     quick = {"device_timeout": 0.1}
     cases = [
-        (Method.WOL, target(devices.make_host())),
+        (Method.WOL, target(devices.make_host(wol_broadcast="127.0.0.1", wol_port=udp))),
         (Method.COMMAND, target(devices.make_host(command=("true",)))),
         (Method.COMMAND, target(devices.make_host(command=("sh", "-c", "sleep 9 & yes"), **quick))),
         (Method.IPMI, target(ipmi.host())),

@@ -13,7 +13,11 @@ from roosterd.control.validation import ValidRequest
 
 
 def test_the_server_checks_just_the_fields_that_a_client_may_send():
-    assert ValidRequest.model_fields.keys() == {"command", *RequestFields.__annotations__}
+    assert ValidRequest.model_fields.keys() == {
+        "release",
+        "command",
+        *RequestFields.__annotations__,
+    }
 
 
 def test_events_are_read_page_by_page(tmp_path):
@@ -38,7 +42,7 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
     client = CheckingClient(daemon.state_dir)
     for call in (client.pause, client.resume, client.config, client.reload, client.state):
         call()
-    for call in (client.wake, client.sleep, client.status, client.events, client.cached_ads):
+    for call in (client.wake, client.sleep, client.status, client.events):
         call(["n1"])
     client.drain(["n2"], "fan", then_off=False, evict_after=None)
     assert (
@@ -65,7 +69,6 @@ def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
     client.release(["n2"], forget=True)
     client.set("rooster.max_booting", "3")
     client.unset("rooster.max_booting")
-    client.call(replies.JobClassesReply, ControlCommand.JOB_CLASSES, keys=["none"])
     assert sent == set(ControlCommand)
 
 

@@ -114,8 +114,8 @@ def takes_over_only_when_told(server):
     assert server.out(LISTED) == ""
     server.run("systemctl start roosterd; roosterd drain n1 --reason fan")
     server.wait_until(lambda: server.out(LISTED) == "n1.pool.test")
-    as_documented = "_CONDOR_SEC_FS_ENFORCE_CHANNEL_BINDING=false ROOSTERD_STATE_DIR=/none"
-    elsewhere = f"runuser -u nobody -- env {as_documented} roosterd status"
+    # This user has no token, so HTCondor's stock settings leave only FS authentication.
+    elsewhere = "runuser -u nobody -- env ROOSTERD_STATE_DIR=/none roosterd status"
     server.wait_for(f"{elsewhere} | grep 'held by root: fan'")
 
 
@@ -139,7 +139,16 @@ def is_undone(server, before):
 
 
 def is_removed(server):
-    server.run("systemctl start roosterd; apt-get remove -y roosterd")
+    server.run("roosterd init full --take-over --yes")
+    server.wait_until(lambda: server.out(MARK) == "held")
+    server.run("echo 'DAEMON_LIST = $(DAEMON_LIST) DEFRAG' > /etc/condor/config.d/70-later.conf")
+    assert server.out("condor_config_val DAEMON_LIST").split()[-2:] == ["SCHEDD", "DEFRAG"]
+    server.run("rm /etc/condor/config.d/70-later.conf")
+
+    assert "Removed the marks of n1" in server.out("apt-get remove -y roosterd")
+    server.wait_for("pidof condor_rooster")
+    assert (server.out(MARK), server.out("condor_status -generic -af Name")) == ("undefined", "")
+    server.run("! ls /etc/condor/config.d/99-roosterd* && test -e /etc/roosterd/condor.token")
     assert server.run("systemctl is-active roosterd", check=False).returncode
     server.run("test ! -e /usr/lib/roosterd -a -e /var/lib/roosterd/roosterd.db")
     server.run("apt-get purge -y roosterd; test ! -e /var/lib/roosterd -a ! -e /etc/roosterd")

@@ -98,7 +98,7 @@ def starts_and_answers(server):
 
     report = json.loads(server.run("roosterd doctor --json", check=False).stdout)
     findings = {finding["check"]: finding for finding in report["findings"]}
-    assert findings["rights_mark"]["message"].startswith("roosterd@pool.test may mark")
+    assert findings["rights_mark"]["message"].startswith("roosterd-wake@pool.test may mark")
     score = server.out("systemd-analyze security roosterd | tail -n 1")
     assert float(re.search(r"\d+\.\d", score)[0]) <= 3.0
 

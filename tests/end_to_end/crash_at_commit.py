@@ -45,4 +45,5 @@ def install(reached_file):
     Store.commit = around_commit(Store.commit)
     PowerDispatcher.perform = after(PowerDispatcher.perform, str)
     CondorPool.ask_startd = after(CondorPool.ask_startd, name_of)
+    CondorPool.restore_ads = after(CondorPool.restore_ads, lambda _: "restore_ad")
     CondorPool.set_marks = after(CondorPool.set_marks, lambda _: "mark")

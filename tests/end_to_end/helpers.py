@@ -88,7 +88,7 @@ def await_cycles(pool, count):
 
 def start_broker(pool):
     need("mosquitto")
-    conf = "listener 1883 127.0.0.1\nallow_anonymous true\nuser root\n"
+    conf = "listener 1883\nallow_anonymous true\nuser root\n"
     mosquitto = shutil.which("mosquitto", path=SYSTEM_PATH)
     pool.spawn([mosquitto, "-c", pool.sandbox.write("mosquitto.conf", conf)])
     pool.wait_until(lambda: ":1883" in pool.run(["ss", "-Hltn"]).stdout, what="the broker listens")

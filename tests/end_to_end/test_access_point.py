@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from roosterd.store.database import Store
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, logged, settings
 from tests.end_to_end.test_maintenance import DROP_IN, await_gate
 from tests.realpool.daemon import PROGRAM
+from tests.realpool.secured_pool import Installed
 
 
 class AccessPoint:
@@ -93,6 +95,32 @@ def test_without_the_right_to_an_ad_what_is_unknown_is_called_unknown(pool, user
     assert "whether it runs on another is unknown" in user.json("why", job)["verdict"]
     assert "the collector has no ad" in user.cli("status", check=False).stderr
     assert not node.packets
+
+
+def test_a_sleeper_whose_ad_cannot_be_kept_is_not_held_against_the_job(pool, user):
+    pool.add_node("plain")
+    gpu = pool.add_node("gpu", config="MACHINE_RESOURCE_GPUs = GPU-1", slow_shutdown=True)
+    daemon = pool.roosterd(settings(), env=pool.token("reader", ["READ"]))
+    await_state(daemon, gpu, "up")
+    daemon.cli("pause")
+    pool.put_to_sleep(gpu)
+    pool.wait_until(lambda: not gpu.slots(), what="its ad is gone")
+    answer = user.json("why", pool.submit(extra="request_gpus = 1"))
+    assert "request_gpus" not in answer["remedy"] or "unknown" in answer["verdict"]
+    print(answer)
+
+
+def test_a_database_left_on_an_access_point_hides_nothing(make_pool):
+    pool = make_pool(schedds=2)
+    pool.add_sleepers(["n1"])
+    access_point = Installed(pool.schedds[1].host)
+    access_point.state_dir.mkdir()
+    Store(access_point.state_dir).close()
+    daemon = pool.roosterd(settings())
+    await_plans(daemon, 1)
+    daemon.cli("drain", "n1", "--reason", "new fan")
+    pool.wait_until(lambda: "new fan" in access_point.cli("status", check=False).stdout, 60)
+    assert "runs on cm.pool.test" in access_point.cli("pause", check=False).stderr
 
 
 def test_a_dag_counts_its_nodes_and_explains_the_idle_ones(pool, user):

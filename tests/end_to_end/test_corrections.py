@@ -142,14 +142,17 @@ def test_cycles_are_seen_though_the_negotiators_own_ad_is_minutes_old(make_pool)
 
 
 @pytest.mark.parametrize(("owner", "expected"), [("alice", 3), ("bob", 1)])
-def test_sleepers_with_no_ad_are_woken_only_for_jobs_that_are_offered(make_pool, owner, expected):
+def test_sleepers_whose_ads_were_put_back_are_woken_only_for_jobs_that_are_offered(
+    make_pool, owner, expected
+):
     pool = make_pool('START_VANILLA_UNIVERSE = JOB.Owner != "bob"')
     nodes = [pool.add_node(name, boot=20, slow_shutdown=True) for name in ("n1", "n2", "n3")]
     daemon = pool.roosterd(settings())
     for node in nodes:
         await_state(daemon, node, "up")
     pool.put_to_sleep()
-    pool.wait_until(lambda: not pool.ads(), what="the offline ads are gone")
+    pool.wait_until(lambda: all(node.state == "off" for node in nodes), what="all are off")
+    pool.wait_until(lambda: len(pool.ads("Offline")) == 3, what="their ads are back")
 
     pool.submit(3, user=owner)
     pool.wait_until(lambda: any(node.state == "running" for node in nodes), what="one is up")

@@ -8,9 +8,8 @@ from tests.condor.worker.test_hold_gate import (
     address_of,
     call,
     wait_for_gate,
-    wait_for_starts,
 )
-from tests.end_to_end.helpers import await_cycles, settings
+from tests.end_to_end.helpers import await_cycles, await_starts, settings
 from tests.end_to_end.test_maintenance import await_gate
 
 DESKTOP = "use POLICY : Desktop\nROOSTERD_BOOT_DELAY = 0\n"
@@ -120,7 +119,7 @@ def test_a_closed_gate_is_not_taken_for_an_owner_or_for_closing_time(pool):
     busy = pool.add_node("busy", config=f"{site}\n{DROP_IN}", static=True)
     idle = pool.add_node("idle", config=f"{site}\n{DROP_IN}")
     pool.submit(extra=f'requirements = Machine == "{busy.name}"')
-    wait_for_starts(pool, 1)
+    await_starts(pool, 1)
     pool.wait_until_up()
     for node in (busy, idle):
         call(node, "close_gate", "repair")
@@ -132,4 +131,4 @@ def test_a_closed_gate_is_not_taken_for_an_owner_or_for_closing_time(pool):
 
     call(idle, "open_gate")
     wait_for_gate([idle], Gate.OPEN)
-    wait_for_starts(pool, 2)
+    await_starts(pool, 2)

@@ -39,14 +39,14 @@ def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
     pool.wait_until(lambda: pool.ads("ROOSTER_StartTime > 0", "master"))
     pool.wait_until(lambda: pool.ads(kind="negotiator"))
     toml = '[pool]\ntimeout = "8s"\n[wake]\non_failure = "absent"'
-    daemon = pool.roosterd(toml, pool.token("roosterd", WAKING), start=False)
+    daemon = pool.roosterd(toml, pool.token("roosterd-wake", WAKING), start=False)
 
     faults = examine(daemon)
     assert faults.keys() == {
-        *("rights_mark", "rights_own_ad", "persistent_ad_log", "absent_requirements"),
-        *("condor_rooster", "sleeper_rank", "hold_list", "versions"),
+        *("rights_mark", "rights_advertise", "rights_own_ad", "persistent_ad_log"),
+        *("absent_requirements", "condor_rooster", "sleeper_rank", "hold_list", "versions"),
     }
-    assert "roosterd@pool.test lacks NEGOTIATOR" in faults["rights_mark"]
+    assert "roosterd-wake@pool.test has neither ADVERTISE_STARTD" in faults["rights_mark"]
     assert faults["condor_rooster"].startswith("error")
 
     pool.reconfigure(f"{MANAGER}\nDAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD")
@@ -69,7 +69,7 @@ def test_the_least_token_wakes_and_marks_and_administers_nothing(make_pool):
     pool.submit(1)  # With the stock rank, a small sleeper would take this match for ever.
     pool.wait_until(pool.starts, what="the job starts on the machine that is up")
 
-    token = pool.token("roosterd", WAKING)
+    token = pool.token("roosterd-wake", WAKING)
     toml = '[wake]\non_failure = "absent"\nmax_failures = 1\n[[host]]\nname = "dead"\ntimeout = 3'
     daemon = pool.roosterd(toml, token)
     pool.wait_until(lambda: len(daemon.json("status")["machines"]) == 3)
@@ -78,7 +78,7 @@ def test_the_least_token_wakes_and_marks_and_administers_nothing(make_pool):
     pool.wait_until(lambda: pool.ads("Absent && isString(RoosterdMark)"), what="it is marked")
     assert dead.slots() == []
 
-    assert may(pool, token, "NEGOTIATOR", "-type", "collector")
+    assert not may(pool, token, "NEGOTIATOR", "-type", "collector")
     assert may(pool, token, "DAEMON", "-type", "collector")
     assert not may(pool, token, "ADMINISTRATOR", "-type", "collector")
     for right in ("NEGOTIATOR", "DAEMON", "ADMINISTRATOR"):
@@ -111,7 +111,7 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
         hosts = "n[1-2]"
         reason = "fans"
     """
-    daemon = pool.roosterd(toml, pool.token("roosterd", WAKING), start=False)
+    daemon = pool.roosterd(toml, pool.token("roosterd-wake", WAKING), start=False)
 
     faults = examine(daemon)
     assert re.match("error: .* all zeros for zero", faults["mac_missing"])
@@ -120,7 +120,6 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
     assert "n1.pool.test is held, but its gate is not closed" in faults["holds"]
     assert "n2.pool.test is held, but it has no gate" in faults["holds"]
     assert "lacks ADMINISTRATOR rights on n[1-2].pool.test" in faults["rights_nodes"]
-    assert "lacks ADVERTISE_STARTD" in faults["rights_advertise"]
     assert "ipmi of n1.pool.test: the login was refused" in faults["devices"]
 
     rights = install_page.block("Its rights on a node")

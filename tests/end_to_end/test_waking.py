@@ -29,11 +29,13 @@ def await_mark(pool, node, mark):
 
 
 @pytest.mark.parametrize("on_failure", ["start_false", "absent"])
-def test_a_dead_machine_is_quarantined_and_release_undoes_it(make_pool, on_failure):
+@pytest.mark.parametrize("right", ["NEGOTIATOR", "ADVERTISE_STARTD"])
+def test_a_dead_machine_is_quarantined_and_release_undoes_it(make_pool, on_failure, right):
     pool = make_pool("ABSENT_REQUIREMENTS = true")
     (node,) = pool.add_sleepers("n1", dead=True, config='START = Owner != "nobody"')
     start = slot(pool, node)["Start"]
-    daemon = pool.roosterd(settings(f'{QUICK_TO_GIVE_UP}on_failure = "{on_failure}"'))
+    toml = settings(f'{QUICK_TO_GIVE_UP}on_failure = "{on_failure}"')
+    daemon = pool.roosterd(toml, pool.token(rights=["READ", right]))
     pool.submit()
 
     assert await_state(daemon, node, "quarantined")["failures"] == 2

@@ -1,6 +1,5 @@
-"""`why JOB` on the state of a running daemon, for a user who cannot read its database."""
+"""`why JOB` on the state of a running daemon."""
 
-import json
 import time
 from collections import Counter
 from contextlib import closing
@@ -10,10 +9,6 @@ import htcondor2  # noqa: F401 (The import makes unscoped names reach the other 
 import pytest
 
 from roosterd.condor.pool_interface import PoolView
-from roosterd.control import daemon_state, handlers
-from roosterd.control.client import ControlClient
-from roosterd.control.requests import ControlCommand
-from roosterd.control.validation import parse
 from roosterd.core.analysis.match_analysis import analyze_match
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
@@ -25,10 +20,11 @@ from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import RunningJob, Snapshot
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
-from roosterd.engine.read_only_session import policy_for, read_only_session
 from roosterd.explain.job_ids import JobId
 from roosterd.explain.why_job import why_job
 from roosterd.settings import load
+from roosterd.state import image
+from roosterd.state.session import Session, Source
 from roosterd.store.database import Override, Store
 
 pytestmark = pytest.mark.slow
@@ -85,35 +81,31 @@ class OneJobPool:
 
 
 class FakeDaemon:
-    """This daemon has the real engine and handlers, and its replies pass through JSON."""
+    """This daemon has the real engine, and its image passes through JSON."""
 
     def __init__(self, home, store):
         self.home, self.store, self.path = home, store, home / "roosterd.toml"
         self.path.write_text('state_dir = "state"\n')
         self.memory, self.dry_run, self.machines = PlannerMemory(), False, []
+        self.most_ad_bytes = None
 
     def add(self, name, state, **fields):
         self.machines.append(Machine(name, state, time.time() - 60, **fields))
 
     async def why(self, statuses, running=None):
         config = load.load(self.path, self.store.override_values())
-        engine = Engine(self.store, policy_for(config, self.dry_run), SystemClock())
+        engine = Engine(self.store, config.policy_for(self.dry_run), SystemClock())
         with engine.deciding() as pool:
             for machine in self.machines:
                 pool.put(machine)
 
-        def answer(line):
-            if (request := parse(line)).command is ControlCommand.STATE:
-                return json.loads(json.dumps(daemon_state.state_reply(engine, config, self.memory)))
-            names = handlers.names_in(
-                request, config, dict.fromkeys(engine.pool_state.machines, ())
-            )
-            return json.loads(json.dumps(handlers.answer(engine, config, request, names, "")))
-
-        state = daemon_state.fetch(ControlClient(self.home, answer))
-        async with read_only_session(self.path, daemon=state) as session:
-            session.pool = OneJobPool(statuses, session.pool.planner_memory, running or {})
-            return (await why_job(session, True, JobId("ap", 1, 0)))[1]
+        taken = replace(image.take(engine, self.most_ad_bytes), memory=self.memory)
+        sent = image.from_lines(image.to_lines(taken))
+        copy = image.engine_of(sent, config.policy_for(self.dry_run))
+        pool = OneJobPool(statuses, sent.memory, running or {})
+        with closing(copy.store):
+            session = Session(config, copy, pool, Source(sent, running=True), [])
+            return (await why_job(session, JobId("ap", 1, 0)))[1]
 
 
 @pytest.fixture
@@ -159,3 +151,17 @@ async def test_the_daemons_overrides_and_its_dry_run_count(fake):
     assert (await fake.why({"sleeper": OFFLINE})).facts["limit"] == "disabled"
     fake.dry_run = True
     assert (await fake.why({"sleeper": OFFLINE})).facts["limit"] == "dry_run"
+
+
+async def test_a_job_is_not_blamed_while_a_machine_that_is_off_cannot_be_judged(fake, monkeypatch):
+    wide = replace(CLASS, ad=JOB.replace({"requirements": "TARGET.Cpus > 1"}))
+    monkeypatch.setitem(globals(), "CLASS", wide)
+    blamed = await fake.why({"sleeper": OFFLINE})
+    assert (blamed.reason, blamed.remedy.startswith("Change that clause")) == ("no_fit", True)
+
+    fake.add("large", State.MISSING)
+    fake.store.save_cached_ads({"large": CachedAds("1", slot_text("large").encode())})
+    fake.most_ad_bytes = 0
+    answer = await fake.why({"sleeper": OFFLINE})
+    assert answer.verdict.endswith("Nothing here says what large can run.")
+    assert answer.for_a_user().remedy.startswith("Ask the administrator")

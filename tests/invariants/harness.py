@@ -1,6 +1,6 @@
 """The simulated daemon, with faults to inject and a checker that sees every event and request."""
 
-from roosterd.control import advertised_state, orders, reports, window_requests
+from roosterd.control import orders, reports, window_requests
 from roosterd.control.client import ControlClient, NoDaemon
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
@@ -14,6 +14,7 @@ from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.planner import Planner
 from roosterd.engine.engine import Engine
 from roosterd.errors import RequestError, StoreError
+from roosterd.state import collector_ad, image
 from roosterd.store.database import Store
 from tests.invariants.wiring import RIGHT, Settings, dispatcher_for
 from tests.simulation.controlled_daemon import ControlledDaemon
@@ -34,12 +35,12 @@ class CheckedPool(FaultyPool):
         self.checker.asking(request)
         return await self.switch_power(names, request, ad, last_check)
 
-    async def ask_startd(self, request, packed_ads):
+    async def ask_startd(self, request):
         if request.op is StartdOp.EVICT:
             self.checker.check_eviction(request.machine)
         elif request.op is StartdOp.HIBERNATE:
             self.checker.stopping(request.machine)
-        return await super().ask_startd(request, packed_ads)
+        return await super().ask_startd(request)
 
     async def inspect(self, machine, known):
         self.checker.last_checks[machine] = self.checker.now
@@ -125,7 +126,7 @@ class Harness(ControlledDaemon):
         """A standby takes over, with its own view of the collector and this roosterd's last ad."""
         self.engine.observe(self.pool.collector.view())
         self.cycles._on_commit(*self.engine.take_committed())
-        state = advertised_state.unpack(advertised_state.pack(advertised_state.of(self.engine, ())))
+        state = collector_ad.unpack(collector_ad.pack(image.take(self.engine, 0)))
         old, new = self.engine.store, Store(None)
         versions = old.cached_ad_versions()
         cached_ads = {n: CachedAds(versions[n], ads) for n, ads in old.cached_ads(versions).items()}
@@ -139,8 +140,7 @@ class Harness(ControlledDaemon):
         engine.observe(self.pool.collector.view())
         engine.take_committed()
         with engine.deciding() as pool_state:
-            records, _ = advertised_state.records(state)
-            standby.follow(pool_state, state.global_state, records, are_all=True)
+            standby.follow(pool_state, state.global_state, state.machines)
             standby.begin_term(pool_state, "standby")
         self.start(engine)
 

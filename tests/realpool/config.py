@@ -3,6 +3,7 @@
 DOMAIN = "pool.test"
 
 # Only IDTOKENS: all hosts share one /tmp, so FS would let root in with no token at all.
+# A roosterd that a test gives no token is `condor`. SecuredPool has the identities of a real site.
 COMMON = """
 RELEASE_DIR = /usr
 LIB = /usr/lib/condor
@@ -19,6 +20,7 @@ UID_DOMAIN = pool.test
 FILESYSTEM_DOMAIN = pool.test
 CONDOR_HOST = cm.pool.test
 COLLECTOR_HOST = {collectors}
+ROOSTERD_IDENTITIES = condor roosterd roosterd-wake
 ENABLE_IPV6 = false
 ENABLE_KERNEL_TUNING = false
 HIBERNATION_PLUGIN = /bin/false

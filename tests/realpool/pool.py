@@ -56,6 +56,8 @@ class Pool:
         self._logs = {}
         self._addresses = itertools.count(2)
         self._serials = itertools.count(1)
+        account = (CONDOR_ROOT / "etc/passwd").read_text().partition("\ncondor:x:")[2]
+        self.condor_ids = [int(number) for number in account.split(":")[:2]]
         self.sandbox = Sandbox()
         self.dir = self.sandbox.dir
         try:
@@ -80,8 +82,6 @@ class Pool:
         self.common_config = config.COMMON.format(
             pool=self.dir, collectors=", ".join(f"{name}.{config.DOMAIN}" for name in names)
         )
-        account = (CONDOR_ROOT / "etc/passwd").read_text().partition("\ncondor:x:")[2]
-        self.condor_ids = [int(number) for number in account.split(":")[:2]]
         daemons = "COLLECTOR NEGOTIATOR" + (" SCHEDD" if schedds else "")
         self.manager = self._add_server("cm", daemons, settings, MANAGER_ADDRESS)
         hosts = [self._add_server(name, "COLLECTOR", settings) for name in names[1:]]
@@ -89,8 +89,11 @@ class Pool:
         hosts = [self._add_server(f"ap{n}", "SCHEDD", settings) for n in range(2, schedds + 1)]
         self.schedds = [Service(host, "schedd") for host in (self.manager, *hosts)][:schedds]
         self.negotiator = Service(self.manager, "negotiator")
+        self._start_servers("condor", config.DOMAIN)
+
+    def _start_servers(self, condor, domain_of_users):
         self._write_client_config()
-        self._add_users()
+        self._add_users(condor, domain_of_users)
         self._wrap_tools()
         for host in self._servers:
             host._start_master()
@@ -107,21 +110,23 @@ class Pool:
         text = "\n".join([self.common_config, own, self.manager.role, self.manager.config, ""])
         self.config_file = self.sandbox.write("condor_config", text)
 
-    def _add_users(self):
+    def _add_users(self, condor, domain):
         self.sandbox.write("keys/POOL", secrets.token_hex(32), 0o600)
         self.manager._write_config()
-        self.token("condor", folder="condor")
+        self.token(condor, folder="condor")
         accounts = ""
         for user, uid in USERS.items():
             accounts += f"{user}:x:{uid}:100::{self.dir}/tokens/{user}:/bin/sh\n"
-            self.token(user, folder=user)
+            self.token(f"{user}@{domain}", folder=user)
             for path in (self.dir / "tokens" / user, self.dir / "tokens" / user / "token"):
                 os.chown(path, uid, 100)
         self.sandbox.run(["tee", "-a", f"{CHROOT}/etc/passwd"], input=accounts)
 
     def _wrap_tools(self):
-        for tool in (CONDOR_ROOT / "usr/bin").glob("condor_*"):
-            script = f'#!/bin/sh\nexec /usr/sbin/chroot {CHROOT} /usr/bin/{tool.name} "$@"\n'
+        tools = (CONDOR_ROOT / "usr/bin").glob("condor_*")
+        for tool in (*tools, CONDOR_ROOT / "usr/sbin/condor_reconfig"):
+            path = tool.relative_to(CONDOR_ROOT)
+            script = f'#!/bin/sh\nexec /usr/sbin/chroot {CHROOT} /{path} "$@"\n'
             self.sandbox.write(f"bin/{tool.name}", script, 0o755)
 
     def new_address(self):
@@ -267,18 +272,18 @@ class Pool:
 
     # These methods run programs of this machine on the manager's network.
 
-    def _environment(self, env):
+    def environment(self, env):
         folders = [str(Path(sys.executable).parent), str(self.dir / "bin"), os.environ["PATH"]]
         own = {"PATH": os.pathsep.join(folders), "CONDOR_CONFIG": str(self.config_file)}
         return {**own, "LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1", **(env or {})}
 
     def run(self, command, env=None, **options):
         """Run to the end and return a CompletedProcess. Options: input, timeout, check."""
-        return self.sandbox.run(command, self._environment(env), **options)
+        return self.sandbox.run(command, self.environment(env), **options)
 
     def spawn(self, command, env=None, log_path=None):
         log_path = log_path or self.dir / f"{Path(command[0]).name}-{next(self._serials)}.log"
-        program = self.sandbox.spawn(command, log_path, self._environment(env))
+        program = self.sandbox.spawn(command, log_path, self.environment(env))
         self._logs[log_path] = program
         return program
 
@@ -289,7 +294,7 @@ class Pool:
 
     def host_program(self, *command, env=None):
         """Makes a script with which the manager's daemons can start a program of this machine."""
-        settings = [f"{name}={value}" for name, value in self._environment(env).items()]
+        settings = [f"{name}={value}" for name, value in self.environment(env).items()]
         words = shlex.join(map(str, [*settings, *command]))
         # Process 1 keeps the pool's namespaces open, and has this machine's root.
         script = f'#!/bin/sh\nexec /usr/sbin/chroot /proc/1/root /usr/bin/env {words} "$@"\n'
@@ -311,7 +316,8 @@ class Pool:
     def report(self):
         """Returns the state of every node and slot, and the last lines of the logs."""
         lines = [f"{n.name}: {n.state}, boots {n.boots}, packets {n.packets}" for n in self.nodes]
-        slots = self.condor("condor_status", "-af:h", *REPORTED_ATTRIBUTES, check=False)
+        words = ["timeout", "5", "condor_status", "-af:h", *REPORTED_ATTRIBUTES]
+        slots = self.condor(*words, check=False)  # The collector may be frozen.
         lines += slots.stdout.splitlines()
         tails = dict.fromkeys(self._logs, 40)
         for name in ("console", "MasterLog", "CollectorLog", "NegotiatorLog", "SchedLog"):

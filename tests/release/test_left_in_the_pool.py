@@ -1,18 +1,12 @@
 """What release 1.1.0 left outside its database is still understood.
 
-Apart from `simulated-pool.packed`, which is the state of the sample database 1.1.0/pool as
-roosterd's own ad would carry it, the files in samples/1.1.0 are from a real pool.
+The files in samples/1.1.0 are from a real pool.
 """
 
 import json
-import lzma
 import shutil
-from base64 import b64decode
 from pathlib import Path
 
-import pytest
-
-from roosterd.control import advertised_state
 from roosterd.install import journal
 from tests.end_to_end.edited_ads import advertise
 from tests.end_to_end.helpers import settings
@@ -38,35 +32,12 @@ def reasons(machine):
     return [hold["reason"] for hold in machine["holds"]]
 
 
-@pytest.mark.parametrize("pool_kind", ["real", "simulated"])
-def test_the_state_in_roosterds_own_ad_loses_no_record(pool_kind):
-    """A standby takes over from this state, and may be upgraded before the active roosterd."""
-    if pool_kind == "real":
-        packed = released_ad("roosterd.ad")["RoosterdState"].strip('"')
-    else:
-        packed = (SAMPLES / "simulated-pool.packed").read_text().strip()
-    packed_again = advertised_state.pack(advertised_state.unpack(packed))
-    released, today = (json.loads(lzma.decompress(b64decode(p))) for p in (packed, packed_again))
-    # These parts are settings and a plan, whose classes are not stored and may change.
-    for part in ("policy", "rules", "last_plan"):
-        released.pop(part, None)
-    assert losses(released, today) == []
-
-
-def test_the_ads_of_the_release_are_read_on_another_host_and_taken_over(pool):
+def test_the_ads_of_the_release_are_taken_over(pool):
     advertise(pool, "UPDATE_STARTD_AD", [released_ad(name) for name in SLEEPERS])
-    advertise(pool, "UPDATE_AD_GENERIC", [released_ad("roosterd.ad")])
     pool.wait_until(lambda: len(pool.ads()) == len(SLEEPERS), what="the slot ads have arrived")
-    pool.wait_until(lambda: pool.ads('MyType == "Roosterd"', "any"), what="roosterd's ad is there")
-    daemon = pool.roosterd(settings(), start=False)
-
-    remote = daemon.json("status")
-    assert (remote["remote"]["host"], remote["paused"]["by"]) == ("cm.pool.test", "root")
-    assert [window["name"] for window in remote["windows"]] == ["chiller down", "transformer test"]
-    assert reasons(machines_of(remote)["draining"]) == [NOTE, "new disk"]
 
     # This daemon has no database, so it knows only what the marks say.
-    daemon.start()
+    daemon = pool.roosterd(settings())
     pool.wait_until(lambda: daemon.json("status")["planned_at"], what="roosterd has planned")
     machines = machines_of(daemon.json("status"))
     assert (machines["held"]["state"], reasons(machines["held"])) == ("asleep", [NOTE])

@@ -136,3 +136,18 @@ def test_an_error_names_the_line_of_its_key(site, toml, begins):
 def test_a_key_of_another_table_is_suggested_only_for_a_slip(site):
     assert "did you mean" not in site.refusal("[mqtt]\n[log]\nporridge = 1")
     assert "did you mean priority?" in site.refusal('[[group]]\nname = "g"\npriorty = 1')
+
+
+@pytest.mark.parametrize(
+    ("keys", "tls", "port"),
+    [
+        ('host = "broker.example.org"', True, 8883),
+        ('host = "192.0.2.1"\nport = 1884', True, 1884),
+        ('host = "broker.example.org"\ntls = false', False, 1883),
+        ('host = "127.0.0.1"', False, 1883),
+        ('host = "LocalHost"', False, 1883),
+    ],
+)
+def test_the_brokers_password_leaves_this_host_in_clear_only_on_request(site, keys, tls, port):
+    mqtt = site.load(f'[mqtt]\nuser = "u"\npassword_file = "pw"\n{keys}').settings.mqtt
+    assert (mqtt.tls, mqtt.port) == (tls, port)

@@ -279,11 +279,14 @@ class FaultyPool(SimulatedPool):
             silent_schedds=sorted(self.silent_schedds | self.unreadable_schedds),
         )
 
-    async def ask_startd(self, request, packed_ads):
+    async def restore_ads(self, packed_ads):
         await self._unless_lost()
-        if request.op is StartdOp.RESTORE_AD:
-            self.collector.answer()
-        return await super().ask_startd(request, packed_ads)
+        self.collector.answer()
+        return await super().restore_ads(packed_ads)
+
+    async def ask_startd(self, request):
+        await self._unless_lost()
+        return await super().ask_startd(request)
 
     def obey_startd(self, node, request):
         if node.stubborn and node.gate and request.op is StartdOp.HIBERNATE:

@@ -83,7 +83,7 @@ def test_a_machine_whose_ad_vanished_at_shutdown_is_woken_again(world):
     world.add("n1", up=True, hibernate_after=60, loses_ad=True)
     sim = ControlledDaemon(world)
     sim.run(200)
-    assert not world.collector.statuses()
+    assert sim["n1"].lost_its_ad
     world.submit()
     sim.run_until(lambda: world.running, within=120)
 
@@ -145,7 +145,7 @@ def test_a_changed_ad_is_planned_with_and_replaces_the_cached_one(world):
     sim.run(20)
     world.reconfigure(node, Start='TARGET.User == "bob"')
     sim.run(200)
-    assert not world.collector.statuses()
+    assert sim["n1"].lost_its_ad
     world.submit(user="alice")
     sim.run(100)
     assert sim.pool_state.plan.idle_jobs() == {Reason.NO_FIT: 1}

@@ -17,6 +17,7 @@ from roosterd.condor.calls import (
     DagNodes,
     FoundJob,
     NotPlanned,
+    OwnAd,
     StartedJob,
     WorkerCalls,
     WorkerSettings,
@@ -88,19 +89,25 @@ class Worker:
     def idle_job_count(self) -> int:
         return job_lookup.idle_job_count(self._collectors)
 
-    def this_host(self) -> tuple[str, bool]:
-        return daemon_ads.host_name(), bool(knobs.local("HAD_LIST"))
+    def this_host(self) -> str:
+        return daemon_ads.host_name()
 
     def own_negotiator(self, last_address: str) -> str:
         from roosterd.condor.worker import negotiator
 
         return negotiator.on_this_host(self._collectors, last_address)
 
-    def advertise_daemon(self, running: bool, active: bool, packed: str) -> None:
-        daemon_ads.advertise(self._collectors, running, active, packed)
+    def advertise_daemon(self, own: OwnAd) -> None:
+        daemon_ads.advertise(self._collectors, own)
 
-    def daemon_ads(self, with_state: bool) -> list[DaemonAd]:
-        return daemon_ads.read(self._collectors, with_state)
+    def remove_daemon_ad(self) -> None:
+        daemon_ads.remove(self._collectors)
+
+    def daemon_ads(self, patiently: bool = False) -> list[DaemonAd]:
+        return (daemon_ads.read_patiently if patiently else daemon_ads.read)(self._collectors)
+
+    def daemon_image(self, name: str) -> str:
+        return daemon_ads.read_image(self._collectors, name)
 
     def dag_nodes(self, schedd: str, cluster: int) -> DagNodes:
         return job_lookup.dag_nodes(self._collectors, schedd, cluster, self._timeout)
@@ -140,8 +147,8 @@ class Worker:
     def remove_every_mark(self) -> list[str]:
         return offline_ad_marks.remove_every_mark(self._collectors)
 
-    def restore_ads(self, machine: str, packed_ads: bytes) -> None:
-        offline_ads.restore(self._collectors, machine, packed_ads)
+    def restore_ads(self, packed_ads: Mapping[str, bytes]) -> bool:
+        return offline_ads.restore(self._collectors, packed_ads)
 
     def long_form(self, machine: str, packed_ads: bytes | None) -> str:
         return offline_ads.long_form(self._collectors, machine, packed_ads)

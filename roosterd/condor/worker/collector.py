@@ -16,7 +16,9 @@ from roosterd.core.classads.lists import split_list
 from roosterd.errors import PoolError
 
 # With ABSENT_REQUIREMENTS, the collector leaves out Absent ads unless the constraint names them.
-_ABSENT_TOO = "(Absent =?= true || Absent =!= true)"
+ABSENT_TOO = "(Absent =?= true || Absent =!= true)"
+
+READ_BACK = (0.05, 0.3, 1.0, 2.0)  # The collector applies an update some time after taking it.
 
 _RETRY_FIRST = 20.0
 _CLOCK_TOLERANCE = 40
@@ -35,7 +37,7 @@ class Collectors:
 
     def ads(self, ad_type: AdType, names: Iterable[str], constraint: str = "true") -> list[Ad]:
         """Returns these attributes of each readable ad."""
-        return list(readable(self._query(ad_type, names, constraint)))
+        return list(readable(self.query(ad_type, names, constraint)))
 
     def daemons(self, ad_type: AdType) -> dict[str, Ad]:
         """Returns the location of each daemon of one type, by its name."""
@@ -51,12 +53,12 @@ class Collectors:
             constraint = f"stringListIMember(Machine, {listed}) && ({constraint})"
         if self.ignore_offline:
             constraint = f"({constraint}) && !{self._is_ignored()}"
-        return self._query(AdType.Startd, names, f"({constraint}) && {_ABSENT_TOO}")
+        return self.query(AdType.Startd, names, f"({constraint}) && {ABSENT_TOO}")
 
     def ignored_slots(self, names: Iterable[str], constraint: str = "true") -> list[ClassAd]:
         """Returns the ads that `slots` leaves out."""
-        constraint = f"({constraint}) && {self._is_ignored()} && {_ABSENT_TOO}"
-        return self._query(AdType.Startd, names, constraint) if self.ignore_offline else []
+        constraint = f"({constraint}) && {self._is_ignored()} && {ABSENT_TOO}"
+        return self.query(AdType.Startd, names, constraint) if self.ignore_offline else []
 
     def _is_ignored(self) -> str:
         return f"((Offline =?= true && ({self.ignore_offline})) =?= true)"
@@ -97,7 +99,8 @@ class Collectors:
         found = lags[bisect_left(lags, True, hi=len(lags) - 1, key=is_enough)]
         return found if abs(found) > _CLOCK_TOLERANCE / 2 else 0
 
-    def _query(self, ad_type: AdType, names: Iterable[str], constraint: str) -> list[ClassAd]:
+    def query(self, ad_type: AdType, names: Iterable[str], constraint: str) -> list[ClassAd]:
+        """Returns ads unchecked."""
         self._return_to_the_first()
         failures = []
         for host in self.hosts():

@@ -1,7 +1,5 @@
 """Asks HTCondor's daemons what `doctor` needs to know. Nothing here changes the pool."""
 
-import re
-import socket
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -10,16 +8,21 @@ from htcondor2 import AdType
 
 from roosterd.condor.calls import Answers
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
-from roosterd.condor.worker import knobs
+from roosterd.condor.worker import daemon_ads, knobs
 from roosterd.condor.worker.collector import Collectors
 from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.negotiator import NegotiatorReader
+from roosterd.condor.worker.rights import collector_address, granted_to, may_administer
 from roosterd.core.classads.ad import Ad, as_number, evaluate, is_literal, references
 
 _STARTD_TIMEOUT = 10.0
 _RIGHTS = ("READ", "NEGOTIATOR", "ADVERTISE_STARTD", "DAEMON")
-_KNOBS = ("COLLECTOR_PERSISTENT_AD_LOG", "OFFLINE_LOG", "ABSENT_REQUIREMENTS")
-_HOST = re.compile(r"<?(?:\[(?P<v6>.+?)\]|(?P<name>[^:?>]+))(?::(?P<port>\d+))?\??(?P<more>[^>]*)")
+_KNOBS = (
+    "COLLECTOR_PERSISTENT_AD_LOG",
+    "OFFLINE_LOG",
+    "ABSENT_REQUIREMENTS",
+    "COLLECTOR_REQUIREMENTS",
+)
 _SMALL_SLOT = {"cpus": "1", "memory": "1024", "rank": "0", "slotid": "1"}
 _LARGE_SLOT = _SMALL_SLOT | {"cpus": "512", "memory": "4000000"}
 _SLOT_SIZES = (_SMALL_SLOT, _LARGE_SLOT)
@@ -41,29 +44,9 @@ def _check_collector(host: str) -> CollectorInfo:
     except htcondor2.HTCondorException:
         values = None
     # READ comes first, and may be granted to a client that has not said who it is.
-    return CollectorInfo([*granted.values()][-1] if granted else "", frozenset(granted), values)
-
-
-def collector_address(host: str) -> str:
-    """Uses no ad, since a collector holds its peers' ads too, and at first not its own."""
-    parts = _HOST.match(host)
-    assert parts
-    name = parts["v6"] or parts["name"]
-    port = parts["port"] or knobs.local("COLLECTOR_PORT") or 9618
-    # IPv4 sorts before IPv6.
-    family, *_, place = min(socket.getaddrinfo(name, None, type=socket.SOCK_STREAM))
-    ip = place[0] if family is socket.AF_INET else f"[{place[0]}]"
-    return f"<{ip}:{port}?{parts['more'] or f'alias={name}'}>"
-
-
-def granted_to(address: str, right: str) -> str:
-    """Returns who has this right, or "". A ping is authorized, and then does nothing."""
-    try:
-        answer = Ad.of(htcondor2.ping(address, right))
-    except htcondor2.HTCondorException:
-        return ""
-    allowed = answer.flag("authorizationsucceeded")
-    return (answer.string("myremoteusername") or "unauthenticated") if allowed else ""
+    identity = [*granted.values()][-1] if granted else ""
+    is_believed = identity.partition("@")[0] in daemon_ads.identities()
+    return CollectorInfo(identity, frozenset(granted), values, is_believed)
 
 
 def check_startds(addresses: Mapping[str, str], timeout: float) -> Answers[bool]:
@@ -73,7 +56,7 @@ def check_startds(addresses: Mapping[str, str], timeout: float) -> Answers[bool]
 
 def _is_administrator(address: str) -> bool:
     with knobs.talking_to_a_node():
-        if granted_to(address, "ADMINISTRATOR"):
+        if may_administer(address):
             return True
         # This query raises if the startd is not there at all.
         htcondor2.Collector(address).query(AdType.Startd, projection=["Name"])

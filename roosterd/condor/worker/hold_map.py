@@ -20,8 +20,8 @@ from htcondor2 import AdType
 from roosterd.condor.diagnostics import HoldMapResult
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector import Collectors
-from roosterd.condor.worker.daemon_checks import collector_address, granted_to
 from roosterd.condor.worker.negotiator import NegotiatorReader
+from roosterd.condor.worker.rights import collector_address, may_administer
 from roosterd.core.classads.ad import quote
 from roosterd.errors import PoolError
 
@@ -69,7 +69,7 @@ def _publish_to(
 ) -> HoldMapResult:
     if _stored_texts(files) == ([text] if text else []) and _loaded(address, files, version):
         return HoldMapResult(in_force=True)
-    may_reconfigure = bool(granted_to(address, "ADMINISTRATOR"))
+    may_reconfigure = may_administer(address)
     # Without the right, a new list would come into force at some restart, and outlast a release.
     if not may_reconfigure and not _any_exists(files) and _loaded(address, files, ""):
         return HoldMapResult()

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from classad2 import ClassAd
 
 from roosterd.condor.worker.ad_checks import readable
-from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.collector import READ_BACK, Collectors
 from roosterd.condor.worker.machine_poll import read_machines
 from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotAd, SlotAdReader
+from roosterd.condor.worker.slot_edits import SlotEdit, edit_slots
 from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.collector_view import CollectorView
@@ -19,7 +20,6 @@ from roosterd.core.enums import LIVE_MARKS, MARKS_WITH_REASON, Mark
 from roosterd.errors import PoolError
 
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")
-_READ_BACK = (0.05, 0.3, 1.0, 2.0)  # The collector applies an update some time after taking it.
 
 
 def set_marks(
@@ -27,18 +27,18 @@ def set_marks(
 ) -> tuple[CollectorView, bool]:
     reader = SlotAdReader()
 
-    def read() -> tuple[CollectorView, list[ClassAd]]:
+    def read() -> tuple[CollectorView, list[SlotEdit]]:
         view, machines = read_machines(collectors, reader, frozenset(wanted), stale_after)
         return view, [edit for name, ads in machines.items() for edit in _edits(ads, wanted[name])]
 
     if ignored := collectors.ignored_slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)"):
         edits = [_edit(SlotAd(ad), Marking(None)) for ad in readable(ignored)]
-        collectors.advertise(edits, "MERGE_STARTD_AD")
+        edit_slots(collectors, edits)
     view, edits = read()
     left = edits
-    for pause in _READ_BACK:
+    for pause in READ_BACK:
         if left:  # An edit is sent again, because a startd's own update may have undone it.
-            collectors.advertise(left, "MERGE_STARTD_AD")
+            edit_slots(collectors, left)
             time.sleep(pause)
             view, left = read()
     return view, not edits or len(left) < len(edits)
@@ -51,18 +51,18 @@ def remove_every_mark(collectors: Collectors) -> list[str]:
         return [SlotAd(ad) for ad in readable(classads)]
 
     slots = marked()
-    collectors.advertise([_edit(slot, Marking(None)) for slot in slots], "MERGE_STARTD_AD")
-    for pause in _READ_BACK:
+    edit_slots(collectors, [_edit(slot, Marking(None)) for slot in slots])
+    for pause in READ_BACK:
         if not marked():
             return sorted({slot.machine for slot in slots if slot.machine})
         time.sleep(pause)
     raise PoolError(
-        "the collector did not take roosterd's marks; marking needs NEGOTIATOR rights there "
-        "(`roosterd doctor` gives the command)"
+        "the collector did not take roosterd's marks; marking needs NEGOTIATOR or "
+        "ADVERTISE_STARTD rights there (`roosterd doctor` gives the command)"
     )
 
 
-def _edits(ads: MachineAds, marking: Marking) -> Iterator[ClassAd]:
+def _edits(ads: MachineAds, marking: Marking) -> Iterator[SlotEdit]:
     # The machine may have come up or gone to sleep since the marking was chosen.
     is_for_live_ads = marking.mark in LIVE_MARKS
     wanted = {
@@ -75,7 +75,7 @@ def _edits(ads: MachineAds, marking: Marking) -> Iterator[ClassAd]:
             yield _edit(slot, due)
 
 
-def _edit(slot: SlotAd, marking: Marking) -> ClassAd:
+def _edit(slot: SlotAd, marking: Marking) -> SlotEdit:
     attrs = slot.ad.attrs
     start = attrs.get("roosterdstart" if slot.mark else "start", "true")
     keys = ("Name", "MyAddress", "StartdIpAddr")
@@ -95,4 +95,4 @@ def _edit(slot: SlotAd, marking: Marking) -> ClassAd:
         edit |= {"Start": start, **dict.fromkeys(ours, "undefined")}
     if marking.absent or slot.absent:
         edit["Absent"] = "true" if marking.absent else "undefined"
-    return ClassAd(Ad(edit).source())
+    return SlotEdit(slot, ClassAd(Ad(edit).source()))

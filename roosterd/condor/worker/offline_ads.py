@@ -3,7 +3,7 @@
 import json
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from classad2 import ClassAd
@@ -11,7 +11,7 @@ from classad2 import ClassAd
 from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.condor.worker import request_rounding
 from roosterd.condor.worker.ad_checks import readable
-from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.collector import READ_BACK, Collectors
 from roosterd.condor.worker.slot_ads import SlotAd, SlotAdReader, unmarked
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds
@@ -20,6 +20,12 @@ from roosterd.core.planner.slot import Slot
 
 _FOREVER = 2**31 - 1
 _REMOVAL_ROUNDS = 6
+_PRESENCE = ("Name", "Machine", "Offline", "Absent", "DaemonStartTime")
+# With an old match in its ad, condor_rooster would wake the machine for a job that is long gone.
+_NOT_RESTORED = frozenset(
+    """classadlifetime roosterdmark roosterdreason absent lastheardfrom machinelastmatchtime
+    machinematchcount offlinematches""".split()
+)
 
 
 def fetch(
@@ -70,13 +76,29 @@ def long_form(collectors: Collectors, name: str, packed: bytes | None) -> str:
     return "".join(line for line in lines if line.count("\n") == 1)
 
 
-def restore(collectors: Collectors, name: str, packed: bytes) -> None:
-    classads = _unpack(packed)
-    last_start = max(SlotAd(Ad.of(classad)).startd for classad in classads)
-    present = map(SlotAd, readable(collectors.slots((), machines=[name])))
-    # A live ad from another start of the startd means that the machine is back already.
-    if not any(not (slot.offline or slot.absent) and slot.startd != last_start for slot in present):
-        collectors.advertise([_offline_ad(classad) for classad in classads], "UPDATE_STARTD_AD")
+def restore(collectors: Collectors, packed_ads: Mapping[str, bytes]) -> bool:
+    """Says whether the collector took any, or none was needed."""
+    unpacked = {name: _unpack(packed) for name, packed in packed_ads.items()}
+    last_starts = {
+        name: max(SlotAd(Ad.of(classad)).startd for classad in classads)
+        for name, classads in unpacked.items()
+    }
+    offline_ads = {name: list(map(_offline_ad, classads)) for name, classads in unpacked.items()}
+    for slot in _present(collectors, unpacked):
+        # A live ad from another start of the startd means that the machine is back already.
+        if not (slot.offline or slot.absent) and slot.startd != last_starts.get(slot.machine):
+            offline_ads.pop(slot.machine, None)
+    collectors.advertise([ad for ads in offline_ads.values() for ad in ads], "UPDATE_STARTD_AD")
+    for pause in READ_BACK:
+        if not offline_ads or any(not slot.absent for slot in _present(collectors, offline_ads)):
+            return True
+        time.sleep(pause)
+    return False
+
+
+def _present(collectors: Collectors, names: Collection[str]) -> list[SlotAd]:
+    classads = collectors.slots(_PRESENCE, machines=names) if names else []
+    return [SlotAd(ad) for ad in readable(classads)]
 
 
 def remove(collectors: Collectors, name: str) -> str:
@@ -109,7 +131,6 @@ def _offline_ad(classad: ClassAd) -> ClassAd:
     attrs = {
         spelling.get(name, name): text
         for name, text in _asleep(classad).attrs.items()
-        if name not in ("roosterdmark", "roosterdreason", "absent", "lastheardfrom")
-        and not name.startswith("updatesequence")
+        if name not in _NOT_RESTORED and not name.startswith("updatesequence")
     }
     return ClassAd(Ad(attrs | {"ClassAdLifetime": str(_FOREVER)}).source())

@@ -1,9 +1,8 @@
 """Reads the MaxJobsRunning of a schedd's users and projects."""
 
-import re
-
 import htcondor2
 
+from roosterd.condor.diagnostics import condor_version
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.core.classads.ad import Ad
 from roosterd.core.planner.snapshot import RunningLimit
@@ -17,8 +16,7 @@ def read_running_limits(name: str, location: Ad) -> dict[tuple[str, str, str], R
     A schedd that shows its jobs to anyone still shows these records only to a client that it has
     authenticated. Jobs that an unknown limit withholds are then found by the pool's own evidence.
     """
-    version = re.search(r"(\d+)\.(\d+)", location.string("condorversion"))
-    if not version or (int(version[1]), int(version[2])) < _FIRST_VERSION:
+    if condor_version(location.string("condorversion")) < _FIRST_VERSION:
         return {}
     schedd, limits = htcondor2.Schedd(location.classad), {}
     for sort, attribute, query in (

@@ -5,7 +5,7 @@ from typing import Any
 
 from roosterd.core.enums import Cause, CommandResult, EventKind, EventReason, Gate, State
 from roosterd.core.hold_notes import MAX_HOLDS, is_for
-from roosterd.core.lifecycle import emptiness, holds, power_down, unused_wakes
+from roosterd.core.lifecycle import emptiness, holds, power_down, retirement, unused_wakes
 from roosterd.core.lifecycle.macs import usable_methods, why_unwakeable
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
@@ -156,6 +156,9 @@ def trust_device(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     if machine.name in pool.statuses:
+        # roosterd's own copy of a lost ad has to go first, and is no sign of the machine.
+        if machine.lost_its_ad and retirement.retire(pool, machine, by) is CommandResult.RETIRING:
+            return CommandResult.FORGOTTEN
         return CommandResult.STILL_ADVERTISED
     pool.record(EventKind.FORGOTTEN, machine, EventReason.COMMAND, by=by)
     pool.remove(machine.name)

@@ -142,6 +142,11 @@ def _known_startds(pool: PoolState, machine: Machine, status: MachineStatus) -> 
 
 
 def _note_no_ad(pool: PoolState, machine: Machine) -> None:
+    is_a_clone = machine.name in pool.stand_ins and machine.state is State.ASLEEP
+    if is_a_clone and not machine.holds:  # It was never more than its ad.
+        pool.record(EventKind.FORGOTTEN, machine, EventReason.IGNORED)
+        pool.remove(machine.name)
+        return
     if machine.name in pool.statuses:
         emptiness.forget(pool, machine)
         if machine.name not in pool.unreported:
@@ -217,6 +222,7 @@ def _come_up(pool: PoolState, machine: Machine, job_starts: int) -> Machine:
         refused_claims=None,
         slept_at=0.0,
         restore_ad=False,
+        lost_its_ad=False,
         shutting_down=False,
         power_due=0.0,
         joined=True,
@@ -358,11 +364,14 @@ def _count_sleep(pool: PoolState, at: float) -> None:
 def _forget_the_long_gone(pool: PoolState) -> None:
     if after := pool.policy.forget_after:
         for machine in pool.in_state(State.MISSING, State.ASLEEP, State.QUARANTINED):
-            silent = machine.name not in pool.statuses and not machine.hold
             # A sleeper's `since` is of no use here, because every trial wake renews it.
-            if silent and pool.now - (machine.slept_at or machine.since) > after:
+            if machine.hold or pool.now - (machine.slept_at or machine.since) <= after:
+                continue
+            if machine.name not in pool.statuses:
                 pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
                 pool.remove(machine.name)
+            elif machine.lost_its_ad:  # roosterd's own copy of the ad has to go first.
+                pool.update(machine, retired_by=machine.retired_by or EventReason.LONG_GONE.value)
 
 
 def _forget_the_ignored(pool: PoolState, view: CollectorView) -> None:

@@ -64,8 +64,6 @@ def proceed(pool: PoolState) -> None:
             _step(pool, machine, machine.power_down)
         elif machine.shutting_down:
             _ask_whether_off(pool, machine, min(HOUR, max(60.0, (pool.now - machine.since) / 4)))
-        elif machine.restore_ad:
-            _restore_ad(pool, machine)
 
 
 def cancel_stray_drains(pool: PoolState) -> None:
@@ -128,19 +126,6 @@ def _cancel_drain(pool: PoolState, machine: Machine) -> None:
     is_live = observe.is_live(pool, machine.name)
     if is_live and pool.due((StartdOp.CANCEL_DRAIN, machine.name), _RETRY):
         pool.request(StartdRequest(machine.name, StartdOp.CANCEL_DRAIN, pool.addresses(machine)))
-
-
-def _restore_ad(pool: PoolState, machine: Machine) -> None:
-    """A clean shutdown withdraws the ads, perhaps a while after the offline one was seen."""
-    seen = pool.statuses.get(machine.name)
-    just_slept = pool.now - machine.slept_at <= 2 * observe.SHUTDOWN_AD_GRACE
-    if seen and seen.offline and not seen.drained:
-        if not just_slept:
-            pool.update(machine, restore_ad=False)
-    elif machine.state is not State.WAKING and machine.name in pool.polled_at:
-        every = _RETRY if just_slept else 60 * _RETRY
-        if pool.due((StartdOp.RESTORE_AD, machine.name), every):
-            pool.request(StartdRequest(machine.name, StartdOp.RESTORE_AD))
 
 
 def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: StartdResult) -> None:

@@ -3,7 +3,7 @@
 A pass first brings the records up to the present: windows, holds, maintenance and the newest plan.
 It then settles the wakes that are overdue, so that the intent sees their failures. Next it acts on
 each machine's intent. Last, it sends what all that has made due: orders to devices, gates,
-inspections and marks.
+offline ads, inspections and marks.
 """
 
 from roosterd.core.actions import (
@@ -34,6 +34,7 @@ from roosterd.core.lifecycle import (
     inspections,
     maintenance,
     marks,
+    offline_ads,
     outages,
     power_caps,
     power_down,
@@ -101,6 +102,7 @@ def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
         power_down.cancel_stray_drains(pool)
         pool.timers.prune(pool.now)
     power_down.proceed(pool)
+    offline_ads.restore(pool, has_seen_all=plan is not None)
     inspections.request(pool)
     marks.update_marks(pool)
 
@@ -155,8 +157,10 @@ def _confirm_startd(
     match op:
         case StartdOp.STAY_AWAKE | StartdOp.UPDATE_ADS:
             return True
-        case StartdOp.RESTORE_AD | StartdOp.REMOVE_ADS:
-            return bool(machine.retired_by) == (op is StartdOp.REMOVE_ADS)
+        case StartdOp.RESTORE_AD:
+            return offline_ads.may_restore(pool, machine)
+        case StartdOp.REMOVE_ADS:
+            return bool(machine.retired_by)
         case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.EVICT:
             return gates.is_still_wanted(pool, machine, op)
         case StartdOp.CANCEL_DRAIN:

@@ -28,7 +28,12 @@ def proceed(pool: PoolState) -> None:
         elif pool.polled_at[name] < machine.slept_at + _LAST_ADS:
             continue
         elif name not in pool.statuses:
-            pool.record(EventKind.FORGOTTEN, machine, EventReason.RETIRED, by=machine.retired_by)
+            if machine.retired_by == EventReason.LONG_GONE:
+                pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
+            else:
+                pool.record(
+                    EventKind.FORGOTTEN, machine, EventReason.RETIRED, by=machine.retired_by
+                )
             pool.remove(name)
             pool.polled_at[name] = pool.now  # A query that began earlier must not bring it back.
         elif pool.due((StartdOp.REMOVE_ADS, name), _RETRY):

@@ -132,6 +132,11 @@ class PoolState(StoredState):
         if unusual or len(status.startds) > 1 or status.mark or status.drained or is_kept_awake:
             self._notable[name] = status
 
+    def forget_status(self, name: str) -> None:
+        """Leaves the machine as one that no query has covered yet."""
+        self.set_status(name, None)
+        self.polled_at.pop(name, None)
+
     def notable(self) -> list[tuple[Machine, MachineStatus]]:
         """Returns the machines with stale ads, a mark, drain, order, shut gate or second startd."""
         return [(self.machines[name], status) for name, status in self._notable.items()]

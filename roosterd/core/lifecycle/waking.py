@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from roosterd.core.actions import PowerRequest, PowerResult, StartdOp, StartdRequest
+from roosterd.core.actions import PowerRequest, PowerResult
 from roosterd.core.enums import (
     Cause,
     CounterName,
@@ -28,7 +28,6 @@ from roosterd.core.model import Machine, Wake
 _EAGER = 60.0  # A packet sent during a shutdown is lost, so the first minute repeats quickly.
 _SLOWER = 6
 _MAX_ERRORS = 3
-_RESTORE_EVERY = 600.0
 # A retry cannot mend these faults, and could lock an account.
 _HOPELESS = (
     *(Diagnosis.CREDENTIALS_REFUSED, Diagnosis.NO_MAC),
@@ -74,22 +73,12 @@ def start_queued(pool: PoolState, just_planned: bool) -> None:
     for machine, wake in wakes:
         if limit := stagger.blocking(machine, wake):
             pool.waits[machine.name] = limit
-            if limit is Limit.NEGOTIATOR:
-                _show_to_negotiator(pool, machine)
         elif awaits_plan or (wake.cause in PLANNED and not just_planned):
             awaits_plan = True
             pool.waits[machine.name] = Limit.NEXT_PLAN
         else:
             stagger.count(_start(pool, machine, wake), wake)
     _count_starts(pool, stagger.started)
-
-
-def _show_to_negotiator(pool: PoolState, machine: Machine) -> None:
-    """The negotiator can confirm the wake of a sleeper only if it has the sleeper's ad."""
-    seen = pool.statuses.get(machine.name)
-    without_ad = machine.slept_at and not (seen and seen.version)
-    if without_ad and pool.due((StartdOp.RESTORE_AD, machine.name), _RESTORE_EVERY):
-        pool.request(StartdRequest(machine.name, StartdOp.RESTORE_AD))
 
 
 def _start(pool: PoolState, machine: Machine, wake: Wake) -> Machine:

@@ -10,7 +10,7 @@ from roosterd.condor.worker.hold_gate import GATE_ATTRIBUTES, gate_of, hold_note
 from roosterd.condor.worker.startd import NodeError
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums import Gate
-from tests.end_to_end.helpers import await_cycles
+from tests.end_to_end.helpers import await_cycles, await_starts
 
 DROP_IN = (Path(__file__).parents[3] / "config/condor/execute-node.conf").read_text()
 CALL = """
@@ -80,10 +80,6 @@ def wait_for_gate(nodes, gate, timeout=60):
         node.pool.wait_until(lambda node=node: shows(node), timeout, what)
 
 
-def wait_for_starts(pool, count):
-    pool.wait_until(lambda: len(pool.starts()) >= count, what=f"{count} jobs have started")
-
-
 def until_exists(pool, name):
     """Returns a file, and submit lines for jobs that run until that file is made."""
     flag = pool.dir / name
@@ -150,7 +146,7 @@ def test_a_closed_gate_kills_nothing_and_stops_claim_reuse_until_it_is_opened(po
     pool.submit(1, user="bob")
     for node in nodes:
         pool.submit(1, extra=f'{job}nice_user = true\nrequirements = Machine == "{node.name}"')
-    wait_for_starts(pool, 2)
+    await_starts(pool, 2)
     pool.submit(6, extra=job)
     pool.wait_until(lambda: len(pool.starts()) == 4)
 
@@ -208,7 +204,7 @@ def test_the_boot_delay_ends_by_itself_or_when_told_and_returns_after_a_resume(p
     alone = pool.add_node("alone", config=drop_in(boot_delay=12), static=True)
     told = pool.add_node("told", config=drop_in(boot_delay=3600), boot=4)
     wait_for_gate([told], Gate.BOOTING)
-    wait_for_starts(pool, 1)
+    await_starts(pool, 1)
     assert [event.machine for event in pool.starts()] == [alone.name]
     assert time.time() - began > 12
     wait_for_gate([alone], Gate.OPEN)
@@ -227,7 +223,7 @@ def test_the_boot_delay_ends_by_itself_or_when_told_and_returns_after_a_resume(p
 def test_evict_ignores_retirement_and_leaves_no_drain(pool):
     parted, static = nodes = add_both_kinds(pool, drop_in("MAXJOBRETIREMENTTIME = 3600"))
     pool.submit(2)
-    wait_for_starts(pool, 2)
+    await_starts(pool, 2)
     pool.condor("condor_drain", "-reason", "firmware", static.name)
     for node in nodes:
         call(node, "close_gate", "deadline")
@@ -242,7 +238,7 @@ def test_evict_ignores_retirement_and_leaves_no_drain(pool):
 
     call(parted, "open_gate")
     wait_for_gate([parted], Gate.OPEN)
-    wait_for_starts(pool, 3)
+    await_starts(pool, 3)
 
 
 def test_a_slot_type_is_gated_too_and_one_that_is_set_later_is_reported(pool):
@@ -256,7 +252,7 @@ def test_a_slot_type_is_gated_too_and_one_that_is_set_later_is_reported(pool):
     wait_for_gate([covered], Gate.CLOSED)
     wait_for_gate([bypassed], Gate.BYPASSED)
     pool.submit(2)
-    wait_for_starts(pool, 1)
+    await_starts(pool, 1)
     await_cycles(pool, 2)
     assert [event.machine for event in pool.starts()] == [bypassed.name]
 
@@ -301,7 +297,7 @@ def test_the_idle_policy_waits_for_jobs_the_idle_time_and_the_minimum_time_awake
     pool.wait_until(lambda: idle.sleeps)
     assert idle.sleeps[0] - began >= 14  # The node counts in whole seconds.
     idle.power_on()
-    wait_for_starts(pool, 2)
+    await_starts(pool, 2)
     await_cycles(pool, 2)
     assert [node.sleeps for node in busy] == [[], []]
 
@@ -331,7 +327,7 @@ def test_a_node_that_cannot_run_the_cron_jobs_has_no_gate_and_works_as_without_t
     ]
     for node in nodes:
         pool.submit(extra=f'requirements = Machine == "{node.name}"')
-    wait_for_starts(pool, 4)
+    await_starts(pool, 4)
     assert not any("died due to signal" in node.log("MasterLog") for node in nodes)
     wait_for_gate(nodes, Gate.NONE)
     for node in nodes:
@@ -365,7 +361,7 @@ def test_a_saved_hold_keeps_jobs_off_however_late_the_cron_jobs_speak(pool):
 
     free = pool.add_node("free", config=drop_in(after=slow))
     pool.submit(user="bob", extra=f'requirements = Machine == "{free.name}"')
-    wait_for_starts(pool, 1)
+    await_starts(pool, 1)
     pool.wait_until(
         lambda: all("claiming protocol failed" in node.log("StartLog") for node in held),
         what="each held startd is offered its job, and refuses it",

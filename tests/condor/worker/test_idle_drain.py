@@ -17,9 +17,8 @@ from tests.condor.worker.test_hold_gate import (
     drop_in,
     slots_of,
     wait_for_gate,
-    wait_for_starts,
 )
-from tests.end_to_end.helpers import await_cycles
+from tests.end_to_end.helpers import await_cycles, await_starts
 
 RACER = """
 import json, sys, time
@@ -68,7 +67,7 @@ def test_an_idle_drain_stops_only_an_idle_machine_and_leaves_other_drains_alone(
     for node in nodes:
         call(node, "cancel_drain")
         call(node, "cancel_drain")
-    wait_for_starts(pool, 2)
+    await_starts(pool, 2)
     assert [call(node, "drain_if_idle") for node in nodes] == [False, False]
     assert not pool.evictions()
 
@@ -89,7 +88,7 @@ def test_a_full_machine_is_converted_to_what_it_really_advertises_asleep(pool):
     extras = "MACHINE_RESOURCE_GPUs = GPU-a GPU-b\nMACHINE_RESOURCE_Cogs = 3\n"
     node = pool.add_node("n1", cpus=2, config=drop_in(extras + NO_BOB))
     pool.submit(2, extra="request_gpus = 1\nrequest_cogs = 1")
-    wait_for_starts(pool, 2)
+    await_starts(pool, 2)
     call(node, "close_gate", "repair")
     wait_for_gate([node], Gate.CLOSED)
     full = whole_slot(node)
@@ -109,7 +108,7 @@ def test_a_full_machine_is_converted_to_what_it_really_advertises_asleep(pool):
 
 
 def test_a_node_asked_to_hibernate_stays_matchable_and_runs_jobs_again_unaided(pool):
-    # Unaided, a 23.9 startd may tell the collector that its gate is open only at its next update.
+    # The nodes report often, so that a stale ad after a resume cannot outlast the wait below.
     updates = "UPDATE_INTERVAL = 30\n"
     suspends = pool.add_node(
         "suspends", config=drop_in(f"{updates}ROOSTERD_HIBERNATE_STATE = S3"), boot=4
@@ -128,7 +127,7 @@ def test_a_node_asked_to_hibernate_stays_matchable_and_runs_jobs_again_unaided(p
     pool.wait_until(lambda: all("MachineLastMatchTime" in ad for ad in pool.ads()))
     for node in nodes:
         node.power_on()
-    wait_for_starts(pool, 3)
+    await_starts(pool, 3)
     assert [call(node, "drain_if_idle") for node in nodes] == [False, False]
     assert [len(node.sleeps) for node in nodes] == [1, 1]
     assert not pool.evictions()
@@ -151,7 +150,7 @@ def test_a_request_to_hibernate_that_comes_to_nothing_can_be_undone(pool):
     await_cycles(pool, 2)
     assert not pool.starts()
     call(node, "cancel_drain")
-    wait_for_starts(pool, 1)
+    await_starts(pool, 1)
     wait_for_drain(node, False)
 
 

@@ -39,7 +39,7 @@ def test_a_sleeper_whose_offline_ad_was_withdrawn_is_remembered():
     sim = start(pool)
     sim.run(100)
     sim.restart()
-    assert not pool.collector.statuses()
+    assert sim["n1"].lost_its_ad and pool.collector.statuses()["n1"].offline
 
     [job] = pool.submit()
 

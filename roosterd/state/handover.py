@@ -1,0 +1,197 @@
+"""Undoes what a stopped roosterd left in the pool, so that the pool works without it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from roosterd.condor import tokens
+from roosterd.condor.client import CondorPool
+from roosterd.condor.pool_interface import ADS_AT_ONCE
+from roosterd.core.actions import StartdOp, StartdRequest
+from roosterd.core.collector_view import MachineStatus
+from roosterd.core.enums import GateStage, Method, PowerDownStage
+from roosterd.core.lifecycle import offline_ads
+from roosterd.core.lifecycle.gates import SHUT
+from roosterd.core.lifecycle.observe import is_live
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.model import Machine
+from roosterd.core.policy import PlannerSettings
+from roosterd.engine import held_machines
+from roosterd.errors import RequestError
+from roosterd.inventory.hostlist import fold
+from roosterd.settings import load
+from roosterd.state.session import Session, open_session
+from roosterd.store.lock import locked
+
+_PING_TIMEOUT = 10.0
+_OPEN_BY_HAND = (
+    "condor_config_val -name HOST -startd -rset 'ROOSTERD_ORDER_HOLD = open' && "
+    "condor_reconfig -name HOST -startd"
+)
+
+
+class ActiveElsewhere(RequestError):
+    """Another manager's roosterd looks after the pool."""
+
+
+@dataclass
+class Handover:
+    """The names of these fields appear in JSON."""
+
+    unmarked: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)  # The nodes themselves keep these holds.
+    reopened: list[str] = field(default_factory=list)  # Only a window or a cap held these.
+    undrained: list[str] = field(default_factory=list)
+    advertised: list[str] = field(default_factory=list)  # These had gone down without an ad.
+    unwakeable: list[str] = field(default_factory=list)  # Only roosterd could wake these.
+    drained: dict[str, str] = field(default_factory=dict)  # Each stays drained for this reason.
+
+    def done(self) -> Iterator[str]:
+        if self.unmarked:
+            yield f"Removed the marks of {fold(self.unmarked)}."
+        else:
+            yield "The collector has no marks."
+        if self.undrained:
+            yield f"Cancelled the unfinished power-down of {fold(self.undrained)}."
+        if self.reopened:
+            yield f"Lifted the holds of windows, outages and caps on {fold(self.reopened)}."
+        if self.advertised:
+            yield f"Advertised the offline ads of {fold(self.advertised)}, which had none."
+
+    def left(self) -> Iterator[str]:
+        """Says which machines will take no job until an administrator acts."""
+        if self.held:
+            yield (
+                f"Still held: {fold(self.held)}. Release them while roosterd runs, or run this "
+                f"for each while it is up: {_OPEN_BY_HAND}"
+            )
+        if self.unwakeable:
+            yield (
+                f"Off, and condor_rooster cannot wake them: {fold(self.unwakeable)}. "
+                "They lack an offline ad, or need a BMC or a plug. Switch them on yourself."
+            )
+
+
+async def hand_over(path: Path | None) -> Handover:
+    state_dir = load.state_dir(path)
+    # A running daemon would put it all back.
+    with locked(state_dir), (await _credentials(path))():
+        async with open_session(path, own_settings=True, ask_daemon=False) as session:
+            if (ad := session.source.ad) and ad.active and not ad.is_local:
+                await session.pool.remove_daemon_ad()
+                raise ActiveElsewhere(f"roosterd is active on {ad.host}, so its marks stay")
+            done = await _hand_over(session)
+        await asyncio.to_thread(held_machines.publish_without_daemon, (), state_dir)
+    return done
+
+
+async def _credentials(path: Path | None) -> Callable[[], AbstractContextManager[None]]:
+    """Returns the way to authenticate that has the most rights. By FS, root may have too few."""
+    ways: list[Callable[[], AbstractContextManager[None]]] = [nullcontext, tokens.only_tokens]
+    if token := load.readable_token(path):
+        ways.append(partial(tokens.only_tokens, token))
+    counts = []
+    for way in ways:
+        with way():
+            async with aclosing(CondorPool(PlannerSettings(), _PING_TIMEOUT)) as pool:
+                answers, _ = await pool.check_collectors()
+        if answers and all(each.rights >= set(tokens.WAKE.rights) for each in answers.values()):
+            return way
+        counts.append(sum(len(each.rights) for each in answers.values()))
+    return ways[counts.index(max(counts))]
+
+
+async def _hand_over(session: Session) -> Handover:
+    pool, done = session.engine.pool_state, Handover()
+    recorded = dict(pool.machines)  # The query below changes the records.
+    done.unmarked = await session.pool.remove_every_mark()
+    view = await session.pool.collector_view()
+    session.engine.observe(view)
+    live = {name: seen for name, seen in view.machines.items() if seen.live}
+    await asyncio.gather(
+        *(_undrain(session, recorded.get(n), n, seen, done) for n, seen in live.items()),
+        *(_reopen(session, recorded.get(n), seen, done) for n, seen in live.items()),
+    )
+    held = {name for name, seen in view.machines.items() if seen.hold_note}
+    held |= {name for name, m in recorded.items() if _has_its_hold(m) and name not in live}
+    done.held = sorted(held.difference(done.reopened))
+    await _advertise(session, recorded, done)
+    await session.pool.remove_daemon_ad()
+    return done
+
+
+def _has_its_hold(machine: Machine) -> bool:
+    """A node that went down with a closed gate has the hold on its own disk."""
+    return machine.gate in SHUT
+
+
+def _was_ordered(machine: Machine | None) -> bool:
+    return bool(
+        machine and machine.power_down and machine.power_down.stage is PowerDownStage.ORDERED
+    )
+
+
+async def _undrain(
+    session: Session, machine: Machine | None, name: str, seen: MachineStatus, done: Handover
+) -> None:
+    if not seen.drained:
+        return
+    left = machine.power_down.deadline - time.time() if machine and machine.power_down else 0
+    if _was_ordered(machine) and left > 0:
+        why = "it was told to shut down, which would kill a new job"
+        done.drained[name] = f"{why}; run this again in {left + 1:.0f} s"
+    elif error := await _ask(session, name, seen, StartdOp.CANCEL_DRAIN):
+        done.drained[name] = error
+    else:
+        done.undrained.append(name)
+
+
+async def _reopen(
+    session: Session, machine: Machine | None, seen: MachineStatus, done: Handover
+) -> None:
+    """Nothing would end a hold that was meant to end by itself. One made by hand stays."""
+    if not (machine and seen.hold_note) or machine.is_held_by_hand:
+        return
+    is_ours = machine.holds or machine.gate_stage is not GateStage.UNTOUCHED
+    if is_ours and not await _ask(session, machine.name, seen, StartdOp.OPEN_GATE):
+        done.reopened.append(machine.name)
+
+
+async def _ask(session: Session, name: str, seen: MachineStatus, op: StartdOp) -> str:
+    request = StartdRequest(name, op, tuple(startd.address for startd in seen.startds))
+    return (await session.pool.ask_startd(request)).error
+
+
+async def _advertise(session: Session, recorded: dict[str, Machine], done: Handover) -> None:
+    pool = session.engine.pool_state
+    sleepers = [
+        machine
+        for machine in pool.machines.values()
+        if offline_ads.should_have_one(pool, machine)
+        or (_was_ordered(recorded.get(machine.name)) and not is_live(pool, machine.name))
+    ]
+    lacking = [machine.name for machine in sleepers if offline_ads.lacks_one(pool, machine)]
+    for start in range(0, len(lacking), ADS_AT_ONCE):
+        packed_ads = session.engine.store.cached_ads(lacking[start : start + ADS_AT_ONCE])
+        if not await session.pool.restore_ads(packed_ads):
+            break
+    statuses = (await session.pool.collector_view()).machines
+    advertised = {name for name, seen in statuses.items() if seen.version}
+    done.advertised = sorted(advertised.intersection(lacking))
+    done.unwakeable = sorted(
+        machine.name
+        for machine in sleepers
+        if machine.name not in advertised or _needs_a_device(pool, machine)
+    )
+
+
+def _needs_a_device(pool: PoolState, machine: Machine) -> bool:
+    """condor_rooster sends a magic packet by the ad, or runs the site's own command."""
+    methods = pool.rules(machine).methods
+    if Method.COMMAND in methods:
+        return False
+    return Method.WOL not in methods or not machine.nic.mac
