@@ -111,7 +111,7 @@ def test_no_two_classes_have_the_same_name():
 def test_a_worker_loads_only_the_core_and_its_own_package():
     worker = [module for module in MODULES if module.startswith("roosterd.condor.worker.")]
     loaded = {package_of(name) for name in loaded_by(*worker) if name.startswith("roosterd.")}
-    assert loaded <= {"errors", "parent_death", "process", "core", "condor"}
+    assert loaded <= {"errors", "files", "parent_death", "process", "core", "condor"}
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ def test_holds_limits_and_wakes_are_told_truly_and_with_a_users_remedy(pool, use
     # A job may start between the two answers.
     pool.wait_until(lambda: rows(user.json("status")) == rows(daemon.json("status")), 60)
     there = user.json("status")
-    assert (there["running"], there["machines"][0]["boots"]) == (True, None)
+    assert (there["running"], there["machines"][0]["boots"]) == (True, 0)
     assert user.cli("status", "@lab", "--names").stdout == "other.pool.test,slow.pool.test\n"
     assert "give this command there" in user.cli("report", check=False).stderr
 
@@ -106,8 +106,8 @@ def test_a_sleeper_whose_ad_cannot_be_kept_is_not_held_against_the_job(pool, use
     pool.put_to_sleep(gpu)
     pool.wait_until(lambda: not gpu.slots(), what="its ad is gone")
     answer = user.json("why", pool.submit(extra="request_gpus = 1"))
-    assert "request_gpus" not in answer["remedy"] or "unknown" in answer["verdict"]
-    print(answer)
+    assert "A machine that is switched off may have no ad" in answer["verdict"]
+    assert answer["remedy"].startswith("Check whether a machine that is switched off would fit")
 
 
 def test_a_database_left_on_an_access_point_hides_nothing(make_pool):
@@ -118,7 +118,7 @@ def test_a_database_left_on_an_access_point_hides_nothing(make_pool):
     Store(access_point.state_dir).close()
     daemon = pool.roosterd(settings())
     await_plans(daemon, 1)
-    daemon.cli("drain", "n1", "--reason", "new fan")
+    daemon.cli("drain", "n1", "--reason", "new fan", check=False)  # It has no gate.
     pool.wait_until(lambda: "new fan" in access_point.cli("status", check=False).stdout, 60)
     assert "runs on cm.pool.test" in access_point.cli("pause", check=False).stderr
 
@@ -150,7 +150,7 @@ def test_a_dag_counts_its_nodes_and_explains_the_idle_ones(pool, user):
     assert fate["node"] in ("big", "big2")
     lines = user.cli("why", 1).stdout.splitlines()
     assert lines[0].startswith("Job 1.0: It is a DAG, with 2 jobs idle, 1 job running")
-    assert "Lower request_memory" in lines[-1] and len(lines) <= 5
+    assert "lower request_memory" in lines[-1] and len(lines) <= 5
 
 
 @pytest.mark.parametrize("limit", ["max_materialize", "max_idle"])

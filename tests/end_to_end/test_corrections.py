@@ -12,6 +12,7 @@ from tests.end_to_end.helpers import (
     boots,
     settings,
 )
+from tests.end_to_end.test_doctor import examine
 
 NAMES = "n1 n2 n3 n4"
 
@@ -158,6 +159,16 @@ def test_sleepers_whose_ads_were_put_back_are_woken_only_for_jobs_that_are_offer
     pool.wait_until(lambda: any(node.state == "running" for node in nodes), what="one is up")
 
     assert boots(pool) == expected
+
+
+def test_a_collector_with_requirements_keeps_no_match_and_doctor_says_so(make_pool):
+    pool = make_pool("COLLECTOR_REQUIREMENTS = true")
+    pool.add_sleepers("n1")
+    pool.submit()
+    await_cycles(pool, 3)
+    assert "ffline" in pool.manager.log("NegotiatorLog")
+    assert not pool.ads("MachineLastMatchTime > 0")
+    assert "collector_requirements" in examine(pool.roosterd(start=False))
 
 
 def test_without_the_right_to_restore_ads_a_good_burst_still_waits_one_cycle_only(pool):

@@ -41,6 +41,9 @@ for machine in ("a.pool.test", *hosts):
         del ad["LastHeardFrom"]
         if command == "UPDATE_OWN_SUBMITTOR_AD":  # The collector checks only the name.
             ad["Name"] = "bob@pool.test"
+        if command == "PRINT":
+            print(ad.printOld().strip())
+            sys.exit()
         for host in hosts:
             htcondor2.Collector(host).advertise([ad], command)
 """
@@ -167,8 +170,12 @@ def test_all_hosts_give_one_verdict_and_forged_ads_change_nothing(pool):
         forged = f'RoosterdTerm == 99 && split(AuthenticatedIdentity, "@")[0] == "{identity[:6]}"'
         pool.wait_until(lambda forged=forged: pool.ads(forged, "any"), what="the forgery is in")
         assert ap.users_json("status")["windows"] == []
-    pool.run(["python", "-c", FORGE, "UPDATE_STARTD_AD_WITH_ACK"], pool.token(CONDOR))
-    pool.wait_until(lambda: pool.ads("RoosterdTerm == 99"), what="it is among the slots")
+    # In a node's last ad before its sleep, the collector keeps whatever identity the node wrote.
+    ad = pool.run(["python", "-c", FORGE, "PRINT"]).stdout
+    ad += 'AuthenticatedIdentity = "roosterd@pool.test"\n'
+    pool.condor("condor_advertise", "UPDATE_STARTD_AD_WITH_ACK", input=ad)
+    forged = 'RoosterdTerm == 99 && AuthenticatedIdentity == "roosterd@pool.test"'
+    pool.wait_until(lambda: pool.ads(forged, "any"), what="the forgery is in")
     assert ap.users_json("status")["windows"] == []
     await_plans(primary, 3)
     await_one_verdict(pool, hosts, job, f"are held: {gpu.name}")

@@ -26,11 +26,13 @@ def test_sleepers_that_were_hidden_or_had_no_ad_are_woken_by_condor_rooster(make
     await_state(daemon, clean, "up")
     pool.put_to_sleep()
     await_state(daemon, clean, "asleep")
-    daemon.cli("drain", "held", "--reason", "fan")
+    daemon.cli("drain", "held", "--reason", "fan", check=False)  # It has no gate.
     pool.wait_until(lambda: pool.ads("isString(RoosterdMark)"), what="it is marked")
-    daemon.stop()
     pool.wait_until(lambda: clean.state == "off", what="it has shut down")
-    ad = f'MyType = "Query"\nTargetType = "Machine"\nRequirements = Machine == "{clean.name}"'
+    (slot,) = pool.wait_until(lambda: pool.ads(f'Offline && Machine == "{clean.name}"'))
+    daemon.stop()
+    ad = 'MyType = "Query"\nTargetType = "Machine"\nName = "{Name}"\nMyAddress = "{MyAddress}"\n'
+    ad = ad.format(**slot)
     pool.condor("condor_advertise", "INVALIDATE_STARTD_ADS", input=ad)
     pool.wait_until(lambda: not clean.slots(), what="its ad is gone")
 

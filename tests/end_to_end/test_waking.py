@@ -100,7 +100,7 @@ def test_without_the_rights_to_mark_it_says_so_and_goes_on_waking(pool):
     pool.submit()
     await_starts(pool, 1)
     assert dead.packets[0] < good.packets[0]
-    assert "NEGOTIATOR rights" in await_logged(daemon, "cannot_mark")[0]["message"]
+    assert "does not take roosterd's marks" in await_logged(daemon, "cannot_mark")[0]["message"]
     assert "cannot mark" in daemon.cli("status").stdout
 
 

@@ -270,6 +270,11 @@ class Pool:
         path = self.sandbox.write(f"tokens/{folder or next(self._serials)}/token", token, 0o600)
         return {f"_CONDOR_SEC_TOKEN{kind}_DIRECTORY": str(path.parent) for kind in ("", "_SYSTEM")}
 
+    def without_the_key(self):
+        nothing = str(self.dir / "nothing")
+        names = ("TOKEN_SYSTEM_DIRECTORY", "PASSWORD_DIRECTORY", "TOKEN_POOL_SIGNING_KEY_FILE")
+        return {f"_CONDOR_SEC_{name}": nothing for name in names}
+
     # These methods run programs of this machine on the manager's network.
 
     def environment(self, env):

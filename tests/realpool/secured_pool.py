@@ -96,11 +96,6 @@ class SecuredPool(Pool):
         self.schedds = [Service(self.access_point, "schedd")]
         self._start_servers(CONDOR, "ap.pool.test")
 
-    def without_the_key(self):
-        nothing = str(self.dir / "nothing")
-        names = ("TOKEN_SYSTEM_DIRECTORY", "PASSWORD_DIRECTORY", "TOKEN_POOL_SIGNING_KEY_FILE")
-        return {f"_CONDOR_SEC_{name}": nothing for name in names}
-
     def report(self):
         lines = [super().report()]
         for host in (self.manager, self.primary):

@@ -9,7 +9,7 @@ import pytest
 
 from roosterd.control.requests import READING, SOCKET_NAME
 from roosterd.core.enums import EventKind, MaintenanceStage, State
-from roosterd.core.model import Machine, Maintenance
+from roosterd.core.model import Hold, Machine, Maintenance
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.simulation.settings import configured
@@ -44,11 +44,13 @@ def test_the_image_has_the_records_and_overrides_and_no_secret(stopped_daemon):
 def test_only_an_administrator_reads_the_output_of_a_maintenance_command(stopped_daemon):
     daemon, output = stopped_daemon, "--run failed\nkey=s3cret"
     record = Maintenance("kernel", "root", MaintenanceStage.FAILED, 1, output)
+    hold = Hold("kernel", "root")
     daemon.state_dir.mkdir()
     with closing(Store(daemon.state_dir)) as store:
         engine = Engine(store, configured().policy, SystemClock())
         with engine.deciding() as pool:
-            pool.put(machine := Machine("n1", State.MISSING, 1, maintenance=(record,)))
+            machine = Machine("n1", State.MISSING, 1, holds=(hold,), maintenance=(record,))
+            pool.put(machine)
             pool.record(EventKind.MAINTENANCE, machine, message=output)
     daemon.start()
 
