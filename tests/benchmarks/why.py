@@ -13,7 +13,7 @@ from tests.realpool import Pool
 
 MACHINES, CLUSTERS, JOBS_EACH, RUNS = 3500, 20, 1000, 5
 
-OURS = ("-constraint", 'MyType == "Roosterd"')
+OURS = ("-constraint", "isString(RoosterdImage)")
 ADVERTISE = """
 import classad2, htcondor2
 collector = htcondor2.Collector()
@@ -81,8 +81,9 @@ def main():
         roosterd.start()
         pool.wait_until(lambda: roosterd.status()["planned_at"], 120, "the daemon has planned")
         measure(roosterd, subjects)
+        pool.wait_until(lambda: pool.ads("RoosterdActive", "generic"), what="its ad is there")
         [size] = pool.condor(
-            "condor_status", "-any", "-af", "size(RoosterdState)", *OURS
+            "condor_status", "-any", "-af", "size(RoosterdImage)", *OURS
         ).stdout.split()
         print(f"From the daemon's ad, of {int(size):,} bytes:")
         env = pool.token("carol", ["READ"]) | {"ROOSTERD_STATE_DIR": "/nonexistent"}
