@@ -4,7 +4,6 @@ Without `htcondor2`, the ClassAd library lacks `MY`, `CurrentTime` and many func
 evaluates every expression whose value a check needs.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,12 +12,6 @@ from roosterd.core.analysis.preemption import PreemptionConfig
 from roosterd.core.classads.ad import Ad, is_literal, references
 
 CANDIDATE = "a host with the candidate"  # This stands where the name of a machine would.
-
-
-def condor_version(text: str) -> tuple[int, ...]:
-    """Reads a CondorVersion. One that cannot be read is taken for a new one."""
-    found = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)
-    return tuple(map(int, found.groups())) if found else (9999,)
 
 
 class CollectorInfo(NamedTuple):

@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from roosterd.condor import tokens
-from roosterd.condor.diagnostics import CollectorInfo, Daemons, condor_version
+from roosterd.condor.diagnostics import CollectorInfo, Daemons
+from roosterd.condor.version import condor_version
 from roosterd.core.classads.ad import references
 from roosterd.core.enums import OnFailure
 from roosterd.core.policy import MachineRules, PlannerSettings

@@ -85,4 +85,4 @@ async def test_a_new_worker_has_loaded_nothing_that_few_calls_need(workers):
 async def test_a_worker_loads_no_upper_layer(workers):
     names = await call(workers, requests.modules_after_importing_all)
     packages = {name.split(".")[1] for name in names if name.startswith("roosterd.")}
-    assert packages == {"errors", "parent_death", "process", "core", "condor"}
+    assert packages == {"errors", "files", "parent_death", "process", "core", "condor"}

@@ -150,7 +150,8 @@ def stops_cleanly(server):
 
 
 def survives_sudo(server):
-    server.run("rm /var/lib/roosterd/*; roosterd pause")
+    server.run("rm /var/lib/roosterd/*")
+    server.wait_for("roosterd pause")  # The ad of the daemon that froze may still say that it runs.
     assert server.out("find /var/lib/roosterd -user root")
     server.run("systemctl start roosterd; roosterd resume")
 

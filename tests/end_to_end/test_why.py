@@ -1,12 +1,12 @@
 """`why` and `timeline` on a real pool, always with a token that may only READ."""
 
-import base64
 import json
 import re
 import time
 import zlib
 
 from roosterd.control import client
+from roosterd.state import image
 from tests.end_to_end import preempting
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, bmc_group, settings
 from tests.end_to_end.preempting import on
@@ -75,7 +75,8 @@ def test_jobs_that_no_sleeper_will_run(make_pool):
     both = "ap2.pool.test#1 (bob@pool.test), cm.pool.test#1 (alice@pool.test)"
     assert both in reader.refusal("why", huge)
     assert reader.run("why", f"cm#{huge}.0").stdout.splitlines()[0] == (
-        "Job 1.0: No machine fits it: it asks for 99000 MB of memory; the largest has 16384."
+        "Job 1.0: No machine that has an ad fits it: it asks for 99000 MB of memory; the largest "
+        "has 16384. A machine that is switched off may have no ad."
     )
     [clause] = reader.why(1, "--schedd", "ap2.pool.test")["nearest"]["clauses"]
     assert (clause["side"], clause["machines"]) == ("job", 3)
@@ -221,8 +222,8 @@ def test_a_machine_that_only_the_daemon_remembers(pool):
     answer = Reader(daemon, stranger=True).why(job)
     assert (answer["reason"], answer["machines"], answer["notes"]) == ("missing", [gone.name], [])
 
-    packed = client.ask(daemon.state_dir, "cached_ads", keys=[gone.name])["ads"][gone.name]
-    ads = zlib.decompress(base64.b64decode(packed)).decode().lower()
+    packed = image.from_lines(client.ask(daemon.state_dir, "state")["image"]).cached_ads[gone.name]
+    ads = zlib.decompress(packed).decode().lower()
     assert "hardwareaddress" in ads
     assert not re.search(r"\b(claimids?|\w*capability|_condor_priv\w*) =", ads)
 

@@ -61,6 +61,9 @@ class OneJobPool:
     async def idle_job_count(self):
         return 1
 
+    async def explain_preemption(self, _job):
+        return None
+
     async def query_pool(self, _keep):
         return PoolView(CollectorView(time.time(), self.statuses))
 
@@ -156,12 +159,13 @@ async def test_the_daemons_overrides_and_its_dry_run_count(fake):
 async def test_a_job_is_not_blamed_while_a_machine_that_is_off_cannot_be_judged(fake, monkeypatch):
     wide = replace(CLASS, ad=JOB.replace({"requirements": "TARGET.Cpus > 1"}))
     monkeypatch.setitem(globals(), "CLASS", wide)
-    blamed = await fake.why({"sleeper": OFFLINE})
+    statuses = {"sleeper": replace(OFFLINE, version="1")}
+    blamed = await fake.why(statuses)
     assert (blamed.reason, blamed.remedy.startswith("Change that clause")) == ("no_fit", True)
 
     fake.add("large", State.MISSING)
     fake.store.save_cached_ads({"large": CachedAds("1", slot_text("large").encode())})
     fake.most_ad_bytes = 0
-    answer = await fake.why({"sleeper": OFFLINE})
+    answer = await fake.why(statuses)
     assert answer.verdict.endswith("Nothing here says what large can run.")
     assert answer.for_a_user().remedy.startswith("Ask the administrator")

@@ -120,8 +120,7 @@ def collect(pool):
 
     for words in _ORDERS:
         names |= order(words)
-    own_ad = pool.wait_until(lambda: pool.ads('MyType == "Roosterd"', "any"), what="it has an ad")
-    names |= {f"own ad: {name}" for name in own_ad[0] if name.startswith("Roosterd")}
+    pool.wait_until(lambda: pool.ads("RoosterdActive", "generic"), what="it has an ad")
     elsewhere = pool.roosterd(env=daemon.env, start=False)
     names |= fields("status, on another host", {"remote": elsewhere.json("status")["remote"]})
     daemon.stop()

@@ -5,7 +5,7 @@ import socket
 
 import htcondor2
 
-from roosterd.condor.diagnostics import condor_version
+from roosterd.condor.version import condor_version
 from roosterd.condor.worker import knobs
 from roosterd.core.classads.ad import Ad
 

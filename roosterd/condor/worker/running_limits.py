@@ -2,7 +2,7 @@
 
 import htcondor2
 
-from roosterd.condor.diagnostics import condor_version
+from roosterd.condor.version import condor_version
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.core.classads.ad import Ad
 from roosterd.core.planner.snapshot import RunningLimit
