@@ -159,7 +159,7 @@ async def test_the_daemons_overrides_and_its_dry_run_count(fake):
 async def test_a_job_is_not_blamed_while_a_machine_that_is_off_cannot_be_judged(fake, monkeypatch):
     wide = replace(CLASS, ad=JOB.replace({"requirements": "TARGET.Cpus > 1"}))
     monkeypatch.setitem(globals(), "CLASS", wide)
-    statuses = {"sleeper": replace(OFFLINE, version="1")}
+    statuses = {"sleeper": OFFLINE._replace(version="1")}
     blamed = await fake.why(statuses)
     assert (blamed.reason, blamed.remedy.startswith("Change that clause")) == ("no_fit", True)
 
