@@ -1,4 +1,4 @@
-# Any base with Python 3.11 or later, its venv module and glibc. See docs/development/by-hand.md.
+# Any base with Python 3.11 or later, its venv module and glibc. See docs/guide/install-by-hand.md.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

@@ -25,7 +25,7 @@ LAYERS = (
     {"control"},
     {"state"},
     {"explain"},
-    {"daemon", "simulation", "doctor", "maintain", "install"},
+    {"daemon", "simulation", "doctor", "maintain", "install", "report"},
     {"cli"},
     {"__main__"},
 )

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import (
+from roosterd.cli import shipped_files
+from roosterd.cli.commands import (
     cap,
     config,
     demo,
@@ -21,7 +22,6 @@ from roosterd.cli import (
     report,
     retire,
     run,
-    shipped_files,
     simulate,
     status,
     timeline,

@@ -6,10 +6,11 @@ from roosterd.cli import follow_machines, output
 from roosterd.cli.follow_machines import Milestone
 from roosterd.control.client import ControlClient
 from roosterd.control.replies import MachineReport
-from roosterd.core.enums import CommandResult, EventKind
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.service import CommandResult
 from roosterd.explain import messages
-from roosterd.explain.event_text import phrase
 from roosterd.explain.formatting import duration
+from roosterd.explain.timeline.event_text import phrase
 
 UNDER_WAY = (CommandResult.QUEUED, CommandResult.ALREADY_WAKING)
 _ENDS = (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from roosterd.cli import output
 from roosterd.control.client import ControlClient, NoDaemon
 from roosterd.control.replies import MachineReport
-from roosterd.core.enums import EventKind, Gate, Limit, State, Want
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State, Want
+from roosterd.core.enums.service import Gate
+from roosterd.core.enums.wakes import Limit
 from roosterd.core.setting_declaration import DAY
 from roosterd.explain import messages
-from roosterd.explain.event_text import phrase
 from roosterd.explain.formatting import counted
 from roosterd.explain.intent_text import because, doubt_text
+from roosterd.explain.timeline.event_text import phrase
 
 _POLL_INTERVAL = 0.5
 _RESTART_WAIT = 60.0  # Commands are stored, so a restart of the daemon is worth waiting for.

@@ -13,8 +13,8 @@ from rich.live import Live
 from roosterd.cli import output
 from roosterd.cli.orders import Outcome
 from roosterd.cli.output import Styled, complain, say
-from roosterd.core.enums import MaintenanceStage as Stage
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.explain.formatting import counted
 from roosterd.explain.intent_text import doubt_text
 from roosterd.explain.messages import LIMIT, MAINTENANCE_STAGE

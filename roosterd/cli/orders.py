@@ -13,7 +13,7 @@ from roosterd.cli import follow_machines
 from roosterd.cli.output import complain, print_json, say
 from roosterd.control.client import ControlClient
 from roosterd.control.replies import HoldReport, OrderReply
-from roosterd.core.enums import CommandResult
+from roosterd.core.enums.service import CommandResult
 from roosterd.errors import RequestError, printable
 from roosterd.explain.formatting import counted, holder
 from roosterd.explain.messages import COMMAND_RESULT

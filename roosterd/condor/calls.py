@@ -17,9 +17,9 @@ if TYPE_CHECKING:  # A new worker must not spend its start on records that it ma
     from roosterd.core.classads.ad import Ad
     from roosterd.core.collector_view import CachedAds, CollectorView
     from roosterd.core.inspection import Inspection
-    from roosterd.core.model import Startd
-    from roosterd.core.planner.job_class import RuntimeKey
-    from roosterd.core.planner.past_job import PastJob
+    from roosterd.core.matching.job_class import RuntimeKey
+    from roosterd.core.model.machine import Startd
+    from roosterd.core.planner.forecast.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
     from roosterd.core.planner.snapshot import Snapshot

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from roosterd.core.actions import Marking, StartdRequest, StartdResult
 from roosterd.core.collector_view import CachedAds, CollectorView
 from roosterd.core.inspection import Inspection
-from roosterd.core.model import Startd
+from roosterd.core.model.machine import Startd
 from roosterd.core.planner.plan import Plan, PlannerInput
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, has_our_drain, policy_before_drain
 from roosterd.core.classads.ad import Ad
 from roosterd.core.classads.lists import split_list
-from roosterd.core.planner.slot import gpu_list, resource_names
-from roosterd.core.planner.slot_forecast import AT_REST
+from roosterd.core.matching.slot import gpu_list, resource_names
+from roosterd.core.matching.slot_forecast import AT_REST
 
 _ASLEEP = {"offline": "true", "state": '"Unclaimed"', "activity": '"Idle"'}
 # These are set only where the ad has them, so that a projected ad stays as small as it was.

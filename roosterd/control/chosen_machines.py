@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from roosterd.core.lifecycle.condition import condition
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model.machine import Machine
 from roosterd.errors import HostError, RequestError
 from roosterd.inventory import hostlist
 from roosterd.inventory.selection import HELD, NEVER_SEEN, Selectable, Selection, is_plain

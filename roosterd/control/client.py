@@ -18,7 +18,7 @@ from roosterd.control.requests import (
     RequestFields,
     encode,
 )
-from roosterd.core.enums import MaintenanceStage
+from roosterd.core.enums.service import MaintenanceStage
 from roosterd.errors import RequestError
 from roosterd.files import DEFAULT_STATE_DIR
 

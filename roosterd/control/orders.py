@@ -6,10 +6,12 @@ from roosterd.control import reports, window_requests
 from roosterd.control.replies import OrderReply, Reply, SkippedReply
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
-from roosterd.core.enums import CommandResult
-from roosterd.core.lifecycle import commands, maintenance, retirement
+from roosterd.core.enums.service import CommandResult
+from roosterd.core.lifecycle import commands
+from roosterd.core.lifecycle.service import maintenance, retirement
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Hold, Machine
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.service import Hold
 from roosterd.engine.engine import Engine
 from roosterd.errors import RequestError
 from roosterd.settings.config import Config

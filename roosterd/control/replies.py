@@ -6,7 +6,12 @@ A code arrives as a plain string that equals its enum's member. Compare it with 
 from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
-from roosterd.core import enums
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.machines import Condition, Doubt, Mark, State, Want, Why
+from roosterd.core.enums.power import PowerState
+from roosterd.core.enums.service import CommandResult, Gate, GateStage, MaintenanceStage, WindowKind
+from roosterd.core.enums.wakes import Cause, Diagnosis, Limit
 
 
 class JobsReport(TypedDict):
@@ -19,15 +24,15 @@ class JobsReport(TypedDict):
 
 class WakeReport(TypedDict):
     id: int
-    cause: enums.Cause
-    waits_for: enums.Limit | None
+    cause: Cause
+    waits_for: Limit | None
     method: str | None
     attempt: int
     started_at: float | None  # The three times are None while the wake is queued.
     due_at: float | None
     deadline: float | None
-    power: enums.PowerState | None
-    diagnosis: enums.Diagnosis | None
+    power: PowerState | None
+    diagnosis: Diagnosis | None
     overdue: bool
     called_off: bool
     jobs: list[JobsReport]
@@ -48,19 +53,19 @@ class HoldReport(TypedDict):
     file: str
     then_off: bool
     evict_at: float
-    source: enums.WindowKind | None
+    source: WindowKind | None
 
 
 class MaintenanceReport(TypedDict):
     reason: str
     by: str
-    stage: enums.MaintenanceStage
+    stage: MaintenanceStage
     since: float
     output: str
 
 
 class WindowReport(TypedDict):
-    kind: enums.WindowKind
+    kind: WindowKind
     name: str
     hosts: str  # The selection is as it was written, and empty for the whole pool.
     machines: int
@@ -89,22 +94,22 @@ class CapReport(TypedDict):
 
 
 class IntentReport(TypedDict):
-    want: enums.Want
-    why: enums.Why
+    want: Want
+    why: Why
     until: float | None
     detail: str
 
 
 class DoubtReport(TypedDict):
-    kind: enums.Doubt
+    kind: Doubt
     detail: str
 
 
 class MachineReport(TypedDict):
     name: str
-    state: enums.State
+    state: State
     since: float
-    condition: enums.Condition | None  # Only a machine that is up has one.
+    condition: Condition | None  # Only a machine that is up has one.
     refusal: str | None  # This says what keeps jobs off it, or did when it went to sleep.
     warm_up: WarmUpReport | None
     intent: IntentReport | None  # This is None where the daemon's plan is needed and unknown.
@@ -117,11 +122,11 @@ class MachineReport(TypedDict):
     job_ids: Sequence[str]
     failures: int  # So many wakes in a row have failed.
     failed_wakes: int  # So many have failed in all.
-    diagnosis: enums.Diagnosis | None
+    diagnosis: Diagnosis | None
     retry_at: float | None
-    mark: enums.Mark | None
-    gate: enums.Gate
-    gate_failure: enums.GateStage | None
+    mark: Mark | None
+    gate: Gate
+    gate_failure: GateStage | None
     hold: HoldReport | None  # This is the last of `holds`.
     holds: list[HoldReport]
     device_doubt: str | None  # The text says why the machine's device is not used.
@@ -146,7 +151,7 @@ class PauseReport(TypedDict):
 
 
 class DisagreementReport(TypedDict):
-    kind: enums.Disagreement
+    kind: Disagreement
     user: str  # The user is empty for jobs that were not read.
     schedd: str
     jobs: int
@@ -187,7 +192,7 @@ class Overview(TypedDict):
     pool_in_doubt: bool
     pool_in_doubt_until: float | None
     planned_at: float | None
-    idle_jobs: dict[enums.Reason, int]
+    idle_jobs: dict[Reason, int]
     disagreements: list[DisagreementReport]
     machine_hours_asleep: float
     kwh_saved: float
@@ -199,7 +204,7 @@ class StatusReply(Overview):
     dry_run: bool
     breaker_open: bool
     may_mark: bool
-    states: dict[enums.State, int]
+    states: dict[State, int]
     machines: list[MachineReport]
     windows: list[WindowReport]  # These are in force or to come, the earliest first.
     caps: list[CapReport]
@@ -214,8 +219,8 @@ class StatusReply(Overview):
 
 class PlannedWake(TypedDict):
     name: str
-    cause: enums.Cause
-    waits_for: enums.Limit | None
+    cause: Cause
+    waits_for: Limit | None
     jobs: list[JobsReport]
 
 
@@ -223,7 +228,7 @@ class PlanReport(TypedDict):
     wake: list[PlannedWake]
     waking: list[str]
     hide: list[str]
-    idle_jobs: dict[enums.Reason, int]
+    idle_jobs: dict[Reason, int]
     complete: bool
     notes: list[str]
 
@@ -254,11 +259,11 @@ class EventDetail(TypedDict, total=False):
 class EventReport(TypedDict):
     id: int
     at: float
-    kind: enums.EventKind
+    kind: EventKind
     machine: str
     reason: str
     wake_id: int | None
-    state: enums.State | None
+    state: State | None
     detail: EventDetail
 
 
@@ -274,7 +279,7 @@ class StateReply(TypedDict):
 
 
 class OrderReply(TypedDict):
-    results: dict[str, enums.CommandResult]
+    results: dict[str, CommandResult]
     after_id: int  # The events of this order have higher ids.
     # The order ended these holds, and left those.
     lifted: dict[str, list[HoldReport]]
@@ -295,7 +300,7 @@ class WindowsReply(TypedDict):
 
 
 class PauseReply(TypedDict):
-    result: enums.CommandResult
+    result: CommandResult
 
 
 class SettingReport(TypedDict):

@@ -7,21 +7,22 @@ from typing import cast
 
 from roosterd.control import replies, window_reports
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import CounterName, Disagreement, Doubt, Limit, Reason, State, Why
-from roosterd.core.lifecycle import (
-    breaker,
-    collector_gaps,
-    emptiness,
-    like_machines,
-    power_caps,
-)
+from roosterd.core.enums.events import CounterName
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.machines import Doubt, State, Why
+from roosterd.core.enums.wakes import Limit
+from roosterd.core.lifecycle import collector_gaps, emptiness
 from roosterd.core.lifecycle.condition import cause, condition, in_use_by, is_refusing
 from roosterd.core.lifecycle.intent import Intent, intent_of
-from roosterd.core.lifecycle.limits import Limits
-from roosterd.core.lifecycle.macs import mac_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
+from roosterd.core.lifecycle.service import power_caps
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Hold, JobShare, Machine, Maintenance, Wake, WarmUp
+from roosterd.core.lifecycle.wake import breaker, like_machines
+from roosterd.core.lifecycle.wake.limits import Limits
+from roosterd.core.lifecycle.wake.macs import mac_of
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.service import Hold, Maintenance
+from roosterd.core.model.wake import JobShare, Wake, WarmUp
 from roosterd.core.planner.plan import Observation, Plan
 from roosterd.core.privacy import public
 from roosterd.engine.engine import Engine

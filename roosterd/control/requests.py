@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from importlib.metadata import version
 from typing import TypedDict
 
-from roosterd.core.enums import MaintenanceStage
+from roosterd.core.enums.service import MaintenanceStage
 from roosterd.errors import RequestError
 
 RELEASE = version("roosterd")

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from itertools import accumulate
 
 from roosterd.control import replies
-from roosterd.core.enums import Total
+from roosterd.core.enums.events import Total
 from roosterd.engine import past_totals
 from roosterd.engine.engine import Engine
 from roosterd.engine.past_totals import midnight

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from roosterd.control.requests import RELEASE, ControlCommand
-from roosterd.core.enums import MaintenanceStage
+from roosterd.core.enums.service import MaintenanceStage
 from roosterd.errors import RequestError
 
 _Text = Annotated[str, Field(max_length=65536)]

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from roosterd.control.replies import CapReport, WindowReport
-from roosterd.core.enums import WindowKind
-from roosterd.core.lifecycle import power_caps, windows
+from roosterd.core.enums.service import WindowKind
+from roosterd.core.lifecycle.service import power_caps, windows
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Window
+from roosterd.core.model.service import Window
 
 
 def windows_of(pool: PoolState, names: Collection[str] | None) -> list[WindowReport]:

@@ -9,12 +9,13 @@ from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.control.window_reports import window_report
 from roosterd.core.collector_view import DEFAULT_VACATE_TIME
-from roosterd.core.enums import Condition, Gate, GateStage, Why, WindowKind
-from roosterd.core.lifecycle import power_caps, window_orders, windows
+from roosterd.core.enums.machines import Condition, Why
+from roosterd.core.enums.service import Gate, GateStage, WindowKind
 from roosterd.core.lifecycle.condition import condition
-from roosterd.core.lifecycle.macs import usable_methods
+from roosterd.core.lifecycle.service import power_caps, window_orders, windows
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Window
+from roosterd.core.lifecycle.wake.macs import usable_methods
+from roosterd.core.model.service import Window
 from roosterd.errors import RequestError
 
 CANCELLING = {

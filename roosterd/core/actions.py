@@ -7,8 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from roosterd.core.enums import Diagnosis, Mark, Method, PowerOp, PowerState
-from roosterd.core.model import Nic
+from roosterd.core.enums.machines import Mark
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.machine import Nic
 
 
 @dataclass(frozen=True, slots=True)

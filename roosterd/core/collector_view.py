@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from roosterd.core.enums import Gate, Mark
-from roosterd.core.model import Nic, Rounding, Startd, StartVerdict
+from roosterd.core.enums.machines import Mark
+from roosterd.core.enums.service import Gate
+from roosterd.core.model.machine import Nic, Rounding, Startd, StartVerdict
 
 DEFAULT_VACATE_TIME = 600.0  # This is HTCondor's default of MachineMaxVacateTime.
 # Cached ads with this after their version do not show what their machine can run when it is well.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roosterd.core.model import Startd, StartVerdict
+from roosterd.core.model.machine import Startd, StartVerdict
 
 
 class StartdAnswer(NamedTuple):

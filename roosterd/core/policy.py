@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from roosterd.core.enums import Device, Method, OnFailure, SleepMethod
-from roosterd.core.model import Window
+from roosterd.core.enums.machines import OnFailure
+from roosterd.core.enums.power import Device, Method, SleepMethod
+from roosterd.core.model.service import Window
 from roosterd.core.setting_declaration import (
     DAY,
     HOUR,

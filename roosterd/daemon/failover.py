@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from roosterd.condor.calls import DaemonAd
 from roosterd.condor.client import CondorPool
-from roosterd.core.enums import EventKind
+from roosterd.core.enums.events import EventKind
 from roosterd.core.lifecycle import standby
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles

@@ -11,7 +11,7 @@ from roosterd.control.handlers import not_overridden
 from roosterd.control.replies import ChangeReport, ChangesReply
 from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
-from roosterd.core.enums import EventKind
+from roosterd.core.enums.events import EventKind
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine

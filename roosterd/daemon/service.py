@@ -28,7 +28,7 @@ from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
 from roosterd.errors import RequestError, printable
-from roosterd.explain.trial_text import trial_lines
+from roosterd.explain.dry_run_text import trial_lines
 from roosterd.files import DEFAULT_STATE_DIR
 from roosterd.inventory.hostlist import fold
 from roosterd.power.dispatcher import PowerDispatcher

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import Diagnosis, Method, PowerOp
-from roosterd.core.model import Nic
+from roosterd.core.enums.power import Method, PowerOp
+from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.machine import Nic
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts
 from roosterd.power.backend import Target

@@ -9,7 +9,7 @@ from roosterd.condor import tokens
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
 from roosterd.condor.version import condor_version
 from roosterd.core.classads.ad import references
-from roosterd.core.enums import OnFailure
+from roosterd.core.enums.machines import OnFailure
 from roosterd.core.policy import MachineRules, PlannerSettings
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import DROP_IN, hosts, token_command

@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from roosterd.condor import tokens
 from roosterd.condor.calls import Answers
-from roosterd.core.enums import Gate, Method, SleepMethod, State, Why
-from roosterd.core.lifecycle import emptiness, macs
+from roosterd.core.enums.machines import State, Why
+from roosterd.core.enums.power import Method, SleepMethod
+from roosterd.core.enums.service import Gate
+from roosterd.core.lifecycle import emptiness
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
-from roosterd.core.planner.slot import Slot
+from roosterd.core.lifecycle.wake import macs
+from roosterd.core.matching.slot import Slot
+from roosterd.core.model.machine import Machine
 from roosterd.doctor.finding import Finding, Level
 from roosterd.doctor.wording import hosts, token_command
 from roosterd.explain.intent_text import WHY

@@ -12,7 +12,7 @@ from math import inf
 from roosterd.condor.pool_interface import Pool
 from roosterd.core.actions import Action
 from roosterd.core.lifecycle.reconcile import machines_to_poll
-from roosterd.core.model import Event
+from roosterd.core.model.event import Event
 from roosterd.core.policy import Policy
 from roosterd.engine import learned
 from roosterd.engine.engine import Engine

@@ -16,20 +16,13 @@ from roosterd.core.collector_view import (
     CollectorView,
     latest_and_good,
 )
-from roosterd.core.enums import CounterName, EventKind, State
-from roosterd.core.lifecycle import (
-    collector_gaps,
-    condition,
-    macs,
-    observe,
-    readiness,
-    reconcile,
-    wake_queue,
-    waking,
-)
+from roosterd.core.enums.events import CounterName, EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.lifecycle import collector_gaps, condition, observe, reconcile
+from roosterd.core.lifecycle.dry_run import Trial
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.trial import Trial
-from roosterd.core.model import Event
+from roosterd.core.lifecycle.wake import macs, readiness, wake_queue, waking
+from roosterd.core.model.event import Event
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.policy import Policy
 from roosterd.engine import past_totals

@@ -20,11 +20,12 @@ from roosterd.core.actions import (
     StartdResult,
 )
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import Diagnosis, PowerOp, PowerState
+from roosterd.core.enums.power import PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import reconcile
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Startd
+from roosterd.core.model.machine import Startd
 from roosterd.engine.engine import Engine
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError, WorkerBug

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from roosterd.condor.client import CondorPool
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model.machine import Machine
 from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError, RequestError
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from roosterd.core.planner.demand_forecast import DemandForecast
-from roosterd.core.planner.past_run_times import PastRunTimes
+from roosterd.core.planner.forecast.demand_forecast import DemandForecast
+from roosterd.core.planner.forecast.past_run_times import PastRunTimes
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.store.database import Store
 

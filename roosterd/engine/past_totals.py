@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from roosterd.core.enums import EventKind, EventReason, Total
+from roosterd.core.enums.events import EventKind, EventReason, Total
 from roosterd.core.lifecycle.daily_totals import rounded_wait
 from roosterd.core.lifecycle.observe import POWERED_OFF
 from roosterd.core.lifecycle.stored_state import TotalKey
-from roosterd.core.model import Event
+from roosterd.core.model.event import Event
 from roosterd.core.policy import Policy
 from roosterd.store.daily import day_of
 from roosterd.store.database import Store

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from roosterd.core.actions import Action
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Event
+from roosterd.core.model.event import Event
 from roosterd.engine.engine import Engine
 from roosterd.telemetry.logs import log_events
 

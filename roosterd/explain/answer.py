@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from roosterd.core.enums import Reason
+from roosterd.core.enums.jobs import Reason
 from roosterd.explain import messages
 from roosterd.explain.messages import JobReason
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from roosterd.control.replies import DisagreementReport, JobsReport
-from roosterd.core.enums import Reason
+from roosterd.core.enums.jobs import Reason
 from roosterd.explain.messages import DISAGREEMENT, REASON
 from roosterd.inventory.hostlist import fold
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from roosterd.control.replies import DoubtReport, IntentReport
-from roosterd.core.enums import Cause, Condition, Doubt, Want, Why
+from roosterd.core.enums.machines import Condition, Doubt, Want, Why
+from roosterd.core.enums.wakes import Cause
 from roosterd.explain import messages
 from roosterd.explain.formatting import moment
 
@@ -22,7 +23,7 @@ WHY = {
     Why.MAINTENANCE: RuleText("it has its turn in `roosterd maintain`"),
     Why.KEPT_ON: RuleText("a window keeps it on"),
     Why.RESTORE: RuleText("it was up before an outage"),
-    Why.DRAINED: RuleText("`drain --then off` asked for it"),
+    Why.THEN_OFF: RuleText("`drain --then off` asked for it"),
     Why.MAINTENANCE_FAILED: RuleText("its maintenance failed, and may be half done"),
     Why.CONFLICT: RuleText(
         "two hosts claim its name",

@@ -7,18 +7,10 @@ filled in by the function that gives the answer.
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from roosterd.core.enums import (
-    Cause,
-    CommandResult,
-    Diagnosis,
-    Disagreement,
-    EventReason,
-    GateStage,
-    Limit,
-    MaintenanceStage,
-    Reason,
-    UnusedCause,
-)
+from roosterd.core.enums.events import EventReason
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.service import CommandResult, GateStage, MaintenanceStage
+from roosterd.core.enums.wakes import Cause, Diagnosis, Limit, UnusedCause
 from roosterd.core.hold_notes import MAX_HOLDS
 
 NOTHING_TO_DO = "Nothing to do."
@@ -123,7 +115,7 @@ REASON = {
     ),
     Reason.WAKING: Message("{hosts} {are} waking for it{when}.", label="with a machine waking"),
     Reason.QUEUED: Message("It needs {hosts} woken, {why}.", "{remedy}", label="needing a wake"),
-    Reason.DRAINING: Message(
+    Reason.SHORT_JOBS: Message(
         "Running machines will get to it sooner than a sleeper could boot, so none is woken.",
         "Nothing to do. To wake more eagerly, lower negotiation.patience.",
         label="that running machines will take sooner",
@@ -571,7 +563,7 @@ EVENT_REASON = {
 }
 MAINTENANCE_STAGE = {
     MaintenanceStage.WAITING: Message("waiting for its turn"),
-    MaintenanceStage.DRAINING: Message("held, until it is up and empty"),
+    MaintenanceStage.EMPTYING: Message("held, until it is up and empty"),
     MaintenanceStage.RUNNING: Message("running the command"),
     MaintenanceStage.REBOOTING: Message("rebooting"),
     MaintenanceStage.CHECKING: Message("checking"),

@@ -6,27 +6,20 @@ from dataclasses import asdict, dataclass
 from typing import TypedDict
 
 from roosterd.control.replies import EventReport, MachineReport, StatusReply
-from roosterd.core.enums import (
-    Condition,
-    Diagnosis,
-    EventKind,
-    Limit,
-    MaintenanceStage,
-    Mark,
-    Method,
-    Reason,
-    State,
-    UnusedCause,
-    Want,
-    Why,
-)
-from roosterd.core.lifecycle import macs
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import Condition, Mark, State, Want, Why
+from roosterd.core.enums.power import Method
+from roosterd.core.enums.service import MaintenanceStage
+from roosterd.core.enums.wakes import Diagnosis, Limit, UnusedCause
+from roosterd.core.lifecycle.wake import macs
 from roosterd.core.policy import MachineRules
 from roosterd.errors import PoolError, RequestError
-from roosterd.explain import event_text, intent_text, messages, window_text
+from roosterd.explain import intent_text, messages, window_text
 from roosterd.explain.answer import Answer
 from roosterd.explain.formatting import counted, duration, holder, hosts, moment
-from roosterd.explain.why_job import availability
+from roosterd.explain.jobs.why_job import availability
+from roosterd.explain.timeline import event_text
 from roosterd.power import wol
 from roosterd.state.session import Session
 

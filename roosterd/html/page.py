@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import NewType
 
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
 
 Html = NewType("Html", str)
 

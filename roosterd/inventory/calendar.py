@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from roosterd.core.enums import WindowKind
-from roosterd.core.model import Window
+from roosterd.core.enums.service import WindowKind
+from roosterd.core.model.service import Window
 from roosterd.core.policy import CalendarEntry, TimeSpan
 from roosterd.errors import MAX_PROBLEMS, HostError
 from roosterd.inventory.recurrence import Recurrence

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from roosterd.core.enums import Method, PowerOp, SleepMethod
+from roosterd.core.enums.power import Method, PowerOp, SleepMethod
 from roosterd.power.backend import Keys
 from roosterd.power.registry import BACKENDS
 

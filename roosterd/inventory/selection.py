@@ -15,7 +15,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import Condition, State
+from roosterd.core.enums.machines import Condition, State
 from roosterd.core.policy import DEFAULT_GROUP
 from roosterd.errors import HostError, did_you_mean
 from roosterd.inventory import hostlist

@@ -4,7 +4,7 @@ import shlex
 import shutil
 from collections.abc import Collection, Mapping
 
-from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.errors import RequestError
 from roosterd.inventory import templates
 from roosterd.inventory.inventory import Inventory

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from roosterd.control.client import ControlClient
 from roosterd.control.replies import MachineReport, MaintenanceReport
-from roosterd.core.enums import CommandResult
-from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.enums.service import CommandResult
+from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.core.hold_notes import is_same_reason
-from roosterd.core.lifecycle.maintenance import MAX_OUTPUT
+from roosterd.core.lifecycle.service.maintenance import MAX_OUTPUT
 from roosterd.errors import RequestError
 
 

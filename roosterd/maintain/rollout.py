@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from roosterd.core.enums import UNDER_WAY, State
-from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import UNDER_WAY
+from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.errors import RequestError
 from roosterd.maintain.command_lines import CommandLines
 from roosterd.maintain.records import MaintenanceRecords

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from roosterd import process
 from roosterd.control.replies import MachineReport
-from roosterd.core.enums import UNDER_WAY, CommandResult, Doubt, Gate, State
-from roosterd.core.enums import MaintenanceStage as Stage
-from roosterd.core.lifecycle.maintenance import MAX_OUTPUT, RETIRED
+from roosterd.core.enums.machines import Doubt, State
+from roosterd.core.enums.service import UNDER_WAY, CommandResult, Gate
+from roosterd.core.enums.service import MaintenanceStage as Stage
+from roosterd.core.lifecycle.service.maintenance import MAX_OUTPUT, RETIRED
 from roosterd.explain import messages
 from roosterd.explain.formatting import duration
 from roosterd.explain.intent_text import doubt_text
@@ -73,7 +74,7 @@ class Turn:
     async def _go_through_the_stages(self) -> None:
         if self.stage not in UNDER_WAY:
             await self._take_out_of_service()
-        if self.stage in (Stage.DRAINING, Stage.RUNNING):
+        if self.stage in (Stage.EMPTYING, Stage.RUNNING):
             await self._enter_when_ready(Stage.RUNNING)
             await self._run(Stage.RUNNING)
         if self.stage in (Stage.RUNNING, Stage.REBOOTING) and Stage.REBOOTING in self._lines:
@@ -98,7 +99,7 @@ class Turn:
         return result is CommandResult.ACCEPTED
 
     async def _take_out_of_service(self) -> None:
-        await self._enter(Stage.DRAINING)
+        await self._enter(Stage.EMPTYING)
         await self._records.next_poll()
         self._end_if_the_daemon_has()
 
@@ -120,7 +121,7 @@ class Turn:
             for stage in stages:
                 if looks_empty and await self._enter(stage):
                     return
-            is_on_its_way = machine["wake"] or (self.stage is Stage.DRAINING and machine["warm_up"])
+            is_on_its_way = machine["wake"] or (self.stage is Stage.EMPTYING and machine["warm_up"])
             if _has_jobs(machine) or is_on_its_way:
                 deadline = clock.time() + patience
             elif clock.time() > deadline:
@@ -150,7 +151,7 @@ class Turn:
     async def _end_if_it_cannot_go_on(self) -> None:
         machine = self._machine
         self._end_if_the_daemon_has()
-        if self.stage is Stage.DRAINING and self.is_called_off:
+        if self.stage is Stage.EMPTYING and self.is_called_off:
             await self._give_back()
         if self.stage is Stage.REBOOTING:
             return

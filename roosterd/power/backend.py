@@ -7,8 +7,9 @@ from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import Diagnosis, PowerOp
-from roosterd.core.model import Nic
+from roosterd.core.enums.power import PowerOp
+from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.machine import Nic
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import Setting, all_declared
 from roosterd.power.broker_settings import MqttSettings

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pydantic import SecretStr
 
 from roosterd.core.addresses import split_address
-from roosterd.core.enums import Device, PowerOp
+from roosterd.core.enums.power import Device, PowerOp
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import file_key, template_key
 from roosterd.power.backend import PowerBackend, Target, Unreachable

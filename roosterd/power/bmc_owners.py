@@ -13,7 +13,8 @@ from typing import TypeVar
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.addresses import short_name
-from roosterd.core.enums import Device, Diagnosis, Method
+from roosterd.core.enums.power import Device, Method
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power.backend import DeviceError
 from roosterd.power.bmc import BmcSettings, look_up
 from roosterd.power.host import Host

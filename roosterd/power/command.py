@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from roosterd import process
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import Device, PowerOp, PowerState
+from roosterd.core.enums.power import Device, PowerOp, PowerState
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import CommandLine, Setting, template_key
 from roosterd.power.backend import DeviceError, Keys, NotSent, PowerBackend, Target

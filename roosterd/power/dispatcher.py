@@ -8,7 +8,8 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult, not_sent
-from roosterd.core.enums import READ_ONLY, Device, Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums.power import READ_ONLY, Device, Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power import bmc_owners
 from roosterd.power.backend import DeviceError, PowerBackend, Target
 from roosterd.power.host import Host

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from roosterd import process
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import PowerOp, PowerState
+from roosterd.core.enums.power import PowerOp, PowerState
 from roosterd.power.backend import DeviceError, Keys, PowerSwitch, Refused, Target, Unreachable
 from roosterd.power.bmc import BmcBackend, BmcSettings, look_up, system_id
 from roosterd.power.host import Host

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import READ_ONLY, Device, Method, PowerOp, PowerState
+from roosterd.core.enums.power import READ_ONLY, Device, Method, PowerOp, PowerState
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import Setting, file_key, template_key
 from roosterd.power.backend import (

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from roosterd.core.actions import PowerResult
-from roosterd.core.enums import PowerOp, PowerState, SleepMethod
+from roosterd.core.enums.power import PowerOp, PowerState, SleepMethod
 from roosterd.power.backend import DeviceError, Keys, NotSent, PowerSwitch, Target, Unreachable
 from roosterd.power.bmc import BmcBackend, look_up, system_id
 from roosterd.power.host import Host

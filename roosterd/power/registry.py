@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from roosterd.core.enums import Method
+from roosterd.core.enums.power import Method
 from roosterd.core.policy import MachineRules
 from roosterd.core.setting_declaration import all_declared
 from roosterd.power import command, ipmi, mqtt, redfish, wol

@@ -12,8 +12,9 @@ from pydantic import SecretStr
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.addresses import six_bytes
-from roosterd.core.enums import Diagnosis, PowerOp
-from roosterd.core.model import Nic
+from roosterd.core.enums.power import PowerOp
+from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.machine import Nic
 from roosterd.core.policy import Capabilities
 from roosterd.core.setting_declaration import HostNames, file_key
 from roosterd.power import relay

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from pydantic import SecretStr
 
 from roosterd.core.actions import PowerRequest
-from roosterd.core.enums import Method
+from roosterd.core.enums.power import Method
 from roosterd.core.policy import Policy
 from roosterd.core.setting_declaration import CommandLine, Setting, build
 from roosterd.errors import ConfigError

@@ -1,4 +1,4 @@
-"""Writes docs/settings.md: `python -m roosterd.settings.reference > docs/settings.md`."""
+"""Writes docs/reference/settings.md: `python -m roosterd.settings.reference > docs/reference/settings.md`."""
 
 import ast
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from string import Template
 
-from roosterd.core.enums import Method, SleepMethod
+from roosterd.core.enums.power import Method, SleepMethod
 from roosterd.core.setting_declaration import REQUIRED
 from roosterd.settings.condor_knobs import KNOBS
 from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES, heading, shown
@@ -14,7 +14,7 @@ from roosterd.settings.keys import ARRAYS, SECTIONS, TABLES, heading, shown
 _INTRODUCTION = """\
 # Settings
 
-<!-- Generated: python -m roosterd.settings.reference > docs/settings.md -->
+<!-- Generated: python -m roosterd.settings.reference > docs/reference/settings.md -->
 
 Every key is optional, and so is the file. It is `--config FILE`, else `$ROOSTERD_CONFIG`, else
 `/etc/roosterd/roosterd.toml`. `roosterd config show` gives each value with its source.

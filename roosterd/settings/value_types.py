@@ -10,7 +10,7 @@ from typing import Annotated, Literal, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from roosterd.core.enums import Method, SleepMethod
+from roosterd.core.enums.power import Method, SleepMethod
 from roosterd.core.setting_declaration import (
     YEAR,
     ClassAdText,

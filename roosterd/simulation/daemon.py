@@ -2,15 +2,15 @@
 
 import asyncio
 
-from roosterd.core.enums import State
-from roosterd.core.lifecycle import windows
+from roosterd.core.enums.machines import State
+from roosterd.core.lifecycle.service import windows
 from roosterd.core.lifecycle.stored_state import needs_polling
-from roosterd.core.model import Event
+from roosterd.core.model.event import Event
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine, PolicyFor
 from roosterd.engine.thread import InlineEngine
 from roosterd.simulation.clock import VirtualLoop
-from roosterd.simulation.pool_adapter import SimulatedPool
+from roosterd.simulation.pool.pool_adapter import SimulatedPool
 from roosterd.store.database import Store
 from roosterd.telemetry.readings import CycleName
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from roosterd.core.enums import State
-from roosterd.core.model import Event
+from roosterd.core.enums.machines import State
+from roosterd.core.model.event import Event
 from roosterd.errors import RoosterdError
 from roosterd.simulation.daemon import SimulatedDaemon
-from roosterd.simulation.pool_adapter import SimulatedPool
+from roosterd.simulation.pool.pool_adapter import SimulatedPool
 from roosterd.simulation.settings import configured
 from roosterd.store.database import Store
 

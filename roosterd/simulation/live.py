@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roosterd.condor.sleeper_ad import as_sleeper
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.matching.slot import Slot
+from roosterd.core.planner.forecast.past_job import PastJob
 from roosterd.core.planner.negotiator_limits import limit_knobs
-from roosterd.core.planner.past_job import PastJob
-from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.errors import ConfigError, PoolError
 from roosterd.inventory.hostlist import fold
 from roosterd.settings.value_types import duration_text
-from roosterd.simulation import ads
-from roosterd.simulation.pool_adapter import SimulatedPool
-from roosterd.simulation.pool_model import SCHEDD
-from roosterd.simulation.records import SimNode
+from roosterd.simulation.pool import ads
+from roosterd.simulation.pool.pool_adapter import SimulatedPool
+from roosterd.simulation.pool.pool_model import SCHEDD
+from roosterd.simulation.pool.records import SimNode
 from roosterd.simulation.scenario import MAX_JOBS, Live
 from roosterd.state.session import Session, open_session
 

@@ -3,10 +3,11 @@
 import asyncio
 import math
 
-from roosterd.core.enums import Reason, State
-from roosterd.core.lifecycle.failed_wakes import late_after
-from roosterd.core.model import Machine
-from roosterd.core.planner.demand_forecast import PERIOD
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import State
+from roosterd.core.lifecycle.wake.failed_wakes import late_after
+from roosterd.core.model.machine import Machine
+from roosterd.core.planner.forecast.demand_forecast import PERIOD
 from roosterd.core.setting_declaration import DAY
 from roosterd.simulation.daemon import SimulatedCycles, SimulatedDaemon
 from roosterd.telemetry.readings import CycleName

@@ -10,7 +10,7 @@ from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
 from roosterd.settings.value_types import duration_text
 from roosterd.simulation.comparison import Alternative
-from roosterd.simulation.records import SimNode
+from roosterd.simulation.pool.records import SimNode
 from roosterd.simulation.results import Results
 from roosterd.simulation.scenario_runner import FinishedRun
 

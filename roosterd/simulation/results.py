@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from roosterd.core.enums import EventKind
-from roosterd.core.model import Event
+from roosterd.core.enums.events import EventKind
+from roosterd.core.model.event import Event
 from roosterd.core.policy import Policy
-from roosterd.simulation.pool_model import PoolModel
+from roosterd.simulation.pool.pool_model import PoolModel
 
 
 class Sample(NamedTuple):

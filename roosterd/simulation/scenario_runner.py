@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.settings.config import Config
-from roosterd.simulation import ads
 from roosterd.simulation.daemon import SimulatedDaemon
-from roosterd.simulation.pool_adapter import SimulatedPool
-from roosterd.simulation.pool_model import SCHEDD
+from roosterd.simulation.pool import ads
+from roosterd.simulation.pool.pool_adapter import SimulatedPool
+from roosterd.simulation.pool.pool_model import SCHEDD
 from roosterd.simulation.replay_cycles import ReplayDaemon
 from roosterd.simulation.results import Results, Sample, results, sample
 from roosterd.simulation.scenario import Fault, Jobs, Machines, Scenario

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import quote
-from roosterd.core.planner.past_job import PastJob
+from roosterd.core.planner.forecast.past_job import PastJob
 from roosterd.core.setting_declaration import DAY
 from roosterd.errors import MAX_PROBLEMS, ConfigError
-from roosterd.simulation import ads, trace_formats
-from roosterd.simulation.pool_model import SCHEDD, PoolModel
-from roosterd.simulation.records import SimAutocluster
+from roosterd.simulation import trace_formats
+from roosterd.simulation.pool import ads
+from roosterd.simulation.pool.pool_model import SCHEDD, PoolModel
+from roosterd.simulation.pool.records import SimAutocluster
 from roosterd.simulation.scenario import LONGEST, MAX_JOBS
 
 MAX_LINE = 16 << 20

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from roosterd.core.classads.ad import Ad, is_expression, quote
-from roosterd.core.planner.past_job import HISTORY_ATTRIBUTES, PastJob
+from roosterd.core.planner.forecast.past_job import HISTORY_ATTRIBUTES, PastJob
 
 Lines = Iterable[tuple[int, str]]  # Each line comes with its number.
 Complain = Callable[[int, str], None]

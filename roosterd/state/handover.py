@@ -13,12 +13,13 @@ from roosterd.condor.client import CondorPool
 from roosterd.condor.pool_interface import ADS_AT_ONCE
 from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import GateStage, Method, PowerDownStage
+from roosterd.core.enums.power import Method
+from roosterd.core.enums.service import GateStage, PowerDownStage
 from roosterd.core.lifecycle import offline_ads
-from roosterd.core.lifecycle.gates import SHUT
 from roosterd.core.lifecycle.observe import is_live
+from roosterd.core.lifecycle.service.gates import SHUT
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model.machine import Machine
 from roosterd.core.policy import PlannerSettings
 from roosterd.engine import held_machines
 from roosterd.errors import RequestError

@@ -17,13 +17,18 @@ from pydantic import ConfigDict, TypeAdapter
 
 from roosterd.control import reports
 from roosterd.core.collector_view import LAST_GOOD, CachedAds
-from roosterd.core.enums import Condition, Limit, State, Want, Why
-from roosterd.core.lifecycle import emptiness, wake_queue
+from roosterd.core.enums.machines import Condition, State, Want, Why
+from roosterd.core.enums.wakes import Limit
+from roosterd.core.lifecycle import emptiness
 from roosterd.core.lifecycle.condition import condition
 from roosterd.core.lifecycle.intent import intent_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Event, GlobalState, Machine, Window
+from roosterd.core.lifecycle.wake import wake_queue
+from roosterd.core.model.event import Event
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.pool import GlobalState
+from roosterd.core.model.service import Window
 from roosterd.core.planner.plan import JobVerdict, Plan
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.core.policy import CalendarEntry, MachineRules, Policy, TimeSpan

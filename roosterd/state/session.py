@@ -25,8 +25,9 @@ from roosterd.control.client import ControlClient, NoDaemon
 from roosterd.control.replies import EventsReply, MachineReport, StatusReply
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView
-from roosterd.core.enums import Why
-from roosterd.core.lifecycle import failed_wakes, holds
+from roosterd.core.enums.machines import Why
+from roosterd.core.lifecycle.service import holds
+from roosterd.core.lifecycle.wake import failed_wakes
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.engine import learned
 from roosterd.engine.clock import SystemClock

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from roosterd.core.enums import Total
+from roosterd.core.enums.events import Total
 from roosterd.core.lifecycle.stored_state import TotalKey
 
 # These totals have a row for each machine or user, so old ones are kept for whole months only.

@@ -11,10 +11,15 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from roosterd.core.collector_view import LAST_GOOD, NOT_GOOD, CachedAds
-from roosterd.core.enums import CounterName, State
+from roosterd.core.enums.events import CounterName
+from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.stored_state import CounterKey, StoredState, TotalKey
-from roosterd.core.model import Event, GlobalState, Hold, Machine, Wake
+from roosterd.core.model.event import Event
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.pool import GlobalState
+from roosterd.core.model.service import Hold
+from roosterd.core.model.wake import Wake
 from roosterd.core.policy import Policy
 from roosterd.errors import StoreError
 from roosterd.store import daily, opening, replacement

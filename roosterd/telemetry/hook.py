@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 
 from roosterd import process
-from roosterd.core.enums import EventKind
-from roosterd.core.model import Event
+from roosterd.core.enums.events import EventKind
+from roosterd.core.model.event import Event
 from roosterd.settings.root_settings import EventsSettings
 from roosterd.telemetry.outbox import Outbox, as_json
 

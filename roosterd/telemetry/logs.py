@@ -7,8 +7,8 @@ from logging import DEBUG, ERROR, INFO, WARNING
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from roosterd.core.enums import EventKind
-from roosterd.core.model import Event
+from roosterd.core.enums.events import EventKind
+from roosterd.core.model.event import Event
 from roosterd.errors import printable
 
 log = structlog.get_logger()

@@ -17,21 +17,14 @@ from prometheus_client.core import (
     SummaryMetricFamily,
 )
 
-from roosterd.core.enums import (
-    Condition,
-    CounterName,
-    Diagnosis,
-    Disagreement,
-    Method,
-    Reason,
-    State,
-    Total,
-    UnusedCause,
-    WakeOutcome,
-)
+from roosterd.core.enums.events import CounterName, Total
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.machines import Condition, State
+from roosterd.core.enums.power import Method
+from roosterd.core.enums.wakes import Diagnosis, UnusedCause, WakeOutcome
 from roosterd.core.lifecycle.daily_totals import WAIT_BUCKETS
 from roosterd.core.lifecycle.observe import BOOT_BUCKETS
-from roosterd.core.lifecycle.power_caps import POOL
+from roosterd.core.lifecycle.service.power_caps import POOL
 from roosterd.telemetry import log_stream
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import CycleName, Health, Peer, Readings

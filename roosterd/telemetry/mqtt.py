@@ -9,8 +9,8 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote
 
-from roosterd.core.enums import EventKind
-from roosterd.core.model import Event
+from roosterd.core.enums.events import EventKind
+from roosterd.core.model.event import Event
 from roosterd.core.privacy import public
 from roosterd.power import broker
 from roosterd.power.broker_settings import MqttSettings

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from enum import StrEnum, auto
 
-from roosterd.core.model import Event
+from roosterd.core.model.event import Event
 from roosterd.telemetry.logs import Conditions
 
 

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from roosterd.core.enums import Condition, Diagnosis, Disagreement, Method, Reason, State
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.machines import Condition, State
+from roosterd.core.enums.power import Method
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.lifecycle.stored_state import CounterKey
 
 

@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 
-from roosterd.core.model import Event
+from roosterd.core.model.event import Event
 from roosterd.errors import ConfigError
 from roosterd.process import in_thread
 from roosterd.settings.root_settings import Settings

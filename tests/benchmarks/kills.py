@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 
-from tests.end_to_end.kill_at_random import kill_at_random
+from tests.end_to_end.faults.kill_at_random import kill_at_random
 from tests.realpool import Pool
 
 

@@ -3,8 +3,8 @@
 import sys
 from statistics import mean
 
-from roosterd.core.enums import Reason
-from tests.core.planner.workloads import optimum, plan, sparing_gpus, workload
+from roosterd.core.enums.jobs import Reason
+from tests.core.planner.sleepers.workloads import optimum, plan, sparing_gpus, workload
 
 
 def report(title, woken, solved):

@@ -12,9 +12,10 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from roosterd.core.enums import EventKind, State
-from roosterd.core.model import Event
-from roosterd.explain import report_page
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.model.event import Event
+from roosterd.report import report_page
 from tests.core.lifecycle.simulated import nodes
 from tests.realpool.daemon import PROGRAM
 from tests.simulation.simulated_site import SimulatedSite

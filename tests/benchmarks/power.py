@@ -10,8 +10,8 @@ import tempfile
 import time
 from collections import Counter
 
-from roosterd.core.enums import Method, PowerOp, PowerState
-from roosterd.core.model import Nic
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.model.machine import Nic
 from roosterd.power.backend import Target
 from roosterd.power.dispatcher import PowerDispatcher
 from tests import devices

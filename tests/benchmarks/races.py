@@ -5,7 +5,7 @@ python -m tests.benchmarks.races [RACES]
 
 import sys
 
-from tests.end_to_end.test_maintenance import race_power_down_against_jobs
+from tests.end_to_end.service.test_maintenance import race_power_down_against_jobs
 from tests.realpool import Pool
 
 if __name__ == "__main__":

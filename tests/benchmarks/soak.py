@@ -22,11 +22,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from roosterd.core.enums import EventKind, Method, SleepMethod
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.power import Method, SleepMethod
 from roosterd.core.lifecycle import commands
-from roosterd.core.model import Hold, Nic
+from roosterd.core.model.machine import Nic
+from roosterd.core.model.service import Hold
 from roosterd.engine.cycles import Cycles
-from roosterd.simulation.negotiator import SimNegotiator
+from roosterd.simulation.pool.negotiator import SimNegotiator
 from roosterd.simulation.settings import configured
 from roosterd.telemetry import logs
 from tests.simulation.controlled_daemon import ControlledDaemon

@@ -8,7 +8,7 @@ import pytest
 
 from roosterd.condor.calls import WorkerCalls
 from roosterd.condor.client import CondorPool
-from roosterd.condor.worker.schedd import MAX_CLASSES
+from roosterd.condor.worker.schedd.schedd_reader import MAX_CLASSES
 
 # This reads and plans twice, and kills the worker in between.
 TWO_CYCLES = """

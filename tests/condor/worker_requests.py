@@ -39,6 +39,6 @@ def modules(worker):
 
 def modules_after_importing_all(worker):
     package = importlib.import_module("roosterd.condor.worker")
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
     return list(sys.modules)

@@ -9,11 +9,11 @@ from datetime import date
 import pytest
 
 from roosterd.control import totals_report
-from roosterd.core.enums import EventKind, Total
+from roosterd.core.enums.events import EventKind, Total
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.engine.past_totals import midnight
-from roosterd.explain import report_csv, report_page, report_text
+from roosterd.report import report_csv, report_page, report_text
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.settings import configured
 from roosterd.store import daily

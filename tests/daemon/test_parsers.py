@@ -13,8 +13,8 @@ from roosterd.control.validation import ValidRequest, parse
 from roosterd.core import addresses
 from roosterd.core.classads.ad import Ad, evaluate, quote, wanted_from_target
 from roosterd.core.classads.clauses import clauses, split
+from roosterd.core.matching.slot import Slot
 from roosterd.core.planner.negotiator_limits import concurrency_limits
-from roosterd.core.planner.slot import Slot
 from roosterd.errors import RequestError
 
 fuzz = settings(max_examples=100, deadline=None, derandomize=True, database=None)

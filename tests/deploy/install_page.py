@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = ("install.md", "development/by-hand.md")
+PAGES = ("guide/install.md", "guide/install-by-hand.md")
 
 
 def block(heading):

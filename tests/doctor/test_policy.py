@@ -5,8 +5,8 @@ import re
 import pytest
 
 from roosterd.condor.diagnostics import DaemonConfig, Knob, PoolPolicy, SlotPolicy
-from roosterd.condor.worker.policy_config import parse_dump
-from roosterd.condor.worker.preemption import preemption_config
+from roosterd.condor.worker.negotiator.policy_config import parse_dump
+from roosterd.condor.worker.negotiator.preemption import preemption_config
 from roosterd.core.classads.ad import Ad
 from roosterd.doctor.policy import examine
 

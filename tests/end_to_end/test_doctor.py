@@ -4,9 +4,9 @@ import json
 import re
 
 from tests.deploy import install_page
+from tests.end_to_end.explain.preempting import BY_PRIORITY, reconfigure_negotiator
 from tests.end_to_end.helpers import await_plans, await_starts, settings
-from tests.end_to_end.preempting import BY_PRIORITY, reconfigure_negotiator
-from tests.end_to_end.test_maintenance import await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
 
 MANAGER = (install_page.CHECKOUT / "config/condor/central-manager.conf").read_text()
 NODE = (install_page.CHECKOUT / "config/condor/execute-node.conf").read_text()

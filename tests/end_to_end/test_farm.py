@@ -12,7 +12,7 @@ from tests.end_to_end.helpers import (
     machine,
     settings,
 )
-from tests.end_to_end.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
 
 KEY = "5f0e" * 16
 

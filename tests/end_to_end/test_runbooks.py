@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, settings
 from tests.end_to_end.runbook import FOLDER, Runbook
-from tests.end_to_end.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
 
 RACK = '[[group]]\nname = "rack7"\nhosts = "node*"\n'
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from roosterd.core.enums import Method
+from roosterd.core.enums.power import Method
 from roosterd.core.lifecycle import commands
-from roosterd.core.model import Hold
+from roosterd.core.model.service import Hold
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.errors import StoreError
 from roosterd.telemetry.readings import CycleName

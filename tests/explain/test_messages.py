@@ -5,26 +5,30 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.core import enums
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import PreemptionVerdict
-from roosterd.core.enums import Diagnosis, GateStage, Limit, Reason, State, UnusedCause
-from roosterd.core.model import Machine
+from roosterd.core.enums.events import EventReason
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import CommandResult, GateStage
+from roosterd.core.enums.wakes import Cause, Diagnosis, Limit, UnusedCause
+from roosterd.core.model.machine import Machine
 from roosterd.core.planner.plan import ClassResult
-from roosterd.explain import idle_reasons, messages
+from roosterd.explain import messages
+from roosterd.explain.jobs import idle_reasons
+from roosterd.explain.jobs.preemption_messages import PREEMPTION_VERDICT
 from roosterd.explain.messages import JobReason
-from roosterd.explain.preemption_messages import PREEMPTION_VERDICT
 
 TABLES = {
     Reason: messages.REASON,
     JobReason: messages.JOB_REASON,
     Limit: messages.LIMIT,
     Diagnosis: messages.DIAGNOSIS,
-    enums.Cause: messages.CAUSE,
+    Cause: messages.CAUSE,
     UnusedCause: messages.UNUSED_CAUSE,
-    enums.CommandResult: messages.COMMAND_RESULT,
+    CommandResult: messages.COMMAND_RESULT,
     GateStage: messages.GATE_STAGE,
-    enums.EventReason: messages.EVENT_REASON,
+    EventReason: messages.EVENT_REASON,
     PreemptionVerdict: PREEMPTION_VERDICT,
 }
 
@@ -33,7 +37,7 @@ TABLES = {
 def test_every_code_has_a_row(codes):
     assert TABLES[codes].keys() == set(codes)
     assert {type(code) for code in TABLES[codes]} == {codes}
-    if codes not in (enums.CommandResult, GateStage):
+    if codes not in (CommandResult, GateStage):
         assert all(row.text for row in TABLES[codes].values())
 
 
@@ -69,6 +73,6 @@ def test_reasons_are_shown_in_the_order_of_their_rows():
 
 
 def test_every_code_that_why_gives_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guide/troubleshooting.md").read_text()
     codes = {*Reason, *JobReason, *Limit, *Diagnosis, *UnusedCause}
     assert codes - set(re.findall(r"`(\w+)`", manual)) == set()

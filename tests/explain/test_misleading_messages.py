@@ -4,11 +4,14 @@ import pytest
 
 from roosterd.control import reports
 from roosterd.core.analysis.match_analysis import MatchAnalysis
-from roosterd.core.enums import EventKind, Reason
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.jobs import Reason
 from roosterd.core.lifecycle import commands
 from roosterd.core.planner.plan import ClassResult
-from roosterd.explain import answer_text, event_text, idle_reasons, why_host
-from roosterd.explain.preemption_messages import PREEMPTION_VERDICT
+from roosterd.explain import answer_text, why_host
+from roosterd.explain.jobs import idle_reasons
+from roosterd.explain.jobs.preemption_messages import PREEMPTION_VERDICT
+from roosterd.explain.timeline import event_text
 from tests.core.lifecycle.simulated import BMC_ONLY, nodes, start, until
 from tests.simulation.simulated_site import SimulatedSite
 

@@ -1,6 +1,10 @@
-from roosterd.core.enums import EventKind, Method, State
-from roosterd.core.lifecycle import commands, wake_queue
-from roosterd.core.model import Hold, Nic
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.power import Method
+from roosterd.core.lifecycle import commands
+from roosterd.core.lifecycle.wake import wake_queue
+from roosterd.core.model.machine import Nic
+from roosterd.core.model.service import Hold
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.explain import why_host
 from tests.explain.over_the_socket import events, status

@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
 from roosterd.html import page
 from roosterd.html.lane_chart import Lane, Point, Span, lanes_chart
 from roosterd.html.time_axis import Axis

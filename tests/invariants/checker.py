@@ -4,12 +4,9 @@ import math
 from collections import Counter
 from contextlib import contextmanager
 
-from roosterd.core.enums import (
-    READ_ONLY,
-    Diagnosis,
-    EventKind,
-    PowerOp,
-)
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.power import READ_ONLY, PowerOp
+from roosterd.core.enums.wakes import Diagnosis
 from tests.invariants.knowledge import DEVICE_FAULTS, READ_BACK, Knowledge
 
 ROOSTER_REST = 0.1  # The rooster cycle acts on an answer within this time.

@@ -6,11 +6,11 @@ from roosterd.control.requests import ControlCommand
 from roosterd.control.validation import ValidRequest
 from roosterd.core.actions import StartdOp
 from roosterd.core.collector_view import CachedAds
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle import standby
 from roosterd.core.lifecycle.transitions import at_rest
-from roosterd.core.model import Machine
-from roosterd.core.planner.matcher import Matcher
+from roosterd.core.matching.matcher import Matcher
+from roosterd.core.model.machine import Machine
 from roosterd.core.planner.planner import Planner
 from roosterd.engine.engine import Engine
 from roosterd.errors import RequestError, StoreError

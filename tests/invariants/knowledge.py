@@ -8,14 +8,10 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from roosterd.core.enums import (
-    Diagnosis,
-    EventKind,
-    Gate,
-    Mark,
-    State,
-    WindowKind,
-)
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import Mark, State
+from roosterd.core.enums.service import Gate, WindowKind
+from roosterd.core.enums.wakes import Diagnosis
 
 DECLARED = "n4"  # This machine's holds come and go with the configuration.
 DEVICE_FAULTS = (Diagnosis.BMC_UNREACHABLE, Diagnosis.CREDENTIALS_REFUSED, Diagnosis.SHARED_BMC)

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import cache
 
-from roosterd.core.enums import Method, OnFailure, SleepMethod
-from roosterd.core.model import Hold
+from roosterd.core.enums.machines import OnFailure
+from roosterd.core.enums.power import Method, SleepMethod
+from roosterd.core.model.service import Hold
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.simulation.clock import EPOCH
 from tests.core.lifecycle.simulated import declared

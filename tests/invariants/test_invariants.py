@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import Mark, Why
-from roosterd.core.lifecycle import emptiness, gates, holds, intent, power_down
+from roosterd.core.enums.machines import Mark, Why
+from roosterd.core.lifecycle import emptiness, intent
+from roosterd.core.lifecycle.service import gates, holds, power_down
 from roosterd.power.bmc_owners import BmcOwners
-from roosterd.simulation import pool_adapter
+from roosterd.simulation.pool import pool_adapter
 from tests.core.lifecycle.simulated import only
 from tests.invariants.harness import CheckedPool
 from tests.invariants.histories import History, breach, play, random_history
@@ -129,7 +130,7 @@ def owners_do_not_count(patch):
 
 
 def commands_of_maintain_do_not_count(patch):
-    orders = (Why.SLEEP_COMMAND, Why.DRAINED)
+    orders = (Why.SLEEP_COMMAND, Why.THEN_OFF)
     patch.setattr(intent, "RULES", sorted(intent.RULES, key=lambda rule: rule.why not in orders))
     patch.setattr(emptiness, "runs_command", lambda *_: False)
 

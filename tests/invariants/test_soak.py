@@ -2,15 +2,15 @@ from collections import Counter
 
 import pytest
 
-from roosterd.core.enums import EventKind
+from roosterd.core.enums.events import EventKind
 from tests.benchmarks.soak import soak
 
 
 @pytest.mark.slow
 def test_every_table_and_collection_stays_bounded_under_churn(tmp_path, monkeypatch):
     # The run is too short to fill these two tables to their real limits.
-    monkeypatch.setattr("roosterd.core.lifecycle.unused_wakes._MAX_RECORDS", 50)
-    monkeypatch.setattr("roosterd.core.planner.past_run_times.MAX_KEYS", 200)
+    monkeypatch.setattr("roosterd.core.lifecycle.wake.unused_wakes._MAX_RECORDS", 50)
+    monkeypatch.setattr("roosterd.core.planner.forecast.past_run_times.MAX_KEYS", 200)
     early, late = Counter(), Counter()
 
     def sample(cycle, sizes):

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 from roosterd.core.actions import PowerRequest
-from roosterd.core.enums import Method, PowerOp
+from roosterd.core.enums.power import Method, PowerOp
 from roosterd.power.backend import Target
 from roosterd.power.bmc import BmcSettings
 from roosterd.power.dispatcher import PowerDispatcher

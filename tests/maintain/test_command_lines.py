@@ -1,6 +1,6 @@
 import pytest
 
-from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.errors import RequestError
 from roosterd.maintain.command_lines import for_each
 from roosterd.simulation.settings import configured

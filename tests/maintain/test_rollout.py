@@ -5,14 +5,15 @@ import asyncio
 import pytest
 
 from roosterd.control.requests import ControlCommand
-from roosterd.core.enums import EventKind, State
-from roosterd.core.enums import MaintenanceStage as Stage
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.maintain.records import MaintenanceRecords
 from roosterd.maintain.rollout import Rollout
 from roosterd.maintain.turn import TurnRules
 from roosterd.process import Finished
+from tests.core.lifecycle.service.test_windows import WATTS, group, switched_on
 from tests.core.lifecycle.simulated import nodes, only
-from tests.core.lifecycle.test_windows import WATTS, group, switched_on
 from tests.simulation.simulated_site import SimulatedSite
 
 

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from roosterd.core.actions import PowerRequest
-from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.core.enums.power import Method, PowerOp
+from roosterd.core.enums.wakes import Diagnosis
 from tests.daemon.daemon_without_pool import ENVIRONMENT
 from tests.devices import PASSWORD, USER, IpmiSim
 from tests.realpool.daemon import PROGRAM

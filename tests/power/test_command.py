@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
-from roosterd.core.model import Nic
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.machine import Nic
 from roosterd.power.backend import Target
 from tests.devices import PASSWORD, bmc_host, wait_until
 

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from roosterd.core.actions import PowerRequest
-from roosterd.core.enums import Diagnosis, Method, PowerOp
+from roosterd.core.enums.power import Method, PowerOp
+from roosterd.core.enums.wakes import Diagnosis
 from tests.devices import wait_until
 
 SITE = '[wake]\ncommand = ["sh", "-c", "cat; echo {bmc}"]\n[[host]]\nname = "n1"\nbmc = "n1-b"\n'

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power.backend import Target
 from tests.devices import PASSWORD, IpmiSim, bmc_host, children, wait_until
 from tests.peer_helpers import free_port

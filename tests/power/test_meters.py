@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from roosterd.core.enums import Method, PowerOp
+from roosterd.core.enums.power import Method, PowerOp
 from roosterd.power.backend import Target
 from roosterd.power.ipmi_session import read_watts
 from roosterd.settings.load import load

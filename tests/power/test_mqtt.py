@@ -3,7 +3,8 @@ import asyncio
 import pytest
 from pydantic import SecretStr
 
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power.backend import Target
 from roosterd.settings.load import load
 from tests.devices import Mosquitto, TasmotaPlug, ZigbeePlug, descriptors, wait_until

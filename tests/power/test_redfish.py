@@ -5,7 +5,8 @@ import ssl
 
 import pytest
 
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power.backend import Target
 from tests.devices import (
     PASSWORD,

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power import redfish_client
 from roosterd.power.backend import Target
 from tests.redfish_mock import DROP, ILO4_TYPES, RedfishMock

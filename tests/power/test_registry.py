@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.core.enums import Method, PowerOp, SleepMethod
+from roosterd.core.enums.power import Method, PowerOp, SleepMethod
 from roosterd.core.setting_declaration import all_declared
 from roosterd.power.registry import BACKENDS
 
-PAGE = (Path(__file__).parents[2] / "docs/wake-methods.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/wake-methods.md").read_text()
 
 
 def test_every_method_has_a_backend():
@@ -33,7 +33,7 @@ def test_a_backend_is_complete_and_names_only_its_own_keys(method):
 @pytest.mark.parametrize("method", Method)
 def test_the_docs_say_what_each_method_can_do(method):
     row = next((line for line in PAGE.splitlines() if line.startswith(f"| `{method}` |")), "")
-    assert row, f"add a row for {method} to the table in docs/wake-methods.md"
+    assert row, f"add a row for {method} to the table in docs/reference/wake-methods.md"
     cells = [cell.strip() for cell in row.split("|")[2:-1]]
     backend = BACKENDS[method]
     able = [op in backend.needs for op in PowerOp if op is not PowerOp.METER]

@@ -6,8 +6,9 @@ import sys
 import pytest
 from pydantic import SecretStr
 
-from roosterd.core.enums import Diagnosis, Method, PowerOp
-from roosterd.core.model import Nic
+from roosterd.core.enums.power import Method, PowerOp
+from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.machine import Nic
 from roosterd.power.backend import Target
 from tests.devices import make_host
 from tests.peer_helpers import SYSTEM_PATH, need

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from roosterd.core.enums.events import EventReason
+from roosterd.core.enums.machines import Why
 from tests.devices import Mosquitto
 from tests.release import surface, surface_pool, surface_running
 from tests.release.surface import RELEASED
@@ -42,7 +44,7 @@ def test_declared_names_are_kept(section):
 def test_each_set_of_codes_is_still_within_one_enum(release):
     enums = surface.enums()
     # The reason of an event may also be the name of a rule of the intent.
-    reasons = [*enums["roosterd.core.enums.EventReason"], *enums["roosterd.core.enums.Why"]]
+    reasons = [*EventReason, *Why]
     today = [*enums.values(), reasons]
     gone = {
         name: min((set(codes).difference(values) for values in today), key=len)

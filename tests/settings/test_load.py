@@ -25,7 +25,7 @@ def test_the_shipped_file_gives_the_defaults_and_its_examples_are_valid(site):
 
 
 def test_the_reference_is_current():
-    assert (ROOT / "docs/settings.md").read_text() == reference.markdown()
+    assert (ROOT / "docs/reference/settings.md").read_text() == reference.markdown()
 
 
 @pytest.mark.slow

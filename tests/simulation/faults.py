@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from roosterd.core.actions import PowerResult, StartdOp, StartdResult
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import Diagnosis, Method, PowerOp, PowerState
+from roosterd.core.enums.power import Method, PowerOp, PowerState
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.errors import PoolError
-from roosterd.simulation.collector import SimCollector
-from roosterd.simulation.negotiator import SimNegotiator
-from roosterd.simulation.pool_adapter import SimulatedPool
-from roosterd.simulation.records import SimNode
+from roosterd.simulation.pool.collector import SimCollector
+from roosterd.simulation.pool.negotiator import SimNegotiator
+from roosterd.simulation.pool.pool_adapter import SimulatedPool
+from roosterd.simulation.pool.records import SimNode
 
 NO_REPLY = PowerResult(diagnosis=Diagnosis.BMC_UNREACHABLE)
 NOT_OBEYED = {

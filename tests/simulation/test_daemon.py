@@ -2,9 +2,12 @@
 
 import pytest
 
-from roosterd.core.enums import EventKind, Mark, Method, PowerOp, Reason, SleepMethod, State
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import Mark, State
+from roosterd.core.enums.power import Method, PowerOp, SleepMethod
 from roosterd.core.lifecycle import commands
-from roosterd.core.model import Hold
+from roosterd.core.model.service import Hold
 from roosterd.core.policy import MachineRules, Policy
 from roosterd.simulation.results import results
 from tests.simulation.controlled_daemon import ControlledDaemon

@@ -7,10 +7,10 @@ from datetime import datetime
 
 import pytest
 
-from roosterd.core.planner.past_job import PastJob
+from roosterd.core.planner.forecast.past_job import PastJob
 from roosterd.errors import ConfigError
 from roosterd.simulation import trace
-from roosterd.simulation.pool_adapter import SimulatedPool
+from roosterd.simulation.pool.pool_adapter import SimulatedPool
 from tests.simulation.test_commands import roosterd
 
 FARM = '[[machines]]\nnames = "n[1-8]"\ncpus = 4\nboot = "3m"\n[settings.wake]\nwatts = 200\n'

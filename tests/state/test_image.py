@@ -6,10 +6,17 @@ from dataclasses import fields, replace
 
 import pytest
 
-from roosterd.core.enums import Cause, EventKind, MaintenanceStage, State, WindowKind
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import MaintenanceStage, WindowKind
+from roosterd.core.enums.wakes import Cause
 from roosterd.core.lifecycle import standby
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Event, GlobalState, Hold, Machine, Maintenance, Wake, Window
+from roosterd.core.model.event import Event
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.pool import GlobalState
+from roosterd.core.model.service import Hold, Maintenance, Window
+from roosterd.core.model.wake import Wake
 from roosterd.core.privacy import public
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine

@@ -8,8 +8,11 @@ from contextlib import closing
 import pytest
 
 from roosterd.control.requests import READING, SOCKET_NAME
-from roosterd.core.enums import EventKind, MaintenanceStage, State
-from roosterd.core.model import Hold, Machine, Maintenance
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import MaintenanceStage
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.service import Hold, Maintenance
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.simulation.settings import configured

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from roosterd.condor.worker import offline_ads
+from roosterd.condor.worker.collector import offline_ads
 from roosterd.core.collector_view import CachedAds
 from roosterd.core.planner.planner import PlannerMemory
 from roosterd.core.policy import Policy

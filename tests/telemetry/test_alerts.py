@@ -134,7 +134,7 @@ def test_the_scrape_example_is_valid():
 def test_every_alert_has_a_story_and_is_in_the_manual():
     alerts = set(re.findall(r"alert: Roosterd(\w+)", RULES.read_text()))
     assert alerts == {alert for _, alert in STORIES.values() if alert}
-    manual = (PROJECT / "docs/monitoring.md").read_text()
+    manual = (PROJECT / "docs/guide/monitoring.md").read_text()
     assert alerts == set(re.findall(r"`Roosterd(\w+)`", manual))
 
 

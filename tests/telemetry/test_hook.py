@@ -5,8 +5,9 @@ import socket
 import pytest
 from structlog.testing import capture_logs
 
-from roosterd.core.enums import EventKind, State
-from roosterd.core.model import Event
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.model.event import Event
 from roosterd.errors import ConfigError
 from roosterd.telemetry.hook import MAX_RUNNING, MAX_WAITING
 from tests.devices import children, silent_port

@@ -4,7 +4,11 @@ from collections import Counter
 
 import pytest
 
-from roosterd.core.enums import CounterName, Diagnosis, Method, Reason, State
+from roosterd.core.enums.events import CounterName
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.power import Method
+from roosterd.core.enums.wakes import Diagnosis
 from roosterd.errors import StoreError
 from roosterd.telemetry import reference
 from roosterd.telemetry.readings import CycleName, Peer
@@ -146,4 +150,4 @@ async def test_health_is_about_roosterd_and_not_the_collector(daemon):
 
 
 def test_the_reference_is_current():
-    assert (PROJECT / "docs/metrics.md").read_text() == reference.markdown()
+    assert (PROJECT / "docs/reference/metrics.md").read_text() == reference.markdown()

@@ -7,7 +7,8 @@ import pytest
 from pydantic import SecretStr
 from structlog.testing import capture_logs
 
-from roosterd.core.enums import EventKind, State
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
 from tests.devices import Mosquitto, descriptors, make_certificate
 from tests.telemetry.watching import PROJECT, Subscriber, Watched, event, retained_by, until
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from roosterd.core.enums import EventKind, State
-from roosterd.core.model import Event
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.model.event import Event
 from roosterd.power.broker_settings import MqttSettings
 from roosterd.settings.root_settings import EventsSettings, MetricsSettings, Settings
 from roosterd.telemetry import metrics_port

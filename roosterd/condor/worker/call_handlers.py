@@ -22,21 +22,14 @@ from roosterd.condor.calls import (
     WorkerCalls,
     WorkerSettings,
 )
-from roosterd.condor.worker import (
-    daemon_ads,
-    hold_gate,
-    inspection,
-    job_lookup,
-    knobs,
-    offline_ad_marks,
-    offline_ads,
-    startd,
-    startd_orders,
-)
-from roosterd.condor.worker.collector import Collectors
-from roosterd.condor.worker.machine_poll import poll_machines, read_machines
-from roosterd.condor.worker.slot_ads import SlotAdReader
-from roosterd.condor.worker.startd import NodeError
+from roosterd.condor.worker import knobs
+from roosterd.condor.worker.collector import daemon_ads, offline_ad_marks, offline_ads
+from roosterd.condor.worker.collector.collectors import Collectors
+from roosterd.condor.worker.collector.machine_poll import poll_machines, read_machines
+from roosterd.condor.worker.collector.slot_ads import SlotAdReader
+from roosterd.condor.worker.schedd import job_lookup
+from roosterd.condor.worker.startd import hold_gate, inspection, startd, startd_orders
+from roosterd.condor.worker.startd.startd import NodeError
 from roosterd.core.actions import Marking, StartdOp, StartdRequest, StartdResult
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView
@@ -50,8 +43,8 @@ if TYPE_CHECKING:
     from roosterd.core.analysis.match_analysis import MatchAnalysis
     from roosterd.core.analysis.preemption import Preemption
     from roosterd.core.inspection import Inspection
-    from roosterd.core.model import Startd
-    from roosterd.core.planner.past_job import PastJob
+    from roosterd.core.model.machine import Startd
+    from roosterd.core.planner.forecast.past_job import PastJob
     from roosterd.core.planner.plan import Plan, PlannerInput
     from roosterd.core.planner.planner import PlannerMemory
     from roosterd.core.planner.snapshot import Snapshot
@@ -93,9 +86,9 @@ class Worker:
         return daemon_ads.host_name()
 
     def own_negotiator(self, last_address: str) -> str:
-        from roosterd.condor.worker import negotiator
+        from roosterd.condor.worker.negotiator import negotiator_reader
 
-        return negotiator.on_this_host(self._collectors, last_address)
+        return negotiator_reader.on_this_host(self._collectors, last_address)
 
     def advertise_daemon(self, own: OwnAd) -> None:
         daemon_ads.advertise(self._collectors, own)
@@ -190,12 +183,12 @@ class Worker:
         return job_lookup.running_jobs(self._collectors, run_time, self._timeout)
 
     def past_jobs(self, since: float, most: int) -> Answers[list[PastJob]]:
-        from roosterd.condor.worker import history_reader
+        from roosterd.condor.worker.schedd import history_reader
 
         return history_reader.past_jobs(self._collectors, since, most)
 
     def explain_preemption(self, job: Ad) -> Preemption:
-        from roosterd.condor.worker import preemption
+        from roosterd.condor.worker.negotiator import preemption
 
         return preemption.explain_preemption(job, self._collectors)
 
@@ -223,16 +216,16 @@ class Worker:
         ]
 
     def read_candidate(self, file: Path) -> PoolPolicy:
-        from roosterd.condor.worker import policy_config
+        from roosterd.condor.worker.negotiator import policy_config
 
         return policy_config.read_candidate(self._collectors, file)
 
     def read_policy(self) -> PoolPolicy:
-        from roosterd.condor.worker import policy_config
+        from roosterd.condor.worker.negotiator import policy_config
 
         return policy_config.read_policy(self._collectors)
 
     def publish_holds(self, names: Collection[str], state_dir: Path) -> HoldMapResult:
-        from roosterd.condor.worker import hold_map
+        from roosterd.condor.worker.collector import hold_map
 
         return hold_map.publish(self._collectors, names, state_dir)

@@ -8,10 +8,11 @@ from htcondor2 import AdType
 
 from roosterd.condor.calls import Answers
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
-from roosterd.condor.worker import daemon_ads, knobs
-from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker import knobs
+from roosterd.condor.worker.collector import daemon_ads
+from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.forks import ask_each
-from roosterd.condor.worker.negotiator import NegotiatorReader
+from roosterd.condor.worker.negotiator.negotiator_reader import NegotiatorReader
 from roosterd.condor.worker.rights import collector_address, granted_to, may_administer
 from roosterd.core.classads.ad import Ad, as_number, evaluate, is_literal, references
 

@@ -9,26 +9,28 @@ from classad2 import ClassAd
 
 from roosterd.condor.calls import NotPlanned
 from roosterd.condor.pool_interface import PoolView
-from roosterd.condor.worker import offline_ads, request_rounding, schedd
 from roosterd.condor.worker.ad_checks import readable
-from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.collector import offline_ads
+from roosterd.condor.worker.collector.collectors import Collectors
+from roosterd.condor.worker.collector.slot_ads import MachineAds, SlotAd, SlotAdReader
 from roosterd.condor.worker.forks import ask_each
-from roosterd.condor.worker.history_reader import HistoryReader
-from roosterd.condor.worker.negotiator import NegotiatorReader
-from roosterd.condor.worker.negotiator_activity import given_slots, read_activity
+from roosterd.condor.worker.negotiator.negotiator_activity import given_slots, read_activity
+from roosterd.condor.worker.negotiator.negotiator_reader import NegotiatorReader
 from roosterd.condor.worker.projections import Projections
-from roosterd.condor.worker.queue_reader import QueueReader
-from roosterd.condor.worker.schedd_ads import read_schedds
-from roosterd.condor.worker.slot_ads import MachineAds, SlotAd, SlotAdReader
+from roosterd.condor.worker.schedd import schedd_reader
+from roosterd.condor.worker.schedd.history_reader import HistoryReader
+from roosterd.condor.worker.schedd.queue_reader import QueueReader
+from roosterd.condor.worker.schedd.schedd_ads import read_schedds
+from roosterd.condor.worker.startd import request_rounding
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView, latest_and_good
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.slot import Slot
 from roosterd.core.planner.evidence.matches import rooster_wakes
-from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.job_verdicts import verdicts_of
 from roosterd.core.planner.negotiator_limits import concurrency_limits
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.planner.planner import Planner, PlannerMemory
-from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import (
     NegotiatorActivity,
     NegotiatorConfig,
@@ -99,7 +101,7 @@ class PoolReader:
     ) -> PoolView:
         """Reads the machines, and takes these whole job ads for all the idle jobs there are."""
         self._queries += 1
-        self._jobs.take_only([schedd.lone_class(name, ad) for name, ad in jobs])
+        self._jobs.take_only([schedd_reader.lone_class(name, ad) for name, ad in jobs])
         self._read_schedds_and_negotiator(planning, timeout)
         self._projections.learn_from_jobs(queue.reads for queue in self._jobs.queues.values())
         self._learn_from_slot_sample()
@@ -132,7 +134,9 @@ class PoolReader:
 
         Returns True for a pool so large that the schedds should not wait for its slot ads.
         """
-        tasks = {n: partial(schedd.sample_queue, s.location) for n, s in self._schedds.items()}
+        tasks = {
+            n: partial(schedd_reader.sample_queue, s.location) for n, s in self._schedds.items()
+        }
         self._projections.learn_from_jobs(ask_each(tasks, min(timeout, 2.0))[0].values())
         return self._learn_from_slot_sample()
 
@@ -154,7 +158,7 @@ class PoolReader:
         self, keep: Collection[str], turn: int, timeout: float, meanwhile: Callable[[], None]
     ) -> None:
         request = partial(
-            schedd.QueueRequest,
+            schedd_reader.QueueRequest,
             projection=frozenset(self._projections.of_jobs),
             needed=frozenset(self._projections.needed_of_jobs),
             slots=self._slots(),
@@ -229,11 +233,11 @@ class PoolReader:
         """Finds the class of a whole job ad among those of the last query."""
         if schedd_name not in self._schedds:
             return NotPlanned(schedd_left_out=True)
-        queue = self._jobs.queues.get(schedd_name, schedd.Queue())
+        queue = self._jobs.queues.get(schedd_name, schedd_reader.Queue())
         if queue.read_at:
-            found = schedd.class_of(schedd_name, queue, job)
+            found = schedd_reader.class_of(schedd_name, queue, job)
         else:
-            found = schedd.lone_class(schedd_name, job)
+            found = schedd_reader.lone_class(schedd_name, job)
         if found and any(each.key == found.key for each in self._jobs.classes()):
             return found
         job_id = int(job.number("clusterid")), int(job.number("procid"))

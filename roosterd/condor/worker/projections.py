@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from roosterd.condor.sleeper_ad import SLEEPER_ATTRIBUTES
-from roosterd.condor.worker.schedd import MAX_REFERENCES
-from roosterd.condor.worker.slot_ads import STATUS_ATTRIBUTES
+from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES
+from roosterd.condor.worker.schedd.schedd_reader import MAX_REFERENCES
 from roosterd.core.classads.ad import Ad, references, wanted_from_target
-from roosterd.core.planner.job_class import JOB_ATTRIBUTES
-from roosterd.core.planner.slot import SLOT_ATTRIBUTES, Slot
-from roosterd.core.planner.slot_forecast import CLOCK_ATTRIBUTES
+from roosterd.core.matching.job_class import JOB_ATTRIBUTES
+from roosterd.core.matching.slot import SLOT_ATTRIBUTES, Slot
+from roosterd.core.matching.slot_forecast import CLOCK_ATTRIBUTES
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
 

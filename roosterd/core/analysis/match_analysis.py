@@ -8,9 +8,9 @@ from typing import NamedTuple
 from roosterd.core.classads.ad import Attributes, all_expressions, as_number, is_true
 from roosterd.core.classads.cached_expr import CachedExpr, ExprCache, Side
 from roosterd.core.classads.clauses import clauses, split
-from roosterd.core.planner.fit import ResourceRequest
-from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.slot import Slot
+from roosterd.core.matching.fit import ResourceRequest
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.slot import Slot
 
 
 @dataclass(frozen=True)

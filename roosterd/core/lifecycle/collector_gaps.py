@@ -1,9 +1,9 @@
 """Keeps roosterd from trusting a collector that was silent for a while, or has restarted."""
 
 from roosterd.core.collector_view import CollectorView
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Wake
+from roosterd.core.model.wake import Wake
 
 _MAX_POLL_GAP = 15.0  # A longer time with no answer from the collector is a gap.
 _TIME_TO_ASK = 30.0  # A wake waits so long for the answers of machines that have not reported.

@@ -3,14 +3,21 @@
 from dataclasses import replace
 from typing import Any
 
-from roosterd.core.enums import Cause, CommandResult, EventKind, EventReason, Gate, State
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import CommandResult, Gate
+from roosterd.core.enums.wakes import Cause
 from roosterd.core.hold_notes import MAX_HOLDS, is_for
-from roosterd.core.lifecycle import emptiness, holds, power_down, retirement, unused_wakes
-from roosterd.core.lifecycle.macs import usable_methods, why_unwakeable
+from roosterd.core.lifecycle import emptiness
+from roosterd.core.lifecycle.service import holds, power_down, retirement
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
-from roosterd.core.lifecycle.wake_queue import call_off, enqueue, withdraw
-from roosterd.core.model import BY_COMMAND, Hold, Machine, PowerDown, TrackRecord
+from roosterd.core.lifecycle.wake import unused_wakes
+from roosterd.core.lifecycle.wake.macs import usable_methods, why_unwakeable
+from roosterd.core.lifecycle.wake.wake_queue import call_off, enqueue, withdraw
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.pool import TrackRecord
+from roosterd.core.model.service import BY_COMMAND, Hold, PowerDown
 
 _NO_FAILURES: dict[str, Any] = {
     "failures": 0,

@@ -1,10 +1,11 @@
 """Says what condition a machine that is up is in, by its ads and by its last inspection."""
 
-from roosterd.core.enums import Condition, Doubt, Gate, State
+from roosterd.core.enums.machines import Condition, Doubt, State
+from roosterd.core.enums.service import Gate
 from roosterd.core.lifecycle import emptiness
-from roosterd.core.lifecycle.readiness import clauses_of, failed_checks, refusal_text
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, Refusal
+from roosterd.core.lifecycle.wake.readiness import clauses_of, failed_checks, refusal_text
+from roosterd.core.model.machine import Machine, Refusal
 
 
 def condition(pool: PoolState, machine: Machine) -> Condition | None:

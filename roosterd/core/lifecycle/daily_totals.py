@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from roosterd.core.enums import CounterName, Total
+from roosterd.core.enums.events import CounterName, Total
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import AwaitingJob, Machine, Wake
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.wake import AwaitingJob, Wake
 
 WAIT_BUCKETS = (15, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200)
 

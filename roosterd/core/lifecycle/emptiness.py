@@ -12,10 +12,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roosterd.core.actions import InspectionRequest
-from roosterd.core.enums import AT_WORK, Doubt, EventKind
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import Doubt
+from roosterd.core.enums.service import AT_WORK
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, Startd
+from roosterd.core.model.machine import Machine, Startd
 
 OWNER = "its owner has it, by the node's IS_OWNER"
 

@@ -7,14 +7,19 @@ Whatever rests on the demand of jobs is begun only on a plan made just now.
 from collections import Counter
 
 from roosterd.core.actions import StartdOp, StartdRequest
-from roosterd.core.enums import Cause, EventKind, EventReason, Reason, State, Want, Why
-from roosterd.core.enums import PowerDownStage as Stage
-from roosterd.core.lifecycle import emptiness, limits, observe, over_cap, power_down
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import State, Want, Why
+from roosterd.core.enums.service import PowerDownStage as Stage
+from roosterd.core.enums.wakes import Cause
+from roosterd.core.lifecycle import emptiness, observe
 from roosterd.core.lifecycle.intent import Intent, intent_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
+from roosterd.core.lifecycle.service import over_cap, power_down
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.wake_queue import SCHEDULED, availability, call_off, enqueue
-from roosterd.core.model import Machine
+from roosterd.core.lifecycle.wake import limits
+from roosterd.core.lifecycle.wake.wake_queue import SCHEDULED, availability, call_off, enqueue
+from roosterd.core.model.machine import Machine
 from roosterd.core.setting_declaration import HOUR
 
 # A power-down that was asked for waits until these have passed. Any other reason ends it.

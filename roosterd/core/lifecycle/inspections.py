@@ -6,17 +6,15 @@ looked at again until it is gone. A startd that knows better than its ads is mad
 """
 
 from roosterd.core.actions import InspectionRequest, StartdOp, StartdRequest
-from roosterd.core.enums import AT_WORK, Doubt, EventKind, Gate, Reason, State
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import Doubt, State
+from roosterd.core.enums.service import AT_WORK, Gate
 from roosterd.core.inspection import Inspection
-from roosterd.core.lifecycle import (
-    collector_gaps,
-    condition,
-    emptiness,
-    like_machines,
-    readiness,
-)
+from roosterd.core.lifecycle import collector_gaps, condition, emptiness
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine, MachineFinding, Refusal, RefusedClaims
+from roosterd.core.lifecycle.wake import like_machines, readiness
+from roosterd.core.model.machine import Machine, MachineFinding, Refusal, RefusedClaims
 from roosterd.core.planner.plan import Plan
 from roosterd.core.setting_declaration import DAY
 

@@ -2,7 +2,7 @@
 
 The rules below are asked in the order in which they stand, and the first that applies decides.
 Nothing else does: `follow_intent` acts on the answer, and `status` and `why` show it. A rule
-changes nothing. The manual prints the same list as a table, in docs/intent.md.
+changes nothing. The manual prints the same list as a table, in docs/reference/intent.md.
 
 The order is: what is beyond recall; the administrator's orders; what jobs need; people at the
 machine; and only then saving power.
@@ -13,35 +13,27 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roosterd.core.enums import (
+from roosterd.core.enums.events import EventReason
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import Condition, State, Want, Why
+from roosterd.core.enums.service import (
     UNDER_WAY,
-    Cause,
-    Condition,
-    Diagnosis,
-    EventReason,
     Gate,
-    Limit,
     MaintenanceStage,
     PowerDownStage,
-    Reason,
-    State,
-    Want,
-    Why,
     WindowKind,
 )
-from roosterd.core.lifecycle import (
-    breaker,
-    collector_gaps,
-    emptiness,
-    maintenance,
-    power_down,
-    readiness,
-)
+from roosterd.core.enums.wakes import Cause, Diagnosis, Limit
+from roosterd.core.lifecycle import collector_gaps, emptiness
 from roosterd.core.lifecycle.condition import condition, in_use_by
-from roosterd.core.lifecycle.macs import usable_methods
 from roosterd.core.lifecycle.pool_facts import PoolFacts
-from roosterd.core.lifecycle.wake_queue import PLANNED, availability
-from roosterd.core.model import JobShare, Machine, PowerDown
+from roosterd.core.lifecycle.service import maintenance, power_down
+from roosterd.core.lifecycle.wake import breaker, readiness
+from roosterd.core.lifecycle.wake.macs import usable_methods
+from roosterd.core.lifecycle.wake.wake_queue import PLANNED, availability
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.service import PowerDown
+from roosterd.core.model.wake import JobShare
 
 _LEAST_IDLE = 60.0  # With no demand expected, a machine still gets a usual negotiator cycle.
 _TRIES_FOR_AN_OUTAGE = 5  # So many power-downs are tried in one sleep.timeout.
@@ -169,7 +161,7 @@ def _was_up_before_an_outage(facts: PoolFacts, machine: Machine) -> bool | Terms
     return Terms(cause=Cause.RESTORE if _can_be_woken(facts, machine, has_rested) else None)
 
 
-@_rule(_UP, Want.OFF, Why.DRAINED)
+@_rule(_UP, Want.OFF, Why.THEN_OFF)
 def _is_drained_to_go_off(facts: PoolFacts, machine: Machine) -> bool | Terms:
     pool, asked_at = facts.pool, [hold.since for hold in machine.holds if hold.then_off]
     if not asked_at or power_down.why_impossible(pool, machine):

@@ -2,11 +2,11 @@
 
 from roosterd.core.actions import Marking, MarkRequest
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import MARKS_WITH_REASON, Mark, OnFailure, State
+from roosterd.core.enums.machines import MARKS_WITH_REASON, Mark, OnFailure, State
 from roosterd.core.hold_notes import MAX_NOTE_LENGTH, note_of
 from roosterd.core.lifecycle.condition import cause, is_dead
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model.machine import Machine
 
 _NO_MARK = Marking(None)
 _BATCH = 250

@@ -4,33 +4,19 @@ from dataclasses import replace
 
 from roosterd.core.addresses import short_name
 from roosterd.core.collector_view import CollectorView, MachineStatus
-from roosterd.core.enums import (
-    AT_WORK,
-    CounterName,
-    EventKind,
-    EventReason,
-    Limit,
-    Mark,
-    Method,
-    PowerDownStage,
-    SleepMethod,
-    State,
-    Total,
-)
-from roosterd.core.lifecycle import (
-    collector_gaps,
-    condition,
-    daily_totals,
-    emptiness,
-    like_machines,
-    macs,
-    readiness,
-    unused_wakes,
-    wrong_device,
-)
+from roosterd.core.enums.events import CounterName, EventKind, EventReason, Total
+from roosterd.core.enums.machines import Mark, State
+from roosterd.core.enums.power import Method, SleepMethod
+from roosterd.core.enums.service import AT_WORK, PowerDownStage
+from roosterd.core.enums.wakes import Limit
+from roosterd.core.lifecycle import collector_gaps, condition, daily_totals, emptiness
+from roosterd.core.lifecycle.service import wrong_device
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
-from roosterd.core.model import AwaitingJob, Machine, PowerDown, Startd
+from roosterd.core.lifecycle.wake import like_machines, macs, readiness, unused_wakes
+from roosterd.core.model.machine import Machine, Startd
+from roosterd.core.model.service import PowerDown
+from roosterd.core.model.wake import AwaitingJob
 
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
@@ -255,7 +241,7 @@ def _note_jobs(
     if _has_started_its_first_job(machine, status, before):
         machine = unused_wakes.note_first_job(pool, machine, status)
     if bool(running) != bool(machine.jobs_running):
-        idle = EventKind.DRAINED if machine.hold else EventKind.IDLE
+        idle = EventKind.EMPTIED if machine.hold else EventKind.IDLE
         pool.record(EventKind.BUSY if running else idle, machine, jobs=running)
         machine = pool.update(machine, idle_since=0.0 if running else pool.now)
     return pool.update(machine, jobs_running=running)

@@ -5,10 +5,10 @@ machine does not exist for the negotiator, for HTCondor's tools, or for `why` on
 """
 
 from roosterd.core.actions import StartdOp, StartdRequest
-from roosterd.core.enums import State
+from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.observe import POWERED_OFF, SHUTDOWN_AD_GRACE
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model.machine import Machine
 
 _RETRY_SOON, _RETRY = 5.0, 60.0
 

@@ -7,15 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from roosterd.core.enums import WITHHELD, Condition, Reason, State
-from roosterd.core.lifecycle import breaker, over_cap, power_down, windows
+from roosterd.core.enums.jobs import WITHHELD, Reason
+from roosterd.core.enums.machines import Condition, State
 from roosterd.core.lifecycle.condition import condition
+from roosterd.core.lifecycle.service import over_cap, power_down, windows
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.wake_queue import availability
-from roosterd.core.model import Machine, Window
+from roosterd.core.lifecycle.wake import breaker
+from roosterd.core.lifecycle.wake.wake_queue import availability
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.service import Window
 from roosterd.core.planner.plan import Assignment, Plan
 
-_NEEDS_NO_MACHINE = WITHHELD | {Reason.ROOM, Reason.WAKING, Reason.QUEUED, Reason.DRAINING}
+_NEEDS_NO_MACHINE = WITHHELD | {Reason.ROOM, Reason.WAKING, Reason.QUEUED, Reason.SHORT_JOBS}
 
 
 class PoolFacts:

@@ -14,40 +14,28 @@ from roosterd.core.actions import (
     StartdRequest,
     StartdResult,
 )
-from roosterd.core.enums import (
-    Diagnosis,
-    EventKind,
-    EventReason,
-    Limit,
-    PowerDownStage,
-    PowerOp,
-    State,
-)
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.power import PowerOp
+from roosterd.core.enums.service import PowerDownStage
+from roosterd.core.enums.wakes import Diagnosis, Limit
 from roosterd.core.inspection import Inspection
-from roosterd.core.lifecycle import (
-    breaker,
-    emptiness,
-    failed_wakes,
-    follow_intent,
+from roosterd.core.lifecycle import emptiness, follow_intent, inspections, marks, offline_ads
+from roosterd.core.lifecycle.service import (
     gates,
     holds,
-    inspections,
     maintenance,
-    marks,
-    offline_ads,
     outages,
     power_caps,
     power_down,
-    readiness,
     retirement,
-    wake_queue,
-    waking,
     window_orders,
     wrong_device,
 )
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.stored_state import needs_polling
-from roosterd.core.model import Machine
+from roosterd.core.lifecycle.wake import breaker, failed_wakes, readiness, wake_queue, waking
+from roosterd.core.model.machine import Machine
 from roosterd.core.planner.plan import Plan
 
 _NOT_WANTED = "it is no longer wanted"

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from roosterd.core.enums import EventKind
+from roosterd.core.enums.events import EventKind
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import GlobalState, Machine
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.pool import GlobalState
 from roosterd.core.privacy import public
 
 

@@ -6,11 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums import Gate, Limit, SleepMethod, State, WindowKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.power import SleepMethod
+from roosterd.core.enums.service import Gate, WindowKind
+from roosterd.core.enums.wakes import Limit
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle.stored_state import StoredState
 from roosterd.core.lifecycle.timers import Timers
-from roosterd.core.model import GlobalState, Machine, Startd
+from roosterd.core.model.machine import Machine, Startd
+from roosterd.core.model.pool import GlobalState
 from roosterd.core.planner.plan import MachineInput, Plan
 from roosterd.core.policy import MachineRules, Policy
 

@@ -7,8 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from roosterd.core.actions import Action
-from roosterd.core.enums import CounterName, EventKind, GateStage, State, Total
-from roosterd.core.model import Event, GlobalState, Instant, Machine
+from roosterd.core.enums.events import CounterName, EventKind, Total
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import GateStage
+from roosterd.core.model.event import Event
+from roosterd.core.model.instant import Instant
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.pool import GlobalState
 
 CounterKey = tuple[CounterName, tuple[str, ...]]  # A key is the counter's name and its labels.
 TotalKey = tuple[Total, str, str]  # A key is the total, the group, and a name or "".

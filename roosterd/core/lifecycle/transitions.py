@@ -12,16 +12,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from roosterd.core.enums import (
-    BreakerState,
-    EventKind,
-    EventReason,
-    GateStage,
-    PowerDownStage,
-    State,
-)
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import GateStage, PowerDownStage
+from roosterd.core.enums.wakes import BreakerState
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.model import Machine
+from roosterd.core.model.machine import Machine
 
 _S, _E, _P, _G = State, EventKind, PowerDownStage, GateStage
 _AT_REST = (_S.ASLEEP, _S.MISSING)

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from roosterd.core.enums import Reason
-from roosterd.core.planner.capacity import SlotCapacity
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.fit import UNLIMITED, how_many
+from roosterd.core.matching.slot_classes import SlotClass
 from roosterd.core.planner.demand import Demand, Placement
-from roosterd.core.planner.fit import UNLIMITED, how_many
 from roosterd.core.planner.plan import MachineInput
-from roosterd.core.planner.slot_classes import SlotClass
 
 
 class SlotIndex:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from roosterd.core.enums import Reason
-from roosterd.core.model import JobShare
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.model.wake import JobShare
 from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.supply import USABLE
 

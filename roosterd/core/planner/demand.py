@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roosterd.core.enums import Reason
-from roosterd.core.planner.capacity import SlotCapacity
-from roosterd.core.planner.fit import Fit
-from roosterd.core.planner.job_class import JobClass
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.fit import Fit
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.slot import Slot
+from roosterd.core.matching.slot_classes import SlotClass
 from roosterd.core.planner.negotiator_limits import Quota
-from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.slot_classes import SlotClass
 from roosterd.core.planner.time_budget import TimeBudget
 
 

@@ -17,14 +17,14 @@ from weakref import WeakKeyDictionary
 
 from roosterd.core.classads.ad import Ad, evaluate, is_true
 from roosterd.core.collector_view import FlagChanges
-from roosterd.core.enums import Reason
-from roosterd.core.model import Refusal
-from roosterd.core.planner.job_class import JobClass
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.slot import Slot
+from roosterd.core.matching.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
+from roosterd.core.matching.start_clauses import without_refusals
+from roosterd.core.model.machine import Refusal
 from roosterd.core.planner.plan import MachineInput, PlannerInput
-from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
 from roosterd.core.planner.snapshot import Snapshot
-from roosterd.core.planner.start_clauses import without_refusals
 
 _TURN, _CLASSES_IN_A_TURN = 60.0, 10  # Matching one by one is slow, so job classes take turns.
 _LONGEST_SETTLING = 3600.0

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from roosterd.core.planner.job_class import JobClass, JobId
+from roosterd.core.matching.job_class import JobClass, JobId
 from roosterd.core.planner.plan import ClassResult, JobVerdict, Plan
 from roosterd.core.planner.snapshot import Snapshot
 

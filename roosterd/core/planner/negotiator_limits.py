@@ -11,12 +11,12 @@ from itertools import takewhile
 from roosterd.core.classads.ad import Ad, Attributes, as_number, evaluate, is_true, quote
 from roosterd.core.classads.cached_expr import CachedExpr, Side
 from roosterd.core.classads.lists import split_list
-from roosterd.core.enums import Reason
-from roosterd.core.planner.fit import Fit
-from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.matcher import Matcher
-from roosterd.core.planner.slot import Slot, Usage
-from roosterd.core.planner.slot_classes import NO_JOB, SlotClass
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.fit import Fit
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.matcher import Matcher
+from roosterd.core.matching.slot import Slot, Usage
+from roosterd.core.matching.slot_classes import NO_JOB, SlotClass
 from roosterd.core.planner.snapshot import Snapshot
 
 _EPSILON = 1e-6

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from roosterd.core.enums import Cause, Disagreement, Limit, Reason
-from roosterd.core.model import JobShare, Refusal, Rounding, TrackRecord
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.wakes import Cause, Limit
+from roosterd.core.model.machine import Refusal, Rounding
+from roosterd.core.model.pool import TrackRecord
+from roosterd.core.model.wake import JobShare
 from roosterd.core.policy import PlannerSettings
 
 if TYPE_CHECKING:  # Commands that only read a plan must not spend their start on ClassAds.
-    from roosterd.core.planner.job_class import JobClass
+    from roosterd.core.matching.job_class import JobClass
 
 _MAX_LISTED = 20
 

@@ -21,31 +21,33 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from roosterd.core.enums import Cause, Limit, Reason
-from roosterd.core.planner import class_results, rounding, time_budget
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.wakes import Cause, Limit
+from roosterd.core.matching import rounding
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.matcher import Matcher
+from roosterd.core.planner import class_results, time_budget
 from roosterd.core.planner.awake_placement import SlotIndex, keep_whole_jobs
-from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand, Placement, give_reason
-from roosterd.core.planner.demand_forecast import DemandForecast
 from roosterd.core.planner.evidence import failed_claims
 from roosterd.core.planner.evidence.judgement import Judgement
 from roosterd.core.planner.evidence.waiting import Waiting
+from roosterd.core.planner.forecast.demand_forecast import DemandForecast
+from roosterd.core.planner.forecast.past_run_times import PastRunTimes
+from roosterd.core.planner.forecast.run_times import RunTimes
+from roosterd.core.planner.forecast.short_jobs import ShortJobs
 from roosterd.core.planner.good_ads import with_good_ads
-from roosterd.core.planner.hedges import hedges
-from roosterd.core.planner.job_class import JobClass
-from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
-from roosterd.core.planner.past_run_times import PastRunTimes
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
-from roosterd.core.planner.run_times import RunTimes
 from roosterd.core.planner.schedd_limits import ScheddLimits
-from roosterd.core.planner.shadowing_sleepers import shadowing_sleepers
-from roosterd.core.planner.short_jobs import ShortJobs
-from roosterd.core.planner.sleeper_choice import SleeperChoice
-from roosterd.core.planner.sleeper_packing import Choice
+from roosterd.core.planner.sleepers.hedges import hedges
+from roosterd.core.planner.sleepers.shadowing_sleepers import shadowing_sleepers
+from roosterd.core.planner.sleepers.sleeper_choice import SleeperChoice
+from roosterd.core.planner.sleepers.sleeper_packing import Choice
+from roosterd.core.planner.sleepers.wakes_without_jobs import MachineDemand, wakes_without_jobs
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply
-from roosterd.core.planner.wakes_without_jobs import MachineDemand, wakes_without_jobs
 
 _NEW_USER_PRIORITY = 500.0  # This is the negotiator's least priority times its default factor.
 _MAX_AWAITED_CLASSES = 50

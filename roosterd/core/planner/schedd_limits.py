@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from roosterd.core.enums import Reason
-from roosterd.core.planner.job_class import JobClass
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.job_class import JobClass
 from roosterd.core.planner.negotiator_limits import Quota
 from roosterd.core.planner.snapshot import Snapshot
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.model import DEFAULT_ROUNDING, Rounding
-from roosterd.core.planner.job_class import JobClass, RuntimeKey
-from roosterd.core.planner.slot import Slot
+from roosterd.core.matching.job_class import JobClass, RuntimeKey
+from roosterd.core.matching.slot import Slot
+from roosterd.core.model.machine import DEFAULT_ROUNDING, Rounding
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from roosterd.core.enums import Reason
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.fit import Fit
+from roosterd.core.matching.matcher import Matcher
+from roosterd.core.matching.slot import Slot, is_broken
+from roosterd.core.matching.slot_classes import SlotClass
 from roosterd.core.planner.awake_placement import SlotIndex
-from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
-from roosterd.core.planner.fit import Fit
-from roosterd.core.planner.matcher import Matcher
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits
 from roosterd.core.planner.plan import PlannerInput
-from roosterd.core.planner.ranking import SleeperRank
-from roosterd.core.planner.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
-from roosterd.core.planner.slot import Slot, is_broken
-from roosterd.core.planner.slot_classes import SlotClass
+from roosterd.core.planner.sleepers.ranking import SleeperRank
+from roosterd.core.planner.sleepers.sleeper_groups import Sleeper, SleeperGroup, group_sleepers
+from roosterd.core.planner.sleepers.unhibernate import UnhibernatePolicy
 from roosterd.core.planner.snapshot import Snapshot
-from roosterd.core.planner.unhibernate import UnhibernatePolicy
 
 # Machines that are up, on their way up, or may be woken can take jobs, and do so in this order.
 USABLE = (Reason.ROOM, Reason.WAKING, Reason.QUEUED)

@@ -2,8 +2,10 @@
 
 from dataclasses import fields, replace
 
-from roosterd.core.enums import EventKind, Method, PowerOp, SleepMethod, WindowKind
-from roosterd.core.model import Window
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.power import Method, PowerOp, SleepMethod
+from roosterd.core.enums.service import WindowKind
+from roosterd.core.model.service import Window
 from roosterd.core.policy import CalendarEntry, MachineRules, Policy, TimeSpan
 from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.cli.status import details
-from roosterd.core.enums import Doubt, EventKind, State, Why
+from roosterd.cli.commands.status import details
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import Doubt, State, Why
 from roosterd.core.lifecycle.intent import RULES
 from roosterd.explain import intent_text
+from tests.core.lifecycle.service.test_windows import WATTS, group, switched_on
 from tests.core.lifecycle.simulated import boots, nodes, only
-from tests.core.lifecycle.test_windows import WATTS, group, switched_on
 from tests.simulation.simulated_site import SimulatedSite
 
 IDLE = 'sleep_after = "5m"'
@@ -27,7 +28,7 @@ def said(site, name):
 
 
 def test_the_manual_prints_the_rules_in_their_order():
-    manual = (Path(__file__).parents[3] / "docs/intent.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/intent.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (up|down|any) \| `(\w+)` \|", manual, re.MULTILINE)
     kinds = {(True, True): "any", (True, False): "up", (False, True): "down"}
     assert rows == [

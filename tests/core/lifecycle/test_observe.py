@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from roosterd.core.enums import EventKind, Limit, State
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.wakes import Limit
 from roosterd.core.lifecycle import commands
 from roosterd.errors import StoreError
 from tests.core.lifecycle.simulated import boots, nodes, start, step_clock, until

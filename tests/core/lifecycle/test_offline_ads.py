@@ -2,9 +2,11 @@
 
 import pytest
 
-from roosterd.core.enums import CommandResult, EventKind, EventReason, Mark, State
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.machines import Mark, State
+from roosterd.core.enums.service import CommandResult
 from roosterd.core.lifecycle import commands
-from roosterd.core.model import Hold
+from roosterd.core.model.service import Hold
 from tests.core.lifecycle.simulated import nodes, start, until
 
 

@@ -1,9 +1,11 @@
 import pytest
 
-from roosterd.core.enums import EventKind, GateStage, PowerDownStage, State
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import GateStage, PowerDownStage
 from roosterd.core.lifecycle import commands
 from roosterd.core.lifecycle.transitions import GATE, MACHINE, POWER_DOWN, move, move_gate
-from roosterd.core.model import Hold
+from roosterd.core.model.service import Hold
 from roosterd.errors import StoreError
 from tests.core.lifecycle.simulated import nodes, start, until
 

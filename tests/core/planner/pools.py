@@ -5,11 +5,11 @@ from dataclasses import replace
 import htcondor2  # noqa: F401  (The import lets an unscoped reference reach the other ad.)
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import Reason
-from roosterd.core.planner.job_class import JobClass, class_key
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.job_class import JobClass, class_key
+from roosterd.core.matching.slot import Slot
 from roosterd.core.planner.plan import MachineInput, PlannerInput
 from roosterd.core.planner.planner import Planner
-from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import NegotiatorConfig, Snapshot, running_jobs
 from roosterd.core.policy import PlannerSettings
 

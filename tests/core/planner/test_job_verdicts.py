@@ -1,6 +1,6 @@
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import Reason
-from roosterd.core.planner.job_class import JobClass
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.job_class import JobClass
 from roosterd.core.planner.job_verdicts import find, verdicts_of
 from roosterd.core.planner.plan import ClassResult, Plan
 from roosterd.core.planner.snapshot import Snapshot

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roosterd.core.enums import Reason
+from roosterd.core.enums.jobs import Reason
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from tests.core.planner.pools import names
 

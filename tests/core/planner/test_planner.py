@@ -2,8 +2,10 @@
 
 import pytest
 
-from roosterd.core.enums import WITHHELD, Cause, Limit, Reason
-from roosterd.core.model import TrackRecord, kind_of
+from roosterd.core.enums.jobs import WITHHELD, Reason
+from roosterd.core.enums.wakes import Cause, Limit
+from roosterd.core.model.pool import TrackRecord
+from roosterd.core.model.wake import kind_of
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import SCHEDD, gpus, names, slot

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums import Reason
-from roosterd.core.planner.job_class import Rejection, runtime_key
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.matching.job_class import Rejection, runtime_key
 from roosterd.core.planner.snapshot import NegotiatorActivity, RunningLimit, ScheddInfo
 from tests.core.planner.pools import SCHEDD, jobs, names
 

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from roosterd.core.classads.complexity import check_complexity
-from roosterd.core.enums import Reason
+from roosterd.core.enums.jobs import Reason
 from roosterd.core.planner.snapshot import NegotiatorConfig
 from roosterd.core.policy import PlannerSettings
 from tests.core.planner.pools import Site, names

@@ -1,8 +1,8 @@
 """Steps in which roosterd, its disk, its clock or HTCondor fails."""
 
-from roosterd.core.enums import WindowKind
+from roosterd.core.enums.service import WindowKind
 from roosterd.core.setting_declaration import DAY
-from roosterd.simulation.pool_adapter import Delays
+from roosterd.simulation.pool.pool_adapter import Delays
 from tests.core.lifecycle.simulated import only
 from tests.invariants.site import DELAYS, SELECTIONS
 from tests.invariants.steps.declaration import SPELLS, step

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from roosterd.control.requests import ControlCommand
 from roosterd.control.window_reports import window_report
-from roosterd.core.enums import MaintenanceStage as Stage
-from roosterd.core.enums import WindowKind
-from roosterd.core.lifecycle import commands, retirement, window_orders
-from roosterd.core.model import Hold, Window
+from roosterd.core.enums.service import MaintenanceStage as Stage
+from roosterd.core.enums.service import WindowKind
+from roosterd.core.lifecycle import commands
+from roosterd.core.lifecycle.service import retirement, window_orders
+from roosterd.core.model.service import Hold, Window
 from roosterd.errors import RequestError
 from roosterd.maintain.records import MaintenanceRecords
 from roosterd.maintain.rollout import Rollout

@@ -17,7 +17,7 @@ from roosterd.core.analysis.preemption.checks import checks
 from roosterd.core.analysis.preemption.verdicts import PROGRESS, Preemption, PreemptionVerdict
 from roosterd.core.classads.ad import Ad, Attributes, is_true, references, wanted_from_target
 from roosterd.core.classads.cached_expr import Side
-from roosterd.core.planner.slot import PARALLEL_UNIVERSE, resource_names
+from roosterd.core.matching.slot import PARALLEL_UNIVERSE, resource_names
 
 _READ_BY_CHECKS = """name machine slotid state requirements negotiatorrequirements rank currentrank
     partitionableslot dynamicslot pslotrollupinformation machineresources cpus memory disk gpus

@@ -7,9 +7,9 @@ keeps a job from all others. Its accounts name the slots that it has given to ea
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from roosterd.core.matching.job_class import JobClass
 from roosterd.core.planner.demand import Demand
 from roosterd.core.planner.evidence.waiting import Waiting
-from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.plan import FailedClaims, PlannerInput
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply

@@ -24,14 +24,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from roosterd.core.enums import Cause, Disagreement, Limit, Reason
-from roosterd.core.model import JobShare, TrackRecord, kind_of
+from roosterd.core.enums.jobs import Disagreement, Reason
+from roosterd.core.enums.wakes import Cause, Limit
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.slot import Slot
+from roosterd.core.model.pool import TrackRecord
+from roosterd.core.model.wake import JobShare, kind_of
 from roosterd.core.planner.awake_placement import SlotIndex
-from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand, Placement
 from roosterd.core.planner.evidence.matches import MatchedSlot, Matches
 from roosterd.core.planner.evidence.waiting import Waiting
-from roosterd.core.planner.job_class import JobClass
 from roosterd.core.planner.plan import (
     Assignment,
     ClassResult,
@@ -39,12 +42,11 @@ from roosterd.core.planner.plan import (
     PlannerInput,
     observation,
 )
-from roosterd.core.planner.slot import Slot
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import USABLE, Supply
 
 # The negotiator goes on matching sleepers to jobs with these reasons, and the planner knows it.
-_EXPECTS_MATCHES = (*USABLE, Reason.DRAINING)
+_EXPECTS_MATCHES = (*USABLE, Reason.SHORT_JOBS)
 _MAX_UNUSED = 200  # So many slots are named for one class that leaves its room unused.
 _NO_RECORD = TrackRecord("", "")
 

@@ -11,14 +11,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, evaluate, is_true
-from roosterd.core.model import JobShare
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.job_class import JobClass, class_key
+from roosterd.core.matching.slot import Slot
+from roosterd.core.matching.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
+from roosterd.core.model.wake import JobShare
 from roosterd.core.planner.awake_placement import SlotIndex
-from roosterd.core.planner.capacity import SlotCapacity
 from roosterd.core.planner.demand import Demand
 from roosterd.core.planner.evidence.waiting import Waiting
-from roosterd.core.planner.job_class import JobClass, class_key
-from roosterd.core.planner.slot import Slot
-from roosterd.core.planner.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
 from roosterd.core.planner.snapshot import OfflineMatch, Snapshot
 from roosterd.core.planner.supply import Supply
 

@@ -7,10 +7,10 @@ together, whatever the cause. The job is then said to be passed over.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from roosterd.core.model import kind_of
-from roosterd.core.planner.capacity import SlotCapacity
-from roosterd.core.planner.job_class import JobClass, JobId
-from roosterd.core.planner.slot import Slot
+from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.job_class import JobClass, JobId
+from roosterd.core.matching.slot import Slot
+from roosterd.core.model.wake import kind_of
 from roosterd.core.planner.snapshot import NegotiatorActivity
 
 # A schedd takes up to so many seconds to tell the collector of a new job, or to claim a slot.

@@ -1,0 +1,119 @@
+"""`roosterd maintain`."""
+
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import connection
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    DryRunOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    StateOption,
+    YesOption,
+    required_reason,
+    required_selection,
+    seconds,
+    selection,
+)
+from roosterd.cli.orders import confirm, is_many, machines_text, may_ask, order
+from roosterd.cli.output import say
+from roosterd.control.client import ControlClient
+from roosterd.control.replies import MachineReport
+from roosterd.core.enums.service import MaintenanceStage as Stage
+from roosterd.errors import RequestError
+from roosterd.inventory.hostlist import fold
+from roosterd.settings import load
+
+
+def maintain(
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why. Give the same one to go on after a stop.")
+    ],
+    hosts: HostsArgument = None,
+    every: AllOption = False,
+    states: StateOption = None,
+    held: HeldOption = False,
+    run: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Run for each machine: 'ssh {host} patch'.")
+    ] = None,
+    reboot: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Run next; then wait for a new startd.")
+    ] = None,
+    check: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Run last; it must succeed too.")
+    ] = None,
+    most: Annotated[
+        int, typer.Option("--max", min=1, metavar="N", help="How many are out of service at once.")
+    ] = 1,
+    stop_after: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Stop when so many have failed.")
+    ] = 3,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Kill a command that takes longer.")
+    ] = "6h",
+    boot_timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a reboot may take.")
+    ] = "30m",
+    again: Annotated[
+        bool, typer.Option("--again", help="Repeat the machines that an unfinished run has done.")
+    ] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Drain or wake machines a few at a time, and run commands for each. No job is killed."""
+    from roosterd.cli import follow_rollout
+    from roosterd.maintain import command_lines, lock
+    from roosterd.maintain.records import MaintenanceRecords
+    from roosterd.maintain.rollout import Rollout
+    from roosterd.maintain.turn import TurnRules
+
+    patterns, reason = required_selection(hosts, every, states, held), required_reason(reason)
+    options = {Stage.RUNNING: run, Stage.REBOOTING: reboot, Stage.CHECKING: check}
+    if not (given := {stage: text for stage, text in options.items() if text is not None}):
+        raise RequestError("give --run, --reboot or --check; to hold only, use `roosterd drain`", 2)
+    rules = TurnRules(seconds(timeout, "--timeout"), seconds(boot_timeout, "--boot-timeout"))
+    if min(rules.timeout, rules.boot_timeout) <= 0:
+        raise RequestError("--timeout and --boot-timeout must be above 0", 2)
+    daemon = connection.daemon(config)
+    with order(as_json) as outcome:
+        machines = _machines(daemon, patterns, dry_run)
+        if states or held:
+            in_any_state = selection(hosts, every, None, False) or ["*"]
+            machines = _with_those_begun(daemon, machines, in_any_state, reason)
+        records = MaintenanceRecords(daemon, reason, machines)
+        inventory = load.load(config, secrets=False).inventory
+        lines = command_lines.for_each(records.machines, given, inventory)
+        rollout = Rollout(records, lines, rules, most, stop_after, again)
+        if dry_run:
+            follow_rollout.preview(outcome, rollout, lines)
+            return
+        if may_ask(yes) and is_many(patterns, names := list(rollout.waiting)):
+            confirm(f"Maintain {machines_text(names)}, {most} at a time?")
+        with lock.reserved(load.state_dir(config), reason, lines):
+            follow_rollout.follow(outcome, rollout)
+
+
+def _machines(daemon: ControlClient, patterns: list[str], dry_run: bool) -> list[MachineReport]:
+    report = daemon.status(patterns)
+    if report["dry_run"] and not dry_run:
+        raise RequestError(
+            "roosterd runs with dry_run, so it would hold no machine; end that first"
+        )
+    if never_seen := [each["name"] for each in report.get("never_seen", ())]:
+        say(f"{fold(never_seen)}: skipped: never seen in the pool", "yellow")
+    return report["machines"]
+
+
+def _with_those_begun(
+    daemon: ControlClient, machines: list[MachineReport], hosts: list[str], reason: str
+) -> list[MachineReport]:
+    """Maintenance changes a machine's state, so a second run would else leave it behind."""
+    from roosterd.maintain.records import record_of
+
+    return machines + [m for m in daemon.status(hosts)["machines"] if record_of(m, reason)]

@@ -1,0 +1,153 @@
+"""`roosterd outage`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from roosterd.cli import connection, output, windows
+from roosterd.cli.options import (
+    AllOption,
+    ConfigOption,
+    DryRunOption,
+    HeldOption,
+    HostsArgument,
+    JsonOption,
+    StateOption,
+    TimeZoneOption,
+    YesOption,
+    next_time,
+    required_selection,
+    seconds,
+    selection,
+)
+from roosterd.cli.orders import confirm, may_ask, order
+from roosterd.cli.output import complain, say
+from roosterd.control.replies import WindowsReply
+from roosterd.control.requests import ControlCommand, RequestFields
+from roosterd.core.enums.machines import Condition, Why
+from roosterd.core.enums.service import GateStage
+from roosterd.errors import RequestError
+from roosterd.explain.formatting import counted, weekday_and_time
+from roosterd.inventory.hostlist import fold
+
+if TYPE_CHECKING:
+    from roosterd.explain.jobs.outage_jobs import JobAtRisk
+
+_OBSTACLES: dict[str, str] = {
+    GateStage.NOT_INSTALLED: "no drop-in, so jobs go on starting there",
+    Why.NO_SLEEP_METHOD: "no way to power down; give the group a sleep_method, "
+    "or switch them off yourself",
+    Why.CANNOT_BE_WOKEN: "no usable MAC and no other method, so they stay off afterwards",
+    Condition.CONFLICT: "two hosts claim the name, so roosterd stops neither",
+    Condition.IN_USE: "in use outside HTCondor just now, and powered down all the same",
+}
+_MOST_ROWS = 50
+
+
+def outage(
+    hosts: HostsArgument = None,
+    every: AllOption = False,
+    states: StateOption = None,
+    held: HeldOption = False,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="WHEN", help="Such as 'Sat 06:00' or '2030-03-01 06:00'."),
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar="WHEN", help="When the power is back.")
+    ] = None,
+    zone: TimeZoneOption = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A name for it.")] = "",
+    drain_before: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="Jobs get this long to finish. Default: from past jobs."
+        ),
+    ] = None,
+    evict: Annotated[
+        bool,
+        typer.Option(
+            "--evict/--no-evict",
+            help="EVICT the jobs that have not finished in time, or leave their machines on, "
+            "where those have their own supply.",
+        ),
+    ] = True,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Call outages off, or end them.")
+    ] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Plan a power cut: drain in good time, power everything down, and bring it back."""
+    import asyncio
+
+    from roosterd.explain.jobs import outage_jobs
+
+    daemon, now = connection.daemon_or_database(config), time.time()
+    with order(as_json) as outcome:
+        if cancel:
+            fields = RequestFields(hosts=selection(hosts, every, states, held), reason=reason)
+            windows.cancel(outcome, daemon, ControlCommand.CANCEL_OUTAGE, fields, dry_run)
+            return
+        patterns = required_selection(hosts, every, states, held)
+        fields = RequestFields(hosts=patterns, reason=reason, evict=evict)
+        fields |= _times(start, end, zone, now)
+        given = None if drain_before is None else seconds(drain_before, "--drain-before")
+        machines = {machine["name"] for machine in daemon.status(patterns)["machines"]}
+        jobs = asyncio.run(outage_jobs.read(config, machines, now))
+        fields["drain_before"] = jobs.drain_time(now) if given is None else given
+        preview = daemon.window(ControlCommand.OUTAGE, fields, preview=True)
+        windows.describe(outcome, preview)
+        _warn(preview, jobs.notes)
+        added = preview["added"]
+        hit = jobs.hit_by((added and (added["evicts_from"] or added["powers_down_from"])) or now)
+        _print_jobs(hit, evict, all_known=not jobs.notes)
+        outcome.fields |= {"jobs": [job._asdict() for job in hit], "notes": jobs.notes}
+        if dry_run:
+            outcome.fields["dry_run"] = True
+            return
+        if may_ask(yes):
+            confirm("Plan this outage?")
+        outcome.fields.update(daemon.window(ControlCommand.OUTAGE, fields))
+        say("It is planned. `roosterd outage --cancel` calls it off.")
+
+
+def _times(start: str | None, end: str | None, zone: str | None, now: float) -> RequestFields:
+    if start is None or end is None:
+        raise RequestError("give --from and --to, such as --from 'Sat 06:00' --to 'Sat 14:00'", 2)
+    begins = now if start.strip().lower() == "now" else next_time(start, "--from", now, zone)
+    if begins < now:
+        raise RequestError(f"--from {start} is past; for an outage that has begun, write now", 2)
+    return RequestFields(start=begins, end=next_time(end, "--to", begins, zone))
+
+
+def _warn(preview: WindowsReply, notes: list[str]) -> None:
+    for code, names in preview["obstacles"].items():
+        complain(f"{fold(names)}: {_OBSTACLES[code]}", "yellow")
+    for note in notes:
+        complain(f"Note: {note}", "yellow")
+
+
+def _print_jobs(jobs: list["JobAtRisk"], evict: bool, all_known: bool) -> None:
+    if not jobs:
+        say("No job that runs now would be hit." if all_known else "No known job would be hit.")
+        return
+    fate = (
+        "They are EVICTED then, with time to checkpoint; --no-evict leaves their machines on."
+        if evict
+        else "Their machines stay on until they finish, or lose power."
+    )
+    say(f"{counted(len(jobs), 'running job')} may not finish before the power-down. {fate}")
+    rows = [
+        (
+            *(job.id, job.user, job.machine, weekday_and_time(job.started_at)),
+            weekday_and_time(job.ends_at) if job.ends_at else "unknown",
+        )
+        for job in jobs[:_MOST_ROWS]
+    ]
+    output.print_table(("JOB", "USER", "MACHINE", "STARTED", "EXPECTED END"), rows)
+    if more := len(jobs[_MOST_ROWS:]):
+        say(f"--json lists {more} more.")

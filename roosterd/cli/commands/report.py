@@ -1,0 +1,86 @@
+"""`roosterd report`."""
+
+import re
+import sys
+import time
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roosterd.cli import connection, output
+from roosterd.cli.options import ConfigOption, JsonOption, past_time
+from roosterd.control.replies import TotalsReply
+from roosterd.errors import RequestError
+from roosterd.report import report_csv, report_page, report_text
+
+
+def report(
+    month: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM", help="A month, or `last`. Default: this month so far."),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="From the day of this time on: 90d, 2030-01-01 or `all`."
+        ),
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for spreadsheets.")] = False,
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Write a web page.")
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Sum up what was saved and what it cost, for the pool and each group."""
+    if month is not None and since is not None:
+        raise RequestError("give --month or --since, not both", 2)
+    if as_json + as_csv + bool(html) > 1:
+        raise RequestError("give only one of --json, --csv and --html", 2)
+    start, end = _month(month) if since is None else (_start(since), 0.0)
+    totals = connection.daemon_or_database(config).totals(start, end)
+    if as_json:
+        output.print_json({**totals, "notes": list(report_text.notes(totals))})
+    elif as_csv:
+        report_csv.write(totals, sys.stdout)
+    elif html:
+        output.write_page(html, report_page.draw(totals))
+        output.say(f"Wrote the report for {report_text.period(totals)} to {html}")
+    else:
+        _print(totals)
+
+
+def _start(since: str) -> float:
+    return 0.0 if since.strip().lower() == "all" else max(0.0, past_time(since, "--since"))
+
+
+def _month(given: str | None) -> tuple[float, float]:
+    first = date.fromtimestamp(time.time()).replace(day=1)
+    if given is not None and given.strip().lower() == "last":
+        first = (first - timedelta(1)).replace(day=1)
+    elif given is not None:
+        if not (found := re.fullmatch(r"(2[01]\d\d)[-/.](0?[1-9]|1[0-2])", given.strip())):
+            raise RequestError(f"--month {given!r} is no month; write 2030-01, or last", 2)
+        first = date(int(found[1]), int(found[2]), 1)
+    after = (first + timedelta(31)).replace(day=1)
+    return datetime(first.year, first.month, 1).timestamp(), datetime(
+        after.year, after.month, 1
+    ).timestamp()
+
+
+def _print(totals: TotalsReply) -> None:
+    output.say(f"The pool, {report_text.period(totals)}", "bold")
+    for label, value in (
+        *report_text.savings(totals, totals["currency"]),
+        *report_text.costs(totals),
+    ):
+        output.say(f"  {label:22}{value}")
+    for table in report_text.tables(totals):
+        output.say("")
+        output.say(table.title, "bold")
+        output.print_table(table.headers, table.rows)
+    output.say("")
+    for note in report_text.notes(totals):
+        output.say(note)

@@ -1,0 +1,1 @@
+"""Reads and edits the ads in the collectors. Start at `collectors`."""

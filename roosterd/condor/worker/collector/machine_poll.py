@@ -1,0 +1,41 @@
+"""Reads the status of machines from the collector, with few attributes and no schedd."""
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from roosterd.condor.worker.ad_checks import readable
+from roosterd.condor.worker.collector.collectors import Collectors
+from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotAdReader
+from roosterd.condor.worker.negotiator.negotiator_activity import last_cycle
+from roosterd.core.addresses import host_name, short_name
+from roosterd.core.collector_view import CollectorView
+
+# After a clean shutdown the offline ad stands for only ten seconds, less than a negotiation cycle.
+_JUST_CHANGED = "(Offline =?= true && LastHeardFrom > time() - 20) || RoosterdBootDelayed =?= true"
+_MAX_CHANGED = 200
+
+
+def poll_machines(
+    collectors: Collectors, reader: SlotAdReader, machines: Collection[str], stale_after: float
+) -> CollectorView | None:
+    wanted = _JUST_CHANGED
+    if unqualified := [name for name in machines if name == short_name(name)]:
+        wanted += f' || stringListIMember(split(Machine, ".")[0], "{",".join(unqualified)}")'
+    ads = readable(collectors.slots(["Machine"], wanted)[:_MAX_CHANGED])
+    asked = frozenset({*machines, *filter(None, (host_name(ad.string("machine")) for ad in ads))})
+    if not asked:
+        return None
+    view, _ = read_machines(collectors, reader, asked, stale_after)
+    return replace(view, last_cycle=last_cycle(collectors))
+
+
+def read_machines(
+    collectors: Collectors, reader: SlotAdReader, asked: frozenset[str] | None, stale_after: float
+) -> tuple[CollectorView, dict[str, MachineAds]]:
+    """Reads the machines that are `asked` for, or all of them if that is None."""
+    at, classads = time.time(), collectors.slots(STATUS_ATTRIBUTES, machines=asked)
+    started = collectors.started_at()
+    machines = reader.read(classads, at - stale_after, collectors.lag)
+    statuses = {name: ads.status for name, ads in machines.items()}
+    return CollectorView(at, statuses, started, asked is None, asked or frozenset()), machines

@@ -1,0 +1,1 @@
+"""Reads the schedds' queues and histories. Start at `queue_reader`."""

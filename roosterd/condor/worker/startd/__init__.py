@@ -1,0 +1,1 @@
+"""Asks startds first-hand, and gives them orders. Start at `startd`."""

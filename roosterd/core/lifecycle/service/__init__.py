@@ -1,0 +1,1 @@
+"""Taking machines out of service: holds, windows, power caps, maintenance and power-down."""

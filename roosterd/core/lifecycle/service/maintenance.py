@@ -1,0 +1,305 @@
+"""Keeps the record of `roosterd maintain`, and checks each step that the command asks to take.
+
+The command runs the administrator's programs and decides whose turn it is. The daemon holds the
+machine, wakes it and keeps it awake, and says when it is safe to go on.
+"""
+
+from dataclasses import replace
+
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.machines import State
+from roosterd.core.enums.service import AT_WORK, UNDER_WAY, CommandResult, Gate, WindowKind
+from roosterd.core.enums.service import MaintenanceStage as Stage
+from roosterd.core.enums.wakes import Cause, Limit
+from roosterd.core.hold_notes import MAX_HOLDS, is_for, is_same_reason
+from roosterd.core.inspection import Inspection
+from roosterd.core.lifecycle import emptiness, inspections, observe
+from roosterd.core.lifecycle.service import holds, windows
+from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.wake.limits import Limits
+from roosterd.core.lifecycle.wake.macs import usable_methods
+from roosterd.core.lifecycle.wake.wake_queue import call_off, enqueue
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.service import Hold, Maintenance
+from roosterd.core.setting_declaration import DAY, HOUR
+
+MAX_OUTPUT = 2000
+RETIRED = "it was retired"
+_HELD = (*UNDER_WAY, Stage.FAILED)
+_KEPT = 7 * DAY
+_PROOF_LASTS = 15.0
+# Once a machine is released, `roosterd maintain` must say so often that its command still runs.
+_STILL_RUNS = 30.0
+_CHECK_TAKES = 5.0  # A health check's result is in so long after the check was due.
+_TIME_TO_RECOVER = 30.0
+
+
+def record_for(machine: Machine, reason: str) -> Maintenance | None:
+    return next((r for r in machine.maintenance if is_same_reason(r.reason, reason)), None)
+
+
+def advance(
+    pool: PoolState,
+    machine: Machine,
+    reason: str,
+    by: str,
+    stage: Stage | None,
+    output: str = "",
+    timeout: float = 0.0,
+) -> CommandResult:
+    """Takes the machine to a stage, whose command may take `timeout` seconds, if that is safe.
+
+    With no stage, drops the record unless the machine is held for this maintenance.
+    """
+    record = record_for(machine, reason)
+    if stage is None:
+        if record and record.stage not in _HELD:
+            _put(pool, machine, record, None)
+        return CommandResult.ACCEPTED
+    if record and record.stage in AT_WORK and not _own_holds(machine, record):
+        pool.command_ran_at[machine.name] = pool.now if stage is record.stage else 0.0
+        return CommandResult.NOT_READY
+    if record is None and machine.maintenance[MAX_HOLDS - 1 :]:
+        return CommandResult.TOO_MANY_HOLDS
+    new = replace(record or Maintenance(reason, by, stage, 0.0), stage=stage, output="", by=by)
+    if stage is Stage.EMPTYING:
+        new = _take_out_of_service(pool, machine, new)
+    elif stage is Stage.WAITING:
+        if record and record.stage is not Stage.SKIPPED:
+            return CommandResult.ACCEPTED
+    elif not (record and _may_enter(pool, machine, record, stage)):
+        return CommandResult.NOT_READY
+    elif stage is Stage.RUNNING and record.stage is Stage.EMPTYING and not record.was_begun:
+        new = replace(new, refused_before=_failed_checks(pool, machine))
+    elif stage is Stage.REBOOTING:
+        new = replace(new, startd=machine.startd)
+    elif stage is Stage.FAILED:
+        new = replace(new, output=output[-MAX_OUTPUT:])
+    elif stage is Stage.DONE:
+        _return_to_service(pool, machine, new)
+    record = record_for(pool.machines[machine.name], reason)
+    _enter(pool, machine, record, replace(new, until=timeout and pool.now + timeout))
+    return CommandResult.ACCEPTED
+
+
+def _enter(pool: PoolState, machine: Machine, old: Maintenance | None, new: Maintenance) -> None:
+    machine = _put(pool, machine, old, replace(new, since=pool.now, worked_until=0.0))
+    pool.command_ran_at.pop(machine.name, None)
+    if new.stage is not Stage.WAITING:
+        detail = {"by": new.by, "note": new.reason, "message": new.output}
+        pool.record(EventKind.MAINTENANCE, machine, new.stage, None, **detail)
+
+
+def _put(
+    pool: PoolState, machine: Machine, old: Maintenance | None, new: Maintenance | None
+) -> Machine:
+    others = (each for each in pool.machines[machine.name].maintenance if each != old)
+    return pool.update(machine, maintenance=(*others, *filter(None, [new])))
+
+
+def _own_holds(machine: Machine, record: Maintenance) -> list[Hold]:
+    return [h for h in machine.holds if not h.is_declared and is_for(h, record.reason)]
+
+
+def _take_out_of_service(pool: PoolState, machine: Machine, record: Maintenance) -> Maintenance:
+    if why := why_skipped(pool, machine, record.reason):
+        stage = Stage.FAILED if _own_holds(machine, record) else Stage.SKIPPED
+        return replace(record, stage=stage, output=why)
+    if _own_holds(machine, record):
+        record = replace(record, was_begun=True)
+    else:
+        record = replace(record, was_asleep=machine.state is not State.UP, was_begun=False)
+        machine = holds.place(pool, machine, Hold(record.reason, record.by, pool.now))
+    if machine.state is State.WAKING:
+        pool.update_wake(machine, called_off=False, cause=Cause.MANUAL, unseen=True, is_check=False)
+    elif machine.state is not State.UP:
+        enqueue(pool, machine, Cause.MANUAL, by=record.by)
+    return record
+
+
+def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
+    """A window's hold is no obstacle, since a time with no jobs is a good one for maintenance."""
+    by_hand = [hold for hold in machine.holds if hold.source is None]
+    others = [hold for hold in by_hand if hold.file or not is_for(hold, reason)]
+    seen = pool.statuses.get(machine.name)
+    if others:
+        return f"it is held for another reason: {others[0].reason}"
+    if machine.retired_by:
+        return RETIRED
+    if machine.is_held_for(WindowKind.OUTAGE) and machine.name in windows.to_be_off(pool):
+        return "it is off for an outage"
+    if machine.state in (State.MISSING, State.QUARANTINED) and not by_hand:
+        return f"it is {machine.state}"
+    if emptiness.in_conflict(pool, machine):
+        return "two hosts claim its name"
+    if machine.gate is Gate.NONE:
+        return "it lacks the drop-in, so jobs cannot be kept off it"
+    if seen and seen.version and seen.awake_until is None:
+        return "its drop-in is that of 1.0.0, so it could hibernate in the middle of a command"
+    if machine.state is not State.UP and not usable_methods(pool, machine):
+        return "it is asleep, and has no usable MAC and no other method"
+    return ""
+
+
+def _may_enter(pool: PoolState, machine: Machine, record: Maintenance, stage: Stage) -> bool:
+    if not _may_go_on(pool, machine, record, stage):
+        return False
+    return stage is not Stage.CHECKING or _is_as_ready_as_before(pool, machine, record)
+
+
+def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage) -> bool:
+    if not (record.stage in UNDER_WAY and _own_holds(machine, record)):
+        return False
+    if to is Stage.FAILED or to is Stage.DONE:
+        return to is Stage.FAILED or record.stage is Stage.CHECKING
+    if machine.state is not State.UP or machine.is_going_down or machine.jobs_running:
+        return False
+    if to is Stage.REBOOTING and record.stage is Stage.RUNNING:
+        # An update may have stopped HTCondor, so a machine with no startd will do.
+        inspection = _new_inspection(pool, machine, record)
+        is_gone = inspection is not None and not emptiness.why_not_gone(inspection)
+        return is_gone or (inspection is not None and emptiness.is_proven_empty(pool, machine))
+    if to not in _next_stages(machine, record):
+        return False
+    if not observe.is_live(pool, machine.name) or machine.gate is not Gate.CLOSED:
+        return False
+    if record.stage is Stage.EMPTYING and why_skipped(pool, machine, record.reason):
+        return False
+    if record.stage is Stage.EMPTYING and machine.warm_up:
+        return False  # How ready the machine is before the work has yet to show.
+    if not (inspection := _new_inspection(pool, machine, record)):
+        return False
+    stays_awake = all((answer.awake_until or 0) > pool.now for answer in inspection.answers)
+    return stays_awake and emptiness.is_proven_empty(pool, machine)
+
+
+def _failed_checks(pool: PoolState, machine: Machine) -> tuple[str, ...]:
+    """Returns the clauses of START that refuse jobs, by the machine's last inspection."""
+    _, inspection = pool.inspections[machine.name]
+    return tuple(each.clause for each in inspections.refusals_by_own_word(machine, inspection))
+
+
+def _newly_failed_checks(pool: PoolState, machine: Machine, record: Maintenance) -> list[str]:
+    return [each for each in _failed_checks(pool, machine) if each not in record.refused_before]
+
+
+def _is_as_ready_as_before(pool: PoolState, machine: Machine, record: Maintenance) -> bool:
+    """The site's health checks must have run once more since the work, and must pass."""
+    if not record.worked_until:
+        new = replace(record, worked_until=pool.now)
+        machine, record = _put(pool, machine, record, new), new
+    _, inspection = pool.inspections[machine.name]
+    if inspection.at < _checked_again_by(pool, machine, record):
+        return False
+    return not _newly_failed_checks(pool, machine, record) and not _awaits_a_check(machine, record)
+
+
+def _awaits_a_check(machine: Machine, record: Maintenance) -> bool:
+    return machine.warm_up is not None and not record.refused_before
+
+
+def _checked_again_by(pool: PoolState, machine: Machine, record: Maintenance) -> float:
+    """A startd that has just started runs its checks at once, and its warm-up waits for those."""
+    if record.stage is Stage.REBOOTING or not machine.checks:
+        return 0.0
+    _, inspection = pool.inspections[machine.name]
+    periods = (period for answer in inspection.answers for period in answer.check_periods)
+    longest = max((each for each in periods if each <= pool.rules(machine).timeout), default=0.0)
+    return record.worked_until + longest + _CHECK_TAKES
+
+
+def _why_broken(pool: PoolState, machine: Machine, record: Maintenance) -> str:
+    """Says which checks the work has broken, once the machine has had its time to recover."""
+    if not record.worked_until or machine.warm_up or machine.name not in pool.inspections:
+        return ""
+    _, inspection = pool.inspections[machine.name]
+    due = max(record.worked_until, _checked_again_by(pool, machine, record)) + _TIME_TO_RECOVER
+    failed = _newly_failed_checks(pool, machine, record) if inspection.at >= due else []
+    return f"its START now refuses jobs, with {' and '.join(failed)}" if failed else ""
+
+
+def _next_stages(machine: Machine, record: Maintenance) -> tuple[Stage, ...]:
+    """A stage is repeated if `roosterd maintain` was killed in it, unless its reboot has acted."""
+    if record.stage is not Stage.REBOOTING:
+        return Stage.RUNNING, Stage.CHECKING
+    return (Stage.REBOOTING,) if machine.startd == record.startd else (Stage.CHECKING,)
+
+
+def _new_inspection(pool: PoolState, machine: Machine, record: Maintenance) -> Inspection | None:
+    """Returns the inspection that has just come in, if any, and asks for the next."""
+    pool.inspection_wanted.add(machine.name)
+    came_at, inspection = pool.inspections.get(machine.name, (0.0, None))
+    is_new = inspection and inspection.at >= record.since and pool.now - came_at < _PROOF_LASTS
+    return inspection if is_new else None
+
+
+def _return_to_service(pool: PoolState, machine: Machine, record: Maintenance) -> None:
+    for hold in _own_holds(machine, record):
+        machine = holds.lift(pool, machine, hold, EventReason.HOLD, record.by)
+    if record.was_asleep and machine.state is State.UP and not machine.is_held_by_hand:
+        observe.sleep_again(pool, machine, EventReason.MAINTAINED)
+
+
+def awake_until(pool: PoolState, machine: Machine, record: Maintenance) -> int:
+    """Returns a time that is days ahead, and changes only every few days."""
+    since = min((hold.since for hold in _own_holds(machine, record)), default=record.since)
+    return int(since + _KEPT * (1 + (pool.now - since) // (_KEPT - DAY)))
+
+
+def proceed(pool: PoolState) -> None:
+    """Ends the records that are old or were released, and the turns that cannot begin."""
+    for machine in pool.pending():
+        for record in machine.maintenance:
+            if record.stage not in _HELD:
+                if pool.now > record.since + _KEPT:
+                    _put(pool, machine, record, None)
+            elif not _own_holds(machine, record):
+                _end_released(pool, machine, record)
+            elif record.stage is Stage.EMPTYING and (why := _why_stuck(pool, machine, record)):
+                _end_turn(pool, machine, record, why)
+            elif record.stage in AT_WORK and (why := _why_broken(pool, machine, record)):
+                _enter(pool, machine, record, replace(record, stage=Stage.FAILED, output=why))
+
+
+def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> None:
+    """Lifting the hold does not end a command, so the record stays while one is known to run."""
+    ran_at = pool.command_ran_at.setdefault(machine.name, pool.now)
+    if record.stage not in AT_WORK or pool.now - ran_at > _STILL_RUNS:
+        del pool.command_ran_at[machine.name]
+        _put(pool, machine, record, None)
+    if record.stage is Stage.EMPTYING and machine.wake and machine.wake.cause is Cause.MANUAL:
+        call_off(pool, machine, EventReason.RELEASED)
+
+
+def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:
+    if _waits_for_a_cap(pool, machine) and not any(
+        _will_make_room(pool, other) for other in pool.pending()
+    ):
+        return "it is asleep, and a power cap has no room for it"
+    return why_skipped(pool, machine, record.reason)
+
+
+def _waits_for_a_cap(pool: PoolState, machine: Machine) -> bool:
+    if not (machine.state is State.QUEUED and machine.wake):
+        return False
+    return Limits(pool).blocking(machine, machine.wake) in (Limit.MAX_WATTS, Limit.MAX_POWERED)
+
+
+def _will_make_room(pool: PoolState, machine: Machine) -> bool:
+    """A machine that was woken for its maintenance is likely to sleep again soon after it."""
+    if machine.state not in (State.UP, State.WAKING) or machine.jobs_running:
+        return False
+    return machine.is_going_down or any(
+        record.stage in UNDER_WAY or (record.stage is Stage.DONE and pool.now - record.since < HOUR)
+        for record in machine.maintenance
+        if record.was_asleep
+    )
+
+
+def _end_turn(pool: PoolState, machine: Machine, record: Maintenance, why: str) -> None:
+    """A machine that an earlier run has begun on may be half updated, so it keeps its hold."""
+    machine = call_off(pool, machine, EventReason.NOT_DONE)
+    if not record.was_begun:
+        _return_to_service(pool, machine, record)
+    stage = Stage.FAILED if record.was_begun else Stage.SKIPPED
+    _enter(pool, machine, record, replace(record, stage=stage, output=why))

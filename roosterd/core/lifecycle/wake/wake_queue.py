@@ -1,0 +1,238 @@
+"""Tells the planner what each machine can do for jobs, takes in its plan, and queues wakes."""
+
+from collections.abc import Mapping
+
+from roosterd.core.enums.events import CounterName, EventKind, EventReason
+from roosterd.core.enums.jobs import Reason
+from roosterd.core.enums.machines import Condition, State
+from roosterd.core.enums.service import Gate
+from roosterd.core.enums.wakes import Cause, Limit
+from roosterd.core.lifecycle import collector_gaps, inspections
+from roosterd.core.lifecycle.condition import condition, is_dead, is_refusing, refusals
+from roosterd.core.lifecycle.service import windows
+from roosterd.core.lifecycle.service.power_caps import Headroom
+from roosterd.core.lifecycle.state import KnownInput, PoolState
+from roosterd.core.lifecycle.transitions import move
+from roosterd.core.lifecycle.wake import like_machines, unused_wakes
+from roosterd.core.lifecycle.wake.like_machines import Trait
+from roosterd.core.lifecycle.wake.limits import Limits
+from roosterd.core.lifecycle.wake.macs import usable_methods
+from roosterd.core.model.machine import Machine
+from roosterd.core.model.wake import JobShare, Wake
+from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
+from roosterd.core.setting_declaration import DAY
+
+SCHEDULED = frozenset({Cause.CALENDAR, Cause.RESTORE})
+PLANNED = frozenset(Cause) - {Cause.MANUAL, Cause.TRIAL, Cause.CHECK, *SCHEDULED}
+_OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
+# While one of these holds a wake back, other machines may well start.
+_LASTING_LIMITS = (Limit.MAX_WATTS, Limit.GROUP_MAX_UNHIBERNATE, Limit.GROUP_MAX_BOOTING)
+_MAX_CLASSES_IN_EVENT = 20
+
+
+def planner_input(pool: PoolState) -> PlannerInput:
+    pool.boot_times = like_machines.usual_times(pool, lambda machine: machine.boot_time or None)
+    pool.warm_up_times = like_machines.usual_times(pool, lambda machine: machine.warm_up_time)
+    recent = like_machines.recent_wakes(pool)
+    (spares, spare_sets), headroom = windows.spares(pool), Headroom(pool)
+    sleepers = pool.in_state(State.ASLEEP, State.QUEUED, State.MISSING) if headroom else ()
+    return PlannerInput(
+        now=pool.now,
+        planning=pool.policy.planning,
+        machine_inputs=_machine_inputs(pool, like_machines.failure_shares(pool, recent)),
+        hedging=like_machines.hedging(pool, recent),
+        track_records=unused_wakes.by_kind(pool),
+        retry=pool.policy.futile_retry,
+        released_at=pool.released_at,
+        spares=spares,
+        spare_sets=spare_sets,
+        over_cap=frozenset(machine.name for machine in sleepers if not headroom.admits(machine)),
+        starts_left=Limits(pool).starts_left(),
+        dry_run=pool.policy.dry_run,
+        may_hide=pool.may_mark,
+        hidden=frozenset(machine.name for machine, seen in pool.notable() if seen.mark),
+        without_ad=frozenset(
+            pool.machines.keys() - (name for name, seen in pool.statuses.items() if seen.version)
+        ),
+        misleading=frozenset(
+            machine.name
+            for machine, seen in pool.pending_or_notable()
+            if seen and not seen.mark and is_dead(pool, machine)
+        ),
+    )
+
+
+def availability(pool: PoolState, machine: Machine) -> Reason:
+    wake, state = machine.wake, machine.state
+    if machine.hold or machine.gate_failure or machine.retired_by:
+        return Reason.HELD
+    if state is State.UP:
+        return Reason.BUSY if machine.is_going_down else _availability_when_up(pool, machine)
+    if reason := _OUT_OF_USE.get(wake.origin if wake else state):
+        return reason
+    is_ordered = wake and (wake.cause is Cause.MANUAL or wake.cause in SCHEDULED)
+    may_start = pool.waits.get(machine.name) not in _LASTING_LIMITS
+    if wake and (state is State.WAKING or (is_ordered and may_start)):
+        return Reason.BACKOFF if wake.overdue or wake.called_off else Reason.WAKING
+    if not machine.slept_at and not pool.rules(machine).wake_missing:
+        return Reason.MISSING
+    return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
+
+
+def _availability_when_up(pool: PoolState, machine: Machine) -> Reason:
+    """A machine that is in use takes the jobs that its START lets in, so its ads decide."""
+    seen = pool.statuses.get(machine.name)
+    if is_dead(pool, machine) or (seen and seen.foreign_drain and not seen.start):
+        return Reason.NOT_READY
+    if machine.warm_up:
+        is_for_its_owner = not machine.warm_up.wake and seen and seen.has_owner
+        return Reason.NOT_READY if machine.warm_up.overdue or is_for_its_owner else Reason.WAKING
+    lacks_its_ad = not seen and collector_gaps.is_awaited(pool, machine.name)
+    return Reason.NOT_READY if lacks_its_ad or is_refusing(machine) else Reason.ROOM
+
+
+def is_unready(pool: PoolState, machine: Machine) -> bool:
+    """Says whether the machine's ads fail to show what it can run when it is well."""
+    if machine.warm_up or is_refusing(machine):
+        return True
+    return machine.state is State.UP and _availability_when_up(pool, machine) is Reason.NOT_READY
+
+
+def _machine_inputs(pool: PoolState, failures: Mapping[Trait, float]) -> dict[str, MachineInput]:
+    """Most machines are as they were at the last plan, so their inputs are used again."""
+    today = pool.now // DAY  # With time, a machine's last wake is no longer a recent one.
+    basis = pool.policy, pool.macs, pool.boot_times, pool.warm_up_times, failures, today
+    old_basis, old = pool.input_cache
+    known, inputs = old if basis == old_basis else {}, {}
+    for name, machine in pool.machines.items():
+        entry, seen = known.get(name), pool.statuses.get(name)
+        is_same = entry and entry.machine is machine and entry.status is seen
+        if not (entry and is_same) or machine.wake or machine.warm_up or machine.awaiting_job:
+            entry = KnownInput(machine, seen, _machine_input(pool, machine, failures))
+        inputs[name] = entry
+    pool.input_cache = basis, inputs
+    return {name: entry.input for name, entry in inputs.items()}
+
+
+def _machine_input(
+    pool: PoolState, machine: Machine, failures: Mapping[Trait, float]
+) -> MachineInput:
+    rules, wake = pool.rules(machine), machine.wake
+    common = MachineInput(
+        availability(pool, machine),
+        rules.group,
+        unused_count=machine.unused_count,
+        boots=machine.boots,
+        queued=machine.state is State.QUEUED,
+        is_unready=is_unready(pool, machine),
+        refusals=refusals(machine),
+        refused_users=machine.refused_claims.users if machine.refused_claims else (),
+        lost_flags=machine.lost_flags,
+        rounding=machine.rounding,
+        risk=like_machines.risk(pool, machine, failures),
+        woken_lately=like_machines.has_woken_lately(pool, machine),
+        sleeps_by_forecast=rules.sleep_after == "auto",
+        priority=rules.priority,
+    )
+    if machine.state is State.UP:
+        return _input_when_up(pool, machine, common)
+    seconds = like_machines.time_to_ready(pool, machine)
+    if wake and wake.started_at:
+        left = max(0.0, wake.started_at + seconds - pool.now)
+        return common._replace(seconds=left, jobs=wake.jobs, refused_users=())
+    return common._replace(seconds=seconds)
+
+
+def _input_when_up(pool: PoolState, machine: Machine, common: MachineInput) -> MachineInput:
+    found, awaiting, warm_up = condition(pool, machine), machine.awaiting_job, machine.warm_up
+    is_overdue = bool(warm_up and warm_up.overdue)
+    is_usable = found in (Condition.READY, Condition.STARTING, Condition.CONFLICT)
+    up = common._replace(
+        is_starting=machine.gate is Gate.BOOTING,
+        is_in_doubt=is_overdue or not is_usable,
+    )
+    if not (awaiting or warm_up):
+        return up
+    usual = like_machines.usual_warm_up(pool, machine) or 0.0
+    if warm_up:
+        up = up._replace(seconds=max(0.0, warm_up.since + usual - pool.now))
+    if awaiting and not is_overdue:
+        ready_by = machine.since + like_machines.late_after(usual)
+        up = up._replace(jobs=awaiting.jobs, up_since=machine.since, ready_by=ready_by)
+    return up
+
+
+def apply(pool: PoolState, plan: Plan) -> None:
+    pool.plan, pool.plan_wanted = plan, False
+    pool.silent_since = {s: pool.silent_since.get(s, pool.now) for s in plan.silent_schedds}
+    inspections.follow_plan(pool, plan)
+    unused_wakes.review(pool, plan)
+    for assignment in plan.wakes:
+        machine = pool.machines.get(assignment.machine)
+        # The machine may have come up, failed or been held while the planner was at work.
+        if not machine or availability(pool, machine) is not Reason.QUEUED:
+            pool.plan_wanted = True
+    _hide_shadows(pool, plan)
+
+
+def _hide_shadows(pool: PoolState, plan: Plan) -> None:
+    """A sleeper stays hidden for a while, or a busy pool would rewrite its ads every cycle."""
+    span = pool.policy.unused_after
+    for hidden in pool.pending() if plan.needs_matches else ():
+        if hidden.hidden_until and hidden.name not in plan.shadowing:
+            pool.update(hidden, hidden_until=0.0)
+    for name in plan.shadowing:
+        machine = pool.machines.get(name)
+        if machine and machine.state is not State.UP and machine.hidden_until < pool.now + span:
+            pool.update(machine, hidden_until=pool.now + 2 * span)
+
+
+def enqueue(
+    pool: PoolState,
+    machine: Machine,
+    cause: Cause,
+    jobs: tuple[JobShare, ...] = (),
+    by: str = "",
+    is_check: bool = False,
+    awaits: Limit | None = None,
+) -> None:
+    if machine.wake:
+        pool.update_wake(machine, cause=cause, jobs=jobs, is_check=is_check, awaits=awaits)
+        return
+    pool.update_global(last_wake_id=pool.global_state.last_wake_id + 1)
+    number = pool.global_state.last_wake_id
+    wake = Wake(number, cause, machine.state, pool.now, jobs, is_check=is_check, awaits=awaits)
+    detail = {"by": by} if by else describe(jobs)
+    move(pool, machine, EventKind.QUEUED, State.QUEUED, cause, detail, wake=wake)
+
+
+def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
+    """Returns the jobs behind a wake, as the detail of an event."""
+    if not jobs:
+        return {}
+    classes = list({share.job_class: share for share in jobs}.values())[:_MAX_CLASSES_IN_EVENT]
+    return {
+        "jobs": sum(share.count for share in jobs),
+        "job_classes": [share.job_class for share in classes],
+        "users": [share.user for share in classes],
+        "job_ids": [f"{share.schedd}#{share.job_ids}" for share in classes],
+    }
+
+
+def withdraw(pool: PoolState, machine: Machine, reason: EventReason | Reason) -> Machine:
+    assert machine.wake
+    pool.increment(CounterName.WITHDRAWN)
+    changes = {"wake": None, "holds": machine.holds_without_then_off}
+    return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, None, **changes)
+
+
+def call_off(
+    pool: PoolState, machine: Machine, reason: EventReason | Reason, by: str = ""
+) -> Machine:
+    """A wake under way stays on record, because the machine may be booting."""
+    if machine.wake and not machine.wake.attempt:
+        return withdraw(pool, machine, reason)
+    if machine.wake and not machine.wake.called_off:
+        machine = pool.update_wake(machine, called_off=True)
+        pool.record(EventKind.CALLED_OFF, machine, reason, by=by)
+    return machine

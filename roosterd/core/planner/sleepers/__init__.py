@@ -1,0 +1,1 @@
+"""Which sleepers are woken, for jobs and without them. Start at `sleeper_choice`."""

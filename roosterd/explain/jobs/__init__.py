@@ -1,0 +1,1 @@
+"""Explains why a job does not start. Start at `why_job`."""

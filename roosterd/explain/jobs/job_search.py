@@ -1,0 +1,59 @@
+"""Finds one job among the pool's schedds."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from roosterd.condor.client import CondorPool
+from roosterd.core.classads.ad import Ad
+from roosterd.errors import RequestError
+from roosterd.explain.jobs.job_ids import JobId
+
+
+@dataclass(frozen=True)
+class FoundJob:
+    id: JobId
+    ad: Ad
+    statuses: Counter[int]  # The queued jobs that the id covers are counted by JobStatus.
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, schedd: str, ad: Ad) -> "FoundJob":
+        return cls(
+            JobId(schedd, int(ad.number("clusterid")), int(ad.number("procid"))), ad, Counter()
+        )
+
+    @property
+    def user(self) -> str:
+        return self.ad.string("user") or self.ad.string("owner")
+
+    @property
+    def machine(self) -> str:
+        """Returns the machine on which the job runs, or last ran."""
+        slot = self.ad.string("remotehost") or self.ad.string("lastremotehost")
+        return slot.rpartition("@")[2].lower()
+
+
+async def find_job(pool: CondorPool, wanted: JobId) -> FoundJob:
+    among = _schedds_named(wanted.schedd.lower(), await pool.schedd_names())
+    found, silent = await pool.find_job(among, wanted.cluster, wanted.proc)
+    notes = tuple(f"schedd {name} is unknown: {why}" for name, why in silent.items())
+    if len(found) > 1:
+        each = (f"{name}#{wanted} ({ad.string('user')})" for name, (ad, _) in sorted(found.items()))
+        raise RequestError(f"job {wanted} is on several schedds; name one: {', '.join(each)}", 2)
+    if not found and silent:
+        raise RequestError(f"cannot tell whether job {wanted} exists: {'; '.join(notes)}")
+    if not found:
+        raise RequestError(
+            f"there is no job {wanted} in the queue or history of {', '.join(among)}; "
+            "`condor_q -global -allusers` lists the queued ones",
+            2,
+        )
+    [(schedd, (ad, statuses))] = found.items()
+    return FoundJob(JobId(schedd, wanted.cluster, int(ad.number("procid"))), ad, statuses, notes)
+
+
+def _schedds_named(name: str, schedds: list[str]) -> list[str]:
+    exact = [each for each in schedds if not name or each.lower() == name]
+    if meant := exact or [each for each in schedds if each.lower().startswith(f"{name}.")]:
+        return meant
+    raise RequestError(f"no schedd is known as {name}; the pool has {', '.join(schedds)}", 2)

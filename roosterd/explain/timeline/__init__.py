@@ -1,0 +1,1 @@
+"""Tells what happened to a job, to some machines or to the pool, event by event."""

@@ -1,0 +1,72 @@
+"""The timeline of some machines or of the whole pool, with the submissions that they woke for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from roosterd.condor.client import CondorPool
+from roosterd.control.client import ControlClient
+from roosterd.control.replies import EventReport
+from roosterd.core.classads.ad import Ad
+from roosterd.errors import PoolError
+from roosterd.explain.formatting import counted
+from roosterd.explain.timeline.event_text import (
+    TimelineEntry,
+    TimelineStep,
+    entry,
+    gaps,
+    in_order,
+    sampled_jobs,
+)
+
+_MAX_SUBMISSIONS = 200  # A schedd is asked only about so many clusters, the latest ones.
+
+
+class PoolTimeline:
+    def __init__(
+        self,
+        pool: CondorPool,
+        daemon: ControlClient,
+        since: float,
+        hosts: list[str] | None,
+        most: int,
+    ) -> None:
+        self._pool, self._daemon, self._since, self._hosts = pool, daemon, since, hosts
+        self._after_id, self._most = 0, most
+        self._asked: set[tuple[str, int]] = set()  # No cluster is asked about twice.
+
+    async def read_new(self) -> tuple[list[TimelineEntry], list[str]]:
+        """Returns the entries that no earlier call has returned, and notes on what is left out."""
+        most = None if self._after_id else self._most
+        history = self._daemon.history(self._hosts, self._since, self._after_id, most)
+        events = history["events"]
+        since = events[0]["at"] if events and history["left_out"] else self._since
+        self._after_id = events[-1]["id"] if events else self._after_id
+        try:
+            jobs, notes = await self._submissions(events)
+        except PoolError as error:
+            jobs, notes = [], [f"submissions are not shown: {error}"]
+        entries = in_order([*(job for job in jobs if job.at >= since), *map(entry, events)])
+        return entries, [*gaps(history, self._since), *notes]
+
+    async def _submissions(
+        self, events: Sequence[EventReport]
+    ) -> tuple[list[TimelineEntry], list[str]]:
+        wanted: defaultdict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
+        for event in events:
+            for schedd, _, ids in sampled_jobs(event):
+                wanted[schedd].update((i[0], i) for i in ids if (schedd, i[0]) not in self._asked)
+        self._asked.update((schedd, cluster) for schedd, ids in wanted.items() for cluster in ids)
+        latest = {s: list(ids.values())[-_MAX_SUBMISSIONS:] for s, ids in wanted.items() if ids}
+        if not latest:
+            return [], []
+        found, silent = await self._pool.submissions(latest, events[0]["at"])
+        notes = [f"schedd {name} is unknown: {why}" for name, why in silent.items()]
+        if any(len(ids) > _MAX_SUBMISSIONS for ids in wanted.values()):
+            notes.append(f"only the last {_MAX_SUBMISSIONS} submissions of a schedd are shown")
+        return [_submitted(name, ad) for name, ads in found.items() for ad in ads], notes
+
+
+def _submitted(schedd: str, ad: Ad) -> TimelineEntry:
+    text = f"{ad.string('user')} submitted {counted(int(ad.number('totalsubmitprocs', 1)), 'job')}"
+    cluster = f"{schedd}#{ad.number('clusterid'):.0f}"
+    return TimelineEntry(ad.number("qdate"), TimelineStep.SUBMITTED, text, job=cluster)

@@ -1,0 +1,152 @@
+"""A simulated collector, which knows only what it last heard of each node."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from roosterd.core.actions import Marking
+from roosterd.core.collector_view import CollectorView, MachineStatus
+from roosterd.core.enums.machines import LIVE_MARKS, MARKS_WITH_REASON, Mark
+from roosterd.core.enums.service import Gate
+from roosterd.core.matching import start_clauses
+from roosterd.core.matching.slot import Slot
+from roosterd.core.model.machine import Startd, StartVerdict
+from roosterd.simulation.clock import VirtualClock
+from roosterd.simulation.pool.records import SimNode
+
+_NEWS = 20.0
+
+
+class WholeAds(NamedTuple):
+    """A machine's ads as they would read asleep. roosterd caches these, and may restore them."""
+
+    slots: Sequence[Slot]
+    hold_note: str | None
+
+
+class _Update(NamedTuple):
+    node: SimNode
+    heard: float
+    offline: WholeAds | None
+
+
+class SimCollector:
+    def __init__(self, clock: VirtualClock) -> None:
+        self.started = int(clock.now()) - 86400
+        self.changes = 0  # The count rises with everything that an answer could differ by.
+        self._clock = clock
+        self._updates: dict[str, _Update] = {}
+        self._news: dict[str, float] = {}
+        # Most updates are overtaken before anyone asks, so these two are built on demand.
+        self._statuses: dict[str, MachineStatus] = {}
+        self._slots: dict[str, Sequence[Slot]] = {}
+        self._stale_statuses: dict[str, None] = {}
+        self._stale_slots: dict[str, None] = {}
+
+    def hear(self, node: SimNode, offline: bool = False, ads: WholeAds | None = None) -> None:
+        """Takes an update from the node or, with `ads`, one that roosterd sends in its name."""
+        node.marking = None
+        self.store(node, ads or (_whole_ads(node) if offline else None))
+
+    def store(self, node: SimNode, offline: WholeAds | None) -> None:
+        """The node is read when the collector is next asked, so it may be a copy made earlier."""
+        self.changes += 1
+        self._updates[node.name] = _Update(node, self._clock.now(), offline)
+        self._stale_statuses[node.name] = self._stale_slots[node.name] = None
+        if offline or node.delayed:
+            self._news[node.name] = self._clock.elapsed + _NEWS
+
+    def drop(self, node: SimNode, stale: bool = False) -> None:
+        self.changes += 1
+        marking, node.marking = node.marking, None
+        tables = (self._statuses, self._slots, self._stale_statuses, self._stale_slots)
+        for table in (self._updates, *tables):
+            table.pop(node.name, None)
+        if stale:
+            node.marking = marking
+            mark = marking.mark if marking else None
+            self._statuses[node.name] = MachineStatus(stale=True, mark=mark)
+
+    def statuses(self) -> Mapping[str, MachineStatus]:
+        for name in self._stale_statuses:
+            self._statuses[name] = _status(*self._updates[name])
+        self._stale_statuses.clear()
+        return self._statuses
+
+    def slots(self) -> dict[str, Sequence[Slot]]:
+        for name in self._stale_slots:
+            node, _, offline = self._updates[name]
+            live = (ad for slot in node.slots for ad in slot.advertised())
+            self._slots[name] = offline.slots if offline else list(live)
+        self._stale_slots.clear()
+        return dict(self._slots)
+
+    def whole_ads(self, name: str) -> WholeAds | None:
+        update = self._updates.get(name)
+        return update and (update.offline or _whole_ads(update.node))
+
+    def news(self) -> Collection[str]:
+        """Returns the machines that have just gone to sleep, or booted behind a closed gate."""
+        if self._news:
+            self._news = {n: end for n, end in self._news.items() if end > self._clock.elapsed}
+        return self._news.keys()
+
+    def view(self, asked: Collection[str] | None = None) -> CollectorView:
+        seen, now = self.statuses(), self._clock.now()
+        if asked is None:
+            return CollectorView(now, dict(seen), self.started)
+        found = {name: seen[name] for name in sorted(asked) if name in seen}
+        return CollectorView(now, found, self.started, False, frozenset(asked))
+
+    def mark(self, node: SimNode, marking: Marking) -> None:
+        seen = self.statuses().get(node.name)
+        is_for_live_ads = marking.mark in LIVE_MARKS
+        if not seen or (marking.mark and seen.offline == is_for_live_ads):
+            return
+        self.changes += 1
+        node.marking = marking if marking.mark else None
+        own_note = "" if seen.stale else _status(*self._updates[node.name]).hold_note
+        self._statuses[node.name] = seen._replace(
+            hold_note=marking.reason if marking.mark is Mark.HELD else own_note,
+            mark=marking.mark,
+            marked_reason=marking.reason if marking.mark in MARKS_WITH_REASON else "",
+            marked_absent=marking.absent,
+            marked_failures=marking.failures,
+        )
+
+
+def _whole_ads(node: SimNode) -> WholeAds:
+    return WholeAds([slot.asleep for slot in node.slots], node.hold_note)
+
+
+@lru_cache(maxsize=1 << 15)
+def start_verdict(slots: tuple[Slot, ...]) -> StartVerdict:
+    return start_clauses.verdict_of([slot.ad for slot in slots])
+
+
+def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineStatus:
+    note = offline.hold_note if offline else node.hold_note
+    gate = Gate.BOOTING if node.delayed and not offline else Gate.OPEN
+    slots = offline.slots if offline else (slot.empty for slot in node.slots)
+    users = {user for slot in node.slots for user in slot.users()}
+    return MachineStatus(
+        live=not offline,
+        offline=bool(offline),
+        heard=heard,
+        startd=node.startd,
+        address=node.name,
+        startds=() if offline else (Startd(node.name, node.name, node.name),),
+        # As in a real pool, the version changes with each sleep and each start of the startd.
+        version=f"offline {heard}" if offline else f"live {node.startd}",
+        nic=node.nic,
+        hardware=node.hardware,
+        start=start_verdict(tuple(slots)),
+        jobs_running=node.running,
+        users=tuple(sorted(users)),
+        job_starts=node.job_starts,
+        gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,
+        hold_note=note or "",
+        drained=node.drained and not offline,
+        has_owner=node.has_owner and not offline,
+        awake_until=node.awake_until if node.gate else None,
+    )

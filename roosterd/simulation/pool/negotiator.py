@@ -1,0 +1,174 @@
+"""A plain negotiator. It shares no matching with the planner, so that it can prove that wrong."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from roosterd.core.classads.ad import (
+    Ad,
+    as_number,
+    evaluate,
+    is_true,
+    references,
+    wanted_from_target,
+)
+from roosterd.core.matching.job_class import Rejection
+from roosterd.core.matching.slot import STANDARD_RESOURCES
+from roosterd.core.planner.snapshot import OfflineMatch
+from roosterd.simulation.pool.records import SimAutocluster, SimSlot
+
+DEFAULT_PRE_JOB_RANK = (
+    "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
+)
+_QUANTUM = {"memory": 128, "disk": 1024}
+_MAX_REMEMBERED = 200_000
+
+Resources = dict[str, int]
+
+
+class SimNegotiator:
+    """Users take turns, least served first. A job takes the fullest slot that it fits."""
+
+    def __init__(self) -> None:
+        self.limits: dict[str, float] = {}  # The keys are concurrency limits, in lower case.
+        self.in_use: Counter[str] = Counter()
+        self.prefers_sleepers = False  # HTCondor's default rank prefers smaller sleepers.
+        # The last cycle began at this time, and had these results for the jobs that it left idle.
+        self.last_cycle = 0.0
+        self.offline_matches: list[OfflineMatch] = []
+        self.rejections: dict[SimAutocluster, Rejection] = {}
+        self.failed_claims: dict[str, str] = {}  # Each slot has its submitter.
+        self._reads: dict[SimAutocluster, frozenset[str]] = {}
+        self._answers: dict[object, Resources | None] = {}
+
+    def begin_cycle(self, now: float) -> None:
+        self.last_cycle, self.offline_matches, self.rejections = now, [], {}
+        self.failed_claims = {}
+
+    def negotiate(
+        self,
+        autoclusters: Iterable[SimAutocluster],
+        slots: Iterable[SimSlot],
+        sleepers: Iterable[SimSlot],
+        start: Callable[[SimAutocluster, SimSlot, Resources], None],
+    ) -> None:
+        waiting = [autocluster for autocluster in autoclusters if autocluster.idle]
+        free = [slot for slot in slots if _has_room(slot)]
+        lost: Counter[SimAutocluster] = Counter()  # So many matches have started nothing.
+        live = set(free)
+
+        def claim(autocluster: SimAutocluster, slot: SimSlot, taken: Resources) -> bool:
+            job = autocluster.job_class
+            if slot not in live:
+                request = job.schedd, min(job.autoclusters), len(autocluster.idle)
+                self.offline_matches.append(
+                    OfflineMatch(slot.asleep.name, self.last_cycle, *request)
+                )
+            elif slot.node.refuses_claims or not slot.node.up:
+                self.failed_claims[slot.empty.name] = job.usage.submitter
+            else:
+                start(autocluster, slot, taken)
+                return True
+            return False
+
+        if self.prefers_sleepers:
+            self._take_turns(waiting, [*free, *sleepers], lost, claim)
+        else:
+            self._take_turns(waiting, free, lost, claim)
+            if waiting := [autocluster for autocluster in waiting if autocluster.idle]:
+                self._take_turns(waiting, list(sleepers), lost, claim)
+        for autocluster in waiting:
+            if len(autocluster.idle) > lost[autocluster] and self.allows(autocluster):
+                self.rejections[autocluster] = Rejection(self.last_cycle, "no match found")
+
+    def _take_turns(
+        self,
+        autoclusters: Iterable[SimAutocluster],
+        free: list[SimSlot],
+        lost: Counter[SimAutocluster],
+        claim: Callable[[SimAutocluster, SimSlot, Resources], bool],
+    ) -> None:
+        free.sort(key=lambda slot: (slot.free.get("cpus", 0), slot.free.get("memory", 0)))
+        places = dict.fromkeys(autoclusters, 0)
+        spent: set[SimSlot] = set()
+        while places:
+            turns: dict[str, SimAutocluster] = {}
+            for autocluster in sorted(places, key=lambda autocluster: autocluster.running):
+                turns.setdefault(autocluster.job_class.user, autocluster)
+            for autocluster in turns.values():
+                wanted = len(autocluster.idle) > lost[autocluster] and self.allows(autocluster)
+                found = (
+                    self._search(autocluster, free, places[autocluster], spent) if wanted else None
+                )
+                if found is None:
+                    del places[autocluster]
+                    continue
+                places[autocluster], taken = found
+                slot = free[places[autocluster]]
+                if not claim(autocluster, slot, taken):
+                    lost[autocluster] += 1
+                    spent.add(slot)
+
+    def allows(self, autocluster: SimAutocluster) -> bool:
+        limits = self.limits
+        return all(
+            self.in_use[n] + amount <= limits.get(n, math.inf) for n, amount in autocluster.limits
+        )
+
+    def _search(
+        self, autocluster: SimAutocluster, slots: Sequence[SimSlot], first: int, spent: set[SimSlot]
+    ) -> tuple[int, Resources] | None:
+        for index in range(first, len(slots)):
+            slot, marking = slots[index], slots[index].node.marking
+            if marking and autocluster.job_class.user in marking.users:
+                continue
+            if _has_room(slot) and slot not in spent and (taken := self.match(autocluster, slot)):
+                return index, taken
+        return None
+
+    def match(self, autocluster: SimAutocluster, slot: SimSlot) -> Resources | None:
+        """Slots that agree on all that the two ads read get one answer."""
+        if (reads := self._reads.get(autocluster)) is None:
+            reads = self._reads[autocluster] = frozenset(
+                wanted_from_target(autocluster.job_class.ad)
+            )
+        names = _closure(slot.empty.expressions, reads)
+        key = (autocluster, *map(slot.empty.ad.attrs.get, names), *slot.free.items())
+        if key not in self._answers:
+            if len(self._answers) > _MAX_REMEMBERED:
+                self._answers.clear()
+            self._answers[key] = _try_match(autocluster.job_class.ad, slot)
+        return self._answers[key]
+
+
+def _has_room(slot: SimSlot) -> bool:
+    return slot.free.get("cpus", 0) > 0
+
+
+@lru_cache(maxsize=1024)
+def _closure(expressions: frozenset[tuple[str, str]], reads: frozenset[str]) -> tuple[str, ...]:
+    names = {*reads, "start", "requirements", "partitionableslot"}
+    for name, text in expressions:
+        found = references(text)
+        names |= {name, *found.mine, *found.unscoped}
+    return tuple(sorted(names))
+
+
+def _try_match(job: Ad, slot: SimSlot) -> Resources | None:
+    ad = Ad(slot.ad().attrs)
+    if not all(is_true(evaluate("MY.Requirements", *ads)) for ads in ((job, ad), (ad, job))):
+        return None
+    return _carve(job, ad, slot.free) if slot.empty.partitionable else dict(slot.free)
+
+
+def _carve(job: Ad, slot: Ad, free: Mapping[str, int]) -> Resources | None:
+    taken = {}
+    for name, left in free.items():
+        asked = as_number(evaluate(f"MY.Request{name}", job, slot)) or 0
+        asked = max(math.ceil(asked), int(name in STANDARD_RESOURCES))
+        if asked > left:
+            return None
+        quantum = _QUANTUM.get(name, 1)
+        taken[name] = min(left, -(-asked // quantum) * quantum)
+    return taken
