@@ -24,7 +24,7 @@ class PoolView:
 
 
 class Pool(Protocol):
-    """Every call may raise PoolError. `calls.WorkerCalls` describes each one."""
+    """Every call may raise PoolError. `Worker` describes each one."""
 
     @property
     def planner_memory(self) -> "PlannerMemory": ...

@@ -22,7 +22,7 @@ class Token(NamedTuple):
 
 # The collector shows the pool's secrets by a client's identity, whatever its token's rights are.
 # So each use has an identity of its own, and the manager's drop-in grants each no more than this.
-TRIAL = Token("roosterd-trial", ("READ",))
+DRY_RUN = Token("roosterd-trial", ("READ",))
 WAKE = Token("roosterd-wake", ("READ", "ADVERTISE_STARTD", "DAEMON"))
 # Release 23.0 takes a reconfig only from a token that names WRITE.
 FULL = Token("roosterd", (*WAKE.rights, "NEGOTIATOR", "ADMINISTRATOR", "WRITE"))

@@ -9,7 +9,8 @@ from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from roosterd import process
-from roosterd.condor.calls import WorkerCalls, WorkerSettings
+from roosterd.condor.call_records import WorkerSettings
+from roosterd.condor.worker.calls import Worker
 from roosterd.errors import PoolError
 
 R = TypeVar("R")
@@ -26,7 +27,7 @@ class _WorkerProcess:
         self.child = self._cleanup.enter_context(started)
         self.idle_timer: asyncio.TimerHandle | None = None
 
-    def call(self, settings: WorkerSettings, request: Callable[[WorkerCalls], R]) -> R | PoolError:
+    def call(self, settings: WorkerSettings, request: Callable[[Worker], R]) -> R | PoolError:
         assert self.child.stdin and self.child.stdout
         try:
             self.child.stdin.write(pickle.dumps((settings, request)))
@@ -55,7 +56,7 @@ class Workers:
         self._ending: list[asyncio.Future[None]] = []
 
     async def call(
-        self, settings: WorkerSettings, request: Callable[[WorkerCalls], R], timeout: float
+        self, settings: WorkerSettings, request: Callable[[Worker], R], timeout: float
     ) -> R:
         async with self._turns:
             worker = self._take()

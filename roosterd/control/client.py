@@ -10,10 +10,10 @@ from typing import TypeVar, Unpack, cast
 
 from roosterd.control import replies
 from roosterd.control.requests import (
+    DRY_RUN_SOCKET,
     READING,
     RELEASE,
     SOCKET_NAME,
-    TRIAL_SOCKET,
     ControlCommand,
     RequestFields,
     encode,
@@ -47,7 +47,7 @@ def ask(
     except NoDaemon:
         if state_dir != DEFAULT_STATE_DIR or command not in READING:
             raise
-    return _ask(TRIAL_SOCKET, state_dir, encode(command, fields), timeout)
+    return _ask(DRY_RUN_SOCKET, state_dir, encode(command, fields), timeout)
 
 
 def _ask(address: str, state_dir: Path, request: bytes, timeout: float) -> replies.Reply:
@@ -56,7 +56,7 @@ def _ask(address: str, state_dir: Path, request: bytes, timeout: float) -> repli
         connection.settimeout(timeout)
         try:
             connection.connect(address)
-            if address == TRIAL_SOCKET and peer_uid(connection) not in (0, os.geteuid()):
+            if address == DRY_RUN_SOCKET and peer_uid(connection) not in (0, os.geteuid()):
                 raise ConnectionRefusedError  # Any user can listen on an abstract socket.
             connection.sendall(request)
             with connection.makefile("rb") as stream:

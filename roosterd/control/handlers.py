@@ -31,7 +31,7 @@ def answer(
         case ControlCommand.STATUS:
             never_seen = reports.never_seen(engine, config, names, request.most)
             status = reports.status(engine, names, request.most, only_public=not by)
-            return {**status, "never_seen": never_seen, "trial": reports.trial(engine)}
+            return {**status, "never_seen": never_seen, "trial": reports.dry_run(engine)}
         case ControlCommand.EVENTS:
             page = request.since, request.after_id, _EVENTS_PER_PAGE, request.most
             return reports.events(engine, names, *page, only_public=not by)

@@ -178,7 +178,7 @@ class NeverWokeReport(TypedDict):
     jobs: list[JobsReport]
 
 
-class TrialReport(TypedDict):
+class DryRunReport(TypedDict):
     since: float
     boots: int  # Something else than roosterd has woken so many sleepers.
     ran_nothing: int
@@ -212,7 +212,7 @@ class StatusReply(Overview):
     remote: NotRequired[RemoteReport]  # The report was made from roosterd's ad, on another host.
     standby: NotRequired[str | None]  # A standby names the active host here, or has "".
     hold_list_in_force: NotRequired[bool]  # The collector keeps held machines from the negotiator.
-    trial: NotRequired[TrialReport | None]
+    trial: NotRequired[DryRunReport | None]
     running: bool
     troubles: Sequence[Mapping[str, object]]  # Each has a kind, a subject and a message.
 

@@ -87,8 +87,8 @@ def overview(engine: Engine) -> replies.Overview:
     }
 
 
-def trial(engine: Engine) -> replies.TrialReport | None:
-    if not (score := engine.trial):
+def dry_run(engine: Engine) -> replies.DryRunReport | None:
+    if not (score := engine.dry_run_score):
         return None
     return {
         "since": score.since,

@@ -14,7 +14,7 @@ from roosterd.errors import RequestError
 RELEASE = version("roosterd")
 SOCKET_NAME = "control.sock"
 # A dry run also listens on this abstract socket, so that it is found whatever its state_dir.
-TRIAL_SOCKET = "\0roosterd-trial"
+DRY_RUN_SOCKET = "\0roosterd-trial"
 MAX_REQUEST = 1 << 20
 
 

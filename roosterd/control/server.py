@@ -12,11 +12,11 @@ from pathlib import Path
 from roosterd.control.client import peer_uid
 from roosterd.control.replies import Reply
 from roosterd.control.requests import (
+    DRY_RUN_SOCKET,
     MAX_REQUEST,
     READING,
     RELEASE,
     SOCKET_NAME,
-    TRIAL_SOCKET,
     too_large,
 )
 from roosterd.control.validation import ValidRequest, parse
@@ -57,10 +57,10 @@ async def serving(state_dir: Path, handle: Handler) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def serving_a_trial(handle: Handler) -> AsyncIterator[None]:
+async def serving_a_dry_run(handle: Handler) -> AsyncIterator[None]:
     serve, server = _ControlServer(handle).serve, None
     try:
-        server = await asyncio.start_unix_server(serve, TRIAL_SOCKET, limit=MAX_REQUEST)
+        server = await asyncio.start_unix_server(serve, DRY_RUN_SOCKET, limit=MAX_REQUEST)
     except OSError:
         log.warning("trial_not_found", message="another dry run answers commands with no --config")
     try:

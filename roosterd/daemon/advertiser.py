@@ -6,8 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from roosterd.condor.calls import OwnAd
+from roosterd.condor.call_records import OwnAd
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.daemon.failover import Failover
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
@@ -95,7 +96,7 @@ class Advertiser:
 
     async def _is_there(self) -> bool:
         """Only a query shows whether the collector took an ad, and whether it still has it."""
-        ads = await self._pool.watch_daemon_ads()
+        ads = await self._pool.call_urgently(Worker.daemon_ads)
         is_there = any(ad.is_local and ad.running for ad in ads)
         if self._was_seen and not is_there:
             # A node may have overwritten the ad, and would do so again under the same name.
@@ -115,7 +116,9 @@ class Advertiser:
         packed = await in_thread(lambda: collector_ad.pack(image))
         self._rests_until = began + _REST * (time.monotonic() - began)
         is_active, term = self._failover.is_active(), image.global_state.term
-        await self._pool.advertise_daemon(OwnAd(self._suffix, True, is_active, term, packed))
+        await self._pool.call_urgently(
+            Worker.advertise_daemon, OwnAd(self._suffix, True, is_active, term, packed)
+        )
         self._sent_version, self._sent_at = version, began
 
     async def say_that_it_stops(self, take_image: Callable[[int], Image]) -> None:
@@ -127,7 +130,7 @@ class Advertiser:
                 self._suffix, False, False, image.global_state.term, collector_ad.pack(image)
             )
             async with asyncio.timeout(_LAST_AD_TIMEOUT):
-                await self._pool.advertise_daemon(last)
+                await self._pool.call_urgently(Worker.advertise_daemon, last)
 
 
 def _version_of(engine: Engine) -> object:

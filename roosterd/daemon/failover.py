@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from roosterd.condor.calls import DaemonAd
+from roosterd.condor.call_records import DaemonAd
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.core.enums.events import EventKind
 from roosterd.core.lifecycle import standby
 from roosterd.core.lifecycle.state import PoolState
@@ -57,7 +58,7 @@ class Failover:
         while True:
             asked_at = _now()
             with suppress(PoolError):
-                address = await self._pool.own_negotiator(address)
+                address = await self._pool.call_urgently(Worker.own_negotiator, address)
                 # A lease that has run out is not renewed, since the other may have taken over.
                 if address and (self.is_active() or not self._has_term):
                     self._answered_at = asked_at
@@ -72,8 +73,8 @@ class Failover:
         await self._cycles.wait_for_first_query()
         while True:
             try:
-                self._host = self._host or await self._pool.this_host()
-                await self._compare(await self._pool.watch_daemon_ads())
+                self._host = self._host or await self._pool.call_urgently(Worker.this_host)
+                await self._compare(await self._pool.call_urgently(Worker.daemon_ads))
             except (PoolError, StoreError):
                 pass  # The cycles report the same trouble.
             except Exception as error:
@@ -103,7 +104,7 @@ class Failover:
     async def _follow(self, ad: DaemonAd) -> None:
         if self._followed.get(ad.host) == ad.digest:
             return
-        packed = await self._pool.watch_daemon_image(ad.name)
+        packed = await self._pool.call_urgently(Worker.daemon_image, ad.name)
         image = await in_thread(lambda: collector_ad.unpack(packed))
         problems = {} if image else {ad.host: collector_ad.unreadable(ad.host)}
         self._cycles.conditions.report("cannot_follow", problems)

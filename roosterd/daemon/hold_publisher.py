@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.held_machines import held_names
 from roosterd.errors import PoolError, StoreError, WorkerBug
@@ -65,7 +66,7 @@ class HoldPublisher:
         elif time.monotonic() < self._due_at:
             return
         try:
-            result = await self._pool.publish_holds(names, self._state_dir)
+            result = await self._pool.call_urgently(Worker.publish_holds, names, self._state_dir)
         finally:
             self._names, self._due_at = names, time.monotonic() + self._retry
             self._retry = min(2 * self._retry, _LAST_RETRY)

@@ -28,7 +28,7 @@ from roosterd.engine.clock import SystemClock
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
 from roosterd.errors import RequestError, printable
-from roosterd.explain.dry_run_text import trial_lines
+from roosterd.explain.dry_run_text import dry_run_lines
 from roosterd.files import DEFAULT_STATE_DIR
 from roosterd.inventory.hostlist import fold
 from roosterd.power.dispatcher import PowerDispatcher
@@ -84,7 +84,7 @@ async def _serve(
         if not is_a_guest:
             await stack.enter_async_context(server.serving(state_dir, service.handle))
         if dry_run:
-            await stack.enter_async_context(server.serving_a_trial(service.handle))
+            await stack.enter_async_context(server.serving_a_dry_run(service.handle))
         log.info("started", version=RELEASE, config=str(config.file), dry_run=dry_run)
         for copy in upgrade_copies.find(state_dir / FILE_NAME):
             log.info("upgrade_copy", path=str(copy.path), schema=copy.schema)
@@ -106,9 +106,9 @@ async def _serve(
         await service.advertiser.say_that_it_stops(service.take_last_image)
         if names := [m.name for m in service.engine.pool_state.pending() if m.is_going_down]:
             log.warning("power_down_unfinished", machines=fold(names), message=_STILL_DRAINED)
-        if trial := reports.trial(service.engine):
+        if trial := reports.dry_run(service.engine):
             log.info("trial_summary", **trial)
-            print(*map(printable, trial_lines(trial, time.time())), sep="\n", flush=True)
+            print(*map(printable, dry_run_lines(trial, time.time())), sep="\n", flush=True)
     log.info("stopped")
 
 

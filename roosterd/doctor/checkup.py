@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from roosterd.condor.worker.calls import Worker
 from roosterd.doctor import devices, manager, nodes, policy
 from roosterd.doctor.finding import Finding, Level
 from roosterd.errors import ConfigError, PoolError, RequestError
@@ -26,7 +27,7 @@ async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list
         )
     async with open_session(path, own_settings=True) as session:
         try:
-            yield policy.examine(await session.pool.read_candidate(file))
+            yield policy.examine(await session.pool.call(Worker.read_candidate, file))
         except PoolError as error:
             message = f"HTCondor cannot read {file}: {error}"
             yield [
@@ -105,7 +106,7 @@ class _Checkup:
         ]
 
     async def collectors(self) -> list[Finding]:
-        answers, failures = await self._pool.check_collectors()
+        answers, failures = await self._pool.call(Worker.check_collectors)
         self.reachable = bool(answers)
         inventory, settings = self._config.inventory, self._config.settings
         rules = [inventory.default_rules(), *(host.rules for host in inventory.listed().values())]
@@ -119,7 +120,7 @@ class _Checkup:
 
     async def daemons(self) -> list[Finding]:
         pool_view = await self._session.query_pool()
-        daemons = await self._pool.read_daemons()
+        daemons = await self._pool.call(Worker.read_daemons)
         self.pool_was_read = True
         return [
             *manager.check_schedds(daemons, pool_view.silent),
@@ -132,11 +133,11 @@ class _Checkup:
 
     async def nodes(self) -> list[Finding]:
         pool_state = self._pool_state
-        bypassed = await self._pool.bypassed_gates()
-        slots = (await self._pool.last_snapshot({})).machines
+        bypassed = await self._pool.call(Worker.bypassed_gates)
+        slots = (await self._pool.call(Worker.last_snapshot, {})).machines
         addresses = nodes.to_be_ordered(pool_state)
         sample = dict(islice(addresses.items(), nodes.MAX_ASKED))
-        answers = await self._pool.check_startds(sample)
+        answers = await self._pool.call(Worker.check_startds, sample)
         return [
             *nodes.check_macs(pool_state),
             *nodes.check_wake_on_lan(pool_state),
@@ -151,7 +152,7 @@ class _Checkup:
         ]
 
     async def policy(self) -> list[Finding]:
-        return policy.examine(await self._pool.read_policy())
+        return policy.examine(await self._pool.call(Worker.read_policy))
 
     async def devices(self, progress: devices.Progress | None) -> list[Finding]:
         known = list(self._pool_state.machines)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from roosterd.condor import tokens
-from roosterd.condor.calls import Answers
+from roosterd.condor.call_records import Answers
 from roosterd.core.enums.machines import State, Why
 from roosterd.core.enums.power import Method, SleepMethod
 from roosterd.core.enums.service import Gate

@@ -19,7 +19,7 @@ from roosterd.core.collector_view import (
 from roosterd.core.enums.events import CounterName, EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle import collector_gaps, condition, observe, reconcile
-from roosterd.core.lifecycle.dry_run import Trial
+from roosterd.core.lifecycle.dry_run import DryRunScore
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake import macs, readiness, wake_queue, waking
 from roosterd.core.model.event import Event
@@ -49,7 +49,7 @@ class Engine:
         boot, offset = json.loads(store.meta("clock") or '["", 0]')
         self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
-        self.trial = Trial(clock.now()) if self.pool_state.policy.dry_run else None
+        self.dry_run_score = DryRunScore(clock.now()) if self.pool_state.policy.dry_run else None
         self._follow_names(self.pool_state.machines.keys())
         macs.assign(self.pool_state)  # Wakes under way go on before the collector first answers.
 
@@ -123,8 +123,10 @@ class Engine:
                 placeholders = {short_name(name) for name in new} - view.machines.keys()
                 self._follow_names((self.machine_names - placeholders) | new)
             observe.observe(state, view)
-            if self.trial and state.plan:  # The first view may only correct an old database.
-                self.trial.note_machines(state)
+            if (
+                self.dry_run_score and state.plan
+            ):  # The first view may only correct an old database.
+                self.dry_run_score.note_machines(state)
 
     def planner_input(self) -> tuple[PlannerInput, dict[str, bytes]]:
         """Returns the planner's input, and the cached ads of machines that lack good ones."""
@@ -152,8 +154,8 @@ class Engine:
             if not self._resumed:
                 waking.resume(state)
             reconcile.reconcile(state, plan)
-            if self.trial and plan:
-                self.trial.note_plan(state, plan)
+            if self.dry_run_score and plan:
+                self.dry_run_score.note_plan(state, plan)
         self._resumed = True
 
     def prune(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 from roosterd.core.policy import PlannerSettings
@@ -30,7 +31,7 @@ def publish_without_daemon(names: Collection[str], state_dir: Path) -> None:
     async def publish() -> str:
         async with aclosing(CondorPool(PlannerSettings(), _COMMAND_TIMEOUT)) as pool:
             try:
-                result = await pool.publish_holds(names, state_dir)
+                result = await pool.call_urgently(Worker.publish_holds, names, state_dir)
             except PoolError as error:
                 return f"the collector's list of held machines may be unchanged: {error}"
         return "" if result.is_final else result.problem

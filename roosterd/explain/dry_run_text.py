@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from roosterd.control.replies import TrialReport
+from roosterd.control.replies import DryRunReport
 from roosterd.explain.formatting import counted, duration, hosts, jobs_by_user
 
 _MOST_LISTED = 10
 
 
-def trial_lines(trial: TrialReport, now: float) -> Iterator[str]:
+def dry_run_lines(trial: DryRunReport, now: float) -> Iterator[str]:
     yield (
         f"In {duration(now - trial['since'])} of trial, the old rooster booted "
         f"{counted(trial['boots'], 'machine')}, of which {trial['ran_nothing']} ran nothing. "

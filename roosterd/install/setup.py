@@ -43,7 +43,7 @@ class Use(StrEnum):
     FULL = auto()
 
 
-_TOKENS = {Use.TRIAL: tokens.TRIAL, Use.WAKE: tokens.WAKE, Use.FULL: tokens.FULL}
+_TOKENS = {Use.TRIAL: tokens.DRY_RUN, Use.WAKE: tokens.WAKE, Use.FULL: tokens.FULL}
 
 
 class Setup:

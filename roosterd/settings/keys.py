@@ -30,7 +30,9 @@ ARRAYS = {
     "group": "Machines that are treated alike. Every key of [wake] is valid here too.",
     "host": "One machine's exceptions. Every key of [wake] is valid here too.",
     "hold": "Machines on which no job may start. `release` does not lift this; edit the file.",
-    "window": "Times at which other rules hold for some machines: see [calendars](../guide/calendars.md).",
+    "window": (
+        "Times at which other rules hold for some machines: see [calendars](../guide/calendars.md)."
+    ),
 }
 _VERY_ALIKE = 0.85  # A key of another table is suggested only for a slip of a letter or two.
 NEEDS_RESTART = frozenset({"state_dir", "dry_run", "pool.follow_negotiator"})

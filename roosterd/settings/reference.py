@@ -1,4 +1,4 @@
-"""Writes docs/reference/settings.md: `python -m roosterd.settings.reference > docs/reference/settings.md`."""
+"""Prints docs/reference/settings.md, from the settings' declarations."""
 
 import ast
 from collections.abc import Iterator, Mapping

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roosterd.condor.sleeper_ad import as_sleeper
+from roosterd.condor.worker.calls import Worker
 from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.matching.slot import Slot
@@ -40,7 +41,7 @@ async def capture(config: Path | None, history: float = 0.0) -> LivePool:
     async with open_session(config, own_settings=True) as session:
         await session.query_pool()
         _, remembered = session.engine.planner_input()
-        snapshot = await session.pool.last_snapshot(remembered)
+        snapshot = await session.pool.call(Worker.last_snapshot, remembered)
         overrides = session.engine.store.override_values()
         past_jobs = await _past_jobs(session, history) if history else []
         return LivePool(snapshot, session.engine.pool_state, overrides, session.notes, past_jobs)
@@ -48,7 +49,7 @@ async def capture(config: Path | None, history: float = 0.0) -> LivePool:
 
 async def _past_jobs(session: Session, history: float) -> list[PastJob]:
     since = time.time() - history
-    answers, failures = await session.pool.past_jobs(since, MAX_JOBS + 1)
+    answers, failures = await session.pool.call(Worker.past_jobs, since, MAX_JOBS + 1)
     session.notes += [f"the history of {name} is unknown: {why}" for name, why in failures.items()]
     if not (jobs := [job for each in answers.values() for job in each]):
         cause = next(iter(failures.values()), "check HISTORY in the schedds' configuration")

@@ -21,7 +21,9 @@ def configured(toml: str = "") -> config.Config:
     return config.assemble(settings, document, sources, HostRole(), secrets=False)
 
 
-def trial_values(table: Mapping[str, Any], source: str, options: Sequence[str]) -> dict[str, Given]:
+def values_to_try(
+    table: Mapping[str, Any], source: str, options: Sequence[str]
+) -> dict[str, Given]:
     """Returns a scenario's [settings], with each `--set key=value` over them."""
     tried = {}
     for name, content in table.items():

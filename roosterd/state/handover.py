@@ -11,6 +11,7 @@ from pathlib import Path
 from roosterd.condor import tokens
 from roosterd.condor.client import CondorPool
 from roosterd.condor.pool_interface import ADS_AT_ONCE
+from roosterd.condor.worker.calls import Worker
 from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums.power import Method
@@ -83,7 +84,7 @@ async def hand_over(path: Path | None) -> Handover:
     with locked(state_dir), (await _credentials(path))():
         async with open_session(path, own_settings=True, ask_daemon=False) as session:
             if (ad := session.source.ad) and ad.active and not ad.is_local:
-                await session.pool.remove_daemon_ad()
+                await session.pool.call(Worker.remove_daemon_ad)
                 raise ActiveElsewhere(f"roosterd is active on {ad.host}, so its marks stay")
             done = await _hand_over(session)
         await asyncio.to_thread(held_machines.publish_without_daemon, (), state_dir)
@@ -99,7 +100,7 @@ async def _credentials(path: Path | None) -> Callable[[], AbstractContextManager
     for way in ways:
         with way():
             async with aclosing(CondorPool(PlannerSettings(), _PING_TIMEOUT)) as pool:
-                answers, _ = await pool.check_collectors()
+                answers, _ = await pool.call(Worker.check_collectors)
         if answers and all(each.rights >= set(tokens.WAKE.rights) for each in answers.values()):
             return way
         counts.append(sum(len(each.rights) for each in answers.values()))
@@ -109,8 +110,8 @@ async def _credentials(path: Path | None) -> Callable[[], AbstractContextManager
 async def _hand_over(session: Session) -> Handover:
     pool, done = session.engine.pool_state, Handover()
     recorded = dict(pool.machines)  # The query below changes the records.
-    done.unmarked = await session.pool.remove_every_mark()
-    view = await session.pool.collector_view()
+    done.unmarked = await session.pool.call(Worker.remove_every_mark)
+    view = await session.pool.call(Worker.collector_view)
     session.engine.observe(view)
     live = {name: seen for name, seen in view.machines.items() if seen.live}
     await asyncio.gather(
@@ -121,7 +122,7 @@ async def _hand_over(session: Session) -> Handover:
     held |= {name for name, m in recorded.items() if _has_its_hold(m) and name not in live}
     done.held = sorted(held.difference(done.reopened))
     await _advertise(session, recorded, done)
-    await session.pool.remove_daemon_ad()
+    await session.pool.call(Worker.remove_daemon_ad)
     return done
 
 
@@ -180,7 +181,7 @@ async def _advertise(session: Session, recorded: dict[str, Machine], done: Hando
         packed_ads = session.engine.store.cached_ads(lacking[start : start + ADS_AT_ONCE])
         if not await session.pool.restore_ads(packed_ads):
             break
-    statuses = (await session.pool.collector_view()).machines
+    statuses = (await session.pool.call(Worker.collector_view)).machines
     advertised = {name for name, seen in statuses.items() if seen.version}
     done.advertised = sorted(advertised.intersection(lacking))
     done.unwakeable = sorted(

@@ -8,8 +8,9 @@ from contextlib import ExitStack, aclosing, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from roosterd.condor.calls import DaemonAd
+from roosterd.condor.call_records import DaemonAd
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.control import handlers, reports
 from roosterd.control.chosen_machines import states_of
 from roosterd.control.client import NoDaemon
@@ -98,7 +99,7 @@ async def _from_an_ad(path: Path | None, request: ValidRequest) -> Reply | str:
         if not session.source.ad:
             return session.source.why_no_ad
         if request.command is ControlCommand.STATUS or request.hosts:
-            session.observe(await session.pool.collector_view())
+            session.observe(await session.pool.call(Worker.collector_view))
         names = request.names if request.hosts is None else session.chosen(request.hosts)
         if request.command is ControlCommand.STATUS:
             return session.status(names, request.most)

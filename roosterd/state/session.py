@@ -16,9 +16,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-from roosterd.condor.calls import DaemonAd
+from roosterd.condor.call_records import DaemonAd
 from roosterd.condor.client import CondorPool
 from roosterd.condor.pool_interface import PoolView
+from roosterd.condor.worker.calls import Worker
 from roosterd.control import reports
 from roosterd.control.chosen_machines import chosen, chosen_by_rules, states_of
 from roosterd.control.client import ControlClient, NoDaemon
@@ -82,7 +83,7 @@ class Session:
         if only is None:
             pool_view = await self.pool.query_pool(self.engine.pending_classes())
         else:
-            pool_view = await self.pool.query_for_jobs(only)
+            pool_view = await self.pool.call(Worker.query_for_jobs, only)
         self.observe(pool_view.view)
         self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]
         self.notes += [f"skipped {what}" for what in pool_view.skipped[:_MAX_SKIPPED]]
@@ -188,7 +189,7 @@ def may_be_elsewhere(config: Config) -> bool:
 
 async def best_ad(config: Config, pool: CondorPool) -> DaemonAd | None:
     """Returns the ad that counts for more than what this host has. May raise PoolError."""
-    ads = await pool.daemon_ads(patiently=True)
+    ads = await pool.call(Worker.daemon_ads, patiently=True)
     if os.access(config.settings.state_dir / FILE_NAME, os.R_OK):
         is_stray = config.role.is_access_point
         ads = [ad for ad in ads if not ad.is_local and (ad.active or is_stray)]
@@ -216,7 +217,7 @@ async def _look_for_an_ad(config: Config, pool: CondorPool, here: Source) -> Sou
         ad = await best_ad(config, pool)
         if not ad or (here.image and (ad.is_local or not ad.active)):
             here.why_no_ad = "the collector has no ad of a roosterd on another host"
-        elif image := collector_ad.unpack(await pool.daemon_image(ad.name)):
+        elif image := collector_ad.unpack(await pool.call(Worker.daemon_image, ad.name)):
             return Source(image, ad=ad, running=ad.running)
         else:
             here.why_no_ad = collector_ad.unreadable(ad.host)

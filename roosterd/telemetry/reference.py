@@ -15,7 +15,8 @@ _INTRODUCTION = """\
 
 Every series exists from the start, at zero. The counters of wakes, boots, sleep and energy are kept
 in the database and survive a restart; the others start again. The usual `process_*` metrics cover
-the daemon without its workers. [Monitoring](../guide/monitoring.md) has the alerts and the dashboard.
+the daemon without its workers. [Monitoring](../guide/monitoring.md) has the alerts and the
+dashboard.
 
 | Metric | Type | Labels | Meaning |
 |---|---|---|---|"""

@@ -6,13 +6,12 @@ import sys
 
 import pytest
 
-from roosterd.condor.calls import WorkerCalls
-from roosterd.condor.client import CondorPool
 from roosterd.condor.worker.schedd.schedd_reader import MAX_CLASSES
 
 # This reads and plans twice, and kills the worker in between.
 TWO_CYCLES = """
 import asyncio, contextlib, json, os, pathlib, signal, time
+from roosterd.condor.worker.calls import Worker
 from roosterd.condor.client import CondorPool
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.policy import PlannerSettings
@@ -28,7 +27,7 @@ async def main():
     async with contextlib.aclosing(CondorPool(planning, 60)) as pool:
         for _ in range(2):
             await pool.query_pool(())
-            windows.append([job.key for job in (await pool.last_snapshot({})).classes])
+            windows.append([job.key for job in (await pool.call(Worker.last_snapshot, {})).classes])
             await pool.plan(PlannerInput(time.time(), planning, {}), {})
             kill_the_worker()
         print(json.dumps([windows, pool.planner_memory.cycles]))
@@ -37,16 +36,11 @@ asyncio.run(main())
 """
 
 
-def test_every_worker_call_has_a_method_in_the_client():
-    calls = {name for name in vars(WorkerCalls) if not name.startswith("_")}
-    assert calls <= {name.removeprefix("_") for name in vars(CondorPool)}
-
-
 @pytest.mark.slow
 def test_neither_the_client_nor_doctor_loads_the_bindings():
     check = (
         "import sys, roosterd.condor.client, roosterd.condor.sleeper_ad, roosterd.doctor.checkup\n"
-        "sys.exit(bool({'htcondor2', 'roosterd.condor.worker'} & sys.modules.keys()))"
+        "sys.exit('htcondor2' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.condor.calls import WorkerSettings
+from roosterd.condor.call_records import WorkerSettings
 from roosterd.condor.worker_processes import Workers
 from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError

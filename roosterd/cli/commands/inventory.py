@@ -13,6 +13,7 @@ from roosterd.cli.options import (
     StateOption,
     selection,
 )
+from roosterd.condor.worker.calls import Worker
 from roosterd.errors import PoolError
 
 
@@ -57,7 +58,7 @@ async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, 
 
     async with open_session(config, own_settings=True) as session:
         try:
-            session.engine.observe(await session.pool.collector_view())
+            session.engine.observe(await session.pool.call(Worker.collector_view))
         except PoolError as error:
             session.notes.append(f"the pool's ads are left out: {error}")
         known = session.engine.pool_state.machines

@@ -66,7 +66,7 @@ def simulate(
         raise ConfigError(f"--html {html}: its directory does not exist; make it first")
     if history and (trace or not live):
         raise ConfigError("--history replays the live pool; give it with --live, and no --trace")
-    tried = settings.trial_values(script.settings, scenario, changes or [])
+    tried = settings.values_to_try(script.settings, scenario, changes or [])
     looking_back = seconds(history, "--history") if history else 0.0
     experiment = Experiment(script, config, tried, live, trace, looking_back, exact)
     idle_times = [comparison.ALWAYS_ON] * (experiment.is_replay or compare)

@@ -25,7 +25,7 @@ from roosterd.control.replies import MachineReport, StatusReply, WakeReport
 from roosterd.core.enums.machines import Condition, Mark, State, Want, Why
 from roosterd.errors import RequestError
 from roosterd.explain import messages
-from roosterd.explain.dry_run_text import trial_lines
+from roosterd.explain.dry_run_text import dry_run_lines
 from roosterd.explain.formatting import (
     counted,
     disagreement_text,
@@ -164,7 +164,7 @@ def _warnings(report: StatusReply) -> Iterator[str]:
     if report["dry_run"]:
         yield "Dry run: nothing is woken or marked."
     if trial := report.get("trial"):
-        yield from trial_lines(trial, report["now"])
+        yield from dry_run_lines(trial, report["now"])
     if report["breaker_open"]:
         yield "Many wakes failed together; check switches and file servers. Trying slowly."
     if report["pool_in_doubt"]:

@@ -1,1 +1,1 @@
-"""The code that runs in worker processes, and alone imports HTCondor's bindings."""
+"""What runs in worker processes, and alone imports HTCondor's bindings. Start at `calls`."""

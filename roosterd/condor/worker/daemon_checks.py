@@ -6,7 +6,7 @@ from functools import partial
 import htcondor2
 from htcondor2 import AdType
 
-from roosterd.condor.calls import Answers
+from roosterd.condor.call_records import Answers
 from roosterd.condor.diagnostics import CollectorInfo, Daemons
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector import daemon_ads

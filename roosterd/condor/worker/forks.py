@@ -9,7 +9,7 @@ from ctypes import c_double
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
 
-from roosterd.condor.calls import Answers
+from roosterd.condor.call_records import Answers
 from roosterd.errors import PoolError
 from roosterd.parent_death import die_with
 

@@ -28,7 +28,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the bindings print must not land among the replies.
 
-    from roosterd.condor.worker.call_handlers import Worker
+    from roosterd.condor.worker.calls import Worker
 
     worker = Worker()
     # A daemon that is killed leaves a request cut short, or a reply with no reader.

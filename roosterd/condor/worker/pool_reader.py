@@ -7,7 +7,7 @@ from functools import partial
 
 from classad2 import ClassAd
 
-from roosterd.condor.calls import NotPlanned
+from roosterd.condor.call_records import NotPlanned
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import offline_ads

@@ -22,7 +22,7 @@ class Attempt:
     jobs: dict[str, JobShare]
 
 
-class Trial:
+class DryRunScore:
     def __init__(self, since: float) -> None:
         self.since, self.boots, self.would_have_booted = since, 0, 0
         self._slept_unused, self._slowest = 0, 0.0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from roosterd.condor.calls import DagNodes
+from roosterd.condor.call_records import DagNodes
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.formatting import counted
 from roosterd.explain.jobs.job_search import FoundJob

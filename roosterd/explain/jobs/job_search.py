@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.core.classads.ad import Ad
 from roosterd.errors import RequestError
 from roosterd.explain.jobs.job_ids import JobId
@@ -34,8 +35,8 @@ class FoundJob:
 
 
 async def find_job(pool: CondorPool, wanted: JobId) -> FoundJob:
-    among = _schedds_named(wanted.schedd.lower(), await pool.schedd_names())
-    found, silent = await pool.find_job(among, wanted.cluster, wanted.proc)
+    among = _schedds_named(wanted.schedd.lower(), await pool.call(Worker.schedd_names))
+    found, silent = await pool.call(Worker.find_job, among, wanted.cluster, wanted.proc)
     notes = tuple(f"schedd {name} is unknown: {why}" for name, why in silent.items())
     if len(found) > 1:
         each = (f"{name}#{wanted} ({ad.string('user')})" for name, (ad, _) in sorted(found.items()))

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from roosterd.condor.calls import StartedJob
+from roosterd.condor.call_records import StartedJob
+from roosterd.condor.worker.calls import Worker
 from roosterd.core.planner.forecast.past_run_times import PastRunTimes
 from roosterd.core.setting_declaration import DAY, HOUR
 from roosterd.errors import PoolError
@@ -42,8 +43,8 @@ async def read(config: Path | None, machines: Collection[str], now: float) -> Ou
     async with open_session(config) as session:
         past, notes = session.pool.planner_memory.run_times.past, session.notes
         try:
-            found, silent = await session.pool.running_jobs(
-                session.engine.pool_state.policy.planning.run_time
+            found, silent = await session.pool.call(
+                Worker.running_jobs, session.engine.pool_state.policy.planning.run_time
             )
         except PoolError as error:
             return OutageJobs([], None, [f"the running jobs are unknown: {error}"])

@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from roosterd.condor.calls import NotPlanned
+from roosterd.condor.call_records import NotPlanned
+from roosterd.condor.worker.calls import Worker
 from roosterd.control import reports
 from roosterd.control.replies import StatusReply
 from roosterd.core.analysis.match_analysis import MatchAnalysis
@@ -46,7 +47,7 @@ async def why_job(session: Session, wanted: JobId) -> tuple[dict[str, str], Answ
     job = await find_job(session.pool, wanted)
     session.notes[:0] = job.notes
     if is_dagman(job.ad) and job.ad.number("jobstatus") == 2:
-        nodes = await session.pool.dag_nodes(job.id.schedd, job.id.cluster)
+        nodes = await session.pool.call(Worker.dag_nodes, job.id.schedd, job.id.cluster)
         samples = [FoundJob.of(job.id.schedd, ad) for _, ad in nodes.samples]
         answers = await _answers(session, samples)
         answer = dag_jobs.explain(job, nodes, samples, answers)
@@ -80,13 +81,15 @@ class _IdleJobs:
         session, last = self._session, self._session.last_plan
         self._alone = bool(session.source.ad) or last.idle_jobs > _LONG_QUEUE
         if not (self._alone or last.at):
-            self._alone = await session.pool.idle_job_count() > _LONG_WITHOUT_A_DAEMON
+            self._alone = await session.pool.call(Worker.idle_job_count) > _LONG_WITHOUT_A_DAEMON
         await session.query_pool([(job.id.schedd, job.ad) for job in jobs] if self._alone else None)
         self._input, self._cached_ads = session.engine.planner_input()
 
     async def explain(self, job: FoundJob) -> Answer:
         session, pool = self._session, self._pool
-        matched = await session.pool.match_job(job.id.schedd, job.ad, self._input, self._cached_ads)
+        matched = await session.pool.call(
+            Worker.match_job, job.id.schedd, job.ad, self._input, self._cached_ads
+        )
         if isinstance(matched, NotPlanned):
             return _not_planned(matched)
         key, fitting = matched
@@ -124,7 +127,9 @@ class _IdleJobs:
             without_ad=self._without_ad(),
             unhibernate=self._input.planning.unhibernate,
             width=int(job.ad.number("minhosts", 1)),
-            preemption=await session.pool.explain_preemption(job.ad) if may_preempt else None,
+            preemption=await session.pool.call(Worker.explain_preemption, job.ad)
+            if may_preempt
+            else None,
         )
         answer = idle_reasons.explain(facts)
         never_seen = session.config.inventory.not_in_pool(pool.machines) if unmatched else []

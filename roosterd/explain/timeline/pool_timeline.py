@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from roosterd.condor.client import CondorPool
+from roosterd.condor.worker.calls import Worker
 from roosterd.control.client import ControlClient
 from roosterd.control.replies import EventReport
 from roosterd.core.classads.ad import Ad
@@ -59,7 +60,7 @@ class PoolTimeline:
         latest = {s: list(ids.values())[-_MAX_SUBMISSIONS:] for s, ids in wanted.items() if ids}
         if not latest:
             return [], []
-        found, silent = await self._pool.submissions(latest, events[0]["at"])
+        found, silent = await self._pool.call(Worker.submissions, latest, events[0]["at"])
         notes = [f"schedd {name} is unknown: {why}" for name, why in silent.items()]
         if any(len(ids) > _MAX_SUBMISSIONS for ids in wanted.values()):
             notes.append(f"only the last {_MAX_SUBMISSIONS} submissions of a schedd are shown")

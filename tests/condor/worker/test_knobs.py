@@ -5,7 +5,7 @@ import json
 READ = """
 import json, sys
 from roosterd.condor.worker import knobs, negotiator
-from roosterd.condor.worker.collector import Collectors
+from roosterd.condor.worker.collector.collectors import Collectors
 lookup = knobs.remote(negotiator.only_address(Collectors()), "NEGOTIATOR")
 print(json.dumps([lookup(name) for name in sys.argv[1:]]))
 """

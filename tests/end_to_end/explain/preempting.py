@@ -17,8 +17,8 @@ PSLOT = "ALLOW_PSLOT_PREEMPTION = true\n"
 EXPLAIN = """
 import dataclasses, json, htcondor2
 from roosterd.core.classads.ad import Ad
-from roosterd.condor.worker.collector import Collectors
-from roosterd.condor.worker.preemption import explain_preemption
+from roosterd.condor.worker.collector.collectors import Collectors
+from roosterd.condor.worker.negotiator.preemption import explain_preemption
 jobs = htcondor2.Schedd().query("JobStatus == 1 || JobStatus == 5")
 jobs = {{job["ClusterId"]: Ad.of(job) for job in jobs}}
 verdicts = [explain_preemption(jobs[n], Collectors()) for n in {clusters}]

@@ -23,13 +23,14 @@ JOB_PRIORITY = (SHIPPED / "policy-job-priority.conf").read_text()
 
 CHECK = """
 import asyncio, contextlib, dataclasses, json, sys
+from roosterd.condor.worker.calls import Worker
 from roosterd.condor.client import CondorPool
 from roosterd.core.policy import PlannerSettings
 from roosterd.doctor.policy import examine
 
 async def main():
     async with contextlib.aclosing(CondorPool(PlannerSettings(), 20)) as pool:
-        return examine(await pool.read_policy())
+        return examine(await pool.call(Worker.read_policy))
 
 print(json.dumps([dataclasses.asdict(finding) for finding in asyncio.run(main())]))
 assert "htcondor2" not in sys.modules

@@ -121,7 +121,7 @@ def test_thousands_of_sizes_are_planned_in_full(pool, sleepers):
 
 READ_50_GROUPS = """
 import collections, json, htcondor2
-from roosterd.condor.worker import queue_queries
+from roosterd.condor.worker.schedd import queue_queries
 from roosterd.core.classads.ad import Ad
 
 queue_queries.MAX_GROUPS = 50

@@ -54,6 +54,9 @@ class OneJobPool:
         texts |= {name: packed.decode() for name, packed in cached_ads.items()}
         return {name: [Slot(Ad.parse(text))] for name, text in texts.items()}
 
+    async def call(self, method, *args, **kwargs):
+        return await getattr(self, method.__name__)(*args, **kwargs)
+
     async def schedd_names(self):
         return ["ap"]
 

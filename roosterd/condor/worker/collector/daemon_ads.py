@@ -13,7 +13,7 @@ from classad2 import ClassAd, ExprTree
 from htcondor2 import AdType, Collector
 
 from roosterd.condor import tokens
-from roosterd.condor.calls import DaemonAd, OwnAd
+from roosterd.condor.call_records import DaemonAd, OwnAd
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.forks import ask_each

@@ -7,7 +7,7 @@ from functools import partial
 
 import htcondor2
 
-from roosterd.condor.calls import HISTORY_TIMEOUT, Answers
+from roosterd.condor.call_records import HISTORY_TIMEOUT, Answers
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.forks import ask_each

@@ -7,7 +7,7 @@ from math import inf
 
 import htcondor2
 
-from roosterd.condor.calls import Answers, DagNodes, FoundJob, StartedJob
+from roosterd.condor.call_records import Answers, DagNodes, FoundJob, StartedJob
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.forks import ask_each

@@ -20,7 +20,7 @@ from tests.end_to_end.helpers import await_cycles, await_starts
 DROP_IN = (Path(__file__).parents[4] / "config/condor/execute-node.conf").read_text()
 CALL = """
 import json, sys
-from roosterd.condor.worker import hold_gate as gate, idle_drain, startd
+from roosterd.condor.worker.startd import hold_gate as gate, idle_drain, startd
 name, arguments = json.load(sys.stdin)
 try:
     print(json.dumps({"result": (vars(startd) | vars(idle_drain) | vars(gate))[name](*arguments)}))

@@ -22,7 +22,7 @@ from tests.end_to_end.helpers import await_cycles, await_starts
 
 RACER = """
 import json, sys, time
-from roosterd.condor.worker.idle_drain import drain_if_idle
+from roosterd.condor.worker.startd.idle_drain import drain_if_idle
 drained = {}
 for moment, address in json.load(sys.stdin):
     time.sleep(max(0, moment - time.time()))
@@ -31,7 +31,7 @@ print(json.dumps(drained))
 """
 CANCEL_DRAIN = """
 import sys
-from roosterd.condor.worker.idle_drain import cancel_drain
+from roosterd.condor.worker.startd.idle_drain import cancel_drain
 for address in sys.argv[1:]:
     cancel_drain(address)
 """
