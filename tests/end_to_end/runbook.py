@@ -1,6 +1,7 @@
 """Runs a runbook's commands in turn, and holds their output against the page.
 
-With RECORD_RUNBOOKS=1, the page gets the output instead. Lines may then be cut from it by hand.
+With RECORD_RUNBOOKS=1, the page gets the output instead. Lines may then be cut from it by hand,
+and a part of a line replaced with three dots, but no output is ever typed.
 """
 
 import os
@@ -24,25 +25,38 @@ def _pattern(line):
 
 class Runbook:
     def __init__(self, name, daemon):
-        self._file, self._daemon, self._done = FOLDER / f"{name}.md", daemon, 0
+        self._file = FOLDER / f"{name}.md"
+        self._daemon = daemon
+        self._steps_done = 0
 
     def settings(self):
+        """Returns the page's first block of TOML."""
         return re.search(r"```toml\n(.*?)```", self._file.read_text(), re.DOTALL)[1]
 
     def run(self, count=1):
-        for _ in range(count):
-            page = self._file.read_text()
-            step, self._done = list(_COMMAND.finditer(page))[self._done], self._done + 1
-            printed = self._output(step[1])
-            if os.environ.get("RECORD_RUNBOOKS"):
-                self._file.write_text(page[: step.start(2)] + printed + page[step.end(2) :])
-                continue
-            flat = "\n".join(" ".join(line.split()) for line in printed.splitlines())
-            for line in step[2].splitlines():
-                assert re.search(_pattern(line), flat), f"{step[1]}: no {line!r} in\n{printed}"
+        """Runs the next commands, and returns what they printed.
+
+        The page's numbers match any others, so a test checks those that its story rests on.
+        """
+        return "".join(self._run_step() for _ in range(count))
 
     def finish(self):
-        self.run(len(_COMMAND.findall(self._file.read_text())) - self._done)
+        """Runs the commands that are left, and returns what they printed."""
+        return self.run(len(_COMMAND.findall(self._file.read_text())) - self._steps_done)
+
+    def _run_step(self):
+        page = self._file.read_text()
+        step = list(_COMMAND.finditer(page))[self._steps_done]
+        self._steps_done += 1
+        command, shown = step.groups()
+        printed = self._output(command)
+        if os.environ.get("RECORD_RUNBOOKS"):
+            self._file.write_text(page[: step.start(2)] + printed + page[step.end(2) :])
+            return printed
+        flat = "\n".join(" ".join(line.split()) for line in printed.splitlines())
+        for line in shown.splitlines():
+            assert re.search(_pattern(line), flat), f"{command}: no {line!r} in\n{printed}"
+        return printed
 
     def _output(self, command):
         pool, config = self._daemon.pool, self._daemon.config_file
