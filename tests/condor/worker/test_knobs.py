@@ -4,9 +4,10 @@ import json
 
 READ = """
 import json, sys
-from roosterd.condor.worker import knobs, negotiator
+from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector.collectors import Collectors
-lookup = knobs.remote(negotiator.only_address(Collectors()), "NEGOTIATOR")
+from roosterd.condor.worker.negotiator.negotiator_reader import only_address
+lookup = knobs.remote(only_address(Collectors()), "NEGOTIATOR")
 print(json.dumps([lookup(name) for name in sys.argv[1:]]))
 """
 CONFIG = """
