@@ -2,29 +2,34 @@
 
 DOMAIN = "pool.test"
 
-# Only IDTOKENS: all hosts share one /tmp, so FS would let root in with no token at all.
-# A roosterd that a test gives no token is `condor`. SecuredPool has the identities of a real site.
-COMMON = """
+# Every pool begins with these lines, however it is secured. The last three keep HTCondor from
+# changing the real host's sysctls, from suspending it, and from using its cgroups.
+BASE = """
 RELEASE_DIR = /usr
 LIB = /usr/lib/condor
 LIBEXEC = /usr/libexec/condor
 SHARE = /usr/share/condor
 LOCAL_CONFIG_DIR =
-use security:recommended_v9_0
-SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS
-SEC_CLIENT_AUTHENTICATION_METHODS = IDTOKENS, ANONYMOUS
-SEC_READ_AUTHENTICATION_METHODS = IDTOKENS, ANONYMOUS
-SEC_TOKEN_SYSTEM_DIRECTORY = {pool}/tokens/condor
-TRUST_DOMAIN = pool.test
-UID_DOMAIN = pool.test
-FILESYSTEM_DOMAIN = pool.test
 CONDOR_HOST = cm.pool.test
-COLLECTOR_HOST = {collectors}
-ROOSTERD_IDENTITIES = condor roosterd roosterd-wake
+FILESYSTEM_DOMAIN = pool.test
 ENABLE_IPV6 = false
 ENABLE_KERNEL_TUNING = false
 HIBERNATION_PLUGIN = /bin/false
 BASE_CGROUP =
+"""
+
+# Only IDTOKENS: all hosts share one /tmp, so FS would let root in with no token at all.
+# A roosterd that a test gives no token is `condor`. SecuredPool has the identities of a real site.
+COMMON = f"""{BASE}
+use security:recommended_v9_0
+SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS
+SEC_CLIENT_AUTHENTICATION_METHODS = IDTOKENS, ANONYMOUS
+SEC_READ_AUTHENTICATION_METHODS = IDTOKENS, ANONYMOUS
+SEC_TOKEN_SYSTEM_DIRECTORY = {{pool}}/tokens/condor
+TRUST_DOMAIN = pool.test
+UID_DOMAIN = pool.test
+COLLECTOR_HOST = {{collectors}}
+ROOSTERD_IDENTITIES = condor roosterd roosterd-wake
 """
 
 HOST = """

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from tests.realpool.config import BASE
 from tests.realpool.daemon import PROGRAM, Roosterd
 from tests.realpool.host import Service
 from tests.realpool.pool import Pool
@@ -11,21 +12,10 @@ from tests.realpool.sandbox import MANAGER_ADDRESS
 CONDOR = "condor@cm.pool.test"  # Every host's daemons have this identity, and the signing key.
 
 # UID_DOMAIN keeps its default, which is each host's own name.
-COMMON = """
-RELEASE_DIR = /usr
-LIB = /usr/lib/condor
-LIBEXEC = /usr/libexec/condor
-SHARE = /usr/share/condor
-LOCAL_CONFIG_DIR =
-CONDOR_HOST = cm.pool.test
+COMMON = f"""{BASE}
 use security:get_htcondor_idtokens
 COLLECTOR_HOST = cm.pool.test, cm2.pool.test
-SEC_TOKEN_SYSTEM_DIRECTORY = {pool}/tokens/condor
-FILESYSTEM_DOMAIN = pool.test
-ENABLE_IPV6 = false
-ENABLE_KERNEL_TUNING = false
-HIBERNATION_PLUGIN = /bin/false
-BASE_CGROUP =
+SEC_TOKEN_SYSTEM_DIRECTORY = {{pool}}/tokens/condor
 """
 
 # cm2 is the primary, so that a test can stop all of that host.
