@@ -22,14 +22,14 @@ HISTORY_TIMEOUT = 900.0  # A schedd may take this long to read a month of its hi
 
 
 class NotPlanned(NamedTuple):
-    """An idle job is in no job class of the last query."""
+    """Why an idle job is in no job class of the last query."""
 
     cause: str = ""  # The cause is empty if the job has only just become idle, or waits its turn.
     schedd_left_out: bool = False
 
 
 class OwnAd(NamedTuple):
-    """This roosterd sends this ad to the collector."""
+    """What this roosterd tells the collector of itself."""
 
     suffix: str  # The ad's name has this after "roosterd".
     running: bool
@@ -39,7 +39,7 @@ class OwnAd(NamedTuple):
 
 
 class DaemonAd(NamedTuple):
-    """A roosterd has sent this ad to the collector."""
+    """The ad of a roosterd, as it was read from the collector."""
 
     name: str
     host: str
@@ -52,12 +52,16 @@ class DaemonAd(NamedTuple):
 
 
 class DagNodes(NamedTuple):
+    """The queued jobs of a DAG, and of the DAGs inside it."""
+
     statuses: Counter[int]  # The queued jobs are counted by JobStatus.
     # Each of the commonest kinds of idle or held job has its number, and one whole ad.
     samples: list[tuple[int, Ad]]
 
 
 class StartedJob(NamedTuple):
+    """A running job on one machine. A parallel job has one record for each of its slots."""
+
     id: str
     user: str
     machine: str

@@ -20,8 +20,8 @@ from roosterd.core.policy import PlannerSettings
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_LINGER = 60.0
-_START_UP = 10.0
+_LINGER = 60.0  # A worker that is seldom needed ends after so many idle seconds.
+_START_UP = 10.0  # Every call gets these seconds more, since it may have to start a worker.
 _UPDATE_TIME = 2.0  # A reconfig that came sooner would cut off an update that is on its way.
 
 
@@ -35,15 +35,15 @@ class CondorPool:
         self.settings = WorkerSettings(planning, timeout)
         self._reader = Workers()  # This one worker keeps what `query_pool` read, for later calls.
         self._poller = Workers()
-        self._collector_writer = Workers(1, _LINGER)
-        self._startd_clients = Workers(6, _LINGER)
-        self._urgent = Workers(3)
+        self._collector_writer = Workers(size=1, linger=_LINGER)
+        self._startd_clients = Workers(size=6, linger=_LINGER)
+        self._urgent = Workers(size=3)
         # These two are kept here, so that they outlive a worker.
         self.planner_memory = PlannerMemory()
         self._window_turn = 0
 
     def configure(self, planning: PlannerSettings, timeout: float) -> None:
-        """Makes each worker reread HTCondor's configuration before its next call."""
+        """Takes new settings. Each worker rereads HTCondor's configuration before its next call."""
         self.settings = WorkerSettings(planning, timeout, self.settings.reloads + 1)
 
     async def aclose(self) -> None:
@@ -74,6 +74,7 @@ class CondorPool:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> R:
+        """Has one of these workers make the call, within the time that the call may take."""
         deadline = _START_UP + time_allowed(method, self.settings.timeout)
         if workers is self._reader:
             deadline += 2 * self.settings.planning.budget
@@ -106,6 +107,7 @@ class CondorPool:
         return await self._send(self._collector_writer, Worker.long_form, machine, packed_ads)
 
     async def ask_startd(self, request: StartdRequest) -> StartdResult:
+        """Carries out a request, and then has the startds advertise what an order has changed."""
         result = await self._send(self._startd_clients, Worker.ask_startd, request)
         if request.op in (StartdOp.CLOSE_GATE, StartdOp.OPEN_GATE, StartdOp.STAY_AWAKE):
             await asyncio.sleep(_UPDATE_TIME)

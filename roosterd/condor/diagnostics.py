@@ -15,6 +15,8 @@ CANDIDATE = "a host with the candidate"  # This stands where the name of a machi
 
 
 class CollectorInfo(NamedTuple):
+    """roosterd's standing with one collector, and that collector's configuration."""
+
     identity: str  # The collector takes roosterd for this user.
     rights: frozenset[str]
     knobs: Mapping[str, str] | None  # This is None if it does not show its configuration.
@@ -22,6 +24,8 @@ class CollectorInfo(NamedTuple):
 
 
 class Daemons(NamedTuple):
+    """The pool's daemons, and how its negotiator treats sleepers and held machines."""
+
     negotiators: Mapping[str, str]  # Each name has its CondorVersion, as in `schedds`.
     schedds: Mapping[str, str]
     roosters: list[str]  # The masters of these hosts run a condor_rooster.
@@ -31,30 +35,41 @@ class Daemons(NamedTuple):
 
 
 class HoldMapResult(NamedTuple):
+    """What came of giving the collector the list of held machines."""
+
     in_force: bool = False  # The collector has read the list, and the negotiator applies it.
     problem: str = ""  # This is empty where the pool is not set up for such a list.
     is_final: bool = True  # Trying again soon would change nothing.
 
 
 class Knob(NamedTuple):
+    """One entry of a daemon's configuration."""
+
     raw: str
     value: str  # The value has its macros expanded.
     source: str = ""  # The source is a file and a line, or empty for a default.
 
 
 class DaemonConfig(NamedTuple):
-    owner: str
+    """The whole configuration of one daemon."""
+
+    owner: str  # Messages name the daemon by this, as in "the negotiator" or a machine's name.
     daemon: str  # The daemon is NEGOTIATOR or STARTD.
     knobs: Mapping[str, Knob]  # The names are in upper case.
 
     def get(self, name: str) -> Knob | None:
+        """Returns the knob as this daemon reads it: one with the daemon's prefix wins."""
         return self.knobs.get(f"{self.daemon}.{name.upper()}") or self.knobs.get(name.upper())
 
     def value(self, name: str) -> str:
-        return knob.value if (knob := self.get(name)) else ""
+        """Returns the knob's expanded value, or "" if it is not defined."""
+        knob = self.get(name)
+        return knob.value if knob else ""
 
 
 class SlotPolicy(NamedTuple):
+    """What one slot's ad says about preemption."""
+
     ad: Ad
     machine: str
     retirement_time: float
@@ -64,15 +79,24 @@ class SlotPolicy(NamedTuple):
 
     @classmethod
     def of(cls, ad: Ad) -> "SlotPolicy":
-        times = ad.number("maxjobretirementtime"), ad.number("machinemaxvacatetime")
-        rolls_up = ad.flag("partitionableslot") and ad.flag("pslotrollupinformation")
         rank = references(ad.attrs.get("rank", "0"))
-        is_constant = all(is_literal(ad.attrs.get(name, "")) for name in rank.mine | rank.unscoped)
-        return cls(ad, ad.string("machine"), *times, rolls_up, bool(rank.theirs) or not is_constant)
+        reads_only_literals = all(
+            is_literal(ad.attrs.get(name, "")) for name in rank.mine | rank.unscoped
+        )
+        return cls(
+            ad=ad,
+            machine=ad.string("machine"),
+            retirement_time=ad.number("maxjobretirementtime"),
+            vacate_time=ad.number("machinemaxvacatetime"),
+            rolls_up=ad.flag("partitionableslot") and ad.flag("pslotrollupinformation"),
+            ranks_jobs=bool(rank.theirs) or not reads_only_literals,
+        )
 
 
 @dataclass
 class PoolPolicy:
+    """The pool's preemption policy, as far as it could be read."""
+
     configs: list[DaemonConfig] = field(default_factory=list)
     slots: list[SlotPolicy] = field(default_factory=list)  # Each different policy has one slot.
     unread: list[str] = field(default_factory=list)  # Each line says what was not read, and why.

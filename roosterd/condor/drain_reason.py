@@ -16,6 +16,7 @@ _PREFIX = "roosterd: power-down; policy was "
 
 
 def drain_reason(slots: Sequence[Ad]) -> str:
+    """Returns a reason that lists each policy of these slots, with the slots that have it."""
     slot_ids = defaultdict(list)
     for slot in slots:
         policy = tuple((name, slot.attrs[name]) for name in POLICY_ATTRIBUTES if name in slot.attrs)
@@ -24,10 +25,12 @@ def drain_reason(slots: Sequence[Ad]) -> str:
 
 
 def has_our_drain(slot: Ad) -> bool:
+    """Says whether the slot is draining, and at roosterd's request."""
     return slot.flag("draining") and slot.string("drainreason").startswith(_PREFIX)
 
 
 def policy_before_drain(slot: Ad) -> dict[str, str]:
+    """Returns the slot's policy as its drain's reason has it, or nothing if that is unusable."""
     with suppress(ValueError, TypeError, RecursionError):  # A node may write any reason.
         for ids, policy in json.loads(slot.string("drainreason").removeprefix(_PREFIX)):
             if slot.number("slotid") in ids:

@@ -18,13 +18,15 @@ ADS_AT_ONCE = 250  # One call restores the offline ads of so many machines.
 
 @dataclass(frozen=True)
 class PoolView:
+    """What one query of the whole pool found."""
+
     view: CollectorView
     silent: Mapping[str, str] = field(default_factory=dict)  # Each failed schedd has its cause.
     skipped: Sequence[str] = ()  # Each line names an ad or a job that is unusable, and says why.
 
 
 class Pool(Protocol):
-    """Every call may raise PoolError. `Worker` describes each one."""
+    """The calls that the engine makes. Each may raise PoolError, and `Worker` describes it."""
 
     @property
     def planner_memory(self) -> "PlannerMemory": ...

@@ -20,6 +20,7 @@ _AT_REST = {
     # The hold may be lifted before a copy is used, and a mark shows the one that is in force.
     **dict.fromkeys(["roosterdhold", "roosterdholdsaved"], '"open"'),
 }
+# These come from a drain, a claim or a job, and an empty machine has none of those.
 _LEFTOVERS = frozenset(
     """draining drainreason drainingrequestid drainingdeadline acceptedwhiledraining
     remoteuser remoteowner remotescheddname remotegroup remotenegotiatinggroup remoteautoregroup
@@ -55,10 +56,12 @@ def as_sleeper(slot: Ad) -> Ad:
 
 
 def _whole_resources(slot: Ad) -> Mapping[str, str]:
+    """Returns the resources that a partitionable slot has when it has no dynamic slots."""
     totals = {name: slot.number(f"totalslot{name}", -1) for name in resource_names(slot)}
     whole = {name: str(int(total)) for name, total in totals.items() if total >= 0}
     if "availablegpus" in slot.attrs:
         # AssignedGPUs keeps every id. Each GPU's properties are in an attribute named after it.
-        ids = [re.sub(r"\W", "_", i, flags=re.A) for i in split_list(slot.string("assignedgpus"))]
-        whole["availablegpus"] = gpu_list([f"GPUs_{each}" for each in ids])
+        gpu_ids = split_list(slot.string("assignedgpus"))
+        names = ["GPUs_" + re.sub(r"\W", "_", gpu_id, flags=re.ASCII) for gpu_id in gpu_ids]
+        whole["availablegpus"] = gpu_list(names)
     return whole

@@ -11,13 +11,17 @@ from roosterd import files
 
 
 class Token(NamedTuple):
+    """The identity and the rights that a token is made with."""
+
     user: str
     rights: tuple[str, ...]
 
     def arguments(self, domain: str) -> list[str]:
         """Returns the arguments of condor_token_create."""
-        scopes = (word for right in self.rights for word in ("-authz", right))
-        return ["-identity", f"{self.user}@{domain}", *scopes]
+        arguments = ["-identity", f"{self.user}@{domain}"]
+        for right in self.rights:
+            arguments += ["-authz", right]
+        return arguments
 
 
 # The collector shows the pool's secrets by a client's identity, whatever its token's rights are.

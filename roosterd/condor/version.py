@@ -2,8 +2,10 @@
 
 import re
 
+_NEWER_THAN_ANY = (9999,)
+
 
 def condor_version(text: str) -> tuple[int, ...]:
     """Reads a CondorVersion. One that cannot be read is taken for a new one."""
-    found = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)
-    return tuple(map(int, found.groups())) if found else (9999,)
+    numbers = re.search(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text)
+    return tuple(map(int, numbers.groups())) if numbers else _NEWER_THAN_ANY

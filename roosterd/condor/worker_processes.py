@@ -28,6 +28,7 @@ class _WorkerProcess:
         self.idle_timer: asyncio.TimerHandle | None = None
 
     def call(self, settings: WorkerSettings, request: Callable[[Worker], R]) -> R | PoolError:
+        """Returns the worker's reply, which may be an error. Raises PoolError if it has died."""
         assert self.child.stdin and self.child.stdout
         try:
             self.child.stdin.write(pickle.dumps((settings, request)))
@@ -58,6 +59,7 @@ class Workers:
     async def call(
         self, settings: WorkerSettings, request: Callable[[Worker], R], timeout: float
     ) -> R:
+        """Waits for a free worker, and has it answer. `timeout` counts from the end of the wait."""
         async with self._turns:
             worker = self._take()
             try:
@@ -80,6 +82,7 @@ class Workers:
         return reply
 
     def _take(self) -> _WorkerProcess:
+        """Returns an idle worker that is still alive, or else starts one."""
         while self._idle:
             worker = self._idle.pop()
             if worker.idle_timer:
@@ -87,14 +90,16 @@ class Workers:
             if worker in self._running and worker.child.poll() is None:
                 return worker
             self._end(worker)
-        self._running.add(worker := _WorkerProcess())
+        worker = _WorkerProcess()
+        self._running.add(worker)
         return worker
 
     def _end(self, worker: _WorkerProcess) -> None:
+        """Kills the worker. Its pipes are closed in a thread, which `aclose` waits for."""
         if worker in self._running:
             self._running.remove(worker)
             worker.child.kill()
-            self._ending = [each for each in self._ending if not each.done()]
+            self._ending = [closing for closing in self._ending if not closing.done()]
             self._ending.append(process.in_thread(worker.close))
 
     async def aclose(self) -> None:

@@ -10,8 +10,12 @@ from roosterd.core.classads.complexity import check_complexity
 
 
 def read(classad: ClassAd, text: str | None = None) -> Ad:
-    """Raises ValueError, with the reason, for an ad that is unreadable, too large or too costly."""
-    if len(text := text or repr(classad)) > MAX_AD_SIZE:
+    """Checks and converts an ad, whose `repr` may be passed as `text`.
+
+    Raises ValueError, with the reason, for an ad that is unreadable, too large or too costly.
+    """
+    text = text or repr(classad)
+    if len(text) > MAX_AD_SIZE:
         raise ValueError(f"what roosterd reads of it is over {MAX_AD_SIZE} bytes")
     ad = Ad.of(classad, text)
     check_complexity(ad)
@@ -19,6 +23,7 @@ def read(classad: ClassAd, text: str | None = None) -> Ad:
 
 
 def readable(classads: Iterable[ClassAd]) -> Iterator[Ad]:
+    """Converts the ads that pass the checks, and silently leaves out the others."""
     for classad in classads:
         with suppress(ValueError):
             yield read(classad)

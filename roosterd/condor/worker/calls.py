@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, HoldMapResult, PoolPolicy
     from roosterd.condor.pool_interface import PoolView
     from roosterd.condor.worker.collector.collectors import Collectors
-    from roosterd.condor.worker.collector.slot_ads import SlotAdReader
+    from roosterd.condor.worker.collector.machine_ads import SlotAdReader
     from roosterd.condor.worker.pool_reader import PoolReader
     from roosterd.core.actions import Marking, StartdRequest, StartdResult
     from roosterd.core.analysis.match_analysis import MatchAnalysis
@@ -104,7 +104,7 @@ class Worker:
 
     @cached_property
     def _polled_ads(self) -> SlotAdReader:
-        from roosterd.condor.worker.collector.slot_ads import SlotAdReader
+        from roosterd.condor.worker.collector.machine_ads import SlotAdReader
 
         return SlotAdReader()
 
@@ -145,11 +145,11 @@ class Worker:
         from roosterd.core.planner.good_ads import with_good_ads
 
         snapshot = self._pool.snapshot(remembered)
-        found = self._pool.class_of(schedd, job)
-        if isinstance(found, NotPlanned):
-            return found
+        job_class = self._pool.class_of(schedd, job)
+        if isinstance(job_class, NotPlanned):
+            return job_class
         machines = with_good_ads(snapshot, planner_input).snapshot.machines
-        return found.key, analyze_match(found, machines)
+        return job_class.key, analyze_match(job_class, machines)
 
     def bypassed_gates(self) -> list[str]:
         """Returns the machines of the last `query_pool` where START gets past a closed gate."""
@@ -159,7 +159,7 @@ class Worker:
         return [
             name
             for name, ads in machines
-            if hold_gate.start_bypasses_gate([each.ad for each in ads.current])
+            if hold_gate.start_bypasses_gate([slot.ad for slot in ads.current])
         ]
 
     def cached_ads(self, earlier: Mapping[str, bytes | None]) -> dict[str, CachedAds]:
@@ -173,10 +173,10 @@ class Worker:
     def collector_view(self) -> CollectorView:
         """Reads every machine, and asks no schedd."""
         from roosterd.condor.worker.collector import machine_poll
-        from roosterd.condor.worker.collector.slot_ads import SlotAdReader
+        from roosterd.condor.worker.collector.machine_ads import SlotAdReader
 
         view, _ = machine_poll.read_machines(
-            self._collectors, SlotAdReader(), None, self._stale_after
+            self._collectors, SlotAdReader(), asked=None, stale_after=self._stale_after
         )
         return view
 

@@ -24,6 +24,7 @@ _KNOBS = (
     "ABSENT_REQUIREMENTS",
     "COLLECTOR_REQUIREMENTS",
 )
+# A rank is tried on slots of both sizes, since the default one weighs cores and memory.
 _SMALL_SLOT = {"cpus": "1", "memory": "1024", "rank": "0", "slotid": "1"}
 _LARGE_SLOT = _SMALL_SLOT | {"cpus": "512", "memory": "4000000"}
 _SLOT_SIZES = (_SMALL_SLOT, _LARGE_SLOT)
@@ -32,25 +33,32 @@ _CLAIMED = {"remoteuser": '"user@domain"', "remoteowner": '"user@domain"', "stat
 
 
 def check_collectors(hosts: Iterable[str], timeout: float) -> Answers[CollectorInfo]:
+    """Asks every collector for roosterd's rights, and for its configuration."""
     return ask_each({host: partial(_check_collector, host) for host in hosts}, timeout)
 
 
 def _check_collector(host: str) -> CollectorInfo:
+    # This query raises if the collector is not there at all.
     htcondor2.Collector(host).query(AdType.Collector, projection=["Name"])
     address = collector_address(host)
-    granted = {right: who for right in _RIGHTS if (who := granted_to(address, right))}
+    rights = set()
+    identity = ""
+    for right in _RIGHTS:
+        if who := granted_to(address, right):
+            rights.add(right)
+            # The last right counts, since READ may go to a client that has not said who it is.
+            identity = who
     try:
         lookup = knobs.remote(address, "COLLECTOR")
         values = {name: value for name in _KNOBS if (value := lookup(name))}
     except htcondor2.HTCondorException:
         values = None
-    # READ comes first, and may be granted to a client that has not said who it is.
-    identity = [*granted.values()][-1] if granted else ""
     is_believed = identity.partition("@")[0] in daemon_ads.identities()
-    return CollectorInfo(identity, frozenset(granted), values, is_believed)
+    return CollectorInfo(identity, frozenset(rights), values, is_believed)
 
 
 def check_startds(addresses: Mapping[str, str], timeout: float) -> Answers[bool]:
+    """Asks whether each startd takes roosterd for an administrator."""
     tasks = {name: partial(_is_administrator, address) for name, address in addresses.items()}
     return ask_each(tasks, min(timeout, _STARTD_TIMEOUT))
 
@@ -65,15 +73,19 @@ def _is_administrator(address: str) -> bool:
 
 
 def read_daemons(collectors: Collectors, timeout: float) -> Daemons:
+    """Reads which daemons the pool has, and how the negotiator ranks slots."""
+
     def versions(ad_type: AdType) -> dict[str, str]:
-        return {n: ad.string("condorversion") for n, ad in collectors.daemons(ad_type).items()}
+        return {
+            name: ad.string("condorversion") for name, ad in collectors.daemons(ad_type).items()
+        }
 
     masters = collectors.ads(AdType.Master, ["Machine"], "ROOSTER_StartTime > 0")
     negotiator = NegotiatorReader(collectors)
     rank = negotiator.read((), timeout).pre_job_rank
     return Daemons(
-        versions(AdType.Negotiator),
-        versions(AdType.Schedd),
+        negotiators=versions(AdType.Negotiator),
+        schedds=versions(AdType.Schedd),
         roosters=[ad.string("machine") for ad in masters],
         ranks_sleepers_last=ranks_sleepers_last(rank),
         evicts_before_waking=not ranks_evictions_last(rank) and _preempts(collectors, negotiator),
@@ -82,6 +94,7 @@ def read_daemons(collectors: Collectors, timeout: float) -> Daemons:
 
 
 def _preempts(collectors: Collectors, negotiator: NegotiatorReader) -> bool:
+    """Says whether the negotiator may preempt a job, by priority or by some slot's RANK."""
     if evaluate(negotiator.knob("NEGOTIATOR_CONSIDER_PREEMPTION") or "true", Ad({})) is False:
         return False
     requirements = negotiator.knob("PREEMPTION_REQUIREMENTS") or "false"
@@ -106,16 +119,27 @@ def ranks_evictions_last(rank: str) -> bool:
 
 
 def _always_beats(rank: str, winner: Mapping[str, str], loser: Mapping[str, str]) -> bool | None:
-    """Returns None if the rank is empty, or reads attributes that only this site has."""
-    high, low = (
-        [as_number(evaluate(rank, Ad(slot | {**state}), Ad({}))) for slot in _SLOT_SIZES]
-        for state in (winner, loser)
-    )
-    if None in (*high, *low):
+    """Says whether a slot of any size in the one state outranks a slot of any size in the other.
+
+    Returns None if the rank is empty, or reads attributes that only this site has.
+    """
+    winners = _ranks_of_each_size(rank, winner)
+    losers = _ranks_of_each_size(rank, loser)
+    if winners is None or losers is None:
         return None
-    return all((one or 0) > (other or 0) for one in high for other in low)
+    return min(winners) > max(losers)
+
+
+def _ranks_of_each_size(rank: str, state: Mapping[str, str]) -> list[float] | None:
+    values = []
+    for size in _SLOT_SIZES:
+        value = as_number(evaluate(rank, Ad({**size, **state}), Ad({})))
+        if value is None:
+            return None
+        values.append(value)
+    return values
 
 
 def _slot_attributes(rank: str) -> set[str]:
-    found = references(rank)
-    return {*found.mine, *found.unscoped}
+    reads = references(rank)
+    return {*reads.mine, *reads.unscoped}

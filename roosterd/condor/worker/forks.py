@@ -22,6 +22,8 @@ _own_deadlines: list[c_double] = []  # The list is empty outside forks.
 
 
 class _Fork(Generic[T]):
+    """One task that runs in a fork. Its deadline is in shared memory, so the fork can extend it."""
+
     def __init__(self, task: Callable[[], T], timeout: float) -> None:
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe(duplex=False)
@@ -37,6 +39,7 @@ class _Fork(Generic[T]):
         return float(self._deadline.value)
 
     def finish(self) -> T | PoolError:
+        """Ends the fork, and returns its answer, or else the reason why it has given none."""
         try:
             result: T | PoolError = self.pipe.recv() if self.pipe.poll() else PoolError(NO_ANSWER)
         except (EOFError, OSError):
@@ -55,6 +58,7 @@ def extend_deadline(seconds: float) -> None:
 
 
 def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_double) -> None:
+    """Runs in the fork, and sends the task's result or its error to the parent."""
     _own_deadlines.append(deadline)
     # A fork that outlived its worker would hold the worker's pipe open, and so hide its death.
     die_with(parent)
@@ -66,11 +70,24 @@ def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_
 
 
 def ask_each(tasks: Mapping[str, Callable[[], T]], timeout: float) -> Answers[T]:
+    """Runs each task in a fork, and gives each `timeout` seconds from its own start."""
     return Forks[T](retry=False).gather(tasks, timeout)
 
 
+def ask_one(task: Callable[[], T], timeout: float) -> T:
+    """Runs one task in a fork. Raises PoolError, which reads NO_ANSWER if the time ran out."""
+    answers, failures = ask_each({"only": task}, timeout)
+    if failures:
+        raise PoolError(failures["only"])
+    return answers["only"]
+
+
 class Forks(Generic[T]):
-    """With `retry`, a daemon that missed a deadline is asked in the background until it answers."""
+    """Asks the same daemons again and again, each in a fork.
+
+    With `retry`, a daemon that missed a deadline is asked in the background until it answers.
+    Meanwhile it counts as failed at once, so that it does not delay every cycle.
+    """
 
     def __init__(self, retry: bool = True) -> None:
         self._retry = retry
@@ -84,7 +101,8 @@ class Forks(Generic[T]):
     ) -> Answers[T]:
         """Runs the tasks, and calls `meanwhile` once while the first forks are at work."""
         self._check_on_the_silent(tasks, timeout)
-        answers, failures = {}, dict.fromkeys(self._silent, NO_ANSWER)
+        answers = {}
+        failures = dict.fromkeys(self._silent, NO_ANSWER)
         waiting = [name for name in tasks if name not in failures]
         running: dict[str, _Fork[T]] = {}
 
@@ -101,20 +119,25 @@ class Forks(Generic[T]):
                 fork.finish()
             raise
         while running:
-            first = min(fork.deadline for fork in running.values())
-            ready = wait([fork.pipe for fork in running.values()], first - time.monotonic())
+            next_deadline = min(fork.deadline for fork in running.values())
+            pipes = [fork.pipe for fork in running.values()]
+            ready = wait(pipes, next_deadline - time.monotonic())
             for name, fork in list(running.items()):
-                if fork.pipe in ready or fork.deadline <= time.monotonic():
-                    if isinstance(result := running.pop(name).finish(), PoolError):
-                        failures[name] = str(result)
-                    else:
-                        answers[name] = result
-                    if self._retry and failures.get(name) == NO_ANSWER:
+                if fork.pipe not in ready and time.monotonic() < fork.deadline:
+                    continue
+                del running[name]
+                result = fork.finish()
+                if isinstance(result, PoolError):
+                    failures[name] = str(result)
+                    if self._retry and failures[name] == NO_ANSWER:
                         self._silent[name] = _Fork(tasks[name], timeout)
+                else:
+                    answers[name] = result
             start_more()
         return answers, failures
 
     def _check_on_the_silent(self, tasks: Mapping[str, Callable[[], T]], timeout: float) -> None:
+        """Takes back each silent daemon that has answered, and asks again where time is up."""
         for name, fork in list(self._silent.items()):
             # An answer may be old by now, so it only earns the daemon a fresh query.
             if name not in tasks or fork.pipe.poll():

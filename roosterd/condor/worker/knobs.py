@@ -15,7 +15,10 @@ _FS_CHECK = "SEC_FS_ENFORCE_CHANNEL_BINDING"
 
 
 def configure_bindings(timeout: float, reread: bool) -> None:
-    """Rereading exits on a syntax error, so the caller must have checked the configuration."""
+    """Sets the bindings' timeouts, and how they authenticate.
+
+    Rereading exits on a syntax error, so the caller must have checked the configuration.
+    """
     if reread:
         htcondor2.reload_config()
     htcondor2.param["QUERY_TIMEOUT"] = str(max(1, round(timeout)))
@@ -45,7 +48,10 @@ def _allow_fs_with_older_daemons() -> None:
 
 @contextmanager
 def talking_to_a_node() -> Iterator[None]:
-    """A node could pass an FS challenge on from a daemon of this host, and so act in our name."""
+    """Has the bindings check the address in an FS challenge while the block runs.
+
+    A node could otherwise pass on a challenge from a daemon of this host, and act in our name.
+    """
     before = local(_FS_CHECK)
     htcondor2.param[_FS_CHECK] = "true"
     try:
@@ -55,6 +61,7 @@ def talking_to_a_node() -> Iterator[None]:
 
 
 def local(name: str) -> str:
+    """Returns a knob of this process's own configuration, or "" if it is not defined."""
     return str(htcondor2.param.get(name, ""))
 
 
@@ -65,9 +72,11 @@ def remote(address: str, subsystem: str) -> KnobLookup:
 
     def lookup(name: str) -> str | None:
         # A daemon that lists the plain name answers with the prefixed knob's value, if it has one.
-        if key := spelling.get(name) or spelling.get(f"{subsystem}.{name}"):
-            return "" if params[key] == "Not defined" else str(params[key])
-        return None
+        key = spelling.get(name) or spelling.get(f"{subsystem}.{name}")
+        if not key:
+            return None
+        # A daemon answers with these words for a knob that is set to nothing.
+        return "" if params[key] == "Not defined" else str(params[key])
 
     return lookup
 

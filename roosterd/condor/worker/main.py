@@ -16,15 +16,12 @@ from pathlib import Path
 from roosterd.errors import PoolError, WorkerBug
 
 _STACK = 120 << 20  # The ClassAd library recurses once for each operator of an expression.
+_FULL_COLLECTION_EVERY = 20  # After the other calls, only the youngest objects are collected.
 
 
 def serve() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_STACK)
-    resource.setrlimit(resource.RLIMIT_STACK, (_STACK if most < 0 else min(_STACK, most), most))
-    with suppress(OSError):  # Short of memory, the kernel must kill a worker, not the collector.
-        Path("/proc/self/oom_score_adj").write_text("800")
-    warnings.simplefilter("ignore")  # The bindings' remarks on configuration are not JSON logs.
-    gc.disable()  # A cycle makes a million objects, which are collected while nobody waits.
+    """Answers the calls on standard input, one at a time, until the caller closes it."""
+    _prepare_process()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the bindings print must not land among the replies.
 
@@ -33,13 +30,26 @@ def serve() -> None:
     worker = Worker()
     # A daemon that is killed leaves a request cut short, or a reply with no reader.
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), replies:
-        for generation in itertools.cycle([*[0] * 19, 2]):
+        for calls in itertools.count(1):
+            # No variable holds the request or the reply, so both are freed before the next wait.
             replies.write(_reply(partial(worker.answer, *pickle.load(sys.stdin.buffer))))
             replies.flush()
-            gc.collect(generation)
+            gc.collect(generation=2 if calls % _FULL_COLLECTION_EVERY == 0 else 0)
+
+
+def _prepare_process() -> None:
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_STACK)
+    is_unlimited = hard_limit < 0
+    stack = _STACK if is_unlimited else min(_STACK, hard_limit)
+    resource.setrlimit(resource.RLIMIT_STACK, (stack, hard_limit))
+    with suppress(OSError):  # Short of memory, the kernel must kill a worker, not the collector.
+        Path("/proc/self/oom_score_adj").write_text("800")
+    warnings.simplefilter("ignore")  # The bindings' remarks on configuration are not JSON logs.
+    gc.disable()  # A cycle makes a million objects, which are collected while nobody waits.
 
 
 def _reply(call: Callable[[], object]) -> bytes:
+    """Makes the call, and returns its result or its error, pickled."""
     try:
         reply = call()
     except PoolError as error:

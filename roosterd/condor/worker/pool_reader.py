@@ -1,4 +1,9 @@
-"""Reads the whole pool for a negotiation cycle, and plans on what it read."""
+"""Reads the whole pool for a negotiation cycle, and plans on what it read.
+
+Whole ads would be too large, so each query asks only for the attributes that some expression reads.
+Which those are shows only in the answers: see `projections`. So a query is made again if its answer
+refers to an attribute that was not asked for.
+"""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +17,8 @@ from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import offline_ads
 from roosterd.condor.worker.collector.collectors import Collectors
-from roosterd.condor.worker.collector.slot_ads import MachineAds, SlotAd, SlotAdReader
+from roosterd.condor.worker.collector.machine_ads import MachineAds, SlotAdReader
+from roosterd.condor.worker.collector.slot_ads import SlotAd
 from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.negotiator.negotiator_activity import given_slots, read_activity
 from roosterd.condor.worker.negotiator.negotiator_reader import NegotiatorReader
@@ -24,7 +30,7 @@ from roosterd.condor.worker.schedd.schedd_ads import read_schedds
 from roosterd.condor.worker.startd import request_rounding
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CollectorView, latest_and_good
-from roosterd.core.matching.job_class import JobClass
+from roosterd.core.matching.job_class import JobClass, RuntimeKey
 from roosterd.core.matching.slot import Slot
 from roosterd.core.planner.evidence.matches import rooster_wakes
 from roosterd.core.planner.job_verdicts import verdicts_of
@@ -34,6 +40,7 @@ from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.snapshot import (
     NegotiatorActivity,
     NegotiatorConfig,
+    RunningLimit,
     ScheddInfo,
     Snapshot,
     running_jobs,
@@ -42,22 +49,33 @@ from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
 
 _SAMPLED = 40  # A new worker first reads one slot ad in so many.
-_MAX_SAMPLE = 397
+_MAX_SAMPLE = 397  # Of those ads, it looks into so many at most.
+_SAMPLE_TIMEOUT = 2.0
+_MAX_ROUNDS = 3  # One query reads the slots so often at most, each time with more attributes.
 
 
 class PoolReader:
+    """Keeps what the last query found, for the plan and the other calls that follow it."""
+
     def __init__(self, collectors: Collectors) -> None:
-        self._collectors, self._projections, self._planner = collectors, Projections(), Planner()
-        self._slot_reader, self._negotiator_reader = SlotAdReader(), NegotiatorReader(collectors)
-        self._jobs, self._history = QueueReader(), HistoryReader()
-        self._unpacked: dict[bytes, list[Slot]] = {}
-        self._queries = self._collector_started = 0
+        self._collectors = collectors
+        self._projections = Projections()
+        self._planner = Planner()
+        self._slot_reader = SlotAdReader()
+        self._negotiator_reader = NegotiatorReader(collectors)
+        self._jobs = QueueReader()
+        self._history = HistoryReader()
+        self._unpacked: dict[bytes, list[Slot]] = {}  # The key is a machine's packed ads.
+        self._queries = 0
+        self._submitters_to_ask_about: tuple[str, ...] = ()  # The last plan has named these.
+        # The negotiator was last asked for its accounts after this cycle, about these submitters.
+        self._asked_about: tuple[float, tuple[str, ...]] = (0.0, ())
         # The last query found the following.
         self.machines: dict[str, MachineAds] = {}
-        self._negotiator, self._activity = NegotiatorConfig(), NegotiatorActivity()
+        self._collector_started = 0
+        self._negotiator = NegotiatorConfig()
+        self._activity = NegotiatorActivity()
         self._schedds: Mapping[str, ScheddInfo] = {}
-        self._submitters_to_ask_about: tuple[str, ...] = ()  # The last plan has named these.
-        self._asked_about: tuple[float, tuple[str, ...]] = 0.0, ()  # The first is a cycle's time.
 
     def query(
         self, planning: PlannerSettings, keep: Collection[str], turn: int, timeout: float
@@ -68,33 +86,47 @@ class PoolReader:
         read_queues = partial(self._read_queues, keep, turn, timeout)
         projections.forget_if_too_large()
         self._read_schedds_and_negotiator(planning, timeout)
-        overlap = self._queries == 1 and self._learn_from_samples(timeout)
-        for _ in range(3):
-            at, asked = time.time(), (len(projections.of_slots), len(projections.of_jobs))
-            classads = None if overlap else self._collectors.slots(projections.of_slots)
+        schedds_go_first = False
+        if self._queries == 1:
+            # Samples tell a new worker what to ask for, which spares it from reading all twice.
+            self._learn_from_job_sample(timeout)
+            is_large_pool = self._learn_from_slot_sample()
+            schedds_go_first = is_large_pool
+        for _ in range(_MAX_ROUNDS):
+            at = time.time()
+            asked_of_slots = len(projections.of_slots)
+            asked_of_jobs = len(projections.of_jobs)
+            classads = None if schedds_go_first else self._collectors.slots(projections.of_slots)
             # The schedds do their counting while the slot ads are read.
-            read_queues(partial(self._read_slots, classads, at - planning.stale_after))
-            if self._jobs.expire_misjudged(self._slots()) or len(projections.of_jobs) != asked[1]:
-                read_queues(lambda: None)
-            if len(projections.of_slots) == asked[0]:
+            read_queues(meanwhile=partial(self._read_slots, classads, at - planning.stale_after))
+            were_misjudged = self._jobs.expire_misjudged(self._slots())
+            if were_misjudged or len(projections.of_jobs) != asked_of_jobs:
+                read_queues(meanwhile=lambda: None)
+            if len(projections.of_slots) == asked_of_slots:
                 break
-        self._read_negotiator(timeout)
-        self._jobs.try_jobs(self._slots())
+        self._read_negotiator(timeout)  # The jobs may have named further concurrency limits.
+        self._jobs.skip_costly_jobs(self._slots())
         return self._view(at)
 
     def _view(self, at: float) -> PoolView:
         statuses = {name: ads.status for name, ads in self.machines.items()}
-        skipped = [
-            f"{name}#{jobs.job_ids}: {jobs.cause}"
-            for name in self._jobs.queues
-            for jobs in self._jobs.skipped(name)
-        ]
-        others = map(
-            SlotAd, readable(self._collectors.ignored_slots(["Name", "Machine", "RoosterdMark"]))
+        skipped = list(self._slot_reader.skipped)
+        for schedd in self._jobs.queues:
+            skipped += (
+                f"{schedd}#{jobs.job_ids}: {jobs.cause}" for jobs in self._jobs.skipped(schedd)
+            )
+        view = CollectorView(
+            at, statuses, self._collector_started, ignored=self._ignored_machines()
         )
-        ignored = {ad.machine: bool(ad.mark) for ad in sorted(others, key=lambda ad: bool(ad.mark))}
-        view = CollectorView(at, statuses, self._collector_started, ignored=ignored)
-        return PoolView(view, self._jobs.silent, [*self._slot_reader.skipped, *skipped])
+        return PoolView(view, self._jobs.silent, skipped)
+
+    def _ignored_machines(self) -> dict[str, bool]:
+        """Returns the machines whose offline ads are left alone, and whether each has a mark."""
+        classads = self._collectors.ignored_slots(["Name", "Machine", "RoosterdMark"])
+        slots = map(SlotAd, readable(classads))
+        # The slots with a mark come last, so that one of them decides for its machine.
+        in_order = sorted(slots, key=lambda slot: bool(slot.mark))
+        return {slot.machine: bool(slot.mark) for slot in in_order}
 
     def query_for(
         self, planning: PlannerSettings, jobs: Sequence[tuple[str, Ad]], timeout: float
@@ -105,8 +137,9 @@ class PoolReader:
         self._read_schedds_and_negotiator(planning, timeout)
         self._projections.learn_from_jobs(queue.reads for queue in self._jobs.queues.values())
         self._learn_from_slot_sample()
-        for _ in range(3):
-            at, asked = time.time(), len(self._projections.of_slots)
+        for _ in range(_MAX_ROUNDS):
+            at = time.time()
+            asked = len(self._projections.of_slots)
             self._read_slots(None, at - planning.stale_after)
             if len(self._projections.of_slots) == asked:
                 break
@@ -120,36 +153,41 @@ class PoolReader:
         given = self._activity.given_slots
         activity = read_activity(self._collectors, self._negotiator, by_address)
         # The negotiator's accounts change only with a cycle, so it is asked once after each.
-        if (question := (activity.last_cycle, self._submitters_to_ask_about)) != self._asked_about:
-            self._asked_about, given = question, given_slots(self._collectors, question[1])
+        question = (activity.last_cycle, self._submitters_to_ask_about)
+        if question != self._asked_about:
+            given = given_slots(self._collectors, self._submitters_to_ask_about)
+            self._asked_about = question
         self._activity = replace(activity, given_slots=given)
         self._projections.learn_from_settings(planning, self._negotiator)
 
     def _slots(self) -> list[Slot]:
-        advertised = [each.slot for machine in self.machines.values() for each in machine.current]
+        """Returns the slots that the collector has, and those from remembered ads."""
+        advertised = [ad.slot for machine in self.machines.values() for ad in machine.current]
         return advertised + [slot for slots in self._unpacked.values() for slot in slots]
 
-    def _learn_from_samples(self, timeout: float) -> bool:
-        """Guesses what to ask for, to spare a new worker from reading the whole pool twice.
-
-        Returns True for a pool so large that the schedds should not wait for its slot ads.
-        """
+    def _learn_from_job_sample(self, timeout: float) -> None:
         tasks = {
-            n: partial(schedd_reader.sample_queue, s.location) for n, s in self._schedds.items()
+            name: partial(schedd_reader.sample_queue, schedd.location)
+            for name, schedd in self._schedds.items()
         }
-        self._projections.learn_from_jobs(ask_each(tasks, min(timeout, 2.0))[0].values())
-        return self._learn_from_slot_sample()
+        answers, _ = ask_each(tasks, min(timeout, _SAMPLE_TIMEOUT))
+        self._projections.learn_from_jobs(answers.values())
 
     def _learn_from_slot_sample(self) -> bool:
+        """Learns what some slots read of jobs, and says whether the pool is a large one."""
         sample = self._collectors.slots(self._projections.of_slots, f"random({_SAMPLED}) == 0")
-        if not (is_large := len(sample) >= _SAMPLED):
+        is_large = len(sample) >= _SAMPLED
+        if not is_large:
             sample = self._collectors.slots(self._projections.of_slots)
-        self.machines = SlotAdReader().read(sample[:: 1 + len(sample) // _MAX_SAMPLE], 0)
+        step = 1 + len(sample) // _MAX_SAMPLE
+        self.machines = SlotAdReader().read(sample[::step], stale_before=0)
         self._projections.learn_from_slots(self._slots())
         return is_large
 
     def _read_slots(self, ads: list[ClassAd] | None, stale_before: float) -> None:
-        ads = self._collectors.slots(self._projections.of_slots) if ads is None else ads
+        """Sorts these slot ads into machines. With None, it asks the collector for them."""
+        if ads is None:
+            ads = self._collectors.slots(self._projections.of_slots)
         self._collector_started = self._collectors.started_at()
         self.machines = self._slot_reader.read(ads, stale_before, self._collectors.lag)
         self._projections.learn_from_slots(self._slots())
@@ -172,42 +210,50 @@ class PoolReader:
         self._projections.learn_from_jobs(queue.reads for queue in self._jobs.queues.values())
 
     def _read_negotiator(self, timeout: float) -> None:
-        """Which concurrency limits to ask for depends on the jobs that were last read."""
+        """Reads its settings, with the concurrency limits of the jobs that were last read."""
         texts = {job.usage.limits for queue in self._jobs.queues.values() for job in queue.classes}
         limits = {name for text in texts for name, _ in concurrency_limits(text)}
         self._negotiator = self._negotiator_reader.read(limits, timeout)
 
     def snapshot(self, remembered: Mapping[str, bytes]) -> Snapshot:
+        """Returns what the last query found, with `remembered` for the machines that have no ad."""
+        machines, last_good = latest_and_good(self._unpack(remembered))
+        for name, ads in self.machines.items():
+            if ads.current:
+                machines[name] = [ad.slot for ad in ads.current]
+        queues = self._jobs.queues.values()
+        running: dict[RuntimeKey, int] = {}
+        for queue in queues:
+            running.update(queue.running)
+        running_limits: dict[tuple[str, str, str], RunningLimit] = {}
+        for reading in self._jobs.readings.values():
+            running_limits.update(reading.running_limits)
+        has_idle_jobs = any(queue.classes for queue in queues)
+        return Snapshot(
+            machines,
+            classes=list(self._jobs.classes()),
+            running=running,
+            negotiator=self._negotiator,
+            activity=self._activity,
+            schedds=self._schedds,
+            running_limits=running_limits,
+            rounding=request_rounding.of_this_host(),
+            silent_schedds=frozenset(self._jobs.silent),
+            read_in_full=self._jobs.read_in_full(),
+            running_jobs=running_jobs(machines) if has_idle_jobs else (),
+            left_out=sum(queue.left_out for queue in queues),
+            remembered=last_good,
+        )
+
+    def _unpack(self, remembered: Mapping[str, bytes]) -> dict[str, list[Slot]]:
+        """Turns packed ads into slots, and learns from them. The last call's are used again."""
         self._unpacked = {
             packed: self._unpacked.get(packed) or offline_ads.slots(packed)
             for packed in remembered.values()
         }
-        cached = {name: self._unpacked[packed] for name, packed in remembered.items()}
-        machines, good = latest_and_good(cached)
-        self._projections.learn_from_slots(slot for slots in cached.values() for slot in slots)
-        for name, ads in self.machines.items():
-            if ads.current:
-                machines[name] = [each.slot for each in ads.current]
-        queues, readings = self._jobs.queues.values(), self._jobs.readings.values()
-        return Snapshot(
-            machines,
-            classes=list(self._jobs.classes()),
-            running={key: count for queue in queues for key, count in queue.running.items()},
-            negotiator=self._negotiator,
-            activity=self._activity,
-            schedds=self._schedds,
-            running_limits={k: v for each in readings for k, v in each.running_limits.items()},
-            rounding=request_rounding.of_this_host(),
-            silent_schedds=frozenset(self._jobs.silent),
-            read_in_full=frozenset(
-                name
-                for name, queue in self._jobs.queues.items()
-                if not (self._jobs.skipped(name) or queue.left_out)
-            ),
-            running_jobs=running_jobs(machines) if any(queue.classes for queue in queues) else (),
-            left_out=sum(queue.left_out for queue in queues),
-            remembered=good,
-        )
+        unpacked = {name: self._unpacked[packed] for name, packed in remembered.items()}
+        self._projections.learn_from_slots(slot for slots in unpacked.values() for slot in slots)
+        return unpacked
 
     def plan(
         self, planner_input: PlannerInput, remembered: Mapping[str, bytes], memory: PlannerMemory
@@ -216,31 +262,36 @@ class PoolReader:
         if not self._queries:
             raise PoolError("the worker was restarted between reading the pool and planning")
         if planner_input.planning.read_history:
-            queues = ((n, q) for n, q in self._jobs.queues.items() if q.classes and q.read_at)
             schedds = {
-                name: (self._schedds[name].location, queue.read_at) for name, queue in queues
+                name: (self._schedds[name].location, queue.read_at)
+                for name, queue in self._jobs.queues.items()
+                if queue.classes and queue.read_at
             }
             self._history.read(schedds, memory.run_times.past)
-        began, self._planner.memory = time.monotonic(), memory
+        began = time.monotonic()
+        self._planner.memory = memory
         snapshot = self.snapshot(remembered)
         plan = self._planner.plan(snapshot, planner_input, lambda: time.monotonic() - began)
         self._submitters_to_ask_about = plan.failed_claims.submitters
         unhibernate = planner_input.planning.unhibernate
-        rivals = rooster_wakes(snapshot, unhibernate) if planner_input.dry_run else {}
-        return replace(plan, verdicts=verdicts_of(snapshot, plan), rooster_wakes=rivals)
+        of_rooster = rooster_wakes(snapshot, unhibernate) if planner_input.dry_run else {}
+        return replace(plan, verdicts=verdicts_of(snapshot, plan), rooster_wakes=of_rooster)
 
     def class_of(self, schedd_name: str, job: Ad) -> JobClass | NotPlanned:
         """Finds the class of a whole job ad among those of the last query."""
         if schedd_name not in self._schedds:
             return NotPlanned(schedd_left_out=True)
         queue = self._jobs.queues.get(schedd_name, schedd_reader.Queue())
-        if queue.read_at:
-            found = schedd_reader.class_of(schedd_name, queue, job)
+        if queue.read_at:  # A queue from `query_for` was never read, and has only lone jobs.
+            job_class = schedd_reader.class_of(schedd_name, queue, job)
         else:
-            found = schedd_reader.lone_class(schedd_name, job)
-        if found and any(each.key == found.key for each in self._jobs.classes()):
-            return found
+            job_class = schedd_reader.lone_class(schedd_name, job)
+        if job_class and any(planned.key == job_class.key for planned in self._jobs.classes()):
+            return job_class
         job_id = int(job.number("clusterid")), int(job.number("procid"))
-        around = (s for s in self._jobs.skipped(schedd_name) if s.first <= job_id <= s.last)
+        # Ranges of skipped jobs may overlap, so the one that begins nearest gives the cause.
+        around = (
+            jobs for jobs in self._jobs.skipped(schedd_name) if jobs.first <= job_id <= jobs.last
+        )
         nearest = max(around, key=lambda skipped: skipped.first, default=None)
         return NotPlanned(nearest.cause if nearest else "")

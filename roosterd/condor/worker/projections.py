@@ -22,45 +22,56 @@ _MAX_PROJECTION = 2000
 
 
 class Projections:
+    """The attributes to ask of jobs and of slots, in lower case."""
+
     def __init__(self) -> None:
         self.of_jobs: set[str] = set(JOB_ATTRIBUTES)
         self.needed_of_jobs = set(JOB_ATTRIBUTES)  # Only slots read the others in `of_jobs`.
         self.of_slots: set[str] = set(_OF_SLOTS)
-        self._learned: set[object] = set()
+        self._learned: set[object] = set()  # Slots of these kinds have nothing more to teach.
 
     def forget_if_too_large(self) -> None:
+        """Starts afresh with the slots' attributes, many of which only past jobs may have read."""
         if len(self.of_slots) > _MAX_PROJECTION:
-            self.of_slots, self._learned = set(_OF_SLOTS), set()
+            self.of_slots = set(_OF_SLOTS)
+            self._learned = set()
 
     def learn_from_settings(self, planning: PlannerSettings, negotiator: NegotiatorConfig) -> None:
+        """Adds what the expressions of roosterd's settings and of the negotiator read."""
         of_slots = (negotiator.slot_constraint, negotiator.poolsize_constraint)
         for text in filter(None, (planning.unhibernate, negotiator.pre_job_rank, *of_slots)):
-            found = references(text)
-            self.of_slots |= (found.mine | found.unscoped) - {"remoteowner", "currenttime"}
-            self.needed_of_jobs |= found.theirs
+            reads = references(text)
+            self.of_slots |= (reads.mine | reads.unscoped) - {"remoteowner", "currenttime"}
+            self.needed_of_jobs |= reads.theirs
         if planning.rank:
             self.of_slots |= wanted_from_target(Ad({"rank": planning.rank}))
         for text in filter(None, (planning.run_time, negotiator.job_constraint)):
-            found = references(text)
-            self.needed_of_jobs |= found.mine | found.unscoped
+            reads = references(text)
+            self.needed_of_jobs |= reads.mine | reads.unscoped
         self.of_jobs |= self.needed_of_jobs
 
     def learn_from_jobs(self, reads: Iterable[set[str]]) -> None:
+        """Adds the slot attributes that jobs read."""
         self.of_slots.update(*(names - {"currenttime"} for names in reads))
         if not self.of_slots.isdisjoint(CLOCK_ATTRIBUTES):
             self.of_slots |= CLOCK_ATTRIBUTES
 
     def learn_from_slots(self, slots: Iterable[Slot]) -> None:
+        """Adds the job attributes that slots read, and the attributes of the slots' resources."""
         for slot in slots:
-            if (key := (slot.expressions, slot.resources)) not in self._learned:
-                self._learned.add(key)
-                wanted = wanted_from_target(slot.ad) | {f"request{name}" for name in slot.resources}
-                # One greedy ad must not use up the attributes that other machines need.
-                if len(wanted) <= min(MAX_REFERENCES, _MAX_PROJECTION - len(self.of_jobs)):
-                    self.of_jobs |= wanted - {"currenttime"}
-                if not CLOCK_ATTRIBUTES.isdisjoint(slot.ad.attrs):
-                    self.of_slots |= CLOCK_ATTRIBUTES
-                for name in slot.resources:
-                    self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}
+            kind = (slot.expressions, slot.resources)
+            if kind not in self._learned:
+                self._learned.add(kind)
+                self._learn_from_slot(slot)
         if len(self._learned) > 10 * _MAX_PROJECTION:
             self._learned.clear()
+
+    def _learn_from_slot(self, slot: Slot) -> None:
+        wanted = wanted_from_target(slot.ad) | {f"request{name}" for name in slot.resources}
+        # One greedy ad must not use up the attributes that other machines need.
+        if len(wanted) <= min(MAX_REFERENCES, _MAX_PROJECTION - len(self.of_jobs)):
+            self.of_jobs |= wanted - {"currenttime"}
+        if not CLOCK_ATTRIBUTES.isdisjoint(slot.ad.attrs):
+            self.of_slots |= CLOCK_ATTRIBUTES
+        for name in slot.resources:
+            self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}

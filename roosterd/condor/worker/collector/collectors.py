@@ -20,11 +20,18 @@ ABSENT_TOO = "(Absent =?= true || Absent =!= true)"
 
 READ_BACK = (0.05, 0.3, 1.0, 2.0)  # The collector applies an update some time after taking it.
 
+# While another collector stands in, the first is tried once in so many seconds.
 _RETRY_FIRST = 20.0
-_CLOCK_TOLERANCE = 40
+_RETRY_FIRST_TIMEOUT = "2"
+_AT_ONCE = 0.9  # A query that fails within so many seconds was refused, and did not time out.
+_CLOCK_TOLERANCE = 40  # The lag is measured again once it is wrong by over so many seconds.
+_MAX_LAG = 1 << 26  # This many seconds are about two years.
+_LAG_PRECISION = 4
 
 
 class Collectors:
+    """Talks to the collectors of COLLECTOR_HOST, and remembers which one answers."""
+
     def __init__(self) -> None:
         self._answered_last = ""
         self._first_tried_at = 0.0
@@ -33,6 +40,7 @@ class Collectors:
         self.ignore_offline = ""  # `slots` leaves out the offline ads that meet this expression.
 
     def hosts(self) -> list[str]:
+        """Returns every collector, beginning with the one that answered last."""
         return sorted(_configured_hosts(), key=lambda host: host != self._answered_last)
 
     def ads(self, ad_type: AdType, names: Iterable[str], constraint: str = "true") -> list[Ad]:
@@ -52,20 +60,24 @@ class Collectors:
             listed = quote(",".join(machines))
             constraint = f"stringListIMember(Machine, {listed}) && ({constraint})"
         if self.ignore_offline:
-            constraint = f"({constraint}) && !{self._is_ignored()}"
+            constraint = f"({constraint}) && !{self._ignored_clause()}"
         return self.query(AdType.Startd, names, f"({constraint}) && {ABSENT_TOO}")
 
     def ignored_slots(self, names: Iterable[str], constraint: str = "true") -> list[ClassAd]:
         """Returns the ads that `slots` leaves out."""
-        constraint = f"({constraint}) && {self._is_ignored()} && {ABSENT_TOO}"
-        return self.query(AdType.Startd, names, constraint) if self.ignore_offline else []
+        if not self.ignore_offline:
+            return []
+        constraint = f"({constraint}) && {self._ignored_clause()} && {ABSENT_TOO}"
+        return self.query(AdType.Startd, names, constraint)
 
-    def _is_ignored(self) -> str:
+    def _ignored_clause(self) -> str:
         return f"((Offline =?= true && ({self.ignore_offline})) =?= true)"
 
     def advertise(self, ads: Sequence[ClassAd], command: str) -> None:
         """Sends an update. A collector never replies, even to refuse it, so read the ads back."""
-        for host in self.hosts() if ads else ():
+        if not ads:
+            return
+        for host in self.hosts():
             with suppress(htcondor2.HTCondorException):
                 htcondor2.Collector(host).advertise(list(ads), command)
 
@@ -77,8 +89,10 @@ class Collectors:
         expected = int(time.time()) - self.lag
         earliest, latest = expected - _CLOCK_TOLERANCE, expected + _CLOCK_TOLERANCE
         ads = self._own_ads(f"time() >= {earliest} && time() <= {latest}")
-        if not ads and (ads := self._own_ads("true")):
-            self.lag = self._measure_lag()
+        if not ads:
+            ads = self._own_ads("true")
+            if ads:  # The collector has an ad, so it is its clock that was not as expected.
+                self.lag = self._measure_lag()
         starts = (ad.number("statslastupdatetime") - ad.number("statslifetime") for ad in ads)
         return int(max(starts, default=0))
 
@@ -87,20 +101,21 @@ class Collectors:
         return self.ads(AdType.Collector, names, constraint)
 
     def _measure_lag(self) -> int:
-        """Bisects, because a constraint can test the collector's time but no attribute holds it.
+        """Returns how far the collector's clock is behind ours, or 0 if they nearly agree.
 
+        This bisects, because a constraint can test the collector's time but no attribute holds it.
         MyCurrentTime and StatsLastUpdateTime stand still between updates, for minutes at a time.
         """
 
         def is_enough(lag: int) -> bool:
             return bool(self._own_ads(f"time() + {lag} >= {int(time.time())}"))
 
-        lags = range(-(1 << 26), 1 << 26, 4)
-        found = lags[bisect_left(lags, True, hi=len(lags) - 1, key=is_enough)]
-        return found if abs(found) > _CLOCK_TOLERANCE / 2 else 0
+        lags = range(-_MAX_LAG, _MAX_LAG, _LAG_PRECISION)
+        measured = lags[bisect_left(lags, True, hi=len(lags) - 1, key=is_enough)]
+        return measured if abs(measured) > _CLOCK_TOLERANCE / 2 else 0
 
     def query(self, ad_type: AdType, names: Iterable[str], constraint: str) -> list[ClassAd]:
-        """Returns ads unchecked."""
+        """Returns ads unchecked, from the first collector that answers."""
         self._return_to_the_first()
         failures = []
         for host in self.hosts():
@@ -116,25 +131,30 @@ class Collectors:
     def _query_host(
         self, host: str, ad_type: AdType, names: Iterable[str], constraint: str
     ) -> list[ClassAd]:
-        query, began = (ad_type, constraint, sorted(names)), time.monotonic()
+        query = (ad_type, constraint, sorted(names))
+        began = time.monotonic()
         try:
             ads: list[ClassAd] = htcondor2.Collector(host).query(*query)
         except htcondor2.HTCondorException:
             # The first query after a collector's restart fails at once, on a stale session.
-            if time.monotonic() > began + 0.9:
+            if time.monotonic() > began + _AT_ONCE:
                 raise
             ads = htcondor2.Collector(host).query(*query)
         self._answered_last = host
         return ads
 
     def _return_to_the_first(self) -> None:
-        """Otherwise workers would stay with other collectors, and the first would miss marks."""
+        """Now and then, tries whether the first collector of COLLECTOR_HOST answers again.
+
+        Otherwise workers would stay with other collectors, and the first would miss marks.
+        """
         first = _configured_hosts()[0]
         if self._answered_last in ("", first):
             self._first_tried_at = time.monotonic()
         elif time.monotonic() > self._first_tried_at + _RETRY_FIRST:
             self._first_tried_at = time.monotonic()
-            timeout, htcondor2.param["QUERY_TIMEOUT"] = knobs.local("QUERY_TIMEOUT"), "2"
+            timeout = knobs.local("QUERY_TIMEOUT")
+            htcondor2.param["QUERY_TIMEOUT"] = _RETRY_FIRST_TIMEOUT
             with suppress(htcondor2.HTCondorException):
                 self._query_host(first, AdType.Collector, (), "false")
             htcondor2.param["QUERY_TIMEOUT"] = timeout

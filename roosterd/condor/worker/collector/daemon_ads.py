@@ -20,26 +20,31 @@ from roosterd.condor.worker.forks import ask_each
 from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.classads.lists import split_list
 
-_HEADER = (
-    *("Name", "Machine", "LastHeardFrom"),
-    *("RoosterdRunning", "RoosterdActive", "RoosterdTerm", "RoosterdDigest"),
-)
+# These are all that is read of an ad, short of its large image.
+_HEADER = """Name Machine LastHeardFrom RoosterdRunning RoosterdActive RoosterdTerm
+    RoosterdDigest""".split()
 _IS_OF_THIS_KIND = "isString(RoosterdDigest)"
-_RUNS_FOR, _ACTIVE_FOR = 60, 25  # An ad proves these two things for so many seconds.
+_RUNS_FOR = 60  # An ad proves for so many seconds that its sender runs.
+_ACTIVE_FOR = 25  # An ad proves for so many seconds that its sender is the active one.
 _SENT_AGAIN_WITHIN = 4  # A roosterd takes so many seconds to notice that its ad was overwritten.
 _SEND_TIMEOUT = 4.0
 
 
 def host_name() -> str:
+    """Returns this host's name in the pool."""
     return knobs.local("FULL_HOSTNAME")
 
 
 def identities() -> list[str]:
-    """Returns the names before the "@". Two managers may well differ in their UID_DOMAIN."""
+    """Returns the users whose ads are believed to be a roosterd's.
+
+    These are the names before the "@", since two managers may well differ in their UID_DOMAIN.
+    """
     return split_list(knobs.local("ROOSTERD_IDENTITIES")) or [tokens.FULL.user, tokens.WAKE.user]
 
 
 def advertise(collectors: Collectors, own: OwnAd) -> None:
+    """Sends roosterd's own ad to every collector."""
     ad = {
         "MyType": "Generic",
         "Name": f"roosterd{own.suffix}@{host_name()}",
@@ -54,7 +59,10 @@ def advertise(collectors: Collectors, own: OwnAd) -> None:
 
 
 def remove(collectors: Collectors) -> None:
-    """Release 23.0 goes by the Requirements, and later ones by the Name."""
+    """Withdraws the ads of this host's roosterd.
+
+    Release 23.0 goes by the Requirements, and later ones by the Name.
+    """
     queries = []
     for ad in collectors.ads(AdType.Generic, ["Name"], _from_host(host_name())):
         query = ClassAd({"MyType": "Query", "TargetType": "Generic", "Name": ad.string("name")})
@@ -65,7 +73,7 @@ def remove(collectors: Collectors) -> None:
 
 
 def _send(collectors: Collectors, ads: list[ClassAd], command: str) -> None:
-    """A collector that hangs delays no other."""
+    """Sends the ads to each collector from a fork, so that one that hangs delays no other."""
 
     def send(host: str) -> None:
         Collector(host).advertise(ads, command)
@@ -87,7 +95,10 @@ def _from_host(host: str) -> str:
 
 
 def _younger_than(seconds: int) -> str:
-    """The collector judges each ad's age, so no clock of another host matters."""
+    """Returns a constraint on an ad's age.
+
+    The collector judges each ad's age, so no clock of another host matters.
+    """
     return f"time() - LastHeardFrom < {seconds}"
 
 
@@ -97,13 +108,16 @@ def read(collectors: Collectors) -> list[DaemonAd]:
     newest = {ad.string("machine"): ad for ad in ads}
 
     def hosts_heard_within(seconds: int) -> set[str]:
-        found = collectors.ads(
+        recent = collectors.ads(
             AdType.Generic, ["Machine"], f"{_believed()} && {_younger_than(seconds)}"
         )
-        return {ad.string("machine") for ad in found}
+        return {ad.string("machine") for ad in recent}
 
-    fresh = hosts_heard_within(_ACTIVE_FOR) if newest else set()
-    alive = fresh if fresh >= newest.keys() else hosts_heard_within(_RUNS_FOR)
+    if not newest:
+        return []
+    fresh = hosts_heard_within(_ACTIVE_FOR)
+    are_all_fresh = fresh >= newest.keys()
+    alive = fresh if are_all_fresh else hosts_heard_within(_RUNS_FOR)
     return [
         DaemonAd(
             name=ad.string("name"),
@@ -124,7 +138,10 @@ def _heard(ad: Ad) -> float:
 
 
 def read_patiently(collectors: Collectors) -> list[DaemonAd]:
-    """A node can overwrite any ad, so a command waits for the true one to be sent again."""
+    """Reads the ads, and waits a few seconds if none is active and one has just been forged.
+
+    A node can overwrite any ad, so a command waits for the true one to be sent again.
+    """
     forged = f"{_IS_OF_THIS_KIND} && !{_is_from_roosterd()} && {_younger_than(_SENT_AGAIN_WITHIN)}"
     deadline = time.monotonic() + _SENT_AGAIN_WITHIN
     while True:
@@ -137,7 +154,11 @@ def read_patiently(collectors: Collectors) -> list[DaemonAd]:
 
 
 def read_image(collectors: Collectors, name: str) -> str:
-    """The image is far larger than the limit on the ads that users write."""
+    """Returns the packed image in the ad of this name, or "".
+
+    The ad is read unchecked, since the image is far larger than the limit on the ads that users
+    write.
+    """
     constraint = f"{_believed()} && Name == {quote(name)}"
     ads = collectors.query(AdType.Generic, ["RoosterdImage"], constraint)
     return str(ads[0].get("RoosterdImage", "")) if ads else ""

@@ -25,6 +25,7 @@ from roosterd.condor.worker.rights import collector_address, may_administer
 from roosterd.core.classads.ad import quote
 from roosterd.errors import PoolError
 
+# The manager's drop-in declares these two maps, and roosterd writes the file of one.
 _MAPS = ("RoosterdHoldsInSpool", "RoosterdHolds")
 _PLAIN_NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]*")  # A map file reads other text as a pattern.
 _VERSION_KEY = "=version"
@@ -51,7 +52,8 @@ def publish(collectors: Collectors, names: Collection[str], state_dir: Path) -> 
     text, version = map_text(names)
     try:
         address = _own_collector(collectors)
-        if not (files := _files(knobs.remote(address, "COLLECTOR"))):
+        files = _files(knobs.remote(address, "COLLECTOR"))
+        if not files:
             return HoldMapResult()
         result = _publish_to(address, files, text, version, state_dir)
     except (PoolError, OSError, htcondor2.HTCondorException):
@@ -67,21 +69,24 @@ def publish(collectors: Collectors, names: Collection[str], state_dir: Path) -> 
 def _publish_to(
     address: str, files: Mapping[str, Path], text: str, version: str, state_dir: Path
 ) -> HoldMapResult:
-    if _stored_texts(files) == ([text] if text else []) and _loaded(address, files, version):
+    """Stores the text if it is new, and has the collector at this address read it."""
+    wanted_texts = [text] if text else []
+    if _stored_texts(files) == wanted_texts and _has_loaded(address, files, version):
         return HoldMapResult(in_force=True)
     may_reconfigure = may_administer(address)
     # Without the right, a new list would come into force at some restart, and outlast a release.
-    if not may_reconfigure and not _any_exists(files) and _loaded(address, files, ""):
+    if not may_reconfigure and not _any_exists(files) and _has_loaded(address, files, ""):
         return HoldMapResult()
-    may_store = may_reconfigure or _any_exists(files)
-    if may_store and (problem := _store(files, text, state_dir)):
-        return HoldMapResult(problem=problem, is_final=False)
+    if may_reconfigure or _any_exists(files):
+        problem = _store(files, text, state_dir)
+        if problem:
+            return HoldMapResult(problem=problem, is_final=False)
     if not may_reconfigure:
         return HoldMapResult(problem=_NO_RIGHT, is_final=False)
     htcondor2.send_command(knobs.location(address), htcondor2.DaemonCommand.Reconfig)
     for pause in _READ_BACK:
         time.sleep(pause)
-        if _loaded(address, files, version):
+        if _has_loaded(address, files, version):
             return HoldMapResult(in_force=True)
     return HoldMapResult(problem=_NOT_READ, is_final=False)
 
@@ -96,7 +101,10 @@ def map_text(names: Collection[str]) -> tuple[str, str]:
 
 
 def _own_collector(collectors: Collectors) -> str:
-    """With two managers, each roosterd serves the collector beside it."""
+    """Returns the address of the only collector, or else of the one on this host.
+
+    With two managers, each roosterd serves the collector beside it.
+    """
     hosts = collectors.hosts()
     if len(hosts) == 1:
         return collector_address(hosts[0])
@@ -114,7 +122,7 @@ def _files(lookup: knobs.KnobLookup) -> dict[str, Path]:
     return {name: Path(path) for name, path in paths.items() if path}
 
 
-def _loaded(address: str, files: Mapping[str, Path], version: str) -> bool:
+def _has_loaded(address: str, files: Mapping[str, Path], version: str) -> bool:
     """Says whether one map has this version, and the other nothing. Any ad serves for the test."""
     versions = ", ".join(f'userMap("{name}", "{_VERSION_KEY}", "", "")' for name in files)
     collector = htcondor2.Collector(address)
@@ -159,19 +167,23 @@ def _store(files: Mapping[str, Path], text: str, state_dir: Path) -> str:
 
 
 def _choose(paths: list[Path], state_dir: Path) -> Path:
-    """A command that root gives while the daemon is down must choose as the daemon would."""
-    account = state_dir.stat().st_uid
+    """Returns the file to write: one that can be written, and of those one that exists.
 
-    def preference(path: Path) -> tuple[bool, bool, bool]:
-        if not os.access(path.parent, os.W_OK):
-            return False, False, False
-        return True, os.path.lexists(path), account in (0, path.parent.stat().st_uid)
+    A command that root gives while the daemon is down must choose as the daemon would. So the next
+    best is a file in a folder that belongs to the owner of `state_dir`.
+    """
+    daemon_uid = state_dir.stat().st_uid
+    writable = [path for path in paths if os.access(path.parent, os.W_OK)]
 
-    best = max(paths, key=preference)
-    return best if any(preference(best)) else paths[-1]
+    def preference(path: Path) -> tuple[bool, bool]:
+        suits_the_daemon = daemon_uid in (0, path.parent.stat().st_uid)
+        return os.path.lexists(path), suits_the_daemon
+
+    return max(writable, key=preference, default=paths[-1])
 
 
 def _replace(path: Path, text: str) -> None:
+    """Replaces the file in one step, and dates it at least a second after the old one."""
     modified = int(time.time())
     with suppress(OSError):
         modified = max(modified, int(path.lstat().st_mtime) + 1)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector.collectors import Collectors
-from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES, MachineAds, SlotAdReader
+from roosterd.condor.worker.collector.machine_ads import MachineAds, SlotAdReader
+from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES
 from roosterd.condor.worker.negotiator.negotiator_activity import last_cycle
 from roosterd.core.addresses import host_name, short_name
 from roosterd.core.collector_view import CollectorView
@@ -19,11 +20,15 @@ _MAX_CHANGED = 200
 def poll_machines(
     collectors: Collectors, reader: SlotAdReader, machines: Collection[str], stale_after: float
 ) -> CollectorView | None:
-    wanted = _JUST_CHANGED
-    if unqualified := [name for name in machines if name == short_name(name)]:
-        wanted += f' || stringListIMember(split(Machine, ".")[0], "{",".join(unqualified)}")'
-    ads = readable(collectors.slots(["Machine"], wanted)[:_MAX_CHANGED])
-    asked = frozenset({*machines, *filter(None, (host_name(ad.string("machine")) for ad in ads))})
+    """Reads these machines and any that has just slept or booted. Returns None for none."""
+    constraint = _JUST_CHANGED
+    # A machine that is known only by its short name has its full name in its ads.
+    if short_names := [name for name in machines if name == short_name(name)]:
+        listed = ",".join(short_names)
+        constraint += f' || stringListIMember(split(Machine, ".")[0], "{listed}")'
+    ads = readable(collectors.slots(["Machine"], constraint)[:_MAX_CHANGED])
+    others = (host_name(ad.string("machine")) for ad in ads)
+    asked = frozenset({*machines, *filter(None, others)})
     if not asked:
         return None
     view, _ = read_machines(collectors, reader, asked, stale_after)
@@ -34,8 +39,12 @@ def read_machines(
     collectors: Collectors, reader: SlotAdReader, asked: frozenset[str] | None, stale_after: float
 ) -> tuple[CollectorView, dict[str, MachineAds]]:
     """Reads the machines that are `asked` for, or all of them if that is None."""
-    at, classads = time.time(), collectors.slots(STATUS_ATTRIBUTES, machines=asked)
+    at = time.time()
+    classads = collectors.slots(STATUS_ATTRIBUTES, machines=asked)
     started = collectors.started_at()
     machines = reader.read(classads, at - stale_after, collectors.lag)
     statuses = {name: ads.status for name, ads in machines.items()}
-    return CollectorView(at, statuses, started, asked is None, asked or frozenset()), machines
+    view = CollectorView(
+        at, statuses, collector_started=started, whole=asked is None, asked=asked or frozenset()
+    )
+    return view, machines

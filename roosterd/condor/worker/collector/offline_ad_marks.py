@@ -4,20 +4,19 @@ A mark keeps the slot's own START beside it in the ad, so it can be undone from 
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
+import htcondor2
 from classad2 import ClassAd
 
 from roosterd.condor.worker.ad_checks import readable
-from roosterd.condor.worker.collector.collectors import READ_BACK, Collectors
+from roosterd.condor.worker.collector.collectors import ABSENT_TOO, READ_BACK, Collectors
+from roosterd.condor.worker.collector.machine_ads import MachineAds, SlotAdReader
 from roosterd.condor.worker.collector.machine_poll import read_machines
-from roosterd.condor.worker.collector.slot_ads import (
-    STATUS_ATTRIBUTES,
-    MachineAds,
-    SlotAd,
-    SlotAdReader,
-)
-from roosterd.condor.worker.collector.slot_edits import SlotEdit, edit_slots
+from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES, SlotAd
+from roosterd.condor.worker.rights import collector_address, granted_to
 from roosterd.core.actions import Marking
 from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.collector_view import CollectorView
@@ -25,38 +24,54 @@ from roosterd.core.enums.machines import LIVE_MARKS, MARKS_WITH_REASON, Mark
 from roosterd.errors import PoolError
 
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")
+_NO_MARK = Marking(None)
+_HAS_A_MARK = "isString(RoosterdMark)"
+# An update that a startd sends between the reading and the writing is lost, so that time is short.
+_MACHINES_AT_ONCE = 10
+
+
+class _SlotEdit(NamedTuple):
+    slot: SlotAd
+    changes: ClassAd  # These include the attributes by which the collector finds the ad.
 
 
 def set_marks(
     collectors: Collectors, wanted: Mapping[str, Marking], stale_after: float
 ) -> tuple[CollectorView, bool]:
+    """Marks the ads of these machines as wanted, and unmarks any ad that roosterd now ignores.
+
+    Returns the machines as they read afterwards, and False if the collector took none of the edits.
+    """
     reader = SlotAdReader()
 
-    def read() -> tuple[CollectorView, list[SlotEdit]]:
+    def read() -> tuple[CollectorView, list[_SlotEdit]]:
         view, machines = read_machines(collectors, reader, frozenset(wanted), stale_after)
         return view, [edit for name, ads in machines.items() for edit in _edits(ads, wanted[name])]
 
-    if ignored := collectors.ignored_slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)"):
-        edits = [_edit(SlotAd(ad), Marking(None)) for ad in readable(ignored)]
-        edit_slots(collectors, edits)
-    view, edits = read()
-    left = edits
+    ignored = readable(collectors.ignored_slots(STATUS_ATTRIBUTES, _HAS_A_MARK))
+    _send_edits(collectors, [_edit(SlotAd(ad), _NO_MARK) for ad in ignored])
+    view, needed = read()
+    left = needed
     for pause in READ_BACK:
-        if left:  # An edit is sent again, because a startd's own update may have undone it.
-            edit_slots(collectors, left)
-            time.sleep(pause)
-            view, left = read()
-    return view, not edits or len(left) < len(edits)
+        if not left:
+            break
+        # An edit is sent again, because a startd's own update may have undone it.
+        _send_edits(collectors, left)
+        time.sleep(pause)
+        view, left = read()
+    return view, not needed or len(left) < len(needed)
 
 
 def remove_every_mark(collectors: Collectors) -> list[str]:
+    """Unmarks every ad, and returns the machines that had a mark."""
+
     def marked() -> list[SlotAd]:
-        classads = collectors.slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)")
-        classads += collectors.ignored_slots(STATUS_ATTRIBUTES, "isString(RoosterdMark)")
+        classads = collectors.slots(STATUS_ATTRIBUTES, _HAS_A_MARK)
+        classads += collectors.ignored_slots(STATUS_ATTRIBUTES, _HAS_A_MARK)
         return [SlotAd(ad) for ad in readable(classads)]
 
     slots = marked()
-    edit_slots(collectors, [_edit(slot, Marking(None)) for slot in slots])
+    _send_edits(collectors, [_edit(slot, _NO_MARK) for slot in slots])
     for pause in READ_BACK:
         if not marked():
             return sorted({slot.machine for slot in slots if slot.machine})
@@ -67,29 +82,33 @@ def remove_every_mark(collectors: Collectors) -> list[str]:
     )
 
 
-def _edits(ads: MachineAds, marking: Marking) -> Iterator[SlotEdit]:
-    # The machine may have come up or gone to sleep since the marking was chosen.
+def _edits(ads: MachineAds, marking: Marking) -> Iterator[_SlotEdit]:
+    """Yields an edit for each ad of one machine that does not yet read as it should."""
     is_for_live_ads = marking.mark in LIVE_MARKS
-    wanted = {
-        slot: Marking(None) if slot.offline == is_for_live_ads else marking
-        for slot in (*ads.current, *ads.stale)
-    }
-    for slot, due in (wanted | dict.fromkeys(ads.superseded, _SUPERSEDED)).items():
+    wanted = {}
+    for slot in (*ads.current, *ads.stale):
+        # The machine may have come up or gone to sleep since the marking was chosen.
+        is_live = not slot.offline
+        wanted[slot] = marking if is_live == is_for_live_ads else _NO_MARK
+    for slot in ads.superseded:
+        wanted[slot] = _SUPERSEDED
+    for slot, due in wanted.items():
         reason = due.reason if due.mark in MARKS_WITH_REASON else ""
         if (slot.mark, slot.absent, slot.marked_reason) != (due.mark, due.absent, reason):
             yield _edit(slot, due)
 
 
-def _edit(slot: SlotAd, marking: Marking) -> SlotEdit:
+def _edit(slot: SlotAd, marking: Marking) -> _SlotEdit:
+    """Returns the edit that gives the slot this marking, in place of any that it has."""
     attrs = slot.ad.attrs
-    start = attrs.get("roosterdstart" if slot.mark else "start", "true")
+    start = attrs.get("roosterdstart" if slot.mark else "start", "true")  # This is the slot's own.
+    # The collector finds the ad by these attributes.
     keys = ("Name", "MyAddress", "StartdIpAddr")
     edit = {key: attrs[key.lower()] for key in keys if key.lower() in attrs}
     edit["MyType"] = '"Machine"'
     if marking.mark:
-        others = (f"TARGET.User =!= {quote(user)}" for user in marking.users)
         edit |= {
-            "Start": " && ".join([f"({start})", *others]) if marking.users else "false",
+            "Start": _marked_start(start, marking),
             "RoosterdStart": start,
             "RoosterdMark": quote(marking.mark),
             "RoosterdReason": quote(marking.reason),
@@ -98,6 +117,62 @@ def _edit(slot: SlotAd, marking: Marking) -> SlotEdit:
     else:  # A merge cannot delete an attribute.
         ours = ("RoosterdStart", "RoosterdMark", "RoosterdReason", "RoosterdFailures")
         edit |= {"Start": start, **dict.fromkeys(ours, "undefined")}
-    if marking.absent or slot.absent:
-        edit["Absent"] = "true" if marking.absent else "undefined"
-    return SlotEdit(slot, ClassAd(Ad(edit).source()))
+    if marking.absent:
+        edit["Absent"] = "true"
+    elif slot.absent:
+        edit["Absent"] = "undefined"
+    return _SlotEdit(slot, ClassAd(Ad(edit).source()))
+
+
+def _marked_start(own_start: str, marking: Marking) -> str:
+    """Returns a START that refuses the marking's users, or everyone if it names none."""
+    if not marking.users:
+        return "false"
+    refusals = (f"TARGET.User =!= {quote(user)}" for user in marking.users)
+    return " && ".join([f"({own_start})", *refusals])
+
+
+def _send_edits(collectors: Collectors, edits: Sequence[_SlotEdit]) -> None:
+    """Sends the edits to every collector, with whichever right roosterd has there.
+
+    A merge is one step, but needs NEGOTIATOR, which also reads the pool's secrets. With only
+    ADVERTISE_STARTD, the whole ad is read and at once sent back with the edit in it. A collector
+    never replies, even to refuse an edit, so the caller must read the ads back.
+    """
+    if not edits:
+        return
+    for host in collectors.hosts():
+        with suppress(htcondor2.HTCondorException, OSError):
+            collector = htcondor2.Collector(host)
+            if granted_to(collector_address(host), "NEGOTIATOR"):
+                collector.advertise([edit.changes for edit in edits], "MERGE_STARTD_AD")
+            else:
+                _send_back_whole(collector, edits)
+
+
+def _send_back_whole(collector: htcondor2.Collector, edits: Sequence[_SlotEdit]) -> None:
+    by_key = {_key(edit.slot.ad.classad): edit.changes for edit in edits}
+    machines = sorted({edit.slot.machine for edit in edits})
+    for start in range(0, len(machines), _MACHINES_AT_ONCE):
+        listed = quote(",".join(machines[start : start + _MACHINES_AT_ONCE]))
+        constraint = f"stringListIMember(Machine, {listed}) && {ABSENT_TOO}"
+        edited = []
+        for classad in collector.query(htcondor2.AdType.Startd, constraint):
+            if changes := by_key.get(_key(classad)):
+                for name in changes:
+                    classad[name] = changes.lookup(name)
+                edited.append(classad)
+        if edited:
+            collector.advertise(edited, "UPDATE_STARTD_AD")
+
+
+def _key(classad: ClassAd) -> tuple[str, ...]:
+    """Returns what identifies the ad that an edit is for.
+
+    An edit does not apply to a slot that has since woken, or gone to sleep.
+    """
+    texts = (
+        repr(classad.lookup(name)) if name in classad else ""
+        for name in ("Name", "MyAddress", "Offline")
+    )
+    return tuple(texts)

@@ -11,14 +11,15 @@ from classad2 import ClassAd
 from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector.collectors import READ_BACK, Collectors
-from roosterd.condor.worker.collector.slot_ads import SlotAd, SlotAdReader, unmarked
+from roosterd.condor.worker.collector.machine_ads import SlotAdReader
+from roosterd.condor.worker.collector.slot_ads import SlotAd, unmarked
 from roosterd.condor.worker.startd import request_rounding
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds
 from roosterd.core.matching.slot import Slot
 from roosterd.core.planner.good_ads import flag_changes
 
-_FOREVER = 2**31 - 1
+_FOREVER = 2**31 - 1  # With this ClassAdLifetime, the collector never lets the ad expire.
 _REMOVAL_ROUNDS = 6
 _PRESENCE = ("Name", "Machine", "Offline", "Absent", "DaemonStartTime")
 # With an old match in its ad, condor_rooster would wake the machine for a job that is long gone.
@@ -31,43 +32,55 @@ _NOT_RESTORED = frozenset(
 def fetch(
     collectors: Collectors, earlier: Mapping[str, bytes | None], stale_after: float
 ) -> dict[str, CachedAds]:
+    """Fetches and packs the whole ads of the machines in `earlier`, and notes what has changed."""
     classads = collectors.slots((), "DynamicSlot =!= true", machines=earlier)
-    texts = {}  # The original text of each ad keeps the letter case of its attribute names.
+    texts = _original_texts(classads)
+    machines = SlotAdReader().read(classads, time.time() - stale_after, collectors.lag)
+    live_addresses = {
+        name: machines[name].status.address
+        for name in earlier
+        if name in machines and machines[name].status.live
+    }
+    roundings = request_rounding.of_startds(live_addresses)
+    cached_ads = {}
+    for name, ads in machines.items():
+        # Someone else's drain has replaced the slot's START, so the ad is not worth keeping.
+        spoiled = any(slot.ad.flag("draining") for slot in ads.current) and not ads.status.drained
+        if spoiled or not ads.current:
+            continue
+        packed_before = earlier.get(name)
+        before = slots(packed_before) if packed_before else []
+        cached_ads[name] = CachedAds(
+            version=ads.status.version,
+            packed=_pack([texts[slot.ad.source()] for slot in ads.current]),
+            rounding=roundings.get(name, ()),
+            flags=flag_changes(before, [ad.slot for ad in ads.current]),
+        )
+    return cached_ads
+
+
+def _original_texts(classads: list[ClassAd]) -> dict[str, str]:
+    """Maps each ad's `source` to its original text, which keeps the letter case of its names."""
+    texts = {}
     for classad in classads:
         with suppress(ValueError):  # The reader skips such an ad too.
             text = repr(classad)
             texts[Ad.of(classad, text).source()] = text
-    cached_ads = {}
-    machines = SlotAdReader().read(classads, time.time() - stale_after, collectors.lag)
-    roundings = request_rounding.of_startds(
-        {
-            name: machines[name].status.address
-            for name in earlier
-            if name in machines and machines[name].status.live
-        }
-    )
-    for name, (status, current, _, _) in machines.items():
-        # Someone else's drain has replaced the slot's START, so the ad is not worth keeping.
-        spoiled = any(slot.ad.flag("draining") for slot in current) and not status.drained
-        if current and not spoiled:
-            whole = json.dumps([texts[slot.ad.source()] for slot in current])
-            packed = zlib.compress(whole.encode())
-            before = slots(old) if (old := earlier.get(name)) else []
-            flags = flag_changes(before, [each.slot for each in current])
-            cached_ads[name] = CachedAds(status.version, packed, roundings.get(name, ()), flags)
-    return cached_ads
+    return texts
 
 
 def slots(packed: bytes) -> list[Slot]:
+    """Returns the slots in these packed ads, as they would be with their machine asleep."""
     return [Slot(_asleep(classad)) for classad in _unpack(packed)]
 
 
 def long_form(collectors: Collectors, name: str, packed: bytes | None) -> str:
+    """Returns one whole slot ad, with a line for each attribute, as a wake script reads it."""
     if packed:
         classad = _offline_ad(_unpack(packed)[0])
     else:
-        found = collectors.slots((), machines=[name])
-        classad = found[0] if found else ClassAd({"Machine": name, "Name": name})
+        advertised = collectors.slots((), machines=[name])
+        classad = advertised[0] if advertised else ClassAd({"Machine": name, "Name": name})
     lines = []
     for attribute in classad:
         with suppress(UnicodeDecodeError):
@@ -77,7 +90,10 @@ def long_form(collectors: Collectors, name: str, packed: bytes | None) -> str:
 
 
 def restore(collectors: Collectors, packed_ads: Mapping[str, bytes]) -> bool:
-    """Says whether the collector took any, or none was needed."""
+    """Advertises the packed ads as offline ads.
+
+    Says whether the collector took any, or none was needed.
+    """
     unpacked = {name: _unpack(packed) for name, packed in packed_ads.items()}
     last_starts = {
         name: max(SlotAd(Ad.of(classad)).startd for classad in classads)
@@ -102,19 +118,22 @@ def _present(collectors: Collectors, names: Collection[str]) -> list[SlotAd]:
 
 
 def remove(collectors: Collectors, name: str) -> str:
-    """Returns why the machine's ads are still there, or "".
+    """Invalidates the machine's ads. Returns why they are still there, or "".
 
-    Under EXPIRE_INVALIDATED_ADS, the first invalidation only makes an ad Absent.
+    This takes several rounds: under EXPIRE_INVALIDATED_ADS, the first only makes an ad Absent.
     """
     for _ in range(_REMOVAL_ROUNDS):
-        if not (
-            classads := collectors.slots(["Name", "MyAddress", "StartdIpAddr"], machines=[name])
-        ):
+        classads = collectors.slots(["Name", "MyAddress", "StartdIpAddr"], machines=[name])
+        if not classads:
             return ""
         query = {"MyType": "Query", "TargetType": "Machine"}
         collectors.advertise([ClassAd({**ad, **query}) for ad in classads], "INVALIDATE_STARTD_ADS")
         time.sleep(0.5)
     return "the collector keeps its ads; give roosterd's token the right ADVERTISE_STARTD"
+
+
+def _pack(texts: list[str]) -> bytes:
+    return zlib.compress(json.dumps(texts).encode())
 
 
 def _unpack(packed: bytes) -> list[ClassAd]:
@@ -126,6 +145,7 @@ def _asleep(classad: ClassAd) -> Ad:
 
 
 def _offline_ad(classad: ClassAd) -> ClassAd:
+    """Returns the ad that the collector should have of this slot while it sleeps."""
     # Site scripts look attributes up by their usual letter case.
     spelling = {name.lower(): name for name in classad} | {"offline": "Offline"}
     attrs = {

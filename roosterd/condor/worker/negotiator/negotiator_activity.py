@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import htcondor2
 from classad2 import ClassAd
@@ -16,9 +17,21 @@ from roosterd.core.classads.ad import Ad, evaluate
 from roosterd.core.planner.snapshot import NegotiatorActivity, NegotiatorConfig, OfflineMatch
 
 _CYCLE = ("LastNegotiationCycleTime0", "LastNegotiationCycleDuration0")
+_DEFAULT_CYCLE_DELAY = 20  # This and the next are HTCondor's defaults.
+_DEFAULT_INTERVAL = 60
+_MAX_NAME_LENGTH = 1000
+_MAX_MATCHES_LENGTH = 1 << 16
 _FRESH_FOR = 3  # What the negotiator said lapses after so many periods, even if no cycle follows.
 _MAX_RECORDS = 100  # One slot is matched so often in a cycle only under a consumption policy.
 _WAIT = 2.0  # The negotiator answers at once or, in the midst of a cycle, not for minutes.
+
+
+class _MatchRecord(NamedTuple):
+    """One entry of the list OfflineMatches, which the negotiator merges into an offline ad."""
+
+    schedd_address: str
+    autocluster: int
+    request_count: int
 
 
 def last_cycle(collectors: Collectors) -> float:
@@ -28,27 +41,43 @@ def last_cycle(collectors: Collectors) -> float:
     """
     accounts = collectors.ads(AdType.Accounting, ["LastUpdate"], "IsAccountingGroup =?= true")
     times = [ad.number("lastupdate") for ad in accounts]
-    times += (ad.number(_CYCLE[0].lower()) for ad in collectors.ads(AdType.Negotiator, _CYCLE))
+    negotiators = collectors.ads(AdType.Negotiator, _CYCLE)
+    times += (ad.number("lastnegotiationcycletime0") for ad in negotiators)
     return max(times) + collectors.lag if any(times) else 0.0
 
 
 def read_activity(
     collectors: Collectors, config: NegotiatorConfig, schedds: Mapping[str, str]
 ) -> NegotiatorActivity:
-    """`schedds` has the name for each address. The matches of other schedds are left out."""
+    """Reads the negotiator's last cycle, and its fresh matches with offline ads.
+
+    `schedds` has the name for each address. The matches of other schedds are left out.
+    """
     # The cycle is read first, so that none of its matches can be missed.
-    began, period = last_cycle(collectors), _period(collectors, config)
+    began = last_cycle(collectors)
+    period = _period(collectors, config)
+    # The negotiator never takes a match out of an offline ad, so only its time shows it as old.
     since = max(began, time.time() - _FRESH_FOR * period)
     fresh = f"Offline =?= true && MachineLastMatchTime >= {since - collectors.lag:.0f}"
-    names = ["Name", "MachineLastMatchTime", "OfflineMatches"]
-    matches = [
-        OfflineMatch(label(ad, "Name", 1000), at + collectors.lag, schedds[address], *request)
-        for ad in collectors.slots(names, fresh)
-        if (at := _time_of_match(ad))
-        for address, *request in _requests(label(ad, "OfflineMatches", 1 << 16))
-        if address in schedds
-    ]
-    return NegotiatorActivity(began, period, since, matches)
+    matches: list[OfflineMatch] = []
+    for ad in collectors.slots(["Name", "MachineLastMatchTime", "OfflineMatches"], fresh):
+        matches += _matches_in(ad, schedds, collectors.lag)
+    return NegotiatorActivity(last_cycle=began, period=period, fresh_since=since, matches=matches)
+
+
+def _matches_in(ad: ClassAd, schedds: Mapping[str, str], lag: int) -> Iterator[OfflineMatch]:
+    at = _time_of_match(ad)
+    if not at:
+        return
+    for record in _parse_matches(label(ad, "OfflineMatches", _MAX_MATCHES_LENGTH)):
+        if record.schedd_address in schedds:
+            yield OfflineMatch(
+                slot=label(ad, "Name", _MAX_NAME_LENGTH),
+                at=at + lag,
+                schedd=schedds[record.schedd_address],
+                autocluster=record.autocluster,
+                offered=record.request_count,
+            )
 
 
 def given_slots(collectors: Collectors, submitters: Collection[str]) -> dict[str, str]:
@@ -57,28 +86,34 @@ def given_slots(collectors: Collectors, submitters: Collection[str]) -> dict[str
     A slot is there from its match until the first cycle that finds it without a claim.
     """
     negotiators = collectors.daemons(AdType.Negotiator) if submitters else {}
-    tasks = {name: partial(_slots_of, at, submitters) for name, at in negotiators.items()}
+    tasks = {
+        name: partial(_slots_of, location, submitters) for name, location in negotiators.items()
+    }
     answers, _ = ask_each(tasks, _WAIT)
-    return {slot: submitter for own in answers.values() for slot, submitter in own.items()}
+    return {slot: submitter for slots in answers.values() for slot, submitter in slots.items()}
 
 
 def _slots_of(location: Ad, submitters: Collection[str]) -> dict[str, str]:
-    """Past nine records, the bindings put several in one ad, as Name, Name1 and so on."""
+    """Asks one negotiator for the slots of these submitters, and returns the submitter of each."""
     negotiator = htcondor2.Negotiator(location.classad)
-    return {
-        str(record[key]).partition("@<")[0]: submitter
-        for submitter in submitters
-        for record in negotiator.getResourceUsage(submitter)
-        for key in record
-        if key.startswith("Name")
-    }
+    given = {}
+    for submitter in submitters:
+        for record in negotiator.getResourceUsage(submitter):
+            # Past nine records, the bindings put several in one ad, as Name, Name1 and so on.
+            for key in record:
+                if key.startswith("Name"):
+                    slot, _, _address = str(record[key]).partition("@<")
+                    given[slot] = submitter
+    return given
 
 
 def _period(collectors: Collectors, config: NegotiatorConfig) -> float:
+    """Returns the seconds from the start of one cycle to the next, or 0 with no negotiator."""
     ads = collectors.ads(AdType.Negotiator, _CYCLE)
-    pause = config.knobs.get("NEGOTIATOR_CYCLE_DELAY", 20)
-    interval = config.knobs.get("NEGOTIATOR_INTERVAL", 60)
-    return max((max(interval, ad.number(_CYCLE[1].lower()) + pause) for ad in ads), default=0.0)
+    pause = config.knobs.get("NEGOTIATOR_CYCLE_DELAY", _DEFAULT_CYCLE_DELAY)
+    interval = config.knobs.get("NEGOTIATOR_INTERVAL", _DEFAULT_INTERVAL)
+    durations = (ad.number("lastnegotiationcycleduration0") for ad in ads)
+    return max((max(interval, duration + pause) for duration in durations), default=0.0)
 
 
 def _time_of_match(ad: ClassAd) -> int:
@@ -87,20 +122,17 @@ def _time_of_match(ad: ClassAd) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _requests(text: str) -> tuple[tuple[str, int, int], ...]:
-    """Returns each record of an OfflineMatches: a schedd's address, an autocluster and a count."""
+def _parse_matches(text: str) -> tuple[_MatchRecord, ...]:
     with suppress(Exception):  # Any node may write this attribute, and in any form.
         return tuple(_records(read(ClassAd(f"[ OfflineMatches = {text} ]"))))
     return ()
 
 
-def _records(ad: Ad) -> Iterator[tuple[str, int, int]]:
-    for index in range(
-        min(int(ad.replace({"n": "size(OfflineMatches)"}).number("n")), _MAX_RECORDS)
-    ):
-        address, autocluster, count = (
-            evaluate(f"OfflineMatches[{index}].{name}", ad)
-            for name in ("Scheduler", "AutoclusterID", "RequestCount")
-        )
+def _records(ad: Ad) -> Iterator[_MatchRecord]:
+    size = int(ad.replace({"n": "size(OfflineMatches)"}).number("n"))
+    for index in range(min(size, _MAX_RECORDS)):
+        address = evaluate(f"OfflineMatches[{index}].Scheduler", ad)
+        autocluster = evaluate(f"OfflineMatches[{index}].AutoclusterID", ad)
+        count = evaluate(f"OfflineMatches[{index}].RequestCount", ad)
         if isinstance(address, str) and isinstance(autocluster, int) and isinstance(count, int):
-            yield address, autocluster, count
+            yield _MatchRecord(address, autocluster, count)

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from htcondor2 import AdType
 
@@ -29,6 +30,8 @@ _MAX_STARTDS = 5
 _TIMEOUT = 15
 
 _POLICY = ("start", "rank", "maxjobretirementtime", "machinemaxvacatetime", "partitionableslot")
+# An entry is `NAME = text`, or lines between `NAME @=tag` and `@tag`. Comments follow, with its
+# source and its expanded value.
 _ENTRY = re.compile(
     r"^(?P<name>[\w.]+) (?:= ?(?P<line>[^\n]*)|@=(?P<tag>\w+)\n(?P<lines>.*?)\n@(?P=tag))\n"
     r" # at: (?P<source>[^\n]*)\n(?: # expanded:(?P<value>[^\n]*(?:\n #  [^\n]*)*))?",
@@ -36,24 +39,38 @@ _ENTRY = re.compile(
 )
 
 
+class _ConfigSource(NamedTuple):
+    """A daemon whose configuration is to be read."""
+
+    owner: str
+    daemon: str
+    address: str = ""  # With no address, this host's files are read as that daemon would read them.
+
+
 def read_policy(collectors: Collectors) -> PoolPolicy:
-    policy, daemons, slots = PoolPolicy(), [], []
+    """Reads the policy of the negotiator, of this host's files and of a few startds."""
+    policy = PoolPolicy()
+    sources = []
     try:
-        daemons.append(("the negotiator", "NEGOTIATOR", negotiator_reader.only_address(collectors)))
+        address = negotiator_reader.only_address(collectors)
+        sources.append(_ConfigSource("the negotiator", "NEGOTIATOR", address))
     except PoolError as error:
         policy.unread.append(f"the negotiator: {error}")
     # This host's files still show why a daemon that reads them has died.
-    _add_configs(policy, [*daemons, ("this host", "NEGOTIATOR", ""), ("this host", "STARTD", "")])
+    sources += [_ConfigSource("this host", "NEGOTIATOR"), _ConfigSource("this host", "STARTD")]
+    _add_configs(policy, sources)
     if policy.negotiator:
         policy.preemption = preemption_config(policy.negotiator.value)
     try:
         slots = _sample_slots(collectors, policy.configs)
     except PoolError as error:
+        slots = []
         policy.unread.append(f"the slots: {error}")
     policy.slots = [SlotPolicy.of(slot) for slot in slots]
-    up = {s.string("machine"): s.string("myaddress") for s in slots if not s.flag("offline")}
     policy.attributes = _attributes_in_use(collectors)
-    startds = [(machine, "STARTD", address) for machine, address in up.items() if address]
+    live = [slot for slot in slots if not slot.flag("offline")]
+    addresses = {slot.string("machine"): slot.string("myaddress") for slot in live}
+    startds = [_ConfigSource(name, "STARTD", at) for name, at in addresses.items() if at]
     _add_configs(policy, startds[:_MAX_STARTDS])
     return policy
 
@@ -61,38 +78,52 @@ def read_policy(collectors: Collectors) -> PoolPolicy:
 def read_candidate(collectors: Collectors, file: Path) -> PoolPolicy:
     """Reads this host's files and then the candidate, as a negotiator and a startd would."""
     policy = PoolPolicy(attributes=_attributes_in_use(collectors))
+    policy.configs = _configs_with(file)
+    of_negotiator, of_startd = policy.configs
+    policy.preemption = preemption_config(of_negotiator.value)
+    slot_knobs = filter(None, map(of_startd.get, _POLICY))
+    if not any(knob.source.startswith(str(file)) for knob in slot_knobs):
+        with suppress(PoolError):  # The candidate leaves the nodes' policy as the pool has it.
+            policy.slots = list(map(SlotPolicy.of, _sample_slots(collectors, policy.configs)))
+    if not policy.slots:
+        policy.slots = [SlotPolicy.of(_slot_made_from(of_startd))]
+    return policy
+
+
+def _configs_with(file: Path) -> list[DaemonConfig]:
+    """Returns the configurations of a negotiator and of a startd that read this file last."""
     root = os.environ.get("CONDOR_CONFIG") or f"{knobs.local('CONFIG_ROOT')}/condor_config"
     with TemporaryDirectory() as folder:
         first, last = Path(folder, "first"), Path(folder, "last")
         last.write_text(f"include : {file}\n")
         site = f"include : {root}\n" if Path(root).is_file() else ""
         first.write_text(f"{site}LOCAL_CONFIG_FILE = $(LOCAL_CONFIG_FILE), {last}\n")
-        for daemon in ("NEGOTIATOR", "STARTD"):
-            dump = _dump(daemon, "", {**os.environ, "CONDOR_CONFIG": str(first)})
-            policy.configs.append(DaemonConfig(CANDIDATE, daemon, parse_dump(dump)))
-    of_negotiator, of_startd = policy.configs
-    policy.preemption = preemption_config(of_negotiator.value)
-    sources = (knob.source for name in _POLICY if (knob := of_startd.get(name)))
-    if not any(source.startswith(str(file)) for source in sources):
-        with suppress(PoolError):  # The candidate leaves the nodes' policy as the pool has it.
-            policy.slots = list(map(SlotPolicy.of, _sample_slots(collectors, policy.configs)))
-    if not policy.slots:
-        texts = {name: text for name in _POLICY if is_expression(text := of_startd.value(name))}
-        slot = {"partitionableslot": "true", "pslotrollupinformation": "true"}
-        policy.slots = [SlotPolicy.of(Ad({**texts, **slot, "machine": quote(CANDIDATE)}))]
-    return policy
+        env = {**os.environ, "CONDOR_CONFIG": str(first)}
+        return [
+            DaemonConfig(CANDIDATE, daemon, parse_dump(_dump(daemon, address="", env=env)))
+            for daemon in ("NEGOTIATOR", "STARTD")
+        ]
+
+
+def _slot_made_from(config: DaemonConfig) -> Ad:
+    """Returns the ad of a partitionable slot that has this startd's policy."""
+    attrs = {name: config.value(name) for name in _POLICY if is_expression(config.value(name))}
+    attrs |= {"partitionableslot": "true", "pslotrollupinformation": "true"}
+    return Ad(attrs | {"machine": quote(CANDIDATE)})
 
 
 def _attributes_in_use(collectors: Collectors) -> set[str]:
     """Returns the names in the whole ads of some slots, so that a site's own are no mistakes."""
     with suppress(PoolError):
         slots = collectors.ads(AdType.Startd, ["Name", "Machine", "State"])
-        some = {slot.string("state"): slot.string("machine") for slot in slots}.values()
-        return {name.lower() for ad in collectors.slots((), machines=some) for name in ad}
+        one_for_each_state = {slot.string("state"): slot.string("machine") for slot in slots}
+        whole_ads = collectors.slots((), machines=one_for_each_state.values())
+        return {name.lower() for ad in whole_ads for name in ad}
     return set()
 
 
 def _sample_slots(collectors: Collectors, configs: list[DaemonConfig]) -> list[Ad]:
+    """Returns one slot for each different policy, and a few more."""
     texts = " ".join(config.value("PREEMPTION_REQUIREMENTS") for config in configs)
     names = {*_POLICY, *re.findall(r"\b[a-z_]\w*", texts.lower(), re.ASCII)}
     names |= {"machine", "myaddress", "offline", "pslotrollupinformation"}
@@ -105,18 +136,20 @@ def _sample_slots(collectors: Collectors, configs: list[DaemonConfig]) -> list[A
     return sample + [slot for slot in slots[:_MAX_STARTDS] if slot not in sample]
 
 
-def _add_configs(policy: PoolPolicy, daemons: list[tuple[str, str, str]]) -> None:
-    """Each daemon is an owner, a subsystem, and an address that is empty for this host's files."""
+def _add_configs(policy: PoolPolicy, sources: list[_ConfigSource]) -> None:
+    """Reads these configurations side by side, and adds each to the policy, or why it is unread."""
     with ThreadPoolExecutor(_MAX_STARTDS) as threads:
-        dumps = [threads.submit(_dump, daemon, address) for _, daemon, address in daemons]
-    for (owner, daemon, _), dump in zip(daemons, dumps, strict=True):
+        dumps = [threads.submit(_dump, source.daemon, source.address) for source in sources]
+    for source, dump in zip(sources, dumps, strict=True):
         try:
-            policy.configs.append(DaemonConfig(owner, daemon, parse_dump(dump.result())))
+            config = DaemonConfig(source.owner, source.daemon, parse_dump(dump.result()))
+            policy.configs.append(config)
         except PoolError as error:
-            policy.unread.append(f"{owner}: {error}")
+            policy.unread.append(f"{source.owner}: {error}")
 
 
 def _dump(daemon: str, address: str, env: Mapping[str, str] = os.environ) -> str:
+    """Runs `condor_config_val -dump` on a daemon, or with no address on this host's files."""
     folders = os.pathsep.join([knobs.local("BIN"), *os.get_exec_path()])
     if not (program := shutil.which("condor_config_val", path=folders)):
         raise PoolError("condor_config_val is neither in HTCondor's BIN nor on PATH")

@@ -26,6 +26,7 @@ _BUSY = "Offline =!= true && (RemoteUser =!= undefined || NumDynamicSlots > 0)"
 
 
 def explain_preemption(job: Ad, collectors: Collectors) -> Preemption:
+    """Tells whether this idle job will preempt a running one, from what the pool says now."""
     try:
         address = negotiator_reader.only_address(collectors)
         lookup = knobs.remote(address, "NEGOTIATOR")
@@ -39,6 +40,8 @@ def explain_preemption(job: Ad, collectors: Collectors) -> Preemption:
 
 
 def preemption_config(lookup: knobs.KnobLookup) -> PreemptionConfig:
+    """Reads the negotiator's knobs of preemption, with HTCondor's default for each unset one."""
+
     def value(name: str) -> object:
         return evaluate(lookup(name) or "undefined", Ad({}))
 
@@ -53,9 +56,14 @@ def preemption_config(lookup: knobs.KnobLookup) -> PreemptionConfig:
 
 
 def _accounts(address: str) -> dict[str, Account]:
-    """Asks the negotiator itself. The collector's copies are minutes old, and lack new users."""
-    names = ["Name", "Priority", "WeightedResourcesUsed", "SubmitterLimit", "Ceiling", "Floor"]
-    names += ["EffectiveQuota"]
+    """Returns the negotiator's account of each user and group.
+
+    This asks the negotiator itself, since the collector's copies are minutes old and lack new
+    users. It queries for ads, since the bindings' `getPriorities` garbles ten or more records.
+    """
+    names = (
+        "Name Priority WeightedResourcesUsed SubmitterLimit Ceiling Floor EffectiveQuota".split()
+    )
     return {
         ad.string("name"): Account(
             priority=ad.number("priority"),

@@ -18,10 +18,11 @@ _FACTORY = (
     "jobmaterializedigestfile",
     "lastholdreasoncode",
 )
+# Every query for groups asks for these too.
 GROUP_ATTRIBUTES = frozenset({*_FACTORY, "autoclusterid", "jobcooldownexpiration"})
 # Id numbers a group within one answer, so it would change a class's key as others come and go.
 _ADDED = frozenset("id jobstatus managed jobcount jobids servertime mytype targettype".split())
-_SUBMITTED_ON_HOLD = 15
+_SUBMITTED_ON_HOLD = 15  # This is a HoldReasonCode.
 _JOB_ID = re.compile(r"(\d+)\.(\d+)")
 _ARITHMETIC = re.compile(r"[\d ()]+[-+*/%][-+*/%\d ()]+")
 
@@ -36,11 +37,15 @@ class SkippedJobs(NamedTuple):
 
 
 def id_ends(job_ids: str) -> tuple[JobId, JobId]:
+    """Returns the first and the last id in a group's JobIds."""
     ids = _JOB_ID.findall(job_ids) or [(0, 0)]
-    return (int(ids[0][0]), int(ids[0][1])), (int(ids[-1][0]), int(ids[-1][1]))
+    first_cluster, first_proc = ids[0]
+    last_cluster, last_proc = ids[-1]
+    return (int(first_cluster), int(first_proc)), (int(last_cluster), int(last_proc))
 
 
 def skipped(job_ids: str, cause: str) -> SkippedJobs:
+    """Returns the record of the jobs in a group's JobIds, which are skipped for this cause."""
     return SkippedJobs(*id_ends(job_ids), job_ids, cause)
 
 
@@ -50,20 +55,25 @@ def bookkeeping(projection: Collection[str]) -> frozenset[str]:
 
 
 def job_group(ad: Ad, dropped: frozenset[str]) -> JobGroup:
+    """Converts a group's ad, and leaves the `dropped` attributes out of the ad that it keeps."""
     oldest, newest = id_ends(ad.attrs.get("jobids", ""))
+    is_factory = "jobmaterializenextprocid" in ad.attrs
     return JobGroup(
         Ad({name: _worked_out(text) for name, text in ad.attrs.items() if name not in dropped}),
-        int(ad.number("jobcount", 1)),
-        oldest,
-        newest,
-        int(ad.number("autoclusterid", -1)),
-        ad.number("jobcooldownexpiration") >= time.time(),
-        _unmaterialized(ad, newest) if "jobmaterializenextprocid" in ad.attrs else 0,
+        jobs=int(ad.number("jobcount", 1)),
+        oldest=oldest,
+        newest=newest,
+        autocluster=int(ad.number("autoclusterid", -1)),
+        cooling_down=ad.number("jobcooldownexpiration") >= time.time(),
+        unmaterialized=_unmaterialized(ad, newest) if is_factory else 0,
     )
 
 
 def _worked_out(text: str) -> str:
-    """condor_submit leaves `request_memory = 100 + $(Process)` as a sum, which is a size too."""
+    """Returns the value of an expression that is only arithmetic, and any other as it is.
+
+    condor_submit leaves `request_memory = 100 + $(Process)` as a sum, which is a size too.
+    """
     value = evaluate(text, Ad({})) if _ARITHMETIC.fullmatch(text) else None
     return text if value is None else str(value)
 
@@ -74,8 +84,14 @@ def _unmaterialized(ad: Ad, newest: JobId) -> int:
     They are taken to be like its latest job. Held jobs count against max_idle, so a factory whose
     jobs begin on hold makes no more until somebody releases them.
     """
-    total, made, limit, paused = (ad.number(name) for name in _FACTORY[:4])
-    if newest[1] != made - 1 or paused or ad.number("lastholdreasoncode") == _SUBMITTED_ON_HOLD:
+    total = ad.number("totalsubmitprocs")
+    made = ad.number("jobmaterializenextprocid")
+    _, newest_proc = newest
+    if newest_proc != made - 1:  # Only the group with the factory's latest job counts the rest.
+        return 0
+    if ad.number("jobmaterializepaused") or ad.number("lastholdreasoncode") == _SUBMITTED_ON_HOLD:
         return 0
     # Under max_materialize, the jobs in the queue are all that can ever run at once.
-    return 0 if 0 < limit < total else max(0, int(total - made))
+    if 0 < ad.number("jobmaterializelimit") < total:
+        return 0
+    return max(0, int(total - made))

@@ -10,110 +10,158 @@ import htcondor2
 from roosterd.condor.call_records import Answers, DagNodes, FoundJob, StartedJob
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector.collectors import Collectors
-from roosterd.condor.worker.forks import ask_each
+from roosterd.condor.worker.forks import ask_each, ask_one
 from roosterd.core.classads.ad import Ad, as_number, evaluate, quote, references
 from roosterd.core.classads.lists import split_list
 from roosterd.core.matching.job_class import is_dagman, runtime_key
 from roosterd.errors import PoolError
 
-_ORDER = {1: 0, 5: 1, 2: 2}  # A cluster is shown by an idle job, else a held, else a running one.
+_IDLE, _RUNNING, _HELD = 1, 2, 5  # These are values of JobStatus.
+_ON_A_MACHINE = "member(JobStatus, {2, 6, 7})"  # A job runs, transfers its output, or is suspended.
+# A cluster is shown by an idle job, else a held, else a running one.
+_ORDER = {_IDLE: 0, _HELD: 1, _RUNNING: 2}
+_HISTORY_DISORDER = 3600  # History is only roughly sorted, so it is read so many seconds further.
 _ALWAYS_READABLE = ["ClusterId", "ProcId", "JobStatus", "JobUniverse", "User"]
-_RUNNING_ATTRIBUTES = ["ClusterId", "ProcId", "User", "Cmd", "RequestCpus", "JobCurrentStartDate"]
-_RUNNING_ATTRIBUTES += ["RemoteHost", "RemoteHosts"]
-_ID = ("ClusterId", "ProcId")
-_KIND_OF_NODE = (
-    *("JobStatus", "JobUniverse", "Requirements", "HoldReasonCode"),
-    *("RequestCpus", "RequestMemory", "RequestGpus"),
-)
-_OF_DAG_NODES = [*_ID, *_KIND_OF_NODE, "Cmd"]
-_MAX_DAG_DEPTH, _MAX_DAG_SAMPLES = 10, 5
+_RUNNING_ATTRIBUTES = """ClusterId ProcId User Cmd RequestCpus JobCurrentStartDate RemoteHost
+    RemoteHosts""".split()
+
+# A DAG's jobs are of one kind if they agree in these.
+_KIND_OF_NODE = """JobStatus JobUniverse Requirements HoldReasonCode RequestCpus RequestMemory
+    RequestGpus""".split()
+_OF_DAG_NODES = ["ClusterId", "ProcId", *_KIND_OF_NODE, "Cmd"]
+_MAX_DAG_DEPTH = 10
+_MAX_DAG_SAMPLES = 5
 
 
 def schedds(collectors: Collectors) -> dict[str, Ad]:
+    """Returns the location of each schedd, and raises PoolError if there is none."""
     if not (located := collectors.daemons(htcondor2.AdType.Schedd)):
         raise PoolError("the collector lists no schedd; check that one runs, with `condor_q`")
     return located
 
 
+def history_older_than(at: float) -> str:
+    """Returns the constraint at which to stop reading a history, to find the jobs since then."""
+    return f"EnteredCurrentStatus < {at - _HISTORY_DISORDER:.0f}"
+
+
 def find(
     collectors: Collectors, among: Collection[str], cluster: int, proc: int | None, timeout: float
 ) -> Answers[FoundJob]:
-    wanted = f"ClusterId == {cluster:d}" + ("" if proc is None else f" && ProcId == {proc:d}")
-    located = {name: at for name, at in schedds(collectors).items() if name in among}
+    """Looks for a job in the queues, then in the factories, then in the histories.
+
+    The search ends at the first of those steps in which some schedd has the job.
+    """
+    located = {name: location for name, location in schedds(collectors).items() if name in among}
     silent: dict[str, str] = {}
-    for look in (_in_queue, partial(_in_factory, cluster, proc), _in_history):
-        tasks = {n: partial(look, at, wanted) for n, at in located.items() if n not in silent}
+    for look in (_in_queue, _in_factory, _in_history):
+        tasks = {
+            name: partial(look, location, cluster, proc)
+            for name, location in located.items()
+            if name not in silent
+        }
         answers, failures = ask_each(tasks, timeout)
         silent |= failures
-        if found := {name: answer for name, answer in answers.items() if answer}:
-            break
-    return found, silent
+        if jobs := {name: answer for name, answer in answers.items() if answer}:
+            return jobs, silent
+    return {}, silent
 
 
-def _in_queue(location: Ad, wanted: str) -> FoundJob | None:
+def _id_constraint(cluster: int, proc: int | None) -> str:
+    if proc is None:
+        return f"ClusterId == {cluster:d}"
+    return f"ClusterId == {cluster:d} && ProcId == {proc:d}"
+
+
+def _in_queue(location: Ad, cluster: int, proc: int | None) -> FoundJob | None:
     schedd = htcondor2.Schedd(location.classad)
-    queued = [(j["JobStatus"], j["ProcId"]) for j in schedd.query(wanted, ["JobStatus", "ProcId"])]
+    queued = schedd.query(_id_constraint(cluster, proc), ["JobStatus", "ProcId"])
     if not queued:
         return None
-    _, proc = min((_ORDER.get(status, len(_ORDER)), proc) for status, proc in queued)
+    shown = min(queued, key=lambda job: (_ORDER.get(job["JobStatus"], len(_ORDER)), job["ProcId"]))
+    constraint = _id_constraint(cluster, shown["ProcId"])
     try:
-        ads = schedd.query(f"{wanted} && ProcId == {proc:d}")
+        ads = schedd.query(constraint)
     except htcondor2.HTCondorException:  # The bindings cannot parse every ad that a schedd takes.
-        ads = schedd.query(f"{wanted} && ProcId == {proc:d}", _ALWAYS_READABLE)
-    return (Ad.of(ads[0]), Counter(status for status, _ in queued)) if ads else None
+        ads = schedd.query(constraint, _ALWAYS_READABLE)
+    if not ads:
+        return None
+    return Ad.of(ads[0]), Counter(job["JobStatus"] for job in queued)
 
 
-def _in_factory(cluster: int, proc: int | None, location: Ad, _wanted: str) -> FoundJob | None:
-    """A job that is not yet materialized gets its cluster's ad, with a JobStatus of 0."""
+def _in_factory(location: Ad, cluster: int, proc: int | None) -> FoundJob | None:
+    """Finds a job that is not yet materialized. It gets its cluster's ad, with a JobStatus of 0."""
     constraint = f"ClusterId == {cluster:d} && ProcId is undefined"
     ads = htcondor2.Schedd(location.classad).query(
         constraint, opts=htcondor2.QueryOpt.IncludeClusterAd
     )
-    if not ads or "jobmaterializenextprocid" not in (ad := Ad.of(ads[0])).attrs:
+    if not ads:
         return None
-    made = int(ad.number("jobmaterializenextprocid"))
-    if not made <= (proc := made if proc is None else proc) < ad.number("totalsubmitprocs", inf):
+    ad = Ad.of(ads[0])
+    if "jobmaterializenextprocid" not in ad.attrs:
+        return None
+    next_proc = int(ad.number("jobmaterializenextprocid"))
+    if proc is None:
+        proc = next_proc
+    if not next_proc <= proc < ad.number("totalsubmitprocs", inf):
         return None
     return ad.replace({"procid": str(proc), "jobstatus": "0"}), Counter()
 
 
+def _in_history(location: Ad, cluster: int, proc: int | None) -> FoundJob | None:
+    ads = htcondor2.Schedd(location.classad).history(_id_constraint(cluster, proc), [], match=1)
+    if not ads:
+        return None
+    return Ad.of(ads[0]), Counter()
+
+
 def idle_job_count(collectors: Collectors) -> int:
+    """Sums up the idle jobs that the schedds last told the collector of."""
     ads = collectors.ads(htcondor2.AdType.Schedd, ["TotalIdleJobs"])
     return int(sum(ad.number("totalidlejobs") for ad in ads))
 
 
 def dag_nodes(collectors: Collectors, schedd: str, cluster: int, timeout: float) -> DagNodes:
-    task = partial(_dag_nodes, schedds(collectors)[schedd], cluster)
-    answers, failures = ask_each({schedd: task}, timeout)
-    if failures:
-        raise PoolError(f"schedd {schedd} did not list the DAG's jobs: {failures[schedd]}")
-    return answers[schedd]
+    """Reads the queued jobs of this DAGMan job, and of the DAGs inside it."""
+    location = schedds(collectors)[schedd]
+    try:
+        return ask_one(partial(_dag_nodes, location, cluster), timeout)
+    except PoolError as error:
+        raise PoolError(f"schedd {schedd} did not list the DAG's jobs: {error}") from None
 
 
 def _dag_nodes(location: Ad, cluster: int) -> DagNodes:
-    schedd, dags = htcondor2.Schedd(location.classad), [cluster]
-    nodes: list[Ad] = []
-    for _ in range(_MAX_DAG_DEPTH):
-        constraint = f"member(DAGManJobId, {{{','.join(map(str, dags))}}})"
-        ads = list(readable(schedd.query(constraint, _OF_DAG_NODES))) if dags else []
-        inner = [ad for ad in ads if is_dagman(ad) and ad.number("jobstatus") == 2]
-        dags = [int(ad.number("clusterid")) for ad in inner]
-        nodes += (ad for ad in ads if ad not in inner)
+    nodes = _jobs_of_dag(location, cluster)
     kinds = defaultdict(list)
     for ad in nodes:
-        if ad.number("jobstatus") in (1, 5):
-            kinds[tuple(ad.attrs.get(name.lower()) for name in _KIND_OF_NODE)].append(ad)
+        if ad.number("jobstatus") in (_IDLE, _HELD):
+            kind = tuple(ad.attrs.get(name.lower()) for name in _KIND_OF_NODE)
+            kinds[kind].append(ad)
     samples = []
     for alike in sorted(kinds.values(), key=len, reverse=True)[:_MAX_DAG_SAMPLES]:
-        wanted = " && ".join(f"{name} == {alike[0].number(name.lower()):.0f}" for name in _ID)
-        if found := _in_queue(location, wanted):
-            samples.append((len(alike), found[0]))
+        first = alike[0]
+        if job := _in_queue(location, int(first.number("clusterid")), int(first.number("procid"))):
+            whole_ad, _ = job
+            samples.append((len(alike), whole_ad))
     return DagNodes(Counter(int(ad.number("jobstatus")) for ad in nodes), samples)
 
 
-def _in_history(location: Ad, wanted: str) -> FoundJob | None:
-    ads = htcondor2.Schedd(location.classad).history(wanted, [], match=1)
-    return (Ad.of(ads[0]), Counter()) if ads else None
+def _jobs_of_dag(location: Ad, cluster: int) -> list[Ad]:
+    """Returns a DAG's queued jobs. An inner DAG that runs is replaced by its own jobs."""
+    schedd = htcondor2.Schedd(location.classad)
+    dags = [cluster]
+    nodes: list[Ad] = []
+    for _ in range(_MAX_DAG_DEPTH):
+        listed = ",".join(map(str, dags))
+        dags = []
+        for ad in readable(schedd.query(f"member(DAGManJobId, {{{listed}}})", _OF_DAG_NODES)):
+            if is_dagman(ad) and ad.number("jobstatus") == _RUNNING:
+                dags.append(int(ad.number("clusterid")))
+            else:
+                nodes.append(ad)
+        if not dags:
+            break
+    return nodes
 
 
 def submissions(
@@ -122,20 +170,26 @@ def submissions(
     idle_at: float,
     timeout: float,
 ) -> Answers[list[Ad]]:
+    """Reads when these jobs were submitted. None of them left its queue before `idle_at`."""
     located = schedds(collectors).items()
-    tasks = {n: partial(_submitted, at, jobs[n], idle_at) for n, at in located if n in jobs}
+    tasks = {
+        name: partial(_submitted, location, jobs[name], idle_at)
+        for name, location in located
+        if name in jobs
+    }
     return ask_each(tasks, timeout)
 
 
 def _submitted(location: Ad, ids: Collection[tuple[int, int]], idle_at: float) -> list[Ad]:
     def constraint(some: Collection[tuple[int, int]]) -> str:
-        return " || ".join(f"(ClusterId == {c:d} && ProcId == {p:d})" for c, p in some)
+        return " || ".join(f"({_id_constraint(cluster, proc)})" for cluster, proc in some)
 
     schedd = htcondor2.Schedd(location.classad)
     projection = ["ClusterId", "ProcId", "QDate", "User", "TotalSubmitProcs"]
     ads = schedd.query(constraint(ids), projection)
-    if past := set(ids) - {(ad["ClusterId"], ad["ProcId"]) for ad in ads}:
-        older = f"EnteredCurrentStatus < {idle_at - 3600:.0f}"  # History is only roughly sorted.
+    queued = {(ad["ClusterId"], ad["ProcId"]) for ad in ads}
+    if past := set(ids) - queued:
+        older = history_older_than(idle_at)
         ads += schedd.history(constraint(past), projection, match=len(past), since=older)
     return [Ad.of(ad) for ad in ads]
 
@@ -143,23 +197,24 @@ def _submitted(location: Ad, ids: Collection[tuple[int, int]], idle_at: float) -
 def running_jobs(
     collectors: Collectors, run_time: str, timeout: float
 ) -> Answers[list[StartedJob]]:
-    """`run_time` is the expression by which a job declares how long it runs."""
+    """Reads every job that runs. `run_time` is the expression by which a job declares how long."""
     located = collectors.daemons(htcondor2.AdType.Schedd).items()
-    return ask_each({name: partial(_running, name, at, run_time) for name, at in located}, timeout)
+    tasks = {name: partial(_running, name, location, run_time) for name, location in located}
+    return ask_each(tasks, timeout)
 
 
 def _running(schedd: str, location: Ad, run_time: str) -> list[StartedJob]:
     reads = references(run_time or "0")
     projection = [*_RUNNING_ATTRIBUTES, *reads.mine, *reads.unscoped]
-    ads = htcondor2.Schedd(location.classad).query("member(JobStatus, {2, 6, 7})", projection)
+    ads = htcondor2.Schedd(location.classad).query(_ON_A_MACHINE, projection)
     return [
         StartedJob(
-            f"{schedd}#{ad.number('clusterid'):.0f}.{ad.number('procid'):.0f}",
-            ad.string("user"),
-            slot.rpartition("@")[2].lower(),
-            ad.number("jobcurrentstartdate"),
-            runtime_key(schedd, ad),
-            as_number(evaluate(run_time, ad)) if run_time else None,
+            id=f"{schedd}#{ad.number('clusterid'):.0f}.{ad.number('procid'):.0f}",
+            user=ad.string("user"),
+            machine=slot.rpartition("@")[2].lower(),
+            started_at=ad.number("jobcurrentstartdate"),
+            runtime_key=runtime_key(schedd, ad),
+            declared_run_time=as_number(evaluate(run_time, ad)) if run_time else None,
         )
         for ad in readable(ads)
         for slot in split_list(ad.string("remotehosts") or ad.string("remotehost"))
@@ -169,11 +224,13 @@ def _running(schedd: str, location: Ad, run_time: str) -> list[StartedJob]:
 def have_jobs_on(collectors: Collectors, machine: str, timeout: float) -> Answers[bool]:
     """Asks every schedd whether one of its jobs runs on the machine."""
     located = collectors.daemons(htcondor2.AdType.Schedd).items()
-    return ask_each({name: partial(_runs_jobs_on, at, machine) for name, at in located}, timeout)
+    tasks = {name: partial(_runs_jobs_on, location, machine) for name, location in located}
+    return ask_each(tasks, timeout)
 
 
 def _runs_jobs_on(location: Ad, machine: str) -> bool:
     pattern = quote(rf"(^|[@,]){machine.replace('.', '[.]')}($|,)")
-    hosts = " || ".join(f'regexp({pattern}, {a} ?: "", "i")' for a in ("RemoteHost", "RemoteHosts"))
-    constraint = f"member(JobStatus, {{2, 6, 7}}) && ({hosts})"
+    names = ("RemoteHost", "RemoteHosts")  # A parallel job lists all its slots in the second.
+    hosts = " || ".join(f'regexp({pattern}, {name} ?: "", "i")' for name in names)
+    constraint = f"{_ON_A_MACHINE} && ({hosts})"
     return bool(htcondor2.Schedd(location.classad).query(constraint, ["ClusterId"], limit=1))

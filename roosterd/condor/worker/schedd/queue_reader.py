@@ -20,10 +20,12 @@ from roosterd.core.matching.slot_tests import SlotTests
 
 
 class QueueReader:
+    """Holds the idle jobs of every schedd, as the last reading found them."""
+
     def __init__(self) -> None:
         self._forks: Forks[QueueReading] = Forks()
         self._costly_jobs = CostlyJobs()
-        self._costly: Mapping[str, str] = {}
+        self._costly: Mapping[str, str] = {}  # Each skipped class's key has its cause.
         # The schedds' names are the keys of these three.
         self.queues: dict[str, Queue] = {}
         self.readings: Mapping[str, QueueReading] = {}
@@ -32,45 +34,72 @@ class QueueReader:
     def read(
         self, requests: Sequence[QueueRequest], timeout: float, meanwhile: Callable[[], None]
     ) -> None:
+        """Reads the schedds side by side, and calls `meanwhile` once while they work."""
         tasks = {}
         for request in requests:
-            last, reading = self.queues.get(request.schedd), self.readings.get(request.schedd)
+            last = self.queues.get(request.schedd)
+            reading = self.readings.get(request.schedd)
             unreadable = reading.unreadable if reading else Unreadable()
             tasks[request.schedd] = partial(schedd_reader.read_queue, request, last, unreadable)
         self.readings, self.silent = self._forks.gather(tasks, timeout, meanwhile)
-        self.queues = {n: each.queue or self.queues[n] for n, each in self.readings.items()}
+        self.queues = {
+            name: reading.queue or self.queues[name] for name, reading in self.readings.items()
+        }
 
     def take_only(self, classes: Sequence[JobClass]) -> None:
-        """Asks no schedd. The queues then have these classes, and no time of reading."""
-        self.queues, self.silent, self._costly = {}, {}, {}
+        """Takes these classes for all that the queues have. The queues get no time of reading."""
+        self.queues = {}
+        self.silent = {}
+        self._costly = {}
         for job in classes:
             queue = self.queues.setdefault(job.schedd, Queue())
             queue.classes.append(job)
             queue.reads |= job.reads
-        self.readings = dict.fromkeys(self.queues, QueueReading(None, {}, {}, Unreadable()))
+        nothing = QueueReading(
+            queue=None, rejections={}, running_limits={}, unreadable=Unreadable()
+        )
+        self.readings = dict.fromkeys(self.queues, nothing)
 
     def expire_misjudged(self, slots: Sequence[Slot]) -> bool:
-        """Expires the queues whose jobs these slots test otherwise, and says if there are any."""
-        tests = {
-            t: SlotTests.mentioning(t, slots) for t in {q.tested for q in self.queues.values()}
-        }
-        misjudged = [q for q in self.queues.values() if q.tests.tests != tests[q.tested].tests]
+        """Expires the queues whose jobs these slots test otherwise, and says if there are any.
+
+        Jobs are merged into classes by the tests of the slots that were known before the reading.
+        """
+        queues = self.queues.values()
+        tested = {queue.tested for queue in queues}
+        tests_now = {names: SlotTests.mentioning(names, slots) for names in tested}
+        misjudged = [
+            queue for queue in queues if queue.tests.tests != tests_now[queue.tested].tests
+        ]
         for queue in misjudged:
             queue.valid_until = 0.0
         return bool(misjudged)
 
-    def try_jobs(self, slots: Sequence[Slot]) -> None:
+    def skip_costly_jobs(self, slots: Sequence[Slot]) -> None:
+        """Finds the classes that are too slow to evaluate, which `classes` then leaves out."""
         classes = [job for queue in self.queues.values() for job in queue.classes]
         self._costly = self._costly_jobs.find(classes, slots)
 
     def classes(self) -> Iterator[JobClass]:
+        """Yields the classes to plan for, each with the negotiator's latest rejection of it."""
         for name, queue in self.queues.items():
             rejections = self.readings[name].rejections
-            for job in (job for job in queue.classes if job.key not in self._costly):
-                own = [rejections[each] for each in job.autoclusters if each in rejections]
+            for job in queue.classes:
+                if job.key in self._costly:
+                    continue
+                own = [rejections[number] for number in job.autoclusters if number in rejections]
                 yield replace(job, rejection=max(own)) if own else job
 
+    def read_in_full(self) -> frozenset[str]:
+        """Returns the schedds none of whose idle jobs was skipped or left out."""
+        return frozenset(
+            name
+            for name, queue in self.queues.items()
+            if not (self.skipped(name) or queue.left_out)
+        )
+
     def skipped(self, name: str) -> list[SkippedJobs]:
+        """Returns the jobs of this schedd that cannot be planned for."""
         queue = self.queues.get(name, Queue())
         costly = (job for job in queue.classes if job.key in self._costly)
         return [*queue.skipped, *(skipped(job.job_ids, self._costly[job.key]) for job in costly)]

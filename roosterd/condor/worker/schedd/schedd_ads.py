@@ -17,19 +17,22 @@ _OF_SUBMITTERS = ("name", "scheddname", "scheddipaddr", "submittertag", "idlejob
 
 
 class Schedds(NamedTuple):
+    """The schedds whose jobs are to be read."""
+
     chosen: Mapping[str, ScheddInfo]
     # The negotiator knows a schedd by this address, even if the schedd's own ad is missing.
     by_address: Mapping[str, str]
 
 
 def read_schedds(collectors: Collectors, constraint: str, negotiator: NegotiatorConfig) -> Schedds:
-    """Leaves out the schedds whose ads do not meet `constraint`."""
+    """Reads the ads of the schedds that meet `constraint`, and those of their submitters."""
     ads = {ad.string("name"): ad for ad in collectors.ads(AdType.Schedd, _OF_SCHEDDS, constraint)}
-    found = references(negotiator.submitter_constraint or "true")
+    reads = references(negotiator.submitter_constraint or "true")
     submitters: defaultdict[str, dict[str, Ad]] = defaultdict(dict)
     by_address = {}
-    for ad in collectors.ads(AdType.Submitter, {*_OF_SUBMITTERS, *found.mine, *found.unscoped}):
-        if (schedd := ad.string("scheddname")) in ads or constraint == "true":
+    for ad in collectors.ads(AdType.Submitter, {*_OF_SUBMITTERS, *reads.mine, *reads.unscoped}):
+        schedd = ad.string("scheddname")
+        if schedd in ads or constraint == "true":
             submitters[schedd][ad.string("name").lower()] = ad
             by_address[ad.string("scheddipaddr")] = schedd
     ours = set(map(_host, collectors.hosts()))
@@ -38,8 +41,9 @@ def read_schedds(collectors: Collectors, constraint: str, negotiator: Negotiator
 
 
 def _info(ad: Ad, submitters: Mapping[str, Ad], our_collectors: set[str]) -> ScheddInfo:
+    # A schedd advertises to every collector of its FLOCK_TO, so its ad may be of another pool.
     if submitters:  # A submitter's tag is empty in its own pool, and else names the other pool.
-        flocks_here = all(each.string("submittertag") for each in submitters.values())
+        flocks_here = all(submitter.string("submittertag") for submitter in submitters.values())
     else:
         theirs = set(map(_host, split_list(ad.string("collectorhost"))))
         flocks_here = bool(theirs) and theirs.isdisjoint(our_collectors)
@@ -55,4 +59,5 @@ def _info(ad: Ad, submitters: Mapping[str, Ad], our_collectors: set[str]) -> Sch
 
 
 def _host(collector: str) -> str:
+    """Spells a collector's name so that two spellings of it compare equal."""
     return collector.lower().partition("?")[0].removesuffix(":9618")

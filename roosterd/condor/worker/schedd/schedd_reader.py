@@ -8,11 +8,16 @@ from functools import partial
 from typing import NamedTuple
 
 from roosterd.condor.worker.ad_checks import label, read, readable
-from roosterd.condor.worker.forks import NO_ANSWER, ask_each, extend_deadline
+from roosterd.condor.worker.forks import NO_ANSWER, ask_one, extend_deadline
 from roosterd.condor.worker.schedd import job_groups
 from roosterd.condor.worker.schedd.job_groups import GROUP_ATTRIBUTES, SkippedJobs, skipped
-from roosterd.condor.worker.schedd.queue_queries import IDLE, RUNNING, Fingerprint, QueueQueries
-from roosterd.condor.worker.schedd.running_limits import read_running_limits
+from roosterd.condor.worker.schedd.queue_queries import (
+    IDLE,
+    RUNNING,
+    Fingerprint,
+    QueueQueries,
+    read_running_limits,
+)
 from roosterd.condor.worker.schedd.unreadable_jobs import JobRange, find_unreadable, without
 from roosterd.core.classads.ad import Ad, wanted_from_target
 from roosterd.core.matching.class_merging import JobGroup, Merger, Merging, id_range, mergeable
@@ -27,13 +32,15 @@ MAX_REFERENCES = 300  # One job may refer to this many machine attributes.
 UNREADABLE = "HTCondor's Python bindings cannot read its ad, as when parentheses nest 200 deep"
 
 _MAX_AGE = 600.0  # A queue that seems unchanged is read again after so many seconds.
-_MAX_AGE_IF_TIMED = 30.0
+_MAX_AGE_IF_TIMED = 30.0  # This holds in its place if jobs were merged by tests that can change.
 _OF_RUNNING = ("user", "cmd", "requestcpus")
 # These differ for every job or cluster, so they are fetched only if a slot really reads them.
 _IDENTIFYING = frozenset("globaljobid clusterid procid qdate enteredcurrentstatus".split())
 
 
 class QueueRequest(NamedTuple):
+    """All that a fork needs to read one schedd."""
+
     schedd: str
     location: Ad
     projection: frozenset[str]
@@ -47,10 +54,12 @@ class QueueRequest(NamedTuple):
 
 @dataclass
 class Queue:
+    """One schedd's idle jobs as classes, and the number of its running jobs of each kind."""
+
     classes: list[JobClass] = field(default_factory=list)
     running: Counter[RuntimeKey] = field(default_factory=Counter)
     skipped: list[SkippedJobs] = field(default_factory=list)
-    left_out: int = 0
+    left_out: int = 0  # So many idle jobs were past the limit on groups or on classes.
     reads: set[str] = field(default_factory=set)  # Its jobs refer to these machine attributes.
     # These fields say how the queue was read, and until when that reading may be used again.
     projection: frozenset[str] = frozenset()
@@ -65,11 +74,15 @@ class Queue:
 
 
 class Unreadable(NamedTuple):
+    """The jobs that queries must leave out, and when they are tried again."""
+
     ranges: Sequence[JobRange] = ()
     until: float = 0.0
 
 
 class QueueReading(NamedTuple):
+    """What a fork sends back of one schedd."""
+
     queue: Queue | None  # The queue is None if it has not changed.
     rejections: Mapping[int, Rejection]  # The key is the autocluster.
     running_limits: Mapping[tuple[str, str, str], RunningLimit]
@@ -77,88 +90,117 @@ class QueueReading(NamedTuple):
 
 
 def read_queue(request: QueueRequest, last: Queue | None, unreadable: Unreadable) -> QueueReading:
-    """Reads the queue in a further fork, because one job can fail a query or crash its reader."""
+    """Reads the queue in a further fork, because one job can fail a query or crash its reader.
+
+    After such a failure, it finds the jobs that are to blame, and reads the queue without them.
+    """
     if unreadable.ranges and unreadable.until < time.time():
-        last, unreadable = None, Unreadable()
-    answers, failures = ask_each({"": partial(_read, request, last, unreadable)}, request.timeout)
-    if answers:
-        return answers[""]
-    if failures[""] != NO_ANSWER:
+        last = None
+        unreadable = Unreadable()
+    try:
+        return ask_one(partial(_read, request, last, unreadable), request.timeout)
+    except PoolError as error:
+        if str(error) == NO_ANSWER:
+            raise
         extend_deadline(2 * request.timeout)
-        queries, can_read = QueueQueries(request.location), partial(_can_read, request)
-        if ranges := find_unreadable(queries, can_read, request.timeout / 2):
-            return _read(request, None, Unreadable(ranges, time.time() + _MAX_AGE))
-    raise PoolError(failures[""])
+        queries = QueueQueries(request.location)
+        ranges = find_unreadable(queries, partial(_can_read, request), request.timeout / 2)
+        if not ranges:
+            raise
+    return _read(request, None, Unreadable(ranges, until=time.time() + _MAX_AGE))
 
 
 def _can_read(request: QueueRequest, constraint: str) -> bool:
+    """Says whether a fork can read the jobs that meet the constraint."""
+
     def attempt() -> None:
-        names = request.projection - _IDENTIFYING | GROUP_ATTRIBUTES
+        names = (request.projection - _IDENTIFYING) | GROUP_ATTRIBUTES
         queries = QueueQueries(request.location, constraint)
         list(readable(queries.groups(IDLE, names) + queries.groups(RUNNING, _OF_RUNNING)))
 
-    return bool(ask_each({"": attempt}, request.timeout)[0])
+    try:
+        ask_one(attempt, request.timeout)
+    except PoolError:
+        return False
+    return True
 
 
 def _read(request: QueueRequest, last: Queue | None, unreadable: Unreadable) -> QueueReading:
-    queries, now = QueueQueries(request.location, without(unreadable.ranges)), time.time()
+    """Reads the queue unless `last` still holds, and in any case the rejections and the limits."""
+    queries = QueueQueries(request.location, without(unreadable.ranges))
+    now = time.time()
     fingerprint = queries.fingerprint(last.fetched) if last else None
-    queue = None
-    if not (
-        last
-        and (last.fingerprint, last.projection) == (fingerprint, request.projection)
+    if last and last.fingerprint == fingerprint and _still_holds(last, request, queries, now):
+        queue = last
+    else:
+        queue = Queue(projection=request.projection, fingerprint=fingerprint, read_at=now)
+        if last:
+            queue.identifying = last.identifying
+        _fill(queue, request, queries)
+        for jobs in unreadable.ranges:
+            queue.skipped.append(skipped(id_range(jobs.first, jobs.last, jobs.jobs), UNREADABLE))
+    rejections = {}
+    if request.rejected_since and queue.classes:
+        rejections = dict(queries.rejections(request.rejected_since))
+    limits = read_running_limits(request.schedd, request.location)
+    return QueueReading(None if queue is last else queue, rejections, limits, unreadable)
+
+
+def _still_holds(last: Queue, request: QueueRequest, queries: QueueQueries, now: float) -> bool:
+    """Says whether the last reading has the attributes now wanted, and no job has moved since."""
+    return (
+        last.projection == request.projection
         and last.read_at <= now < last.valid_until
         and not queries.has_moved_since(last.read_at - 1)
-    ):
-        queue = Queue(projection=request.projection, fingerprint=fingerprint, read_at=now)
-        queue.identifying = last.identifying if last else frozenset()
-        _fill(queue, request, queries)
-        for _, first, newest, jobs in unreadable.ranges:
-            queue.skipped.append(skipped(id_range(first, newest, jobs), UNREADABLE))
-    since, has_jobs = request.rejected_since, (queue or last or Queue()).classes
-    rejections = dict(queries.rejections(since)) if since and has_jobs else {}
-    limits = read_running_limits(request.schedd, request.location)
-    return QueueReading(queue, rejections, limits, unreadable)
+    )
 
 
 def _fill(queue: Queue, request: QueueRequest, queries: QueueQueries) -> None:
+    """Reads the running and the idle jobs into a new queue."""
     # Running jobs are read first, so one that starts in between is not counted twice.
     for ad in readable(queries.groups(RUNNING, _OF_RUNNING)):
         queue.running[runtime_key(request.schedd, ad)] += int(ad.number("jobcount"))
-    optional = _IDENTIFYING & request.projection - request.needed
+    # The idle jobs are read without the optional attributes, and again if a slot reads one.
+    optional = _IDENTIFYING & (request.projection - request.needed)
     while True:
-        projection = request.projection - (optional - queue.identifying)
-        by_user = _idle_groups(queue, queries, projection, request.timeout)
+        asked_for = queue.identifying
+        projection = request.projection - (optional - asked_for)
+        by_user = _read_idle_groups(queue, queries, projection, request.timeout)
         tested = {user: mergeable(groups, request.needed) for user, groups in by_user.items()}
         queue.tested = optional.union(*tested.values())
         queue.tests = SlotTests.mentioning(queue.tested, request.slots)
-        merger, fetched = Merger(queue.tests), queue.identifying
+        merger = Merger(queue.tests)
         ads = (group.ad for groups in by_user.values() for group in groups)
         queue.identifying = merger.read_by_slots(ads, optional)
-        if queue.identifying <= fetched:
+        if queue.identifying <= asked_for:
             break
-        queue.identifying |= fetched
+        queue.identifying |= asked_for
     classes = []
     for user, groups in by_user.items():
-        own, queue.mergings[user] = merger.classes(request.schedd, groups, tested[user])
-        classes += own
+        of_this_user, merging = merger.classes(request.schedd, groups, tested[user])
+        classes += of_this_user
+        queue.mergings[user] = merging
     classes, waiting = window(classes, request.keep, request.turn)
     queue.left_out += waiting
-    if waiting or merger.volatile:
-        age = 0.0 if waiting else _MAX_AGE_IF_TIMED
-        queue.valid_until = min(queue.valid_until, queue.read_at + age)
+    if waiting:  # The other classes get their turn in the next cycle, which needs a new reading.
+        queue.valid_until = min(queue.valid_until, queue.read_at)
+    elif merger.volatile:
+        queue.valid_until = min(queue.valid_until, queue.read_at + _MAX_AGE_IF_TIMED)
     _admit(queue, classes)
 
 
-def _idle_groups(
+def _read_idle_groups(
     queue: Queue, queries: QueueQueries, projection: frozenset[str], timeout: float
 ) -> Mapping[str, Sequence[JobGroup]]:
+    """Returns each user's groups of idle jobs, and notes in `queue` how the reading went."""
     classads, queue.left_out = queries.idle_groups(projection | GROUP_ATTRIBUTES)
     extend_deadline(timeout)  # The schedd has answered, so the rest is roosterd's own time.
     dropped = job_groups.bookkeeping(projection)
-    queue.skipped, queue.valid_until = [], queue.read_at + _MAX_AGE
-    by_user, fetched = defaultdict(list), set()
-    while classads:
+    queue.skipped = []
+    queue.valid_until = queue.read_at + _MAX_AGE
+    by_user = defaultdict(list)
+    fetched = set()
+    while classads:  # Each parsed ad is freed as soon as it has been read.
         classad = classads.pop()
         try:
             ad = read(classad)
@@ -175,17 +217,19 @@ def _idle_groups(
 
 
 def _admit(queue: Queue, classes: Sequence[JobClass]) -> None:
-    """Each attribute that a job refers to is asked of every slot, so each user has a limit."""
+    """Adds the classes to the queue, and skips those that refer to too many attributes.
+
+    Each attribute that a job refers to is asked of every slot, so each user has a limit.
+    """
     asked: defaultdict[str, set[str]] = defaultdict(set)
     for job in classes:
-        if len(reads := wanted_from_target(job.ad)) > MAX_REFERENCES:
-            queue.skipped.append(
-                skipped(job.job_ids, f"refers to over {MAX_REFERENCES} attributes")
-            )
+        reads = wanted_from_target(job.ad)
+        if len(reads) > MAX_REFERENCES:
+            cause = f"refers to over {MAX_REFERENCES} attributes"
+            queue.skipped.append(skipped(job.job_ids, cause))
         elif len(asked[job.user]) + len(reads - asked[job.user]) > 2 * MAX_REFERENCES:
-            queue.skipped.append(
-                skipped(job.job_ids, "its user's jobs refer to too many attributes")
-            )
+            cause = "its user's jobs refer to too many attributes"
+            queue.skipped.append(skipped(job.job_ids, cause))
         else:
             asked[job.user] |= reads
             queue.classes.append(job)
@@ -194,43 +238,47 @@ def _admit(queue: Queue, classes: Sequence[JobClass]) -> None:
 
 def sample_queue(location: Ad) -> set[str]:
     """Returns the machine attributes that some of the idle jobs refer to."""
-    ads = QueueQueries(location).jobs(
-        f"{IDLE} && ProcId % 100 == 0", ["requirements", "rank"], 1000
-    )
-    found: set[str] = set()
+    every_hundredth = f"{IDLE} && ProcId % 100 == 0"
+    ads = QueueQueries(location).jobs(every_hundredth, ["requirements", "rank"], limit=1000)
+    reads: set[str] = set()
     for ad in readable(ads):
-        if len(reads := found | wanted_from_target(ad)) <= MAX_REFERENCES:
-            found = reads
-    return found
+        with_this_job = reads | wanted_from_target(ad)
+        if len(with_this_job) <= MAX_REFERENCES:
+            reads = with_this_job
+    return reads
 
 
 def class_of(schedd: str, queue: Queue, job: Ad) -> JobClass | None:
-    """Finds the class of a whole job ad."""
-    dropped = job_groups.bookkeeping(queue.projection)
-    group, merger = job_groups.job_group(job, dropped), Merger(queue.tests)
+    """Finds the class of a whole job ad.
+
+    A class's key comes from only some attributes, and those differ from class to class. So the
+    job's ad is cut down to each set of attributes that a class has, until its key is a known one.
+    """
+    group = job_groups.job_group(job, job_groups.bookkeeping(queue.projection))
+    merger = Merger(queue.tests)
     merging = queue.mergings.get(job.attrs.get("user", ""), Merging())
-    least = queue.projection.intersection(queue.fetched, group.ad.attrs)
-    by_key = {each.key: each for each in queue.classes}
-    for names in {frozenset(each.ad.attrs) for each in queue.classes}:
-        if least - _IDENTIFYING <= names <= group.ad.attrs.keys():
-            part = group._replace(ad=Ad({name: group.ad.attrs[name] for name in names}))
-            if found := by_key.get(merger.key(schedd, part, merging)):
-                return found
+    required = queue.projection.intersection(queue.fetched, group.ad.attrs) - _IDENTIFYING
+    by_key = {job_class.key: job_class for job_class in queue.classes}
+    for names in {frozenset(job_class.ad.attrs) for job_class in queue.classes}:
+        if required <= names <= group.ad.attrs.keys():
+            cut_down = group._replace(ad=Ad({name: group.ad.attrs[name] for name in names}))
+            if job_class := by_key.get(merger.key(schedd, cut_down, merging)):
+                return job_class
     return None
 
 
 def lone_class(schedd: str, job: Ad) -> JobClass:
     """Makes a class of one job, from its whole ad."""
     group = job_groups.job_group(job, job_groups.bookkeeping(()))
-    cluster, proc = job_id = int(job.number("clusterid")), int(job.number("procid"))
+    cluster, proc = int(job.number("clusterid")), int(job.number("procid"))
     return JobClass(
         class_key(schedd, group.ad),
         schedd,
         group.ad,
         count=1,
         job_ids=f"{cluster}.{proc}",
-        oldest=job_id,
-        newest=job_id,
+        oldest=(cluster, proc),
+        newest=(cluster, proc),
         cooling_down=group.cooling_down,
     )
 
@@ -246,10 +294,16 @@ def window(classes: list[JobClass], keep: Collection[str], turn: int) -> tuple[l
     chosen: list[JobClass] = []
     by_user: defaultdict[str, list[JobClass]] = defaultdict(list)
     for job in sorted(classes, key=lambda job: job.oldest):
-        (chosen if job.key in keep else by_user[job.user]).append(job)
+        if job.key in keep:
+            chosen.append(job)
+        else:
+            by_user[job.user].append(job)
     places = MAX_CLASSES
-    for done, own in enumerate(sorted(by_user.values(), key=len)):
-        part = min(len(own), max(1, places // (len(by_user) - done)))
-        chosen += (own[(turn * part + i) % len(own)] for i in range(part))
+    # Users with few classes come first, so that the places they leave go to the others.
+    for users_done, own in enumerate(sorted(by_user.values(), key=len)):
+        equal_part = max(1, places // (len(by_user) - users_done))
+        part = min(len(own), equal_part)
+        start = turn * part
+        chosen += (own[index % len(own)] for index in range(start, start + part))
         places -= part
     return chosen, sum(job.count for job in classes) - sum(job.count for job in chosen)

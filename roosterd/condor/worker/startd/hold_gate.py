@@ -22,7 +22,10 @@ GATE_ATTRIBUTES = frozenset(
     roosterddropin roosterddropintime dynamicslot""".split()
 )
 
-_OPEN, _CLOSED = "open", "closed:"
+# RoosterdHold is the first of these, or the second with the hold's note after it.
+_OPEN = "open"
+_CLOSED = "closed:"
+# These knobs of a node can stop a job that runs.
 _POLICIES = ("PREEMPT", "PREEMPT_VANILLA", "SUSPEND", "SUSPEND_VANILLA", "WANT_HOLD")
 _GATE_CLOSED = classad2.ClassAd({"RoosterdGateOpen": False})
 _CHECK_CRON = (
@@ -67,7 +70,10 @@ def start_bypasses_gate(slots: Sequence[Ad]) -> bool:
 
 
 def _has_gate(slots: Sequence[Ad]) -> bool:
-    """A node with the drop-in has no gate all the same if it cannot run the two cron jobs."""
+    """Says whether the drop-in's gate works on these slots.
+
+    A node with the drop-in has no gate all the same if it cannot run the two cron jobs.
+    """
     return any(
         "roosterdgateopen" in slot.attrs and not slot.flag("roosterdnogate") for slot in slots
     )
@@ -78,6 +84,7 @@ def _is_held(slot: Ad) -> bool:
 
 
 def _has_reported(slot: Ad) -> bool:
+    """Says whether both cron jobs of the drop-in have published their attributes."""
     return "roosterdhold" in slot.attrs and "roosterdawakesince" in slot.attrs
 
 
@@ -89,6 +96,7 @@ def _is_booting(slot: Ad) -> bool:
 
 @lru_cache(maxsize=1024)
 def _obeys_gate(requirements: str, start: str) -> bool:
+    """Says whether a slot with these expressions refuses every job while the gate is closed."""
     # Evaluating with no job would miss `TARGET.Owner =?= "root" || gate`; flattening keeps it.
     try:
         if _GATE_CLOSED.flatten(expression(start)) is not False:
@@ -100,11 +108,12 @@ def _obeys_gate(requirements: str, start: str) -> bool:
 
 def close_gate(address: str, note: str) -> None:
     """Lets no job start until `open_gate`. Returns once the node has the hold on disk."""
-    _slots_with_gate(address)
+    _wait_for_gate(address)
     _refuse_if_closing_evicts(address)
     # Percent-encoding leaves nothing that the configuration language or a shell would act on.
     hold = _CLOSED + quote_plus(note[:MAX_NOTE_LENGTH], errors="replace")
-    if ungated := ungated_slots(_order_hold(address, hold, {})):
+    slots = _order_hold(address, hold, other_orders={})
+    if ungated := ungated_slots(slots):
         raise NodeError(
             f"the gate is closed, but START on {', '.join(ungated)} gets past it; end the START "
             "or SLOT_TYPE_n_START that is set after the drop-in with `&& MY.RoosterdGateOpen`, "
@@ -114,11 +123,12 @@ def close_gate(address: str, note: str) -> None:
 
 def open_gate(address: str) -> None:
     """Lifts a hold, and ends the boot delay."""
-    since = startd.awake_since(_slots_with_gate(address))
-    _order_hold(address, _OPEN, {"ROOSTERD_ORDER_OPEN": since})
+    since = startd.awake_since(_wait_for_gate(address))
+    _order_hold(address, _OPEN, other_orders={"ROOSTERD_ORDER_OPEN": since})
 
 
-def _slots_with_gate(address: str) -> list[Ad]:
+def _wait_for_gate(address: str) -> list[Ad]:
+    """Returns the slots once their gate has reported. Raises NodeError if they have none."""
     slots = startd.read_slots(address, GATE_ATTRIBUTES)
     if not _has_gate(slots):
         remedy = _NEEDS_SHELL if "roosterddropin" in slots[0].attrs else startd.INSTALL
@@ -131,16 +141,18 @@ def _slots_with_gate(address: str) -> list[Ad]:
 
 def _refuse_if_closing_evicts(address: str) -> None:
     for name, text in startd.read_knobs(address, _POLICIES).items():
-        found = references(text)
-        if {"start", "roosterdgateopen"} & (found.mine | found.unscoped):
+        reads = references(text)
+        if {"start", "roosterdgateopen"} & (reads.mine | reads.unscoped):
             raise NodeError(
                 f"the node's {name} depends on START, so closing the gate could stop running "
                 f"jobs; write {name} without START"
             )
 
 
-def _order_hold(address: str, hold: str, more: dict[str, str]) -> list[Ad]:
-    orders, names = {"ROOSTERD_ORDER_HOLD": hold, **more}, GATE_ATTRIBUTES | {"roosterdholdsaved"}
+def _order_hold(address: str, hold: str, other_orders: dict[str, str]) -> list[Ad]:
+    """Sets RoosterdHold on the node, and returns its slots once it has saved that to disk."""
+    orders = {"ROOSTERD_ORDER_HOLD": hold, **other_orders}
+    names = GATE_ATTRIBUTES | {"roosterdholdsaved"}
     slots = startd.give_orders(address, orders, names, lambda ad: ad.string("roosterdhold") == hold)
     if any(slot.string("roosterdholdsaved") != hold for slot in slots):
         raise NodeError(

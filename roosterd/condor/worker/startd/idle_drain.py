@@ -48,13 +48,15 @@ def foreign_drain_reason(slots: Sequence[Ad]) -> str:
 
 
 def has_claim(slot: Ad) -> bool:
+    """Says whether the slot is claimed or about to be, or has a computing-on-demand claim."""
     return slot.string("state") in BUSY_STATES or slot.number("numcodclaims") > 0
 
 
 def drain_if_idle(address: str) -> bool:
-    """Returns False, with nothing changed, if the machine is busy or has someone else's drain.
+    """Gives the machine the idle drain, and says whether it now stays empty.
 
-    Behind a closed gate, someone else's drain is no obstacle, since no job follows when it ends.
+    Returns False, with nothing changed, if the machine is busy or has someone else's drain. Behind
+    a closed gate, someone else's drain is no obstacle, since no job follows when it ends.
     """
     slots = read_slots(address, _READS)
     if foreign_drain_reason(slots) and gate_of(slots) is Gate.CLOSED:
@@ -64,7 +66,7 @@ def drain_if_idle(address: str) -> bool:
 
 def hibernate(address: str) -> None:
     """Swaps the idle drain for the order to hibernate."""
-    if remedy := _why_it_cannot_hibernate(address):
+    if remedy := _remedy_before_hibernating(address):
         raise NodeError(f"the node cannot be asked to hibernate; {remedy}")
     order = {"ROOSTERD_ORDER_SLEEP": startd.awake_since(read_slots(address, _READS))}
     startd.give_orders(address, order, _READS, _has_sleep_order)
@@ -84,20 +86,23 @@ def evict(address: str) -> None:
         return  # Every job is being vacated already.
     is_held = gate_of(slots) is Gate.CLOSED
     # Someone else's drain goes on under its own reason, unless it would have ended by itself.
-    is_kept = is_held and foreign_drain_reason(slots) and not _is_by_defrag(slots)
-    if earlier and (is_kept or has_our_drain(earlier)):
+    keeps_foreign_drain = is_held and bool(foreign_drain_reason(slots)) and not _is_by_defrag(slots)
+    if earlier and (keeps_foreign_drain or has_our_drain(earlier)):
         reason = earlier.string("drainreason")
     else:
         reason = drain_reason(slots)
     # With no gate, only the drain keeps the next job away, so it stays.
-    resumes = is_held and not is_kept
-    then = htcondor2.CompletionType.Resume if resumes else htcondor2.CompletionType.Nothing
+    if is_held and not keeps_foreign_drain:
+        on_completion = htcondor2.CompletionType.Resume
+    else:
+        on_completion = htcondor2.CompletionType.Nothing
     daemon = startd.at(address)
 
     def drain() -> None:
         daemon.cancelDrainJobs()  # An earlier drain would wait for retirement.
-        daemon.cancelDrainJobs(daemon.drainJobs(start_expr=_OWN_JOB, reason=reason))
-        daemon.drainJobs(htcondor2.DrainType.Quick, then, reason=reason)
+        graceful_drain = daemon.drainJobs(start_expr=_OWN_JOB, reason=reason)
+        daemon.cancelDrainJobs(graceful_drain)
+        daemon.drainJobs(htcondor2.DrainType.Quick, on_completion, reason=reason)
 
     startd.ask(address, f"did not vacate its jobs; check that it runs, and {GRANT}", drain)
 
@@ -107,6 +112,7 @@ def _is_by_defrag(slots: Sequence[Ad]) -> bool:
 
 
 def cancel_drain(address: str) -> None:
+    """Takes back the order to hibernate and roosterd's own drain, and leaves any other drain."""
     if any(map(_has_sleep_order, read_slots(address, _READS))):
         order = {"ROOSTERD_ORDER_SLEEP": "0"}
         startd.give_orders(address, order, _READS, lambda slot: not _has_sleep_order(slot))
@@ -117,8 +123,11 @@ def _has_sleep_order(slot: Ad) -> bool:
     return slot.flag("roosterdsleepordered")
 
 
-def _why_it_cannot_hibernate(address: str) -> str:
-    """The startd would only log these faults, and leave the machine drained and running."""
+def _remedy_before_hibernating(address: str) -> str:
+    """Returns the remedy for what would keep the node from hibernating, or "".
+
+    The startd would only log these faults, and leave the machine drained and running.
+    """
     slot = read_slots(address, ["roosterdawakesince", "canhibernate", "iswakeable"])[0]
     policy, interval, override = startd.read_knobs(address, _HIBERNATION).values()
     if "roosterdawakesince" not in slot.attrs or "RoosterdSleepOrdered" not in policy:
@@ -133,9 +142,13 @@ def _why_it_cannot_hibernate(address: str) -> str:
 
 
 def _request_drain(address: str, slots: Sequence[Ad]) -> bool:
+    """Asks for a drain that the startd takes only if it is idle, and says whether it has one.
+
+    The startd makes that check itself, so a job that has only just been matched is not evicted.
+    """
     # The bindings do not say why a drain was refused, so the slots are read again.
     for _ in range(_ATTEMPTS):
-        if any(s.flag("draining") or not s.replace({"idle": _IDLE}).flag("idle") for s in slots):
+        if any(slot.flag("draining") or not _is_idle(slot) for slot in slots):
             return is_drained(slots)
         try:
             # Left unset, start_expr is the site's DEFAULT_DRAINING_START_EXPR, which may take jobs.
@@ -148,8 +161,13 @@ def _request_drain(address: str, slots: Sequence[Ad]) -> bool:
     raise NodeError(f"the startd at {address} is idle but refused to drain; {GRANT}")
 
 
+def _is_idle(slot: Ad) -> bool:
+    return slot.replace({"idle": _IDLE}).flag("idle")
+
+
 def _cancel_our_drain(address: str) -> None:
-    if ours := next(filter(has_our_drain, read_slots(address, _READS)), None):
+    ours = next(filter(has_our_drain, read_slots(address, _READS)), None)
+    if ours:
         # With no request id, the startd would cancel whichever drain is there by now.
         cancel = partial(startd.at(address).cancelDrainJobs, ours.string("drainingrequestid"))
         startd.ask(address, f"did not cancel roosterd's drain; {GRANT}", cancel)

@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from roosterd.condor.drain_reason import has_our_drain, policy_before_drain
@@ -33,35 +34,43 @@ def inspect(
     stale_after: float,
     timeout: float,
 ) -> Inspection:
+    """Asks the `known` startds, any other that the collector shows on the host, and the schedds.
+
+    The schedds are spared if the startds have already shown that the machine must stay on.
+    """
     at = time.time()
-    own = _live_slots(collectors, f"Machine == {quote(machine)}", at - stale_after)
-    shown = startds_of([*own, *_under_other_names(collectors, own, at - stale_after)])
-    lost = [each for each in known if not any(map(each.is_same, shown))]
-    tasks = {f"{each.name} at {each.host}": partial(_ask, each) for each in (*shown, *lost)}
+    stale_before = at - stale_after
+    own_slots = _live_slots(collectors, f"Machine == {quote(machine)}", stale_before)
+    has_live_ad = bool(own_slots)
+    shown = startds_of([*own_slots, *_under_other_names(collectors, own_slots, stale_before)])
+    not_shown = [earlier for earlier in known if not any(map(earlier.is_same, shown))]
+    tasks = {f"{one.name} at {one.host}": partial(_ask, one) for one in (*shown, *not_shown)}
     answered, failures = ask_each(tasks, timeout)
     answers = [answered[name] for name in tasks if name in answered]
     silent = {name: f"{name}: {why}" for name, why in failures.items()}
-    if (own and silent) or any(answer.claims or answer.takes_jobs for answer in answers):
-        return Inspection(at, bool(own), answers, silent)
+    from_startds = Inspection(at, has_live_ad, answers, silent_startds=silent)
+    has_or_takes_jobs = any(answer.claims or answer.takes_jobs for answer in answers)
+    if has_or_takes_jobs or (has_live_ad and silent):
+        return from_startds
     has_job, silent_schedds = job_lookup.have_jobs_on(collectors, machine, timeout)
-    return Inspection(
-        at,
-        bool(own),
-        answers,
-        silent,
+    return replace(
+        from_startds,
         empty_schedds=[name for name in has_job if not has_job[name]],
         busy_schedds=[name for name in has_job if has_job[name]],
         silent_schedds=list(silent_schedds),
-        port_answers=not own and _listens(collectors, machine),
+        port_answers=not has_live_ad and _listens(collectors, machine),
     )
 
 
 def _listens(collectors: Collectors, machine: str) -> bool:
-    """A startd that the collector has yet to hear of has a new address, but its old shared port."""
+    """Says whether something listens at the port in the machine's offline ad.
+
+    A startd that the collector has yet to hear of has a new address, but its old shared port.
+    """
     for ad in readable(collectors.slots(_LOCATION, "Offline =?= true", [machine])[:1]):
         with suppress(OSError, ValueError):
-            endpoint = split_address(SlotAd(ad).address.strip("<>").partition("?")[0])
-            socket.create_connection((endpoint[0], endpoint[1] or 0), _CONNECT_TIMEOUT).close()
+            host, port = split_address(SlotAd(ad).address.strip("<>").partition("?")[0])
+            socket.create_connection((host, port or 0), _CONNECT_TIMEOUT).close()
             return True
     return False
 
@@ -89,13 +98,19 @@ def _under_other_names(
 
 
 def _ask(known: Startd) -> StartdAnswer:
+    """Reads from one startd all that decides whether its machine may be stopped."""
     slots = startd.read_slots(known.address, ())
     first = SlotAd(slots[0])
     if first.startd_name != known.name:
         raise NodeError(f"{first.startd_name:.100} answers at its address")
     is_owner = startd.read_knobs(known.address, ["IS_OWNER"])["IS_OWNER"]
     parents = [slot for slot in slots if not slot.flag("dynamicslot")]
-    is_held, start = gate_of(slots) is Gate.CLOSED, start_verdict(list(map(SlotAd, slots)))
+    is_held = gate_of(slots) is Gate.CLOSED
+    start = start_verdict([SlotAd(slot) for slot in slots])
+    has_free_cores = any(slot.number("cpus") and not idle_drain.has_claim(slot) for slot in parents)
+    check_periods: tuple[float, ...] = ()
+    if is_held and start and start.checks:
+        check_periods = startd.cron_periods(known.address)
     return StartdAnswer(
         known,
         first.machine,
@@ -107,16 +122,16 @@ def _ask(known: Startd) -> StartdAnswer:
         keyboard_idle=_keyboard_idle(parents),
         other_load=slots[0].number("totalloadavg") - slots[0].number("totalcondorloadavg"),
         start=start,
-        has_room=not is_held
-        and any(s.number("cpus") and not idle_drain.has_claim(s) for s in parents),
-        check_periods=startd.cron_periods(known.address)
-        if is_held and start and start.checks
-        else (),
+        has_room=has_free_cores and not is_held,
+        check_periods=check_periods,
     )
 
 
 def _has_owner(slot: Ad, is_owner: str) -> bool:
-    """The slot's state is no guide: it may be minutes old, and a drain or a gate hides Owner."""
+    """Says whether the node's IS_OWNER is true of a slot that has no claim.
+
+    The slot's state is no guide: it may be minutes old, and a drain or a gate hides Owner.
+    """
     as_if_open = {"roosterdgateopen": "true"}
     if has_our_drain(slot):
         as_if_open |= policy_before_drain(slot)
@@ -124,11 +139,14 @@ def _has_owner(slot: Ad, is_owner: str) -> bool:
 
 
 def _keyboard_idle(slots: Sequence[Ad]) -> float | None:
-    """A slot that is not connected to the keyboard gives a time from before the startd's start.
+    """Returns the seconds since the last key press, or None if this startd has seen none.
+
+    A slot that is not connected to the keyboard gives a time from before the startd's start.
 
     An older startd adds DaemonStartTime only to the ads that it sends to a collector.
     """
-    times, first = (slot.number("keyboardidle", -1) for slot in slots), slots[0]
+    times = (slot.number("keyboardidle", -1) for slot in slots)
+    first = slots[0]
     started = first.number("monitorselftime") - first.number("monitorselfage")
     uptime = first.number("mycurrenttime") - started
     return min((idle for idle in times if 0 <= idle < uptime - _START_UP), default=None)

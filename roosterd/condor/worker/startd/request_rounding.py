@@ -9,6 +9,7 @@ from roosterd.condor.worker.forks import ask_each
 from roosterd.core.classads.ad import is_expression
 from roosterd.core.model.machine import Rounding
 
+# Each pattern fits HTCondor's default, in lower case and without spaces.
 _DEFAULTS = {
     "CPUS": r"quantize\(requestcpus,\{1\}\)",
     "MEMORY": r"quantize\(requestmemory,\{128\}\)",
@@ -21,12 +22,17 @@ _MAX_LENGTH = 2000
 
 
 def of_startds(addresses: Mapping[str, str]) -> dict[str, Rounding]:
+    """Asks the first few of these startds, and leaves out any that does not answer."""
     asked = list(addresses.items())[:_MAX_ASKED]
-    return ask_each({name: partial(_of_startd, address) for name, address in asked}, _WAIT)[0]
+    answers, _ = ask_each({name: partial(_of_startd, address) for name, address in asked}, _WAIT)
+    return answers
 
 
 def of_this_host() -> Rounding:
-    """Sites often share one configuration. The defaults here say nothing about the nodes."""
+    """Returns the rounding in this host's configuration, or nothing if it is the default.
+
+    Sites often share one configuration. The defaults here say nothing about the nodes.
+    """
     rounding = _read(knobs.local)
     return rounding if any(rounding) else ()
 
@@ -37,12 +43,14 @@ def _of_startd(address: str) -> Rounding:
 
 
 def _read(lookup: knobs.KnobLookup) -> Rounding:
+    """Returns the expressions for cores, memory and disk, with "" for each that is the default."""
     texts = []
     for name, default in _DEFAULTS.items():
         text = lookup(f"MODIFY_REQUEST_EXPR_REQUEST{name}")
         if text is None or re.fullmatch(default, "".join(text.lower().split())):
             texts.append("")
+        elif len(text) <= _MAX_LENGTH and is_expression(text):
+            texts.append(text)
         else:  # With no expression, or one that cannot be parsed, the startd rounds nothing.
-            usable = len(text) <= _MAX_LENGTH and is_expression(text)
-            texts.append(text if usable else f"Request{name.capitalize()}")
+            texts.append(f"Request{name.capitalize()}")
     return tuple(texts)

@@ -18,8 +18,8 @@ from roosterd.core.classads.lists import split_list
 
 T = TypeVar("T")
 
-CONFIRM_TIMEOUT = 20.0
-_AT_ONCE = 5.0
+CONFIRM_TIMEOUT = 20.0  # A node gets so many seconds to show that it obeys.
+_AT_ONCE = 5.0  # A call that fails within so many seconds may have met an old session.
 _MOST_SESSIONS = 3
 _RECONFIG_AGAIN_AFTER = 5.0
 _PERIOD = re.compile(r"(\d{1,9})([smhSMH]?)")
@@ -42,7 +42,8 @@ def ask(address: str, failure: str, call: Callable[[], T]) -> T:
     A startd that has restarted refuses each old security session once, and does so at once.
     One call may use several sessions.
     """
-    began, refusals = time.monotonic(), 0
+    began = time.monotonic()
+    refusals = 0
     while True:
         try:
             with knobs.talking_to_a_node():
@@ -55,6 +56,7 @@ def ask(address: str, failure: str, call: Callable[[], T]) -> T:
 
 
 def at(address: str) -> htcondor2.Startd:
+    """Returns the bindings' client for the startd at this address."""
     return htcondor2.Startd(knobs.location(address))
 
 
@@ -79,10 +81,14 @@ def read_knobs(address: str, names: Sequence[str]) -> dict[str, str]:
 
 def cron_periods(address: str) -> tuple[float, ...]:
     """Returns the seconds between two runs of each STARTD_CRON job that the site has added."""
-    listed = split_list(read_knobs(address, ["STARTD_CRON_JOBLIST"])["STARTD_CRON_JOBLIST"].upper())
-    names = [f"STARTD_CRON_{job}_PERIOD" for job in listed if not job.startswith("ROOSTERD_")]
-    periods = filter(None, map(_PERIOD.match, read_knobs(address, names).values()))
-    return tuple(int(found[1]) * _SECONDS[found[2].lower()] for found in periods)
+    job_list = read_knobs(address, ["STARTD_CRON_JOBLIST"])["STARTD_CRON_JOBLIST"]
+    jobs = [job for job in split_list(job_list.upper()) if not job.startswith("ROOSTERD_")]
+    periods = []
+    for text in read_knobs(address, [f"STARTD_CRON_{job}_PERIOD" for job in jobs]).values():
+        if period := _PERIOD.match(text):
+            number, unit = period.groups()
+            periods.append(int(number) * _SECONDS[unit.lower()])
+    return tuple(periods)
 
 
 def wait_for_slots(
@@ -90,11 +96,13 @@ def wait_for_slots(
 ) -> list[Ad]:
     """Returns the slots once every one is ready, or none if the time runs out."""
     deadline = time.monotonic() + timeout
-    while not all(map(is_ready, slots := read_slots(address, names))):
+    while True:
+        slots = read_slots(address, names)
+        if all(map(is_ready, slots)):
+            return slots
         if time.monotonic() > deadline:
             return []
         time.sleep(0.2)
-    return slots
 
 
 def awake_since(slots: Sequence[Ad]) -> str:
@@ -105,7 +113,7 @@ def awake_since(slots: Sequence[Ad]) -> str:
 def give_orders(
     address: str, orders: Mapping[str, str], names: Collection[str], obeys: Callable[[Ad], bool]
 ) -> list[Ad]:
-    """Returns these attributes of the slots, once every slot obeys."""
+    """Sets the orders, and returns the attributes `names` of the slots once every slot obeys."""
     failure = f"refused roosterd's order; restart it if the drop-in is new, and {GRANT}"
     ask(address, failure, lambda: htcondor2.RemoteParam(knobs.location(address)).update(orders))
     # A reconfig gets no reply, and does not rerun a cron job that is still running.
@@ -117,12 +125,15 @@ def give_orders(
 
 
 def stay_awake(address: str, until: int) -> None:
+    """Tells the node not to hibernate of its own accord before this time."""
     name = "roosterdawakeuntil"
     orders = {"ROOSTERD_ORDER_AWAKE": str(until)}
     give_orders(address, orders, [name], lambda slot: slot.number(name) == until)
 
 
 def reconfigure(address: str) -> None:
+    """Has the startd reread its configuration, which also makes it update the collector."""
+    # The bindings send a command to no slot ad, so the startd is named by a generic one.
     send = partial(
         htcondor2.send_command, knobs.location(address), htcondor2.DaemonCommand.Reconfig
     )

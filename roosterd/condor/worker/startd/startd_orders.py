@@ -6,7 +6,10 @@ from roosterd.core.actions import StartdOp, StartdRequest, StartdResult
 
 
 def carry_out(request: StartdRequest) -> StartdResult:
-    """One startd's failure does not keep the request from the others."""
+    """Gives the request to each startd, and returns the first failure, if there is one.
+
+    One startd's failure does not keep the request from the others.
+    """
     results = [_ask(request, address) for address in request.addresses]
     if not results:
         return StartdResult("the collector shows no startd of it")
@@ -17,7 +20,10 @@ def carry_out(request: StartdRequest) -> StartdResult:
 
 
 def _ask_all_to_resume(request: StartdRequest) -> StartdResult:
-    """A drain that one startd has refused must not stay on the others."""
+    """Cancels the idle drain on every startd of the machine.
+
+    A drain that one startd has refused must not stay on the others.
+    """
     cancelled = carry_out(StartdRequest(request.machine, StartdOp.CANCEL_DRAIN, request.addresses))
     return cancelled if cancelled.error else StartdResult(not_idle=True)
 

@@ -5,8 +5,7 @@ import htcondor2
 import pytest
 
 from roosterd.condor.worker.schedd.job_groups import job_group
-from roosterd.condor.worker.schedd.queue_queries import once_each
-from roosterd.condor.worker.schedd.running_limits import read_running_limits
+from roosterd.condor.worker.schedd.queue_queries import once_each, read_running_limits
 from roosterd.condor.worker.schedd.schedd_reader import MAX_CLASSES, window
 from roosterd.core.classads.ad import Ad
 from tests.core.planner.pools import jobs

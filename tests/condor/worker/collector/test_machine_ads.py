@@ -2,7 +2,7 @@
 
 import classad2
 
-from roosterd.condor.worker.collector.slot_ads import SlotAdReader
+from roosterd.condor.worker.collector.machine_ads import SlotAdReader
 from roosterd.core.model.machine import Nic
 
 
