@@ -1,1 +1,4 @@
-"""Runs the core against a pool. The daemon, the commands and the simulator all share this."""
+"""Runs the core against a pool. The daemon, the commands and the simulator all share this.
+
+Start at `cycles`.
+"""

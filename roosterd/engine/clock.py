@@ -6,6 +6,8 @@ from typing import Protocol
 
 
 class Clock(Protocol):
+    """The engine's only source of time, so that the simulator can bring its own."""
+
     boot: str  # Processes with the same `boot` can compare their `steady` times.
 
     def now(self) -> float: ...
@@ -14,6 +16,8 @@ class Clock(Protocol):
 
 
 class SystemClock:
+    """This host's clocks. The steady one counts from the boot, and goes on during a suspend."""
+
     def __init__(self) -> None:
         self.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 

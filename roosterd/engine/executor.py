@@ -50,7 +50,17 @@ _INSPECTIONS_AT_ONCE = 4  # Machines that do not answer must leave workers free 
 SwitchPower = Callable[[Collection[str], PowerRequest, str, LastCheck], Awaitable[PowerResult]]
 
 
+def _log_order(request: PowerRequest, result: PowerResult, is_script: bool) -> None:
+    if result.warning:
+        log.warning("order_in_doubt", machine=request.machine, message=result.warning)
+    elif result.detail and not result.diagnosis:
+        say = log.info if is_script else log.debug
+        say("order_sent", machine=request.machine, wake_id=request.wake_id, message=result.detail)
+
+
 class ActionExecutor:
+    """Makes the step "act". Whatever an action finds goes back to the core, and is committed."""
+
     def __init__(
         self,
         engine: Engine,
@@ -62,24 +72,32 @@ class ActionExecutor:
         on_change: Callable[[], None],
         on_bug: Callable[[Exception], None],
     ) -> None:
-        self._engine, self._engine_thread = engine, engine_thread
-        self._pool, self._switch_power = pool, switch_power
-        self._health, self._conditions = health, conditions
-        self._on_change, self._on_bug = on_change, on_bug
+        self._engine = engine
+        self._engine_thread = engine_thread
+        self._pool = pool
+        self._switch_power = switch_power
+        self._health = health
+        self._conditions = conditions
+        self._on_change = on_change
+        self._on_bug = on_bug
         self._tasks: dict[object, asyncio.Task[None]] = {}
         self._startd_locks = WeakValueDictionary[str, asyncio.Lock]()
         self._startd_turns = asyncio.Semaphore(_STARTDS_AT_ONCE)
         self._inspection_turns = asyncio.Semaphore(_INSPECTIONS_AT_ONCE)
 
     def begin(self, actions: Sequence[Action]) -> None:
-        """Drops an action that is still under way, because the core will ask for it again."""
+        """Starts a task for each action.
+
+        An action that is still under way is dropped, because the core will ask for it again.
+        """
         restores = []
         for action in actions:
             if isinstance(action, StartdRequest) and action.op is StartdOp.RESTORE_AD:
                 restores.append(action)
+            elif isinstance(action, MarkRequest):  # Only one marking is under way at a time.
+                self._begin(MarkRequest, partial(self._carry_out, action))
             else:
-                key = MarkRequest if isinstance(action, MarkRequest) else action
-                self._begin(key, partial(self._carry_out, action))
+                self._begin(action, partial(self._carry_out, action))
         if restores:  # A collector may have lost thousands of ads, so they go together.
             self._begin(StartdOp.RESTORE_AD, partial(self._restore_ads, restores))
 
@@ -88,6 +106,7 @@ class ActionExecutor:
             self._tasks[key] = asyncio.create_task(self._run(key, work))
 
     async def aclose(self) -> None:
+        """Cancels every action that is under way. Others may be begun afterwards."""
         tasks = list(self._tasks.values())
         for task in tasks:
             task.cancel()
@@ -123,23 +142,13 @@ class ActionExecutor:
         ad = await self._long_form(request.machine) if is_script else ""
         names = self._engine.machine_names
         result = await self._switch_power(names, request, ad, lambda: self._why_not_now(request))
-        if request.op is PowerOp.METER:  # Many devices have no meter, which is no error.
-            await self._report(lambda state: reconcile.on_power_result(state, request, result))
-            return
-        if request.wake_id is None and await self._is_refuted(request.machine, result):
-            detail = f"{result.detail}, but the machine's startd answers"
-            result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)
-        self._health.errors[request.method] += result.diagnosis is not None
-        if result.warning:
-            log.warning("order_in_doubt", machine=request.machine, message=result.warning)
-        elif result.detail and not result.diagnosis:
-            say = log.info if is_script else log.debug
-            say(
-                "order_sent",
-                machine=request.machine,
-                wake_id=request.wake_id,
-                message=result.detail,
-            )
+        if request.op is not PowerOp.METER:  # Many devices have no meter, which is no error.
+            if request.wake_id is None and await self._is_refuted(request.machine, result):
+                detail = f"{result.detail}, but the machine's startd answers"
+                result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)
+            # A success adds 0, so that the method's count of errors exists from its first use.
+            self._health.errors[request.method] += 0 if result.diagnosis is None else 1
+            _log_order(request, result, is_script)
         await self._report(lambda state: reconcile.on_power_result(state, request, result))
 
     async def _why_not_now(self, request: PowerRequest) -> str:
@@ -147,9 +156,11 @@ class ActionExecutor:
         try:
             return await self._why_not_send(request)
         except (PoolError, StoreError) as error:
-            return self._reason(error)
+            self._report_if_bug(error)
+            return str(error)
 
     async def _why_not_send(self, request: PowerRequest | StartdRequest) -> str:
+        """Returns why the order must not go out after all, or "". Some need an inspection first."""
         if not reconcile.needs_inspection(request):
             return await self._engine_thread.decide(
                 lambda state: reconcile.why_not_send(state, request, None)
@@ -169,27 +180,32 @@ class ActionExecutor:
             inspection = await self._inspect(name)
         await self._report(lambda state: reconcile.on_inspection(state, name, inspection))
 
-    def _reason(self, error: Exception) -> str:
+    def _report_if_bug(self, error: Exception) -> None:
         if isinstance(error, WorkerBug):
             self._on_bug(error)
-        return str(error)
 
     async def _is_refuted(self, machine: str, result: PowerResult) -> bool:
-        """A live ad may be left over, so a device's "off" is put to the startd itself."""
-        seen = await self._status(machine) if result.power is PowerState.OFF else None
-        return bool(seen and seen.live and await self._pool.startd_answers(seen.address))
+        """Says whether the machine runs, though its device has said "off".
+
+        A live ad may be left over, so the startd itself is asked.
+        """
+        if result.power is not PowerState.OFF:
+            return False
+        seen = await self._status(machine)
+        if not seen or not seen.live:
+            return False
+        return await self._pool.startd_answers(seen.address)
 
     async def _status(self, machine: str) -> MachineStatus | None:
         return await self._engine_thread.run(lambda engine: engine.pool_state.statuses.get(machine))
 
     async def _long_form(self, machine: str) -> str:
+        """Returns the ad for a wake script, with only the machine's name if HTCondor fails."""
+        cached = await self._engine_thread.run(lambda engine: engine.store.cached_ads([machine]))
         try:
-            return await self._pool.long_form(machine, await self._cached_ads(machine))
+            return await self._pool.long_form(machine, cached.get(machine))
         except PoolError:
             return f'Machine = "{machine}"\n'
-
-    async def _cached_ads(self, machine: str) -> bytes | None:
-        return (await self._engine_thread.run(lambda e: e.store.cached_ads([machine]))).get(machine)
 
     async def _ask_startd(self, request: StartdRequest) -> None:
         name = request.machine
@@ -203,14 +219,18 @@ class ActionExecutor:
                     return
                 result = await self._pool.ask_startd(request)
             except PoolError as error:
-                result = StartdResult(self._reason(error))
+                self._report_if_bug(error)
+                result = StartdResult(str(error))
         if result.error:
             self._health.errors[Peer.STARTD] += 1
             log.debug("errand_failed", machine=name, chore=request.op, message=result.error)
         await self._report(lambda state: reconcile.on_startd_result(state, request, result))
 
     async def _cache_ads(self, machine: str) -> None:
-        """The machine's offline ads will be made from these, so they must be today's."""
+        """Caches the ads of a machine before its idle drain, which takes their START away.
+
+        The machine's offline ads will be made from these, so they must be today's.
+        """
         if await self._status(machine):
             earlier = await self._engine_thread.run(lambda engine: engine.last_good_ads([machine]))
             cached_ads = await self._pool.cached_ads(earlier)
@@ -218,13 +238,17 @@ class ActionExecutor:
 
     async def _restore_ads(self, requests: Sequence[StartdRequest]) -> None:
         def still_wanted(engine: Engine, batch: Sequence[StartdRequest]) -> dict[str, bytes]:
-            pool = engine.pool_state
-            names = [each.machine for each in batch if not reconcile.why_not_send(pool, each, None)]
+            names = [
+                request.machine
+                for request in batch
+                if not reconcile.why_not_send(engine.pool_state, request, None)
+            ]
             return engine.store.cached_ads(names)
 
         for start in range(0, len(requests), ADS_AT_ONCE):
             batch = requests[start : start + ADS_AT_ONCE]
-            if packed_ads := await self._engine_thread.run(partial(still_wanted, batch=batch)):
+            packed_ads = await self._engine_thread.run(partial(still_wanted, batch=batch))
+            if packed_ads:
                 took = await self._pool.restore_ads(packed_ads)
                 self._conditions.report("cannot_advertise", {} if took else {"collector": _NO_ADS})
                 if not took:
@@ -241,7 +265,8 @@ class ActionExecutor:
         """Applies a result, and has the rooster cycle make a pass if that changed anything."""
 
         def apply(state: PoolState) -> tuple[T, bool]:
-            answer, changes = apply_result(state), state.transaction
+            answer = apply_result(state)
+            changes = state.transaction
             return answer, bool(changes.machines_before or changes.events or state.plan_wanted)
 
         answer, has_changed = await self._engine_thread.decide(apply)

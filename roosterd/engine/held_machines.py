@@ -16,11 +16,15 @@ _COMMAND_TIMEOUT = 10.0
 
 
 def held_names(pool: PoolState) -> frozenset[str]:
+    """Returns the entry of each held machine in the collector's list."""
     return frozenset(_entry(machine) for machine in pool.pending() if machine.holds)
 
 
 def _entry(machine: Machine) -> str:
-    """A machine that is known only by its short name ends with a dot, and fits any domain."""
+    """Returns the machine's name as the list has it.
+
+    A machine that is known only by its short name ends with a dot, and fits any domain.
+    """
     is_short = "." not in machine.name and not (machine.joined or machine.slept_at)
     return f"{machine.name}." if is_short else machine.name
 

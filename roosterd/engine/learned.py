@@ -23,12 +23,16 @@ _LEARNED = TypeAdapter(_Learned)
 
 
 def load(store: Store, memory: PlannerMemory) -> None:
-    """A record that cannot be read is learned again, which is better than a refusal to start."""
+    """Puts what was last saved into `memory`.
+
+    A record that cannot be read is learned again, which is better than a refusal to start.
+    """
     if record := store.meta(_KEY):
         with suppress(ValidationError):
             memory.run_times.past, memory.forecasts = _LEARNED.validate_json(record)
 
 
 def save(store: Store, memory: PlannerMemory) -> None:
+    """Stores the run times and the forecasts of demand in `memory`."""
     learned = _Learned(memory.run_times.past, memory.forecasts)
     store.set_meta(_KEY, lambda: _LEARNED.dump_json(learned).decode())

@@ -16,63 +16,79 @@ from roosterd.store.database import Store
 
 
 def midnight(day: date) -> float:
+    """Returns the time at which this day begins, in the local time zone."""
     return datetime.combine(day, time()).timestamp()
 
 
 def rebuild(store: Store, policy: Policy) -> None:
+    """Adds the totals of the events that have none. There are such events only after an upgrade."""
     if events := store.events_without_totals():
-        totals = _Totals(policy, events)
-        rows = ((day, key, value) for (day, key), value in totals.sums.items())
-        store.add_rebuilt_totals(rows, events[0].at, events[-1].at)
+        store.add_rebuilt_totals(_Totals(policy, events).add_up(), events[0].at, events[-1].at)
 
 
 class _Totals:
+    """Sums up the totals of one list of events, by day."""
+
     def __init__(self, policy: Policy, events: list[Event]) -> None:
         self._policy = policy
-        self.sums: defaultdict[tuple[str, TotalKey], float] = defaultdict(float)
-        self._queued = {e.wake_id: e for e in events if e.kind is EventKind.QUEUED}
-        self._wasted = {e.wake_id for e in events if e.kind is EventKind.UNUSED}
+        self._events = events
+        self._sums: defaultdict[tuple[str, TotalKey], float] = defaultdict(float)
+        self._queued = {event.wake_id: event for event in events if event.kind is EventKind.QUEUED}
+        self._wasted = {event.wake_id for event in events if event.kind is EventKind.UNUSED}
+
+    def add_up(self) -> list[tuple[str, TotalKey, float]]:
+        """Goes through the events, and returns each day's value of each total."""
         off_since: dict[str, float] = {}
-        for event in (event for event in events if event.machine):
-            self._count(event)
+        for event in self._events:
+            if not event.machine:
+                continue
+            for total, name, value in self._totals_of(event):
+                self._add(event.machine, event.at, total, name, value)
             if event.state in POWERED_OFF and event.kind is not EventKind.FORGOTTEN:
                 off_since.setdefault(event.machine, event.at)
             elif event.machine in off_since:
-                self._sleep(event.machine, off_since.pop(event.machine), event.at)
+                self._add_sleep(event.machine, off_since.pop(event.machine), event.at)
         for machine, since in off_since.items():
-            self._sleep(machine, since, events[-1].at)
+            self._add_sleep(machine, since, self._events[-1].at)
+        return [(day, key, value) for (day, key), value in self._sums.items()]
 
     def _add(self, machine: str, at: float, total: Total, name: str = "", by: float = 1) -> None:
-        self.sums[day_of(at), (total, self._policy.rules_for(machine).group, name)] += by
-
-    def _count(self, event: Event) -> None:
-        for total, name, value in self._totals_of(event):
-            self._add(event.machine, event.at, total, name, value)
+        group = self._policy.rules_for(machine).group
+        self._sums[day_of(at), (total, group, name)] += by
 
     def _totals_of(self, event: Event) -> Iterator[tuple[Total, str, float]]:
-        queued, name = self._queued.get(event.wake_id), event.machine
+        """Yields each total that the event adds to, the name that it is kept by, and how much."""
+        queued = self._queued.get(event.wake_id)
         asked: Mapping[str, Any] = queued.detail if queued else {}
         detail: Mapping[str, Any] = event.detail
         users = set(asked.get("users", ()))
         if event.kind is EventKind.FAILED:
-            yield from ((Total.FAILED_WAKES, "", 1), (Total.MACHINE_FAILURES, name, 1))
+            yield Total.FAILED_WAKES, "", 1
+            yield Total.MACHINE_FAILURES, event.machine, 1
         elif event.kind is EventKind.UNUSED:
             yield Total.WASTED_BOOTS, "", 1
-            yield from ((Total.USER_WASTED, user, 1) for user in users)
+            for user in users:
+                yield Total.USER_WASTED, user, 1
         elif event.kind is EventKind.UP and event.reason != EventReason.WOKEN:
             yield Total.OTHER_BOOTS, "", 1
         elif event.kind is EventKind.UP:
-            yield from ((Total.BOOTS, "", 1), (Total.MACHINE_BOOTS, name, 1))
-            yield Total.MACHINE_BOOT_SECONDS, name, detail["seconds"]
-            yield from ((Total.USER_BOOTS, user, 1) for user in users)
+            yield Total.BOOTS, "", 1
+            yield Total.MACHINE_BOOTS, event.machine, 1
+            yield Total.MACHINE_BOOT_SECONDS, event.machine, detail["seconds"]
+            for user in users:
+                yield Total.USER_BOOTS, user, 1
             if queued and users and event.wake_id not in self._wasted:
                 yield Total.WAITED, rounded_wait(event.at - queued.at), asked["jobs"]
 
-    def _sleep(self, machine: str, start: float, end: float) -> None:
+    def _add_sleep(self, machine: str, start: float, end: float) -> None:
+        """Adds a time asleep, and gives each day its own part of it."""
         watts = self._policy.rules_for(machine).watts
         while start < end:
-            seconds = min(end, midnight(date.fromtimestamp(start) + timedelta(1))) - start
+            next_midnight = midnight(date.fromtimestamp(start) + timedelta(days=1))
+            seconds = min(end, next_midnight) - start
             self._add(machine, start, Total.SECONDS_ASLEEP, by=seconds)
-            energy = Total.JOULES_SAVED if watts else Total.SECONDS_WITHOUT_WATTS
-            self._add(machine, start, energy, by=seconds * (watts or 1))
+            if watts:
+                self._add(machine, start, Total.JOULES_SAVED, by=seconds * watts)
+            else:
+                self._add(machine, start, Total.SECONDS_WITHOUT_WATTS, by=seconds)
             start += seconds

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -28,15 +28,21 @@ from roosterd.store.replacement import FileWatch
 
 FILE_NAME = "roosterd.db"
 
-_LACKING = "totals_lack_events_to"
-_MACHINE, _WAKE, _HOLDS = TypeAdapter(Machine), TypeAdapter(Wake), TypeAdapter(tuple[Hold, ...])
-_GLOBAL, _EVENT = TypeAdapter(GlobalState), TypeAdapter(Event)
+# This key of `meta` has the id of the last event that a release without daily totals wrote.
+_LAST_EVENT_WITHOUT_TOTALS = "totals_lack_events_to"
+_MACHINE = TypeAdapter(Machine)
+_WAKE = TypeAdapter(Wake)
+_HOLDS = TypeAdapter(tuple[Hold, ...])
+_GLOBAL = TypeAdapter(GlobalState)
+_EVENT = TypeAdapter(Event)
 _DISK_ERRORS = tuple(
     f"SQLITE_{code}" for code in ("FULL", "IOERR", "READONLY", "CANTOPEN", "PERM", "PROTOCOL")
 )
 
 
 class Override(NamedTuple):
+    """A setting's value that was given by command, with who gave it and when."""
+
     value: str
     who: str
     at: float
@@ -44,10 +50,12 @@ class Override(NamedTuple):
 
 @contextmanager
 def _explained(path: Path | None) -> Iterator[None]:
+    """Turns an error of the database or of its file into a StoreError that names the remedy."""
     try:
         yield
     except (OSError, sqlite3.DatabaseError, ValueError) as error:
-        cause, name = str(error).partition("\n")[0], getattr(error, "sqlite_errorname", "")
+        cause = str(error).partition("\n")[0]
+        name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             remedy = "End the other program that has it open for writing"
         elif isinstance(error, OSError) or name.startswith(_DISK_ERRORS):
@@ -58,8 +66,14 @@ def _explained(path: Path | None) -> Iterator[None]:
 
 
 def _read_records(db: sqlite3.Connection) -> tuple[GlobalState, list[Machine]]:
-    wakes = {n: _WAKE.validate_json(r) for n, r in db.execute("SELECT machine, record FROM wakes")}
-    holds = {n: _HOLDS.validate_json(r) for n, r in db.execute("SELECT * FROM holds")}
+    """Reads the whole stored state. Raises ValueError for a record that cannot be trusted."""
+    wakes = {
+        name: _WAKE.validate_json(record)
+        for name, record in db.execute("SELECT machine, record FROM wakes")
+    }
+    holds = {
+        name: _HOLDS.validate_json(record) for name, record in db.execute("SELECT * FROM holds")
+    }
     machines = []
     for name, record in db.execute("SELECT name, record FROM machines"):
         machine = _MACHINE.validate_json(record)
@@ -70,94 +84,134 @@ def _read_records(db: sqlite3.Connection) -> tuple[GlobalState, list[Machine]]:
         machines.append(machine)
     meta = dict(db.execute("SELECT key, record FROM meta"))
     for record in meta.values():
-        json.loads(record)
+        json.loads(record)  # A damaged record must be found now, and not at its first use.
     return _GLOBAL.validate_json(meta.get("global", "{}")), machines
 
 
-def _write(
+def _write_machine(
     db: sqlite3.Connection, name: str, before: Machine | None, machine: Machine | None
 ) -> None:
+    """Stores a machine, or with None deletes it. Its wake and holds are written if they differ."""
     if machine:
         record = _MACHINE.dump_json(machine, exclude={"wake", "holds"}).decode()
         db.execute("REPLACE INTO machines (name, record) VALUES (?, ?)", (name, record))
     else:
         db.execute("DELETE FROM machines WHERE name = ?", (name,))
         db.execute("DELETE FROM ads WHERE machine IN (?, ?)", (name, LAST_GOOD + name))
-    wake, holds = (machine.wake, machine.holds) if machine else (None, ())
-    if wake != (before and before.wake):
-        _put(db, "wakes", name, wake and _WAKE.dump_json(wake))
-    if holds != (before.holds if before else ()):
-        _put(db, "holds", name, holds and _HOLDS.dump_json(holds))
+    wake, holds = _wake_and_holds(machine)
+    wake_before, holds_before = _wake_and_holds(before)
+    if wake != wake_before:
+        _put_or_delete(db, "wakes", name, _WAKE.dump_json(wake) if wake else None)
+    if holds != holds_before:
+        _put_or_delete(db, "holds", name, _HOLDS.dump_json(holds) if holds else None)
 
 
-def _put(db: sqlite3.Connection, table: str, name: str, record: object) -> None:
-    if isinstance(record, bytes):
-        statement = f"REPLACE INTO {table} (machine, record) VALUES (?, ?)"
-        db.execute(statement, (name, record.decode()))
-    else:
+def _wake_and_holds(machine: Machine | None) -> tuple[Wake | None, tuple[Hold, ...]]:
+    if machine is None:
+        return None, ()
+    return machine.wake, machine.holds
+
+
+def _put_or_delete(db: sqlite3.Connection, table: str, name: str, record: bytes | None) -> None:
+    if record is None:
         db.execute(f"DELETE FROM {table} WHERE machine = ?", (name,))
+    else:
+        db.execute(f"REPLACE INTO {table} (machine, record) VALUES (?, ?)", (name, record.decode()))
+
+
+def _add_to_counters(db: sqlite3.Connection, counters: Mapping[CounterKey, float]) -> None:
+    rows = ((json.dumps([name, *labels]), value) for (name, labels), value in counters.items())
+    db.executemany(
+        "INSERT INTO tallies VALUES (?, ?) "
+        "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
+        rows,
+    )
+
+
+def _event_row(event: Event) -> tuple[float, str, str]:
+    """Returns the event's columns `at`, `machine` and `record`."""
+    return event.at, event.machine, _EVENT.dump_json(event).decode()
+
+
+def _event_filter(machines: Collection[str] | None, since: float) -> tuple[str, dict[str, object]]:
+    """Returns a condition on events, and its values. With None, any machine's events meet it."""
+    if machines is None:
+        return "at >= :since", {"since": since}
+    condition = "at >= :since AND machine IN (SELECT value FROM json_each(:names))"
+    return condition, {"since": since, "names": json.dumps(list(machines))}
 
 
 class Store:
+    """One open database. Any method may raise StoreError."""
+
     def __init__(self, state_dir: Path | None, *, copy: bool = False) -> None:
         """With `copy`, or with no directory, the store lives in memory and changes no file."""
-        self.path = state_dir and state_dir / FILE_NAME
+        self.path = state_dir / FILE_NAME if state_dir else None
+        self._watch: FileWatch | None = None
         with _explained(self.path):
             if self.path and not copy:
-                self._db = opening.open_for_writing(self.path, _read_records)
+                self._open_file(self.path)
             else:
                 self._db = opening.open_copy(self.path)
-            self._watch = FileWatch(self.path, self._db) if self.path and not copy else None
-        self._overrides = self.overrides()
+        self._overrides = self.overrides()  # These are needed if the file has to be written anew.
+
+    def _open_file(self, path: Path) -> None:
+        self._db = opening.open_for_writing(path, _read_records)
+        self._watch = FileWatch(path, self._db)
 
     def close(self) -> None:
         self._db.close()
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with (
-            _explained(self.path),
-            self._watch.own_use() if self._watch else nullcontext(),
-            self._db,
-        ):
+        own_use = self._watch.own_use() if self._watch else nullcontext()
+        with _explained(self.path), own_use, self._db:
             yield self._db
 
     def rewrite_if_replaced(self, state: StoredState) -> str:
         """Writes the file anew if another program has deleted or overwritten it, and says so.
 
-        `state` must have no open transaction. It is the truth, and the rest is saved if readable.
+        Returns a sentence on what happened, or "" if nothing did. `state` must have no open
+        transaction. It is the truth, and the rest is saved if readable.
         """
         if not (self._watch and self.path and self._is_replaced(self._watch, state)):
             return ""
         with _explained(self.path), closing(opening.open_copy(None)) as db:
             lost = replacement.copy_readable(self._db, db)
-            with db:
-                record = _GLOBAL.dump_json(state.global_state).decode()
-                db.execute("REPLACE INTO meta VALUES ('global', ?)", [record])
-                for name, machine in state.machines.items():
-                    _write(db, name, None, machine)
-                rows = ((key, *override) for key, override in self._overrides.items())
-                db.executemany("INSERT INTO overrides VALUES (?, ?, ?, ?)", rows)
-            kept = replacement.install(db, self.path, self._db.close)
-            self._db = opening.open_for_writing(self.path, _read_records)
-            self._watch = FileWatch(self.path, self._db)
-        found = f"overwritten; what was found is now {kept}" if kept else "deleted"
+            self._write_from_memory(db, state)
+            kept = replacement.install(db, self.path, close_old=self._db.close)
+            self._open_file(self.path)
+        fate = f"overwritten; what was found is now {kept}" if kept else "deleted"
         without = f", without {' and '.join(lost)}" if lost else ""
-        return f"{self.path} was {found}. roosterd has written it anew{without}"
+        return f"{self.path} was {fate}. roosterd has written it anew{without}"
+
+    def _write_from_memory(self, db: sqlite3.Connection, state: StoredState) -> None:
+        with db:
+            record = _GLOBAL.dump_json(state.global_state).decode()
+            db.execute("REPLACE INTO meta VALUES ('global', ?)", [record])
+            for name, machine in state.machines.items():
+                _write_machine(db, name, before=None, machine=machine)
+            rows = ((key, *override) for key, override in self._overrides.items())
+            db.executemany("INSERT INTO overrides VALUES (?, ?, ?, ?)", rows)
 
     def _is_replaced(self, watch: FileWatch, state: StoredState) -> bool:
-        """Another program's commit is harmless as long as it leaves roosterd's records alone."""
-        with suppress(sqlite3.DatabaseError, ValueError):
-            if not watch.has_changed() and watch.has_other_commits():
-                stored, machines = _read_records(self._db)
-                return (stored, {m.name: m for m in machines}) != (
-                    state.global_state,
-                    state.machines,
-                )
-            return watch.has_changed()
-        return True
+        """Says whether the file has ceased to hold this state.
+
+        Another program's commit is harmless as long as it leaves roosterd's records alone.
+        """
+        try:
+            if watch.check_for_change():
+                return True
+            if not watch.take_other_commits():
+                return watch.check_for_change()  # The file may have changed since the first look.
+            global_state, machines = _read_records(self._db)
+        except (sqlite3.DatabaseError, ValueError):
+            return True
+        by_name = {machine.name: machine for machine in machines}
+        return global_state != state.global_state or by_name != state.machines
 
     def load(self, policy: Policy) -> PoolState:
+        """Returns the stored state, under this policy."""
         with self._transaction() as db:
             return PoolState(policy, *_read_records(db))
 
@@ -166,25 +220,18 @@ class Store:
         changes = state.transaction
         if state.global_state != changes.global_before:
             meta = {**meta, "global": _GLOBAL.dump_json(state.global_state).decode()}
-        counts = changes.counters or changes.totals or changes.seen
-        if not (meta or changes.machines_before or changes.events or counts):
+        has_counts = bool(changes.counters or changes.totals or changes.seen)
+        if not (meta or changes.machines_before or changes.events or has_counts):
             return
         with self._transaction() as db:
             db.executemany("REPLACE INTO meta VALUES (?, ?)", meta.items())
             for name, before in changes.machines_before.items():
-                _write(db, name, before, state.machines.get(name))
+                _write_machine(db, name, before, state.machines.get(name))
             db.executemany(
                 "INSERT INTO events (at, machine, record) VALUES (?, ?, ?)",
-                ((e.at, e.machine, _EVENT.dump_json(e).decode()) for e in changes.events),
+                map(_event_row, changes.events),
             )
-            db.executemany(
-                "INSERT INTO tallies VALUES (?, ?) "
-                "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
-                (
-                    (json.dumps([name, *labels]), n)
-                    for (name, labels), n in changes.counters.items()
-                ),
-            )
+            _add_to_counters(db, changes.counters)
             daily.add_at(db, state.now, changes.totals)
             if changes.seen:
                 daily.add_seen(db, daily.Period(*changes.seen, rebuilt=False))
@@ -194,13 +241,15 @@ class Store:
             return daily.read(db, start, end)
 
     def first_seen(self) -> float | None:
+        """Returns the time from which there are daily totals, or None if there are none."""
         with self._transaction() as db:
             first: float | None = db.execute("SELECT min(first) FROM seen").fetchone()[0]
         return first
 
     def events_without_totals(self) -> list[Event]:
         """Returns the events that a release without daily totals has left."""
-        if not (last_id := int(self.meta(_LACKING) or 0)):
+        last_id = int(self.meta(_LAST_EVENT_WITHOUT_TOTALS) or 0)
+        if not last_id:
             return []
         with self._transaction() as db:
             rows = db.execute("SELECT record FROM events WHERE id <= ? ORDER BY id", [last_id])
@@ -209,47 +258,47 @@ class Store:
     def add_rebuilt_totals(
         self, totals: Iterable[tuple[str, TotalKey, float]], first: float, last: float
     ) -> None:
+        """Adds the totals of `events_without_totals`, which ran from `first` to `last`."""
         with self._transaction() as db:
             daily.add(db, totals)
             daily.add_seen(db, daily.Period(first, last, rebuilt=True))
-            db.execute("DELETE FROM meta WHERE key = ?", [_LACKING])
+            db.execute("DELETE FROM meta WHERE key = ?", [_LAST_EVENT_WITHOUT_TOTALS])
 
     def set_meta(self, key: str, record: Callable[[], str]) -> None:
+        """Stores a JSON record. It comes as a function, so a store that skips it need not make it."""
         with self._transaction() as db:
             db.execute("REPLACE INTO meta VALUES (?, ?)", (key, record()))
 
     def meta(self, key: str) -> str | None:
         with self._transaction() as db:
             row = db.execute("SELECT record FROM meta WHERE key = ?", (key,)).fetchone()
-        return row and str(row[0])
+        return str(row[0]) if row else None
 
     def events(
         self, machines: Collection[str] | None, since: float, after_id: int, limit: int
     ) -> list[tuple[int, Event]]:
         """Returns events with their ids, oldest first."""
-        named = "" if machines is None else "AND machine IN (SELECT value FROM json_each(:names))"
-        query = f"SELECT id, record FROM events WHERE id > :id AND at >= :since {named} ORDER BY id"
-        values = {"id": after_id, "since": since, "names": json.dumps(list(machines or ()))}
+        wanted, values = _event_filter(machines, since)
+        query = f"SELECT id, record FROM events WHERE id > :id AND {wanted} ORDER BY id"
         with self._transaction() as db:
-            rows = db.execute(f"{query} LIMIT :limit", values | {"limit": limit})
+            rows = db.execute(f"{query} LIMIT :limit", values | {"id": after_id, "limit": limit})
             return [(number, _EVENT.validate_json(record)) for number, record in rows]
 
     def copy_events(self, events: Iterable[tuple[int, Event]]) -> None:
         """Adds the events of another store, under the ids that they have there."""
-        rows = ((number, e.at, e.machine, _EVENT.dump_json(e).decode()) for number, e in events)
+        rows = ((number, *_event_row(event)) for number, event in events)
         with self._transaction() as db:
             db.executemany("INSERT INTO events (id, at, machine, record) VALUES (?, ?, ?, ?)", rows)
 
     def cut_off_events(
         self, machines: Collection[str] | None, since: float, keep: int
     ) -> tuple[int, int]:
-        """Returns the last id, and the number, of the events that come before the latest ones."""
-        named = "" if machines is None else "AND machine IN (SELECT value FROM json_each(:names))"
-        older = f"SELECT id FROM events WHERE at >= :since {named} ORDER BY id DESC"
-        query = f"SELECT coalesce(max(id), 0), count(*) FROM ({older} LIMIT -1 OFFSET :keep)"
-        values = {"since": since, "names": json.dumps(list(machines or ())), "keep": keep}
+        """Returns the last id, and the number, of the events before the latest `keep` ones."""
+        wanted, values = _event_filter(machines, since)
+        older = f"SELECT id FROM events WHERE {wanted} ORDER BY id DESC LIMIT -1 OFFSET :keep"
+        query = f"SELECT coalesce(max(id), 0), count(*) FROM ({older})"
         with self._transaction() as db:
-            last_id, count = db.execute(query, values).fetchone()
+            last_id, count = db.execute(query, values | {"keep": keep}).fetchone()
         return last_id, count
 
     def last_event_id(self) -> int:
@@ -257,6 +306,7 @@ class Store:
             return int(db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
 
     def prune(self, most: int, oldest: float) -> None:
+        """Deletes the events from before `oldest`, and all but the latest `most`."""
         with self._transaction() as db:
             db.execute("DELETE FROM events WHERE at < ?", (oldest,))
             db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (most,))
@@ -280,7 +330,7 @@ class Store:
             return dict(db.execute(query, (json.dumps(list(machines)),)))
 
     def save_cached_ads(self, cached_ads: Mapping[str, CachedAds]) -> None:
-        """Good ads are set aside while the latest ones are not good."""
+        """Stores each machine's ads. Its last good ones are kept while the latest are not good."""
         set_aside = (
             "REPLACE INTO ads SELECT ?, version, packed FROM ads "
             "WHERE machine = ? AND NOT instr(version, ?)"
@@ -301,6 +351,7 @@ class Store:
         return {key: override.value for key, override in self.overrides().items()}
 
     def set_override(self, key: str, override: Override | None) -> None:
+        """Stores the override of a setting, or with None removes it."""
         with self._transaction() as db:
             db.execute("DELETE FROM overrides WHERE key = ?", (key,))
             if override:

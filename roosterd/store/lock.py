@@ -11,7 +11,10 @@ from roosterd.errors import StoreError
 
 @contextmanager
 def locked(state_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock however the process ends, so it is never stale."""
+    """Holds the directory's lock while the block runs. Raises StoreError if another has it.
+
+    The kernel drops the lock however the process ends, so it is never stale.
+    """
     try:
         state_dir.mkdir(0o755, parents=True, exist_ok=True)
         descriptor = os.open(state_dir / "lock", os.O_CREAT | os.O_RDWR, 0o600)

@@ -71,7 +71,10 @@ MIGRATIONS = (
 
 
 def add_functions(connection: sqlite3.Connection) -> None:
-    """Records are converted in Python, because SQLite's JSON functions round their numbers."""
+    """Gives the connection the SQL functions that the steps call.
+
+    Records are converted in Python, because SQLite's JSON functions round their numbers.
+    """
     connection.create_function("machine_2", 2, _machine_2)
     connection.create_function("global_2", 1, _global_2)
     connection.create_function("global_6", 1, _global_6)

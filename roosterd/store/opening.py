@@ -22,7 +22,11 @@ RECOVERY = (
 def open_for_writing(
     path: Path, read_records: Callable[[sqlite3.Connection], object]
 ) -> sqlite3.Connection:
-    """All checks come first, because merely closing a writable connection rewrites the file."""
+    """Opens the file, or makes it, and brings it to today's schema.
+
+    `read_records` must raise for records that it cannot read. All checks come first, on a read-only
+    connection, because merely closing a writable one rewrites the file.
+    """
     if path.exists():
         with closing(_open_read_only(path)) as existing:
             version = _check(existing, path, thoroughly=True)
@@ -32,14 +36,15 @@ def open_for_writing(
                 # A file that would be unreadable after its migration is left as it is.
                 with closing(_connect(":memory:")) as rehearsal:
                     existing.backup(rehearsal)
-                    read_records(_migrated(rehearsal))
+                    read_records(_migrate(rehearsal))
                 upgrade_copies.keep(existing, path, version)
+    # The file is made here, so that only its owner can read it.
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     connection = _connect(str(path))
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA journal_size_limit = 8388608")
-    return _migrated(connection)
+    return _migrate(connection)
 
 
 def open_copy(path: Path | None) -> sqlite3.Connection:
@@ -49,7 +54,7 @@ def open_copy(path: Path | None) -> sqlite3.Connection:
         with closing(_open_read_only(path)) as existing:
             _check(existing, path, thoroughly=False)
             existing.backup(connection)
-    return _migrated(connection)
+    return _migrate(connection)
 
 
 def _connect(target: str) -> sqlite3.Connection:
@@ -74,27 +79,33 @@ def _check(connection: sqlite3.Connection, path: Path, thoroughly: bool) -> int:
     empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
     if pragma("application_id") != APPLICATION_ID and not empty:
         raise StoreError(f"{path} is not roosterd's database; choose another state_dir")
-    if version < (0 if empty else 1):
+    lowest_version = 0 if empty else 1
+    if version < lowest_version:
         raise StoreError(f"{path} is corrupt (its schema is {version}). {RECOVERY}")
     if version > VERSION:
         raise StoreError(
             f"{path} is from a newer roosterd (schema {version}; this one knows {VERSION}). "
             f"It was left as it is. Upgrade roosterd, or restore {_way_back(path)}"
         )
-    if thoroughly and (verdict := pragma("quick_check(1)")) != "ok":
+    verdict = pragma("quick_check(1)") if thoroughly else "ok"
+    if verdict != "ok":
         raise StoreError(f"{path} is corrupt ({' '.join(str(verdict).split())}). {RECOVERY}")
     return version
 
 
 def _way_back(path: Path) -> str:
+    """Names the best copy that this release can read, for an error message."""
     usable = [copy for copy in upgrade_copies.find(path) if copy.schema <= VERSION]
     if usable:
         return f"{usable[-1].path}, the copy from before the upgrade"
     return "a backup from before the upgrade"
 
 
-def _migrated(connection: sqlite3.Connection) -> sqlite3.Connection:
-    """All steps are one transaction, so a failure leaves the schema that the old release knows."""
+def _migrate(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """Brings the database to today's schema, and returns the same connection.
+
+    All steps are one transaction, so a failure leaves the schema that the old release knows.
+    """
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     if steps := migrations.MIGRATIONS[version:]:
         migrations.add_functions(connection)

@@ -37,7 +37,7 @@ def keep(source: sqlite3.Connection, database: Path, schema: int) -> None:
     try:
         draft.unlink(missing_ok=True)
         _write(source, draft, database.stat())
-        _name(draft, database, schema)
+        _give_name(draft, database, schema)
     except (OSError, sqlite3.Error) as error:
         raise StoreError(
             f"cannot keep a copy of {database} before its upgrade: {error}. It was left as it is. "
@@ -61,6 +61,7 @@ def _write(source: sqlite3.Connection, draft: Path, original: os.stat_result) ->
 
 
 def _give_same_access(descriptor: int, original: os.stat_result) -> None:
+    """Gives the copy the owner and the mode of the original, as far as this user may."""
     with suppress(PermissionError):  # Only root may give a file away.
         os.fchown(descriptor, original.st_uid, original.st_gid)
     mode = stat.S_IMODE(original.st_mode)
@@ -69,8 +70,11 @@ def _give_same_access(descriptor: int, original: os.stat_result) -> None:
     os.fchmod(descriptor, mode)
 
 
-def _name(draft: Path, database: Path, schema: int) -> None:
-    """A migration that fails at every start must not fill the disk with equal copies."""
+def _give_name(draft: Path, database: Path, schema: int) -> None:
+    """Gives the draft the next number of its schema, unless it equals the latest copy.
+
+    A migration that fails at every start must not fill the disk with equal copies.
+    """
     earlier = [copy for copy in find(database) if copy.schema == schema]
     if not earlier:
         draft.rename(f"{database}.schema-{schema}.1")
