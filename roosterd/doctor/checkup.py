@@ -16,11 +16,12 @@ from roosterd.files import read_text
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.state.session import Session, open_session
 
-_NEEDED_FOR_A_TRIAL = ("collector", "pool", "schedds", "nodes")
+_NEEDED_FOR_A_DRY_RUN = ("collector", "pool", "schedds", "nodes")
 
 
 async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list[Finding]]:
-    read_text(file)
+    """Checks the policy that this host would have if it read this configuration file last."""
+    read_text(file)  # This raises the usual error for a file that cannot be read.
     if re.search(r"[|$\n]", str(file)):
         raise RequestError(
             "HTCondor would take | and $ in that path for orders; rename the file", 2
@@ -30,58 +31,47 @@ async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list
             yield policy.examine(await session.pool.call(Worker.read_candidate, file))
         except PoolError as error:
             message = f"HTCondor cannot read {file}: {error}"
-            yield [
-                Finding("policy_readable", Level.ERROR, message, "Correct it before you deploy it.")
-            ]
+            fix = "Correct it before you deploy it."
+            yield [Finding("policy_readable", Level.ERROR, message, fix)]
 
 
 async def examine(
-    path: Path | None, progress: devices.Progress, trial: bool = False
+    path: Path | None, progress: devices.Progress, dry_run: bool = False
 ) -> AsyncIterator[list[Finding]]:
-    """Yields findings as they are made. Raises ConfigError only if the settings are unusable."""
-    opening, unread = partial(open_session, path, own_settings=True), ""
+    """Yields findings as they are made. Raises ConfigError only if the settings are unusable.
+
+    With `dry_run`, or if roosterd is set to one, only what a dry run needs counts as an error.
+    """
+    opening = partial(open_session, path, own_settings=True)
+    secrets_error = ""
     async with AsyncExitStack() as stack:
         try:
             session = await stack.enter_async_context(opening(secrets=True))
         except ConfigError as error:
-            session, unread = await stack.enter_async_context(opening()), str(error)
-        checkup = _Checkup(session)
-        is_trial = (
-            trial or session.config.settings.dry_run or session.engine.pool_state.policy.dry_run
+            # If only the secrets are at fault, all but the devices can still be checked.
+            session = await stack.enter_async_context(opening())
+            secrets_error = str(error)
+        is_dry_run = (
+            dry_run or session.config.settings.dry_run or session.engine.pool_state.policy.dry_run
         )
-        async for findings in _every_check(checkup, unread, progress):
-            yield [_in_a_trial(each) for each in findings] if is_trial else findings
+        async for findings in _Checkup(session).every_check(secrets_error, progress):
+            if is_dry_run:
+                findings = [_for_a_dry_run(finding) for finding in findings]
+            yield findings
 
 
-def _in_a_trial(finding: Finding) -> Finding:
-    """A trial only reads, so whatever else is amiss can wait for the real thing."""
-    if finding.check == "condor_rooster":
-        message = "A trial runs beside condor_rooster, to be compared with it."
-        return finding if finding.level is Level.OK else Finding(finding.check, Level.OK, message)
-    if finding.level is not Level.ERROR or finding.check in _NEEDED_FOR_A_TRIAL:
+def _for_a_dry_run(finding: Finding) -> Finding:
+    """Softens a finding. A dry run only reads, so whatever else is amiss can wait."""
+    if finding.check == "condor_rooster" and finding.level is not Level.OK:
+        message = "A dry run goes on beside condor_rooster, to be compared with it."
+        return Finding(finding.check, Level.OK, message)
+    if finding.level is not Level.ERROR or finding.check in _NEEDED_FOR_A_DRY_RUN:
         return finding
-    return replace(finding, level=Level.WARNING, message=f"After the trial: {finding.message}")
-
-
-async def _every_check(
-    checkup: "_Checkup", unread: str, progress: devices.Progress
-) -> AsyncIterator[list[Finding]]:
-    yield checkup.settings(unread)
-    yield await _attempt("collector", checkup.collectors)
-    if checkup.reachable:
-        yield await _attempt("pool", checkup.daemons)
-    if checkup.pool_was_read:
-        yield await _attempt("nodes", checkup.nodes)
-        yield await _attempt("policy_readable", checkup.policy)
-    else:
-        message = "Schedds, the negotiator and the nodes are not checked."
-        yield [Finding("pool", Level.WARNING, message, "Run this again once the pool answers.")]
-        if (rooster := manager.check_rooster(())).level is not Level.OK:
-            yield [rooster]
-    yield await checkup.devices(None if unread else progress)
+    return replace(finding, level=Level.WARNING, message=f"After the dry run: {finding.message}")
 
 
 async def _attempt(name: str, checks: Callable[[], Awaitable[list[Finding]]]) -> list[Finding]:
+    """Makes some checks. If the pool fails them, the only finding says so, under this name."""
     try:
         return await checks()
     except PoolError as error:
@@ -89,39 +79,69 @@ async def _attempt(name: str, checks: Callable[[], Awaitable[list[Finding]]]) ->
 
 
 class _Checkup:
+    """Fetches what the checks need from one session, and runs them."""
+
     def __init__(self, session: Session) -> None:
-        self._session, self._config, self._pool = session, session.config, session.pool
+        self._session = session
+        self._config = session.config
+        self._pool = session.pool
         self._pool_state = session.engine.pool_state
-        self.reachable = self.pool_was_read = False
+        # The earlier checks set these, and the later ones depend on them.
+        self._collector_answers = False
+        self._pool_was_read = False
 
-    def settings(self, unread: str) -> list[Finding]:
-        file = self._config.file or "No file"
-        findings = [Finding("settings", Level.OK, f"{file}: the settings are valid.")]
-        if unread:
-            message = f"No BMC or plug is tried: {'; '.join(unread.splitlines())}."
+    async def every_check(
+        self, secrets_error: str, progress: devices.Progress
+    ) -> AsyncIterator[list[Finding]]:
+        yield self._check_settings(secrets_error)
+        yield await _attempt("collector", self._check_collectors)
+        if self._collector_answers:
+            yield await _attempt("pool", self._check_daemons)
+        if self._pool_was_read:
+            yield await _attempt("nodes", self._check_nodes)
+            yield await _attempt("policy_readable", self._check_policy)
+        else:
+            message = "Schedds, the negotiator and the nodes are not checked."
+            yield [Finding("pool", Level.WARNING, message, "Run this again once the pool answers.")]
+            rooster = manager.check_rooster(
+                advertised=()
+            )  # This host's processes can still be seen.
+            if rooster.level is not Level.OK:
+                yield [rooster]
+        yield await self._check_devices(progress, may_log_in=not secrets_error)
+
+    def _check_settings(self, secrets_error: str) -> list[Finding]:
+        if secrets_error:
+            message = f"No BMC or plug is tried: {'; '.join(secrets_error.splitlines())}."
             findings = [Finding("settings", Level.ERROR, message, "Correct that, or use sudo.")]
+        else:
+            file = self._config.file or "No file"
+            findings = [Finding("settings", Level.OK, f"{file}: the settings are valid.")]
         fix = "Use sudo, so that holds made by command are checked too."
-        return findings + [
-            Finding("state", Level.WARNING, f"{n}.", fix) for n in self._session.notes
-        ]
+        for note in self._session.notes:
+            findings.append(Finding("state", Level.WARNING, f"{note}.", fix))
+        return findings
 
-    async def collectors(self) -> list[Finding]:
+    async def _check_collectors(self) -> list[Finding]:
         answers, failures = await self._pool.call(Worker.check_collectors)
-        self.reachable = bool(answers)
-        inventory, settings = self._config.inventory, self._config.settings
+        self._collector_answers = bool(answers)
+        inventory = self._config.inventory
         rules = [inventory.default_rules(), *(host.rules for host in inventory.listed().values())]
-        return [
-            finding
-            for host, answer in sorted((answers | failures).items())
-            for finding in manager.check_collector(
-                host, answer, rules, settings.advertise, self._config.follows_negotiator
+        findings: list[Finding] = []
+        for host, answer in sorted((answers | failures).items()):
+            findings += manager.check_collector(
+                host,
+                answer,
+                rules,
+                keeps_an_ad=self._config.settings.advertise,
+                has_two_managers=self._config.follows_negotiator,
             )
-        ]
+        return findings
 
-    async def daemons(self) -> list[Finding]:
+    async def _check_daemons(self) -> list[Finding]:
         pool_view = await self._session.query_pool()
         daemons = await self._pool.call(Worker.read_daemons)
-        self.pool_was_read = True
+        self._pool_was_read = True
         return [
             *manager.check_schedds(daemons, pool_view.silent),
             manager.check_rooster(daemons.roosters),
@@ -131,7 +151,7 @@ class _Checkup:
             *manager.check_packing(self._pool_state.policy.planning),
         ]
 
-    async def nodes(self) -> list[Finding]:
+    async def _check_nodes(self) -> list[Finding]:
         pool_state = self._pool_state
         bypassed = await self._pool.call(Worker.bypassed_gates)
         slots = (await self._pool.call(Worker.last_snapshot, {})).machines
@@ -151,17 +171,18 @@ class _Checkup:
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
 
-    async def policy(self) -> list[Finding]:
+    async def _check_policy(self) -> list[Finding]:
         return policy.examine(await self._pool.call(Worker.read_policy))
 
-    async def devices(self, progress: devices.Progress | None) -> list[Finding]:
+    async def _check_devices(self, progress: devices.Progress, may_log_in: bool) -> list[Finding]:
         known = list(self._pool_state.machines)
         not_in_pool = self._config.inventory.not_in_pool(known)
         machines = self._config.hosts([*known, *not_in_pool])
-        outsiders = frozenset(not_in_pool if self.pool_was_read else ())
+        # Unless the pool was read, any machine may be in it.
+        outsiders = frozenset(not_in_pool if self._pool_was_read else ())
         ours = {name: host for name, host in machines.items() if name not in outsiders}
         findings = list(devices.check_problems(ours))
-        if progress:
+        if may_log_in:
             async with aclosing(PowerDispatcher()) as power:
                 broker = self._config.settings.mqtt
                 outcomes = await devices.log_in(power, machines, broker, progress)

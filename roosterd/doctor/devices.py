@@ -7,8 +7,8 @@ from roosterd.core.actions import PowerResult
 from roosterd.core.enums.power import Method, PowerOp
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.model.machine import Nic
-from roosterd.doctor.finding import Finding, Level
-from roosterd.doctor.wording import hosts
+from roosterd.core.policy import MachineRules
+from roosterd.doctor.finding import Finding, Level, hosts
 from roosterd.power.backend import Target
 from roosterd.power.bmc_owners import bmc_methods, for_each
 from roosterd.power.broker_settings import MqttSettings
@@ -18,7 +18,7 @@ from roosterd.power.redfish import RESET_TYPES
 from roosterd.power.registry import backends_in_use
 from roosterd.power.wol import WolSettings
 
-Login = tuple[str, Method]
+Login = tuple[str, Method]  # A login is a machine's name, and the method that reaches its device.
 Progress = Callable[[int, int], None]  # It is given the logins done, and their total.
 
 _AT_ONCE = 64
@@ -39,6 +39,7 @@ _OTHER_FAILURE = ("it failed", "Correct the setting or the device that the messa
 
 
 def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
+    """Reports what the machines lack for the methods that their settings name."""
     problems = defaultdict(list)
     for name, host in machines.items():
         if host.problem:
@@ -57,12 +58,12 @@ def check_problems(machines: Mapping[str, Host]) -> Iterator[Finding]:
 async def log_in(
     power: PowerDispatcher, machines: Mapping[str, Host], broker: MqttSettings, progress: Progress
 ) -> dict[Login, PowerResult]:
-    logins = [
-        (name, method)
-        for name, host in machines.items()
-        for method, backend in backends_in_use(host.rules).items()
-        if backend.can(host.values(), PowerOp.STATUS)
-    ]
+    """Asks each BMC and plug whether its machine has power, and returns the results."""
+    logins = []
+    for name, host in machines.items():
+        for method, backend in backends_in_use(host.rules).items():
+            if backend.can(host.values(), PowerOp.STATUS):
+                logins.append((name, method))
     results: dict[Login, PowerResult] = {}
 
     async def read(login: Login) -> None:
@@ -81,34 +82,34 @@ async def log_in(
 
 
 async def check_relays(power: PowerDispatcher, machines: Mapping[str, Host]) -> list[Finding]:
+    """Asks the relays of magic packets whether they answer, once for all machines behind them."""
     behind = defaultdict(list)
     for name, host in machines.items():
-        if Method.WOL in host.rules.methods and (wol := host.settings(WolSettings)).relays:
+        if Method.WOL not in host.rules.methods:
+            continue
+        wol = host.settings(WolSettings)
+        if wol.relays:
             behind[wol.relays, wol.relay_port, wol.relay_key].append(name)
     findings = []
     for names in behind.values():
         target = Target(names[0], machines[names[0]])
         result = await power.perform(PowerOp.STATUS, Method.WOL, target)
-        level, fix = (Level.ERROR, _START_RELAY) if result.diagnosis else (Level.OK, "")
-        findings.append(Finding("wol_relay", level, f"For {hosts(names)}, {result.detail}.", fix))
+        message = f"For {hosts(names)}, {result.detail}."
+        if result.diagnosis:
+            findings.append(Finding("wol_relay", Level.ERROR, message, _START_RELAY))
+        else:
+            findings.append(Finding("wol_relay", Level.OK, message))
     return findings
 
 
 def check_reset_types(
     machines: Mapping[str, Host], results: Mapping[Login, PowerResult]
 ) -> Iterator[Finding]:
+    """Finds the BMCs that do not offer an operation which a setting needs."""
     lacking = defaultdict(list)
     for (name, method), result in sorted(results.items()):
-        rules = machines[name].rules
-        cuts = method is rules.status_method
-        needs = {
-            f'"{method}" in methods': method in rules.methods and PowerOp.ON,
-            "sleep_method": str(method) == rules.sleep_method and PowerOp.SHUTDOWN,
-            "power_cycle": cuts and rules.power_cycle and PowerOp.CUT,
-            "off_on_quarantine": cuts and rules.off_on_quarantine and PowerOp.CUT,
-        }
-        for setting, op in needs.items():
-            if op and op in result.unsupported:
+        for setting, op in _needed_operations(machines[name].rules, method):
+            if op in result.unsupported:
                 lacking[setting, " or ".join(RESET_TYPES[op])].append(name)
     for (setting, types), names in lacking.items():
         message = f"The BMC of {hosts(names)} offers no ResetType {types}, which {setting} needs."
@@ -116,9 +117,23 @@ def check_reset_types(
         yield Finding("reset_types", Level.ERROR, message, fix)
 
 
+def _needed_operations(rules: MachineRules, method: Method) -> Iterator[tuple[str, PowerOp]]:
+    """Yields each setting that gives this method work, with the operation that it needs."""
+    if method in rules.methods:
+        yield f'"{method}" in methods', PowerOp.ON
+    if str(method) == rules.sleep_method:
+        yield "sleep_method", PowerOp.SHUTDOWN
+    if method is rules.status_method:  # The method that reads the power also cuts it.
+        if rules.power_cycle:
+            yield "power_cycle", PowerOp.CUT
+        if rules.off_on_quarantine:
+            yield "off_on_quarantine", PowerOp.CUT
+
+
 async def check_owners(
     power: PowerDispatcher, machines: Mapping[str, Host], results: Mapping[Login, PowerResult]
 ) -> list[Finding]:
+    """Finds the machines whose addresses lead to one and the same BMC."""
     power.owners.follow(machines)
     shared = await power.owners.all_shared(results)
     fix = "Correct the wrong address, then run `roosterd reload`. Until then it gets no order."
@@ -130,14 +145,19 @@ async def check_owners(
 
 
 def check_logins(results: Mapping[Login, PowerResult], outsiders: Collection[str]) -> list[Finding]:
-    """Only warns of `outsiders`, which are not in the pool, since ethers may list printers too."""
+    """Reports the logins, with one finding for all machines that fared alike.
+
+    It only warns of `outsiders`, which are not in the pool, since ethers may list printers too.
+    """
     groups = defaultdict(list)
     for (name, method), result in sorted(results.items()):
         outside = bool(result.diagnosis) and name in outsiders
         groups[method, result.diagnosis, outside].append(name)
     findings = []
     for (method, diagnosis, outside), names in groups.items():
-        subject = f"{method} of {hosts(names)}" + (" (not in the pool)" if outside else "")
+        subject = f"{method} of {hosts(names)}"
+        if outside:
+            subject += " (not in the pool)"
         if diagnosis is None:
             findings.append(Finding("devices", Level.OK, f"{subject}: power was read."))
             continue

@@ -11,13 +11,13 @@ from roosterd.condor.version import condor_version
 from roosterd.core.classads.ad import references
 from roosterd.core.enums.machines import OnFailure
 from roosterd.core.policy import MachineRules, PlannerSettings
-from roosterd.doctor.finding import Finding, Level
-from roosterd.doctor.wording import DROP_IN, hosts, token_command
+from roosterd.doctor.finding import DROP_IN, Finding, Level, hosts, token_command
 
 REACH_COLLECTOR = (
     "Check that it runs (`condor_status -collector`), that COLLECTOR_HOST names it, and that "
     "roosterd's token is valid and may READ."
 )
+# A rank that reads one of these attributes, or calls `random`, leaves no two machines equal.
 _DIFFERS_BY_MACHINE = frozenset(
     """random lastheardfrom daemonstarttime mycurrenttime enteredcurrentstate enteredcurrentactivity
     machinelastmatchtime lastbenchmark kflops mips keyboardidle consoleidle monitorselfage
@@ -32,16 +32,19 @@ def check_collector(
     keeps_an_ad: bool = True,
     has_two_managers: bool = False,
 ) -> Iterator[Finding]:
-    """`answer` is a string if the collector could not be read, and then says why."""
+    """Checks roosterd's rights on one collector, and that collector's configuration.
+
+    `answer` is a string if the collector could not be read, and then says why.
+    """
     if isinstance(answer, str):
         message = f"The collector {host} cannot be read: {answer.rstrip('.')}."
         yield Finding("collector", Level.ERROR, message, REACH_COLLECTOR)
         return
     yield Finding("collector", Level.OK, f"The collector {host} answers.")
-    powers_down = any(each.sleep_method for each in rules)
-    yield from _rights(host, answer, powers_down)
+    powers_down = any(rule.sleep_method for rule in rules)
+    yield from _check_rights_to_slot_ads(host, answer, powers_down)
     if keeps_an_ad:
-        yield _right_to_an_ad(host, answer, powers_down, has_two_managers)
+        yield _check_right_to_an_ad(host, answer, powers_down, has_two_managers)
     elif has_two_managers:
         message = "With pool.advertise = false, a standby learns no hold, outage or pause."
         yield Finding("rights_own_ad", Level.ERROR, message, "Take that setting out.")
@@ -49,15 +52,15 @@ def check_collector(
         message = f"{host} does not show its configuration, so its ad log is not checked."
         yield Finding("persistent_ad_log", Level.WARNING, message, "Give roosterd READ rights.")
         return
-    yield _ad_log(host, answer.knobs)
+    yield _check_ad_log(host, answer.knobs)
     if "COLLECTOR_REQUIREMENTS" in answer.knobs:
         message = (
             f"{host} has COLLECTOR_REQUIREMENTS, so it discards the negotiator's matches with "
             "sleepers. roosterd cannot check its plan against those, and wakes bursts more slowly."
         )
         yield Finding("collector_requirements", Level.WARNING, message, "Unset it if you can.")
-    if any(each.on_failure is OnFailure.ABSENT for each in rules):
-        yield _absent(host, answer.knobs)
+    if any(rule.on_failure is OnFailure.ABSENT for rule in rules):
+        yield _check_absent_requirements(host, answer.knobs)
 
 
 def _rights_fix(powers_down: bool) -> str:
@@ -65,10 +68,12 @@ def _rights_fix(powers_down: bool) -> str:
     return f"{DROP_IN}, run `condor_reconfig`, and give roosterd this token: {command}"
 
 
-def _right_to_an_ad(
+def _check_right_to_an_ad(
     host: str, collector: CollectorInfo, powers_down: bool, has_two_managers: bool
 ) -> Finding:
-    who, fix = collector.identity or "roosterd", _rights_fix(powers_down)
+    """Checks that roosterd may send its own ad, and that other hosts will believe it."""
+    who = collector.identity or "roosterd"
+    fix = _rights_fix(powers_down)
     if "DAEMON" not in collector.rights:
         cause = f"{who} lacks DAEMON rights on {host}, so roosterd has no ad there."
     elif not collector.is_believed:
@@ -85,8 +90,12 @@ def _right_to_an_ad(
     )
 
 
-def _rights(host: str, collector: CollectorInfo, powers_down: bool) -> Iterator[Finding]:
-    who, fix = collector.identity or "roosterd", _rights_fix(powers_down)
+def _check_rights_to_slot_ads(
+    host: str, collector: CollectorInfo, powers_down: bool
+) -> Iterator[Finding]:
+    """Checks that roosterd may mark slot ads, and may advertise offline ones."""
+    who = collector.identity or "roosterd"
+    fix = _rights_fix(powers_down)
     may_advertise = "ADVERTISE_STARTD" in collector.rights
     if may_advertise or "NEGOTIATOR" in collector.rights:
         yield Finding("rights_mark", Level.OK, f"{who} may mark on {host}.")
@@ -107,14 +116,14 @@ def _rights(host: str, collector: CollectorInfo, powers_down: bool) -> Iterator[
         yield Finding("rights_advertise", level, message, fix)
 
 
-def _ad_log(host: str, knobs: Mapping[str, str]) -> Finding:
+def _check_ad_log(host: str, knobs: Mapping[str, str]) -> Finding:
     if path := knobs.get("COLLECTOR_PERSISTENT_AD_LOG") or knobs.get("OFFLINE_LOG"):
         return Finding("persistent_ad_log", Level.OK, f"{host} keeps offline ads in {path}.")
     message = f"{host} has no COLLECTOR_PERSISTENT_AD_LOG, so it keeps no ad of a sleeper."
     return Finding("persistent_ad_log", Level.ERROR, message, f"{DROP_IN}; `condor_reconfig`.")
 
 
-def _absent(host: str, knobs: Mapping[str, str]) -> Finding:
+def _check_absent_requirements(host: str, knobs: Mapping[str, str]) -> Finding:
     if "ABSENT_REQUIREMENTS" in knobs:
         return Finding("absent_requirements", Level.OK, f"{host} hides Absent ads.")
     return Finding(
@@ -126,6 +135,7 @@ def _absent(host: str, knobs: Mapping[str, str]) -> Finding:
 
 
 def check_schedds(daemons: Daemons, silent: Mapping[str, str]) -> Iterator[Finding]:
+    """Reports which schedds answer. `silent` has each other one, with the cause."""
     for name, why in silent.items():
         yield Finding(
             "schedds",
@@ -141,6 +151,7 @@ def check_schedds(daemons: Daemons, silent: Mapping[str, str]) -> Iterator[Findi
 
 
 def check_rooster(advertised: Collection[str]) -> Finding:
+    """Looks for a condor_rooster on this host. `advertised` has the hosts whose masters run one."""
     fix = "Take ROOSTER out of DAEMON_LIST there, and run `condor_reconfig`."
     harm = "It wakes machines past roosterd's limits, so keep it only beside `run --dry-run`."
     if _runs_here("condor_rooster"):
@@ -164,6 +175,7 @@ def _runs_here(program: str) -> bool:
 
 
 def check_rank(daemons: Daemons) -> Finding:
+    """Checks that the negotiator ranks sleepers below free slots, and above claimed ones."""
     if not daemons.negotiators:
         message = "The collector knows no negotiator, so a machine that wakes gets no job."
         return Finding("negotiator", Level.WARNING, message, "Start it; see its NegotiatorLog.")
@@ -188,6 +200,7 @@ def check_rank(daemons: Daemons) -> Finding:
 
 
 def check_hold_list(daemons: Daemons) -> Iterator[Finding]:
+    """Checks that the negotiator leaves out the machines that are held."""
     if daemons.applies_hold_list:
         message = "The negotiator leaves out the machines that roosterd lists as held."
         yield Finding("hold_list", Level.OK, message)
@@ -209,9 +222,11 @@ def _read_the_drop_in_last(knob: str) -> str:
 
 
 def check_packing(planning: PlannerSettings) -> Iterator[Finding]:
-    found = references(planning.rank or "0")
-    reads = {*found.mine, *found.unscoped, *re.findall(r"(\w+)\s*\(", planning.rank.lower())}
-    if reads & _DIFFERS_BY_MACHINE and not planning.rank_after_packing:
+    """Finds a rank of sleepers that leaves packing nothing to decide."""
+    reads = references(planning.rank or "0")
+    functions = re.findall(r"(\w+)\s*\(", planning.rank.lower())
+    names = {*reads.mine, *reads.unscoped, *functions}
+    if names & _DIFFERS_BY_MACHINE and not planning.rank_after_packing:
         yield Finding(
             "rank_packing",
             Level.WARNING,
@@ -222,19 +237,20 @@ def check_packing(planning: PlannerSettings) -> Iterator[Finding]:
 
 
 def check_versions(daemons: Daemons) -> Iterator[Finding]:
+    """Finds the daemons of releases that have known bugs with offline ads."""
     every = (*daemons.schedds.items(), *daemons.negotiators.items())
-    idle = [n for n, v in every if condor_version(v) < (23, 0, 8)]
+    stranding = [name for name, text in every if condor_version(text) < (23, 0, 8)]
     crashing = [
         name for name, text in daemons.negotiators.items() if _may_crash(condor_version(text))
     ]
     fix = "Upgrade HTCondor there to 24.0.4, or in the feature series to 24.4, or later."
-    if idle:
+    if stranding:
         message = "Before 23.0.8, a match with a sleeper can leave a job idle for ever"
-        yield Finding("versions", Level.WARNING, f"{message}: {hosts(idle)}.", fix)
+        yield Finding("versions", Level.WARNING, f"{message}: {hosts(stranding)}.", fix)
     if crashing:
         message = "Before 24.0.4, a match with a sleeper can crash the negotiator"
         yield Finding("versions", Level.WARNING, f"{message}: {hosts(crashing)}.", fix)
-    if daemons.negotiators and not idle and not crashing:
+    if daemons.negotiators and not stranding and not crashing:
         yield Finding("versions", Level.OK, "No known bug with offline ads in these versions.")
 
 

@@ -3,6 +3,8 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from roosterd.condor import tokens
 from roosterd.condor.call_records import Answers
@@ -14,15 +16,14 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake import macs
 from roosterd.core.matching.slot import Slot
 from roosterd.core.model.machine import Machine
-from roosterd.doctor.finding import Finding, Level
-from roosterd.doctor.wording import hosts, token_command
+from roosterd.doctor.finding import Finding, Level, hosts, token_command
 from roosterd.explain.intent_text import WHY
 from roosterd.power import wol
 from roosterd.power.host import Host
 
 _LOOKUPS_AT_ONCE = 32
-MAX_ASKED = 64
-_MAX_SHARED = 10
+MAX_ASKED = 64  # So many startds at most are asked for roosterd's rights.
+_MAX_SHARED = 10  # More shared MACs than this are reported in one finding.
 _LIST_MAC = "List each one's real MAC in an inventory file, or give its group another method."
 _INSTALL = (
     "Install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf there, "
@@ -53,25 +54,25 @@ _END_START = "End each START that is set after the drop-in with `&& MY.RoosterdG
 
 
 def check_macs(pool_state: PoolState) -> list[Finding]:
+    """Checks that each machine that wakes on LAN has a MAC, and one of its own."""
     macs.update_owners(pool_state)
-    claims: defaultdict[str | None, list[Machine]] = defaultdict(list)
-    for machine in pool_state.machines.values():
-        if Method.WOL in pool_state.rules(machine).methods:
-            claims[macs.listed_mac(pool_state, machine) or machine.nic.mac].append(machine)
+    by_mac: defaultdict[str | None, list[Machine]] = defaultdict(list)
+    for machine in _woken_by_packets(pool_state):
+        by_mac[macs.listed_mac(pool_state, machine) or machine.nic.mac].append(machine)
     findings = []
-    if lacking := claims.pop(None, []):
+    if lacking := by_mac.pop(None, []):
         message = f"The MAC is missing or all zeros for {_names(lacking)}."
         findings.append(Finding("mac_missing", _severity(pool_state, lacking), message, _LIST_MAC))
-    shared = [(mac, machines) for mac, machines in claims.items() if len(machines) > 1]
+    shared = {mac: machines for mac, machines in by_mac.items() if len(machines) > 1}
     if len(shared) > _MAX_SHARED:
-        shared = [(f"{len(shared)} MACs", [m for _, machines in shared for m in machines])]
-    for mac, machines in shared:
+        shared = {f"{len(shared)} MACs": list(chain.from_iterable(shared.values()))}
+    for mac, machines in shared.items():
         losers = [machine for machine in machines if not macs.mac_of(pool_state, machine)]
         effect = f" No magic packet is sent for {_names(losers)}." if losers else ""
         message = f"{_names(machines)} share {mac}.{effect}"
         findings.append(Finding("mac_duplicate", _severity(pool_state, losers), message, _LIST_MAC))
-    if claims and not findings:
-        message = f"Every machine that wakes on LAN has a MAC of its own ({len(claims)})."
+    if by_mac and not findings:
+        message = f"Every machine that wakes on LAN has a MAC of its own ({len(by_mac)})."
         findings.append(Finding("macs", Level.OK, message))
     return findings
 
@@ -80,13 +81,20 @@ def check_wake_on_lan(pool_state: PoolState) -> Iterator[Finding]:
     """Finds what would keep a machine from obeying its magic packet."""
     machines = _woken_by_packets(pool_state)
     seen = pool_state.statuses
-    unproven = [m for m in machines if m.name in seen and m.method is not Method.WOL]
-    if deaf := [m for m in unproven if not seen[m.name].wakeable]:
+    unproven = [
+        machine for machine in machines if machine.name in seen and machine.method is not Method.WOL
+    ]
+    deaf = [machine for machine in unproven if not seen[machine.name].wakeable]
+    if deaf:
         message = f"IsWakeAble is false on {_names(deaf)}, so a magic packet may do nothing."
         fix = "Run `ethtool -s DEVICE wol g` there at each boot, or give its group another method."
         yield Finding("wake_on_lan", Level.WARNING, message, fix)
-    listed = {m.name: macs.listed_mac(pool_state, m) for m in machines}
-    if differing := [m for m in machines if m.nic.mac and listed[m.name] not in (None, m.nic.mac)]:
+    listed = {machine.name: macs.listed_mac(pool_state, machine) for machine in machines}
+    with_two_macs = [
+        machine for machine in machines if machine.nic.mac and listed[machine.name] is not None
+    ]
+    differing = [machine for machine in with_two_macs if listed[machine.name] != machine.nic.mac]
+    if differing:
         first = differing[0]
         message = (
             f"The inventory and the ad give different MACs for {_names(differing)} ({first.name}: "
@@ -97,7 +105,10 @@ def check_wake_on_lan(pool_state: PoolState) -> Iterator[Finding]:
 
 
 async def check_packet_routes(pool_state: PoolState, settings: Mapping[str, Host]) -> list[Finding]:
-    turns, unrouted, other_port = asyncio.Semaphore(_LOOKUPS_AT_ONCE), [], []
+    """Finds the machines whose magic packets may go to the wrong network, or to another port."""
+    turns = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
+    unrouted = []
+    other_port = []
 
     async def check(machine: Machine) -> None:
         own = settings[machine.name].settings(wol.WolSettings)
@@ -122,10 +133,15 @@ async def check_packet_routes(pool_state: PoolState, settings: Mapping[str, Host
 
 
 def _woken_by_packets(pool_state: PoolState) -> list[Machine]:
-    return [m for m in pool_state.machines.values() if Method.WOL in pool_state.rules(m).methods]
+    return [
+        machine
+        for machine in pool_state.machines.values()
+        if Method.WOL in pool_state.rules(machine).methods
+    ]
 
 
 def check_power_downs(pool_state: PoolState, daemon_runs: bool) -> Iterator[Finding]:
+    """Finds power-downs that were left half done, and devices that switch another machine."""
     drained = [name for name, seen in pool_state.statuses.items() if seen.live and seen.drained]
     if drained and not daemon_runs:
         message = (
@@ -133,14 +149,19 @@ def check_power_downs(pool_state: PoolState, daemon_runs: bool) -> Iterator[Find
         )
         fix = "Start roosterd, or run `roosterd release --all-marks`."
         yield Finding("power_down", Level.ERROR, message, fix)
-    if barred := [machine for machine in pool_state.machines.values() if machine.wrong_device]:
+    barred = [machine for machine in pool_state.machines.values() if machine.wrong_device]
+    if barred:
         message = f"The device of {_names(barred)} is not used: it seems to switch another machine."
         yield Finding("wrong_device", Level.ERROR, message, _TRUST)
 
 
 def _severity(pool_state: PoolState, machines: Collection[Machine]) -> Level:
+    """Returns ERROR if one of the machines is off and has no way to be woken."""
     # A machine that is up draws only a warning, since it may be one that never sleeps.
-    stuck = (m.state is not State.UP and not macs.usable_methods(pool_state, m) for m in machines)
+    stuck = (
+        machine.state is not State.UP and not macs.usable_methods(pool_state, machine)
+        for machine in machines
+    )
     return Level.ERROR if any(stuck) else Level.WARNING
 
 
@@ -151,11 +172,15 @@ def _names(machines: Collection[Machine]) -> str:
 def check_drop_in(
     pool_state: PoolState, slots: Mapping[str, Sequence[Slot]], bypassed: Collection[str]
 ) -> Iterator[Finding]:
-    seen = [pool_state.machines[n] for n, s in pool_state.statuses.items() if s.live or s.offline]
+    """Checks that each machine with an ad has a gate that works."""
+    statuses = pool_state.statuses.items()
+    seen = [pool_state.machines[name] for name, status in statuses if status.live or status.offline]
     no_gate = [machine for machine in seen if pool_state.statuses[machine.name].gate is Gate.NONE]
-    if bare := [m for m in no_gate if not _has_current_drop_in(slots, m.name)]:
+    bare = [machine for machine in no_gate if not _has_current_drop_in(slots, machine.name)]
+    if bare:
         yield _without_gate(pool_state, bare, "No execute-node drop-in", _INSTALL)
-    if unable := [m for m in no_gate if _has_current_drop_in(slots, m.name)]:
+    unable = [machine for machine in no_gate if _has_current_drop_in(slots, machine.name)]
+    if unable:
         yield _without_gate(pool_state, unable, "The drop-in cannot run its shell jobs", _RUN_CRON)
     if bypassed:
         message = f"On {hosts(bypassed)}, a slot's START would let jobs past a closed gate."
@@ -167,10 +192,13 @@ def check_drop_in(
 def _without_gate(
     pool_state: PoolState, machines: Collection[Machine], cause: str, fix: str
 ) -> Finding:
-    needed = any(pool_state.rules(m).sleep_method is SleepMethod.HIBERNATE for m in machines)
+    needed = any(
+        pool_state.rules(machine).sleep_method is SleepMethod.HIBERNATE for machine in machines
+    )
     message = f"{cause} on {_names(machines)}, so `drain` cannot work there"
-    message += ', nor sleep_method = "hibernate".' if needed else "."
-    return Finding("drop_in", Level.ERROR if needed else Level.WARNING, message, fix)
+    if needed:
+        return Finding("drop_in", Level.ERROR, f'{message}, nor sleep_method = "hibernate".', fix)
+    return Finding("drop_in", Level.WARNING, f"{message}.", fix)
 
 
 def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]:
@@ -178,7 +206,8 @@ def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]
     by_release = defaultdict(list)
     for name, own in slots.items():
         if _publishes(own, "roosterdgateopen") and not _has_current_drop_in(slots, name):
-            by_release["1.1.0" if _publishes(own, "roosterdawakeuntil") else "1.0.0"].append(name)
+            release = "1.1.0" if _publishes(own, "roosterdawakeuntil") else "1.0.0"
+            by_release[release].append(name)
     for release, names in sorted(by_release.items()):
         message = f"The drop-in on {hosts(names)} is of release {release}."
         message += f" {_RISKS_BY_RELEASE[release]}"
@@ -186,6 +215,7 @@ def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]
 
 
 def check_conflicts(pool_state: PoolState) -> Iterator[Finding]:
+    """Finds the names that two hosts claim at once."""
     for machine in pool_state.in_state(State.UP):
         if emptiness.in_conflict(pool_state, machine):
             message = f"{emptiness.hosts_of(machine.startds)} both claim to be {machine.name}."
@@ -200,33 +230,51 @@ def _publishes(slots: Sequence[Slot], attribute: str) -> bool:
     return any(attribute in slot.ad.attrs for slot in slots)
 
 
+class _HoldFault(NamedTuple):
+    level: Level
+    cause: str
+    fix: str
+
+
 def check_holds(pool_state: PoolState, slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]:
+    """Checks that each held machine's gate is closed."""
     held = [machine for machine in pool_state.machines.values() if machine.hold]
-    faults = defaultdict(list)
+    by_fault = defaultdict(list)
     for machine in held:
-        status = pool_state.statuses.get(machine.name)
-        if status is None or not (status.live or status.offline):
-            fix = "Run this again once it is up."
-            faults[Level.WARNING, "it has no ad, so its gate is unknown", fix].append(machine)
-        elif status.gate is Gate.NONE:
-            fix = _RUN_CRON if _has_current_drop_in(slots, machine.name) else _INSTALL
-            faults[Level.ERROR, "it has no gate, so jobs can start", fix].append(machine)
-        elif status.gate is Gate.BYPASSED:
-            faults[Level.ERROR, "START gets past its gate", _END_START].append(machine)
-        elif status.live and status.gate is not Gate.CLOSED:
-            fix = "roosterd closes it within seconds, if it runs and has ADMINISTRATOR rights."
-            faults[Level.ERROR, "its gate is not closed", fix].append(machine)
-    for (level, why, fix), machines in faults.items():
-        yield Finding("holds", level, f"{_names(machines)} is held, but {why}.", fix)
-    if held and not faults:
+        if fault := _fault_of_hold(pool_state, slots, machine.name):
+            by_fault[fault].append(machine)
+    for fault, machines in by_fault.items():
+        message = f"{_names(machines)} is held, but {fault.cause}."
+        yield Finding("holds", fault.level, message, fault.fix)
+    if held and not by_fault:
         yield Finding("holds", Level.OK, f"Every hold is in force: {_names(held)}.")
 
 
+def _fault_of_hold(
+    pool_state: PoolState, slots: Mapping[str, Sequence[Slot]], name: str
+) -> _HoldFault | None:
+    status = pool_state.statuses.get(name)
+    if status is None or not (status.live or status.offline):
+        fix = "Run this again once it is up."
+        return _HoldFault(Level.WARNING, "it has no ad, so its gate is unknown", fix)
+    if status.gate is Gate.NONE:
+        fix = _RUN_CRON if _has_current_drop_in(slots, name) else _INSTALL
+        return _HoldFault(Level.ERROR, "it has no gate, so jobs can start", fix)
+    if status.gate is Gate.BYPASSED:
+        return _HoldFault(Level.ERROR, "START gets past its gate", _END_START)
+    if status.live and status.gate is not Gate.CLOSED:
+        fix = "roosterd closes it within seconds, if it runs and has ADMINISTRATOR rights."
+        return _HoldFault(Level.ERROR, "its gate is not closed", fix)
+    return None
+
+
 def check_stay_awake(pool_state: PoolState) -> Iterator[Finding]:
+    """Finds the machines in a keep_on window that cannot be told to stay awake."""
     windows = [entry.window for entry in pool_state.policy.calendar if entry.window.keep_on]
     seen = pool_state.statuses.items()
     deaf = (name for name, status in seen if status.version and status.awake_until is None)
-    if names := [name for name in deaf if any(window.covers(name) for window in windows)]:
+    names = [name for name in deaf if any(window.covers(name) for window in windows)]
+    if names:
         message = (
             f"A window keeps {hosts(names)} on, but the node takes no order to stay awake. If it "
             "hibernates of its own accord, it is woken again."
@@ -238,9 +286,15 @@ def to_be_ordered(pool_state: PoolState) -> dict[str, str]:
     """Returns the addresses of the startds that may get orders. The most likely come first."""
     statuses = pool_state.statuses
     up = [pool_state.machines[name] for name, status in statuses.items() if status.live]
-    up = [m for m in up if statuses[m.name].gate is not Gate.NONE or _needs_orders(pool_state, m)]
-    up.sort(key=lambda m: (not m.hold, not _needs_orders(pool_state, m), m.name))
-    return {machine.name: statuses[machine.name].address for machine in up}
+
+    def may_get_orders(machine: Machine) -> bool:
+        return statuses[machine.name].gate is not Gate.NONE or _needs_orders(pool_state, machine)
+
+    def likeliest_first(machine: Machine) -> tuple[bool, bool, str]:
+        return not machine.hold, not _needs_orders(pool_state, machine), machine.name
+
+    in_order = sorted(filter(may_get_orders, up), key=likeliest_first)
+    return {machine.name: statuses[machine.name].address for machine in in_order}
 
 
 def _needs_orders(pool_state: PoolState, machine: Machine) -> bool:
@@ -248,6 +302,8 @@ def _needs_orders(pool_state: PoolState, machine: Machine) -> bool:
 
 
 def check_rights(pool_state: PoolState, answers: Answers[bool], total: int) -> Iterator[Finding]:
+    """Reports roosterd's rights on the startds that were asked, out of `total`."""
+
     def severity(names: Collection[str]) -> Level:
         needed = any(_needs_orders(pool_state, pool_state.machines[name]) for name in names)
         return Level.ERROR if needed else Level.WARNING

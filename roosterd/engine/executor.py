@@ -146,8 +146,8 @@ class ActionExecutor:
             if request.wake_id is None and await self._is_refuted(request.machine, result):
                 detail = f"{result.detail}, but the machine's startd answers"
                 result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)
-            # A success adds 0, so that the method's count of errors exists from its first use.
-            self._health.errors[request.method] += 0 if result.diagnosis is None else 1
+            if result.diagnosis is not None:
+                self._health.errors[request.method] += 1
             _log_order(request, result, is_script)
         await self._report(lambda state: reconcile.on_power_result(state, request, result))
 

@@ -13,6 +13,8 @@ FILE_NAME = "init.json"
 
 @dataclass
 class Journal:
+    """What `init` has done on this host. It is stored as JSON, by these field names."""
+
     files: dict[str, str] = field(default_factory=dict)  # Each file was written with this digest.
     appended: dict[str, str] = field(default_factory=dict)  # Each file got this text at its end.
     rights: list[str] = field(default_factory=list)  # The token that was made has these.
@@ -32,6 +34,7 @@ def digest(text: str) -> str:
 
 
 def read(folder: Path) -> Journal:
+    """Returns the journal in this folder, which is empty if `init` has done nothing."""
     try:
         return _JOURNAL.validate_json((folder / FILE_NAME).read_bytes())
     except FileNotFoundError:
@@ -41,6 +44,7 @@ def read(folder: Path) -> Journal:
 
 
 def save(folder: Path, journal: Journal) -> None:
+    """Writes the journal, or removes its file once there is nothing left to undo."""
     if journal == Journal():
         (folder / FILE_NAME).unlink(missing_ok=True)
     else:

@@ -10,7 +10,7 @@ _TIMEOUT = 120.0
 
 
 def run(*argv: str) -> str:
-    """Returns the output, or raises an error that has what the program said."""
+    """Runs a program and returns its output. If it fails, the error has what it said."""
     finished = attempt(*argv)
     if finished.status != 0:
         said = " ".join((finished.errors or finished.output).split())
@@ -19,6 +19,7 @@ def run(*argv: str) -> str:
 
 
 def attempt(*argv: str) -> process.Finished:
+    """Runs a program, and returns how it ended. Raises an error only if it is not installed."""
     folders = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
     if not (program := shutil.which(argv[0], path=folders)):
         raise RequestError(f"{argv[0]} is not installed; run this on the central manager")

@@ -1,4 +1,4 @@
-"""Works out the changes that take this host to a trial, to waking, or to full use, and back."""
+"""Works out the changes that take this host to a dry run, to waking, or to full use, and back."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from enum import StrEnum, auto
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
@@ -25,8 +25,8 @@ ACCOUNT = "roosterd"
 _RECONFIG_TIME = 3.0
 _UNIT = Path("/etc/systemd/system/roosterd.service")
 _PACKAGED_UNIT = Path("/usr/lib/systemd/system/roosterd.service")
-_TRIAL_UNIT = Path("/etc/systemd/system/roosterd.service.d/trial.conf")
-_TRIAL = (
+_DRY_RUN_UNIT = Path("/etc/systemd/system/roosterd.service.d/trial.conf")
+_DRY_RUN = (
     "# `roosterd init wake` or `full` removes this.\n[Service]\nEnvironment=ROOSTERD_DRY_RUN=true\n"
 )
 _TAKE_OVER = r"""# This takes ROOSTER out of DAEMON_LIST, whatever else the earlier files put there.
@@ -38,28 +38,35 @@ DAEMON_LIST = $EVAL(ROOSTERD_DAEMONS)
 
 
 class Use(StrEnum):
-    TRIAL = auto()
-    WAKE = auto()
-    FULL = auto()
+    """What roosterd is set up for. The values are the words of the command `init`."""
+
+    DRY_RUN = "trial"
+    WAKE = "wake"
+    FULL = "full"
 
 
-_TOKENS = {Use.TRIAL: tokens.DRY_RUN, Use.WAKE: tokens.WAKE, Use.FULL: tokens.FULL}
+_TOKENS = {Use.DRY_RUN: tokens.DRY_RUN, Use.WAKE: tokens.WAKE, Use.FULL: tokens.FULL}
 
 
 class Setup:
+    """Looks at this host, and returns the steps that it needs. Only the steps change anything."""
+
     def __init__(self, file: Path, journal: Journal) -> None:
-        self._file, self._journal = file, journal
+        self._file = file
+        self._journal = journal
         self.token = file.with_name(load.TOKEN_FILE)
         # The service reads only the usual files, so it is left alone when others are in use.
         is_usual = file == load.DEFAULT_FILE and "CONDOR_CONFIG" not in os.environ
         self.has_service = is_usual and Path("/run/systemd/system").is_dir()
-        self.collector, self.machines = programs.knob("COLLECTOR_HOST"), offered_groups.Machines()
+        self.collector = programs.knob("COLLECTOR_HOST")
+        self.machines: offered_groups.Machines = {}
 
     def has_condor_rooster(self) -> bool:
-        return "ROOSTER" in split_list(programs.knob("DAEMON_LIST").upper())
+        return "ROOSTER" in _daemon_list()
 
     def find_the_pool(self) -> None:
-        if "COLLECTOR" not in split_list(programs.knob("DAEMON_LIST").upper()):
+        """Reads the pool's machines. Raises an error unless this host is a central manager."""
+        if "COLLECTOR" not in _daemon_list():
             raise RequestError(
                 "this host's DAEMON_LIST has no COLLECTOR; run this on the central manager. "
                 "An access point needs no setup"
@@ -67,42 +74,55 @@ class Setup:
         self.machines = offered_groups.machines_in_the_pool()
 
     def steps(self, use: Use, take_over: bool, groups: bool) -> list[SetupStep]:
-        """Without `take_over`, roosterd runs only as a trial while condor_rooster is there."""
-        is_real = use is not Use.TRIAL and (take_over or not self.has_condor_rooster())
-        files = [*self._settings(groups), *self._token(use)]
-        condor = [] if use is Use.TRIAL else self._drop_ins(is_real)
-        restart = any(step.make for step in files)
-        return [*files, *condor, *(self._service(is_real, restart) if self.has_service else [])]
+        """Returns the steps that set this host up for this use.
+
+        Without `take_over`, roosterd makes only a dry run while condor_rooster is there.
+        """
+        is_real = use is not Use.DRY_RUN and (take_over or not self.has_condor_rooster())
+        steps = [*self._settings(groups), *self._token(use)]
+        needs_restart = _has_changes(steps)
+        if use is not Use.DRY_RUN:
+            steps += self._drop_ins(is_real)
+        if self.has_service:
+            steps += self._service(is_real, needs_restart)
+        return steps
 
     def _settings(self, groups: bool) -> list[SetupStep]:
+        """Writes the settings if there are none, and offers groups if they are still as shipped."""
         usual = shipped.text("config/roosterd.toml")
         is_new = not os.path.lexists(self._file)
         steps = changes.put_file(self._journal, self._file, usual, "the settings") if is_new else []
         is_blank = is_new or self._file.read_bytes() == usual.encode()
-        if groups and is_blank and (tables := offered_groups.as_toml(self.machines)):
+        if groups and is_blank and self.machines:
+            tables = offered_groups.as_toml(self.machines)
             steps.append(changes.append(self._file, tables, "groups, from the machines' ads"))
         return steps
 
     def _token(self, use: Use) -> list[SetupStep]:
-        token, journal = _TOKENS[use], self._journal
+        """Makes a token with the rights of this use, unless there is one, or one of the site's."""
+        token = _TOKENS[use]
         rights = list(token.rights)
-        if self.token.exists() and not journal.is_ours(self.token):
-            return [SetupStep(f"Keep {self.token}; `doctor` will test its rights", None)]
-        if self.token.exists() and journal.rights == rights:
+        if self.token.exists() and not self._journal.is_ours(self.token):
+            return [SetupStep(f"Keep {self.token}; `doctor` will test its rights", make=None)]
+        if self.token.exists() and self._journal.rights == rights:
             return []
         domain = programs.knob("UID_DOMAIN")
-        identity, argv = f"{token.user}@{domain}", ["condor_token_create", *token.arguments(domain)]
+        identity = f"{token.user}@{domain}"
 
         def make(journal: Journal) -> None:
-            changes.write(self.token, lambda: programs.run(*argv) + "\n", 0o600)(journal)
+            text = programs.run("condor_token_create", *token.arguments(domain))
+            changes.write(journal, self.token, f"{text}\n", mode=0o600)
             journal.rights = rights
 
         return [SetupStep(f"Write {self.token}: a token for {identity}, {' '.join(rights)}", make)]
 
     def _drop_ins(self, is_real: bool) -> list[SetupStep]:
-        if not (folders := split_list(programs.knob("LOCAL_CONFIG_DIR"))):
+        """Installs the manager's drop-in and, for real use, one that stops condor_rooster."""
+        folders = split_list(programs.knob("LOCAL_CONFIG_DIR"))
+        if not folders:
             raise RequestError("HTCondor has no LOCAL_CONFIG_DIR to put a drop-in in; set one")
-        folder, text = Path(folders[-1]), shipped.text("config/condor/central-manager.conf")
+        folder = Path(folders[-1])
+        text = shipped.text("config/condor/central-manager.conf")
         why = "offline ads, the rank of sleepers, holds, and roosterd's rights on the collector"
         steps = changes.put_file(self._journal, folder / "99-roosterd-manager.conf", text, why)
         take_over_file = folder / "99-roosterd-take-over.conf"
@@ -114,7 +134,7 @@ class Setup:
             steps.append(
                 SetupStep("Check that ROOSTER has left DAEMON_LIST", self._check_take_over)
             )
-        if takes_over or any(step.make for step in steps):
+        if takes_over or _has_changes(steps):
             steps.append(SetupStep("Run condor_reconfig", _reconfigure))
         return steps
 
@@ -125,47 +145,41 @@ class Setup:
                 "names it. Take it out there, and run this again"
             )
 
-    def _service(self, is_real: bool, restart: bool) -> list[SetupStep]:
-        steps, journal = [], self._journal
-        try:
-            pwd.getpwnam(ACCOUNT)
-        except KeyError:
-            home = ("--home-dir", "/var/lib/roosterd", "--shell", "/usr/sbin/nologin")
-            steps.append(changes.command("useradd", "--system", *home, ACCOUNT))
+    def _service(self, is_real: bool, needs_restart: bool) -> list[SetupStep]:
+        """Sets up the account and the unit, and starts the service if anything has changed."""
+        steps = _account_steps()
         if not _PACKAGED_UNIT.exists():
-            program = Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute()
-            unit = shipped.text("systemd/roosterd.service").replace("=roosterd r", f"={program} r")
-            steps += changes.put_file(journal, _UNIT, unit, "the service")
+            steps += changes.put_file(self._journal, _UNIT, _unit_text(), "the service")
         is_running = programs.attempt("systemctl", "is-active", "roosterd").status == 0
         if is_real:
-            steps += changes.remove_file(journal, _TRIAL_UNIT)
-        elif is_running and not _TRIAL_UNIT.exists():
-            raise RequestError("roosterd runs in earnest here; for a trial, stop it first")
+            steps += changes.remove_file(self._journal, _DRY_RUN_UNIT)
+        elif is_running and not _DRY_RUN_UNIT.exists():
+            raise RequestError("roosterd runs in earnest here; for a dry run, stop it first")
         else:
-            steps += changes.put_file(journal, _TRIAL_UNIT, _TRIAL, "makes the service a trial")
-        if is_running and not restart and not any(step.make for step in steps):
-            return steps
-
-        def start(journal: Journal) -> None:
-            programs.run("systemctl", "daemon-reload")
-            journal.enabled |= programs.attempt("systemctl", "is-enabled", "roosterd").status != 0
-            journal.was_real |= is_real
-            programs.run("systemctl", "enable", "roosterd")
-            programs.run("systemctl", "restart", "roosterd")
-
-        return [
-            *steps,
-            SetupStep(f"Enable and start roosterd{' as a trial' * (not is_real)}", start),
-        ]
+            why = "makes the service a dry run"
+            steps += changes.put_file(self._journal, _DRY_RUN_UNIT, _DRY_RUN, why)
+        if not is_running or needs_restart or _has_changes(steps):
+            summary = "Enable and start roosterd"
+            if not is_real:
+                summary += " as a dry run"
+            steps.append(SetupStep(summary, partial(_start, is_real=is_real)))
+        return steps
 
     def steps_to_undo(self, say: Callable[[str], None], for_removal: bool) -> list[SetupStep]:
-        """The account and the database stay. So do the settings and the token at a removal."""
-        journal, steps = self._journal, []
-        if journal.enabled or journal.was_real or str(_TRIAL_UNIT) in journal.files:
+        """Returns the steps that take back what the journal lists.
+
+        The account and the database stay. So do the settings and the token at a removal of the
+        package.
+        """
+        journal = self._journal
+        steps = []
+        if journal.enabled or journal.was_real or str(_DRY_RUN_UNIT) in journal.files:
             steps.append(SetupStep("Stop and disable roosterd", _disable))
         drop_ins = [file for file in journal.files if Path(file).name.startswith("99-roosterd")]
         has_run = os.path.lexists(load.state_dir(self._file) / FILE_NAME)
-        if journal.was_real or (has_run and (for_removal or drop_ins)):
+        # A roosterd that `init` did not start may have marked ads too.
+        may_have_marked = has_run and (for_removal or bool(drop_ins))
+        if journal.was_real or may_have_marked:
             leave = partial(self._leave_the_pool, say, for_removal)
             steps.append(SetupStep("Remove roosterd's marks, and advertise every sleeper", leave))
         if not for_removal:
@@ -180,7 +194,10 @@ class Setup:
         return steps
 
     def _leave_the_pool(self, say: Callable[[str], None], goes_on: bool, journal: Journal) -> None:
-        """With `goes_on`, whatever is left is only told, so that condor_rooster still returns."""
+        """Removes roosterd's marks, and advertises every sleeper.
+
+        With `goes_on`, whatever is left is only told, so that condor_rooster still returns.
+        """
         try:
             done = asyncio.run(hand_over(self._file if self._file.exists() else None))
         except RoosterdError as error:
@@ -191,7 +208,8 @@ class Setup:
         drained = [f"{name} is still drained: {why}" for name, why in sorted(done.drained.items())]
         for line in (*done.done(), *done.left(), *drained):
             say(line)
-        is_first_try, journal.was_real = journal.was_real, False
+        is_first_try = journal.was_real
+        journal.was_real = False
         if (done.held or done.drained) and is_first_try and not goes_on:
             raise RequestError(
                 "some machines are still held or drained. Start roosterd and release them, or run "
@@ -199,8 +217,41 @@ class Setup:
             )
 
 
+def _daemon_list() -> list[str]:
+    return split_list(programs.knob("DAEMON_LIST").upper())
+
+
+def _has_changes(steps: list[SetupStep]) -> bool:
+    return any(step.make for step in steps)
+
+
+def _account_steps() -> list[SetupStep]:
+    try:
+        pwd.getpwnam(ACCOUNT)
+    except KeyError:
+        options = ("--system", "--home-dir", "/var/lib/roosterd", "--shell", "/usr/sbin/nologin")
+        return [changes.command("useradd", *options, ACCOUNT)]
+    return []
+
+
+def _unit_text() -> str:
+    """Returns the shipped unit, with the full path of this installation's program."""
+    program = Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute()
+    return shipped.text("systemd/roosterd.service").replace("=roosterd r", f"={program} r")
+
+
+def _start(journal: Journal, is_real: bool) -> None:
+    programs.run("systemctl", "daemon-reload")
+    if programs.attempt("systemctl", "is-enabled", "roosterd").status != 0:
+        journal.enabled = True
+    if is_real:
+        journal.was_real = True
+    programs.run("systemctl", "enable", "roosterd")
+    programs.run("systemctl", "restart", "roosterd")
+
+
 def _reconfigure(_: Journal) -> None:
-    """The command returns before the daemons have acted on it."""
+    """Runs condor_reconfig and waits, since that returns before the daemons have acted on it."""
     programs.run("condor_reconfig")
     time.sleep(_RECONFIG_TIME)
 

@@ -9,8 +9,13 @@ _TREES = ("config", "systemd")
 
 
 def files() -> dict[Path, bytes]:
-    """A wheel has the files inside the package, and an editable install has them beside it."""
-    root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+    """Returns the content of every shipped file, by its relative path.
+
+    A wheel has the files inside the package, and an editable install has them beside it.
+    """
+    root = _PACKAGE / "shipped"
+    if not root.is_dir():
+        root = _PACKAGE.parent
     paths = sorted(path for tree in _TREES for path in (root / tree).rglob("*") if path.is_file())
     if not paths:
         raise RequestError(

@@ -265,7 +265,7 @@ class Store:
             db.execute("DELETE FROM meta WHERE key = ?", [_LAST_EVENT_WITHOUT_TOTALS])
 
     def set_meta(self, key: str, record: Callable[[], str]) -> None:
-        """Stores a JSON record. It comes as a function, so a store that skips it need not make it."""
+        """Stores a JSON record. It comes as a function, which `UnsavedStore` never calls."""
         with self._transaction() as db:
             db.execute("REPLACE INTO meta VALUES (?, ?)", (key, record()))
 

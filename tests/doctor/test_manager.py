@@ -2,7 +2,7 @@ import pytest
 
 from roosterd.condor.diagnostics import Daemons
 from roosterd.condor.worker.daemon_checks import ranks_evictions_last, ranks_sleepers_last
-from roosterd.doctor import manager, wording
+from roosterd.doctor import finding, manager
 
 STOCK = "(10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) - (100000 * Cpus) - Memory"
 
@@ -30,12 +30,12 @@ def test_a_rank_must_put_every_sleeper_below_every_machine_that_is_up(rank, leve
 )
 def test_versions_with_offline_bugs_are_named(version, bugs):
     daemons = Daemons({"cm": f"$CondorVersion: {version} 2025-02-04 $"}, {}, [], False)
-    assert sum(finding.level == "warning" for finding in manager.check_versions(daemons)) == bugs
+    assert [found.level for found in manager.check_versions(daemons)].count("warning") == bugs
 
 
 def test_long_host_lists_are_folded_and_then_cut():
-    assert wording.hosts([f"node{n:04}" for n in range(1, 5001)]) == "node[0001-5000]"
-    scattered = wording.hosts([f"node{n:04}" for n in range(1, 5001, 2)])
+    assert finding.hosts([f"node{n:04}" for n in range(1, 5001)]) == "node[0001-5000]"
+    scattered = finding.hosts([f"node{n:04}" for n in range(1, 5001, 2)])
     assert len(scattered) < 250
     assert scattered.endswith("(2500 in all)")
 
