@@ -26,6 +26,8 @@ class PowerRequest:
 
 @dataclass(frozen=True, slots=True)
 class PowerResult:
+    """What became of a PowerRequest, and what the device said."""
+
     power: PowerState | None = None  # The power is as last read, if the device can tell.
     diagnosis: Diagnosis | None = None  # There is no diagnosis if the request went through.
     detail: str = ""  # The detail is for people, and never holds a secret.
@@ -38,6 +40,7 @@ class PowerResult:
 
 
 def not_sent(why: str, diagnosis: Diagnosis = Diagnosis.DEVICE_ERROR) -> PowerResult:
+    """Returns the result of an order that was dropped before it reached its device."""
     return PowerResult(diagnosis=diagnosis, detail=f"not sent: {why}", not_sent=True)
 
 
@@ -46,7 +49,7 @@ LastCheck = Callable[[], Awaitable[str]]
 
 
 class StartdOp(StrEnum):
-    """These values appear in the log, so they are the released ones."""
+    """What a StartdRequest asks for. The values appear in the log, so they do not change."""
 
     CLOSE_GATE = auto()
     OPEN_GATE = auto()
@@ -67,12 +70,14 @@ class StartdRequest:
     machine: str
     op: StartdOp
     addresses: tuple[str, ...] = ()
-    note: str = ""
+    note: str = ""  # An order to close the gate leaves this note of the holds on the node.
     until: int = 0  # An order to stay awake lapses at this time.
 
 
 @dataclass(frozen=True, slots=True)
 class InspectionRequest:
+    """This request has a machine's startds, and then the schedds, asked first-hand."""
+
     machine: str
 
 
@@ -95,6 +100,8 @@ class Marking:
 
 @dataclass(frozen=True, slots=True)
 class MarkRequest:
+    """This request has the ads of each named machine marked as wanted."""
+
     wanted: Mapping[str, Marking]
 
 

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 
+_MAX_PORT = 65535
 _HOST = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}(?<!\.)")
 _ADDRESS = re.compile(r"(?:\[([^\]%]+)\]|([^:\s\[\]]*))(?::([0-9]{1,5}))?")
 _MAC_BY_BYTE = re.compile(r"[0-9a-f]{1,2}([:. -])(?:[0-9a-f]{1,2}\1){4}[0-9a-f]{1,2}")
@@ -18,18 +19,21 @@ def host_name(text: str) -> str | None:
 
 
 def short_name(name: str) -> str:
-    return name if name.replace(".", "").isdigit() else name.partition(".")[0]
+    """Returns a host's name without its domain. An IPv4 address stays whole."""
+    is_ip_address = name.replace(".", "").isdigit()
+    return name if is_ip_address else name.partition(".")[0]
 
 
 def split_address(text: str) -> tuple[str, int | None]:
     """Returns the host, without brackets, and the port of `host`, `host:port` or `[v6]:port`."""
-    if found := _ADDRESS.fullmatch(text):
-        port = int(found[3]) if found[3] else None
-        if port is None or port <= 65535:
-            if found[1]:
-                return str(ipaddress.IPv6Address(found[1])), port
-            if host_name(found[2]):
-                return found[2], port
+    if match := _ADDRESS.fullmatch(text):
+        ipv6, host, digits = match.groups()
+        port = int(digits) if digits else None
+        if port is None or port <= _MAX_PORT:
+            if ipv6:
+                return str(ipaddress.IPv6Address(ipv6)), port
+            if host_name(host):
+                return host, port
     raise ValueError(f"{text!r} is not an address; write host, host:port or [IPv6]:port")
 
 
@@ -46,4 +50,7 @@ def six_bytes(text: str) -> str | None:
 def mac_address(text: str) -> str | None:
     """Works like `six_bytes`, but refuses zeros and group addresses, which no card has."""
     mac = six_bytes(text)
-    return mac if mac and mac != "00:00:00:00:00:00" and not int(mac[:2], 16) & 1 else None
+    if not mac or mac == "00:00:00:00:00:00":
+        return None
+    is_group_address = int(mac[:2], 16) & 1
+    return None if is_group_address else mac

@@ -23,8 +23,8 @@ class MachineStatus(NamedTuple):
     live: bool = False
     offline: bool = False
     stale: bool = False  # Its ads are too old to believe, yet the negotiator still matches them.
-    heard: float = 0.0
-    startd: int = 0
+    heard: float = 0.0  # The collector last heard of the machine at this time.
+    startd: int = 0  # This is the startd's DaemonStartTime.
     address: str = ""
     version: str = ""  # The version changes when the whole ads are worth fetching again.
     nic: Nic = Nic()
@@ -42,7 +42,7 @@ class MachineStatus(NamedTuple):
     idle_claims: int = 0  # The dedicated scheduler keeps so many slots with no job on them.
     users: tuple[str, ...] = ()  # These users have claims.
     job_ids: tuple[str, ...] = ()  # The first few running jobs are listed, with their users.
-    job_starts: int = 0
+    job_starts: int = 0  # The startd has counted so many starts of jobs.
     gate: Gate = Gate.NONE
     hold_note: str = ""  # The note is that of the mark, or else that of the gate.
     drained: bool = False  # The machine has roosterd's idle drain, or its order to hibernate.
@@ -78,10 +78,12 @@ def latest_and_good(cached: Mapping[str, _Ads]) -> tuple[dict[str, _Ads], dict[s
 
 @dataclass(frozen=True)
 class CollectorView:
+    """The collector's answer to one query."""
+
     at: float  # The query began at this time, so nothing in the answer is older.
     machines: Mapping[str, MachineStatus]
     collector_started: int = 0
-    whole: bool = True
+    whole: bool = True  # The query was of all machines. A poll asks only for some.
     asked: frozenset[str] = frozenset()  # In a partial view, these have no ad unless listed.
     last_cycle: float = 0.0  # A poll also finds when the negotiator's last finished cycle began.
     # A whole view lists the names whose offline ads are left alone, and whether one has a mark.
@@ -89,5 +91,8 @@ class CollectorView:
 
 
 def hardware(cpus: float, megabytes: float) -> str:
-    """Machines of one model differ by a few megabytes, so only two digits of the memory count."""
+    """Returns the text that machines of one model share.
+
+    They differ by a few megabytes, so only two digits of the memory count.
+    """
     return f"{cpus:g} cores, {megabytes / 1024:.2g} GB"

@@ -10,20 +10,28 @@ _BETWEEN = " | "
 
 
 def note_of(holds: Sequence[Hold], *, with_names: bool = True) -> str:
-    share = (MAX_NOTE_LENGTH + len(_BETWEEN)) // len(holds) - len(_BETWEEN)
-    lines = (f"{h.by}: {h.reason}" if h.by and with_names else h.reason for h in holds)
-    return _BETWEEN.join(plain(line)[: max(1, share)].rstrip() for line in lines)[:MAX_NOTE_LENGTH]
+    """Returns one line that names all the holds. Each gets an equal share of its length."""
+    share = max(1, (MAX_NOTE_LENGTH + len(_BETWEEN)) // len(holds) - len(_BETWEEN))
+    parts = []
+    for hold in holds:
+        text = f"{hold.by}: {hold.reason}" if hold.by and with_names else hold.reason
+        parts.append(plain(text)[:share].rstrip())
+    return _BETWEEN.join(parts)[:MAX_NOTE_LENGTH]
 
 
 def holds_in_note(note: str, now: float) -> list[Hold]:
+    """Returns the holds that a note names, for when the database has lost them."""
     lines = dict.fromkeys(line.strip() or "unknown" for line in note.split(_BETWEEN))
     return [Hold(line, by="", since=now) for line in lines]
 
 
 def is_for(hold: Hold, reason: str) -> bool:
-    """Letter case and spacing do not count. A hold that was read back begins with a name."""
+    """Says whether the hold has this reason. Letter case and spacing do not count."""
     own = folded(hold.reason)
-    return folded(reason) in (own, own if hold.by else own.split(": ", 1)[-1])
+    if hold.by:
+        return folded(reason) == own
+    # A hold that was read back from a note may begin with its author's name.
+    return folded(reason) in (own, own.split(": ", 1)[-1])
 
 
 def is_same_reason(one: str, other: str) -> bool:
@@ -37,4 +45,5 @@ def folded(reason: str) -> str:
 
 def plain(text: str) -> str:
     """Returns the text as one line that an ad gives back unchanged."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).replace("\\", "/").split())
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return " ".join(printable.replace("\\", "/").split())

@@ -8,6 +8,8 @@ from roosterd.core.model.machine import Startd, StartVerdict
 
 
 class StartdAnswer(NamedTuple):
+    """What one startd says about itself."""
+
     startd: Startd
     machine: str  # Another name than the one asked about is that of a second startd on the host.
     claims: int
@@ -28,7 +30,10 @@ class StartdAnswer(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
-    """The schedds are asked last, and only if no startd that answers has or takes a job."""
+    """What all who were asked about one machine have said.
+
+    The schedds are asked last, and only if no startd that answers has or takes a job.
+    """
 
     at: float  # The inspection began at this time, so nothing in it is older.
     has_live_ad: bool

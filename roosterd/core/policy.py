@@ -96,7 +96,7 @@ class TimeSpan(NamedTuple):
 
 
 class CalendarEntry(NamedTuple):
-    """The settings declare this window, which takes its times from the function."""
+    """A window of the settings, and the function that gives its next start and end."""
 
     window: Window
     first_ending_after: Callable[[float], TimeSpan | None]
@@ -224,7 +224,8 @@ class Policy:
         return self.rules.get(machine, self.default_rules)
 
     def without(self, device: Device, rules: MachineRules) -> MachineRules:
-        barred = {str(name) for name, each in self.capabilities.items() if each.device is device}
+        """Returns the rules without the methods that would reach this device."""
+        barred = {str(method) for method, can in self.capabilities.items() if can.device is device}
         return replace(
             rules,
             methods=tuple(method for method in rules.methods if method not in barred),

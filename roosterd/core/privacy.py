@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Private:
+    """This annotation makes a field private, and says what others see in its place."""
+
     public_part: Callable[[Any], object]  # It is given the record, and returns the field's value.
 
 
@@ -37,7 +39,7 @@ def public(record: T) -> T:
 
 def _public_parts(value: object) -> object:
     if isinstance(value, Mapping):
-        return {key: _public_parts(each) for key, each in value.items()}
+        return {key: _public_parts(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_public_parts, value))
     return public(value)
@@ -48,14 +50,16 @@ def _fields_to_check(record_type: type) -> list[tuple[str, Private | None]]:
     """Returns the private fields, and those that may hold a record with some."""
     if not is_dataclass(record_type):
         return []
-    found: list[tuple[str, Private | None]] = []
+    to_check: list[tuple[str, Private | None]] = []
     for field in fields(record_type):
-        marks = [each for each in get_args(field.type) if isinstance(each, Private)]
+        marks = [
+            annotation for annotation in get_args(field.type) if isinstance(annotation, Private)
+        ]
         if marks:
-            found.append((field.name, marks[0]))
+            to_check.append((field.name, marks[0]))
         elif _has_private_fields(field.type):
-            found.append((field.name, None))
-    return found
+            to_check.append((field.name, None))
+    return to_check
 
 
 def _has_private_fields(annotation: object) -> bool:

@@ -13,7 +13,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 T = TypeVar("T")
 
-HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
+HOUR = 3600
+DAY = 24 * HOUR
+YEAR = 365 * DAY
 MILLION = 1_000_000
 REQUIRED = MISSING
 
@@ -30,6 +32,8 @@ TimeTexts = Annotated[tuple[str, ...], "days or dates"]
 
 @dataclass(frozen=True)
 class Setting:
+    """One key of the settings, with its default and its bounds."""
+
     key: str  # The key is `table.name`, or a bare name for the top of the file.
     default: object
     live: bool = False  # `roosterd config set` may change the key.
@@ -70,29 +74,31 @@ def nested(record: type[T]) -> T:
 
 def declared(record: type[Any]) -> dict[str, Setting]:
     """Returns the record's own settings by attribute, without those of nested records."""
-    return {each.name: _typed(each) for each in fields(record) if Setting in each.metadata}
+    return {member.name: _typed(member) for member in fields(record) if Setting in member.metadata}
 
 
 def all_declared(*records: type[Any]) -> Iterator[Setting]:
     """Yields the settings of these records and of the nested ones, in the order of the fields."""
-    for each in (each for record in records for each in fields(record)):
-        if Setting in each.metadata:
-            yield _typed(each)
-        elif nested in each.metadata:
-            yield from all_declared(each.metadata[nested])
+    for record in records:
+        for member in fields(record):
+            if Setting in member.metadata:
+                yield _typed(member)
+            elif nested in member.metadata:
+                yield from all_declared(member.metadata[nested])
 
 
 def build(record: type[T], value_of: Callable[[Setting], object], **values: object) -> T:
     """Makes the record from `values`, and from `value_of` for every setting that is in it."""
-    for each in fields(record):  # type: ignore[arg-type]
-        if Setting in each.metadata:
-            values[each.name] = value_of(_typed(each))
-        elif nested in each.metadata:
-            values[each.name] = build(each.metadata[nested], value_of)
+    for member in fields(record):  # type: ignore[arg-type]
+        if Setting in member.metadata:
+            values[member.name] = value_of(_typed(member))
+        elif nested in member.metadata:
+            values[member.name] = build(member.metadata[nested], value_of)
     return record(**values)
 
 
 @cache
 def _typed(declaration: Field[object]) -> Setting:
+    """Returns the field's setting, with the field's annotation filled in."""
     setting: Setting = declaration.metadata[Setting]
     return replace(setting, annotation=declaration.type)

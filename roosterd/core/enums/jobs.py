@@ -37,12 +37,19 @@ class Reason(StrEnum):
     NOT_EXAMINED = auto()  # The planner's time budget ran out first.
 
 
-# With these reasons, no machine would help: the schedd or the negotiator holds the jobs back.
+# With these reasons, no machine would help: the schedd or the negotiator keeps the jobs back.
 WITHHELD = frozenset(
     {
-        *(Reason.CONCURRENCY_LIMIT, Reason.GROUP_QUOTA, Reason.CEILING, Reason.MAX_JOBS_RUNNING),
-        *(Reason.CURBED, Reason.COOL_DOWN, Reason.DEFERRED, Reason.NOT_FLOCKING),
-        *(Reason.JOB_CONSTRAINT, Reason.SUBMITTER_CONSTRAINT),
+        Reason.CONCURRENCY_LIMIT,
+        Reason.GROUP_QUOTA,
+        Reason.CEILING,
+        Reason.MAX_JOBS_RUNNING,
+        Reason.CURBED,
+        Reason.COOL_DOWN,
+        Reason.DEFERRED,
+        Reason.NOT_FLOCKING,
+        Reason.JOB_CONSTRAINT,
+        Reason.SUBMITTER_CONSTRAINT,
     }
 )
 

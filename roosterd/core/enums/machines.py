@@ -4,13 +4,15 @@ from enum import StrEnum, auto
 
 
 class State(StrEnum):
+    """A machine has one state. `lifecycle/transitions.py` has the ways between them."""
+
     UP = auto()
     ASLEEP = auto()
-    QUEUED = auto()
-    WAKING = auto()
-    BACKOFF = auto()
-    QUARANTINED = auto()
-    MISSING = auto()
+    QUEUED = auto()  # Its wake waits for the limits.
+    WAKING = auto()  # Its wake has started, and it has yet to join the pool.
+    BACKOFF = auto()  # It rests after a failed wake.
+    QUARANTINED = auto()  # Its wakes kept failing, so it is not woken for jobs.
+    MISSING = auto()  # It vanished without going to sleep, or has never been seen.
 
 
 class Condition(StrEnum):
@@ -85,12 +87,12 @@ class Why(StrEnum):
 
 
 class Doubt(StrEnum):
-    """A doubt says why a machine is not proven empty."""
+    """A doubt says why a machine may not be stopped. `lifecycle/emptiness.py` raises each."""
 
     CONFLICT = auto()
     UNREACHABLE = auto()
     NOT_IDLE = auto()  # A startd has a claim.
-    TAKES_JOBS = auto()
+    TAKES_JOBS = auto()  # A startd is neither drained nor behind a closed gate.
     SCHEDD_HAS_JOB = auto()
     SCHEDD_SILENT = auto()
     MAINTENANCE_COMMAND = auto()
@@ -116,5 +118,7 @@ MARKS_WITH_REASON = (Mark.HELD, Mark.REFUSES_CLAIMS)
 
 
 class OnFailure(StrEnum):
+    """The offline ads of a quarantined machine are marked in one of these ways."""
+
     START_FALSE = auto()
     ABSENT = auto()

@@ -18,15 +18,17 @@ class GateStage(StrEnum):
 
     UNTOUCHED = auto()
     HOLDING = auto()  # The machine has a hold, so its gate is closed or about to be.
-    NOT_INSTALLED = auto()
-    REFUSED = auto()
-    BYPASSED = auto()
-    NOT_CLOSING = auto()
+    NOT_INSTALLED = auto()  # The node lacks the drop-in, and so has no gate.
+    REFUSED = auto()  # The order to close ended in an error.
+    BYPASSED = auto()  # Some slot's START gets past the gate.
+    NOT_CLOSING = auto()  # The node took the order, and its ads still show the gate open.
     OPENING = auto()  # The hold was lifted, and the gate may still be closed.
-    NOT_OPENING = auto()
+    NOT_OPENING = auto()  # The order to open ended in an error.
 
 
 class PowerDownStage(StrEnum):
+    """`lifecycle/service/power_down.py` takes a power-down through these stages."""
+
     WAITING = auto()  # The power-down was asked for, and has not had its turn.
     DRAINING = auto()  # The startd was asked to drain if it is idle.
     DRAINED = auto()
@@ -37,11 +39,13 @@ class PowerDownStage(StrEnum):
 class WindowKind(StrEnum):
     HOLD = auto()  # The settings have a [[hold]].
     WINDOW = auto()  # The settings have a [[window]].
-    OUTAGE = auto()
-    CAP = auto()
+    OUTAGE = auto()  # A power cut is planned.
+    CAP = auto()  # A command or a max_watts of the settings has set a power cap.
 
 
 class MaintenanceStage(StrEnum):
+    """The stage says how far `roosterd maintain` has got with a machine."""
+
     WAITING = auto()  # The machine is in service, and has yet to have its turn.
     EMPTYING = "draining"  # The machine is held. Its jobs are finishing, or it is being woken.
     RUNNING = auto()

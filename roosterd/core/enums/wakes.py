@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 
 class Cause(StrEnum):
-    """A cause says why a wake exists."""
+    """A cause says why a wake exists. When limits bind, wakes start in this order."""
 
     MANUAL = auto()
     CALENDAR = auto()  # A window keeps the machine on.

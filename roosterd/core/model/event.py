@@ -28,7 +28,10 @@ _WITH_ROOSTERDS_OWN_WORDS = frozenset(
 
 
 def _public_detail(event: "Event") -> Detail:
-    """A device or a program may say anything, and a changed setting may be a BMC's address."""
+    """Returns the detail without what only the administrator may read.
+
+    A device or a program may say anything, and a changed setting may be a BMC's address.
+    """
     hidden = {key: "" for key in ("message", "old", "new") if key in event.detail}
     if hidden and event.kind in _WITH_ROOSTERDS_OWN_WORDS:
         hidden["message"] = first_line(str(event.detail["message"]))

@@ -27,7 +27,7 @@ _GATE_IN_ORDER = (GateStage.UNTOUCHED, GateStage.HOLDING, GateStage.OPENING)
 
 
 class Nic(NamedTuple):
-    """A magic packet goes here, as far as the machine's ad says."""
+    """The network card to which a magic packet goes, as far as the machine's ad says."""
 
     mac: str | None = None  # A usable MAC is in lower case, with colons.
     broadcast: str | None = None
@@ -43,7 +43,7 @@ class Startd(NamedTuple):
     address: str
 
     def is_same(self, other: "Startd") -> bool:
-        """A startd gets another address at each start."""
+        """Compares all but the address, of which a startd gets another at each start."""
         return (self.name, self.host) == (other.name, other.host)
 
 
@@ -65,7 +65,7 @@ class StartVerdict(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class MachineFinding:
-    """The last inspection found this, and all since `since` have had the same doubt."""
+    """What the last inspection found amiss. All since `since` have had the same doubt."""
 
     since: Instant
     doubt: Doubt | None = None
@@ -86,86 +86,88 @@ class RefusedClaims:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """All that roosterd remembers about one machine. A time of 0 stands for "never" or "none"."""
+
     name: str
     state: State
-    since: Instant
-    wake: Wake | None = None
+    since: Instant  # The machine entered its state at this time.
+
+    # These say what is under way for the machine.
+    wake: Wake | None = None  # A machine has a wake just while it is queued or waking.
     holds: tuple[Hold, ...] = ()  # Declared holds come first, and then the others, oldest first.
     power_down: PowerDown | None = None
     warm_up: WarmUp | None = None
     awaiting_job: AwaitingJob | None = None
-
-    failures: int = 0  # The machine was blamed for so many failed wakes in a row.
-    unused_count: int = 0  # So many wakes in a row ran no job, whether they failed or not.
-    seen_failing: bool = False  # A wake has failed since the machine was last ready.
-    diagnosis: Diagnosis | None = None
-    retry_at: Instant = 0.0  # The backoff ends, or the trial wake is due, at this time.
-    hidden_until: Instant = 0.0  # The sleeper is hidden because it shadows a machine that is up.
-    marked: bool = False  # The machine's ads may carry one of roosterd's marks.
+    maintenance: tuple[Maintenance, ...] = ()  # There is one record for each reason.
     gate_stage: GateStage = GateStage.UNTOUCHED
+    # The machine is forgotten once its ads are gone. This is the user who retired it, or else the
+    # code `long_gone` if pool.forget_after did.
+    retired_by: str = ""
 
+    # The machine's ads have shown these.
+    joined: bool = False  # The machine has been seen up, so it is a real one.
     nic: Nic = field(default_factory=Nic)
+    hardware: str = ""  # Machines of one model have the same text here.
+    startd: int = 0  # DaemonStartTime tells a resumed or dying startd from a new one.
+    startds: tuple[Startd, ...] = ()  # These were known when the collector last showed the machine.
     gate: Gate = Gate.NONE
     jobs_running: int = 0
-    idle_since: Instant = 0.0
-    startd: int = 0  # DaemonStartTime tells a resumed or dying startd from a new one.
-    joined: bool = False  # The machine has been seen up, so it is a real one.
-    slept_at: Instant = 0.0  # The time is 0 if the machine is up, or simply vanished.
-    stopped_at: Instant = 0.0  # roosterd last tried to power the machine down at this time.
-    restore_ad: bool = False  # roosterd powered the machine down, and has to advertise it offline.
-    lost_its_ad: bool = False  # The sleeper's own ad has gone, so any in the collector is a copy.
-    hardware: str = ""  # Machines of one model have the same text here.
+    idle_since: Instant = 0.0  # The time is 0 while the machine runs jobs.
+    rounding: Rounding = ()  # This alone is asked of the startd, when its ads are cached.
+
+    # These say whether the machine is well. `lifecycle/condition.py` makes one answer of them.
+    finding: MachineFinding | None = None
+    refusals: tuple[Refusal, ...] = ()  # Its ads refuse jobs, or did when it went to sleep.
+    checks: tuple[str, ...] = ()  # These clauses of START are health checks: they read its state.
+    refused_claims: RefusedClaims | None = None
+    lost_flags: tuple[str, ...] = ()  # These attributes were true in its ads, and turned false.
+    flags_lost_at: Instant = 0.0  # The latest of them turned false at this time.
+
+    # Wakes that succeeded have left these.
+    boots: int = 0  # The machine has come up so often, whoever switched it on.
     woken_at: Instant = 0.0  # A wake last brought the machine up at this time.
-    boots: int = 0
-    power_cut: bool = False  # Its power was cut at its quarantine, and it has had no wake since.
-    failed_wakes: int = 0  # So many wakes have failed in all.
-    boot_time: float = 0.0
-    warm_up_time: float | None = None  # It is usually ready so long after it has joined.
     method: Method | None = None  # This method woke the machine last.
-    rounding: Rounding = ()
+    boot_time: float = 0.0  # It usually joins the pool so long after the start of a wake.
+    warm_up_time: float | None = None  # It is usually ready so long after it has joined.
+
+    # Wakes that failed, or ran no job, have left these.
+    failures: int = 0  # The machine was blamed for so many failed wakes in a row.
+    failed_wakes: int = 0  # So many wakes have failed in all, with or without blame.
+    unused_count: int = 0  # So many wakes in a row ran no job, whether they failed or not.
+    seen_failing: bool = False  # A wake has failed since the machine was last ready.
+    diagnosis: Diagnosis | None = None  # This is why its last wake failed, or why none can begin.
+    retry_at: Instant = 0.0  # The backoff ends, or the trial wake is due, at this time.
+    power_cut: bool = False  # Its power was cut at its quarantine, and it has had no wake since.
+
+    # These say how the machine went down.
+    slept_at: Instant = 0.0  # The time is 0 if the machine is up, or simply vanished.
+    stopped_at: Instant = 0.0  # roosterd last began to power the machine down at this time.
     shutting_down: bool = False  # It went missing after an order to stop, and is not yet off.
     stop_order: StopOrder | None = None
     wrong_device: Device | None = None  # This device seems to switch another machine.
-    maintenance: tuple[Maintenance, ...] = ()
-    restore_at: float = 0.0  # The machine was up before an outage, and is woken from this time on.
-    power_due: Instant = 0.0  # An outage ended then, and the machine has not come up since.
-    startds: tuple[Startd, ...] = ()  # These were known when the collector last showed the machine.
-    finding: MachineFinding | None = None
-    refusals: tuple[Refusal, ...] = ()  # Its ads refuse jobs, or did when it went to sleep.
-    checks: tuple[str, ...] = ()  # These clauses of its START depend on its own state.
-    refused_claims: RefusedClaims | None = None
-    lost_flags: tuple[str, ...] = ()  # These attributes were true in its ads, and turned false.
-    flags_lost_at: Instant = 0.0
-    retired_by: str = ""  # With a name here, the machine is forgotten once its ads are gone.
+
+    # These are about a sleeper's ads in the collector.
+    # roosterd has just powered the machine down, and sees to it that an offline ad takes the place
+    # of the live one. This ends a short time later, once that ad is there.
+    restore_ad: bool = False
+    # The offline ad vanished at some other time, and roosterd has put its cached copy back. Such a
+    # copy is no sign that the machine still exists, so it does not keep it from being forgotten.
+    lost_its_ad: bool = False
+    marked: bool = False  # The machine's ads may carry one of roosterd's marks.
+    hidden_until: Instant = 0.0  # The sleeper is hidden because it shadows a machine that is up.
+
+    # An outage has left these.
+    restore_at: float = 0.0  # The machine was up before the outage, and is woken from this time on.
+    power_due: Instant = 0.0  # The outage ended then, and the machine has not come up since.
 
     @property
-    def is_held_by_hand(self) -> bool:
-        """Someone may be at work on such a machine, so nothing switches it on or off unasked."""
-        return any(hold.source is None for hold in self.holds)
-
-    def is_held_for(self, source: WindowKind) -> bool:
-        return any(hold.source is source for hold in self.holds)
-
-    def maintenance_in(self, stages: Collection[MaintenanceStage]) -> Maintenance | None:
-        for record in self.maintenance:
-            if record.stage in stages:
-                return record
-        return None
+    def is_up_or_waking(self) -> bool:
+        return self.state in (State.UP, State.WAKING)
 
     @property
-    def hold(self) -> Hold | None:
-        """Returns the hold that is shown where there is room for only one."""
-        return self.holds[-1] if self.holds else None
-
-    @property
-    def holds_without_then_off(self) -> tuple[Hold, ...]:
-        """A "then off" lapses once the machine is off. A later one would cut a repair short."""
-        return tuple(replace(hold, then_off=False) for hold in self.holds)
-
-    @property
-    def gate_failure(self) -> GateStage | None:
-        """Says why the gate is not as the machine's hold, or the lack of one, requires."""
-        return None if self.gate_stage in _GATE_IN_ORDER else self.gate_stage
+    def was_ever_seen(self) -> bool:
+        """Says whether the machine was ever seen up or asleep, and so is more than a name."""
+        return self.joined or bool(self.slept_at)
 
     @property
     def is_off(self) -> bool:
@@ -174,5 +176,46 @@ class Machine:
         return bool(self.slept_at) and not has_power
 
     @property
+    def power_down_stage(self) -> PowerDownStage | None:
+        return self.power_down.stage if self.power_down else None
+
+    @property
     def is_going_down(self) -> bool:
+        """Says whether a power-down has begun. One that is being undone still counts."""
         return bool(self.power_down and self.power_down.stage is not PowerDownStage.WAITING)
+
+    @property
+    def hold(self) -> Hold | None:
+        """Returns the hold that is shown where there is room for only one."""
+        return self.holds[-1] if self.holds else None
+
+    @property
+    def is_held_by_hand(self) -> bool:
+        """Says whether a command or a [[hold]] holds the machine, and not just a window.
+
+        Someone may be at work on such a machine, so nothing switches it on or off unasked.
+        """
+        return any(hold.source is None for hold in self.holds)
+
+    def is_held_for(self, source: WindowKind) -> bool:
+        return any(hold.source is source for hold in self.holds)
+
+    @property
+    def holds_without_then_off(self) -> tuple[Hold, ...]:
+        """Returns the holds as they are to be once the machine is off.
+
+        A "then off" lapses then, because a later power-down would cut a repair short.
+        """
+        return tuple(replace(hold, then_off=False) for hold in self.holds)
+
+    @property
+    def gate_failure(self) -> GateStage | None:
+        """Says why the gate is not as the machine's hold, or the lack of one, requires."""
+        return None if self.gate_stage in _GATE_IN_ORDER else self.gate_stage
+
+    def maintenance_in(self, stages: Collection[MaintenanceStage]) -> Maintenance | None:
+        """Returns the first record of maintenance that is in one of these stages."""
+        for record in self.maintenance:
+            if record.stage in stages:
+                return record
+        return None

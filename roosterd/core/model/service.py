@@ -20,21 +20,24 @@ class Hold:
     reason: str
     by: str  # The name is empty if the hold was found on the node, with no record of it here.
     since: float = 0.0
-    until: float = 0.0
+    until: float = 0.0  # A declared hold ends at this time. With 0, it does not.
     file: str = ""  # This configuration file declares the hold. One made by command has none.
-    then_off: bool = False
-    evict_at: Instant = 0.0
+    then_off: bool = False  # The machine is powered down once it is proven empty.
+    evict_at: Instant = 0.0  # Jobs that still run at this time are evicted. With 0, none is.
     source: WindowKind | None = None  # A [[window]], an outage or a power cap has placed the hold.
 
     @property
     def is_declared(self) -> bool:
-        """A declared hold ends by itself, and `release` does not lift it."""
+        """Says whether the settings or a window placed the hold.
+
+        A declared hold ends by itself, and `release` does not lift it.
+        """
         return bool(self.file or self.source)
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """A window is a span of time in which other rules hold for some machines."""
+    """A window is a span of time in which other rules apply to some machines."""
 
     kind: WindowKind
     name: str
@@ -44,13 +47,13 @@ class Window:
     machines: frozenset[str] | None = None  # None stands for the whole pool.
     start: float = 0.0  # These two times stay as they are when the clock is stepped.
     end: float = 0.0  # With 0, the window does not end.
-    keep_on: bool = False
-    no_jobs: bool = False
-    drain_before: float = 0.0
-    evict: bool = False
-    spares: int | None = None
-    max_watts: float = 0.0
-    drain_to_cap: bool = False
+    keep_on: bool = False  # The machines are woken in time for the start, and kept awake.
+    no_jobs: bool = False  # The machines are held.
+    drain_before: float = 0.0  # The holds are placed so many seconds before the start.
+    evict: bool = False  # Jobs that do not end in time are evicted.
+    spares: int | None = None  # This number takes the place of the groups' own spares.
+    max_watts: float = 0.0  # With 0, the window is no cap.
+    drain_to_cap: bool = False  # Over the cap, busy machines are held so that they empty.
     evict_before: float = 0.0  # An outage's jobs need so long before its start to checkpoint.
     # The window is not deleted before this time, which follows the steps of the clock. So a clock
     # that is wrong for a while cannot end it for good.
@@ -61,7 +64,10 @@ class Window:
         return 0 < self.end <= at
 
     def covers(self, name: str) -> bool:
-        """A command may have named the machine by its short name before it had an ad."""
+        """Says whether the window is for this machine.
+
+        A command may have named the machine by its short name before it had an ad.
+        """
         return self.machines is None or name in self.machines or short_name(name) in self.machines
 
 
@@ -75,7 +81,7 @@ class Maintenance:
     since: Instant
     # The first line says why the machine failed or was skipped. A command's own output follows.
     output: Annotated[str, Private(lambda record: first_line(record.output))] = ""
-    was_asleep: bool = False
+    was_asleep: bool = False  # The machine was woken for its turn, and sleeps again after it.
     startd: int = 0  # This startd ran when the reboot was ordered.
     was_begun: bool = False  # The machine was held for this reason before its turn began.
     until: Instant = 0.0  # The stage's command is killed by this time. 0 is unknown.
@@ -87,9 +93,9 @@ class Maintenance:
 class PowerDown:
     """A power-down drains the idle machine, shuts it down, and undoes both on failure."""
 
-    reason: str
+    reason: str  # The reason is a Why, an EventReason, or BY_COMMAND and a user.
     stage: PowerDownStage = PowerDownStage.WAITING
-    deadline: Instant = 0.0
+    deadline: Instant = 0.0  # The power-down is undone if the machine is still up at this time.
 
     @property
     def is_by_command(self) -> bool:
