@@ -10,13 +10,14 @@ _TIME_TO_ASK = 30.0  # A wake waits so long for the answers of machines that hav
 
 
 def expect_reports(pool: PoolState) -> None:
-    """The collector's view may be partial until every machine has had time to report again."""
+    """Takes the collector's view to be partial until every machine has had time to report."""
     pool.unreported = {machine.name for machine in pool.in_state(State.UP)}
     pool.update_global(reports_due=pool.now + pool.policy.settle)
     _excuse_wakes(pool)
 
 
 def awaits_reports(pool: PoolState) -> bool:
+    """Says whether some machine that was up has yet to report, and still has time to."""
     return bool(pool.unreported) and pool.now < pool.global_state.reports_due
 
 
@@ -26,8 +27,10 @@ def wake_waits_until(pool: PoolState, wake: Wake) -> float:
     Only one that answers, and has room, is worth waiting for. After a power cut none answers.
     """
     until = 0.0
-    for name in pool.unreported if awaits_reports(pool) else ():
-        _, inspection = pool.inspections.get(name, (0.0, None))
+    if not awaits_reports(pool):
+        return until
+    for name in pool.unreported:
+        inspection = pool.last_inspection(name)
         if inspection is None:
             until = wake.queued_at + _TIME_TO_ASK
         elif any(answer.has_room for answer in inspection.answers):
@@ -50,9 +53,9 @@ def notice(pool: PoolState, view: CollectorView) -> None:
     known_start = pool.global_state.collector_started
     if view.at < pool.looked_at:
         return
-    if known_start and view.collector_started != known_start:
-        expect_reports(pool)
     if view.collector_started != known_start:
+        if known_start:
+            expect_reports(pool)
         pool.update_global(collector_started=view.collector_started)
     if pool.count(State.WAKING):
         if had_gap(pool, view.at):
@@ -62,5 +65,6 @@ def notice(pool: PoolState, view: CollectorView) -> None:
 
 
 def _excuse_wakes(pool: PoolState) -> None:
+    """Keeps the wakes under way from being timed, or blamed on their machines."""
     for machine in pool.in_state(State.WAKING):
         pool.update_wake(machine, unseen=True)

@@ -1,6 +1,5 @@
 """The commands that an administrator can give. Each returns what it did, or why it did not."""
 
-from dataclasses import replace
 from typing import Any
 
 from roosterd.core.enums.events import EventKind, EventReason
@@ -19,6 +18,7 @@ from roosterd.core.model.machine import Machine
 from roosterd.core.model.pool import TrackRecord
 from roosterd.core.model.service import BY_COMMAND, Hold, PowerDown
 
+_AFTER_FAILURES = (State.BACKOFF, State.QUARANTINED)
 _NO_FAILURES: dict[str, Any] = {
     "failures": 0,
     "unused_count": 0,
@@ -37,6 +37,7 @@ def get_or_create(pool: PoolState, name: str) -> Machine:
 
 
 def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> CommandResult:
+    """Queues a wake. With `is_check`, the machine may sleep again as soon as it is up."""
     if machine.state is State.UP:
         if machine.is_going_down:
             return CommandResult.STOPPING
@@ -58,19 +59,23 @@ def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> 
 
 
 def _drop_waiting_power_down(pool: PoolState, machine: Machine) -> None:
-    """A later order wins over a `sleep` that has not had its turn."""
+    """Lets a later order win over a `sleep` that has not had its turn."""
     if machine.power_down and not machine.is_going_down:
         power_down.abandon(pool, machine, EventReason.COMMAND)
 
 
 def check(pool: PoolState, machine: Machine, by: str) -> CommandResult:
-    """A hold may mean that someone works in the machine, so it takes a plain `wake`."""
-    if machine.holds and machine.state not in (State.UP, State.WAKING):
+    """Wakes a machine only to see that it comes up.
+
+    A hold may mean that someone works in the machine, so it takes a plain `wake`.
+    """
+    if machine.holds and not machine.is_up_or_waking:
         return CommandResult.HELD_UNCHECKED
     return wake(pool, machine, by, is_check=True)
 
 
 def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+    """Ends a wake that was asked for by command."""
     if not (machine.wake and machine.wake.cause is Cause.MANUAL):
         return CommandResult.NOT_WAKING
     machine = call_off(pool, machine, EventReason.COMMAND, by)
@@ -78,48 +83,75 @@ def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def _lift(pool: PoolState, machine: Machine, hold: Hold, by: str) -> Machine:
-    if not (machine := holds.lift(pool, machine, hold, EventReason.HOLD, by)).holds:
+    machine = holds.lift(pool, machine, hold, EventReason.HOLD, by)
+    if not machine.holds:
         _drop_waiting_power_down(pool, machine)
     return pool.machines[machine.name]
 
 
 def release(pool: PoolState, machine: Machine, by: str) -> CommandResult:
-    """Lifts whatever keeps jobs from the machine. A wake that is merely on time goes on then."""
+    """Lifts whatever keeps jobs from the machine: pauses, holds, refusals, a wake and failures.
+
+    A wake that is on time is ended only if the machine has neither holds nor failures to lift.
+    """
     is_overdue = machine.wake and machine.wake.overdue
-    ends_wake = is_overdue or not (machine.holds or machine.failures)
-    done = unused_wakes.end_pauses(pool, lambda record: _was_tried(record, machine), by)
-    for hold in [hold for hold in machine.holds if not hold.is_declared]:
-        machine, done = _lift(pool, machine, hold, by), True
+    may_end_wake = is_overdue or not (machine.holds or machine.failures)
+    released = unused_wakes.end_pauses(pool, lambda record: _was_tried(record, machine), by)
+    for hold in machine.holds:
+        if not hold.is_declared:
+            machine = _lift(pool, machine, hold, by)
+            released = True
     if machine.refused_claims:
-        machine, done = pool.update(machine, refused_claims=None), True
-    if ends_wake and (machine.wake or machine.warm_up):
-        machine, done = _end_wake(pool, machine, by), True
-    if (wake := machine.wake) and wake.origin in (State.BACKOFF, State.QUARANTINED):
-        if machine.state is State.QUEUED and wake.cause is Cause.TRIAL:
-            machine = withdraw(pool, machine, EventReason.RELEASED)
-        else:
-            machine = pool.update(machine, wake=replace(wake, origin=at_rest(machine)))
-    if machine.state in (State.BACKOFF, State.QUARANTINED):
-        to, why = at_rest(machine), machine.state
-        machine = move(pool, machine, EventKind.RELEASED, to, why, {"by": by}, **_NO_FAILURES)
-        done = True
-    elif machine.failures:
-        machine, done = pool.update(machine, **_NO_FAILURES), True
-        pool.record(EventKind.RELEASED, machine, EventReason.FAILURES, by=by)
+        machine = pool.update(machine, refused_claims=None)
+        released = True
+    if may_end_wake and (machine.wake or machine.warm_up):
+        machine = _end_wake(pool, machine, by)
+        released = True
+    machine = _part_wake_from_failures(pool, machine)
+    if machine.state in _AFTER_FAILURES or machine.failures:
+        machine = _forgive_failures(pool, machine, by)
+        released = True
     if machine.holds or holds.declared(pool, machine):
         return CommandResult.DECLARED
-    return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
+    return CommandResult.RELEASED if released else CommandResult.NOTHING_TO_RELEASE
+
+
+def _part_wake_from_failures(pool: PoolState, machine: Machine) -> Machine:
+    """Keeps a wake from leading back to a backoff or a quarantine. A queued trial is withdrawn."""
+    if not machine.wake or machine.wake.origin not in _AFTER_FAILURES:
+        return machine
+    if machine.state is State.QUEUED and machine.wake.cause is Cause.TRIAL:
+        return withdraw(pool, machine, EventReason.RELEASED)
+    return pool.update_wake(machine, origin=at_rest(machine))
+
+
+def _forgive_failures(pool: PoolState, machine: Machine, by: str) -> Machine:
+    if machine.state in _AFTER_FAILURES:
+        return move(
+            pool,
+            machine,
+            EventKind.RELEASED,
+            at_rest(machine),
+            reason=machine.state,
+            detail={"by": by},
+            **_NO_FAILURES,
+        )
+    machine = pool.update(machine, **_NO_FAILURES)
+    pool.record(EventKind.RELEASED, machine, EventReason.FAILURES, by=by)
+    return machine
 
 
 def _was_tried(record: TrackRecord, machine: Machine) -> bool:
-    """The records of an earlier release name no machines."""
+    """Says whether the record is about this machine. Those of an earlier release name none."""
     return machine.name in record.tried or not record.tried
 
 
 def _end_wake(pool: PoolState, machine: Machine, by: str) -> Machine:
-    """If jobs still wait, the next plan prefers another machine for them."""
-    why, was_started = EventReason.WAKE_ENDED, machine.state is not State.QUEUED
-    changes = {**_NO_FAILURES, "unused_count": int(was_started)}
+    """Ends a wake or its warm-up, without blame."""
+    why = EventReason.WAKE_ENDED
+    # A wake that had started counts as unused, so the next plan prefers another machine.
+    unused_count = 0 if machine.state is State.QUEUED else 1
+    changes = {**_NO_FAILURES, "unused_count": unused_count}
     if machine.wake:
         changes |= {"wake": None, "holds": machine.holds_without_then_off}
         return move(pool, machine, EventKind.RELEASED, at_rest(machine), why, {"by": by}, **changes)
@@ -134,27 +166,31 @@ def release_user(pool: PoolState, user: str, by: str) -> CommandResult:
     def is_meant(submitter: str) -> bool:
         return user.casefold() in (submitter.casefold(), submitter.casefold().partition("@")[0])
 
-    done = unused_wakes.end_pauses(pool, lambda record: is_meant(record.submitter), by)
+    released = unused_wakes.end_pauses(pool, lambda record: is_meant(record.submitter), by)
     for machine in pool.pending():
         if machine.refused_claims and any(map(is_meant, machine.refused_claims.users)):
             pool.update(machine, refused_claims=None)
-            done = True
-    return CommandResult.RELEASED if done else CommandResult.NOTHING_TO_RELEASE
+            released = True
+    return CommandResult.RELEASED if released else CommandResult.NOTHING_TO_RELEASE
 
 
 def release_hold(pool: PoolState, machine: Machine, by: str, reason: str) -> CommandResult:
     """Lifts the hold that has this reason, and leaves the others, and any quarantine."""
-    if not (meant := [hold for hold in machine.holds if is_for(hold, reason)]):
+    meant = [hold for hold in machine.holds if is_for(hold, reason)]
+    if not meant:
         return CommandResult.NO_SUCH_HOLD
-    for hold in [hold for hold in meant if not hold.is_declared]:
-        machine = _lift(pool, machine, hold, by)
+    for hold in meant:
+        if not hold.is_declared:
+            machine = _lift(pool, machine, hold, by)
     if any(hold.is_declared for hold in meant):
         return CommandResult.DECLARED
     return CommandResult.STILL_HELD if machine.holds else CommandResult.RELEASED
 
 
 def trust_device(pool: PoolState, machine: Machine, by: str) -> CommandResult:
-    if not (pool.shared_bmcs.pop(machine.name, None) or machine.wrong_device):
+    """Lets orders go to a device again that was barred, or taken to be shared."""
+    was_shared = pool.shared_bmcs.pop(machine.name, None)
+    if not (was_shared or machine.wrong_device):
         return CommandResult.NOT_IN_DOUBT
     machine = pool.update(machine, wrong_device=None, stop_order=None)
     pool.record(EventKind.DEVICE_TRUSTED, machine, by=by)
@@ -162,6 +198,7 @@ def trust_device(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+    """Deletes the record of a machine that has no ad of its own."""
     if machine.name in pool.statuses:
         # roosterd's own copy of a lost ad has to go first, and is no sign of the machine.
         if machine.lost_its_ad and retirement.retire(pool, machine, by) is CommandResult.RETIRING:
@@ -173,18 +210,21 @@ def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
-    is_on = machine.state in (State.UP, State.WAKING)
-    if hold.then_off and is_on and (why := power_down.why_impossible(pool, machine)):
+    """Places a hold, as `roosterd drain` asks."""
+    must_go_off = hold.then_off and machine.is_up_or_waking
+    if must_go_off and (why := power_down.why_impossible(pool, machine)):
         return CommandResult(why)
-    if sum(not is_for(other, hold.reason) for other in machine.holds) >= MAX_HOLDS:
+    other_holds = [other for other in machine.holds if not is_for(other, hold.reason)]
+    if len(other_holds) >= MAX_HOLDS:
         return CommandResult.TOO_MANY_HOLDS
-    holds.place(pool, pool.update(machine, retired_by=""), hold)
-    was_seen = machine.joined or machine.slept_at
-    lacks_gate = was_seen and machine.gate is Gate.NONE
+    machine = pool.update(machine, retired_by="")  # A later order wins over a retirement.
+    holds.place(pool, machine, hold)
+    lacks_gate = machine.was_ever_seen and machine.gate is Gate.NONE
     return CommandResult.HELD_WITHOUT_GATE if lacks_gate else CommandResult.HELD
 
 
 def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+    """Asks for a power-down, which begins once the machine's intent lets it."""
     if machine.state is not State.UP:
         return CommandResult.ALREADY_ASLEEP if machine.is_off else CommandResult.NOT_UP
     if machine.is_going_down:
@@ -198,6 +238,7 @@ def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def pause(pool: PoolState, by: str) -> CommandResult:
+    """Stops the wakes that are not by command, and the power-downs for idleness or a cap."""
     if pool.global_state.paused_by:
         return CommandResult.ALREADY_PAUSED
     pool.update_global(paused_by=by, paused_at=pool.now)

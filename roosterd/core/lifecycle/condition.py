@@ -1,38 +1,42 @@
 """Says what condition a machine that is up is in, by its ads and by its last inspection."""
 
-from roosterd.core.enums.machines import Condition, Doubt, State
+from roosterd.core.enums.machines import Condition, Doubt, RefusalKind, State
 from roosterd.core.enums.service import Gate
 from roosterd.core.lifecycle import emptiness
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake.readiness import clauses_of, failed_checks, refusal_text
 from roosterd.core.model.machine import Machine, Refusal
 
+# Only in these conditions is a machine powered down without an administrator's order.
+STOPPABLE = (Condition.READY, Condition.UNHEALTHY)
+
 
 def condition(pool: PoolState, machine: Machine) -> Condition | None:
-    """Returns None for a machine that is not up."""
+    """Returns the first condition below that applies, or None for a machine that is not up."""
     if machine.state is not State.UP:
         return None
-    seen = pool.statuses.get(machine.name)
+    status = pool.statuses.get(machine.name)
     if emptiness.in_conflict(pool, machine):
         return Condition.CONFLICT
     if emptiness.has_doubt(machine, Doubt.UNREACHABLE):
         return Condition.UNREACHABLE
-    if seen and seen.foreign_drain:
+    if status and status.foreign_drain:
         return Condition.DRAINED
     if machine.warm_up or _is_settling(pool, machine):
         return Condition.STARTING
     if in_use_by(pool, machine):
         return Condition.IN_USE
-    if is_refusing(machine) or (machine.refused_claims and not machine.jobs_running):
+    refuses_claims = machine.refused_claims and not machine.jobs_running
+    if is_refusing(machine) or refuses_claims:
         return Condition.UNHEALTHY
     return Condition.STARTING if machine.gate is Gate.BOOTING else Condition.READY
 
 
 def cause(pool: PoolState, machine: Machine) -> str:
     """Says what keeps jobs off the machine, or did when it went to sleep, or returns ""."""
-    seen = pool.statuses.get(machine.name)
-    if machine.state is State.UP and seen and seen.foreign_drain:
-        return f"someone else drains it: {seen.foreign_drain}"
+    status = pool.statuses.get(machine.name)
+    if machine.state is State.UP and status and status.foreign_drain:
+        return f"someone else drains it: {status.foreign_drain}"
     if failed := refusals(machine):
         return refusal_text(failed)
     if machine.refused_claims:
@@ -41,6 +45,7 @@ def cause(pool: PoolState, machine: Machine) -> str:
 
 
 def _is_settling(pool: PoolState, machine: Machine) -> bool:
+    """Says whether the plan still waits for a woken machine to show what its jobs ask for."""
     return bool(machine.awaiting_job and pool.plan and machine.name in pool.plan.settling)
 
 
@@ -51,7 +56,10 @@ def refusals(machine: Machine) -> tuple[Refusal, ...]:
 
 
 def is_refusing(machine: Machine) -> bool:
-    """A busy machine's START may refuse further jobs just because it is busy."""
+    """Says whether the machine is idle, and fails a check in its START.
+
+    A busy machine's START may refuse further jobs just because it is busy.
+    """
     return bool(refusals(machine)) and not machine.jobs_running
 
 
@@ -61,10 +69,10 @@ def in_use_by(pool: PoolState, machine: Machine) -> str:
         return ""
     if machine.finding and machine.finding.user:
         return machine.finding.user
-    if (seen := pool.statuses.get(machine.name)) and seen.has_owner:
+    status = pool.statuses.get(machine.name)
+    if status and status.has_owner:
         return emptiness.OWNER
-    failed = failed_checks(machine.refusals)
-    activity = [each for each in machine.refusals if each not in failed]
+    activity = [refusal for refusal in machine.refusals if refusal.kind is RefusalKind.ACTIVITY]
     if activity and not machine.jobs_running:
         return f"its START waits for {clauses_of(activity)}"
     return ""
@@ -75,9 +83,13 @@ def is_dead(pool: PoolState, machine: Machine) -> bool:
 
     A startd that still reports may only be out of roosterd's reach, and within that of the schedds.
     """
-    seen, finding = pool.statuses.get(machine.name), machine.finding
-    if seen and seen.stale:
+    status = pool.statuses.get(machine.name)
+    finding = machine.finding
+    if status and status.stale:
         return True
     if not (finding and finding.doubt is Doubt.UNREACHABLE):
         return False
-    return seen is None or (seen.live and seen.heard <= finding.since)
+    if status is None:
+        return True
+    has_reported_since = status.heard > finding.since
+    return status.live and not has_reported_since

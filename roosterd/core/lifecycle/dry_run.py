@@ -8,7 +8,7 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake.limits import Limits
 from roosterd.core.lifecycle.wake.wake_queue import describe
 from roosterd.core.model.machine import Machine
-from roosterd.core.model.wake import JobShare
+from roosterd.core.model.wake import JobShare, Wake
 from roosterd.core.planner.plan import Plan
 
 _SLACK = 1.5  # A machine may take so many times as long as the slowest boot that was seen.
@@ -23,27 +23,41 @@ class Attempt:
 
 
 class DryRunScore:
+    """The boots that a dry run has watched, beside those that roosterd would have caused."""
+
     def __init__(self, since: float) -> None:
-        self.since, self.boots, self.would_have_booted = since, 0, 0
-        self._slept_unused, self._slowest = 0, 0.0
-        self._unused: dict[str, int] = {}  # Each startd had counted so many jobs when it came up.
-        self._would_be_up: dict[str, tuple[int, float]] = {}  # These are a wake and its time.
+        self.since = since
+        self.boots = 0  # So many sleepers have come up, none of them by roosterd's doing.
+        self.would_have_booted = 0
+        self._slept_unused = 0  # So many of those boots have ended without a job.
+        self._slowest = 0.0  # This is the longest time from an attempt to its boot.
+        # These have booted and run no job yet. Each startd had counted so many when it came up.
+        self._unused: dict[str, int] = {}
+        # roosterd would have woken these. Each has its wake's id, and when it was last wanted.
+        self._would_be_up: dict[str, tuple[int, float]] = {}
         self._attempts: dict[str, Attempt] = {}
 
     @property
     def ran_nothing(self) -> int:
+        """Returns the number of boots after which no job has run."""
         return self._slept_unused + len(self._unused)
 
     def never_woke(self, pool: PoolState) -> dict[str, Attempt]:
-        """A machine counts once it has had a whole ROOSTER_INTERVAL, and the time for a boot."""
+        """Returns the sleepers that the other rooster should have brought up by now."""
+        return {
+            name: attempt
+            for name, attempt in sorted(self._attempts.items())
+            if pool.now - attempt.since > self._patience(pool, name)
+        }
 
-        def patience(name: str) -> float:
-            timeout = abs(pool.policy.interval) + pool.policy.rules_for(name).timeout
-            seen = max(abs(pool.policy.interval) + self._slowest, _SLACK * self._slowest)
-            return min(timeout, seen) if self._slowest else timeout
-
-        attempts = sorted(self._attempts.items())
-        return {name: each for name, each in attempts if pool.now - each.since > patience(name)}
+    def _patience(self, pool: PoolState, name: str) -> float:
+        """Returns a whole ROOSTER_INTERVAL and the time for a boot, as far as that is known."""
+        interval = abs(pool.policy.interval)
+        by_timeout = interval + pool.policy.rules_for(name).timeout
+        if not self._slowest:
+            return by_timeout
+        by_experience = max(interval + self._slowest, _SLACK * self._slowest)
+        return min(by_timeout, by_experience)
 
     def note_machines(self, pool: PoolState) -> None:
         """Follows what the open transaction has observed."""
@@ -52,8 +66,9 @@ class DryRunScore:
             if before and machine and before.slept_at and machine.state is State.UP:
                 self._note_boot(pool, before, machine)
         for name, job_starts in list(self._unused.items()):
-            machine, seen = pool.machines.get(name), pool.statuses.get(name)
-            if seen and (seen.jobs_running or seen.job_starts > job_starts):
+            machine = pool.machines.get(name)
+            status = pool.statuses.get(name)
+            if status and (status.jobs_running or status.job_starts > job_starts):
                 del self._unused[name]
             elif not machine or machine.state is not State.UP:
                 del self._unused[name]
@@ -70,22 +85,29 @@ class DryRunScore:
             self._slowest = max(self._slowest, pool.now - attempt.since)
 
     def note_plan(self, pool: PoolState, plan: Plan) -> None:
-        earlier, self._attempts = self._attempts, {}
+        """Notes whom the other rooster has reason to wake, and whom roosterd would start now."""
+        earlier = self._attempts
+        self._attempts = {}
         for name, jobs in plan.rooster_wakes.items():
-            if (machine := pool.machines.get(name)) and machine.state is not State.UP:
-                attempt = self._attempts[name] = earlier.get(name, Attempt(pool.now, {}))
+            machine = pool.machines.get(name)
+            if machine and machine.state is not State.UP:
+                attempt = earlier.get(name, Attempt(pool.now, {}))
                 attempt.jobs.update((share.job_class, share) for share in jobs)
+                self._attempts[name] = attempt
         limits = Limits(pool, plan)
         for machine in pool.in_state(State.QUEUED):
-            if (wake := machine.wake) and not limits.blocking_in_earnest(machine, wake):
+            wake = machine.wake
+            if wake and not limits.blocking_in_earnest(machine, wake):
                 limits.count(machine, wake)
-                self._count_once(pool, machine, wake.id)
+                self._count_once(pool, machine, wake)
 
-    def _count_once(self, pool: PoolState, machine: Machine, wake_id: int) -> None:
-        """A machine that is wanted again within its timeout would still have been up."""
-        last_id, at = self._would_be_up.get(machine.name, (0, 0.0))
-        self._would_be_up[machine.name] = wake_id, pool.now
-        if machine.wake and wake_id != last_id and pool.now - at > pool.rules(machine).timeout:
+    def _count_once(self, pool: PoolState, machine: Machine, wake: Wake) -> None:
+        """Counts a boot that roosterd would have caused.
+
+        A machine that is wanted again within its timeout would still have been up.
+        """
+        last_id, last_wanted = self._would_be_up.get(machine.name, (0, 0.0))
+        self._would_be_up[machine.name] = wake.id, pool.now
+        if wake.id != last_id and pool.now - last_wanted > pool.rules(machine).timeout:
             self.would_have_booted += 1
-            detail = describe(machine.wake.jobs)
-            pool.record(EventKind.WOULD_WAKE, machine, machine.wake.cause, None, **detail)
+            pool.record(EventKind.WOULD_WAKE, machine, wake.cause, **describe(wake.jobs))

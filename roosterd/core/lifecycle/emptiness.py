@@ -1,11 +1,40 @@
-"""The one proof that a machine is empty, which every step that can cost work must have.
+"""What must be proven about a machine before anything is done to it that can cost work.
 
-The collector is hearsay: an ad may be minutes old, one slot of four, or a namesake's. So the proof
+The collector is hearsay: an ad may be minutes old, one slot of four, or a namesake's. So each proof
 rests on an inspection, in which roosterd asks every startd on the host, and then every schedd.
-Whoever does not answer has proven nothing.
+Whoever does not answer has proven nothing. The first line that fails gives the Doubt beside it.
 
-A power-down and a power cut have the machine inspected just before their order leaves. Machines
-that are held by hand are inspected once they look empty, for `drain --wait` and `maintain`.
+A machine is *empty* (`why_not_empty`) if:
+
+    1. only one host answers under its name;                            CONFLICT
+    2. no startd has a claim;                                           NOT_IDLE
+    3. there is a startd, and every startd answers;                     UNREACHABLE
+    4. each is drained by roosterd, or has its gate closed;             TAKES_JOBS
+    5. no schedd has a job there;                                       SCHEDD_HAS_JOB
+    6. every schedd answers, but for one that has long been silent.     SCHEDD_SILENT
+
+It *may be stopped* (`why_not_stop`) if it is empty, and:
+
+    7. no command of `maintain` may be running;                         MAINTENANCE_COMMAND
+    8. nobody uses it outside HTCondor (`user_of`). A stop that an      IN_USE
+       administrator ordered (`sleep`, `drain --then off`, an outage)
+       goes ahead all the same.
+
+It is *gone* (`why_not_gone`) if:
+
+    1. it has no live ad, and no startd or port answers;                STARTD_RUNS
+    2. no schedd has a job there;                                       SCHEDD_HAS_JOB
+    3. there is a schedd, and every schedd answers.                     SCHEDD_SILENT
+
+Each way of stopping a machine needs one of these proofs, and has further conditions of its own:
+
+    a power-down                may be stopped, just before the order   `service/power_down`
+    a cut of its power          gone, just before the order             `wake/failed_wakes`
+    a command of `maintain`     empty, with every gate closed. Gone     `service/maintenance`
+                                will do for the reboot.
+
+`drain --wait` also ends only when the machine is empty with every gate closed (`is_proven_empty`).
+An eviction needs no proof, because ending jobs is what it was ordered for (`service/gates`).
 """
 
 from collections.abc import Iterable
@@ -72,27 +101,38 @@ def why_not_gone(inspection: Inspection) -> Objection | None:
 
 
 def why_not_stop(pool: PoolState, machine: Machine, inspection: Inspection) -> Objection | None:
-    """Returns None only if the power-down may go on. An owner yields only to an order."""
+    """Returns None only if the machine may be stopped.
+
+    TAKES_JOBS is returned only if nothing else is amiss, since it is no obstacle to the drain.
+    """
     objection = why_not_empty(pool, machine, inspection)
     if objection and objection.doubt is not Doubt.TAKES_JOBS:
         return objection
     if runs_command(pool, machine):
         return Objection(Doubt.MAINTENANCE_COMMAND)
-    is_ordered = machine.power_down and machine.power_down.is_ordered
-    if not is_ordered and (user := user_of(pool, machine, inspection)):
+    if machine.power_down and machine.power_down.is_ordered:
+        return objection
+    if user := user_of(pool, machine, inspection):
         return Objection(Doubt.IN_USE, user)
     return objection
 
 
 def runs_command(pool: PoolState, machine: Machine) -> bool:
-    """A command may outlive `roosterd maintain`, as behind ssh, so it counts until its timeout."""
+    """Says whether a command of `roosterd maintain` may be running on the machine.
+
+    A command may outlive `maintain` itself, as behind ssh, so it counts until its timeout.
+    """
     record = machine.maintenance_in(AT_WORK)
-    return record is not None and not 0 < record.until < pool.now
+    if record is None:
+        return False
+    has_timed_out = 0 < record.until < pool.now
+    return not has_timed_out
 
 
 def user_of(pool: PoolState, machine: Machine, inspection: Inspection) -> str:
     """Says who or what uses the machine outside HTCondor, or returns ""."""
-    rules, answers = pool.rules(machine), inspection.answers
+    rules = pool.rules(machine)
+    answers = inspection.answers
     patience = _KEYBOARD_IDLE
     if rules.sleep_after and rules.sleep_after != "auto":
         patience = min(patience, rules.sleep_after)
@@ -115,8 +155,9 @@ def note_conflict(pool: PoolState, machine: Machine, hosts: str) -> None:
 
 
 def in_conflict(pool: PoolState, machine: Machine) -> bool:
-    seen = pool.statuses.get(machine.name)
-    return has_doubt(machine, Doubt.CONFLICT) or bool(seen and seen.conflict)
+    """Says whether the ads, or the last inspection, show two hosts under this one name."""
+    status = pool.statuses.get(machine.name)
+    return has_doubt(machine, Doubt.CONFLICT) or bool(status and status.conflict)
 
 
 def has_doubt(machine: Machine, doubt: Doubt) -> bool:
@@ -128,7 +169,7 @@ def has_jobs(machine: Machine) -> bool:
     return bool(machine.jobs_running) or has_doubt(machine, Doubt.NOT_IDLE)
 
 
-def forget(pool: PoolState, machine: Machine) -> None:
+def forget_inspection(pool: PoolState, machine: Machine) -> None:
     """Drops the machine's inspection, because something has changed that it rested on."""
     pool.inspections.pop(machine.name, None)
     pool.timers.reset(InspectionRequest(machine.name))
@@ -136,8 +177,8 @@ def forget(pool: PoolState, machine: Machine) -> None:
 
 def is_proven_empty(pool: PoolState, machine: Machine) -> bool:
     """Says whether a held machine was found empty. That lasts as long as its gate stays closed."""
-    _, inspection = pool.inspections.get(machine.name, (0.0, None))
-    if not (inspection and machine.holds) or why_not_empty(pool, machine, inspection):
+    inspection = pool.last_inspection(machine.name)
+    if inspection is None or not machine.holds or why_not_empty(pool, machine, inspection):
         return False
     return all(answer.is_held for answer in inspection.answers)
 

@@ -12,13 +12,16 @@ from roosterd.core.enums.machines import Doubt, State
 from roosterd.core.enums.service import AT_WORK, Gate
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import collector_gaps, condition, emptiness
-from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.state import KeptInspection, PoolState
 from roosterd.core.lifecycle.wake import like_machines, readiness
 from roosterd.core.model.machine import Machine, MachineFinding, Refusal, RefusedClaims
 from roosterd.core.planner.plan import Plan
 from roosterd.core.setting_declaration import DAY
 
-_SOONEST_AGAIN, _LATEST_AGAIN, _LATEST_IN_WARM_UP = 3.0, 60.0, 15.0
+# These bound the pause between two inspections of one machine.
+_SOONEST_AGAIN = 3.0
+_LATEST_AGAIN = 60.0
+_LATEST_IN_WARM_UP = 15.0
 _UNREPORTED_AT_ONCE = 8
 _UNREPORTED_AGAIN = 10.0  # A collector that has restarted refuses each startd's first update.
 _SAME_UPDATE_AGAIN = 300.0
@@ -26,55 +29,89 @@ _MAX_USERS = 5
 
 
 def note(pool: PoolState, machine: Machine, inspection: Inspection) -> Machine:
-    """Keeps an inspection, and what it has found."""
+    """Keeps an inspection, and makes what it has found amiss the machine's finding."""
     pool.inspection_wanted.discard(machine.name)
     if machine.state is not State.UP:
         return machine
-    pool.inspections[machine.name] = pool.now, inspection
-    doubt, detail = emptiness.why_not_empty(pool, machine, inspection) or (None, "")
-    was_asked = inspection.answers or inspection.silent_startds
-    if (doubt is Doubt.TAKES_JOBS or not was_asked) and not machine.is_held_by_hand:
-        doubt, detail = None, ""  # These matter only to the proof that a held machine is empty.
-    user, old = emptiness.user_of(pool, machine, inspection), machine.finding
-    refusals = refusals_by_own_word(machine, inspection)
-    if doubt is Doubt.CONFLICT:
-        emptiness.note_conflict(pool, machine, detail)
-    if old and old.user and not (user or machine.jobs_running):
+    pool.inspections[machine.name] = KeptInspection(pool.now, inspection)
+    old = machine.finding
+    new = _finding(pool, machine, inspection)
+    if new.doubt is Doubt.CONFLICT:
+        emptiness.note_conflict(pool, machine, new.detail)
+    if old and old.user and not (new.user or machine.jobs_running):
         pool.update(machine, idle_since=pool.now)  # The work may only have paused.
     _have_it_report_if_needed(pool, machine, inspection)
-    if readiness.failed_checks(machine.refusals):
-        refusals = ()  # The ads tell of this already.
-    if not (doubt or user or refusals):
-        pool.plan_wanted |= bool(old) or any(hold.then_off for hold in machine.holds)
+    if not (new.doubt or new.user or new.refusals):
+        # The machine may be of use again, or ready to go off. Either takes a plan.
+        if old or any(hold.then_off for hold in machine.holds):
+            pool.plan_wanted = True
         return pool.update(machine, finding=None)
-    if doubt is Doubt.UNREACHABLE and not emptiness.has_doubt(machine, doubt):
-        pool.record(EventKind.UNREACHABLE, machine, message=detail)
-    if refusals and not (machine.warm_up or (old and old.refusals)):
-        pool.record(EventKind.UNHEALTHY, machine, message=readiness.refusal_text(refusals))
-    since = old.since if old and old.doubt is doubt else pool.now
+    if new.doubt is Doubt.UNREACHABLE and not emptiness.has_doubt(machine, Doubt.UNREACHABLE):
+        pool.record(EventKind.UNREACHABLE, machine, message=new.detail)
+    refused_before = old and old.refusals
+    if new.refusals and not (machine.warm_up or refused_before):
+        pool.record(EventKind.UNHEALTHY, machine, message=readiness.refusal_text(new.refusals))
+    return pool.update(machine, finding=new)
+
+
+def _finding(pool: PoolState, machine: Machine, inspection: Inspection) -> MachineFinding:
+    """Returns what the inspection shows. With no doubt, user or refusal, nothing is amiss."""
+    objection = _objection_to_keep(pool, machine, inspection)
+    doubt = objection.doubt if objection else None
+    old = machine.finding
     is_passed_over = bool(pool.plan and machine.name in pool.plan.room_unused)
-    was_passed_over = is_passed_over or bool(old and old.was_passed_over)
-    finding = MachineFinding(since, doubt, detail, user, refusals, was_passed_over)
-    return pool.update(machine, finding=finding)
+    ads_show_refusals = readiness.failed_checks(machine.refusals)
+    return MachineFinding(
+        since=old.since if old and old.doubt is doubt else pool.now,
+        doubt=doubt,
+        detail=objection.detail if objection else "",
+        user=emptiness.user_of(pool, machine, inspection),
+        refusals=() if ads_show_refusals else refusals_by_own_word(machine, inspection),
+        was_passed_over=is_passed_over or bool(old and old.was_passed_over),
+    )
+
+
+def _objection_to_keep(
+    pool: PoolState, machine: Machine, inspection: Inspection
+) -> emptiness.Objection | None:
+    """Returns why the machine is not empty, if that is worth a finding.
+
+    That it takes jobs, or has no startd to ask, matters only where a hold is to empty it.
+    """
+    objection = emptiness.why_not_empty(pool, machine, inspection)
+    if objection is None or machine.is_held_by_hand:
+        return objection
+    had_a_startd_to_ask = inspection.answers or inspection.silent_startds
+    if objection.doubt is Doubt.TAKES_JOBS or not had_a_startd_to_ask:
+        return None
+    return objection
 
 
 def refusals_by_own_word(machine: Machine, inspection: Inspection) -> tuple[Refusal, ...]:
     """Returns the checks that the most willing of the machine's startds fails."""
-    own = (answer.start for answer in inspection.answers if answer.machine == machine.name)
-    failed = (readiness.failed_checks(readiness.refusals_in(v, machine.checks)) for v in own)
-    return min(failed, key=len, default=())
+    failed_by_startd = [
+        readiness.failed_checks(readiness.refusals_in(answer.start, machine.checks))
+        for answer in inspection.answers
+        if answer.machine == machine.name
+    ]
+    return min(failed_by_startd, key=len, default=())
 
 
 def _have_it_report_if_needed(pool: PoolState, machine: Machine, inspection: Inspection) -> None:
-    """An older startd tells the collector what its check has said only at its next update."""
+    """Makes the startds report, if the collector lacks their ads or has an outdated START.
+
+    An older startd tells the collector what its check has said only at its next update.
+    """
     if not inspection.answers or machine.is_going_down:
         return
-    seen, own_word = pool.statuses.get(machine.name), inspection.answers[0].start
+    status = pool.statuses.get(machine.name)
+    by_ads = status.start if status else None
+    own_word = inspection.answers[0].start
     if machine.name in pool.unreported:
-        is_due = pool.due((StartdOp.UPDATE_ADS, machine.name), _UNREPORTED_AGAIN)
-    elif seen and seen.start and own_word and seen.start != own_word and not machine.jobs_running:
-        task = StartdOp.UPDATE_ADS, machine.name, machine.startd, seen.start, own_word
-        is_due = pool.due(task, _SAME_UPDATE_AGAIN)
+        is_due = pool.take_if_due((StartdOp.UPDATE_ADS, machine.name), _UNREPORTED_AGAIN)
+    elif by_ads and own_word and by_ads != own_word and not machine.jobs_running:
+        task = StartdOp.UPDATE_ADS, machine.name, machine.startd, by_ads, own_word
+        is_due = pool.take_if_due(task, _SAME_UPDATE_AGAIN)
     else:
         is_due = False
     if is_due:
@@ -83,27 +120,30 @@ def _have_it_report_if_needed(pool: PoolState, machine: Machine, inspection: Ins
 
 
 def follow_plan(pool: PoolState, plan: Plan) -> None:
-    """Doubts the machines that jobs do not start on, and those whose ads may be out of date."""
+    """Has those machines inspected that jobs do not start on, or whose ads may be out of date."""
 
-    def doubt(name: str, every: float, cause: object = None) -> None:
-        if name in pool.machines and pool.due((InspectionRequest, name, cause), every):
+    def inspect(name: str, every: float, occasion: object = None) -> None:
+        if name in pool.machines and pool.take_if_due((InspectionRequest, name, occasion), every):
             pool.inspection_wanted.add(name)
 
     for name in plan.room_unused | plan.failed_claims.unchanged:
-        doubt(name, max(_SOONEST_AGAIN, 2 * plan.negotiator_period))
-    is_in_the_way = Reason.NOT_READY in plan.idle_jobs()
+        inspect(name, every=max(_SOONEST_AGAIN, 2 * plan.negotiator_period))
+    jobs_wait_for_the_unready = Reason.NOT_READY in plan.idle_jobs()
     late_before = pool.now - pool.policy.planning.stale_after / 2
     for machine in pool.in_state(State.UP):
-        seen = pool.statuses.get(machine.name)
-        if seen and seen.live and seen.heard < late_before:
-            doubt(machine.name, DAY, seen.heard)
-        elif is_in_the_way and condition.is_refusing(machine):
-            doubt(machine.name, max(_SOONEST_AGAIN, plan.negotiator_period))
+        status = pool.statuses.get(machine.name)
+        if status and status.live and status.heard < late_before:
+            inspect(machine.name, every=DAY, occasion=status.heard)
+        elif jobs_wait_for_the_unready and condition.is_refusing(machine):
+            inspect(machine.name, every=max(_SOONEST_AGAIN, plan.negotiator_period))
     _note_refused_claims(pool, plan)
 
 
 def _note_refused_claims(pool: PoolState, plan: Plan) -> None:
-    """A refusal counts once an inspection has found nothing else that would explain it."""
+    """Ends the refusals of claims that have run out, and notes those of this plan.
+
+    A refusal counts once an inspection has found nothing else that would explain it.
+    """
     for machine in pool.pending():
         if machine.refused_claims and machine.refused_claims.until <= pool.now:
             pool.update(machine, refused_claims=None)
@@ -113,11 +153,11 @@ def _note_refused_claims(pool: PoolState, plan: Plan) -> None:
             continue
         if condition.is_dead(pool, refusing) or condition.is_refusing(refusing):
             continue
-        old = refusing.refused_claims or RefusedClaims((), 0.0)
+        old = refusing.refused_claims or RefusedClaims(users=(), until=0.0)
         new = RefusedClaims(
-            tuple(sorted({*old.users, *users}))[:_MAX_USERS],
-            old.until or pool.now + pool.policy.futile_retry,
-            old.is_hidden or name in plan.failed_claims.have_others,
+            users=tuple(sorted({*old.users, *users}))[:_MAX_USERS],
+            until=old.until or pool.now + pool.policy.futile_retry,
+            is_hidden=old.is_hidden or name in plan.failed_claims.have_others,
         )
         refusing = pool.update(refusing, refused_claims=new)
         if not old.users:
@@ -125,38 +165,46 @@ def _note_refused_claims(pool: PoolState, plan: Plan) -> None:
 
 
 def request(pool: PoolState) -> None:
+    """Asks for the inspections that are due."""
     _ask_the_unreported(pool)
-    pool.inspection_wanted = {n for n in pool.inspection_wanted if _may_be_asked(pool, n)}
-    names = (machine.name for machine, _ in pool.pending_or_notable())
-    for name in dict.fromkeys([*sorted(pool.inspection_wanted), *names]):
+    pool.inspection_wanted = {
+        name for name in pool.inspection_wanted if _may_be_asked(pool.machines[name])
+    }
+    others = (machine.name for machine, _ in pool.pending_or_notable())
+    for name in dict.fromkeys([*sorted(pool.inspection_wanted), *others]):
         machine = pool.machines[name]
-        if not _may_be_asked(pool, name):
+        if not _may_be_asked(machine):
             continue
         if _needs_inspection(pool, machine):
-            if pool.due(InspectionRequest(name), _pause(pool, machine)):
+            if pool.take_if_due(InspectionRequest(name), _pause(pool, machine)):
                 pool.request(InspectionRequest(name))
         elif machine.finding and machine.jobs_running:
             pool.update(machine, finding=None)  # The machine stays on in any case.
 
 
-def _may_be_asked(pool: PoolState, name: str) -> bool:
-    machine = pool.machines[name]
+def _may_be_asked(machine: Machine) -> bool:
+    """A machine that is going down is left out, because its power-down has it inspected."""
     return machine.state is State.UP and not machine.is_going_down
 
 
 def _ask_the_unreported(pool: PoolState) -> None:
-    """A restarted collector hears from all in time, so they are asked only if something waits."""
+    """Has some of the machines inspected that a restarted collector has yet to hear from.
+
+    It hears from all in time, so they are asked only if something waits, or their time is nearly
+    up.
+    """
     if not collector_gaps.awaits_reports(pool):
         return
     is_ending = pool.global_state.reports_due - pool.now < _LATEST_AGAIN
     jobs_wait = bool(pool.plan and pool.plan.results)
-    if not (is_ending or jobs_wait or any(m.wake or m.power_down for m in pool.pending())):
+    tasks = (machine.wake or machine.power_down for machine in pool.pending())
+    if not (is_ending or jobs_wait or any(tasks)):
         return
     for name in sorted(pool.unreported & pool.machines.keys()):
         if len(pool.inspection_wanted) >= _UNREPORTED_AT_ONCE:
             return
-        came_at, inspection = pool.inspections.get(name, (0.0, None))
-        if not inspection or (inspection.answers and pool.now - came_at >= _UNREPORTED_AGAIN):
+        kept = pool.inspections.get(name)
+        if not kept or (kept.inspection.answers and pool.now - kept.came_at >= _UNREPORTED_AGAIN):
             pool.inspection_wanted.add(name)
 
 
@@ -172,12 +220,17 @@ def _needs_inspection(pool: PoolState, machine: Machine) -> bool:
     if machine.warm_up:
         usual = like_machines.usual_warm_up(pool, machine) or 0.0
         return pool.now - machine.warm_up.since >= usual / 2
+    if machine.finding:
+        return True
     looks_empty = machine.is_held_by_hand and machine.gate is Gate.CLOSED
-    return bool(machine.finding) or (looks_empty and not emptiness.is_proven_empty(pool, machine))
+    return looks_empty and not emptiness.is_proven_empty(pool, machine)
 
 
 def _pause(pool: PoolState, machine: Machine) -> float:
-    """The longer a finding has lasted, the less likely it is to end in the next seconds."""
+    """Returns the time until the next inspection.
+
+    The longer a finding has lasted, the less likely it is to end in the next seconds.
+    """
     if machine.warm_up:
         lasted = pool.now - machine.warm_up.since
         return min(max(_SOONEST_AGAIN, lasted / 10), _LATEST_IN_WARM_UP)

@@ -10,29 +10,41 @@ from roosterd.core.lifecycle.observe import POWERED_OFF, SHUTDOWN_AD_GRACE
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 
-_RETRY_SOON, _RETRY = 5.0, 60.0
+_RETRY_SOON = 5.0
+_RETRY = 60.0
 
 
 def should_have_one(pool: PoolState, machine: Machine) -> bool:
+    """Says whether the machine is a real sleeper that is to stay in the pool."""
     is_asleep = bool(machine.slept_at) and machine.state is not State.UP
     return is_asleep and not machine.retired_by and machine.name not in pool.stand_ins
 
 
 def lacks_one(pool: PoolState, machine: Machine) -> bool:
-    """A live ad may be that of a resume, unless roosterd itself has powered the machine down."""
-    seen = pool.statuses.get(machine.name)
-    if not (seen and seen.version):
+    """Says whether the collector lacks a usable offline ad of the machine.
+
+    A live ad may be that of a resume, unless roosterd itself has powered the machine down.
+    """
+    status = pool.statuses.get(machine.name)
+    if not (status and status.version):
         return True
-    return machine.restore_ad and (seen.live or seen.drained)
+    return machine.restore_ad and (status.live or status.drained)
 
 
 def may_restore(pool: PoolState, machine: Machine) -> bool:
-    """An offline ad must not take the place of the live one that a waking machine sends."""
+    """Says whether the cached ad may be sent now.
+
+    An offline ad must not take the place of the live one that a waking machine sends.
+    """
     return should_have_one(pool, machine) and machine.state is not State.WAKING
 
 
 def restore(pool: PoolState, has_seen_all: bool) -> None:
-    """Machines that roosterd has just powered down are looked at in every pass."""
+    """Asks for the offline ads that are lacking.
+
+    Every sleeper is looked at after a query of the whole pool. In between, only those are that
+    roosterd has just powered down.
+    """
     if has_seen_all:
         machines = pool.in_state(*POWERED_OFF)
     else:
@@ -48,6 +60,6 @@ def restore(pool: PoolState, has_seen_all: bool) -> None:
 
 
 def _ask(pool: PoolState, machine: Machine, every: float) -> None:
-    if pool.due((StartdOp.RESTORE_AD, machine.name), every):
+    if pool.take_if_due((StartdOp.RESTORE_AD, machine.name), every):
         pool.update(machine, lost_its_ad=not machine.restore_ad)
         pool.request(StartdRequest(machine.name, StartdOp.RESTORE_AD))

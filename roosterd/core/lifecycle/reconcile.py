@@ -1,9 +1,55 @@
-"""One pass of the rooster cycle, and the way back in for the results of its actions.
+"""One pass over the pool, and the way back in for the results of its actions.
 
-A pass first brings the records up to the present: windows, holds, maintenance and the newest plan.
-It then settles the wakes that are overdue, so that the intent sees their failures. Next it acts on
-each machine's intent. Last, it sends what all that has made due: orders to devices, gates,
-offline ads, inspections and marks.
+Theory of operation
+===================
+
+Three facts
+-----------
+
+roosterd knows three things about a machine. Each is decided in one place, and only read elsewhere.
+
+    state       Is it on?                                        the table in `transitions`
+    condition   It is up: can it take a job?                     one function in `condition`
+    intent      Should it be on or off, why, and until when?     the ordered rules in `intent`
+
+Why does a machine stay on? The first rule of `intent` that applies to it says why. If that rule
+wants it off, a step of its power-down has not passed. `service/power_down` lists those steps, and
+`emptiness` what must be proven before a machine is stopped in any way.
+
+Observe, decide, commit, act
+----------------------------
+
+Nothing in this package does I/O or reads a clock. The engine calls it with a `PoolState`:
+
+1. Observe. `observe` takes in each answer of the collector, and moves machines that have come up
+   or gone down.
+2. Decide. `reconcile` makes one pass. It changes records and asks for actions, all in memory.
+3. Commit. The engine stores the records and events in one transaction. If that fails, they are
+   rolled back and the actions are dropped.
+4. Act. Only now does the executor get the actions. It asks `why_not_send` just before an order
+   leaves, because the order may have waited for its turn, and hands each result to one of the
+   `on_...` functions here. Each of those calls is a transaction too.
+
+So nothing is done that is not on record, and losing an action in a crash is safe. A later pass asks
+again for what is still lacking. An order to stop is never repeated: its power-down times out.
+
+A pass runs at every tick, and right after each plan. What rests on the demand of jobs begins only
+in a pass with a new plan: a wake for jobs that may be gone by now would be wasted, and no machine
+is powered down without a fresh look at the jobs that wait.
+
+The order of a pass
+-------------------
+
+1. The administrator's orders: windows, holds, retirement and maintenance. They come first because
+   every later phase reads the holds.
+2. The new plan, if there is one. It was made from an earlier view, so it is compared with the
+   holds as they are now.
+3. Deadlines. A failed wake is ended here, so that the intent sees the machine's new state, and the
+   limits no longer count it as booting.
+4. Intents. Wakes are queued and withdrawn, and power-downs are begun and called off. Queued wakes
+   start only after that, so one that is no longer wanted never starts.
+5. Requests. Whatever the records now call for is asked for. An order to stop is among these, so a
+   machine that phase 4 found to be needed again does not get one.
 """
 
 from roosterd.core.actions import (
@@ -39,7 +85,7 @@ from roosterd.core.model.machine import Machine
 from roosterd.core.planner.plan import Plan
 
 _NOT_WANTED = "it is no longer wanted"
-_LONGEST_CUT = 60.0
+_LONGEST_CUT = 60.0  # A cut may reach its machine so long after its last check.
 # Each of these events changes what some machine can do for idle jobs.
 _OUTDATE_THE_PLAN = frozenset(
     {
@@ -63,53 +109,78 @@ _OUTDATE_THE_PLAN = frozenset(
 
 
 def reconcile(pool: PoolState, plan: Plan | None = None) -> None:
-    """Does all that is due. Planned wakes and power-downs begin only on a `plan` made just now."""
+    """Makes one pass, which does all that is due. A `plan` is given only if it was just made."""
+    just_planned = plan is not None
+    _follow_orders(pool)
+    if plan:
+        _take_in_plan(pool, plan)
+    _settle_deadlines(pool)
+    _act_on_intents(pool, just_planned)
+    _make_requests(pool, just_planned)
+
+
+def _follow_orders(pool: PoolState) -> None:
+    # An outage is ended before its holds are lifted, because they show that it had begun.
     window_orders.follow_the_clock(pool)
     holds.follow_windows(pool)
+    # An outage's holds say which machines to restore, and these must be noted while they are up.
     outages.update_restores(pool)
     retirement.proceed(pool)
     maintenance.proceed(pool)
-    if plan:
-        holds.adopt(pool)
-        wake_queue.apply(pool, plan)
 
+
+def _take_in_plan(pool: PoolState, plan: Plan) -> None:
+    # A hold that only the node remembers is taken over first, so that the plan cannot wake it.
+    holds.adopt(pool)
+    wake_queue.apply(pool, plan)
+
+
+def _settle_deadlines(pool: PoolState) -> None:
     failed_wakes.settle_overdue(pool)
     readiness.settle_overdue(pool)
     breaker.close_if_quiet(pool)
     failed_wakes.expire_backoffs(pool)
 
-    # An order to stay awake must leave before the gate opens, when the node may hibernate.
-    follow_intent.follow_intents(pool, just_planned=plan is not None)
-    waking.start_queued(pool, just_planned=plan is not None)
 
+def _act_on_intents(pool: PoolState, just_planned: bool) -> None:
+    follow_intent.follow_intents(pool, just_planned)
+    waking.start_queued(pool, just_planned)
+
+
+def _make_requests(pool: PoolState, just_planned: bool) -> None:
     waking.send_requests(pool)
+    # A node may hibernate once its gate opens, so this comes after the orders to stay awake.
     gates.update_gates(pool)
-    if plan:
+    if just_planned:
         if not pool.policy.dry_run:
             power_caps.request_readings(pool)
         power_down.cancel_stray_drains(pool)
         pool.timers.prune(pool.now)
     power_down.proceed(pool)
-    offline_ads.restore(pool, has_seen_all=plan is not None)
+    offline_ads.restore(pool, has_seen_all=just_planned)
     inspections.request(pool)
+    # Marks are derived from states, holds and findings, so they come after all that changes those.
     marks.update_marks(pool)
 
 
 def outdates_the_plan(pool: PoolState) -> bool:
     """Says whether the open transaction calls for a plan before the next regular one."""
     for event in pool.transaction.events:
-        unasked = event.kind is EventKind.UP and event.reason != EventReason.WOKEN
-        if event.kind in _OUTDATE_THE_PLAN or (unasked and pool.count(State.QUEUED)):
+        if event.kind in _OUTDATE_THE_PLAN:
+            return True
+        came_up_unasked = event.kind is EventKind.UP and event.reason != EventReason.WOKEN
+        if came_up_unasked and pool.count(State.QUEUED):
             return True
     for name, before in pool.transaction.machines_before.items():
-        was, now = _power_down_stage(before), _power_down_stage(pool.machines.get(name))
-        if was is not now and (now is PowerDownStage.WAITING or was is PowerDownStage.UNDOING):
+        after = pool.machines.get(name)
+        old_stage = before.power_down_stage if before else None
+        new_stage = after.power_down_stage if after else None
+        if old_stage is new_stage:
+            continue
+        # A power-down begins only on a plan, and one that was undone gives jobs their room back.
+        if new_stage is PowerDownStage.WAITING or old_stage is PowerDownStage.UNDOING:
             return True
     return Limit.NEXT_PLAN in pool.waits.values()
-
-
-def _power_down_stage(machine: Machine | None) -> PowerDownStage | None:
-    return machine.power_down.stage if machine and machine.power_down else None
 
 
 def machines_to_poll(pool: PoolState) -> frozenset[str]:
@@ -125,7 +196,12 @@ def needs_inspection(request: PowerRequest | StartdRequest) -> bool:
 def why_not_send(
     pool: PoolState, request: PowerRequest | StartdRequest, inspection: Inspection | None
 ) -> str:
-    """Returns "" if a request that has waited for its turn may still leave. A later order wins."""
+    """Makes the last check of a request, and returns why it must not leave, or "".
+
+    The request has waited for its turn, so a later order or the inspection may overrule it. The
+    outcome is recorded: a power-down that fails the check is ended, and an order to stop that
+    passes is watched by `wrong_device`.
+    """
     if not (machine := pool.machines.get(request.machine)):
         return _NOT_WANTED
     if inspection:
@@ -168,14 +244,16 @@ def _confirm_power(
     if device and device is machine.wrong_device:
         return False
     if request.op is PowerOp.SHUTDOWN:
-        wanted = inspection is not None and power_down.confirm_stop(pool, machine, inspection)
+        is_wanted = inspection is not None and power_down.confirm_stop(pool, machine, inspection)
     else:
-        wanted = waking.is_still_wanted(machine, request)
-    if wanted and device and request.op is not PowerOp.ON:
+        is_wanted = waking.is_still_wanted(machine, request)
+    if not is_wanted:
+        return False
+    if device and request.op is not PowerOp.ON:
         wrong_device.note_order(pool, machine, device)
-    if wanted and request.op is PowerOp.CUT:
+    if request.op is PowerOp.CUT:
         pool.cut_until[machine.name] = pool.now + _LONGEST_CUT
-    return wanted
+    return True
 
 
 def on_inspection(pool: PoolState, name: str, inspection: Inspection) -> None:
@@ -184,9 +262,11 @@ def on_inspection(pool: PoolState, name: str, inspection: Inspection) -> None:
 
 
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
+    """Hands a device's answer to the power caps, the power-down or the wake that asked."""
     if result.diagnosis is Diagnosis.SHARED_BMC and request.machine in pool.machines:
         pool.shared_bmcs[request.machine] = result.detail
-    if request.op is PowerOp.CUT and (result.not_sent or not result.diagnosis):
+    may_yet_arrive = result.diagnosis and not result.not_sent
+    if request.op is PowerOp.CUT and not may_yet_arrive:
         pool.cut_until.pop(request.machine, None)
     if request.op is PowerOp.METER:
         power_caps.on_reading(pool, request.machine, result)
@@ -197,6 +277,7 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
 
 
 def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResult) -> None:
+    """Hands the outcome of a request to a startd to the module that asked."""
     if machine := pool.machines.get(request.machine):
         match request.op:
             case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE:
@@ -210,8 +291,10 @@ def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResu
 
 
 def on_mark_result(pool: PoolState, took: bool) -> None:
-    # A sleeper that shadows and cannot be hidden has to be woken instead, which takes a plan.
-    pool.plan_wanted |= pool.may_mark and not took
-    pool.may_mark = took
+    """Notes whether the collector took the marks that were sent."""
     if took:
         pool.timers.reset(MarkRequest)
+    elif pool.may_mark:
+        # A sleeper that shadows and cannot be hidden has to be woken instead, which takes a plan.
+        pool.plan_wanted = True
+    pool.may_mark = took

@@ -22,7 +22,10 @@ def is_newer(ours: GlobalState, theirs: GlobalState, their_host: str) -> bool:
 
 
 def follow(pool: PoolState, theirs: GlobalState, machines: Sequence[Machine]) -> None:
-    """Takes every record whole. As after a restart, the next query holds it against the ads."""
+    """Takes over the other roosterd's records, each of them whole.
+
+    As after a restart, the next query compares each changed record with the machine's ads.
+    """
     ours = pool.global_state
     pool.global_state = replace(
         theirs,
@@ -41,6 +44,7 @@ def follow(pool: PoolState, theirs: GlobalState, machines: Sequence[Machine]) ->
 
 
 def begin_term(pool: PoolState, host: str) -> None:
+    """Makes this host the active one, in a term later than any that it knows of."""
     before = pool.global_state
     pool.update_global(term=before.term + 1, term_host=host)
     pool.record(EventKind.TOOK_OVER, message=f"{before.term_host or 'none'} was active before")

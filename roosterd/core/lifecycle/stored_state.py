@@ -33,11 +33,18 @@ class Transaction:
 
 
 class StoredState:
+    """The records of all machines and of the pool, and the open transaction.
+
+    Every change is made in memory at once. The engine then commits the transaction, or has it
+    rolled back.
+    """
+
     def __init__(self, global_state: GlobalState, machines: Iterable[Machine]) -> None:
         self.now = 0.0
         self.global_state = global_state
         self.machines: dict[str, Machine] = {}
         self.transaction = Transaction(global_state)
+        # These two are sets of names that keep their order, so that every pass is repeatable.
         self._by_state: dict[State, dict[str, None]] = {state: {} for state in State}
         self._pending: dict[str, None] = {}
         for machine in machines:
@@ -54,11 +61,16 @@ class StoredState:
         return [self.machines[name] for name in self._pending]
 
     def put(self, machine: Machine) -> Machine:
+        """Adds or replaces a machine's whole record, and returns it."""
         self.transaction.machines_before.setdefault(machine.name, self.machines.get(machine.name))
         self._index(machine.name, machine)
         return machine
 
     def update(self, machine: Machine, **changes: Any) -> Machine:
+        """Changes some fields of the machine's current record, and returns the new one.
+
+        Only the name of `machine` is read, so an outdated record undoes no earlier change.
+        """
         current = self.machines[machine.name]
         if all(getattr(current, name) == value for name, value in changes.items()):
             return current
@@ -84,10 +96,12 @@ class StoredState:
         wake_id: int | None = None,
         **detail: Any,
     ) -> None:
+        """Records an event, which belongs to the machine's wake unless another is named."""
         if machine is None:
             event = Event(self.now, kind, reason=reason, detail=detail)
         else:
-            wake_id = wake_id or (machine.wake.id if machine.wake else None)
+            if not wake_id:
+                wake_id = machine.wake.id if machine.wake else None
             event = Event(self.now, kind, machine.name, reason, wake_id, machine.state, detail)
         self.transaction.events.append(event)
 
@@ -95,6 +109,7 @@ class StoredState:
         self.transaction.counters[counter, labels] += by
 
     def add_to_day(self, total: Total, group: str, name: str = "", by: float = 1) -> None:
+        """Adds to one of today's totals, from which the report is made."""
         self.transaction.totals[total, group, name] += by
 
     def request(self, action: Action) -> None:
@@ -102,10 +117,13 @@ class StoredState:
         self.transaction.actions.append(action)
 
     def end_transaction(self) -> Transaction:
-        ended, self.transaction = self.transaction, Transaction(self.global_state)
+        """Returns the open transaction, and begins the next."""
+        ended = self.transaction
+        self.transaction = Transaction(self.global_state)
         return ended
 
     def roll_back(self) -> None:
+        """Undoes the open transaction, and drops its events and actions."""
         for name, machine in self.transaction.machines_before.items():
             self._index(name, machine)
         self.global_state = self.transaction.global_before
@@ -126,34 +144,46 @@ class StoredState:
             return
         self.machines[name] = machine
         self._by_state[machine.state][name] = None
-        has_timer = machine.retry_at or machine.hidden_until or machine.stop_order
-        has_task = machine.wake or machine.marked or machine.shutting_down or machine.finding
-        if (
-            has_timer
-            or has_task
-            or machine.refused_claims
-            or machine.maintenance
-            or machine.restore_at
-            or needs_polling(machine)
-        ):
+        if _is_pending(machine):
             self._pending[name] = None
+
+
+def _is_pending(machine: Machine) -> bool:
+    """Says whether every pass has to look at the machine, because it has a timer or a task."""
+    has_timer = (
+        machine.retry_at
+        or machine.hidden_until
+        or machine.restore_at
+        or machine.stop_order
+        or machine.refused_claims
+    )
+    has_task = (
+        machine.wake
+        or machine.maintenance
+        or machine.marked
+        or machine.shutting_down
+        or machine.finding
+    )
+    return bool(has_timer or has_task) or needs_polling(machine)
 
 
 def needs_polling(machine: Machine) -> bool:
     """Says whether roosterd waits for news of the machine, and so asks for it at every tick."""
-    waits = machine.hold or machine.power_down or machine.awaiting_job or machine.restore_ad
-    is_changing = machine.state is State.WAKING or machine.gate_stage != GateStage.UNTOUCHED
-    return bool(waits or is_changing or machine.warm_up or machine.retired_by)
+    is_coming = machine.state is State.WAKING or machine.warm_up or machine.awaiting_job
+    is_going = machine.power_down or machine.restore_ad or machine.retired_by
+    has_gate_to_watch = machine.holds or machine.gate_stage != GateStage.UNTOUCHED
+    return bool(is_coming or is_going or has_gate_to_watch)
 
 
 def _shifted(record: Any, seconds: float) -> Any:
+    """Returns the record with every Instant in it moved, however deep. A 0 stays 0."""
     if type(record) is tuple:
-        return tuple(_shifted(each, seconds) for each in record)
+        return tuple(_shifted(item, seconds) for item in record)
     if not dataclasses.is_dataclass(record) or isinstance(record, type):
         return record
     changes = {}
-    for each in dataclasses.fields(record):
-        if value := getattr(record, each.name):
-            is_instant = each.type == Instant
-            changes[each.name] = value + seconds if is_instant else _shifted(value, seconds)
+    for member in dataclasses.fields(record):
+        if value := getattr(record, member.name):
+            is_instant = member.type == Instant
+            changes[member.name] = value + seconds if is_instant else _shifted(value, seconds)
     return replace(record, **changes)

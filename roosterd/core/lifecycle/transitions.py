@@ -1,8 +1,8 @@
 """The states of a machine, a power-down, a gate and the breaker, and the only ways between them.
 
-Theory of operation. A machine has exactly one state. `observe` moves it by what the collector
-shows, `wake_queue` by the machine's intent, and `waking` by what becomes of a wake. Each goes
-through `move`, which refuses a step that is not in the table and records an event for every other.
+A machine has exactly one state. `observe` moves it by what the collector shows, `wake_queue` by the
+machine's intent, and `waking` and `failed_wakes` by what becomes of a wake. Each goes through
+`move`, which refuses a step that is not in the table and records an event for every other.
 
 A power-down (`power_down`) and the gate behind a hold (`gates`) go on beside the machine's state,
 so each has stages of its own. A mark in the collector (`marks`) is derived from all the rest.
@@ -10,6 +10,7 @@ so each has stages of its own. A mark in the collector (`marks`) is derived from
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any, TypeVar
 
 from roosterd.core.enums.events import EventKind, EventReason
@@ -19,41 +20,46 @@ from roosterd.core.enums.wakes import BreakerState
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 
-_S, _E, _P, _G = State, EventKind, PowerDownStage, GateStage
-_AT_REST = (_S.ASLEEP, _S.MISSING)
-_DOWN = (*_AT_REST, _S.BACKOFF, _S.QUARANTINED)
+_AT_REST = (State.ASLEEP, State.MISSING)
+_DOWN = (*_AT_REST, State.BACKOFF, State.QUARANTINED)
 
 # Each row leads from any of its first states, by its event, to any of its last states.
 MACHINE: tuple[tuple[tuple[State, ...], EventKind, tuple[State, ...]], ...] = (
-    ((_S.UP, _S.MISSING), _E.ASLEEP, (_S.ASLEEP,)),
-    ((_S.UP,), _E.MISSING, (_S.MISSING,)),
-    (_DOWN, _E.QUEUED, (_S.QUEUED,)),
-    ((_S.QUEUED, _S.WAKING), _E.WITHDRAWN, _DOWN),
-    ((_S.QUEUED,), _E.STARTED, (_S.WAKING,)),
-    ((_S.WAKING,), _E.FAILED, (_S.BACKOFF, _S.QUARANTINED, _S.MISSING)),
-    ((_S.ASLEEP,), _E.BACKOFF_BEGAN, (_S.BACKOFF,)),
-    ((_S.BACKOFF,), _E.QUARANTINED, (_S.QUARANTINED,)),
-    ((_S.BACKOFF,), _E.BACKOFF_ENDED, _AT_REST),
-    ((_S.QUARANTINED,), _E.PARDONED, (_S.BACKOFF,)),
-    ((_S.QUEUED, _S.WAKING, _S.BACKOFF, _S.QUARANTINED), _E.RELEASED, _AT_REST),
-    ((*_DOWN, _S.QUEUED, _S.WAKING), _E.UP, (_S.UP,)),
+    ((State.UP, State.MISSING), EventKind.ASLEEP, (State.ASLEEP,)),
+    ((State.UP,), EventKind.MISSING, (State.MISSING,)),
+    (_DOWN, EventKind.QUEUED, (State.QUEUED,)),
+    ((State.QUEUED, State.WAKING), EventKind.WITHDRAWN, _DOWN),
+    ((State.QUEUED,), EventKind.STARTED, (State.WAKING,)),
+    ((State.WAKING,), EventKind.FAILED, (State.BACKOFF, State.QUARANTINED, State.MISSING)),
+    ((State.ASLEEP,), EventKind.BACKOFF_BEGAN, (State.BACKOFF,)),
+    ((State.BACKOFF,), EventKind.QUARANTINED, (State.QUARANTINED,)),
+    ((State.BACKOFF,), EventKind.BACKOFF_ENDED, _AT_REST),
+    ((State.QUARANTINED,), EventKind.PARDONED, (State.BACKOFF,)),
+    ((State.QUEUED, State.WAKING, State.BACKOFF, State.QUARANTINED), EventKind.RELEASED, _AT_REST),
+    ((*_DOWN, State.QUEUED, State.WAKING), EventKind.UP, (State.UP,)),
 )
 
 # A power-down may also end at any stage, when it is given up or the machine goes away.
 POWER_DOWN = {
-    _P.WAITING: (_P.DRAINING,),
-    _P.DRAINING: (_P.DRAINED, _P.UNDOING),
-    _P.DRAINED: (_P.ORDERED, _P.UNDOING),
-    _P.ORDERED: (_P.UNDOING,),
-    _P.UNDOING: (),
+    PowerDownStage.WAITING: (PowerDownStage.DRAINING,),
+    PowerDownStage.DRAINING: (PowerDownStage.DRAINED, PowerDownStage.UNDOING),
+    PowerDownStage.DRAINED: (PowerDownStage.ORDERED, PowerDownStage.UNDOING),
+    PowerDownStage.ORDERED: (PowerDownStage.UNDOING,),
+    PowerDownStage.UNDOING: (),
 }
 
-_WITH_HOLD = (_G.HOLDING, _G.NOT_INSTALLED, _G.REFUSED, _G.BYPASSED, _G.NOT_CLOSING)
+_WITH_HOLD = (
+    GateStage.HOLDING,
+    GateStage.NOT_INSTALLED,
+    GateStage.REFUSED,
+    GateStage.BYPASSED,
+    GateStage.NOT_CLOSING,
+)
 GATE = {
-    _G.UNTOUCHED: (_G.HOLDING,),
-    **dict.fromkeys(_WITH_HOLD, (*_WITH_HOLD, _G.OPENING)),
-    _G.OPENING: (_G.UNTOUCHED, _G.NOT_OPENING, _G.HOLDING),
-    _G.NOT_OPENING: (_G.UNTOUCHED, _G.OPENING, _G.HOLDING),
+    GateStage.UNTOUCHED: (GateStage.HOLDING,),
+    **dict.fromkeys(_WITH_HOLD, (*_WITH_HOLD, GateStage.OPENING)),
+    GateStage.OPENING: (GateStage.UNTOUCHED, GateStage.NOT_OPENING, GateStage.HOLDING),
+    GateStage.NOT_OPENING: (GateStage.UNTOUCHED, GateStage.OPENING, GateStage.HOLDING),
 }
 
 
@@ -64,7 +70,9 @@ BREAKER = {
     (BreakerState.OPEN, EventReason.NOTHING_TO_WAKE): BreakerState.CLOSED,
 }
 
-_MACHINE_STEPS = {(a, by, b) for sources, by, targets in MACHINE for a in sources for b in targets}
+_MACHINE_STEPS = {
+    step for sources, by, targets in MACHINE for step in product(sources, [by], targets)
+}
 _Stage = TypeVar("_Stage", PowerDownStage, GateStage)
 
 
@@ -77,6 +85,7 @@ def move(
     detail: dict[str, Any] | None = None,
     **changes: Any,
 ) -> Machine:
+    """Takes the machine to a state, makes the other `changes` to it, and records the event."""
     machine = pool.machines[machine.name]
     if (machine.state, by, to) not in _MACHINE_STEPS:
         raise AssertionError(f"{machine.name}: {by} cannot lead from {machine.state} to {to}")
@@ -100,12 +109,14 @@ def move_gate(pool: PoolState, machine: Machine, to: GateStage) -> Machine:
 
 
 def clear_gate_failure(pool: PoolState, machine: Machine) -> Machine:
+    """Returns the gate to the stage that it has while nothing has failed."""
     if not machine.gate_failure:
         return machine
     return move_gate(pool, machine, GateStage.HOLDING if machine.hold else GateStage.OPENING)
 
 
 def move_breaker(pool: PoolState, reason: EventReason, **detail: Any) -> None:
+    """Opens or closes the breaker, which then counts its results afresh."""
     to = BREAKER[pool.global_state.breaker, reason]
     pool.update_global(breaker=to, breaker_since=pool.now, results=())
     kind = EventKind.BREAKER_OPENED if to is BreakerState.OPEN else EventKind.BREAKER_CLOSED

@@ -1,4 +1,7 @@
-"""Keeps the gate in each node's START closed while the machine has a hold, and open otherwise."""
+"""Keeps the gate in each node's START closed while the machine has a hold, and open otherwise.
+
+Jobs that still run at a hold's deadline are evicted from here too. See `is_eviction_due`.
+"""
 
 from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.collector_view import MachineStatus
@@ -19,60 +22,74 @@ _EVICT_AGAIN = 30.0
 
 
 def update_gates(pool: PoolState) -> None:
-    for machine, seen in pool.pending_or_notable():
-        if not (seen and seen.live and machine.holds) or seen.gate is Gate.CLOSED:
+    """Asks each node whose gate is not as it should be to close or to open it."""
+    for machine, status in pool.pending_or_notable():
+        if status is None or not status.live:
             pool.closing_since.pop(machine.name, None)
-        if seen is None or not seen.live:
             continue
-        reopening = machine.gate_stage is not GateStage.UNTOUCHED
+        if not machine.holds or status.gate is Gate.CLOSED:
+            pool.closing_since.pop(machine.name, None)
         if machine.holds:
-            _keep_closed(pool, machine, seen)
+            _keep_closed(pool, machine, status)
             _evict_if_due(pool, machine)
-        elif pool.cut_until.get(machine.name, 0.0) > pool.now:
-            continue  # The machine has joined just too late, and must not take a job now.
-        elif seen.gate is Gate.BOOTING or (reopening and seen.gate in SHUT):
-            if reopening or (pool.plan and machine.name not in pool.plan.excluded):
-                _ask(pool, machine, StartdOp.OPEN_GATE, _RETRY)
-        elif reopening and pool.due((GateStage.OPENING, machine.name), 2 * _RETRY):
-            # The node is asked once more, in case a request to close was still on its way.
-            _ask(pool, machine, StartdOp.OPEN_GATE, 0.0)
+        else:
+            _keep_open(pool, machine, status)
 
 
-def _keep_closed(pool: PoolState, machine: Machine, seen: MachineStatus) -> None:
+def _keep_open(pool: PoolState, machine: Machine, status: MachineStatus) -> None:
+    """Opens the gate after a hold, and cuts a node's boot delay short."""
+    if pool.cut_until.get(machine.name, 0.0) > pool.now:
+        return  # The machine has joined just too late, and must not take a job now.
+    was_held = machine.gate_stage is not GateStage.UNTOUCHED
+    if not was_held:
+        is_ours = pool.plan and machine.name not in pool.plan.excluded
+        if status.gate is Gate.BOOTING and is_ours:
+            _ask(pool, machine, StartdOp.OPEN_GATE, every=_RETRY)
+    elif status.gate is Gate.BOOTING or status.gate in SHUT:
+        _ask(pool, machine, StartdOp.OPEN_GATE, every=_RETRY)
+    elif pool.take_if_due((GateStage.OPENING, machine.name), 2 * _RETRY):
+        # The node is asked once more, in case a request to close was still on its way.
+        _ask(pool, machine, StartdOp.OPEN_GATE, every=0.0)
+
+
+def _keep_closed(pool: PoolState, machine: Machine, status: MachineStatus) -> None:
+    """Has the gate closed with the note of the holds, and reports when that does not happen."""
     note = note_of(machine.holds)
     pool.opening_since.pop(machine.name, None)
-    if seen.gate is Gate.NONE:
+    if status.gate is Gate.NONE:
         _report(pool, machine, GateStage.NOT_INSTALLED)
-    elif seen.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
-        _ask(pool, machine, StartdOp.CLOSE_GATE, _RETRY, note)
-        waited = pool.polled_at.get(machine.name, 0) - pool.closing_since.get(
-            machine.name, pool.now
-        )
+    elif status.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
+        _ask(pool, machine, StartdOp.CLOSE_GATE, every=_RETRY, note=note)
+        ordered_at = pool.closing_since.get(machine.name, pool.now)
+        waited = pool.last_polled(machine.name) - ordered_at
         if waited >= _TIME_TO_CLOSE and not machine.gate_failure:
-            bypassed = seen.gate is Gate.BYPASSED
-            _report(pool, machine, GateStage.BYPASSED if bypassed else GateStage.NOT_CLOSING)
+            is_bypassed = status.gate is Gate.BYPASSED
+            _report(pool, machine, GateStage.BYPASSED if is_bypassed else GateStage.NOT_CLOSING)
     elif machine.gate_failure:
-        pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
-    elif (seen.hold_note != note and not machine.is_going_down) or _was_found_open(machine):
-        _ask(pool, machine, StartdOp.CLOSE_GATE, _RETRY, note)
-
-
-def _was_found_open(machine: Machine) -> bool:
-    """The ads may be those of a startd's last run, or lack a second startd."""
-    return emptiness.has_doubt(machine, Doubt.TAKES_JOBS)
+        _report_closed(pool, machine)
+    else:
+        has_old_note = status.hold_note != note and not machine.is_going_down
+        # The ads may be those of a startd's last run, or lack a second startd.
+        was_found_open = emptiness.has_doubt(machine, Doubt.TAKES_JOBS)
+        if has_old_note or was_found_open:
+            _ask(pool, machine, StartdOp.CLOSE_GATE, every=_RETRY, note=note)
 
 
 def _evict_if_due(pool: PoolState, machine: Machine) -> None:
     if not (emptiness.has_jobs(machine) and is_eviction_due(pool, machine)):
         return
     deadlines = tuple(hold.evict_at for hold in machine.holds)
-    was_asked = _ask(pool, machine, StartdOp.EVICT, _EVICT_AGAIN)
-    if was_asked and pool.due((EventKind.EVICTING, machine.name, deadlines), DAY):
+    was_asked = _ask(pool, machine, StartdOp.EVICT, every=_EVICT_AGAIN)
+    if was_asked and pool.take_if_due((EventKind.EVICTING, machine.name, deadlines), DAY):
         pool.record(EventKind.EVICTING, machine, EventReason.DEADLINE, jobs=machine.jobs_running)
 
 
 def is_eviction_due(pool: PoolState, machine: Machine) -> bool:
-    """Only an outage evicts where no gate keeps the next job away. A namesake is not meant."""
+    """Says whether a hold's deadline has passed, and the machine's jobs may be evicted.
+
+    Its gate must be closed, or the next job would take their place. Only an outage evicts without
+    that. Nothing evicts where two hosts claim the name.
+    """
     due = [hold for hold in machine.holds if 0 < hold.evict_at <= pool.now]
     if not due or emptiness.in_conflict(pool, machine):
         return False
@@ -80,15 +97,18 @@ def is_eviction_due(pool: PoolState, machine: Machine) -> bool:
 
 
 def is_still_wanted(pool: PoolState, machine: Machine, op: StartdOp) -> bool:
+    """Says whether an order to close, to open or to evict still fits the machine's holds."""
     if op is StartdOp.EVICT:
         return is_eviction_due(pool, machine)
     return bool(machine.holds) == (op is StartdOp.CLOSE_GATE)
 
 
 def _ask(pool: PoolState, machine: Machine, op: StartdOp, every: float, note: str = "") -> bool:
-    if due := pool.due((op, machine.name), every):
-        pool.request(StartdRequest(machine.name, op, pool.addresses(machine), note))
-    return due
+    """Sends the order unless it has just been sent, and says whether it did."""
+    if not pool.take_if_due((op, machine.name), every):
+        return False
+    pool.request(StartdRequest(machine.name, op, pool.addresses(machine), note))
+    return True
 
 
 def _report(pool: PoolState, machine: Machine, failure: GateStage, message: str = "") -> None:
@@ -97,32 +117,49 @@ def _report(pool: PoolState, machine: Machine, failure: GateStage, message: str 
         pool.record(EventKind.GATE_FAILED, machine, failure, message=message)
 
 
+def _report_closed(pool: PoolState, machine: Machine) -> None:
+    machine = clear_gate_failure(pool, machine)
+    pool.record(EventKind.GATE_CLOSED, machine)
+
+
 def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str) -> None:
-    seen = pool.statuses.get(machine.name)
+    """Takes in a node's answer to an order for its gate, unless the holds have changed since."""
     if error and (machine.power_down or machine.state is not State.UP):
         return  # The machine went down in the meantime, and is asked again when it is back.
     if op is StartdOp.CLOSE_GATE and machine.holds:
-        if error:
-            bypassed = seen and seen.gate is Gate.BYPASSED
-            _report(pool, machine, GateStage.BYPASSED if bypassed else GateStage.REFUSED, error)
-            return
-        pool.closing_since.setdefault(machine.name, pool.now)
-        if machine.gate_stage is GateStage.REFUSED:
-            pool.record(EventKind.GATE_CLOSED, clear_gate_failure(pool, machine))
+        _on_close_result(pool, machine, error)
     elif op is StartdOp.OPEN_GATE and not machine.holds:
-        since = pool.opening_since.setdefault(machine.name, pool.now)
-        if seen and seen.live and seen.gate not in SHUT:
-            if seen.gate is Gate.NONE or _is_shown_open_since(pool, machine, seen, since, error):
-                move_gate(pool, machine, GateStage.UNTOUCHED)
-        elif error and machine.gate_stage is not GateStage.UNTOUCHED:
-            _report(pool, machine, GateStage.NOT_OPENING, error)
+        _on_open_result(pool, machine, error)
+
+
+def _on_close_result(pool: PoolState, machine: Machine, error: str) -> None:
+    if error:
+        status = pool.statuses.get(machine.name)
+        is_bypassed = status and status.gate is Gate.BYPASSED
+        _report(pool, machine, GateStage.BYPASSED if is_bypassed else GateStage.REFUSED, error)
+        return
+    pool.closing_since.setdefault(machine.name, pool.now)
+    if machine.gate_stage is GateStage.REFUSED:
+        _report_closed(pool, machine)
+
+
+def _on_open_result(pool: PoolState, machine: Machine, error: str) -> None:
+    status = pool.statuses.get(machine.name)
+    since = pool.opening_since.setdefault(machine.name, pool.now)
+    if status and status.live and status.gate not in SHUT:
+        if status.gate is Gate.NONE or _is_shown_open_since(pool, machine, status, since, error):
+            move_gate(pool, machine, GateStage.UNTOUCHED)
+    elif error and machine.gate_stage is not GateStage.UNTOUCHED:
+        _report(pool, machine, GateStage.NOT_OPENING, error)
 
 
 def _is_shown_open_since(
-    pool: PoolState, machine: Machine, seen: MachineStatus, since: float, error: str
+    pool: PoolState, machine: Machine, status: MachineStatus, since: float, error: str
 ) -> bool:
-    """An ad from before the first order to open may also be from before the gate was closed.
+    """Says whether the open gate in the ads is newer than the first order to open.
 
-    A node that does not answer may have saved its hold and crashed, so it must have reported anew.
+    An ad from before that order may also be from before the gate was closed. A node that does not
+    answer may have saved its hold and crashed, so it must have reported anew.
     """
-    return (seen.heard if error else pool.polled_at.get(machine.name, 0.0)) > since
+    shown_at = status.heard if error else pool.last_polled(machine.name)
+    return shown_at > since

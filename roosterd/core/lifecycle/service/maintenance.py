@@ -2,6 +2,19 @@
 
 The command runs the administrator's programs and decides whose turn it is. The daemon holds the
 machine, wakes it and keeps it awake, and says when it is safe to go on.
+
+    waiting -> emptying -> running -> rebooting -> checking -> done
+
+A machine may leave out `running` and `rebooting`. It is `skipped` if its turn cannot begin, and
+keeps its hold if it has `failed`. Before each of running, rebooting and checking:
+
+1. The machine still has the hold of this maintenance, is up, is not going down, and has no job.
+2. It has a live ad, and its gate is closed.
+3. Before its first command, nothing has come up to skip it for, and its warm-up is over.
+4. An inspection has just shown that it is empty (`emptiness`), and that it will stay awake.
+5. Before checking, its START passes the health checks that it passed before the work.
+
+For the reboot after `running`, 1 and a new inspection that finds it empty or gone are enough.
 """
 
 from dataclasses import replace
@@ -26,16 +39,21 @@ from roosterd.core.setting_declaration import DAY, HOUR
 MAX_OUTPUT = 2000
 RETIRED = "it was retired"
 _HELD = (*UNDER_WAY, Stage.FAILED)
-_KEPT = 7 * DAY
-_PROOF_LASTS = 15.0
+_KEPT = 7 * DAY  # A record with no hold is kept so long, and an order to stay awake lasts so long.
+_PROOF_LASTS = 15.0  # A step may rest on an inspection that came in so long ago.
 # Once a machine is released, `roosterd maintain` must say so often that its command still runs.
 _STILL_RUNS = 30.0
 _CHECK_TAKES = 5.0  # A health check's result is in so long after the check was due.
-_TIME_TO_RECOVER = 30.0
+_TIME_TO_RECOVER = (
+    30.0  # A health check that still fails so long after that was broken by the work.
+)
 
 
 def record_for(machine: Machine, reason: str) -> Maintenance | None:
-    return next((r for r in machine.maintenance if is_same_reason(r.reason, reason)), None)
+    for record in machine.maintenance:
+        if is_same_reason(record.reason, reason):
+            return record
+    return None
 
 
 def advance(
@@ -57,17 +75,19 @@ def advance(
             _put(pool, machine, record, None)
         return CommandResult.ACCEPTED
     if record and record.stage in AT_WORK and not _own_holds(machine, record):
+        # The machine was released under a command. Asking for the same stage says that it runs on.
         pool.command_ran_at[machine.name] = pool.now if stage is record.stage else 0.0
         return CommandResult.NOT_READY
-    if record is None and machine.maintenance[MAX_HOLDS - 1 :]:
+    if record is None and len(machine.maintenance) >= MAX_HOLDS:
         return CommandResult.TOO_MANY_HOLDS
-    new = replace(record or Maintenance(reason, by, stage, 0.0), stage=stage, output="", by=by)
+    new = record or Maintenance(reason, by, stage, since=0.0)
+    new = replace(new, stage=stage, output="", by=by)
     if stage is Stage.EMPTYING:
         new = _take_out_of_service(pool, machine, new)
     elif stage is Stage.WAITING:
         if record and record.stage is not Stage.SKIPPED:
             return CommandResult.ACCEPTED
-    elif not (record and _may_enter(pool, machine, record, stage)):
+    elif not (record and _confirm_step(pool, machine, record, stage)):
         return CommandResult.NOT_READY
     elif stage is Stage.RUNNING and record.stage is Stage.EMPTYING and not record.was_begun:
         new = replace(new, refused_before=_failed_checks(pool, machine))
@@ -77,8 +97,8 @@ def advance(
         new = replace(new, output=output[-MAX_OUTPUT:])
     elif stage is Stage.DONE:
         _return_to_service(pool, machine, new)
-    record = record_for(pool.machines[machine.name], reason)
-    _enter(pool, machine, record, replace(new, until=timeout and pool.now + timeout))
+    new = replace(new, until=pool.now + timeout if timeout else 0.0)
+    _enter(pool, machine, record_for(pool.machines[machine.name], reason), new)
     return CommandResult.ACCEPTED
 
 
@@ -86,22 +106,32 @@ def _enter(pool: PoolState, machine: Machine, old: Maintenance | None, new: Main
     machine = _put(pool, machine, old, replace(new, since=pool.now, worked_until=0.0))
     pool.command_ran_at.pop(machine.name, None)
     if new.stage is not Stage.WAITING:
-        detail = {"by": new.by, "note": new.reason, "message": new.output}
-        pool.record(EventKind.MAINTENANCE, machine, new.stage, None, **detail)
+        pool.record(
+            EventKind.MAINTENANCE,
+            machine,
+            new.stage,
+            by=new.by,
+            note=new.reason,
+            message=new.output,
+        )
 
 
 def _put(
     pool: PoolState, machine: Machine, old: Maintenance | None, new: Maintenance | None
 ) -> Machine:
-    others = (each for each in pool.machines[machine.name].maintenance if each != old)
-    return pool.update(machine, maintenance=(*others, *filter(None, [new])))
+    """Takes the old record off the machine, and adds the new one. Either may be None."""
+    records = [record for record in pool.machines[machine.name].maintenance if record != old]
+    if new:
+        records.append(new)
+    return pool.update(machine, maintenance=tuple(records))
 
 
 def _own_holds(machine: Machine, record: Maintenance) -> list[Hold]:
-    return [h for h in machine.holds if not h.is_declared and is_for(h, record.reason)]
+    return [hold for hold in machine.holds if not hold.is_declared and is_for(hold, record.reason)]
 
 
 def _take_out_of_service(pool: PoolState, machine: Machine, record: Maintenance) -> Maintenance:
+    """Holds and wakes the machine, or skips it, and returns the record that says which."""
     if why := why_skipped(pool, machine, record.reason):
         stage = Stage.FAILED if _own_holds(machine, record) else Stage.SKIPPED
         return replace(record, stage=stage, output=why)
@@ -118,10 +148,13 @@ def _take_out_of_service(pool: PoolState, machine: Machine, record: Maintenance)
 
 
 def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
-    """A window's hold is no obstacle, since a time with no jobs is a good one for maintenance."""
+    """Says why the machine cannot have its turn, or returns "".
+
+    A window's hold is no obstacle, since a time with no jobs is a good one for maintenance.
+    """
     by_hand = [hold for hold in machine.holds if hold.source is None]
     others = [hold for hold in by_hand if hold.file or not is_for(hold, reason)]
-    seen = pool.statuses.get(machine.name)
+    status = pool.statuses.get(machine.name)
     if others:
         return f"it is held for another reason: {others[0].reason}"
     if machine.retired_by:
@@ -134,77 +167,103 @@ def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
         return "two hosts claim its name"
     if machine.gate is Gate.NONE:
         return "it lacks the drop-in, so jobs cannot be kept off it"
-    if seen and seen.version and seen.awake_until is None:
+    if status and status.version and status.awake_until is None:
         return "its drop-in is that of 1.0.0, so it could hibernate in the middle of a command"
     if machine.state is not State.UP and not usable_methods(pool, machine):
         return "it is asleep, and has no usable MAC and no other method"
     return ""
 
 
-def _may_enter(pool: PoolState, machine: Machine, record: Maintenance, stage: Stage) -> bool:
-    if not _may_go_on(pool, machine, record, stage):
-        return False
-    return stage is not Stage.CHECKING or _is_as_ready_as_before(pool, machine, record)
+def _confirm_step(pool: PoolState, machine: Machine, record: Maintenance, to: Stage) -> bool:
+    """Says whether the machine may enter this stage now.
 
-
-def _may_go_on(pool: PoolState, machine: Machine, record: Maintenance, to: Stage) -> bool:
+    Once only the machine's own word is lacking, this asks for an inspection, which a later call
+    finds. Before `checking`, it also notes when the work was over.
+    """
     if not (record.stage in UNDER_WAY and _own_holds(machine, record)):
         return False
-    if to is Stage.FAILED or to is Stage.DONE:
-        return to is Stage.FAILED or record.stage is Stage.CHECKING
+    if to is Stage.FAILED:
+        return True
+    if to is Stage.DONE:
+        return record.stage is Stage.CHECKING
+    if not _looks_ready_for(pool, machine, record, to):
+        return False
+    pool.inspection_wanted.add(machine.name)
+    inspection = _new_inspection(pool, machine, record)
+    if inspection is None or not _is_proven_safe(pool, machine, record, to, inspection):
+        return False
+    if to is not Stage.CHECKING:
+        return True
+    if not record.worked_until:
+        noted = replace(record, worked_until=pool.now)
+        machine = _put(pool, machine, record, noted)
+        record = noted
+    return _is_as_ready_as_before(pool, machine, record)
+
+
+def _is_reboot_after_work(record: Maintenance, to: Stage) -> bool:
+    """An update may have stopped HTCondor, so for this step a machine with no startd will do."""
+    return record.stage is Stage.RUNNING and to is Stage.REBOOTING
+
+
+def _looks_ready_for(pool: PoolState, machine: Machine, record: Maintenance, to: Stage) -> bool:
+    """Says whether the records and the ads allow the step, so that it is worth an inspection."""
     if machine.state is not State.UP or machine.is_going_down or machine.jobs_running:
         return False
-    if to is Stage.REBOOTING and record.stage is Stage.RUNNING:
-        # An update may have stopped HTCondor, so a machine with no startd will do.
-        inspection = _new_inspection(pool, machine, record)
-        is_gone = inspection is not None and not emptiness.why_not_gone(inspection)
-        return is_gone or (inspection is not None and emptiness.is_proven_empty(pool, machine))
+    if _is_reboot_after_work(record, to):
+        return True
     if to not in _next_stages(machine, record):
         return False
     if not observe.is_live(pool, machine.name) or machine.gate is not Gate.CLOSED:
         return False
-    if record.stage is Stage.EMPTYING and why_skipped(pool, machine, record.reason):
-        return False
-    if record.stage is Stage.EMPTYING and machine.warm_up:
-        return False  # How ready the machine is before the work has yet to show.
-    if not (inspection := _new_inspection(pool, machine, record)):
-        return False
+    if record.stage is not Stage.EMPTYING:
+        return True
+    # In a warm-up, how ready the machine is before the work has yet to show.
+    return not machine.warm_up and not why_skipped(pool, machine, record.reason)
+
+
+def _is_proven_safe(
+    pool: PoolState, machine: Machine, record: Maintenance, to: Stage, inspection: Inspection
+) -> bool:
+    if _is_reboot_after_work(record, to):
+        is_gone = not emptiness.why_not_gone(inspection)
+        return is_gone or emptiness.is_proven_empty(pool, machine)
     stays_awake = all((answer.awake_until or 0) > pool.now for answer in inspection.answers)
     return stays_awake and emptiness.is_proven_empty(pool, machine)
 
 
 def _failed_checks(pool: PoolState, machine: Machine) -> tuple[str, ...]:
     """Returns the clauses of START that refuse jobs, by the machine's last inspection."""
-    _, inspection = pool.inspections[machine.name]
-    return tuple(each.clause for each in inspections.refusals_by_own_word(machine, inspection))
+    inspection = pool.inspections[machine.name].inspection
+    refusals = inspections.refusals_by_own_word(machine, inspection)
+    return tuple(refusal.clause for refusal in refusals)
 
 
 def _newly_failed_checks(pool: PoolState, machine: Machine, record: Maintenance) -> list[str]:
-    return [each for each in _failed_checks(pool, machine) if each not in record.refused_before]
+    failed = _failed_checks(pool, machine)
+    return [clause for clause in failed if clause not in record.refused_before]
 
 
 def _is_as_ready_as_before(pool: PoolState, machine: Machine, record: Maintenance) -> bool:
-    """The site's health checks must have run once more since the work, and must pass."""
-    if not record.worked_until:
-        new = replace(record, worked_until=pool.now)
-        machine, record = _put(pool, machine, record, new), new
-    _, inspection = pool.inspections[machine.name]
+    """Says whether the site's health checks have run once more since the work, and have passed."""
+    inspection = pool.inspections[machine.name].inspection
     if inspection.at < _checked_again_by(pool, machine, record):
         return False
-    return not _newly_failed_checks(pool, machine, record) and not _awaits_a_check(machine, record)
-
-
-def _awaits_a_check(machine: Machine, record: Maintenance) -> bool:
-    return machine.warm_up is not None and not record.refused_before
+    awaits_a_check = machine.warm_up is not None and not record.refused_before
+    return not awaits_a_check and not _newly_failed_checks(pool, machine, record)
 
 
 def _checked_again_by(pool: PoolState, machine: Machine, record: Maintenance) -> float:
-    """A startd that has just started runs its checks at once, and its warm-up waits for those."""
+    """Returns when every health check will have run once more since the work.
+
+    A startd that has just started runs its checks at once, and its warm-up waits for those.
+    """
     if record.stage is Stage.REBOOTING or not machine.checks:
         return 0.0
-    _, inspection = pool.inspections[machine.name]
+    inspection = pool.inspections[machine.name].inspection
+    timeout = pool.rules(machine).timeout
     periods = (period for answer in inspection.answers for period in answer.check_periods)
-    longest = max((each for each in periods if each <= pool.rules(machine).timeout), default=0.0)
+    longest = max((period for period in periods if period <= timeout), default=0.0)
     return record.worked_until + longest + _CHECK_TAKES
 
 
@@ -212,25 +271,30 @@ def _why_broken(pool: PoolState, machine: Machine, record: Maintenance) -> str:
     """Says which checks the work has broken, once the machine has had its time to recover."""
     if not record.worked_until or machine.warm_up or machine.name not in pool.inspections:
         return ""
-    _, inspection = pool.inspections[machine.name]
+    inspection = pool.inspections[machine.name].inspection
     due = max(record.worked_until, _checked_again_by(pool, machine, record)) + _TIME_TO_RECOVER
-    failed = _newly_failed_checks(pool, machine, record) if inspection.at >= due else []
+    if inspection.at < due:
+        return ""
+    failed = _newly_failed_checks(pool, machine, record)
     return f"its START now refuses jobs, with {' and '.join(failed)}" if failed else ""
 
 
 def _next_stages(machine: Machine, record: Maintenance) -> tuple[Stage, ...]:
-    """A stage is repeated if `roosterd maintain` was killed in it, unless its reboot has acted."""
+    """Returns the stages with a command that may follow the record's.
+
+    A stage is repeated if `roosterd maintain` was killed in it, unless its reboot has acted.
+    """
     if record.stage is not Stage.REBOOTING:
         return Stage.RUNNING, Stage.CHECKING
     return (Stage.REBOOTING,) if machine.startd == record.startd else (Stage.CHECKING,)
 
 
 def _new_inspection(pool: PoolState, machine: Machine, record: Maintenance) -> Inspection | None:
-    """Returns the inspection that has just come in, if any, and asks for the next."""
-    pool.inspection_wanted.add(machine.name)
-    came_at, inspection = pool.inspections.get(machine.name, (0.0, None))
-    is_new = inspection and inspection.at >= record.since and pool.now - came_at < _PROOF_LASTS
-    return inspection if is_new else None
+    """Returns the machine's inspection, if it began in this stage and has just come in."""
+    kept = pool.inspections.get(machine.name)
+    if kept and kept.inspection.at >= record.since and pool.now - kept.came_at < _PROOF_LASTS:
+        return kept.inspection
+    return None
 
 
 def _return_to_service(pool: PoolState, machine: Machine, record: Maintenance) -> None:
@@ -241,28 +305,36 @@ def _return_to_service(pool: PoolState, machine: Machine, record: Maintenance) -
 
 
 def awake_until(pool: PoolState, machine: Machine, record: Maintenance) -> int:
-    """Returns a time that is days ahead, and changes only every few days."""
+    """Returns until when the node is to stay awake: days ahead, and changed only every few days."""
     since = min((hold.since for hold in _own_holds(machine, record)), default=record.since)
-    return int(since + _KEPT * (1 + (pool.now - since) // (_KEPT - DAY)))
+    renewals = (pool.now - since) // (_KEPT - DAY)
+    return int(since + _KEPT * (1 + renewals))
 
 
 def proceed(pool: PoolState) -> None:
-    """Ends the records that are old or were released, and the turns that cannot begin."""
+    """Ends the records that are old or were released, and the turns that cannot go on."""
     for machine in pool.pending():
         for record in machine.maintenance:
-            if record.stage not in _HELD:
-                if pool.now > record.since + _KEPT:
-                    _put(pool, machine, record, None)
-            elif not _own_holds(machine, record):
-                _end_released(pool, machine, record)
-            elif record.stage is Stage.EMPTYING and (why := _why_stuck(pool, machine, record)):
-                _end_turn(pool, machine, record, why)
-            elif record.stage in AT_WORK and (why := _why_broken(pool, machine, record)):
-                _enter(pool, machine, record, replace(record, stage=Stage.FAILED, output=why))
+            _review(pool, machine, record)
+
+
+def _review(pool: PoolState, machine: Machine, record: Maintenance) -> None:
+    if record.stage not in _HELD:
+        if pool.now > record.since + _KEPT:
+            _put(pool, machine, record, None)
+    elif not _own_holds(machine, record):
+        _end_released(pool, machine, record)
+    elif record.stage is Stage.EMPTYING and (why := _why_stuck(pool, machine, record)):
+        _end_turn(pool, machine, record, why)
+    elif record.stage in AT_WORK and (why := _why_broken(pool, machine, record)):
+        _enter(pool, machine, record, replace(record, stage=Stage.FAILED, output=why))
 
 
 def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> None:
-    """Lifting the hold does not end a command, so the record stays while one is known to run."""
+    """Drops the record of a machine whose hold was lifted, and calls off its wake.
+
+    Lifting the hold does not end a command, so the record stays while one is known to run.
+    """
     ran_at = pool.command_ran_at.setdefault(machine.name, pool.now)
     if record.stage not in AT_WORK or pool.now - ran_at > _STILL_RUNS:
         del pool.command_ran_at[machine.name]
@@ -272,10 +344,10 @@ def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> Non
 
 
 def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:
-    if _waits_for_a_cap(pool, machine) and not any(
-        _will_make_room(pool, other) for other in pool.pending()
-    ):
-        return "it is asleep, and a power cap has no room for it"
+    if _waits_for_a_cap(pool, machine):
+        room_is_coming = any(_will_make_room(pool, other) for other in pool.pending())
+        if not room_is_coming:
+            return "it is asleep, and a power cap has no room for it"
     return why_skipped(pool, machine, record.reason)
 
 
@@ -286,18 +358,26 @@ def _waits_for_a_cap(pool: PoolState, machine: Machine) -> bool:
 
 
 def _will_make_room(pool: PoolState, machine: Machine) -> bool:
-    """A machine that was woken for its maintenance is likely to sleep again soon after it."""
-    if machine.state not in (State.UP, State.WAKING) or machine.jobs_running:
+    """Says whether the machine is likely to go off soon, and so leave room under a cap.
+
+    One that was woken for its maintenance is likely to sleep again soon after it.
+    """
+    if not machine.is_up_or_waking or machine.jobs_running:
         return False
-    return machine.is_going_down or any(
-        record.stage in UNDER_WAY or (record.stage is Stage.DONE and pool.now - record.since < HOUR)
-        for record in machine.maintenance
-        if record.was_asleep
-    )
+    if machine.is_going_down:
+        return True
+    for record in machine.maintenance:
+        is_just_done = record.stage is Stage.DONE and pool.now - record.since < HOUR
+        if record.was_asleep and (record.stage in UNDER_WAY or is_just_done):
+            return True
+    return False
 
 
 def _end_turn(pool: PoolState, machine: Machine, record: Maintenance, why: str) -> None:
-    """A machine that an earlier run has begun on may be half updated, so it keeps its hold."""
+    """Gives up a turn before its first command.
+
+    A machine that an earlier run has begun on may be half updated, so it keeps its hold.
+    """
     machine = call_off(pool, machine, EventReason.NOT_DONE)
     if not record.was_begun:
         _return_to_service(pool, machine, record)

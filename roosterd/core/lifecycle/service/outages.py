@@ -17,12 +17,18 @@ _CLOCKS_DIFFER = 40.0  # An ad from further ahead is from before the clock was s
 
 
 def may_lack_power(pool: PoolState, machine: Machine) -> bool:
-    """The mains may return late, so for a while after an outage a failed wake proves nothing."""
+    """Says whether an outage has lately ended, and the machine has not come up since.
+
+    The mains may return late, so for a while a failed wake proves nothing.
+    """
     return bool(machine.power_due) and pool.now < machine.power_due + _LATE_POWER
 
 
 def note_end(pool: PoolState, outage: Window) -> None:
-    """roosterd may have been away since before the outage's holds, and so know of no machine."""
+    """Notes that the power is due back, and which machines are to be woken.
+
+    roosterd may have been away since before the outage's holds, and so have noted no machine yet.
+    """
     for machine in list(windows.machines_of(pool, outage)):
         vanished = machine.state is State.MISSING and machine.since >= outage.start
         if machine.state is State.UP or (vanished and machine.joined):
@@ -31,6 +37,7 @@ def note_end(pool: PoolState, outage: Window) -> None:
 
 
 def update_restores(pool: PoolState) -> None:
+    """Notes the machines that an outage finds up, until each is back or is given up."""
     for machine in pool.pending():
         ends = [hold.until for hold in machine.holds if hold.source is WindowKind.OUTAGE]
         if ends:
@@ -41,25 +48,30 @@ def update_restores(pool: PoolState) -> None:
         elif machine.restore_at and _is_back(pool, machine):
             pool.update(machine, restore_at=0.0, power_due=0.0)
         elif machine.restore_at and (why := _why_given_up(pool, machine)):
-            pool.record(EventKind.NOT_RESTORED, pool.update(machine, restore_at=0.0), message=why)
+            machine = pool.update(machine, restore_at=0.0)
+            pool.record(EventKind.NOT_RESTORED, machine, message=why)
 
 
 def _is_back(pool: PoolState, machine: Machine) -> bool:
-    """The ad of a machine that lost its power stays for a while, so it must be a new one."""
-    seen = pool.statuses.get(machine.name)
+    """Says whether the machine is up after its outage.
+
+    The ad of a machine that lost its power stays for a while, so it must be a new one.
+    """
+    status = pool.statuses.get(machine.name)
     is_up = machine.state is State.UP and not machine.is_going_down
-    if not (is_up and seen and seen.live):
+    if not (is_up and status and status.live):
         return False
-    if machine.stop_order and seen.heard <= machine.stop_order.sent_at + SHUTDOWN_AD_GRACE:
+    if machine.stop_order and status.heard <= machine.stop_order.sent_at + SHUTDOWN_AD_GRACE:
         return False  # It may have joined while a cut of its power was on its way.
     note = note_of(machine.holds) if machine.holds else None
-    if seen.gate is Gate.CLOSED and seen.hold_note != note:
+    if status.gate is Gate.CLOSED and status.hold_note != note:
         return False  # Its startd has yet to show that it has heard of the outage's end.
-    return machine.restore_at - 1 <= seen.heard <= pool.now + _CLOCKS_DIFFER
+    # The collector's times are whole seconds.
+    return machine.restore_at - 1 <= status.heard <= pool.now + _CLOCKS_DIFFER
 
 
 def _why_given_up(pool: PoolState, machine: Machine) -> str:
-    if machine.state in (State.UP, State.WAKING) or not pool.plan:
+    if machine.is_up_or_waking or not pool.plan:
         return ""
     if machine.is_held_by_hand:
         return "it is held"

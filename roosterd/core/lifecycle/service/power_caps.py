@@ -11,7 +11,7 @@ from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import PowerOp
 from roosterd.core.enums.service import WindowKind
 from roosterd.core.lifecycle.service import windows
-from roosterd.core.lifecycle.state import PoolState
+from roosterd.core.lifecycle.state import PoolState, WattReading
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.service import Window
 from roosterd.core.setting_declaration import HOUR, MILLION
@@ -20,42 +20,54 @@ POOL = "pool"
 _READ_EVERY = 60.0
 _READINGS_AT_ONCE = 200
 _READING_LASTS = 10 * _READ_EVERY
+_NEVER_READ = WattReading(at=0.0, watts=0.0, was_busy=False)
 
 
 def caps(pool: PoolState) -> list[Window]:
-    """Returns the caps in force. Those of the settings are windows with no end."""
+    """Returns the caps in force. Each `max_watts` of the settings is a window with no end."""
     policy = pool.policy
 
     def standing(name: str, watts: float, machines: frozenset[str] | None) -> Window:
-        drains = policy.drain_to_cap
-        return Window(WindowKind.CAP, name, machines=machines, max_watts=watts, drain_to_cap=drains)
+        return Window(
+            WindowKind.CAP,
+            name,
+            machines=machines,
+            max_watts=watts,
+            drain_to_cap=policy.drain_to_cap,
+        )
 
-    groups = defaultdict(list)
+    members = defaultdict(list)
     for name, rules in policy.rules.items():
         if rules.max_watts:
-            groups[rules.group, rules.max_watts].append(name)
-    found = [
-        standing(POOL, policy.max_watts, None),
-        *(standing(f"@{group}", watts, frozenset(own)) for (group, watts), own in groups.items()),
-        *windows.in_force(pool),
-    ]
-    return [cap for cap in found if cap.max_watts]
+            members[rules.group, rules.max_watts].append(name)
+    in_force = [standing(POOL, policy.max_watts, machines=None)]
+    for (group, watts), names in members.items():
+        in_force.append(standing(f"@{group}", watts, frozenset(names)))
+    in_force += windows.in_force(pool)
+    return [window for window in in_force if window.max_watts]
 
 
 def powered(pool: PoolState, cap: Window) -> list[Machine]:
-    return [m for m in pool.in_state(State.UP, State.WAKING) if cap.covers(m.name)]
+    """Returns the machines under the cap that are up or waking."""
+    machines = pool.in_state(State.UP, State.WAKING)
+    return [machine for machine in machines if cap.covers(machine.name)]
 
 
 def reading(pool: PoolState, machine: Machine) -> float | None:
-    """A reading lapses when it is old, and when the machine has since got busy or idle."""
-    at, watts, was_busy = pool.watts_read.get(machine.name, (0.0, 0.0, False))
-    is_fresh = machine.since <= at > pool.now - _READING_LASTS
-    is_valid = machine.state is State.UP and is_fresh and was_busy == bool(machine.jobs_running)
-    return watts if is_valid else None
+    """Returns the watts that the machine was last read to draw, if that still counts.
+
+    A reading lapses when it is old, and when the machine has since got busy or idle.
+    """
+    last = pool.watts_read.get(machine.name)
+    if last is None or machine.state is not State.UP:
+        return None
+    is_fresh = last.at >= machine.since and last.at > pool.now - _READING_LASTS
+    return last.watts if is_fresh and last.was_busy == bool(machine.jobs_running) else None
 
 
 def draw(pool: PoolState, machine: Machine) -> float:
-    if machine.state not in (State.UP, State.WAKING):
+    """Returns the machine's present watts, by its reading or else by its settings."""
+    if not machine.is_up_or_waking:
         return 0.0
     is_idle = machine.state is State.UP and not machine.jobs_running
     estimate = pool.rules(machine).watts if is_idle else busy_watts(pool, machine)
@@ -63,58 +75,83 @@ def draw(pool: PoolState, machine: Machine) -> float:
 
 
 def busy_watts(pool: PoolState, machine: Machine) -> float:
-    """A machine that was read to draw more than its settings say is believed, also once asleep."""
-    rules, (_, last_read, _) = pool.rules(machine), pool.watts_read.get(machine.name, (0, 0.0, 0))
-    return max(rules.busy_watts, rules.watts, last_read)
+    """Returns what the machine draws with jobs.
+
+    A machine that was read to draw more than its settings say is believed, also once asleep.
+    """
+    rules = pool.rules(machine)
+    last = pool.watts_read.get(machine.name)
+    return max(rules.busy_watts, rules.watts, last.watts if last else 0.0)
 
 
 class Headroom:
     """Keeps account of the watts that each cap has left for further wakes."""
 
     def __init__(self, pool: PoolState) -> None:
-        self._pool, self._caps = pool, caps(pool)
+        self._pool = pool
+        self._caps = caps(pool)
         self._left = [
             cap.max_watts - sum(map(self._reserved, powered(pool, cap))) for cap in self._caps
         ]
 
-    def __bool__(self) -> bool:
+    @property
+    def has_caps(self) -> bool:
         return bool(self._caps)
 
     def _reserved(self, machine: Machine) -> float:
-        takes_no_job = machine.holds and not machine.jobs_running
-        return (draw if takes_no_job else busy_watts)(self._pool, machine)
+        """Returns the watts to keep free: the busy draw, unless the machine is held and empty."""
+        if machine.holds and not machine.jobs_running:
+            return draw(self._pool, machine)
+        return busy_watts(self._pool, machine)
 
     def admits(self, machine: Machine) -> bool:
-        """A machine that is up needs room only for what it would draw on top."""
-        is_up = machine.state is State.UP
-        watts = busy_watts(self._pool, machine) - (self._reserved(machine) if is_up else 0.0)
+        """Says whether every cap over the machine has room for it to get busy.
+
+        A machine that is up needs room only for what it would draw on top.
+        """
+        watts = busy_watts(self._pool, machine)
+        if machine.state is State.UP:
+            watts -= self._reserved(machine)
         left = zip(self._caps, self._left, strict=True)
         return all(watts <= room for cap, room in left if cap.covers(machine.name))
 
     def take(self, machine: Machine) -> None:
+        """Counts the machine as busy under each of its caps."""
         for index, cap in enumerate(self._caps):
-            self._left[index] -= busy_watts(self._pool, machine) * cap.covers(machine.name)
+            if cap.covers(machine.name):
+                self._left[index] -= busy_watts(self._pool, machine)
 
 
 def request_readings(pool: PoolState) -> None:
-    """Only machines under a cap are read, those with the oldest readings first."""
-    if not (found := caps(pool)):
+    """Asks for the draw of machines under a cap, those with the oldest readings first."""
+    in_force = caps(pool)
+    if not in_force:
         return
-    capped = (m for m in pool.in_state(State.UP) if any(cap.covers(m.name) for cap in found))
+
+    def is_capped(machine: Machine) -> bool:
+        return any(cap.covers(machine.name) for cap in in_force)
+
+    def last_reading(machine: Machine) -> WattReading:
+        return pool.watts_read.get(machine.name, _NEVER_READ)
+
     asked = 0
-    for machine in sorted(capped, key=lambda m: pool.watts_read.get(m.name, (0.0,))):
+    for machine in sorted(filter(is_capped, pool.in_state(State.UP)), key=last_reading):
         method = pool.rules(machine).status_method
-        if not (method and pool.policy.capabilities[method].reads_watts) or machine.power_down:
+        if not method or not pool.policy.capabilities[method].reads_watts or machine.power_down:
             continue
-        if asked < _READINGS_AT_ONCE and pool.due((PowerOp.METER, machine.name), _READ_EVERY):
+        if asked >= _READINGS_AT_ONCE:
+            return
+        if pool.take_if_due((PowerOp.METER, machine.name), _READ_EVERY):
             asked += 1
             pool.request(PowerRequest(machine.name, PowerOp.METER, method))
 
 
 def on_reading(pool: PoolState, name: str, result: PowerResult) -> None:
-    """A device with no meter, or one that refuses the password, is left alone for an hour."""
-    if (machine := pool.machines.get(name)) and result.watts and 0 < result.watts <= MILLION:
-        pool.watts_read[name] = pool.now, result.watts, bool(machine.jobs_running)
-    else:
-        pool.timers.reset((PowerOp.METER, name))
-        pool.due((PowerOp.METER, name), _READING_LASTS / 2 if name in pool.watts_read else HOUR)
+    """Keeps a reading, or leaves a device that gave none alone for a while."""
+    machine = pool.machines.get(name)
+    if machine and result.watts and 0 < result.watts <= MILLION:
+        pool.watts_read[name] = WattReading(pool.now, result.watts, bool(machine.jobs_running))
+        return
+    # A device that has never given a reading may have no meter, or refuse the password.
+    pause = _READING_LASTS / 2 if name in pool.watts_read else HOUR
+    pool.timers.postpone((PowerOp.METER, name), pool.now + pause)

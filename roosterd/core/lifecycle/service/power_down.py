@@ -1,7 +1,29 @@
 """Drains an idle machine, shuts it down softly, confirms that, and undoes it all on failure.
 
-The machine is inspected twice: before the drain, so that one with an owner is left untouched, and
-again just before the order to stop, when it must prove to be empty.
+roosterd shuts a machine down in no other way, whether it is idle, over a cap, done with a check, or
+ordered off by `sleep`, `drain --then off` or an outage. All of this must be true, in this order:
+
+1. The machine's intent is OFF (`intent`). Every rule that says so has made sure that a power-down
+   is possible (`why_impossible`): no second host claims the name, the machine has a sleep method,
+   its device is not in doubt, and something can wake it again. An outage does without the last,
+   and finds a sleep method where none is set.
+2. Its turn has come (`follow_intent`). A plan was made just now, and this is no dry run. The
+   machine has a live ad and no claim, and the `stop_from` of its intent has passed. Fewer than
+   sleep.max_sleeps have begun in this interval, which an outage does not heed.
+3. A first inspection finds that it may be stopped (`emptiness.why_not_stop`), except that it still
+   takes jobs. So a machine with an owner is never even drained (`confirm_drain`).
+4. Its startds take the drain, which they refuse if a job has just arrived (`on_startd_result`).
+5. In the next pass its intent is still OFF, its ad is live, and sleep.timeout has not passed.
+6. As the order is about to leave, a second inspection finds that it may be stopped, now with no
+   exception (`confirm_stop`). Its device has not been barred meanwhile (`reconcile.why_not_send`).
+
+The stage is DRAINING in 3 and 4, DRAINED in 5, and ORDERED from 6 on. If one of these four fails
+and the machine is still up, the event `stop_undone` says why, and any drain is cancelled. The same
+happens if it is still up sleep.timeout after the order: a power-down never cuts the power.
+
+The machine is asleep once its device says "off" or it sends an offline ad. Where no device can
+tell, it is enough that its live ad has gone (`observe`). For the other ways of stopping a machine,
+see `emptiness`.
 """
 
 from dataclasses import replace
@@ -23,6 +45,7 @@ from roosterd.core.model.service import PowerDown
 from roosterd.core.setting_declaration import HOUR
 
 _RETRY = 5.0
+_RETRY_WHEN_MISSING = 60.0
 
 
 def why_impossible(pool: PoolState, machine: Machine) -> Why | Diagnosis | None:
@@ -37,6 +60,7 @@ def why_impossible(pool: PoolState, machine: Machine) -> Why | Diagnosis | None:
 
 
 def begin(pool: PoolState, machine: Machine, reason: str) -> None:
+    """Begins a power-down, by asking for the idle drain."""
     power_down = PowerDown(reason, deadline=pool.now + pool.policy.sleep_timeout)
     pool.update(machine, power_down=power_down, stopped_at=pool.now)
     machine = move_power_down(pool, machine, Stage.DRAINING)
@@ -53,19 +77,28 @@ def call_off(pool: PoolState, machine: Machine, why: str, message: str = "") -> 
 
 
 def proceed(pool: PoolState) -> None:
+    """Takes the next step of each power-down that has begun."""
     for machine in pool.pending():
         if machine.power_down and machine.is_going_down:
             _step(pool, machine, machine.power_down)
         elif machine.shutting_down:
-            _ask_whether_off(pool, machine, min(HOUR, max(60.0, (pool.now - machine.since) / 4)))
+            # The longer a shutdown has hung, the less often its device is asked.
+            pause = (pool.now - machine.since) / 4
+            _ask_whether_off(pool, machine, every=min(HOUR, max(_RETRY_WHEN_MISSING, pause)))
 
 
 def cancel_stray_drains(pool: PoolState) -> None:
-    """A drain outlives a suspend, and a lost database. With the latter, a shutdown may follow."""
-    for machine, seen in pool.notable():
-        known = machine.stopped_at or pool.now - machine.since >= pool.policy.sleep_timeout
+    """Cancels each drain of roosterd's that no power-down or eviction accounts for.
+
+    A drain outlives a suspend, and a lost database. With the latter, a shutdown may be on its way,
+    so the machine first gets its time to go down.
+    """
+    for machine, status in pool.notable():
+        if not status.drained or machine.state is not State.UP:
+            continue
         is_meant = machine.is_going_down or gates.is_eviction_due(pool, machine)
-        if known and seen.drained and machine.state is State.UP and not is_meant:
+        had_its_time = pool.now - machine.since >= pool.policy.sleep_timeout
+        if not is_meant and (machine.stopped_at or had_its_time):
             _cancel_drain(pool, machine)
 
 
@@ -84,8 +117,9 @@ def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
 
 
 def _order_to_stop(pool: PoolState, machine: Machine) -> None:
-    """The order is sent once, because a second one could catch the machine booting."""
-    if not (method := pool.rules(machine).sleep_method):  # A reload has removed it.
+    """Sends the order to stop, and only once, because a second could catch the machine booting."""
+    method = pool.rules(machine).sleep_method
+    if not method:  # A reload has removed it.
         _undo(pool, machine, Why.NO_SLEEP_METHOD)
         return
     move_power_down(pool, machine, Stage.ORDERED)
@@ -97,15 +131,16 @@ def _order_to_stop(pool: PoolState, machine: Machine) -> None:
 
 def _ask_whether_off(pool: PoolState, machine: Machine, every: float) -> None:
     bmc = observe.shutdown_confirmed_by(pool, machine)
-    if bmc and pool.due((PowerOp.STATUS, machine.name), every):
+    if bmc and pool.take_if_due((PowerOp.STATUS, machine.name), every):
         pool.request(PowerRequest(machine.name, PowerOp.STATUS, bmc))
 
 
 def _is_past_deadline(pool: PoolState, machine: Machine, power_down: PowerDown) -> bool:
-    return pool.polled_at.get(machine.name, 0.0) >= power_down.deadline
+    return pool.last_polled(machine.name) >= power_down.deadline
 
 
 def _undo(pool: PoolState, machine: Machine, why: str, message: str = "") -> None:
+    """Ends a power-down that may have drained the machine, by having the drain cancelled."""
     machine = move_power_down(pool, machine, Stage.UNDOING)
     pool.record(EventKind.STOP_UNDONE, machine, why, message=message)
     _cancel_drain(pool, machine)
@@ -113,22 +148,26 @@ def _undo(pool: PoolState, machine: Machine, why: str, message: str = "") -> Non
 
 def abandon(pool: PoolState, machine: Machine, why: str, message: str = "") -> None:
     """Ends a power-down that has drained nothing."""
-    pool.record(EventKind.STOP_UNDONE, pool.update(machine, power_down=None), why, message=message)
+    machine = pool.update(machine, power_down=None)
+    pool.record(EventKind.STOP_UNDONE, machine, why, message=message)
 
 
 def _cancel_drain(pool: PoolState, machine: Machine) -> None:
     is_live = observe.is_live(pool, machine.name)
-    if is_live and pool.due((StartdOp.CANCEL_DRAIN, machine.name), _RETRY):
+    if is_live and pool.take_if_due((StartdOp.CANCEL_DRAIN, machine.name), _RETRY):
         pool.request(StartdRequest(machine.name, StartdOp.CANCEL_DRAIN, pool.addresses(machine)))
 
 
 def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: StartdResult) -> None:
-    if not (machine.power_down and machine.is_going_down):
+    """Takes in the startds' answer to a drain, to its cancelling, or to an order to hibernate."""
+    if not machine.is_going_down:
         return
-    stage = machine.power_down.stage
-    if op is StartdOp.CANCEL_DRAIN or stage is Stage.UNDOING:
-        if op is StartdOp.CANCEL_DRAIN and stage is Stage.UNDOING and not result.error:
+    stage = machine.power_down_stage
+    if stage is Stage.UNDOING:
+        if op is StartdOp.CANCEL_DRAIN and not result.error:
             pool.update(machine, power_down=None)
+    elif op is StartdOp.CANCEL_DRAIN:
+        return  # The answer is about an earlier drain.
     elif result.not_idle:
         abandon(pool, machine, Why.NOT_IDLE)
     elif result.error:
@@ -138,12 +177,13 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: St
 
 
 def may_cancel_drain(machine: Machine) -> bool:
-    return not machine.power_down or machine.power_down.stage in (Stage.WAITING, Stage.UNDOING)
+    """Says whether no power-down relies on the machine's drain."""
+    return machine.power_down_stage in (None, Stage.WAITING, Stage.UNDOING)
 
 
 def confirm_drain(pool: PoolState, machine: Machine, inspection: Inspection) -> bool:
-    """Says whether the machine may be drained. Until it is, it may of course take jobs."""
-    if not (machine.power_down and machine.power_down.stage is Stage.DRAINING):
+    """Says whether the machine may be drained, and ends the power-down if not."""
+    if machine.power_down_stage is not Stage.DRAINING:
         return False
     objection = emptiness.why_not_stop(pool, machine, inspection)
     if objection and objection.doubt is not Doubt.TAKES_JOBS:
@@ -153,7 +193,10 @@ def confirm_drain(pool: PoolState, machine: Machine, inspection: Inspection) -> 
 
 
 def confirm_stop(pool: PoolState, machine: Machine, inspection: Inspection) -> bool:
-    """Says whether the order to stop may leave. The machine gets its whole time from then on."""
+    """Says whether the order to stop may leave, and undoes the power-down if not.
+
+    The machine gets its whole sleep.timeout from then on.
+    """
     if not (machine.power_down and machine.power_down.stage is Stage.ORDERED):
         return False
     if objection := emptiness.why_not_stop(pool, machine, inspection):
@@ -167,11 +210,15 @@ def confirm_stop(pool: PoolState, machine: Machine, inspection: Inspection) -> b
 
 
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
+    """Takes in a device's answer to an order to stop, or to the question whether it is off."""
     machine = pool.machines.get(request.machine)
+    if not machine:
+        return
     is_off = result.power is PowerState.OFF and not result.diagnosis
-    if machine and machine.shutting_down and machine.state is State.MISSING and is_off:
+    if machine.shutting_down and machine.state is State.MISSING and is_off:
         observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
-    if not machine or not machine.power_down or machine.power_down.stage is not Stage.ORDERED:
+    power_down = machine.power_down
+    if not power_down or power_down.stage is not Stage.ORDERED:
         return
     if result.diagnosis is Diagnosis.WRONG_DEVICE:
         machine = wrong_device.note_says_off(pool, machine)
@@ -179,12 +226,18 @@ def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult)
         _on_shutdown_result(pool, machine, request, result)
     elif is_off:
         observe.fall_asleep(pool, machine, EventReason.POWERED_DOWN)
-    elif machine.power_down and _is_past_deadline(pool, machine, machine.power_down):
-        conclude = observe.go_missing if result.power is PowerState.ON else observe.fall_asleep
-        if not (
-            observe.is_live(pool, machine.name) or collector_gaps.is_awaited(pool, machine.name)
-        ):
-            conclude(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
+    elif _is_past_deadline(pool, machine, power_down):
+        _end_unconfirmed(pool, machine, result.power)
+
+
+def _end_unconfirmed(pool: PoolState, machine: Machine, power: PowerState | None) -> None:
+    """Ends the power-down of a machine that has left the pool, and was not found off in time."""
+    if observe.is_live(pool, machine.name) or collector_gaps.is_awaited(pool, machine.name):
+        return
+    if power is PowerState.ON:
+        observe.go_missing(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
+    else:
+        observe.fall_asleep(pool, machine, EventReason.SHUTDOWN_UNCONFIRMED)
 
 
 def _on_shutdown_result(
@@ -199,5 +252,11 @@ def _on_shutdown_result(
         else:
             pool.update(machine, stop_order=None)
     else:  # The order may have arrived, so the machine stays drained until the deadline.
-        detail = {"method": request.method, "order": request.op, "message": result.detail}
-        pool.record(EventKind.METHOD_FAILED, machine, result.diagnosis, None, **detail)
+        pool.record(
+            EventKind.METHOD_FAILED,
+            machine,
+            result.diagnosis,
+            method=request.method,
+            order=request.op,
+            message=result.detail,
+        )

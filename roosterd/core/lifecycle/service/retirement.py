@@ -13,7 +13,8 @@ _LAST_ADS = 15.0  # The ads of a machine that has just gone down may still be on
 
 
 def retire(pool: PoolState, machine: Machine, by: str) -> CommandResult:
-    if machine.state in (State.UP, State.WAKING):
+    """Begins the retirement of a machine that is down."""
+    if machine.is_up_or_waking:
         return CommandResult.STILL_UP
     machine = call_off(pool, machine, EventReason.COMMAND, by)
     pool.update(machine, retired_by=by, restore_ad=False)
@@ -21,27 +22,36 @@ def retire(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def proceed(pool: PoolState) -> None:
+    """Has the ads of each retired machine removed, and forgets it once the collector has none."""
     for machine in pool.pending():
         name = machine.name
         if not machine.retired_by or name not in pool.polled_at:
             continue
         if machine.state is State.UP:
-            on_result(pool, machine, "it has come up")
+            _give_up(pool, machine, "it has come up")
         elif pool.polled_at[name] < machine.slept_at + _LAST_ADS:
             continue
         elif name not in pool.statuses:
-            if machine.retired_by == EventReason.LONG_GONE:
-                pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
-            else:
-                pool.record(
-                    EventKind.FORGOTTEN, machine, EventReason.RETIRED, by=machine.retired_by
-                )
-            pool.remove(name)
-            pool.polled_at[name] = pool.now  # A query that began earlier must not bring it back.
-        elif pool.due((StartdOp.REMOVE_ADS, name), _RETRY):
+            _forget(pool, machine)
+        elif pool.take_if_due((StartdOp.REMOVE_ADS, name), _RETRY):
             pool.request(StartdRequest(name, StartdOp.REMOVE_ADS))
 
 
+def _forget(pool: PoolState, machine: Machine) -> None:
+    if machine.retired_by == EventReason.LONG_GONE:  # pool.forget_after has retired it.
+        pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
+    else:
+        pool.record(EventKind.FORGOTTEN, machine, EventReason.RETIRED, by=machine.retired_by)
+    pool.remove(machine.name)
+    pool.polled_at[machine.name] = pool.now  # A query that began earlier must not bring it back.
+
+
 def on_result(pool: PoolState, machine: Machine, error: str) -> None:
+    """Takes in the collector's answer to the removal of a machine's ads."""
     if error and machine.retired_by:
-        pool.record(EventKind.NOT_RETIRED, pool.update(machine, retired_by=""), message=error)
+        _give_up(pool, machine, error)
+
+
+def _give_up(pool: PoolState, machine: Machine, why: str) -> None:
+    machine = pool.update(machine, retired_by="")
+    pool.record(EventKind.NOT_RETIRED, machine, message=why)

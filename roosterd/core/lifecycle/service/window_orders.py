@@ -17,7 +17,10 @@ _KEPT_IF_NEVER_BEGUN = 7 * DAY
 
 
 def add(pool: PoolState, window: Window) -> list[Window]:
-    """Returns the windows that it replaces: those of its kind and machines that it overlaps."""
+    """Adds a window, and returns those that it replaces.
+
+    It replaces the windows of its kind and for the same machines that it overlaps.
+    """
 
     def is_replaced(old: Window) -> bool:
         is_apart = old.is_over(window.start) or window.is_over(old.start)
@@ -35,12 +38,15 @@ def cancel(
     pool: PoolState, kind: WindowKind, names: Collection[str] | None, name: str, by: str
 ) -> list[Window]:
     """Cancels the windows that have this name, if one is given, and none but these machines."""
-    cancelled = [
-        window
-        for window in by_command(pool, pool.now)
-        if window.kind is kind and name.casefold() in ("", window.name.casefold())
-        if names is None or all(m in names for m in pool.machines if window.covers(m))
-    ]
+
+    def is_meant(window: Window) -> bool:
+        if window.kind is not kind or (name and name.casefold() != window.name.casefold()):
+            return False
+        return names is None or all(
+            machine in names for machine in filter(window.covers, pool.machines)
+        )
+
+    cancelled = list(filter(is_meant, by_command(pool, pool.now)))
     for window in cancelled:
         if window.kind is WindowKind.OUTAGE and window.start <= pool.now:
             outages.note_end(pool, window)
@@ -50,13 +56,16 @@ def cancel(
 
 def follow_the_clock(pool: PoolState) -> None:
     """Ends the windows that are over, and deletes them once no step of the clock can undo that."""
-    followed = (_followed(pool, window) for window in pool.global_state.windows)
-    left = tuple(w for w in followed if not (w.has_ended and w.kept_until <= pool.now))
+    followed = [_follow(pool, window) for window in pool.global_state.windows]
+    left = tuple(
+        window for window in followed if not window.has_ended or window.kept_until > pool.now
+    )
     if left != pool.global_state.windows:
         pool.update_global(windows=left)
 
 
-def _followed(pool: PoolState, window: Window) -> Window:
+def _follow(pool: PoolState, window: Window) -> Window:
+    """Returns the window as of now, and notes the end of an outage that has just ended."""
     is_over = window.is_over(pool.now)
     kept_until = window.kept_until if is_over else max(window.kept_until, window.end)
     if is_over and not window.has_ended and window.kind is WindowKind.OUTAGE:
@@ -67,11 +76,19 @@ def _followed(pool: PoolState, window: Window) -> Window:
 
 
 def _remove(pool: PoolState, windows: Collection[Window], by: str) -> None:
-    pool.update_global(windows=tuple(w for w in pool.global_state.windows if w not in windows))
+    left = tuple(window for window in pool.global_state.windows if window not in windows)
+    pool.update_global(windows=left)
     for window in windows:
         _record(pool, EventKind.WINDOW_CANCELLED, window, by)
 
 
 def _record(pool: PoolState, kind: EventKind, window: Window, by: str) -> None:
-    detail = {"by": by, "note": window.name, "hosts": window.hosts}
-    pool.record(kind, None, window.kind, None, **detail, start=window.start, end=window.end)
+    pool.record(
+        kind,
+        reason=window.kind,
+        by=by,
+        note=window.name,
+        hosts=window.hosts,
+        start=window.start,
+        end=window.end,
+    )

@@ -1,4 +1,8 @@
-"""Says what the windows ask for now: those of the settings, and those made by command."""
+"""Says what the windows ask for now: those of the settings, and those made by command.
+
+A window acts before its start, so that all is ready by then. The `..._from` functions say when it
+begins to hold, to wake, to evict and to power down.
+"""
 
 import math
 from collections import Counter
@@ -18,11 +22,10 @@ _RECKON_LEAD_EVERY = 60.0
 def not_over(pool: PoolState, at: float | None = None) -> list[Window]:
     """Returns each window that is in force or still to come. One that recurs is there once."""
     now = pool.now if at is None else at
-    declared = [
-        replace(entry.window, start=span.start, end=span.end)
-        for entry in pool.policy.calendar
-        if (span := entry.first_ending_after(now))
-    ]
+    declared = []
+    for entry in pool.policy.calendar:
+        if span := entry.first_ending_after(now):
+            declared.append(replace(entry.window, start=span.start, end=span.end))
     return declared + by_command(pool, now)
 
 
@@ -36,46 +39,78 @@ def in_force(pool: PoolState) -> list[Window]:
 
 
 def machines_of(pool: PoolState, window: Window) -> Iterator[Machine]:
+    """Yields the known machines that the window covers."""
     if window.file and window.machines is not None:
         return filter(None, map(pool.machines.get, sorted(window.machines)))
     return (machine for machine in pool.machines.values() if window.covers(machine.name))
 
 
 def holds_from(pool: PoolState, window: Window) -> float:
-    """Machines that are woken for a window must take no job in the minutes before it."""
+    """Returns when the window's holds begin.
+
+    Machines that are woken for a window must take no job in the minutes before it.
+    """
     return min(window.start - window.drain_before, wakes_from(pool, window))
 
 
 def wakes_from(pool: PoolState, window: Window) -> float:
-    """The lead never shrinks, or a window that has begun to wake machines could stop again."""
-    if not window.keep_on or not 0 < window.start - pool.now < DAY:
+    """Returns when the window begins to wake its machines, so that all are up at its start."""
+    if not _has_a_lead(pool, window):
         return window.start
-    key = window.name, window.start
-    if pool.due(key, _RECKON_LEAD_EVERY):
-        lead = max(pool.leads.get(key, 0.0), _time_to_wake(pool, window))
-        pool.leads = {k: v for k, v in pool.leads.items() if k[1] > pool.now} | {key: lead}
-    return window.start - pool.leads.get(key, 0.0)
+    lead = pool.leads.get((window.name, window.start))
+    if lead is None:
+        lead = _time_to_wake(pool, window)
+    return window.start - lead
+
+
+def update_leads(pool: PoolState) -> None:
+    """Reckons anew how long before its start each coming window has to wake its machines.
+
+    A lead never shrinks, or a window that has begun to wake machines could stop again.
+    """
+    pool.leads = {
+        (name, start): lead for (name, start), lead in pool.leads.items() if start > pool.now
+    }
+    for window in not_over(pool):
+        key = window.name, window.start
+        if _has_a_lead(pool, window) and pool.take_if_due(key, _RECKON_LEAD_EVERY):
+            pool.leads[key] = max(pool.leads.get(key, 0.0), _time_to_wake(pool, window))
+
+
+def _has_a_lead(pool: PoolState, window: Window) -> bool:
+    return window.keep_on and 0 < window.start - pool.now < DAY
 
 
 def _time_to_wake(pool: PoolState, window: Window) -> float:
-    """All waves but the last take a usual boot, and the last may take its whole timeout."""
-    if not (machines := list(machines_of(pool, window))):
+    """Returns how long it takes to wake all the window's machines within the limits.
+
+    All waves but the last take a usual boot, and the last may take its whole timeout.
+    """
+    machines = list(machines_of(pool, window))
+    if not machines:
         return 0.0
-    policy, rules = pool.policy, [pool.rules(machine) for machine in machines]
+    policy = pool.policy
+    all_rules = [pool.rules(machine) for machine in machines]
     boot = max(like_machines.time_to_ready(pool, machine) for machine in machines)
-    sizes = Counter((each.group, each.max_booting, each.max_unhibernate) for each in rules)
+    # Each group's limits bind its own machines, and those of the pool bind them all.
+    sizes = Counter((rules.group, rules.max_booting, rules.max_unhibernate) for rules in all_rules)
     sizes["", policy.max_booting, policy.max_unhibernate] = len(machines)
-    queueing = (
-        (math.ceil(size / most) - 1) * seconds
-        for (_, at_once, in_interval), size in sizes.items()
-        for most, seconds in ((at_once, boot + policy.tick), (in_interval, abs(policy.interval)))
-        if most
+    queueing = max(
+        max(
+            _waves_before_the_last(size, max_booting) * (boot + policy.tick),
+            _waves_before_the_last(size, max_unhibernate) * abs(policy.interval),
+        )
+        for (_, max_booting, max_unhibernate), size in sizes.items()
     )
-    return max(queueing, default=0.0) + max(each.timeout for each in rules)
+    return queueing + max(rules.timeout for rules in all_rules)
+
+
+def _waves_before_the_last(machines: int, limit: int) -> int:
+    return math.ceil(machines / limit) - 1 if limit else 0
 
 
 def time_to_power_down(pool: PoolState) -> float:
-    """A shutdown that fails leaves time for a second one."""
+    """Returns the time of two power-downs, so that one that fails can be tried again."""
     return 2 * pool.policy.sleep_timeout
 
 
@@ -90,45 +125,51 @@ def evicts_from(pool: PoolState, window: Window) -> float:
 
 
 def holds_due(pool: PoolState) -> list[tuple[Window, Hold]]:
-    due = (w for w in not_over(pool) if w.no_jobs and holds_from(pool, w) <= pool.now)
-    return [(window, _hold(pool, window)) for window in due]
+    """Returns each window that calls for a hold now, with that hold."""
+    return [
+        (window, _hold(pool, window))
+        for window in not_over(pool)
+        if window.no_jobs and holds_from(pool, window) <= pool.now
+    ]
 
 
 def _hold(pool: PoolState, window: Window) -> Hold:
+    is_by_hand = window.kind is WindowKind.HOLD  # A [[hold]] counts like one made by command.
+    default_author = "" if is_by_hand else "the calendar"
     return Hold(
-        window.name,
-        window.by or ("" if window.kind is WindowKind.HOLD else "the calendar"),
-        window.start - window.drain_before,
-        window.end,
-        window.file,
+        reason=window.name,
+        by=window.by or default_author,
+        since=window.start - window.drain_before,
+        until=window.end,
+        file=window.file,
         evict_at=evicts_from(pool, window) if window.evict else 0.0,
-        source=None if window.kind is WindowKind.HOLD else window.kind,
+        source=None if is_by_hand else window.kind,
     )
 
 
 def to_be_off(pool: PoolState) -> dict[str, Window]:
-    """Returns the machines that must be off, each with its outage.
-
-    A machine that came up after the start evidently has power, and someone wants it on.
-    """
-    return {
-        machine.name: window
-        for window in not_over(pool)
-        if window.kind is WindowKind.OUTAGE and powers_down_from(pool, window) <= pool.now
-        for machine in machines_of(pool, window)
-        if machine.slept_at or machine.since < window.start
-    }
+    """Returns the machines that must be off, each with its outage."""
+    outages = {}
+    for window in not_over(pool):
+        if window.kind is not WindowKind.OUTAGE or powers_down_from(pool, window) > pool.now:
+            continue
+        for machine in machines_of(pool, window):
+            # A machine that came up after the start evidently has power, and someone wants it on.
+            if machine.slept_at or machine.since < window.start:
+                outages[machine.name] = window
+    return outages
 
 
 def kept_on(pool: PoolState) -> dict[str, Window]:
     """Returns the machines that windows keep on, each with the window that ends last."""
-    begun = [w for w in not_over(pool) if w.keep_on and wakes_from(pool, w) <= pool.now]
-    return {
-        machine.name: window
-        for window in sorted(begun, key=lambda window: window.end)
-        for machine in machines_of(pool, window)
-        if not machine.is_held_by_hand
-    }
+    keepers = {}
+    for window in sorted(not_over(pool), key=lambda window: window.end):
+        if not window.keep_on or wakes_from(pool, window) > pool.now:
+            continue
+        for machine in machines_of(pool, window):
+            if not machine.is_held_by_hand:
+                keepers[machine.name] = window
+    return keepers
 
 
 def spares(pool: PoolState) -> tuple[dict[str, int], dict[str, str]]:
@@ -140,6 +181,7 @@ def spares(pool: PoolState) -> tuple[dict[str, int], dict[str, str]]:
     sets: dict[str, str] = {}
     for window in in_force(pool):
         if window.spares is not None:
-            counts[key := f"window:{window.name}"] = window.spares
+            key = f"window:{window.name}"
+            counts[key] = window.spares
             sets |= {machine.name: key for machine in machines_of(pool, window)}
     return counts, sets

@@ -17,29 +17,37 @@ _MAX_NAMED = 5
 
 
 def note_order(pool: PoolState, machine: Machine, device: Device) -> None:
+    """Begins to watch what follows an order to stop that has gone to this device."""
     gone = machine.stop_order.gone if machine.stop_order else ()
     pool.update(machine, stop_order=StopOrder(device, pool.now, gone=gone))
 
 
 def note_gone(pool: PoolState, other: Machine) -> None:
     """Takes note of a machine that was up, and has vanished or restarted without being told to."""
-    for machine in pool.pending() if not other.is_going_down else ():
-        if (order := machine.stop_order) and machine.name != other.name:
+    if other.is_going_down:
+        return
+    for machine in pool.pending():
+        order = machine.stop_order
+        if order and machine.name != other.name:
             _note(pool, machine, gone=tuple({*order.gone[: _MAX_NAMED - 1], other.name}))
 
 
 def note_says_off(pool: PoolState, machine: Machine) -> Machine:
+    """Notes that the device reported no power, while the machine's startd answered."""
     return _note(pool, machine, says_off=True)
 
 
 def note_ignored(pool: PoolState, machine: Machine) -> Machine:
+    """Notes that the machine has had its time to obey an order to stop, if it had one."""
     return _note(pool, machine, ignored=True)
 
 
 def _note(pool: PoolState, machine: Machine, **evidence: Any) -> Machine:
-    if not (order := pool.machines[machine.name].stop_order):
-        return pool.machines[machine.name]
-    order = replace(order, **evidence)
+    """Adds evidence to the machine's order to stop, and bars the device once there is enough."""
+    machine = pool.machines[machine.name]
+    if not machine.stop_order:
+        return machine
+    order = replace(machine.stop_order, **evidence)
     if not (order.ignored and (order.gone or order.says_off)):
         return pool.update(machine, stop_order=order)
     machine = pool.update(machine, stop_order=None, wrong_device=order.device)
@@ -49,10 +57,13 @@ def _note(pool: PoolState, machine: Machine, **evidence: Any) -> Machine:
 
 
 def end_watches(pool: PoolState) -> None:
-    """A machine that lost its power is missed only when its ad has grown stale."""
+    """Stops watching the orders that are too old for anything more to follow from them.
+
+    A machine that lost its power is missed only when its ad has grown stale.
+    """
     policy = pool.policy
     span = policy.sleep_timeout + policy.planning.stale_after + policy.negotiation_interval
     for machine in pool.pending():
-        over = machine.stop_order and machine.stop_order.sent_at + span < pool.counted_at
-        if over and not (machine.wake or machine.power_down):
+        is_over = machine.stop_order and machine.stop_order.sent_at + span < pool.counted_at
+        if is_over and not (machine.wake or machine.power_down):
             pool.update(machine, stop_order=None)

@@ -16,9 +16,12 @@ _MAX_DOUBLINGS = 10
 
 
 def count_failure(
-    pool: PoolState, machine: Machine, wake: Wake, diagnosis: Diagnosis, is_conclusive: bool
+    pool: PoolState, machine: Machine, wake: Wake, diagnosis: Diagnosis, *, is_conclusive: bool
 ) -> dict[str, Any]:
-    """Returns the detail of the failure's event. An open breaker takes the blame itself."""
+    """Counts a failed wake, and returns the detail of its event.
+
+    The machine is blamed only if the failure is conclusive, and the breaker is not open after it.
+    """
     if is_conclusive:
         breaker.note_failure(pool, machine)
         pool.update(machine, seen_failing=True)
@@ -29,7 +32,9 @@ def count_failure(
     if not wake.called_off:
         daily_totals.note_failure(pool, machine, wake)
         pool.update(machine, failed_wakes=max(machine.failed_wakes, machine.failures) + 1)
-    failures = pool.machines[machine.name].failures + is_blamed
+    failures = pool.machines[machine.name].failures  # The breaker may just have pardoned it.
+    if is_blamed:
+        failures += 1
     pool.update(
         machine, failures=failures, unused_count=machine.unused_count + 1, diagnosis=diagnosis
     )
@@ -37,6 +42,7 @@ def count_failure(
 
 
 def end_of_backoff(pool: PoolState, machine: Machine) -> float:
+    """Returns when a backoff that begins now ends. It doubles with each failure in a row."""
     doublings = min(max(0, machine.failures - 1), _MAX_DOUBLINGS)
     return pool.now + pool.rules(machine).backoff * 2.0**doublings
 
@@ -44,7 +50,7 @@ def end_of_backoff(pool: PoolState, machine: Machine) -> float:
 def next_trial(pool: PoolState, machine: Machine) -> float:
     """Returns when a machine that is quarantined now gets a trial wake, or 0 for never."""
     trial_after = pool.rules(machine).trial_after
-    return trial_after and pool.now + trial_after
+    return pool.now + trial_after if trial_after else 0.0
 
 
 def quarantine_if_due(pool: PoolState, machine: Machine) -> Machine:

@@ -1,4 +1,8 @@
-"""When many wakes fail together, the fault is a switch or a file server, not the machines."""
+"""The breaker, which opens when many wakes fail together.
+
+The fault is then a switch or a file server, not the machines. While the breaker is open, no machine
+is blamed or powered down for being idle, and wakes start one at a time until one succeeds.
+"""
 
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
@@ -17,6 +21,7 @@ def is_open(pool: PoolState) -> bool:
 
 
 def note_success(pool: PoolState, machine: Machine) -> None:
+    """Counts a wake that succeeded, which closes the breaker and ends the excused backoffs."""
     if pool.global_state.breaker is BreakerState.CLOSED:
         _note(pool, machine, failed=False)
         return
@@ -27,11 +32,15 @@ def note_success(pool: PoolState, machine: Machine) -> None:
 
 
 def close_if_quiet(pool: PoolState) -> None:
-    """With nothing to wake, no success can close the breaker, and it would bar all power-downs."""
+    """Closes the breaker if nothing has been woken for a long time.
+
+    With nothing to wake, no success can close it, and it would keep all idle machines on.
+    """
     state = pool.global_state
     if state.breaker is BreakerState.CLOSED or pool.count(State.WAKING) or pool.count(State.QUEUED):
         return
-    if pool.now - max([state.breaker_since, *(start.at for start in state.starts)]) > _QUIET:
+    last_start = max((start.at for start in state.starts), default=0.0)
+    if pool.now - max(state.breaker_since, last_start) > _QUIET:
         move_breaker(pool, EventReason.NOTHING_TO_WAKE)
         for machine in pool.in_state(State.ASLEEP, State.BACKOFF, State.MISSING):
             if not machine.failures:  # The fault may still be there, and must open it again.
@@ -39,22 +48,32 @@ def close_if_quiet(pool: PoolState) -> None:
 
 
 def note_failure(pool: PoolState, machine: Machine) -> None:
-    """Only a machine's first failure counts, so the same few dead ones never open the breaker."""
+    """Counts a failed wake, and opens the breaker if there are enough.
+
+    Only a machine's first failure counts, so the same few dead ones never open the breaker.
+    """
     if is_open(pool) or machine.seen_failing:
         return
-    results, policy = _note(pool, machine, failed=True), pool.policy
+    policy = pool.policy
+    results = _note(pool, machine, failed=True)
     failed = [result.machine for result in results if result.failed]
     enough = max(policy.breaker_failures, policy.breaker_share * len(results))
     if policy.breaker_failures and len(failed) >= enough:
         move_breaker(pool, EventReason.MANY_FAILURES, failed=len(failed), of=len(results))
         for name in failed:
-            if (blamed := pool.machines.get(name)) and blamed.failures:
+            blamed = pool.machines.get(name)
+            if blamed and blamed.failures:
                 _pardon(pool, blamed)
 
 
 def _note(pool: PoolState, machine: Machine, failed: bool) -> tuple[WakeResult, ...]:
+    """Keeps the machine's result in place of its last one, and returns all recent results."""
     since = pool.now - 2 * pool.rules(machine).timeout
-    recent = [r for r in pool.global_state.results if r.at > since and r.machine != machine.name]
+    recent = [
+        result
+        for result in pool.global_state.results
+        if result.at > since and result.machine != machine.name
+    ]
     results = (*recent[-_MAX_RESULTS:], WakeResult(pool.now, machine.name, failed))
     pool.update_global(results=results)
     return results
@@ -66,4 +85,5 @@ def _pardon(pool: PoolState, machine: Machine) -> None:
         retry_at = pool.now + pool.rules(machine).backoff
         move(pool, machine, EventKind.PARDONED, State.BACKOFF, why, failures=0, retry_at=retry_at)
     else:
-        pool.record(EventKind.PARDONED, pool.update(machine, failures=0), why)
+        machine = pool.update(machine, failures=0)
+        pool.record(EventKind.PARDONED, machine, why)

@@ -1,4 +1,14 @@
-"""Ends the wakes that do not succeed: the timeout, a power cycle, backoff and quarantine."""
+"""Ends the wakes that do not succeed: the timeout, a power cycle, backoff and quarantine.
+
+Only this module cuts a machine's power. All of this must be true first:
+
+1. The settings ask for it: `power_cycle` at a wake's deadline, once, or `off_on_quarantine` when a
+   failed wake leaves the machine in quarantine.
+2. The device has said that the machine has power, yet it has not joined the pool.
+3. Nothing in `_may_cut` speaks against it.
+4. As the order is about to leave, an inspection finds the machine gone (`emptiness.why_not_gone`),
+   it has no hold, and the wake or the quarantine still stands (`reconcile.why_not_send`).
+"""
 
 import math
 
@@ -16,16 +26,21 @@ from roosterd.core.lifecycle.wake import blame, breaker, like_machines
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.wake import Wake
 
-_TIME_TO_POWER_ON, _ORDERS_TO_POWER_ON = 60.0, 3
+# A wake fails early if its device still says "off" after this time, and so many orders.
+_TIME_TO_POWER_ON = 60.0
+_ORDERS_TO_POWER_ON = 3
 _STAY_OFF = 10.0  # The power stays off for this long in a power cycle.
 
 
 def settle_overdue(pool: PoolState) -> None:
-    """Only a query that began after a wake's deadline can end the wake."""
+    """Fails or cycles the wakes that are past their deadline, and notes those that are late.
+
+    Only a query that began after a wake's deadline can end the wake.
+    """
     for machine in pool.in_state(State.WAKING):
         wake = machine.wake
         assert wake
-        if pool.polled_at.get(machine.name, 0.0) >= wake.deadline:
+        if pool.last_polled(machine.name) >= wake.deadline:
             if _may_cycle(pool, machine, wake):
                 _cycle(pool, machine, wake)
             else:
@@ -33,12 +48,15 @@ def settle_overdue(pool: PoolState) -> None:
         elif _stays_off(pool, machine, wake):
             fail(pool, machine, Diagnosis.STILL_OFF)
         elif not wake.overdue and is_late(pool, machine, wake):
-            machine = pool.update_wake(machine, overdue=True)
-            off = wake.power is PowerState.OFF
-            why = Diagnosis.STILL_OFF if off else EventReason.SLOWER_THAN_USUAL
-            usual = round(like_machines.usual_boot(pool, machine), 1)
-            pool.record(EventKind.OVERDUE, machine, why, usual=usual)
-            daily_totals.note_lateness(pool, wake)
+            _note_overdue(pool, machine, wake)
+
+
+def _note_overdue(pool: PoolState, machine: Machine, wake: Wake) -> None:
+    machine = pool.update_wake(machine, overdue=True)
+    why = Diagnosis.STILL_OFF if wake.power is PowerState.OFF else EventReason.SLOWER_THAN_USUAL
+    usual = round(like_machines.usual_boot(pool, machine), 1)
+    pool.record(EventKind.OVERDUE, machine, why, usual=usual)
+    daily_totals.note_lateness(pool, wake)
 
 
 def _stays_off(pool: PoolState, machine: Machine, wake: Wake) -> bool:
@@ -48,44 +66,53 @@ def _stays_off(pool: PoolState, machine: Machine, wake: Wake) -> bool:
 
 
 def _is_off_for_long(pool: PoolState, machine: Machine, wake: Wake) -> bool:
-    waited = pool.polled_at.get(machine.name, 0.0) - wake.method_since
+    waited = pool.last_polled(machine.name) - wake.method_since
     return wake.power is PowerState.OFF and len(wake.methods) == 1 and waited > _TIME_TO_POWER_ON
 
 
 def is_late(pool: PoolState, machine: Machine, wake: Wake) -> bool:
-    waited = pool.polled_at.get(machine.name, 0.0) - wake.method_since
+    """Says whether the wake's present method has taken longer than this machine should need."""
+    waited = pool.last_polled(machine.name) - wake.method_since
     if wake.unseen or is_live(pool, machine.name):
         return False
     return _is_off_for_long(pool, machine, wake) or waited > late_after(pool, machine)
 
 
 def late_after(pool: PoolState, machine: Machine) -> float:
+    """Returns the seconds after which a boot is late. With no known boot time, it never is."""
     return like_machines.late_after(like_machines.usual_boot(pool, machine) or math.inf)
 
 
 def _diagnose(wake: Wake) -> Diagnosis:
     if wake.power is PowerState.ON:
         return Diagnosis.NO_STARTD
-    return wake.diagnosis or (Diagnosis.STILL_OFF if wake.power else Diagnosis.NO_ANSWER)
+    if wake.diagnosis:
+        return wake.diagnosis
+    return Diagnosis.STILL_OFF if wake.power is PowerState.OFF else Diagnosis.NO_ANSWER
 
 
 def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
-    wake, rules, now = machine.wake, pool.rules(machine), pool.now
+    """Ends the machine's wake as failed, and takes it to its backoff or its quarantine."""
+    wake = machine.wake
     assert wake
-    unseen = wake.unseen or collector_gaps.had_gap(pool, now)
-    is_excused = unseen or wake.called_off or outages.may_lack_power(pool, machine)
-    is_conclusive = not (is_excused or is_live(pool, machine.name))
+    rules = pool.rules(machine)
+    is_conclusive = not _is_excused(pool, machine, wake)
     if is_conclusive:
         like_machines.note_wake(pool, machine, failed=True)
-    detail = blame.count_failure(pool, machine, wake, diagnosis, is_conclusive)
+    detail = blame.count_failure(pool, machine, wake, diagnosis, is_conclusive=is_conclusive)
     machine = pool.machines[machine.name]
-    to, retry_at = State.BACKOFF, blame.end_of_backoff(pool, machine)
-    if wake.origin is State.QUARANTINED:
-        to, retry_at = State.QUARANTINED, blame.next_trial(pool, machine)
-    elif not machine.slept_at and not rules.wake_missing:
-        to, retry_at = State.MISSING, 0.0
-    changes = {"wake": None, "retry_at": retry_at, "holds": machine.holds_without_then_off}
-    machine = move(pool, machine, EventKind.FAILED, to, diagnosis, detail, **changes)
+    to, retry_at = _rest_after_failure(pool, machine, wake)
+    machine = move(
+        pool,
+        machine,
+        EventKind.FAILED,
+        to,
+        diagnosis,
+        detail,
+        wake=None,
+        retry_at=retry_at,
+        holds=machine.holds_without_then_off,
+    )
     machine = wrong_device.note_ignored(pool, machine)
     if detail["blamed"]:
         machine = blame.quarantine_if_due(pool, machine)
@@ -94,24 +121,40 @@ def fail(pool: PoolState, machine: Machine, diagnosis: Diagnosis) -> None:
         _cut(pool, machine, wake)
 
 
+def _is_excused(pool: PoolState, machine: Machine, wake: Wake) -> bool:
+    """Says whether the failure may be no fault of the machine's."""
+    was_unseen = wake.unseen or collector_gaps.had_gap(pool, pool.now)
+    if was_unseen or wake.called_off:
+        return True
+    return outages.may_lack_power(pool, machine) or is_live(pool, machine.name)
+
+
+def _rest_after_failure(pool: PoolState, machine: Machine, wake: Wake) -> tuple[State, float]:
+    """Returns the state that a failed wake leads to, and when the machine is tried again."""
+    if wake.origin is State.QUARANTINED:
+        return State.QUARANTINED, blame.next_trial(pool, machine)
+    if not machine.slept_at and not pool.rules(machine).wake_missing:
+        return State.MISSING, 0.0
+    return State.BACKOFF, blame.end_of_backoff(pool, machine)
+
+
 def _may_cut(pool: PoolState, machine: Machine, wake: Wake) -> bool:
-    """Power may be cut only if the machine slept empty and the pool was watched all along."""
-    watched = (
-        not wake.unseen
-        and not collector_gaps.awaits_reports(pool)
-        and not is_live(pool, machine.name)
-    )
+    """Says whether the records allow a cut of the power of a machine that has not joined."""
+    # A machine that vanished without going to sleep may still have had jobs.
+    if not machine.slept_at or is_live(pool, machine.name):
+        return False
+    # The machine may have joined, and taken a job, while roosterd could not see the pool.
+    if wake.unseen or collector_gaps.awaits_reports(pool):
+        return False
     # A young collector may lack the ad of a machine that was switched on by hand, or its schedd's.
-    started = pool.global_state.collector_started
-    informed = not pool.is_collector_young() or 0 < started < machine.slept_at
-    usable = pool.rules(machine).status_method and machine.name not in pool.shared_bmcs
-    left_alone = machine.holds or pool.global_state.paused_by or breaker.is_open(pool)
-    return (
-        watched
-        and informed
-        and bool(machine.slept_at and usable)
-        and not (left_alone or wake.called_off)
-    )
+    saw_it_go_to_sleep = 0 < pool.global_state.collector_started < machine.slept_at
+    if pool.is_collector_young() and not saw_it_go_to_sleep:
+        return False
+    if not pool.rules(machine).status_method or machine.name in pool.shared_bmcs:
+        return False
+    if machine.holds or wake.called_off:
+        return False
+    return not pool.global_state.paused_by and not breaker.is_open(pool)
 
 
 def _may_cycle(pool: PoolState, machine: Machine, wake: Wake) -> bool:
@@ -121,7 +164,8 @@ def _may_cycle(pool: PoolState, machine: Machine, wake: Wake) -> bool:
 
 def _cycle(pool: PoolState, machine: Machine, wake: Wake) -> None:
     """Cuts the power. The wake's next repeat restores it, so a crash in between is harmless."""
-    rules, now = pool.rules(machine), pool.now
+    rules = pool.rules(machine)
+    now = pool.now
     machine = pool.update_wake(
         machine,
         cycled=True,

@@ -28,20 +28,23 @@ _FLAGS_RETURN_WITHIN = 3 * DAY  # A flag that is still false after so long is th
 
 def refusals_in(verdict: StartVerdict | None, checks: Collection[str]) -> tuple[Refusal, ...]:
     """Returns the refusals of the most willing slot. An unsure one counts if it is a check."""
-    by_slot = (
-        tuple(each for each in own if each.kind is not RefusalKind.UNSURE or each.clause in checks)
-        for own in (verdict.refusals if verdict else ())
-    )
-    return min(by_slot, key=lambda own: (len(failed_checks(own)), len(own)), default=())
+    if not verdict or not verdict.refusals:
+        return ()
+
+    def counts(refusal: Refusal) -> bool:
+        return refusal.kind is not RefusalKind.UNSURE or refusal.clause in checks
+
+    by_slot = (tuple(filter(counts, refusals)) for refusals in verdict.refusals)
+    return min(by_slot, key=lambda refusals: (len(failed_checks(refusals)), len(refusals)))
 
 
 def failed_checks(refusals: Collection[Refusal]) -> tuple[Refusal, ...]:
-    """Leaves out the refusals that only show somebody at work on the machine."""
-    return tuple(each for each in refusals if each.kind is not RefusalKind.ACTIVITY)
+    """Returns the refusals without those that only show somebody at work on the machine."""
+    return tuple(refusal for refusal in refusals if refusal.kind is not RefusalKind.ACTIVITY)
 
 
 def clauses_of(refusals: Collection[Refusal]) -> str:
-    return " and ".join(each.clause for each in refusals)
+    return " and ".join(refusal.clause for refusal in refusals)
 
 
 def refusal_text(refusals: Collection[Refusal]) -> str:
@@ -49,7 +52,10 @@ def refusal_text(refusals: Collection[Refusal]) -> str:
 
 
 def begin_warm_up(pool: PoolState, machine: Machine, wake: Wake | None) -> Machine:
-    """A machine that nobody waits for gets only the time that it usually takes."""
+    """Begins the warm-up of a machine that has just joined.
+
+    A machine that nobody waits for gets only the time that it usually takes.
+    """
     patience = pool.rules(machine).timeout
     if not (wake or machine.maintenance_in(UNDER_WAY)):
         usual = like_machines.usual_warm_up(pool, machine) or 0.0
@@ -75,15 +81,17 @@ def note_ads(pool: PoolState, machine: Machine, status: MachineStatus) -> Machin
     elif failed and not before:
         pool.record(EventKind.UNHEALTHY, machine, message=refusal_text(failed))
     elif before and not failed:
-        machine = pool.update(
-            _clear_failures(pool, machine), idle_since=_idle_from_now(pool, status)
-        )
+        _clear_failures(pool, machine)
+        machine = pool.update(machine, idle_since=0.0 if status.jobs_running else pool.now)
         pool.record(EventKind.READY, machine)
     return machine
 
 
 def note_flags(pool: PoolState, machine: Machine, flags: FlagChanges) -> Machine:
-    """A health check may publish a flag that only the jobs read, such as `HasScratch`."""
+    """Keeps the flags that the machine has lost, for as long as they may come back.
+
+    A health check may publish a flag that only the jobs read, such as `HasScratch`.
+    """
     is_new = not flags.turned_false.issubset(machine.lost_flags)
     lost_at = pool.now if is_new else machine.flags_lost_at
     lost = flags.turned_false.union(machine.lost_flags) - flags.are_true
@@ -93,22 +101,26 @@ def note_flags(pool: PoolState, machine: Machine, flags: FlagChanges) -> Machine
 
 
 def _checks(machine: Machine, status: MachineStatus, verdict: StartVerdict) -> tuple[str, ...]:
-    """A busy machine teaches no checks, because its START may depend on what is left of it."""
+    """Returns the clauses of START that count as health checks, with what these ads teach.
+
+    A busy machine teaches no checks, because its START may depend on what is left of it.
+    """
     if not status.jobs_running:
         return tuple(dict.fromkeys([*machine.checks, *verdict.checks]))[-_MAX_CHECKS:]
     if status.jobs_running <= machine.jobs_running:
         return machine.checks
     # A job has got past these clauses, so they only choose between jobs.
     still = set(refusals_in(verdict, machine.checks)).intersection(machine.refusals)
-    passed = {each.clause for each in still if each.kind is RefusalKind.UNSURE}
+    passed = {refusal.clause for refusal in still if refusal.kind is RefusalKind.UNSURE}
     return tuple(clause for clause in machine.checks if clause not in passed)
 
 
 def _is_warming_up(machine: Machine, warm_up: WarmUp, status: MachineStatus) -> bool:
+    """Says whether the machine's START has yet to become willing."""
     if status.jobs_running:
         return False
     failed = failed_checks(machine.refusals)
-    if any(each.kind is RefusalKind.CONSTANT for each in failed):
+    if any(refusal.kind is RefusalKind.CONSTANT for refusal in failed):
         return bool(warm_up.wake and warm_up.wake.jobs)  # Else the site may want it closed.
     # A clause such as `Healthy =!= false` is true only because its check has yet to run.
     has_yet_to_report = status.start and not set(status.start.unreported).isdisjoint(machine.checks)
@@ -116,29 +128,30 @@ def _is_warming_up(machine: Machine, warm_up: WarmUp, status: MachineStatus) -> 
 
 
 def _succeed(pool: PoolState, machine: Machine, warm_up: WarmUp) -> Machine:
-    wake, seconds = warm_up.wake, pool.now - warm_up.since
+    """Ends the warm-up of a machine that is ready, and with it its wake."""
+    wake = warm_up.wake
+    seconds = pool.now - warm_up.since
     if wake:
         pool.increment(CounterName.WAKES, machine.method or "none", WakeOutcome.UP)
         breaker.note_success(pool, machine)
-    if wake and not wake.unseen:
-        pool.update(machine, warm_up_time=like_machines.estimate(machine.warm_up_time, seconds))
+        if not wake.unseen:
+            pool.update(machine, warm_up_time=like_machines.estimate(machine.warm_up_time, seconds))
     had_failed = machine.diagnosis is Diagnosis.NEVER_READY
-    machine = pool.update(_clear_failures(pool, machine), warm_up=None)
+    _clear_failures(pool, machine)
+    machine = pool.update(machine, warm_up=None)
     if not (seconds or had_failed):
-        return machine
+        return machine  # It was ready as it joined, which the event of its coming up says already.
     if awaiting := machine.awaiting_job:
         until = awake_until(pool, replace(machine, warm_up=warm_up))
         pool.update(machine, awaiting_job=replace(awaiting, at=pool.now, awake_until=until))
-    pool.record(EventKind.READY, machine, "", wake.id if wake else None, seconds=round(seconds, 1))
-    return pool.update(machine, idle_since=machine.idle_since and pool.now)
+    wake_id = wake.id if wake else None
+    pool.record(EventKind.READY, machine, wake_id=wake_id, seconds=round(seconds, 1))
+    # The warm-up does not count as idle time.
+    return pool.update(machine, idle_since=pool.now if machine.idle_since else 0.0)
 
 
-def _idle_from_now(pool: PoolState, status: MachineStatus) -> float:
-    return 0.0 if status.jobs_running else pool.now
-
-
-def _clear_failures(pool: PoolState, machine: Machine) -> Machine:
-    return pool.update(machine, failures=0, seen_failing=False, diagnosis=None)
+def _clear_failures(pool: PoolState, machine: Machine) -> None:
+    pool.update(machine, failures=0, seen_failing=False, diagnosis=None)
 
 
 def awake_until(pool: PoolState, machine: Machine) -> int:
@@ -152,15 +165,19 @@ def awake_until(pool: PoolState, machine: Machine) -> int:
 
 
 def settle_overdue(pool: PoolState) -> None:
-    """Only a query that began after the deadline, and found the machine, can end a warm-up."""
+    """Ends the warm-ups that are past their deadline, and notes those that are late.
+
+    Only a query that began after the deadline, and found the machine, can end a warm-up.
+    """
     for machine in pool.pending():
-        warm_up, seen = machine.warm_up, pool.statuses.get(machine.name)
-        if not (warm_up and seen and seen.live):
+        warm_up = machine.warm_up
+        status = pool.statuses.get(machine.name)
+        if not (warm_up and status and status.live):
             continue
-        polled_at = pool.polled_at.get(machine.name, 0.0)
+        polled_at = pool.last_polled(machine.name)
         if polled_at >= warm_up.deadline:
             _end_at_deadline(pool, machine, warm_up)
-        elif warm_up.wake and not warm_up.overdue and polled_at > due_by(pool, machine, warm_up):
+        elif warm_up.wake and not warm_up.overdue and polled_at > _due_by(pool, machine, warm_up):
             machine = pool.update(machine, warm_up=replace(warm_up, overdue=True))
             usual = round(like_machines.expected_warm_up(pool, machine), 1)
             why = EventReason.SLOWER_THAN_USUAL
@@ -168,12 +185,13 @@ def settle_overdue(pool: PoolState) -> None:
             daily_totals.note_lateness(pool, warm_up.wake)
 
 
-def due_by(pool: PoolState, machine: Machine, warm_up: WarmUp) -> float:
+def _due_by(pool: PoolState, machine: Machine, warm_up: WarmUp) -> float:
     return warm_up.since + like_machines.late_after(like_machines.expected_warm_up(pool, machine))
 
 
 def _end_at_deadline(pool: PoolState, machine: Machine, warm_up: WarmUp) -> None:
-    if not (failed := failed_checks(machine.refusals)):  # A check has merely never reported.
+    failed = failed_checks(machine.refusals)
+    if not failed:  # A check has merely never reported.
         _succeed(pool, machine, replace(warm_up, since=pool.now))
     elif warm_up.wake:
         _fail(pool, machine, warm_up.wake)
@@ -184,20 +202,18 @@ def _end_at_deadline(pool: PoolState, machine: Machine, warm_up: WarmUp) -> None
 
 def cut_short(pool: PoolState, machine: Machine) -> Machine:
     """Ends the warm-up of a machine that goes down, which fails its wake unless it was told to."""
-    wake = machine.warm_up and machine.warm_up.wake
+    wake = machine.warm_up.wake if machine.warm_up else None
     if wake and failed_checks(machine.refusals) and not machine.is_going_down:
         return _fail(pool, machine, wake)
     return pool.update(machine, warm_up=None)
 
 
 def _fail(pool: PoolState, machine: Machine, wake: Wake) -> Machine:
-    seen = pool.statuses.get(machine.name)
-    _, inspection = pool.inspections.get(machine.name, (0.0, None))
-    answers = inspection.answers if inspection else ()
-    says_it_is_ready = any(a.start and not refusals_in(a.start, machine.checks) for a in answers)
-    was_taken = seen and (seen.has_owner or seen.foreign_drain)
-    is_excused = machine.holds or wake.called_off or says_it_is_ready or was_taken
-    detail = blame.count_failure(pool, machine, wake, Diagnosis.NEVER_READY, not is_excused)
+    """Fails the wake of a machine that never got ready. The machine's state does not change."""
+    is_conclusive = not _is_excused(pool, machine, wake)
+    detail = blame.count_failure(
+        pool, machine, wake, Diagnosis.NEVER_READY, is_conclusive=is_conclusive
+    )
     machine = pool.update(machine, warm_up=None, awaiting_job=None)
     message = refusal_text(failed_checks(machine.refusals))
     if machine.finding and machine.finding.doubt is Doubt.UNREACHABLE:
@@ -208,11 +224,28 @@ def _fail(pool: PoolState, machine: Machine, wake: Wake) -> Machine:
     return machine
 
 
+def _is_excused(pool: PoolState, machine: Machine, wake: Wake) -> bool:
+    """Says whether something else than a fault may be why the machine's ads refuse jobs."""
+    status = pool.statuses.get(machine.name)
+    was_taken = status and (status.has_owner or status.foreign_drain)
+    if machine.holds or wake.called_off or was_taken:
+        return True
+    # The startd itself may say that it is ready, while its ads lag behind.
+    inspection = pool.last_inspection(machine.name)
+    answers = inspection.answers if inspection else ()
+    return any(answer.start and not refusals_in(answer.start, machine.checks) for answer in answers)
+
+
 def rest_if_never_ready(pool: PoolState, machine: Machine) -> None:
-    """Begins the backoff of a machine that has just gone to sleep after such a failure."""
-    if machine.diagnosis is Diagnosis.NEVER_READY:
-        retry_at = blame.end_of_backoff(pool, machine)
-        by, why = EventKind.BACKOFF_BEGAN, Diagnosis.NEVER_READY
-        blame.quarantine_if_due(
-            pool, move(pool, machine, by, State.BACKOFF, why, retry_at=retry_at)
-        )
+    """Begins the backoff of a machine that never got ready, and has just gone to sleep."""
+    if machine.diagnosis is not Diagnosis.NEVER_READY:
+        return
+    machine = move(
+        pool,
+        machine,
+        EventKind.BACKOFF_BEGAN,
+        State.BACKOFF,
+        Diagnosis.NEVER_READY,
+        retry_at=blame.end_of_backoff(pool, machine),
+    )
+    blame.quarantine_if_due(pool, machine)

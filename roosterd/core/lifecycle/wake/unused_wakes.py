@@ -25,9 +25,9 @@ _TRIES_BEFORE_A_PAUSE = 2  # One unused try may be the machines' fault, but the 
 _MAX_DOUBLINGS = 5
 _MAX_RECORDS = 1000
 _MAX_TRIED = 50
-_STARTS_COUNT_FOR = 7 * DAY
-_UNSURE_FOR = 3600.0
-_TIME_TO_REPORT = 10.0
+_STARTS_COUNT_FOR = 7 * DAY  # A record with no failure is kept so long after its last start.
+_UNSURE_FOR = 3600.0  # Plans have so long to show whose job a machine's first one was.
+_TIME_TO_REPORT = 10.0  # A startd that was told to report has so long to do so.
 _CYCLES = 3  # A woken machine gets the time of so many negotiator cycles, however slow they are.
 
 
@@ -40,17 +40,19 @@ def _keep(pool: PoolState, records: Iterable[TrackRecord]) -> None:
 
 
 def _put(pool: PoolState, record: TrackRecord) -> None:
-    others = (each for each in pool.global_state.track_records if each.kind != record.kind)
+    others = (other for other in pool.global_state.track_records if other.kind != record.kind)
     _keep(pool, [*others, record])
 
 
 def note_first_job(pool: PoolState, machine: Machine, status: MachineStatus) -> Machine:
-    """The job may be anybody's, so the next plans have to show whose jobs have started."""
+    """Notes that an idle machine has started a job.
+
+    The job may be anybody's, so the next plans have to show whose jobs have started.
+    """
     since_by_kind = {}
     for record in pool.global_state.track_records:
-        if _has_failed(record) and (
-            record.submitter in status.users or machine.name in record.tried
-        ):
+        may_be_its_job = record.submitter in status.users or machine.name in record.tried
+        if _has_failed(record) and may_be_its_job:
             since = pool.now - 2 * pool.policy.negotiation_interval
             since_by_kind[record.kind] = record.submitter, since
     if awaiting := machine.awaiting_job:
@@ -68,23 +70,26 @@ def _has_failed(record: TrackRecord) -> bool:
 
 
 def _credit_started_jobs(pool: PoolState, plan: Plan) -> None:
-    first_jobs, pool.first_jobs = pool.first_jobs, []
-    idle = (
-        {kind_of(key) for key, result in plan.results.items() if result.jobs} if first_jobs else ()
-    )
+    """Credits each first job to the kinds of job of which one has stopped waiting since."""
+    if not pool.first_jobs:
+        return
+    waiting_kinds = {kind_of(key) for key, result in plan.results.items() if result.jobs}
     records = by_kind(pool)
-    for first in first_jobs:
-        if first.kind not in idle or plan.progressed_at.get(first.kind, 0.0) >= first.since:
+    still_unsure = []
+    for first in pool.first_jobs:
+        has_progressed = plan.progressed_at.get(first.kind, 0.0) >= first.since
+        if first.kind not in waiting_kinds or has_progressed:
             old = records.pop(first.kind, TrackRecord(first.kind, first.submitter))
-            records[first.kind] = _credited(pool, old, first)
+            records[first.kind] = _credit(pool, old, first)
         elif first.at > plan.negotiated_since and pool.now - first.at < _UNSURE_FOR:
             # The collector hears of a claim before the schedd marks the job as running.
-            pool.first_jobs.append(first)
-    if first_jobs:
-        _keep(pool, records.values())
+            still_unsure.append(first)
+    pool.first_jobs = still_unsure
+    _keep(pool, records.values())
 
 
-def _credited(pool: PoolState, record: TrackRecord, first: FirstJob) -> TrackRecord:
+def _credit(pool: PoolState, record: TrackRecord, first: FirstJob) -> TrackRecord:
+    """Returns the record after a job of its kind has started on an idle machine."""
     if first.machine in record.tried and (machine := pool.machines.get(first.machine)):
         like_machines.note_fit_for_jobs(pool, machine, first.at)
     if not record.holds_for(first.machine):
@@ -94,23 +99,28 @@ def _credited(pool: PoolState, record: TrackRecord, first: FirstJob) -> TrackRec
 
 
 def review(pool: PoolState, plan: Plan) -> None:
+    """Judges by a new plan which woken machines have run their jobs, and which will not."""
     _credit_started_jobs(pool, plan)
-    ready_at, pool.ready_at = pool.ready_at, {}
+    earlier = pool.ready_at
+    pool.ready_at = {}
     for machine in pool.pending():
-        if awaiting := machine.awaiting_job:
-            is_starting = machine.warm_up or machine.gate is Gate.BOOTING
-            is_on_its_way = is_starting or machine.name in plan.settling
-            if is_on_its_way and not _is_dead_or_drained(pool, machine):
-                pool.ready_at[machine.name] = pool.now
-                continue
-            pool.ready_at[machine.name] = max(ready_at.get(machine.name, 0.0), awaiting.at)
-            if _is_unused(pool, plan, machine, awaiting):
-                note_unused(pool, machine, went_down=False)
+        awaiting = machine.awaiting_job
+        if not awaiting:
+            continue
+        is_starting = machine.warm_up or machine.gate is Gate.BOOTING
+        is_on_its_way = is_starting or machine.name in plan.settling
+        if is_on_its_way and not _is_dead_or_drained(pool, machine):
+            pool.ready_at[machine.name] = pool.now
+            continue
+        pool.ready_at[machine.name] = max(earlier.get(machine.name, 0.0), awaiting.at)
+        if _is_unused(pool, plan, machine, awaiting):
+            note_unused(pool, machine, went_down=False)
     if not (plan.silent_schedds or plan.left_out):
         _forget_old_records(pool, plan)
 
 
 def _is_unused(pool: PoolState, plan: Plan, machine: Machine, awaiting: AwaitingJob) -> bool:
+    """Says whether a woken machine is no longer expected to run the jobs that it awaits."""
     name = machine.name
     if _is_unusable(pool, machine):
         return True
@@ -122,7 +132,9 @@ def _is_unused(pool: PoolState, plan: Plan, machine: Machine, awaiting: Awaiting
     since = pool.ready_at[name]
     if pool.now - since > max(pool.policy.unused_after, _CYCLES * plan.negotiator_period):
         return True
-    if name in plan.room_unused and pool.inspections.get(name, (0.0,))[0] < since:
+    kept = pool.inspections.get(name)
+    was_inspected = kept is not None and kept.came_at >= since
+    if name in plan.room_unused and not was_inspected:
         return False  # The machine is asked first, since it may be to blame.
     had_its_chance = since < plan.negotiated_since and name not in plan.needed
     return had_its_chance and bool(_still_waiting(name, awaiting, plan))
@@ -134,8 +146,8 @@ def _is_unusable(pool: PoolState, machine: Machine) -> bool:
 
 
 def _is_dead_or_drained(pool: PoolState, machine: Machine) -> bool:
-    seen = pool.statuses.get(machine.name)
-    return condition.is_dead(pool, machine) or bool(seen and seen.foreign_drain)
+    status = pool.statuses.get(machine.name)
+    return condition.is_dead(pool, machine) or bool(status and status.foreign_drain)
 
 
 def _refuses_claims(machine: Machine) -> bool:
@@ -143,17 +155,22 @@ def _refuses_claims(machine: Machine) -> bool:
 
 
 def _may_report_sick(pool: PoolState, machine: Machine) -> bool:
-    """A startd that refuses what its ads accept is told to report. It may have just fallen sick."""
-    seen, finding = pool.statuses.get(machine.name), machine.finding
-    if not (seen and finding and finding.refusals):
+    """Says whether the machine's next ads may yet show that it has just fallen sick.
+
+    A startd that refuses what its ads accept is told to report.
+    """
+    status = pool.statuses.get(machine.name)
+    finding = machine.finding
+    if not (status and finding and finding.refusals):
         return False
-    return seen.heard <= finding.since and pool.now - finding.since < _TIME_TO_REPORT
+    return status.heard <= finding.since and pool.now - finding.since < _TIME_TO_REPORT
 
 
 def note_unused(pool: PoolState, machine: Machine, went_down: bool) -> Machine:
     """Notes that the machine went down again, or used up its time, without running a job."""
-    awaiting, plan = machine.awaiting_job, pool.plan or Plan(0.0)
+    awaiting = machine.awaiting_job
     assert awaiting
+    plan = pool.plan or Plan(0.0)
     waiting = _still_waiting(machine.name, awaiting, plan)
     cause = _cause(pool, machine, plan, went_down) if waiting else UnusedCause.JOBS_GONE
     unused_count = machine.unused_count + 1 if waiting else 0
@@ -162,19 +179,23 @@ def note_unused(pool: PoolState, machine: Machine, went_down: bool) -> Machine:
     pool.record(EventKind.UNUSED, machine, cause, awaiting.wake_id, seconds=awake)
     pool.increment(CounterName.UNUSED, cause)
     daily_totals.note_wasted(pool, machine, awaiting)
+    if waiting:
+        pool.plan_wanted = True
     had_no_cycle = not went_down and plan.last_cycle < awaiting.at and not _refuses_claims(machine)
-    for share in {kind_of(share.job_class): share for share in waiting}.values():
-        is_stuck = plan.progressed_at.get(kind_of(share.job_class), 0.0) < awaiting.at
-        if (is_stuck or machine.name in plan.room_unused) and not had_no_cycle:
+    if had_no_cycle:
+        return machine  # The negotiator has not run, so this says nothing about the jobs.
+    one_of_each_kind = {kind_of(share.job_class): share for share in waiting}
+    for kind, share in one_of_each_kind.items():
+        is_stuck = plan.progressed_at.get(kind, 0.0) < awaiting.at
+        if is_stuck or machine.name in plan.room_unused:
             fits_only = plan.fits_only.get(share.job_class, ())
             _note_try(pool, machine.name, share, awaiting.woken_at, cause, fits_only)
-    pool.plan_wanted |= bool(waiting)
     return machine
 
 
 def _cause(pool: PoolState, machine: Machine, plan: Plan, went_down: bool) -> UnusedCause:
-    seen = pool.statuses.get(machine.name)
-    has_vanished = went_down and not (machine.power_down or (seen and seen.offline))
+    status = pool.statuses.get(machine.name)
+    has_vanished = went_down and not (machine.power_down or (status and status.offline))
     if has_vanished or _is_unusable(pool, machine) or condition.in_use_by(pool, machine):
         return UnusedCause.BECAME_UNUSABLE
     if went_down:
@@ -189,12 +210,18 @@ def _had_room(name: str, plan: Plan) -> bool:
 
 
 def _still_waiting(name: str, awaiting: AwaitingJob, plan: Plan) -> list[JobShare]:
-    """Returns the shares whose jobs still want a machine. Jobs that were not read have no count."""
-    results = ((share, plan.results.get(share.job_class)) for share in awaiting.jobs)
-    content = WITHHELD if _had_room(name, plan) else WITHHELD | {Reason.ROOM}
-    return [
-        s for s, result in results if result and (not result.jobs or result.jobs.keys() - content)
-    ]
+    """Returns the shares whose jobs still want a machine."""
+    # Jobs with room elsewhere want none. But the room that the plan sees may be this machine's.
+    want_none = WITHHELD if _had_room(name, plan) else WITHHELD | {Reason.ROOM}
+    waiting = []
+    for share in awaiting.jobs:
+        result = plan.results.get(share.job_class)
+        if not result:
+            continue
+        was_not_read = not result.jobs
+        if was_not_read or any(reason not in want_none for reason in result.jobs):
+            waiting.append(share)
+    return waiting
 
 
 def _note_try(
@@ -205,15 +232,17 @@ def _note_try(
     cause: UnusedCause,
     fits_only: tuple[str, ...],
 ) -> None:
-    kind, records = kind_of(share.job_class), by_kind(pool)
+    """Notes that the machine was woken for these jobs and ran none, which may pause their wakes."""
+    kind = kind_of(share.job_class)
+    records = by_kind(pool)
     old = records.get(kind, TrackRecord(kind, share.submitter))
-    if _has_failed(old):
-        fits_only = (
-            tuple(sorted({*old.fits_only, *fits_only})) if old.fits_only and fits_only else ()
-        )
-    tried = (*(name for name in old.tried if name != machine), machine)[-_MAX_TRIED:]
-    fits_only = () if len(fits_only) > _MAX_TRIED else fits_only
-    new = replace(old, submitter=share.submitter, tried=tried, fits_only=fits_only)
+    others_tried = [name for name in old.tried if name != machine]
+    new = replace(
+        old,
+        submitter=share.submitter,
+        tried=(*others_tried, machine)[-_MAX_TRIED:],
+        fits_only=_widened(old, fits_only),
+    )
     if woken_at < old.tried_at:  # The machine is of a wave that has been counted.
         _put(pool, new)
         return
@@ -225,14 +254,29 @@ def _note_try(
     _put(pool, replace(new, tried_at=pool.now))
     if _pause_ends(new) != _pause_ends(old):
         seconds = round(max(_pause_ends(new)) - pool.now)
-        detail = {"job_class": share.job_class, "user": share.submitter, "seconds": seconds}
-        pool.record(EventKind.FUTILE, None, cause, None, **detail)
+        pool.record(
+            EventKind.FUTILE,
+            reason=cause,
+            job_class=share.job_class,
+            user=share.submitter,
+            seconds=seconds,
+        )
+
+
+def _widened(record: TrackRecord, fits_only: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the machines that the jobs of this try or an earlier one fit. No name means all."""
+    if _has_failed(record):
+        if not (record.fits_only and fits_only):
+            return ()
+        fits_only = tuple(sorted({*record.fits_only, *fits_only}))
+    return fits_only if len(fits_only) <= _MAX_TRIED else ()
 
 
 def _with_another_try(
     pool: PoolState, record: TrackRecord, records: Mapping[str, TrackRecord]
 ) -> TrackRecord:
-    earlier = sum(each.tries for each in records.values() if each.submitter == record.submitter)
+    """Returns the record with one more try that ran nothing, and the pauses that follow."""
+    earlier = sum(other.tries for other in records.values() if other.submitter == record.submitter)
     is_paused = record.tries + 1 >= _TRIES_BEFORE_A_PAUSE
     return replace(
         record,
@@ -252,7 +296,10 @@ def _pause_ends(record: TrackRecord) -> tuple[float, ...]:
 
 
 def _forget_old_records(pool: PoolState, plan: Plan) -> None:
-    """A failure outlives its jobs by one pause, or submitting them again would escape it."""
+    """Drops the records that no longer say anything.
+
+    A failure outlives its jobs by one pause, or submitting them again would escape it.
+    """
     records = pool.global_state.track_records
     idle = set(map(kind_of, plan.results)) if any(map(_has_failed, records)) else set()
 
@@ -268,9 +315,14 @@ def _forget_old_records(pool: PoolState, plan: Plan) -> None:
 def end_pauses(pool: PoolState, is_meant: Callable[[TrackRecord], bool], by: str) -> bool:
     """Forgets the failed tries of some records, and says whether there were any."""
     records = pool.global_state.track_records
-    ended = {each.kind: each.submitter for each in records if _has_failed(each) and is_meant(each)}
+    ended = {
+        record.kind: record.submitter
+        for record in records
+        if _has_failed(record) and is_meant(record)
+    }
     for submitter in sorted(set(ended.values())):
         pool.record(EventKind.FUTILE_ENDED, user=submitter, by=by)
     _keep(pool, (record for record in records if record.kind not in ended))
-    pool.released_at, pool.plan_wanted = pool.now, True
+    pool.released_at = pool.now
+    pool.plan_wanted = True
     return bool(ended)

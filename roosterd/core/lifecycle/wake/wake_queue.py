@@ -1,6 +1,7 @@
 """Tells the planner what each machine can do for jobs, takes in its plan, and queues wakes."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from roosterd.core.enums.events import CounterName, EventKind, EventReason
 from roosterd.core.enums.jobs import Reason
@@ -22,20 +23,22 @@ from roosterd.core.model.wake import JobShare, Wake
 from roosterd.core.planner.plan import MachineInput, Plan, PlannerInput
 from roosterd.core.setting_declaration import DAY
 
+# A window or the end of an outage gives the scheduled wakes, and the planner the planned ones.
 SCHEDULED = frozenset({Cause.CALENDAR, Cause.RESTORE})
 PLANNED = frozenset(Cause) - {Cause.MANUAL, Cause.TRIAL, Cause.CHECK, *SCHEDULED}
 _OUT_OF_USE = {State.BACKOFF: Reason.BACKOFF, State.QUARANTINED: Reason.QUARANTINED}
-# While one of these holds a wake back, other machines may well start.
+# While one of these delays a wake, other machines may well start.
 _LASTING_LIMITS = (Limit.MAX_WATTS, Limit.GROUP_MAX_UNHIBERNATE, Limit.GROUP_MAX_BOOTING)
 _MAX_CLASSES_IN_EVENT = 20
 
 
 def planner_input(pool: PoolState) -> PlannerInput:
+    """Works out the usual times afresh, and returns all that the planner needs of the records."""
     pool.boot_times = like_machines.usual_times(pool, lambda machine: machine.boot_time or None)
     pool.warm_up_times = like_machines.usual_times(pool, lambda machine: machine.warm_up_time)
     recent = like_machines.recent_wakes(pool)
-    (spares, spare_sets), headroom = windows.spares(pool), Headroom(pool)
-    sleepers = pool.in_state(State.ASLEEP, State.QUEUED, State.MISSING) if headroom else ()
+    spares, spare_sets = windows.spares(pool)
+    with_ad = (name for name, status in pool.statuses.items() if status.version)
     return PlannerInput(
         now=pool.now,
         planning=pool.policy.planning,
@@ -46,48 +49,69 @@ def planner_input(pool: PoolState) -> PlannerInput:
         released_at=pool.released_at,
         spares=spares,
         spare_sets=spare_sets,
-        over_cap=frozenset(machine.name for machine in sleepers if not headroom.admits(machine)),
+        over_cap=_sleepers_over_a_cap(pool),
         starts_left=Limits(pool).starts_left(),
         dry_run=pool.policy.dry_run,
         may_hide=pool.may_mark,
-        hidden=frozenset(machine.name for machine, seen in pool.notable() if seen.mark),
-        without_ad=frozenset(
-            pool.machines.keys() - (name for name, seen in pool.statuses.items() if seen.version)
-        ),
+        hidden=frozenset(machine.name for machine, status in pool.notable() if status.mark),
+        without_ad=frozenset(pool.machines.keys() - with_ad),
         misleading=frozenset(
             machine.name
-            for machine, seen in pool.pending_or_notable()
-            if seen and not seen.mark and is_dead(pool, machine)
+            for machine, status in pool.pending_or_notable()
+            if status and not status.mark and is_dead(pool, machine)
         ),
     )
 
 
+def _sleepers_over_a_cap(pool: PoolState) -> frozenset[str]:
+    headroom = Headroom(pool)
+    if not headroom.has_caps:
+        return frozenset()
+    sleepers = pool.in_state(State.ASLEEP, State.QUEUED, State.MISSING)
+    return frozenset(machine.name for machine in sleepers if not headroom.admits(machine))
+
+
 def availability(pool: PoolState, machine: Machine) -> Reason:
-    wake, state = machine.wake, machine.state
-    if machine.hold or machine.gate_failure or machine.retired_by:
+    """Says what the machine can do for jobs, as the reason that jobs which fit it would get.
+
+    ROOM is a machine that takes jobs, WAKING one that soon will, and QUEUED a sleeper that may be
+    woken. Any other reason says why the machine is of no use just now.
+    """
+    if machine.holds or machine.gate_failure or machine.retired_by:
         return Reason.HELD
-    if state is State.UP:
+    if machine.state is State.UP:
         return Reason.BUSY if machine.is_going_down else _availability_when_up(pool, machine)
-    if reason := _OUT_OF_USE.get(wake.origin if wake else state):
-        return reason
-    is_ordered = wake and (wake.cause is Cause.MANUAL or wake.cause in SCHEDULED)
-    may_start = pool.waits.get(machine.name) not in _LASTING_LIMITS
-    if wake and (state is State.WAKING or (is_ordered and may_start)):
+    wake = machine.wake
+    state_without_wake = wake.origin if wake else machine.state
+    if state_without_wake in _OUT_OF_USE:
+        return _OUT_OF_USE[state_without_wake]
+    if wake and _is_on_its_way(pool, machine, wake):
         return Reason.BACKOFF if wake.overdue or wake.called_off else Reason.WAKING
     if not machine.slept_at and not pool.rules(machine).wake_missing:
         return Reason.MISSING
     return Reason.QUEUED if usable_methods(pool, machine) else Reason.UNWAKEABLE
 
 
+def _is_on_its_way(pool: PoolState, machine: Machine, wake: Wake) -> bool:
+    """Says whether the wake has started, or soon will whatever the planner decides."""
+    if machine.state is State.WAKING:
+        return True
+    is_ordered = wake.cause is Cause.MANUAL or wake.cause in SCHEDULED
+    return is_ordered and pool.waits.get(machine.name) not in _LASTING_LIMITS
+
+
 def _availability_when_up(pool: PoolState, machine: Machine) -> Reason:
-    """A machine that is in use takes the jobs that its START lets in, so its ads decide."""
-    seen = pool.statuses.get(machine.name)
-    if is_dead(pool, machine) or (seen and seen.foreign_drain and not seen.start):
+    """Returns ROOM, WAKING or NOT_READY.
+
+    A machine that is in use takes the jobs that its START lets in, so its ads decide.
+    """
+    status = pool.statuses.get(machine.name)
+    if is_dead(pool, machine) or (status and status.foreign_drain and not status.start):
         return Reason.NOT_READY
     if machine.warm_up:
-        is_for_its_owner = not machine.warm_up.wake and seen and seen.has_owner
+        is_for_its_owner = not machine.warm_up.wake and status and status.has_owner
         return Reason.NOT_READY if machine.warm_up.overdue or is_for_its_owner else Reason.WAKING
-    lacks_its_ad = not seen and collector_gaps.is_awaited(pool, machine.name)
+    lacks_its_ad = not status and collector_gaps.is_awaited(pool, machine.name)
     return Reason.NOT_READY if lacks_its_ad or is_refusing(machine) else Reason.ROOM
 
 
@@ -99,25 +123,30 @@ def is_unready(pool: PoolState, machine: Machine) -> bool:
 
 
 def _machine_inputs(pool: PoolState, failures: Mapping[Trait, float]) -> dict[str, MachineInput]:
-    """Most machines are as they were at the last plan, so their inputs are used again."""
+    """Returns each machine's input. Most are as at the last plan, and are not made again."""
     today = pool.now // DAY  # With time, a machine's last wake is no longer a recent one.
     basis = pool.policy, pool.macs, pool.boot_times, pool.warm_up_times, failures, today
-    old_basis, old = pool.input_cache
-    known, inputs = old if basis == old_basis else {}, {}
+    earlier = pool.known_inputs if basis == pool.basis_of_inputs else {}
+    inputs = {}
     for name, machine in pool.machines.items():
-        entry, seen = known.get(name), pool.statuses.get(name)
-        is_same = entry and entry.machine is machine and entry.status is seen
-        if not (entry and is_same) or machine.wake or machine.warm_up or machine.awaiting_job:
-            entry = KnownInput(machine, seen, _machine_input(pool, machine, failures))
-        inputs[name] = entry
-    pool.input_cache = basis, inputs
-    return {name: entry.input for name, entry in inputs.items()}
+        known = earlier.get(name)
+        status = pool.statuses.get(name)
+        is_same = known and known.machine is machine and known.status is status
+        changes_with_time = machine.wake or machine.warm_up or machine.awaiting_job
+        if known and is_same and not changes_with_time:
+            inputs[name] = known
+        else:
+            inputs[name] = KnownInput(machine, status, _machine_input(pool, machine, failures))
+    pool.known_inputs = inputs
+    pool.basis_of_inputs = basis
+    return {name: known.input for name, known in inputs.items()}
 
 
 def _machine_input(
     pool: PoolState, machine: Machine, failures: Mapping[Trait, float]
 ) -> MachineInput:
-    rules, wake = pool.rules(machine), machine.wake
+    rules = pool.rules(machine)
+    wake = machine.wake
     common = MachineInput(
         availability(pool, machine),
         rules.group,
@@ -144,9 +173,14 @@ def _machine_input(
 
 
 def _input_when_up(pool: PoolState, machine: Machine, common: MachineInput) -> MachineInput:
-    found, awaiting, warm_up = condition(pool, machine), machine.awaiting_job, machine.warm_up
+    awaiting = machine.awaiting_job
+    warm_up = machine.warm_up
     is_overdue = bool(warm_up and warm_up.overdue)
-    is_usable = found in (Condition.READY, Condition.STARTING, Condition.CONFLICT)
+    is_usable = condition(pool, machine) in (
+        Condition.READY,
+        Condition.STARTING,
+        Condition.CONFLICT,
+    )
     up = common._replace(
         is_starting=machine.gate is Gate.BOOTING,
         is_in_doubt=is_overdue or not is_usable,
@@ -163,8 +197,15 @@ def _input_when_up(pool: PoolState, machine: Machine, common: MachineInput) -> M
 
 
 def apply(pool: PoolState, plan: Plan) -> None:
-    pool.plan, pool.plan_wanted = plan, False
-    pool.silent_since = {s: pool.silent_since.get(s, pool.now) for s in plan.silent_schedds}
+    """Takes in a new plan and its evidence.
+
+    Its wakes are queued later, by each machine's intent.
+    """
+    pool.plan = plan
+    pool.plan_wanted = False
+    pool.silent_since = {
+        schedd: pool.silent_since.get(schedd, pool.now) for schedd in plan.silent_schedds
+    }
     inspections.follow_plan(pool, plan)
     unused_wakes.review(pool, plan)
     for assignment in plan.wakes:
@@ -176,11 +217,15 @@ def apply(pool: PoolState, plan: Plan) -> None:
 
 
 def _hide_shadows(pool: PoolState, plan: Plan) -> None:
-    """A sleeper stays hidden for a while, or a busy pool would rewrite its ads every cycle."""
+    """Hides the sleepers that the negotiator would prefer to machines that are up.
+
+    A sleeper stays hidden for a while, or a busy pool would rewrite its ads every cycle.
+    """
     span = pool.policy.unused_after
-    for hidden in pool.pending() if plan.needs_matches else ():
-        if hidden.hidden_until and hidden.name not in plan.shadowing:
-            pool.update(hidden, hidden_until=0.0)
+    if plan.needs_matches:
+        for hidden in pool.pending():
+            if hidden.hidden_until and hidden.name not in plan.shadowing:
+                pool.update(hidden, hidden_until=0.0)
     for name in plan.shadowing:
         machine = pool.machines.get(name)
         if machine and machine.state is not State.UP and machine.hidden_until < pool.now + span:
@@ -196,17 +241,25 @@ def enqueue(
     is_check: bool = False,
     awaits: Limit | None = None,
 ) -> None:
+    """Queues a wake, or gives the machine's present wake this cause and these jobs."""
     if machine.wake:
         pool.update_wake(machine, cause=cause, jobs=jobs, is_check=is_check, awaits=awaits)
         return
-    pool.update_global(last_wake_id=pool.global_state.last_wake_id + 1)
-    number = pool.global_state.last_wake_id
-    wake = Wake(number, cause, machine.state, pool.now, jobs, is_check=is_check, awaits=awaits)
+    wake = Wake(
+        id=pool.global_state.last_wake_id + 1,
+        cause=cause,
+        origin=machine.state,
+        queued_at=pool.now,
+        jobs=jobs,
+        is_check=is_check,
+        awaits=awaits,
+    )
+    pool.update_global(last_wake_id=wake.id)
     detail = {"by": by} if by else describe(jobs)
     move(pool, machine, EventKind.QUEUED, State.QUEUED, cause, detail, wake=wake)
 
 
-def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
+def describe(jobs: tuple[JobShare, ...]) -> dict[str, Any]:
     """Returns the jobs behind a wake, as the detail of an event."""
     if not jobs:
         return {}
@@ -220,16 +273,28 @@ def describe(jobs: tuple[JobShare, ...]) -> dict[str, object]:
 
 
 def withdraw(pool: PoolState, machine: Machine, reason: EventReason | Reason) -> Machine:
+    """Drops the machine's wake, and returns the machine to the state that it had before."""
     assert machine.wake
     pool.increment(CounterName.WITHDRAWN)
-    changes = {"wake": None, "holds": machine.holds_without_then_off}
-    return move(pool, machine, EventKind.WITHDRAWN, machine.wake.origin, reason, None, **changes)
+    return move(
+        pool,
+        machine,
+        EventKind.WITHDRAWN,
+        machine.wake.origin,
+        reason,
+        wake=None,
+        holds=machine.holds_without_then_off,
+    )
 
 
 def call_off(
     pool: PoolState, machine: Machine, reason: EventReason | Reason, by: str = ""
 ) -> Machine:
-    """A wake under way stays on record, because the machine may be booting."""
+    """Ends the machine's wake, if it has one.
+
+    A wake that has sent a request stays on record and sends no more, because the machine may be
+    booting.
+    """
     if machine.wake and not machine.wake.attempt:
         return withdraw(pool, machine, reason)
     if machine.wake and not machine.wake.called_off:
