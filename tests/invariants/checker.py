@@ -127,7 +127,7 @@ class InvariantChecker(Knowledge):
             checked_at = self.last_checks.pop(node.name, math.inf)
             was_up = node.up and node.boots[-1].up <= checked_at
             assert not was_up, f"invariant 1: {node.name} was cut with its startd running"
-            is_blind = self.pool.collector.down and self.outages[-1][0] < checked_at
+            is_blind = self.pool.collector.down and self.gaps[-1][0] < checked_at
             assert not is_blind, f"invariant 1: {node.name} was cut blindly"
         else:
             assert not node.takes_jobs, f"invariant 1: {node.name} was shut down open to jobs"
@@ -187,9 +187,11 @@ class InvariantChecker(Knowledge):
             was_unwell = self.unwell_at.get(name, -math.inf) >= began
             assert was_unwell, f"invariant 5: {name} was blamed though its check passed"
             return
-        outage = max((min(b, self.now) - max(a, began) for a, b in self.outages), default=0)
+        longest_gap = max((min(b, self.now) - max(a, began) for a, b in self.gaps), default=0)
         max_gap = max(15, 5 * self.policies[-1].tick)
-        assert outage <= max_gap, f"invariant 5: {name} was blamed after {outage} s of blindness"
+        assert longest_gap <= max_gap, (
+            f"invariant 5: {name} was blamed after {longest_gap} s of blindness"
+        )
         if event.reason not in DEVICE_FAULTS:  # A device's fault is seen without the collector.
             # The verdict rests on the collector's last answer, which took a moment to arrive.
             asked, node = self.now - self.pool.query_time - ROOSTER_REST, self.pool[name]

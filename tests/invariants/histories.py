@@ -58,7 +58,7 @@ class History(PoolSteps, OrderSteps, FaultSteps, PromiseSteps):
         self.checker.check_no_job_was_lost()
         return condition()
 
-    def end_outages(self, chosen):
+    def end_all_trouble(self, chosen):
         self.pool.collector.down, self.sim.bad_commits = False, []
         self.pool.silent_schedds.clear()
         self.pool.remove_idle_jobs()

@@ -42,7 +42,7 @@ class Knowledge:
     def __init__(self, pool, policy):
         self.pool, self.policies = pool, [policy]
         self.met = Counter()  # Each check counts how often it had something to judge.
-        self.outages = []  # Each spell is a list of its start and its end.
+        self.gaps = []  # Each gap is a list of its start and its end.
         self.collector_restarts = []
         self.last_checks = {}  # Each time is when the last check before a cut began.
         self.may_be_held = set()  # roosterd may have found a hold on these that it did not know.
@@ -83,11 +83,11 @@ class Knowledge:
         return self.policies[-1].rules_for(name)
 
     def set_visible(self, sees):
-        outage = self.outages and self.outages[-1][1] == math.inf
-        if outage and sees:
-            self.outages[-1][1] = self.now
-        elif not (outage or sees):
-            self.outages.append([self.now, math.inf])
+        is_in_a_gap = self.gaps and self.gaps[-1][1] == math.inf
+        if is_in_a_gap and sees:
+            self.gaps[-1][1] = self.now
+        elif not (is_in_a_gap or sees):
+            self.gaps.append([self.now, math.inf])
 
     def is_declared(self, name):
         now = self.pool.clock.now()
@@ -215,7 +215,7 @@ class Knowledge:
                 if event.kind is EventKind.UP:
                     self.known_asleep.pop(name, None)
                     self.until_ready[name] = self.failures.get(name) or self.until_ready.get(name)
-                    self.owed_on |= {name} if self.outages_over(name) else set()
+                    self.owed_on |= {name} if self.gaps_over(name) else set()
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
         is_ended = event.kind is EventKind.RELEASED and event.reason == "wake_ended"
@@ -237,7 +237,7 @@ class Knowledge:
 
     def note_restored(self):
         for name in sorted(self.owed_on):
-            if self.pool[name].up and not self.outages_over(name):
+            if self.pool[name].up and not self.gaps_over(name):
                 self.met["9: machines that are up after an outage"] += 1
                 self.came_back.add(name)
                 self.owed_on.discard(name)

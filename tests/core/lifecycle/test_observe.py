@@ -75,12 +75,12 @@ def test_a_live_ad_from_a_startd_on_its_way_down_is_no_successful_wake():
     assert pool["n1"].up
 
 
-@pytest.mark.parametrize("outage", ["collector", "roosterd"])
-def test_no_machine_is_blamed_for_a_time_that_roosterd_did_not_see(outage):
+@pytest.mark.parametrize("absent", ["collector", "roosterd"])
+def test_no_machine_is_blamed_for_a_time_that_roosterd_did_not_see(absent):
     pool = nodes("n1", dead=True)
     pool.submit()
     sim = start(pool, max_failures=1)
-    if outage == "collector":
+    if absent == "collector":
         pool.collector.down = True
     else:
         sim.stop()

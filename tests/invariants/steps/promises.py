@@ -12,7 +12,7 @@ from tests.invariants.steps.declaration import step
 class PromiseSteps:
     @step(1)
     def a_job_gets_its_sleeper(self):
-        self.end_outages(self.checker.policies[-1])
+        self.end_all_trouble(self.checker.policies[-1])
         sleepers = list(filter(self.checker.is_healthy_sleeper, self.nodes))
         if not sleepers:
             return
@@ -28,7 +28,7 @@ class PromiseSteps:
         owed = [self.pool[name] for name, reasons in self.checker.owed_off.items() if reasons]
         if not owed:
             return
-        self.end_outages(self.checker.policies[-1])
+        self.end_all_trouble(self.checker.policies[-1])
         for node in owed:
             self.mend(node)
 
@@ -41,7 +41,7 @@ class PromiseSteps:
 
     @step(1)
     def every_mark_is_undone(self):
-        self.end_outages(policy(*LIMITS[0], with_hold=False))
+        self.end_all_trouble(policy(*LIMITS[0], with_hold=False))
         self.checker.met["6: marks, gates and drains to undo"] += bool(self.checker.traces())
         self.sim.command(commands.pause)
         for _ in range(10):  # A wake under way may yet fail, and be marked.
@@ -66,7 +66,7 @@ class PromiseSteps:
     def the_faults_stop(self):
         """Ends every history. The administrator acts only on what they did, or were told of."""
         checker = self.checker
-        self.end_outages(policy(*LIMITS[-1], with_hold=False))
+        self.end_all_trouble(policy(*LIMITS[-1], with_hold=False))
         for node in self.nodes:
             self.mend(node)
 

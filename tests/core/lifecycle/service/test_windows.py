@@ -6,6 +6,7 @@ from itertools import pairwise
 from roosterd.control.requests import ControlCommand
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
+from roosterd.core.lifecycle.service import windows
 from roosterd.simulation.clock import EPOCH
 from tests.core.lifecycle.simulated import boots, nodes, only, starts
 from tests.simulation.simulated_site import POWER_DOWN, SimulatedSite
@@ -41,6 +42,22 @@ def test_a_staggered_lab_is_up_by_the_start_and_boots_only_once():
     assert (boots(pool), pool["lab1"].job_starts) == (8, 0)
     site.run(400)
     assert (pool["lab1"].job_starts, site.powered()) == (1, [])
+
+
+def test_asking_when_a_window_wakes_changes_nothing_and_its_lead_never_shrinks():
+    lab = window(7200, 9000, 'hosts = "lab*"\nkeep_on = true')
+    site = SimulatedSite(nodes("lab[1-4]"), '[wake]\ntimeout = "20m"\n' + lab)
+    site.run(120)
+    [coming] = windows.not_over(site.pool_state)
+    before_any_pass = site.pool_state.copy()
+    assert (windows.wakes_from(before_any_pass, coming), before_any_pass.leads) == (
+        EPOCH + 6000,
+        {},
+    )
+
+    site.reload('[wake]\ntimeout = "5m"\n' + lab)
+    site.run(120)
+    assert windows.wakes_from(site.pool_state, coming) == EPOCH + 6000
 
 
 def test_a_window_changes_the_number_of_spares_for_its_time():
@@ -103,7 +120,7 @@ def test_a_reading_takes_the_place_of_the_settings():
     assert (cap["watts"], cap["watts_read"]) == (142, 42)
 
 
-def test_a_cap_drains_only_on_request_and_its_holds_end_with_it():
+def test_a_cap_holds_busy_machines_only_on_request_and_its_holds_end_with_it():
     pool = switched_on("n[1-3]")
     pool.submit(3, 10**5)
     site = SimulatedSite(pool, WATTS + group("g", "*"))

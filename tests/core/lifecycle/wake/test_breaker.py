@@ -65,7 +65,7 @@ def test_many_dead_machines_among_more_good_ones_do_not_trip_it():
     assert not sim.seen(EventKind.BREAKER_OPENED)
 
 
-def test_it_trips_though_the_outage_began_by_hiding_the_collector():
+def test_it_trips_though_the_fault_began_by_hiding_the_collector():
     pool = nodes("n[1-6]", deaf=True)
     pool.submit(6)
     sim = start(pool, **SMALL)
