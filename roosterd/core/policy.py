@@ -66,7 +66,8 @@ class MachineRules:
     wake_missing: bool = live_key("wake.wake_missing", False)
     """Also wake machines that vanished without going to sleep. Someone may be working in one."""
     watts: float = live_key("wake.watts", 0.0, ge=0, le=MILLION)
-    """One idle machine's draw, for energy saved and for caps. At 0 it escapes the caps."""
+    """One idle machine's draw, for energy saved and for caps. With 0 here and in busy_watts, caps
+    count only what its meter reads."""
     busy_watts: float = live_key("wake.busy_watts", 0.0, ge=0, le=MILLION)
     """Its draw while it runs jobs; 0 is the same as watts. Too low, and caps are exceeded."""
     priority: int = live_key("opt_in.priority", 0, ge=-MILLION, le=MILLION)
@@ -145,8 +146,8 @@ class PlannerSettings:
     """A live ad older than this no longer counts. Keep it above twice the startds' UPDATE_INTERVAL,
     or running machines go missing."""
     schedd_constraint: ClassAdText = live_key("pool.schedd_constraint", "true", min_length=1)
-    """A ClassAd expression on a schedd's ad: whose jobs count. The jobs of other schedds wake
-    nothing, and keep nothing awake."""
+    """A ClassAd expression on a schedd's ad: whose jobs count. The idle jobs of other schedds
+    wake nothing, and keep nothing awake."""
     ignore_offline: ClassAdText = live_key("pool.ignore_offline", "")
     """A ClassAd expression on an offline ad: which ones to leave alone, such as a cloud scaler's.
     A real machine that meets it is never woken."""
@@ -161,7 +162,8 @@ class Policy:
     query_timeout: Seconds = live_key("pool.timeout", 20.0, ge=0.1, le=HOUR)
     """The deadline of one collector or schedd query. Too short, and a large pool is unknown."""
     interval: Seconds = live_key("rooster.interval", 300.0, le=YEAR)
-    """The window of max_unhibernate, not a wait. A negative value turns waking off."""
+    """The window of max_unhibernate, not a wait. A negative value turns waking off, except by
+    command."""
     max_unhibernate: int = live_key("rooster.max_unhibernate", 0, ge=0, le=2**31)
     """New wakes in any one interval. 0 is no limit on the inrush."""
     planning: PlannerSettings = nested(PlannerSettings)
@@ -183,7 +185,8 @@ class Policy:
     """A cap on the pool's draw; 0 is none. Nothing wakes past it, and over it idle machines are
     powered down. It acts in minutes, and is no fuse."""
     drain_to_cap: bool = live_key("rooster.drain_to_cap", False)
-    """Over the pool's cap or a group's, also drain busy machines. No job is evicted."""
+    """Over the pool's cap or a group's, also hold busy machines so that they empty. No job is
+    evicted."""
     breaker_failures: int = live_key("breaker.failures", 10, ge=0, le=MILLION)
     """Failed wakes that open the breaker. 0 is off: a dead switch quarantines its machines."""
     breaker_share: float = live_key("breaker.share", 0.8, gt=0, le=1)
@@ -201,11 +204,14 @@ class Policy:
     """How long a restarted collector takes to hear from every machine. Below UPDATE_INTERVAL,
     running machines look gone."""
     forget_after: Seconds = live_key("pool.forget_after", 0.0, ge=0, le=10 * YEAR)
-    """When to forget a machine that has no ad; 0 is never. A forgotten one is not woken."""
+    """Forget a machine that has been down this long, and has no hold and no ad of its own; 0 is
+    never. A forgotten one is not woken."""
     min_awake: Seconds = live_key("sleep.min_awake", 600.0, ge=0, le=YEAR)
-    """The least time up before a power-down. Too short, and machines flap."""
+    """The least time up before a power-down for being idle, and the pause after one that failed.
+    Too short, and machines flap."""
     max_sleeps: int = live_key("sleep.max_sleeps", 10, ge=0, le=MILLION)
-    """Power-downs in any one rooster.interval. With 0, no limit, a whole farm may go at once."""
+    """Power-downs in any one rooster.interval, except for an outage. With 0, no limit, a whole farm
+    may go at once."""
     sleep_timeout: Seconds = live_key("sleep.timeout", 300.0, ge=1, le=DAY)
     """A power-down not finished by then is undone. Keep it above the slowest shutdown."""
     max_events: int = live_key("history.max_events", 200_000, ge=100, le=100 * MILLION)
