@@ -12,40 +12,57 @@ from roosterd.core.matching.slot_classes import SlotClass
 
 @dataclass(slots=True, eq=False)
 class SlotCapacity:
+    """One slot, less the jobs that a plan has put on it so far."""
+
     machine: str
     slot: Slot
     slot_class: SlotClass
     resources: Sequence[str]
     free: list[int]  # There is one amount for each of `resources`.
-    gpus: tuple[str, ...]
+    gpus: tuple[str, ...]  # These are the property ads of the free GPUs.
     taken: bool = False  # The slot is static, and has its one job.
 
     @classmethod
-    def of(cls, machine: str, slot: Slot, matcher: Matcher, empty: bool = False) -> "SlotCapacity":
+    def of(
+        cls, machine: str, slot: Slot, matcher: Matcher, *, empty: bool = False
+    ) -> "SlotCapacity":
+        """Returns what the slot has free, or with `empty` what it has when no job is on it."""
         amounts = slot.total if empty else slot.free
         free = [amounts.get(name, 0) for name in matcher.resources]
         return cls(machine, slot, matcher.slot_classes[slot], matcher.resources, free, slot.gpus)
 
     def copy(self) -> "SlotCapacity":
-        fixed = (self.machine, self.slot, self.slot_class, self.resources)
-        return SlotCapacity(*fixed, self.free.copy(), self.gpus, self.taken)
+        return SlotCapacity(
+            self.machine,
+            self.slot,
+            self.slot_class,
+            self.resources,
+            self.free.copy(),
+            self.gpus,
+            self.taken,
+        )
 
     def clear(self) -> None:
         """Takes back every job that was placed."""
         self.free[:] = [self.slot.free.get(name, 0) for name in self.resources]
-        self.gpus, self.taken = self.slot.gpus, False
+        self.gpus = self.slot.gpus
+        self.taken = False
 
     @property
     def full(self) -> bool:
         return self.taken or (self.slot.partitionable and self.free[CPUS] <= 0)
 
     def accepts(self, fit: Fit) -> bool:
+        """Says whether one more job could start."""
         return self._needs(fit) is not None
 
     def take(self, fit: Fit, wanted: int) -> int:
         """Places up to `wanted` jobs, and returns how many were placed."""
         placed = 0
-        while placed < wanted and (needs := self._needs(fit)) is not None:
+        while placed < wanted:
+            needs = self._needs(fit)
+            if needs is None:
+                break
             if not self.slot.partitionable:
                 self.taken = True
                 return 1
@@ -71,11 +88,16 @@ class SlotCapacity:
             return None
         if not all(is_true(clause.value(attrs)) for clause in fit.clauses):
             return None
-        return needs if not fit.on_dynamic_slot or self._would_activate(fit, needs) else None
+        if fit.on_dynamic_slot and not self._would_activate(fit, needs):
+            return None
+        return needs
 
     def _would_activate(self, fit: Fit, needs: Sequence[Need]) -> bool:
+        """Says whether START also holds on the dynamic slot that the job would get."""
         sizes = {
-            self.resources[n.resource]: min(n.cost, self.free[n.resource]) for n in needs if n.cost
+            self.resources[need.resource]: min(need.cost, self.free[need.resource])
+            for need in needs
+            if need.cost
         }
         attrs = self.slot.dynamic_ad(sizes)
         return all(is_true(clause.value(attrs)) for clause in fit.on_dynamic_slot)
@@ -91,6 +113,7 @@ class SlotCapacity:
         return attrs
 
     def _assign_gpus(self, fit: Fit, count: int) -> None:
+        """Uses up the first `count` free GPUs that the job would accept."""
         left = []
         for gpu in self.gpus:
             alone = {**self.slot.ad.attrs, "availablegpus": gpu_list([gpu])}

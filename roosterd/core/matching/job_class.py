@@ -20,6 +20,9 @@ JOB_ATTRIBUTES = frozenset(
 
 JobId = tuple[int, int]
 
+_SCHEDULER_UNIVERSE = 7
+_MAX_CORE_DIGITS = 8
+# This finds the strings and the numbers in an expression.
 _VALUE = re.compile(r'"(?:[^"\\]|\\.)*"|-?\b\d[\w.]*(?:[+-]\d+)?')
 
 
@@ -27,13 +30,17 @@ RuntimeKey = NewType("RuntimeKey", str)
 
 
 def runtime_key(schedd: str, ad: Ad) -> RuntimeKey:
-    """Jobs with one key are taken to run equally long. A job keeps its key once it runs."""
+    """Returns the key of the jobs that are taken to run equally long. Running jobs keep theirs."""
     values = (ad.attrs.get(name, "") for name in ("user", "cmd", "requestcpus"))
     return RuntimeKey("\n".join([schedd, *values]))
 
 
 def is_dagman(job: Ad) -> bool:
-    return job.number("jobuniverse") == 7 and "condor_dagman" in job.string("cmd")
+    return job.number("jobuniverse") == _SCHEDULER_UNIVERSE and "condor_dagman" in job.string("cmd")
+
+
+def schedd_of(key: RuntimeKey) -> str:
+    return key.partition("\n")[0]
 
 
 def without_cores(key: RuntimeKey) -> RuntimeKey:
@@ -41,9 +48,10 @@ def without_cores(key: RuntimeKey) -> RuntimeKey:
 
 
 def user_and_cores(key: RuntimeKey) -> tuple[str, int]:
-    """The cores are 0 if the request is an expression."""
+    """Returns the key's user and cores. The cores are 0 if the request is an expression."""
     _, user, *_, cores = key.split("\n")
-    return user.strip('"'), int(cores) if cores.isdecimal() and len(cores) < 9 else 0
+    is_number = cores.isdecimal() and len(cores) <= _MAX_CORE_DIGITS
+    return user.strip('"'), (int(cores) if is_number else 0)
 
 
 def class_key(schedd: str, ad: Ad, cooling_down: bool = False) -> str:
@@ -111,11 +119,19 @@ class JobClass:
 
     @cached_property
     def usage(self) -> Usage:
-        group, domain = self.ad.string("accountinggroup"), self.user.partition("@")[2]
-        submitter = f"{group}@{domain}" if group and domain else group or self.user
+        """Returns the quotas that one job counts against. Its weight here is its cores."""
+        group = self.ad.string("accountinggroup")
+        domain = self.user.partition("@")[2]
+        if not group:
+            submitter = self.user
+        elif domain:
+            submitter = f"{group}@{domain}"
+        else:
+            submitter = group
         weight = max(1.0, self.ad.number("requestcpus", 1))
         return Usage(submitter, self.ad.string("concurrencylimits"), weight)
 
     def clauses(self) -> list[str]:
+        """Returns the clauses of Requirements. A parallel job also needs its schedd's own slots."""
         dedicated = f"TARGET.DedicatedScheduler == {quote('DedicatedScheduler@' + self.schedd)}"
         return [*clauses(self.ad), dedicated] if self.parallel else clauses(self.ad)

@@ -33,6 +33,7 @@ _HAS_REQUIRED_GPU = "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) > 0"
 
 # These remain of a clause or a request once it has been evaluated for a slot class.
 _Remainder = tuple[Need | CachedExpr | ResourceRequest, ...]
+_Group = tuple[_Remainder, set[SlotClass]]  # The same remains for all these classes.
 
 
 class _Verdict(NamedTuple):
@@ -43,13 +44,21 @@ class _Verdict(NamedTuple):
 
 
 class _Job:
+    """A job class with its clauses, and its own handle on the cached expressions."""
+
     def __init__(self, job: JobClass, exprs: ExprCache) -> None:
-        self.ad, self.expr, self.clauses = job.ad, exprs.for_job(job.ad), job.clauses()
-        self.pin = next(filter(None, (as_pin(job.ad, text) for text in self.clauses)), None)
+        self.ad = job.ad
+        self.expr = exprs.for_job(job.ad)
+        self.clauses = job.clauses()
+        pins = (as_pin(job.ad, text) for text in self.clauses)
+        self.pin = next((pin for pin in pins if pin), None)
 
 
 class Matcher:
-    """A matcher lives as long as the process, so that a steady cycle evaluates next to nothing."""
+    """Says which slots each job class fits.
+
+    A matcher lives as long as the process, so that a steady cycle evaluates next to nothing.
+    """
 
     def __init__(self, few_values: int = FEW_VALUES) -> None:
         self.exprs = ExprCache(())
@@ -61,7 +70,8 @@ class Matcher:
         self._verdicts: dict[tuple[CachedExpr, SlotType], _Verdict] = {}
         self._size_clauses: dict[tuple[str, ...], Sequence[str]] = {}
         self._slots: Sequence[Slot] = ()
-        self._read: set[str] = set()
+        self._read: set[str] = set()  # The jobs read these attributes of the slots.
+        # The keys are an attribute by which jobs name their slots, and its value.
         self._by_value: dict[str, Mapping[str, list[Slot]]] = {}
 
     @property
@@ -73,27 +83,40 @@ class Matcher:
         return self._classes.of
 
     def begin(self, slots: Sequence[Slot], classes: Collection[JobClass]) -> None:
-        """Starts a cycle."""
+        """Starts a cycle with these slots and jobs, and forgets what may no longer hold."""
         read = set().union(*{job.reads for job in classes})
         if not self.exprs.next_cycle():
-            self._expressions, self._slots = frozenset(), ()
+            self._expressions = frozenset()  # This makes `_classify` start afresh.
+            self._slots = ()
         if (slots, read) != (self._slots, self._read) or not self._expressions:
             self._classify(slots, read)
         for key in self._jobs.keys() - {job.key for job in classes}:
             del self._jobs[key]
             self._fits.pop(key, None)
-        self._verdicts = {key: each for key, each in self._verdicts.items() if not each.volatile}
+        self._verdicts = {
+            key: verdict for key, verdict in self._verdicts.items() if not verdict.volatile
+        }
 
     def _classify(self, slots: Sequence[Slot], read: set[str]) -> None:
-        expressions = frozenset(JUST_MATCHED.items()).union(*{s.expressions for s in slots})
+        """Sorts the slots into classes, and drops the caches that a change makes wrong."""
+        of_slots = {slot.expressions for slot in slots}
+        expressions = frozenset(JUST_MATCHED.items()).union(*of_slots)
         if not expressions <= self._expressions:
-            self._expressions, self.exprs = expressions, ExprCache(expressions)
-            self._jobs, self._classes = {}, SlotClasses(self._few_values)
-        self._slots, self._read, self._by_value = slots, read, {}
+            # A new expression may read attributes that the cached values were not keyed by.
+            self._expressions = expressions
+            self.exprs = ExprCache(expressions)
+            self._jobs = {}
+            self._classes = SlotClasses(self._few_values)
+        self._slots = slots
+        self._read = read
+        self._by_value = {}
         if self._classes.sort(slots, read, self.exprs):
-            self._fits, self._verdicts, self._size_clauses = {}, {}, {}
+            self._fits = {}
+            self._verdicts = {}
+            self._size_clauses = {}
 
     def expr(self, job: JobClass, side: Side, text: str) -> CachedExpr:
+        """Returns an expression bound to this job, to evaluate against slots."""
         return self._job(job).expr(side, text)
 
     def pinned_slots(self, job: JobClass) -> Sequence[Slot] | None:
@@ -111,24 +134,22 @@ class Matcher:
         """Returns the slot classes that may have a slot for such a job."""
         if (known := self._fits.get(job.key)) is not None:
             return known
-        prepared, volatile = self._job(job), False
+        prepared = self._job(job)
+        volatile = False
         fits: dict[SlotClass, Fit] = {}
         for slot_type in self._classes.types:
-            groups: list[tuple[_Remainder, set[SlotClass]]] = [((), set(slot_type.classes))]
+            # Each verdict splits these groups further, and drops the classes that fail it.
+            groups: list[_Group] = [((), set(slot_type.classes))]
             for verdict in self._verdicts_on(prepared, slot_type):
                 volatile |= verdict.volatile
-                groups = [
-                    (so_far + remainder, both)
-                    for so_far, classes in groups
-                    for remainder, others in verdict.remainders.items()
-                    if (both := classes & others)
-                ]
+                groups = _split_by(verdict, groups)
                 if not groups:
                     break
-            found: dict[SlotClass, Fit] = {}
+            fit_of: dict[SlotClass, Fit] = {}
             for remainder, classes in groups:
-                found |= dict.fromkeys(classes, self._fit(prepared, remainder, slot_type.sample))
-            fits |= {each: found[each] for each in slot_type.classes if each in found}
+                fit_of |= dict.fromkeys(classes, self._fit(prepared, remainder, slot_type.sample))
+            # The order of a set would differ from run to run, and with it the plan.
+            fits |= {each: fit_of[each] for each in slot_type.classes if each in fit_of}
         if not volatile:
             self._fits[job.key] = fits
         return fits
@@ -139,15 +160,18 @@ class Matcher:
         return prepared
 
     def _verdicts_on(self, job: _Job, slot_type: SlotType) -> Iterator[_Verdict]:
+        """Yields a verdict for each clause of the job and of the slots, and for each request."""
         sample = slot_type.sample
         for side, texts in ((Side.JOB, job.clauses), (Side.SLOT, sample.clauses)):
             for text in texts:
-                key = job.expr(side, text), slot_type
-                if (verdict := self._verdicts.get(key)) is None:
-                    verdict = self._verdicts[key] = self._verdict(job, *key)
+                clause = job.expr(side, text)
+                verdict = self._verdicts.get((clause, slot_type))
+                if verdict is None:
+                    verdict = self._verdict(job, clause, slot_type)
+                    self._verdicts[clause, slot_type] = verdict
                 yield verdict
-        for each in sample.consumption:
-            request = ResourceRequest.of(each, self.resources.index(each.resource), job.expr)
+        for rule in sample.consumption:
+            request = ResourceRequest.of(rule, self.resources.index(rule.resource), job.expr)
             yield _request_verdict(request, slot_type)
 
     def _verdict(self, job: _Job, clause: CachedExpr, slot_type: SlotType) -> _Verdict:
@@ -160,40 +184,65 @@ class Matcher:
                 remainders[remainder].update(classes)
         return _Verdict(remainders, clause.volatile)
 
-    def _read_sizes(self, slot: Slot) -> Sequence[str]:
+    def _clauses_on_size(self, slot: Slot) -> Sequence[str]:
         """Returns the clauses of START that read what differs on a dynamic slot."""
         if slot.clauses not in self._size_clauses:
             sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free), *_SLOT_SORT}
             exprs = (self.exprs.get(Side.SLOT, text, NO_JOB) for text in slot.start_clauses)
             self._size_clauses[slot.clauses] = [
-                e.text for e in exprs if sizes.intersection(e.reads)
+                expr.text for expr in exprs if sizes.intersection(expr.reads)
             ]
         return self._size_clauses[slot.clauses]
 
     def _fit(self, job: _Job, remainder: _Remainder, sample: Slot) -> Fit:
+        """Sorts what remains of all clauses and requests into a `Fit`."""
         needs: dict[int, Need] = {}
-        for need in (each for each in remainder if isinstance(each, Need)):
-            _, least, cost = needs.get(need.resource, need)
-            needs[need.resource] = Need(need.resource, max(least, need.least), max(cost, need.cost))
-        clauses = tuple([each for each in remainder if isinstance(each, CachedExpr)])
-        requests = tuple([each for each in remainder if isinstance(each, ResourceRequest)])
+        clauses = []
+        requests = []
+        for part in remainder:
+            if isinstance(part, Need):
+                _, least, cost = needs.get(part.resource, part)
+                least, cost = max(least, part.least), max(cost, part.cost)
+                needs[part.resource] = Need(part.resource, least, cost)
+            elif isinstance(part, CachedExpr):
+                clauses.append(part)
+            else:
+                requests.append(part)
+
         used = {self.resources[need.resource] for need in needs.values() if need.cost}
         gpu_filter = None
         if "gpus" in used:
             used.add("availablegpus")
             if "requiregpus" in job.ad.attrs:
                 gpu_filter = job.expr(Side.JOB, _HAS_REQUIRED_GPU)
-        one_by_one = bool(requests) or any(c.by_name or used.intersection(c.reads) for c in clauses)
-        wants_gpu = any(need.resource >= CUSTOM and need.least > 0 for need in needs.values())
+        reads_what_it_uses = any(c.by_name or used.intersection(c.reads) for c in clauses)
+        one_by_one = bool(requests) or reads_what_it_uses
         changing = {*self.resources, "availablegpus"}
-        reads_free = one_by_one or any(changing.intersection(c.reads) for c in clauses)
-        texts = self._read_sizes(sample) if sample.partitionable else ()
-        on_dynamic_slot = tuple([job.expr(Side.SLOT, text) for text in texts])
-        to_test = tuple(needs.values()), clauses, requests, on_dynamic_slot
-        return Fit(*to_test, reads_free, one_by_one, wants_gpu, gpu_filter)
+        size_clauses = self._clauses_on_size(sample) if sample.partitionable else ()
+        return Fit(
+            needs=tuple(needs.values()),
+            clauses=tuple(clauses),
+            requests=tuple(requests),
+            on_dynamic_slot=tuple([job.expr(Side.SLOT, text) for text in size_clauses]),
+            reads_free=one_by_one or any(changing.intersection(c.reads) for c in clauses),
+            one_by_one=one_by_one,
+            wants_gpu=any(need.resource >= CUSTOM and need.least > 0 for need in needs.values()),
+            gpu_filter=gpu_filter,
+        )
+
+
+def _split_by(verdict: _Verdict, groups: list[_Group]) -> list[_Group]:
+    """Splits each group by what remains of one more clause, and adds that to its remainder."""
+    parts = []
+    for so_far, classes in groups:
+        for remainder, others in verdict.remainders.items():
+            if both := classes & others:
+                parts.append((so_far + remainder, both))
+    return parts
 
 
 def _request_verdict(request: ResourceRequest, slot_type: SlotType) -> _Verdict:
+    """Turns a request into a `Need` for each slot class, unless it differs from slot to slot."""
     exprs = [request.amount, request.rounded] if request.rounded else [request.amount]
     volatile = any(expr.volatile for expr in exprs)
     if not all(map(slot_type.is_shared, exprs)):
@@ -201,23 +250,26 @@ def _request_verdict(request: ResourceRequest, slot_type: SlotType) -> _Verdict:
     remainders: defaultdict[_Remainder, set[SlotClass]] = defaultdict(set)
     for classes in slot_type.parts([name for expr in exprs for name in expr.reads]):
         need = request.need(classes[0].sample.ad.attrs)
-        remainders[(need,) if need.cost else ()].update(classes)
+        remainder = (need,) if need.cost else ()
+        remainders[remainder].update(classes)
     return _Verdict(remainders, volatile)
 
 
 def _remainder(
-    clause: CachedExpr, known: KnownAttributes, resources: Mapping[str, int], prune: bool = True
+    clause: CachedExpr, known: KnownAttributes, resources: Mapping[str, int], *, prune: bool = True
 ) -> _Remainder | None:
-    """Returns None if the clause is not true on any of the known slots."""
+    """Returns what is left to test of a clause, or None if it holds on none of the known slots."""
     if need := _lower_bound(clause, known, resources):
         return (need,)
     if known.settles(clause):
         return () if is_true(clause.value(known.slot)) else None
-    if not prune or (text := known.pruned(clause.side, clause.text)) == clause.text:
+    text = known.pruned(clause.side, clause.text) if prune else clause.text
+    if text == clause.text:
         return (clause,)
     whole: _Remainder = ()
     for part in split(text):
-        if (rest := _remainder(known.expr(clause.side, part), known, resources, False)) is None:
+        rest = _remainder(known.expr(clause.side, part), known, resources, prune=False)
+        if rest is None:
             return None
         whole += rest
     return whole
@@ -230,9 +282,11 @@ def _lower_bound(
     lower = as_lower_bound(clause.text)
     if lower is None or lower.name not in resources:
         return None
-    if lower.scope:
-        of_the_slot = (lower.scope == "my") == (clause.side is Side.SLOT)
-    else:
+    if lower.scope == "my":
+        of_the_slot = clause.side is Side.SLOT
+    elif lower.scope == "target":
+        of_the_slot = clause.side is Side.JOB
+    else:  # A name without a scope means the clause's own ad, if that has it.
         of_the_slot = clause.side is Side.SLOT or lower.name not in known.job
     expr = known.expr(clause.side, lower.bound)
     if not (of_the_slot and known.settles(expr)):
@@ -240,4 +294,4 @@ def _lower_bound(
     if (bound := as_number(expr.value(known.slot))) is None:
         return None
     least = math.floor(bound) + 1 if lower.strict else math.ceil(bound)
-    return Need(resources[lower.name], least, 0)
+    return Need(resources[lower.name], least, cost=0)

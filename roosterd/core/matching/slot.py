@@ -25,6 +25,10 @@ SLOT_ATTRIBUTES = frozenset(
 # A slot's ad holds the startd's MODIFY_REQUEST_EXPR_* as text under these names, once known.
 MODIFY_REQUEST = {name: f"modify_request_expr_request{name}" for name in STANDARD_RESOURCES}
 
+# By default, a startd rounds requests up to multiples of so many megabytes and kilobytes.
+_MEMORY_QUANTUM = 128
+_DISK_QUANTUM = 1024
+
 _REQUEST = re.compile(r"(?<![\w.])(?:target\.)?request(cpus|memory|disk)\b", re.IGNORECASE)
 _SCOPE = re.compile(r"\b(my|target)\.", re.IGNORECASE)
 
@@ -36,6 +40,7 @@ def _shared(value: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def resource_names(ad: Ad) -> tuple[str, ...]:
+    """Returns the standard resources and the slot's custom ones, in lower case."""
     return _resource_names(ad.string("machineresources"))
 
 
@@ -55,7 +60,9 @@ class Slot:
         self.advertised = ad
         self.name = ad.string("name")
         self.offline = ad.flag("offline")
-        ad = slot_forecast.with_running_clock(slot_forecast.at_rest(ad) if self.offline else ad)
+        if self.offline:
+            ad = slot_forecast.at_rest(ad)
+        ad = slot_forecast.with_running_clock(ad)
         self.backfill = ad.flag("backfillslot")
         self.partitionable = ad.flag("partitionableslot")
         self.dynamic = ad.flag("dynamicslot")
@@ -64,18 +71,21 @@ class Slot:
         # The collector hears of a claim before the schedd marks the job as running.
         awaiting_job = state in ("Claimed", "Matched") and ad.string("activity") == "Idle"
         idle = self.offline or awaiting_job or state in ("Unclaimed", "Owner", "Backfill")
-        self.open = idle and not is_broken(ad)
+        self.open = idle and not is_broken(ad)  # The slot may take a job.
         self.resources = resource_names(ad)
         self.free = {name: int(ad.number(name)) for name in self.resources if name in ad.attrs}
         self.gpus = _gpus(ad)
         self.ad = ad.replace({"availablegpus": gpu_list(self.gpus)}) if self.gpus else ad
-        only_for_claimant = [_claimant_clause(ad)] if self.claimed and awaiting_job else []
-        self.clauses = _shared((*with_flattened(ad, clauses(ad)), *only_for_claimant))
+        texts = with_flattened(ad, clauses(ad))
+        if self.claimed and awaiting_job:
+            texts.append(_claimant_clause(ad))
+        self.clauses = _shared(tuple(texts))
         self.expressions = self.ad.expressions
         self.consumption = self._consumption() if self.partitionable else ()
 
     def _consumption(self) -> tuple["Consumption", ...]:
-        attrs, resources = self.ad.attrs, tuple(self.free)
+        attrs = self.ad.attrs
+        resources = tuple(self.free)
         policies = tuple([attrs.get(f"consumption{name}", "") for name in resources])
         rounding = tuple([self.ad.string(name) for name in MODIFY_REQUEST.values()])
         return _consumption(resources, policies, rounding, int(self.ad.number("diskquantum")))
@@ -97,8 +107,10 @@ class Slot:
     @cached_property
     def parent_name(self) -> str:
         """Returns the name of a dynamic slot's partitionable slot, and else the slot's own."""
+        if not self.dynamic:
+            return self.name
         number, at, host = self.name.partition("@")
-        return number.rpartition("_")[0] + at + host if self.dynamic else self.name
+        return number.rpartition("_")[0] + at + host
 
     @cached_property
     def total(self) -> Mapping[str, int]:
@@ -120,9 +132,9 @@ class Consumption(NamedTuple):
 
     resource: str
     side: Side
-    amount: str
+    amount: str  # This expression is evaluated with `side` as MY.
     least: int = 0
-    quantum: int = 1
+    quantum: int = 1  # Without `rounded`, the amount goes up to a multiple of this.
     rounded: str = ""  # This is the amount after the startd's MODIFY_REQUEST_EXPR_*.
 
 
@@ -130,33 +142,41 @@ class Consumption(NamedTuple):
 def _consumption(
     resources: Sequence[str], policies: Sequence[str], rounding: Sequence[str], disk_quantum: int
 ) -> tuple[Consumption, ...]:
-    quanta = {"memory": 128, "disk": disk_quantum if disk_quantum > 0 else 1024}
-    texts = dict(zip(STANDARD_RESOURCES, rounding, strict=True))
+    """Returns one rule for each resource: its consumption policy, or else the job's request."""
+    quanta = {
+        "memory": _MEMORY_QUANTUM,
+        "disk": disk_quantum if disk_quantum > 0 else _DISK_QUANTUM,
+    }
+    of_site = {name: text for name, text in zip(STANDARD_RESOURCES, rounding, strict=True) if text}
     stock = {name: f"quantize(Request{name}, {{{size}}})" for name, size in quanta.items()}
-    modified = stock | {name: text for name, text in texts.items() if text}
-    return tuple(
-        Consumption(
-            name,
-            Side.SLOT,
-            f"MY.Consumption{name}",
-            int(name == "cpus"),
-            rounded=_with_modified_requests(policy, modified),
-        )
-        if policy
-        else Consumption(
-            name,
-            Side.JOB,
-            f"MY.Request{name}",
-            int(name in STANDARD_RESOURCES),
-            1 if texts.get(name) else quanta.get(name, 1),
-            texts.get(name, ""),
-        )
-        for name, policy in zip(resources, policies, strict=True)
-    )
+    rules = []
+    for name, policy in zip(resources, policies, strict=True):
+        if policy:
+            rule = Consumption(
+                resource=name,
+                side=Side.SLOT,
+                amount=f"MY.Consumption{name}",
+                least=1 if name == "cpus" else 0,
+                rounded=_with_modified_requests(policy, stock | of_site),
+            )
+        else:
+            rule = Consumption(
+                resource=name,
+                side=Side.JOB,
+                amount=f"MY.Request{name}",
+                least=1 if name in STANDARD_RESOURCES else 0,
+                quantum=1 if name in of_site else quanta.get(name, 1),
+                rounded=of_site.get(name, ""),
+            )
+        rules.append(rule)
+    return tuple(rules)
 
 
 def _with_modified_requests(policy: str, modified: Mapping[str, str]) -> str:
-    """A consumption policy sees requests after the startd has modified them, with MY as the job."""
+    """Puts the startd's rounding in place of each request that a consumption policy reads.
+
+    The rounding is written with MY as the job, and the policy with MY as the slot.
+    """
 
     def as_the_slot_says_it(request: re.Match[str]) -> str:
         text = modified.get(request[1].lower())
@@ -189,6 +209,7 @@ def _gpus(ad: Ad) -> tuple[str, ...]:
 
 
 def gpu_list(gpus: Sequence[str]) -> str:
+    """Returns the text of AvailableGPUs for GPUs with these property ads."""
     return "{ " + ",".join(gpus) + " }"
 
 
@@ -201,6 +222,7 @@ def is_kept_for_parallel_jobs(ad: Ad) -> bool:
 
 
 def _claimant_clause(ad: Ad) -> str:
+    """Returns the clause that keeps an idle claim for the jobs of whoever holds it."""
     if is_kept_for_parallel_jobs(ad):
         return f"TARGET.JobUniverse == {PARALLEL_UNIVERSE}"
     user = ad.string("remoteuser")

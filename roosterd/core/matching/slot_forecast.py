@@ -8,7 +8,9 @@ from functools import lru_cache
 from roosterd.core.classads.ad import Ad, Attributes, Expressions, evaluate, expression, references
 
 _NEVER = str(2**31 - 1)
-_DAY, _WEEK = 86400, 7 * 86400
+_DAY = 86400
+_WEEK = 7 * _DAY
+_LATEST_TIME = 1 << 33  # An ad that claims a later time is not believed.
 _EPOCH_WEEKDAY = 4  # The first day of 1970 was a Thursday.
 _ZONE_STEP = 900  # Time zones differ from UTC by multiples of so many seconds.
 
@@ -27,10 +29,13 @@ FORECAST_ATTRIBUTES = frozenset({*AT_REST, "clockmin", "clockday", "offline", "d
 @lru_cache(maxsize=1024)
 def depends_on_forecast(expressions: Expressions) -> bool:
     """Says whether the Requirements among a slot's expressions read one of FORECAST_ATTRIBUTES."""
-    texts, read, pending = dict(expressions), set[str](), ["requirements"]
+    texts = dict(expressions)
+    read: set[str] = set()
+    pending = ["requirements"]
     while pending:
-        found = references(texts.get(pending.pop(), "true"))
-        pending += (new := (found.mine | found.unscoped) - read)
+        direct = references(texts.get(pending.pop(), "true"))
+        new = (direct.mine | direct.unscoped) - read
+        pending += new
         read |= new
     return not read.isdisjoint(FORECAST_ATTRIBUTES)
 
@@ -47,25 +52,30 @@ def at_rest(ad: Ad) -> Ad:
 def with_running_clock(ad: Ad) -> Ad:
     """Replaces ClockMin and ClockDay, which are literals, by expressions of the present time."""
     attrs = ad.attrs
-    if "clockmin" not in attrs and "clockday" not in attrs:
+    if "clockmin" not in attrs or "clockday" not in attrs:
         return ad
     sent = int(ad.number("mycurrenttime") or ad.number("lastheardfrom"))
-    if not (0 < sent < 1 << 33 and "clockmin" in attrs and "clockday" in attrs):
+    if not 0 < sent < _LATEST_TIME:
         return ad
+    # The machine's time zone is how far its time of the week was ahead of UTC, within half a week.
     local = (ad.number("clockday") - _EPOCH_WEEKDAY) * _DAY + ad.number("clockmin") * 60
     ahead = (local - sent + _WEEK / 2) % _WEEK - _WEEK / 2
     offset = round(ahead / _ZONE_STEP) * _ZONE_STEP
-    # A machine that kept this host's time will also follow it through daylight saving.
-    return ad.replace(_clock(None if offset == _own_offset(sent // _ZONE_STEP) else offset))
+    if offset == _own_offset(sent // _ZONE_STEP):
+        # A machine that kept this host's time will also follow it through daylight saving.
+        return ad.replace(_clock(None))
+    return ad.replace(_clock(offset))
 
 
 @lru_cache(maxsize=4096)
 def _own_offset(step: int) -> object:
+    """Returns how many seconds this host was ahead of UTC at `step * _ZONE_STEP`."""
     return evaluate(f"splitTime({step * _ZONE_STEP}).Offset", Ad({}))
 
 
 @lru_cache(maxsize=128)
 def _clock(offset: int | None) -> Attributes:
+    """Returns ClockMin and ClockDay so many seconds ahead of UTC, or in this host's time zone."""
     if offset is None:
         hour, minute, day = (f'int(formatTime(time(), "%{code}"))' for code in "HMw")
         texts = {"clockmin": f"{hour} * 60 + {minute}", "clockday": day}

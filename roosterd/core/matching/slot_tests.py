@@ -27,29 +27,34 @@ class SlotTests(NamedTuple):
 
     @classmethod
     def mentioning(cls, names: Collection[str], slots: Sequence[Slot]) -> "SlotTests":
+        """Returns the slots' tests that may read any of these attributes of a job."""
         if not names:
             return cls()
         expressions = frozenset().union(*{slot.expressions for slot in slots})
-        exprs, classes, tests = ExprCache(expressions), SlotClasses(FEW_VALUES), set()
+        exprs = ExprCache(expressions)
+        classes = SlotClasses(FEW_VALUES)
         classes.sort(slots, set(), exprs)
-        for each in classes.types:
-            for side, text, is_clause in _texts(each.sample):
-                expr = exprs.get(side, text, NO_JOB)
-                if expr.by_name or not expr.of_job.isdisjoint(names):
-                    known = [name for name in expr.reads if name in each.uniform]
-                    for part in each.parts(known):
-                        values = map(part[0].sample.ad.attrs.get, known)
-                        slot = tuple(zip(known, values, strict=True))
-                        tests.add(SlotTest(side, text, slot, is_clause))
+        tests = set()
+        for slot_type in classes.types:
+            for test in _tests_of(slot_type.sample):
+                expr = exprs.get(test.side, test.text, NO_JOB)
+                if not expr.by_name and expr.of_job.isdisjoint(names):
+                    continue
+                known = [name for name in expr.reads if name in slot_type.uniform]
+                for part in slot_type.parts(known):
+                    attrs = part[0].sample.ad.attrs
+                    tests.add(test._replace(slot=tuple((name, attrs.get(name)) for name in known)))
         return cls(frozenset(tests), expressions) if tests else cls()
 
 
-def _texts(slot: Slot) -> Iterator[tuple[Side, str, bool]]:
-    yield from ((Side.SLOT, text, True) for text in slot.clauses)
-    for each in slot.consumption:
-        yield each.side, each.amount, False
-        if each.rounded:
-            yield Side.JOB, each.rounded, False
+def _tests_of(slot: Slot) -> Iterator[SlotTest]:
+    """Yields the slot's clauses and consumption rules, as yet without any of its attributes."""
+    for text in slot.clauses:
+        yield SlotTest(Side.SLOT, text, slot=(), is_clause=True)
+    for rule in slot.consumption:
+        yield SlotTest(rule.side, rule.amount, slot=(), is_clause=False)
+        if rule.rounded:
+            yield SlotTest(Side.JOB, rule.rounded, slot=(), is_clause=False)
 
 
 class LiveTest(NamedTuple):
@@ -63,25 +68,31 @@ class LiveTest(NamedTuple):
 
 
 class SlotTestEvaluator:
+    """Applies a pool's tests to jobs."""
+
     def __init__(self, tests: SlotTests) -> None:
-        self._tests, self._exprs = sorted(tests.tests, key=repr), ExprCache(tests.expressions)
+        # The results become part of class keys, so their order must not depend on a hash.
+        self._tests = sorted(tests.tests, key=repr)
+        self._exprs = ExprCache(tests.expressions)
 
     def live(self, job: Ad, names: frozenset[str], unknown: frozenset[str]) -> list[LiveTest]:
         """Returns the tests that read any of `names`, whatever values the job has for `unknown`."""
-        found, get = [], self._exprs.for_job(job)
+        get = self._exprs.for_job(job)
+        live = []
         for test in self._tests:
             slot = {name: text for name, text in test.slot if text is not None}
             uniform = frozenset(name for name, _ in test.slot)
             known = KnownAttributes(get, job.attrs, slot, uniform, unknown, literal_jobs=True)
-            expr = get(test.side, text := known.pruned(test.side, test.text))
-            if reads := names if expr.by_name else names.intersection(expr.of_job):
+            text = known.pruned(test.side, test.text)
+            expr = get(test.side, text)
+            reads = names if expr.by_name else names.intersection(expr.of_job)
+            if reads:
                 settled = known._replace(unknown_of_job=frozenset()).settles(expr)
-                found.append(
-                    LiveTest(test._replace(text=text), slot, reads, settled, expr.volatile)
-                )
-        return found
+                live.append(LiveTest(test._replace(text=text), slot, reads, settled, expr.volatile))
+        return live
 
     def result(self, live: LiveTest, job: Ad) -> object:
+        """Returns the test's verdict on the job, or else the job's values that it would read."""
         expr = self._exprs.get(live.test.side, live.test.text, job)
         if not live.settled or expr.job.expressions:
             return tuple(map(job.attrs.get, sorted(live.reads)))

@@ -16,8 +16,9 @@ from roosterd.core.enums.machines import RefusalKind
 from roosterd.core.matching.slot_forecast import AT_REST
 from roosterd.core.model.machine import Refusal, StartVerdict
 
-_MAX_CLAUSES, _MAX_LENGTH = 20, 300
-_GATE = "roosterdgateopen"
+_MAX_CLAUSES = 20
+_MAX_LENGTH = 300
+_GATE = "roosterdgateopen"  # roosterd sets this flag itself, so it counts as true here.
 _OWN_NAME = re.compile(r"\bmy\.(\w+)")  # The library lists such a reference without its scope.
 _TIME_OF_DAY = frozenset({"clockmin", "clockday"})
 _LEFT_ALONE = {**AT_REST, "daemonstarttime": "0"}
@@ -42,6 +43,7 @@ class _Reads(NamedTuple):
 
 def verdict_of(slots: Sequence[Ad]) -> StartVerdict:
     """Judges the static and partitionable slots of one machine."""
+    # These dicts serve as sets that keep their order.
     refusals: dict[tuple[Refusal, ...], None] = {}
     checks: dict[str, None] = {}
     unreported: dict[str, None] = {}
@@ -50,21 +52,26 @@ def verdict_of(slots: Sequence[Ad]) -> StartVerdict:
         for clause in _clauses(slot):
             reads = _reads(clause, slot)
             kind = _why_it_refuses(clause, reads)
+            text = clause[:_MAX_LENGTH]
             if kind:
-                own.append(Refusal(clause[:_MAX_LENGTH], kind))
-            if kind is RefusalKind.CHECK or (not kind and reads.of_slot):
-                checks[clause[:_MAX_LENGTH]] = None
-            elif not kind:
-                unreported[clause[:_MAX_LENGTH]] = None
+                own.append(Refusal(text, kind))
+                if kind is RefusalKind.CHECK:
+                    checks[text] = None
+            elif reads.of_slot:
+                checks[text] = None
+            else:
+                unreported[text] = None
         refusals[tuple(own[:_MAX_CLAUSES])] = None
+    some_slot_is_willing = () in refusals
     return StartVerdict(
-        () if () in refusals else tuple(refusals),
+        () if some_slot_is_willing else tuple(refusals),
         tuple(checks)[:_MAX_CLAUSES],
         tuple(unreported)[:_MAX_CLAUSES],
     )
 
 
 def changes_with_time(slot: Ad) -> bool:
+    """Says whether START may judge the same ad differently later."""
     return any(_reads(clause, slot).volatile for clause in _clauses(slot))
 
 
@@ -79,14 +86,18 @@ def without_refusals(slot: Ad, refusals: Collection[Refusal]) -> Ad:
 
 
 def _clauses(slot: Ad) -> list[str]:
+    """Returns the clauses of START."""
     if slot.attrs.get("requirements") == "false":  # The startd is draining, or shutting down.
         return ["false"]
-    found = _expanded(slot, slot.attrs.get("start", "true"), {"start"}, MAX_DEPTH)
-    return list(dict.fromkeys(found))
+    clauses = _expanded(slot, slot.attrs.get("start", "true"), {"start"}, MAX_DEPTH)
+    return list(dict.fromkeys(clauses))
 
 
 def _expanded(slot: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
-    """A flag keeps its name, which tells the administrator more than its value would."""
+    """Yields the text's clauses, with those of each attribute that stands for an expression.
+
+    A flag keeps its name, which tells the administrator more than its value would.
+    """
     for part, name in named_parts(text):
         if name in ("true", _GATE):
             continue
@@ -101,16 +112,20 @@ def _reads(clause: str, slot: Ad) -> _Reads:
     of_slot: dict[str, str] = {}
     pending = list(_names_in(clause))
     while pending:
-        if (name := pending.pop()) in slot.attrs and name not in of_slot:
-            of_slot[name] = text = "true" if name == _GATE else slot.attrs[name]
-            pending += () if is_literal(text) else _names_in(text)
+        name = pending.pop()
+        if name not in slot.attrs or name in of_slot:
+            continue
+        text = "true" if name == _GATE else slot.attrs[name]
+        of_slot[name] = text
+        if not is_literal(text):
+            pending += _names_in(text)
     return _reads_given(clause, tuple(of_slot.items()))
 
 
 @lru_cache(maxsize=4096)
 def _names_in(text: str) -> tuple[str, ...]:
-    found = references(text)
-    return tuple(sorted(found.mine | found.unscoped))
+    names = references(text)
+    return tuple(sorted(names.mine | names.unscoped))
 
 
 @lru_cache(maxsize=4096)
@@ -118,10 +133,12 @@ def _reads_given(clause: str, of_slot: tuple[tuple[str, str], ...]) -> _Reads:
     attrs = dict(of_slot)
     lacking = of_job = volatile = False
     for text in (clause, *attrs.values()):
-        found, own = references(text), set(_OWN_NAME.findall(text.lower()))
-        volatile |= found.volatile
+        names = references(text)
+        own = set(_OWN_NAME.findall(text.lower()))
+        falls_to_job = names.unscoped - own - attrs.keys() - {"currenttime"}
+        volatile |= names.volatile
         lacking |= not own <= attrs.keys()
-        of_job |= bool(found.theirs or found.unscoped - own - attrs.keys() - {"currenttime"})
+        of_job |= bool(names.theirs or falls_to_job)
     return _Reads(of_slot, lacking, of_job, volatile)
 
 
@@ -130,17 +147,19 @@ def _why_it_refuses(clause: str, reads: _Reads) -> RefusalKind | None:
 
 
 def _evaluated(clause: str, reads: _Reads) -> RefusalKind | None:
-    """Returns None for a clause that is true, and for one that keeps to a timetable."""
+    """Returns why the clause refuses a plain job. One that keeps to a timetable is no refusal."""
     attrs = dict(reads.of_slot)
     if is_true(evaluate(clause, Ad(attrs), _PLAIN_JOB)):
         return None
     left_alone = {name: _LEFT_ALONE.get(name, text) for name, text in attrs.items()}
     if left_alone != attrs and is_true(evaluate(clause, Ad(left_alone), _PLAIN_JOB)):
         return RefusalKind.ACTIVITY
+    if not _TIME_OF_DAY.isdisjoint(attrs):
+        return None
     if reads.of_job:
-        return RefusalKind.UNSURE if _TIME_OF_DAY.isdisjoint(attrs) else None
+        return RefusalKind.UNSURE
     reads_a_value = reads.lacking or any(map(is_literal, attrs.values()))
-    if not _TIME_OF_DAY.isdisjoint(attrs) or (reads.volatile and not reads_a_value):
+    if reads.volatile and not reads_a_value:
         return None
     return RefusalKind.CHECK if attrs or reads.lacking else RefusalKind.CONSTANT
 

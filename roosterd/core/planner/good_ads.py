@@ -23,10 +23,12 @@ from roosterd.core.matching.slot import Slot
 from roosterd.core.matching.slot_forecast import FORECAST_ATTRIBUTES, depends_on_forecast
 from roosterd.core.matching.start_clauses import without_refusals
 from roosterd.core.model.machine import Refusal
-from roosterd.core.planner.plan import MachineInput, PlannerInput
+from roosterd.core.planner.plan import MachineInput, PlannerInput, job_classes
 from roosterd.core.planner.snapshot import Snapshot
 
-_TURN, _CLASSES_IN_A_TURN = 60.0, 10  # Matching one by one is slow, so job classes take turns.
+# Matching one by one is slow, so job classes take turns of so many seconds.
+_TURN = 60.0
+_CLASSES_IN_A_TURN = 10
 _LONGEST_SETTLING = 3600.0
 _SLACK = 120.0  # A login screen or a resume may count as a keystroke so long after the boot.
 
@@ -38,6 +40,8 @@ _OF_ITS_STATE = frozenset({"offline", "absent", "draining", "start", "requiremen
 
 
 class GoodAds(NamedTuple):
+    """The snapshot to plan with, and the machines whose ads in it are not the collector's."""
+
     snapshot: Snapshot
     replaced: frozenset[str]  # The negotiator sees other ads of these machines than the planner.
     # These machines are up and willing, and will soon fit the jobs that they were woken for.
@@ -45,72 +49,102 @@ class GoodAds(NamedTuple):
 
 
 def with_good_ads(snapshot: Snapshot, given: PlannerInput) -> GoodAds:
-    classes = {job.key: job for job in snapshot.classes}
-    is_any_in_doubt = any(m.is_unready or m.lost_flags for m in given.machine_inputs.values())
-    readers = _by_attribute_read(snapshot.classes if is_any_in_doubt else ())
-
-    def best(usual: Sequence[Slot], other: Sequence[Slot]) -> Sequence[Slot]:
-        return other if _has_gained_what_jobs_need(usual, other, readers, given.now) else usual
-
-    def with_lost_flags(slots: Sequence[Slot], machine: MachineInput) -> Sequence[Slot]:
-        if readers.keys().isdisjoint(machine.lost_flags):
-            return slots
-        return best(slots, [_flagged(slot, machine.lost_flags) for slot in slots])
-
+    """Replaces the ads of machines that are not ready, have lost flags, or are settling."""
+    chooser = _AdChooser(snapshot, given)
     replaced: dict[str, Sequence[Slot]] = {}
     settling = set()
     for name, machine in given.machine_inputs.items():
         if not (machine.is_unready or machine.up_since or machine.lost_flags):
             continue
-        own = snapshot.machines.get(name, ())
+        present = snapshot.machines.get(name, ())
         if machine.is_unready:
-            claimed = [slot for slot in own if slot.claimed]  # Claims still count against quotas.
-            if good := best(_good_slots(snapshot, name, machine), _empty(own, machine)):
-                replaced[name] = [*with_lost_flags(good, machine), *claimed]
-        elif own and own[0].offline:
-            if (good := with_lost_flags(own, machine)) is not own:
-                replaced[name] = good
-        elif machine.availability is Reason.ROOM and _may_be_settling(machine, own, given.now):
-            keys = {share.job_class for share in machine.jobs}
-            jobs = [classes[key] for key in keys if key in classes]
-            good = with_lost_flags(_good_slots(snapshot, name, machine), machine)
-            if not _match(jobs, own) and _match(jobs, good):
-                replaced[name] = good
-                settling.add(name)
+            slots = chooser.for_unready(name, machine, present)
+        elif present and present[0].offline:
+            slots = chooser.with_lost_flags(present, machine)
+        elif slots := chooser.once_settled(name, machine, present):
+            settling.add(name)
+        if slots:
+            replaced[name] = slots
     if replaced:
         snapshot = replace(snapshot, machines={**snapshot.machines, **replaced})
     return GoodAds(snapshot, frozenset(replaced), frozenset(settling))
 
 
-def _good_slots(snapshot: Snapshot, name: str, machine: MachineInput) -> list[Slot]:
-    return _empty(snapshot.remembered.get(name) or snapshot.machines.get(name, ()), machine)
+class _AdChooser:
+    """Each public method returns the slots to plan a machine with, or none to keep its own."""
+
+    def __init__(self, snapshot: Snapshot, given: PlannerInput) -> None:
+        self._snapshot = snapshot
+        self._now = given.now
+        self._classes = {job.key: job for job in snapshot.classes}
+        self._readers: Mapping[str, list[JobClass]] = {}
+        if any(each.is_unready or each.lost_flags for each in given.machine_inputs.values()):
+            self._readers = _by_attribute_read(snapshot.classes)
+
+    def for_unready(self, name: str, machine: MachineInput, present: Sequence[Slot]) -> list[Slot]:
+        """Returns the last good slots, or the present ones if jobs need what those have gained."""
+        slots = self._last_good(name, machine)
+        without_failing_clauses = _empty(present, machine)
+        if self._gains_jobs(slots, without_failing_clauses):
+            slots = without_failing_clauses
+        if not slots:
+            return []
+        slots = self.with_lost_flags(slots, machine) or slots
+        claimed = [slot for slot in present if slot.claimed]  # Claims still count against quotas.
+        return slots + claimed
+
+    def with_lost_flags(self, slots: Sequence[Slot], machine: MachineInput) -> list[Slot]:
+        """Returns the slots with the machine's lost flags true again, if jobs need that."""
+        if self._readers.keys().isdisjoint(machine.lost_flags):
+            return []
+        flagged = [_flagged(slot, machine.lost_flags) for slot in slots]
+        return flagged if self._gains_jobs(slots, flagged) else []
+
+    def once_settled(self, name: str, machine: MachineInput, present: Sequence[Slot]) -> list[Slot]:
+        """Returns the good slots of a new machine that will soon fit its jobs, and does not yet."""
+        if machine.availability is not Reason.ROOM:
+            return []
+        if not _may_be_settling(machine, present, self._now):
+            return []
+        jobs = [self._classes[key] for key in job_classes(machine.jobs) if key in self._classes]
+        good = self._last_good(name, machine)
+        good = self.with_lost_flags(good, machine) or good
+        return good if not _any_match(jobs, present) and _any_match(jobs, good) else []
+
+    def _last_good(self, name: str, machine: MachineInput) -> list[Slot]:
+        slots = self._snapshot.remembered.get(name) or self._snapshot.machines.get(name, ())
+        return _empty(slots, machine)
+
+    def _gains_jobs(self, usual: Sequence[Slot], other: Sequence[Slot]) -> bool:
+        """Says whether jobs that read an attribute in which the two differ fit only `other`."""
+        if not (usual and other):
+            return False
+        for attribute, readers in self._readers.items():
+            if usual[0].ad.attrs.get(attribute) != other[0].ad.attrs.get(attribute):
+                jobs = self._whose_turn(readers)
+                if not _any_match(jobs, usual) and _any_match(jobs, other):
+                    return True
+        return False
+
+    def _whose_turn(self, jobs: list[JobClass]) -> list[JobClass]:
+        if len(jobs) <= _CLASSES_IN_A_TURN:
+            return jobs
+        first = int(self._now // _TURN) * _CLASSES_IN_A_TURN % len(jobs)
+        return jobs[first : first + _CLASSES_IN_A_TURN]
 
 
 def _empty(slots: Sequence[Slot], machine: MachineInput) -> list[Slot]:
+    """Returns the unclaimed slots as offline ones, less the clauses of START that fail."""
     return [_asleep(slot, machine.refusals) for slot in slots if not (slot.dynamic or slot.claimed)]
 
 
 def _by_attribute_read(classes: Iterable[JobClass]) -> dict[str, list[JobClass]]:
-    """Leaves out the attributes that differ between any two ads of one machine."""
+    """Returns the classes that read each attribute, but for those that differ in any two ads."""
     readers = defaultdict(list)
     for job in classes:
         for name in job.reads - FORECAST_ATTRIBUTES - {"disk"}:
             readers[name].append(job)
     return readers
-
-
-def _has_gained_what_jobs_need(
-    good: Sequence[Slot], present: Sequence[Slot], readers: Mapping[str, list[JobClass]], now: float
-) -> bool:
-    if not (good and present):
-        return False
-    for name, jobs in readers.items():
-        if good[0].ad.attrs.get(name) != present[0].ad.attrs.get(name):
-            first = int(now // _TURN) * _CLASSES_IN_A_TURN if jobs[_CLASSES_IN_A_TURN:] else 0
-            some = jobs[first % len(jobs) :][:_CLASSES_IN_A_TURN]
-            if not _match(some, good) and _match(some, present):
-                return True
-    return False
 
 
 def _asleep(slot: Slot, refusals: Sequence[Refusal]) -> Slot:
@@ -121,11 +155,15 @@ def _asleep(slot: Slot, refusals: Sequence[Refusal]) -> Slot:
 
 
 def flag_changes(before: Sequence[Slot], after: Sequence[Slot]) -> FlagChanges:
-    def having(value: str, slots: Sequence[Slot]) -> frozenset[str]:
-        attributes = (each for slot in slots for each in slot.advertised.attrs.items())
-        return frozenset(name for name, text in attributes if text == value) - _OF_ITS_STATE
+    """Returns the flags of a machine that have turned false, and those that are true now."""
+    turned_false = _flags(before, "true") & _flags(after, "false")
+    return FlagChanges(turned_false, _flags(after, "true"))
 
-    return FlagChanges(having("true", before) & having("false", after), having("true", after))
+
+def _flags(slots: Sequence[Slot], value: str) -> frozenset[str]:
+    """Returns the attributes that have this value on some slot."""
+    attributes = (pair for slot in slots for pair in slot.advertised.attrs.items())
+    return frozenset(name for name, text in attributes if text == value) - _OF_ITS_STATE
 
 
 def _flagged(slot: Slot, flags: Sequence[str]) -> Slot:
@@ -135,9 +173,10 @@ def _flagged(slot: Slot, flags: Sequence[str]) -> Slot:
 
 
 def _may_be_settling(machine: MachineInput, slots: Sequence[Slot], now: float) -> bool:
-    """A desktop that wants fifteen minutes of KeyboardIdle counts them from its boot.
+    """Says whether a machine that was woken for jobs may yet come to fit them by itself.
 
-    Any other machine has its usual warm-up, in which a cron job may publish what the jobs ask for.
+    A desktop that wants fifteen minutes of KeyboardIdle counts them from its boot. Any other
+    machine has its usual warm-up, in which a cron job may publish what the jobs ask for.
     """
     if not (slots and machine.up_since):
         return False
@@ -149,13 +188,20 @@ def _may_be_settling(machine: MachineInput, slots: Sequence[Slot], now: float) -
 
 
 def _was_touched(slot: Slot, up_since: float) -> bool:
+    """Says whether somebody has used the machine's keyboard or console since its boot."""
     up_for = slot.ad.number("lastheardfrom") - up_since
-    return any(slot.ad.number(n, up_for) < up_for - _SLACK for n in ("keyboardidle", "consoleidle"))
+    idle_times = (slot.ad.number(name, up_for) for name in ("keyboardidle", "consoleidle"))
+    return any(idle_for < up_for - _SLACK for idle_for in idle_times)
 
 
-def _match(jobs: Sequence[JobClass], slots: Sequence[Slot]) -> bool:
-    pairs = ((Ad(slot.ad.attrs), Ad(job.ad.attrs)) for job in jobs for slot in slots)
-    return any(_accepts(slot, job) and _accepts(job, slot) for slot, job in pairs)
+def _any_match(jobs: Sequence[JobClass], slots: Sequence[Slot]) -> bool:
+    for job in jobs:
+        for slot in slots:
+            # An `Ad` keeps its parsed form, which is large, so these copies are parsed instead.
+            slot_ad, job_ad = Ad(slot.ad.attrs), Ad(job.ad.attrs)
+            if _accepts(slot_ad, job_ad) and _accepts(job_ad, slot_ad):
+                return True
+    return False
 
 
 def _accepts(ad: Ad, other: Ad) -> bool:

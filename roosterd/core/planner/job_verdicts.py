@@ -13,43 +13,62 @@ _MAX_VERDICTS = 4000
 
 
 def verdicts_of(snapshot: Snapshot, plan: Plan) -> list[JobVerdict]:
-    """Leaves out the ids that classes with unlike results share. Small queues come first."""
-    machines, by_submitter = defaultdict(list), defaultdict(list)
-    for name, shares in (*plan.served.items(), *((w.machine, w.jobs) for w in plan.wakes)):
-        for share in shares:
-            machines[share.job_class].append(name)
+    """Returns the plan's results by ranges of job ids, those of small queues first.
+
+    Ids that classes with unlike results share are left out.
+    """
+    machines = _machines_by_class(plan)
+    by_submitter = defaultdict(list)
     for job in sorted(snapshot.classes, key=lambda job: job.oldest):
         result = plan.results.get(job.key)
-        if result and (job.schedd in snapshot.read_in_full or _has_no_gap(job)):
-            some = tuple(sorted(machines.get(job.key, ()))[:_MAX_MACHINES])
-            verdict = JobVerdict(job.schedd, job.oldest, job.newest, result, job.key, some)
+        # Where a queue was read in part, a hole in a class's ids may hold jobs that nobody saw.
+        if result and (job.schedd in snapshot.read_in_full or _has_consecutive_ids(job)):
+            listed = tuple(sorted(machines.get(job.key, ()))[:_MAX_MACHINES])
+            verdict = JobVerdict(job.schedd, job.oldest, job.newest, result, job.key, listed)
             by_submitter[job.schedd, job.user].append(verdict)
+
     is_large = len(snapshot.classes) > _MAX_KEPT_APART
-    joined = (
-        list(_joined(own, is_large and schedd in snapshot.read_in_full))
+    queues = [
+        list(_joined(own, with_neighbours=is_large and schedd in snapshot.read_in_full))
         for (schedd, _), own in by_submitter.items()
-    )
-    return [verdict for own in sorted(joined, key=len) for verdict in own][:_MAX_VERDICTS]
+    ]
+    verdicts = [verdict for queue in sorted(queues, key=len) for verdict in queue]
+    return verdicts[:_MAX_VERDICTS]
 
 
-def _has_no_gap(job: JobClass) -> bool:
-    (cluster, first), (last_cluster, last) = job.oldest, job.newest
-    return cluster == last_cluster and last - first + 1 == job.count - job.unmaterialized
+def _machines_by_class(plan: Plan) -> dict[str, list[str]]:
+    """Returns the machines that serve each job class, or wake for it."""
+    woken = [(wake.machine, wake.jobs) for wake in plan.wakes]
+    machines = defaultdict(list)
+    for name, shares in (*plan.served.items(), *woken):
+        for share in shares:
+            machines[share.job_class].append(name)
+    return machines
 
 
-def _joined(verdicts: Sequence[JobVerdict], with_neighbours: bool) -> Iterator[JobVerdict]:
+def _has_consecutive_ids(job: JobClass) -> bool:
+    first_cluster, first_proc = job.oldest
+    last_cluster, last_proc = job.newest
+    materialized = job.count - job.unmaterialized
+    return first_cluster == last_cluster and last_proc - first_proc + 1 == materialized
+
+
+def _joined(verdicts: Sequence[JobVerdict], *, with_neighbours: bool) -> Iterator[JobVerdict]:
+    """Joins overlapping verdicts if they are alike, and drops them if they are not."""
     run: list[JobVerdict] = []
     for group in _overlapping(verdicts):
-        is_uniform = all(_are_alike(group[0], each) for each in group[1:])
+        is_uniform = all(_are_alike(group[0], verdict) for verdict in group[1:])
         if run and not (with_neighbours and is_uniform and _are_alike(run[0], group[0])):
             yield _sum(run)
             run = []
-        run += group if is_uniform else ()
+        if is_uniform:
+            run += group
     if run:
         yield _sum(run)
 
 
 def _overlapping(verdicts: Iterable[JobVerdict]) -> Iterator[list[JobVerdict]]:
+    """Cuts verdicts that are sorted by their first id into groups whose ranges overlap."""
     group: list[JobVerdict] = []
     last: JobId = (0, 0)
     for verdict in verdicts:
@@ -62,22 +81,27 @@ def _overlapping(verdicts: Iterable[JobVerdict]) -> Iterator[list[JobVerdict]]:
 
 
 def _are_alike(one: JobVerdict, other: JobVerdict) -> bool:
-    """The mixed fates of one class say nothing of another class's jobs."""
+    """Says whether all jobs of both have one and the same reason, and no disagreement."""
     ours, theirs = one.result, other.result
     is_plain = len(ours.jobs) == 1 and not (ours.seen or theirs.seen)
     return is_plain and (ours.jobs.keys(), ours.cap) == (theirs.jobs.keys(), theirs.cap)
 
 
 def _sum(run: Sequence[JobVerdict]) -> JobVerdict:
-    if not run[1:]:
-        return run[0]
-    first, jobs = run[0], Counter(run[0].result.jobs)
-    for each in run[1:]:
-        jobs.update(each.result.jobs)
+    first, *others = run
+    if not others:
+        return first
+    jobs = Counter(first.result.jobs)
+    for verdict in others:
+        jobs.update(verdict.result.jobs)
     result = ClassResult(first.result.user, dict(jobs), first.result.cap)
-    return JobVerdict(first.schedd, first.first, max(each.last for each in run), result)
+    return JobVerdict(first.schedd, first.first, max(verdict.last for verdict in run), result)
 
 
 def find(verdicts: Iterable[JobVerdict], schedd: str, user: str, job: JobId) -> JobVerdict | None:
-    own = (each for each in verdicts if (each.schedd, each.result.user) == (schedd, user))
-    return next((each for each in own if each.first <= job <= each.last), None)
+    """Returns the verdict whose range holds this job."""
+    for verdict in verdicts:
+        is_own = verdict.schedd == schedd and verdict.result.user == user
+        if is_own and verdict.first <= job <= verdict.last:
+            return verdict
+    return None

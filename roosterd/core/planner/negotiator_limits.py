@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, Attributes, as_number, evaluate, is_true, quote
 from roosterd.core.classads.cached_expr import CachedExpr, Side
@@ -20,11 +21,12 @@ from roosterd.core.matching.slot_classes import NO_JOB, SlotClass
 from roosterd.core.planner.snapshot import Snapshot
 
 _EPSILON = 1e-6
+# The first group is a limit's name. The second is the amount, if a number follows the colon.
 _LIMIT = re.compile(
     r"([a-z_]\w*(?:\.[a-z_]\w*)?)(?::(?:(\d{0,9}\.\d{1,6}|\d{1,9})\.?|.*))?", re.ASCII
 )
 _OVERSUBSCRIPTION = "NEGOTIATOR_ALLOW_QUOTA_OVERSUBSCRIPTION"
-_WEIGHTED = (Reason.GROUP_QUOTA, Reason.CEILING)
+_WEIGHTED = (Reason.GROUP_QUOTA, Reason.CEILING)  # These quotas are counted in SLOT_WEIGHT.
 
 
 @dataclass(slots=True)
@@ -40,49 +42,67 @@ class Quota:
     def admits(self, amount: float) -> int:
         """Returns how many more such jobs start. The last may cross a group quota or a ceiling."""
         jobs = max(0.0, self.left / amount)
-        strict = self.reason not in _WEIGHTED
-        return math.floor(jobs + _EPSILON) if strict else math.ceil(jobs - _EPSILON)
+        if self.reason in _WEIGHTED:
+            return math.ceil(jobs - _EPSILON)
+        return math.floor(jobs + _EPSILON)
+
+
+class QuotaUse(NamedTuple):
+    """One job uses this amount of the quota."""
+
+    quota: Quota
+    amount: float
 
 
 def concurrency_limits(text: str) -> Iterator[tuple[str, float]]:
     """Yields each limit in a text such as `a,b:2.5`, with the amount that one job takes."""
     for word in split_list(text.lower()):
         if limit := _LIMIT.fullmatch(word):  # The negotiator ignores a malformed limit.
-            yield limit[1], float(limit[2] or 1) or 1.0
+            amount = float(limit[2] or 0)
+            yield limit[1], amount if amount > 0 else 1.0
 
 
 def limit_knobs(name: str) -> list[str]:
     """Returns the knobs that may set a concurrency limit. The first that is defined sets it."""
+    knobs = [f"{name.upper()}_LIMIT"]
     prefix, dot, _ = name.upper().rpartition(".")
-    of_prefix = [f"CONCURRENCY_LIMIT_DEFAULT_{prefix}"] if dot else []
-    return [f"{name.upper()}_LIMIT", *of_prefix, "CONCURRENCY_LIMIT_DEFAULT"]
+    if dot:
+        knobs.append(f"CONCURRENCY_LIMIT_DEFAULT_{prefix}")
+    return [*knobs, "CONCURRENCY_LIMIT_DEFAULT"]
 
 
 def quota_knobs(group: str) -> list[str]:
-    stems = ("GROUP_QUOTA", "GROUP_QUOTA_DYNAMIC", "GROUP_ACCEPT_SURPLUS", "GROUP_AUTOREGROUP")
-    return [*(f"{stem}_{group.upper()}" for stem in stems), *stems[2:], _OVERSUBSCRIPTION]
+    """Returns the knobs that bear on a group's quota."""
+    with_default = ("GROUP_ACCEPT_SURPLUS", "GROUP_AUTOREGROUP")
+    stems = ("GROUP_QUOTA", "GROUP_QUOTA_DYNAMIC", *with_default)
+    of_group = [f"{stem}_{group.upper()}" for stem in stems]
+    return [*of_group, *with_default, _OVERSUBSCRIPTION]
 
 
 class NegotiatorLimits:
     """What is left of each quota, given the claims that the collector shows."""
 
     def __init__(self, snapshot: Snapshot, matcher: Matcher) -> None:
-        negotiator = self._negotiator = snapshot.negotiator
-        self._machines, self._schedds = snapshot.machines, snapshot.schedds
+        self._snapshot = snapshot
+        self._negotiator = snapshot.negotiator
         self._matcher = matcher
-        self._slot_constraint, self._poolsize_constraint = (
-            matcher.exprs.get(Side.SLOT, text, NO_JOB) if text else None
-            for text in (negotiator.slot_constraint, negotiator.poolsize_constraint)
-        )
+        self._slot_constraint = self._constraint(self._negotiator.slot_constraint)
+        self._poolsize_constraint = self._constraint(self._negotiator.poolsize_constraint)
         self._slot_weight = matcher.exprs.get(Side.SLOT, "MY.SlotWeight", NO_JOB)
-        self._groups = {group.lower() for group in negotiator.groups}
-        self._quotas: dict[tuple[Reason, str], Quota | None] = {}
-        self._refused: dict[tuple[str, str], bool] = {}
-        claimed = (slot for slots in self._machines.values() for slot in slots if slot.claimed)
+        self._uses_slot_weights = self._negotiator.knobs.get("NEGOTIATOR_USE_SLOT_WEIGHTS", True)
+        self._groups = {group.lower() for group in self._negotiator.groups}
+        self._quotas: dict[tuple[Reason, str], Quota | None] = {}  # None means no limit.
+        self._refused: dict[tuple[str, str], bool] = {}  # The key is a schedd and a submitter.
+        self._subtract_claims()
+
+    def _constraint(self, text: str) -> CachedExpr | None:
+        return self._matcher.exprs.get(Side.SLOT, text, NO_JOB) if text else None
+
+    def _subtract_claims(self) -> None:
         claims = Counter(
             slot.usage._replace(weight=self._weight(slot.ad.attrs))
-            for slot in claimed
-            if self.considers(slot.ad)
+            for slot in self._snapshot.slots()
+            if slot.claimed and self.considers(slot.ad)
         )
         for usage, count in claims.items():
             for quota, amount in self._quotas_of(usage):
@@ -93,28 +113,34 @@ class NegotiatorLimits:
         return _meets(self._slot_constraint, slot)
 
     def withholds(self, job: JobClass) -> Reason | None:
+        """Returns the negotiator's constraint that the jobs or their submitter fail, if any."""
         text = self._negotiator.job_constraint
         if text and not is_true(self._matcher.expr(job, Side.JOB, text).value({})):
             return Reason.JOB_CONSTRAINT
         if self._negotiator.submitter_constraint:
-            if (key := (job.schedd, job.usage.submitter)) not in self._refused:
-                self._refused[key] = self._refuses(*key)
+            key = job.schedd, job.usage.submitter
+            if key not in self._refused:
+                self._refused[key] = self._refuses(job.schedd, job.usage.submitter)
             if self._refused[key]:
                 return Reason.SUBMITTER_CONSTRAINT
         return None
 
     def _refuses(self, schedd: str, submitter: str) -> bool:
-        text, info = self._negotiator.submitter_constraint, self._schedds.get(schedd)
+        """Says whether the submitter fails NEGOTIATOR_SUBMITTER_CONSTRAINT."""
+        text = self._negotiator.submitter_constraint
+        info = self._snapshot.schedds.get(schedd)
         if info and (ad := info.submitters.get(submitter.lower())):
             return not is_true(evaluate(text, Ad(ad.attrs)))
         # A submitter's ad follows its first job by some seconds, and its names often decide.
-        return evaluate(text, Ad({"name": quote(submitter), "scheddname": quote(schedd)})) is False
+        names_only = Ad({"name": quote(submitter), "scheddname": quote(schedd)})
+        return evaluate(text, names_only) is False
 
-    def quotas(self, job: JobClass, fits: Mapping[SlotClass, Fit]) -> list[tuple[Quota, float]]:
+    def quotas(self, job: JobClass, fits: Mapping[SlotClass, Fit]) -> list[QuotaUse]:
         """Returns each quota that applies, with the amount that one job uses."""
         quotas = self._quotas_of(job.usage)
         if fits and any(quota.reason in _WEIGHTED for quota, _ in quotas):
-            weight = min(self._weight(self._claim(each.sample, fit)) for each, fit in fits.items())
+            claims = (self._claim(slot_class.sample, fit) for slot_class, fit in fits.items())
+            weight = min(map(self._weight, claims))
             return self._quotas_of(job.usage._replace(weight=weight))
         return quotas
 
@@ -127,19 +153,30 @@ class NegotiatorLimits:
         return {**slot.ad.attrs, **{name: str(taken.get(name, 0)) for name in slot.free}}
 
     def _weight(self, slot: Attributes) -> float:
-        if not self._negotiator.knobs.get("NEGOTIATOR_USE_SLOT_WEIGHTS", True):
+        """Returns what a claim on the slot counts against group quotas and ceilings."""
+        if not self._uses_slot_weights:
             return 1.0
         weight = as_number(self._slot_weight.value(slot))
-        return Ad(slot).number("cpus", 1) if weight is None or weight < 0 else weight
+        if weight is None or weight < 0:
+            return Ad(slot).number("cpus", 1)
+        return weight
 
-    def _quotas_of(self, usage: Usage) -> list[tuple[Quota, float]]:
-        uses = [(Reason.CONCURRENCY_LIMIT, *limit) for limit in concurrency_limits(usage.limits)]
+    def _quotas_of(self, usage: Usage) -> list[QuotaUse]:
+        uses = []
+
+        def add(reason: Reason, name: str, amount: float) -> None:
+            quota = self._quota(reason, name)
+            if quota and amount > 0:
+                uses.append(QuotaUse(quota, amount))
+
+        for limit, amount in concurrency_limits(usage.limits):
+            add(Reason.CONCURRENCY_LIMIT, limit, amount)
         groups = self._groups_of(usage.submitter)
-        if not (groups and self._is_set("GROUP_AUTOREGROUP", groups[-1])):
-            uses += [(Reason.GROUP_QUOTA, group, usage.weight) for group in groups]
-        uses.append((Reason.CEILING, usage.submitter, usage.weight))
-        found = ((self._quota(reason, name), amount) for reason, name, amount in uses)
-        return [(quota, amount) for quota, amount in found if quota and amount > 0]
+        if groups and not self._is_set("GROUP_AUTOREGROUP", groups[-1]):
+            for group in groups:
+                add(Reason.GROUP_QUOTA, group, usage.weight)
+        add(Reason.CEILING, usage.submitter, usage.weight)
+        return uses
 
     def _quota(self, reason: Reason, name: str) -> Quota | None:
         if (reason, name) not in self._quotas:
@@ -148,6 +185,7 @@ class NegotiatorLimits:
         return self._quotas[reason, name]
 
     def _size(self, reason: Reason, name: str) -> float | None:
+        """Returns the quota's whole size, or None if nothing limits it."""
         knobs = self._negotiator.knobs
         if reason is Reason.CONCURRENCY_LIMIT:
             return next((knobs[knob] for knob in limit_knobs(name) if knob in knobs), None)
@@ -157,39 +195,56 @@ class NegotiatorLimits:
         return None if self._is_set("GROUP_ACCEPT_SURPLUS", name) else self._group_quota(name)
 
     def _is_set(self, stem: str, group: str) -> bool:
+        """Says whether a knob is true for the group, or else for all groups."""
         knobs = self._negotiator.knobs
         return bool(knobs.get(f"{stem}_{group.upper()}", knobs.get(stem)))
 
     @cached_property
     def _pool_size(self) -> float:
-        slots = [s for slots in self._machines.values() for s in slots if self.considers(s.ad)]
-        counted = [slot for slot in slots if _meets(self._poolsize_constraint, slot.ad)]
-        if self._negotiator.knobs.get("NEGOTIATOR_USE_SLOT_WEIGHTS", True):
+        """Returns the size of the root group, from which all quotas are cut."""
+        counted = [
+            slot
+            for slot in self._snapshot.slots()
+            if self.considers(slot.ad) and _meets(self._poolsize_constraint, slot.ad)
+        ]
+        if self._uses_slot_weights:
             return sum(self._weight(slot.ad.attrs) for slot in counted)
         return sum(slot.free.get("cpus", 1) if slot.partitionable else 1 for slot in counted)
 
     def _group_quota(self, group: str) -> float:
-        """Fixed quotas are served first from the parent's, and dynamic ones share the rest."""
+        """Returns a group's quota. Fixed quotas come first, and dynamic ones share the rest."""
         if not group:
             return self._pool_size
-        knobs, parent = self._negotiator.knobs, group.rpartition(".")[0]
-        whole, fixed, shares = self._group_quota(parent), {}, {}
-        for sibling in (each for each in self._groups if each.rpartition(".")[0] == parent):
+        knobs = self._negotiator.knobs
+        parent = _parent_of(group)
+        of_parent = self._group_quota(parent)
+        fixed: dict[str, float] = {}
+        dynamic: dict[str, float] = {}
+        for sibling in self._groups:
+            if _parent_of(sibling) != parent:
+                continue
             if (cores := knobs.get(f"GROUP_QUOTA_{sibling.upper()}", -1)) >= 0:
                 fixed[sibling] = cores
             else:
-                shares[sibling] = knobs.get(f"GROUP_QUOTA_DYNAMIC_{sibling.upper()}", 0.0)
+                dynamic[sibling] = knobs.get(f"GROUP_QUOTA_DYNAMIC_{sibling.upper()}", 0.0)
+
         all_fixed = sum(fixed.values())
-        if group in shares:
-            return shares[group] / max(1.0, sum(shares.values())) * max(0.0, whole - all_fixed)
-        scaled_down = all_fixed > whole and not knobs.get(_OVERSUBSCRIPTION)
-        return fixed[group] * whole / all_fixed if scaled_down else fixed[group]
+        if group in dynamic:
+            share = dynamic[group] / max(1.0, sum(dynamic.values()))
+            return share * max(0.0, of_parent - all_fixed)
+        if all_fixed > of_parent and not knobs.get(_OVERSUBSCRIPTION):
+            return fixed[group] * of_parent / all_fixed
+        return fixed[group]
 
     def _groups_of(self, submitter: str) -> list[str]:
         """Returns the configured groups that a submitter such as `physics.cms.alice@x` is in."""
         parts = submitter.lower().partition("@")[0].split(".")[:-1]
         names = (".".join(parts[: depth + 1]) for depth in range(len(parts)))
-        return list(takewhile(self._groups.__contains__, names))
+        return list(takewhile(lambda name: name in self._groups, names))
+
+
+def _parent_of(group: str) -> str:
+    return group.rpartition(".")[0]
 
 
 def _meets(constraint: CachedExpr | None, slot: Ad) -> bool:

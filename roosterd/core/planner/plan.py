@@ -1,23 +1,26 @@
-"""What goes into the planner from roosterd's own records, and what comes out."""
+"""What goes into the planner from roosterd's own records, and what comes out.
+
+This module imports nothing of ClassAds, so that a command that only reads a plan starts quickly.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from roosterd.core.enums.jobs import Disagreement, Reason
 from roosterd.core.enums.wakes import Cause, Limit
 from roosterd.core.model.machine import Refusal, Rounding
 from roosterd.core.model.pool import TrackRecord
-from roosterd.core.model.wake import JobShare
+from roosterd.core.model.wake import JobShare, kind_of
 from roosterd.core.policy import PlannerSettings
 
-if TYPE_CHECKING:  # Commands that only read a plan must not spend their start on ClassAds.
-    from roosterd.core.matching.job_class import JobClass
+# Machines that are up, on their way up, or may be woken can take jobs, and do so in this order.
+USABLE = (Reason.ROOM, Reason.WAKING, Reason.QUEUED)
 
-_MAX_LISTED = 20
+_NO_RECORD = TrackRecord(kind="", submitter="")
 
 
 class MachineInput(NamedTuple):
@@ -27,17 +30,17 @@ class MachineInput(NamedTuple):
     availability: Reason
     group: str = "default"
     seconds: float = 0.0  # It is ready in so many seconds, for a sleeper once it is started.
-    unused_count: int = 0
+    unused_count: int = 0  # So many of its wakes in a row ran no job.
     boots: int = 0
-    queued: bool = False
+    queued: bool = False  # A wake is queued for it already.
     jobs: tuple[JobShare, ...] = ()  # The machine was woken for these jobs, and has run none yet.
     up_since: float = 0.0  # Only a machine that is up and has such jobs has this time.
     ready_by: float = 0.0  # Such a machine usually fits its jobs by this time.
     is_starting: bool = False  # The machine is up, and not yet willing.
     is_in_doubt: bool = False  # The machine is up, and cannot be counted on as a spare.
     is_unready: bool = False  # Its ads do not say what it can run, so its last good ones count.
-    refusals: tuple[Refusal, ...] = ()
-    lost_flags: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()  # These clauses of its START refuse jobs.
+    lost_flags: tuple[str, ...] = ()  # These attributes of its ads have turned from true to false.
     refused_users: tuple[str, ...] = ()  # It refuses these users' claims, or did before it slept.
     rounding: Rounding = ()
     risk: int = 0  # This is higher the more of the machine's like have lately failed to wake.
@@ -60,6 +63,8 @@ class Hedging(NamedTuple):
 
 @dataclass(frozen=True)
 class PlannerInput:
+    """Everything that one plan needs from roosterd's settings and records."""
+
     now: float
     planning: PlannerSettings
     machine_inputs: Mapping[str, MachineInput]
@@ -83,8 +88,30 @@ class PlannerInput:
         group = self.machine_inputs[name].group
         return name in self.over_cap or self.starts_left.get(group, 1) <= 0
 
+    def track_record(self, job_class: str) -> TrackRecord:
+        """Returns the record of the class's kind, or an empty one."""
+        return self.track_records.get(kind_of(job_class), _NO_RECORD)
+
+    def has_failed_on(self, job_class: str, machine: str) -> bool:
+        """Says whether the kind's last try ran nothing, and that is evidence about this machine."""
+        record = self.track_record(job_class)
+        return record.tries > 0 and record.holds_for(machine)
+
+    def under_way(self) -> Iterator[tuple[str, Sequence[JobShare]]]:
+        """Yields the machines that were woken for jobs and may yet run one, with those jobs."""
+        for name, machine in self.machine_inputs.items():
+            if machine.jobs and machine.availability is not Reason.BACKOFF:
+                yield name, machine.jobs
+
+
+def job_classes(jobs: Iterable[JobShare]) -> set[str]:
+    """Returns the keys of the job classes to which the shares belong."""
+    return {share.job_class for share in jobs}
+
 
 class Assignment(NamedTuple):
+    """One wake that the plan asks for."""
+
     machine: str
     cause: Cause
     jobs: tuple[JobShare, ...] = ()
@@ -101,20 +128,13 @@ class Observation(NamedTuple):
     machines: tuple[str, ...] = ()  # Only the first few are listed.
 
 
-def observation(
-    disagreement: Disagreement, job: "JobClass", jobs: int, machines: Iterable[str] = ()
-) -> Observation:
-    listed = tuple(sorted(machines)[:_MAX_LISTED])
-    return Observation(disagreement, job.schedd, job.job_ids, jobs, listed)
-
-
 class ClassResult(NamedTuple):
     """What the plan does with one job class's idle jobs."""
 
     user: str
     jobs: Mapping[Reason, int]
     cap: tuple[str, float] | None = None  # The quota that stops the jobs has this name and size.
-    run_time: float | None = None
+    run_time: float | None = None  # One job is expected to run for so many seconds.
     futile_until: float = 0.0  # The jobs that are futile get their next try at this time.
     seen: Observation | None = None
 
@@ -144,6 +164,8 @@ class JobVerdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """Which sleepers to wake, which machines to keep up, and what becomes of each idle job."""
+
     at: float
     wakes: Sequence[Assignment] = ()  # The most urgent wake comes first.
     # These jobs go on machines that are up or waking.
@@ -152,6 +174,7 @@ class Plan:
     # So many idle machines of each group are worth keeping up for jobs to come.
     expected: Mapping[str, int] = field(default_factory=dict)
     results: Mapping[str, ClassResult] = field(default_factory=dict)  # The key is the job class.
+    # The negotiator would match these sleepers in place of a machine that is up or waking.
     shadowing: frozenset[str] = frozenset()
     needs_matches: bool = False  # The negotiator must see the sleepers, to say which it would use.
     excluded: frozenset[str] = frozenset()  # These machines are not this rooster's to wake.
@@ -166,7 +189,7 @@ class Plan:
     # Each of these job classes has a machine up for it, and fits only these few.
     fits_only: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     silent_schedds: frozenset[str] = frozenset()
-    left_out: int = 0
+    left_out: int = 0  # So many idle jobs exceed the limit on classes, and were not planned.
     last_cycle: float = 0.0  # The negotiator's last finished cycle began at this time.
     negotiated_since: float = 0.0  # Two whole negotiator cycles have run since this time.
     negotiator_period: float = 0.0
@@ -175,10 +198,11 @@ class Plan:
     rooster_wakes: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
 
     def idle_jobs(self) -> Counter[Reason]:
+        """Counts the pool's idle jobs by their reason."""
         totals = Counter({Reason.NOT_EXAMINED: self.left_out})
         for result in self.results.values():
             totals.update(result.jobs)
-        return +totals
+        return +totals  # The unary plus drops the reasons that no job has.
 
     @cached_property
     def complete(self) -> bool:

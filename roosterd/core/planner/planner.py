@@ -1,51 +1,120 @@
 """The what-if negotiation: which sleepers would run the jobs that nothing else will?
 
-Each cycle plans afresh, from a `Snapshot` of the pool's ads and a `PlannerInput` from roosterd's
-own records. `matcher` says which slots each class of idle jobs can use, and `negotiator_limits` and
-`schedd_limits` how many of them may start. The jobs are then served, in this order, from
+Theory of operation
+===================
 
-1. free slots on machines that are up (`awake_placement`),
-2. machines on their way up,
-3. slots that jobs will free before a sleeper could boot (`short_jobs`),
-4. sleepers, the best (`ranking`) and as few as will do (`sleeper_packing`).
+What goes in and comes out
+--------------------------
 
-Only the last step asks for wakes. `hedges` adds some where machines may be dead, and the site's
-UNHIBERNATE, spares and expected demand add some that no job asks for. In the `Plan` that results,
-every job is counted once and has a `Reason`.
+`Planner.plan` takes a `Snapshot` (the pool's slots and idle jobs, and what the negotiator and the
+schedds say of themselves) and a `PlannerInput` (roosterd's own records of each machine, and of
+earlier wakes). It returns a `Plan`: the sleepers to wake, the machines that jobs count on, and a
+`Reason` for every idle job, each counted once. The planner does no I/O and wakes nothing. The
+lifecycle queues the plan's wakes, and the real negotiator still hands out every claim.
 
-All that is a model, which the pool may prove wrong at any step (`evidence/judgement`).
-A machine that is not ready is planned with its last good ads (`good_ads`).
+Idle jobs that no slot can tell apart are one job class, and the planner works on classes. A
+`Demand` counts the jobs of a class that are still without a slot or a reason.
+
+The order of service
+--------------------
+
+Jobs that the schedd or the negotiator would withhold get no slot at all, and a quota stops the
+others once it is used up. The jobs that may start are served from the first of these with room:
+
+1. Machines that are up. They cost neither a boot nor a wait.
+2. Machines on their way up. Their boot is already paid for, and without this step each plan would
+   wake more machines for the same jobs.
+3. Slots that other jobs will free before a sleeper could boot. Such a sleeper would come up to
+   find the jobs gone.
+4. Sleepers, the best and as few as will do. Only this step costs a boot.
+
+In the first three steps, the classes go by their submitters' priority, as in the negotiator, and
+then the larger jobs first, because small ones can fill the gaps. Parallel jobs go before all
+others, since they need all their slots at once. The last step orders the classes for a tight
+packing (`sleepers/sleeper_packing`).
+
+Further wakes follow: of sleepers that the negotiator matches though the model does not, of hedges
+against machines that may be dead, and those that no job asks for, such as spares.
+
+How the pool corrects the model
+-------------------------------
+
+All that is a model of HTCondor, and lacks something at any site. Where the pool's own behaviour
+contradicts the model, the pool is right (`evidence/judgement`):
+
+- A slot that stays empty beside a waiting job for two negotiator cycles is no room for that job.
+- Jobs get all their sleepers at once only if the negotiator's answer confirms them, or their kind
+  has lately started. The others get one machine at a time (`evidence/pacing`).
+- A kind of job whose wakes ran nothing is tried on other machines first, and then after a pause.
+- A sleeper that the negotiator matches to jobs without a machine is tried, even if the model says
+  that it does not fit.
+
+The ads can mislead too, so a machine that is not ready is planned with its last good ones.
+
+What is remembered
+------------------
+
+Every plan starts afresh, so a queued wake that no job needs any more is missing from the next one.
+Three things last from plan to plan:
+
+- `PlannerMemory` holds what the planner has learned: run times, forecasts of demand, how long jobs
+  and slots have waited, and which classes have had their turn.
+- The `Matcher` holds caches, which only save time.
+- The lifecycle keeps the jobs that each machine was woken for and each kind's `TrackRecord`, and
+  hands them back in `PlannerInput`.
+
+A plan has a `TimeBudget`. Jobs that it does not reach are `NOT_EXAMINED`, and their classes go
+first among their user's in the next plan.
+
+Where each step is
+------------------
+
+    ../matching/        which slots a job class fits, and what is left of a slot
+    good_ads, rounding  the ads that are planned with, where the collector's will not do
+    *_limits            which jobs the negotiator and the schedds let start
+    supply              which machines are up, on their way, asleep, or of no use
+    awake_placement     steps 1 and 2
+    forecast/           step 3, and the demand that is still to come
+    sleepers/           step 4, hedges, wakes without jobs, and sleepers to hide
+    evidence/           what the pool really did, and what follows from that
+
+`_PlanningCycle.run` calls the steps in order.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.wakes import Cause, Limit
-from roosterd.core.matching import rounding
 from roosterd.core.matching.capacity import SlotCapacity
+from roosterd.core.matching.fit import Fit
 from roosterd.core.matching.job_class import JobClass
 from roosterd.core.matching.matcher import Matcher
-from roosterd.core.planner import class_results, time_budget
+from roosterd.core.matching.slot import Slot
+from roosterd.core.matching.slot_classes import SlotClass
+from roosterd.core.planner import rounding, time_budget
 from roosterd.core.planner.awake_placement import SlotIndex, keep_whole_jobs
-from roosterd.core.planner.demand import Demand, Placement, give_reason
+from roosterd.core.planner.demand import Demand, Placement, give_reason, shares, shares_by_machine
 from roosterd.core.planner.evidence import failed_claims
 from roosterd.core.planner.evidence.judgement import Judgement
+from roosterd.core.planner.evidence.matches import Matches
+from roosterd.core.planner.evidence.pacing import Pacing
 from roosterd.core.planner.evidence.waiting import Waiting
-from roosterd.core.planner.forecast.demand_forecast import DemandForecast
+from roosterd.core.planner.forecast.demand_forecast import DemandForecast, Outlook
 from roosterd.core.planner.forecast.past_run_times import PastRunTimes
 from roosterd.core.planner.forecast.run_times import RunTimes
 from roosterd.core.planner.forecast.short_jobs import ShortJobs
-from roosterd.core.planner.good_ads import with_good_ads
-from roosterd.core.planner.negotiator_limits import NegotiatorLimits
+from roosterd.core.planner.good_ads import GoodAds, with_good_ads
+from roosterd.core.planner.negotiator_limits import NegotiatorLimits, Quota
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
 from roosterd.core.planner.schedd_limits import ScheddLimits
-from roosterd.core.planner.sleepers.hedges import hedges
+from roosterd.core.planner.sleepers.hedges import choose_hedges
 from roosterd.core.planner.sleepers.shadowing_sleepers import shadowing_sleepers
 from roosterd.core.planner.sleepers.sleeper_choice import SleeperChoice
 from roosterd.core.planner.sleepers.sleeper_packing import Choice
-from roosterd.core.planner.sleepers.wakes_without_jobs import MachineDemand, wakes_without_jobs
+from roosterd.core.planner.sleepers.wakes_without_jobs import MachineUse, wakes_without_jobs
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply
 
@@ -55,18 +124,19 @@ _MAX_AWAITED_CLASSES = 50
 
 @dataclass
 class PlannerMemory:
-    """The planner learns these from cycle to cycle. They are plain data, and outlive a worker."""
+    """What the planner learns from cycle to cycle. It is plain data, and outlives a worker."""
 
     run_times: RunTimes = field(default_factory=RunTimes)
     forecasts: dict[str, DemandForecast] = field(default_factory=dict)  # The key is the group.
     out_of_time: bool = False  # The last plan ran out of time while choosing sleepers.
-    last_turn: dict[str, int] = field(default_factory=dict)  # The values are cycle numbers.
+    # Each job class last had its turn in the cycle with this number.
+    last_turn: dict[str, int] = field(default_factory=dict)
     cycles: int = 0
     waiting: Waiting = field(default_factory=Waiting)
 
 
 class Planner:
-    """Keeps between cycles what makes the next one cheap, fair and better informed."""
+    """Makes plans, and keeps between them what makes the next one cheap, fair and informed."""
 
     def __init__(self, matcher: Matcher | None = None) -> None:
         self.matcher = matcher or Matcher()
@@ -79,144 +149,175 @@ class Planner:
         spent: Callable[[], float] = lambda: 0.0,
     ) -> Plan:
         """Returns the plan, as far as time allowed. `spent` returns the seconds used so far."""
+        self._learn_from(snapshot, planner_input)
+
+        good_ads = with_good_ads(snapshot, planner_input)
+        snapshot = rounding.with_rounding(good_ads.snapshot, planner_input.machine_inputs)
+        self.matcher.begin(snapshot.slots(), snapshot.classes)
+
+        cycle = _PlanningCycle(self, snapshot, planner_input, good_ads, spent)
+        plan = cycle.run(self._in_turn(snapshot.classes))
+        self._remember_turns(cycle, plan)
+        return plan
+
+    def _learn_from(self, snapshot: Snapshot, given: PlannerInput) -> None:
+        """Notes how the queues and the negotiator have moved on since the last plan."""
         memory = self.memory
         memory.cycles += 1
-        memory.run_times.observe(snapshot, planner_input.now)
-        if not planner_input.planning.read_history:
+        memory.run_times.observe(snapshot, given.now)
+        if not given.planning.read_history:
             memory.run_times.past = PastRunTimes()
-        now = planner_input.now
-        forget_before = max(now - planner_input.retry, planner_input.released_at)
-        memory.waiting.observe(snapshot.classes, snapshot.activity, now, forget_before)
-        snapshot, replaced, settling = with_good_ads(snapshot, planner_input)
-        rounded = dict(rounding.with_rounding(snapshot, planner_input.machine_inputs))
-        snapshot = replace(snapshot, machines={**snapshot.machines, **rounded})
-        slots = [slot for slots in snapshot.machines.values() for slot in slots]
-        self.matcher.begin(slots, snapshot.classes)
-        cycle = _PlanningCycle(self, snapshot, planner_input, replaced, spent)
-        plan = replace(cycle.run(self._in_turn(snapshot.classes)), settling=settling)
+        forget_before = max(given.now - given.retry, given.released_at)
+        memory.waiting.observe(snapshot.classes, snapshot.activity, given.now, forget_before)
+
+    def _in_turn(self, classes: Iterable[JobClass]) -> list[JobClass]:
+        """Orders the classes so that users take turns, each with its longest-waiting class."""
+        last_turn = self.memory.last_turn
+        turns: Counter[str] = Counter()
+        numbered = []
+        for job in sorted(classes, key=lambda job: (last_turn.get(job.key, 0), job.key)):
+            turns[job.user] += 1
+            numbered.append((turns[job.user], job))
+        return [job for _, job in sorted(numbered, key=lambda pair: pair[0])]
+
+    def _remember_turns(self, cycle: "_PlanningCycle", plan: Plan) -> None:
+        """Notes which classes have had their turn, and forgets those that have left the queue."""
+        memory = self.memory
         memory.out_of_time = cycle.out_of_time
         memory.last_turn = {key: memory.last_turn.get(key, 0) for key in plan.results}
         memory.last_turn |= dict.fromkeys(cycle.had_a_turn, memory.cycles)
-        return plan
 
-    def _in_turn(self, classes: Iterable[JobClass]) -> list[JobClass]:
-        """Lets the users take turns, each with the class that has waited longest for a result."""
-        last_turn = self.memory.last_turn
-        turns: Counter[str] = Counter()
-        order = []
-        for job in sorted(classes, key=lambda job: (last_turn.get(job.key, 0), job.key)):
-            turns[job.user] += 1
-            order.append((turns[job.user], job))
-        return [job for _, job in sorted(order, key=lambda pair: pair[0])]
+
+class _ChosenSleepers(NamedTuple):
+    """The sleepers for the jobs that the pool has confirmed, and those for the other jobs."""
+
+    confirmed: list[Choice]
+    unconfirmed: list[Choice]
+
+    @property
+    def all(self) -> list[Choice]:
+        return self.confirmed + self.unconfirmed
 
 
 class _PlanningCycle:
+    """The working state of one plan."""
+
     def __init__(
         self,
         planner: Planner,
         snapshot: Snapshot,
         given: PlannerInput,
-        replaced: frozenset[str],
+        good_ads: GoodAds,
         spent: Callable[[], float],
     ) -> None:
-        self.matcher, self.memory = planner.matcher, planner.memory
-        self.snapshot, self.input = snapshot, given
-        self.limits = NegotiatorLimits(snapshot, self.matcher)
-        self.schedds = ScheddLimits(snapshot, given.now)
-        self.supply = Supply(snapshot, given, self.matcher, self.limits, replaced)
-        self.judgement = Judgement(snapshot, given, self.supply, self.memory.waiting, replaced)
+        self.matcher = planner.matcher
+        self.memory = planner.memory
+        self.snapshot = snapshot
+        self.given = given
+        self.settling = good_ads.settling
+        self.negotiator_limits = NegotiatorLimits(snapshot, self.matcher)
+        self.schedd_limits = ScheddLimits(snapshot, given.now)
+        self.supply = Supply(
+            snapshot, given, self.matcher, self.negotiator_limits, good_ads.replaced
+        )
+        waiting = self.memory.waiting
+        unseen = given.without_ad | good_ads.replaced
+        self.matches = Matches(snapshot, self.supply, waiting, given.hidden, unseen)
+        self.judgement = Judgement(given, self.supply, waiting, self.matches)
         self.budget = time_budget.TimeBudget(given.planning.budget, spent)
+
+        # The steps of `run` fill these in.
+        self.in_turn: list[Demand] = []  # The examined classes are in the order of their turns.
+        self.demands: list[Demand] = []  # The same classes are in the order of service.
+        self.unexamined: dict[str, JobClass] = {}  # There was no time to match these classes.
         self.placed: list[Placement] = []  # These jobs go on machines that are up or waking.
+        self.shadowing: set[str] = set()  # These sleepers draw matches away from `placed`.
+        self.needs_matches = False
         self.had_a_turn: set[str] = set()
         self.out_of_time = False
 
     def run(self, classes: list[JobClass]) -> Plan:
-        judgement, waiting = self.judgement, self.memory.waiting
-        in_turn = list(self.match(classes))
-        unexamined = {job.key: job for job in classes[len(in_turn) :]}
-        demands = sorted(in_turn, key=_precedence)
+        """Makes the plan for these classes, which are in the order of their turns."""
+        self.memory.waiting.note_matched(self.matches.matched_classes)
+        self.examine(classes)
 
-        open_slots = self.place_without_waking(demands, unexamined)
-        shadowing = self.find_shadowing(self.placed)
-        short_jobs = ShortJobs(demands, self.memory.run_times, self.snapshot, self.input)
-        short_jobs.leave_to_running_machines(self.supply, open_slots, self.placed)
-        # When there is no time for every class, a fair order matters more than a tight packing.
-        order = in_turn if unexamined or self.memory.out_of_time else None
-        confirmed, unconfirmed = self.wake_for_jobs(demands, order, shadowing)
-        if needs_matches := bool(unconfirmed or judgement.has_disagreement):
-            # Hiding sleepers for a machine that is still booting would leave none to match.
-            shadowing = self.find_shadowing([p for p in self.placed if not p.capacity.slot.offline])
-        chosen = confirmed + unconfirmed
-        wakes = list(self.wakes_for(chosen))
+        open_slots = self.serve_from_up_and_waking()
+        self.shadowing = self.find_shadowing(self.placed)
+        run_times = self.serve_from_slots_soon_free(open_slots)
+        chosen = self.serve_from_sleepers()
+        self.ask_for_matches_if_in_doubt(chosen)
+        wakes = self.wakes_of(chosen.all)
+        results = self.explain_the_rest(run_times)
 
-        results = {d.job.key: self.result(d, short_jobs.estimates.get(d)) for d in in_turn}
-        for key, job in unexamined.items():
-            results[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
-        wakes += judgement.follow_matches(demands, unexamined.values(), [s.name for s, _ in chosen])
-        demand = MachineDemand(self.snapshot, self.input, self.supply, self.placed, wakes)
-        outlooks = demand.outlooks(self.memory.forecasts)
-        further = self.hedge(confirmed or chosen[:1], wakes)
-        wakes += further
-        wakes += wakes_without_jobs(demand, outlooks, shadowing, wakes)
-        served = class_results.shares_by_machine(self.placed)
-        need_no_proof = {sleeper.name for sleeper, _ in confirmed} | {w.machine for w in further}
-        up = {*self.supply.machines[Reason.ROOM], *self.supply.machines[Reason.NOT_READY]}
-        return Plan(
-            at=self.input.now,
-            wakes=list(judgement.paced(wakes, need_no_proof, served)),
-            served=served,
-            needed=judgement.needed(self.placed),
-            expected={group: outlook.keep for group, outlook in outlooks.items()},
-            results=judgement.with_evidence(results),
-            shadowing=frozenset(shadowing),
-            needs_matches=needs_matches,
-            excluded=frozenset(self.supply.excluded),
-            kept_awake=frozenset(self.supply.must_wake & up),
-            barred=self.supply.barred,
-            unknown=frozenset(self.input.without_ad - self.snapshot.machines.keys()),
-            room_unused=frozenset().union(*judgement.room_unused.values()),
-            failed_claims=failed_claims.find(
-                self.snapshot, self.input, self.supply, waiting, demands
-            ),
-            progressed_at=dict(waiting.progressed_at),
-            fits_only=self.fits_only(demands),
-            silent_schedds=self.snapshot.silent_schedds,
-            left_out=self.snapshot.left_out,
-            last_cycle=waiting.last_cycle,
-            negotiated_since=waiting.negotiated_since,
-            negotiator_period=self.snapshot.activity.period,
-        )
+        wakes += self.follow_the_negotiator(chosen)
+        use = MachineUse(self.snapshot, self.given, self.supply, self.placed)
+        outlooks = use.update_forecasts(self.memory.forecasts, wakes)
+        hedges = self.hedge(chosen, wakes)
+        wakes += hedges
+        wakes += wakes_without_jobs(use, outlooks, self.shadowing, wakes)
 
-    def match(self, classes: list[JobClass]) -> Iterator[Demand]:
-        """Matches each job class against each slot class, for as long as there is time."""
-        matcher, priorities = self.matcher, self.snapshot.negotiator.priorities
+        need_no_proof = self.needing_no_proof(chosen, hedges)
+        return self.write_up(wakes, need_no_proof, results, outlooks)
+
+    # These methods find out which jobs may start, and where.
+
+    def examine(self, classes: list[JobClass]) -> None:
+        """Makes a `Demand` of each job class, for as long as there is time."""
         for job in classes:
-            withheld = self.schedds.withholds(job) or self.limits.withholds(job)
-            if not withheld and self.schedds.is_curbed(job) and self.judgement.is_ignored(job):
-                withheld = Reason.CURBED
-            pinned = () if withheld else matcher.pinned_slots(job)
-            fits = {} if pinned == () else matcher.fits(job)
-            if pinned:
-                named = (matcher.slot_classes[slot] for slot in pinned)
-                fits = {each: fits[each] for each in named if each in fits}
-            priority = priorities.get(job.usage.submitter, _NEW_USER_PRIORITY)
-            fits = self.supply.without_backfill(fits)
-            quotas = self.limits.quotas(job, fits) + self.schedds.quotas(job)
-            demand = Demand(job, job.count * job.width, fits, pinned, quotas, priority, self.budget)
-            demand.avoids = self.supply.refusing[job.user]
-            if withheld:
-                demand.set_aside(withheld, demand.left)
-            if pinned is None and any(fit.clauses for fit in fits.values()):
-                self.search_sleepers(demand)
-            yield demand
+            demand = self._demand_of(job)
+            if demand.pinned is None and any(fit.clauses for fit in demand.fits.values()):
+                self._search_sleepers(demand)
+            self.in_turn.append(demand)
             if self.budget.past(time_budget.MATCHING):
-                return
+                break
+        self.unexamined = {job.key: job for job in classes[len(self.in_turn) :]}
+        self.demands = sorted(self.in_turn, key=_order_of_service)
 
-    def search_sleepers(self, demand: Demand) -> None:
+    def _demand_of(self, job: JobClass) -> Demand:
+        withheld = self._why_withheld(job)
+        pinned = () if withheld else self.matcher.pinned_slots(job)
+        fits = self.supply.without_backfill(self._fits(job, pinned))
+        demand = Demand(
+            job=job,
+            left=job.count * job.width,
+            fits=fits,
+            pinned=pinned,
+            quotas=self.negotiator_limits.quotas(job, fits) + self.schedd_limits.quotas(job),
+            priority=self.snapshot.negotiator.priorities.get(
+                job.usage.submitter, _NEW_USER_PRIORITY
+            ),
+            budget=self.budget,
+            avoids=self.supply.refusing[job.user],
+        )
+        if withheld:
+            demand.set_aside(withheld, demand.left)
+        return demand
+
+    def _why_withheld(self, job: JobClass) -> Reason | None:
+        """Returns the reason why the schedd or the negotiator would start none of the jobs."""
+        if reason := self.schedd_limits.withholds(job) or self.negotiator_limits.withholds(job):
+            return reason
+        if self.schedd_limits.is_curbed(job) and self.judgement.is_ignored(job):
+            return Reason.CURBED
+        return None
+
+    def _fits(self, job: JobClass, pinned: Sequence[Slot] | None) -> Mapping[SlotClass, Fit]:
+        """Returns the slot classes that the jobs fit, among those of the slots that they name."""
+        if pinned is None:
+            return self.matcher.fits(job)
+        if not pinned:
+            return {}
+        fits = self.matcher.fits(job)
+        named = (self.matcher.slot_classes[slot] for slot in pinned)
+        return {slot_class: fits[slot_class] for slot_class in named if slot_class in fits}
+
+    def _search_sleepers(self, demand: Demand) -> None:
         """Evaluates per-slot clauses during the class's own turn. Packing finds them cached."""
         limit = self.budget.used() + time_budget.FAIR_PART
         for group in self.supply.groups:
-            for sleeper in group.sleepers if group.may_take(demand) else ():
+            if not group.may_take(demand):
+                continue
+            for sleeper in group.sleepers:
                 if sleeper.accepts(demand):
                     break
                 if self.budget.past(limit):
@@ -224,103 +325,221 @@ class _PlanningCycle:
                     self.had_a_turn.add(demand.job.key)
                     return
 
-    def place_without_waking(
-        self, demands: list[Demand], unexamined: dict[str, JobClass]
-    ) -> list[SlotCapacity]:
-        """Returns the open slots of the machines that are up or waking."""
-        up, waking = (self.supply.open_slots(r, unexamined) for r in (Reason.ROOM, Reason.WAKING))
-        if parallel := [demand for demand in demands if demand.job.parallel]:
-            asleep = [each for sleeper in self.supply.sleepers for each in sleeper.capacities]
+    # These methods serve the jobs, in the order of service.
+
+    def serve_from_up_and_waking(self) -> list[SlotCapacity]:
+        """Places jobs on machines that are up, then on those waking. Returns their open slots."""
+        up = self.supply.open_slots(Reason.ROOM, self.unexamined)
+        waking = self.supply.open_slots(Reason.WAKING, self.unexamined)
+        if parallel := [demand for demand in self.demands if demand.job.parallel]:
+            asleep = [slot for sleeper in self.supply.sleepers for slot in sleeper.capacities]
             keep_whole_jobs(parallel, up + waking + asleep)
-        left_empty = self.judgement.note_room(demands, up)
-        self.fill(SlotIndex(c for c in up if c.slot not in left_empty), demands, Reason.ROOM)
-        index = SlotIndex(c for c in up if c.slot in left_empty)
-        self.fill(index, self.judgement.not_passed_over(demands, index), Reason.ROOM)
-        self.fill(SlotIndex(waking), demands, Reason.WAKING)
+
+        # Slots that the negotiator has left empty go last, and not to the jobs that it passed over.
+        left_empty = self.judgement.note_room(self.demands, up)
+        trusted = SlotIndex(capacity for capacity in up if capacity.slot not in left_empty)
+        self._fill(trusted, self.demands, Reason.ROOM)
+        doubted = SlotIndex(capacity for capacity in up if capacity.slot in left_empty)
+        passed_over = self.judgement.note_passed_over(self.demands, doubted)
+        others = [demand for demand in self.demands if demand not in passed_over]
+        self._fill(doubted, others, Reason.ROOM)
+
+        self._fill(SlotIndex(waking), self.demands, Reason.WAKING)
         return up + waking
 
-    def fill(self, index: SlotIndex, demands: list[Demand], reason: Reason) -> None:
-        if not index.by_slot:
+    def _fill(self, slots: SlotIndex, demands: list[Demand], reason: Reason) -> None:
+        if not slots.by_slot:
             return
-        placements = list(index.reuse_assignments(demands, self.input.machine_inputs))
-        for demand in filter(Demand.wanted, demands):
-            demand.timed_out |= self.budget.past(time_budget.SERVING)
-            placements += index.fill(demand)
+        placements = slots.reuse_assignments(demands, self.given.machine_inputs)
+        for demand in demands:
+            if demand.wanted():
+                demand.timed_out |= self.budget.past(time_budget.SERVING)
+                placements += slots.fill(demand)
         give_reason(placements, reason)
         self.placed += placements
 
-    def find_shadowing(self, placed: list[Placement]) -> set[str]:
-        if not placed:
-            return set()
-        groups, negotiator = self.supply.advertised_groups(), self.snapshot.negotiator
-        return shadowing_sleepers(placed, groups, negotiator, self.matcher, self.budget)
+    def serve_from_slots_soon_free(self, open_slots: list[SlotCapacity]) -> Mapping[Demand, float]:
+        """Sets aside the jobs that need not wait for a boot. Returns the known run times."""
+        short_jobs = ShortJobs(self.demands, self.memory.run_times, self.snapshot, self.given)
+        short_jobs.leave_to_running_machines(self.supply, open_slots, self.placed)
+        return short_jobs.estimates
 
-    def wake_for_jobs(
-        self, demands: list[Demand], order: list[Demand] | None, shadowing: set[str]
-    ) -> tuple[list[Choice], list[Choice]]:
-        """Returns the sleepers for the jobs that the pool has confirmed, and for the others."""
-        unserved = [demand for demand in demands if demand.wanted() and demand.fits]
-        confirmed: list[Choice] = []
-        unconfirmed: list[Choice] = []
+    def serve_from_sleepers(self) -> _ChosenSleepers:
+        """Chooses sleepers for the jobs that are left, as far as the judgement allows."""
+        unserved = [demand for demand in self.demands if demand.wanted() and demand.fits]
+        chosen = _ChosenSleepers([], [])
         if unserved and self.supply.sleepers:
-            allowances = {d: self.judgement.allowance(d, shadowing) for d in unserved}
-            choice = SleeperChoice(self.supply.groups, self.input, order, self.is_out_of_time)
-            confirmed = choice.for_confirmed(allowances)
-            for demand, allowance in allowances.items():
-                if allowance.refused:
-                    self.judgement.refuse(demand, allowance.refused)
-            unconfirmed = choice.for_the_rest(unserved)
+            chosen = self._choose_sleepers(unserved)
         self.judgement.report_passed_over(unserved)
-        for demand in unserved if self.out_of_time else ():
-            demand.timed_out |= demand.wanted() > 0
-        return confirmed, unconfirmed
+        if self.out_of_time:
+            for demand in unserved:
+                demand.timed_out |= demand.wanted() > 0
+        return chosen
 
-    def hedge(self, starting: list[Choice], wakes: list[Assignment]) -> list[Assignment]:
-        awaited = {sleeper.name: list(own) for sleeper, own in starting}
-        for each in self.placed:
-            if self.input.machine_inputs[each.capacity.machine].availability is Reason.WAKING:
-                awaited.setdefault(each.capacity.machine, []).append(each)
-        woken = {wake.machine for wake in wakes}
-        return [w for w in hedges(self.input, self.supply, awaited) if w.machine not in woken]
+    def _choose_sleepers(self, unserved: list[Demand]) -> _ChosenSleepers:
+        allowances = {demand: self.judgement.allot(demand, self.shadowing) for demand in unserved}
+        # When there is no time for every class, a fair order matters more than a tight packing.
+        is_short_of_time = bool(self.unexamined) or self.memory.out_of_time
+        order = self.in_turn if is_short_of_time else None
+        choice = SleeperChoice(self.supply.groups, self.given, order, self._check_packing_time)
 
-    def wakes_for(self, chosen: list[Choice]) -> Iterator[Assignment]:
-        """A wake waits if it would be needless with nodes that round requests less."""
-        needless: set[str] = set()
-        if chosen and not rounding.is_known(self.snapshot, self.input.machine_inputs):
-            wakes = [placements for _, placements in chosen]
-            needless.update(rounding.needless_without_rounding(self.placed, wakes))
-        for sleeper, placements in chosen:
-            awaits = Limit.ROUNDING if sleeper.name in needless else None
-            yield Assignment(sleeper.name, Cause.DEMAND, class_results.shares(placements), awaits)
+        confirmed = choice.for_confirmed(allowances)
+        for demand, allowance in allowances.items():
+            if allowance.refused:
+                self.judgement.refuse(demand, allowance.refused)
+        return _ChosenSleepers(confirmed, unconfirmed=choice.for_the_rest(unserved))
 
-    def fits_only(self, demands: list[Demand]) -> dict[str, tuple[str, ...]]:
-        """A failed try of jobs that fit few machines says nothing about the other machines."""
-        up = (machine for machine in self.input.machine_inputs.values() if machine.up_since)
-        keys = {share.job_class for machine in up for share in machine.jobs}
-        awaited = [demand for demand in demands if demand.job.key in keys][:_MAX_AWAITED_CLASSES]
-        return {demand.job.key: self.supply.fits_only(demand) for demand in awaited}
-
-    def is_out_of_time(self) -> bool:
-        self.out_of_time = self.out_of_time or self.budget.past(time_budget.PACKING)
+    def _check_packing_time(self) -> bool:
+        """Notes whether the time for packing has run out, and returns True if it has."""
+        if not self.out_of_time:
+            self.out_of_time = self.budget.past(time_budget.PACKING)
         return self.out_of_time
 
-    def result(self, demand: Demand, run_time: float | None) -> ClassResult:
-        """Gives a reason to the jobs that are left, and sums up the class."""
-        quota = None
-        if demand.left and not (demand.timed_out or self.budget.past(time_budget.EXPLAINING)):
-            obstacle = self.supply.obstacle(demand)
-            quota = demand.exhausted_quota() if obstacle is not Reason.NO_FIT else None
-            if obstacle is Reason.BUSY and demand in self.judgement.room_unused:
-                obstacle = Reason.ROOM_UNUSED
-            if not demand.timed_out:
-                demand.set_aside(quota.reason if quota else obstacle, demand.left)
-        if not demand.left:
-            self.had_a_turn.add(demand.job.key)
-        demand.set_aside(Reason.NOT_EXAMINED, demand.left)
-        cap = (quota.name, quota.size) if quota else None
-        return ClassResult(demand.job.user, class_results.whole_jobs(demand), cap, run_time)
+    def wakes_of(self, chosen: list[Choice]) -> list[Assignment]:
+        """Turns the chosen sleepers into wakes.
+
+        While no startd has told how it rounds requests, a wake that only the assumed rounding
+        calls for must wait.
+        """
+        needless: set[str] = set()
+        if chosen and not rounding.is_known(self.snapshot, self.given.machine_inputs):
+            loads = [choice.placements for choice in chosen]
+            needless.update(rounding.needless_without_rounding(self.placed, loads))
+        wakes = []
+        for sleeper, placements in chosen:
+            awaits = Limit.ROUNDING if sleeper.name in needless else None
+            wakes.append(Assignment(sleeper.name, Cause.DEMAND, shares(placements), awaits))
+        return wakes
+
+    def explain_the_rest(self, run_times: Mapping[Demand, float]) -> dict[str, ClassResult]:
+        """Gives a reason to every job that still has none, and returns each class's result."""
+        results = {}
+        for demand in self.in_turn:
+            quota = self._blame_obstacle(demand)
+            if not demand.left:
+                self.had_a_turn.add(demand.job.key)
+            demand.set_aside(Reason.NOT_EXAMINED, demand.left)
+            results[demand.job.key] = ClassResult(
+                user=demand.job.user,
+                jobs=demand.whole_jobs(),
+                cap=(quota.name, quota.size) if quota else None,
+                run_time=run_times.get(demand),
+            )
+        for key, job in self.unexamined.items():
+            results[key] = ClassResult(job.user, {Reason.NOT_EXAMINED: job.count})
+        return results
+
+    def _blame_obstacle(self, demand: Demand) -> Quota | None:
+        """Sets aside the jobs left, if there is time to see why. Returns the quota to blame."""
+        if not demand.left or demand.timed_out or self.budget.past(time_budget.EXPLAINING):
+            return None
+        demand.avoids = frozenset()  # The obstacle may be a machine that the jobs were kept from.
+        obstacle = self.supply.obstacle(demand)
+        quota = None if obstacle is Reason.NO_FIT else demand.exhausted_quota()
+        if obstacle is Reason.BUSY and demand in self.judgement.room_unused:
+            obstacle = Reason.ROOM_UNUSED
+        if not demand.timed_out:  # The search for the obstacle may itself have run out of time.
+            demand.set_aside(quota.reason if quota else obstacle, demand.left)
+        return quota
+
+    # These methods decide which sleepers the negotiator should not see.
+
+    def find_shadowing(self, placed: list[Placement]) -> set[str]:
+        """Returns the sleepers that the negotiator would prefer to the slots of these jobs."""
+        if not placed:
+            return set()
+        groups = self.supply.advertised_groups()
+        negotiator = self.snapshot.negotiator
+        return shadowing_sleepers(placed, groups, negotiator, self.matcher, self.budget)
+
+    def ask_for_matches_if_in_doubt(self, chosen: _ChosenSleepers) -> None:
+        """Leaves the negotiator sleepers to match, if the plan needs its answer."""
+        self.needs_matches = bool(chosen.unconfirmed) or self.judgement.has_disagreement
+        if self.needs_matches:
+            # Hiding sleepers for a machine that is still booting would leave none to match.
+            on_live_slots = [each for each in self.placed if not each.capacity.slot.offline]
+            self.shadowing = self.find_shadowing(on_live_slots)
+
+    # These methods add the further wakes.
+
+    def follow_the_negotiator(self, chosen: _ChosenSleepers) -> list[Assignment]:
+        """Returns wakes of the sleepers that the negotiator matches to jobs without a machine."""
+        taken = [choice.sleeper.name for choice in chosen.all]
+        return self.judgement.follow_matches(self.demands, self.unexamined.values(), taken)
+
+    def hedge(self, chosen: _ChosenSleepers, wakes: list[Assignment]) -> list[Assignment]:
+        """Returns further wakes, in case some machines that jobs count on are dead."""
+        # Unconfirmed wakes are paced, so only the first of them is taken to start now.
+        starting = chosen.confirmed or chosen.unconfirmed[:1]
+        awaited = {sleeper.name: list(placements) for sleeper, placements in starting}
+        for placement in self.placed:
+            machine = placement.capacity.machine
+            if self.given.machine_inputs[machine].availability is Reason.WAKING:
+                awaited.setdefault(machine, []).append(placement)
+        woken = {wake.machine for wake in wakes}
+        hedges = choose_hedges(self.given, self.supply, awaited)
+        return [hedge for hedge in hedges if hedge.machine not in woken]
+
+    # These methods put the plan together.
+
+    def needing_no_proof(self, chosen: _ChosenSleepers, hedges: list[Assignment]) -> set[str]:
+        """Returns the machines whose wakes need not wait for the negotiator's answer."""
+        confirmed = {choice.sleeper.name for choice in chosen.confirmed}
+        return confirmed | {hedge.machine for hedge in hedges} | self.judgement.confirmed_by_match
+
+    def write_up(
+        self,
+        wakes: list[Assignment],
+        need_no_proof: set[str],
+        results: dict[str, ClassResult],
+        outlooks: Mapping[str, Outlook],
+    ) -> Plan:
+        """Paces the wakes, and adds what the lifecycle and the reports need to know."""
+        snapshot, given, supply = self.snapshot, self.given, self.supply
+        waiting = self.memory.waiting
+        waiting.note_given(snapshot.activity.given_slots)
+        served = shares_by_machine(self.placed)
+        pacing = Pacing(snapshot, given, supply, waiting, served)
+        up = {*supply.machines[Reason.ROOM], *supply.machines[Reason.NOT_READY]}
+        return Plan(
+            at=given.now,
+            wakes=pacing.pace(wakes, need_no_proof),
+            served=served,
+            needed=self.judgement.needed(self.placed),
+            expected={group: outlook.keep for group, outlook in outlooks.items()},
+            results=self.judgement.with_evidence(results),
+            shadowing=frozenset(self.shadowing),
+            needs_matches=self.needs_matches,
+            excluded=frozenset(supply.excluded),
+            kept_awake=frozenset(supply.must_wake & up),
+            barred=supply.barred,
+            unknown=frozenset(given.without_ad - snapshot.machines.keys()),
+            settling=self.settling,
+            room_unused=frozenset().union(*self.judgement.room_unused.values()),
+            failed_claims=failed_claims.find(snapshot, given, supply, waiting, self.demands),
+            progressed_at=dict(waiting.progressed_at),
+            fits_only=self._fits_only(),
+            silent_schedds=snapshot.silent_schedds,
+            left_out=snapshot.left_out,
+            last_cycle=waiting.last_cycle,
+            negotiated_since=waiting.negotiated_since,
+            negotiator_period=snapshot.activity.period,
+        )
+
+    def _fits_only(self) -> dict[str, tuple[str, ...]]:
+        """Returns, for each class that has a machine up for it, the few machines that it fits.
+
+        A failed try of jobs that fit few machines says nothing about the other machines.
+        """
+        up = (machine for machine in self.given.machine_inputs.values() if machine.up_since)
+        keys = {share.job_class for machine in up for share in machine.jobs}
+        awaited = [demand for demand in self.demands if demand.job.key in keys]
+        return {
+            demand.job.key: self.supply.fits_only(demand)
+            for demand in awaited[:_MAX_AWAITED_CLASSES]
+        }
 
 
-def _precedence(demand: Demand) -> tuple[bool, float, float]:
-    """Parallel jobs count on all their slots, so they go before better users and larger jobs."""
+def _order_of_service(demand: Demand) -> tuple[bool, float, float]:
+    """Sorts parallel jobs first, then the submitters with the best priority, then larger jobs."""
     return not demand.job.parallel, demand.priority, -demand.job.usage.weight

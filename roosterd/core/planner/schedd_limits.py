@@ -3,50 +3,66 @@
 from collections import Counter
 
 from roosterd.core.enums.jobs import Reason
-from roosterd.core.matching.job_class import JobClass
-from roosterd.core.planner.negotiator_limits import Quota
+from roosterd.core.matching.job_class import JobClass, schedd_of
+from roosterd.core.planner.negotiator_limits import Quota, QuotaUse
 from roosterd.core.planner.snapshot import Snapshot
 
 
 class ScheddLimits:
+    """Says which jobs their schedds hold back, and what is left of each limit on running jobs."""
+
     def __init__(self, snapshot: Snapshot, now: float) -> None:
-        self._schedds, self._now = snapshot.schedds, now
-        running: Counter[str] = Counter()
-        for key, count in snapshot.running.items():
-            running[key.partition("\n")[0]] += count
-        self._quotas = {
-            (name, "schedd", ""): _quota(f"schedd {name}", info.max_jobs_running, running[name])
-            for name, info in self._schedds.items()
-            if info.max_jobs_running is not None
-        }
-        for (schedd, sort, name), limit in snapshot.running_limits.items():
-            self._quotas[schedd, sort, name] = _quota(f"{sort} {name}", *limit)
+        self._schedds = snapshot.schedds
+        self._now = now
+        self._quotas = _running_quotas(snapshot)
 
     def withholds(self, job: JobClass) -> Reason | None:
+        """Returns the reason why the schedd offers none of the jobs now, if there is one."""
         info = self._schedds.get(job.schedd)
-        if info and info.flocks_here:
-            # A schedd advertises to every pool in FLOCK_TO, but idle jobs only where it flocks now.
-            submitter = info.submitters.get(job.usage.submitter.lower())
-            if not (submitter and submitter.number("idlejobs")):
-                return Reason.NOT_FLOCKING
+        # A schedd advertises to every pool in FLOCK_TO, but idle jobs only where it flocks now.
+        if info and info.flocks_here and not info.advertises_idle_jobs(job.usage.submitter):
+            return Reason.NOT_FLOCKING
         if job.cooling_down:
             return Reason.COOL_DOWN
-        if at := job.ad.number("deferraltime"):
-            early = job.ad.number("deferralpreptime") + job.ad.number("scheddinterval")
-            if self._now < at - early:
+        if deferred_until := job.ad.number("deferraltime"):
+            lead = job.ad.number("deferralpreptime") + job.ad.number("scheddinterval")
+            if self._now < deferred_until - lead:
                 return Reason.DEFERRED
         return None
 
     def is_curbed(self, job: JobClass) -> bool:
-        """A large submission curbs a schedd for a moment, and its ad says so for minutes."""
+        """Says whether the schedd's ad says that it is curbed.
+
+        That alone proves little: a large submission curbs a schedd for a moment, and its ad says so
+        for minutes.
+        """
         return job.schedd in self._schedds and self._schedds[job.schedd].curbed
 
-    def quotas(self, job: JobClass) -> list[tuple[Quota, float]]:
-        """A parallel job has one shadow for all its slots, so its slots share one job's amount."""
+    def quotas(self, job: JobClass) -> list[QuotaUse]:
+        """Returns the limits on running jobs that apply to the class."""
+        # A parallel job has one shadow for all its slots, so its slots share one job's amount.
+        amount = 1 / job.width
         names = {"schedd": "", "user": job.user, "project": job.ad.string("projectname")}
-        found = (self._quotas.get((job.schedd, sort, n.lower())) for sort, n in names.items())
-        return [(quota, 1 / job.width) for quota in found if quota]
+        uses = []
+        for scope, name in names.items():
+            if quota := self._quotas.get((job.schedd, scope, name.lower())):
+                uses.append(QuotaUse(quota, amount))
+        return uses
+
+
+def _running_quotas(snapshot: Snapshot) -> dict[tuple[str, str, str], Quota]:
+    """Returns each limit under a key as in `Snapshot.running_limits`, with the schedds' own."""
+    running: Counter[str] = Counter()
+    for key, count in snapshot.running.items():
+        running[schedd_of(key)] += count
+    quotas = {}
+    for schedd, info in snapshot.schedds.items():
+        if (most := info.max_jobs_running) is not None:
+            quotas[schedd, "schedd", ""] = _quota(f"schedd {schedd}", most, running[schedd])
+    for (schedd, scope, name), limit in snapshot.running_limits.items():
+        quotas[schedd, scope, name] = _quota(f"{scope} {name}", limit.most, limit.running)
+    return quotas
 
 
 def _quota(name: str, most: int, running: int) -> Quota:
-    return Quota(Reason.MAX_JOBS_RUNNING, name, most, most - running)
+    return Quota(Reason.MAX_JOBS_RUNNING, name, size=most, left=most - running)

@@ -66,6 +66,11 @@ class ScheddInfo:
     curbed: bool = False  # The schedd's CURB_MATCHMAKING is true.
     autoclusters: int = 0
 
+    def advertises_idle_jobs(self, submitter: str) -> bool:
+        """Says whether the submitter's ad asks this pool for slots."""
+        ad = self.submitters.get(submitter.lower())
+        return ad is not None and bool(ad.number("idlejobs"))
+
 
 class RunningJob(NamedTuple):
     """A job as the ad of its slot tells of it."""
@@ -79,17 +84,19 @@ class RunningJob(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The pool at one moment."""
+
     machines: Mapping[str, Sequence[Slot]]
     classes: Sequence[JobClass]
+    # So many jobs of each key are running.
     running: Mapping[RuntimeKey, int] = field(default_factory=dict)
     negotiator: NegotiatorConfig = NegotiatorConfig()
     activity: NegotiatorActivity = NegotiatorActivity()
     schedds: Mapping[str, ScheddInfo] = field(default_factory=dict)
     # The key is a schedd, "user" or "project", and a name in lower case.
     running_limits: Mapping[tuple[str, str, str], RunningLimit] = field(default_factory=dict)
-    rounding: Rounding = (
-        DEFAULT_ROUNDING  # This holds for machines until a startd has told its own.
-    )
+    # This rounding holds for machines until a startd has told its own.
+    rounding: Rounding = DEFAULT_ROUNDING
     silent_schedds: frozenset[str] = frozenset()
     read_in_full: frozenset[str] = frozenset()  # Every idle job of these schedds is in `classes`.
     running_jobs: Sequence[RunningJob] = ()  # These are listed only if some job is idle.
@@ -97,11 +104,19 @@ class Snapshot:
     # These are the last good ads of some machines, as they would read asleep.
     remembered: Mapping[str, Sequence[Slot]] = field(default_factory=dict)
 
+    def slots(self) -> list[Slot]:
+        """Returns the slots of all machines."""
+        return [slot for slots in self.machines.values() for slot in slots]
+
 
 def running_jobs(machines: Mapping[str, Sequence[Slot]]) -> list[RunningJob]:
-    return [
-        RunningJob(name, slot.parent_name, slot.ad.string("remoteuser"), slot.free, started)
-        for name, slots in machines.items()
-        for slot in slots
-        if slot.claimed and not slot.open and (started := slot.ad.number("jobstart"))
-    ]
+    """Returns the jobs whose start the ads of these machines show."""
+    jobs = []
+    for name, slots in machines.items():
+        for slot in slots:
+            if slot.open or not slot.claimed:
+                continue
+            if started := slot.ad.number("jobstart"):
+                user = slot.ad.string("remoteuser")
+                jobs.append(RunningJob(name, slot.parent_name, user, slot.free, started))
+    return jobs

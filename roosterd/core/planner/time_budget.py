@@ -13,9 +13,13 @@ FAIR_PART = 0.1  # One class's first search may take this share, and a user past
 
 
 class TimeBudget:
+    """Measures time in shares of `seconds`. `spent` returns the seconds on a running clock."""
+
     def __init__(self, seconds: float, spent: Callable[[], float]) -> None:
+        self._seconds = seconds
+        self._spent = spent
         # The budget starts now, so that a pool too large to read in time still gets part of a plan.
-        self._seconds, self._spent, self._began = seconds, spent, spent()
+        self._began = spent()
         self._charged: defaultdict[str, float] = defaultdict(float)
 
     def used(self) -> float:
@@ -23,9 +27,11 @@ class TimeBudget:
         return (self._spent() - self._began) / self._seconds
 
     def past(self, share: float) -> bool:
+        """Says whether more than this share of the budget is gone."""
         return self.used() > share
 
     def charge(self, user: str, share: float) -> bool:
         """Records time spent on a user's expressions. Returns False if the user must stop."""
         self._charged[user] += share
-        return not self.past(COSTLY_USERS if self._charged[user] > FAIR_PART else EXPLAINING)
+        is_costly = self._charged[user] > FAIR_PART
+        return not self.past(COSTLY_USERS if is_costly else EXPLAINING)

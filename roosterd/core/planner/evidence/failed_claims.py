@@ -16,6 +16,7 @@ from roosterd.core.planner.supply import Supply
 
 _MAX_SUBMITTERS = 5  # Each costs the negotiator one query in each of its cycles.
 _MAX_CLASSES = 5
+_CYCLES_IN_A_TURN = 4  # A submitter keeps its turn so long, since it takes two to see a refusal.
 
 
 def find(
@@ -25,10 +26,11 @@ def find(
     waiting: Waiting,
     demands: Sequence[Demand],
 ) -> FailedClaims:
-    matched, unchanged = set(), set()
+    """Returns the machines with slots that the negotiator has given away, and nobody claims."""
+    matched = set()
+    unchanged = set()
     refused: defaultdict[str, set[str]] = defaultdict(set)
     have_others = set()
-    waiting.note_given(snapshot.activity.given_slots)
     for slot_name, submitter in snapshot.activity.given_slots.items():
         machine = slot_name.rpartition("@")[2].lower()
         slots = snapshot.machines.get(machine, ())
@@ -42,12 +44,13 @@ def find(
             refused[machine].update(demand.job.user for demand in own)
             if any(supply.fits_only(demand) != (machine,) for demand in own[:_MAX_CLASSES]):
                 have_others.add(machine)
+    classes = (demand.job for demand in demands)
     return FailedClaims(
-        frozenset(matched),
-        frozenset(unchanged),
-        {machine: tuple(sorted(users)) for machine, users in refused.items() if users},
-        frozenset(have_others),
-        _submitters_to_ask_about((demand.job for demand in demands), waiting, given.misleading),
+        matched=frozenset(matched),
+        unchanged=frozenset(unchanged),
+        refused={machine: tuple(sorted(users)) for machine, users in refused.items() if users},
+        have_others=frozenset(have_others),
+        submitters=_submitters_to_ask_about(classes, waiting, given.misleading),
     )
 
 
@@ -57,6 +60,9 @@ def _submitters_to_ask_about(
     """Returns those whose jobs have waited through a cycle beside room, or beside a dead ad."""
     has_waited = waiting.was_negotiated if misleading else waiting.was_negotiated_beside_room
     submitters = sorted({job.usage.submitter for job in classes if has_waited(job)})
-    # A submitter keeps its turn for several cycles, since it takes two to see a refusal.
-    first = int(waiting.now // max(1.0, 4 * waiting.period)) % max(1, len(submitters))
-    return tuple([*submitters[first:], *submitters[:first]][:_MAX_SUBMITTERS])
+    if not submitters:
+        return ()
+    turn = int(waiting.now // max(1.0, _CYCLES_IN_A_TURN * waiting.period))
+    first = turn % len(submitters)
+    in_turn = submitters[first:] + submitters[:first]
+    return tuple(in_turn[:_MAX_SUBMITTERS])

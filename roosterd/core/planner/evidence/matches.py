@@ -27,6 +27,8 @@ _AT_A_LIMIT = "concurrency limit"
 
 
 class MatchedSlot(NamedTuple):
+    """A sleeper's slot that the negotiator has matched."""
+
     machine: str
     slot: Slot
     match: OfflineMatch
@@ -49,6 +51,12 @@ class NegotiatorAnswer(NamedTuple):
 
 
 class Matches:
+    """The negotiator's matches with sleepers, by job class.
+
+    roosterd hides the machines in `hidden` from the negotiator. For those in `unseen`, the
+    negotiator lacks the ads by which the planner goes.
+    """
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -57,56 +65,69 @@ class Matches:
         hidden: Collection[str],
         unseen: Collection[str],
     ) -> None:
-        """The negotiator lacks the ads by which the planner goes for the machines in `unseen`."""
-        self._snapshot, self._supply, self._waiting = snapshot, supply, waiting
-        self._hidden, self._unseen = hidden, unseen
+        self._snapshot = snapshot
+        self._supply = supply
+        self._waiting = waiting
+        self._hidden = hidden
+        self._unseen = unseen
         self._by_autocluster: defaultdict[tuple[str, int], list[MatchedSlot]] = defaultdict(list)
         self._matched: set[Slot] = set()
-        for each in _matched_slots(snapshot):
-            self._by_autocluster[each.match.schedd, each.match.autocluster].append(each)
-            self._matched.add(each.slot)
-        known = {(job.schedd, id_) for job in snapshot.classes for id_ in job.autoclusters}
+        for matched in _matched_slots(snapshot):
+            self._by_autocluster[matched.match.schedd, matched.match.autocluster].append(matched)
+            self._matched.add(matched.slot)
         # No class that was read accounts for these matches. The key is the schedd.
-        self._unclaimed: defaultdict[str, list[MatchedSlot]] = defaultdict(list)
-        for key, slots in self._by_autocluster.items():
-            if key not in known:
-                self._unclaimed[key[0]] += slots
-        matched = [job for job in snapshot.classes if self.of(job)]
-        self._matched_users = {(job.schedd, job.user) for job in matched}
-        waiting.note_matched(matched)
+        self._unaccounted: defaultdict[str, list[MatchedSlot]] = defaultdict(list)
+        known = _classes_by_autocluster(snapshot)
+        for (schedd, autocluster), slots in self._by_autocluster.items():
+            if (schedd, autocluster) not in known:
+                self._unaccounted[schedd] += slots
+        self.matched_classes = [job for job in snapshot.classes if self.of(job)]
+        self._matched_users = {(job.schedd, job.user) for job in self.matched_classes}
 
     def of(self, job: JobClass) -> list[MatchedSlot]:
-        found = (self._by_autocluster.get((job.schedd, id_), ()) for id_ in job.autoclusters)
-        return [each for slots in found for each in slots]
+        """Returns the slots that the negotiator has matched to jobs of this class."""
+        matches: list[MatchedSlot] = []
+        for autocluster in job.autoclusters:
+            matches += self._by_autocluster.get((job.schedd, autocluster), ())
+        return matches
 
     def unread_jobs(self) -> Iterator[tuple[JobClass, Sequence[MatchedSlot]]]:
         """Yields one class for each schedd, to stand for its matched jobs that were not read."""
-        for schedd, slots in self._unclaimed.items():
+        for schedd, slots in self._unaccounted.items():
             if schedd not in self._snapshot.read_in_full:
                 job = JobClass(class_key(schedd, Ad({})), schedd, Ad({}), _jobs_offered(slots))
                 yield job, slots
 
     def answer(
-        self, demand: Demand, is_doubted: bool, shadowing: Collection[str]
+        self, demand: Demand, shadowing: Collection[str], *, is_doubted: bool
     ) -> NegotiatorAnswer:
-        job, matches = demand.job, self.of(demand.job)
+        """Returns what the negotiator made of the class. Doubted jobs have failed before."""
+        job = demand.job
+        matches = self.of(job)
         negotiated = self._waiting.was_negotiated(job)
         if negotiated and (job.parallel or not job.autoclusters):
-            matches = self._unclaimed.get(job.schedd, [])
+            # No autocluster ties a match to these jobs, so they count those of no other class.
+            matches = self._unaccounted.get(job.schedd, [])
         rejection = self._rejection(job)
         if not (matches or rejection or negotiated or is_doubted):
             return NegotiatorAnswer()
-        unmatched = self._unmatched_sleeper(demand, is_doubted, shadowing)
-        may_lack_sleepers = not (matches or unmatched or _AT_A_LIMIT in rejection)
+
+        unmatched = self._unmatched_sleeper(demand, shadowing, is_doubted=is_doubted)
+        jobs_matched = 0
+        lacks_sleepers = False
+        if matches:
+            jobs_matched = self._jobs_matched(demand, matches, rejection, saw_more=bool(unmatched))
+        elif not unmatched and _AT_A_LIMIT not in rejection:
+            lacks_sleepers = self._is_offered(demand, rejection, negotiated=negotiated)
         return NegotiatorAnswer(
-            matches,
-            self._jobs_matched(demand, matches, rejection, bool(unmatched)) if matches else 0,
-            unmatched,
+            matches=matches,
+            jobs_matched=jobs_matched,
+            unmatched=unmatched,
             found_no_slot=rejection.startswith(_NO_SLOT),
-            lacks_sleepers=may_lack_sleepers and self._is_offered(demand, rejection, negotiated),
+            lacks_sleepers=lacks_sleepers,
         )
 
-    def _is_offered(self, demand: Demand, rejection: str, negotiated: bool) -> bool:
+    def _is_offered(self, demand: Demand, rejection: str, *, negotiated: bool) -> bool:
         """Says whether the schedd has asked the negotiator for slots for the class's user."""
         job = demand.job
         if not negotiated and any(self._unseen_slots.accepting(demand)):
@@ -115,8 +136,7 @@ class Matches:
             return True
         # A negotiator with no slot at all asks no schedd, so the submitter's ad has to do.
         info = self._snapshot.schedds.get(job.schedd)
-        submitter = info and info.submitters.get(job.usage.submitter.lower())
-        asks = bool(submitter and submitter.number("idlejobs"))
+        asks = info is not None and info.advertises_idle_jobs(job.usage.submitter)
         return asks and negotiated and not self._negotiator_has_slots
 
     @cached_property
@@ -125,23 +145,34 @@ class Matches:
 
     @cached_property
     def _unseen_slots(self) -> SlotIndex:
-        return SlotIndex(each for each in self._offline if each.machine in self._unseen)
+        return SlotIndex(capacity for capacity in self._offline if capacity.machine in self._unseen)
 
     @cached_property
     def _negotiator_has_slots(self) -> bool:
-        machines = self._snapshot.machines.items()
-        slots = (slot for name, own in machines if name not in self._unseen for slot in own)
-        return any(slot.open and self._supply.is_seen(slot) for slot in slots)
+        for name, slots in self._snapshot.machines.items():
+            if name in self._unseen:
+                continue
+            if any(slot.open and self._supply.is_seen(slot) for slot in slots):
+                return True
+        return False
 
     def _rejection(self, job: JobClass) -> str:
-        fresh = job.rejection and job.rejection.at >= self._snapshot.activity.fresh_since > 0
-        return job.rejection.reason or _NO_SLOT if job.rejection and fresh else ""
+        """Returns the negotiator's reason for turning the jobs down, or "" if it has not lately."""
+        fresh_since = self._snapshot.activity.fresh_since
+        if job.rejection and 0 < fresh_since <= job.rejection.at:
+            return job.rejection.reason or _NO_SLOT
+        return ""
 
     def _jobs_matched(
-        self, demand: Demand, matches: Sequence[MatchedSlot], rejection: str, saw_more: bool
+        self, demand: Demand, matches: Sequence[MatchedSlot], rejection: str, *, saw_more: bool
     ) -> int:
-        """The negotiator matches one job to a slot, and leaves the rest of it to the schedd."""
-        job, total = demand.job, demand.job.count * demand.job.width
+        """Counts the jobs that the matches show would start.
+
+        The negotiator matches one job to a slot, and leaves the rest of it to the schedd. With
+        `saw_more`, it has left unmatched a further sleeper that fits.
+        """
+        job = demand.job
+        total = job.count * job.width
         jobs = _jobs_offered(matches)
         if _AT_A_LIMIT in rejection:
             jobs = len(matches)
@@ -152,6 +183,7 @@ class Matches:
         return total if jobs >= job.count - job.unmaterialized else jobs
 
     def _room_on(self, demand: Demand, matches: Sequence[MatchedSlot], most: int) -> int:
+        """Counts the jobs, up to `most`, that the matched slots can hold."""
         jobs = 0
         for machine, slot, _ in matches:
             capacity = self._supply.capacity(machine, slot)
@@ -161,18 +193,22 @@ class Matches:
                 break
         return jobs
 
-    def _unmatched_sleeper(self, demand: Demand, doubted: bool, shadowing: Collection[str]) -> str:
+    def _unmatched_sleeper(
+        self, demand: Demand, shadowing: Collection[str], *, is_doubted: bool
+    ) -> str:
         """Returns a sleeper that fits, and that the negotiator could have matched but has not."""
         if not demand.job.reads.isdisjoint(FORECAST_ATTRIBUTES):
             return ""
         visible, hidden = self._unmatched
-        if found := next(visible.accepting(demand), None):
-            return found.machine
+        if capacity := next(visible.accepting(demand), None):
+            return capacity.machine
         # Jobs that have begun to start need not wait for sleepers that were hidden for their sake.
-        if self._waiting.classes[demand.job.key].has_progressed and not doubted:
+        if self._waiting.classes[demand.job.key].has_progressed and not is_doubted:
             return ""
-        names = (each.machine for each in hidden.accepting(demand))
-        return next((name for name in names if not (doubted and name in shadowing)), "")
+        for capacity in hidden.accepting(demand):
+            if not (is_doubted and capacity.machine in shadowing):
+                return capacity.machine
+        return ""
 
     @cached_property
     def _unmatched(self) -> tuple[SlotIndex, SlotIndex]:
@@ -184,6 +220,7 @@ class Matches:
         )
 
     def _could_match(self, capacity: SlotCapacity) -> bool:
+        """Says whether the slot is unmatched, though the negotiator sees it as the planner does."""
         slot = capacity.slot
         if slot in self._matched or capacity.machine in self._unseen:
             return False
@@ -191,6 +228,7 @@ class Matches:
 
 
 def _requests(matches: Sequence[MatchedSlot]) -> set[tuple[int, int]]:
+    """Returns the schedd's requests behind the matches, as autocluster and count of jobs."""
     return {(each.match.autocluster, each.match.offered) for each in matches}
 
 
@@ -198,18 +236,28 @@ def _jobs_offered(matches: Sequence[MatchedSlot]) -> int:
     return max(len(matches), sum(offered for _, offered in _requests(matches)))
 
 
+def _classes_by_autocluster(snapshot: Snapshot) -> dict[tuple[str, int], JobClass]:
+    return {(job.schedd, id_): job for job in snapshot.classes for id_ in job.autoclusters}
+
+
 def _matched_slots(snapshot: Snapshot) -> Iterator[MatchedSlot]:
-    if snapshot.activity.matches:
-        machines = snapshot.machines.items()
-        offline = {s.name: (name, s) for name, slots in machines for s in slots if s.offline}
-        for match in snapshot.activity.matches:
-            if found := offline.get(match.slot):
-                yield MatchedSlot(*found, match)
+    """Yields the negotiator's fresh matches with slots that are still offline."""
+    if not snapshot.activity.matches:
+        return
+    offline = {}
+    for machine, slots in snapshot.machines.items():
+        for slot in slots:
+            if slot.offline:
+                offline[slot.name] = machine, slot
+    for match in snapshot.activity.matches:
+        if match.slot in offline:
+            machine, slot = offline[match.slot]
+            yield MatchedSlot(machine, slot, match)
 
 
 def rooster_wakes(snapshot: Snapshot, unhibernate: str) -> dict[str, tuple[JobShare, ...]]:
     """Returns the sleepers that condor_rooster would wake, and the idle jobs matched to them."""
-    classes = {(job.schedd, id_): job for job in snapshot.classes for id_ in job.autoclusters}
+    classes = _classes_by_autocluster(snapshot)
     jobs: defaultdict[str, dict[str, JobShare]] = defaultdict(dict)
     for machine, _, match in _matched_slots(snapshot):
         if job := classes.get((match.schedd, match.autocluster)):

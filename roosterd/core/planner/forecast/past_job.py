@@ -13,6 +13,8 @@ _WITHOUT_SLOT = (7, 9, 12)  # These are the scheduler, grid and local universes.
 
 
 class PastJob(NamedTuple):
+    """When a job was submitted, how long it ran, and what it asked for."""
+
     submitted: float
     seconds: float  # The time is 0 for a job that used no slot.
     user: str = "user"
@@ -25,11 +27,11 @@ class PastJob(NamedTuple):
     def of(cls, ad: Ad) -> "PastJob":
         on_a_slot = ad.number("jobuniverse") not in _WITHOUT_SLOT
         return cls(
-            ad.number("qdate"),
-            ad.number("remotewallclocktime") if on_a_slot else 0.0,
-            ad.string("user") or ad.string("owner") or "user",
-            ad.string("cmd") or "job",
-            max(1, int(ad.number("requestcpus", 1))),
-            max(1, int(ad.number("requestmemory", 128))),
-            max(0, int(ad.number("requestgpus"))),
+            submitted=ad.number("qdate"),
+            seconds=ad.number("remotewallclocktime") if on_a_slot else 0.0,
+            user=ad.string("user") or ad.string("owner") or "user",
+            cmd=ad.string("cmd") or "job",
+            cpus=max(1, int(ad.number("requestcpus", 1))),
+            memory=max(1, int(ad.number("requestmemory", 128))),
+            gpus=max(0, int(ad.number("requestgpus"))),
         )

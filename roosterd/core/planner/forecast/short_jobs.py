@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from statistics import median
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ class _Freed(NamedTuple):
 
 
 class ShortJobs:
+    """Works out, for one plan, which idle jobs can follow others on their slots in time."""
+
     def __init__(
         self,
         demands: Iterable[Demand],
@@ -33,14 +36,19 @@ class ShortJobs:
         snapshot: Snapshot,
         given: PlannerInput,
     ) -> None:
-        self._run_times, self._snapshot, self._input = run_times, snapshot, given
+        self._run_times = run_times
+        self._snapshot = snapshot
+        self._given = given
         self._demands = [demand for demand in demands if not demand.job.parallel]
         self._declared = {d.job.runtime_key: self._declared_by(d) for d in self._demands}
-        estimates = ((d, self._estimate(d.job.runtime_key)) for d in self._demands)
-        self.estimates = {demand: seconds for demand, seconds in estimates if seconds}
+        self.estimates: dict[Demand, float] = {}  # One job of the class runs for so many seconds.
+        for demand in self._demands:
+            if seconds := self._estimate(demand.job.runtime_key):
+                self.estimates[demand] = seconds
 
     def _declared_by(self, demand: Demand) -> float | None:
-        text = self._input.planning.run_time
+        """Returns the value of negotiation.run_time for the jobs."""
+        text = self._given.planning.run_time
         return as_number(evaluate(text, Ad(demand.job.ad.attrs))) if text else None
 
     def _estimate(self, key: RuntimeKey) -> float | None:
@@ -49,83 +57,105 @@ class ShortJobs:
     def leave_to_running_machines(
         self, supply: Supply, open_slots: Iterable[SlotCapacity], placed: Iterable[Placement]
     ) -> None:
-        """`open_slots` are those of machines that are up or waking, with `placed` on them."""
-        machines, patience = self._input.machine_inputs, self._input.planning.patience
+        """Sets aside the jobs that get a slot within a sleeper's boot time and their patience.
+
+        `open_slots` are those of machines that are up or waking, with `placed` on them.
+        """
         waiting = [demand for demand in self._demands if demand.wanted() and demand.fits]
-        if not (waiting and (sleepers := supply.machines[Reason.QUEUED])):
+        sleepers = supply.machines[Reason.QUEUED]
+        if not (waiting and sleepers):
             return
-        horizon = median(machines[name].seconds for name in sleepers) + patience
-        now, run_times = self._input.now, self._run_times
-        patient = [demand for demand in waiting if run_times.may_wait(demand.job, now, horizon)]
+        now = self._given.now
+        boot_time = median(self._given.machine_inputs[name].seconds for name in sleepers)
+        horizon = boot_time + self._given.planning.patience
+        patient = [d for d in waiting if self._run_times.may_wait(d.job, now, horizon)]
+
         freed: defaultdict[SlotCapacity, list[_Freed]] = defaultdict(list)
-        for capacity, each in (
-            *self._after_running(supply, open_slots, horizon),
-            *self._after_placed(placed),
-        ):
-            if each.in_seconds <= horizon:
-                freed[capacity].append(each)
-        for capacity, ends in sorted(freed.items(), key=lambda pair: min(pair[1]).in_seconds):
-            if not (patient := [d for d in patient if d.left]):
+        by_running = self._freed_by_running(supply, open_slots, horizon)
+        for capacity, end in chain(by_running, self._freed_by_placed(placed)):
+            if end.in_seconds <= horizon:
+                freed[capacity].append(end)
+        for capacity in sorted(freed, key=lambda capacity: min(freed[capacity]).in_seconds):
+            patient = [demand for demand in patient if demand.left]
+            if not patient or patient[0].budget.past(time_budget.SERVING):
                 break
-            if patient[0].budget.past(time_budget.SERVING):
-                break
-            self._refill(capacity.copy(), sorted(ends), patient, horizon)
+            self._refill(capacity.copy(), sorted(freed[capacity]), patient, horizon)
+
         for demand in waiting:
             if demand.reasons[Reason.SHORT_JOBS]:
-                run_times.note_waiting(demand.job, now)
-            if demand.wanted() and (seconds := self.estimates.get(demand)):
-                per_slot = 1 + int(patience // seconds)  # Each new slot runs so many jobs in a row.
-                demand.set_aside(Reason.SHORT_JOBS, demand.left - math.ceil(demand.left / per_slot))
+                self._run_times.note_waiting(demand.job, now)
+            self._share_new_slots(demand)
 
-    def _after_running(
+    def _share_new_slots(self, demand: Demand) -> None:
+        """Sets aside the jobs that can follow their like on a woken slot, within their patience."""
+        if demand.wanted() and (seconds := self.estimates.get(demand)):
+            in_a_row = 1 + int(self._given.planning.patience // seconds)
+            slots = math.ceil(demand.left / in_a_row)
+            demand.set_aside(Reason.SHORT_JOBS, demand.left - slots)
+
+    def _freed_by_running(
         self, supply: Supply, open_slots: Iterable[SlotCapacity], horizon: float
     ) -> Iterator[tuple[SlotCapacity, _Freed]]:
-        """A slot's ad does not name its job's command, so the longest of the user's counts."""
-        keys: defaultdict[tuple[str, int | None], list[RuntimeKey]] = defaultdict(list)
+        """Yields the slots whose running jobs should end within the horizon.
+
+        A slot's ad does not name its job's command, so the longest of the user's counts.
+        """
+        by_user: defaultdict[str, list[RuntimeKey]] = defaultdict(list)
+        by_user_and_cores: defaultdict[tuple[str, int | None], list[RuntimeKey]] = defaultdict(list)
         for key in self._snapshot.running:
             user, cores = user_and_cores(key)
-            keys[user, cores].append(key)
-            keys[user, None].append(key)
+            by_user[user].append(key)
+            by_user_and_cores[user, cores].append(key)
         estimates = {key: self._estimate(key) for key in self._snapshot.running}
         if not any(estimates.values()):
             return
-        capacities = {(each.machine, each.slot.name): each for each in open_slots}
+        open_by_name = {(each.machine, each.slot.name): each for each in open_slots}
         for job in self._snapshot.running_jobs:
-            own = keys.get((job.user, job.sizes.get("cpus"))) or keys.get((job.user, None), [])
-            age = max(0.0, self._input.now - job.started)
-            left = (self._run_times.time_left(key, estimates[key], age) for key in own)
-            if (seconds := max(left, default=math.inf)) <= horizon and (
-                capacity := self._capacity(job, supply, capacities)
-            ):
+            keys = by_user_and_cores.get((job.user, job.sizes.get("cpus"))) or by_user[job.user]
+            age = max(0.0, self._given.now - job.started)
+            times_left = (self._run_times.time_left(key, estimates[key], age) for key in keys)
+            seconds = max(times_left, default=math.inf)
+            if seconds > horizon:
+                continue
+            if capacity := self._slot_of(job, supply, open_by_name):
                 amounts = [job.sizes.get(name, 0) for name in capacity.resources]
                 yield capacity, _Freed(seconds, amounts)
 
-    def _capacity(
-        self, job: RunningJob, supply: Supply, known: dict[tuple[str, str], SlotCapacity]
+    def _slot_of(
+        self, job: RunningJob, supply: Supply, open_by_name: dict[tuple[str, str], SlotCapacity]
     ) -> SlotCapacity | None:
-        machine = self._input.machine_inputs.get(job.machine)
+        """Returns the slot that gets the job's resources back, if it will take further jobs."""
+        machine = self._given.machine_inputs.get(job.machine)
         if not machine or machine.availability is not Reason.ROOM or job.machine in supply.barred:
             return None
-        slots = self._snapshot.machines.get(job.machine, ())
-        busy = (slot for slot in slots if slot.name == job.slot and slot.claimed and not slot.open)
-        return known.get((job.machine, job.slot)) or next(
-            (supply.capacity(job.machine, slot) for slot in busy), None
-        )
+        if capacity := open_by_name.get((job.machine, job.slot)):
+            return capacity
+        for slot in self._snapshot.machines.get(job.machine, ()):
+            if slot.name == job.slot and slot.claimed and not slot.open:
+                return supply.capacity(job.machine, slot)
+        return None
 
-    def _after_placed(self, placed: Iterable[Placement]) -> Iterator[tuple[SlotCapacity, _Freed]]:
+    def _freed_by_placed(
+        self, placed: Iterable[Placement]
+    ) -> Iterator[tuple[SlotCapacity, _Freed]]:
+        """Yields the slots on which this plan has put jobs whose run time is known."""
         for capacity, demand, jobs in placed:
             if seconds := self.estimates.get(demand):
                 amounts = [0] * len(capacity.free)
                 for need in demand.fits[capacity.slot_class].needs:
                     amounts[need.resource] = need.cost * jobs
-                up_in = self._input.machine_inputs[capacity.machine].seconds
+                up_in = self._given.machine_inputs[capacity.machine].seconds
                 yield capacity, _Freed(up_in + seconds, amounts)
 
     def _refill(
         self, capacity: SlotCapacity, ends: list[_Freed], demands: list[Demand], horizon: float
     ) -> None:
-        """Each job that follows on the slot keeps it, for as many of its like as can start."""
-        fitting = [(d, fit) for d in demands if (fit := d.fits.get(capacity.slot_class))]
+        """Sets aside the jobs that can follow on one slot as its jobs end.
+
+        Each job that follows keeps its place for as many of its like as start within the horizon.
+        """
+        slot_class = capacity.slot_class
+        fitting = [(d, d.fits[slot_class]) for d in demands if slot_class in d.fits]
         for seconds, amounts in ends:
             if capacity.slot.partitionable:
                 capacity.free = [sum(pair) for pair in zip(capacity.free, amounts, strict=True)]

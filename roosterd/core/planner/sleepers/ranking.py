@@ -28,7 +28,8 @@ class SleeperRank(NamedTuple):
 
     def tier(self, group_out_of_starts: bool = False, idles_gpu: bool = False) -> "SleeperRank":
         """Returns the rank without its tie-breaks. The two arguments change during packing."""
-        return _cached_rank(*self[:7], group_out_of_starts, idles_gpu)
+        return _cached_rank(*self[:_FIXED_FIELDS], group_out_of_starts, idles_gpu)
 
 
+_FIXED_FIELDS = SleeperRank._fields.index("group_out_of_starts")
 _cached_rank = lru_cache(SleeperRank)  # Packing asks for the same few tiers thousands of times.

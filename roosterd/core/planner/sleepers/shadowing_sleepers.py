@@ -4,7 +4,7 @@ A match with an offline ad starts nothing, and the negotiator repeats it every c
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from roosterd.core.classads.ad import Attributes, as_number
 from roosterd.core.classads.cached_expr import CachedExpr, Side
@@ -26,9 +26,31 @@ def shadowing_sleepers(
     budget: TimeBudget,
 ) -> set[str]:
     """Returns the sleepers that outrank the slot of a placement on a machine up or waking."""
-    # A schedd gives jobs to the slots that it has claimed without asking the negotiator.
-    matched = (placement for placement in placements if not placement.capacity.slot.claimed)
-    samples = {(d, c.slot_class, c.slot.free.get("cpus")): c.slot for c, d, _ in matched}
+    loses_ties = "offline" in negotiator.post_job_rank.lower()
+    shadowing: set[str] = set()
+    for ranks, scores in _scores_to_beat(placements, negotiator, matcher).items():
+        if budget.past(SERVING):
+            break
+        for group in groups:
+            at_risk = [
+                score
+                for demand, score in scores.items()
+                if demand.pinned is None and group.may_take(demand)
+            ]
+            if at_risk:
+                shadowing.update(_outranking(group, ranks, min(at_risk), loses_ties=loses_ties))
+    return shadowing
+
+
+def _scores_to_beat(
+    placements: Iterable[Placement], negotiator: NegotiatorConfig, matcher: Matcher
+) -> dict[Ranks, dict[Demand, Score]]:
+    """Returns the score of the worst slot that each class counts on, by the ranks that it uses."""
+    samples = {}  # One slot stands for all of its class that have as many cores free.
+    for capacity, demand, _ in placements:
+        # A schedd gives jobs to the slots that it has claimed without asking the negotiator.
+        if not capacity.slot.claimed:
+            samples[demand, capacity.slot_class, capacity.slot.free.get("cpus")] = capacity.slot
     to_beat: defaultdict[Ranks, dict[Demand, Score]] = defaultdict(dict)
     for (demand, _, _), slot in samples.items():
         ranks = (
@@ -37,27 +59,23 @@ def shadowing_sleepers(
         )
         score = _score(ranks, slot.ad.attrs)
         to_beat[ranks][demand] = min(score, to_beat[ranks].get(demand, score))
-    loses_ties = "offline" in negotiator.post_job_rank.lower()
-    found: set[str] = set()
-    for ranks, scores in to_beat.items():
-        if budget.past(SERVING):
-            break
-        for group in groups:
-            if live := [s for d, s in scores.items() if d.pinned is None and group.may_take(d)]:
-                found.update(_outranking(group, ranks, min(live), loses_ties))
-    return found
+    return to_beat
 
 
-def _outranking(group: SleeperGroup, ranks: Ranks, live: Score, loses_ties: bool) -> Iterable[str]:
+def _outranking(
+    group: SleeperGroup, ranks: Ranks, to_beat: Score, *, loses_ties: bool
+) -> Iterator[str]:
+    """Yields the group's sleepers that have a slot whose advertised ad beats the score."""
     reads = (*ranks[0].reads, *ranks[1].reads)
     wins: dict[tuple[str | None, ...], bool] = {}
     for sleeper in group.sleepers:
         for capacity in sleeper.capacities:
             attrs = capacity.slot.advertised.attrs
-            if (key := tuple(map(attrs.get, reads))) not in wins:
+            values = tuple(map(attrs.get, reads))
+            if values not in wins:
                 score = _score(ranks, attrs)
-                wins[key] = score > live or (score == live and not loses_ties)
-            if wins[key]:
+                wins[values] = score > to_beat or (score == to_beat and not loses_ties)
+            if wins[values]:
                 yield sleeper.name
 
 

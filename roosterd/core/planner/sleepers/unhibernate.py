@@ -7,8 +7,9 @@ and as if it had never been (must it wake?).
 
 import math
 from collections.abc import Sequence
+from enum import Enum, auto
 
-from roosterd.core.classads.ad import as_number, is_true
+from roosterd.core.classads.ad import Attributes, as_number, is_true
 from roosterd.core.classads.cached_expr import ExprCache, Side
 from roosterd.core.classads.clauses import split
 from roosterd.core.matching.matcher import JUST_MATCHED
@@ -19,26 +20,42 @@ from roosterd.core.policy import PlannerSettings
 _NEVER_MATCHED = dict.fromkeys([*JUST_MATCHED, "offlinematches"], "undefined")
 
 
+class Unhibernate(Enum):
+    """When a slot's UNHIBERNATE is true."""
+
+    NEVER = auto()
+    IF_MATCHED = auto()
+    ALWAYS = auto()
+
+
 class UnhibernatePolicy:
+    """Evaluates the site's expressions, once for all the slots that agree on what they read."""
+
     def __init__(self, planning: PlannerSettings, exprs: ExprCache) -> None:
-        self._clauses = [exprs.get(Side.SLOT, c, NO_JOB) for c in split(planning.unhibernate)]
+        self._clauses = [exprs.get(Side.SLOT, text, NO_JOB) for text in split(planning.unhibernate)]
         reads = {name for clause in self._clauses for name in clause.reads}
         self._reads = tuple(reads.difference(JUST_MATCHED))
         self._rank = exprs.get(Side.JOB, planning.rank, NO_JOB) if planning.rank else None
-        self._answers: dict[tuple[str | None, ...], tuple[bool, bool]] = {}
+        self._answers: dict[tuple[str | None, ...], Unhibernate] = {}
 
-    def may_and_must_wake(self, slot: Slot) -> tuple[bool, bool]:
+    def when(self, slot: Slot) -> Unhibernate:
+        """Returns when UNHIBERNATE would be true for the slot, if its machine slept."""
         key = tuple(map(slot.advertised.attrs.get, self._reads))
         if key not in self._answers:
             asleep = {**slot.advertised.attrs, "offline": "true"}
-            may, must = (
-                all(is_true(clause.value({**asleep, **history})) for clause in self._clauses)
-                for history in (JUST_MATCHED, _NEVER_MATCHED)
-            )
-            self._answers[key] = may or must, must
+            if self._is_true({**asleep, **_NEVER_MATCHED}):
+                self._answers[key] = Unhibernate.ALWAYS
+            elif self._is_true({**asleep, **JUST_MATCHED}):
+                self._answers[key] = Unhibernate.IF_MATCHED
+            else:
+                self._answers[key] = Unhibernate.NEVER
         return self._answers[key]
 
-    def site_rank(self, slots: Sequence[Slot], queued: bool) -> float:
+    def _is_true(self, attrs: Attributes) -> bool:
+        return all(is_true(clause.value(attrs)) for clause in self._clauses)
+
+    def site_rank(self, slots: Sequence[Slot], *, queued: bool) -> float:
+        """Returns the highest ROOSTER_UNHIBERNATE_RANK among one machine's slots."""
         if self._rank is None:
             return 0.0
         if self._rank.volatile and queued:

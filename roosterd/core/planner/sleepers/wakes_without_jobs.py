@@ -20,14 +20,13 @@ _FORGET = 28 * DAY  # The forecast of a group that is gone lasts so long, in cas
 
 
 @dataclass
-class MachineDemand:
-    """Says which machines the jobs of a plan need."""
+class MachineUse:
+    """Says which machines have power, and which of those the jobs of a plan leave idle."""
 
     snapshot: Snapshot
     given: PlannerInput
     supply: Supply
     placed: Sequence[Placement]
-    for_jobs: Sequence[Assignment]
 
     @cached_property
     def powered(self) -> list[str]:
@@ -37,7 +36,8 @@ class MachineDemand:
     @cached_property
     def idle(self) -> list[str]:
         """Returns the machines that are up or waking, and that no job has or counts on."""
-        in_use, slots = {each.capacity.machine for each in self.placed}, self.snapshot.machines
+        in_use = {placement.capacity.machine for placement in self.placed}
+        slots = self.snapshot.machines
         unplanned = (name for name in self.powered if name not in in_use)
         return [name for name in unplanned if not any(slot.claimed for slot in slots[name])]
 
@@ -46,45 +46,58 @@ class MachineDemand:
         """Returns the idle machines that could take the next job, now or once they are ready."""
         return [name for name in self.idle if not self.given.machine_inputs[name].is_in_doubt]
 
-    def outlooks(self, forecasts: dict[str, DemandForecast]) -> dict[str, Outlook]:
-        """Tells each group's forecast of the demand that there is now."""
+    def update_forecasts(
+        self, forecasts: dict[str, DemandForecast], for_jobs: Iterable[Assignment]
+    ) -> dict[str, Outlook]:
+        """Tells each group's forecast of the demand that there is now, and returns its outlook."""
+        now = self.given.now
+        for group, forecast in list(forecasts.items()):
+            if now - forecast.at > _FORGET:
+                del forecasts[group]
         machines = self.given.machine_inputs
-        groups = {name: m.group for name, m in machines.items() if m.sleeps_by_forecast}
-        for group in [g for g, each in forecasts.items() if self.given.now - each.at > _FORGET]:
-            del forecasts[group]
-        if not groups:
+        group_of = {name: m.group for name, m in machines.items() if m.sleeps_by_forecast}
+        if not group_of:
             return {}
-        for_jobs = [wake.machine for wake in self.for_jobs]
-        powered, idle, woken, sizes = (
-            Counter(map(groups.get, names)) for names in (self.powered, self.idle, for_jobs, groups)
-        )
-        outlooks, fixed_time = {}, self.given.planning.auto_budget
-        for group in set(groups.values()):
-            forecast = forecasts.get(group) or forecasts.setdefault(group, DemandForecast())
+        size = Counter(group_of.values())
+        powered = Counter(map(group_of.get, self.powered))
+        idle = Counter(map(group_of.get, self.idle))
+        woken = Counter(group_of.get(wake.machine) for wake in for_jobs)
+        outlooks = {}
+        for group in size:
+            if group not in forecasts:
+                forecasts[group] = DemandForecast()
             busy = powered[group] - idle[group]
-            usage = GroupUse(busy + woken[group], busy, powered[group], sizes[group])
-            outlooks[group] = forecast.observe(self.given.now, usage, fixed_time)
+            use = GroupUse(
+                needed=busy + woken[group], busy=busy, powered=powered[group], size=size[group]
+            )
+            outlooks[group] = forecasts[group].observe(now, use, self.given.planning.auto_budget)
         return outlooks
 
 
 def wakes_without_jobs(
-    demand: MachineDemand,
+    use: MachineUse,
     outlooks: Mapping[str, Outlook],
     shadowing: Collection[str],
     for_jobs: Iterable[Assignment],
 ) -> list[Assignment]:
-    given, supply, machines = demand.given, demand.supply, demand.given.machine_inputs
-    has_room = (machines[p.capacity.machine].availability is Reason.ROOM for p in demand.placed)
-    unhidden = shadowing if not given.may_hide and any(has_room) else ()
+    """Returns the wakes that no job asks for, of the best sleepers that `for_jobs` leaves."""
+    given, supply = use.given, use.supply
+    machines = given.machine_inputs
+    # A shadowing sleeper that cannot be hidden keeps jobs from a machine that is up until it wakes.
+    counted_on = (machines[placement.capacity.machine] for placement in use.placed)
+    unhidden: Collection[str] = ()
+    if not given.may_hide and any(machine.availability is Reason.ROOM for machine in counted_on):
+        unhidden = shadowing
     expected = {group: outlook.wake for group, outlook in outlooks.items() if outlook.wake}
     if not (supply.must_wake or given.spares or expected or unhidden):
         return []
-    idle = Counter(machines[name].group for name in demand.spare)
-    spare = Counter(given.spare_sets.get(name, machines[name].group) for name in demand.spare)
-    wakes, woken = [], {wake.machine for wake in for_jobs}
-    for sleeper in sorted(
-        (s for s in supply.sleepers if s.name not in woken), key=lambda s: s.rank
-    ):
+
+    idle = Counter(machines[name].group for name in use.spare)
+    spare = Counter(given.spare_sets.get(name, machines[name].group) for name in use.spare)
+    woken = {wake.machine for wake in for_jobs}
+    candidates = [sleeper for sleeper in supply.sleepers if sleeper.name not in woken]
+    wakes = []
+    for sleeper in sorted(candidates, key=lambda sleeper: sleeper.rank):
         group = sleeper.config_group
         spare_set = given.spare_sets.get(sleeper.name, group)
         if sleeper.name in supply.must_wake:
@@ -104,4 +117,4 @@ def wakes_without_jobs(
 
 
 def _last_match(sleeper: Sleeper) -> float:
-    return max(each.slot.ad.number("machinelastmatchtime") for each in sleeper.capacities)
+    return max(capacity.slot.ad.number("machinelastmatchtime") for capacity in sleeper.capacities)

@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 from roosterd.core.classads.ad import quote
@@ -17,22 +19,27 @@ from roosterd.core.planner.snapshot import Snapshot
 _copies: WeakKeyDictionary[Slot, tuple[Rounding, Slot]] = WeakKeyDictionary()
 
 
-def with_rounding(
-    snapshot: Snapshot, machines: Mapping[str, MachineInput]
-) -> Iterator[tuple[str, list[Slot]]]:
-    """Yields the machines that do not round as HTCondor does by default, with slots that say so.
+def with_rounding(snapshot: Snapshot, machines: Mapping[str, MachineInput]) -> Snapshot:
+    """Returns the snapshot with slots that say how they round, where that is not by default.
 
     A machine that was never asked is taken to round as most of its group do, or most of the pool.
     """
     told = Counter((each.group, each.rounding) for each in machines.values() if each.rounding)
-    of_group = {group: rounding for (group, rounding), _ in reversed(told.most_common())}
-    of_pool = told.most_common(1)[0][0][1] if told else snapshot.rounding
-    if not (any(of_pool) or any(any(rounding) for _, rounding in told)):
-        return
+    commonest_first = [answer for answer, _ in told.most_common()]
+    of_group: dict[str, Rounding] = {}
+    for group, rounding in commonest_first:
+        of_group.setdefault(group, rounding)
+    of_pool = commonest_first[0][1] if told else snapshot.rounding
+
+    # A rounding has one text for each resource, and an empty text means HTCondor's default.
+    if not any(of_pool) and not any(any(rounding) for _, rounding in told):
+        return snapshot
+    slots = dict(snapshot.machines)
     for name, machine in machines.items():
         rounding = machine.rounding or of_group.get(machine.group, of_pool)
-        if any(rounding) and name in snapshot.machines:
-            yield name, [_copy(slot, rounding) for slot in snapshot.machines[name]]
+        if any(rounding) and name in slots:
+            slots[name] = [_copy(slot, rounding) for slot in slots[name]]
+    return replace(snapshot, machines=slots)
 
 
 def _copy(slot: Slot, rounding: Rounding) -> Slot:
@@ -46,6 +53,7 @@ def _copy(slot: Slot, rounding: Rounding) -> Slot:
 
 
 def is_known(snapshot: Snapshot, machines: Mapping[str, MachineInput]) -> bool:
+    """Says whether anything tells how this pool's startds round."""
     return bool(snapshot.rounding) or any(each.rounding for each in machines.values())
 
 
@@ -53,17 +61,17 @@ def needless_without_rounding(
     placed: Sequence[Placement], wakes: Sequence[Sequence[Placement]]
 ) -> Iterator[str]:
     """Yields the last wakes, as far as their jobs would fit elsewhere if nothing were rounded."""
-    regained: defaultdict[SlotCapacity, list[Placement]] = defaultdict(list)
-    for each in (*placed, *(placement for wake in wakes for placement in wake)):
-        if each.capacity.slot.partitionable and not each.capacity.full:
-            regained[each.capacity].append(each)
-    spare = [_unrounded(capacity, placements) for capacity, placements in regained.items()]
+    by_slot: defaultdict[SlotCapacity, list[Placement]] = defaultdict(list)
+    for placement in chain(placed, *wakes):
+        if placement.capacity.slot.partitionable and not placement.capacity.full:
+            by_slot[placement.capacity].append(placement)
+    room = [_unrounded(capacity, placements) for capacity, placements in by_slot.items()]
     for wake in reversed(wakes):
         machine = wake[0].capacity.machine
-        spare = [each for each in spare if each.machine != machine and not each.full]
+        room = [capacity for capacity in room if capacity.machine != machine and not capacity.full]
         for _, demand, jobs in wake:
             left = jobs
-            for capacity in spare:
+            for capacity in room:
                 if left and (fit := demand.fits.get(capacity.slot_class)):
                     left -= capacity.take(_exact(fit), left)
             if left:
@@ -72,6 +80,7 @@ def needless_without_rounding(
 
 
 def _unrounded(capacity: SlotCapacity, placements: Sequence[Placement]) -> SlotCapacity:
+    """Returns a copy of the slot on which the same jobs take just what they ask for."""
     copy = capacity.copy()
     copy.clear()
     for _, demand, jobs in placements:
@@ -80,5 +89,9 @@ def _unrounded(capacity: SlotCapacity, placements: Sequence[Placement]) -> SlotC
 
 
 def _exact(fit: Fit) -> Fit:
-    needs = (n if n.resource == DISK else n._replace(cost=min(n.cost, n.least)) for n in fit.needs)
-    return fit._replace(needs=tuple(needs))
+    """Returns the fit of jobs whose requests, other than for disk, are not rounded."""
+    needs = tuple(
+        need if need.resource == DISK else need._replace(cost=min(need.cost, need.least))
+        for need in fit.needs
+    )
+    return fit._replace(needs=needs)
