@@ -32,7 +32,7 @@ _STRCAT = re.compile(r"\bstrcat\([^()]{1,200}\)", re.IGNORECASE)
 
 
 class Ad:
-    """Attribute names are lower case. Values are in the new ClassAd syntax."""
+    """One ClassAd. Attribute names are lower case, and values are text in the new syntax."""
 
     __slots__ = ("_expressions", "_parsed", "attrs")
 
@@ -42,6 +42,7 @@ class Ad:
         self._expressions: Expressions | None = None
 
     def __reduce__(self) -> tuple[type["Ad"], tuple[Attributes]]:
+        """Pickles the text alone, without the parsed ad."""
         return Ad, (self.attrs,)
 
     @classmethod
@@ -59,10 +60,12 @@ class Ad:
         return cls.of(classad2.ClassAd(text))
 
     def source(self) -> str:
+        """Returns the whole ad as text that `parse` reads."""
         return "[" + "; ".join(f"{name} = {text}" for name, text in self.attrs.items()) + "]"
 
     @property
     def classad(self) -> classad2.ClassAd:
+        """Returns the library's form of the ad, which is parsed once and then kept."""
         if self._parsed is None:
             self._parsed = classad2.ClassAd(self.source())
         return self._parsed
@@ -71,11 +74,12 @@ class Ad:
     def expressions(self) -> Expressions:
         """Returns the attributes that are more than a literal."""
         if self._expressions is None:
-            pairs = self.attrs.items()
-            self._expressions = _one_copy(frozenset([p for p in pairs if not is_literal(p[1])]))
+            pairs = [pair for pair in self.attrs.items() if not is_literal(pair[1])]
+            self._expressions = _one_copy(frozenset(pairs))
         return self._expressions
 
     def replace(self, changes: Attributes) -> "Ad":
+        """Returns a copy with these attributes added or changed."""
         return Ad({**self.attrs, **changes})
 
     def string(self, name: str) -> str:
@@ -84,11 +88,12 @@ class Ad:
         if text is None:
             return ""
         if text[0] == '"' and text.count('"') == 2 and text[-1] == '"' and "\\" not in text:
-            return text[1:-1]
+            return text[1:-1]  # A literal without escapes needs no evaluation.
         value = evaluate(text, Ad(self.attrs))
         return value if isinstance(value, str) else ""
 
     def number(self, name: str, default: float = 0.0) -> float:
+        """Returns the attribute's value if it is a finite number, and else the default."""
         text = self.attrs.get(name)
         if text is None:
             return default
@@ -99,8 +104,11 @@ class Ad:
         return default if value is None else value
 
     def flag(self, name: str) -> bool:
+        """Says whether the attribute is there and true."""
         text = self.attrs.get(name, "false")
-        return text == "true" or (text != "false" and is_true(evaluate(text, Ad(self.attrs))))
+        if text == "false":
+            return False
+        return text == "true" or is_true(evaluate(text, Ad(self.attrs)))
 
 
 @lru_cache(maxsize=4096)  # Most lines of a machine's ad are in every other machine's too.
@@ -116,6 +124,7 @@ def _one_copy(expressions: Expressions) -> Expressions:
 
 
 def all_expressions(ads: Iterable[Ad]) -> Expressions:
+    """Returns every attribute of these ads that is more than a literal."""
     return frozenset().union(*{ad.expressions for ad in ads})
 
 
@@ -149,13 +158,14 @@ def is_expression(text: str) -> bool:
 def evaluate(text: str, my: Ad, target: Ad | None = None) -> object:
     """Returns the value, or None for undefined, an error, or text that the library gives up on."""
     try:
-        value: object = expression(text).eval(my.classad, target and target.classad)
+        value: object = expression(text).eval(my.classad, target.classad if target else None)
     except (classad2.ClassAdException, ValueError, OverflowError, SystemError):
         return None
     return None if isinstance(value, classad2.Value) else value
 
 
 def is_true(value: object) -> bool:
+    """Says whether a value counts as true, which in a ClassAd any number but zero does."""
     return isinstance(value, int | float) and bool(value)
 
 
@@ -182,6 +192,7 @@ def is_literal(text: str) -> bool:
 
 
 def references(text: str) -> References:
+    """Returns the attributes that the text names, without following them."""
     return _NO_REFERENCES if is_literal(text) else _references(text)
 
 
@@ -189,12 +200,12 @@ def wanted_from_target(ad: Ad) -> set[str]:
     """Returns the attributes of the other ad that this ad's expressions may read."""
     wanted: set[str] = set()
     for _, text in ad.expressions:
-        found = _references(text)
-        wanted |= found.theirs | found.unscoped.difference(ad.attrs)
-        # In `eval(Wish)`, the string in Wish may name attributes too.
-        for name in found.mine.intersection(ad.attrs) if found.by_name else ():
-            wanted.update(_PLAIN_NAME.findall(ad.attrs[name].lower()))
-        if found.by_name:
+        names = _references(text)
+        wanted |= names.theirs | names.unscoped.difference(ad.attrs)
+        if names.by_name:
+            # In `eval(Wish)`, the string in Wish may name attributes too.
+            for name in names.mine.intersection(ad.attrs):
+                wanted.update(_PLAIN_NAME.findall(ad.attrs[name].lower()))
             wanted.update(_PLAIN_NAME.findall(_joined_strings(text, ad).lower()))
     return wanted
 
@@ -212,16 +223,19 @@ def _references(text: str) -> References:
     paths: list[str] = []
     with suppress(classad2.ClassAdException, ValueError, SystemError):
         paths = classad2.ClassAd().externalRefs(expression(text))
-    mine, theirs, unscoped = set(), set(), set()
+    mine = set()
+    theirs = set()
+    unscoped = set()
     by_name = bool(_BY_NAME.search(lower))
     for path in filter(None, paths):  # With no reference at all, the library lists one empty name.
         head, *rest = path.lower().split(".")
-        if not _PLAIN_NAME.fullmatch(head) or (rest or [head])[0] in _SCOPES:
+        name = rest[0] if rest else head
+        if not _PLAIN_NAME.fullmatch(head) or name in _SCOPES:
             by_name = True  # A whole ad is a value here, as in `(x ? MY : TARGET).Memory`.
         elif rest and head == "my":
-            mine.add(rest[0])
+            mine.add(name)
         elif rest and head in ("target", "other"):
-            theirs.add(rest[0])
+            theirs.add(name)
         else:
             unscoped.add(head)
     if by_name:  # Any word of the text, even inside a string, may name an attribute of either ad.

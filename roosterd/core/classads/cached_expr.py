@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, Attributes, Expressions, References, evaluate, references
 
-_MAX_CACHED = 300_000
+_MAX_CACHED = 300_000  # A cache holds so many values at most.
+_ENTRY_SIZE = 4  # An expression, or its dependencies, count as so many values.
 _MAX_CYCLES = 200  # Without this limit, the expressions of jobs long gone would stay for weeks.
 
 
@@ -38,13 +39,18 @@ class CachedExpr:
 
     __slots__ = ("by_name", "cached", "job", "of_job", "reads", "side", "text", "volatile")
 
-    def __init__(self, side: Side, text: str, job: Ad, found: Dependencies) -> None:
-        self.side, self.text, self.job = side, text, job
-        self.reads, self.of_job = tuple(sorted(found.of_slot)), found.of_job
-        self.volatile, self.by_name = found.volatile, found.by_name
+    def __init__(self, side: Side, text: str, job: Ad, dependencies: Dependencies) -> None:
+        self.side = side
+        self.text = text
+        self.job = job
+        self.reads = tuple(sorted(dependencies.of_slot))  # These are attributes of the slot.
+        self.of_job = dependencies.of_job
+        self.volatile = dependencies.volatile
+        self.by_name = dependencies.by_name
         self.cached: dict[tuple[str | None, ...], object] = {}
 
     def value(self, slot: Attributes) -> object:
+        """Returns the value on this slot, from the cache if a like slot was seen before."""
         if self.by_name:
             return self.fresh_value(slot)
         key = tuple(map(slot.get, self.reads))
@@ -55,9 +61,14 @@ class CachedExpr:
             return value
 
     def fresh_value(self, slot: Attributes) -> object:
-        part = Ad(slot if self.by_name else {n: slot[n] for n in self.reads if n in slot})
+        """Evaluates on this slot. A list or an ad, which is not kept, gives NotImplemented."""
+        if not self.by_name:
+            slot = {name: slot[name] for name in self.reads if name in slot}
         job = _copy_to_parse(self.job)
-        value = evaluate(self.text, *((job, part) if self.side is Side.JOB else (part, job)))
+        if self.side is Side.JOB:
+            value = evaluate(self.text, my=job, target=Ad(slot))
+        else:
+            value = evaluate(self.text, my=Ad(slot), target=job)
         return value if isinstance(value, int | float | str | None) else NotImplemented
 
     def dependencies(self, slot: Attributes) -> Dependencies:
@@ -87,25 +98,28 @@ class ExprCache:
     def next_cycle(self) -> bool:
         """Forgets the volatile values. Returns False if the cache is too large or old to keep."""
         self._cycles += 1
-        size = 4 * len(self._dependencies)
+        size = _ENTRY_SIZE * len(self._dependencies)
         for expr in self._exprs.values():
             if expr.volatile:
                 expr.cached.clear()
-            size += 4 + len(expr.cached)
+            size += _ENTRY_SIZE + len(expr.cached)
         return size < _MAX_CACHED and self._cycles < _MAX_CYCLES
 
     def get(self, side: Side, text: str, job: Ad) -> CachedExpr:
+        """Returns the expression for this job. Jobs that agree on all that it reads share one."""
         # Jobs that differ only in their literals, or their Requirements, read the same names.
         shape = (side, text, tuple(job.attrs), _besides_requirements(job.expressions))
-        if (found := self._dependencies.get(shape)) is None:
-            found = _trace(side, text, job.attrs, {}, self._in_slots)
-            if "requirements" not in found.of_job:
-                self._dependencies[shape] = found
-        names = sorted(job.attrs if found.by_name else found.of_job)
+        dependencies = self._dependencies.get(shape)
+        if dependencies is None:
+            dependencies = _trace(side, text, job.attrs, {}, self._in_slots)
+            if "requirements" not in dependencies.of_job:
+                self._dependencies[shape] = dependencies
+        names = sorted(job.attrs if dependencies.by_name else dependencies.of_job)
         attrs = {name: job.attrs[name] for name in names if name in job.attrs}
         key = (side, text, *attrs.items())
-        if (expr := self._exprs.get(key)) is None:
-            expr = self._exprs[key] = CachedExpr(side, text, Ad(attrs), found)
+        expr = self._exprs.get(key)
+        if expr is None:
+            expr = self._exprs[key] = CachedExpr(side, text, Ad(attrs), dependencies)
         return expr
 
     def for_job(self, job: Ad) -> Callable[[Side, str], CachedExpr]:
@@ -115,7 +129,7 @@ class ExprCache:
 
 @lru_cache(maxsize=64)
 def _copy_to_parse(job: Ad) -> Ad:
-    """A parsed ad is too large to keep for every expression, so only the latest few are kept."""
+    """Returns a copy whose parsed form is kept only for a while, since it is large."""
     return Ad(job.attrs)
 
 
@@ -133,15 +147,20 @@ def _trace(
     volatile = by_name = False
     pending = [(side, references(text))]
     while pending:
-        side, found = pending.pop()
-        volatile, by_name = volatile or found.volatile, by_name or found.by_name
-        own = found.mine | found.unscoped
-        other = found.theirs | found.unscoped.difference(job if side is Side.JOB else slot)
-        job_names, slot_names = (own, other) if side is Side.JOB else (other, own)
+        side, names = pending.pop()
+        volatile |= names.volatile
+        by_name |= names.by_name
+        # A name without a scope is looked up in the other ad only if the own ad lacks it.
+        if side is Side.JOB:
+            job_names = names.mine | names.unscoped
+            slot_names = names.theirs | names.unscoped.difference(job)
+        else:
+            slot_names = names.mine | names.unscoped
+            job_names = names.theirs | names.unscoped.difference(slot)
         pending += [(Side.JOB, references(job[name])) for name in job_names - of_job if name in job]
         for name in slot_names - of_slot:
             variants = [references(slot[name])] if name in slot else pool.get(name, ())
-            pending += [(Side.SLOT, each) for each in variants]
+            pending += [(Side.SLOT, variant) for variant in variants]
         of_job |= job_names
         of_slot |= slot_names
     return Dependencies(of_job, of_slot, volatile, by_name)

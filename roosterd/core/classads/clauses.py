@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, evaluate, references
 
-MAX_DEPTH = 16
+MAX_DEPTH = 16  # Brackets, and attributes that name attributes, are opened so many levels deep.
 
+# A token is a whole quoted string or name, or one bracket.
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[][(){}]""")
 _OWN_ATTRIBUTE = re.compile(r"(?:my\.)?([a-z_]\w*)", re.IGNORECASE)
 
@@ -33,19 +34,28 @@ class LowerBound(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def as_lower_bound(clause: str) -> LowerBound | None:
+    """Returns the parts of a clause of the form `name >= bound` or `bound <= name`, or None."""
     shape = outline(clause)
-    if not (found := _AT_LEAST.fullmatch(shape) or _AT_MOST.fullmatch(shape)):
+    match = _AT_LEAST.fullmatch(shape) or _AT_MOST.fullmatch(shape)
+    if not match:
         return None
-    scope, bound = (found["scope"] or "").lower(), clause[slice(*found.span("bound"))]
-    return LowerBound(scope, found["name"].lower(), bound, not found["equal"])
+    return LowerBound(
+        scope=(match["scope"] or "").lower(),
+        name=match["name"].lower(),
+        bound=clause[match.start("bound") : match.end("bound")],
+        strict=not match["equal"],
+    )
 
 
 def as_pin(job: Ad, clause: str) -> tuple[str, str] | None:
     """Returns ("machine", "n1") for a clause such as `TARGET.Machine == "N1"`."""
-    found = _PIN.fullmatch(clause)
-    if found and (found[1] or found[2].lower() not in job.attrs):
-        return found[2].lower(), found[3].lower()
-    return None
+    match = _PIN.fullmatch(clause)
+    if not match:
+        return None
+    target_scope, name, value = match.groups()
+    if not target_scope and name.lower() in job.attrs:
+        return None  # The clause reads the job's own attribute of that name.
+    return name.lower(), value.lower()
 
 
 def clauses(ad: Ad, name: str = "requirements") -> list[str]:
@@ -61,25 +71,27 @@ def with_flattened(slot: Ad, texts: list[str]) -> list[str]:
     """
 
     def flatten(call: re.Match[str]) -> str:
-        reads = references(call[1])
+        whole, argument = call[0], call[1]
+        reads = references(argument)
         if reads.theirs or reads.unscoped - slot.attrs.keys():
-            return call[0]
-        is_lost = isinstance(evaluate(call[1], slot), str) and evaluate(call[0], slot) is None
-        return "undefined" if is_lost else call[0]
+            return whole
+        is_lost = isinstance(evaluate(argument, slot), str) and evaluate(whole, slot) is None
+        return "undefined" if is_lost else whole
 
     flattened = (_EVAL.sub(flatten, text) for text in texts if "eval(" in text)
     return list(dict.fromkeys([*texts, *flattened]))
 
 
 def _expanded(ad: Ad, text: str, seen: set[str], depth: int) -> list[str]:
-    found = []
+    """Returns the text's clauses. One that only names an attribute gives way to that one's."""
+    expanded = []
     for part, name in named_parts(text):
         if name and depth and name in ad.attrs and name not in seen:
             seen.add(name)
-            found += _expanded(ad, ad.attrs[name], seen, depth - 1)
+            expanded += _expanded(ad, ad.attrs[name], seen, depth - 1)
         else:
-            found.append(part)
-    return found
+            expanded.append(part)
+    return expanded
 
 
 @lru_cache(maxsize=4096)
@@ -96,28 +108,41 @@ def own_attribute(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def split(text: str, depth: int = MAX_DEPTH) -> tuple[str, ...]:
-    shape = outline(text := text.strip())
-    if not depth or "||" in shape or "?" in shape.replace("=?=", ""):  # These bind more loosely.
+    """Cuts an expression at each `&&` of its top level, and opens the brackets around clauses."""
+    text = text.strip()
+    shape = outline(text)
+    has_looser_operator = "||" in shape or "?" in shape.replace("=?=", "")
+    if not depth or has_looser_operator:
         return (text,)
-    if cuts := [found.start() for found in re.finditer("&&", shape)]:
-        starts = [0, *(cut + 2 for cut in cuts)]
-        parts = (text[start:end] for start, end in zip(starts, [*cuts, None], strict=True))
-        return tuple(clause for part in parts for clause in split(part, depth - 1))
-    return split(text[1:-1], depth - 1) if re.fullmatch(r"\(_*\)", shape) else (text,)
+    if "&&" in shape:
+        parts: list[str] = []
+        start = 0
+        for piece in shape.split("&&"):
+            parts += split(text[start : start + len(piece)], depth - 1)
+            start += len(piece) + len("&&")
+        return tuple(parts)
+    if re.fullmatch(r"\(_*\)", shape):
+        return split(text[1:-1], depth - 1)
+    return (text,)
 
 
 def outline(text: str) -> str:
-    """Overwrites what stands in quotes or brackets with `_`, so that only the top level is left."""
-    pieces, level, done = [], 0, 0
+    """Overwrites what stands in quotes or brackets with `_`, so that only the top level is left.
+
+    The outline is as long as the text: `f(a && b) && "x"` becomes `f(______) && "_"`.
+    """
+    pieces = []
+    level = 0
+    done = 0  # The pieces cover the text up to this index.
     for token in _TOKEN.finditer(text):
         if token[0] in ")]}":
             level -= 1
-        elif not level:
+        elif not level:  # A bracket or a quote opens at the top level.
             pieces.append(text[done : token.start() + 1])
             done = token.start() + 1
         if token[0] in "([{":
             level += 1
-        elif not level:
+        elif not level:  # A bracket or a quote closes at the top level.
             pieces.append("_" * (token.end() - 1 - done))
             done = token.end() - 1
     return "".join(pieces) + text[done:]

@@ -14,6 +14,7 @@ MAX_LOOKUPS = 5000  # Evaluating each attribute of an ad once may look up so man
 MAX_TEXT = 1 << 20  # The attributes that are looked up may hold so many characters in all.
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+# This skips the other ad's attributes. Its groups are a name, and the ` = ` that would define it.
 _OWN_NAME = re.compile(r"(?<![\w.])target\.(?!target\b|other\b)\w+|([a-z_]\w*)( = )?", re.ASCII)
 _TOO_COSTLY = "its attributes refer to each other too often to be evaluated in good time"
 
@@ -31,19 +32,22 @@ def _lookups(expressions: Expressions) -> tuple[tuple[str, int], ...]:
     texts = dict(expressions)
     lookups: Counter[str] = Counter()
     total = 0
+    # Each entry is an attribute, how often it is reached, and the attributes on the way to it.
     pending = [(name, 1, frozenset[str]()) for name in texts]
     while pending:
-        name, times, above = pending.pop()
+        name, reached, above = pending.pop()
         repeats, mentions = _mentions(texts[name])
-        lookups[name] += times * repeats
-        if (total := total + times * repeats) > MAX_LOOKUPS:
+        times = reached * repeats
+        lookups[name] += times
+        total += times
+        if total > MAX_LOOKUPS:
             raise ValueError(_TOO_COSTLY)
         above |= {name}
         for other, count in mentions:
             if other not in texts:
-                lookups[other] += times * repeats * count
+                lookups[other] += times * count
             elif other not in above:
-                pending.append((other, times * repeats * count, above))
+                pending.append((other, times * count, above))
     return tuple(lookups.items())
 
 
@@ -53,7 +57,9 @@ def _mentions(text: str) -> tuple[int, tuple[tuple[str, int], ...]]:
     used: Counter[str] = Counter()
     defined = set()
     text = text.lower()
-    for name, definition in _OWN_NAME.findall(text if "eval(" in text else _STRING.sub("", text)):
+    if "eval(" not in text:  # Only `eval` can turn a string into a reference.
+        text = _STRING.sub("", text)
+    for name, definition in _OWN_NAME.findall(text):
         if definition:
             defined.add(name)
         elif name:

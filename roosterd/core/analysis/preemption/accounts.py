@@ -19,10 +19,12 @@ _OF_GROUPS = frozenset(
 
 @dataclass(frozen=True)
 class Account:
+    """The negotiator's record of one submitter or group."""
+
     priority: float  # This is the effective priority, and lower is better.
     usage: float = 0  # The submitter has so many weighted slots.
     share: float = 0  # The first round of the last cycle allowed so many weighted slots.
-    ceiling: float = -1
+    ceiling: float = -1  # A negative ceiling means none.
     floor: float = 0
     quota: float | None = None  # Only a group has this. It is the effective one of the last cycle.
 
@@ -45,9 +47,11 @@ class PreemptionConfig:
     idle_jobs: Mapping[str, int] = field(default_factory=dict)  # The key is the submitter.
 
     def account(self, submitter: str) -> Account:
+        """Returns the submitter's account, or the one that a new submitter would get."""
         return self.accounts.get(submitter) or Account(BEST_REAL_PRIORITY * self.default_factor)
 
     def group(self, submitter: str) -> str:
+        """Returns the innermost configured group that the submitter is in."""
         name = submitter.lower()
         above = [group for group in self.groups if name.startswith(f"{group.lower()}.")]
         return max(above, key=len, default=NO_GROUP)
@@ -71,27 +75,35 @@ class PreemptionConfig:
         if not self.groups:
             return math.inf
         account = self._group_account(self.group(submitter))
-        return (account.quota or 0) - account.usage if account else 0
+        if account is None:
+            return 0
+        return (account.quota or 0) - account.usage
 
     def attributes(self, side: Literal["submitter", "remote"], submitter: str) -> dict[str, str]:
         """Returns what the negotiator adds to a job ("submitter") or a claimed slot ("remote")."""
         account = self.account(submitter)
-        extra = {"submittorprio": account.priority} if side == "submitter" else {}
-        numbers = extra or {"remoteuserfloor": account.floor}
-        numbers |= {f"{side}userprio": account.priority, f"{side}userresourcesinuse": account.usage}
+        if side == "submitter":
+            numbers = {"submittorprio": account.priority}  # HTCondor spells it so.
+        else:
+            numbers = {"remoteuserfloor": account.floor}
+        numbers[f"{side}userprio"] = account.priority
+        numbers[f"{side}userresourcesinuse"] = account.usage
         group = self.group(submitter)
-        if self.groups and (own := self._group_account(group)):
-            numbers |= {
-                f"{side}groupquota": own.quota or 0,
-                f"{side}groupresourcesinuse": own.usage,
-            }
+        if self.groups and (of_group := self._group_account(group)):
+            numbers[f"{side}groupquota"] = of_group.quota or 0
+            numbers[f"{side}groupresourcesinuse"] = of_group.usage
         texts = {name: repr(float(number)) for name, number in numbers.items()}
-        return {**texts, f"{side}group": quote(group)} if self.groups else texts
+        if self.groups:
+            texts[f"{side}group"] = quote(group)
+        return texts
 
 
 def submitter_of(job: Ad) -> str:
-    user, group = job.string("user"), job.string("accountinggroup")
-    return f"{group}@{user.rpartition('@')[2]}" if group else user
+    """Returns the name under which the negotiator accounts for the job."""
+    user = job.string("user")
+    if group := job.string("accountinggroup"):
+        return f"{group}@{user.rpartition('@')[2]}"
+    return user
 
 
 def claimant_of(slot: Ad) -> str:

@@ -34,6 +34,7 @@ class Candidate(NamedTuple):
 
     @property
     def progress(self) -> tuple[int, int]:
+        """Orders candidates: the further verdict is higher, and then the shorter retirement."""
         return PROGRESS[self.verdict], -self.claim.retirement
 
 
@@ -55,10 +56,11 @@ def analyze_preemption(job: Ad, slots: Iterable[Ad], config: PreemptionConfig) -
             furthest[machine] = candidate
     if not furthest:
         return Preemption(PreemptionVerdict.NOTHING_BUSY)
-    by_name = sorted(furthest.items())
-    machine, best = max(by_name, key=lambda item: item[1].progress)
-    if best.verdict is PreemptionVerdict.NO_MATCH:
-        machine, best = min(by_name, key=lambda item: len(analyzer.failing_clauses(item[1].attrs)))
+    by_name = sorted(furthest)  # Of equal machines, the first by name is shown.
+    machine = max(by_name, key=lambda name: furthest[name].progress)
+    if furthest[machine].verdict is PreemptionVerdict.NO_MATCH:
+        machine = min(by_name, key=lambda name: len(analyzer.failing_clauses(furthest[name].attrs)))
+    best = furthest[machine]
     counts = Counter(candidate.verdict for candidate in furthest.values())
     return Preemption(
         verdict=best.verdict,
@@ -71,7 +73,9 @@ def analyze_preemption(job: Ad, slots: Iterable[Ad], config: PreemptionConfig) -
 
 
 def _candidates(analyzer: PreemptionAnalyzer) -> Iterator[Candidate]:
-    parents, claimed = {}, []
+    """Yields every way in which the job might take a claimed slot."""
+    parents = {}
+    claimed = []
     for slot in analyzer.slots:
         if slot.flag("partitionableslot"):
             parents[_parent_key(slot)] = slot
@@ -89,15 +93,18 @@ def _candidates(analyzer: PreemptionAnalyzer) -> Iterator[Candidate]:
         # The parent comes first, so that a tie shows the whole machine and not one small slot.
         yield _through_parent(analyzer, parents[key], slots)
         if not analyzer.config.pslot:
-            yield from (_as_it_stands(analyzer, s) for s in slots if analyzer.matches(s.attrs))
+            for slot in slots:
+                if analyzer.matches(slot.attrs):
+                    yield _as_it_stands(analyzer, slot)
 
 
 def _parent_key(slot: Ad) -> tuple[str, str]:
-    """A dynamic slot has its parent's SlotID, and the same startd after the @ of its name."""
+    """Returns what a dynamic slot shares with its parent: the name of its startd, and SlotID."""
     return slot.string("name").partition("@")[2], slot.attrs.get("slotid", "")
 
 
 def _as_it_stands(analyzer: PreemptionAnalyzer, slot: Ad) -> Candidate:
+    """Judges the taking of a slot that matches the job just as it is."""
     claim = analyzer.claim(slot)
     verdict = analyzer.verdict(claim)
     # The startd tests START once more when the old job has gone, and its attributes with it.
@@ -109,7 +116,10 @@ def _as_it_stands(analyzer: PreemptionAnalyzer, slot: Ad) -> Candidate:
 
 
 def _through_parent(analyzer: PreemptionAnalyzer, parent: Ad, children: Sequence[Ad]) -> Candidate:
-    """Takes the easiest claims first. The last one that the job needs gives the verdict."""
+    """Judges the freeing of dynamic slots until their parent matches.
+
+    The easiest claims are taken first. The last one that the job needs gives the verdict.
+    """
     claims = [analyzer.claim(child, parent) for child in children]
     ranked = [Candidate(analyzer.verdict(claim), claim, {}) for claim in claims]
     ranked.sort(key=lambda candidate: candidate.progress, reverse=True)
@@ -119,20 +129,25 @@ def _through_parent(analyzer: PreemptionAnalyzer, parent: Ad, children: Sequence
     def parent_after(last: int) -> Attributes:
         return {**parent.attrs, **{name: str(int(sums[last])) for name, sums in freed.items()}}
 
-    emptied, pslot = parent_after(-1), analyzer.config.pslot
+    pslot = analyzer.config.pslot
+    emptied = parent_after(-1)
     if not analyzer.matches(emptied):
-        if not (pslot and _only_parent_fails(analyzer, emptied, in_order[0])):
-            return Candidate(PreemptionVerdict.NO_MATCH, ranked[0].claim, emptied)
-        return _at_most(PreemptionVerdict.PARENT_MISMATCH, ranked[0], emptied)
-    # Among claims that are equally hard to take, it does not matter how many the job needs.
-    steps = [n for n, (a, b) in enumerate(pairwise(ranked)) if a.progress != b.progress]
-    step = bisect_left(steps, True, key=lambda last: analyzer.matches(parent_after(last)))
+        if pslot and _only_parent_fails(analyzer, emptied, in_order[0]):
+            return _at_most(PreemptionVerdict.PARENT_MISMATCH, ranked[0], emptied)
+        return Candidate(PreemptionVerdict.NO_MATCH, ranked[0].claim, emptied)
+    # Among claims that are equally hard to take, it does not matter how many the job needs. So
+    # only the last of each such run is tested.
+    run_ends = [n for n, (a, b) in enumerate(pairwise(ranked)) if a.progress != b.progress]
+    run = bisect_left(run_ends, True, key=lambda last: analyzer.matches(parent_after(last)))
+    needed = ranked[run_ends[run]] if run < len(run_ends) else ranked[-1]
     limit = PreemptionVerdict.BY_RANK if pslot else PreemptionVerdict.PSLOT_PREEMPTION_OFF
-    return _at_most(limit, ranked[[*steps, -1][step]], emptied)
+    return _at_most(limit, needed, emptied)
 
 
 def _at_most(limit: PreemptionVerdict, needed: Candidate, attrs: Attributes) -> Candidate:
-    return Candidate(min(limit, needed.verdict, key=PROGRESS.__getitem__), needed.claim, attrs)
+    """Returns the candidate with a verdict that gets no further than `limit`."""
+    verdict = min(limit, needed.verdict, key=lambda verdict: PROGRESS[verdict])
+    return Candidate(verdict, needed.claim, attrs)
 
 
 def _amounts_freed(parent: Ad, children: Sequence[Ad]) -> dict[str, list[float]]:

@@ -30,7 +30,8 @@ def checks(analyzer: PreemptionAnalyzer, claim: Claim, slot: Attributes) -> Iter
 
 
 def _check(name: CheckName, passed: bool | None, values: Mapping[str, object]) -> CheckResult:
-    return CheckResult(name, CheckOutcome.of(passed), {key: _text(v) for key, v in values.items()})
+    texts = {key: _text(value) for key, value in values.items()}
+    return CheckResult(name, CheckOutcome.of(passed), texts)
 
 
 def _text(value: object) -> str:
@@ -77,4 +78,5 @@ def _share(analyzer: PreemptionAnalyzer, claim: Claim) -> CheckResult:
         values["left of its quota"] = config.room_in_group(analyzer.submitter)
     if account.is_at_ceiling:
         return _check(CheckName.SHARE, False, {**values, "ceiling": account.ceiling})
-    return _check(CheckName.SHARE, analyzer.is_surely_within_share(claim) or None, values)
+    passed = True if analyzer.is_surely_within_share(claim) else None  # There is no sure no.
+    return _check(CheckName.SHARE, passed, values)

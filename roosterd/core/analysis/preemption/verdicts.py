@@ -31,6 +31,7 @@ class PreemptionVerdict(StrEnum):
 
     @property
     def known(self) -> bool:
+        """Says whether the verdict settles if the job preempts."""
         cls = PreemptionVerdict
         return self not in (cls.UNREADABLE, cls.PARALLEL, cls.HIDDEN_VALUES, cls.FAIR_SHARE)
 
@@ -56,7 +57,9 @@ class CheckOutcome(StrEnum):
 
     @classmethod
     def of(cls, passed: bool | None) -> "CheckOutcome":
-        return cls.UNKNOWN if passed is None else cls.PASSED if passed else cls.FAILED
+        if passed is None:
+            return cls.UNKNOWN
+        return cls.PASSED if passed else cls.FAILED
 
 
 @dataclass(frozen=True)
