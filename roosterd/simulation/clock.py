@@ -14,9 +14,11 @@ class VirtualClock:
     """Time passes only when the clock is told to run. Its timers drive the simulated pool."""
 
     def __init__(self, start: float = EPOCH) -> None:
-        self.boot, self.start, self.elapsed = "simulated", start, 0.0
+        self.boot = "simulated"
+        self.start = start
+        self.elapsed = 0.0
         self._timers: list[tuple[float, int, Callable[[], object]]] = []
-        self._order = itertools.count()
+        self._order = itertools.count()  # Timers that are due together run in the order of setting.
 
     def now(self) -> float:
         return self.start + self.elapsed
@@ -25,6 +27,7 @@ class VirtualClock:
         return self.elapsed
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
+        """Sets a timer that calls the action so many seconds from now."""
         heapq.heappush(self._timers, (self.elapsed + seconds, next(self._order), action))
 
     def next_event(self) -> float:
@@ -32,6 +35,7 @@ class VirtualClock:
         return self._timers[0][0] - self.elapsed if self._timers else math.inf
 
     def run_to(self, elapsed: float) -> None:
+        """Moves on to so many seconds after the start, and runs each timer at its own time."""
         while self._timers and self._timers[0][0] <= elapsed:
             self.elapsed, _, action = heapq.heappop(self._timers)
             action()
@@ -52,11 +56,15 @@ class _Selector(selectors.SelectSelector):
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """asyncio adds a nanosecond to its times, which a float keeps for only 2**24 s (194 days)."""
+    """An event loop that moves the virtual clock on wherever it would wait.
+
+    asyncio adds a nanosecond to its times, which a float keeps for only 2**24 s (194 days).
+    """
 
     def __init__(self, clock: VirtualClock) -> None:
         super().__init__(_Selector(self._wait))
-        self._clock, self._end = clock, math.inf
+        self._clock = clock
+        self._end = math.inf
 
     def time(self) -> float:
         return self._clock.elapsed

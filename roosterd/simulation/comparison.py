@@ -19,6 +19,8 @@ RunWithIdleTime = Callable[[float], Results]
 
 
 class Alternative(NamedTuple):
+    """The results with one fixed idle time, which is 0 for machines that are always on."""
+
     sleep_after: float
     results: Results
 
@@ -30,7 +32,8 @@ class Alternative(NamedTuple):
 @contextmanager
 def running(run: RunWithIdleTime, idle_times: Sequence[float]) -> Iterator[Iterator[Alternative]]:
     """Runs each alternative in a fork, while the caller runs the chosen settings."""
-    context, forks = multiprocessing.get_context("fork"), []
+    context = multiprocessing.get_context("fork")
+    forks = []
     try:
         for idle_time in idle_times:
             pipe, theirs = context.Pipe(duplex=False)

@@ -13,7 +13,7 @@ from roosterd.simulation.pool.pool_adapter import SimulatedPool
 from roosterd.simulation.settings import configured
 from roosterd.store.database import Store
 
-SPEED = 30
+SPEED = 30  # So many of the pool's seconds pass in each real one.
 CORES = 4
 DEAD = "node02"
 LENGTH = 480.0  # The demo lasts about so many of the pool's seconds.
@@ -30,12 +30,22 @@ wake.max_failures = 2
 
 
 class Burst(NamedTuple):
+    """A user has submitted so many jobs."""
+
     at: float
     user: str
     jobs: int
 
 
+class _PlannedBurst(NamedTuple):
+    user: str
+    jobs: int
+    run_time: float
+
+
 class Demo:
+    """Eight machines, one of them dead, and two bursts of jobs."""
+
     def __init__(self) -> None:
         self.config = configured(_SETTINGS)
         self.pool = SimulatedPool(negotiator_interval=5)
@@ -43,7 +53,10 @@ class Demo:
         self.pool[DEAD].dead = True
         self.states: dict[str, State] = dict.fromkeys(self.pool.nodes, State.ASLEEP)
         self.events: list[Event] = []
-        self._bursts = [("alice", 20, 240.0), ("bob", 12, 90.0)]
+        self._bursts = [
+            _PlannedBurst("alice", jobs=20, run_time=240.0),
+            _PlannedBurst("bob", jobs=12, run_time=90.0),
+        ]
 
     def frames(self) -> Iterator[Sequence[Event | Burst]]:
         """Yields, ten times in each real second, what has happened since the frame before."""
@@ -64,7 +77,7 @@ class Demo:
         return at_rest and not (self._bursts or self.pool.idle or powered)
 
     def _submit(self) -> Iterator[Burst]:
-        """Each burst comes when the one before it is running."""
+        """Submits and yields the next burst, once all earlier jobs have started."""
         if self._bursts and not self.pool.idle:
             user, count, seconds = self._bursts.pop(0)
             self.pool.submit(count, seconds, user=user)

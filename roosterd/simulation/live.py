@@ -29,6 +29,8 @@ _TAKES_ANY_JOB = {"start": "true", "arch": '"X86_64"', "opsys": '"LINUX"'}
 
 
 class LivePool(NamedTuple):
+    """What was read of the live pool and of roosterd's records."""
+
     snapshot: Snapshot
     pool_state: PoolState
     overrides: Mapping[str, str]  # The overrides were made with `config set`.
@@ -37,7 +39,7 @@ class LivePool(NamedTuple):
 
 
 async def capture(config: Path | None, history: float = 0.0) -> LivePool:
-    """Also reads the jobs of the last `history` seconds."""
+    """Reads the live pool, and the jobs of the last `history` seconds."""
     async with open_session(config, own_settings=True) as session:
         await session.query_pool()
         _, remembered = session.engine.planner_input()
@@ -51,12 +53,14 @@ async def _past_jobs(session: Session, history: float) -> list[PastJob]:
     since = time.time() - history
     answers, failures = await session.pool.call(Worker.past_jobs, since, MAX_JOBS + 1)
     session.notes += [f"the history of {name} is unknown: {why}" for name, why in failures.items()]
-    if not (jobs := [job for each in answers.values() for job in each]):
+    jobs = [job for of_schedd in answers.values() for job in of_schedd]
+    if not jobs:
         cause = next(iter(failures.values()), "check HISTORY in the schedds' configuration")
         raise PoolError(f"no schedd's history has a job of that time: {cause}")
-    if (first := min(job.submitted for job in jobs)) > since + history / 10:
-        found = duration_text(round((time.time() - first) / 60) * 60.0)
-        session.notes.append(f"the histories reach back only {found}; see MAX_HISTORY_ROTATIONS")
+    first = min(job.submitted for job in jobs)
+    if first > since + history / 10:
+        reach = duration_text(round((time.time() - first) / 60) * 60.0)
+        session.notes.append(f"the histories reach back only {reach}; see MAX_HISTORY_ROTATIONS")
     return jobs
 
 
@@ -65,12 +69,14 @@ def populate(pool: SimulatedPool, taken: LivePool, assumed: Live, for_replay: bo
 
     A replay has jobs of its own. It knows only their sizes, so the machines must take any job.
     """
-    snapshot, notes, left_out = taken.snapshot, list(taken.notes), []
+    snapshot = taken.snapshot
+    changes = {}
     if for_replay:
         snapshot = replace(snapshot, classes=(), left_out=0)
-    changes = _TAKES_ANY_JOB if for_replay else {}
+        changes = _TAKES_ANY_JOB
     if (jobs := sum(job.count for job in snapshot.classes)) > MAX_JOBS:
         raise ConfigError(f"the pool has {jobs:,} idle jobs, over {MAX_JOBS:,}; use a scenario")
+    left_out = []
     for name, machine in sorted(taken.pool_state.machines.items()):
         slots = snapshot.machines.get(name, ())
         if name in pool.nodes:
@@ -86,17 +92,14 @@ def populate(pool: SimulatedPool, taken: LivePool, assumed: Live, for_replay: bo
             boot=machine.boot_time or assumed.boot,
             hibernate_after=assumed.hibernate_after,
         )
-        for slot in slots:
-            if slot.claimed and node.up and not for_replay:
-                _occupy(pool, node, slot, assumed)
+        if node.up and not for_replay:
+            for slot in slots:
+                if slot.claimed:
+                    _occupy(pool, node, slot, assumed)
     pool.jobs.clear()  # Jobs that run already have no wait to count.
-    for job in snapshot.classes:
-        autocluster = pool.autocluster(job.schedd, job.ad)
-        pool.enqueue(autocluster, job.count, assumed.run_time)
-        for limit, _ in autocluster.limits:
-            knobs = snapshot.negotiator.knobs
-            if knob := next((knob for knob in limit_knobs(limit) if knob in knobs), None):
-                pool.negotiator.limits.setdefault(limit, knobs[knob])
+    _queue_idle_jobs(pool, snapshot, assumed)
+
+    notes = list(taken.notes)
     if left_out:
         notes.append(f"left out as held, failed or missing: {fold(left_out)}")
     if snapshot.left_out:
@@ -104,15 +107,26 @@ def populate(pool: SimulatedPool, taken: LivePool, assumed: Live, for_replay: bo
     return notes
 
 
+def _queue_idle_jobs(pool: SimulatedPool, snapshot: Snapshot, assumed: Live) -> None:
+    """Submits the idle jobs, and sets the concurrency limits that they name."""
+    knobs = snapshot.negotiator.knobs
+    for job in snapshot.classes:
+        autocluster = pool.autocluster(job.schedd, job.ad)
+        pool.enqueue(autocluster, job.count, assumed.run_time)
+        for limit, _ in autocluster.limits:
+            if knob := next((knob for knob in limit_knobs(limit) if knob in knobs), None):
+                pool.negotiator.limits.setdefault(limit, knobs[knob])
+
+
 def _occupy(pool: SimulatedPool, node: SimNode, slot: Slot, assumed: Live) -> None:
     """Starts a job for a claimed slot, at a random point of its run time."""
-    if parent_slot := next((s for s in node.slots if s.empty.name == slot.parent_name), None):
-        limits = {key: text for key, text in slot.ad.attrs.items() if key == "concurrencylimits"}
-        ad = ads.job_ad(slot.usage.submitter, slot.free.get("cpus", 1), 1, 0, "", limits)
-        autocluster = pool.autocluster(SCHEDD, ad)
-        pool.enqueue(autocluster, 1, (0.0, assumed.run_time[1]))
-        pool.claim(
-            autocluster,
-            parent_slot,
-            {r: min(left, slot.free.get(r, 0)) for r, left in parent_slot.free.items()},
-        )
+    parent = next((own for own in node.slots if own.empty.name == slot.parent_name), None)
+    if parent is None:
+        return
+    limits = {name: text for name, text in slot.ad.attrs.items() if name == "concurrencylimits"}
+    ad = ads.job_ad(slot.usage.submitter, cpus=slot.free.get("cpus", 1), memory=1, attrs=limits)
+    autocluster = pool.autocluster(SCHEDD, ad)
+    _, longest = assumed.run_time
+    pool.enqueue(autocluster, 1, (0.0, longest))
+    taken = {name: min(left, slot.free.get(name, 0)) for name, left in parent.free.items()}
+    pool.claim(autocluster, parent, taken)

@@ -1,4 +1,30 @@
-"""The daemon's cycles for a replay of weeks, with only the passes that are likely to matter."""
+"""The daemon's cycles for a replay of weeks. They skip passes that may well change something.
+
+A replay trades exactness for speed, by guessing from the simulated pool's true state which passes
+matter. `simulate --exact` does without these cycles.
+
+A timed negotiation pass runs only if one of these holds:
+
+- The last plan is 30 minutes old, or 5 while jobs are idle or a forecast keeps machines up.
+- New jobs have come, and the free cores cannot hold the idle jobs or a forecast keeps machines up.
+- The negotiator has run since the last plan, and a wake is queued or more jobs were left idle than
+  the plan has on waking machines. After new jobs have come, any job left idle is enough.
+- The last plan is a minute old, and there is a calendar, or a machine may be due to sleep or to be
+  replaced as a spare.
+
+A timed rooster pass runs only for a machine that has come up, lacks the power that it was asked
+for, is late, is warming up or being stopped, lacks its ad, or has reached the end of a backoff or
+of its hiding. No timer fires before the pool's next event, unless that is over five minutes away.
+A pass that another pass or a finished action asks for is never skipped.
+
+So a replay can differ from the daemon in these ways:
+
+- Jobs that seem to have room, and do not, get their wake only after the negotiator's next cycle.
+- A machine may be powered down late, and a spare or a periodic check woken late.
+- Run times, forecasts and the pool's evidence are learned from fewer snapshots.
+
+Waits, boots and machine-hours may all move with that.
+"""
 
 import asyncio
 import math
@@ -8,67 +34,86 @@ from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.wake.failed_wakes import late_after
 from roosterd.core.model.machine import Machine
 from roosterd.core.planner.forecast.demand_forecast import PERIOD
+from roosterd.core.planner.plan import Plan
 from roosterd.core.setting_declaration import DAY
 from roosterd.simulation.daemon import SimulatedCycles, SimulatedDaemon
 from roosterd.telemetry.readings import CycleName
 
-_LONGEST_GAP = 1800.0
-_IDLE_MACHINE_GAP = 60.0
+_OLDEST_PLAN = 1800.0
+_OLDEST_PLAN_FOR_SLEEP = 60.0
 _WHILE_QUEUED = 2.0  # A queued wake starts as soon after its limit lifts as it would in the daemon.
 
 
 class ReplayCycles(SimulatedCycles):
-    _jobs_planned = 0
+    _jobs_planned = 0  # So many jobs had been submitted when a timer last called for a plan.
 
     def has_work(self, cycle: CycleName) -> bool:
         if cycle is CycleName.ROOSTER:
             return any(map(self._needs_a_look, self._state.pending()))
-        if wanted := self._needs_a_plan():
-            self._jobs_planned = len(self._world.jobs)
-        return wanted
+        if not self._needs_a_plan():
+            return False
+        self._jobs_planned = len(self._world.jobs)
+        return True
 
     def _needs_a_look(self, machine: Machine) -> bool:
-        """A wake is not repeated for a node that has power, because that would do nothing."""
-        now, wake = self._world.clock.now(), machine.wake
+        """Says whether a rooster pass is likely to do something for the machine."""
+        now = self._world.clock.now()
+        wake = machine.wake
         if wake and wake.started_at:
             node = self._world.nodes[machine.name]
             if node.up or not node.power or now >= wake.deadline:
                 return True
+            # The node is booting, so a repeat would do nothing. Only its being late is news.
             return not wake.overdue and now > wake.method_since + late_after(self._state, machine)
-        if machine.warm_up:
+        if machine.warm_up or machine.power_down or machine.restore_ad or machine.shutting_down:
             return True
-        has_task = machine.power_down or machine.restore_ad or machine.shutting_down
-        return bool(has_task or 0 < machine.retry_at <= now or 0 < machine.hidden_until <= now)
+        return 0 < machine.retry_at <= now or 0 < machine.hidden_until <= now
 
     def _needs_a_plan(self) -> bool:
-        state, world = self._state, self._world
-        changes, queried_at = world.last_query
-        gap, plan = world.clock.elapsed - queried_at, state.plan
-        if not plan or gap >= (PERIOD if world.idle or plan.expected else _LONGEST_GAP):
+        plan = self._state.plan
+        if not plan:
             return True
-        is_new = world.idle and len(world.jobs) > self._jobs_planned
-        has_negotiated = world.negotiator.last_cycle > plan.at
-        if is_new and (plan.expected or self._lacks_room()):
+        age = self._world.clock.elapsed - self._world.last_query.at
+        is_active = self._world.idle or plan.expected
+        if age >= (PERIOD if is_active else _OLDEST_PLAN):
             return True
-        if has_negotiated and (
-            state.count(State.QUEUED)
-            or self._left_idle() > (0 if is_new else plan.idle_jobs()[Reason.WAKING])
-        ):
+        if self._jobs_may_need_wakes(plan):
             return True
-        if gap < _IDLE_MACHINE_GAP:
+        return age >= _OLDEST_PLAN_FOR_SLEEP and self._machines_may_be_due(plan, age)
+
+    def _jobs_may_need_wakes(self, plan: Plan) -> bool:
+        """Says whether the queue has changed in a way that may add a wake or withdraw one."""
+        world = self._world
+        has_new_jobs = world.idle > 0 and len(world.jobs) > self._jobs_planned
+        if has_new_jobs and (plan.expected or self._lacks_room()):
+            return True
+        if world.negotiator.last_cycle <= plan.at:
             return False
+        if self._state.count(State.QUEUED):
+            return True
+        provided_for = 0 if has_new_jobs else plan.idle_jobs()[Reason.WAKING]
+        return self._left_idle() > provided_for
+
+    def _machines_may_be_due(self, plan: Plan, age: float) -> bool:
+        """Says whether a calendar, an idle time or a lack of spares may call for an action."""
+        state, world = self._state, self._world
         if state.policy.calendar:
             return True
         up = [(machine, state.rules(machine)) for machine in state.in_state(State.UP)]
-        if world.collector.changes != changes:
+        if world.collector.changes != world.last_query.changes:
             return any(rules.sleep_after or rules.spares for _, rules in up)
         idle = [
-            (m, rules.sleep_after) for m, rules in up if rules.sleep_after and not m.jobs_running
+            (machine, rules.sleep_after)
+            for machine, rules in up
+            if rules.sleep_after and not machine.jobs_running
         ]
         # On its first day, a forecast keeps machines for a fixed time, which can end at any moment.
         if len(idle) <= sum(plan.expected.values()) and world.clock.elapsed > DAY:
             return False
-        return any(after == "auto" or m.idle_since + after <= plan.at + gap for m, after in idle)
+        return any(
+            sleep_after == "auto" or machine.idle_since + sleep_after <= plan.at + age
+            for machine, sleep_after in idle
+        )
 
     def _left_idle(self) -> int:
         """Counts the idle jobs of the classes that the negotiator's last cycle has seen."""
@@ -78,14 +123,17 @@ class ReplayCycles(SimulatedCycles):
         return sum(len(idle) for idle in queue if idle and idle[0].submitted <= cycle)
 
     def _lacks_room(self) -> bool:
-        """Jobs that only seem to have room get their plan after the negotiator's next cycle."""
-        nodes, queue = self._world.nodes.values(), self._world.advertised_autoclusters()
+        """Says whether the free cores are too few, if all idle jobs were as wide as the widest."""
+        nodes = self._world.nodes.values()
         free = [slot.free["cpus"] for node in nodes if node.takes_jobs for slot in node.slots]
-        widest = max(each.job_class.usage.weight for each in queue if each.idle)
+        queue = self._world.advertised_autoclusters()
+        widest = max(
+            autocluster.job_class.usage.weight for autocluster in queue if autocluster.idle
+        )
         return self._world.idle > sum(cores // widest for cores in free)
 
     def _set_timer(self, cycle: CycleName) -> None:
-        """Nothing changes before the pool's next event, so the passes until then are left out."""
+        """Sets the timer for the first tick at or after the pool's next event."""
         if timer := self._timers.get(cycle):
             timer.cancel()
         period = _WHILE_QUEUED if self._state.count(State.QUEUED) else self._period(cycle)

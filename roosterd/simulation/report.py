@@ -14,10 +14,15 @@ from roosterd.simulation.pool.records import SimNode
 from roosterd.simulation.results import Results
 from roosterd.simulation.scenario_runner import FinishedRun
 
-_MAX_LANES, _MAX_BOOTS = 500, 10_000
+COMPARISON_HEADERS = ("Machines", "Mean wait", "95%", "Machine-hours", "Boots", "Wasted")
+_CHOSEN = "these settings"
+# The chart of each machine shows so many machines at most, and adds none after so many boots.
+_MAX_LANES = 500
+_MAX_BOOTS = 10_000
 
 
 def span(seconds: float) -> str:
+    """Puts a duration into words, in whole seconds, or from an hour on in whole minutes."""
     return duration_text(round(seconds, 0) if seconds < 3600 else round(seconds / 60) * 60.0)
 
 
@@ -25,32 +30,31 @@ def hours(count: float) -> str:
     return f"{count:,.0f}" if count >= 100 else f"{count:.1f}"
 
 
-def lines(r: Results) -> list[tuple[str, str]]:
-    jobs = f"{r.jobs_finished:,} of {r.jobs:,} finished"
-    if r.last_job_finished is not None:
-        jobs += f", the last after {span(r.last_job_finished)}"
-    if r.jobs_waiting:
-        jobs += f", {r.jobs_waiting:,} still waiting"
+def lines(results: Results) -> list[tuple[str, str]]:
+    """Returns the results as rows of a label and a text."""
+    jobs = f"{results.jobs_finished:,} of {results.jobs:,} finished"
+    if results.last_job_finished is not None:
+        jobs += f", the last after {span(results.last_job_finished)}"
+    if results.jobs_waiting:
+        jobs += f", {results.jobs_waiting:,} still waiting"
     rows = [("Jobs", jobs)]
-    if r.wait:
-        mean, median, p95, longest = map(span, r.wait)
+    if results.wait:
+        mean, median, p95, longest = map(span, results.wait)
         rows.append(("Waiting time", f"mean {mean}, median {median}, 95% {p95}, longest {longest}"))
-    rows.append(("Boots", f"{r.boots:,}"))
-    rows.append(("Wasted boots", f"{r.wasted_boots:,}"))
-    if r.failed_wakes:
-        quarantined = f"; quarantined: {fold(r.quarantined)}" if r.quarantined else ""
-        rows.append(("Failed wakes", f"{r.failed_wakes:,}{quarantined}"))
-    if r.evictions:
-        rows.append(("Evictions", f"{r.evictions:,}"))
-    always = hours(r.machine_hours_always_on)
-    rows.append(("Machine-hours", f"{hours(r.machine_hours)} powered, against {always} always on"))
-    if r.kwh:
-        rows.append(("Energy", f"{r.kwh:,.1f} kWh"))
+    rows.append(("Boots", f"{results.boots:,}"))
+    rows.append(("Wasted boots", f"{results.wasted_boots:,}"))
+    if results.failed_wakes:
+        quarantined = f"; quarantined: {fold(results.quarantined)}" if results.quarantined else ""
+        rows.append(("Failed wakes", f"{results.failed_wakes:,}{quarantined}"))
+    if results.evictions:
+        rows.append(("Evictions", f"{results.evictions:,}"))
+    always = hours(results.machine_hours_always_on)
+    rows.append(
+        ("Machine-hours", f"{hours(results.machine_hours)} powered, against {always} always on")
+    )
+    if results.kwh:
+        rows.append(("Energy", f"{results.kwh:,.1f} kWh"))
     return rows
-
-
-COMPARISON_HEADERS = ("Machines", "Mean wait", "95%", "Machine-hours", "Boots", "Wasted")
-_CHOSEN = "these settings"
 
 
 def _named(chosen: Results, alternatives: Sequence[Alternative]) -> list[tuple[str, Results]]:
@@ -58,21 +62,23 @@ def _named(chosen: Results, alternatives: Sequence[Alternative]) -> list[tuple[s
 
 
 def comparison(chosen: Results, alternatives: Sequence[Alternative]) -> list[tuple[str, ...]]:
+    """Returns the rows under `COMPARISON_HEADERS`."""
     return [
         (
             name,
-            span(r.wait.mean),
-            span(r.wait.p95),
-            hours(r.machine_hours),
-            f"{r.boots:,}",
-            f"{r.wasted_boots:,}",
+            span(results.wait.mean),
+            span(results.wait.p95),
+            hours(results.machine_hours),
+            f"{results.boots:,}",
+            f"{results.wasted_boots:,}",
         )
-        for name, r in _named(chosen, alternatives)
-        if r.wait
+        for name, results in _named(chosen, alternatives)
+        if results.wait
     ]
 
 
 def verdict(chosen: Results, always_on: Results) -> str:
+    """Says in one sentence what the settings save, and what that costs in waiting."""
     saved = always_on.machine_hours - chosen.machine_hours
     share = f" ({saved / always_on.machine_hours:.0%})" if always_on.machine_hours else ""
     energy = f", or {always_on.kwh - chosen.kwh:,.0f} kWh" if always_on.kwh else ""
@@ -88,11 +94,11 @@ def _waiting_against_energy(
 ) -> list[page.Html]:
     if not (alternatives and chosen.wait):
         return []
-    points = [
-        ScatterPoint(name, r.kwh if chosen.kwh else r.machine_hours, r.wait.mean, name != _CHOSEN)
-        for name, r in _named(chosen, alternatives)
-        if r.wait
-    ]
+    points = []
+    for name, results in _named(chosen, alternatives):
+        if results.wait:
+            cost = results.kwh if chosen.kwh else results.machine_hours
+            points.append(ScatterPoint(name, cost, results.wait.mean, on_curve=name != _CHOSEN))
     return [
         page.heading("Waiting against energy"),
         page.paragraph(verdict(chosen, alternatives[0].results)),
@@ -108,7 +114,8 @@ def html(
     settings: Sequence[Row],
     alternatives: Sequence[Alternative],
 ) -> str:
-    r = finished.results
+    """Returns the whole report as one page."""
+    results = finished.results
     times, busy, idle, booting, running, waiting = zip(*finished.samples, strict=True)
     machines = [
         Series("running jobs", "green", busy),
@@ -117,23 +124,23 @@ def html(
     ]
     jobs = [Series("running", "green", running), Series("waiting", "amber", waiting)]
     headlines = [
-        ("Mean wait", span(r.wait.mean) if r.wait else "none"),
-        ("Longest wait", span(r.wait.longest) if r.wait else "none"),
-        ("Boots", f"{r.boots:,}"),
-        ("Wasted boots", f"{r.wasted_boots:,}"),
-        ("Machine-hours", hours(r.machine_hours)),
+        ("Mean wait", span(results.wait.mean) if results.wait else "none"),
+        ("Longest wait", span(results.wait.longest) if results.wait else "none"),
+        ("Boots", f"{results.boots:,}"),
+        ("Wasted boots", f"{results.wasted_boots:,}"),
+        ("Machine-hours", hours(results.machine_hours)),
     ]
     return page.page(
         title,
         *map(page.paragraph, about),
         page.figures(headlines),
-        *_waiting_against_energy(r, alternatives),
-        page.heading(f"Machines powered, of {r.machines:,}"),
+        *_waiting_against_energy(results, alternatives),
+        page.heading(f"Machines powered, of {results.machines:,}"),
         time_chart("Machines over time", times, machines),
         page.heading("Jobs"),
         time_chart("Jobs over time", times, jobs),
         page.heading("Results"),
-        page.table(("Measure", "Value"), lines(r)),
+        page.table(("Measure", "Value"), lines(results)),
         page.heading("Settings that are not defaults"),
         page.table(("Key", "Value", "From"), settings) if settings else page.paragraph("None."),
         *_each_machine(finished),
@@ -141,9 +148,10 @@ def html(
 
 
 def _each_machine(finished: FinishedRun) -> list[page.Html]:
-    end, nodes = finished.results.duration, finished.pool.nodes.values()
-    used = [node for node in nodes if node.boots]
-    lanes, boots = [], 0
+    end = finished.results.duration
+    used = [node for node in finished.pool.nodes.values() if node.boots]
+    lanes = []
+    boots = 0
     for node in used[:_MAX_LANES]:
         if boots < _MAX_BOOTS:
             lanes.append(_lane(node, end))

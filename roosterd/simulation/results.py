@@ -1,6 +1,5 @@
 """The results of a simulation, counted from what the pool really did."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -9,10 +8,14 @@ from typing import NamedTuple
 from roosterd.core.enums.events import EventKind
 from roosterd.core.model.event import Event
 from roosterd.core.policy import Policy
+from roosterd.core.setting_declaration import HOUR
 from roosterd.simulation.pool.pool_model import PoolModel
+from roosterd.simulation.pool.records import Boot, SimJob, SimNode
 
 
 class Sample(NamedTuple):
+    """The machines with power, and the jobs, at one moment."""
+
     at: float
     busy: int
     idle: int
@@ -22,9 +25,17 @@ class Sample(NamedTuple):
 
 
 def sample(world: PoolModel) -> Sample:
-    counts = Counter((n.up, bool(n.running)) for n in world.nodes.values() if n.power)
-    machines = counts[True, True], counts[True, False], counts[False, False]
-    return Sample(world.clock.elapsed, *machines, world.running, world.idle)
+    busy = idle = booting = 0
+    for node in world.nodes.values():
+        if not node.power:
+            continue
+        if not node.up:
+            booting += 1
+        elif node.running:
+            busy += 1
+        else:
+            idle += 1
+    return Sample(world.clock.elapsed, busy, idle, booting, world.running, world.idle)
 
 
 class Waits(NamedTuple):
@@ -56,14 +67,14 @@ class Results:
 
 
 def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Results:
-    now, nodes = world.clock.elapsed, world.nodes.values()
-    waits = sorted((now if j.started is None else j.started) - j.submitted for j in world.jobs)
+    """Sums up the run so far."""
+    now = world.clock.elapsed
+    nodes = world.nodes.values()
+    waits = sorted(_wait(job, now) for job in world.jobs)
     ends = [job.finished for job in world.jobs if job.finished is not None]
     boots = [(node, boot) for node in nodes for boot in node.boots if not boot.at_start]
-    hours = {
-        node.name: sum((now if b.off is None else b.off) - b.on for b in node.boots) / 3600
-        for node in nodes
-    }
+    hours = {node.name: _hours_powered(node, now) for node in nodes}
+    watt_hours = sum(hours[name] * policy.rules_for(name).watts for name in hours)
     return Results(
         duration=now,
         machines=len(nodes),
@@ -73,17 +84,38 @@ def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Result
         last_job_finished=round(max(ends), 1) if ends and len(ends) == len(waits) else None,
         wait=_waits(waits) if waits else None,
         boots=len(boots),
-        # A boot that the end of the run cuts short may yet be used.
-        wasted_boots=sum(not b.jobs and bool(b.up or b.off or node.hung) for node, b in boots),
+        wasted_boots=sum(_is_wasted(boot, node) for node, boot in boots),
         failed_wakes=sum(event.kind is EventKind.FAILED for event in events),
         quarantined=sorted({e.machine for e in events if e.kind is EventKind.QUARANTINED}),
         evictions=len(world.evictions),
         machine_hours=round(sum(hours.values()), 3),
-        machine_hours_always_on=round(len(nodes) * now / 3600, 3),
-        kwh=round(sum(h * policy.rules_for(name).watts for name, h in hours.items()) / 1000, 3),
+        machine_hours_always_on=round(len(nodes) * now / HOUR, 3),
+        kwh=round(watt_hours / 1000, 3),
     )
 
 
+def _wait(job: SimJob, now: float) -> float:
+    started = now if job.started is None else job.started
+    return started - job.submitted
+
+
+def _hours_powered(node: SimNode, now: float) -> float:
+    return sum((now if boot.off is None else boot.off) - boot.on for boot in node.boots) / HOUR
+
+
+def _is_wasted(boot: Boot, node: SimNode) -> bool:
+    """Says whether a boot ran no job. One that the end of the run cuts short may yet be used."""
+    is_decided = bool(boot.up or boot.off or node.hung)
+    return is_decided and not boot.jobs
+
+
 def _waits(ordered: Sequence[float]) -> Waits:
-    ranks = (ordered[min(len(ordered) - 1, int(share * len(ordered)))] for share in (0.5, 0.95, 1))
-    return Waits(*(round(seconds, 1) for seconds in (fmean(ordered), *ranks)))
+    def quantile(share: float) -> float:
+        return round(ordered[int(share * len(ordered))], 1)
+
+    return Waits(
+        mean=round(fmean(ordered), 1),
+        median=quantile(0.5),
+        p95=quantile(0.95),
+        longest=round(ordered[-1], 1),
+    )

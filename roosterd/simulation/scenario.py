@@ -24,12 +24,18 @@ from roosterd.settings import value_types as v
 from roosterd.settings.keys import SECTIONS
 from roosterd.settings.validation_model import Section
 
-MAX_MACHINES, MAX_SLOTS, MAX_JOBS, MAX_TABLES = 20_000, 200_000, 2_000_000, 1000
-LONGEST = 186 * 86400
+MAX_MACHINES = 20_000
+MAX_SLOTS = 200_000
+MAX_JOBS = 2_000_000
+MAX_TABLES = 1000
+LONGEST = 186 * 86400  # `VirtualLoop` cannot keep time for much longer.
+_MAX_PROBLEMS = 50
 
 
 def spread(value: object) -> tuple[float, float]:
-    ends = [v.seconds(each) for each in (value if isinstance(value, list) else [value])]
+    """Reads one duration, or a shortest and a longest, as a pair of seconds."""
+    given = value if isinstance(value, list) else [value]
+    ends = [v.seconds(duration) for duration in given]
     if len(ends) not in (1, 2) or not 1 <= ends[0] <= ends[-1] <= YEAR:
         raise ValueError(
             'needs a duration from 1s to a year, or a shortest and a longest: ["4m", "7m"]'
@@ -111,8 +117,11 @@ class Jobs(Section):
         return self
 
     def bursts(self, duration: float) -> int:
+        """Returns how often these jobs are submitted in a run of this duration."""
+        if not self.every:
+            return 1
         end = min(self.until or duration, duration)
-        return math.ceil((end - self.at) / self.every) if self.every else 1
+        return math.ceil((end - self.at) / self.every)
 
 
 class Fault(Section):
@@ -155,14 +164,24 @@ class Scenario(Section):
     def _is_whole(self) -> Self:
         if any(jobs.at >= self.duration for jobs in self.jobs):
             raise ValueError("some jobs come after the end; raise duration, or lower their at")
+        self._check_size()
+        self._check_names()
+        return self
+
+    def _check_size(self) -> None:
+        machines = sum(len(table.names) for table in self.machines)
+        slots = sum(len(table.names) * table.cpus for table in self.machines if table.static)
+        jobs = sum(table.count * table.bursts(self.duration) for table in self.jobs)
         sizes = (
-            ("machines", sum(len(m.names) for m in self.machines), MAX_MACHINES),
-            ("slots", sum(len(m.names) * m.cpus for m in self.machines if m.static), MAX_SLOTS),
-            ("jobs", sum(j.count * j.bursts(self.duration) for j in self.jobs), MAX_JOBS),
+            ("machines", machines, MAX_MACHINES),
+            ("slots", slots, MAX_SLOTS),
+            ("jobs", jobs, MAX_JOBS),
         )
         for what, count, most in sizes:
             if count > most:
                 raise ValueError(f"has {count:,} {what}, and the limit is {most:,}; scale it down")
+
+    def _check_names(self) -> None:
         seen: set[str] = set()
         for table in self.machines:
             if twice := seen.intersection(table.names):
@@ -171,7 +190,6 @@ class Scenario(Section):
         for fault in self.faults:
             if strangers := set(fault.names) - seen:
                 raise ValueError(f"{min(strangers)} has a fault, but is in no [[machines]] table")
-        return self
 
 
 _TABLES: Mapping[object, type[BaseModel]] = {
@@ -183,6 +201,7 @@ _TABLES: Mapping[object, type[BaseModel]] = {
 
 
 def shipped() -> dict[str, Path]:
+    """Returns the files of the scenarios that come with roosterd, by name."""
     package = Path(__file__).parent.parent
     # config/ is beside the package in a checkout, and inside it in a wheel.
     folders = (base / "config" / "scenarios" for base in (package.parent, package / "shipped"))
@@ -200,6 +219,7 @@ def find(name: str) -> Path:
 
 
 def read(file: Path) -> Scenario:
+    """Reads a scenario. Raises ConfigError, with the place and the remedy of each problem."""
     problems: list[str] = []
     document = config_sources.read_document(file, problems)
     if problems:
@@ -207,11 +227,14 @@ def read(file: Path) -> Scenario:
     try:
         return Scenario.model_validate(document.data)
     except ValidationError as error:
-        raise ConfigError(*(_describe(each, document) for each in error.errors()[:50])) from None
+        details = error.errors()[:_MAX_PROBLEMS]
+        raise ConfigError(*(_describe(detail, document) for detail in details)) from None
 
 
 def _describe(detail: ErrorDetails, document: config_sources.Document) -> str:
-    place, path = str(document.file), list(detail["loc"])
+    """Puts one of pydantic's errors into the words of a scenario file."""
+    place = str(document.file)
+    path = list(detail["loc"])
     model = _TABLES.get(path[0], Scenario) if len(path) > 1 else Scenario
     key = ".".join(map(str, path))
     if len(path) > 1 and isinstance(path[1], int):

@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from roosterd.core.policy import MachineRules, Policy
+from roosterd.engine.engine import PolicyFor
 from roosterd.settings.config import Config
 from roosterd.simulation.daemon import SimulatedDaemon
 from roosterd.simulation.pool import ads
@@ -22,8 +23,10 @@ from roosterd.store.database import UnsavedStore
 
 _SAMPLES = 1000
 _REPEAT_IN_REPLAY = 60.0  # Few simulated packets are lost, so most repeats only cost time.
-_EXACT_WORK = 1.5e6  # The work is the number of machines times the number of plans.
-_STEP_PER_MACHINE, _LONGEST_STEP = 0.06, 60.0
+# Past so many machines times plans, a run takes a step of so many seconds for each machine.
+_EXACT_WORK = 1.5e6
+_STEP_PER_MACHINE = 0.06
+_LONGEST_STEP = 60.0
 
 
 class FinishedRun(NamedTuple):
@@ -33,29 +36,32 @@ class FinishedRun(NamedTuple):
 
 
 def build_pool(scenario: Scenario) -> SimulatedPool:
+    """Returns the scenario's pool, with its faults and its jobs set to come at their times."""
     now = int(time.time())  # Declared holds have real dates.
     pool = SimulatedPool(scenario.seed, scenario.negotiator_interval, now)
     pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
     for machines in scenario.machines:
-        _add(pool, machines)
+        _add_machines(pool, machines)
     for fault in scenario.faults:
         _schedule_fault(pool, fault)
     rng = random.Random(f"arrivals {scenario.seed}")
     for jobs in scenario.jobs:
-        _schedule(pool, jobs, scenario.duration, rng)
+        _schedule_jobs(pool, jobs, scenario.duration, rng)
     return pool
 
 
-def _add(pool: SimulatedPool, m: Machines) -> None:
-    dead, deaf, hung = set(m.dead), set(m.deaf), set(m.hung)
-    for name in m.names:
+def _add_machines(pool: SimulatedPool, table: Machines) -> None:
+    dead, deaf, hung = set(table.dead), set(table.deaf), set(table.hung)
+    for name in table.names:
         pool.adopt(
             name,
-            ads.slot_ads(name, m.cpus, m.memory, m.gpus, m.static, m.attributes),
-            up=m.up,
-            boot=m.boot,
-            warm_up=m.warm_up or 0.0,
-            hibernate_after=m.hibernate_after,
+            ads.slot_ads(
+                name, table.cpus, table.memory, table.gpus, table.static, table.attributes
+            ),
+            up=table.up,
+            boot=table.boot,
+            warm_up=table.warm_up or 0.0,
+            hibernate_after=table.hibernate_after,
             dead=name in dead,
             deaf=name in deaf,
             hung=name in hung,
@@ -63,24 +69,30 @@ def _add(pool: SimulatedPool, m: Machines) -> None:
 
 
 def _schedule_fault(pool: SimulatedPool, fault: Fault) -> None:
-    for node in map(pool.nodes.__getitem__, fault.names):
-        begin, end = partial(pool.set_sick, node, True), partial(pool.set_sick, node, False)
+    for name in fault.names:
+        node = pool.nodes[name]
         if fault.kind == "crash":
-            begin, end = partial(pool.crash, node), partial(pool.repair, node)
+            begin = partial(pool.crash, node)
+            end = partial(pool.repair, node)
+        else:
+            begin = partial(pool.set_sick, node, True)
+            end = partial(pool.set_sick, node, False)
         pool.clock.after(fault.at, begin)
         if fault.until:
             pool.clock.after(fault.until, end)
 
 
-def _schedule(pool: SimulatedPool, jobs: Jobs, duration: float, rng: random.Random) -> None:
+def _schedule_jobs(pool: SimulatedPool, jobs: Jobs, duration: float, rng: random.Random) -> None:
+    """Has each burst come at once, or job by job at random times within `over`."""
     ad = ads.job_ad(
         jobs.user, jobs.cpus, jobs.memory, jobs.gpus, jobs.requirements, jobs.attributes
     )
-    batches, size = (jobs.count, 1) if jobs.over else (1, jobs.count)
-    submit = partial(pool.enqueue, pool.autocluster(SCHEDD, ad), size, jobs.run_time)
-    pool.add_to_history(pool.autocluster(SCHEDD, ad), jobs.in_history, jobs.run_time)
+    autocluster = pool.autocluster(SCHEDD, ad)
+    pool.add_to_history(autocluster, jobs.in_history, jobs.run_time)
+    batch_size = 1 if jobs.over else jobs.count
+    submit = partial(pool.enqueue, autocluster, batch_size, jobs.run_time)
     for burst in range(jobs.bursts(duration)):
-        for _ in range(batches):
+        for _ in range(jobs.count // batch_size):
             pool.clock.after(jobs.at + burst * jobs.every + rng.uniform(0, jobs.over), submit)
 
 
@@ -88,14 +100,16 @@ def coarse_step(machines: int, duration: float, config: Config) -> float:
     """Returns the seconds between roosterd's cycles for a long run of a large pool, or else 0."""
     interval = config.settings.policy.negotiation_interval
     step = min(_LONGEST_STEP, round(machines * _STEP_PER_MACHINE))
-    return step if step > interval and machines * duration / interval > _EXACT_WORK else 0.0
+    if step > interval and machines * duration / interval > _EXACT_WORK:
+        return step
+    return 0.0
 
 
 class Pace(NamedTuple):
     """Says how a run saves time. With the defaults, it runs every cycle that could matter."""
 
     step: float = 0.0  # roosterd acts only once in so many seconds.
-    replay: bool = False
+    replay: bool = False  # `ReplayCycles` skip further passes, and wakes are repeated less often.
 
 
 def run(
@@ -106,20 +120,11 @@ def run(
     progress: Callable[[float], None] = lambda share: None,
     idle_time: float | None = None,
 ) -> FinishedRun:
-    """With an `idle_time`, machines sleep after just that long, whatever the settings say."""
+    """Runs roosterd on the pool for so many simulated seconds.
 
-    @cache
-    def adjusted(rules: MachineRules) -> MachineRules:
-        rules = rules if idle_time is None else replace(rules, sleep_after=0.0)
-        return replace(rules, repeat=max(rules.repeat, _REPEAT_IN_REPLAY)) if pace.replay else rules
-
-    def policy_for(names: Collection[str]) -> Policy:
-        policy = config.policy(names)
-        rules = {name: adjusted(each) for name, each in policy.rules.items()}
-        policy = replace(policy, rules=rules, default_rules=adjusted(policy.default_rules))
-        step = pace.step or (policy.negotiation_interval if pace.replay else 0.0)
-        return replace(policy, tick=step, negotiation_interval=step) if step else policy
-
+    With an `idle_time`, machines sleep after just that long, whatever the settings say.
+    """
+    policy_for = _adjusted_policy(config, pace, idle_time)
     if idle_time is not None:
         pool.set_idle_time(idle_time)
     if idle_time == 0:  # roosterd would have nothing to do.
@@ -142,9 +147,33 @@ def run(
         )
 
 
+def _adjusted_policy(config: Config, pace: Pace, idle_time: float | None) -> PolicyFor:
+    """Returns the source of the site's policy, with the changes that this run needs."""
+
+    @cache
+    def adjusted(rules: MachineRules) -> MachineRules:
+        if idle_time is not None:  # The nodes' own HIBERNATE puts them to sleep.
+            rules = replace(rules, sleep_after=0.0)
+        if pace.replay:
+            rules = replace(rules, repeat=max(rules.repeat, _REPEAT_IN_REPLAY))
+        return rules
+
+    def policy_for(names: Collection[str]) -> Policy:
+        policy = config.policy(names)
+        rules = {name: adjusted(own) for name, own in policy.rules.items()}
+        policy = replace(policy, rules=rules, default_rules=adjusted(policy.default_rules))
+        if pace.step:
+            return replace(policy, tick=pace.step, negotiation_interval=pace.step)
+        if pace.replay:
+            return replace(policy, tick=policy.negotiation_interval)
+        return policy
+
+    return policy_for
+
+
 @contextmanager
 def _seldom_collecting() -> Iterator[None]:
-    """Each plan makes thousands of objects, and each collection would walk every job."""
+    """Makes garbage collection rare, since each one would walk every job of the run."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000, 50, 100)
     try:

@@ -43,15 +43,15 @@ def load_with(
     path: Path | None, tried: Mapping[str, Given], base: Mapping[str, str]
 ) -> config.Config:
     """Loads the host's configuration, with `base` and then `tried` over it."""
+    texts = {key: str(given.value) for key, given in tried.items()}
     try:
-        return load.load(
-            path, {**base, **{k: str(g.value) for k, g in tried.items()}}, secrets=False
-        )
+        return load.load(path, {**base, **texts}, secrets=False)
     except ConfigError as error:
         raise ConfigError(*(_attributed(problem, tried) for problem in error.problems)) from None
 
 
 def _attributed(problem: str, tried: Mapping[str, Given]) -> str:
+    """Rewords a problem with a value to try, which the loader takes for an override."""
     for key, given in tried.items():
         if problem.startswith(f"{config_sources.OVERRIDE}: {key}:"):
             told = problem.removeprefix(config_sources.OVERRIDE)

@@ -15,6 +15,10 @@ Reader = Callable[[Lines, Complain], Iterator[PastJob]]
 
 HOW_TO_EXPORT = "use the Standard Workload Format, or the output of `condor_history -long`"
 _SWF_FIELDS = 18
+# The format numbers its fields from 1.
+_SUBMITTED, _RUN_TIME, _CPUS_GIVEN, _CPUS_REQUESTED, _USER, _PROGRAM = 2, 4, 5, 8, 12, 14
+_SWF_NUMBERS = (_SUBMITTED, _RUN_TIME, _CPUS_GIVEN, _CPUS_REQUESTED)
+_MAX_JSON_LINES = 10_000  # One job may take so many lines.
 _REQUIRED = ("QDate", "RemoteWallClockTime")
 _ATTRIBUTE = re.compile(r"([A-Za-z_]\w*)\s*=\s*(.*)")
 _ROW = re.compile(
@@ -27,8 +31,10 @@ _ROW = re.compile(
 def reader_for(line: str) -> Reader | None:
     """Returns the reader of the format that begins with such a line, or None for a title."""
     words = line.lower().split()
-    if line.startswith(";") or (len(words) > 4 and all(map(_is_number, words[:5]))):
-        return None if line.startswith(";") and not line.strip("; ") else read_swf
+    if line.startswith(";"):
+        return read_swf if line.strip("; ") else None
+    if len(words) > 4 and all(map(_is_number, words[:5])):
+        return read_swf
     if line.startswith(("[", "{")):
         return read_json
     if _ATTRIBUTE.match(line):
@@ -46,82 +52,107 @@ def _is_number(text: str) -> bool:
 
 
 def read_swf(lines: Lines, complain: Complain) -> Iterator[PastJob]:
+    """Reads the Standard Workload Format, in which a semicolon begins a comment."""
     for number, line in lines:
-        if not (fields := line.partition(";")[0].split()):
+        fields = line.partition(";")[0].split()
+        if not fields:
             continue
         if len(fields) < _SWF_FIELDS:
             complain(number, f"has {len(fields)} fields, where the format has {_SWF_FIELDS}")
-        elif wrong := [n for n in (2, 4, 5, 8) if not _is_number(fields[n - 1])]:
+        elif wrong := [n for n in _SWF_NUMBERS if not _is_number(fields[n - 1])]:
             complain(number, f"field {wrong[0]}, {fields[wrong[0] - 1]!r:.40}, is not a number")
-        elif float(fields[1]) < 0:
+        elif float(fields[_SUBMITTED - 1]) < 0:
             complain(number, "field 2, the submit time, is negative")
         else:
-            submitted, seconds, given, requested = (float(fields[n]) for n in (1, 3, 4, 7))
+            submitted, seconds, given, requested = (float(fields[n - 1]) for n in _SWF_NUMBERS)
             cpus = int(given if given > 0 else requested)
-            user, cmd = f"user{fields[11]}", f"program{fields[13]}"
-            yield PastJob(submitted, max(0.0, seconds) if cpus > 0 else 0.0, user, cmd, cpus)
+            yield PastJob(
+                submitted=submitted,
+                seconds=max(0.0, seconds) if cpus > 0 else 0.0,
+                user=f"user{fields[_USER - 1]}",
+                cmd=f"program{fields[_PROGRAM - 1]}",
+                cpus=cpus,
+            )
 
 
 def _past_job(number: int, attrs: Mapping[str, str], complain: Complain) -> Iterator[PastJob]:
-    """`attrs` are ClassAd text. A job that never ran may have no RemoteWallClockTime."""
+    """Yields the job with these attributes, which are ClassAd text, or else complains of it."""
+    ad = Ad(attrs)
+    has_run = attrs.get("remotewallclocktime", "undefined") != "undefined"
     if wrong := [name for name, text in attrs.items() if not is_expression(text)]:
         complain(number, f"the {wrong[0]} of the job that begins here is no ClassAd value")
-    elif (ad := Ad(attrs)).number("qdate", -1) < 0:
+    elif ad.number("qdate", -1) < 0:
         complain(number, "the job that begins here has no QDate that is a time")
-    elif attrs.get("remotewallclocktime", "undefined") != "undefined" and (
-        ad.number("remotewallclocktime", -1) < 0
-    ):
+    elif has_run and ad.number("remotewallclocktime", -1) < 0:
         complain(number, "the RemoteWallClockTime of the job that begins here is no duration")
     else:
         yield PastJob.of(ad)
 
 
 def read_long_form(lines: Lines, complain: Complain) -> Iterator[PastJob]:
-    """A history file itself has a line of stars after each job."""
-    first, attrs = 0, dict[str, str]()
+    """Reads the output of `-long`, or a history file, which has a line of stars after each job."""
+    first = 0  # The present job began on this line.
+    attrs: dict[str, str] = {}
     for number, line in lines:
-        if found := _ATTRIBUTE.match(line):
+        if attribute := _ATTRIBUTE.match(line):
             first = first or number
-            if (name := found[1].lower()) in HISTORY_ATTRIBUTES:
-                attrs[name] = found[2]
+            name = attribute[1].lower()
+            if name in HISTORY_ATTRIBUTES:
+                attrs[name] = attribute[2]
         elif line and not line.startswith(("***", "--", "#")):
             complain(number, "is not of the form `Name = value`")
         elif first:
             yield from _past_job(first, attrs, complain)
-            first, attrs = 0, {}
+            first = 0
+            attrs = {}
     if first:
         yield from _past_job(first, attrs, complain)
 
 
 def read_json(lines: Lines, complain: Complain) -> Iterator[PastJob]:
-    """Reads one job at a time, since a month of whole ads would not fit in memory."""
-    first, text = 0, list[str]()
+    """Reads JSON one job at a time, since a month of whole ads would not fit in memory."""
+    first = 0  # The present job began on this line.
+    pending: list[str] = []
     for number, line in lines:
-        if not first and line.strip("[], "):
-            first = number
-        text += [line] if first else []
-        if first and (whole := "".join(text).strip("[], ") if "}" in line[-4:] else ""):
+        if not first and not line.strip("[], "):
+            continue
+        first = first or number
+        pending.append(line)
+        if "}" in line[-4:]:
+            objects = "".join(pending).strip("[], ")
             try:
-                ads = json.loads(f"[{whole}]")
+                ads = json.loads(f"[{objects}]")
             except (ValueError, RecursionError):
                 continue  # The brace closed a value inside the job.
             for ad in ads:
                 yield from _past_job(first, _from_json(ad), complain)
-            first, text = 0, []
-        elif len(text) > 10_000:
+            first = 0
+            pending = []
+        elif len(pending) > _MAX_JSON_LINES:
             break
     if first:
         complain(first, "the job that begins here is not valid JSON")
 
 
 def _from_json(ad: object) -> dict[str, str]:
-    def as_classad(value: object) -> str:
-        if not isinstance(value, str):
-            return "undefined" if value is None else json.dumps(value)
-        return value[6:-2] if value.startswith("/Expr(") else quote(value)
+    if not isinstance(ad, dict):
+        return {}
+    return {
+        name.lower(): _as_classad(value)
+        for name, value in ad.items()
+        if name.lower() in HISTORY_ATTRIBUTES
+    }
 
-    pairs = ad.items() if isinstance(ad, dict) else ()
-    return {k.lower(): as_classad(v) for k, v in pairs if k.lower() in HISTORY_ATTRIBUTES}
+
+def _as_classad(value: object) -> str:
+    """Returns the ClassAd text of a JSON value. HTCondor writes an expression as `/Expr(...)/`."""
+    if value is None:
+        return "undefined"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if value.startswith("/Expr("):
+        return value[len("/Expr(") : -len(")/")]
+    return quote(value)
 
 
 def read_columns(lines: Lines, complain: Complain) -> Iterator[PastJob]:
@@ -142,12 +173,14 @@ def read_columns(lines: Lines, complain: Complain) -> Iterator[PastJob]:
 
 
 def read_table(lines: Lines, complain: Complain) -> Iterator[PastJob]:
-    """The plain table has no year, and no requests. Each date is taken to be the last such."""
+    """Reads the plain table, which has no requests and no year. A date means its latest past."""
     now = datetime.now()
     for number, line in lines:
         if not line or line.startswith(("ID ", "--")):
             continue
-        if not (row := _ROW.match(line)) or not (date := _latest(row["date"], now)):
+        row = _ROW.match(line)
+        date = _latest(row["date"], now) if row else None
+        if not (row and date):
             complain(number, "is not a row of condor_history's table")
             continue
         days, hours, minutes, seconds = map(int, row.group("days", "hours", "minutes", "seconds"))

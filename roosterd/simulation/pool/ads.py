@@ -6,11 +6,12 @@ from functools import lru_cache
 from roosterd.core.classads.ad import Ad, expression, quote
 
 _DISK_KB = 80_000_000
+_MEMORY_PER_CORE = 2048
 
 
 @lru_cache(maxsize=4096)
 def _unparsed(text: str) -> str:
-    """The matcher recognises clauses by the library's own spelling."""
+    """Returns the library's own spelling of the text, by which the matcher recognises clauses."""
     return repr(expression(text))
 
 
@@ -22,12 +23,14 @@ def slot_ads(
     machine: str, cpus: int, memory: int, gpus: int, static: bool, attrs: Mapping[str, str]
 ) -> list[Ad]:
     """Returns one partitionable slot, or a static one for each core. `attrs` are ClassAd text."""
-    count, memory = cpus if static else 1, memory or 2048 * cpus
+    count = cpus if static else 1
+    memory = memory or _MEMORY_PER_CORE * cpus
     ads = []
     for index in range(count):
         resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": _DISK_KB // count}
         if gpus:
-            resources["GPUs"] = gpus // count + (index < gpus % count)
+            for_each, left_over = divmod(gpus, count)
+            resources["GPUs"] = for_each + 1 if index < left_over else for_each
         limits = " && ".join(f"TARGET.Request{r} <= MY.{r}" for r in ("Cpus", "Memory", "Disk"))
         ad = {
             "Name": quote(f"slot{index + 1}@{machine}"),
@@ -59,13 +62,13 @@ def job_ad(
     requirements: str = "",
     attrs: Mapping[str, str] | None = None,
 ) -> Ad:
-    requests = {"Disk": 1024, "Memory": memory, "Cpus": cpus} | ({"GPUs": gpus} if gpus else {})
-    clauses = [
-        *filter(None, [requirements]),
-        'TARGET.Arch == "X86_64"',
-        'TARGET.OpSys == "LINUX"',
-        *(f"TARGET.{name} >= Request{name}" for name in requests),
-    ]
+    """Returns a vanilla job's ad. `requirements` and `attrs` are ClassAd text."""
+    requests = {"Disk": 1024, "Memory": memory, "Cpus": cpus}
+    if gpus:
+        requests["GPUs"] = gpus
+    clauses = [requirements] if requirements else []
+    clauses += ['TARGET.Arch == "X86_64"', 'TARGET.OpSys == "LINUX"']
+    clauses += [f"TARGET.{name} >= Request{name}" for name in requests]
     ad = {
         "User": quote(user),
         "Cmd": '"job"',

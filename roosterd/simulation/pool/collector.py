@@ -14,7 +14,7 @@ from roosterd.core.model.machine import Startd, StartVerdict
 from roosterd.simulation.clock import VirtualClock
 from roosterd.simulation.pool.records import SimNode
 
-_NEWS = 20.0
+_NEWS = 20.0  # An update counts as news for so many seconds.
 
 
 class WholeAds(NamedTuple):
@@ -31,6 +31,8 @@ class _Update(NamedTuple):
 
 
 class SimCollector:
+    """Holds each node's last update, and the marks that roosterd has put on its ads."""
+
     def __init__(self, clock: VirtualClock) -> None:
         self.started = int(clock.now()) - 86400
         self.changes = 0  # The count rises with everything that an answer could differ by.
@@ -40,16 +42,19 @@ class SimCollector:
         # Most updates are overtaken before anyone asks, so these two are built on demand.
         self._statuses: dict[str, MachineStatus] = {}
         self._slots: dict[str, Sequence[Slot]] = {}
+        # These machines have had an update since their entry was built.
         self._stale_statuses: dict[str, None] = {}
         self._stale_slots: dict[str, None] = {}
 
     def hear(self, node: SimNode, offline: bool = False, ads: WholeAds | None = None) -> None:
         """Takes an update from the node or, with `ads`, one that roosterd sends in its name."""
         node.marking = None
-        self.store(node, ads or (_whole_ads(node) if offline else None))
+        if offline and not ads:
+            ads = _whole_ads(node)
+        self.store(node, ads)
 
     def store(self, node: SimNode, offline: WholeAds | None) -> None:
-        """The node is read when the collector is next asked, so it may be a copy made earlier."""
+        """Keeps an update. The node is read only at the next query, and may be an earlier copy."""
         self.changes += 1
         self._updates[node.name] = _Update(node, self._clock.now(), offline)
         self._stale_statuses[node.name] = self._stale_slots[node.name] = None
@@ -57,15 +62,16 @@ class SimCollector:
             self._news[node.name] = self._clock.elapsed + _NEWS
 
     def drop(self, node: SimNode, stale: bool = False) -> None:
+        """Removes the node's ads. With `stale`, they stay listed as too old, with their mark."""
         self.changes += 1
-        marking, node.marking = node.marking, None
         tables = (self._statuses, self._slots, self._stale_statuses, self._stale_slots)
         for table in (self._updates, *tables):
             table.pop(node.name, None)
         if stale:
-            node.marking = marking
-            mark = marking.mark if marking else None
+            mark = node.marking.mark if node.marking else None
             self._statuses[node.name] = MachineStatus(stale=True, mark=mark)
+        else:
+            node.marking = None
 
     def statuses(self) -> Mapping[str, MachineStatus]:
         for name in self._stale_statuses:
@@ -83,7 +89,9 @@ class SimCollector:
 
     def whole_ads(self, name: str) -> WholeAds | None:
         update = self._updates.get(name)
-        return update and (update.offline or _whole_ads(update.node))
+        if update is None:
+            return None
+        return update.offline or _whole_ads(update.node)
 
     def news(self) -> Collection[str]:
         """Returns the machines that have just gone to sleep, or booted behind a closed gate."""
@@ -92,16 +100,21 @@ class SimCollector:
         return self._news.keys()
 
     def view(self, asked: Collection[str] | None = None) -> CollectorView:
-        seen, now = self.statuses(), self._clock.now()
+        """Answers a query for the whole pool, or for the machines that are asked about."""
+        seen = self.statuses()
+        now = self._clock.now()
         if asked is None:
             return CollectorView(now, dict(seen), self.started)
-        found = {name: seen[name] for name in sorted(asked) if name in seen}
-        return CollectorView(now, found, self.started, False, frozenset(asked))
+        answers = {name: seen[name] for name in sorted(asked) if name in seen}
+        return CollectorView(now, answers, self.started, whole=False, asked=frozenset(asked))
 
     def mark(self, node: SimNode, marking: Marking) -> None:
+        """Puts a mark on the node's ads, or takes it off. Each mark suits live or offline ads."""
         seen = self.statuses().get(node.name)
-        is_for_live_ads = marking.mark in LIVE_MARKS
-        if not seen or (marking.mark and seen.offline == is_for_live_ads):
+        if not seen:
+            return
+        suits_the_ads = not seen.offline if marking.mark in LIVE_MARKS else seen.offline
+        if marking.mark and not suits_the_ads:
             return
         self.changes += 1
         node.marking = marking if marking.mark else None
@@ -126,7 +139,6 @@ def start_verdict(slots: tuple[Slot, ...]) -> StartVerdict:
 
 def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineStatus:
     note = offline.hold_note if offline else node.hold_note
-    gate = Gate.BOOTING if node.delayed and not offline else Gate.OPEN
     slots = offline.slots if offline else (slot.empty for slot in node.slots)
     users = {user for slot in node.slots for user in slot.users()}
     return MachineStatus(
@@ -144,9 +156,17 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         jobs_running=node.running,
         users=tuple(sorted(users)),
         job_starts=node.job_starts,
-        gate=Gate.NONE if not node.gate else gate if note is None else Gate.CLOSED,
+        gate=_gate(node, note, is_live=not offline),
         hold_note=note or "",
         drained=node.drained and not offline,
         has_owner=node.has_owner and not offline,
         awake_until=node.awake_until if node.gate else None,
     )
+
+
+def _gate(node: SimNode, hold_note: str | None, *, is_live: bool) -> Gate:
+    if not node.gate:
+        return Gate.NONE
+    if hold_note is not None:
+        return Gate.CLOSED
+    return Gate.BOOTING if node.delayed and is_live else Gate.OPEN

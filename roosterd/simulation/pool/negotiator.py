@@ -43,7 +43,10 @@ class SimNegotiator:
         self._answers: dict[object, Resources | None] = {}
 
     def begin_cycle(self, now: float) -> None:
-        self.last_cycle, self.offline_matches, self.rejections = now, [], {}
+        """Forgets the results of the cycle before."""
+        self.last_cycle = now
+        self.offline_matches = []
+        self.rejections = {}
         self.failed_claims = {}
 
     def negotiate(
@@ -53,18 +56,24 @@ class SimNegotiator:
         sleepers: Iterable[SimSlot],
         start: Callable[[SimAutocluster, SimSlot, Resources], None],
     ) -> None:
+        """Matches idle jobs to live slots and to sleepers', and calls `start` for each claim."""
         waiting = [autocluster for autocluster in autoclusters if autocluster.idle]
         free = [slot for slot in slots if _has_room(slot)]
         lost: Counter[SimAutocluster] = Counter()  # So many matches have started nothing.
         live = set(free)
 
         def claim(autocluster: SimAutocluster, slot: SimSlot, taken: Resources) -> bool:
+            """Acts on one match, and says whether a job has started."""
             job = autocluster.job_class
             if slot not in live:
-                request = job.schedd, min(job.autoclusters), len(autocluster.idle)
-                self.offline_matches.append(
-                    OfflineMatch(slot.asleep.name, self.last_cycle, *request)
+                match = OfflineMatch(
+                    slot=slot.asleep.name,
+                    at=self.last_cycle,
+                    schedd=job.schedd,
+                    autocluster=min(job.autoclusters),
+                    offered=len(autocluster.idle),
                 )
+                self.offline_matches.append(match)
             elif slot.node.refuses_claims or not slot.node.up:
                 self.failed_claims[slot.empty.name] = job.usage.submitter
             else:
@@ -79,7 +88,7 @@ class SimNegotiator:
             if waiting := [autocluster for autocluster in waiting if autocluster.idle]:
                 self._take_turns(waiting, list(sleepers), lost, claim)
         for autocluster in waiting:
-            if len(autocluster.idle) > lost[autocluster] and self.allows(autocluster):
+            if self._wants_a_slot(autocluster, lost):
                 self.rejections[autocluster] = Rejection(self.last_cycle, "no match found")
 
     def _take_turns(
@@ -89,51 +98,60 @@ class SimNegotiator:
         lost: Counter[SimAutocluster],
         claim: Callable[[SimAutocluster, SimSlot, Resources], bool],
     ) -> None:
+        """Gives each user one match in turn, until no job finds a slot."""
         free.sort(key=lambda slot: (slot.free.get("cpus", 0), slot.free.get("memory", 0)))
-        places = dict.fromkeys(autoclusters, 0)
-        spent: set[SimSlot] = set()
-        while places:
+        search_from = dict.fromkeys(autoclusters, 0)  # No earlier slot of `free` takes the jobs.
+        spent: set[SimSlot] = set()  # These slots were matched in vain.
+        while search_from:
             turns: dict[str, SimAutocluster] = {}
-            for autocluster in sorted(places, key=lambda autocluster: autocluster.running):
+            for autocluster in sorted(search_from, key=lambda autocluster: autocluster.running):
                 turns.setdefault(autocluster.job_class.user, autocluster)
             for autocluster in turns.values():
-                wanted = len(autocluster.idle) > lost[autocluster] and self.allows(autocluster)
-                found = (
-                    self._search(autocluster, free, places[autocluster], spent) if wanted else None
-                )
-                if found is None:
-                    del places[autocluster]
+                match = None
+                if self._wants_a_slot(autocluster, lost):
+                    match = self._search(autocluster, free, search_from[autocluster], spent)
+                if match is None:
+                    del search_from[autocluster]
                     continue
-                places[autocluster], taken = found
-                slot = free[places[autocluster]]
-                if not claim(autocluster, slot, taken):
+                index, taken = match
+                search_from[autocluster] = index
+                if not claim(autocluster, free[index], taken):
                     lost[autocluster] += 1
-                    spent.add(slot)
+                    spent.add(free[index])
+
+    def _wants_a_slot(self, autocluster: SimAutocluster, lost: Counter[SimAutocluster]) -> bool:
+        return len(autocluster.idle) > lost[autocluster] and self.allows(autocluster)
 
     def allows(self, autocluster: SimAutocluster) -> bool:
-        limits = self.limits
+        """Says whether the concurrency limits have room for one more of the jobs."""
         return all(
-            self.in_use[n] + amount <= limits.get(n, math.inf) for n, amount in autocluster.limits
+            self.in_use[limit] + amount <= self.limits.get(limit, math.inf)
+            for limit, amount in autocluster.limits
         )
 
     def _search(
         self, autocluster: SimAutocluster, slots: Sequence[SimSlot], first: int, spent: set[SimSlot]
     ) -> tuple[int, Resources] | None:
+        """Returns the index of the next slot that matches, and what a job takes of it."""
         for index in range(first, len(slots)):
-            slot, marking = slots[index], slots[index].node.marking
+            slot = slots[index]
+            marking = slot.node.marking
             if marking and autocluster.job_class.user in marking.users:
                 continue
-            if _has_room(slot) and slot not in spent and (taken := self.match(autocluster, slot)):
+            if not _has_room(slot) or slot in spent:
+                continue
+            if taken := self.match(autocluster, slot):
                 return index, taken
         return None
 
     def match(self, autocluster: SimAutocluster, slot: SimSlot) -> Resources | None:
-        """Slots that agree on all that the two ads read get one answer."""
-        if (reads := self._reads.get(autocluster)) is None:
-            reads = self._reads[autocluster] = frozenset(
-                wanted_from_target(autocluster.job_class.ad)
-            )
-        names = _closure(slot.empty.expressions, reads)
+        """Returns what one job would take of the slot, or None if they do not match.
+
+        Slots that agree on all that the two ads read get one answer.
+        """
+        if autocluster not in self._reads:
+            self._reads[autocluster] = frozenset(wanted_from_target(autocluster.job_class.ad))
+        names = _names_read(slot.empty.expressions, self._reads[autocluster])
         key = (autocluster, *map(slot.empty.ad.attrs.get, names), *slot.free.items())
         if key not in self._answers:
             if len(self._answers) > _MAX_REMEMBERED:
@@ -147,11 +165,12 @@ def _has_room(slot: SimSlot) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _closure(expressions: frozenset[tuple[str, str]], reads: frozenset[str]) -> tuple[str, ...]:
+def _names_read(expressions: frozenset[tuple[str, str]], reads: frozenset[str]) -> tuple[str, ...]:
+    """Returns the slot attributes that a match may read: the job's `reads`, and the slot's own."""
     names = {*reads, "start", "requirements", "partitionableslot"}
     for name, text in expressions:
-        found = references(text)
-        names |= {name, *found.mine, *found.unscoped}
+        named = references(text)
+        names |= {name, *named.mine, *named.unscoped}
     return tuple(sorted(names))
 
 
@@ -163,12 +182,13 @@ def _try_match(job: Ad, slot: SimSlot) -> Resources | None:
 
 
 def _carve(job: Ad, slot: Ad, free: Mapping[str, int]) -> Resources | None:
+    """Returns the rounded resources of the job's dynamic slot, or None if too little is free."""
     taken = {}
     for name, left in free.items():
         asked = as_number(evaluate(f"MY.Request{name}", job, slot)) or 0
-        asked = max(math.ceil(asked), int(name in STANDARD_RESOURCES))
+        asked = max(math.ceil(asked), 1 if name in STANDARD_RESOURCES else 0)
         if asked > left:
             return None
         quantum = _QUANTUM.get(name, 1)
-        taken[name] = min(left, -(-asked // quantum) * quantum)
+        taken[name] = min(left, math.ceil(asked / quantum) * quantum)
     return taken

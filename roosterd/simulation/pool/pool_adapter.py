@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from roosterd.condor.pool_interface import PoolView
 from roosterd.core.actions import (
@@ -24,7 +25,7 @@ from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
 from roosterd.core.enums.power import READ_ONLY, Method, PowerOp, PowerState
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.inspection import Inspection, StartdAnswer
-from roosterd.core.matching.job_class import JobClass, RuntimeKey
+from roosterd.core.matching.job_class import JobClass, RuntimeKey, schedd_of
 from roosterd.core.matching.slot import Slot
 from roosterd.core.model.machine import Startd
 from roosterd.core.planner.good_ads import flag_changes
@@ -54,6 +55,13 @@ class Delays:
     collector: float = 0.2
 
 
+class Query(NamedTuple):
+    """roosterd queried the whole pool at this time, when the collector had had so many changes."""
+
+    changes: int
+    at: float
+
+
 @asynccontextmanager
 async def _taking(seconds: float) -> AsyncIterator[None]:
     await asyncio.sleep(seconds / 2)
@@ -62,13 +70,15 @@ async def _taking(seconds: float) -> AsyncIterator[None]:
 
 
 class SimulatedPool(PoolModel):
+    """Answers roosterd as the worker, the startds and the power devices would."""
+
     def __init__(
         self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
     ) -> None:
         super().__init__(seed, negotiator_interval, start)
         self.delays = Delays()
         self.planner = Planner()
-        self.last_query = (-1, 0.0)  # The pair is the collector's count of changes, and the time.
+        self.last_query = Query(changes=-1, at=0.0)
         self.polled_changes = -1
         self._snapshot = Snapshot({}, ())
         self._asked_about: tuple[str, ...] = ()
@@ -78,55 +88,61 @@ class SimulatedPool(PoolModel):
         return self.planner.memory
 
     async def query_pool(self, keep: Collection[str]) -> PoolView:
-        view, autoclusters = self.collector.view(), list(self.advertised_autoclusters())
+        view = self.collector.view()
+        autoclusters = list(self.advertised_autoclusters())
         running: Counter[RuntimeKey] = Counter()
-        for each in autoclusters:
-            running[each.job_class.runtime_key] += each.running
-        rank = DEFAULT_PRE_JOB_RANK
-        if not self.negotiator.prefers_sleepers:
-            rank += " - 1e9 * (Offline =?= true)"
-        limits = {f"{name.upper()}_LIMIT": most for name, most in self.negotiator.limits.items()}
-        began, matches = self.negotiator.last_cycle, self.negotiator.offline_matches
-        failed = self.negotiator.failed_claims.items()
-        given = {slot: submitter for slot, submitter in failed if submitter in self._asked_about}
+        for autocluster in autoclusters:
+            running[autocluster.job_class.runtime_key] += autocluster.running
         self._snapshot = Snapshot(
-            self.collector.slots(),
-            [self._idle_jobs(each) for each in autoclusters if each.idle],
-            +running,
-            NegotiatorConfig(limits, pre_job_rank=rank),
-            NegotiatorActivity(began, self.negotiator_interval, began, matches, given),
+            machines=self.collector.slots(),
+            classes=[self._idle_jobs(each) for each in autoclusters if each.idle],
+            running=+running,  # The unary plus drops the keys with no job running.
+            negotiator=self._negotiator_config(),
+            activity=self._negotiator_activity(),
             read_in_full=frozenset(each.job_class.schedd for each in autoclusters),
             running_jobs=self._running_jobs() if self.idle else (),
         )
-        self.last_query = self.collector.changes, self.clock.elapsed
+        self.last_query = Query(self.collector.changes, self.clock.elapsed)
         return PoolView(view)
 
+    def _negotiator_config(self) -> NegotiatorConfig:
+        rank = DEFAULT_PRE_JOB_RANK
+        if not self.negotiator.prefers_sleepers:
+            rank += " - 1e9 * (Offline =?= true)"
+        knobs = {f"{name.upper()}_LIMIT": most for name, most in self.negotiator.limits.items()}
+        return NegotiatorConfig(knobs, pre_job_rank=rank)
+
+    def _negotiator_activity(self) -> NegotiatorActivity:
+        failed = self.negotiator.failed_claims.items()
+        given = {slot: submitter for slot, submitter in failed if submitter in self._asked_about}
+        return NegotiatorActivity(
+            last_cycle=self.negotiator.last_cycle,
+            period=self.negotiator_interval,
+            fresh_since=self.negotiator.last_cycle,
+            matches=self.negotiator.offline_matches,
+            given_slots=given,
+        )
+
     def _running_jobs(self) -> list[RunningJob]:
-        began = self.clock.start
-        return [
-            RunningJob(
-                node.name,
-                slot.empty.name,
-                job.autocluster.job_class.user,
-                claim.taken,
-                began + job.started,
-            )
-            for node in self.nodes.values()
-            if node.running
-            for slot in node.slots
-            for claim in slot.claims
-            if (job := claim.job).started is not None
-        ]
+        jobs = []
+        busy_slots = (slot for node in self.nodes.values() if node.running for slot in node.slots)
+        for slot in busy_slots:
+            for claim in slot.claims:
+                if claim.job.started is None:
+                    continue
+                user = claim.job.autocluster.job_class.user
+                started = self.clock.start + claim.job.started
+                jobs.append(RunningJob(slot.node.name, slot.empty.name, user, claim.taken, started))
+        return jobs
 
     def _idle_jobs(self, autocluster: SimAutocluster) -> JobClass:
-        idle, rejection = autocluster.idle, self.negotiator.rejections.get(autocluster)
-        oldest, newest = (0, idle[0].number), (0, idle[-1].number)
+        idle = autocluster.idle
         return replace(
             autocluster.job_class,
             count=len(idle),
-            oldest=oldest,
-            newest=newest,
-            rejection=rejection,
+            oldest=(0, idle[0].number),
+            newest=(0, idle[-1].number),
+            rejection=self.negotiator.rejections.get(autocluster),
         )
 
     async def plan(self, planner_input: PlannerInput, remembered: Mapping[str, bytes]) -> Plan:
@@ -138,13 +154,14 @@ class SimulatedPool(PoolModel):
         while self.history and planner_input.planning.read_history:
             key, seconds = self.history.popleft()
             past.add(key, seconds)
-            past.read_until[key.partition("\n")[0]] = planner_input.now
+            past.read_until[schedd_of(key)] = planner_input.now
         plan = self.planner.plan(snapshot, planner_input)
         self._asked_about = plan.failed_claims.submitters
         return plan
 
     async def cached_ads(self, earlier: Mapping[str, bytes | None]) -> dict[str, CachedAds]:
-        seen, cached_ads = self.collector.statuses(), {}
+        seen = self.collector.statuses()
+        cached_ads = {}
         for name, old in earlier.items():
             if ads := self.collector.whole_ads(name):
                 flags = flag_changes(_unpack(old).slots if old else [], ads.slots)
@@ -175,7 +192,7 @@ class SimulatedPool(PoolModel):
             up = [startd for startd in startds if self.nodes[startd.address].up]
             silent = {startd.name: _NO_STARTD for startd in startds if startd not in up}
             node = self.nodes.get(machine)
-            is_busy = node and node.running
+            is_busy = node is not None and node.running > 0
             return Inspection(
                 at,
                 seen.live,
@@ -217,21 +234,26 @@ class SimulatedPool(PoolModel):
             self.collector.drop(node)
             return StartdResult()
         async with _taking(self.delays.startd):
+            addressed = (self.nodes[address] for address in request.addresses)
             results = [
                 self.obey_startd(node, request) if node.up else StartdResult(_NO_STARTD)
-                for node in map(self.nodes.__getitem__, request.addresses)
+                for node in addressed
             ]
+            if not results:
+                return StartdResult(_NO_STARTD)
             refusals = (result for result in results if result != StartdResult())
-            return next(refusals, StartdResult("" if results else _NO_STARTD))
+            return next(refusals, StartdResult())
 
     def obey_startd(self, node: SimNode, request: StartdRequest) -> StartdResult:
+        """Carries out a request as the node's startd would."""
         match request.op:
             case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.HIBERNATE if not node.gate:
                 return StartdResult("the drop-in is not installed")
             case StartdOp.CLOSE_GATE:
                 node.hold_note = request.note
             case StartdOp.OPEN_GATE:
-                node.hold_note, node.delayed = None, False
+                node.hold_note = None
+                node.delayed = False
             case StartdOp.UPDATE_ADS:
                 pass
             case StartdOp.STAY_AWAKE:
@@ -241,7 +263,7 @@ class SimulatedPool(PoolModel):
                 self.evict(node, "evicted")
             case StartdOp.CANCEL_DRAIN:
                 node.drained = False
-            case _ if node.running:
+            case _ if node.running:  # The other requests are for an idle startd only.
                 return StartdResult(not_idle=True)
             case op:
                 node.drained = True
@@ -263,6 +285,7 @@ class SimulatedPool(PoolModel):
             return self.obey_device(node, request)
 
     def obey_device(self, node: SimNode, request: PowerRequest) -> PowerResult:
+        """Carries out a request as the node's network card, BMC, plug or script would."""
         if request.op is PowerOp.METER:
             return PowerResult(watts=node.watts)
         is_packet = request.method is Method.WOL
@@ -280,7 +303,7 @@ class SimulatedPool(PoolModel):
 
 
 def _pack(ads: WholeAds) -> bytes:
-    """As in a real pool, an ad that roosterd restores shows no hold."""
+    """Packs ads for roosterd's cache. As in a real pool, a restored ad shows no hold."""
     return json.dumps([slot.advertised.attrs for slot in ads.slots]).encode()
 
 

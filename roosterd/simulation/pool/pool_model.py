@@ -29,7 +29,9 @@ SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
 _HIBERNATE_CHECK = 20.0
 _HISTORY = 1000  # The run times of so many finished jobs wait for roosterd to read them.
-_STALE_AFTER, _AD_LIFETIME = 720.0, 900.0
+# The ad of a node that has gone silent is stale, and then gone, after so many seconds.
+_STALE_AFTER = 720.0
+_AD_LIFETIME = 900.0
 
 
 class Eviction(NamedTuple):
@@ -40,7 +42,10 @@ class Eviction(NamedTuple):
 
 
 class PoolModel:
-    node_class, collector_class = SimNode, SimCollector
+    """The nodes, the queue, the collector and the negotiator, on one virtual clock."""
+
+    node_class = SimNode
+    collector_class = SimCollector
 
     def __init__(
         self, seed: int = 0, negotiator_interval: float = 60, start: float = EPOCH
@@ -56,7 +61,8 @@ class PoolModel:
         self.history: deque[tuple[RuntimeKey, float]] = deque(maxlen=_HISTORY)
         self.evictions: list[Eviction] = []
         self.idle = self.running = 0
-        self._seed, self._random = seed, random.Random(seed)
+        self._seed = seed
+        self._random = random.Random(seed)
         self.clock.after(negotiator_interval, self._negotiate)
 
     def __getitem__(self, name: str) -> SimNode:
@@ -74,20 +80,22 @@ class PoolModel:
         **traits: Any,
     ) -> list[SimNode]:
         """Adds nodes by name or range. Memory is in MB, and 2048 for each core unless given."""
-        shape = (cpus, memory, gpus, static, attrs or {})
-        return [self.adopt(n, ads.slot_ads(n, *shape), **traits) for n in expand(names)]
+        return [
+            self.adopt(name, ads.slot_ads(name, cpus, memory, gpus, static, attrs or {}), **traits)
+            for name in expand(names)
+        ]
 
     def adopt(
         self, name: str, slot_ads: Sequence[Ad], *, up: bool = False, **traits: Any
     ) -> SimNode:
-        """`traits` are fields of SimNode. Unless `up`, the node is asleep, with an offline ad."""
+        """Adds a node with these slots, asleep unless `up`. `traits` are fields of SimNode."""
         mac = "02:" + (len(self.nodes) + 1).to_bytes(5, "big").hex(":")
-        node = self.nodes[name] = self.node_class(
-            name, **{"nic": Nic(mac, "127.255.255.255"), **traits}
-        )
+        traits.setdefault("nic", Nic(mac, "127.255.255.255"))
+        node = self.nodes[name] = self.node_class(name, **traits)
         node.slots = [SimSlot(node, ad) for ad in slot_ads]
-        totals = (sum(slot.free.get(name, 0) for slot in node.slots) for name in ("cpus", "memory"))
-        node.hardware = hardware(*totals)
+        cpus = sum(slot.free.get("cpus", 0) for slot in node.slots)
+        memory = sum(slot.free.get("memory", 0) for slot in node.slots)
+        node.hardware = hardware(cpus, memory)
         node.startd = int(self.clock.now()) - 86400
         if up:
             self._switch_on_at_start(node)
@@ -96,15 +104,16 @@ class PoolModel:
         return node
 
     def set_sick(self, node: SimNode, is_sick: bool) -> None:
-        """A sleeper's ad keeps what its check last said."""
+        """Makes the node's health check fail or pass. A sleeper's ad keeps what it last said."""
         node.sick = is_sick
         if node.up:
             self._run_health_check(node)
             self.collector.hear(node)
 
     def _run_health_check(self, node: SimNode) -> None:
-        if node.healthy == (node.sick or node.warming_up):
-            node.healthy = not node.healthy
+        passes = not (node.sick or node.warming_up)
+        if node.healthy != passes:
+            node.healthy = passes
             for slot in node.slots:
                 slot.set_healthy(node.healthy)
 
@@ -113,6 +122,7 @@ class PoolModel:
         self.set_sick(node, node.sick)
 
     def autocluster(self, schedd: str, ad: Ad) -> SimAutocluster:
+        """Returns the autocluster of jobs with this ad, and makes it if it is new."""
         key = class_key(schedd, ad)
         number = len(self.autoclusters) + 1
         job_class = JobClass(key, schedd, ad, 0, f"{number}.0", autoclusters=frozenset([number]))
@@ -121,7 +131,7 @@ class PoolModel:
     def submit(
         self, count: int = 1, seconds: Seconds = 3600.0, schedd: str = SCHEDD, **job: Any
     ) -> list[SimJob]:
-        """`job` has the arguments of `ads.job_ad`."""
+        """Queues jobs that run for so many seconds. `job` has the arguments of `ads.job_ad`."""
         return self.enqueue(self.autocluster(schedd, ads.job_ad(**job)), count, seconds)
 
     def enqueue(self, autocluster: SimAutocluster, count: int, seconds: Seconds) -> list[SimJob]:
@@ -136,7 +146,9 @@ class PoolModel:
         return jobs
 
     def add_to_history(self, autocluster: SimAutocluster, count: int, seconds: Seconds) -> None:
-        key, rng = autocluster.job_class.runtime_key, random.Random(f"history {self._seed}")
+        """Makes up finished jobs for the schedd's history."""
+        key = autocluster.job_class.runtime_key
+        rng = random.Random(f"history {self._seed}")
         self.history += ((key, _draw(seconds, rng)) for _ in range(min(count, _HISTORY)))
 
     def set_idle_time(self, seconds: float) -> None:
@@ -164,21 +176,21 @@ class PoolModel:
             self.later(node, _draw(node.boot, rng), lambda: self._join(node))
 
     def hibernate(self, node: SimNode) -> None:
-        """The node leaves an offline ad, and hears no magic packet until its power is off."""
+        """Puts the node to sleep with an offline ad. It hears no packet until its power is off."""
         if node.up:
             self._stop(node, "hibernated")
             self.collector.hear(node, offline=True)
             self.later(node, node.shutdown, lambda: self._power_off(node))
 
     def shut_down(self, node: SimNode) -> None:
-        """The node withdraws its ads as it shuts down."""
+        """Shuts the node down in order, which withdraws its ads."""
         if node.up:
             self._stop(node, "shut down")
             self.collector.drop(node)
             self.later(node, node.shutdown, lambda: self._power_off(node))
 
     def cut(self, node: SimNode) -> None:
-        """A live ad stays in the collector until it is too old."""
+        """Cuts the node's power. A live ad stays in the collector until it is too old."""
         self.collector.slots()  # The collector keeps the node's last ads as they were.
         self._stop(node, "power cut")
         self._power_off(node)
@@ -196,22 +208,32 @@ class PoolModel:
         self.power_on(node)
 
     def evict(self, node: SimNode, cause: str) -> None:
+        """Sends the node's jobs back to the front of the queue."""
         for claim in [claim for slot in node.slots for claim in slot.claims]:
             job = claim.job
             self.evictions.append(Eviction(self.clock.elapsed, node.name, job, cause))
             self._end_job(claim)
             self._release(claim)
-            job.started, job.machine = None, ""
+            job.started = None
+            job.machine = ""
             job.autocluster.idle.appendleft(job)
             self.idle += 1
 
     def later(self, node: SimNode, seconds: float, action: Callable[[], object]) -> None:
         """Sets a timer, which lapses if the node's startd starts or stops before it is due."""
         generation = node.generation
-        self.clock.after(seconds, lambda: node.generation == generation and action())
+
+        def unless_lapsed() -> None:
+            if node.generation == generation:
+                action()
+
+        self.clock.after(seconds, unless_lapsed)
 
     def _join(self, node: SimNode) -> None:
-        node.up, node.generation, node.job_starts = True, node.generation + 1, 0
+        """Starts the node's startd."""
+        node.up = True
+        node.generation += 1
+        node.job_starts = 0
         node.awake_until = 0
         node.startd = max(node.startd + 1, int(self.clock.now()))
         node.boots[-1].up = self.clock.elapsed
@@ -227,6 +249,7 @@ class PoolModel:
         self._fall_idle(node)
 
     def end_delay(self, node: SimNode) -> None:
+        """Opens the gate that was closed for a while after the boot."""
         node.delayed = False
         self.collector.hear(node)
 
@@ -237,9 +260,11 @@ class PoolModel:
 
     def _power_off(self, node: SimNode) -> None:
         if node.power:
-            node.power, node.boots[-1].off = False, self.clock.elapsed
+            node.power = False
+            node.boots[-1].off = self.clock.elapsed
 
     def _fall_idle(self, node: SimNode) -> None:
+        """Starts the node's idle time, at whose end its own HIBERNATE acts."""
         since = node.idle_since = self.clock.elapsed
 
         def check() -> None:
@@ -254,6 +279,7 @@ class PoolModel:
             self.later(node, node.hibernate_after, check)
 
     def advertised_autoclusters(self) -> Iterable[SimAutocluster]:
+        """Returns the autoclusters that have idle or running jobs."""
         self._in_queue = {each: None for each in self._in_queue if each.idle or each.running}
         return self._in_queue
 
@@ -268,10 +294,12 @@ class PoolModel:
             return
         seen = self.collector.statuses()
         nodes = [self.nodes[name] for name in seen]
+        offered = (node for node in nodes if _is_offered(node, seen[node.name]))
+        asleep = (node for node in nodes if seen[node.name].offline and not node.marking)
         self.negotiator.negotiate(
             self.advertised_autoclusters(),
-            (slot for node in nodes if _is_offered(node, seen[node.name]) for slot in node.slots),
-            (b for n in nodes if seen[n.name].offline and not n.marking for b in n.slots),
+            (slot for node in offered for slot in node.slots),
+            (slot for node in asleep for slot in node.slots),
             self.claim,
         )
 
@@ -292,30 +320,37 @@ class PoolModel:
     def _start_job(self, claim: SimClaim) -> None:
         autocluster, node = claim.job.autocluster, claim.slot.node
         job = claim.job = autocluster.idle.popleft()
-        job.started, job.machine = self.clock.elapsed, node.name
-        self.idle, self.running = self.idle - 1, self.running + 1
+        job.started = self.clock.elapsed
+        job.machine = node.name
+        self.idle -= 1
+        self.running += 1
         autocluster.running += 1
         node.job_starts += 1
         node.boots[-1].jobs += 1
         for name, amount in autocluster.limits:
             self.negotiator.in_use[name] += round(amount)
-        self.clock.after(job.seconds, lambda: claim in claim.slot.claims and self._finish(claim))
 
-    def _finish(self, claim: SimClaim) -> bool:
-        """A schedd keeps its claim for the next job of the same kind, with no negotiation."""
+        def unless_evicted() -> None:
+            if claim in claim.slot.claims:
+                self._finish(claim)
+
+        self.clock.after(job.seconds, unless_evicted)
+
+    def _finish(self, claim: SimClaim) -> None:
+        """Ends a job. The schedd keeps a young claim for the next like job, with no negotiation."""
         claim.job.finished = self.clock.elapsed
         self.history.append((claim.job.autocluster.job_class.runtime_key, claim.job.seconds))
         self._end_job(claim)
         young = self.clock.elapsed - claim.since < _CLAIM_WORKLIFE
-        if reused := bool(claim.job.autocluster.idle and young and claim.slot.node.takes_jobs):
+        if claim.job.autocluster.idle and young and claim.slot.node.takes_jobs:
             self._start_job(claim)
         else:
             self._release(claim)
-        return reused
 
     def _end_job(self, claim: SimClaim) -> None:
         autocluster = claim.job.autocluster
-        autocluster.running, self.running = autocluster.running - 1, self.running - 1
+        autocluster.running -= 1
+        self.running -= 1
         self.collector.changes += 1
         for name, amount in autocluster.limits:
             self.negotiator.in_use[name] -= round(amount)
@@ -333,11 +368,12 @@ class PoolModel:
 
 
 def _is_offered(node: SimNode, seen: MachineStatus) -> bool:
-    """The negotiator takes the ad that a crashed node has left for a live one."""
+    """Says whether the negotiator matches the node as a live one, even if it has crashed."""
     if node.marking and not node.marking.users:
         return False
     was_willing = seen.gate in (Gate.NONE, Gate.OPEN) and not (seen.drained or seen.has_owner)
-    return node.takes_jobs or (not node.up and (seen.live or seen.stale) and was_willing)
+    has_left_a_live_ad = not node.up and (seen.live or seen.stale)
+    return node.takes_jobs or (has_left_a_live_ad and was_willing)
 
 
 def _draw(seconds: Seconds, rng: random.Random) -> float:

@@ -32,9 +32,9 @@ class SimAutocluster:
     @cached_property
     def claimed_ad(self) -> Ad:
         """Returns the attributes that a slot gains when it runs one of these jobs."""
-        ours = {"user": "remoteuser", "concurrencylimits": "concurrencylimits"}
+        slot_names = {"user": "remoteuser", "concurrencylimits": "concurrencylimits"}
         attrs = self.job_class.ad.attrs
-        said = {theirs: attrs[name] for name, theirs in ours.items() if name in attrs}
+        said = {slot_names[name]: attrs[name] for name in slot_names if name in attrs}
         return Ad({"state": '"Claimed"', "activity": '"Busy"', **said})
 
     @cached_property
@@ -84,6 +84,7 @@ class SimSlot:
         self.set_ad(ad.replace({"healthy": "true" if is_healthy else "false"}))
 
     def ad(self) -> Ad:
+        """Returns the slot's ad as it reads with its present claims."""
         if not self.claims:
             return self.empty.ad
         if self.empty.partitionable:
@@ -94,7 +95,10 @@ class SimSlot:
         return {claim.job.autocluster.job_class.user for claim in self.claims}
 
     def advertised(self) -> list[Slot]:
-        """For speed, one dynamic slot stands for all the claims that no limit counts."""
+        """Returns this slot and its dynamic slots, as the collector has them.
+
+        For speed, only claims that a limit counts have a dynamic slot, or else the first.
+        """
         if not self.claims:
             return [self.empty]
         if not self.empty.partitionable:
@@ -103,12 +107,12 @@ class SimSlot:
             carved = Slot(self.ad())
         else:  # Only numbers differ, and reading an ad afresh is slow.
             carved = copy(self.empty)
-            carved.ad, carved.free = self.ad(), dict(self.free)
+            carved.ad = self.ad()
+            carved.free = dict(self.free)
         autoclusters = [claim.job.autocluster for claim in self.claims]
-        counted = [
-            autocluster for autocluster in autoclusters if autocluster.limits
-        ] or autoclusters[:1]
-        return [carved, *(autocluster.dynamic_slot for autocluster in counted)]
+        limited = [autocluster for autocluster in autoclusters if autocluster.limits]
+        shown = limited or autoclusters[:1]
+        return [carved, *(autocluster.dynamic_slot for autocluster in shown)]
 
 
 @dataclass(eq=False)
@@ -136,14 +140,14 @@ class SimNode:
     power: bool = False
     up: bool = False  # The node's startd runs.
     generation: int = 0  # The count rises when the startd starts or stops, which voids its timers.
-    startd: int = 0
+    startd: int = 0  # The node's startd last started at this time.
     running: int = 0
     job_starts: int = 0
     idle_since: float = 0.0
     awake_until: int = 0
     watts: float | None = None  # The node's BMC or plug reports this draw.
     hold_note: str | None = None  # With a note the gate is closed, also after a reboot.
-    delayed: bool = False
+    delayed: bool = False  # The gate is still closed after a boot.
     warming_up: bool = False
     sick: bool = False  # The node's health check fails whenever it runs.
     healthy: bool = True  # The health check last said so.
