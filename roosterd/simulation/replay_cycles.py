@@ -1,7 +1,7 @@
 """The daemon's cycles for a replay of weeks. They skip passes that may well change something.
 
 A replay trades exactness for speed, by guessing from the simulated pool's true state which passes
-matter. `simulate --exact` does without these cycles.
+matter. `simulate --exact` uses the plain `SimulatedCycles`, which skip passes only at rest.
 
 A timed negotiation pass runs only if one of these holds:
 
@@ -15,11 +15,13 @@ A timed negotiation pass runs only if one of these holds:
 A timed rooster pass runs only for a machine that has come up, lacks the power that it was asked
 for, is late, is warming up or being stopped, lacks its ad, or has reached the end of a backoff or
 of its hiding. No timer fires before the pool's next event, unless that is over five minutes away.
-A pass that another pass or a finished action asks for is never skipped.
+A pass that another pass or a finished action asks for is never skipped. `scenario_runner` also
+stretches a replay's tick to the negotiation interval, and repeats a wake once a minute at most.
 
 So a replay can differ from the daemon in these ways:
 
 - Jobs that seem to have room, and do not, get their wake only after the negotiator's next cycle.
+- A queued wake may be withdrawn late, and a wake is repeated less often.
 - A machine may be powered down late, and a spare or a periodic check woken late.
 - Run times, forecasts and the pool's evidence are learned from fewer snapshots.
 

@@ -46,12 +46,15 @@ class Comparison:
 def compare(case, plan, started):
     """`started` has, like `plan.jobs`, a count for each job class on each machine."""
     result = Comparison()
-    found = result.disagreements
+    disagreements = result.disagreements
     if not plan.complete:
-        found.append(Disagreement(Kind.PLAN_INCOMPLETE, "; ".join(plan.notes)))
-    found += [Disagreement(Kind.WOKEN_FOR_NO_JOB, n) for n, jobs in plan.jobs.items() if not jobs]
+        disagreements.append(Disagreement(Kind.PLAN_INCOMPLETE, "; ".join(plan.notes)))
+    for machine, jobs in plan.jobs.items():
+        if not jobs:
+            disagreements.append(Disagreement(Kind.WOKEN_FOR_NO_JOB, machine))
     for job_class, count in Counter(case.jobs()).items():
-        planned, ran = _total(plan.jobs)[job_class], _total(started)[job_class]
+        planned = _total(plan.jobs)[job_class]
+        ran = _total(started)[job_class]
         if planned != ran:
             fewer, more = (plan.jobs, started) if planned < ran else (started, plan.jobs)
             unoffered = planned > ran and _is_behind_idle_jobs(case, job_class, started)
@@ -62,7 +65,7 @@ def compare(case, plan, started):
                 f"{job_class}: planned {_where(plan.jobs, job_class)}, "
                 f"started {_where(started, job_class)}"
             )
-            found.append(Disagreement(_kind(planned, ran), detail))
+            disagreements.append(Disagreement(_kind(planned, ran), detail))
         result.started += ran
         result.not_started += count - ran
     return result

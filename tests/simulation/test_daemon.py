@@ -115,7 +115,7 @@ def test_nothing_is_woken_while_the_collector_or_the_schedd_is_down(world):
     sim.run_until(lambda: world.running, within=120)
 
 
-def test_a_drain_with_a_deadline_evicts_and_powers_down(world):
+def test_a_hold_with_a_deadline_evicts_and_powers_down(world):
     world.add("n1", up=True)
     (job,) = world.submit()
     sim = ControlledDaemon(

@@ -29,9 +29,10 @@ others once it is used up. The jobs that may start are served from the first of 
 4. Sleepers, the best and as few as will do. Only this step costs a boot.
 
 In the first three steps, the classes go by their submitters' priority, as in the negotiator, and
-then the larger jobs first, because small ones can fill the gaps. Parallel jobs go before all
-others, since they need all their slots at once. The last step orders the classes for a tight
-packing (`sleepers/sleeper_packing`).
+then the larger jobs first, because small ones can fill the gaps. There are two exceptions. A
+machine that was woken for some jobs gets those first, since a fresh packing might need more
+machines. And parallel jobs, which need all their slots at once, go before the others and skip step
+3. The last step orders the classes for a tight packing (`sleepers/sleeper_packing`).
 
 Further wakes follow: of sleepers that the negotiator matches though the model does not, of hedges
 against machines that may be dead, and those that no job asks for, such as spares.
@@ -59,12 +60,12 @@ Three things last from plan to plan:
 
 - `PlannerMemory` holds what the planner has learned: run times, forecasts of demand, how long jobs
   and slots have waited, and which classes have had their turn.
-- The `Matcher` holds caches, which only save time.
+- Caches, most of them in the `Matcher`, only save time.
 - The lifecycle keeps the jobs that each machine was woken for and each kind's `TrackRecord`, and
   hands them back in `PlannerInput`.
 
-A plan has a `TimeBudget`. Jobs that it does not reach are `NOT_EXAMINED`, and their classes go
-first among their user's in the next plan.
+A plan has a `TimeBudget`. Jobs that it does not reach are `NOT_EXAMINED`, and the next plan
+examines their classes before those of the same user that have had their turn.
 
 Where each step is
 ------------------

@@ -4,7 +4,7 @@ A wake that must wait stays in the plan, and names the evidence that it waits fo
 
 - `Limit.FIRST_USE`: a job must first start on a machine that was already woken for its kind.
 - `Limit.NEGOTIATOR`: the negotiator has not confirmed the jobs, and their submitter already has a
-  machine under way.
+  machine under way. An unconfirmed parallel job also waits until a cycle has seen it.
 
 A parallel job's machines start together, because a schedd can lose its claims on machines that join
 one by one.
