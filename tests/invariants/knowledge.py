@@ -215,7 +215,7 @@ class Knowledge:
                 if event.kind is EventKind.UP:
                     self.known_asleep.pop(name, None)
                     self.until_ready[name] = self.failures.get(name) or self.until_ready.get(name)
-                    self.owed_on |= {name} if self.gaps_over(name) else set()
+                    self.owed_on |= {name} if self.outages_over(name) else set()
                 self.quarantined.pop(name, None)
                 self.failures.pop(name, None)
         is_ended = event.kind is EventKind.RELEASED and event.reason == "wake_ended"
@@ -237,7 +237,7 @@ class Knowledge:
 
     def note_restored(self):
         for name in sorted(self.owed_on):
-            if self.pool[name].up and not self.gaps_over(name):
+            if self.pool[name].up and not self.outages_over(name):
                 self.met["9: machines that are up after an outage"] += 1
                 self.came_back.add(name)
                 self.owed_on.discard(name)
