@@ -124,17 +124,33 @@ async def run(
 
 def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     """Gives a blocking call its own thread, so that if it hangs it delays no other and no exit."""
+    return asyncio.wrap_future(_start_thread(call))
+
+
+class ThreadPerCall(concurrent.futures.ThreadPoolExecutor):
+    """An executor that runs each call as `in_thread` does.
+
+    It uses nothing of its base class, but asyncio takes no other kind as its default executor.
+    """
+
+    def submit(
+        self, fn: Callable[..., T], /, *args: object, **kwargs: object
+    ) -> concurrent.futures.Future[T]:
+        return _start_thread(lambda: fn(*args, **kwargs))
+
+
+def _start_thread(call: Callable[[], T]) -> concurrent.futures.Future[T]:
     result: concurrent.futures.Future[T] = concurrent.futures.Future()
     result.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
             result.set_result(call())
-        except Exception as error:
+        except BaseException as error:  # Whoever awaits the result would otherwise wait for ever.
             result.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    return asyncio.wrap_future(result)
+    return result
 
 
 def _without(prefixes: tuple[str, ...], env: Mapping[str, str]) -> dict[str, str]:

@@ -157,14 +157,13 @@ class MqttBackend(PowerBackend):
                 asyncio.timeout(timeout),
                 broker.connect(target.broker, timeout=timeout + 1) as client,
             ):
-                (granted,) = await client.subscribe(plug.state_topic)
-                if not isinstance(granted, int) and granted.is_failure:
+                if not await client.subscribe(plug.state_topic):
                     raise Refused(f"the broker does not let the account read {plug.state_topic}")
                 # Retained, or queued at QoS 1, a message would switch the plug when it next joins.
                 if topic:
                     await client.publish(topic, payload, qos=0, retain=False)
                 failure = Unreachable(f"the plug said nothing on {plug.state_topic}")
-                async for message in client.messages:
+                async for message in client.messages():
                     # A retained state may be years old. It serves only a plug that cannot be asked.
                     if message.retain and topic:
                         continue

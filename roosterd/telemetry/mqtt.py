@@ -49,11 +49,7 @@ def _without_output(event: Event) -> Event:
 
 
 class Publisher:
-    """Keeps one connection to the broker, and sends it the events and states that wait.
-
-    paho's own reconnecting thread would not do: its queue drops the newest message, and it waits
-    a whole keep-alive for a broker that is silent.
-    """
+    """Keeps one connection to the broker, and sends it the events and states that wait."""
 
     def __init__(self, outbox: Outbox, read: Callable[[], Awaitable[Readings]]) -> None:
         self._outbox, self._read = outbox, read
