@@ -3,22 +3,28 @@
 import asyncio
 import concurrent.futures
 import socket
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from http import HTTPStatus
-from wsgiref.types import StartResponse, WSGIEnvironment
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from prometheus_client import make_wsgi_app
+from prometheus_client.exposition import ThreadingWSGIServer
 
 from roosterd.process import in_thread
-from roosterd.telemetry.bounded_server import BoundedServer
-from roosterd.telemetry.logs import Conditions
+from roosterd.telemetry.logs import Conditions, log
 from roosterd.telemetry.metrics import Scrape
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import Health, Readings
 
 FRESH_SECONDS = 1.0
 READ_SECONDS = 4.0  # This is well inside Prometheus's default scrape_timeout.
+CLIENT_SECONDS = 10.0
+MAX_CLIENTS = 64
 _LOOKUP_SECONDS = 10.0
 _BACKLOG = 512
 
@@ -34,7 +40,7 @@ class MetricsPort:
     ) -> None:
         self._read, self._health, self._sinks = read, health, sinks
         self._address: tuple[str, int] | None = None
-        self._server: BoundedServer | None = None
+        self._server: _HttpServer | None = None
         self._conditions = Conditions()
         self._scraping = asyncio.Lock()
         self._last_scrape: Scrape | None = None
@@ -45,7 +51,7 @@ class MetricsPort:
         if address == self._address:
             return
         self._loop = asyncio.get_running_loop()
-        new = BoundedServer(await self._listen(*address), self._app) if address else None
+        new = _HttpServer(await self._listen(*address), self._app) if address else None
         old, self._server, self._address = self._server, new, address
         if old:
             await in_thread(old.close)
@@ -111,6 +117,78 @@ class MetricsPort:
                 self._last_scrape = Scrape(readings, self._health(), self._sinks)
                 self._scraped_at = time.monotonic()
             return self._last_scrape
+
+
+class _HttpServer(ThreadingWSGIServer):
+    """prometheus-client's server, with a deadline for each connection. It serves until `close`."""
+
+    def __init__(self, listening: socket.socket, app: WSGIApplication) -> None:
+        # The base class would bind for IPv4 only, and then wait for a reverse lookup.
+        super().__init__(("", 0), _RequestHandler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listening
+        listening.setblocking(False)
+        self.server_name, self.server_port = listening.getsockname()[:2]
+        self.setup_environ()
+        self.set_app(app)
+        # A socket's own timeout would start again with each byte that trickles in.
+        self._deadlines: dict[socket.socket, float] = {}
+        self.yet_to_ask: dict[socket.socket, None] = {}  # The oldest client comes first.
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def close(self) -> None:
+        _hang_up(self.socket)  # This wakes the thread that accepts.
+        self.shutdown()
+        self.server_close()
+        for client in self._deadlines.copy():
+            _hang_up(client)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """Starts a client's thread. In a crowd, the client that has been idle longest is cut off."""
+        idle = list(self.yet_to_ask)
+        if idle and len(self._deadlines) >= MAX_CLIENTS:
+            self.yet_to_ask.pop(idle[0], None)
+            _hang_up(idle[0])
+        self._deadlines[request] = time.monotonic() + CLIENT_SECONDS
+        self.yet_to_ask[request] = None
+        super().process_request(request, client_address)
+
+    def service_actions(self) -> None:
+        """Hangs up on the clients whose time is up. The base class calls this twice a second."""
+        for client, deadline in self._deadlines.copy().items():
+            if time.monotonic() > deadline:
+                _hang_up(client)
+
+    def close_request(self, request: Any) -> None:
+        self._deadlines.pop(request, None)
+        self.yet_to_ask.pop(request, None)
+        super().close_request(request)
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        log.exception("request_failed")
+
+
+class _RequestHandler(WSGIRequestHandler):
+    server: _HttpServer
+    raw_requestline: bytes
+
+    def handle(self) -> None:
+        with suppress(OSError):  # The client has left, or the server has hung up on it.
+            super().handle()
+
+    def parse_request(self) -> bool:
+        """Reads the headers. A request whose first line was cut short is not answered."""
+        is_valid = self.raw_requestline.endswith(b"\n") and super().parse_request()
+        self.server.yet_to_ask.pop(self.request, None)
+        return is_valid
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Logs nothing, because bare text would break into the JSON log."""
+
+
+def _hang_up(sock: socket.socket) -> None:
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
 
 
 def _faults(health: Health) -> str:

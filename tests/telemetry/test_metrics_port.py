@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from roosterd.errors import ConfigError
-from roosterd.telemetry import bounded_server
-from roosterd.telemetry.bounded_server import MAX_CLIENTS, MAX_REQUEST
+from roosterd.telemetry import metrics_port
+from roosterd.telemetry.metrics_port import MAX_CLIENTS
 from tests.devices import descriptors, silent_port
 from tests.peer_helpers import free_port
 from tests.telemetry.watching import until
@@ -41,15 +41,42 @@ async def test_a_client_that_prefers_openmetrics_gets_the_classic_format(daemon)
     assert b"Content-Type: text/plain; version=0.0.4; charset=utf-8" in answer
 
 
-async def test_a_request_may_be_as_long_as_the_limit_and_no_longer(daemon):
-    start = b"GET /healthz HTTP/1.0\r\nX: "
-    longest = start.ljust(MAX_REQUEST - 4, b"x") + b"\r\n\r\n"
-    assert (await daemon.send(longest)).split()[1] == b"200"
-    assert (await daemon.send(start.ljust(MAX_REQUEST, b"x"))).split()[1] == b"431"
+async def test_a_header_may_be_as_long_as_the_limit_and_no_longer(daemon):
+    start, longest = b"GET /healthz HTTP/1.0\r\n", 65536
+    header = b"X: ".ljust(longest - 2, b"x") + b"\r\n"
+    assert (await daemon.send(start + header + b"\r\n")).split()[1] == b"200"
+    assert (await daemon.send(start + b"X" + header)).split()[1] == b"431"
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /met", b"GET /metrics HTTP/1.0\r\nX: y"])
+async def test_idle_clients_lose_their_threads_at_the_deadline(daemon, sent, monkeypatch, capfd):
+    monkeypatch.setattr(metrics_port, "CLIENT_SECONDS", 0.2)
+    threads = set(threading.enumerate())
+    clients = [await asyncio.open_connection("127.0.0.1", daemon.port) for _ in range(10)]
+    for _, writer in clients:
+        writer.write(sent)
+    for reader, writer in clients:
+        with contextlib.closing(writer):
+            assert await asyncio.wait_for(reader.read(), 60) == b""
+    await until(lambda: set(threading.enumerate()) <= threads)
+    assert capfd.readouterr() == ("", "")
+
+
+async def test_a_crowd_of_idle_clients_does_not_push_out_a_scrape_under_way(daemon):
+    engine_is_free = asyncio.Event()
+    daemon.before_reading = engine_is_free.wait
+    scrape = asyncio.create_task(daemon.get("/metrics"))
+    await until(lambda: daemon.reads)
+    with contextlib.ExitStack() as clients:
+        for _ in range(2 * MAX_CLIENTS):
+            clients.enter_context(socket.create_connection(("127.0.0.1", daemon.port)))
+        assert await daemon.get("/healthz") == OK
+        engine_is_free.set()
+        assert (await scrape)[0] == 200
 
 
 async def test_a_client_that_trickles_is_cut_off_at_its_deadline(daemon, monkeypatch):
-    monkeypatch.setattr(bounded_server, "CLIENT_SECONDS", 0.2)
+    monkeypatch.setattr(metrics_port, "CLIENT_SECONDS", 0.2)
     with (
         socket.create_connection(("127.0.0.1", daemon.port)) as client,
         pytest.raises(ConnectionError),
