@@ -29,8 +29,8 @@ from roosterd.power.broker_settings import TLS_PORT, is_loopback
 from roosterd.power.host import Host, is_secret
 from roosterd.power.registry import CAPABILITIES
 from roosterd.settings.condor_knobs import KNOBS, HostRole
-from roosterd.settings.config_sources import Document, Values
-from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, TABLES, shown
+from roosterd.settings.document import Document
+from roosterd.settings.keys import ARRAYS, KEYS, NEEDS_RESTART, TABLES, Values, shown
 from roosterd.settings.named_files import NamedFiles
 from roosterd.settings.root_settings import Settings
 

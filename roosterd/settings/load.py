@@ -66,22 +66,27 @@ def load(
 
     file = find_file(path)
     with condor_knobs.reading() as child:
+        # These imports are slow, so they are made while the child reads HTCondor's configuration.
         from roosterd.settings import config, config_sources
+        from roosterd.settings.document import read_document
 
         problems: list[str] = []
-        document = config_sources.read_document(file, problems)
+        document = read_document(file, problems)
         try:
-            given, role = condor_knobs.collect(child)
+            knobs, role = condor_knobs.collect(child)
         except ConfigError as error:
-            given, role = {}, condor_knobs.HostRole()
+            knobs = {}
+            role = condor_knobs.HostRole()
             problems += error.problems
-    given |= config_sources.from_document(document, problems)
-    given |= config_sources.from_environment(os.environ, problems)
-    given |= config_sources.from_overrides(overrides, problems)
-    sources = {key: source for key, (_, source) in given.items()}
+    sources = config_sources.Sources(
+        condor=knobs,
+        file=config_sources.from_document(document, problems),
+        variables=config_sources.from_environment(os.environ, problems),
+        overrides=config_sources.from_overrides(overrides, problems),
+    )
     try:
-        values = config_sources.validate(given, document, problems)
-        return config.assemble(values, document, sources, role, secrets=secrets)
+        values = config_sources.merge(sources, document, problems)
+        return config.assemble(values, document, sources.origins(), role, secrets=secrets)
     except ConfigError as error:
         error.problems = tuple(map(document.at_its_key, error.problems))
         raise

@@ -10,8 +10,7 @@ from roosterd import files
 from roosterd.core.setting_declaration import Setting
 from roosterd.errors import ConfigError
 from roosterd.power.host import is_secret
-from roosterd.settings.config_sources import PREFIX
-from roosterd.settings.keys import ARRAYS, TABLES
+from roosterd.settings.keys import ARRAYS, TABLES, VARIABLE_PREFIX
 
 
 class NamedFiles:
@@ -40,7 +39,7 @@ class NamedFiles:
         return located
 
     def _base(self, key: str) -> Path:
-        from_variable = self._sources.get(key, "").startswith(PREFIX)
+        from_variable = self._sources.get(key, "").startswith(VARIABLE_PREFIX)
         return self._toml_file.parent if self._toml_file and not from_variable else Path.cwd()
 
     def _open(self, path: Path, setting: Setting) -> None:

@@ -72,6 +72,31 @@ def test_a_mistake_is_named(site, toml, said):
     assert said in site.refusal(toml)
 
 
+def test_the_sources_of_one_section_are_merged_key_by_key(site, monkeypatch):
+    monkeypatch.setenv("roosterd_log_format", "JSON")
+    monkeypatch.setenv("ROOSTERD_WAKE__METHODS", "wol")
+    toml = '\ufeff[log]\nlevel = "error"\nformat = 7\n[wake]\nmethods = ["ipmi", "wol"]\n'
+    rows = {row.key: row[1:] for row in site.load(toml).rows()}
+    assert rows["log.level"] == ("error", str(site.file))
+    assert rows["log.format"] == ("json", "roosterd_log_format")
+    assert rows["wake.methods"] == ('["wol"]', "ROOSTERD_WAKE__METHODS")
+
+
+def test_a_bad_value_is_blamed_on_the_source_that_wins(site, monkeypatch):
+    monkeypatch.setenv("ROOSTERD_WAKE_TIMEOUT", "soon")
+    toml = '[wake]\ntimeout = "never"'
+    assert site.refusal(toml).startswith("ROOSTERD_WAKE_TIMEOUT: wake.timeout: 'soon'")
+    assert site.refusal(toml, {"wake.timeout": "x"}).startswith("config set: wake.timeout: 'x'")
+
+
+def test_the_stock_sources_of_the_library_have_no_say(site, monkeypatch):
+    for name in ("HOST", "DRY_RUN", "LOG", "STATE_DIR", "SOURCES"):
+        monkeypatch.setenv(name, "true")
+    site.write(".env", "ROOSTERD_DRY_RUN=true\nDRY_RUN=true\n")
+    monkeypatch.chdir(site.path)
+    assert {row.source for row in site.load().rows()} == {"default"}
+
+
 def test_all_mistakes_are_told_at_once(site, monkeypatch):
     monkeypatch.setenv("ROOSTERD_WAKE_TIMOUT", "1")
     said = site.refusal('[log]\nlevel = "loud"', {"wake.command": "rm", "state_dir": "/x"})
@@ -102,10 +127,10 @@ def test_a_credential_comes_first_and_its_change_is_told_without_its_value(site,
 def test_loading_imports_no_library_of_a_power_method(site):
     check = (
         "import sys; from roosterd.settings.load import load\n"
-        "assert not {'pydantic', 'asyncio'} & sys.modules.keys()\n"
+        "assert not {'pydantic', 'pydantic_settings', 'asyncio'} & sys.modules.keys()\n"
         "load(None); from roosterd.power.registry import BACKENDS\n"
         "slow = {'pyghmi', *(name for each in BACKENDS.values() for name in each.libraries)}\n"
-        "assert not slow & sys.modules.keys()"
+        "assert not {'aiomqtt', 'paho', *slow} & sys.modules.keys()"
     )
     env = os.environ | {"ROOSTERD_CONFIG": str(site.write("empty.toml", ""))}
     subprocess.run([sys.executable, "-c", check], check=True, env=env)
