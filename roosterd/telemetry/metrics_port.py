@@ -27,6 +27,7 @@ CLIENT_SECONDS = 10.0
 MAX_CLIENTS = 64
 _LOOKUP_SECONDS = 10.0
 _BACKLOG = 512
+_STACK_SIZE = 1 << 20  # With the usual 8 MB, idle clients could use up a limit on memory.
 
 
 class MetricsPort:
@@ -151,7 +152,11 @@ class _HttpServer(ThreadingWSGIServer):
             _hang_up(idle[0])
         self._deadlines[request] = time.monotonic() + CLIENT_SECONDS
         self.yet_to_ask[request] = None
-        super().process_request(request, client_address)
+        usual_size = threading.stack_size(_STACK_SIZE)
+        try:
+            super().process_request(request, client_address)
+        finally:
+            threading.stack_size(usual_size)
 
     def service_actions(self) -> None:
         """Hangs up on the clients whose time is up. The base class calls this twice a second."""

@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,7 +12,7 @@ from roosterd.telemetry import metrics_port
 from roosterd.telemetry.metrics_port import MAX_CLIENTS
 from tests.devices import descriptors, silent_port
 from tests.peer_helpers import free_port
-from tests.telemetry.watching import until
+from tests.telemetry.watching import PROJECT, until
 
 OK = (200, "ok\n")
 
@@ -108,6 +110,27 @@ async def test_clients_that_linger_keep_nobody_out_and_hold_few_resources(daemon
         await daemon.telemetry.aclose()
         await until(lambda: descriptors() < before + crowd and threading.active_count() < threads)
     assert not capfd.readouterr().err
+
+
+CROWD_UNDER_A_LIMIT = """
+import asyncio, resource, socket
+from tests.telemetry.watching import Watched
+async def main():
+    daemon = Watched()
+    await daemon.configure()
+    resource.setrlimit(resource.RLIMIT_DATA, (384 << 20, 384 << 20))
+    crowd = [socket.create_connection(("127.0.0.1", daemon.port)) for _ in range(100)]
+    assert (await daemon.get("/metrics"))[0] == 200
+    await daemon.telemetry.aclose()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+def test_idle_clients_do_not_use_up_a_limit_on_memory():
+    command = [sys.executable, "-c", CROWD_UNDER_A_LIMIT]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
 async def test_a_scrape_that_waits_for_the_engine_delays_no_health_check_and_no_stop(daemon):
