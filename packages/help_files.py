@@ -45,15 +45,23 @@ def command_page(top: Any) -> Iterator[str]:
 def settings_page() -> Iterator[str]:
     yield ".TH ROOSTERD.TOML 5\n.SH NAME\nroosterd.toml \\- the settings of roosterd"
     yield ".SH DESCRIPTION\nEvery key of /etc/roosterd/roosterd.toml is optional."
-    for line in reference.markdown().partition("| Key |")[2].splitlines()[1:]:
+    _introduction, _, tables = reference.markdown().partition("| Key |")
+    for line in tables.splitlines()[1:]:
         if line.startswith("## "):
             yield f".SH {roff(line[3:])}"
         elif line.startswith("| `"):
-            key, default, _, _, meaning = line[1:-1].split("|", 4)
-            setting = f"{key} = {default}" if default.strip() else key
-            yield f".TP\n.B {roff(setting)}\n{roff(meaning)}"
+            yield setting_entry(line)
         elif line and not line.startswith("|"):
             yield roff(line)
+
+
+def setting_entry(row: str) -> str:
+    """Turns a row of the reference page into an entry of the man page."""
+    key, default, _range, change, meaning = row[1:-1].split("|", 4)
+    setting = f"{key} = {default}" if default.strip() else key
+    if change.strip() == "restart":
+        meaning += " A change needs a restart."
+    return f".TP\n.B {roff(setting)}\n{roff(meaning)}"
 
 
 def bash_completion(top: Any) -> Iterator[str]:

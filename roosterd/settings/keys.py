@@ -42,6 +42,8 @@ ARRAYS = {
     ),
 }
 _VERY_ALIKE = 0.85  # A key of another table is suggested only for a slip of a letter or two.
+# The daemon reads these keys only at its start. A reload puts every other key in force. The
+# messages of `reload` and `config set`, and the reference page, all come from this set.
 NEEDS_RESTART = frozenset({"state_dir", "dry_run", "pool.follow_negotiator"})
 
 

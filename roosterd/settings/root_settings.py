@@ -75,19 +75,18 @@ class Settings:
     """Every setting but those of single machines, which the inventory holds."""
 
     state_dir: Path = file_key("state_dir", DEFAULT_STATE_DIR)
-    """The database, lock and control socket; made if missing. A change needs a restart, and leaves
-    the holds made by command behind."""
+    """The database, lock and control socket; made if missing. A change leaves the holds made by
+    command behind."""
     inventory: tuple[Path, ...] = file_key("inventory", ())
     """Files in ethers, CSV or TSV form. Whoever edits them decides where passwords go."""
     dry_run: bool = file_key("dry_run", False)
-    """Run as a trial, as `run --dry-run` does: nothing is woken. A change needs a restart."""
+    """Make a dry run, as `run --dry-run` does: nothing is woken."""
     advertise: bool = live_key("pool.advertise", True)
     """Keep an ad in the collector. Without it, `why` and `status` on other hosts know no hold."""
     follow_negotiator: Literal["auto", "always", "never"] = file_key(
         "pool.follow_negotiator", "auto"
     )
-    """Stand by unless this host's negotiator runs; "auto" does so if HAD_LIST is set. A change
-    needs a restart."""
+    """Stand by unless this host's negotiator runs; "auto" does so if HAD_LIST is set."""
     report: ReportSettings = nested(ReportSettings)
     policy: Policy = nested(Policy)  # `Config.policy` adds each machine's rules.
     metrics: MetricsSettings = nested(MetricsSettings)

@@ -28,6 +28,18 @@ def test_the_reference_is_current():
     assert (ROOT / "docs/reference/settings.md").read_text() == reference.markdown()
 
 
+def test_the_reference_a_reload_and_config_set_agree_on_what_needs_a_restart(site):
+    marked = re.findall(r"(?m)^\| `(\w+)` \|.*\| restart \|", reference.markdown())
+    assert marked == ["state_dir", "dry_run", "follow_negotiator"]
+    old = site.load()
+    new = site.load(
+        'state_dir = "s"\ndry_run = true\npool.follow_negotiator = "never"\nmetrics.listen = ""'
+    )
+    late = [change.key for change in new.changes_from(old) if change.needs_restart]
+    assert [key.rpartition(".")[2] for key in late] == marked
+    assert all("needs a restart" in site.refusal("", {key: "x"}) for key in late)
+
+
 @pytest.mark.slow
 def test_each_source_beats_the_next(site, knobs, monkeypatch):
     knobs("ROOSTER.ROOSTER_INTERVAL = 7*60\nROOSTER_MAX_UNHIBERNATE = 3\n")
