@@ -14,30 +14,38 @@ from roosterd.settings import reference
 
 
 def commands(command: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the command and all below it, each with its words after `roosterd`."""
     yield path, command
     for name, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{path} {name}".strip())
 
 
 def options(command: Any) -> list[Any]:
-    return [each for each in command.params if each.param_type_name == "option"]
+    return [param for param in command.params if param.param_type_name == "option"]
 
 
 def roff(text: str) -> str:
+    """Turns Markdown into one line of text for a man page."""
     plain = re.sub(r"\[([^]]+)\]\([^)]+\)", r"\1", " ".join(text.split())).replace("`", "")
     return "\\&" + plain.replace("\\", "\\e").replace("-", "\\-")
+
+
+def argument_name(argument: Any) -> str:
+    return argument.metavar or argument.name.upper()
 
 
 def command_page(top: Any) -> Iterator[str]:
     yield f".TH ROOSTERD 1\n.SH NAME\nroosterd \\- {roff(top.help)}\n.SH COMMANDS"
     for path, command in list(commands(top))[1:]:
-        arguments = [each for each in command.params if each not in options(command)]
-        names = " ".join(each.metavar or each.name.upper() for each in arguments)
+        arguments = [param for param in command.params if param not in options(command)]
+        names = " ".join(map(argument_name, arguments))
         yield f".SS {roff(f'roosterd {path} {names}')}\n{roff(command.help or '')}"
-        for each in (each for each in command.params if each.help):
-            value = "" if getattr(each, "is_flag", True) else f" {each.metavar or 'VALUE'}"
-            label = each.metavar or each.name.upper() if each in arguments else ", ".join(each.opts)
-            yield f".TP\n.B {roff(label + value)}\n{roff(each.help)}"
+        for param in command.params:
+            if param.help:
+                label = argument_name(param) if param in arguments else ", ".join(param.opts)
+                is_flag = getattr(param, "is_flag", True)
+                value = "" if is_flag else f" {param.metavar or 'VALUE'}"
+                yield f".TP\n.B {roff(label + value)}\n{roff(param.help)}"
     yield ".SH EXIT STATUS\n0 for done, 1 for failed, and 2 for wrong usage or configuration."
     yield ".SH SEE ALSO\nroosterd.toml(5), and the manual in /usr/share/doc/roosterd."
 
@@ -66,10 +74,14 @@ def setting_entry(row: str) -> str:
 
 def bash_completion(top: Any) -> Iterator[str]:
     yield '_roosterd() {\n    local words\n    case "${COMP_WORDS[*]:1:COMP_CWORD-1} " in'
-    for path, command in sorted(commands(top), key=lambda each: -len(each[0])):
-        flags = [flag for each in options(command) for flag in each.opts if flag.startswith("--")]
+    # The first pattern that fits wins, so a subcommand must come before its parent.
+    for path, command in sorted(commands(top), key=lambda pair: -len(pair[0])):
+        flags = [
+            flag for option in options(command) for flag in option.opts if flag.startswith("--")
+        ]
         words = " ".join([*getattr(command, "commands", {}), *flags, "--help"])
-        yield f'    {f"{path!r}[[:space:]]*" if path else "*"}) words="{words}" ;;'
+        pattern = f"{path!r}[[:space:]]*" if path else "*"
+        yield f'    {pattern}) words="{words}" ;;'
     yield '    esac\n    COMPREPLY=($(compgen -W "$words" -- "${COMP_WORDS[COMP_CWORD]}"))\n}'
     yield "complete -o default -F _roosterd roosterd"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 MAX_PROBLEMS = 20
 MAX_LENGTH = 600
+_MAX_WORD = 256  # Comparing longer words would be slow.
 
 
 class RoosterdError(Exception):
@@ -63,12 +64,16 @@ def printable(text: str) -> str:
         text = f"{text[: MAX_LENGTH // 2]} ... {text[-MAX_LENGTH // 2 :]}"
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
-    return next(iter(difflib.get_close_matches(word[:256], list(known), 1, likeness)), None)
+    """Returns the known word that is most like this one, if any is like enough."""
+    matches = difflib.get_close_matches(word[:_MAX_WORD], list(known), n=1, cutoff=likeness)
+    return matches[0] if matches else None
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
-    return f"did you mean {near}?" if (near := nearest(word, known)) else otherwise
+    """Returns a hint that names the nearest known word, or `otherwise` if none is near."""
+    near = nearest(word, known)
+    return f"did you mean {near}?" if near else otherwise

@@ -37,6 +37,7 @@ def read_text(path: Path, limit: int = MAX_FILE) -> str:
 
 
 def read_secret(path: Path) -> str:
+    """Returns the one line of a file that holds a password or a key."""
     secret = read_text(path, MAX_SECRET).strip("\n")  # A space may be part of a password.
     if not secret or "\n" in secret:
         raise ConfigError(f"{path}: must hold the secret alone, on one line")
@@ -44,6 +45,7 @@ def read_secret(path: Path) -> str:
 
 
 def locate(name: str | Path, base: Path) -> Path:
+    """Returns the path with `~` expanded, and starting at `base` if it is relative."""
     return base / os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser can raise.)
 
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Child: TypeAlias = subprocess.Popen[bytes]
 
 MAX_OUTPUT = 8192
-_TICK = 0.05
+_TICK = 0.05  # A thread that waits for a child checks its time this often, in seconds.
 # With these variables a child could speak for the daemon to systemd or to condor_master.
 _SUPERVISOR = ("NOTIFY_SOCKET", "WATCHDOG_", "CONDOR_INHERIT", "CONDOR_PRIVATE_INHERIT")
 # These variables lead to the daemon's secrets, so `run` withholds them. HTCondor's own programs
@@ -89,10 +89,15 @@ def start(
 def collect(child: Child, timeout: float) -> Finished:
     """Blocks until a child from `start` has ended, or for `timeout` seconds."""
     try:
-        output, errors = (text.decode(errors="replace") for text in child.communicate(b"", timeout))
+        output, errors = child.communicate(b"", timeout)
     except subprocess.TimeoutExpired:
         return Finished(None, "", timed_out=True)
-    return Finished(child.returncode, output, timed_out=False, errors=errors)
+    return Finished(
+        status=child.returncode,
+        output=output.decode(errors="replace"),
+        timed_out=False,
+        errors=errors.decode(errors="replace"),
+    )
 
 
 async def run(
@@ -104,7 +109,8 @@ async def run(
     end in `ipmitool ... &`. Then, or on cancellation, its whole process group is killed.
     """
     variables = {**_without(_SETTINGS, os.environ), **(env or {})}
-    deadline, stop = time.monotonic() + timeout, threading.Event()
+    deadline = time.monotonic() + timeout
+    stop = threading.Event()
 
     def has_time() -> bool:
         return time.monotonic() < deadline and not stop.is_set()
@@ -160,16 +166,24 @@ def _without(prefixes: tuple[str, ...], env: Mapping[str, str]) -> dict[str, str
 def _supervise(
     argv: Sequence[str], stdin: bytes, env: Mapping[str, str], has_time: Callable[[], bool]
 ) -> Finished:
+    """Runs the program until it and its background work have ended, or the time is up."""
     with contextlib.ExitStack() as cleanup:
         reader, writer = os.pipe()
         cleanup.callback(os.close, reader)
         # The input is a file in memory, because a pipe would block on a program that ignores it.
-        with os.fdopen(writer, "wb"), os.fdopen(memory := os.memfd_create("stdin"), "wb") as source:
+        with os.fdopen(writer, "wb"), os.fdopen(os.memfd_create("stdin"), "wb") as source:
             source.write(stdin)
             source.seek(0)
             # The extra descriptor stays open in background work that redirects its output.
             child = cleanup.enter_context(
-                start(argv, stdin=memory, stdout=writer, stderr=writer, pass_fds=[writer], env=env)
+                start(
+                    argv,
+                    stdin=source.fileno(),
+                    stdout=writer,
+                    stderr=writer,
+                    pass_fds=[writer],
+                    env=env,
+                )
             )
         output = _read_tail(reader, has_time)
         while child.poll() is None and has_time():
@@ -180,7 +194,9 @@ def _supervise(
 
 
 def _read_tail(pipe: int, has_time: Callable[[], bool]) -> bytes:
-    tail, ready = b"", select.poll()
+    """Reads until every writer has closed the pipe, and returns the last MAX_OUTPUT bytes."""
+    tail = b""
+    ready = select.poll()
     ready.register(pipe, select.POLLIN)
     while has_time():
         if ready.poll(_TICK * 1000):

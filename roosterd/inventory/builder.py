@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 MACHINE_KEYS = [*all_declared(MachineRules, Host), *METHOD_KEYS.values()]
 _DEFAULTS = {setting.name: setting.default for setting in MACHINE_KEYS}
+# Each key of a secret leads to the key that names the device which gets it, if there is one.
 _SECRETS = {
     setting.name: backend.address_key
     for backend in BACKENDS.values()
@@ -27,6 +28,8 @@ _NAMES = {record: [setting.name for setting in all_declared(record)] for record 
 
 
 class HostBuilder:
+    """Builds the hosts of one load, which share their equal records."""
+
     def __init__(self, tables: InventoryInput) -> None:
         self._tables = tables
         # ROOSTER_WAKEUP_CMD is no template, so any braces in it are the script's own.
@@ -44,9 +47,10 @@ class HostBuilder:
 
     def named(self, entry: InventoryEntry) -> tuple[Host, list[str]]:
         """Returns the host, and all that it lacks for what the settings ask of it."""
-        keys, columns = self.keys(entry.group_table, entry.host_table), entry.columns()
+        keys = self.keys(entry.group_table, entry.host_table)
+        columns = entry.columns()
         own = entry.host_table.given if entry.host_table else {}
-        for key in columns.keys() & COLUMN_KEYS - own.keys():
+        for key in (columns.keys() & COLUMN_KEYS) - own.keys():
             # A template such as https://{bmc} builds on the column; any other gives way to it.
             if key not in templates.placeholders(keys[key]):
                 keys[key] = f"{{{key}}}"
@@ -54,7 +58,8 @@ class HostBuilder:
         fields |= {"host": entry.spelling, "group": entry.group, "mac": entry.mac or ""}
         keys, lacks = templates.fill_keys(keys, fields, named=True)
         lacks = lacks or list(method_needs.unmet(keys))
-        return self._host(entry.name, keys, entry, entry.mac, lacks[0] if lacks else ""), lacks
+        problem = lacks[0] if lacks else ""
+        return self._host(entry.name, keys, entry, mac=entry.mac, problem=problem), lacks
 
     def unnamed(self, name: str, entry: InventoryEntry | None = None, doubt: str = "") -> Host:
         """Returns a machine known only by its ad's name, which must never lead to a BMC or a plug.
@@ -68,7 +73,7 @@ class HostBuilder:
         )
         if not doubt and (lacks or any(method_needs.unmet(keys))):
             doubt = "no file names it, so it has no BMC, plug or columns; add it to the inventory"
-        return self._host(name, keys, entry, None, doubt)
+        return self._host(name, keys, entry, mac=None, problem=doubt)
 
     def _host(
         self, name: str, keys: Keys, entry: InventoryEntry | None, mac: str | None, problem: str
@@ -87,12 +92,16 @@ class HostBuilder:
             sources=tuple(entry.sources) if entry else (),
             rules=rules,
             problem=problem,
-            method_settings=tuple(self._shared(b.settings, keys) for b in BACKENDS.values()),
+            method_settings=tuple(
+                self._shared(backend.settings, keys) for backend in BACKENDS.values()
+            ),
         )
 
     def _shared(self, record: type[T], keys: Keys, **others: Hashable) -> T:
         """Builds each distinct record only once, since thousands of machines are alike."""
-        identity: Hashable = id(record), *map(keys.get, _NAMES[record]), *others.values()
-        if (found := self._records.get(identity)) is None:
-            found = self._records[identity] = build(record, lambda s: keys[s.name], **others)
-        return found
+        identity: Hashable = (id(record), *map(keys.get, _NAMES[record]), *others.values())
+        shared: T | None = self._records.get(identity)
+        if shared is None:
+            shared = build(record, lambda setting: keys[setting.name], **others)
+            self._records[identity] = shared
+        return shared

@@ -12,19 +12,25 @@ from roosterd.inventory.recurrence import Recurrence
 from roosterd.inventory.selection import Selectable, Selection, in_settings
 from roosterd.inventory.tables import HoldTable, InventoryInput, WindowTable
 
-MAX_WINDOWS, MAX_RULES = 1000, 200
+MAX_WINDOWS = 1000
+MAX_RULES = 200
 _EFFECTS = ("keep_on", "no_jobs", "spares", "max_watts")
 
 
 class Calendar:
+    """The holds and windows of the file, each with the selection of its machines."""
+
     def __init__(
         self, tables: InventoryInput, groups: Collection[str], problems: list[str]
     ) -> None:
+        """Adds the mistakes in the tables to `problems`."""
         self._entries: list[tuple[CalendarEntry, Selection | None]] = []
-        file, names = str(tables.toml_file), set()
-        if tables.windows[MAX_WINDOWS:]:
+        file = str(tables.toml_file)
+        names = set()
+        if len(tables.windows) > MAX_WINDOWS:
             problems.append(f"{tables.windows[-1].place}: over {MAX_WINDOWS} windows; use days")
-        if (recurring := [table for table in tables.windows if table.rrule])[MAX_RULES:]:
+        recurring = [table for table in tables.windows if table.rrule]
+        if len(recurring) > MAX_RULES:
             problems.append(f"{recurring[-1].place}: over {MAX_RULES} rrules; use days or dates")
             return
         given: list[HoldTable | WindowTable] = [*tables.holds, *tables.windows[:MAX_WINDOWS]]
@@ -49,9 +55,11 @@ class Calendar:
 
     def names(self) -> set[str]:
         """Returns the machines that the tables spell out."""
-        return {name.lower() for _, each in self._entries if each for name in each.spellings()}
+        selections = [selection for _, selection in self._entries if selection]
+        return {name.lower() for selection in selections for name in selection.spellings()}
 
     def entries(self, machines: Sequence[Selectable]) -> Iterator[CalendarEntry]:
+        """Yields each hold and window, with those of these machines that it covers."""
         for entry, selection in self._entries:
             covered = frozenset(selection.filter(machines)) if selection else None
             yield entry._replace(window=replace(entry.window, machines=covered))
@@ -66,6 +74,7 @@ def _hold(table: HoldTable, file: str) -> CalendarEntry:
 
 
 def _unless_over(span: TimeSpan, now: float) -> TimeSpan | None:
+    """Returns the span unless it has ended. An end of 0 is none."""
     return None if 0 < span.end <= now else span
 
 

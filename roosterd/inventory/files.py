@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from roosterd.core.addresses import host_name, six_bytes
 from roosterd.errors import ConfigError
@@ -16,6 +17,8 @@ from roosterd.inventory.templates import column_name
 
 MAX_HEADER_LINE = 30
 MAX_COLUMNS = 1024
+_MAX_HEADER_LENGTH = 65536
+_INFINIBAND_COLONS = 19  # An InfiniBand address has 20 bytes.
 
 _BMC = "(bmc|ipmi|idrac|drac|ilo|redfish|oob)"
 # These headers, without their punctuation, mean each column. The surest come first.
@@ -31,6 +34,7 @@ _TOTAL = re.compile(r"(.* )?(sub-?|grand)?(totals?|sum)([ :(].*)?", re.I)
 _TABLES = (".csv", ".tsv")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _FORMATS = "roosterd reads lines of a MAC and a host name, or CSV with a header such as name,mac"
+# People write these in a cell that has no value.
 _NOTHING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "none", "null"}
 
 
@@ -43,7 +47,15 @@ class InventoryRow:
     cells: Mapping[str, str] = field(default_factory=dict)
 
 
+class _Header(NamedTuple):
+    """Where a table begins."""
+
+    lines_above: int
+    separator: str
+
+
 def read_inventory(path: Path, problems: list[str]) -> list[InventoryRow]:
+    """Returns the good rows of a file, and adds its mistakes to `problems`."""
     try:
         if path.suffix.lower() in _SPREADSHEETS:
             raise ConfigError(
@@ -53,9 +65,9 @@ def read_inventory(path: Path, problems: list[str]) -> list[InventoryRow]:
         if text.count("\n") > 2 * MAX_HOSTS:
             raise ConfigError(f"{path}: has over {2 * MAX_HOSTS:,} lines; remove the unused ones")
         mistakes: list[str] = []
-        header = _find_header(text, path.suffix.lower() in _TABLES)
+        header = _find_header(text, may_be_comment=path.suffix.lower() in _TABLES)
         rows = list(_rows(path, text, header, mistakes))
-        if _is_another_format(path, text, bool(header), len(rows), len(mistakes)):
+        if _is_another_format(path, text, header, rows=len(rows), mistakes=len(mistakes)):
             raise ConfigError(f"{path}: is in a format that is not known; {_FORMATS}")
         problems += mistakes
         return rows
@@ -64,15 +76,20 @@ def read_inventory(path: Path, problems: list[str]) -> list[InventoryRow]:
         return []
 
 
-def _is_another_format(path: Path, text: str, has_header: bool, rows: int, mistakes: int) -> bool:
-    """A line of YAML can pass for a header, and JSON or XML may be one line."""
-    if has_header and (rows or path.suffix.lower() in _TABLES):
+def _is_another_format(
+    path: Path, text: str, header: _Header | None, rows: int, mistakes: int
+) -> bool:
+    """Says whether the file is no inventory at all, rather than one with mistakes.
+
+    A line of YAML can pass for a header, and JSON or XML may be one line.
+    """
+    if header and (rows or path.suffix.lower() in _TABLES):
         return False
     return mistakes > max(1, rows) or (not rows and text.lstrip().startswith(("[", "{", "<")))
 
 
 def _rows(
-    path: Path, text: str, header: tuple[int, str] | None, problems: list[str]
+    path: Path, text: str, header: _Header | None, problems: list[str]
 ) -> Iterator[InventoryRow]:
     if header:
         rows = _table_rows(path, text, *header, problems)
@@ -90,6 +107,7 @@ def _rows(
 
 
 def _row(source: str, cells: dict[str, str]) -> InventoryRow:
+    """Checks one row's cells, and raises ValueError for a mistake."""
     name = cells.pop("name", "")
     if not name:
         raise ValueError("the row has no host name; add it, or start the row with #")
@@ -123,34 +141,42 @@ def _ethers_rows(
                 )
 
 
-def _find_header(text: str, may_be_comment: bool) -> tuple[int, str] | None:
+def _find_header(text: str, may_be_comment: bool) -> _Header | None:
     """Returns the line and separator that give the most known columns, among them the name."""
-    best, found = (0, 0), None
+    best_score = (0, 0)
+    best = None
     for index, line in enumerate(text.split("\n", MAX_HEADER_LINE)[:MAX_HEADER_LINE]):
         if line.lstrip().startswith("#") and not may_be_comment:
             continue
         for separator in ",;\t|":
-            cells = next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True), [])
+            cells = next(
+                csv.reader([line[:_MAX_HEADER_LENGTH]], delimiter=separator, skipinitialspace=True),
+                [],
+            )
             headers = [column_name(cell) for cell in cells[:MAX_COLUMNS]]
             known = [column for column in _HEADERS if _places(column, headers)]
             score = (len(known), len(headers))
-            if "name" in known and score > best and not any(map(six_bytes, cells)):
-                best, found = score, (index, separator)
-    return found
+            if "name" in known and score > best_score and not any(map(six_bytes, cells)):
+                best_score = score
+                best = _Header(index, separator)
+    return best
 
 
 def _places(column: str, headers: list[str]) -> list[int]:
+    """Returns the places of the headers that may mean a known column."""
+    bare = [header.replace("_", "") for header in headers]
     for pattern in _HEADERS[column]:
-        if places := [
-            i for i, h in enumerate(headers) if re.fullmatch(pattern, h.replace("_", ""))
-        ]:
+        places = [place for place, header in enumerate(bare) if re.fullmatch(pattern, header)]
+        if places:
             return places
-    if column == "mac":  # "MAC (eth0)" counts, but a packet to a BMC's MAC would wake nothing.
-        not_ours = re.compile(f"{_BMC}|mgmt|management")
-        return [
-            i for i, h in enumerate(headers) if "mac" in h.split("_") and not not_ours.search(h)
-        ]
+    if column == "mac":
+        return [place for place, header in enumerate(headers) if _names_the_hosts_mac(header)]
     return []
+
+
+def _names_the_hosts_mac(header: str) -> bool:
+    """Takes a header such as "MAC (eth0)", but no BMC's MAC, where a packet would wake nothing."""
+    return "mac" in header.split("_") and not re.search(f"{_BMC}|mgmt|management", header)
 
 
 def _columns(header: list[str], body: list[list[str]], source: str) -> list[tuple[str, int]]:
@@ -172,13 +198,17 @@ def _columns(header: list[str], body: list[list[str]], source: str) -> list[tupl
 
 
 def _is_filled(column: str, place: int, body: list[list[str]]) -> bool:
-    """InfiniBand's addresses have 20 bytes, and so fill no column of MACs."""
+    """Says whether any row has a value at this place. An InfiniBand address is no MAC."""
     cells = (row[place] for row in body if place < len(row))
-    return any(c.lower() not in _NOTHING and (column != "mac" or c.count(":") != 19) for c in cells)
+    values = (cell for cell in cells if cell.lower() not in _NOTHING)
+    return any(column != "mac" or value.count(":") != _INFINIBAND_COLONS for value in values)
 
 
 def _is_total(cells: list[str], name: str) -> bool:
-    """A row of sums has a label, and no MAC. Its name is that label, a count, or empty."""
+    """Says whether this is a row of sums.
+
+    Such a row has a label, and no MAC. Its name is that label, a count, or empty.
+    """
     label = next((cell for cell in cells if not cell.isdigit() and cell), "")
     unnamed = name == label or name.isdigit() or not host_name(name)
     return bool(_TOTAL.fullmatch(label)) and unnamed and not any(map(six_bytes, cells))
@@ -187,9 +217,14 @@ def _is_total(cells: list[str], name: str) -> bool:
 def _table_rows(
     path: Path, text: str, skip: int, separator: str, problems: list[str]
 ) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yields the line and the cells by column of each row that is about a machine."""
     records = _records(path, text, skip, separator)
     number, header = next(records)
-    body = [(n, row) for n, row in records if any(row) and row[0][:1] != "#" and row != header]
+    body = [
+        (line, cells)
+        for line, cells in records
+        if any(cells) and not cells[0].startswith("#") and cells != header
+    ]
     columns = _columns(header, [cells for _, cells in body], f"{path}:{number}")
     for number, cells in body:
         named = {name: cells[i] if i < len(cells) else "" for name, i in columns}
@@ -205,6 +240,7 @@ def _table_rows(
 
 
 def _records(path: Path, text: str, skip: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields the first line and the cells of each CSV record, after `skip` lines."""
     ran_out = False
 
     def lines() -> Iterator[str]:

@@ -11,6 +11,8 @@ from roosterd.errors import HostError, did_you_mean
 MAX_HOSTS = 100_000
 MAX_TEXT = 4_000_000
 MAX_TERMS = 200  # Names and ranges in a row count as one term.
+_MAX_RANGES_IN_A_NAME = 8
+_MAX_FOLDED = 500  # A message names at most so many machines, because folding is slow.
 
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _TERM = re.compile(r"(?:\[[^\[\]]*\]|[^,;\s])+")
@@ -40,6 +42,7 @@ class NameIndex:
         return self._by_name.get(name, []) + self._by_name.get(short, [])
 
     def meant_by(self, name: str) -> list[str]:
+        """Returns the machine of exactly this name, or else those that the name fits."""
         return self._by_name.get(name) or self.fitting(name)
 
 
@@ -53,13 +56,13 @@ def spellings(text: str) -> list[str]:
     # The hosts are counted first, because NodeSet would fill the memory with node[1-9999999999].
     if span(text) > MAX_HOSTS:
         raise too_many_hosts(text)
-    found: dict[str, None] = {}
+    names: dict[str, None] = {}
     for operator, term in _terms(text):
-        found = _combine(found, operator, dict.fromkeys(_members(term)))
-    for name in found:
+        names = _combine(names, operator, dict.fromkeys(_members(term)))
+    for name in names:
         if not host_name(name):
             raise HostError(f"{name!r} is not a host name; {_REMEDY}")
-    return list(dict.fromkeys(name.removesuffix(".") for name in found))
+    return list(dict.fromkeys(name.removesuffix(".") for name in names))
 
 
 def span(text: str) -> int:
@@ -101,17 +104,21 @@ def _combine(left: dict[str, None], operator: str, right: dict[str, None]) -> di
 
 
 def _size(term: str) -> int:
+    """Counts the names in one name or range, and refuses one that is malformed."""
     ranges = _BRACKETS.findall(term)
-    if len(ranges) > 8 or not host_name(_BRACKETS.sub("0", term)):
+    if len(ranges) > _MAX_RANGES_IN_A_NAME or not host_name(_BRACKETS.sub("0", term)):
         raise HostError(f"{term!r} is not a host name or range; {_REMEDY}")
     return math.prod(sum(_length(piece, term) for piece in text.split(",")) for text in ranges)
 
 
 def _length(piece: str, term: str) -> int:
-    found = _RANGE.fullmatch(piece)
-    if not found or int(found[2] or found[1]) < int(found[1]):
-        raise HostError(f"{term!r} has the bad range {piece!r}; {_REMEDY}")
-    return int(found[2] or found[1]) - int(found[1]) + 1
+    """Counts the numbers in a piece of a range, such as `1-40`. It ignores a step."""
+    if bounds := _RANGE.fullmatch(piece):
+        first = int(bounds[1])
+        last = int(bounds[2] or bounds[1])
+        if first <= last:
+            return last - first + 1
+    raise HostError(f"{term!r} has the bad range {piece!r}; {_REMEDY}")
 
 
 def _members(term: str) -> list[str]:
@@ -128,27 +135,37 @@ def _members(term: str) -> list[str]:
 def resolve(patterns: Sequence[str], known: Collection[str]) -> list[str]:
     """Returns the known machines that the patterns name, as `known` spells them."""
     index = NameIndex(known)
-    found, unknown, problems = [], [], []
+    machines = []
+    unknown = []
+    problems = []
     for name in expand(",".join(patterns)):
         match index.meant_by(name):
             case [machine]:
-                found.append(machine)
+                machines.append(machine)
             case []:
                 unknown.append(name)
             case several:
                 problems.append(f"{name} may be {' or '.join(sorted(several))}; give the full name")
     if unknown:
-        first = unknown[0]
-        like = index.namesakes(first) or {short_name(n) if "." not in first else n for n in known}
-        hint = did_you_mean(first, like, "`roosterd inventory` lists the known ones")
-        some = fold(unknown[:500]) + (" and more" if unknown[500:] else "")  # Folding is slow.
-        problems.append(f"no machine is known as {some}; {hint}")
+        problems.append(_unknown_names(unknown, index, known))
     if problems:
         raise HostError(*problems)
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(machines))
+
+
+def _unknown_names(unknown: list[str], index: NameIndex, known: Collection[str]) -> str:
+    """Returns the message for names that mean no machine, with a hint for the first."""
+    first = unknown[0]
+    candidates: Collection[str] = index.namesakes(first)
+    if not candidates:
+        candidates = set(known) if "." in first else set(map(short_name, known))
+    hint = did_you_mean(first, candidates, "`roosterd inventory` lists the known ones")
+    more = " and more" if len(unknown) > _MAX_FOLDED else ""
+    return f"no machine is known as {fold(unknown[:_MAX_FOLDED])}{more}; {hint}"
 
 
 def fold(names: Iterable[str]) -> str:
+    """Writes the names as ranges, such as `node[1-3,7]`."""
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
     names = sorted(set(names))

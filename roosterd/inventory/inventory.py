@@ -19,6 +19,12 @@ from roosterd.power.registry import ADDRESS_KEYS
 
 
 class Inventory:
+    """Gives each of the pool's machines its Host.
+
+    A machine gets a MAC, a BMC or a plug from the files only if exactly one entry fits it, and that
+    entry fits no other machine.
+    """
+
     def __init__(self, tables: InventoryInput, problems: list[str]) -> None:
         """Reads the files, and adds every mistake in them or in the tables to `problems`."""
         selections = [group.hosts for group in tables.groups]
@@ -34,12 +40,12 @@ class Inventory:
         self.columns = columns
         self.macs_by_address = take_addresses(self._entries)
         self._index = NameIndex(self._entries)
-        self.groups = {e.group for e in self._entries.values()} | {g.name for g in tables.groups}
+        self.groups = {entry.group for entry in self._entries.values()} | set(names)
         self.calendar = Calendar(tables, self.groups, problems)
         only_held = {name for name in self.calendar.names() if not self._index.fitting(name)}
         self.names = tuple(sorted(self._entries.keys() | only_held))
         self._listed: dict[str, Host] = {}
-        self._unnamed: dict[str, Host] = {}
+        self._unnamed: dict[str, Host] = {}  # These hosts are kept from one `match` to the next.
 
         if bad := list(validate.bad_templates(tables, columns)):
             problems += bad
@@ -52,8 +58,10 @@ class Inventory:
         problems += self._build()
         problems += validate.shared_switches(self._listed.values())
         if not any(entry.group_table or entry.host_table for entry in self._entries.values()):
-            problems += (f"{tables.wake.place}: {p}" for p in validate.unmet_in_wake(wake, columns))
-        problems += (f"{tables.wake.place}: {p}" for p in method_needs.contradictions(wake))
+            for problem in validate.unmet_in_wake(wake, columns):
+                problems.append(f"{tables.wake.place}: {problem}")
+        for problem in method_needs.contradictions(wake):
+            problems.append(f"{tables.wake.place}: {problem}")
 
     def _build(self) -> Iterator[str]:
         """Builds the hosts, and yields one message for all of a table that share a mistake."""
@@ -64,11 +72,14 @@ class Inventory:
             if entry.clashes:
                 yield from validate.used_clashes(entry, keys)
             in_toml = entry.group_table or entry.host_table
-            for text in [*lacks, *method_needs.contradictions(keys)] if in_toml else lacks:
-                row = entry.cells.get(text.partition(":")[0])
+            if in_toml:
+                lacks += method_needs.contradictions(keys)
+            for text in lacks:
+                row = entry.cells.get(text.partition(":")[0])  # A text may begin with its column.
                 # An ethers file lists printers too, and they need not fit [wake]'s templates.
                 if row or in_toml:
-                    mistakes[row.source if row else entry.sources[-1], text].append(name)
+                    place = row.source if row else entry.sources[-1]
+                    mistakes[place, text].append(name)
         for (place, text), names in mistakes.items():
             yield f"{place}: {fold(names)}: {text}"
 
@@ -84,18 +95,24 @@ class Inventory:
     def fields(self, machines: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
         """Yields each pool machine's values for placeholders. Its {host} is its name there."""
         for name, host in self.match(machines):
-            entry, values = self._entries.get(host.name), host.values()
-            fields = (entry.columns() if entry else {}) | templates.name_fields(name, name)
+            entry = self._entries.get(host.name)
+            values = host.values()
+            fields = entry.columns() if entry else {}
+            fields |= templates.name_fields(name, name)
             fields |= {key: str(values[key]) for key in ADDRESS_KEYS if values[key]}
             yield name, fields | {"group": host.rules.group, "mac": host.rules.mac or ""}
 
     def group_rules(self) -> dict[str, MachineRules]:
         """Returns the rules of each declared group, and of the default one."""
-        entries = (InventoryEntry("", "", group=g.name, group_table=g) for g in self._group_tables)
-        rules = (self._builder.unnamed("", entry, "it has no name").rules for entry in entries)
-        return {each.group: each for each in (self.default_rules(), *rules)}
+        default = self.default_rules()
+        by_group = {default.group: default}
+        for table in self._group_tables:
+            entry = InventoryEntry(name="", spelling="", group=table.name, group_table=table)
+            by_group[table.name] = self._builder.unnamed("", entry, "it has no name").rules
+        return by_group
 
     def default_rules(self) -> MachineRules:
+        """Returns the rules of a machine that is in no group."""
         return self._builder.unnamed("", None, "it has no name").rules
 
     def not_in_pool(self, machines: Collection[str]) -> list[str]:
@@ -112,11 +129,13 @@ class Inventory:
     def match(self, machines: Collection[str]) -> Iterator[tuple[str, Host]]:
         """Yields each machine's host, which may be spelled otherwise."""
         pool = NameIndex(machines)
-        known, self._unnamed = self._unnamed, {}  # Names that have left the pool are let go.
+        known = self._unnamed
+        self._unnamed = {}  # Names that have left the pool are let go.
         for name in machines:
             yield name, self._host(name.lower(), pool, known)
 
     def _host(self, name: str, pool: NameIndex, known: Mapping[str, Host]) -> Host:
+        """Returns one machine's host. `known` has the unnamed hosts that were built before."""
         match self._index.meant_by(name):
             case [listed]:
                 rivals = pool.meant_by(listed) if "." in listed else pool.fitting(listed)
@@ -143,6 +162,7 @@ class Inventory:
     def _ambiguous(
         self, name: str, listed: str, fits: Collection[str], entry: InventoryEntry | None
     ) -> Host:
+        """Returns a host without devices, because the name `listed` fits several machines."""
         doubt = (
             f"{listed} may be {' or '.join(sorted(fits)[:3])}, so it has no MAC, BMC or plug from "
             "the inventory; use full names there and in the pool"

@@ -14,6 +14,7 @@ from roosterd.inventory.selection import Selectable, Selection, in_settings
 from roosterd.inventory.tables import GroupTable, HostTable, InventoryInput, TomlTable
 
 MAX_ROWS = 3 * MAX_HOSTS
+_ANY_CASE = ("group", "bmc")  # Letter case makes no difference in these columns.
 
 
 @dataclass(slots=True)
@@ -30,6 +31,7 @@ class InventoryEntry:
     host_table: HostTable | None = None
 
     def columns(self) -> dict[str, str]:
+        """Returns the machine's value in each column that has one."""
         return {column: row.cells[column] for column, row in self.cells.items()}
 
     @property
@@ -39,7 +41,9 @@ class InventoryEntry:
         return self.cells["mac"].cells["mac"] if "mac" in self.cells else None
 
     def clash(self, column: str) -> str:
-        first, second = self.cells[column], self.clashes[column]
+        """Returns the message for two rows that differ in this column."""
+        first = self.cells[column]
+        second = self.clashes[column]
         return (
             f"{second.source}: {self.name} has the {column} {second.cells[column]}, but "
             f"{first.cells[column]} at {first.source}; keep one"
@@ -53,13 +57,20 @@ class GroupHosts:
         self.selections: list[tuple[GroupTable, Selection]] = []
         for group in groups:
             try:
-                self.selections += [(group, in_settings(group.hosts, None))] if group.hosts else []
+                if group.hosts:
+                    self.selections.append((group, in_settings(group.hosts, None)))
             except HostError as error:
                 problems.append(f"{group.place}: hosts: {error}")
-        self._with_globs = [each for each in self.selections if each[1].has_globs]
+        self._with_globs = [
+            (group, selection) for group, selection in self.selections if selection.has_globs
+        ]
 
     def by_glob(self, name: str) -> GroupTable | None:
-        return next((group for group, s in self._with_globs if s.has(Selectable(name))), None)
+        """Returns the first group with globs whose selection has this machine."""
+        for group, selection in self._with_globs:
+            if selection.has(Selectable(name)):
+                return group
+        return None
 
 
 def merge(
@@ -68,7 +79,8 @@ def merge(
     """Returns the entries by name, and the names of all columns."""
     rows = list(islice(_rows(tables, group_hosts, problems), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
-        problems.append(f"{rows[-1][0].source}: too many hosts in all; check the ranges")
+        last_row, _ = rows[-1]
+        problems.append(f"{last_row.source}: too many hosts in all; check the ranges")
         return {}, set()
     names = (row.spelling.lower() for row, _ in rows)
     full_names = NameIndex(name for name in names if name != short_name(name))
@@ -112,6 +124,7 @@ def _rows(
 def _add(
     entry: InventoryEntry, row: InventoryRow, table: TomlTable | None, problems: list[str]
 ) -> None:
+    """Adds what one row says to the machine's entry. A value that differs is kept as a clash."""
     if table:  # The group's spelling comes last, so that a template fills alike for all its hosts.
         entry.spelling = row.spelling
     if isinstance(table, HostTable):
@@ -123,15 +136,18 @@ def _add(
     if row.source not in entry.sources:
         entry.sources.append(row.source)
     for column, value in row.cells.items():
-        if value and (first := entry.cells.setdefault(column, row).cells[column]) != value:
-            only_case_differs = first.lower() == value.lower()
-            if not (only_case_differs and column in ("group", "bmc")):
-                entry.clashes.setdefault(column, row)
+        if not value:
+            continue
+        first = entry.cells.setdefault(column, row).cells[column]
+        is_same = first.lower() == value.lower() if column in _ANY_CASE else first == value
+        if not is_same:
+            entry.clashes.setdefault(column, row)
 
 
 def _join_groups(
     entries: dict[str, InventoryEntry], groups: Sequence[GroupTable], problems: list[str]
 ) -> None:
+    """Gives each entry its group and that group's table, and checks the groups' names."""
     declared: dict[str, GroupTable] = {}
     for group in groups:
         if group.name.lower() == DEFAULT_GROUP:
@@ -140,7 +156,7 @@ def _join_groups(
             )
         elif declared.setdefault(group.name.lower(), group) is not group:
             problems.append(f"{group.place}: there is already a group {group.name}; rename one")
-    spelled = {DEFAULT_GROUP: DEFAULT_GROUP} | {key: g.name for key, g in declared.items()}
+    spelled = {DEFAULT_GROUP: DEFAULT_GROUP} | {key: group.name for key, group in declared.items()}
     for entry in entries.values():
         if "group" in entry.clashes:
             problems.append(entry.clash("group"))
@@ -157,6 +173,7 @@ def _join_groups(
 
 
 def _check_macs(entries: dict[str, InventoryEntry], problems: list[str]) -> None:
+    """Reports a machine with two MACs, and a MAC with two machines."""
     owners: dict[str, InventoryEntry] = {}
     for entry in entries.values():
         if "mac" in entry.clashes and not (entry.host_table and entry.host_table.mac):
@@ -175,14 +192,15 @@ def take_addresses(entries: dict[str, InventoryEntry]) -> dict[str, str]:
     macs = {
         name: entry.mac
         for name, entry in entries.items()
-        if entry.mac
-        and _is_address(name)
-        and entry.cells.keys() == {"mac"}
-        and not entry.host_table
+        if entry.mac and _is_address(name) and _has_only_a_mac(entry)
     }
     for name in macs:
         del entries[name]
     return macs
+
+
+def _has_only_a_mac(entry: InventoryEntry) -> bool:
+    return entry.cells.keys() == {"mac"} and not entry.host_table
 
 
 def _is_address(name: str) -> bool:

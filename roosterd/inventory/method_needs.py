@@ -11,13 +11,19 @@ _CUTTING = ("power_cycle", "off_on_quarantine")
 
 
 def status_method(keys: Keys) -> Method | None:
-    """Returns the first method that can report power, or else the best one on standby."""
+    """Returns the first of `methods` that can report power, or else the best other that can."""
     for method in keys["methods"]:
         if BACKENDS[method].can(keys, PowerOp.STATUS):
             return Method(method)
-    ranked = [(rank, m) for m, backend in BACKENDS.items() if (rank := backend.standby_rank(keys))]
-    able = [(rank, m) for rank, m in ranked if BACKENDS[m].can(keys, PowerOp.STATUS)]
-    return max(able)[1] if able else None
+    able: list[tuple[int, Method]] = []
+    for method, backend in BACKENDS.items():
+        rank = backend.fallback_rank(keys)
+        if rank and backend.can(keys, PowerOp.STATUS):
+            able.append((rank, method))
+    if not able:
+        return None
+    _, best = max(able)
+    return best
 
 
 def _can_cut(keys: Keys) -> bool:
@@ -32,6 +38,7 @@ def _lacking_to_sleep(keys: Keys) -> str:
 
 
 def unmet(keys: Keys) -> Iterator[str]:
+    """Yields a problem for each method and opt-in that lacks its means."""
     for method in keys["methods"]:
         if lacking := BACKENDS[method].lacking(keys, PowerOp.ON):
             yield f"the method {method} needs {lacking}; set that, or take it out of methods"
@@ -46,6 +53,7 @@ def unmet(keys: Keys) -> Iterator[str]:
 
 
 def contradictions(keys: Keys) -> Iterator[str]:
+    """Yields a problem for each set of keys that do not go together."""
     if keys["sleep_after"] and not keys["sleep_method"]:
         yield "sleep_after needs a sleep_method; set one, or set sleep_after to 0"
     for backend in BACKENDS.values():
@@ -54,10 +62,13 @@ def contradictions(keys: Keys) -> Iterator[str]:
 
 def without_unmet(keys: Keys) -> dict[str, Any]:
     """Returns the keys with every method and opt-in that lacks its means taken out."""
-    can_sleep = keys["sleep_method"] and not _lacking_to_sleep(keys)
-    return {
-        **keys,
-        "methods": tuple(m for m in keys["methods"] if BACKENDS[m].can(keys, PowerOp.ON)),
-        **({} if can_sleep else {"sleep_method": None, "sleep_after": 0.0}),
-        **{key: keys[key] and _can_cut(keys) for key in _CUTTING},
-    }
+    usable = dict(keys)
+    usable["methods"] = tuple(
+        method for method in keys["methods"] if BACKENDS[method].can(keys, PowerOp.ON)
+    )
+    if not keys["sleep_method"] or _lacking_to_sleep(keys):
+        usable["sleep_method"] = None
+        usable["sleep_after"] = 0.0
+    for key in _CUTTING:
+        usable[key] = keys[key] and _can_cut(keys)
+    return usable

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _LONGEST = timedelta(8)  # A window that recurs lasts at most a week.
 _MAX_RULE_LENGTH = 300
+_KEPT_ANSWERS = 4
 _FREQUENCIES = ("DAILY", "WEEKLY", "MONTHLY", "YEARLY")
 _PARTS_OF_A_DAY = ("BYHOUR", "BYMINUTE", "BYSECOND")
 _LAST_YEARS = range(9986, 9958, -1)  # Each kind of year is among these, and dates end in 9999.
@@ -23,6 +24,8 @@ _NEEDS_NO_FIRST_DATE = re.compile(r"(?!.*(INTERVAL|COUNT)).*(FREQ=DAILY|BY(MONTH
 
 
 class Recurrence:
+    """The spans of time of one [[window]]."""
+
     def __init__(self, table: WindowTable) -> None:
         """Raises ValueError, with the key at fault, if the table's times make no sense."""
         self._zone = _read("timezone", times.time_zone, table.timezone)
@@ -32,7 +35,7 @@ class Recurrence:
         self._dates = _read("dates", times.date_ranges, ",".join(table.dates))
         self._holidays = _read("holidays", times.date_ranges, ",".join(table.holidays))
         self._rule = table.rrule.strip().upper().removeprefix("RRULE:").rstrip(";")
-        self._answers: list[tuple[float, TimeSpan | None]] = []
+        self._answers: list[tuple[float, TimeSpan | None]] = []  # Each has when it was asked for.
         self._check()
         if self._start.weekday is not None:
             self._days = {self._start.weekday}
@@ -62,7 +65,7 @@ class Recurrence:
             raise ValueError(f"{rule!r} is not a rule for days; {remedy}")
         if not (self._dates or _NEEDS_NO_FIRST_DATE.match(rule)):
             raise ValueError(f"{rule!r} counts from a first day; give the range in dates")
-        first = min(self._dates)[0] if self._dates else date(2000, 1, 1)
+        first = self._first_date() or date(2000, 1, 1)
         try:
             occurs = _fits_a_day_soon(parts, first) and next(self._days_from(first), None)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
@@ -70,29 +73,42 @@ class Recurrence:
         if not occurs:
             raise ValueError(f"{rule!r} fits no day; correct it, or its dates")
 
+    def _first_date(self) -> date | None:
+        return min((first for first, _ in self._dates), default=None)
+
     def first_ending_after(self, now: float) -> TimeSpan | None:
-        """The last answers are kept, because the daemon asks at every tick."""
+        """Returns the span that is under way or comes next, or None if no more come.
+
+        The last answers are kept, because the daemon asks at every tick.
+        """
         for asked_at, span in self._answers:
             if asked_at <= now and (span is None or now < span.end):
                 return span
         span = next((span for span in self._spans(now) if span.end > now), None)
-        self._answers = [(now, span), *self._answers[:3]]
+        self._answers = [(now, span), *self._answers][:_KEPT_ANSWERS]
         return span
 
     def _spans(self, now: float) -> Iterator[TimeSpan]:
+        """Yields the spans in order, from one that may still be under way."""
         earliest = datetime.fromtimestamp(now, self._zone).date() - _LONGEST
         clock = self._start.clock.replace(tzinfo=None)
-        for day in [self._start.day] if self._start.day else self._days_from(earliest):
-            if not _is_among(day, self._holidays):
-                start = self._start.on(day, self._zone)
-                # A start that daylight saving moves past the end must not make a whole day of it.
-                is_same_day = self._end[1:] == (None, None) and self._end.clock > clock
-                end = self._end._replace(day=day) if is_same_day else self._end
-                if (end_at := end.next_after(start, self._zone)) > start:
-                    yield TimeSpan(start, end_at)
+        # A start that daylight saving moves past the end must not make a whole day of it.
+        ends_the_same_day = (
+            self._end.weekday is None and self._end.day is None and self._end.clock > clock
+        )
+        days = [self._start.day] if self._start.day else self._days_from(earliest)
+        for day in days:
+            if _is_among(day, self._holidays):
+                continue
+            start = self._start.on(day, self._zone)
+            end_time = self._end._replace(day=day) if ends_the_same_day else self._end
+            end = end_time.next_after(start, self._zone)
+            if end > start:
+                yield TimeSpan(start, end)
 
     def _days_from(self, earliest: date) -> Iterator[date]:
-        first = datetime.combine(min(self._dates)[0] if self._dates else earliest, time())
+        """Yields the days on which the window begins, holidays included."""
+        first = datetime.combine(self._first_date() or earliest, time())
         last = max((end for _, end in self._dates), default=date.max)
         rule = (
             rrulestr(self._rule, dtstart=first, ignoretz=True)
@@ -107,6 +123,7 @@ class Recurrence:
 
 
 def _is_by_the_day(parts: Mapping[str, str]) -> bool:
+    """Says whether the rule picks whole days, and moves on from one to the next."""
     has_steps = re.match("[1-9]", parts.get("INTERVAL", "1"))
     is_finer = any(name in parts for name in _PARTS_OF_A_DAY)
     return parts.get("FREQ") in _FREQUENCIES and bool(has_steps) and not is_finer
@@ -131,6 +148,7 @@ def _is_among(day: date, ranges: list[tuple[date, date]]) -> bool:
 
 
 def _read(key: str, parse: Callable[[str], T], text: str) -> T:
+    """Parses a key's text, and puts the key's name before any error."""
     try:
         return parse(text)
     except ValueError as error:

@@ -21,7 +21,8 @@ from roosterd.errors import HostError, did_you_mean
 from roosterd.inventory import hostlist
 from roosterd.inventory.hostlist import MAX_HOSTS, MAX_TERMS, NameIndex
 
-HELD, NEVER_SEEN = "held", "never_seen"
+HELD = "held"
+NEVER_SEEN = "never_seen"
 STATES = (*State, *Condition, HELD, NEVER_SEEN)
 MAX_HOSTS_IN_SETTINGS = 1_000_000
 
@@ -32,11 +33,13 @@ _OPERATORS: dict[str, Callable[[bool, bool], bool]] = {
     ",": operator.or_,
     "&": operator.and_,
     "^": operator.xor,
-    "!": operator.gt,
+    "!": operator.gt,  # Of two bools, this is "the left and not the right".
 }
 
 
 class Selectable(NamedTuple):
+    """All that a selection can ask about a machine."""
+
     name: str
     group: str = DEFAULT_GROUP
     states: Collection[str] = ()
@@ -49,8 +52,18 @@ class _Kind(Enum):
     STATE = auto()
 
 
+class _Part(NamedTuple):
+    """A term as it is written, before any of its ranges is expanded."""
+
+    operator: str
+    kind: _Kind
+    text: str
+
+
 @dataclass(frozen=True)
 class _Term:
+    """A term with its test of a machine."""
+
     operator: str
     kind: _Kind
     text: str
@@ -65,7 +78,8 @@ def is_plain(patterns: Sequence[str]) -> bool:
 def narrowed(patterns: Sequence[str], states: Sequence[str]) -> list[str]:
     """Returns patterns for those of the machines, or of all, that are in one of the states."""
     wanted = "+".join(word for given in states for word in re.split(r"[,+\s]+", given) if word)
-    return [*patterns, f"{'&' if patterns else ''}{_STATE}{wanted}"]
+    term = f"{_STATE}{wanted}"
+    return [*patterns, f"&{term}"] if patterns else [term]
 
 
 def span(patterns: Sequence[str], groups: Collection[str] | None) -> int:
@@ -94,10 +108,14 @@ def too_many_in_settings(selections: Iterable[Sequence[str]], groups: Collection
 
 
 class Selection:
+    """A selection that has been read. A malformed one raises HostError."""
+
     def __init__(self, patterns: Sequence[str], groups: Collection[str] | None) -> None:
         """`groups` are the names of all groups. With None, the selection may name no group."""
-        self._groups = None if groups is None else {_key(g): g for g in (DEFAULT_GROUP, *groups)}
-        span(patterns, groups)
+        self._groups: dict[str, str] | None = None
+        if groups is not None:
+            self._groups = {_key(group): group for group in (DEFAULT_GROUP, *groups)}
+        span(patterns, groups)  # This refuses a selection that is too large to expand.
         self._terms = [self._term(*part) for part in _parts_of(patterns, groups)]
 
     @property
@@ -109,11 +127,11 @@ class Selection:
         return any(term.kind is _Kind.GLOB for term in self._terms)
 
     def has(self, machine: Selectable) -> bool:
-        """A short name stands for every machine that it fits."""
-        found = False
+        """Says whether the machine is selected. A short name stands for all that it fits."""
+        is_selected = False
         for term in self._terms:
-            found = _OPERATORS[term.operator](found, term.has(machine))
-        return found
+            is_selected = _OPERATORS[term.operator](is_selected, term.has(machine))
+        return is_selected
 
     def filter(self, machines: Iterable[Selectable]) -> list[str]:
         return [machine.name for machine in machines if self.has(machine)]
@@ -136,27 +154,24 @@ class Selection:
             if term.kind is _Kind.GLOB and term.text != "*" and not any(map(term.has, machines)):
                 raise HostError(f"no machine fits {term.text}; `roosterd inventory` lists them")
         exact = [term for term in self._terms if _is_exact(term)]
-        return [
-            machine.name
-            for machine in sorted(machines, key=lambda machine: machine.name)
-            if self.has(machine)
-            and (
-                with_never_seen
-                or NEVER_SEEN not in machine.states
-                or any(term.has(machine) for term in exact)
-            )
-        ]
+
+        def counts(machine: Selectable) -> bool:
+            if with_never_seen or NEVER_SEEN not in machine.states:
+                return True
+            return any(term.has(machine) for term in exact)
+
+        return sorted(machine.name for machine in machines if self.has(machine) and counts(machine))
 
     def _term(self, sign: str, kind: _Kind, text: str) -> _Term:
         tests = {
-            _Kind.NAMES: _is_named,
-            _Kind.GLOB: _fits_glob,
-            _Kind.GROUP: self._is_in_group,
-            _Kind.STATE: _is_in_state,
+            _Kind.NAMES: _test_of_names,
+            _Kind.GLOB: _test_of_glob,
+            _Kind.GROUP: self._test_of_group,
+            _Kind.STATE: _test_of_states,
         }
         return _Term(sign, kind, text, tests[kind](text))
 
-    def _is_in_group(self, text: str) -> Callable[[Selectable], bool]:
+    def _test_of_group(self, text: str) -> Callable[[Selectable], bool]:
         if self._groups is None:
             raise HostError(f"{text}: a machine is in one group only; name the hosts themselves")
         if not (group := self._groups.get(text[1:].lower())):
@@ -167,32 +182,35 @@ class Selection:
 
 
 def in_settings(patterns: Sequence[str], groups: Collection[str] | None) -> Selection:
-    if (selection := Selection(patterns, groups)).asks_for_states:
+    """Reads a selection of the settings, which may not ask for states."""
+    selection = Selection(patterns, groups)
+    if selection.asks_for_states:
         raise HostError("a state changes by the minute, so only a command can select by it")
     return selection
 
 
 def _key(group: str) -> str:
+    """Returns a group's name as one token: a space would end the term."""
     return group.lower().replace(" ", "+")
 
 
-def _parts_of(
-    patterns: Sequence[str], groups: Collection[str] | None
-) -> list[tuple[str, _Kind, str]]:
+def _parts_of(patterns: Sequence[str], groups: Collection[str] | None) -> list[_Part]:
     text = ",".join(patterns)
     if is_plain(patterns) or len(text) > hostlist.MAX_TEXT:
-        return [(",", _Kind.NAMES, text)]
-    for group in sorted((g for g in groups or () if " " in g), key=len, reverse=True):
+        return [_Part(",", _Kind.NAMES, text)]
+    with_spaces = [group for group in groups or () if " " in group]
+    for group in sorted(with_spaces, key=len, reverse=True):
         text = re.sub(rf"@{re.escape(group)}(?![\w.-])", f"@{_key(group)}", text, flags=re.I)
     return list(_parts(text))
 
 
-def _parts(text: str) -> Iterator[tuple[str, _Kind, str]]:
+def _parts(text: str) -> Iterator[_Part]:
     """Yields each term with its operator. Names and ranges that are merely added become one."""
-    signed, sign = [], ","
+    signed = []
+    sign = ","
     for token in _TOKEN.findall(text):
         if token not in _OPERATORS:
-            signed.append((sign, _kind_of(token), token))
+            signed.append(_Part(sign, _kind_of(token), token))
             sign = ","
         elif signed and sign == ",":
             sign = token
@@ -200,11 +218,15 @@ def _parts(text: str) -> Iterator[tuple[str, _Kind, str]]:
             raise HostError(f"{token} needs machines on its left; write @rack1!node07")
     if sign != ",":
         raise HostError(f"{sign} needs machines on its right; write @rack1!node07")
-    for are_names, run in groupby(signed, key=lambda part: part[:2] == (",", _Kind.NAMES)):
+    for are_names, run in groupby(signed, key=_adds_names):
         if are_names:
-            yield ",", _Kind.NAMES, ",".join(part[2] for part in run)
+            yield _Part(",", _Kind.NAMES, ",".join(part.text for part in run))
         else:
             yield from run
+
+
+def _adds_names(part: _Part) -> bool:
+    return part.operator == "," and part.kind is _Kind.NAMES
 
 
 def _kind_of(token: str) -> _Kind:
@@ -214,17 +236,19 @@ def _kind_of(token: str) -> _Kind:
 
 
 def _is_exact(term: _Term) -> bool:
+    """Says whether the term can bring in a machine that was never in the pool."""
     if term.kind is _Kind.STATE:
         return NEVER_SEEN in _states_in(term.text)
     return term.kind is not _Kind.GLOB and term.text.lower() != f"@{DEFAULT_GROUP}"
 
 
-def _is_named(text: str) -> Callable[[Selectable], bool]:
+def _test_of_names(text: str) -> Callable[[Selectable], bool]:
     index = NameIndex(hostlist.expand(text))
     return lambda machine: bool(index.fitting(machine.name.lower()))
 
 
 def _as_range(glob: str) -> str:
+    """Disguises a glob as a range of host names, which may not begin with a hyphen."""
     return "x" + glob.translate(str.maketrans(_WILDCARDS))
 
 
@@ -235,7 +259,7 @@ def _glob_count(text: str) -> int:
         raise HostError(f"{text!r} is not a glob; write gpu* or rack[1-4]-??") from None
 
 
-def _fits_glob(text: str) -> Callable[[Selectable], bool]:
+def _test_of_glob(text: str) -> Callable[[Selectable], bool]:
     globs = hostlist.expand(_as_range(text))
     for wildcard, stand_in in _WILDCARDS.items():
         globs = [glob.replace(stand_in, wildcard) for glob in globs]
@@ -247,8 +271,9 @@ def _states_in(text: str) -> list[str]:
     return list(dict.fromkeys(text[len(_STATE) :].lower().replace("-", "_").split("+")))
 
 
-def _is_in_state(text: str) -> Callable[[Selectable], bool]:
-    for state in (states := _states_in(text)):
+def _test_of_states(text: str) -> Callable[[Selectable], bool]:
+    states = _states_in(text)
+    for state in states:
         if state not in STATES:
             hint = did_you_mean(state, STATES, f"the states are {', '.join(STATES)}")
             raise HostError(f"there is no state {state!r}; {hint}")

@@ -24,8 +24,9 @@ GROUP_NAME = r"^\w([\w .-]{0,62}\w)?$"
 
 
 def check_mac(text: str) -> str:
-    if found := mac_address(text):
-        return found
+    """Returns the MAC in its usual spelling, or raises ValueError."""
+    if mac := mac_address(text):
+        return mac
     raise ValueError(
         f"{text!r} is not a network card's MAC; write six bytes such as 02:00:5e:10:00:01, "
         "not all zero and with an even first byte"
@@ -34,6 +35,8 @@ def check_mac(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class TomlTable:
+    """One table of the file, as it was written."""
+
     place: str  # A message about the table starts with its place.
     given: Keys  # These are the keys that the table sets.
 

@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 from roosterd.core.addresses import short_name
+from roosterd.core.setting_declaration import Setting
 from roosterd.errors import did_you_mean
 from roosterd.power.backend import Keys
 from roosterd.power.registry import ADDRESS_KEYS, BACKENDS, TEMPLATE_KEYS
 
 BUILT_IN = ("host", "short", "domain", "number", "group", "mac", *ADDRESS_KEYS)
 
-_FIELD = re.compile(r"\{\{([^\W\d][^{}]*)\}\}|\{([^\W\d][^{}]*)\}")
+_FIELD = re.compile(r"\{\{(?P<escaped>[^\W\d][^{}]*)\}\}|\{(?P<field>[^\W\d][^{}]*)\}")
 _SPEC = re.compile(r"(?:0[1-9][0-9]?)?[dxX]?")
 _EMPTY = {name: setting.default for name, setting in TEMPLATE_KEYS.items()}
 
@@ -23,6 +24,7 @@ def column_name(header: str) -> str:
 
 
 def name_fields(spelling: str, full_name: str) -> dict[str, str]:
+    """Returns the values of the placeholders that come from a machine's name."""
     short = short_name(spelling)
     runs = re.findall("[0-9]+", short)
     fields = {"host": spelling, "short": short, "domain": full_name[len(short) + 1 :]}
@@ -32,13 +34,18 @@ def name_fields(spelling: str, full_name: str) -> dict[str, str]:
 
 @lru_cache(maxsize=1024)
 def placeholders(template: str) -> frozenset[str]:
-    return frozenset(_split(m[2])[0] for m in _FIELD.finditer(template) if m[2])
+    """Returns the names of the template's placeholders."""
+    fields = [match["field"] for match in _FIELD.finditer(template) if match["field"]]
+    return frozenset(name for name, _ in map(_split, fields))
 
 
 @lru_cache(maxsize=1024)
 def _split(field: str) -> tuple[str, str]:
+    """Returns a placeholder's name, spelled as a column's is, and its format."""
     name, _, spec = field.partition(":")
-    return column_name(name) if re.fullmatch(r"[\w -]+", name) else name, spec
+    if re.fullmatch(r"[\w -]+", name):
+        name = column_name(name)
+    return name, spec
 
 
 def escape(text: str) -> str:
@@ -50,36 +57,39 @@ def in_keys(keys: Keys) -> Iterator[tuple[str, str]]:
     """Yields each template with its key. Every argument of a command is a template."""
     for key in TEMPLATE_KEYS:
         value = keys.get(key, ())
-        yield from ((key, text) for text in ([value] if isinstance(value, str) else value))
+        texts = [value] if isinstance(value, str) else value
+        for text in texts:
+            yield key, text
 
 
 def check(template: str, columns: Collection[str]) -> None:
-    for found in _FIELD.finditer(template):
-        if not found[2]:
+    """Raises ValueError for a placeholder that is unknown or has a bad format."""
+    for match in _FIELD.finditer(template):
+        if not match["field"]:
             continue
-        name, spec = _split(found[2])
+        name, spec = _split(match["field"])
         if name not in BUILT_IN and name not in columns and not re.fullmatch("number[1-9]", name):
             known = [f"{{{field}}}" for field in (*BUILT_IN, *columns)]
-            hint = did_you_mean(found[0], known, f"use one of {', '.join(known)}")
+            hint = did_you_mean(match[0], known, f"use one of {', '.join(known)}")
             raise ValueError(
-                f"{found[0]} is not a placeholder; {hint} (to keep it as text, double the braces)"
+                f"{match[0]} is not a placeholder; {hint} (to keep it as text, double the braces)"
             )
         if not _SPEC.fullmatch(spec):
-            raise ValueError(f"{found[0]} has a bad format; write it like :03, :d or :02x")
+            raise ValueError(f"{match[0]} has a bad format; write it like :03, :d or :02x")
 
 
 def fill(template: str, fields: Mapping[str, str]) -> str:
     """Fills a template that passed `check`. The values are not searched for placeholders."""
 
-    def value(found: re.Match[str]) -> str:
-        if found[1]:
-            return f"{{{found[1]}}}"
-        name, spec = _split(found[2])
+    def value(match: re.Match[str]) -> str:
+        if match["escaped"]:
+            return "{" + match["escaped"] + "}"
+        name, spec = _split(match["field"])
         text = fields.get(name)
         if not text:
             raise ValueError(f"there is no value for {{{name}}}; supply one, or do not use it")
         if spec and not re.fullmatch("[0-9]{1,30}", text):
-            raise ValueError(f"{found[0]} needs a whole number, not {text!r}; drop the format")
+            raise ValueError(f"{match[0]} needs a whole number, not {text!r}; drop the format")
         return format(int(text), spec) if spec else text
 
     return _FIELD.sub(value, template) if "{" in template else template
@@ -89,10 +99,11 @@ def fill_keys(
     keys: Keys, fields: Mapping[str, str], *, named: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns a machine's keys with its templates filled in or emptied, and the problems."""
-    fields, problems = dict(fields), []
+    fields = dict(fields)  # A key that is filled in is a placeholder for the later ones.
+    problems = []
     filled: dict[str, object] = {}
     dropped: set[str] = set()
-    for together in (t for backend in BACKENDS.values() for t in backend.templates(keys, named)):
+    for together in _sets_of_templates(keys, named):
         for setting in together:
             key = setting.name
             if key in dropped:  # Two methods may have a key in common, as IPMI and Redfish do.
@@ -106,5 +117,11 @@ def fill_keys(
                     filled[key] = fields[key] = setting.check(fill(keys[key], fields))
             except ValueError as error:
                 problems.append(f"{key}: {error}")
-                dropped.update(each.name for each in together)
-    return {**keys, **_EMPTY, **{k: v for k, v in filled.items() if k not in dropped}}, problems
+                dropped.update(member.name for member in together)
+    kept = {key: value for key, value in filled.items() if key not in dropped}
+    return {**keys, **_EMPTY, **kept}, problems
+
+
+def _sets_of_templates(keys: Keys, named: bool) -> Iterator[list[Setting]]:
+    for backend in BACKENDS.values():
+        yield from backend.templates(keys, named)

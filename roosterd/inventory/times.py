@@ -10,7 +10,9 @@ from roosterd.errors import did_you_mean
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SETS_OF_DAYS = {"daily": "mon-sun", "weekday": "mon-fri", "weekend": "sat-sun"}
-_CLOCK = re.compile(r"(\d\d?)(?::(\d\d)(?::(\d\d))?)? ?(am|pm)?")
+_CLOCK = re.compile(
+    r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d))?)? ?(?P<half>am|pm)?"
+)
 _DATE = r"\d{4}-\d\d-\d\d"
 _DATES = re.compile(rf"({_DATE})(?: *(?:\.\.|/|-|\u2013|to) *({_DATE}))?")
 _YEARS = range(1971, 2200)
@@ -24,11 +26,14 @@ class WallTime(NamedTuple):
     day: date | None = None
 
     def on(self, day: date, zone: tzinfo | None) -> float:
-        """A time that daylight saving skips is an hour later, and one it repeats is the first."""
+        """Returns this time of day on that day, in seconds since the epoch.
+
+        A time that daylight saving skips is an hour later, and one that it repeats is the first.
+        """
         return datetime.combine(day, self.clock, self.clock.tzinfo or zone).timestamp()
 
     def next_after(self, after: float, zone: tzinfo | None) -> float:
-        """A time with a date is that time, even if it is past."""
+        """Returns the first such time after `after`. One with a date is that time, even if past."""
         if self.day:
             return self.on(self.day, zone)
         days = (datetime.fromtimestamp(after, zone).date() + timedelta(n) for n in range(8))
@@ -41,32 +46,42 @@ def wall_time(text: str) -> WallTime:
     words = text.replace(",", " ").lower().split()
     with suppress(ValueError, IndexError):
         if re.match(_DATE, words[0]):
-            if words[1:] and _CLOCK.fullmatch(clock := " ".join(words[1:])):
-                found, more_days = _clock(clock)
-                moment = datetime.combine(date.fromisoformat(words[0]), found)
-                moment += timedelta(more_days)
-            else:
-                moment = datetime.fromisoformat(" ".join(words).upper())
+            moment = _dated(words)
             if moment.year in _YEARS:
                 return WallTime(moment.timetz(), day=moment.date())
         elif words[0][0].isdigit():
-            return WallTime(_clock(" ".join(words))[0])
+            clock, _ = _clock(" ".join(words))
+            return WallTime(clock)
         else:
-            found, more_days = _clock(" ".join(words[1:]))
-            return WallTime(found, (_weekday(words[0]) + more_days) % 7)
+            clock, more_days = _clock(" ".join(words[1:]))
+            return WallTime(clock, weekday=(_weekday(words[0]) + more_days) % 7)
     raise ValueError(f'{text!r} is not a time; write "18:00", "Sat 06:00" or "2030-03-01 08:00"')
 
 
+def _dated(words: list[str]) -> datetime:
+    """Reads a date that is followed by a time of day, or anything in ISO 8601."""
+    rest = " ".join(words[1:])
+    if not _CLOCK.fullmatch(rest):
+        return datetime.fromisoformat(" ".join(words).upper())
+    clock, more_days = _clock(rest)
+    return datetime.combine(date.fromisoformat(words[0]), clock) + timedelta(more_days)
+
+
 def _clock(text: str) -> tuple[time, int]:
-    """Also returns the days to add, which is one for 24:00. A bare number is no time."""
-    if not (found := _CLOCK.fullmatch(text)) or not (found[2] or found[4]):
+    """Returns a time of day, and the days to add: one for 24:00. A bare number is no time."""
+    parts = _CLOCK.fullmatch(text)
+    if not parts or not (parts["minute"] or parts["half"]):
         raise ValueError(text)
-    hour, minute, second = (int(part or 0) for part in found.groups()[:3])
-    if found[4]:
+    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    if parts["half"]:
         if not 1 <= hour <= 12:
             raise ValueError(text)
-        hour = hour % 12 + 12 * (found[4] == "pm")
-    return (time(), 1) if (hour, minute, second) == (24, 0, 0) else (time(hour, minute, second), 0)
+        hour %= 12
+        if parts["half"] == "pm":
+            hour += 12
+    if (hour, minute, second) == (24, 0, 0):
+        return time(), 1
+    return time(hour, minute, second), 0
 
 
 def _weekday(word: str) -> int:
@@ -83,7 +98,8 @@ def weekdays(text: str) -> set[int]:
     text = re.sub(r" *(-|\u2013|\.\.| to ) *", "-", text.lower())
     for word in re.findall(r"[^,;/\s]+", text):
         first, _, last = _SETS_OF_DAYS.get(word.removesuffix("s"), word).partition("-")
-        begin, end = _weekday(first), _weekday(last or first)
+        begin = _weekday(first)
+        end = _weekday(last or first)
         days.update((begin + step) % 7 for step in range((end - begin) % 7 + 1))
     return days
 
@@ -94,8 +110,8 @@ def date_ranges(text: str) -> list[tuple[date, date]]:
     for piece in filter(None, map(str.strip, re.split(r"[,;\n]", text))):
         first = last = date.min
         with suppress(ValueError):
-            if found := _DATES.fullmatch(piece.lower()):
-                first, last = map(date.fromisoformat, (found[1], found[2] or found[1]))
+            if dates := _DATES.fullmatch(piece.lower()):
+                first, last = map(date.fromisoformat, (dates[1], dates[2] or dates[1]))
         if not (first <= last and first.year in _YEARS and last.year in _YEARS):
             raise ValueError(
                 f'{piece!r} is not a date or a range; write "2030-05-01" or '
@@ -106,12 +122,12 @@ def date_ranges(text: str) -> list[tuple[date, date]]:
 
 
 def time_zone(name: str) -> tzinfo | None:
-    """No name stands for the local time of this host."""
+    """Returns the zone, in whatever letter case it is named. None is this host's local time."""
     if not name.strip():
         return None
-    known = {each.lower(): each for each in available_timezones()}
-    if found := known.get(name.strip().lower().replace(" ", "_")):
-        return ZoneInfo(found)
-    in_city = [each for key, each in known.items() if key.endswith(f"/{name.strip().lower()}")]
+    known = {zone.lower(): zone for zone in available_timezones()}
+    if spelling := known.get(name.strip().lower().replace(" ", "_")):
+        return ZoneInfo(spelling)
+    in_city = [zone for key, zone in known.items() if key.endswith(f"/{name.strip().lower()}")]
     hint = did_you_mean(min(in_city, default=name), known.values(), 'write "Europe/Berlin"')
     raise ValueError(f"{name!r} is not a time zone; {hint}")

@@ -11,9 +11,10 @@ from roosterd.power.registry import COLUMN_KEYS, backends_in_use
 
 
 def bad_templates(tables: InventoryInput, columns: Collection[str]) -> Iterator[str]:
+    """Yields a problem for each template with an unknown placeholder or a bad format."""
     places = [(tables.wake.place, tables.wake.given)]
-    places += [(f"{each.place}: [[group]] {each.name}", each.given) for each in tables.groups]
-    places += [(f"{each.place}: [[host]] {each.name}", each.given) for each in tables.hosts]
+    places += [(f"{table.place}: [[group]] {table.name}", table.given) for table in tables.groups]
+    places += [(f"{table.place}: [[host]] {table.name}", table.given) for table in tables.hosts]
     for place, keys in places:
         for key, template in templates.in_keys(keys):
             try:
@@ -24,13 +25,15 @@ def bad_templates(tables: InventoryInput, columns: Collection[str]) -> Iterator[
 
 def unmet_in_wake(keys: Keys, columns: Collection[str]) -> Iterator[str]:
     """Yields what [wake] lacks, counting a device's address as given if a column can give it."""
-    return method_needs.unmet({**keys, **{k: keys[k] or k for k in COLUMN_KEYS if k in columns}})
+    stand_ins = {key: keys[key] or key for key in COLUMN_KEYS if key in columns}
+    return method_needs.unmet({**keys, **stand_ins})
 
 
 def used_clashes(entry: InventoryEntry, keys: Keys) -> Iterator[str]:
     """Yields where two files disagree about the machine, unless nothing uses that column."""
     used = COLUMN_KEYS.union(*(templates.placeholders(text) for _, text in templates.in_keys(keys)))
-    return map(entry.clash, sorted(entry.clashes.keys() & used - {"mac", "group", "host"}))
+    used -= {"mac", "group", "host"}  # `merge` checks the first two, and no cell gives {host}.
+    return map(entry.clash, sorted(entry.clashes.keys() & used))
 
 
 def shared_switches(hosts: Iterable[Host]) -> Iterator[str]:
@@ -39,7 +42,10 @@ def shared_switches(hosts: Iterable[Host]) -> Iterator[str]:
     for host in hosts:
         for method, backend in backends_in_use(host.rules).items():
             switch = backend.switch_identity(host)
-            if switch and (owner := owners.setdefault((method, switch.identity), host)) is not host:
+            if not switch:
+                continue
+            owner = owners.setdefault((method, switch.identity), host)
+            if owner is not host:
                 yield (
                     f"{host.sources[-1]}: {host.name} has the {switch.label}, as has {owner.name} "
                     f"at {owner.sources[-1]}; {switch.remedy}"

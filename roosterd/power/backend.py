@@ -20,6 +20,8 @@ Keys = Mapping[str, Any]  # These are a machine's values by the names that they 
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """The machine that an operation is for, and all that a method may need to reach it."""
+
     name: str
     host: Host
     nic: Nic = field(default_factory=Nic)
@@ -28,6 +30,7 @@ class Target:
     identify: bool = False  # A BMC is also asked whose it is, and what it can do.
 
     def unset(self, key: str) -> "DeviceError":
+        """Returns the error for an operation that needs this key, which has no value."""
         return NotSent(self.host.problem or f"{key} is not set for {self.host.name}")
 
 
@@ -72,6 +75,7 @@ class PowerBackend(ABC):
 
     @classmethod
     def can(cls, keys: Keys, op: PowerOp) -> bool:
+        """Says whether the method can do the operation for a machine with these keys."""
         return op in cls.needs and all(keys[key] for key in cls.needs[op])
 
     @classmethod
@@ -90,30 +94,39 @@ class PowerBackend(ABC):
     @classmethod
     @cache
     def _templates(cls) -> list[Setting]:
-        return [each for each in all_declared(cls.settings) if each.template]
+        return [setting for setting in all_declared(cls.settings) if setting.template]
 
     @classmethod
     def contradictions(cls, keys: Keys) -> Iterable[str]:
+        """Returns a message for each set of the method's keys that do not go together."""
         return ()
 
     @classmethod
-    def standby_rank(cls, keys: Keys) -> int:
+    def fallback_rank(cls, keys: Keys) -> int:
         """Says how well the method suits to report power when `methods` omits it; 0 is never."""
         return 0
 
 
 class DeviceError(Exception):
+    """An operation has failed. The dispatcher turns the error into a PowerResult."""
+
     diagnosis = Diagnosis.DEVICE_ERROR
     not_sent = False  # Unless this is true, the device may have obeyed in spite of the error.
 
 
 class NotSent(DeviceError):
+    """The device certainly has not obeyed."""
+
     not_sent = True
 
 
 class Unreachable(DeviceError):
+    """The device does not answer."""
+
     diagnosis = Diagnosis.BMC_UNREACHABLE
 
 
 class Refused(NotSent):
+    """The device does not accept the account, or the account lacks the right."""
+
     diagnosis = Diagnosis.CREDENTIALS_REFUSED

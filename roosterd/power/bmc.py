@@ -14,7 +14,9 @@ from roosterd.core.setting_declaration import file_key, template_key
 from roosterd.power.backend import PowerBackend, Target, Unreachable
 from roosterd.power.host import MethodSettings
 
-IPMI_PORT, HTTPS_PORT = 623, 443
+IPMI_PORT = 623
+HTTPS_PORT = 443
+_SAMPLE_UUID = "00020003000400050006000700080009"
 
 
 def _check_address(text: str) -> str:
@@ -27,15 +29,22 @@ def _check_address(text: str) -> str:
     if address.count(":") > 1 and not address.startswith("["):
         raise ValueError(f"{text!r} is not an address; put an IPv6 address in brackets")
     host, port = split_address(address)
-    octets = host.split(".")
     if port == 0:
         raise ValueError(f"{text!r} has the port 0; give the BMC's port, or none")
-    # The resolver reads 10.0.0.010 as 10.0.0.8, which is another machine's BMC.
-    if all(map(str.isdigit, octets)) and (
-        len(octets) != 4 or any(o != str(int(o)) or int(o) > 255 for o in octets)
-    ):
+    if _is_bad_ipv4(host):
         raise ValueError(f"{text!r} is not an IPv4 address; write four of 0 to 255, unpadded")
-    return ("https://" if scheme else "") + address
+    return f"https://{address}" if scheme else address
+
+
+def _is_bad_ipv4(host: str) -> bool:
+    """Says whether the host is all numbers, and yet not four plain ones of 0 to 255.
+
+    The resolver reads 10.0.0.010 as 10.0.0.8, which is another machine's BMC.
+    """
+    octets = host.split(".")
+    if not all(map(str.isdigit, octets)):
+        return False
+    return len(octets) != 4 or any(octet != str(int(octet)) or int(octet) > 255 for octet in octets)
 
 
 @dataclass(frozen=True)
@@ -53,19 +62,24 @@ class BmcSettings(MethodSettings):
 
     @property
     def login(self) -> tuple[str, str]:
-        return self.user, self.password.get_secret_value() if self.password else ""
+        password = self.password.get_secret_value() if self.password else ""
+        return self.user, password
 
     @property
     def ipmi_address(self) -> tuple[str, int]:
         """Returns the host and the port. The port of a URL is Redfish's, so IPMI ignores it."""
         host, port = split_address(self.address.removeprefix("https://"))
-        return host, port if port and not self.address.startswith("https://") else IPMI_PORT
+        if not port or self.address.startswith("https://"):
+            return host, IPMI_PORT
+        return host, port
 
     @property
     def endpoint(self) -> tuple[str, int]:
         """Returns the host and the port, which is 0 if it is either protocol's usual one."""
         host, port = split_address(self.address.removeprefix("https://"))
-        return host.lower(), 0 if port in (IPMI_PORT, HTTPS_PORT) else port or 0
+        if not port or port in (IPMI_PORT, HTTPS_PORT):
+            return host.lower(), 0
+        return host.lower(), port
 
     def secrets(self) -> Iterator[str]:
         yield from super().secrets()
@@ -74,6 +88,8 @@ class BmcSettings(MethodSettings):
 
 
 class BmcBackend(PowerBackend):
+    """The base of the methods that switch a machine through its BMC."""
+
     needs = dict.fromkeys(PowerOp, ("bmc", "bmc_user", "bmc_password_file"))
     capabilities = Capabilities(Device.BMC, confirms_shutdown=True, reads_watts=True)
     order_gap = 5.0
@@ -88,8 +104,9 @@ class BmcBackend(PowerBackend):
 def system_id(text: str) -> str:
     """Returns a system's UUID as plain digits, or "" for a sample or a repeated pattern."""
     digits = text.lower().replace("-", "")
-    is_sample = sorted(digits) == sorted("00020003000400050006000700080009")
-    return "" if is_sample or digits[:16] == digits[16:] else digits[:64]
+    is_sample = sorted(digits) == sorted(_SAMPLE_UUID)  # Boards order its bytes in several ways.
+    is_repeated = digits[:16] == digits[16:]
+    return "" if is_sample or is_repeated else digits[:64]
 
 
 def look_up(name: str) -> list[str]:
@@ -99,7 +116,8 @@ def look_up(name: str) -> list[str]:
     would fill the threads that the whole daemon shares.
     """
     try:
-        found = socket.getaddrinfo(name, None, type=socket.SOCK_DGRAM)
+        entries = socket.getaddrinfo(name, None, type=socket.SOCK_DGRAM)
     except (OSError, UnicodeError) as error:
         raise Unreachable(f"cannot look up {name}: {error}") from None
-    return sorted((str(entry[4][0]) for entry in found), key=lambda address: ":" in address)
+    addresses = [str(socket_address[0]) for *_, socket_address in entries]
+    return sorted(addresses, key=lambda address: ":" in address)

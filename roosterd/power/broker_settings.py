@@ -13,6 +13,7 @@ TLS_PORT = 8883
 
 
 def check_topic(text: str) -> str:
+    """Returns the text if a message can be published on it, or raises ValueError."""
     if "+" in text or "#" in text or not text.isprintable():
         raise ValueError(f"{text!r} is no MQTT topic; remove +, # and control characters")
     return text

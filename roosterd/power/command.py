@@ -14,7 +14,8 @@ from roosterd.power.backend import DeviceError, Keys, NotSent, PowerBackend, Tar
 from roosterd.power.bmc import BmcSettings
 from roosterd.power.host import Host, MethodSettings
 
-_TAIL = 200
+_TAIL = 200  # A message quotes so many characters from the end of the output.
+_ENDS_IN_STATE = re.compile(r"(?:^|\s)(on|off)\.?$")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class CommandBackend(PowerBackend):
         return CommandBackend, target.name
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-        host, (key,) = target.host, self.needs[op]
+        host = target.host
+        (key,) = self.needs[op]
         if not (argv := host.values().get(key)):
             raise target.unset(key)
         env = {
@@ -74,14 +76,16 @@ class CommandBackend(PowerBackend):
             raise DeviceError(detail)
         if op is not PowerOp.STATUS:
             return PowerResult(detail=detail)
-        if not (word := re.search(r"(?:^|\s)(on|off)\.?$", finished.output.strip().lower())):
+        word = _ENDS_IN_STATE.search(finished.output.strip().lower())
+        if not word:
             raise DeviceError(f"the output must end in on or off, but {detail}")
         return PowerResult(PowerState(word[1]), detail=detail)
 
 
 def _describe(program: str, finished: process.Finished) -> str:
     """Says how the program ended. Its arguments are left out, because they may hold a password."""
-    ending, tail = finished.ending("device_timeout"), finished.output.strip()
+    ending = finished.ending("device_timeout")
+    tail = finished.output.strip()
     if len(tail) > _TAIL:  # Only whole words are kept, because half a secret would not be hidden.
         tail = "... " + re.sub(r"^\S*\s*", "", tail[-_TAIL:])
     return f"{program} {ending}: {tail}" if tail else f"{program} {ending}"

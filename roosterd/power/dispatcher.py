@@ -18,7 +18,9 @@ from roosterd.power.registry import BACKENDS
 MAX_DETAIL = 400
 MAX_WAIT_TO_SWITCH_OFF = 5.0
 _SWITCHING_OFF = (PowerOp.CUT, PowerOp.SHUTDOWN)
-_LOOK_UP_BEFORE_ON, _LOOK_UP_BEFORE_OFF = 2.0, 60.0  # An order waits so long for the BMCs' names.
+# An order waits so many seconds for the names of all BMCs to be looked up.
+_LOOK_UP_BEFORE_ON = 2.0
+_LOOK_UP_BEFORE_OFF = 60.0
 _CLOSED = PowerResult(diagnosis=Diagnosis.DEVICE_ERROR, detail="roosterd is stopping")
 _RELOADED = "the settings have changed"
 
@@ -36,6 +38,8 @@ async def _no_objection() -> str:
 
 
 class PowerDispatcher:
+    """Performs power operations. A failure of a device is returned as a result, never raised."""
+
     def __init__(
         self,
         backends: Mapping[Method, PowerBackend] | None = None,
@@ -46,7 +50,7 @@ class PowerDispatcher:
             for library in backend.libraries:  # An import at the first wake would stall the loop.
                 importlib.import_module(library)
         self.owners = bmc_owners.BmcOwners(self._identify, resolve)
-        self._owners_follow: object = None
+        self._owners_follow: object = None  # These are the settings and names that `owners` has.
         self._device_locks = WeakValueDictionary[Hashable, asyncio.Lock]()
         self._rests_until: dict[Hashable, float] = {}
         self._throttle = asyncio.Lock()
@@ -68,8 +72,9 @@ class PowerDispatcher:
         config = current()
 
         async def check() -> str:
-            why = "" if request.op in READ_ONLY else await last_check()
-            return why or ("" if current() is config else _RELOADED)
+            if request.op not in READ_ONLY and (why := await last_check()):
+                return why
+            return "" if current() is config else _RELOADED
 
         target = config.target(names, request, ad)
         is_bmc = self._backends[request.method].capabilities.device is Device.BMC
@@ -87,12 +92,17 @@ class PowerDispatcher:
     async def _order_bmc(
         self, request: PowerRequest, target: Target, check: LastCheck
     ) -> PowerResult:
-        """Before an order that can stop a machine, every BMC is compared with this one."""
-        op, method, own = request.op, request.method, None
+        """Gives a BMC an order, unless it is another machine's.
+
+        Before an order that can stop a machine, every BMC is compared with this one.
+        """
+        op = request.op
+        method = request.method
+        own = None  # This BMC's own reading is taken only before an order to stop.
         host = dataclasses.replace(target.host, name=target.name)
         if op is PowerOp.ON:
-            await self.owners.has_addresses(_LOOK_UP_BEFORE_ON)
-        elif not await self.owners.has_addresses(_LOOK_UP_BEFORE_OFF):
+            await self.owners.look_up_addresses(_LOOK_UP_BEFORE_ON)
+        elif not await self.owners.look_up_addresses(_LOOK_UP_BEFORE_OFF):
             return not_sent("the names of the other BMCs are not looked up yet; check DNS")
         else:
             await self.owners.survey(method)
@@ -138,7 +148,9 @@ class PowerDispatcher:
     async def _attempt(
         self, op: PowerOp, backend: PowerBackend, target: Target, check: LastCheck
     ) -> PowerResult:
-        device, clock = backend.lock_key(target), asyncio.get_running_loop().time
+        """Waits for the device's turn, makes the last check, and calls the device."""
+        device = backend.lock_key(target)
+        clock = asyncio.get_running_loop().time
         gap = 0.0 if op in READ_ONLY else backend.order_gap
         async with self._lock(device):
             if gap:
@@ -158,6 +170,7 @@ class PowerDispatcher:
 
 
 async def _call(op: PowerOp, backend: PowerBackend, target: Target) -> PowerResult:
+    """Performs the operation, and turns any failure into a result."""
     # A request to switch off must not wait while the last check of the machine grows old.
     limit = target.host.device_timeout + MAX_WAIT_TO_SWITCH_OFF if op in _SWITCHING_OFF else None
     try:
@@ -174,9 +187,10 @@ async def _call(op: PowerOp, backend: PowerBackend, target: Target) -> PowerResu
 
 def _presentable(text: str, target: Target) -> str:
     """Removes the secrets and terminal escapes that a device or a script may have written."""
-    secrets = [secret for each in target.host.method_settings for secret in each.secrets()]
+    secrets = [secret for record in target.host.method_settings for secret in record.secrets()]
     if target.broker.password:
         secrets.append(target.broker.password.get_secret_value())
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:MAX_DETAIL]).split())
+    text = "".join(char if char.isprintable() else " " for char in text[:MAX_DETAIL])
+    return " ".join(text.split())

@@ -25,11 +25,15 @@ class MethodSettings:
 
     def secrets(self) -> Iterator[str]:
         """Yields each text that must never be shown."""
-        return (v.get_secret_value() for v in vars(self).values() if isinstance(v, SecretStr))
+        for value in vars(self).values():
+            if isinstance(value, SecretStr):
+                yield value.get_secret_value()
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """One machine as the settings and the inventory describe it."""
+
     name: str
     sources: tuple[str, ...] = ()  # Each source is the file and line of a place that names it.
     rules: MachineRules = field(default_factory=MachineRules)
@@ -40,7 +44,10 @@ class Host:
 
     def settings(self, record: type[S]) -> S:
         """Returns the host's settings for one method."""
-        return next((each for each in self.method_settings if type(each) is record), record())
+        for settings in self.method_settings:
+            if type(settings) is record:
+                return settings
+        return record()
 
     def values(self) -> dict[str, Any]:
         """Returns the value of every key that says how the host's devices are reached."""

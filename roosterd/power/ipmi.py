@@ -18,7 +18,10 @@ from roosterd.power.host import Host
 
 # More sessions would slow each other's start, and fewer would soon all be held by hung BMCs.
 MAX_SESSIONS = 16
-_PROBES, _PROBE_TIME = 5, 1.0
+_PROBES = 5
+_PROBE_TIME = 1.0
+_MAX_USER_BYTES = 16
+_MAX_PASSWORD_BYTES = 20
 _SESSION = (sys.executable, "-P", str(Path(__file__).with_name("ipmi_session.py")))
 # The probe is RMCP, an empty IPMI 1.5 session, and Get Channel Authentication Capabilities.
 _PROBE = bytes.fromhex("0600ff07 00 00000000 00000000 09 2018c8 810038 8e04 b5")
@@ -33,7 +36,7 @@ class IpmiBackend(BmcBackend):
         self._sessions = asyncio.Semaphore(MAX_SESSIONS)
 
     @classmethod
-    def standby_rank(cls, keys: Keys) -> int:
+    def fallback_rank(cls, keys: Keys) -> int:
         return 1
 
     @classmethod
@@ -43,21 +46,17 @@ class IpmiBackend(BmcBackend):
         return PowerSwitch((name.lower(), port), f"BMC {bmc.address}")
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-        bmc, timeout = target.host.settings(BmcSettings), target.host.device_timeout
+        bmc = target.host.settings(BmcSettings)
+        timeout = target.host.device_timeout
         if not bmc.address:
             raise target.unset("bmc")
-        (name, port), (user, password), began = bmc.ipmi_address, bmc.login, time.monotonic()
-        if len(user.encode()) > 16 or len(password.encode()) > 20:
+        name, port = bmc.ipmi_address
+        user, password = bmc.login
+        began = time.monotonic()
+        if len(user.encode()) > _MAX_USER_BYTES or len(password.encode()) > _MAX_PASSWORD_BYTES:
             raise Refused("IPMI allows 16 bytes for bmc_user and 20 for the password")
-        request = json.dumps(
-            [
-                await _find(name, port, timeout),
-                port,
-                user,
-                password,
-                "identify" if target.identify else op,
-            ]
-        )
+        address = await _find(name, port, timeout)
+        request = json.dumps([address, port, user, password, "identify" if target.identify else op])
         left = timeout - (time.monotonic() - began)  # The wait for a session does not count.
         async with self._sessions:
             finished = await process.run(_SESSION, stdin=request.encode(), timeout=left)
@@ -80,6 +79,7 @@ async def _find(name: str, port: int, timeout: float) -> str:
 
 
 async def _answers(address: str, port: int) -> bool:
+    """Says whether a BMC answers the probe. Any other answer raises DeviceError."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as sock:
         sock.setblocking(False)
@@ -96,6 +96,7 @@ async def _answers(address: str, port: int) -> bool:
 
 
 def _result(bmc: str, finished: process.Finished) -> PowerResult:
+    """Turns what ipmi_session.py has printed into a result, or raises its failure."""
     # The answer counts even if the logout after it hung.
     if not (line := re.search(r"^\{.*\}$", finished.output, re.M)):
         if finished.timed_out:
@@ -104,7 +105,8 @@ def _result(bmc: str, finished: process.Finished) -> PowerResult:
         raise DeviceError(f"the IPMI session with {bmc} failed: {cause}")
     answer = json.loads(line[0])
     if "power" in answer:
-        power, identity = PowerState(answer["power"]), system_id(answer.get("guid", ""))
+        power = PowerState(answer["power"])
+        identity = system_id(answer.get("guid", ""))
         detail = f"{bmc} reports power {power}"
         return PowerResult(power, detail=detail, identity=identity, watts=answer.get("watts"))
     error = answer["error"]

@@ -11,14 +11,26 @@ import sys
 from pyghmi.exceptions import IpmiException
 from pyghmi.ipmi.command import Command
 
-CHASSIS, GET_STATUS, CONTROL = 0, 1, 2
-APPLICATION, GET_SYSTEM_GUID = 6, 0x37
-GROUP_EXTENSION, GET_POWER_READING, DCMI, SYSTEM_POWER = 0x2C, 2, 0xDC, 1
+# Each network function is followed by its commands and their arguments.
+CHASSIS = 0
+GET_STATUS = 1
+CONTROL = 2
+
+APPLICATION = 6
+GET_SYSTEM_GUID = 0x37
+
+GROUP_EXTENSION = 0x2C
+GET_POWER_READING = 2
+DCMI = 0xDC
+SYSTEM_POWER = 1
+
+IS_MEASURING = 0x40  # This is a bit in the last byte of a power reading.
 # Chassis Control's power cycle (2) and hard reset (3) are left out on purpose.
 CONTROLS = {"cut": 0, "on": 1, "shutdown": 5}
 
 
 def chassis(bmc: Command, command: int, *data: int) -> bytes:
+    """Sends a chassis command, and returns the data of its answer."""
     # The request is raw, because `get_power` and `set_power` first probe for each vendor.
     answer = bmc.raw_command(netfn=CHASSIS, command=command, data=data)
     if not answer or "error" in answer:
@@ -33,22 +45,24 @@ def read_power(bmc: Command) -> str:
 
 
 def read_guid(bmc: Command) -> str:
-    """The command is optional, so a BMC may refuse it."""
+    """Returns the system's GUID, or "" if the BMC refuses this optional command."""
     answer = bmc.raw_command(netfn=APPLICATION, command=GET_SYSTEM_GUID)
     return "" if not answer or "error" in answer else bytes(answer["data"]).hex()
 
 
 def read_watts(bmc: Command) -> int | None:
-    """DCMI is optional. Its answer begins with the draw, and its last byte says if it measures."""
+    """Returns the draw, or None if the BMC has no DCMI or does not measure."""
     data = (DCMI, SYSTEM_POWER, 0, 0)
     answer = bmc.raw_command(netfn=GROUP_EXTENSION, command=GET_POWER_READING, data=data)
     reading = b"" if not answer or "error" in answer else bytes(answer["data"])
-    is_measured = len(reading) >= 18 and reading[17] & 0x40
+    is_measured = len(reading) >= 18 and reading[17] & IS_MEASURING
     return int.from_bytes(reading[1:3], "little") if is_measured else None
 
 
 def perform(bmc: Command, op: str) -> str:
-    power, wanted = read_power(bmc), "on" if op == "on" else "off"
+    """Gives the order unless the machine is so already, and returns the power as last read."""
+    power = read_power(bmc)
+    wanted = "on" if op == "on" else "off"
     if op == "status" or power == wanted:
         return power
     try:
@@ -61,7 +75,8 @@ def perform(bmc: Command, op: str) -> str:
 
 
 def main() -> None:
-    (address, port, user, password, op), bmc = json.load(sys.stdin), None
+    address, port, user, password, op = json.load(sys.stdin)
+    bmc = None
     try:
         # The account is given as bytes, because str corrupts pyghmi's session cache.
         bmc = Command(address, user.encode(), password.encode(), port, keepalive=False)

@@ -24,6 +24,7 @@ from roosterd.power.host import Host, MethodSettings
 
 _MAX_PAYLOAD = 65536
 _WANTED = {PowerOp.ON: PowerState.ON, PowerOp.CUT: PowerState.OFF}
+# A plug cannot be used without these keys.
 _PLUG = ("plug_command_topic", "plug_state_topic", "plug_on", "plug_state_on", "plug_state_off")
 _PRESETS = {
     "tasmota": {
@@ -47,6 +48,7 @@ _PRESETS = {
         "plug_state_off": "OFF",
     },
 }
+# These keys belong to the presets too, for plugs that report their draw.
 _METERS = {
     "tasmota": {
         "plug_watts_topic": "stat/{plug}/STATUS10",
@@ -113,7 +115,10 @@ class MqttBackend(PowerBackend):
 
     @classmethod
     def with_presets(cls, given: Keys) -> Keys:
-        """A plug with a state topic of its own does not report its draw on the stock one."""
+        """Fills in the preset's keys that are not given.
+
+        A plug with a state topic of its own does not report its draw on the stock one.
+        """
         preset = given.get("plug_preset", "")
         meter = {} if "plug_state_topic" in given else _METERS.get(preset, {})
         return {**_PRESETS.get(preset, {}), **meter, **given, "plug_preset": ""}
@@ -133,9 +138,7 @@ class MqttBackend(PowerBackend):
         return target.host.settings(PlugSettings).command_topic or None
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-        from roosterd.power import broker
-
-        plug, timeout = target.host.settings(PlugSettings), target.host.device_timeout
+        plug = target.host.settings(PlugSettings)
         if not (plug.command_topic and plug.state_topic):
             raise target.unset("plug")
         if op is PowerOp.METER:  # The draw is asked for just as the state is, on other topics.
@@ -147,44 +150,53 @@ class MqttBackend(PowerBackend):
                 query_topic=plug.watts_query_topic,
                 query_payload=plug.watts_query_payload,
             )
-        topic, payload = _message(op, plug)
-        if not target.broker.host:
-            raise DeviceError("mqtt.host is not set")
-        where = f"the broker {target.broker.host} port {target.broker.port}"
-        failure: DeviceError = Unreachable(f"{where} did not answer")
-        try:
-            async with (
-                asyncio.timeout(timeout),
-                broker.connect(target.broker, timeout=timeout + 1) as client,
-            ):
-                if not await client.subscribe(plug.state_topic):
-                    raise Refused(f"the broker does not let the account read {plug.state_topic}")
-                # Retained, or queued at QoS 1, a message would switch the plug when it next joins.
-                if topic:
-                    await client.publish(topic, payload, qos=0, retain=False)
-                failure = Unreachable(f"the plug said nothing on {plug.state_topic}")
-                async for message in client.messages():
-                    # A retained state may be years old. It serves only a plug that cannot be asked.
-                    if message.retain and topic:
-                        continue
-                    if op is PowerOp.METER:
-                        return PowerResult(watts=_watts(plug, bytes(message.payload)))
-                    if (state := _state(plug, bytes(message.payload))) is None:
-                        continue
-                    power = _power(plug, state)
-                    if power and power is _WANTED.get(op, power):
-                        return PowerResult(power, detail=f"{plug.state_topic} reports {state}")
-                    # The report may have crossed the request, so a later one can still confirm it.
-                    failure = DeviceError(f"the plug answered {op} with {state[:80]!r}")
-        except TimeoutError:
-            pass
-        except broker.LoginRefused as error:
-            failure = Refused(f"{where} refused the account: {error}")
-        except broker.TlsFailed as error:
-            failure = DeviceError(f"{where}: {error}")
-        except broker.BrokerError as error:
-            failure = Unreachable(f"{where}: {error}")
-        raise failure
+        return await _ask_plug(op, plug, target)
+
+
+async def _ask_plug(op: PowerOp, plug: PlugSettings, target: Target) -> PowerResult:
+    """Publishes the order or the query, and waits for the report that settles it."""
+    from roosterd.power import broker
+
+    topic, payload = _message(op, plug)
+    if not target.broker.host:
+        raise DeviceError("mqtt.host is not set")
+    timeout = target.host.device_timeout
+    where = f"the broker {target.broker.host} port {target.broker.port}"
+    # The failure is what to report if the time runs out at the step that has been reached.
+    failure: DeviceError = Unreachable(f"{where} did not answer")
+    try:
+        async with (
+            asyncio.timeout(timeout),
+            broker.connect(target.broker, timeout=timeout + 1) as client,
+        ):
+            if not await client.subscribe(plug.state_topic):
+                raise Refused(f"the broker does not let the account read {plug.state_topic}")
+            # Retained, or queued at QoS 1, a message would switch the plug when it next joins.
+            if topic:
+                await client.publish(topic, payload, qos=0, retain=False)
+            failure = Unreachable(f"the plug said nothing on {plug.state_topic}")
+            async for message in client.messages():
+                # A retained state may be years old. It serves only a plug that cannot be asked.
+                if message.retain and topic:
+                    continue
+                if op is PowerOp.METER:
+                    return PowerResult(watts=_watts(plug, message.payload))
+                if (state := _state(plug, message.payload)) is None:
+                    continue
+                power = _power(plug, state)
+                if power and (op not in _WANTED or power is _WANTED[op]):
+                    return PowerResult(power, detail=f"{plug.state_topic} reports {state}")
+                # The report may have crossed the request, so a later one can still confirm it.
+                failure = DeviceError(f"the plug answered {op} with {state[:80]!r}")
+    except TimeoutError:
+        pass
+    except broker.LoginRefused as error:
+        failure = Refused(f"{where} refused the account: {error}")
+    except broker.TlsFailed as error:
+        failure = DeviceError(f"{where}: {error}")
+    except broker.BrokerError as error:
+        failure = Unreachable(f"{where}: {error}")
+    raise failure
 
 
 def _message(op: PowerOp, plug: PlugSettings) -> tuple[str, str]:
@@ -192,9 +204,11 @@ def _message(op: PowerOp, plug: PlugSettings) -> tuple[str, str]:
     if op is PowerOp.SHUTDOWN:
         raise DeviceError("a plug cannot shut a machine down; it can only cut its power")
     if op in READ_ONLY:
-        topic, payload = plug.query_topic, plug.query_payload
+        topic = plug.query_topic
+        payload = plug.query_payload
     else:
-        topic, payload = plug.command_topic, plug.on if op is PowerOp.ON else plug.off
+        topic = plug.command_topic
+        payload = plug.on if op is PowerOp.ON else plug.off
     for name in (topic, plug.state_topic):
         if set(name) & set("+#\0"):  # With a wildcard, another machine's plug could confirm.
             raise DeviceError(f"the plug's topic {name} has a wildcard")
@@ -216,6 +230,7 @@ def _state(plug: PlugSettings, payload: bytes) -> str | None:
 
 
 def _watts(plug: PlugSettings, payload: bytes) -> float | None:
+    """Returns the draw in a message, or None if it has none."""
     try:
         value = json.loads(payload[:_MAX_PAYLOAD])
         for key in filter(None, plug.watts_key.split(".")):

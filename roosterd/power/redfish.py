@@ -46,7 +46,7 @@ class RedfishBackend(BmcBackend):
             yield "redfish_verify = false contradicts a CA file or a fingerprint; keep one"
 
     @classmethod
-    def standby_rank(cls, keys: Keys) -> int:
+    def fallback_rank(cls, keys: Keys) -> int:
         """Ranks above IPMI if any key shows that the BMC is meant to speak Redfish."""
         meant = (
             keys["bmc"].startswith("https://")
@@ -59,12 +59,13 @@ class RedfishBackend(BmcBackend):
     @classmethod
     def switch_identity(cls, host: Host) -> PowerSwitch:
         bmc = host.settings(RedfishSettings)
-        identity = bmc.url.lower().removesuffix(":443"), bmc.system_name
+        identity = (bmc.url.lower().removesuffix(":443"), bmc.system_name)
         remedy = "give each its own, or its own redfish_system"
         return PowerSwitch(identity, f"BMC {bmc.address}", remedy)
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-        bmc, timeout = target.host.settings(RedfishSettings), target.host.device_timeout
+        bmc = target.host.settings(RedfishSettings)
+        timeout = target.host.device_timeout
         if not bmc.address:
             raise target.unset("bmc")
 
@@ -88,14 +89,16 @@ class RedfishBackend(BmcBackend):
                         return PowerResult(watts=await _watts(client, link))
                     state = await _perform(client, link, op)
         except TimeoutError:
-            silent = Unreachable(f"{bmc.address} did not answer in {timeout:g} s")
-            raise (client and client.last_error) or silent from None
+            if client and client.last_error:
+                raise client.last_error from None
+            raise Unreachable(f"{bmc.address} did not answer in {timeout:g} s") from None
         if state is None:
             return PowerResult(detail=f"{bmc.address} took the order")
         return PowerResult(_POWER[state], detail=f"{bmc.address} reports PowerState {state}")
 
 
 async def _find_system(client: RedfishClient, bmc: RedfishSettings) -> str:
+    """Returns the link of the system that the settings name, or else of the BMC's only one."""
     if system := bmc.system:
         return system if system.startswith("/") else f"{_SYSTEMS}/{quote(system, safe='')}"
     match page := await client.get(_SYSTEMS):
@@ -109,8 +112,10 @@ async def _find_system(client: RedfishClient, bmc: RedfishSettings) -> str:
 
 
 async def _identify(client: RedfishClient, link: str, bmc: RedfishSettings) -> PowerResult:
+    """Reads the power, whose BMC this is, and which operations it lacks."""
     system = await client.get(link)
-    state, (_, offered) = _state(system), await _reset_action(client, system)
+    state = _state(system)
+    _, offered = await _reset_action(client, system)
     return PowerResult(
         _POWER[state],
         detail=f"{bmc.address} reports PowerState {state}",
@@ -121,7 +126,10 @@ async def _identify(client: RedfishClient, link: str, bmc: RedfishSettings) -> P
 
 
 async def _watts(client: RedfishClient, link: str) -> float | None:
-    """The meter of a chassis that holds several systems says nothing of any one of them."""
+    """Returns the draw of the system's chassis, or None if it has no meter.
+
+    The meter of a chassis that holds several systems says nothing of any one of them.
+    """
     chassis: dict[str, Any] = {}
     match await client.get(link):
         case {"Links": {"Chassis": [{"@odata.id": str(chassis_link)}, *_]}}:
@@ -141,9 +149,13 @@ async def _watts(client: RedfishClient, link: str) -> float | None:
 
 
 async def _perform(client: RedfishClient, link: str, op: PowerOp) -> str | None:
-    """Returns the PowerState as last read, or None if it is unknown after an order."""
+    """Gives the order unless the machine is so already.
+
+    Returns the PowerState as last read, or None if it is unknown after an order.
+    """
     system = await client.get(link)
-    state, wanted = _state(system), PowerState.ON if op is PowerOp.ON else PowerState.OFF
+    state = _state(system)
+    wanted = PowerState.ON if op is PowerOp.ON else PowerState.OFF
     if op is PowerOp.STATUS or _POWER[state] is wanted:
         return state
     action, offered = await _reset_action(client, system)
@@ -157,7 +169,8 @@ async def _perform(client: RedfishClient, link: str, op: PowerOp) -> str | None:
         raise
     except DeviceError:
         # Some BMCs answer 400 or 409 to a request that has just come true.
-        if (after := await _state_after_order(client, link)) and _POWER[after] is wanted:
+        after = await _state_after_order(client, link)
+        if after and _POWER[after] is wanted:
             return after
         raise
     return await _state_after_order(client, link)
@@ -183,16 +196,17 @@ async def _reset_action(
     match system:
         case {"Actions": {"#ComputerSystem.Reset": {"target": str(link)} as action}}:
             allowed = await _allowed_types(client, action)
-            offered = {
-                op: next((each for each in types if allowed is None or each in allowed), "")
-                for op, types in RESET_TYPES.items()
-            }
-            return link, {op: reset_type for op, reset_type in offered.items() if reset_type}
+            offered = {}
+            for op, reset_types in RESET_TYPES.items():
+                usable = [name for name in reset_types if allowed is None or name in allowed]
+                if usable:
+                    offered[op] = usable[0]
+            return link, offered
     return "", {}
 
 
 async def _allowed_types(client: RedfishClient, action: Mapping[str, Any]) -> list[object] | None:
-    """Returns None if the BMC does not say."""
+    """Returns the ResetTypes that the action allows, or None if the BMC does not say."""
     match action:
         case {"ResetType@Redfish.AllowableValues": list(allowed)}:
             return allowed

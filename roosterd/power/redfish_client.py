@@ -3,7 +3,8 @@
 import asyncio
 import json
 import ssl
-from typing import Any
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
 from roosterd.power.backend import DeviceError, Refused, Unreachable
 from roosterd.power.redfish_settings import RedfishSettings
@@ -11,6 +12,15 @@ from roosterd.power.redfish_settings import RedfishSettings
 MAX_RESPONSE = 1 << 20
 RETRY_PAUSES = (0.2, 0.5, 1.0, *[2.0] * 7)  # A BMC may fail for a while after an order.
 _MAX_REDIRECTS = 3
+# After any other redirect, the BMC may already have obeyed a POST.
+_REPEATABLE_REDIRECTS = (HTTPStatus.TEMPORARY_REDIRECT, HTTPStatus.PERMANENT_REDIRECT)
+_PASSING_ERRORS = (
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    HTTPStatus.GATEWAY_TIMEOUT,
+)
 _HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "identity",  # A compressed answer could be of any size.
@@ -28,17 +38,27 @@ class _Dropped(Unreachable):
     """The BMC took the connection, and closed it without a whole answer."""
 
 
+class _HttpAnswer(NamedTuple):
+    status: int
+    redirect: str | None  # This is the link that a redirect leads to.
+    content: bytes
+
+
 class RedfishClient:
+    """The requests of one operation. The caller enters and leaves `http`."""
+
     def __init__(self, bmc: RedfishSettings, context: ssl.SSLContext, timeout: float) -> None:
         import httpx
 
-        self._bmc, self._root = bmc.address, httpx.URL(bmc.url)
+        self._bmc = bmc.address
+        self._root = httpx.URL(bmc.url)
         self.last_error: DeviceError | None = None  # A read is being retried after this error.
         self.http = httpx.AsyncClient(
             auth=bmc.login, verify=context, trust_env=False, headers=_HEADERS, timeout=timeout
         )
 
     async def get(self, link: str) -> dict[str, Any]:
+        """Reads a resource, and tries again while the BMC is busy or drops the connection."""
         for pause in RETRY_PAUSES:
             try:
                 return await self.get_once(link)
@@ -60,27 +80,29 @@ class RedfishClient:
         return resource
 
     async def request(self, verb: str, link: str, body: dict[str, str] | None = None) -> bytes:
+        """Returns the content of a successful answer, after following redirects within the BMC."""
         for _ in range(_MAX_REDIRECTS + 1):
-            status, location, content = await self._send(verb, link, body)
-            # After a redirect other than these two, the BMC may already have obeyed a POST.
-            if location is None or (verb != "GET" and status not in (307, 308)):
+            status, redirect, content = await self._send(verb, link, body)
+            if redirect is None or (verb != "GET" and status not in _REPEATABLE_REDIRECTS):
                 break
-            link = location
-        if status in (401, 403):
-            what = "the account" if status == 401 else f"the account's request for {link}"
-            raise Refused(f"{self._bmc} refused {what}: HTTP {status}{_reason(content)}")
-        if not 200 <= status < 300:
-            failure = _Busy if status in (429, 500, 502, 503, 504) else DeviceError
-            raise failure(f"{self._bmc} answered HTTP {status} for {link}{_reason(content)}")
-        return content
+            link = redirect
+        if 200 <= status < 300:
+            return content
+        reason = _reason(content)
+        if status == HTTPStatus.UNAUTHORIZED:
+            raise Refused(f"{self._bmc} refused the account: HTTP {status}{reason}")
+        if status == HTTPStatus.FORBIDDEN:
+            raise Refused(
+                f"{self._bmc} refused the account's request for {link}: HTTP {status}{reason}"
+            )
+        failure = _Busy if status in _PASSING_ERRORS else DeviceError
+        raise failure(f"{self._bmc} answered HTTP {status} for {link}{reason}")
 
-    async def _send(
-        self, verb: str, link: str, body: dict[str, str] | None
-    ) -> tuple[int, str | None, bytes]:
-        """Returns the status, the target of a redirect, and the content."""
+    async def _send(self, verb: str, link: str, body: dict[str, str] | None) -> _HttpAnswer:
         import httpx
 
-        url, content = self._root.join(link), bytearray()
+        url = self._root.join(link)
+        content = bytearray()
         if (url.scheme, url.netloc, url.userinfo) != ("https", self._root.netloc, b""):
             raise DeviceError(f"{self._bmc} points to another host, which is not followed: {link}")
         try:
@@ -97,7 +119,7 @@ class RedfishClient:
             connected = not isinstance(error, httpx.ConnectError)
             raise _connection_error(self._bmc, error, connected) from None
         location = response.headers["Location"] if response.has_redirect_location else None
-        return response.status_code, location, bytes(content)
+        return _HttpAnswer(response.status_code, location, bytes(content))
 
 
 def _json_object(content: bytes) -> dict[str, Any] | None:
@@ -109,6 +131,7 @@ def _json_object(content: bytes) -> dict[str, Any] | None:
 
 
 def _reason(content: bytes) -> str:
+    """Returns ": " and the BMC's own words for an error, or "". Vendors put them in many places."""
     match _json_object(content):
         case {"error": {"@Message.ExtendedInfo": [{"Message": str(message)}, *_]}}:
             return f": {message}"
@@ -128,12 +151,19 @@ def _reason(content: bytes) -> str:
     return ""
 
 
-def _connection_error(bmc: str, error: BaseException, connected: bool) -> DeviceError:
-    """Describes the first cause of the error, which httpx has wrapped several times."""
-    while not isinstance(error, ssl.SSLError) and (cause := error.__cause__ or error.__context__):
-        if isinstance(cause, ssl.SSLWantReadError):
+def _first_cause(error: BaseException) -> BaseException:
+    """Unwraps an error that httpx has wrapped several times, as far as an error of TLS."""
+    while not isinstance(error, ssl.SSLError):
+        cause = error.__cause__ or error.__context__
+        if not cause or isinstance(cause, ssl.SSLWantReadError):
             break
         error = cause.exceptions[-1] if isinstance(cause, ExceptionGroup) else cause
+    return error
+
+
+def _connection_error(bmc: str, error: BaseException, connected: bool) -> DeviceError:
+    """Describes why a connection has failed."""
+    error = _first_cause(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         return DeviceError(
             f"the certificate of {bmc} is not trusted: {error.verify_message}; "
@@ -141,9 +171,8 @@ def _connection_error(bmc: str, error: BaseException, connected: bool) -> Device
         )
     if connected:
         return _Dropped(f"no Redfish at {bmc}: the connection was lost")
-    if isinstance(error, ssl.SSLError) and not isinstance(
-        error, ssl.SSLEOFError | ssl.SSLWantReadError
-    ):
+    is_cut_short = isinstance(error, ssl.SSLEOFError | ssl.SSLWantReadError)
+    if isinstance(error, ssl.SSLError) and not is_cut_short:
         return DeviceError(f"TLS with {bmc} failed: {error.reason}; {_TRY_OLD_CIPHERS}")
     if isinstance(error, ssl.SSLError | ConnectionResetError) or not str(error):
         return _Dropped(f"{bmc} closed the connection during TLS set-up; {_TRY_OLD_CIPHERS}")

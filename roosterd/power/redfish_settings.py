@@ -40,6 +40,7 @@ class RedfishSettings(BmcSettings):
 
     @property
     def system_name(self) -> str:
+        """Returns the system's Id, also if the setting is its whole path."""
         return self.system.rstrip("/").rpartition("/")[2]
 
     @property
@@ -48,7 +49,7 @@ class RedfishSettings(BmcSettings):
 
 
 def tls_context(bmc: RedfishSettings) -> ssl.SSLContext:
-    """Says which certificate the BMC must show. This reads files, so it may block."""
+    """Returns a context that accepts only the BMC's certificate. It reads files, and may block."""
     if bmc.fingerprint or not bmc.verify:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
@@ -66,6 +67,7 @@ def tls_context(bmc: RedfishSettings) -> ssl.SSLContext:
 
 @functools.lru_cache(maxsize=64)
 def _verifying(ca_file: Path | None, old_ciphers: bool, _modified: int) -> ssl.SSLContext:
+    """Returns a shared context. The file's time is an argument, so that a new file is loaded."""
     return _with_ciphers(ssl.create_default_context(cafile=ca_file), old_ciphers)
 
 
@@ -76,6 +78,8 @@ def _with_ciphers(context: ssl.SSLContext, old_ciphers: bool) -> ssl.SSLContext:
 
 
 def _pinned(fingerprint: str) -> type[ssl.SSLObject]:
+    """Returns a class of TLS connection that accepts only the certificate with this SHA-256."""
+
     class Pinned(ssl.SSLObject):
         def do_handshake(self) -> None:
             """Fails inside the handshake, so that no password goes to the wrong peer."""

@@ -18,10 +18,13 @@ BACKENDS: Mapping[Method, type[PowerBackend]] = {
 }
 
 CAPABILITIES = {method: BACKENDS[method].capabilities for method in Method}
-METHOD_KEYS = {s.name: s for s in all_declared(*(each.settings for each in BACKENDS.values()))}
+_RECORDS = [backend.settings for backend in BACKENDS.values()]
+METHOD_KEYS = {setting.name: setting for setting in all_declared(*_RECORDS)}
 TEMPLATE_KEYS = {name: setting for name, setting in METHOD_KEYS.items() if setting.template}
 COLUMN_KEYS = frozenset(name for name, setting in TEMPLATE_KEYS.items() if setting.column)
-ADDRESS_KEYS = tuple(dict.fromkeys(b.address_key for b in BACKENDS.values() if b.address_key))
+ADDRESS_KEYS = tuple(
+    dict.fromkeys(backend.address_key for backend in BACKENDS.values() if backend.address_key)
+)
 
 
 def backends_in_use(rules: MachineRules) -> dict[Method, type[PowerBackend]]:

@@ -39,6 +39,7 @@ def signature(key: str, challenge: str, request: str) -> str:
 
 
 def is_local_broadcast(address: str) -> bool:
+    """Says whether this is a broadcast address of one of this host's subnets, or of all."""
     # Without SO_BROADCAST, the kernel refuses to connect to exactly these. Nothing is sent.
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
         try:
@@ -52,9 +53,10 @@ def carry_out(request: str) -> str:
     """Builds the packet here, and sends it only to a broadcast address of this host."""
     if request == CHECK:
         return "ok the key is right"
-    if not (found := _WAKE.fullmatch(request)) or not 0 < int(found[4]) < 65536:
+    wake = _WAKE.fullmatch(request)
+    if not wake or not 0 < int(wake[4]) < 65536:
         return "error the request is not understood; install the relay of this release"
-    mac, password, address, port = found.groups()
+    mac, password, address, port = wake.groups()
     try:
         if not is_local_broadcast(str(ipaddress.IPv4Address(address))):
             return f"error {address} is no broadcast address of the relay's host"
@@ -70,7 +72,9 @@ class _Order(socketserver.BaseRequestHandler):
     server: _Relay
 
     def handle(self) -> None:
-        challenge, line, deadline = secrets.token_hex(16), b"", time.monotonic() + _TIMEOUT
+        challenge = secrets.token_hex(16)
+        line = b""
+        deadline = time.monotonic() + _TIMEOUT
         with contextlib.suppress(OSError):
             self.request.sendall(f"{GREETING} {challenge}\n".encode())
             while not line.endswith(b"\n") and len(line) < MAX_LINE:
@@ -87,11 +91,13 @@ class _Order(socketserver.BaseRequestHandler):
 
 
 class _Relay(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = True
+    daemon_threads = True
     request_queue_size = 256  # A whole room may be woken at once.
 
     def __init__(self, options: argparse.Namespace, key: str) -> None:
-        self.key, self._allowed = key, options.allow
+        self.key = key
+        self._allowed = options.allow
         self.address_family = socket.AF_INET6 if ":" in options.listen else socket.AF_INET
         super().__init__((options.listen, options.port), _Order)
 

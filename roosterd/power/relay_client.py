@@ -13,6 +13,8 @@ _HEAD_START = 0.5  # The relay that answered last has so many seconds before the
 
 
 class RelayClient:
+    """Asks relays, and remembers which of each subnet's relays answered last."""
+
     def __init__(self) -> None:
         self._answered_last: dict[Sequence[str], str] = {}
 
@@ -33,8 +35,10 @@ class RelayClient:
                 try:
                     self._answered_last[relays], said = await answer
                     return said
-                except DeviceError as error:  # A relay that is up has more to say than one asleep.
-                    failure = failure if failure and isinstance(error, Unreachable) else error
+                except DeviceError as error:
+                    # A relay that is up has more to say than one that is asleep.
+                    if failure is None or not isinstance(error, Unreachable):
+                        failure = error
         except TimeoutError:
             pass
         finally:
@@ -58,6 +62,9 @@ async def _ask_one(name: str, port: int, key: str, request: str) -> str:
         raise Unreachable(f"no relay at {name} port {port}: {error.strerror}") from None
     except ValueError:
         raise DeviceError(f"what answers at {name} port {port} is no relay") from None
+    message = f"the relay {name} says: {said}"
+    if verdict == "refused":
+        raise Refused(message)
     if verdict != "ok":
-        raise (Refused if verdict == "refused" else DeviceError)(f"the relay {name} says: {said}")
-    return f"the relay {name} says: {said}"
+        raise DeviceError(message)
+    return message

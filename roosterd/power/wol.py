@@ -25,13 +25,13 @@ from roosterd.process import in_thread
 
 NO_SUBNET = "its ad names no subnet that this host is on, or that the machine's name leads to"
 _USUAL_PORTS = (7, 9)  # These are echo and discard, so a stray packet reaches no service.
-_SMALLEST_SUBNET = 29
+_SMALLEST_SUBNET = 29  # This is the length of its prefix.
 _LOOKUP_TIMEOUT = 3.0
 
 
 def _check_ip(text: str) -> str:
     try:
-        return text and str(ipaddress.ip_address(text))
+        return str(ipaddress.ip_address(text)) if text else ""
     except ValueError:
         raise ValueError(f"{text!r} is not an IP address; write one such as 192.0.2.255") from None
 
@@ -94,9 +94,8 @@ class WolBackend(PowerBackend):
         return None
 
     async def perform(self, op: PowerOp, target: Target) -> PowerResult:
-        import wakeonlan
-
-        wol, mac = target.host.settings(WolSettings), target.nic.mac
+        wol = target.host.settings(WolSettings)
+        mac = target.nic.mac
         if op is PowerOp.STATUS and wol.relays:  # `doctor` tests the key in this way.
             return await self._ask_relays(target, relay.CHECK)
         if op is not PowerOp.ON:
@@ -114,33 +113,44 @@ class WolBackend(PowerBackend):
                 f"the SecureOn password is not sent to {addresses[0]}, which only the ad names; "
                 "set wol_broadcast"
             )
-        secureon, source = f"/{wol.password.get_secret_value()}" if wol.password else "", wol.source
-        packet = wakeonlan.create_magic_packet(mac + secureon)
-        sent, error = [], ""
-        for address in addresses:
-            try:
-                with wakeonlan.create_socket(
-                    host=address, port=port, interface=source or None
-                ) as sock:
-                    sock.send(packet, socket.MSG_DONTWAIT)
-                sent.append(address)
-            except OSError as failure:
-                origin = f" from {source}" if source else ""
-                error = f"cannot send to {address}{origin}: {failure.strerror}"
-        if not sent:
-            raise DeviceError(error)
+        sent = _send(wol, mac, addresses, port)
         detail = f"magic packet for {mac} sent to {' and '.join(sent)} port {port}"
-        warning = doubt and f"{detail}, but {doubt}; set wol_broadcast"
+        warning = f"{detail}, but {doubt}; set wol_broadcast" if doubt else ""
         return PowerResult(detail=detail, warning=warning)
 
     async def _ask_relays(self, target: Target, request: str) -> PowerResult:
-        wol, timeout = target.host.settings(WolSettings), target.host.device_timeout
+        wol = target.host.settings(WolSettings)
+        timeout = target.host.device_timeout
         key = wol.relay_key.get_secret_value() if wol.relay_key else ""
         said = await self._relays.ask(wol.relays, wol.relay_port, key, request, timeout)
         return PowerResult(detail=said)
 
 
+def _send(wol: WolSettings, mac: str, addresses: tuple[str, ...], port: int) -> list[str]:
+    """Sends the packet to each address, and returns those that it left for. One must succeed."""
+    import wakeonlan
+
+    secureon = f"/{wol.password.get_secret_value()}" if wol.password else ""
+    packet = wakeonlan.create_magic_packet(mac + secureon)
+    source = wol.source or None
+    sent = []
+    failure = ""
+    for address in addresses:
+        try:
+            with wakeonlan.create_socket(host=address, port=port, interface=source) as sock:
+                sock.send(packet, socket.MSG_DONTWAIT)
+            sent.append(address)
+        except OSError as error:
+            origin = f" from {source}" if source else ""
+            failure = f"cannot send to {address}{origin}: {error.strerror}"
+    if not sent:
+        raise DeviceError(failure)
+    return sent
+
+
 class PacketRoute(NamedTuple):
+    """Where a machine's magic packets go."""
+
     addresses: tuple[str, ...]
     port: int
     doubt: str = ""  # The doubt says why no sleeper may hear the packet.
@@ -151,7 +161,8 @@ async def route(wol: WolSettings, name: str, nic: Nic) -> PacketRoute:
 
     A node writes its own ad, so the ad only chooses among addresses where a packet does no harm.
     """
-    port = wol.port or (nic.port if nic.port in _USUAL_PORTS else Nic().port)
+    ads_port = nic.port if nic.port in _USUAL_PORTS else Nic().port
+    port = wol.port or ads_port
     if wol.broadcast or not nic.broadcast:
         return PacketRoute((wol.broadcast or relay.EVERYONE,), port)
     names_a_subnet = nic.broadcast != nic.address
@@ -170,7 +181,10 @@ async def route(wol: WolSettings, name: str, nic: Nic) -> PacketRoute:
 
 
 async def _is_its_subnet(name: str, nic: Nic) -> bool:
-    """A sleeper's name may have left the DNS with its lease, so a private .255 needs no proof."""
+    """Says whether the ad's broadcast address can be believed.
+
+    A sleeper's name may have left the DNS with its lease, so a private .255 needs no proof.
+    """
     broadcast = ipaddress.IPv4Address(nic.broadcast)
     if broadcast.is_private and str(broadcast).endswith(".255"):
         return True
@@ -186,6 +200,7 @@ def _local_broadcast(address: str) -> str:
 
 
 async def _leads_to(name: str, address: str) -> bool:
+    """Says whether the machine's name resolves to the address, and is not that address itself."""
     with suppress(OSError, UnicodeError):
         async with asyncio.timeout(_LOOKUP_TIMEOUT):
             _, _, addresses = await in_thread(lambda: socket.gethostbyname_ex(name))

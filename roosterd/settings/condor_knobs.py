@@ -25,6 +25,7 @@ KNOBS = {
     "rooster.rank": "ROOSTER_UNHIBERNATE_RANK",
     "wake.command": "ROOSTER_WAKEUP_CMD",
 }
+# These are the knobs that are read, with their values when a site sets nothing.
 _STOCK = {
     "BIN": "/usr/bin",
     "ROOSTER_INTERVAL": 300,
@@ -91,11 +92,12 @@ def reading() -> Iterator[process.Child | None]:
 
 
 def _is_configured() -> bool:
+    """Says whether HTCondor would find any configuration on this host."""
     if any(name.upper().startswith("_CONDOR_") for name in os.environ):
         return True
     if "CONDOR_CONFIG" in os.environ:
         return os.environ["CONDOR_CONFIG"] != os.devnull
-    return any(os.access(os.path.expanduser(f), os.F_OK) for f in _USUAL_FILES)  # noqa: PTH111
+    return any(os.access(os.path.expanduser(name), os.F_OK) for name in _USUAL_FILES)  # noqa: PTH111
 
 
 def collect(
@@ -116,8 +118,11 @@ def _role(knobs: Mapping[str, object]) -> HostRole:
 
 
 def _given(knobs: Mapping[str, object]) -> dict[str, Given]:
-    given = {key: Given(knobs[k], k) for key, k in KNOBS.items() if knobs[k] not in (_STOCK[k], "")}
-    for knob in KNOBS.values():
+    """Returns the keys whose knobs the site has changed, and always wake.command."""
+    given = {}
+    for key, knob in KNOBS.items():
+        if knobs[knob] not in (_STOCK[knob], ""):
+            given[key] = Given(knobs[knob], knob)
         if isinstance(_STOCK[knob], int) and not isinstance(knobs[knob], int):
             raise ConfigError(f"{knob}: {knobs[knob]!r} is not a number; write one such as 5*60")
     stock = [str(Path(str(knobs["BIN"]), "condor_power")), "-d", "-i"]
@@ -132,6 +137,7 @@ def _given(knobs: Mapping[str, object]) -> dict[str, Given]:
 
 
 def _answer(child: process.Child, deadline: float) -> dict[str, object]:
+    """Returns the knobs that the child has printed, or raises why it has printed none."""
     finished = process.collect(child, deadline)
     if finished.timed_out:
         raise ConfigError(
@@ -148,10 +154,11 @@ def _answer(child: process.Child, deadline: float) -> dict[str, object]:
     if finished.status == 0:
         with suppress(ValueError, IndexError):
             return dict(json.loads(finished.output.splitlines()[-1]))
-    place = re.search(r"Line (\d+) while reading (?:\w+ )?config source (\S+)", said)
+    line = re.search(r"Line (\d+) while reading (?:\w+ )?config source (\S+)", said)
+    place = f"{line[2]}:{line[1]}: " if line else ""
+    cause = said or f"exit status {finished.status}"
     raise ConfigError(
-        f"{f'{place[2]}:{place[1]}: ' if place else ''}HTCondor cannot read its configuration "
-        f"({said or f'exit status {finished.status}'}); correct it, and check with "
+        f"{place}HTCondor cannot read its configuration ({cause}); correct it, and check with "
         "`condor_config_val ROOSTER_INTERVAL`"
     )
 
@@ -164,6 +171,8 @@ def split_arguments(text: str) -> list[str]:
             f"ROOSTER_WAKEUP_CMD: {text} is badly quoted; put the whole in double quotes, and an "
             "argument with spaces in single quotes: \"/path/wake 'one argument'\""
         )
-    section = r"'((?:[^']|'')*+)'"
-    words = re.finditer(rf"(?:{section}|[^' \t\r\n])+", quoted[1].replace('""', '"'))
-    return [re.sub(section, lambda part: part[1].replace("''", "'"), word[0]) for word in words]
+    in_single_quotes = r"'((?:[^']|'')*+)'"
+    words = re.finditer(rf"(?:{in_single_quotes}|[^' \t\r\n])+", quoted[1].replace('""', '"'))
+    return [
+        re.sub(in_single_quotes, lambda part: part[1].replace("''", "'"), word[0]) for word in words
+    ]

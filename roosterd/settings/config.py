@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import SecretStr
 
 from roosterd.core.actions import PowerRequest
 from roosterd.core.enums.power import Method
-from roosterd.core.policy import Policy
+from roosterd.core.policy import MachineRules, Policy
 from roosterd.core.setting_declaration import CommandLine, Setting, build
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
@@ -43,12 +43,16 @@ _SECRETS = {name for name, setting in TABLES["wake"].items() if is_secret(settin
 
 
 class Row(NamedTuple):
+    """One line of `config show`."""
+
     key: str
     value: str
     source: str
 
 
 class Change(NamedTuple):
+    """One difference that a reload, a `set` or an `unset` has made."""
+
     key: str
     old: str
     new: str
@@ -57,6 +61,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Config:
+    """The result of one load. A reload makes a new one."""
+
     file: Path | None
     settings: Settings
     inventory: Inventory
@@ -66,55 +72,76 @@ class Config:
 
     @property
     def follows_negotiator(self) -> bool:
+        """Says whether roosterd stands by unless this host's negotiator runs."""
         setting = self.settings.follow_negotiator
         return self.role.has_had if setting == "auto" else setting == "always"
 
     def hosts(self, names: Collection[str]) -> Mapping[str, Host]:
-        """Takes all the pool's machines at once, since only then can a name be seen to fit two."""
+        """Returns the host of each of the pool's machines.
+
+        `names` must be all of them, since only then can a name be seen to fit two.
+        """
         return {name: replace(host, name=name) for name, host in self.inventory.match(names)}
 
     def all_hosts(self, names: Collection[str]) -> Mapping[str, Host]:
-        """Adds the hosts that only the inventory knows."""
+        """Works like `hosts`, and adds the hosts that only the inventory knows."""
         return self.hosts([*names, *self.inventory.not_in_pool(names)])
 
     def target(self, names: Collection[str], request: PowerRequest, ad: str) -> Target:
+        """Returns what a power method needs for the request. `names` are the pool's machines."""
         host = self.inventory.host(request.machine, names)
         return Target(request.machine, host, request.nic, ad, self.settings.mqtt)
 
     def policy(self, names: Collection[str]) -> Policy:
+        """Returns the policy with the rules and the calendar of these machines."""
         rules = {name: host.rules for name, host in self.inventory.match(names)}
-        machines = [Selectable(n, r.group) for n, r in rules.items() if self.inventory.calendar]
+        machines = []
+        if self.inventory.calendar:
+            machines = [Selectable(name, own.group) for name, own in rules.items()]
         calendar = tuple(self.inventory.calendar.entries(machines))
         return replace(self.settings.policy, rules=rules, calendar=calendar)
 
     def policy_for(self, dry_run: bool) -> Callable[[Collection[str]], Policy]:
+        """Returns the function that gives the engine its policy when the machines change."""
         return lambda names: replace(self.policy(names), dry_run=dry_run)
 
     def caps_without_watts(self) -> Iterator[str]:
-        """Such a cap does nothing. Only `config check` refuses it, so that the daemon starts."""
-        policy, sources = self.policy(self.inventory.names), {r.key: r.source for r in self._rows}
-        with_watts = {name for name, r in policy.rules.items() if r.watts or r.busy_watts}
-        by_group = self.inventory.group_rules()
-        groups = {group for group, rules in by_group.items() if rules.watts or rules.busy_watts}
-        groups |= {policy.rules[name].group for name in with_watts}
-        keys = ["rooster.max_watts"] if policy.max_watts and not groups else []
-        keys += [
-            f"group.{g}.max_watts"
-            for g, rules in by_group.items()
-            if rules.max_watts and g not in groups
-        ]
-        for window, _ in policy.calendar:
-            has_watts = any(map(window.covers, with_watts)) if window.machines else groups
-            if window.max_watts and not has_watts:
-                keys.append(f"window.{window.name}.max_watts")
+        """Yields a problem for each power cap under which no machine has watts.
+
+        Such a cap does nothing. Only `config check` refuses it, so that the daemon starts.
+        """
+        sources = {row.key: row.source for row in self._rows}
         remedy = "set watts in [wake] or in their [[group]]"
-        return (f"{sources[k]}: {k}: no machine under this cap has watts; {remedy}" for k in keys)
+        for key in self._keys_of_caps_without_watts():
+            yield f"{sources[key]}: {key}: no machine under this cap has watts; {remedy}"
+
+    def _keys_of_caps_without_watts(self) -> Iterator[str]:
+        policy = self.policy(self.inventory.names)
+        by_group = self.inventory.group_rules()
+        machines_with_watts = {name for name, rules in policy.rules.items() if _has_watts(rules)}
+        groups_with_watts = {group for group, rules in by_group.items() if _has_watts(rules)}
+        groups_with_watts |= {policy.rules[name].group for name in machines_with_watts}
+        if policy.max_watts and not groups_with_watts:
+            yield "rooster.max_watts"
+        for group, rules in by_group.items():
+            if rules.max_watts and group not in groups_with_watts:
+                yield f"group.{group}.max_watts"
+        for window, _ in policy.calendar:
+            if window.machines:
+                has_watts = any(map(window.covers, machines_with_watts))
+            else:
+                has_watts = bool(groups_with_watts)
+            if window.max_watts and not has_watts:
+                yield f"window.{window.name}.max_watts"
 
     def rows(self) -> list[Row]:
+        """Returns every key with its value and source, in a form that any user may see."""
         return [row._replace(value=_public(row.key, row.value)) for row in self._rows]
 
     def changes_from(self, old: "Config") -> list[Change]:
-        before, after = ({row.key: row.value for row in config._rows} for config in (old, self))  # noqa: SLF001
+        """Returns what differs in the keys, the secrets and the inventory. It shows no secret."""
+        before = {row.key: row.value for row in old._rows}  # noqa: SLF001
+        after = {row.key: row.value for row in self._rows}
         changes = [
             Change(key, before.get(key, ""), after.get(key, ""), key in NEEDS_RESTART)
             for key in after | before
@@ -126,26 +153,36 @@ class Config:
             if old._secrets.get(path, secret) != secret  # noqa: SLF001
         ]
         changes += _inventory_changes(old.inventory.listed(), self.inventory.listed())
-        return [c._replace(old=_public(c.key, c.old), new=_public(c.key, c.new)) for c in changes]
+        return [
+            change._replace(
+                old=_public(change.key, change.old), new=_public(change.key, change.new)
+            )
+            for change in changes
+        ]
+
+
+def _has_watts(rules: MachineRules) -> bool:
+    return bool(rules.watts or rules.busy_watts)
 
 
 def _public(key: str, value: str) -> str:
     """Hides a program's arguments, which may hold a token, because any local user may read this."""
-    argv = json.loads(value) if value and key.rpartition(".")[2] in _COMMANDS else []
-    return shown((argv[0], "...")) if argv[1:] else value
+    if not value or key.rpartition(".")[2] not in _COMMANDS:
+        return value
+    argv = json.loads(value)
+    return shown((argv[0], "...")) if len(argv) > 1 else value
 
 
 def _inventory_changes(old: Mapping[str, Host], new: Mapping[str, Host]) -> Iterator[Change]:
+    """Yields the hosts added and removed, and one change for all hosts that changed alike."""
     if added := new.keys() - old.keys():
         yield Change("inventory.added", "", fold(added))
     if removed := old.keys() - new.keys():
         yield Change("inventory.removed", fold(removed), "")
     alike: dict[tuple[str, object, object], list[str]] = {}
     for name in sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
-        was, now = (
-            {"group": host.rules.group, "mac": host.rules.mac, **host.values()}
-            for host in (old[name], new[name])
-        )
+        was = _compared_values(old[name])
+        now = _compared_values(new[name])
         for key in was:
             if was[key] != now[key] and key not in _SECRETS:
                 alike.setdefault((key, was[key], now[key]), []).append(name)
@@ -155,17 +192,19 @@ def _inventory_changes(old: Mapping[str, Host], new: Mapping[str, Host]) -> Iter
         yield Change("inventory.more", "", f"{len(alike) - MAX_HOST_CHANGES} more changes")
 
 
+def _compared_values(host: Host) -> dict[str, object]:
+    return {"group": host.rules.group, "mac": host.rules.mac, **host.values()}
+
+
 def assemble(
     values: Values, document: Document, sources: Mapping[str, str], role: HostRole, *, secrets: bool
 ) -> Config:
     """Makes the configuration from valid values. Without `secrets`, no `*_file` is opened."""
     named = NamedFiles(document.file, sources, read=secrets)
-    values = {table: [named.located(table, each) for each in values[table]] for table in values}
-    (mqtt,) = values["mqtt"]
-    if mqtt.get("password_file") and not is_loopback(mqtt.get("host", "localhost")):
-        mqtt.setdefault("tls", True)
-    if mqtt.get("tls"):
-        mqtt.setdefault("port", TLS_PORT)
+    values = {
+        table: [named.locate_and_read(table, given) for given in values[table]] for table in values
+    }
+    _add_broker_defaults(values["mqtt"][0])
 
     def value_of(setting: Setting) -> object:
         value = values[setting.table][0].get(setting.name, setting.default)
@@ -177,7 +216,8 @@ def assemble(
             for index, given in enumerate(values[table])
         ]
 
-    settings, wake = build(Settings, value_of), dict(values["wake"][0])
+    settings = build(Settings, value_of)
+    wake = dict(values["wake"][0])
     from_condor = sources.get("wake.command") in (KNOBS["wake.command"], "default")
     tables = InventoryInput(
         toml_file=document.file,
@@ -190,7 +230,9 @@ def assemble(
         windows=array(WindowTable, "window"),
         secrets=named.secrets,
     )
-    problems = named.problems + [f"{document.place('mqtt')}: {p}" for p in _bad_broker(values)]
+    problems = named.problems + [
+        f"{document.place('mqtt')}: {problem}" for problem in _bad_broker(values)
+    ]
     inventory = Inventory(tables, problems)
     if problems:
         raise ConfigError(*problems)
@@ -200,8 +242,22 @@ def assemble(
         macs_by_address=inventory.macs_by_address,
         default_rules=inventory.default_rules(),
     )
-    settings, rows = replace(settings, policy=policy), tuple(_rows(values, document, sources))
-    return Config(document.file, settings, inventory, role, rows, named.secrets)
+    return Config(
+        file=document.file,
+        settings=replace(settings, policy=policy),
+        inventory=inventory,
+        role=role,
+        _rows=tuple(_rows(values, document, sources)),
+        _secrets=named.secrets,
+    )
+
+
+def _add_broker_defaults(mqtt: dict[str, Any]) -> None:
+    """Adds the defaults of [mqtt] that depend on its other keys."""
+    if mqtt.get("password_file") and not is_loopback(mqtt.get("host", "localhost")):
+        mqtt.setdefault("tls", True)
+    if mqtt.get("tls"):
+        mqtt.setdefault("port", TLS_PORT)
 
 
 def _value_in(given: Keys) -> Callable[[Setting], object]:
@@ -209,7 +265,9 @@ def _value_in(given: Keys) -> Callable[[Setting], object]:
 
 
 def _bad_broker(values: Values) -> Iterator[str]:
-    (mqtt,), (events,) = values["mqtt"], values["events"]
+    """Yields the problems of [mqtt] that no single key shows."""
+    (mqtt,) = values["mqtt"]
+    (events,) = values["events"]
     machine_tables = (*values["wake"], *values["group"], *values["host"])
     has_plugs = any(Method.MQTT in table.get("methods", ()) for table in machine_tables)
     if (has_plugs or events.get("mqtt")) and not mqtt.get("host"):
@@ -228,7 +286,8 @@ def _rows(values: Values, document: Document, sources: Mapping[str, str]) -> Ite
         yield Row(key, shown(value, setting), sources.get(key, "default"))
     for array in ARRAYS:
         for index, given in enumerate(values[array]):
-            label, place = given.get("name", index + 1), document.place(array, index)
+            label = given.get("name", index + 1)
+            place = document.place(array, index)
             for name, setting in TABLES[array].items():
                 if name in given and name != "name":
                     yield Row(f"{array}.{label}.{name}", shown(given[name], setting), place)

@@ -49,12 +49,12 @@ NEEDS_RESTART = frozenset({"state_dir", "dry_run", "pool.follow_negotiator"})
 
 def by_table(settings: Iterable[Setting], tables: Iterable[str]) -> dict[str, dict[str, Setting]]:
     """Sorts the settings into these tables. A slip in a declaration stops the program here."""
-    found: dict[str, dict[str, Setting]] = {table: {} for table in tables}
+    sorted_in: dict[str, dict[str, Setting]] = {table: {} for table in tables}
     for setting in settings:
-        if setting.table not in found or setting.name in found[setting.table]:
+        if setting.table not in sorted_in or setting.name in sorted_in[setting.table]:
             raise TypeError(f"{setting.key} is declared twice, or in the wrong class or table")
-        found[setting.table][setting.name] = setting
-    return found
+        sorted_in[setting.table][setting.name] = setting
+    return sorted_in
 
 
 _POOL = by_table(all_declared(Settings), {"", *SECTIONS} - {"wake"})
@@ -62,12 +62,17 @@ _MACHINE = by_table(
     [*all_declared(GroupTable, HostTable, HoldTable, WindowTable), *MACHINE_KEYS],
     ["wake", "opt_in", *ARRAYS],
 )
+# TABLES has each table's keys by name. A [[group]] or [[host]] also takes those of [wake], and the
+# opt-ins, which are not valid in [wake] itself.
 TABLES = {table: (_POOL | _MACHINE)[table] for table in ("", *SECTIONS, *ARRAYS)}
-TABLES |= {t: _MACHINE["wake"] | _MACHINE["opt_in"] | _MACHINE[t] for t in ("group", "host")}
+TABLES["group"] = _MACHINE["wake"] | _MACHINE["opt_in"] | _MACHINE["group"]
+TABLES["host"] = _MACHINE["wake"] | _MACHINE["opt_in"] | _MACHINE["host"]
+# KEYS has the keys outside the arrays, by their dotted names.
 KEYS = {setting.key: setting for table in ("", *SECTIONS) for setting in TABLES[table].values()}
 
 
 def heading(table: str) -> str:
+    """Returns the table as a message names it."""
     if not table:
         return "the top of the file, above every table"
     return f"[[{table}]]" if table in ARRAYS else f"[{table}]"
@@ -82,19 +87,19 @@ def advice(table: str, name: str) -> str:
         return f"did you mean {word}?"
     longer = " or ".join(key for key in TABLES[table] if key.endswith(f"_{word}"))
     if homes := _homes(word):
-        return (
-            f"did you mean {longer}? Else it belongs in {homes}"
-            if longer
-            else f"it belongs in {homes}"
-        )
-    if near := nearest(word, [*TABLES[table], *([] if table else [*SECTIONS, *ARRAYS])]):
-        return f"did you mean {heading(near) if not table and near in TABLES else near}?"
+        if longer:
+            return f"did you mean {longer}? Else it belongs in {homes}"
+        return f"it belongs in {homes}"
+    other_tables = [] if table else [*SECTIONS, *ARRAYS]  # At the top, a table may be meant.
+    if near := nearest(word, [*TABLES[table], *other_tables]):
+        return f"did you mean {heading(near) if near in other_tables else near}?"
     if near := nearest(word, {key for keys in TABLES.values() for key in keys}, _VERY_ALIKE):
         return f"did you mean {near}, in {_homes(near)}?"
     return "remove it; `roosterd config show` lists the keys"
 
 
 def _homes(name: str) -> str:
+    """Names the tables that have this key, or returns ""."""
     return " or ".join(heading(table) for table, keys in TABLES.items() if name in keys)
 
 

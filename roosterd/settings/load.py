@@ -35,6 +35,7 @@ def find_file(path: Path | None) -> Path | None:
 
 
 def readable_token(path: Path | None) -> Path | None:
+    """Returns roosterd's token for HTCondor, if this user may read it."""
     token = (find_file(path) or DEFAULT_FILE).with_name(TOKEN_FILE)
     return token if os.access(token, os.R_OK) else None
 
@@ -46,13 +47,19 @@ def state_dir(path: Path | None) -> Path:
             return locate(value.strip(), Path.cwd())
     if file := find_file(path):
         with suppress(ConfigError):
-            text = read_text(file)
-            for piece in [text, *re.findall(r"(?m)^[ \t]*state_dir\b.*", text)]:
-                with suppress(ValueError, RecursionError):
-                    found = tomllib.loads(piece).get("state_dir")
-                    if isinstance(found, str) and found.strip():
-                        return locate(found.strip(), file.parent)
+            if directory := _state_dir_in(read_text(file)):
+                return locate(directory, file.parent)
     return DEFAULT_STATE_DIR
+
+
+def _state_dir_in(text: str) -> str:
+    """Returns state_dir from the whole text or, failing that, from a line that sets it, or ""."""
+    for piece in [text, *re.findall(r"(?m)^[ \t]*state_dir\b.*", text)]:
+        with suppress(ValueError, RecursionError):
+            directory = tomllib.loads(piece).get("state_dir")
+            if isinstance(directory, str) and directory.strip():
+                return directory.strip()
+    return ""
 
 
 def load(

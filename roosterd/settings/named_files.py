@@ -14,17 +14,22 @@ from roosterd.settings.keys import ARRAYS, TABLES, VARIABLE_PREFIX
 
 
 class NamedFiles:
+    """Collects the secrets, and the problems with files, of the tables that it is given."""
+
     def __init__(self, toml_file: Path | None, sources: Mapping[str, str], *, read: bool) -> None:
         self.secrets: dict[Path, SecretStr] = {}
         self.problems: list[str] = []
-        self._toml_file, self._sources, self._read = toml_file, sources, read
+        self._toml_file = toml_file
+        self._sources = sources
+        self._read = read
 
-    def located(self, table: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the table's values with every path made absolute."""
+    def locate_and_read(self, table: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the table's values with every path made absolute, and reads each `*_file`."""
         label = f"{table}.{given.get('name')}" if table in ARRAYS else table
         located = dict(given)
         for name, value in sorted(given.items()):
-            key, setting = f"{label}.{name}".removeprefix("."), TABLES[table][name]
+            key = f"{label}.{name}".removeprefix(".")
+            setting = TABLES[table][name]
             if setting.annotation == tuple[Path, ...]:
                 located[name] = tuple(files.locate(path, self._base(key)) for path in value)
             elif setting.annotation is Path:
@@ -39,10 +44,12 @@ class NamedFiles:
         return located
 
     def _base(self, key: str) -> Path:
+        """Returns the directory at which a relative path in this key starts."""
         from_variable = self._sources.get(key, "").startswith(VARIABLE_PREFIX)
         return self._toml_file.parent if self._toml_file and not from_variable else Path.cwd()
 
     def _open(self, path: Path, setting: Setting) -> None:
+        """Keeps the file's secret. Of any other file, it only checks that it can be read."""
         if not is_secret(setting):
             files.read_text(path)
             return

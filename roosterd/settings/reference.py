@@ -40,11 +40,11 @@ The column Change says what it takes to change a key while roosterd runs.
 |---|---|
 | `set` | `roosterd config set`, or an edit of the file and a reload |
 | reload | An edit of the file, and `roosterd reload` or SIGHUP |
-| restart | An edit of the file, and a restart. A reload reports the new value and keeps the old one in force. |
+| restart | An edit of the file, and a restart. A reload only reports the new value. |
 
 A reload also rereads the inventory files, the `*_file` files and HTCondor's `ROOSTER_*` knobs. A
-restart is needed for a changed variable, for a changed systemd credential, and for a `HAD_LIST` that
-is set or unset while `pool.follow_negotiator` is `auto`.
+restart is needed for a changed variable, for a changed systemd credential, and for a `HAD_LIST`
+that is set or unset while `pool.follow_negotiator` is `auto`.
 
 ## Top of the file
 """

@@ -12,10 +12,13 @@ from roosterd.settings.value_types import parser_of
 
 
 class Section(BaseModel):
+    """The base of the model of each table."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def _field(setting: Setting) -> tuple[object, object]:
+    """Returns the type and the constraints of a setting, as `create_model` takes them."""
     parser = parser_of(setting.annotation)
     # A secret is checked when it is read, and a template when it is filled in.
     if setting.check is not str and not (is_secret(setting) or setting.template):
@@ -31,7 +34,9 @@ def _field(setting: Setting) -> tuple[object, object]:
 
 
 def _model(table: str, **inner: object) -> type[Section]:
-    fields: dict[str, Any] = {name: _field(each) for name, each in TABLES[table].items()} | inner
+    """Makes the model of a table, with the fields in `inner` besides its keys."""
+    fields: dict[str, Any] = {name: _field(setting) for name, setting in TABLES[table].items()}
+    fields |= inner
     return create_model(f"{table.title()}Schema", __base__=Section, __module__=__name__, **fields)
 
 

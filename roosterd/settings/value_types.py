@@ -40,9 +40,12 @@ def seconds(value: object) -> float:
     if re.fullmatch(r"[-+]?\d{1,12}(\.\d*)?", text):
         return float(text)
     if re.fullmatch(f"-?(?:{_TERM}){{1,6}}", text):
-        terms = [(n, _SPELLED.get(u.removesuffix("s"), u)) for n, u in re.findall(_TERM, text)]
+        terms = [
+            (float(number), _SPELLED.get(unit.removesuffix("s"), unit))
+            for number, unit in re.findall(_TERM, text)
+        ]
         if all(unit in _UNITS for _, unit in terms):
-            total = sum(float(n) * _UNITS[unit] for n, unit in terms)
+            total = sum(number * _UNITS[unit] for number, unit in terms)
             return -total if text.startswith("-") else total
     raise ValueError(f'{value!r} is not a duration; write seconds, or "15s", "5m", "1h30m", "2d"')
 
@@ -56,12 +59,15 @@ def _idle_time(value: object) -> float | str:
 
 
 def duration_text(total: float) -> str:
+    """Writes seconds as `seconds` reads them, such as `1h30m`."""
     if total <= 0 or total % 1:
         return f"{total:.12g}s"
-    text, rest = "", int(total)
+    text = ""
+    rest = int(total)
     for unit in "dhms":
         count, rest = divmod(rest, int(_UNITS[unit]))
-        text += f"{count}{unit}" if count else ""
+        if count:
+            text += f"{count}{unit}"
     return text
 
 
@@ -83,6 +89,7 @@ def _json_list(text: str) -> object:
 
 
 def _items(value: object) -> object:
+    """Reads text as a JSON list, or as items between commas."""
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("["):
@@ -91,6 +98,7 @@ def _items(value: object) -> object:
 
 
 def _argv(value: object) -> object:
+    """Reads text as a JSON list, or as words that are quoted as in a shell."""
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("["):
@@ -108,7 +116,7 @@ def _program(argv: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _text(text: str) -> str:
-    if "\0" in text or any("\ud800" <= c <= "\udfff" for c in text):
+    if "\0" in text or any("\ud800" <= char <= "\udfff" for char in text):
         raise ValueError("holds a character that is not text; remove it")
     return text
 
@@ -116,7 +124,9 @@ def _text(text: str) -> str:
 def _path(value: object) -> object:
     if not isinstance(value, str | Path | None):
         raise ValueError("needs a path, in quotes")
-    return _text(value.strip()) or None if isinstance(value, str) else value
+    if isinstance(value, str):
+        return _text(value.strip()) or None
+    return value
 
 
 def _needed_path(value: object) -> object:
@@ -133,8 +143,10 @@ def _distinct(methods: tuple[Method, ...]) -> tuple[Method, ...]:
 
 def _expression(value: object) -> object:
     text = str(value).lower() if isinstance(value, int | float) else value
-    if not isinstance(text, str) or not text.strip():
-        return "" if isinstance(text, str) else text
+    if not isinstance(text, str):
+        return text  # pydantic refuses it.
+    if not text.strip():
+        return ""
     if len(text) > MAX_EXPRESSION:
         raise ValueError(f"is over {MAX_EXPRESSION:,} characters; shorten it")
     from roosterd.core.classads.ad import is_expression
@@ -158,7 +170,7 @@ def _timestamp(value: object) -> float:
 
 
 def _time_text(value: object) -> object:
-    """TOML has its own dates and times, which need no quotes."""
+    """Turns TOML's own dates and times, which need no quotes, into text."""
     return value.isoformat() if isinstance(value, date | time) else value
 
 
@@ -167,7 +179,7 @@ def _one_or_more(value: object) -> object:
 
 
 def _items_of_text(value: object) -> object:
-    """Unlike `_items`, this leaves alone the commas inside a range."""
+    """Works like `_items`, but leaves commas alone, since a range may hold them."""
     is_json = isinstance(value, str) and value.lstrip().startswith("[")
     return _items(value) if is_json else _one_or_more(value)
 
@@ -214,7 +226,9 @@ _PARSERS: dict[object, object] = {
     tuple[Method, ...]: Annotated[
         tuple[Annotated[Method, _LOWER], ...], BeforeValidator(_items), AfterValidator(_distinct)
     ],
-    SleepMethod | None: Annotated[SleepMethod | None, BeforeValidator(lambda v: _lower(v) or None)],
+    SleepMethod | None: Annotated[
+        SleepMethod | None, BeforeValidator(lambda value: _lower(value) or None)
+    ],
 }
 
 

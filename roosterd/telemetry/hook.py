@@ -19,16 +19,19 @@ KINDS = {
 }
 MAX_RUNNING = 4
 MAX_WAITING = 1000
+_CLOSING_SECONDS = 0.2  # The runs under way get this long when the daemon stops.
 
 
 class Hook:
+    """Queues the events for events.hook, and runs it for a few of them at a time."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._settings = EventsSettings()
         self._runners: list[asyncio.Task[None]] = []
 
     def configure(self, settings: EventsSettings) -> None:
-        """Lets the runs under way go on. The events that wait get the new program."""
+        """Takes new settings. Runs under way go on, and waiting events get the new program."""
         self._settings = settings
         if not settings.hook:
             self._outbox.events.clear()
@@ -46,7 +49,7 @@ class Hook:
         self._settings = EventsSettings()
         self._outbox.events.clear()
         if self._runners:
-            await asyncio.wait(self._runners, timeout=0.2)
+            await asyncio.wait(self._runners, timeout=_CLOSING_SECONDS)
         for runner in self._runners:
             runner.cancel()
         await asyncio.gather(*self._runners, return_exceptions=True)
@@ -61,7 +64,10 @@ class Hook:
 
 
 async def _run(settings: EventsSettings, event: Event) -> str | None:
-    """Returns what went wrong, without the arguments or the output, which may hold a token."""
+    """Runs the program for one event, and returns what went wrong, if anything did.
+
+    The message has neither the arguments nor the output, which may hold a token.
+    """
     program = settings.hook[0]
     variables = {
         "ROOSTER_EVENT": event.kind,

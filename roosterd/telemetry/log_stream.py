@@ -10,10 +10,13 @@ MAX_WAITING = 4 << 20  # So many characters may wait. Later lines are dropped, a
 
 
 class LogStream(io.TextIOBase):
+    """A text stream whose `write` never blocks."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._waiting: deque[str] = deque()
-        self._size = self.dropped = 0
+        self._size = 0
+        self.dropped = 0
         self._changed = threading.Condition()
 
     def start(self) -> "LogStream":
@@ -25,7 +28,7 @@ class LogStream(io.TextIOBase):
 
     def write(self, text: str) -> int:
         with self._changed:
-            if self._size >= MAX_WAITING:
+            if self.is_full:
                 self.dropped += text.count("\n")
             else:
                 self._waiting.append(text)
@@ -38,6 +41,7 @@ class LogStream(io.TextIOBase):
         return self._size >= MAX_WAITING
 
     def drain(self, timeout: float = 2.0) -> None:
+        """Waits until all that is queued has been written."""
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting, timeout)
 

@@ -38,6 +38,8 @@ _LEVELS = {  # Any other kind of event is logged at INFO.
 
 
 class _Stderr:
+    """Writes to whatever sys.stderr is at the time."""
+
     def msg(self, line: str) -> None:
         sys.stderr.write(f"{line}\n")
 
@@ -45,18 +47,17 @@ class _Stderr:
 
 
 def configure(level: str, style: str) -> None:
-    console = style == "console" or (style == "auto" and sys.stderr.isatty())
-    ending: list[Processor] = (
-        [_escape, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), pad_event_to=16)]
-        if console
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    )
+    """Sets the log up, with the values of log.level and log.format."""
+    is_terminal = sys.stderr.isatty()
+    ending: list[Processor]
+    if style == "console" or (style == "auto" and is_terminal):
+        stamper = structlog.processors.TimeStamper("%H:%M:%S", utc=False)
+        ending = [_escape, structlog.dev.ConsoleRenderer(colors=is_terminal, pad_event_to=16)]
+    else:
+        stamper = structlog.processors.TimeStamper("iso", utc=True)
+        ending = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%H:%M:%S" if console else "iso", utc=not console),
-            *ending,
-        ],
+        processors=[structlog.processors.add_log_level, stamper, *ending],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: _Stderr(),
     )
@@ -73,6 +74,7 @@ def _escape(logger: WrappedLogger, method: str, line: EventDict) -> EventDict:
 
 
 def log_events(events: Iterable[Event]) -> None:
+    """Logs each event at the level of its kind, without its empty fields."""
     for event in events:
         about = {"machine": event.machine, "wake_id": event.wake_id, "state": event.state}
         fields = {**about, "reason": event.reason, **event.detail}
@@ -88,7 +90,8 @@ class Conditions:
 
     def report(self, kind: str, conditions: Mapping[str, str]) -> None:
         """Takes all that is wrong of this kind now, as a message for each subject."""
-        before, self._by_kind[kind] = self._by_kind.get(kind, {}), conditions
+        before = self._by_kind.get(kind, {})
+        self._by_kind[kind] = conditions
         for subject, message in conditions.items():
             if before.get(subject) != message:
                 log.warning(kind, subject=subject, message=message)

@@ -53,10 +53,16 @@ class Scrape:
 
 
 def _of_pool(readings: Readings) -> Iterator[Metric]:
-    def stored(name: CounterName) -> dict[tuple[str, ...], float]:
-        return {labels: n for (counter, labels), n in readings.counters.items() if counter == name}
-
     groups = sorted({group for _, group in readings.machines}) or ["default"]
+    yield from _present_state(readings, groups)
+    yield from _stored_totals(readings, groups)
+    yield _flag("breaker_open", "so many wakes fail that none is blamed", readings.breaker_open)
+    yield _flag("paused", "`roosterd pause` is in force", readings.paused)
+    yield _flag("dry_run", "roosterd runs with `--dry-run`", readings.dry_run)
+    yield _flag("may_mark", "roosterd may hide sleepers from the negotiator", readings.may_mark)
+
+
+def _present_state(readings: Readings, groups: list[str]) -> Iterator[Metric]:
     yield _gauge("machines", "Machines known.", readings.machines, state=State, group=groups)
 
     meaning = "Machines that are up, by their condition."
@@ -91,6 +97,13 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
     meaning = "Idle jobs with which the pool does other than the last plan expected."
     yield _gauge("jobs_in_disagreement", meaning, readings.disagreements, kind=Disagreement)
 
+
+def _stored_totals(readings: Readings, groups: list[str]) -> Iterator[Metric]:
+    """Yields the counters and histograms that the database keeps."""
+
+    def stored(name: CounterName) -> dict[tuple[str, ...], float]:
+        return {labels: n for (counter, labels), n in readings.counters.items() if counter == name}
+
     meaning = "Time that machines have spent asleep, summed over the machines."
     yield _counter("asleep_seconds", meaning, stored(CounterName.SECONDS_ASLEEP), group=groups)
 
@@ -113,11 +126,10 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
     meaning = "Times that the database was found deleted or overwritten, and was written anew."
     yield _counter("database_rewrites", meaning, stored(CounterName.DATABASE_REWRITES))
 
-    boots, bounds = stored(CounterName.BOOTS), [*map(str, BOOT_BUCKETS), "+Inf"]
     yield HistogramMetricFamily(
         "roosterd_boot_duration_seconds",
         "Time that a woken machine took to join the pool.",
-        buckets=list(zip(bounds, accumulate(boots.get((le,), 0) for le in bounds), strict=True)),
+        buckets=_buckets(BOOT_BUCKETS, stored(CounterName.BOOTS)),
         sum_value=stored(CounterName.BOOT_SECONDS).get((), 0),
     )
 
@@ -128,17 +140,20 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
 
     meaning = "Time from when a job first needed a wake until its machine joined the pool."
     waits = HistogramMetricFamily("roosterd_job_wait_seconds", meaning, labels=["group"])
-    jobs, bounds = stored(CounterName.WAITS), [*map(str, WAIT_BUCKETS), "+Inf"]
+    jobs = stored(CounterName.WAITS)
     seconds = stored(CounterName.WAIT_SECONDS)
     for group in sorted({*groups, *(group for group, _ in jobs)}):
-        counts = accumulate(jobs.get((group, le), 0) for le in bounds)
-        waits.add_metric([group], list(zip(bounds, counts, strict=True)), seconds.get((group,), 0))
+        waits.add_metric([group], _buckets(WAIT_BUCKETS, jobs, group), seconds.get((group,), 0))
     yield waits
 
-    yield _flag("breaker_open", "so many wakes fail that none is blamed", readings.breaker_open)
-    yield _flag("paused", "`roosterd pause` is in force", readings.paused)
-    yield _flag("dry_run", "roosterd runs with `--dry-run`", readings.dry_run)
-    yield _flag("may_mark", "roosterd may hide sleepers from the negotiator", readings.may_mark)
+
+def _buckets(
+    limits: Iterable[float], counts: Mapping[tuple[str, ...], float], *labels: str
+) -> list[tuple[str, float]]:
+    """Returns a histogram's cumulative buckets. A count's key is the labels and then its bound."""
+    bounds = [*map(str, limits), "+Inf"]
+    totals = accumulate(counts.get((*labels, bound), 0) for bound in bounds)
+    return list(zip(bounds, totals, strict=True))
 
 
 def _of_daemon(health: Health) -> Iterator[Metric]:
@@ -158,7 +173,8 @@ def _of_daemon(health: Health) -> Iterator[Metric]:
     yield _gauge("cycle_last_success_timestamp_seconds", meaning, values, cycle=CycleName)
 
     meaning = "1 while no pass has ended, well or badly, for far longer than its deadlines allow."
-    yield _gauge("cycle_stalled", meaning, {name: c.stalled for name, c in cycles}, cycle=CycleName)
+    values = {name: cycle.stalled for name, cycle in cycles}
+    yield _gauge("cycle_stalled", meaning, values, cycle=CycleName)
 
     meaning = "Queries and orders that failed, by the sort of peer."
     yield _counter("errors", meaning, health.errors, peer=[*Peer, *Method])
@@ -172,18 +188,21 @@ def _of_daemon(health: Health) -> Iterator[Metric]:
 
 
 def _of_sinks(sinks: Mapping[Sink, Outbox]) -> Iterator[Metric]:
-    each = sinks.items()
     meaning = "Events that the broker confirmed, and runs of the hook that succeeded."
-    yield _counter("events_delivered", meaning, {sink: o.delivered for sink, o in each}, sink=Sink)
+    values = {sink: outbox.delivered for sink, outbox in sinks.items()}
+    yield _counter("events_delivered", meaning, values, sink=Sink)
 
     meaning = "Events lost to a full queue."
-    yield _counter("events_dropped", meaning, {sink: o.dropped for sink, o in each}, sink=Sink)
+    values = {sink: outbox.dropped for sink, outbox in sinks.items()}
+    yield _counter("events_dropped", meaning, values, sink=Sink)
 
     meaning = "Failed connections, and failed runs of the hook."
-    yield _counter("event_errors", meaning, {sink: o.errors for sink, o in each}, sink=Sink)
+    values = {sink: outbox.errors for sink, outbox in sinks.items()}
+    yield _counter("event_errors", meaning, values, sink=Sink)
 
     meaning = "1 while the last try failed."
-    yield _gauge("event_sink_failing", meaning, {sink: o.failing for sink, o in each}, sink=Sink)
+    values = {sink: outbox.failing for sink, outbox in sinks.items()}
+    yield _gauge("event_sink_failing", meaning, values, sink=Sink)
 
 
 def _flag(name: str, condition: str, value: bool) -> Metric:
@@ -205,9 +224,13 @@ def _family(
     values: Mapping[K, float],
     labels: Mapping[str, Iterable[str]],
 ) -> Metric:
-    """`labels` gives the values of each label. A combination that `values` lacks reads zero."""
+    """Makes a metric with a series for each combination of the values in `labels`.
+
+    A combination that `values` lacks reads zero.
+    """
     family = family_type(f"roosterd_{name}", meaning, labels=list(labels))
     given = {(key,) if isinstance(key, str) else key: value for key, value in values.items()}
-    for key, value in (dict.fromkeys(product(*labels.values()), 0.0) | given).items():
+    zeros = dict.fromkeys(product(*labels.values()), 0.0)
+    for key, value in (zeros | given).items():
         family.add_metric(key, float(value))
     return family

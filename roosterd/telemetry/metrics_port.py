@@ -21,7 +21,7 @@ from roosterd.telemetry.metrics import Scrape
 from roosterd.telemetry.outbox import Outbox, Sink
 from roosterd.telemetry.readings import Health, Readings
 
-FRESH_SECONDS = 1.0
+FRESH_SECONDS = 1.0  # All scrapes within this time get the same result.
 READ_SECONDS = 4.0  # This is well inside Prometheus's default scrape_timeout.
 CLIENT_SECONDS = 10.0
 MAX_CLIENTS = 64
@@ -31,7 +31,7 @@ _STACK_SIZE = 1 << 20  # With the usual 8 MB, idle clients could use up a limit 
 
 
 class MetricsPort:
-    """Clients are served in threads, which ask the event loop for the daemon's state."""
+    """Listens at metrics.listen. Each client's thread gets its answer from the event loop."""
 
     def __init__(
         self,
@@ -39,7 +39,9 @@ class MetricsPort:
         health: Callable[[], Health],
         sinks: Mapping[Sink, Outbox],
     ) -> None:
-        self._read, self._health, self._sinks = read, health, sinks
+        self._read = read
+        self._health = health
+        self._sinks = sinks
         self._address: tuple[str, int] | None = None
         self._server: _HttpServer | None = None
         self._conditions = Conditions()
@@ -53,30 +55,36 @@ class MetricsPort:
             return
         self._loop = asyncio.get_running_loop()
         new = _HttpServer(await self._listen(*address), self._app) if address else None
-        old, self._server, self._address = self._server, new, address
+        old = self._server
+        self._server = new
+        self._address = address
         if old:
             await in_thread(old.close)
 
     async def _listen(self, host: str, port: int) -> socket.socket:
         async with asyncio.timeout(_LOOKUP_SECONDS):
-            found = await in_thread(
+            entries = await in_thread(
                 lambda: socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
             )
         # A name with both sorts of address, such as localhost, means its IPv4 address.
-        family, *_, where = min(found, key=lambda each: each[0])
-        both = family == socket.AF_INET6
+        family, *_, where = min(entries, key=lambda entry: entry[0])
+        is_ipv6 = family == socket.AF_INET6
         # The old socket may be in the way, as 127.0.0.1 is for 0.0.0.0. It stays bound meanwhile.
         if self._server:
             self._server.socket.shutdown(socket.SHUT_RD)
         try:
-            return socket.create_server(where, family=family, dualstack_ipv6=both, backlog=_BACKLOG)
+            return socket.create_server(
+                where, family=family, dualstack_ipv6=is_ipv6, backlog=_BACKLOG
+            )
         except OSError:
             if self._server:
                 self._server.socket.listen(_BACKLOG)
             raise
 
     def _app(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"].rstrip("/")
+        """Answers one request, in its client's thread."""
+        method = environ["REQUEST_METHOD"]
+        path = environ["PATH_INFO"].rstrip("/")
         answering = asyncio.run_coroutine_threadsafe(self._answer(method, path), self._loop)
         try:
             answer = answering.result()
@@ -101,14 +109,16 @@ class MetricsPort:
             return await self._scrape()
         if path != "/healthz":
             return HTTPStatus.NOT_FOUND, "roosterd serves /metrics and /healthz\n"
-        faults = _faults(self._health())
-        return (HTTPStatus.SERVICE_UNAVAILABLE, faults) if faults else (HTTPStatus.OK, "ok\n")
+        if faults := _faults(self._health()):
+            return HTTPStatus.SERVICE_UNAVAILABLE, faults
+        return HTTPStatus.OK, "ok\n"
 
     async def _scrape(self) -> Scrape:
         """Gives all scrapers the same recent result, so that they cannot keep the engine busy."""
         async with self._scraping:
             if not self._last_scrape or time.monotonic() - self._scraped_at > FRESH_SECONDS:
-                readings, failure = None, {}
+                readings = None
+                failure = {}
                 try:
                     async with asyncio.timeout(READ_SECONDS):
                         readings = await self._read()
@@ -145,7 +155,7 @@ class _HttpServer(ThreadingWSGIServer):
             _hang_up(client)
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        """Starts a client's thread. In a crowd, the client that has been idle longest is cut off."""
+        """Starts a client's thread. In a crowd, the longest idle client is cut off."""
         idle = list(self.yet_to_ask)
         if idle and len(self._deadlines) >= MAX_CLIENTS:
             self.yet_to_ask.pop(idle[0], None)
@@ -197,8 +207,13 @@ def _hang_up(sock: socket.socket) -> None:
 
 
 def _faults(health: Health) -> str:
-    """A collector that is down is no fault, because restarting roosterd would not cure it."""
-    lines = [f"the {name} cycle has stalled\n" for name, c in health.cycles.items() if c.stalled]
+    """Returns a line for each fault that fails the health check.
+
+    A collector that is down is no fault, because restarting roosterd would not cure it.
+    """
+    lines = [
+        f"the {name} cycle has stalled\n" for name, cycle in health.cycles.items() if cycle.stalled
+    ]
     if health.store_failed:
         lines.append("the database cannot be written\n")
     return "".join(lines)

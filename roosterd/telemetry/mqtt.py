@@ -20,7 +20,8 @@ from roosterd.telemetry.readings import Readings
 
 MAX_BURST = 50_000  # One pass over a large pool outgrows events.buffer, even with a healthy broker.
 _BATCH = 200  # Batches are large because the last confirmation of each can come 40 ms late.
-_FIRST_RETRY, _LAST_RETRY = 0.5, 30.0
+_FIRST_RETRY = 0.5  # The pause before a new connection doubles from this to the next, in seconds.
+_LAST_RETRY = 30.0
 _CLOSING_STEP = 0.4  # The last events get this long, and then the status "offline" does.
 
 
@@ -34,9 +35,11 @@ class Route(NamedTuple):
 
 
 def route_of(settings: Settings, sender: str) -> Route | None:
+    """Returns the route of the events, or None if they are off. It may block on a file."""
     if not settings.events.mqtt:
         return None
-    mqtt, stamps = settings.mqtt, []
+    mqtt = settings.mqtt
+    stamps = []
     for file in filter(None, (mqtt.ca_file, mqtt.cert_file, mqtt.key_file)):
         with suppress(OSError):  # The attempt to connect reports a file that is missing.
             stamps.append(file.stat().st_mtime_ns)
@@ -44,7 +47,7 @@ def route_of(settings: Settings, sender: str) -> Route | None:
 
 
 def _without_output(event: Event) -> Event:
-    """What the administrator's commands print stays on this host."""
+    """Takes out what the administrator's commands have printed, which stays on this host."""
     return public(event) if event.kind is EventKind.MAINTENANCE else event
 
 
@@ -52,16 +55,20 @@ class Publisher:
     """Keeps one connection to the broker, and sends it the events and states that wait."""
 
     def __init__(self, outbox: Outbox, read: Callable[[], Awaitable[Readings]]) -> None:
-        self._outbox, self._read = outbox, read
+        self._outbox = outbox
+        self._read = read
         self._unsent_states: dict[str, str] = {}  # An empty state clears the machine's topic.
-        self._has_work, self._all_sent = asyncio.Event(), asyncio.Event()
+        self._has_work = asyncio.Event()
+        self._all_sent = asyncio.Event()
         self._route: Route | None = None
-        self._buffer, self._connected = 0, False
+        self._buffer = 0
+        self._connected = False
         self._task: asyncio.Task[None] | None = None
         # An old connection must end first, or its "offline" could follow the new "online".
         self._one_connection = asyncio.Lock()
 
     def configure(self, route: Route | None, buffer: int) -> None:
+        """Follows this route, or none. `buffer` events are kept while the broker is away."""
         self._buffer = buffer
         if route == self._route:
             return
@@ -70,11 +77,11 @@ class Publisher:
             self._outbox.recovered()
 
     def publish(self, events: Sequence[Event]) -> None:
+        """Queues the events, and the states that they leave their machines in."""
         if not self._route:
             return
-        self._outbox.add(
-            map(_without_output, events), max(self._buffer, MAX_BURST if self._connected else 0)
-        )
+        limit = max(self._buffer, MAX_BURST) if self._connected else self._buffer
+        self._outbox.add(map(_without_output, events), limit)
         for event in events:
             if event.machine and event.kind is EventKind.FORGOTTEN:
                 self._unsent_states[event.machine] = ""
@@ -85,7 +92,7 @@ class Publisher:
 
     async def aclose(self) -> None:
         self._switch_to(None)
-        async with self._one_connection:
+        async with self._one_connection:  # The lock is free once the connection has ended.
             pass
 
     def _switch_to(self, route: Route | None) -> None:
@@ -95,10 +102,11 @@ class Publisher:
         self._task = asyncio.create_task(self._stay_connected(route)) if route else None
 
     async def _stay_connected(self, route: Route) -> None:
-        will = f"{route.topic}/status", "offline"
+        will = (f"{route.topic}/status", "offline")
         # Given the same name, the broker ends a half-dead connection now, and sends no late will.
         digest = hashlib.sha256(f"{route.sender} {route.topic}".encode()).hexdigest()
-        name, pause = f"roosterd{digest[:15]}", _FIRST_RETRY
+        name = f"roosterd{digest[:15]}"  # MQTT promises only 23 characters for a client's name.
+        pause = _FIRST_RETRY
         while True:
             began = time.monotonic()
             try:
@@ -116,6 +124,7 @@ class Publisher:
             pause = min(2 * pause, _LAST_RETRY)
 
     async def _send_until_lost(self, client: broker.Connection, topic: str) -> None:
+        """Sends until the connection fails. If cancelled, it first sends what it quickly can."""
         self._connected = True
         self._all_sent.clear()
         sender = asyncio.create_task(self._send_for_ever(client, topic))
@@ -151,11 +160,14 @@ class Publisher:
             await self._has_work.wait()
 
     async def _send_batch(self, client: broker.Connection, topic: str) -> None:
-        """Puts the batch back, to be sent again, unless the broker confirms all of it."""
+        """Sends some events and states. Unless the broker confirms them all, they wait again."""
         waiting = self._outbox.events
         states = dict(islice(self._unsent_states.items(), _BATCH // 2))
         events = [waiting.popleft() for _ in range(min(len(waiting), _BATCH - len(states)))]
-        sends = [client.publish(f"{topic}/events/{e.kind}", as_json(e), qos=1) for e in events]
+        sends = [
+            client.publish(f"{topic}/events/{event.kind}", as_json(event), qos=1)
+            for event in events
+        ]
         for machine, state in states.items():
             where = f"{topic}/machines/{quote(machine, '')}/state"
             sends.append(client.publish(where, state, qos=1, retain=True))

@@ -24,20 +24,25 @@ class Outbox:
 
     def __init__(self, sink: Sink) -> None:
         self.events: deque[Event] = deque()
-        self.delivered = self.dropped = self.errors = 0
+        self.delivered = 0
+        self.dropped = 0
+        self.errors = 0
         self.failing = False
-        self._sink, self._conditions = sink, Conditions()
+        self._sink = sink
+        self._conditions = Conditions()
 
     def add(self, events: Iterable[Event], limit: int) -> None:
         self.events.extend(events)
         self.trim(limit)
 
     def trim(self, limit: int) -> None:
+        """Drops the oldest events until at most `limit` wait."""
         while len(self.events) > limit:
             self.events.popleft()
             self.dropped += 1
 
     def failed(self, message: str) -> None:
+        """Counts a failure, and logs it unless it is the same as the last."""
         self.errors += 1
         self.failing = True
         self._conditions.report("events_failed", {f"events.{self._sink}": message})

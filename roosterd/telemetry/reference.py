@@ -41,16 +41,18 @@ def markdown() -> str:
 
 
 def _row(metric: Metric) -> str:
-    name = metric.name + ("_total" if metric.type == "counter" else "")
+    name = f"{metric.name}_total" if metric.type == "counter" else metric.name
     labels = ", ".join(f"`{label}`" for label in metric.samples[0].labels)
     return f"| `{name}` | {metric.type} | {labels} | {metric.documentation} |"
 
 
 def _labels(metrics: list[Metric]) -> Iterator[str]:
+    """Yields a row for each label, with its values in the order in which they first occur."""
     values: dict[str, dict[str, None]] = {}
-    for sample in (sample for metric in metrics for sample in metric.samples):
-        for label, value in sample.labels.items():
-            values.setdefault(label, {})[f"`{value}`"] = None
+    for metric in metrics:
+        for sample in metric.samples:
+            for label, value in sample.labels.items():
+                values.setdefault(label, {})[f"`{value}`"] = None
     for label in sorted(values):
         yield f"| `{label}` | {_OPEN_ENDED.get(label) or ', '.join(values[label])} |"
 

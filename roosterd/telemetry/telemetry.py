@@ -17,6 +17,8 @@ from roosterd.telemetry.readings import Health, Readings
 
 
 class Telemetry:
+    """All that the daemon tells the outside, besides its log. A dry run sends no events."""
+
     def __init__(
         self,
         read: Callable[[], Awaitable[Readings]],
@@ -26,7 +28,8 @@ class Telemetry:
     ) -> None:
         """With two managers, both give the same `shared_name`, and start as standbys."""
         self._dry_run = dry_run
-        self._sender, self._is_active = shared_name or socket.gethostname(), not shared_name
+        self._sender = shared_name or socket.gethostname()
+        self._is_active = not shared_name
         self._route: Route | None = None
         self._buffer = 0
         outboxes = {sink: Outbox(sink) for sink in Sink}
@@ -45,12 +48,13 @@ class Telemetry:
                 'choose a free port on an address of this host, or "" for off'
             ) from None
         if not self._dry_run:
-            self._route, self._buffer = route, settings.events.buffer
+            self._route = route
+            self._buffer = settings.events.buffer
             self.set_active(self._is_active)
             self._hook.configure(settings.events)
 
     def set_active(self, is_active: bool) -> None:
-        """A standby stays off the broker, where its will would call the active one offline."""
+        """Joins or leaves the broker, where a standby's will would call the active one offline."""
         self._is_active = is_active
         self._mqtt.configure(self._route if is_active else None, self._buffer)
 
