@@ -108,9 +108,6 @@ class Connection:
         # aiomqtt fails in its callbacks if the socket closes after a cancelled login.
         login = self._start(self._enter_client())
         await _first_of(login, self.lost, timeout=self._timeout)
-        if self.lost.done() and not login.done():
-            # A refusal comes just before the close, and is raised only once the thread has ended.
-            await self._socket.wait_for_connecting_thread()
         error = login.exception() if login.done() else None
         if isinstance(error, aiomqtt.MqttError):
             raise _login_failure(error, uses_tls)

@@ -29,6 +29,7 @@ class BrokerSocket:
         self._tls = tls
         self._connecting_thread: threading.Thread | None = None
         self._has_hung_up = False
+        self._may_read = False
         self._lock = threading.Lock()
 
     @property
@@ -94,6 +95,14 @@ class BrokerSocket:
         return self._socket.pending() if isinstance(self._socket, ssl.SSLSocket) else 0
 
     def recv(self, size: int) -> bytes:
+        """Reads, but not before the turn of the event loop after the connecting thread's end.
+
+        aiomqtt attends to the broker's answer only once it has heard from that thread. If the
+        answer and a close both came earlier, it would lose track of the close.
+        """
+        if not self._may_read:
+            self._may_read = not (self._connecting_thread and self._connecting_thread.is_alive())
+            raise BlockingIOError
         return self._socket.recv(size)
 
     def send(self, data: bytes) -> int:

@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from pydantic import SecretStr
@@ -171,6 +172,23 @@ async def test_a_message_that_the_library_cannot_read_ends_the_connection(
         leaving_nothing(caplog),
     ):
         with pytest.raises(broker.BrokerError, match="the connection was lost"):
+            async with broker.connect(settings, timeout=NEVER) as client:
+                await anext(client.messages())
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"), [(ACCEPTED, broker.LOST), (b"\x20\x02\x00\x05", "Not authorized")]
+)
+async def test_an_answer_and_a_close_may_both_come_before_the_connecting_thread_ends(
+    answer, said, caplog, monkeypatch
+):
+    class Lingering(broker.ThreadPerCall):
+        def submit(self, call, *args):
+            return super().submit(lambda: (call(*args), time.sleep(0.05))[0])
+
+    monkeypatch.setattr(broker, "ThreadPerCall", Lingering)
+    async with closing_broker([answer]) as settings, leaving_nothing(caplog):
+        with pytest.raises(broker.BrokerError, match=said):
             async with broker.connect(settings, timeout=NEVER) as client:
                 await anext(client.messages())
 
