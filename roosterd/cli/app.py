@@ -1,11 +1,14 @@
-"""The command line: which commands there are, and how an error ends one."""
+"""The command line: which commands there are, and how an error ends one.
+
+A command is a function in `commands/`, which is listed below. docs/development/architecture.md has
+the steps for a new one.
+"""
 
 import sys
 from typing import Annotated
 
 import typer
 
-from roosterd.cli import shipped_files
 from roosterd.cli.commands import (
     cap,
     config,
@@ -55,7 +58,6 @@ app.command()(retire.retire)
 app.command()(pause.pause)
 app.command()(pause.resume)
 app.command()(config.reload)
-config.app.command()(shipped_files.files)
 app.add_typer(config.app, name="config")
 app.command()(doctor.doctor)
 app.command()(inventory.inventory)

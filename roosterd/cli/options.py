@@ -60,9 +60,13 @@ def selection(
     patterns = [host.encode(errors="backslashreplace").decode() for host in hosts or ()]
     if every and patterns and not patterns[0].startswith(("!", "&", "^")):
         raise RequestError("give hosts or --all; to leave some out, write --all '!node07'", 2)
-    patterns = ["*", *patterns] if every else patterns
-    patterns = narrowed(patterns, states) if states else patterns
-    return (narrowed(patterns, [HELD]) if held else patterns) or None
+    if every:
+        patterns = ["*", *patterns]
+    if states:
+        patterns = narrowed(patterns, states)
+    if held:
+        patterns = narrowed(patterns, [HELD])
+    return patterns or None
 
 
 def required_selection(

@@ -2,21 +2,23 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import typer
 
-from roosterd.cli import follow_machines
+from roosterd.cli.follow import Goal, Milestone, follow
+from roosterd.cli.json_output import FollowedFields, FollowedMachine, OrderFields
 from roosterd.cli.output import complain, print_json, say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import HoldReport, OrderReply
+from roosterd.control.replies.machines import HoldReport
+from roosterd.control.replies.orders import OrderReply, OrderResults
+from roosterd.control.requests import HoldRequest, RetireRequest, SleepRequest
 from roosterd.core.enums.service import CommandResult
 from roosterd.errors import RequestError, printable
 from roosterd.explain.formatting import counted, holder
-from roosterd.explain.messages import COMMAND_RESULT
+from roosterd.explain.messages.service import COMMAND_RESULT
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.selection import is_plain
 
@@ -28,23 +30,26 @@ class Outcome:
     """Prints what becomes of an order, and keeps the same for --json."""
 
     ok: bool = True
-    fields: dict[str, Any] = field(default_factory=dict)
+    is_dry_run: bool = False
+    # The fields of these make up the JSON. A later part replaces the fields of an earlier one.
+    parts: list[object] = field(default_factory=list)
 
     def fail(self, message: str) -> None:
         self.ok = False
         complain(message)
 
-    def accept(self, reply: OrderReply, *wanted: CommandResult) -> None:
-        """A result that is not wanted fails the command."""
-        self.keep(reply)
-        if not reply["results"]:
-            say("No machine fits the selection, so there is nothing to do.")
-        self.print_results(reply["results"], *wanted)
+    def keep(self, *parts: object) -> None:
+        self.parts += parts
 
-    def keep(self, reply: OrderReply) -> None:
-        given: Mapping[str, Any] = reply
-        for key in ("results", "holds", "lifted"):
-            self.fields.setdefault(key, {}).update(given[key])
+    def keep_results(self, reply: OrderReply) -> None:
+        self.keep(OrderResults(reply.results, reply.holds, reply.lifted))
+
+    def accept(self, reply: OrderReply, *wanted: CommandResult) -> None:
+        """Keeps and prints the results. One that is not wanted fails the command."""
+        self.keep_results(reply)
+        if not reply.results:
+            say("No machine fits the selection, so there is nothing to do.")
+        self.print_results(reply.results, *wanted)
 
     def print_results(self, results: Mapping[str, CommandResult], *wanted: CommandResult) -> None:
         by_result = defaultdict(list)
@@ -56,36 +61,44 @@ class Outcome:
             elif label := COMMAND_RESULT[result].label:
                 say(f"{fold(names)}: {label}")
 
-    def follow(self, daemon: ControlClient, names: list[str], goal: follow_machines.Goal) -> None:
-        self.reached(follow_machines.follow(daemon, names, goal))
-
-    def reached(self, ends: Mapping[str, follow_machines.Milestone]) -> None:
-        self.ok &= all(end.succeeded for end in ends.values())
-        self.fields["followed"] = {
-            name: {"ok": end.succeeded, "text": end.line} for name, end in ends.items()
+    def follow(
+        self, daemon: ControlClient, reply: OrderReply, names: Collection[str], goal: Goal
+    ) -> dict[str, Milestone]:
+        """Waits for these machines of an order. One that misses the goal fails the command."""
+        ends = follow(daemon, names, goal, reply.after_id)
+        if not all(end.succeeded for end in ends.values()):
+            self.ok = False
+        followed = {
+            name: FollowedMachine(ok=bool(end.succeeded), text=end.line)
+            for name, end in ends.items()
         }
+        self.keep(FollowedFields(followed=followed))
+        return ends
 
 
 @contextmanager
 def order(as_json: bool) -> Iterator[Outcome]:
-    """With --json, the lines for people go to standard error, and one object ends the output."""
+    """Surrounds a command that gives an order, and ends it with its exit status.
+
+    With --json, the lines for people go to standard error, and one object ends the output.
+    """
     outcome = Outcome()
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         yield outcome
     if as_json:
-        print_json({"ok": outcome.ok, **outcome.fields})
+        fields = OrderFields(ok=outcome.ok)
+        if outcome.is_dry_run:
+            fields["dry_run"] = True
+        print_json(fields, *outcome.parts)
     raise typer.Exit(0 if outcome.ok else 1)
 
 
-def having(reply: OrderReply, *wanted: CommandResult) -> list[str]:
-    return [name for name, result in reply["results"].items() if result in wanted]
-
-
 def print_holds(lead: str, holds: Mapping[str, Iterable[HoldReport]]) -> None:
+    """Prints a line for each hold, with all the machines that have it."""
     alike = defaultdict(list)
     for name, own in holds.items():
         for hold in own:
-            alike[f"{holder(hold['by'])}: {hold['reason']}"].append(name)
+            alike[f"{holder(hold.by)}: {hold.reason}"].append(name)
     for text, names in alike.items():
         say(f"{fold(names)}: {lead} {text}")
 
@@ -95,12 +108,13 @@ def may_ask(yes: bool) -> bool:
 
 
 def confirm(question: str) -> None:
+    """Ends the command unless its user says yes."""
     if not typer.confirm(printable(question), err=True):
         raise RequestError("nothing was done")
 
 
 def is_many(patterns: list[str], names: list[str]) -> bool:
-    """A group or a glob may hold more than its user thinks, so two machines are many there."""
+    """Says whether to ask first. A group or a glob may hold more than its user thinks."""
     return len(names) > (_FEW if is_plain(patterns) else 1)
 
 
@@ -112,31 +126,35 @@ def machines_text(names: list[str]) -> str:
 class RiskyOrder:
     """An order that takes machines out of service. It has --dry-run, and asks if they are many."""
 
-    give: Callable[[list[str], bool], OrderReply]  # The flag asks for a preview.
+    request: HoldRequest | SleepRequest | RetireRequest
     verb: str
-    acts: tuple[CommandResult, ...]
-    needless: tuple[CommandResult, ...] = ()
+    acts: tuple[CommandResult, ...]  # With these results, the order does something to a machine.
+    needless: tuple[CommandResult, ...] = ()  # With these, it does nothing, and that is fine.
 
     def carry_out(
-        self, outcome: Outcome, patterns: list[str], yes: bool, dry_run: bool
+        self, outcome: Outcome, daemon: ControlClient, yes: bool, dry_run: bool
     ) -> OrderReply | None:
-        """Returns None after a dry run. The order goes to exactly the machines that were shown."""
+        """Gives the order, and returns its reply. Returns None after a dry run."""
+        request = self.request
         if dry_run or may_ask(yes):
-            preview = self.give(patterns, True)
-            names = having(preview, *self.acts)
+            preview = daemon.ask(replace(request, preview=True))
+            names = preview.having(*self.acts)
             if dry_run:
                 self._print_preview(outcome, preview, names)
                 return None
-            if is_many(patterns, names):
+            if is_many(request.hosts, names):
                 confirm(f"{self.verb.capitalize()} {machines_text(names)}?")
-                patterns = list(preview["results"])
-        reply = self.give(patterns, False)
+                # The order goes to exactly the machines that were shown.
+                request = replace(request, hosts=list(preview.results))
+        reply = daemon.ask(request)
         outcome.accept(reply, *self.acts, *self.needless)
         return reply
 
     def _print_preview(self, outcome: Outcome, preview: OrderReply, names: list[str]) -> None:
-        outcome.keep(preview)
-        outcome.fields["dry_run"] = True
+        outcome.keep_results(preview)
+        outcome.is_dry_run = True
         say(f"Would {self.verb} {machines_text(names) if names else 'no machine'}.")
-        others = {n: result for n, result in preview["results"].items() if result not in self.acts}
+        others = {
+            name: result for name, result in preview.results.items() if result not in self.acts
+        }
         outcome.print_results(others, *self.needless)

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from roosterd.errors import RequestError, printable
+
+_MOST_COLOURED_ROWS = 500
 
 # Output into a pipe is neither wrapped nor cut.
 out = Console(
@@ -20,7 +23,11 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(printable("" if value is None else str(value)), style)
+    return Text(_printable(value), style)
+
+
+def _printable(value: object) -> str:
+    return printable("" if value is None else str(value))
 
 
 def say(line: str, style: str = "") -> None:
@@ -32,8 +39,12 @@ def complain(message: str, style: str = "red") -> None:
         err.print(text(line, style))
 
 
-def print_json(value: object) -> None:
-    sys.stdout.write(json.dumps(value) + "\n")
+def print_json(*parts: object) -> None:
+    """Prints one object, with the fields of all these dataclasses and dicts."""
+    fields = {}
+    for part in parts:
+        fields.update(msgspec.to_builtins(part))
+    sys.stdout.write(json.dumps(fields) + "\n")
 
 
 class Styled(NamedTuple):
@@ -44,8 +55,10 @@ class Styled(NamedTuple):
 
 
 def _cell(value: object) -> tuple[str, str]:
-    value, style = value if isinstance(value, Styled) else (value, "")
-    return printable("" if value is None else str(value)), style
+    """Returns a cell's text and its style."""
+    if isinstance(value, Styled):
+        return _printable(value.value), value.style
+    return _printable(value), ""
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -58,11 +71,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Lays the table out by hand, because rich takes seconds over ten thousand rows."""
-    cells = [[(header, "bold") for header in headers], *(list(map(_cell, row)) for row in rows)]
+    """Prints a table that is laid out here, because rich takes seconds over ten thousand rows."""
+    cells = [[(header, "bold") for header in headers]]
+    cells += [[_cell(value) for value in row] for row in rows]
     widths = [max(len(word) for word, _ in column) + 2 for column in zip(*cells, strict=True)]
     widths[-1] = 0
-    coloured = out.is_terminal and len(cells) < 500
+    coloured = out.is_terminal and len(cells) < _MOST_COLOURED_ROWS
     for row in cells:
         parts = [
             (word.ljust(width), style) for (word, style), width in zip(row, widths, strict=True)

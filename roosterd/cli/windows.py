@@ -5,40 +5,38 @@ import time
 from roosterd.cli.orders import Outcome
 from roosterd.cli.output import say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import WindowsReply
-from roosterd.control.requests import ControlCommand, RequestFields
+from roosterd.control.replies.orders import WindowsReply
+from roosterd.control.requests import StatusRequest, WindowOrder
+from roosterd.core.enums.service import WindowKind
 from roosterd.errors import RequestError
 from roosterd.explain.window_text import window_line
 
 
 def describe(outcome: Outcome, reply: WindowsReply) -> None:
-    outcome.fields.update(reply)
-    if added := reply["added"]:
-        say(window_line(added, time.time()), "bold")
-    for window in reply["removed"]:
-        say(f"{'It replaces' if added else 'Cancelled'}: {window_line(window, time.time())}")
-    if reply.get("running") is False:
+    outcome.keep(reply)
+    now = time.time()
+    if reply.added:
+        say(window_line(reply.added, now), "bold")
+    for window in reply.removed:
+        say(f"{'It replaces' if reply.added else 'Cancelled'}: {window_line(window, now)}")
+    if reply.running is False:
         say("roosterd is not running, and nothing happens until it is.", "yellow")
 
 
 def cancel(
-    outcome: Outcome,
-    daemon: ControlClient,
-    command: ControlCommand,
-    fields: RequestFields,
-    dry_run: bool,
+    outcome: Outcome, daemon: ControlClient, request: WindowOrder, kind: WindowKind, dry_run: bool
 ) -> None:
+    """Cancels windows of this kind. If the request fits none, it lists those that there are."""
     if dry_run:
         raise RequestError("--cancel has no --dry-run; `roosterd status` lists the windows", 2)
-    reply = daemon.window(command, fields)
+    reply = daemon.ask(request)
     describe(outcome, reply)
-    if reply["removed"]:
+    if reply.removed:
         return
-    kind = command.removeprefix("cancel_")
-    left = [w for w in daemon.status(None, 1)["windows"] if w["kind"] == kind]
+    left = [window for window in daemon.ask(StatusRequest(most=0)).windows if window.kind is kind]
     if not left:
         say(f"There is no {kind} to cancel.")
+        return
     for window in left:
         outcome.fail(f"Not cancelled: {window_line(window, time.time())}")
-    if left:
-        outcome.fail("Name all of its machines or none, and its own --reason or none.")
+    outcome.fail("Name all of its machines or none, and its own --reason or none.")

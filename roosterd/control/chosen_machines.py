@@ -14,49 +14,65 @@ States = Mapping[str, Collection[str]]  # Each machine has the words by which `-
 
 
 def states_of(pool: PoolState, patterns: Sequence[str]) -> States:
-    """Names and ranges need no states, which take a while to find in a large pool."""
+    """Returns the machines of the pool, with their states if the patterns could ask for any.
+
+    Names and ranges need no states, which take a while to find in a large pool.
+    """
     if is_plain(patterns):
         return dict.fromkeys(pool.machines, ())
     return {name: _states(pool, machine) for name, machine in pool.machines.items()}
 
 
 def chosen(
-    config: Config,
-    machines: States,
-    patterns: Sequence[str],
-    *,
-    with_never_seen: bool = True,
+    config: Config, machines: States, patterns: Sequence[str], *, with_never_seen: bool = True
 ) -> list[str]:
-    """Returns their full names."""
-    names = [*machines, *config.inventory.not_in_pool(machines)]
-    groups = ((name, host.rules.group) for name, host in config.inventory.match(names))
-    return _chosen(patterns, names, groups, config.inventory.groups, machines, with_never_seen)
+    """Returns the full names of the machines that the patterns mean."""
+    inventory = config.inventory
+    names = [*machines, *inventory.not_in_pool(machines)]
+    if is_plain(patterns):
+        return _by_name(patterns, names)
+    group_of_each = ((name, host.rules.group) for name, host in inventory.match(names))
+    return _by_selection(patterns, group_of_each, inventory.groups, machines, with_never_seen)
 
 
 def chosen_by_rules(pool: PoolState, patterns: Sequence[str]) -> list[str]:
-    """Needs no inventory, which only the daemon's own host has."""
-    groups = {name: pool.policy.rules_for(name).group for name in pool.machines}
+    """Does the same without the inventory, which only the daemon's own host has."""
+    if is_plain(patterns):
+        return _by_name(patterns, list(pool.machines))
+    group_of = {name: pool.policy.rules_for(name).group for name in pool.machines}
+    groups = set(group_of.values())
     states = states_of(pool, patterns)
-    return _chosen(patterns, list(groups), groups.items(), {*groups.values()}, states, False)
+    return _by_selection(patterns, group_of.items(), groups, states, with_never_seen=False)
 
 
-def _chosen(
+def _by_name(patterns: Sequence[str], names: list[str]) -> list[str]:
+    try:
+        return hostlist.resolve(patterns, names)
+    except HostError as error:
+        raise RequestError(str(error), 2) from None
+
+
+def _by_selection(
     patterns: Sequence[str],
-    names: list[str],
     group_of_each: Iterable[tuple[str, str]],
     groups: Collection[str],
     machines: States,
     with_never_seen: bool,
 ) -> list[str]:
     try:
-        if is_plain(patterns):
-            return hostlist.resolve(patterns, names)
-        every = [Selectable(n, group, machines.get(n, (NEVER_SEEN,))) for n, group in group_of_each]
-        return Selection(patterns, groups).among(every, with_never_seen=with_never_seen)
+        candidates = [
+            Selectable(name, group, machines.get(name, (NEVER_SEEN,)))
+            for name, group in group_of_each
+        ]
+        return Selection(patterns, groups).among(candidates, with_never_seen=with_never_seen)
     except HostError as error:
         raise RequestError(str(error), 2) from None
 
 
 def _states(pool: PoolState, machine: Machine) -> tuple[str, ...]:
-    words = machine.state, condition(pool, machine), HELD if machine.holds else None
-    return tuple(filter(None, words))
+    words: list[str] = [machine.state]
+    if current := condition(pool, machine):
+        words.append(current)
+    if machine.holds:
+        words.append(HELD)
+    return tuple(words)

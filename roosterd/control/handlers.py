@@ -1,60 +1,98 @@
-"""Handles the requests that need only the engine, in the daemon or in a command without one."""
+"""The table that names the function which answers each request.
 
-from roosterd.control import orders, reports, totals_report, window_requests
+These functions need only the engine, so they serve in the daemon and in a command that finds none.
+The daemon answers the two other kinds of request itself: that for its state, and those that change
+its settings.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from roosterd.control import orders, requests, window_orders
 from roosterd.control.chosen_machines import States, chosen
-from roosterd.control.replies import PauseReply, Reply
-from roosterd.control.requests import ControlCommand
-from roosterd.control.validation import ValidRequest
+from roosterd.control.context import RequestContext
+from roosterd.control.replies.events import EventsReply
+from roosterd.control.replies.pool import StatusReply
+from roosterd.control.replies.settings import ConfigReply
+from roosterd.control.replies.totals import TotalsReply
+from roosterd.control.reports.events import events_report
+from roosterd.control.reports.pool import dry_run_report, never_seen_reports, status_report
+from roosterd.control.reports.settings import settings_report
+from roosterd.control.reports.totals import totals_report
 from roosterd.core.lifecycle import commands
-from roosterd.engine.engine import Engine
-from roosterd.errors import RequestError
+from roosterd.core.lifecycle.service import retirement
 from roosterd.settings.config import Config
+
+R = TypeVar("R")
 
 _EVENTS_PER_PAGE = 5000
 
 
-def names_in(request: ValidRequest, config: Config, machines: States) -> list[str] | None:
+def _status(context: RequestContext, request: requests.StatusRequest) -> StatusReply:
+    engine = context.engine
+    names = request.names if context.names is None else context.names
+    status = status_report(engine, names, request.most, only_public=context.only_public)
+    status.never_seen = never_seen_reports(engine, context.config, names, request.most)
+    status.trial = dry_run_report(engine)
+    return status
+
+
+def _events(context: RequestContext, request: requests.EventsRequest) -> EventsReply:
+    return events_report(
+        context.engine,
+        context.names,
+        request.since,
+        request.after_id,
+        page_size=_EVENTS_PER_PAGE,
+        latest=request.most,
+        only_public=context.only_public,
+    )
+
+
+def _totals(context: RequestContext, request: requests.TotalsRequest) -> TotalsReply:
+    return totals_report(context.engine, context.config, request.start, request.end)
+
+
+def _config(context: RequestContext, _request: requests.ConfigRequest) -> ConfigReply:
+    return settings_report(context.config, context.engine.store.overrides())
+
+
+HANDLERS: dict[type[requests.Request[Any]], Callable[[RequestContext, Any], Any]] = {
+    requests.StatusRequest: _status,
+    requests.EventsRequest: _events,
+    requests.TotalsRequest: _totals,
+    requests.ConfigRequest: _config,
+    requests.SkippedRequest: orders.would_skip,
+    requests.WakeRequest: orders.for_each_machine(commands.wake, makes_records=True),
+    requests.CheckRequest: orders.for_each_machine(commands.check, makes_records=True),
+    requests.CancelWakeRequest: orders.for_each_machine(commands.cancel_wake),
+    requests.ReleaseRequest: orders.for_each_machine(commands.release),
+    requests.ForgetRequest: orders.for_each_machine(commands.forget),
+    requests.TrustDeviceRequest: orders.for_each_machine(commands.trust_device),
+    requests.SleepRequest: orders.for_each_machine(commands.sleep),
+    requests.RetireRequest: orders.for_each_machine(retirement.retire),
+    requests.HoldRequest: orders.hold,
+    requests.ReleaseHoldRequest: orders.release_hold,
+    requests.MaintainRequest: orders.maintain,
+    requests.OutageRequest: window_orders.add_outage,
+    requests.CapRequest: window_orders.add_cap,
+    requests.CancelOutageRequest: window_orders.cancel_outages,
+    requests.CancelCapRequest: window_orders.cancel_caps,
+    requests.PauseRequest: orders.pause,
+    requests.ResumeRequest: orders.resume,
+    requests.ReleaseUserRequest: orders.release_user,
+}
+
+
+def answer(context: RequestContext, request: requests.Request[R]) -> R:
+    """Carries the request out. In the daemon, this runs on the engine's thread."""
+    reply: R = HANDLERS[type(request)](context, request)
+    return reply
+
+
+def names_in(request: requests.Request[Any], config: Config, machines: States) -> list[str] | None:
     """Returns the machines that the request selects, or None if it has no selection."""
     if request.hosts is None:
         return None
-    is_status = request.command is ControlCommand.STATUS
+    is_status = isinstance(request, requests.StatusRequest)
     return chosen(config, machines, request.hosts, with_never_seen=is_status)
-
-
-def answer(
-    engine: Engine, config: Config, request: ValidRequest, names: list[str] | None, by: str
-) -> Reply:
-    """`by` is empty for a user who may read only what is public."""
-    if names is None:
-        names = request.names
-    match request.command:
-        case ControlCommand.STATUS:
-            never_seen = reports.never_seen(engine, config, names, request.most)
-            status = reports.status(engine, names, request.most, only_public=not by)
-            return {**status, "never_seen": never_seen, "trial": reports.dry_run(engine)}
-        case ControlCommand.EVENTS:
-            page = request.since, request.after_id, _EVENTS_PER_PAGE, request.most
-            return reports.events(engine, names, *page, only_public=not by)
-        case ControlCommand.TOTALS:
-            return totals_report.report(engine, config, request.start, request.end)
-        case ControlCommand.CONFIG:
-            return reports.settings(config, engine.store.overrides())
-        case ControlCommand.PAUSE:
-            with engine.deciding() as pool:
-                return PauseReply(result=commands.pause(pool, by))
-        case ControlCommand.RESUME:
-            with engine.deciding() as pool:
-                return PauseReply(result=commands.resume(pool, by))
-        case ControlCommand.RELEASE_USER:
-            with engine.deciding() as pool:
-                return PauseReply(result=commands.release_user(pool, request.user, by))
-        case ControlCommand.PREVIEW:
-            return orders.preview(engine, config, request, names, by)
-        case command if command in window_requests.COMMANDS:
-            with engine.deciding() as pool:
-                return window_requests.answer(pool, request, names, by)
-    return orders.give(engine, request, names or (), by)
-
-
-def not_overridden(key: str) -> RequestError:
-    return RequestError(f"{key} was not set with `roosterd config set`", 2)

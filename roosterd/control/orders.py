@@ -1,94 +1,131 @@
-"""Gives an administrator's order to each of some machines, or tries it on a copy of the state."""
+"""Handles the orders for machines, and those that pause and resume waking."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from roosterd.control import reports, window_requests
-from roosterd.control.replies import OrderReply, Reply, SkippedReply
-from roosterd.control.requests import ControlCommand
-from roosterd.control.validation import ValidRequest
+from roosterd.control import requests
+from roosterd.control.context import RequestContext
+from roosterd.control.replies.orders import OrderReply, ResultReply, SkippedReply
+from roosterd.control.reports.machines import hold_reports
 from roosterd.core.enums.service import CommandResult
 from roosterd.core.lifecycle import commands
-from roosterd.core.lifecycle.service import maintenance, retirement
+from roosterd.core.lifecycle.service import maintenance
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.service import Hold
-from roosterd.engine.engine import Engine
-from roosterd.errors import RequestError
-from roosterd.settings.config import Config
 
-_PLAIN_ORDERS = {
-    ControlCommand.WAKE: commands.wake,
-    ControlCommand.CHECK: commands.check,
-    ControlCommand.CANCEL_WAKE: commands.cancel_wake,
-    ControlCommand.RELEASE: commands.release,
-    ControlCommand.TRUST_DEVICE: commands.trust_device,
-    ControlCommand.FORGET: commands.forget,
-    ControlCommand.SLEEP: commands.sleep,
-    ControlCommand.RETIRE: retirement.retire,
-}
-# These orders make a record for a machine that only the inventory knows so far.
-_MAKE_A_RECORD = (ControlCommand.WAKE, ControlCommand.CHECK, ControlCommand.DRAIN)
-_WITH_PREVIEW = (
-    *(ControlCommand.DRAIN, ControlCommand.SLEEP, ControlCommand.RETIRE),
-    *(ControlCommand.OUTAGE, ControlCommand.CAP, ControlCommand.MAINTAIN),
-)
+# An order is given the state, one machine, and the name of the administrator.
+Order = Callable[[PoolState, Machine, str], CommandResult]
 
 
-def give(engine: Engine, request: ValidRequest, names: Sequence[str], by: str) -> OrderReply:
-    after_id = engine.store.last_event_id()
-    with engine.deciding() as pool:  # A new machine gets its rules when this step is committed.
-        _make_records(pool, request, names)
-    with engine.deciding() as pool:
-        return _give(pool, request, names, by, after_id)
+def for_each_machine(
+    order: Order, *, makes_records: bool = False
+) -> Callable[[RequestContext, requests.MachineOrder], OrderReply]:
+    """Returns a handler that gives the order to each machine of its request.
+
+    With `makes_records`, the order also reaches machines that only the inventory knows so far.
+    """
+
+    def handle(context: RequestContext, request: requests.MachineOrder) -> OrderReply:
+        names = context.names or []
+        new_names = names if makes_records else []
+        if request.preview:
+            return _try(context, order, names, new_names)
+        return _give(context, order, names, new_names)
+
+    return handle
 
 
-def preview(
-    engine: Engine, config: Config, request: ValidRequest, names: Sequence[str] | None, by: str
-) -> Reply:
-    if request.order not in _WITH_PREVIEW:
-        raise RequestError(f"only {', '.join(_WITH_PREVIEW)} have a preview", 2)
-    pool, order = engine.pool_state.copy(), request.model_copy(update={"command": request.order})
-    pool.now = engine.clock.now()
-    if order.command in window_requests.COMMANDS:
-        return window_requests.answer(pool, order, names, by)
-    if order.command is ControlCommand.MAINTAIN:
-        machines = filter(None, map(pool.machines.get, names or ()))
-        causes = {m.name: maintenance.why_skipped(pool, m, order.reason) for m in machines}
-        return SkippedReply(skipped={name: why for name, why in causes.items() if why})
-    _make_records(pool, order, names or ())
-    if pool.machines.keys() != engine.machine_names:
-        pool.policy = config.policy(pool.machines.keys())
-    return _give(pool, order, names or (), by, 0)
+def hold(context: RequestContext, request: requests.HoldRequest) -> OrderReply:
+    def place(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+        evict_at = 0.0 if request.evict_after is None else pool.now + request.evict_after
+        new = Hold(request.reason, by, pool.now, then_off=request.then_off, evict_at=evict_at)
+        return commands.drain(pool, machine, new)
+
+    return for_each_machine(place, makes_records=True)(context, request)
 
 
-def _make_records(pool: PoolState, request: ValidRequest, names: Sequence[str]) -> None:
-    for name in names if request.command in _MAKE_A_RECORD else ():
-        commands.get_or_create(pool, name)
+def release_hold(context: RequestContext, request: requests.ReleaseHoldRequest) -> OrderReply:
+    def lift(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+        return commands.release_hold(pool, machine, by, request.reason)
+
+    return for_each_machine(lift)(context, request)
+
+
+def maintain(context: RequestContext, request: requests.MaintainRequest) -> OrderReply:
+    def advance(pool: PoolState, machine: Machine, by: str) -> CommandResult:
+        return maintenance.advance(
+            pool,
+            machine,
+            request.reason,
+            by,
+            request.stage,
+            request.output,
+            request.command_timeout,
+        )
+
+    return _give(context, advance, request.names, new_names=[])
+
+
+def would_skip(context: RequestContext, request: requests.SkippedRequest) -> SkippedReply:
+    skipped = {}
+    with context.deciding(preview=True) as pool:
+        for name in request.names:
+            machine = pool.machines.get(name)
+            if machine and (why := maintenance.why_skipped(pool, machine, request.reason)):
+                skipped[name] = why
+    return SkippedReply(skipped)
+
+
+def pause(context: RequestContext, _request: requests.PauseRequest) -> ResultReply:
+    with context.deciding() as pool:
+        return ResultReply(commands.pause(pool, context.by))
+
+
+def resume(context: RequestContext, _request: requests.ResumeRequest) -> ResultReply:
+    with context.deciding() as pool:
+        return ResultReply(commands.resume(pool, context.by))
+
+
+def release_user(context: RequestContext, request: requests.ReleaseUserRequest) -> ResultReply:
+    with context.deciding() as pool:
+        return ResultReply(commands.release_user(pool, request.user, context.by))
 
 
 def _give(
-    pool: PoolState, request: ValidRequest, names: Sequence[str], by: str, after_id: int
+    context: RequestContext, order: Order, names: Sequence[str], new_names: Sequence[str]
 ) -> OrderReply:
-    results = dict.fromkeys(names, CommandResult.NEVER_SEEN)
-    reply = OrderReply(results=results, after_id=after_id, lifted={}, holds={})
-    for before in [pool.machines[name] for name in names if name in pool.machines]:
-        results[before.name] = _order(pool, before, request, by)
-        after = pool.machines[before.name].holds if before.name in pool.machines else ()
-        if lifted := [hold for hold in before.holds if hold not in after]:
-            reply["lifted"][before.name] = reports.holds(lifted)
-        if after:
-            reply["holds"][before.name] = reports.holds(after)
+    after_id = context.engine.store.last_event_id()
+    # A new machine gets its rules when its record is committed, so that is a step of its own.
+    with context.deciding() as pool:
+        for name in new_names:
+            commands.get_or_create(pool, name)
+    with context.deciding() as pool:
+        reply = _apply(pool, order, names, context.by)
+    reply.after_id = after_id
     return reply
 
 
-def _order(pool: PoolState, machine: Machine, request: ValidRequest, by: str) -> CommandResult:
-    if request.command is ControlCommand.RELEASE_HOLD:
-        return commands.release_hold(pool, machine, by, request.reason)
-    if request.command is ControlCommand.MAINTAIN:
-        step = request.stage, request.output, request.command_timeout
-        return maintenance.advance(pool, machine, request.reason, by, *step)
-    if request.command is not ControlCommand.DRAIN:
-        return _PLAIN_ORDERS[request.command](pool, machine, by)
-    evict_at = 0.0 if request.evict_after is None else pool.now + request.evict_after
-    hold = Hold(request.reason, by, pool.now, then_off=request.then_off, evict_at=evict_at)
-    return commands.drain(pool, machine, hold)
+def _try(
+    context: RequestContext, order: Order, names: Sequence[str], new_names: Sequence[str]
+) -> OrderReply:
+    with context.deciding(preview=True) as pool:
+        for name in new_names:
+            commands.get_or_create(pool, name)
+        if pool.machines.keys() != context.engine.machine_names:
+            pool.policy = context.config.policy(pool.machines.keys())
+        return _apply(pool, order, names, context.by)
+
+
+def _apply(pool: PoolState, order: Order, names: Sequence[str], by: str) -> OrderReply:
+    reply = OrderReply(dict.fromkeys(names, CommandResult.NEVER_SEEN))
+    known = [pool.machines[name] for name in names if name in pool.machines]
+    for before in known:
+        reply.results[before.name] = order(pool, before, by)
+        after = pool.machines.get(before.name)  # The order may have forgotten the machine.
+        holds_left = after.holds if after else ()
+        lifted = [old for old in before.holds if old not in holds_left]
+        if lifted:
+            reply.lifted[before.name] = hold_reports(lifted)
+        if holds_left:
+            reply.holds[before.name] = hold_reports(holds_left)
+    return reply

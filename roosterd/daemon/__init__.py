@@ -1,1 +1,1 @@
-"""The long-running process: its start and stop, its reloads and its reports to systemd."""
+"""The long-running process: its start and stop, its reloads and its standby. Start at `run`."""

@@ -28,7 +28,7 @@ _WAIT_FOR_A_LEASE = _LEASE + _CHECK_EVERY
 
 
 def _now() -> float:
-    """This clock goes on while the host is suspended, as the other host's does."""
+    """Reads a clock that goes on while the host is suspended, as the other host's does."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -37,11 +37,18 @@ class Failover:
         self, pool: CondorPool, cycles: Cycles, follows: bool, on_change: Callable[[bool], None]
     ) -> None:
         """Without `follows`, this roosterd is always active. `on_change` is told whether it is."""
-        self._pool, self._cycles = pool, cycles
-        self.follows, self._on_change = follows, on_change
-        self.active_host, self.has_standby = "", False
-        self._host, self._has_term = "", False
-        self._answered_at, self._answers_since = -math.inf, math.inf
+        self._pool = pool
+        self._cycles = cycles
+        self._on_change = on_change
+        self.follows = follows
+        self.active_host = ""  # The roosterd on this other host says that it is active.
+        self.has_standby = False
+        self._host = ""
+        self._has_term = False  # This roosterd has taken over, and has not stood down since.
+        # This host's negotiator last answered at the first time, and without a break since the
+        # second.
+        self._answered_at = -math.inf
+        self._answers_since = math.inf
         self._followed: dict[str, str] = {}  # This is the digest of the last image from each host.
         cycles.may_act = self.is_active
 
@@ -82,26 +89,32 @@ class Failover:
             await asyncio.sleep(_CHECK_EVERY)
 
     async def _compare(self, ads: Sequence[DaemonAd]) -> None:
+        """Stands down, follows the others or takes over, as their ads require."""
         others = [ad for ad in ads if not ad.is_local]
         self.has_standby = any(ad.running for ad in others)
         self.active_host = min((ad.host for ad in others if ad.active), default="")
         if self._has_term:
+            # Of two that are active, the one whose host sorts first stays so.
             if self.active_host and self.active_host < self._host:
                 await self._stand_down(f"{self.active_host} is active too")
             return
         for ad in others:
             await self._follow(ad)
-        have_stopped = others and all(ad.running and not ad.active for ad in others)
-        wait = _CHECK_EVERY if have_stopped else _WAIT_FOR_A_LEASE
+        all_stand_by = bool(others) and all(ad.running and not ad.active for ad in others)
+        wait = _CHECK_EVERY if all_stand_by else _WAIT_FOR_A_LEASE
         may_begin = self._answers_since + wait < _now() < self._answered_at + _LEASE
         if may_begin and not self.active_host:
-            await self._cycles.engine_thread.decide(lambda p: standby.begin_term(p, self._host))
-            self._has_term = True
-            self._on_change(True)
-            self._cycles.conditions.report("cannot_follow", {})
-            self._cycles.restart_timers()
+            await self._take_over()
+
+    async def _take_over(self) -> None:
+        await self._cycles.engine_thread.decide(lambda pool: standby.begin_term(pool, self._host))
+        self._has_term = True
+        self._on_change(True)
+        self._cycles.conditions.report("cannot_follow", {})
+        self._cycles.restart_timers()
 
     async def _follow(self, ad: DaemonAd) -> None:
+        """Takes the records in another roosterd's ad, if that one is active or its are newer."""
         if self._followed.get(ad.host) == ad.digest:
             return
         packed = await self._pool.call_urgently(Worker.daemon_image, ad.name)
@@ -110,9 +123,9 @@ class Failover:
         self._cycles.conditions.report("cannot_follow", problems)
 
         def follow(pool: PoolState) -> None:
-            if image and (
-                ad.active or standby.is_newer(pool.global_state, image.global_state, ad.host)
-            ):
+            if image is None:
+                return
+            if ad.active or standby.is_newer(pool.global_state, image.global_state, ad.host):
                 standby.follow(pool, image.global_state, image.machines)
 
         await self._cycles.engine_thread.decide(follow)

@@ -7,10 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
-from roosterd.control.handlers import not_overridden
-from roosterd.control.replies import ChangeReport, ChangesReply
-from roosterd.control.requests import ControlCommand
-from roosterd.control.validation import ValidRequest
+from roosterd.control.replies.settings import ChangeReport, ChangesReply
+from roosterd.control.requests import (
+    ReloadRequest,
+    SetRequest,
+    SettingsChange,
+    UnsetRequest,
+    not_overridden,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles
@@ -36,43 +40,50 @@ class Reloader:
         pool: CondorPool,
         telemetry: Telemetry,
     ) -> None:
-        self._path, self.config, self._dry_run = path, config, dry_run
-        self._cycles, self._pool, self._telemetry = cycles, pool, telemetry
+        self.config = config  # These settings are in force.
+        self._path = path
+        self._dry_run = dry_run
+        self._cycles = cycles
+        self._pool = pool
+        self._telemetry = telemetry
         self._engine_thread = cycles.engine_thread
         self._reloading = asyncio.Lock()
 
     async def watch(self, hangup: asyncio.Event) -> None:
-        """A storm of signals makes one reload a second, and the last one sees the last edit."""
+        """Reloads on SIGHUP. Many signals make one reload a second, and one after the last."""
         while await hangup.wait():
             hangup.clear()
             with suppress(RequestError, StoreError):
-                await self.reload(ValidRequest(command=ControlCommand.RELOAD), "SIGHUP")
+                await self.reload(ReloadRequest(), "SIGHUP")
             await asyncio.sleep(_BETWEEN_RELOADS)
 
-    async def reload(self, request: ValidRequest, by: str) -> ChangesReply:
+    async def reload(self, request: SettingsChange, by: str) -> ChangesReply:
         """Carries out a `reload`, a `set` or an `unset`."""
-        command = request.command
         async with self._reloading:
             overrides = await self._engine_thread.run(lambda engine: engine.store.overrides())
-            if command is ControlCommand.SET:
+            if isinstance(request, SetRequest):
                 overrides[request.key] = Override(request.value, by, time.time())
-            elif command is ControlCommand.UNSET and not overrides.pop(request.key, None):
-                raise not_overridden(request.key)
-            config = await self._load(overrides, command is ControlCommand.RELOAD)
+            elif isinstance(request, UnsetRequest):
+                if request.key not in overrides:
+                    raise not_overridden(request.key)
+                del overrides[request.key]
+            config = await self._load(overrides, from_files=isinstance(request, ReloadRequest))
             changes = [
-                ChangeReport(key=c.key, old=c.old, new=c.new, needs_restart=c.needs_restart)
-                for c in await asyncio.to_thread(config.changes_from, self.config)
+                ChangeReport(change.key, change.old, change.new, needs_restart=change.needs_restart)
+                for change in await asyncio.to_thread(config.changes_from, self.config)
             ]
 
             def switch_over(engine: Engine) -> None:
-                if command is not ControlCommand.RELOAD:
+                if isinstance(request, SetRequest | UnsetRequest):
                     engine.store.set_override(request.key, overrides.get(request.key))
                 engine.reconfigure(config.policy_for(self._dry_run))
                 self.config = config
 
             def record(pool: PoolState) -> None:
                 for change in changes:
-                    pool.record(EventKind.CONFIGURED, None, command, None, by=by, **change)
+                    pool.record(
+                        EventKind.CONFIGURED, None, request.command, None, by=by, **vars(change)
+                    )
 
             await self._engine_thread.run(switch_over)
             settings = config.settings
@@ -83,7 +94,7 @@ class Reloader:
             log.info("reloaded", by=by, changes=len(changes))
             await self._engine_thread.decide(record)
             self._cycles.restart_timers()
-            return {"changes": changes}
+            return ChangesReply(changes)
 
     async def _load(self, overrides: Mapping[str, Override], from_files: bool) -> Config:
         try:

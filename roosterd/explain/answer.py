@@ -1,13 +1,41 @@
 """What `why` says about a job or a machine. The codes and field names in its JSON are public."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from roosterd.core.enums.jobs import Reason
-from roosterd.explain import messages
-from roosterd.explain.messages import JobReason
+from roosterd.explain.answer_fields import AnswerFields, Facts
+from roosterd.explain.messages.jobs import JOB_REASON, REASON, JobReason
 
-Facts = Mapping[str, object]
+
+@dataclass(frozen=True)
+class JobSubject:
+    """The job that was asked about."""
+
+    job: str
+    """Its id, as `12.3`."""
+    schedd: str
+    """The schedd that has it."""
+    user: str
+    """Whose it is."""
+
+
+@dataclass(frozen=True)
+class HostSubject:
+    """The machine that was asked about."""
+
+    host: str
+    """Its full name."""
+
+
+class AnswerPart(NamedTuple):
+    """So many like jobs get this answer."""
+
+    jobs: int
+    answer: Answer
 
 
 @dataclass(frozen=True)
@@ -16,23 +44,29 @@ class Answer:
     verdict: str  # The verdict is one line.
     evidence: Sequence[str]
     remedy: str
-    facts: Facts = field(default_factory=dict)  # The facts are the evidence as data, for JSON.
+    facts: Facts = field(default_factory=lambda: Facts())  # These are the evidence as data.
     next: str = ""  # This says what happens next to a machine.
-    parts: Sequence[tuple[int, "Answer"]] = ()  # So many like jobs get each of these answers.
+    parts: Sequence[AnswerPart] = ()
     for_users: str = ""  # This takes the place of a remedy that only an administrator can apply.
     details: Sequence[str] = ()  # This further evidence is printed only on request.
 
-    def for_a_user(self) -> "Answer":
-        parts = [(count, part.for_a_user()) for count, part in self.parts]
+    def for_a_user(self) -> Answer:
+        """Returns the answer with remedies that someone who cannot give orders can apply."""
+        parts = [AnswerPart(jobs, answer.for_a_user()) for jobs, answer in self.parts]
         return replace(self, remedy=self.for_users or self.remedy, parts=parts)
 
     def as_json(self) -> dict[str, object]:
-        evidence = [*self.evidence, *self.details]
-        words = {"verdict": self.verdict, "evidence": evidence, "remedy": self.remedy}
-        fates = [{"jobs": count, **answer.as_json()} for count, answer in self.parts]
-        optional = {"next": self.next, "fates": fates}
-        more = {name: value for name, value in optional.items() if value}
-        return {"reason": self.reason, **words, **self.facts, **more}
+        fields = AnswerFields(
+            reason=self.reason,
+            verdict=self.verdict,
+            evidence=[*self.evidence, *self.details],
+            remedy=self.remedy,
+        )
+        if self.next:
+            fields["next"] = self.next
+        if self.parts:
+            fields["fates"] = [{"jobs": jobs, **answer.as_json()} for jobs, answer in self.parts]
+        return {**fields, **self.facts}
 
 
 def worded(
@@ -42,7 +76,12 @@ def worded(
     **values: object,
 ) -> Answer:
     """Returns the answer in the words of the reason's row, with `values` filled in."""
-    row = messages.REASON[reason] if isinstance(reason, Reason) else messages.JOB_REASON[reason]
-    verdict, remedy = row.text.format(**values), row.remedy.format(**values)
-    for_users = row.for_users.format(**values)
-    return Answer(reason, verdict, evidence, remedy, facts or {}, for_users=for_users)
+    row = REASON[reason] if isinstance(reason, Reason) else JOB_REASON[reason]
+    return Answer(
+        reason=reason,
+        verdict=row.text.format(**values),
+        evidence=evidence,
+        remedy=row.remedy.format(**values),
+        facts=facts or Facts(),
+        for_users=row.for_users.format(**values),
+    )

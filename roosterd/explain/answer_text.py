@@ -9,18 +9,23 @@ _BRIEF_EVIDENCE = 3  # With the verdict and the remedy, that makes five lines.
 
 
 def in_brief(answer: Answer, lead: str) -> list[str]:
+    """Returns at most five lines about a job. `lead` stands before the verdict."""
     of_parts = [_lead(count, part) + part.verdict for count, part in answer.parts]
     evidence = of_parts or list(answer.evidence)
     lines = [f"  {line}" for line in evidence[:_BRIEF_EVIDENCE]]
-    remedy = answer.remedy or next((part.remedy for _, part in _by_need(answer)), "")
-    if evidence[_BRIEF_EVIDENCE:] or answer.details or answer.parts:
+    remedy = answer.remedy or _remedy_of_the_parts(answer)
+    if len(evidence) > _BRIEF_EVIDENCE or answer.details or answer.parts:
         remedy += " (--verbose shows more.)"
     return [lead + answer.verdict, *lines, f"Remedy: {remedy}"]
 
 
-def _by_need(answer: Answer) -> list[tuple[int, Answer]]:
-    """Returns the parts, and first those whose remedy asks for something."""
-    return sorted(answer.parts, key=lambda part: part[1].remedy.startswith("Nothing"))
+def _remedy_of_the_parts(answer: Answer) -> str:
+    """Returns the first remedy that asks for something, or else the first."""
+    remedies = [part.answer.remedy for part in answer.parts]
+    for remedy in remedies:
+        if not remedy.startswith("Nothing"):
+            return remedy
+    return remedies[0] if remedies else ""
 
 
 def in_full(answer: Answer, lead: str) -> Iterator[str]:
@@ -40,6 +45,10 @@ def _lead(count: int, part: Answer) -> str:
 
 
 def of_host(answer: Answer) -> list[str]:
-    lines = [answer.verdict, *([f"Next: {answer.next}"] if answer.next else [])]
-    history = ["", *answer.evidence] if answer.evidence else []
-    return [*lines, f"Remedy: {answer.remedy}", *history]
+    lines = [answer.verdict]
+    if answer.next:
+        lines.append(f"Next: {answer.next}")
+    lines.append(f"Remedy: {answer.remedy}")
+    if answer.evidence:
+        lines += ["", *answer.evidence]
+    return lines

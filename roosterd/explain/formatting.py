@@ -4,9 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from roosterd.control.replies import DisagreementReport, JobsReport
+from roosterd.control.replies.machines import JobsReport
+from roosterd.control.replies.pool import DisagreementReport
 from roosterd.core.enums.jobs import Reason
-from roosterd.explain.messages import DISAGREEMENT, REASON
+from roosterd.explain.messages.jobs import DISAGREEMENT, REASON
 from roosterd.inventory.hostlist import fold
 
 _LONGEST_LIST = 100
@@ -34,8 +35,8 @@ def weekday_and_time(at: float) -> str:
 
 
 def span(start: float, end: float | None) -> str:
-    begins = f"from {weekday_and_time(start)}" if start else ""
-    return f"{begins} {f'until {weekday_and_time(end)}' if end else 'with no end'}".lstrip()
+    ends = f"until {weekday_and_time(end)}" if end else "with no end"
+    return f"from {weekday_and_time(start)} {ends}" if start else ends
 
 
 def counted(count: int, noun: str) -> str:
@@ -43,10 +44,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def hosts(names: Collection[str]) -> str:
+    """Names the machines as a range, or only the first of them if that would be long."""
     if not names:
         return "some machine"
-    listed = fold(names) if len(names) > 1 else min(names)
-    if len(names) > 1 and len(listed) > _LONGEST_LIST:
+    if len(names) == 1:
+        return min(names)
+    listed = fold(names)
+    if len(listed) > _LONGEST_LIST:
         return f"{min(names)} and {len(names) - 1} more"
     return listed
 
@@ -57,20 +61,22 @@ def holder(by: str) -> str:
 
 
 def jobs_by_reason(counts: Mapping[Reason, int]) -> str:
-    parts = (f"{n} {row.label}" for reason, row in REASON.items() if (n := counts.get(reason)))
+    parts = [
+        f"{counts[reason]} {row.label}" for reason, row in REASON.items() if counts.get(reason)
+    ]
     return ", ".join(parts) or "none"
 
 
 def disagreement_text(report: DisagreementReport) -> str:
-    whose = f"of {report['user']}" if report["user"] else f"of schedd {report['schedd']}"
-    seen = DISAGREEMENT[report["kind"]].text.format(hosts=hosts(report["machines"]))
-    return f"{counted(report['jobs'], 'job')} {whose} {seen}"
+    whose = f"of {report.user}" if report.user else f"of schedd {report.schedd}"
+    seen = DISAGREEMENT[report.kind].text.format(hosts=hosts(report.machines))
+    return f"{counted(report.jobs, 'job')} {whose} {seen}"
 
 
 def jobs_by_user(shares: Iterable[JobsReport]) -> str:
     counts: Counter[str] = Counter()
     for share in shares:
-        counts[share["user"]] += share["count"]
+        counts[share.user] += share.count
     return ", ".join(f"{counted(count, 'job')} of {user}" for user, count in counts.items())
 
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from roosterd.control.replies import DoubtReport, IntentReport
+from roosterd.control.replies.machines import DoubtReport, IntentReport
 from roosterd.core.enums.machines import Condition, Doubt, Want, Why
 from roosterd.core.enums.wakes import Cause
-from roosterd.explain import messages
 from roosterd.explain.formatting import moment
+from roosterd.explain.messages.wakes import CAUSE
 
 
 class RuleText(NamedTuple):
@@ -79,23 +79,26 @@ _NOT_READY: dict[str, str] = {
 
 
 def because(intent: IntentReport) -> str:
-    why, detail = intent["why"], intent["detail"]
-    if why == Why.PLANNED and detail:
-        return f"it is wanted {messages.CAUSE[Cause(detail)].text}"
-    if why == Why.NOT_READY and detail:
+    """Returns the words that follow "because"."""
+    why = intent.why
+    detail = intent.detail
+    if why is Why.PLANNED and detail:
+        return f"it is wanted {CAUSE[Cause(detail)].text}"
+    if why is Why.NOT_READY and detail:
         return _NOT_READY[detail]
     return f"{WHY[why].text} ({detail})" if detail else WHY[why].text
 
 
 def while_up(intent: IntentReport) -> str:
     """Says what becomes of a machine that is up, and why."""
-    if intent["want"] == Want.OFF:
+    if intent.want is Want.OFF:
         return f"goes off once it is proven empty, because {because(intent)}"
-    if intent["why"] in (Why.NO_SLEEP_METHOD, Why.NO_SLEEP_AFTER):
+    if intent.why in (Why.NO_SLEEP_METHOD, Why.NO_SLEEP_AFTER):
         return f"stays up until its own HIBERNATE puts it to sleep, because {because(intent)}"
-    until = f" until {moment(intent['until'])}" if intent["until"] else ""
+    until = f" until {moment(intent.until)}" if intent.until else ""
     return f"stays on{until}, because {because(intent)}"
 
 
 def doubt_text(doubt: DoubtReport) -> str:
-    return DOUBT[doubt["kind"]] + (f": {doubt['detail']}" if doubt["detail"] else "")
+    text = DOUBT[doubt.kind]
+    return f"{text}: {doubt.detail}" if doubt.detail else text

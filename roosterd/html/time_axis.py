@@ -33,12 +33,16 @@ class Axis:
     def label(self, at: float, step: float = 1) -> str:
         if self.wall_clock:
             day = "%b %d " if self.end - self.start > _DAY / 2 else ""
-            hour = "" if step >= _DAY else "%H:%M" if step >= 60 else "%H:%M:%S"
+            hour = ""
+            if step < _DAY:
+                hour = "%H:%M" if step >= 60 else "%H:%M:%S"
             return time.strftime(day + hour, time.localtime(at)).strip()
-        left, parts = round(at), []
+        left = round(at)
+        parts = []
         for unit, size in (("d", _DAY), ("h", 3600), ("m", 60), ("s", 1)):
             count, left = divmod(left, size)
-            parts += [f"{count}{unit}"] * bool(count)
+            if count:
+                parts.append(f"{count}{unit}")
         return " ".join(parts) or "0"
 
     def grid_lines(self, top: float, bottom: float) -> str:

@@ -16,7 +16,7 @@ CommandLines = Mapping[Stage, list[str]]
 def for_each(
     names: Collection[str], given: Mapping[Stage, str], inventory: Inventory
 ) -> dict[str, CommandLines]:
-    """Refuses before the first machine is touched what could not run on the last."""
+    """Returns every machine's commands, so that a bad one is refused before any has run."""
     split = {stage: _split(OPTIONS[stage], text, inventory) for stage, text in given.items()}
     lines: dict[str, CommandLines] = {
         name: {stage: _fill(OPTIONS[stage], words, name, fields) for stage, words in split.items()}
@@ -34,7 +34,7 @@ def for_each(
 
 
 def _split(option: str, text: str, inventory: Inventory) -> list[str]:
-    """The words are split before they are filled in, so a value can never add an argument."""
+    """Splits a template into words before it is filled in, so no value can add an argument."""
     try:
         words = shlex.split(text)
         for word in words:

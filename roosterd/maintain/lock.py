@@ -13,7 +13,10 @@ from roosterd.errors import RequestError
 
 @contextmanager
 def reserved(state_dir: Path, reason: str, names: Iterable[str]) -> Iterator[None]:
-    """Each machine and reason has one byte of the file. The kernel frees it with the process."""
+    """Reserves these machines for this reason, or raises an error if another process has one.
+
+    Each machine and reason has one byte of a file, which the kernel frees with the process.
+    """
     path = state_dir / "maintain.lock"
     try:
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
@@ -25,10 +28,9 @@ def reserved(state_dir: Path, reason: str, names: Iterable[str]) -> Iterator[Non
             os.fchown(descriptor, state_dir.stat().st_uid, -1)
         for name in names:
             digest = hashlib.sha256(f"{folded(reason)} {name}".encode()).digest()
+            offset = int.from_bytes(digest[:7])
             try:
-                fcntl.lockf(
-                    descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int.from_bytes(digest[:7])
-                )
+                fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
             except OSError:
                 message = f"another `roosterd maintain` with this reason has {name}; let it finish"
                 raise RequestError(message) from None

@@ -1,9 +1,10 @@
 """Decides whose turn it is, how many machines are out of service, and when to stop."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
+from roosterd.control.requests import MaintainRequest
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import UNDER_WAY
 from roosterd.core.enums.service import MaintenanceStage as Stage
@@ -14,6 +15,8 @@ from roosterd.maintain.turn import Turn, TurnEnd, TurnRules
 
 
 class Rollout:
+    """One run of `roosterd maintain`. Each machine is in `waiting`, `turns` or `ends`."""
+
     def __init__(
         self,
         records: MaintenanceRecords,
@@ -23,8 +26,12 @@ class Rollout:
         stop_after: int,
         again: bool = False,
     ) -> None:
-        self.records, self._lines, self._rules = records, lines, rules
-        self._most, self._stop_after, self._again = most, stop_after, again
+        self.records = records
+        self._lines = lines
+        self._rules = rules
+        self._most = most
+        self._stop_after = stop_after
+        self._again = again
         done = [name for name in lines if records.stage(name) is Stage.DONE and not again]
         self.ends = dict.fromkeys(done, TurnEnd(Stage.DONE))
         self.waiting = {name for name in lines if name not in self.ends}
@@ -36,17 +43,23 @@ class Rollout:
         return [name for name, end in self.ends.items() if end.stage is stage]
 
     def in_order(self) -> list[str]:
-        """Machines that are out of service already come first, then those that cost no job."""
+        """Sorts the waiting machines: first those out of service, then those with fewest jobs."""
 
         def rank(name: str) -> tuple[bool, bool, int, bool, str]:
-            machine, stage = self.records.machines[name], self.records.stage(name)
-            is_up, jobs = machine["state"] == State.UP, machine["jobs_running"]
-            return stage not in UNDER_WAY, stage is not Stage.FAILED, jobs, not is_up, name
+            machine = self.records.machines[name]
+            stage = self.records.stage(name)
+            return (
+                stage not in UNDER_WAY,
+                stage is not Stage.FAILED,
+                machine.jobs_running,
+                machine.state is not State.UP,
+                name,
+            )
 
         return sorted(self.waiting, key=rank)
 
     def stop(self) -> None:
-        """Machines on which a command has begun are finished. No other is touched."""
+        """Finishes the machines on which a command has begun, and touches no other."""
         self.is_stopping = True
         for turn in self.turns.values():
             turn.is_called_off = True
@@ -55,7 +68,10 @@ class Rollout:
         self._enlist()
         try:
             while self.turns or (self.waiting and not self.is_stopping):
-                self.records.poll([*self.turns, *(self.waiting if self._free() else ())])
+                names = list(self.turns)
+                if self._free_turns():
+                    names += self.waiting
+                self.records.poll(names)
                 if not self.records.silence:
                     self._begin_turns()
                 show(self)
@@ -68,25 +84,38 @@ class Rollout:
         show(self)
         if self._lines.keys() <= {*self.having(Stage.DONE), *self.records.gone}:
             with suppress(RequestError):  # The records also end by age.
-                self.records.daemon.maintain(list(self._lines), self.records.reason, None)
+                self._set_stage(self._lines, None)
 
     def _enlist(self) -> None:
-        if names := list(self.waiting):
-            for stage in (None, Stage.WAITING) if self._again else (Stage.WAITING,):
-                self.records.daemon.maintain(names, self.records.reason, stage)
+        """Gives each waiting machine a record. With `again`, its old one is ended first."""
+        if not self.waiting:
+            return
+        if self._again:
+            self._set_stage(self.waiting, None)
+        self._set_stage(self.waiting, Stage.WAITING)
 
-    def _free(self) -> int:
-        """A machine that failed is out of service too, but one turn is always allowed."""
+    def _set_stage(self, names: Iterable[str], stage: Stage | None) -> None:
+        self.records.daemon.ask(MaintainRequest(list(names), self.records.reason, stage))
+
+    def _free_turns(self) -> int:
+        """Returns how many more machines may be taken out of service now."""
+        if self.is_stopping:
+            return 0
+        # A machine that failed is out of service too, but one turn is always allowed.
         most = max(1, self._most - len(self.having(Stage.FAILED)))
-        return 0 if self.is_stopping else max(0, most - len(self.turns))
+        return max(0, most - len(self.turns))
 
     def _begin_turns(self) -> None:
-        for name in self.in_order()[: self._free()] if self._free() else ():
+        free = self._free_turns()
+        if not free:
+            return
+        for name in self.in_order()[:free]:
             self.waiting.remove(name)
             turn = self.turns[name] = Turn(name, self._lines[name], self.records, self._rules)
             self._tasks[name] = asyncio.create_task(turn.take())
 
     def _collect(self) -> None:
+        """Takes in the turns that have ended, and stops if too many have failed."""
         for name in [name for name, task in self._tasks.items() if task.done()]:
             del self.turns[name]
             end = self._tasks.pop(name).result()

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from roosterd import process
-from roosterd.control.replies import MachineReport
+from roosterd.control.replies.machines import MachineReport
 from roosterd.core.enums.machines import Doubt, State
 from roosterd.core.enums.service import UNDER_WAY, CommandResult, Gate
 from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.core.lifecycle.service.maintenance import MAX_OUTPUT, RETIRED
-from roosterd.explain import messages
 from roosterd.explain.formatting import duration
 from roosterd.explain.intent_text import doubt_text
+from roosterd.explain.messages.service import COMMAND_RESULT, GATE_STAGE
+from roosterd.explain.messages.wakes import DIAGNOSIS
 from roosterd.maintain.command_lines import OPTIONS, CommandLines
 from roosterd.maintain.records import MaintenanceRecords
 
@@ -45,6 +46,8 @@ class TurnEnd(NamedTuple):
 
 
 class _Ended(Exception):
+    """The turn ends early, from whichever stage it is in."""
+
     def __init__(self, stage: Stage, output: str = "") -> None:
         self.end = TurnEnd(stage, output)
 
@@ -53,7 +56,10 @@ class Turn:
     def __init__(
         self, name: str, lines: CommandLines, records: MaintenanceRecords, rules: TurnRules
     ) -> None:
-        self._name, self._lines, self._records, self._rules = name, lines, records, rules
+        self._name = name
+        self._lines = lines
+        self._records = records
+        self._rules = rules
         self._earlier = records.of(name)
         self.stage = records.stage(name) or Stage.WAITING
         self.is_called_off = False  # If no command has begun, the machine is then given back.
@@ -86,13 +92,14 @@ class Turn:
             raise _Ended(Stage.FAILED, _RELEASED)
 
     async def _enter(self, stage: Stage) -> bool:
-        """The daemon keeps the machine on for as long as the stage can take."""
+        """Asks for the stage, and says whether the machine has entered it."""
+        # The daemon keeps the machine on for as long as the stage can take.
         longest = self._rules.timeout + self._rules.boot_timeout + _RESTART_TIME
         result = await self._records.enter(self._name, stage, timeout=longest)
         if result is CommandResult.NEVER_SEEN:
             raise _Ended(Stage.SKIPPED, RETIRED)
         if result not in (CommandResult.ACCEPTED, CommandResult.NOT_READY):
-            message = messages.COMMAND_RESULT[result]
+            message = COMMAND_RESULT[result]
             raise _Ended(Stage.SKIPPED, message.text or message.label)
         if result is CommandResult.ACCEPTED:
             self.stage = stage
@@ -108,43 +115,46 @@ class Turn:
 
         Jobs take as long as they take, and so does a wake that waits for a stagger limit.
         """
-        clock, patience = asyncio.get_running_loop(), self._rules.boot_timeout
+        clock = asyncio.get_running_loop()
+        patience = self._rules.boot_timeout
         deadline = clock.time() + patience
         while True:
             asked_at = clock.time()
             await self._records.next_poll()
-            if (silence := clock.time() - asked_at) > _MISSED_POLLS * self._rules.poll_interval:
+            silence = clock.time() - asked_at
+            if silence > _MISSED_POLLS * self._rules.poll_interval:
                 deadline += silence  # The time without the daemon is not the machine's fault.
             await self._end_if_it_cannot_go_on()
             machine = self._machine
-            looks_empty = machine["state"] == State.UP and not machine["jobs_running"]
+            looks_empty = machine.state is State.UP and not machine.jobs_running
             for stage in stages:
                 if looks_empty and await self._enter(stage):
                     return
-            is_on_its_way = machine["wake"] or (self.stage is Stage.EMPTYING and machine["warm_up"])
+            is_on_its_way = machine.wake or (self.stage is Stage.EMPTYING and machine.warm_up)
             if _has_jobs(machine) or is_on_its_way:
                 deadline = clock.time() + patience
             elif clock.time() > deadline:
                 raise _Ended(Stage.FAILED, f"{self._lacks()} after {duration(patience)}")
 
     def _lacks(self) -> str:
-        if self._machine["state"] != State.UP:
+        """Says why the machine could not enter its next stage."""
+        if self._machine.state is not State.UP:
             return "it was not back in the pool"
-        if self._machine["gate"] != Gate.CLOSED:
+        if self._machine.gate is not Gate.CLOSED:
             return "its gate was not closed"
-        if doubt := self._machine["doubt"]:
+        if doubt := self._machine.doubt:
             return f"it was not proven empty ({doubt_text(doubt)})"
-        if refusal := self._machine["refusal"]:
+        if refusal := self._machine.refusal:
             return f"it was not ready ({refusal})"
         return "it had no new startd" if self.stage is Stage.REBOOTING else "it was not ready"
 
     def _end_if_the_daemon_has(self) -> None:
-        """The daemon decides whether the machine is skipped."""
+        """Ends the turn if the daemon has skipped or failed the machine, or lifted its hold."""
         record = self._records.of(self._name)
         if self._name in self._records.gone:
             raise _Ended(Stage.SKIPPED, RETIRED)
-        if record and record["stage"] not in UNDER_WAY:
-            raise _Ended(Stage(record["stage"]), record["output"])
+        if record and record.stage not in UNDER_WAY:
+            raise _Ended(record.stage, record.output)
         if not (record and self._records.is_held(self._name)):
             raise _Ended(Stage.FAILED, _RELEASED)
 
@@ -155,22 +165,23 @@ class Turn:
             await self._give_back()
         if self.stage is Stage.REBOOTING:
             return
-        if failure := machine["gate_failure"]:
-            raise _Ended(Stage.FAILED, messages.GATE_STAGE[failure].text)
-        if machine["state"] != State.UP and not machine["wake"] and machine["diagnosis"]:
-            why = messages.DIAGNOSIS[machine["diagnosis"]].text
+        if failure := machine.gate_failure:
+            raise _Ended(Stage.FAILED, GATE_STAGE[failure].text)
+        if machine.state is not State.UP and not machine.wake and machine.diagnosis:
+            why = DIAGNOSIS[machine.diagnosis].text
             raise _Ended(Stage.FAILED, f"it did not come up: {why}")
 
     async def _give_back(self) -> None:
-        """A machine that failed in an earlier run may be half updated, so it keeps its hold."""
-        if self._earlier and self._earlier["stage"] == Stage.FAILED:
-            raise _Ended(Stage.FAILED, self._earlier["output"])
+        """Puts the machine back in service, untouched."""
+        # A machine that failed in an earlier run may be half updated, so it keeps its hold.
+        if self._earlier and self._earlier.stage is Stage.FAILED:
+            raise _Ended(Stage.FAILED, self._earlier.output)
         await self._records.lift_hold(self._name)
         raise _Ended(Stage.WAITING)
 
     async def _reboot(self) -> None:
-        """An earlier run may have been killed before its reboot acted, or after it."""
         if self.stage is Stage.REBOOTING:
+            # An earlier run may have been killed before its reboot acted, or after it.
             await asyncio.sleep(_RESTART_TIME)
             await self._enter_when_ready(Stage.CHECKING, Stage.REBOOTING)
         else:
@@ -180,6 +191,7 @@ class Turn:
             await self._run_reboot()
 
     async def _run_reboot(self) -> None:
+        """Runs the command and waits for the new startd side by side, as either may end first."""
         command = asyncio.create_task(self._run(Stage.REBOOTING))
         back = asyncio.create_task(self._enter_when_ready(Stage.CHECKING))
         try:
@@ -198,7 +210,7 @@ class Turn:
             await asyncio.gather(command, back, return_exceptions=True)
 
     async def _run(self, stage: Stage) -> str:
-        """Returns the command's output."""
+        """Runs the stage's command, if it has one, and returns its output."""
         if not (argv := self._lines.get(stage)):
             return ""
         reporting = asyncio.create_task(self._report_if_released())
@@ -208,10 +220,8 @@ class Turn:
             raise _Ended(Stage.FAILED, f"{OPTIONS[stage]} could not start: {error}") from None
         finally:
             reporting.cancel()
-        if finished.status == 0 or (stage, finished.status) == (
-            Stage.REBOOTING,
-            _SSH_LOST_CONNECTION,
-        ):
+        was_cut_off = stage is Stage.REBOOTING and finished.status == _SSH_LOST_CONNECTION
+        if finished.status == 0 or was_cut_off:
             return finished.output
         ending = f"{OPTIONS[stage]} {finished.ending('--timeout')}"
         raise _Ended(Stage.FAILED, _with_output(ending, finished.output))
@@ -225,11 +235,12 @@ class Turn:
 
 
 def _has_jobs(machine: MachineReport) -> bool:
-    doubt = machine["doubt"]
-    return bool(machine["jobs_running"]) or (doubt is not None and doubt["kind"] == Doubt.NOT_IDLE)
+    doubt = machine.doubt
+    return bool(machine.jobs_running) or (doubt is not None and doubt.kind is Doubt.NOT_IDLE)
 
 
 def _with_output(cause: str, output: str) -> str:
-    """The record keeps the cause and the end of the output."""
+    """Returns the cause, and as much of the end of the output as a record keeps."""
     cause = cause[: MAX_OUTPUT // 2]  # The first line is public, so it must never be cut away.
-    return f"{cause}\n{output.strip()[len(cause) + 1 - MAX_OUTPUT :]}".strip()
+    room = MAX_OUTPUT - len(cause) - 1
+    return f"{cause}\n{output.strip()[-room:]}".strip()

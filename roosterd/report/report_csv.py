@@ -2,11 +2,11 @@
 
 import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, TextIO
+from typing import TextIO
 
-from roosterd.control.replies import Figures, TotalsReply
+from roosterd.control.replies.totals import Figures, TotalsReply
 from roosterd.errors import printable
 
 COLUMNS = (
@@ -19,35 +19,41 @@ COLUMNS = (
     "boot_time",
     "currency",
 )
+_FORMULA = re.compile(r"\s*[-+=@'\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"[\d\s.,:/eE%-]+")  # A spreadsheet would drop the zeros of 007.
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def write(report: TotalsReply, file: TextIO) -> None:
-    machines = {each["name"]: each for each in (*report["least_reliable"], *report["slowest"])}
-    rows: list[tuple[str, Mapping[str, Any]]] = [
-        ("pool", report),
-        *(("group", each) for each in report["groups"]),
-        *(("user", each) for each in report["users"]),
-        *(("machine", each) for each in machines.values()),
-        *(("day", {**each, "name": each["day"]}) for each in report["days"]),
-        *(("not_seen", each) for each in report["not_seen"]),
-        *(("rebuilt", each) for each in report["rebuilt"]),
-    ]
+    machines = {machine.name: machine for machine in (*report.least_reliable, *report.slowest)}
+    rows_by_scope: dict[str, Iterable[object]] = {
+        "pool": [report],
+        "group": report.groups,
+        "user": report.users,
+        "machine": machines.values(),
+        "day": report.days,
+        "not_seen": report.not_seen,
+        "rebuilt": report.rebuilt,
+    }
     writer = csv.writer(file)
     writer.writerow(COLUMNS)
-    writer.writerows(
-        [scope, *(_cell(key, row.get(key)) for key in COLUMNS[1:])] for scope, row in rows
-    )
+    for scope, rows in rows_by_scope.items():
+        for row in rows:
+            values = {**vars(row), "scope": scope}
+            if scope == "day":
+                values["name"] = values["day"]
+            writer.writerow(_cell(column, values.get(column)) for column in COLUMNS)
 
 
 def _cell(column: str, value: object) -> object:
-    """A spreadsheet would run text that begins like a formula, and drop the zeros of 007."""
+    """Returns the value in a form that a spreadsheet shows as it is, and never runs."""
     if column in ("start", "end") and isinstance(value, float | int):
         return datetime.fromtimestamp(value).isoformat(" ", "seconds")
-    if not isinstance(value, str) or not (text := printable(value)):
+    if not isinstance(value, str) or not value:
         return value
-    is_a_day = column == "name" and re.fullmatch(r"\d{4}-\d\d-\d\d", text)
-    is_risky = (
-        re.match(r"\s*[-+=@'\uff1d\uff0b\uff0d\uff20]|[\d\s.,:/eE%-]+$", text) and not is_a_day
-    )
+    text = printable(value)
+    is_a_day = column == "name" and _DAY.fullmatch(text)
+    if (_FORMULA.match(text) or _NUMBER.fullmatch(text)) and not is_a_day:
+        text = f"'{text}"
     # A spreadsheet of another country splits at semicolons, and so begins a cell after each.
-    return re.sub(r";(?=\s*[-+=@\"])", ";'", f"'{text}" if is_risky else text)
+    return re.sub(r";(?=\s*[-+=@\"])", ";'", text)

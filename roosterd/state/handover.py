@@ -42,17 +42,25 @@ class ActiveElsewhere(RequestError):
 
 @dataclass
 class Handover:
-    """The names of these fields appear in JSON."""
+    """What was undone for a pool that goes on without roosterd, and what is left."""
 
     unmarked: list[str] = field(default_factory=list)
-    held: list[str] = field(default_factory=list)  # The nodes themselves keep these holds.
-    reopened: list[str] = field(default_factory=list)  # Only a window or a cap held these.
+    """The machines whose marks were removed."""
+    held: list[str] = field(default_factory=list)
+    """The machines that stay held, since the nodes themselves keep their holds."""
+    reopened: list[str] = field(default_factory=list)
+    """The machines that only a window or a cap held, and that take jobs again."""
     undrained: list[str] = field(default_factory=list)
-    advertised: list[str] = field(default_factory=list)  # These had gone down without an ad.
-    unwakeable: list[str] = field(default_factory=list)  # Only roosterd could wake these.
-    drained: dict[str, str] = field(default_factory=dict)  # Each stays drained for this reason.
+    """The machines whose unfinished power-down was cancelled."""
+    advertised: list[str] = field(default_factory=list)
+    """The sleepers that had no offline ad, and now have one."""
+    unwakeable: list[str] = field(default_factory=list)
+    """The sleepers that only roosterd could wake."""
+    drained: dict[str, str] = field(default_factory=dict)
+    """By machine: why roosterd's drain is still in force."""
 
     def done(self) -> Iterator[str]:
+        """Says what was undone."""
         if self.unmarked:
             yield f"Removed the marks of {fold(self.unmarked)}."
         else:
@@ -81,13 +89,12 @@ class Handover:
 async def hand_over(path: Path | None) -> Handover:
     state_dir = load.state_dir(path)
     # A running daemon would put it all back.
-    with locked(state_dir), (await _credentials(path))():
-        async with open_session(path, own_settings=True, ask_daemon=False) as session:
-            if (ad := session.source.ad) and ad.active and not ad.is_local:
-                await session.pool.call(Worker.remove_daemon_ad)
-                raise ActiveElsewhere(f"roosterd is active on {ad.host}, so its marks stay")
-            done = await _hand_over(session)
-        await asyncio.to_thread(held_machines.publish_without_daemon, (), state_dir)
+    with locked(state_dir):
+        authenticating = await _credentials(path)
+        with authenticating():
+            async with open_session(path, own_settings=True, ask_daemon=False) as session:
+                done = await _hand_over(session)
+            await asyncio.to_thread(held_machines.publish_without_daemon, (), state_dir)
     return done
 
 
@@ -108,38 +115,40 @@ async def _credentials(path: Path | None) -> Callable[[], AbstractContextManager
 
 
 async def _hand_over(session: Session) -> Handover:
-    pool, done = session.engine.pool_state, Handover()
-    recorded = dict(pool.machines)  # The query below changes the records.
+    ad = session.source.ad
+    if ad and ad.active and not ad.is_local:
+        await session.pool.call(Worker.remove_daemon_ad)
+        raise ActiveElsewhere(f"roosterd is active on {ad.host}, so its marks stay")
+    done = Handover()
+    recorded = dict(session.engine.pool_state.machines)  # The query below changes the records.
     done.unmarked = await session.pool.call(Worker.remove_every_mark)
     view = await session.pool.call(Worker.collector_view)
     session.engine.observe(view)
     live = {name: seen for name, seen in view.machines.items() if seen.live}
     await asyncio.gather(
-        *(_undrain(session, recorded.get(n), n, seen, done) for n, seen in live.items()),
-        *(_reopen(session, recorded.get(n), seen, done) for n, seen in live.items()),
+        *(_undrain(session, recorded.get(name), name, seen, done) for name, seen in live.items()),
+        *(_reopen(session, recorded.get(name), seen, done) for name, seen in live.items()),
     )
     held = {name for name, seen in view.machines.items() if seen.hold_note}
-    held |= {name for name, m in recorded.items() if _has_its_hold(m) and name not in live}
+    # A node that went down with a closed gate has the hold on its own disk.
+    held |= {name for name in recorded.keys() - live.keys() if recorded[name].gate in SHUT}
     done.held = sorted(held.difference(done.reopened))
     await _advertise(session, recorded, done)
     await session.pool.call(Worker.remove_daemon_ad)
     return done
 
 
-def _has_its_hold(machine: Machine) -> bool:
-    """A node that went down with a closed gate has the hold on its own disk."""
-    return machine.gate in SHUT
-
-
 def _was_ordered(machine: Machine | None) -> bool:
-    return bool(
-        machine and machine.power_down and machine.power_down.stage is PowerDownStage.ORDERED
-    )
+    """Says whether the machine has been told to shut down."""
+    if machine is None or machine.power_down is None:
+        return False
+    return machine.power_down.stage is PowerDownStage.ORDERED
 
 
 async def _undrain(
     session: Session, machine: Machine | None, name: str, seen: MachineStatus, done: Handover
 ) -> None:
+    """Cancels the drain of an unfinished power-down."""
     if not seen.drained:
         return
     left = machine.power_down.deadline - time.time() if machine and machine.power_down else 0
@@ -155,7 +164,7 @@ async def _undrain(
 async def _reopen(
     session: Session, machine: Machine | None, seen: MachineStatus, done: Handover
 ) -> None:
-    """Nothing would end a hold that was meant to end by itself. One made by hand stays."""
+    """Lifts a hold that was meant to end by itself, as nothing would end it now."""
     if not (machine and seen.hold_note) or machine.is_held_by_hand:
         return
     is_ours = machine.holds or machine.gate_stage is not GateStage.UNTOUCHED
@@ -164,11 +173,13 @@ async def _reopen(
 
 
 async def _ask(session: Session, name: str, seen: MachineStatus, op: StartdOp) -> str:
+    """Gives the machine's startds an order, and returns why it failed, or ""."""
     request = StartdRequest(name, op, tuple(startd.address for startd in seen.startds))
     return (await session.pool.ask_startd(request)).error
 
 
 async def _advertise(session: Session, recorded: dict[str, Machine], done: Handover) -> None:
+    """Gives each sleeper an offline ad, and notes those that condor_rooster cannot wake."""
     pool = session.engine.pool_state
     sleepers = [
         machine
@@ -192,7 +203,7 @@ async def _advertise(session: Session, recorded: dict[str, Machine], done: Hando
 
 
 def _needs_a_device(pool: PoolState, machine: Machine) -> bool:
-    """condor_rooster sends a magic packet by the ad, or runs the site's own command."""
+    """Says whether condor_rooster's two ways, a magic packet and the site's command, both fail."""
     methods = pool.rules(machine).methods
     if Method.COMMAND in methods:
         return False

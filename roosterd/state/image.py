@@ -15,7 +15,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter
 
-from roosterd.control import reports
+from roosterd.control.replies.pool import Overview
+from roosterd.control.reports.machines import SHARED_BMC
+from roosterd.control.reports.pool import overview
 from roosterd.core.collector_view import LAST_GOOD, CachedAds
 from roosterd.core.enums.machines import Condition, State, Want, Why
 from roosterd.core.enums.wakes import Limit
@@ -80,20 +82,22 @@ class PlainPolicy:
 
     @classmethod
     def of(cls, pool: PoolState) -> "PlainPolicy":
-        policy, names = pool.policy, defaultdict(list)
+        policy = pool.policy
+        alike = defaultdict(list)  # Most machines differ in their MAC alone.
         for name, rules in policy.rules.items():
-            names[_WITHOUT_MAC(rules)].append(name)
+            alike[_WITHOUT_MAC(rules)].append(name)
         # An ethers file lists other devices too, which are none of the pool's business.
         addresses = {machine.nic.address for machine in pool.machines.values()}
         by_address = {ip: mac for ip, mac in policy.macs_by_address.items() if ip in addresses}
         return cls(
-            replace(policy, rules={}, calendar=(), macs_by_address=by_address),
-            [(replace(policy.rules[own[0]], mac=None), own) for own in names.values()],
-            {name: rules.mac for name, rules in policy.rules.items() if rules.mac},
-            [(entry.window, _next_two(entry, pool.now)) for entry in policy.calendar],
+            policy=replace(policy, rules={}, calendar=(), macs_by_address=by_address),
+            rules=[(replace(policy.rules[names[0]], mac=None), names) for names in alike.values()],
+            macs={name: rules.mac for name, rules in policy.rules.items() if rules.mac},
+            windows=[(entry.window, _next_two(entry, pool.now)) for entry in policy.calendar],
         )
 
     def whole(self) -> Policy:
+        """Returns the policy that this was made of, with only the next times of its windows."""
         rules = {name: shared for shared, names in self.rules for name in names}
         rules |= {name: replace(rules[name], mac=mac) for name, mac in self.macs.items()}
         calendar = tuple(
@@ -111,11 +115,14 @@ def _next_two(entry: CalendarEntry, now: float) -> list[TimeSpan]:
 
 
 def _first_ending_after(spans: Sequence[TimeSpan], now: float) -> TimeSpan | None:
-    return next((span for span in spans if not 0 < span.end <= now), None)
+    for span in spans:
+        if not span.end or span.end > now:
+            return span
+    return None
 
 
 def _without_addresses(image: "Image") -> dict[str, str]:
-    return dict.fromkeys(image.shared_bmcs, reports.SHARED_BMC)
+    return dict.fromkeys(image.shared_bmcs, SHARED_BMC)
 
 
 @dataclass(frozen=True)
@@ -123,6 +130,7 @@ class Image:
     __pydantic_config__ = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     policy: PlainPolicy
+    overview: Overview
     overrides: Mapping[str, str] = field(default_factory=dict)
     is_active: bool = True
 
@@ -146,28 +154,33 @@ class Image:
     # These come from the daemon's plans.
     last_plan: LastPlan = LastPlan()
     assessments: Mapping[str, Assessment] = field(default_factory=dict)
-    overview: Mapping[str, Any] = field(default_factory=dict)  # These are fields of `status`.
     # The planner's memory names the programs that each user has run.
     memory: Annotated[PlannerMemory | None, Private(lambda _: None)] = None
 
     @property
     def events_since(self) -> float:
         """Returns the time before which events are left out."""
-        return self.events[0][1].at if self.events and self.events[0][0] > 1 else 0.0
+        if not self.events:
+            return 0.0
+        first_id, first = self.events[0]
+        return first.at if first_id > 1 else 0.0
 
 
 OF_THE_POOL_STATE = ("waits", "may_mark", "released_at", "watts_read", "shared_bmcs")
-_IMAGE, _MACHINE = TypeAdapter(Image), TypeAdapter(Machine)
+_IMAGE = TypeAdapter(Image)
+_MACHINE = TypeAdapter(Machine)
 
 
 def take(engine: Engine, most_ad_bytes: int | None = None) -> Image:
-    """Runs on the engine's thread. The image shares nothing that the engine will change."""
-    pool, store = engine.pool_state, engine.store
-    overview = reports.overview(engine)
+    """Takes an image, on the engine's thread. It shares nothing that the engine will change."""
+    pool = engine.pool_state
+    store = engine.store
+    pool.now = engine.clock.now()
     cached_ads, left_out = _cached_ads(engine, most_ad_bytes)
     attributes: dict[str, Any] = {name: copy(getattr(pool, name)) for name in OF_THE_POOL_STATE}
     return Image(
         policy=PlainPolicy.of(pool),
+        overview=overview(engine),
         overrides=store.override_values(),
         global_state=pool.global_state,
         machines=list(pool.machines.values()),
@@ -176,14 +189,14 @@ def take(engine: Engine, most_ad_bytes: int | None = None) -> Image:
         ads_left_out=left_out,
         last_plan=LastPlan.of(pool.plan),
         assessments=_assessments(pool) if pool.plan else {},
-        overview=overview,
         **attributes,
     )
 
 
 def _assessments(pool: PoolState) -> dict[str, Assessment]:
-    """The records alone tell all about a machine that is simply busy, or simply asleep."""
-    facts, found = PoolFacts(pool), {}
+    """Assesses every machine but those that are simply busy or asleep, whose records tell all."""
+    facts = PoolFacts(pool)
+    found = {}
     idle = [machine for machine in pool.in_state(State.UP) if not machine.jobs_running]
     for machine in [*idle, *pool.pending()]:
         want, why, terms = intent_of(facts, machine)
@@ -195,8 +208,9 @@ def _assessments(pool: PoolState) -> dict[str, Assessment]:
 
 
 def _cached_ads(engine: Engine, most_bytes: int | None) -> tuple[dict[str, bytes], list[str]]:
-    """Returns as many as fit, and the machines that are then left with no ad at all."""
-    pool, size = engine.pool_state, 0
+    """Returns as many cached ads as fit, and the machines that are then left with no ad at all."""
+    pool = engine.pool_state
+    size = 0
     found: dict[str, bytes] = {}
     left_out = []
     wanting = [machine for machine in pool.machines.values() if _may_need_ads(pool, machine)]
@@ -223,7 +237,7 @@ def _has_an_ad(pool: PoolState, machine: Machine) -> bool:
 
 
 def _unlike_ones_first(pool: PoolState, machines: Iterable[Machine]) -> list[Machine]:
-    """One machine of a kind is enough to show that a job fits that kind."""
+    """Sorts one machine of each kind first, which is enough to show that a job fits that kind."""
     seen: defaultdict[object, int] = defaultdict(int)
     turns = []
     for machine in machines:
@@ -247,13 +261,13 @@ def engine_of(image: Image, policy_for: PolicyFor) -> Engine:
 
 
 def to_lines(image: Image) -> list[str]:
-    """Each machine has a line of JSON, so that the event loop's thread gets turns in between."""
+    """Returns JSON with a line for each machine, so that the event loop gets turns in between."""
     rest = _IMAGE.dump_json(replace(image, machines=()), exclude_defaults=True)
     machines = (_MACHINE.dump_json(each, exclude_defaults=True) for each in image.machines)
     return [line.decode() for line in (rest, *machines)]
 
 
 def from_lines(lines: Sequence[str]) -> Image:
-    """Raises ValueError if the lines are no image."""
+    """Reads what `to_lines` returns, and raises ValueError if the lines are no image."""
     machines = [_MACHINE.validate_json(line) for line in lines[1:]]
     return replace(_IMAGE.validate_json(lines[0]), machines=machines)

@@ -6,64 +6,80 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from roosterd.condor.call_records import DaemonAd
 from roosterd.condor.client import CondorPool
 from roosterd.condor.worker.calls import Worker
-from roosterd.control import handlers, reports
+from roosterd.control import handlers
 from roosterd.control.chosen_machines import states_of
 from roosterd.control.client import NoDaemon
-from roosterd.control.replies import ChangesReply, Reply
-from roosterd.control.requests import READING, ControlCommand
-from roosterd.control.server import user_name
-from roosterd.control.validation import ValidRequest, parse
+from roosterd.control.context import RequestContext
+from roosterd.control.replies.events import EventsReply
+from roosterd.control.replies.orders import OrderReply, WindowsReply
+from roosterd.control.replies.pool import StatusReply
+from roosterd.control.replies.settings import ChangesReply
+from roosterd.control.reports.settings import settings_report
+from roosterd.control.requests import (
+    ConfigRequest,
+    EventsRequest,
+    PauseRequest,
+    ReleaseRequest,
+    Request,
+    StatusRequest,
+    UnsetRequest,
+    not_overridden,
+)
+from roosterd.control.server import parse, user_name
 from roosterd.engine import held_machines
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
 from roosterd.errors import PoolError, RequestError
 from roosterd.settings import load
 from roosterd.settings.config import Config
-from roosterd.state.session import best_ad, has_database, may_be_elsewhere, open_session
+from roosterd.state.session import open_session
+from roosterd.state.sources import best_ad, can_read_database, has_database, may_be_elsewhere
 from roosterd.store.database import FILE_NAME, Store
 from roosterd.store.lock import locked
 
 T = TypeVar("T")
 
-_FROM_AN_AD = (ControlCommand.STATUS, ControlCommand.EVENTS)
+
+class _NoAd(Exception):
+    """No roosterd's ad can answer. The message says why."""
 
 
-def answer(path: Path | None, line: bytes) -> Reply:
-    request, state_dir = parse(line), load.state_dir(path)
+def answer(path: Path | None, line: bytes) -> object:
+    """Returns the reply to a request's line, which is checked as the daemon would check it."""
+    request, sudo_user = parse(line)
+    state_dir = load.state_dir(path)
     # The override may be what keeps the settings from loading, so they are not loaded first.
-    if request.command is ControlCommand.UNSET and (state_dir / FILE_NAME).exists():
+    if isinstance(request, UnsetRequest) and (state_dir / FILE_NAME).exists():
         return _unset(state_dir, request.key)
     config = load.load(path, secrets=False)
-    if request.command is ControlCommand.CONFIG:  # It must work even if a record is corrupt.
+    if isinstance(request, ConfigRequest):  # It must work even if a record is corrupt.
         with closing(Store(state_dir, copy=True)) as store:
-            return reports.settings(_with_overrides(path, config, store), store.overrides())
+            return settings_report(_with_overrides(path, config, store), store.overrides())
+
     why_no_ad = ""
-    if request.command not in _FROM_AN_AD:
-        _refuse_if_elsewhere(config)
+    if not isinstance(request, StatusRequest | EventsRequest):
+        refuse_if_elsewhere(config)
     elif may_be_elsewhere(config):
-        if not isinstance(reply := _in_a_thread(_from_an_ad(path, request)), str):
-            return reply
-        why_no_ad = f"; {reply}"
+        try:
+            return _in_a_thread(_from_an_ad(path, request))
+        except _NoAd as error:
+            why_no_ad = f"; {error}"
     # A pause may come before the first run, so that the daemon starts paused.
-    if not has_database(config) and request.command is not ControlCommand.PAUSE:
+    if not has_database(config) and not isinstance(request, PauseRequest):
         raise NoDaemon(
             f"roosterd is not running here, and has never run on {state_dir}{why_no_ad}. On the "
             "central manager, start it with `roosterd run`, or pass the --config it uses"
         )
-    return _from_the_database(path, config, request)
+    return _from_the_database(path, config, request, user_name(os.getuid(), sudo_user))
 
 
-def refuse_if_elsewhere(path: Path | None) -> None:
+def refuse_if_elsewhere(config: Config) -> None:
     """Raises an error that names the manager, if an order belongs on another host."""
-    _refuse_if_elsewhere(load.load(path, secrets=False))
-
-
-def _refuse_if_elsewhere(config: Config) -> None:
     ad = _in_a_thread(_find_ad(config)) if may_be_elsewhere(config) else None
     if ad and ad.running and ad.is_local and not has_database(config):
         raise RequestError(
@@ -78,8 +94,11 @@ def _refuse_if_elsewhere(config: Config) -> None:
 
 
 def _knows_a_machine(config: Config) -> bool:
-    """An order that was once given on the wrong host may have left an empty database there."""
-    if not os.access(config.settings.state_dir / FILE_NAME, os.R_OK):
+    """Says whether this host's database has a machine.
+
+    An order that was once given on the wrong host may have left an empty database there.
+    """
+    if not can_read_database(config):
         return False
     with closing(Store(config.settings.state_dir, copy=True)) as store:
         return bool(store.load(config.policy(())).machines)
@@ -93,29 +112,30 @@ async def _find_ad(config: Config) -> DaemonAd | None:
     return None
 
 
-async def _from_an_ad(path: Path | None, request: ValidRequest) -> Reply | str:
-    """Returns the reply, or why no ad gives one."""
+async def _from_an_ad(
+    path: Path | None, request: StatusRequest | EventsRequest
+) -> StatusReply | EventsReply:
     async with open_session(path, ask_daemon=False) as session:
         if not session.source.ad:
-            return session.source.why_no_ad
-        if request.command is ControlCommand.STATUS or request.hosts:
+            raise _NoAd(session.source.why_no_ad)
+        if isinstance(request, StatusRequest) or request.hosts:
             session.observe(await session.pool.call(Worker.collector_view))
-        names = request.names if request.hosts is None else session.chosen(request.hosts)
-        if request.command is ControlCommand.STATUS:
-            return session.status(names, request.most)
+        names = None if request.hosts is None else session.chosen(request.hosts)
+        if isinstance(request, StatusRequest):
+            return session.status(request.names if names is None else names, request.most)
         return session.events(names, request.since, request.after_id)
 
 
 def _in_a_thread(work: Coroutine[object, object, T]) -> T:
-    """The caller may itself be a coroutine."""
+    """Runs a coroutine to its end, on a loop of its own, since the caller may itself be one."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, work).result()
 
 
-def _unset(state_dir: Path, key: str) -> Reply:
+def _unset(state_dir: Path, key: str) -> ChangesReply:
     with locked(state_dir), closing(Store(state_dir)) as store:
         if key not in store.overrides():
-            raise handlers.not_overridden(key)
+            raise not_overridden(key)
         store.set_override(key, None)
     return ChangesReply(changes=[])
 
@@ -125,23 +145,24 @@ def _with_overrides(path: Path | None, config: Config, store: Store) -> Config:
     return load.load(path, overrides, secrets=False) if overrides else config
 
 
-def _from_the_database(path: Path | None, config: Config, request: ValidRequest) -> Reply:
-    state_dir, reading = config.settings.state_dir, request.command in READING
+def _from_the_database(path: Path | None, config: Config, request: Request[Any], by: str) -> object:
+    state_dir = config.settings.state_dir
     with ExitStack() as stack:
-        if not reading:
+        if not request.changes_nothing:
             stack.enter_context(locked(state_dir))
-        store = stack.enter_context(closing(Store(state_dir, copy=reading)))
+        store = stack.enter_context(closing(Store(state_dir, copy=request.changes_nothing)))
         config = _with_overrides(path, config, store)
         engine = Engine(store, config.policy, SystemClock())
-        by = user_name(os.getuid(), request.sudo_user)
-        names = handlers.names_in(
-            request, config, states_of(engine.pool_state, request.hosts or ())
-        )
+        states = states_of(engine.pool_state, request.hosts or ())
+        context = RequestContext(engine, config, handlers.names_in(request, config, states), by)
+
         held_before = held_machines.held_names(engine.pool_state)
-        reply = handlers.answer(engine, config, request, names, by)
+        reply = handlers.answer(context, request)
         held = held_machines.held_names(engine.pool_state)
         # A release that is given again repairs a list that the first one could not change.
-        is_due = held != held_before or request.command is ControlCommand.RELEASE
-        if is_due and not reading and not config.settings.dry_run:
+        is_list_due = held != held_before or isinstance(request, ReleaseRequest)
+        if is_list_due and not request.changes_nothing and not config.settings.dry_run:
             held_machines.publish_without_daemon(held, state_dir)
-        return {**reply, "running": False}
+    if isinstance(reply, OrderReply | WindowsReply):
+        reply.running = False
+    return reply

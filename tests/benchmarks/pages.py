@@ -12,6 +12,9 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from roosterd.control.requests import (
+    TotalsRequest,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.model.event import Event
@@ -39,7 +42,7 @@ def a_month(state_dir):
             user = rng.choice(["alice", "bob", "carol"])
             pool.submit(rng.randint(1, 60), rng.uniform(1800, 30000), user=user, cpus=8)
         site.run_to(start + 3600 * (hour + 1))
-    return site, site.client.totals(start, start + DAYS * 86400)
+    return site, site.client.ask(TotalsRequest(start, start + DAYS * 86400))
 
 
 def main(folder):

@@ -29,7 +29,7 @@ SETTINGS = '[negotiation]\ninterval = "5s"\n'
 # This runs the real daemon, notes how late its event loop is, and times its plans.
 WATCHED_DAEMON = """
 import asyncio, json, pathlib, sys, time
-from roosterd.daemon import service
+from roosterd.daemon.run import run as run_daemon
 from roosterd.condor.client import CondorPool
 
 figures, plan = {"stall": 0.0, "plans": []}, CondorPool.plan
@@ -44,7 +44,7 @@ async def timed_plan(*arguments):
 async def main():
     CondorPool.plan = timed_plan
     config, state = map(pathlib.Path, sys.argv[1:])
-    daemon = asyncio.create_task(service.run(config, False))
+    daemon = asyncio.create_task(run_daemon(config, False))
     await asyncio.sleep(0)
     while not daemon.done():
         began = time.monotonic()

@@ -1,75 +1,83 @@
-"""The client's typed calls, against the declarations and against a real daemon."""
+"""The client's typed requests, against the table of handlers and against a real daemon."""
 
 import json
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
-from roosterd.control import replies
-from roosterd.control.client import ControlClient
-from roosterd.control.requests import ControlCommand, RequestFields
-from roosterd.control.validation import ValidRequest
+from roosterd.control import requests
+from roosterd.control.client import ControlClient, exchange
+from roosterd.control.handlers import HANDLERS
+from roosterd.control.replies.events import EventReport, EventsReply
+from roosterd.control.requests import REQUEST_TYPES, EventsRequest
+from roosterd.core.enums.events import EventKind
+from roosterd.core.enums.machines import State
+
+EVERY_REQUEST = [
+    requests.PauseRequest(),
+    requests.ResumeRequest(),
+    requests.ReloadRequest(),
+    requests.StateRequest(),
+    requests.SleepRequest(["n1"]),
+    requests.WakeRequest(["n1"]),
+    requests.HoldRequest(["n2"], "fan"),
+    requests.CheckRequest(["n1"]),
+    requests.RetireRequest(["n3"]),
+    requests.SkippedRequest(["n2"], "kernel"),
+    requests.MaintainRequest(["n2"], "kernel", None),
+    requests.OutageRequest(start=4e9, end=5e9),
+    requests.SetRequest("wake.watts", "100"),
+    requests.CapRequest(watts=1000),
+    requests.ConfigRequest(),
+    requests.StatusRequest(),
+    requests.EventsRequest(),
+    requests.TotalsRequest(),
+    requests.CancelOutageRequest(),
+    requests.CancelCapRequest(),
+    requests.CancelWakeRequest(["n1"]),
+    requests.TrustDeviceRequest(["n1"]),
+    requests.ReleaseHoldRequest(["n2"], "fan"),
+    requests.ReleaseUserRequest("alice"),
+    requests.ReleaseRequest(["n2"]),
+    requests.ForgetRequest(["n2"]),
+    requests.UnsetRequest("wake.watts"),
+]
 
 
-def test_the_server_checks_just_the_fields_that_a_client_may_send():
-    assert ValidRequest.model_fields.keys() == {
-        "release",
-        "command",
-        *RequestFields.__annotations__,
-    }
+def test_every_request_has_a_handler_and_a_sample():
+    kinds = set(REQUEST_TYPES.values())
+    of_the_daemon = {kind for kind in kinds if issubclass(kind, requests.SettingsChange)}
+    assert HANDLERS.keys() == kinds - of_the_daemon - {requests.StateRequest}
+    assert {type(request) for request in EVERY_REQUEST} == kinds
 
 
 def test_events_are_read_page_by_page(tmp_path):
-    def page(request):
-        after_id = json.loads(request)["after_id"]
-        return {"events": [{"id": after_id + 1}, {"id": after_id + 2}], "more": after_id < 4}
+    def page(line):
+        after_id = json.loads(line)["after_id"]
+        numbers = (after_id + 1, after_id + 2)
+        events = [EventReport(n, 0.0, EventKind.PAUSED, "", "", None, None, {}) for n in numbers]
+        return EventsReply(events, more=after_id < 4, left_out=0)
 
-    assert [each["id"] for each in ControlClient(tmp_path, page).events(None)] == [1, 2, 3, 4, 5, 6]
+    history = ControlClient(tmp_path, page).history(EventsRequest())
+    assert [event.id for event in history.events] == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.slow
-def test_every_command_has_a_call_whose_reply_has_the_declared_fields(daemon):
-    sent = set()
+def test_every_reply_is_read_into_its_dataclass_and_loses_nothing(daemon):
+    for request in EVERY_REQUEST:
+        sent = exchange(daemon.state_dir, requests.encode(request))
+        reply = msgspec.convert(sent, request.reply_type)
+        assert json.loads(json.dumps(msgspec.to_builtins(reply))) == sent, request.command
 
-    class CheckingClient(ControlClient):
-        def call(self, shape, command, **fields):
-            reply = super().call(shape, command, **fields)
-            assert shape.__required_keys__ <= reply.keys() <= shape.__annotations__.keys()
-            sent.add(command)
-            return reply
 
-    client = CheckingClient(daemon.state_dir)
-    for call in (client.pause, client.resume, client.config, client.reload, client.state):
-        call()
-    for call in (client.wake, client.sleep, client.status, client.events):
-        call(["n1"])
-    client.drain(["n2"], "fan", then_off=False, evict_after=None)
-    assert (
-        client.status(["n2"])["machines"][0]["hold"].keys() == replies.HoldReport.__required_keys__
-    )
-    assert client.events(["n2"])[0].keys() == replies.EventReport.__required_keys__
-    client.check(["n1"])
-    client.totals(0, 0)
-    client.retire(["n2"], preview=True)
-    client.retire(["n3"])
-    client.maintain(["n2"], "kernel", None)
-    outage = client.window(ControlCommand.OUTAGE, {"start": 4e9, "end": 5e9})["added"]
-    assert outage.keys() == replies.WindowReport.__required_keys__
-    client.set("wake.watts", "100")
-    client.window(ControlCommand.CAP, {"watts": 1000})
-    assert client.status(None)["caps"][0].keys() == replies.CapReport.__required_keys__
-    client.window(ControlCommand.CANCEL_OUTAGE, {})
-    client.window(ControlCommand.CANCEL_CAP, {})
-    client.cancel_wake(["n1"])
-    client.trust_device(["n1"])
-    client.release_hold(["n2"], "fan")
-    client.release_user("alice")
-    client.release(["n2"], forget=False)
-    client.release(["n2"], forget=True)
-    client.set("rooster.max_booting", "3")
-    client.unset("rooster.max_booting")
-    assert sent == set(ControlCommand)
+@pytest.mark.slow
+def test_codes_arrive_as_members_of_their_enums(daemon):
+    client = ControlClient(daemon.state_dir)
+    client.ask(requests.HoldRequest(["n2"], "fan"))
+    [machine] = client.ask(requests.StatusRequest(["n2"])).machines
+    assert (machine.state is State.MISSING, machine.hold.reason) == (True, "fan")
 
 
 @pytest.mark.slow

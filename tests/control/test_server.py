@@ -1,6 +1,7 @@
 """Junk, slow clients and users without rights, at a real daemon under a cap on memory."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import socket
@@ -9,8 +10,10 @@ import sqlite3
 import httpx
 import pytest
 
-from roosterd.control.requests import MAX_REQUEST, READING, SOCKET_NAME, ControlCommand
+from roosterd.control.client import ControlClient
+from roosterd.control.requests import MAX_REQUEST, SOCKET_NAME
 from roosterd.errors import RequestError
+from tests.control.test_client import EVERY_REQUEST
 
 pytestmark = pytest.mark.slow
 NOBODY = 65534
@@ -47,6 +50,9 @@ JUNK = [
     (b"[" * 500_000, "recursion limit"),
     (b"[]", "object"),
     (b'{"command": "reboot"}', "bad command"),
+    (b'{"command": "wake", "hosts": ["n1"], "preview": true}', "bad preview"),
+    (b'{"command": "pause", "only_reads": true}', "bad only_reads"),
+    (b'{"command": "wake"}', "bad hosts"),
     (b'{"command": "wake", "hosts": "n1"}', "bad hosts"),
     (b'{"command": "wake", "hosts": [' + b"0," * 500_000 + b"0]}", "bad hosts"),
     (b'{"command": "wake", "hosts": ["n[1-99999999999]"]}', "more than 100,000 hosts"),
@@ -97,17 +103,20 @@ def test_silent_clients_keep_nobody_out_and_are_dropped(daemon):
 
 def test_a_user_without_rights_reads_everything_and_changes_nothing(daemon):
     daemon.ask("drain", hosts=["n1"], reason="fan")
+    client = ControlClient(daemon.state_dir)
+    reading = {"status", "events", "totals", "config", "state", "skipped"}
+    daemon.ask("set", key="wake.watts", value="100")
     before = daemon.ask("events")
-    fields = {"hosts": ["n1"], "key": "wake.timeout", "value": "1s", "sudo_user": "root"}
-    fields |= {"order": "drain", "reason": "only a preview"}
     with as_nobody():
         assert daemon.ask("status")["machines"][0]["hold"]["reason"] == "fan"
-        for command in ControlCommand:
-            if command in READING:
-                assert daemon.ask(command, **fields)
-            else:
-                with pytest.raises(RequestError, match=f"only root.* may {command}; use sudo"):
-                    daemon.ask(command, **fields)
+        for request in EVERY_REQUEST:
+            if "preview" in vars(request):
+                assert client.ask(dataclasses.replace(request, preview=True))
+            if request.command in reading:
+                assert client.ask(request)
+                continue
+            with pytest.raises(RequestError, match=f"only root.* may {request.command}; use sudo"):
+                daemon.ask(request.command, **vars(request), sudo_user="root")
         with pytest.raises(RequestError, match="over 65536 bytes"):
             daemon.ask("status", hosts=["n1"] * 20_000)
         for file in (*daemon.state_dir.glob("roosterd.db*"), daemon.state_dir / "lock"):

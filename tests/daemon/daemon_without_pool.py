@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.control import client
+from tests.control import raw
 from tests.peer_helpers import free_port
 from tests.realpool.daemon import PROGRAM
 
@@ -45,7 +46,7 @@ class LoneDaemon:
         return self.process.wait(60)
 
     def ask(self, command, **fields):
-        return client.ask(self.state_dir, command, **fields)
+        return raw.ask(self.state_dir, command, **fields)
 
     def cli(self, *words, env=None):
         command = [PROGRAM, *words, "--config", self.config_file]

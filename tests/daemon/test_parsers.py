@@ -1,5 +1,6 @@
 """Fuzzing of the parsers through which other people's text reaches the daemon."""
 
+import dataclasses
 import json
 import math
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from roosterd.condor.worker import ad_checks
 from roosterd.control import requests
-from roosterd.control.validation import ValidRequest, parse
+from roosterd.control.server import parse
 from roosterd.core import addresses
 from roosterd.core.classads.ad import Ad, evaluate, quote, wanted_from_target
 from roosterd.core.classads.clauses import clauses, split
@@ -55,18 +56,22 @@ ODD = st.sampled_from(
 )
 
 
+def requests_with_junk(command):
+    names = [field.name for field in dataclasses.fields(requests.REQUEST_TYPES[command])]
+    messages = st.dictionaries(st.sampled_from([*names, "unknown"]), JSON)
+    return messages.map(lambda fields: json.dumps({"command": command, **fields}).encode())
+
+
 @fuzz
-@given(st.binary() | st.dictionaries(st.sampled_from(list(ValidRequest.model_fields)), JSON))
-def test_a_request_is_understood_or_refused(message):
-    if isinstance(message, dict):
-        message = requests.encode("status", message)
+@given(st.binary() | st.sampled_from(list(requests.REQUEST_TYPES)).flatmap(requests_with_junk))
+def test_a_request_is_understood_or_refused(line):
     try:
-        request = parse(message)
+        request, _ = parse(line)
     except RequestError as refusal:
         assert (refusal.status, str(refusal)[:4]) == (2, "bad ")
     else:
-        assert request.command == json.loads(message)["command"]
-        assert parse(request.model_dump_json().encode()) == request
+        assert request.command == json.loads(line)["command"]
+        assert parse(requests.encode(request)) == (request, "")
 
 
 @fuzz

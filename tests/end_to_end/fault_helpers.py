@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from roosterd.control import client
+from tests.control import raw
 from tests.realpool.sandbox import descendants
 
 SHORT_TIMEOUT = '[pool]\ntimeout = "4s"\n'
@@ -16,7 +16,7 @@ def machines(daemon):
 
 
 def events(daemon, *kinds):
-    found = client.ask(daemon.state_dir, "events")["events"]
+    found = raw.ask(daemon.state_dir, "events")["events"]
     return [event for event in found if event["kind"] in kinds]
 
 

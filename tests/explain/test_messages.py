@@ -7,28 +7,29 @@ import pytest
 
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import PreemptionVerdict
-from roosterd.core.enums.events import EventReason
+from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import CommandResult, GateStage
 from roosterd.core.enums.wakes import Cause, Diagnosis, Limit, UnusedCause
 from roosterd.core.model.machine import Machine
 from roosterd.core.planner.plan import ClassResult
-from roosterd.explain import messages
 from roosterd.explain.jobs import idle_reasons
-from roosterd.explain.jobs.preemption_messages import PREEMPTION_VERDICT
-from roosterd.explain.messages import JobReason
+from roosterd.explain.messages.jobs import JOB_REASON, REASON, JobReason
+from roosterd.explain.messages.preemption import PREEMPTION_VERDICT
+from roosterd.explain.messages.service import COMMAND_RESULT, GATE_STAGE
+from roosterd.explain.messages.wakes import CAUSE, DIAGNOSIS, LIMIT, UNUSED_CAUSE
+from roosterd.explain.timeline.event_text import SENTENCES
 
 TABLES = {
-    Reason: messages.REASON,
-    JobReason: messages.JOB_REASON,
-    Limit: messages.LIMIT,
-    Diagnosis: messages.DIAGNOSIS,
-    Cause: messages.CAUSE,
-    UnusedCause: messages.UNUSED_CAUSE,
-    CommandResult: messages.COMMAND_RESULT,
-    GateStage: messages.GATE_STAGE,
-    EventReason: messages.EVENT_REASON,
+    Reason: REASON,
+    JobReason: JOB_REASON,
+    Limit: LIMIT,
+    Diagnosis: DIAGNOSIS,
+    Cause: CAUSE,
+    UnusedCause: UNUSED_CAUSE,
+    CommandResult: COMMAND_RESULT,
+    GateStage: GATE_STAGE,
     PreemptionVerdict: PREEMPTION_VERDICT,
 }
 
@@ -41,8 +42,12 @@ def test_every_code_has_a_row(codes):
         assert all(row.text for row in TABLES[codes].values())
 
 
+def test_every_kind_of_event_has_its_sentence_but_those_that_are_all_details():
+    assert set(EventKind) - SENTENCES.keys() == {EventKind.CONFIGURED, EventKind.CLOCK_STEPPED}
+
+
 def test_every_failure_of_a_gate_has_words():
-    for stage, row in messages.GATE_STAGE.items():
+    for stage, row in GATE_STAGE.items():
         assert bool(row.text) == bool(Machine("n1", State.UP, 0, gate_stage=stage).gate_failure)
 
 
@@ -64,12 +69,12 @@ def test_every_reason_of_the_planner_gets_an_answer(reason):
     assert answer.reason == reason
     assert answer.verdict.endswith(".")
     assert answer.remedy.endswith(".")
-    assert messages.REASON[reason].label
+    assert REASON[reason].label
 
 
 def test_reasons_are_shown_in_the_order_of_their_rows():
     answer = explain(dict.fromkeys(sorted(Reason), 1)).as_json()
-    assert [fate["reason"] for fate in answer["fates"]] == list(messages.REASON)
+    assert [fate["reason"] for fate in answer["fates"]] == list(REASON)
 
 
 def test_every_code_that_why_gives_is_in_the_manual():

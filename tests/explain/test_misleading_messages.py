@@ -2,15 +2,23 @@
 
 import pytest
 
-from roosterd.control import reports
+from roosterd.control.reports.events import events_report
+from roosterd.control.reports.pool import status_report
+from roosterd.control.requests import (
+    HoldRequest,
+    StatusRequest,
+    WakeRequest,
+)
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.lifecycle import commands
 from roosterd.core.planner.plan import ClassResult
-from roosterd.explain import answer_text, why_host
+from roosterd.explain import answer_text
+from roosterd.explain.hosts import why_host
+from roosterd.explain.hosts.verdict import HostFacts
 from roosterd.explain.jobs import idle_reasons
-from roosterd.explain.jobs.preemption_messages import PREEMPTION_VERDICT
+from roosterd.explain.messages.preemption import PREEMPTION_VERDICT
 from roosterd.explain.timeline import event_text
 from tests.core.lifecycle.simulated import BMC_ONLY, nodes, start, until
 from tests.simulation.simulated_site import SimulatedSite
@@ -21,26 +29,24 @@ def test_a_machine_whose_power_was_cut_is_not_said_to_have_power():
     pool.submit()
     sim = start(pool, **BMC_ONLY, max_failures=1, off_on_quarantine=True)
     until(sim, EventKind.POWER_CUT)
-    status, events = reports.status(sim.engine), reports.events(sim.engine, None)["events"]
+    status, events = status_report(sim.engine), events_report(sim.engine, None).events
     rules = sim.pool_state.rules(sim["n1"])
-    answer = why_host.explain(
-        why_host.HostFacts(*status["machines"], status, events, rules, None, True)
-    )
+    answer = why_host.explain(HostFacts(*status.machines, status, rules, None, True), events)
     assert answer.verdict.endswith("roosterd has since cut its power.")
     assert "switch it on" in answer.remedy
 
 
 def test_a_wake_that_is_only_queued_is_not_counted_as_waking():
     site = SimulatedSite(nodes("a,b", boot=500), rooster="max_booting = 1")
-    site.client.wake(["a", "b"])
+    site.client.ask(WakeRequest(["a", "b"]))
     site.pool.submit(2)
     site.run(60)
-    assert site.client.status(None)["idle_jobs"] == {"waking": 1, "queued": 1}
+    assert site.client.ask(StatusRequest()).idle_jobs == {"waking": 1, "queued": 1}
 
 
 def test_a_machine_that_was_never_seen_is_not_said_to_lack_the_drop_in():
     site = SimulatedSite(nodes("bare", gate=False), '[[host]]\nname = "new"')
-    results = site.client.drain(["bare", "new"], "rack move", False, None)["results"]
+    results = site.client.ask(HoldRequest(["bare", "new"], "rack move")).results
     assert results == {"bare": "held_without_gate", "new": "held"}
 
 
@@ -51,7 +57,7 @@ def test_a_story_of_failures_has_a_sentence_for_every_step():
     until(sim, EventKind.QUARANTINED)
     sim.command(commands.release, "n1")
     sim.command(commands.pause)
-    told = [event_text.sentence(event) for event in reports.events(sim.engine, None)["events"]]
+    told = [event_text.sentence(event) for event in events_report(sim.engine, None).events]
     assert {"jobs can wake it again", "its failures were cleared by admin", "paused by admin"} <= {
         *told
     }

@@ -1,9 +1,10 @@
 """The simulated daemon, with faults to inject and a checker that sees every event and request."""
 
-from roosterd.control import orders, reports, window_requests
+from roosterd.control import handlers
 from roosterd.control.client import ControlClient, NoDaemon
-from roosterd.control.requests import ControlCommand
-from roosterd.control.validation import ValidRequest
+from roosterd.control.context import RequestContext
+from roosterd.control.reports.pool import status_report
+from roosterd.control.requests import StatusRequest
 from roosterd.core.actions import StartdOp
 from roosterd.core.collector_view import CachedAds
 from roosterd.core.enums.machines import State
@@ -66,19 +67,16 @@ class Client(ControlClient):
     def __init__(self, harness):
         self._harness = harness
 
-    def call(self, _shape, command, **fields):
-        harness, request = self._harness, ValidRequest(command=command, **fields)
-        engine, names = harness.engine, request.hosts or request.names
+    def ask(self, request):
+        harness = self._harness
+        engine = harness.engine
         if not harness.is_running:
             raise NoDaemon("roosterd is not running")
-        if command is ControlCommand.STATUS:
-            return reports.status(engine, names)
+        if isinstance(request, StatusRequest):
+            return status_report(engine, request.names)
         harness.loop.call_soon(harness.cycles.request_rooster_pass)
         try:
-            if command not in window_requests.COMMANDS:
-                return orders.give(engine, request, names, "admin")
-            with engine.deciding() as state:
-                return window_requests.answer(state, request, names, "admin")
+            return handlers.answer(RequestContext(engine, None, request.hosts, "admin"), request)
         except StoreError as error:
             raise RequestError(str(error)) from None
         finally:

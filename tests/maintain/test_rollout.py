@@ -4,7 +4,13 @@ import asyncio
 
 import pytest
 
-from roosterd.control.requests import ControlCommand
+from roosterd.control.requests import (
+    HoldRequest,
+    OutageRequest,
+    ReleaseRequest,
+    SleepRequest,
+    StatusRequest,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import MaintenanceStage as Stage
@@ -22,7 +28,9 @@ class Run:
 
     def __init__(self, site, statuses=None, stages=(Stage.RUNNING,), most=1, stop_after=3, **more):
         self.site, self.statuses, self.ran, self.most_held = site, statuses or {}, [], 0
-        records = MaintenanceRecords(site.client, "Kernel", site.client.status(None)["machines"])
+        records = MaintenanceRecords(
+            site.client, "Kernel", site.client.ask(StatusRequest()).machines
+        )
         lines = {name: {stage: [stage, name] for stage in stages} for name in records.machines}
         rules = TurnRules(3600, 300, self.command)
         self.rollout = Rollout(records, lines, rules, most, stop_after, **more)
@@ -61,7 +69,7 @@ def site_with(up, asleep="", **traits):
 
 
 def held(site):
-    return [machine["name"] for machine in site.client.status(["@state:held"])["machines"]]
+    return [machine.name for machine in site.client.ask(StatusRequest(["@state:held"])).machines]
 
 
 @pytest.mark.slow
@@ -128,11 +136,11 @@ def test_a_machine_that_does_not_wake_fails_and_one_without_a_gate_is_skipped():
 def test_a_hold_by_someone_else_is_respected_whenever_it_comes():
     site = site_with("a,b,c")
     site.pool.submit(1, 600, requirements=only("b"))
-    site.client.drain(["a"], "fan", False, None)
+    site.client.ask(HoldRequest(["a"], "fan"))
     site.run(20)
     run = Run(site, most=3)
     site.run_until(lambda: run.ran)
-    site.client.drain(["b", "c"], "disk", False, None)
+    site.client.ask(HoldRequest(["b", "c"], "disk"))
     assert run.finish() == {"a": Stage.SKIPPED, "b": Stage.SKIPPED, "c": Stage.DONE}
     assert [[hold.reason for hold in site[n].holds] for n in "abc"] == [["fan"], ["disk"], ["disk"]]
 
@@ -141,7 +149,7 @@ def test_a_machine_that_is_released_under_a_command_is_not_rebooted():
     site = site_with("a")
     run = Run(site, stages=(Stage.RUNNING, Stage.REBOOTING))
     site.run_until(lambda: run.ran)
-    site.client.release(["a"], False)
+    site.client.ask(ReleaseRequest(["a"]))
     assert (run.finish(), run.ran) == ({"a": Stage.FAILED}, ["a"])
 
 
@@ -193,8 +201,8 @@ def test_a_machine_that_is_released_under_a_command_stays_on_until_that_ends():
     site = SimulatedSite(switched_on("a"), WATTS + group("g", "*"))
     run = Run(site)
     site.run_until(lambda: run.ran)
-    site.client.release(["a"], False)
-    site.client.sleep(["a"])
+    site.client.ask(ReleaseRequest(["a"]))
+    site.client.ask(SleepRequest(["a"]))
     assert run.finish() == {"a": Stage.FAILED}  # The command itself checks that the node is up.
     site.run(120)
     assert site.powered() == []
@@ -207,7 +215,7 @@ def test_a_turn_that_an_outage_overtakes_is_skipped_before_any_command():
     run = Run(site)
     site.run(60)
     now = site.clock.now()
-    site.client.window(ControlCommand.OUTAGE, {"start": now + 300, "end": now + 900, "evict": True})
+    site.client.ask(OutageRequest(start=now + 300, end=now + 900, evict=True))
     assert (run.finish(), run.ran) == ({"a": Stage.SKIPPED}, [])
 
 

@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from roosterd.control import client
+from tests.control import raw
 
 PROGRAM = Path(sys.executable).parent / "roosterd"
 
@@ -55,7 +55,7 @@ class Roosterd:
     def status(self):
         """Returns what `status --json` prints, without the cost of a process."""
         self._assert_running()
-        return client.ask(self.state_dir, "status")
+        return raw.ask(self.state_dir, "status")
 
     def reload(self):
         self.program.signal(signal.SIGHUP)

@@ -1,12 +1,11 @@
 """A simulated daemon with settings in TOML, and a control client that reaches it."""
 
-import json
-
 from roosterd.control import handlers
 from roosterd.control.chosen_machines import states_of
 from roosterd.control.client import ControlClient, NoDaemon
+from roosterd.control.context import RequestContext
 from roosterd.control.requests import encode
-from roosterd.control.validation import parse
+from roosterd.control.server import parse
 from roosterd.simulation.settings import configured
 from tests.simulation.controlled_daemon import ControlledDaemon
 
@@ -26,13 +25,13 @@ class SimulatedSite(ControlledDaemon):
     def answer(self, line):
         if self.is_deaf:
             raise NoDaemon("roosterd is not running")
-        request = parse(line)
+        request, _ = parse(line)
         names = handlers.names_in(
             request, self.config, states_of(self.pool_state, request.hosts or ())
         )
-        reply = handlers.answer(self.engine, self.config, request, names, "admin")
+        reply = handlers.answer(RequestContext(self.engine, self.config, names, "admin"), request)
         self.loop.call_soon(self.cycles.request_rooster_pass)
-        return json.loads(json.dumps(reply))
+        return reply
 
     def powered(self):
         return sorted(name for name, node in self.pool.nodes.items() if node.power)
@@ -45,5 +44,5 @@ class _Client(ControlClient):
     def __init__(self, site):
         self._site = site
 
-    def call(self, _shape, command, **fields):
-        return self._site.answer(encode(command, fields))
+    def ask(self, request):
+        return self._site.answer(encode(request))

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 
 import pytest
 
+from roosterd.control.replies.pool import Overview
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import MaintenanceStage, WindowKind
@@ -138,7 +139,7 @@ def test_ten_thousand_machines_with_irregular_names_all_reach_the_standby():
 
 
 def test_a_damaged_ad_or_one_of_another_format_is_no_image():
-    packed = collector_ad.pack(Image(PlainPolicy(configured().policy(()))))
+    packed = collector_ad.pack(Image(PlainPolicy(configured().policy(())), filled(Overview)))
     header, _, body = packed.partition(": ")
     assert collector_ad.unpack(packed)
     for bad in ("", "é", body, f"schema 0: {body}", f"{header}: AAAA", packed[:-200]):

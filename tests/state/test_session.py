@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from roosterd.control.requests import READING, SOCKET_NAME
+from roosterd.control.requests import SOCKET_NAME
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import MaintenanceStage
@@ -58,8 +58,13 @@ def test_only_an_administrator_reads_the_output_of_a_maintenance_command(stopped
     daemon.start()
 
     def replies_with(text):
-        fields = {"hosts": ["n1"], "order": "drain", "reason": "a preview"}
-        return {each for each in READING if text in json.dumps(daemon.ask(each, **fields))}
+        replies = {
+            command: daemon.ask(command)
+            for command in ("status", "events", "totals", "config", "state")
+        }
+        replies["drain"] = daemon.ask("drain", hosts=["n1"], reason="fan", preview=True)
+        replies["skipped"] = daemon.ask("skipped", names=["n1"], reason="kernel")
+        return {command for command, reply in replies.items() if text in json.dumps(reply)}
 
     assert replies_with("s3cret") == {"status", "events", "state"}
     with as_nobody():

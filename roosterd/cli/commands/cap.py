@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -22,7 +23,8 @@ from roosterd.cli.options import (
 )
 from roosterd.cli.orders import confirm, may_ask, order
 from roosterd.cli.output import say
-from roosterd.control.requests import ControlCommand, RequestFields
+from roosterd.control.requests import CancelCapRequest, CapRequest, StatusRequest
+from roosterd.core.enums.service import WindowKind
 from roosterd.errors import RequestError
 from roosterd.explain.window_text import cap_line
 
@@ -55,31 +57,34 @@ def cap(
     config: ConfigOption = None,
 ) -> None:
     """Cap the power of the pool or of some machines. Over the cap, idle ones are powered down."""
-    daemon, words = connection.daemon_or_database(config), words or []
+    daemon = connection.daemon_or_database(config)
+    words = words or []
     patterns = selection(words if cancel else words[1:], every, states, held)
-    fields = RequestFields(hosts=patterns, reason=reason)
     with order(as_json) as outcome:
         if cancel:
-            windows.cancel(outcome, daemon, ControlCommand.CANCEL_CAP, fields, dry_run)
+            cancelling = CancelCapRequest(patterns, reason)
+            windows.cancel(outcome, daemon, cancelling, WindowKind.CAP, dry_run)
             return
-        fields |= RequestFields(watts=_watts(words), end=_end(lasts, until, zone), drains=drain)
-        preview = daemon.window(ControlCommand.CAP, fields, preview=True)
-        windows.describe(outcome, preview)
+        request = CapRequest(
+            patterns, reason, watts=_watts(words), end=_end(lasts, until, zone), drain_to_cap=drain
+        )
+        windows.describe(outcome, daemon.ask(replace(request, preview=True)))
         if dry_run:
-            outcome.fields["dry_run"] = True
+            outcome.is_dry_run = True
             return
         if drain and may_ask(yes):
             confirm("Set this cap, and drain busy machines to keep it?")
-        reply = daemon.window(ControlCommand.CAP, fields)
-        outcome.fields.update(reply)
-        for each in daemon.status(None, 1)["caps"]:
-            say(cap_line(each))
+        outcome.keep(daemon.ask(request))
+        for in_force in daemon.ask(StatusRequest(most=0)).caps:
+            say(cap_line(in_force))
 
 
 def _watts(words: list[str]) -> float:
-    if not (found := _WATTS.fullmatch(words[0].strip()) if words else None):
+    found = _WATTS.fullmatch(words[0].strip()) if words else None
+    if found is None:
         raise RequestError("begin with the watts, such as 5000, 5000W or 5kW", 2)
-    return float(found[1]) * (1000 if found[2] else 1)
+    number, kilo = found.groups()
+    return float(number) * (1000 if kilo else 1)
 
 
 def _end(lasts: str | None, until: str | None, zone: str | None) -> float:

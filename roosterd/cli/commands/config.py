@@ -1,16 +1,19 @@
 """`roosterd config` and `roosterd reload`."""
 
 from contextlib import aclosing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from roosterd.cli import output
 from roosterd.cli.connection import daemon, daemon_or_database
+from roosterd.cli.json_output import ConfigCheckFields
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.cli.output import say
-from roosterd.control.replies import ChangesReply
-from roosterd.errors import ConfigError
+from roosterd.control.replies.settings import ChangesReply, SettingReport
+from roosterd.control.requests import ConfigRequest, ReloadRequest, SetRequest, UnsetRequest
+from roosterd.errors import ConfigError, RequestError
 from roosterd.explain.formatting import counted, moment
 from roosterd.settings import load
 
@@ -29,7 +32,7 @@ def _config(context: typer.Context, config: ConfigOption = None) -> None:
 
 def reload(config: ConfigOption = None) -> None:
     """Reread the settings, inventory, secrets and HTCondor's configuration: all or nothing."""
-    _print_changes(daemon(config).reload())
+    _print_changes(daemon(config).ask(ReloadRequest()))
 
 
 @app.command()
@@ -43,17 +46,20 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
             raise ConfigError(*problems)
     except ConfigError as error:
         if as_json:
-            output.print_json({"ok": False, "problems": list(error.problems)})
+            output.print_json(ConfigCheckFields(ok=False, problems=list(error.problems)))
         raise
     if as_json:
-        output.print_json({"ok": True, "problems": []})
+        output.print_json(ConfigCheckFields(ok=True, problems=[]))
     else:
         hosts = counted(len(loaded.inventory.names), "host")
         say(f"{loaded.file or 'No file'}: the settings are valid, and name {hosts}.")
 
 
 async def _shared_bmcs(config: "Config") -> list[str]:
-    """Only BMCs whose names lead to one address are logged in to, in case that is a proxy's."""
+    """Returns a problem for each machine whose BMC is another's too.
+
+    Only BMCs whose names lead to one address are logged in to, in case that is a proxy's.
+    """
     from roosterd.power.dispatcher import PowerDispatcher
 
     hosts = config.inventory.listed()
@@ -66,38 +72,66 @@ async def _shared_bmcs(config: "Config") -> list[str]:
 @app.command()
 def show(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show each setting and where it comes from: the running daemon's, if there is one."""
-    report = daemon_or_database(config).config()
+    report = daemon_or_database(config).ask(ConfigRequest())
     if as_json:
         output.print_json(report)
         return
-    rows = [
-        (
-            row["key"],
-            row["value"],
-            f"set by {row['set_by']} at {moment(row['set_at'])}"
-            if "set_by" in row
-            else row["source"],
-        )
-        for row in report["settings"]
-    ]
+    rows = [(setting.key, setting.value, _source(setting)) for setting in report.settings]
     output.print_table(("KEY", "VALUE", "SOURCE"), rows)
+
+
+def _source(setting: SettingReport) -> str:
+    if isinstance(setting.set_at, float):
+        return f"set by {setting.set_by} at {moment(setting.set_at)}"
+    return setting.source
 
 
 @app.command("set", context_settings={"ignore_unknown_options": True})  # A value may be negative.
 def set_(key: KeyArgument, value: str, config: ConfigOption = None) -> None:
     """Change a setting in the running daemon. It beats the file, and lasts until `unset`."""
-    _print_changes(daemon(config).set(key, value))
+    _print_changes(daemon(config).ask(SetRequest(key, value)))
 
 
 @app.command()
 def unset(key: KeyArgument, config: ConfigOption = None) -> None:
     """Take back a `set`."""
-    _print_changes(daemon_or_database(config).unset(key))
+    _print_changes(daemon_or_database(config).ask(UnsetRequest(key)))
+
+
+@app.command()
+def files(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Made if missing.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Write the shipped files under DIR: the units, drop-ins, examples and the relay."""
+    from roosterd.install import shipped
+
+    kept = []
+    try:
+        for name, content in shipped.files().items():
+            target = directory / name
+            if target.exists() and target.read_bytes() == content:
+                say(f"unchanged  {target}")
+            elif target.exists() and not force:
+                kept.append(target)
+                say(f"kept       {target}", "yellow")
+            else:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content)
+                say(f"wrote      {target}")
+    except OSError as error:
+        place = error.filename or directory
+        raise RequestError(f"cannot write {place}: {error.strerror}; choose another DIR") from None
+    if kept:
+        raise RequestError(
+            f"kept {counted(len(kept), 'changed file')}; --force puts the shipped one in its place"
+        )
 
 
 def _print_changes(reply: ChangesReply) -> None:
-    for change in reply["changes"]:
-        later = " (needs a restart)" if change["needs_restart"] else ""
-        say(f"{change['key']}: {change['old']} -> {change['new']}{later}")
-    if not reply["changes"]:
+    for change in reply.changes:
+        later = " (needs a restart)" if change.needs_restart else ""
+        say(f"{change.key}: {change.old} -> {change.new}{later}")
+    if not reply.changes:
         say("Done. No value in force has changed.")

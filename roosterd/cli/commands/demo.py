@@ -16,8 +16,8 @@ from roosterd.cli.output import text
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.wakes import Diagnosis
-from roosterd.explain import messages
 from roosterd.explain.formatting import counted, duration
+from roosterd.explain.messages.wakes import DIAGNOSIS
 
 if TYPE_CHECKING:
     from roosterd.core.model.event import Event
@@ -76,8 +76,9 @@ def _introduction(show: "Demo") -> Iterator[Text]:
 
 
 def _play(show: "Demo") -> None:
-    lanes, drawn = _Lanes(show), output.out.is_terminal and output.out.encoding.startswith("utf")
-    with Live(console=output.out, auto_refresh=False) if drawn else nullcontext() as live:
+    lanes = _Lanes(show)
+    can_draw = output.out.is_terminal and output.out.encoding.startswith("utf")
+    with Live(console=output.out, auto_refresh=False) if can_draw else nullcontext() as live:
         for news in show.frames():
             for line in _news_lines(news, show):
                 output.out.print(line)
@@ -109,9 +110,7 @@ def _sentence(event: "Event", show: "Demo") -> str:
         case EventKind.UP:
             return f"up after {duration(float(str(detail.get('seconds', 0))))}"
         case EventKind.FAILED:
-            return (
-                f"{messages.DIAGNOSIS[Diagnosis(event.reason)].text}; its jobs go to other machines"
-            )
+            return f"{DIAGNOSIS[Diagnosis(event.reason)].text}; its jobs go to other machines"
         case EventKind.QUARANTINED:
             return f"quarantined after {detail['failures']} failed wakes"
         case EventKind.ASLEEP:
@@ -120,9 +119,9 @@ def _sentence(event: "Event", show: "Demo") -> str:
 
 
 def _before(event: "Event", kind: EventKind, show: "Demo") -> bool:
-    return any(
-        (e.kind, e.machine) == (kind, event.machine) and e.at < event.at for e in show.events
-    )
+    """Says whether the event's machine has had an earlier one of this kind."""
+    earlier = (other for other in show.events if other.at < event.at)
+    return any(other.kind is kind and other.machine == event.machine for other in earlier)
 
 
 class _Lanes:
@@ -137,7 +136,8 @@ class _Lanes:
         self._columns: list[dict[str, State]] = []
 
     def drawn(self) -> Text:
-        show, pool = self._show, self._show.pool
+        show = self._show
+        pool = show.pool
         while len(self._columns) * self._step <= pool.clock.elapsed:
             self._columns.append(dict(show.states))
         lines = [Text()]
@@ -160,13 +160,14 @@ class _Lanes:
 def _summary(show: "Demo") -> Iterator[tuple[str, str]]:
     from roosterd.simulation.results import results
 
-    r = results(show.pool, show.events, show.config.policy(()))
-    waits = f"; they waited {duration(r.wait.mean)} on average" if r.wait else ""
-    yield "Jobs", f"{r.jobs_finished} of {r.jobs} finished{waits}"
-    yield "Boots", f"{r.boots}, of which {r.wasted_boots} wasted"
+    counts = results(show.pool, show.events, show.config.policy(()))
+    waits = f"; they waited {duration(counts.wait.mean)} on average" if counts.wait else ""
+    yield "Jobs", f"{counts.jobs_finished} of {counts.jobs} finished{waits}"
+    yield "Boots", f"{counts.boots}, of which {counts.wasted_boots} wasted"
     failures = Counter(event.machine for event in show.events if event.kind is EventKind.FAILED)
-    for name in r.quarantined:
+    for name in counts.quarantined:
         hidden = "; START = False in the collector" if show.pool[name].marking else ""
         yield "Quarantined", f"{name}, after {counted(failures[name], 'failed wake')}{hidden}"
-    on, always = r.machine_hours * 60, r.machine_hours_always_on * 60
+    on = counts.machine_hours * 60
+    always = counts.machine_hours_always_on * 60
     yield "Powered", f"{on:.0f} machine-minutes, against {always:.0f} always on"

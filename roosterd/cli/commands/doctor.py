@@ -2,13 +2,13 @@
 
 from collections import Counter
 from contextlib import ExitStack, nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from roosterd.cli import output
+from roosterd.cli.json_output import DoctorFields
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.condor import tokens
 from roosterd.doctor.finding import Finding, Level
@@ -32,7 +32,7 @@ def doctor(
             metavar="[FILE]", help="Check only this HTCondor file, before it is deployed."
         ),
     ] = None,
-    trial: Annotated[
+    dry_run: Annotated[
         bool, typer.Option("--trial", "--dry-run", help="Ask only for what a dry run needs.")
     ] = False,
     as_json: JsonOption = False,
@@ -40,7 +40,9 @@ def doctor(
     config: ConfigOption = None,
 ) -> None:
     """Check the pool, roosterd's rights and every BMC, and give each fix. Changes nothing."""
-    is_sound = examine_and_print(config, token, as_json, candidate and candidate.absolute(), trial)
+    if candidate:
+        candidate = candidate.absolute()
+    is_sound = examine_and_print(config, token, as_json, candidate, dry_run)
     raise typer.Exit(0 if is_sound else 1)
 
 
@@ -49,27 +51,27 @@ def examine_and_print(
     token: Path | None,
     as_json: bool = False,
     candidate: Path | None = None,
-    trial: bool = False,
+    dry_run: bool = False,
 ) -> bool:
-    """Returns whether no finding is an error."""
+    """Runs the checks, and returns whether no finding is an error."""
     import asyncio
 
     # Under sudo, HTCondor would otherwise grant root's own rights.
     token = token or load.readable_token(config)
     with tokens.only_tokens(token) if token else nullcontext():
-        findings = asyncio.run(_examine(config, as_json, candidate, trial))
+        findings = asyncio.run(_examine(config, as_json, candidate, dry_run))
     counts = Counter(finding.level for finding in findings)
     if as_json:
-        report = {"ok": not counts[Level.ERROR], "findings": [asdict(f) for f in findings]}
-        output.print_json(report)
+        output.print_json(DoctorFields(ok=not counts[Level.ERROR], findings=findings))
     else:
-        errors, warnings = (counted(counts[level], level) for level in (Level.ERROR, Level.WARNING))
+        errors = counted(counts[Level.ERROR], "error")
+        warnings = counted(counts[Level.WARNING], "warning")
         output.say(f"{errors}, {warnings}.", "bold")
     return not counts[Level.ERROR]
 
 
 async def _examine(
-    config: Path | None, as_json: bool, candidate: Path | None, trial: bool
+    config: Path | None, as_json: bool, candidate: Path | None, dry_run: bool
 ) -> list[Finding]:
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -86,14 +88,16 @@ async def _examine(
             if output.err.is_terminal and not bar.live.is_started:
                 shown.enter_context(bar)
 
-        batches = (
-            examine_candidate(config, candidate) if candidate else examine(config, progress, trial)
-        )
+        if candidate:
+            batches = examine_candidate(config, candidate)
+        else:
+            batches = examine(config, progress, dry_run)
         async for batch in batches:
             shown.close()
             findings += batch
-            for finding in () if as_json else batch:
-                _print(finding)
+            if not as_json:
+                for finding in batch:
+                    _print(finding)
     return findings
 
 

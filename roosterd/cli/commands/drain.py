@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import connection, follow_machines
+from roosterd.cli import connection, goals
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
@@ -23,12 +23,14 @@ from roosterd.cli.options import (
     required_selection,
     seconds,
 )
-from roosterd.cli.orders import RiskyOrder, having, order, print_holds
+from roosterd.cli.orders import RiskyOrder, order, print_holds
 from roosterd.cli.output import say
-from roosterd.control.replies import HoldReport, MachineReport
+from roosterd.control.replies.machines import HoldReport, MachineReport
+from roosterd.control.requests import HoldRequest, SleepRequest, StatusRequest
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import CommandResult, Gate, GateStage
-from roosterd.explain.messages import GATE_STAGE
+from roosterd.explain import machine_facts
+from roosterd.explain.messages.service import GATE_STAGE
 from roosterd.inventory.hostlist import fold
 
 _HELD = (CommandResult.HELD, CommandResult.HELD_WITHOUT_GATE)
@@ -56,44 +58,47 @@ def drain(
     config: ConfigOption = None,
 ) -> None:
     """Hold machines: running jobs finish, and no new one starts until `release`."""
-    patterns, reason = required_selection(hosts, every, states, held), required_reason(reason)
+    patterns = required_selection(hosts, every, states, held)
+    reason = required_reason(reason)
     evict_after = None if deadline is None else seconds(deadline, "--deadline")
     daemon = connection.daemon(config)
-    risky = RiskyOrder(
-        lambda hosts, preview: daemon.drain(hosts, reason, bool(then), evict_after, preview),
-        "drain" + " and power down" * bool(then) + f", evicting after {deadline}," * bool(deadline),
-        _HELD,
-    )
+    verb = "drain and power down" if then else "drain"
+    if deadline:
+        verb += f", evicting after {deadline},"
+    request = HoldRequest(patterns, reason, then_off=then is Then.OFF, evict_after=evict_after)
     with order(as_json) as outcome:
-        if not (reply := risky.carry_out(outcome, patterns, yes, dry_run)):
+        reply = RiskyOrder(request, verb, _HELD).carry_out(outcome, daemon, yes, dry_run)
+        if reply is None:
             return
-        if ungated := having(reply, CommandResult.HELD_WITHOUT_GATE):
+        if ungated := reply.having(CommandResult.HELD_WITHOUT_GATE):
             failure = GATE_STAGE[GateStage.NOT_INSTALLED].text
             outcome.fail(f"{fold(ungated)}: held, and not woken for demand, but {failure}")
-        names, holds = having(reply, *_HELD), reply["holds"]
-        _name_other_holds({name: holds.get(name, []) for name in names}, reason, config)
-        if names and not (status := daemon.status(names)).get("hold_list_in_force"):
-            _warn_of_open_gates(status["machines"])
-        goal: follow_machines.Goal = follow_machines.held
+        if names := reply.having(*_HELD):
+            _name_other_holds({name: reply.holds.get(name, []) for name in names}, reason, config)
+            status = daemon.ask(StatusRequest(names))
+            if not status.hold_list_in_force:
+                _warn_of_open_gates(status.machines)
+        goal = goals.HELD
         if wait:
-            goal = follow_machines.switched_off if then else follow_machines.emptied
-        outcome.follow(daemon, having(reply, CommandResult.HELD), goal)
+            goal = goals.EMPTIED_AND_OFF if then else goals.EMPTIED
+        outcome.follow(daemon, reply, reply.having(CommandResult.HELD), goal)
 
 
 def _name_other_holds(
     holds: Mapping[str, list[HoldReport]], reason: str, config: Path | None
 ) -> None:
-    """The hold that was just placed is the last of each machine's."""
-    if others := {name: own[:-1] for name, own in holds.items() if own[:-1]}:
+    """Names all holds but the one that was just placed, which is the last of each machine's."""
+    if others := {name: own[:-1] for name, own in holds.items() if len(own) > 1}:
         print_holds("also held by", others)
-        options = ["--reason", reason, *(["--config", str(config)] if config else [])]
-        command = shlex.join(["roosterd", "release", fold(holds), *options])
-        say(f"To lift only this hold: {command}")
+        command = ["roosterd", "release", fold(holds), "--reason", reason]
+        if config:
+            command += ["--config", str(config)]
+        say(f"To lift only this hold: {shlex.join(command)}")
 
 
 def _warn_of_open_gates(machines: Iterable[MachineReport]) -> None:
-    down = (machine for machine in machines if machine["state"] != State.UP)
-    if names := [m["name"] for m in down if m["gate"] not in (Gate.NONE, Gate.CLOSED)]:
+    down = (machine for machine in machines if machine.state is not State.UP)
+    if names := [machine.name for machine in down if machine.gate not in (Gate.NONE, Gate.CLOSED)]:
         say(
             f"{fold(names)}: the hold reaches the node at its next boot. If roosterd is down then, "
             "the node takes jobs after its ROOSTERD_BOOT_DELAY. `roosterd doctor` has the cure.",
@@ -113,14 +118,21 @@ def sleep(
     config: ConfigOption = None,
 ) -> None:
     """Power idle machines down softly, and follow them until they are off."""
-    patterns, daemon = required_selection(hosts, every, states, held), connection.daemon(config)
-    needless = (CommandResult.ALREADY_ASLEEP, CommandResult.NEVER_SEEN)
-    risky = RiskyOrder(daemon.sleep, "power down", (CommandResult.STOPPING,), needless)
+    patterns = required_selection(hosts, every, states, held)
+    daemon = connection.daemon(config)
+    risky = RiskyOrder(
+        SleepRequest(patterns),
+        "power down",
+        acts=(CommandResult.STOPPING,),
+        needless=(CommandResult.ALREADY_ASLEEP, CommandResult.NEVER_SEEN),
+    )
     with order(as_json) as outcome:
-        reply = risky.carry_out(outcome, patterns, yes, dry_run)
-        names = having(reply, CommandResult.STOPPING) if reply else []
-        for machine in daemon.status_of(names) if names else []:
-            if machine["in_use_by"]:
-                say(f"{machine['name']}: in use: {machine['in_use_by']}", "yellow")
-        if reply and not no_wait:
-            outcome.follow(daemon, names, follow_machines.stopped)
+        reply = risky.carry_out(outcome, daemon, yes, dry_run)
+        if reply is None:
+            return
+        names = reply.having(CommandResult.STOPPING)
+        for machine in daemon.ask(StatusRequest(names=names)).machines:
+            if machine.in_use_by:
+                say(f"{machine.name}: {machine_facts.in_use(machine)}", "yellow")
+        if not no_wait:
+            outcome.follow(daemon, reply, names, goals.STOPPED)

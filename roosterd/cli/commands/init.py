@@ -63,14 +63,15 @@ def init(
     if undo:
         say("The account and the database in /var/lib/roosterd stay.")
         return
-    is_trial = use == "trial" or setup.has_condor_rooster()
+    only_watches = use == "trial" or setup.has_condor_rooster()
     say("")
-    is_sound = doctor.examine_and_print(file, setup.token, trial=is_trial)
+    is_sound = doctor.examine_and_print(file, setup.token, dry_run=only_watches)
     say("")
     say("Next:", "bold")
     if not setup.has_service:
-        say(f"  Start it: roosterd run{' --dry-run' * is_trial} --config {file}")
-    for line in _next(use, is_trial):
+        command = "roosterd run --dry-run" if only_watches else "roosterd run"
+        say(f"  Start it: {command} --config {file}")
+    for line in _next(use, only_watches):
         say(f"  {line}")
     raise typer.Exit(0 if is_sound else 1)
 
@@ -85,7 +86,7 @@ def _show(steps: list["SetupStep"]) -> None:
 
 
 def _make(steps: list["SetupStep"], journal: "Journal", folder: Path, yes: bool) -> None:
-    """The journal is saved after each step, so that a run that fails can go on or be undone."""
+    """Makes the changes. The journal is saved after each, so that a failed run can be undone."""
     from roosterd.install.journal import save
 
     makes = [step.make for step in steps if step.make]
@@ -102,8 +103,8 @@ def _make(steps: list["SetupStep"], journal: "Journal", folder: Path, yes: bool)
             save(folder, journal)
 
 
-def _next(use: str, is_trial: bool) -> list[str]:
-    if is_trial:
+def _next(use: str, only_watches: bool) -> list[str]:
+    if only_watches:
         return [
             "roosterd only watches. `roosterd status` shows its score against condor_rooster.",
             f"To switch over: roosterd init {'full' if use == 'trial' else use} --take-over",

@@ -1,9 +1,10 @@
 """`roosterd inventory`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from roosterd.cli import output
+from roosterd.cli.json_output import InventoryFields, InventoryMachine, NotesFields
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
@@ -13,8 +14,11 @@ from roosterd.cli.options import (
     StateOption,
     selection,
 )
-from roosterd.condor.worker.calls import Worker
 from roosterd.errors import PoolError
+
+if TYPE_CHECKING:
+    from roosterd.core.lifecycle.state import PoolState
+    from roosterd.power.host import Host
 
 
 def inventory(
@@ -28,13 +32,11 @@ def inventory(
     """Show how each machine would be woken: the files, merged with the pool's ads."""
     import asyncio
 
-    from roosterd.power.registry import ADDRESS_KEYS
-
-    report = asyncio.run(_report(config, selection(hosts, every, states, held)))
+    machines, notes = asyncio.run(_read(config, selection(hosts, every, states, held)))
     if as_json:
-        output.print_json(report)
+        output.print_json(InventoryFields(machines=machines), NotesFields(notes=notes))
         return
-    for note in report["notes"]:
+    for note in notes:
         output.complain(note, "yellow")
     rows = [
         (
@@ -42,18 +44,20 @@ def inventory(
             machine["group"],
             machine["mac"] or "-",
             ",".join(machine["methods"]) or "-",
-            next((machine[key] for key in ADDRESS_KEYS if machine[key]), "-"),
+            machine["bmc"] or machine["plug"] or "-",
             machine["problem"] or ", ".join(machine["sources"]),
         )
-        for machine in report["machines"]
+        for machine in machines
     ]
     output.print_table(("MACHINE", "GROUP", "MAC", "METHODS", "DEVICE", "FROM"), rows)
 
 
-async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, Any]:
+async def _read(
+    config: Path | None, patterns: list[str] | None
+) -> tuple[list[InventoryMachine], list[str]]:
+    """Returns the machines, and notes on what is left out."""
+    from roosterd.condor.worker.calls import Worker
     from roosterd.control.chosen_machines import chosen, states_of
-    from roosterd.core.lifecycle.wake.macs import mac_of
-    from roosterd.power.registry import ADDRESS_KEYS
     from roosterd.state.session import open_session
 
     async with open_session(config, own_settings=True) as session:
@@ -61,25 +65,35 @@ async def _report(config: Path | None, patterns: list[str] | None) -> dict[str, 
             session.engine.observe(await session.pool.call(Worker.collector_view))
         except PoolError as error:
             session.notes.append(f"the pool's ads are left out: {error}")
-        known = session.engine.pool_state.machines
-        hosts = session.config.hosts([*known, *session.config.inventory.not_in_pool(known)])
-        machines = []
-        states = states_of(session.engine.pool_state, patterns or ())
-        for name in sorted(chosen(session.config, states, patterns) if patterns else hosts):
-            host, machine = hosts[name], known.get(name)
-            mac = mac_of(session.engine.pool_state, machine) if machine else host.rules.mac
-            values = host.values()
-            shared = machine and machine.nic.mac and not mac
-            machines.append(
-                {
-                    "name": name,
-                    "mac": mac,
-                    "group": host.rules.group,
-                    "methods": host.rules.methods,
-                    **{key: values[key] or None for key in ADDRESS_KEYS},
-                    "in_pool": machine is not None,
-                    "sources": [*host.sources, *(["ad"] if machine else [])],
-                    "problem": host.problem or ("another machine has its MAC" if shared else None),
-                }
-            )
-        return {"machines": machines, "notes": session.notes}
+        pool = session.engine.pool_state
+        never_seen = session.config.inventory.not_in_pool(pool.machines)
+        hosts = session.config.hosts([*pool.machines, *never_seen])
+        names = list(hosts)
+        if patterns:
+            names = chosen(session.config, states_of(pool, patterns), patterns)
+        return [_machine(pool, name, hosts[name]) for name in sorted(names)], session.notes
+
+
+def _machine(pool: "PoolState", name: str, host: "Host") -> InventoryMachine:
+    from roosterd.core.lifecycle.wake.macs import mac_of
+
+    mac = host.rules.mac
+    sources = list(host.sources)
+    problem = host.problem or None
+    if machine := pool.machines.get(name):
+        mac = mac_of(pool, machine)
+        sources.append("ad")
+        if machine.nic.mac and not mac and not problem:
+            problem = "another machine has its MAC"
+    values = host.values()
+    return InventoryMachine(
+        name=name,
+        mac=mac,
+        group=host.rules.group,
+        methods=list(host.rules.methods),
+        bmc=str(values["bmc"]) if values["bmc"] else None,
+        plug=str(values["plug"]) if values["plug"] else None,
+        in_pool=machine is not None,
+        sources=sources,
+        problem=problem,
+    )

@@ -22,7 +22,8 @@ from roosterd.cli.options import (
 from roosterd.cli.orders import confirm, is_many, machines_text, may_ask, order
 from roosterd.cli.output import say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import MachineReport
+from roosterd.control.replies.machines import MachineReport
+from roosterd.control.requests import StatusRequest
 from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.errors import RequestError
 from roosterd.inventory.hostlist import fold
@@ -67,15 +68,17 @@ def maintain(
     config: ConfigOption = None,
 ) -> None:
     """Drain or wake machines a few at a time, and run commands for each. No job is killed."""
-    from roosterd.cli import follow_rollout
+    from roosterd.cli import rollout_view
     from roosterd.maintain import command_lines, lock
     from roosterd.maintain.records import MaintenanceRecords
     from roosterd.maintain.rollout import Rollout
     from roosterd.maintain.turn import TurnRules
 
-    patterns, reason = required_selection(hosts, every, states, held), required_reason(reason)
+    patterns = required_selection(hosts, every, states, held)
+    reason = required_reason(reason)
     options = {Stage.RUNNING: run, Stage.REBOOTING: reboot, Stage.CHECKING: check}
-    if not (given := {stage: text for stage, text in options.items() if text is not None}):
+    given = {stage: text for stage, text in options.items() if text is not None}
+    if not given:
         raise RequestError("give --run, --reboot or --check; to hold only, use `roosterd drain`", 2)
     rules = TurnRules(seconds(timeout, "--timeout"), seconds(boot_timeout, "--boot-timeout"))
     if min(rules.timeout, rules.boot_timeout) <= 0:
@@ -91,29 +94,31 @@ def maintain(
         lines = command_lines.for_each(records.machines, given, inventory)
         rollout = Rollout(records, lines, rules, most, stop_after, again)
         if dry_run:
-            follow_rollout.preview(outcome, rollout, lines)
+            rollout_view.preview(outcome, rollout, lines)
             return
-        if may_ask(yes) and is_many(patterns, names := list(rollout.waiting)):
+        names = list(rollout.waiting)
+        if may_ask(yes) and is_many(patterns, names):
             confirm(f"Maintain {machines_text(names)}, {most} at a time?")
         with lock.reserved(load.state_dir(config), reason, lines):
-            follow_rollout.follow(outcome, rollout)
+            rollout_view.run(outcome, rollout)
 
 
 def _machines(daemon: ControlClient, patterns: list[str], dry_run: bool) -> list[MachineReport]:
-    report = daemon.status(patterns)
-    if report["dry_run"] and not dry_run:
+    report = daemon.ask(StatusRequest(patterns))
+    if report.dry_run and not dry_run:
         raise RequestError(
             "roosterd runs with dry_run, so it would hold no machine; end that first"
         )
-    if never_seen := [each["name"] for each in report.get("never_seen", ())]:
+    if never_seen := [each.name for each in report.never_seen or ()]:
         say(f"{fold(never_seen)}: skipped: never seen in the pool", "yellow")
-    return report["machines"]
+    return report.machines
 
 
 def _with_those_begun(
     daemon: ControlClient, machines: list[MachineReport], hosts: list[str], reason: str
 ) -> list[MachineReport]:
-    """Maintenance changes a machine's state, so a second run would else leave it behind."""
+    """Adds the machines that an earlier run has begun on, and so put in another state."""
     from roosterd.maintain.records import record_of
 
-    return machines + [m for m in daemon.status(hosts)["machines"] if record_of(m, reason)]
+    in_any_state = daemon.ask(StatusRequest(hosts)).machines
+    return machines + [machine for machine in in_any_state if record_of(machine, reason)]

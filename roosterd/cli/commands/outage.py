@@ -1,11 +1,14 @@
 """`roosterd outage`."""
 
 import time
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from roosterd.cli import connection, output, windows
+from roosterd.cli.json_output import NotesFields, OutageFields
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
@@ -23,16 +26,17 @@ from roosterd.cli.options import (
 )
 from roosterd.cli.orders import confirm, may_ask, order
 from roosterd.cli.output import complain, say
-from roosterd.control.replies import WindowsReply
-from roosterd.control.requests import ControlCommand, RequestFields
+from roosterd.control.client import ControlClient
+from roosterd.control.replies.orders import WindowsReply
+from roosterd.control.requests import CancelOutageRequest, OutageRequest, StatusRequest
 from roosterd.core.enums.machines import Condition, Why
-from roosterd.core.enums.service import GateStage
+from roosterd.core.enums.service import GateStage, WindowKind
 from roosterd.errors import RequestError
 from roosterd.explain.formatting import counted, weekday_and_time
 from roosterd.inventory.hostlist import fold
 
 if TYPE_CHECKING:
-    from roosterd.explain.jobs.outage_jobs import JobAtRisk
+    from roosterd.explain.jobs.outage_jobs import JobAtRisk, OutageJobs
 
 _OBSTACLES: dict[str, str] = {
     GateStage.NOT_INSTALLED: "no drop-in, so jobs go on starting there",
@@ -82,50 +86,69 @@ def outage(
     config: ConfigOption = None,
 ) -> None:
     """Plan a power cut: drain in good time, power everything down, and bring it back."""
-    import asyncio
-
-    from roosterd.explain.jobs import outage_jobs
-
-    daemon, now = connection.daemon_or_database(config), time.time()
+    daemon = connection.daemon_or_database(config)
     with order(as_json) as outcome:
         if cancel:
-            fields = RequestFields(hosts=selection(hosts, every, states, held), reason=reason)
-            windows.cancel(outcome, daemon, ControlCommand.CANCEL_OUTAGE, fields, dry_run)
+            cancelling = CancelOutageRequest(selection(hosts, every, states, held), reason)
+            windows.cancel(outcome, daemon, cancelling, WindowKind.OUTAGE, dry_run)
             return
+        now = time.time()
         patterns = required_selection(hosts, every, states, held)
-        fields = RequestFields(hosts=patterns, reason=reason, evict=evict)
-        fields |= _times(start, end, zone, now)
+        begins, ends = _times(start, end, zone, now)
         given = None if drain_before is None else seconds(drain_before, "--drain-before")
-        machines = {machine["name"] for machine in daemon.status(patterns)["machines"]}
-        jobs = asyncio.run(outage_jobs.read(config, machines, now))
-        fields["drain_before"] = jobs.drain_time(now) if given is None else given
-        preview = daemon.window(ControlCommand.OUTAGE, fields, preview=True)
+        jobs = _running_jobs(daemon, config, patterns, now)
+        request = OutageRequest(
+            patterns,
+            reason,
+            start=begins,
+            end=ends,
+            drain_before=jobs.time_to_finish(now) if given is None else given,
+            evict=evict,
+        )
+        preview = daemon.ask(replace(request, preview=True))
         windows.describe(outcome, preview)
         _warn(preview, jobs.notes)
-        added = preview["added"]
-        hit = jobs.hit_by((added and (added["evicts_from"] or added["powers_down_from"])) or now)
+        hit = jobs.hit_by(_end_of_jobs(preview) or now)
         _print_jobs(hit, evict, all_known=not jobs.notes)
-        outcome.fields |= {"jobs": [job._asdict() for job in hit], "notes": jobs.notes}
+        outcome.keep(OutageFields(jobs=hit), NotesFields(notes=jobs.notes))
         if dry_run:
-            outcome.fields["dry_run"] = True
+            outcome.is_dry_run = True
             return
         if may_ask(yes):
             confirm("Plan this outage?")
-        outcome.fields.update(daemon.window(ControlCommand.OUTAGE, fields))
+        outcome.keep(daemon.ask(request))
         say("It is planned. `roosterd outage --cancel` calls it off.")
 
 
-def _times(start: str | None, end: str | None, zone: str | None, now: float) -> RequestFields:
+def _times(start: str | None, end: str | None, zone: str | None, now: float) -> tuple[float, float]:
     if start is None or end is None:
         raise RequestError("give --from and --to, such as --from 'Sat 06:00' --to 'Sat 14:00'", 2)
     begins = now if start.strip().lower() == "now" else next_time(start, "--from", now, zone)
     if begins < now:
         raise RequestError(f"--from {start} is past; for an outage that has begun, write now", 2)
-    return RequestFields(start=begins, end=next_time(end, "--to", begins, zone))
+    return begins, next_time(end, "--to", begins, zone)
+
+
+def _running_jobs(
+    daemon: ControlClient, config: Path | None, patterns: list[str], now: float
+) -> "OutageJobs":
+    import asyncio
+
+    from roosterd.explain.jobs import outage_jobs
+
+    names = {machine.name for machine in daemon.ask(StatusRequest(patterns)).machines}
+    return asyncio.run(outage_jobs.read(config, names, now))
+
+
+def _end_of_jobs(preview: WindowsReply) -> float | None:
+    """Returns the time by which a job must have finished to be spared."""
+    if preview.added is None:
+        return None
+    return preview.added.evicts_from or preview.added.powers_down_from
 
 
 def _warn(preview: WindowsReply, notes: list[str]) -> None:
-    for code, names in preview["obstacles"].items():
+    for code, names in preview.obstacles.items():
         complain(f"{fold(names)}: {_OBSTACLES[code]}", "yellow")
     for note in notes:
         complain(f"Note: {note}", "yellow")
@@ -143,11 +166,14 @@ def _print_jobs(jobs: list["JobAtRisk"], evict: bool, all_known: bool) -> None:
     say(f"{counted(len(jobs), 'running job')} may not finish before the power-down. {fate}")
     rows = [
         (
-            *(job.id, job.user, job.machine, weekday_and_time(job.started_at)),
+            job.id,
+            job.user,
+            job.machine,
+            weekday_and_time(job.started_at),
             weekday_and_time(job.ends_at) if job.ends_at else "unknown",
         )
         for job in jobs[:_MOST_ROWS]
     ]
     output.print_table(("JOB", "USER", "MACHINE", "STARTED", "EXPECTED END"), rows)
-    if more := len(jobs[_MOST_ROWS:]):
-        say(f"--json lists {more} more.")
+    if len(jobs) > _MOST_ROWS:
+        say(f"--json lists {len(jobs) - _MOST_ROWS} more.")

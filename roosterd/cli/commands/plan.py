@@ -5,9 +5,9 @@ from pathlib import Path
 
 from roosterd.cli import output
 from roosterd.cli.options import ConfigOption, JsonOption
-from roosterd.control.replies import PlanReport
-from roosterd.explain import messages
+from roosterd.control.replies.pool import PlanReport
 from roosterd.explain.formatting import counted, jobs_by_reason, jobs_by_user
+from roosterd.explain.messages.wakes import CAUSE, LIMIT
 
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -19,29 +19,29 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     if as_json:
         output.print_json(report)
         return
-    for note in report["notes"]:
+    for note in report.notes:
         output.complain(note, "yellow")
-    output.say(f"Idle jobs: {jobs_by_reason(report['idle_jobs'])}")
-    if not report["wake"]:
+    output.say(f"Idle jobs: {jobs_by_reason(report.idle_jobs)}")
+    if not report.wake:
         output.say("No machine needs waking.", "bold")
         return
-    output.say(f"{counted(len(report['wake']), 'machine')} to wake:", "bold")
+    output.say(f"{counted(len(report.wake), 'machine')} to wake:", "bold")
     rows = [
         (
-            wake["name"],
-            jobs_by_user(wake["jobs"]) or messages.CAUSE[wake["cause"]].text,
-            f"later: {messages.LIMIT[wake['waits_for']].text}" if wake["waits_for"] else "now",
+            wake.name,
+            jobs_by_user(wake.jobs) or CAUSE[wake.cause].text,
+            f"later: {LIMIT[wake.waits_for].text}" if wake.waits_for else "now",
         )
-        for wake in report["wake"]
+        for wake in report.wake
     ]
     output.print_table(("MACHINE", "FOR", "WHEN"), rows)
 
 
 async def _report(config: Path | None) -> PlanReport:
-    from roosterd.control import reports
+    from roosterd.control.reports.pool import plan_report
     from roosterd.state.session import open_session
 
     async with open_session(config, own_settings=config is not None) as session:
         await session.query_pool()
         _, result = await session.plan()
-        return reports.plan(session.engine.pool_state, result, session.notes)
+        return plan_report(session.engine.pool_state, result, session.notes)

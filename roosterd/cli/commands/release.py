@@ -16,19 +16,32 @@ from roosterd.cli.options import (
     StateOption,
     selection,
 )
-from roosterd.cli.orders import Outcome, having, order, print_holds
+from roosterd.cli.orders import Outcome, order, print_holds
 from roosterd.cli.output import say
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import MachineReport, OrderReply
+from roosterd.control.replies.machines import MachineReport
+from roosterd.control.replies.orders import OrderReply
+from roosterd.control.requests import (
+    ForgetRequest,
+    ReleaseHoldRequest,
+    ReleaseRequest,
+    ReleaseUserRequest,
+    StatusRequest,
+    TrustDeviceRequest,
+)
 from roosterd.core.enums.service import CommandResult, WindowKind
 from roosterd.errors import RequestError
-from roosterd.explain.messages import COMMAND_RESULT
+from roosterd.explain.messages.service import COMMAND_RESULT
 from roosterd.inventory.hostlist import fold
 
 _FULFILLED = (
-    *(CommandResult.RELEASED, CommandResult.STILL_HELD, CommandResult.FORGOTTEN),
-    *(CommandResult.NOTHING_TO_RELEASE, CommandResult.NEVER_SEEN),
-    *(CommandResult.TRUSTED, CommandResult.NOT_IN_DOUBT),
+    CommandResult.RELEASED,
+    CommandResult.STILL_HELD,
+    CommandResult.FORGOTTEN,
+    CommandResult.NOTHING_TO_RELEASE,
+    CommandResult.NEVER_SEEN,
+    CommandResult.TRUSTED,
+    CommandResult.NOT_IN_DOUBT,
 )
 _HOW_TO_END = {
     WindowKind.OUTAGE: "it is held for an outage; end that with `roosterd outage --cancel`",
@@ -82,56 +95,69 @@ def release(
             return
         daemon = connection.daemon_or_database(config)
         if device:
-            outcome.accept(daemon.trust_device(patterns), *_FULFILLED)
-        elif reason is None:
-            _report(outcome, daemon, daemon.release(patterns, forget))
+            outcome.accept(daemon.ask(TrustDeviceRequest(patterns)), *_FULFILLED)
+        elif reason is not None:
+            _report(outcome, daemon, daemon.ask(ReleaseHoldRequest(patterns, reason)))
+        elif forget:
+            _report(outcome, daemon, daemon.ask(ForgetRequest(patterns)))
         else:
-            _report(outcome, daemon, daemon.release_hold(patterns, reason))
+            _report(outcome, daemon, daemon.ask(ReleaseRequest(patterns)))
 
 
 def _release_user(outcome: Outcome, daemon: ControlClient, user: str) -> None:
-    if not (user := user.strip()):
+    user = user.strip()
+    if not user:
         raise RequestError("--user needs a name, as `roosterd why JOB` gives it", 2)
-    result = outcome.fields["result"] = daemon.release_user(user)["result"]
-    has_ended = result == CommandResult.RELEASED
-    say(
-        f"{user}: {'machines are woken for these jobs again' if has_ended else 'nothing is paused'}"
-    )
+    reply = daemon.ask(ReleaseUserRequest(user))
+    outcome.keep(reply)
+    if reply.result is CommandResult.RELEASED:
+        say(f"{user}: machines are woken for these jobs again")
+    else:
+        say(f"{user}: nothing is paused")
 
 
 def _report(outcome: Outcome, daemon: ControlClient, reply: OrderReply) -> None:
-    lifted, holds = reply["lifted"], reply["holds"]
-    print_holds("lifted the hold of", lifted)
-    declared = having(reply, CommandResult.DECLARED)
-    refusals = defaultdict(list)
-    for machine in daemon.status(declared)["machines"] if declared else ():
-        refusals[_why_it_stays(machine)].append(machine["name"])
-    for refusal, names in refusals.items():
-        outcome.fail(f"{fold(names)}: {refusal}")
-    # A reason that fits no hold may be mistyped. It is not if it fits some, or if none is left.
-    lacking = having(reply, CommandResult.NO_SUCH_HOLD)
-    fulfilled = lacking if lifted or not holds else []
-    if fulfilled:
-        say(f"{fold(fulfilled)}: {COMMAND_RESULT[CommandResult.NO_SUCH_HOLD].text}")
-    told = {*declared, *fulfilled}
+    """Says which holds were lifted, which cannot be, and which are left."""
+    print_holds("lifted the hold of", reply.lifted)
+    told = reply.having(CommandResult.DECLARED)
     if told:
-        outcome.keep(reply)
-        outcome.print_results(
-            {n: r for n, r in reply["results"].items() if n not in told}, *_FULFILLED
-        )
+        _refuse_declared_holds(outcome, daemon.ask(StatusRequest(told)).machines)
+    # A reason that fits no hold may be mistyped. It is not if it fits some, or if none is left.
+    is_reason_right = bool(reply.lifted) or not reply.holds
+    lacking = reply.having(CommandResult.NO_SUCH_HOLD)
+    if lacking and is_reason_right:
+        say(f"{fold(lacking)}: {COMMAND_RESULT[CommandResult.NO_SUCH_HOLD].text}")
+        told += lacking
+    if told:
+        outcome.keep_results(reply)
+        others = dict(reply.results)
+        for name in told:
+            del others[name]
+        outcome.print_results(others, *_FULFILLED)
     else:
         outcome.accept(reply, *_FULFILLED)
-    print_holds("still held by", holds)
-    if reply.get("running") is False:
+    print_holds("still held by", reply.holds)
+    if not reply.running:
         say("roosterd is not running; marks and gates follow when it starts.", "yellow")
 
 
+def _refuse_declared_holds(outcome: Outcome, machines: list[MachineReport]) -> None:
+    alike = defaultdict(list)
+    for machine in machines:
+        alike[_why_it_stays(machine)].append(machine.name)
+    for refusal, names in alike.items():
+        outcome.fail(f"{fold(names)}: {refusal}")
+
+
 def _why_it_stays(machine: MachineReport) -> str:
-    holds = machine["holds"]
-    file = next((hold["file"] for hold in holds if hold["file"]), None)
-    by_order = (_HOW_TO_END[source] for h in holds if (source := h["source"]) in _HOW_TO_END)
-    declared = COMMAND_RESULT[CommandResult.DECLARED].text.format(file=file or "the configuration")
-    return declared if file else next(by_order, declared)
+    declared = COMMAND_RESULT[CommandResult.DECLARED].text
+    for hold in machine.holds:
+        if hold.file:
+            return declared.format(file=hold.file)
+    for hold in machine.holds:
+        if hold.source in _HOW_TO_END:
+            return _HOW_TO_END[hold.source]
+    return declared.format(file="the configuration")
 
 
 def _hand_over(outcome: Outcome, config: Path | None) -> None:
@@ -140,7 +166,7 @@ def _hand_over(outcome: Outcome, config: Path | None) -> None:
     from roosterd.state.handover import hand_over
 
     done = asyncio.run(hand_over(config))
-    outcome.fields.update(vars(done))
+    outcome.keep(done)
     for line in done.done():
         say(line)
     for line in done.left():

@@ -10,8 +10,10 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import connection, output
+from roosterd.cli.json_output import NotesFields
 from roosterd.cli.options import ConfigOption, JsonOption, past_time
-from roosterd.control.replies import TotalsReply
+from roosterd.control.replies.totals import TotalsReply
+from roosterd.control.requests import TotalsRequest
 from roosterd.errors import RequestError
 from roosterd.report import report_csv, report_page, report_text
 
@@ -37,12 +39,16 @@ def report(
     """Sum up what was saved and what it cost, for the pool and each group."""
     if month is not None and since is not None:
         raise RequestError("give --month or --since, not both", 2)
-    if as_json + as_csv + bool(html) > 1:
+    if [as_json, as_csv, html is not None].count(True) > 1:
         raise RequestError("give only one of --json, --csv and --html", 2)
-    start, end = _month(month) if since is None else (_start(since), 0.0)
-    totals = connection.daemon_or_database(config).totals(start, end)
+    if since is None:
+        start, end = _month(month)
+    else:
+        start = _start(since)
+        end = 0.0
+    totals = connection.daemon_or_database(config).ask(TotalsRequest(start, end))
     if as_json:
-        output.print_json({**totals, "notes": list(report_text.notes(totals))})
+        output.print_json(totals, NotesFields(notes=list(report_text.notes(totals))))
     elif as_csv:
         report_csv.write(totals, sys.stdout)
     elif html:
@@ -57,6 +63,7 @@ def _start(since: str) -> float:
 
 
 def _month(given: str | None) -> tuple[float, float]:
+    """Returns the beginning and the end of a month."""
     first = date.fromtimestamp(time.time()).replace(day=1)
     if given is not None and given.strip().lower() == "last":
         first = (first - timedelta(1)).replace(day=1)
@@ -65,17 +72,14 @@ def _month(given: str | None) -> tuple[float, float]:
             raise RequestError(f"--month {given!r} is no month; write 2030-01, or last", 2)
         first = date(int(found[1]), int(found[2]), 1)
     after = (first + timedelta(31)).replace(day=1)
-    return datetime(first.year, first.month, 1).timestamp(), datetime(
-        after.year, after.month, 1
-    ).timestamp()
+    start = datetime(first.year, first.month, 1)
+    end = datetime(after.year, after.month, 1)
+    return start.timestamp(), end.timestamp()
 
 
 def _print(totals: TotalsReply) -> None:
     output.say(f"The pool, {report_text.period(totals)}", "bold")
-    for label, value in (
-        *report_text.savings(totals, totals["currency"]),
-        *report_text.costs(totals),
-    ):
+    for label, value in report_text.savings(totals, totals.currency) + report_text.costs(totals):
         output.say(f"  {label:22}{value}")
     for table in report_text.tables(totals):
         output.say("")

@@ -1,10 +1,9 @@
 """`roosterd retire`."""
 
-import time
 from collections import defaultdict
 
-from roosterd.cli import connection
-from roosterd.cli.follow_machines import Milestone
+from roosterd.cli import connection, goals
+from roosterd.cli.follow import Milestone
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
@@ -17,17 +16,14 @@ from roosterd.cli.options import (
     YesOption,
     required_selection,
 )
-from roosterd.cli.orders import RiskyOrder, having, order
+from roosterd.cli.orders import RiskyOrder, order
 from roosterd.cli.output import complain, say
 from roosterd.control.client import ControlClient
+from roosterd.control.requests import RetireRequest, StatusRequest
 from roosterd.core.addresses import short_name
-from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.service import CommandResult
 from roosterd.inventory.hostlist import fold
 from roosterd.inventory.selection import NEVER_SEEN
-
-_POLL_INTERVAL = 0.5
-_LONGEST_WAIT = 120.0
 
 
 def retire(
@@ -42,47 +38,37 @@ def retire(
     config: ConfigOption = None,
 ) -> None:
     """Remove the ads of machines that have left for good, and forget them."""
-    patterns, daemon = required_selection(hosts, every, states, held), connection.daemon(config)
-    needless = (CommandResult.NEVER_SEEN,)
-    risky = RiskyOrder(daemon.retire, "retire", (CommandResult.RETIRING,), needless)
+    patterns = required_selection(hosts, every, states, held)
+    daemon = connection.daemon(config)
+    risky = RiskyOrder(
+        RetireRequest(patterns),
+        "retire",
+        acts=(CommandResult.RETIRING,),
+        needless=(CommandResult.NEVER_SEEN,),
+    )
     with order(as_json) as outcome:
-        if not (reply := risky.carry_out(outcome, patterns, yes, dry_run)) or no_wait:
+        reply = risky.carry_out(outcome, daemon, yes, dry_run)
+        if reply is None or no_wait:
             return
-        ends = _await_ends(daemon, having(reply, CommandResult.RETIRING), reply["after_id"])
-        outcome.reached(ends)
-        alike = defaultdict(list)
-        for name, end in ends.items():
-            alike[end].append(name)
-        for end, names in alike.items():
-            (say if end.succeeded else complain)(f"{fold(names)}: {end.line}")
-        _name_those_in_the_inventory(daemon, [n for n, end in ends.items() if end.succeeded])
+        ends = outcome.follow(daemon, reply, reply.having(CommandResult.RETIRING), goals.RETIRED)
+        _print_ends(ends)
+        _name_those_in_the_inventory(daemon, [name for name in ends if ends[name].succeeded])
 
 
-def _await_ends(daemon: ControlClient, names: list[str], after_id: int) -> dict[str, Milestone]:
-    """A retired machine has no status, so its events tell."""
-    waiting, deadline = set(names), time.monotonic() + _LONGEST_WAIT
-    late = "the collector still has its ads; roosterd keeps trying. See `roosterd doctor`"
-    ends = dict.fromkeys(names, Milestone(late, False))
-    while waiting and time.monotonic() < deadline:
-        time.sleep(_POLL_INTERVAL)
-        for event in daemon.events(None, after_id=after_id):
-            after_id, name = event["id"], event["machine"]
-            if name not in waiting:
-                continue
-            if event["kind"] == EventKind.FORGOTTEN:
-                ends[name] = Milestone("retired", True)
-            elif event["kind"] == EventKind.NOT_RETIRED:
-                ends[name] = Milestone(f"not retired: {event['detail']['message']}", False)
-            else:
-                continue
-            waiting.remove(name)
-            deadline = time.monotonic() + _LONGEST_WAIT
-    return ends
+def _print_ends(ends: dict[str, Milestone]) -> None:
+    alike = defaultdict(list)
+    for name, end in ends.items():
+        alike[end].append(name)
+    for end, names in alike.items():
+        if end.succeeded:
+            say(f"{fold(names)}: {end.line}")
+        else:
+            complain(f"{fold(names)}: {end.line}")
 
 
 def _name_those_in_the_inventory(daemon: ControlClient, retired: list[str]) -> None:
-    never_seen = daemon.status([f"@state:{NEVER_SEEN}"]).get("never_seen", [])
-    listed = {short_name(each["name"]) for each in never_seen}
+    never_seen = daemon.ask(StatusRequest([f"@state:{NEVER_SEEN}"])).never_seen or []
+    listed = {short_name(each.name) for each in never_seen}
     if names := [name for name in retired if short_name(name) in listed]:
         say(
             f"{fold(names)}: still in the inventory; `roosterd inventory` names the files.",

@@ -20,9 +20,9 @@ def run(
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during start-up must not be fatal.
     import asyncio
 
-    from roosterd.daemon import service
+    from roosterd.daemon.run import run as run_daemon
     from roosterd.telemetry import log_stream
 
     sys.stderr = log_stream.stream.start()
     atexit.register(log_stream.stream.drain)
-    asyncio.run(service.run(config, dry_run))
+    asyncio.run(run_daemon(config, dry_run))

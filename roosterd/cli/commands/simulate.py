@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from roosterd.cli import output
+from roosterd.cli.json_output import NotesFields, SimulationFields
 from roosterd.cli.options import ConfigOption, JsonOption, seconds
 from roosterd.errors import ConfigError
 from roosterd.explain.formatting import counted
@@ -69,8 +70,11 @@ def simulate(
     tried = settings.values_to_try(script.settings, scenario, changes or [])
     looking_back = seconds(history, "--history") if history else 0.0
     experiment = Experiment(script, config, tried, live, trace, looking_back, exact)
-    idle_times = [comparison.ALWAYS_ON] * (experiment.is_replay or compare)
-    idle_times += comparison.IDLE_TIMES * bool(compare or (html and experiment.is_replay))
+    idle_times = []
+    if compare or experiment.is_replay:
+        idle_times.append(comparison.ALWAYS_ON)
+    if compare or (html and experiment.is_replay):
+        idle_times += comparison.IDLE_TIMES
     with (
         comparison.running(experiment.run_with_idle_time, idle_times) as others,
         _progress() as show,
@@ -84,8 +88,10 @@ def simulate(
         for row in experiment.config.rows()
         if row.source != "default" and row.key.startswith(_RELEVANT_SECTIONS)
     ]
-    results, name = finished.results, Path(scenario).stem or "the live pool"
-    machines, notes = counted(results.machines, "machine"), experiment.notes
+    results = finished.results
+    name = Path(scenario).stem or "the live pool"
+    machines = counted(results.machines, "machine")
+    notes = experiment.notes
     about = [
         *experiment.about,
         f"{machines} for {report.span(results.duration)}, seed {script.seed}.",
@@ -93,20 +99,16 @@ def simulate(
     for note in notes:
         output.complain(note, "yellow")
     if as_json:
-        given = {"settings": {row.key: row.value for row in rows}, "notes": notes}
-        beside = [
-            {"name": a.name, "sleep_after": a.sleep_after, **_fields(a.results)}
-            for a in alternatives
-        ]
-        output.print_json(
-            {
-                "scenario": name,
-                "seed": script.seed,
-                **_fields(results),
-                **given,
-                "comparison": beside,
-            }
+        simulated = SimulationFields(
+            scenario=name,
+            seed=script.seed,
+            settings={row.key: row.value for row in rows},
+            comparison=[
+                {"name": other.name, "sleep_after": other.sleep_after, **_fields(other.results)}
+                for other in alternatives
+            ],
         )
+        output.print_json(simulated, _fields(results), NotesFields(notes=notes))
     else:
         _print(about, rows, report.lines(results))
         if alternatives:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import connection, output
+from roosterd.cli.json_output import NotesFields, TimelineFields
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
@@ -20,13 +21,14 @@ from roosterd.cli.options import (
     past_time,
     selection,
 )
+from roosterd.control.requests import StatusRequest
+from roosterd.core.setting_declaration import DAY
 from roosterd.errors import RequestError, printable
 from roosterd.explain.formatting import counted, moment
 from roosterd.explain.jobs.job_ids import JobId, parse_job
-from roosterd.explain.timeline.event_text import TimelineEntry
+from roosterd.explain.timeline.entries import TimelineEntry
 from roosterd.settings import load
 
-_DAY = 86400.0
 _POLL_INTERVAL = 1.0
 
 
@@ -69,7 +71,7 @@ def timeline(
 
     def show(entries: list[TimelineEntry], notes: list[str]) -> None:
         if as_json and not follow:
-            output.print_json({"entries": [vars(each) for each in entries], "notes": notes})
+            output.print_json(TimelineFields(entries=entries), NotesFields(notes=notes))
             return
         for note in notes:
             output.complain(f"Note: {note}", "yellow")
@@ -108,13 +110,15 @@ async def _read(
     from roosterd.explain.timeline.job_timeline import JobTimeline
     from roosterd.explain.timeline.pool_timeline import PoolTimeline
 
-    loaded, daemon = load.load(config, secrets=False), connection.daemon_or_database(config)
+    loaded = load.load(config, secrets=False)
+    daemon = connection.daemon_or_database(config)
     pool = CondorPool(loaded.policy(()).planning, loaded.settings.policy.query_timeout)
-    reader = (
-        JobTimeline(pool, daemon, start or 0.0, job, most)
-        if job
-        else PoolTimeline(pool, daemon, time.time() - _DAY if start is None else start, hosts, most)
-    )
+    reader: JobTimeline | PoolTimeline
+    if job:
+        reader = JobTimeline(pool, daemon, start or 0.0, job, most)
+    else:
+        since = time.time() - DAY if start is None else start
+        reader = PoolTimeline(pool, daemon, since, hosts, most)
     shown: set[str] = set()
     async with aclosing(pool):
         while True:
@@ -133,7 +137,7 @@ def _row(entry: TimelineEntry) -> tuple[str, str, str, str]:
 def _print_lines(entries: list[TimelineEntry], as_json: bool) -> None:
     for each in entries:
         if as_json:
-            output.print_json(vars(each))
+            output.print_json(each)
         else:
             sys.stdout.write(printable("{}  {:24}  {:13}  {}".format(*_row(each))) + "\n")
     sys.stdout.flush()
@@ -149,11 +153,14 @@ def _draw(
 ) -> None:
     from roosterd.explain.timeline.timeline_page import BUSY, draw
 
-    end, states = time.time(), {}
-    if job:  # A job's timeline may have ended long ago.
-        end = entries[-1].at + (entries[-1].at - entries[0].at) / 20 if entries else end
-    else:
-        machines = connection.daemon_or_database(config).status(hosts)["machines"]
-        states = {m["name"]: BUSY if m["jobs_running"] else m["state"] for m in machines}
+    end = time.time()
+    states = {}
+    if job and entries:  # A job's timeline may have ended long ago, so its page ends soon after.
+        end = entries[-1].at + (entries[-1].at - entries[0].at) / 20
+    if not job:
+        machines = connection.daemon_or_database(config).ask(StatusRequest(hosts)).machines
+        states = {
+            machine.name: BUSY if machine.jobs_running else machine.state for machine in machines
+        }
     output.write_page(file, draw(entries, end, states, notes))
     output.say(f"Wrote {counted(len(entries), 'step')} to {file}")

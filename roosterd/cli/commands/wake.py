@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from roosterd.cli import check_machines, connection, follow_machines
+from roosterd.cli import connection, goals, output
+from roosterd.cli.follow import Milestone
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
@@ -15,9 +16,17 @@ from roosterd.cli.options import (
     StateOption,
     required_selection,
 )
-from roosterd.cli.orders import having, order
+from roosterd.cli.orders import order
+from roosterd.control.requests import CancelWakeRequest, CheckRequest, WakeRequest
+from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.service import CommandResult
 from roosterd.errors import RequestError
+from roosterd.explain.formatting import duration
+from roosterd.explain.messages.service import COMMAND_RESULT
+from roosterd.explain.timeline.event_text import phrase
+
+_UNDER_WAY = (CommandResult.QUEUED, CommandResult.ALREADY_WAKING)
+_VERDICTS = {EventKind.UP: "ok", EventKind.FAILED: "FAILED"}
 
 
 def wake(
@@ -40,13 +49,29 @@ def wake(
     with order(as_json) as outcome:
         if cancel:
             wanted = (CommandResult.CANCELLED, CommandResult.CALLED_OFF, CommandResult.NOT_WAKING)
-            reply = connection.daemon_or_database(config).cancel_wake(patterns)
+            reply = connection.daemon_or_database(config).ask(CancelWakeRequest(patterns))
             outcome.accept(reply, *wanted, CommandResult.NEVER_SEEN)
             return
-        daemon, under_way = connection.daemon(config), check_machines.UNDER_WAY
-        reply = daemon.check(patterns) if check else daemon.wake(patterns)
-        outcome.accept(reply, CommandResult.ALREADY_UP, CommandResult.HELD_UNCHECKED, *under_way)
-        if check and not no_wait:
-            outcome.reached(check_machines.follow(daemon, reply["results"], reply["after_id"]))
-        elif not no_wait:
-            outcome.follow(daemon, having(reply, *under_way), follow_machines.woken)
+        daemon = connection.daemon(config)
+        reply = daemon.ask(CheckRequest(patterns) if check else WakeRequest(patterns))
+        outcome.accept(reply, CommandResult.ALREADY_UP, CommandResult.HELD_UNCHECKED, *_UNDER_WAY)
+        if no_wait:
+            return
+        goal = goals.CHECKED if check else goals.WOKEN
+        ends = outcome.follow(daemon, reply, reply.having(*_UNDER_WAY), goal)
+        if check:
+            rows = [
+                _check_row(name, result, ends.get(name)) for name, result in reply.results.items()
+            ]
+            output.print_table(("MACHINE", "RESULT", "BOOT", "METHOD", "CAUSE"), rows)
+
+
+def _check_row(name: str, result: CommandResult, end: Milestone | None) -> tuple[str, ...]:
+    if end is None or end.event is None:
+        message = COMMAND_RESULT[result]
+        return name, "not checked", "", "", message.text or message.label
+    event = end.event
+    verdict = _VERDICTS.get(event.kind, "not checked")
+    boot = duration(event.detail["seconds"]) if "seconds" in event.detail else ""
+    cause = "" if end.succeeded else phrase(event.reason)
+    return event.machine, verdict, boot, event.detail.get("method") or "", cause

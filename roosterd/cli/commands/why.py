@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from roosterd.cli import output
+from roosterd.cli.json_output import NotesFields
 from roosterd.cli.options import ConfigOption, JsonOption, ScheddOption
 from roosterd.explain import answer_text
-from roosterd.explain.answer import Answer
+from roosterd.explain.answer import Answer, HostSubject, JobSubject
 from roosterd.explain.jobs.job_ids import parse_job
 
 
@@ -29,15 +30,16 @@ def why(
     gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
     import asyncio
 
-    about, answer, notes = asyncio.run(_explain(config, subject, schedd))
+    subject_found, answer, notes = asyncio.run(_explain(config, subject, schedd))
     if as_json:
-        output.print_json({**about, **answer.as_json(), "notes": notes})
+        output.print_json(subject_found, answer.as_json(), NotesFields(notes=notes))
         return
-    if "host" in about:
+    if isinstance(subject_found, HostSubject):
         first, *rest = answer_text.of_host(answer)
+    elif verbose:
+        first, *rest = answer_text.in_full(answer, f"Job {subject_found.job}: ")
     else:
-        lines_of = answer_text.in_full if verbose else answer_text.in_brief
-        first, *rest = lines_of(answer, f"Job {about['job']}: ")
+        first, *rest = answer_text.in_brief(answer, f"Job {subject_found.job}: ")
     output.say(first, "bold")
     for line in rest:
         output.say(line)
@@ -47,9 +49,9 @@ def why(
 
 async def _explain(
     config: Path | None, subject: str, schedd: str | None
-) -> tuple[dict[str, str], Answer, list[str]]:
+) -> tuple[JobSubject | HostSubject, Answer, list[str]]:
+    from roosterd.explain.hosts.why_host import why_host
     from roosterd.explain.jobs.why_job import why_job
-    from roosterd.explain.why_host import why_host
     from roosterd.state.session import open_session
 
     job = parse_job(subject, schedd)
@@ -57,6 +59,11 @@ async def _explain(
         if session.source.running is None:
             why_not = session.source.why_no_ad
             session.notes.append(f"roosterd's own holds and wakes are unknown here: {why_not}")
-        about, answer = await (why_job(session, job) if job else why_host(session, subject))
-        answer = answer if session.may_order else answer.for_a_user()
-        return about, answer, list(dict.fromkeys(session.notes))
+        found: JobSubject | HostSubject
+        if job:
+            found, answer = await why_job(session, job)
+        else:
+            found, answer = await why_host(session, subject)
+        if not session.may_order:
+            answer = answer.for_a_user()
+        return found, answer, list(dict.fromkeys(session.notes))

@@ -1,32 +1,34 @@
-"""Gives the evidence for the planner's result on a job class. The words are in `messages.py`."""
+"""Gives the evidence for the planner's result on a job class. The words are in `messages/`."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from shlex import quote
 
-from roosterd.control.replies import MachineReport, PauseReport, WakeReport
-from roosterd.control.reports import disagreement
+from roosterd.control.replies.machines import MachineReport
+from roosterd.control.replies.pool import PauseReport
+from roosterd.control.reports.pool import disagreement_report
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import Preemption
 from roosterd.core.enums.jobs import Disagreement, Reason
-from roosterd.core.enums.machines import Condition, Doubt, State
+from roosterd.core.enums.machines import Condition, State
 from roosterd.core.enums.wakes import Limit
 from roosterd.core.planner.plan import ClassResult, Observation
-from roosterd.explain import intent_text, messages
-from roosterd.explain.answer import Answer, worded
+from roosterd.explain import machine_facts
+from roosterd.explain.answer import Answer, AnswerPart, worded
+from roosterd.explain.answer_fields import Facts
 from roosterd.explain.formatting import (
-    counted,
     disagreement_text,
     duration,
-    holder,
     hosts,
     jobs_by_reason,
     moment,
     pool_in_doubt_text,
 )
 from roosterd.explain.jobs import unmatched_jobs
-from roosterd.explain.messages import LIMIT, JobReason
+from roosterd.explain.messages.jobs import OBSTACLE, REASON, JobReason
+from roosterd.explain.messages.message import ASK, START_DAEMON, WAIT
+from roosterd.explain.messages.wakes import LIMIT
 
 _MAX_LINES = 5
 _NO_DAEMON_KNOWN = "roosterd is not running on this host, and whether it runs on another is unknown"
@@ -57,9 +59,11 @@ class IdleJobFacts:
     preemption: Preemption | None = None
 
     def fitting_with(self, *availability: Reason) -> list[str]:
+        """Returns the machines that fit the job, and have one of these availabilities."""
         return [n for n in self.fitting.machines if self.availability.get(n) in availability]
 
     def serving_with(self, availability: Reason) -> list[str]:
+        """Returns such machines that the plan gives to the class, or else all such that fit."""
         names = [name for name in self.served if self.availability.get(name) is availability]
         return names or self.fitting_with(availability)
 
@@ -74,26 +78,31 @@ def explain(job: IdleJobFacts) -> Answer:
 def with_disagreement(
     answer: Answer, user: str, seen: Observation, to_wake: Collection[str] = ()
 ) -> Answer:
-    report = disagreement(user, [seen])
+    report = disagreement_report(user, [seen])
     evidence = [f"The pool and roosterd disagree: {disagreement_text(report)}."]
     if to_wake and seen.disagreement in (Disagreement.MATCHED, Disagreement.UNREAD):
         evidence.append(f"roosterd follows the negotiator, and wakes {hosts(to_wake)}.")
-    facts = {**answer.facts, "disagreement": report}
+    facts = answer.facts | Facts(disagreement=report)
     return replace(answer, evidence=[*evidence, *answer.evidence], facts=facts)
 
 
 def _explain_reasons(job: IdleJobFacts) -> Answer:
-    counts = {reason: n for reason in messages.REASON if (n := job.result.jobs.get(reason))}
-    parts = [(count, _answer(job, reason)) for reason, count in counts.items()]
+    counts = {reason: job.result.jobs[reason] for reason in REASON if job.result.jobs.get(reason)}
+    parts = [AnswerPart(count, _answer(job, reason)) for reason, count in counts.items()]
     if len(parts) == 1:
-        return parts[0][1]
+        return parts[0].answer
     evidence = ["Which job gets which is up to the schedd: by job priority, then the oldest first."]
-    total, listed = sum(counts.values()), jobs_by_reason(counts)
-    return replace(worded(JobReason.MIXED, evidence, total=total, parts=listed), parts=parts)
+    answer = worded(
+        JobReason.MIXED, evidence, total=sum(counts.values()), parts=jobs_by_reason(counts)
+    )
+    return replace(answer, parts=parts)
 
 
 def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
-    """A reason needs a case here only if it has evidence, or a name in braces in its row."""
+    """Gives the answer for the jobs of the class that have this reason.
+
+    A reason needs a case here only if it has evidence, or a name in braces in its row.
+    """
     match reason:
         case Reason.ROOM:
             names = job.serving_with(reason)
@@ -112,12 +121,12 @@ def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
         ):
             name, size = job.result.cap or ("", 0.0)
             evidence = ["Jobs that run, or that already have a machine, use all of it."]
-            cap = {"name": name, "size": size}
-            return worded(reason, evidence, {"cap": cap}, name=name, size=size, knob=name.upper())
+            facts: Facts = {"cap": {"name": name, "size": size}}
+            return worded(reason, evidence, facts, name=name, size=size, knob=name.upper())
         case Reason.FUTILE:
             until = job.result.futile_until
             retry = f"roosterd tries one machine again in {duration(until - job.now)}."
-            facts: dict[str, object] = {"futile_until": until or None}
+            facts = {"futile_until": until or None}
             return worded(reason, [retry] if until else [], facts, user=quote(job.result.user))
         case Reason.TOO_WIDE:
             facts = {"slots_needed": job.width, "machines": list(job.fitting.machines)}
@@ -128,7 +137,7 @@ def _answer(job: IdleJobFacts, reason: Reason) -> Answer:
             return unmatched_jobs.no_fit(job.fitting, job.preemption, _unseen(job))
         case Reason.NO_FIT | Reason.BUSY:
             return unmatched_jobs.busy(job.fitting_with(*_IN_USE), job.preemption)
-    return _obstacle(job, reason) if reason in messages.OBSTACLE else worded(reason)
+    return _obstacle(job, reason) if reason in OBSTACLE else worded(reason)
 
 
 def _unseen(job: IdleJobFacts) -> str:
@@ -145,45 +154,61 @@ def _refuses_for_now(job: IdleJobFacts) -> MachineReport | None:
     near = job.fitting.nearest
     if not near or near.shortages or not (machine := job.machines.get(near.machine)):
         return None
-    if machine["state"] != State.UP:
+    if machine.state is not State.UP:
         return None
-    said = f"{machine['refusal'] or ''} {machine['in_use_by'] or ''}"
+    said = f"{machine.refusal or ''} {machine.in_use_by or ''}"
     is_its_state = all(each.side == "machine" and each.clause in said for each in near.clauses)
     return machine if near.clauses and is_its_state else None
 
 
 def _not_ready(machine: MachineReport, now: float) -> Answer:
-    name = machine["name"]
-    evidence = [f"{name}: {_why_out_of_use(machine, now)}"]
+    name = machine.name
+    evidence = [f"{name}: {machine_facts.why_out_of_use(machine, now)}"]
     answer = worded(Reason.NOT_READY, evidence, {"machines": [name]}, host=name)
     return replace(answer, verdict=f"The machines that fit it {answer.verdict}: {name}.")
 
 
 def _waking(job: IdleJobFacts) -> Answer:
     names = job.serving_with(Reason.WAKING)
-    wakes = {name: wake for name in names if (wake := job.machines[name]["wake"])}
-    warm_ups = filter(None, (job.machines[name]["warm_up"] for name in names))
-    due = [*(wake["due_at"] for wake in wakes.values()), *(each["due_at"] for each in warm_ups)]
-    due_at = min(filter(None, due), default=None)
+    machines = [job.machines[name] for name in names]
+    due_at = _first_due(machines)
+    starts_at = None
     when = ""
+    evidence = []
     if due_at:
         when = f", due in {duration(due_at - job.now)}" if due_at > job.now else ", due by now"
-    is_guess = not any(job.machines[name]["boot_time"] for name in names)
-    starts_at = due_at and max(due_at, job.now) + job.negotiator_period / 2
-    evidence = [_start_time(starts_at - job.now, is_guess)] if starts_at else []
-    evidence += _first([f"{name}: {_progress(wake, job.now)}" for name, wake in wakes.items()])
-    starting = [job.machines[name] for name in names if job.machines[name]["state"] == State.UP]
-    evidence += _first([f"{machine['name']}: {_start_progress(machine)}" for machine in starting])
-    facts = {"machines": names, "due_at": due_at, "starts_at": starts_at}
+        starts_at = max(due_at, job.now) + job.negotiator_period / 2
+        is_guess = not any(machine.boot_time for machine in machines)
+        evidence.append(_start_time(starts_at - job.now, is_guess))
+    waking = []
+    starting = []
+    for machine in machines:
+        if machine.wake:
+            waking.append(f"{machine.name}: {machine_facts.wake_times(machine.wake, job.now)}")
+        if machine.state is State.UP:
+            starting.append(f"{machine.name}: {_start_progress(machine)}")
+    evidence += _first(waking) + _first(starting)
+    facts: Facts = {"machines": names, "due_at": due_at, "starts_at": starts_at}
     are = "are" if len(names) > 1 else "is"
     answer = worded(Reason.WAKING, evidence, facts, hosts=hosts(names), are=are, when=when)
     if job.daemon_running:
         return answer
-    return replace(answer, remedy=messages.START_DAEMON, for_users=messages.ASK)
+    return replace(answer, remedy=START_DAEMON, for_users=ASK)
+
+
+def _first_due(machines: Sequence[MachineReport]) -> float | None:
+    """Returns when the first of these machines should be ready, if that is known."""
+    times = []
+    for machine in machines:
+        if machine.wake and machine.wake.due_at:
+            times.append(machine.wake.due_at)
+        if machine.warm_up and machine.warm_up.due_at:
+            times.append(machine.warm_up.due_at)
+    return min(times, default=None)
 
 
 def _start_progress(machine: MachineReport) -> str:
-    lacks = machine["refusal"] or machine["in_use_by"] or "it does not fit the job yet"
+    lacks = machine.refusal or machine.in_use_by or "it does not fit the job yet"
     return f"up already and starting; {lacks}"
 
 
@@ -192,20 +217,11 @@ def _start_time(seconds: float, is_guess: bool) -> str:
     return f"The job should start in about {duration(seconds)}.{guess}"
 
 
-def _progress(wake: WakeReport, now: float) -> str:
-    if not (wake["started_at"] and wake["deadline"]):
-        return f"queued; {LIMIT[wake['waits_for'] or Limit.NEXT_PLAN].text}"
-    diagnosis = f", {messages.DIAGNOSIS[wake['diagnosis']].text}" if wake["diagnosis"] else ""
-    return (
-        f"started {duration(now - wake['started_at'])} ago by {wake['method']}{diagnosis}; "
-        f"times out in {duration(wake['deadline'] - now)}"
-    )
-
-
 def _queued(job: IdleJobFacts) -> Answer:
-    facts, listed = {"machines": sorted(job.to_wake)}, hosts(job.to_wake)
+    facts: Facts = {"machines": sorted(job.to_wake)}
+    listed = hosts(job.to_wake)
     if job.paused:
-        who = f"Paused by {job.paused['by']} at {moment(job.paused['since'])}."
+        who = f"Paused by {job.paused.by} at {moment(job.paused.since)}."
         remedy = LIMIT[Limit.PAUSED].remedy
         return worded(JobReason.PAUSED, [who], facts, hosts=listed, remedy=remedy)
     if not job.daemon_running:
@@ -214,45 +230,48 @@ def _queued(job: IdleJobFacts) -> Answer:
     behind = defaultdict(list)
     for name, waits_for in job.to_wake.items():
         behind[waits_for or Limit.NEXT_PLAN].append(name)
-    limit = next((each for each in behind if each != Limit.NEXT_PLAN), Limit.NEXT_PLAN)
-    why = "which is about to start" if limit == Limit.NEXT_PLAN else f"but {LIMIT[limit].text}"
-    lines = [f"{hosts(names)}: {LIMIT[each].text}" for each, names in behind.items()]
-    evidence, remedy = lines if len(lines) > 1 else [], LIMIT[limit].remedy
-    if boots := [
-        job.boot_times[name] for name in behind[Limit.NEXT_PLAN] if name in job.boot_times
-    ]:
-        evidence.insert(0, _start_time(min(boots) + job.negotiator_period / 2, is_guess=False))
-    if limit == Limit.POOL_UNKNOWN:
+    limit = next((each for each in behind if each is not Limit.NEXT_PLAN), Limit.NEXT_PLAN)
+    why = "which is about to start" if limit is Limit.NEXT_PLAN else f"but {LIMIT[limit].text}"
+    evidence = []
+    boots = [job.boot_times[n] for n in behind.get(Limit.NEXT_PLAN, ()) if n in job.boot_times]
+    if boots:
+        evidence.append(_start_time(min(boots) + job.negotiator_period / 2, is_guess=False))
+    if len(behind) > 1:
+        evidence += [f"{hosts(names)}: {LIMIT[each].text}" for each, names in behind.items()]
+    if limit is Limit.POOL_UNKNOWN:
         evidence.append(pool_in_doubt_text(job.pool_in_doubt_until))
-    facts_and_limit = {**facts, "limit": limit}
-    answer = worded(Reason.QUEUED, evidence, facts_and_limit, hosts=listed, why=why, remedy=remedy)
-    return replace(
-        answer, for_users=messages.ASK if limit in _NEED_AN_ADMINISTRATOR else messages.WAIT
-    )
+    facts["limit"] = limit
+    remedy = LIMIT[limit].remedy
+    answer = worded(Reason.QUEUED, evidence, facts, hosts=listed, why=why, remedy=remedy)
+    return replace(answer, for_users=ASK if limit in _NEED_AN_ADMINISTRATOR else WAIT)
 
 
 def _obstacle(job: IdleJobFacts, reason: Reason) -> Answer:
+    """Explains a job whose machines are ruled out, as by a hold or a quarantine."""
     names = job.fitting_with(reason)
-    only = len(names) == len(job.fitting.machines)
-    lead = "The machines that fit it" if only else "The machines that could take it now"
-    causes = ((name, _why_out_of_use(job.machines.get(name), job.now)) for name in names)
-    evidence = _first([f"{name}: {why}" for name, why in causes if why])
+    are_all_that_fit = len(names) == len(job.fitting.machines)
+    causes = []
+    for name in names:
+        machine = job.machines.get(name)
+        if machine and (why := machine_facts.why_out_of_use(machine, job.now)):
+            causes.append(f"{name}: {why}")
+    evidence = _first(causes)
     if reason is Reason.EXCLUDED:
         evidence.append(f"ROOSTER_UNHIBERNATE is {job.unhibernate}")
     if reason is Reason.NOT_READY:
         evidence += _beside_machines_not_ready(job, names)
-    if not only:
+    if not are_all_that_fit:
         evidence += _machines_that_fit(job)
     answer = worded(reason, evidence, {"machines": names}, host=names[0] if names else "HOST")
-    return replace(
-        answer, verdict=f"{lead} {answer.verdict}{f': {hosts(names)}' if names else ''}."
-    )
+    lead = "The machines that fit it" if are_all_that_fit else "The machines that could take it now"
+    which = f": {hosts(names)}" if names else ""
+    return replace(answer, verdict=f"{lead} {answer.verdict}{which}.")
 
 
 def _beside_machines_not_ready(job: IdleJobFacts, names: Sequence[str]) -> Iterator[str]:
     if job.pool_in_doubt_until:
         yield pool_in_doubt_text(job.pool_in_doubt_until)
-    conditions = {job.machines[name]["condition"] for name in names if name in job.machines}
+    conditions = {job.machines[name].condition for name in names if name in job.machines}
     if job.result.seen and Condition.UNREACHABLE in conditions:
         yield (
             "A schedd that is claiming a silent machine can keep the job from all others for half "
@@ -260,28 +279,10 @@ def _beside_machines_not_ready(job: IdleJobFacts, names: Sequence[str]) -> Itera
         )
 
 
-def _why_out_of_use(machine: MachineReport | None, now: float) -> str:
-    if not machine:
-        return ""
-    if hold := machine["hold"]:
-        return f"held by {holder(hold['by'])}: {hold['reason']}"
-    parts = [messages.DIAGNOSIS[machine["diagnosis"]].text] if machine["diagnosis"] else []
-    if machine["condition"] == Condition.UNREACHABLE:
-        parts.append(intent_text.DOUBT[Doubt.UNREACHABLE])
-    parts += filter(None, (machine["refusal"], machine["in_use_by"]))
-    if machine["failures"]:
-        parts.append(counted(machine["failures"], "failed wake"))
-    if machine["retry_at"]:
-        parts.append(f"next try in {duration(machine['retry_at'] - now)}")
-    if machine["state"] == State.MISSING:
-        parts.append(f"missing since {moment(machine['since'])}")
-    return "; ".join(parts)
-
-
 def _machines_that_fit(job: IdleJobFacts) -> Iterator[str]:
     if names := job.fitting_with(*_IN_USE):
         yield f"Machines that fit, and are full or spoken for: {hosts(names)}."
-    for reason, row in messages.OBSTACLE.items():
+    for reason, row in OBSTACLE.items():
         if names := job.fitting_with(reason):
             yield f"Machines that fit, and {row.text}: {hosts(names)}."
 

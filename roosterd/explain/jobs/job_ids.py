@@ -25,6 +25,7 @@ def parse_job(text: str, schedd: str | None = None) -> JobId | None:
         if schedd or "#" in text or re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
             raise RequestError(f"{text!r} is not a job; write 12, 12.3 or SCHEDD#12.3", 2)
         return None
-    if schedd and found[1] and schedd.lower() != found[1].lower():
-        raise RequestError(f"both {found[1]} and {schedd} are named as the schedd; name one", 2)
-    return JobId(found[1] or schedd or "", int(found[2]), int(found[3]) if found[3] else None)
+    in_the_id, cluster, proc = found.groups()
+    if schedd and in_the_id and schedd.lower() != in_the_id.lower():
+        raise RequestError(f"both {in_the_id} and {schedd} are named as the schedd; name one", 2)
+    return JobId(in_the_id or schedd or "", int(cluster), int(proc) if proc else None)

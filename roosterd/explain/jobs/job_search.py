@@ -2,12 +2,32 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from enum import IntEnum
 
 from roosterd.condor.client import CondorPool
 from roosterd.condor.worker.calls import Worker
 from roosterd.core.classads.ad import Ad
 from roosterd.errors import RequestError
 from roosterd.explain.jobs.job_ids import JobId
+
+
+class JobStatus(IntEnum):
+    """HTCondor's values of a job's JobStatus."""
+
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    FINISHED = 4
+    HELD = 5
+    SENDING_ITS_OUTPUT = 6
+    SUSPENDED = 7
+
+
+def status_word(status: int) -> str:
+    try:
+        return JobStatus(status).name.lower().replace("_", " ")
+    except ValueError:
+        return "other"
 
 
 @dataclass(frozen=True)
@@ -19,9 +39,13 @@ class FoundJob:
 
     @classmethod
     def of(cls, schedd: str, ad: Ad) -> "FoundJob":
-        return cls(
-            JobId(schedd, int(ad.number("clusterid")), int(ad.number("procid"))), ad, Counter()
-        )
+        job_id = JobId(schedd, int(ad.number("clusterid")), int(ad.number("procid")))
+        return cls(job_id, ad, Counter())
+
+    @property
+    def status(self) -> int:
+        """Returns the job's JobStatus, or 0 if its cluster has yet to make the job."""
+        return int(self.ad.number("jobstatus"))
 
     @property
     def user(self) -> str:
@@ -54,7 +78,9 @@ async def find_job(pool: CondorPool, wanted: JobId) -> FoundJob:
 
 
 def _schedds_named(name: str, schedds: list[str]) -> list[str]:
-    exact = [each for each in schedds if not name or each.lower() == name]
-    if meant := exact or [each for each in schedds if each.lower().startswith(f"{name}.")]:
-        return meant
+    """Returns the schedds that a full or a short name means. No name means all of them."""
+    if exact := [schedd for schedd in schedds if not name or schedd.lower() == name]:
+        return exact
+    if by_short_name := [schedd for schedd in schedds if schedd.lower().startswith(f"{name}.")]:
+        return by_short_name
     raise RequestError(f"no schedd is known as {name}; the pool has {', '.join(schedds)}", 2)

@@ -5,43 +5,38 @@ from math import inf
 from shlex import quote
 
 from roosterd.explain.answer import Answer, worded
+from roosterd.explain.answer_fields import Facts
 from roosterd.explain.formatting import duration, moment
-from roosterd.explain.jobs.job_search import FoundJob
-from roosterd.explain.messages import JobReason
+from roosterd.explain.jobs.job_search import FoundJob, JobStatus, status_word
+from roosterd.explain.messages.jobs import JobReason
 
-# The keys are HTCondor's values of JobStatus and JobUniverse.
-STATUSES = {
-    1: "idle",
-    2: "running",
-    3: "removed",
-    4: "finished",
-    5: "held",
-    6: "sending its output",
-    7: "suspended",
-}
 _FACTORY_LIMITS = {"max_materialize": "JobMaterializeLimit", "max_idle": "JobMaterializeMaxIdle"}
-_UNIVERSES_WITHOUT_SLOTS = {7: "scheduler", 9: "grid", 12: "local"}
+_UNIVERSES_WITHOUT_SLOTS = {7: "scheduler", 9: "grid", 12: "local"}  # The keys are JobUniverse.
+_ON_A_MACHINE = (JobStatus.RUNNING, JobStatus.SENDING_ITS_OUTPUT, JobStatus.SUSPENDED)
 _REPEATED_FAILURES = 3
 
 
 def not_waiting(job: FoundJob, now: float) -> Answer | None:
-    ad, status = job.ad, int(job.ad.number("jobstatus"))
+    """Returns the answer for a job that does not wait for a machine, and else None."""
+    ad = job.ad
+    status = job.status
     entered = ad.number("enteredcurrentstatus")
-    where, since = f" on {job.machine}" if job.machine else "", moment(entered)
-    facts = {"since": entered, "machines": [job.machine] if job.machine else []}
-    if status == 0:
+    since = moment(entered)
+    where = f" on {job.machine}" if job.machine else ""
+    facts: Facts = {"since": entered, "machines": [job.machine] if job.machine else []}
+    if not status:
         return _not_materialized(job)
-    if status in (2, 6, 7):
-        word = STATUSES[status]
+    if status in _ON_A_MACHINE:
+        word = status_word(status)
         return worded(JobReason.RUNNING, (), facts, status=word, where=where, since=since)
-    if status == 4:
+    if status == JobStatus.FINISHED:
         how = "signal" if ad.flag("exitbysignal") else "code"
         end = f"It ended with exit {how} {ad.number(f'exit{how}'):.0f}."
         return worded(JobReason.FINISHED, [end], facts, where=where, since=since)
-    if status == 3:
+    if status == JobStatus.REMOVED:
         why = ad.string("removereason")
         return worded(JobReason.REMOVED, [why] if why else [], facts, since=since)
-    if status == 5:
+    if status == JobStatus.HELD:
         why = ad.string("holdreason")
         evidence = [f"Held since {since}, with code {ad.number('holdreasoncode'):.0f}."]
         facts = {"since": entered, "hold_reason": why}
@@ -54,7 +49,7 @@ def not_waiting(job: FoundJob, now: float) -> Answer | None:
 
 
 def failed_starts(job: FoundJob) -> Iterator[str]:
-    """A machine that takes the claim and cannot start the job looks well to everybody else."""
+    """Names a machine that keeps failing to start the job, since it looks well to all others."""
     failed = job.ad.number("numshadowstarts") - job.ad.number("numjobstarts")
     if failed >= _REPEATED_FAILURES and job.machine:
         command = f"roosterd drain --reason broken {quote(job.machine)}"
@@ -70,15 +65,14 @@ def unmade_jobs(job: FoundJob) -> str:
     left = ad.number("totalsubmitprocs") - ad.number("jobmaterializenextprocid", inf)
     if left <= 0 or not job.statuses:
         return ""
-    return (
-        f"{left:.0f} more of the cluster's jobs are not yet materialized, {_factory_limit(job)[0]}."
-    )
+    why, _remedy = _factory_limit(job)
+    return f"{left:.0f} more of the cluster's jobs are not yet materialized, {why}."
 
 
 def _not_materialized(job: FoundJob) -> Answer:
-    ad, (why, remedy) = job.ad, _factory_limit(job)
-    made = int(ad.number("jobmaterializenextprocid"))
-    facts = {
+    why, remedy = _factory_limit(job)
+    made = int(job.ad.number("jobmaterializenextprocid"))
+    facts: Facts = {
         "materialized": made,
         "max_materialize": _limit(job, "jobmaterializelimit"),
         "max_idle": _limit(job, "jobmaterializemaxidle"),
@@ -88,7 +82,10 @@ def _not_materialized(job: FoundJob) -> Answer:
 
 
 def _limit(job: FoundJob, attribute: str) -> int | None:
-    """With max_idle alone, condor_submit sets the other limit to the largest integer."""
+    """Returns a limit of the job's factory, or None if it holds no job back.
+
+    With max_idle alone, condor_submit sets the other limit to the largest integer.
+    """
     value = int(job.ad.number(attribute))
     return value if 0 < value < job.ad.number("totalsubmitprocs", 2**31 - 1) else None
 
@@ -99,14 +96,16 @@ def _factory_limit(job: FoundJob) -> tuple[str, str]:
     if job.ad.number("jobmaterializepaused"):
         cause = job.ad.string("jobmaterializepausereason") or "no reason given"
         return f"and is paused ({cause})", f"Deal with that, then run `condor_release {cluster}`."
-    limits = [
-        (f"{word} = {value}", f"`condor_qedit {cluster} {attribute} N`")
-        for word, attribute in _FACTORY_LIMITS.items()
-        if (value := _limit(job, attribute.lower()))
-    ]
+    limits = []
+    commands = []
+    for word, attribute in _FACTORY_LIMITS.items():
+        if value := _limit(job, attribute.lower()):
+            limits.append(f"{word} = {value}")
+            commands.append(f"`condor_qedit {cluster} {attribute} N`")
     if not limits:
         return "and the schedd is at work on the rest", "Nothing to do but wait."
-    named, edits = (" and ".join(each) for each in zip(*limits, strict=True))
+    named = " and ".join(limits)
+    edits = " and ".join(commands)
     return f"and makes more within {named}", f"Wait for earlier jobs, or raise that with {edits}."
 
 
@@ -115,8 +114,9 @@ def _deferred(job: FoundJob, now: float) -> Answer | None:
     ad = job.ad
     if not (at := ad.number("deferraltime")):
         return None
-    facts = {"deferred_until": at}
-    if now < (wanted := at - ad.number("deferralpreptime") - ad.number("scheddinterval")):
+    facts: Facts = {"deferred_until": at}
+    wanted = at - ad.number("deferralpreptime") - ad.number("scheddinterval")
+    if now < wanted:
         evidence = [f"It asks for a machine from {moment(wanted)}, and none is woken before."]
         return worded(JobReason.DEFERRED, evidence, facts, at=moment(at), left=duration(at - now))
     if now >= at + ad.number("deferralwindow"):

@@ -1,6 +1,7 @@
-"""How long before an outage the draining must begin, and which running jobs it would hit."""
+"""How long before an outage its machines must be held, and which running jobs it would hit."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,15 +13,25 @@ from roosterd.errors import PoolError
 from roosterd.state.session import open_session
 
 _MARGIN = 1.25
-_SHORTEST_DRAIN, _DRAIN_IF_UNKNOWN, _LONGEST_DRAIN = HOUR, DAY, 7 * DAY
+_SHORTEST_HOLD = HOUR
+_HOLD_IF_UNKNOWN = DAY
+_LONGEST_HOLD = 7 * DAY
 
 
-class JobAtRisk(NamedTuple):
+@dataclass(frozen=True)
+class JobAtRisk:
+    """A running job that may not finish in time."""
+
     id: str
+    """The job."""
     user: str
+    """Whose it is."""
     machine: str
+    """Where it runs."""
     started_at: float
-    ends_at: float | None  # This is None if nothing tells how long the job runs.
+    """When it started."""
+    ends_at: float | None
+    """When it should end; null if nothing tells how long it runs."""
 
 
 class OutageJobs(NamedTuple):
@@ -28,12 +39,13 @@ class OutageJobs(NamedTuple):
     longest_run: float | None  # No job is known to have run longer. It is None if none has ended.
     notes: list[str]
 
-    def drain_time(self, now: float) -> float:
-        """A job that starts just before the draining should still finish."""
-        seen = [max(now, job.ends_at or now) - job.started_at for job in self.running]
+    def time_to_finish(self, now: float) -> float:
+        """Returns how long jobs need, so that one that starts just before the hold can finish."""
+        run_times = [max(now, job.ends_at or now) - job.started_at for job in self.running]
+        longest = max([self.longest_run or 0.0, *run_times])
         is_unknown = self.longest_run is None or any(not job.ends_at for job in self.running)
-        least = _DRAIN_IF_UNKNOWN if is_unknown else _SHORTEST_DRAIN
-        return min(max(least, _MARGIN * max([self.longest_run or 0.0, *seen])), _LONGEST_DRAIN)
+        least = _HOLD_IF_UNKNOWN if is_unknown else _SHORTEST_HOLD
+        return min(max(least, _MARGIN * longest), _LONGEST_HOLD)
 
     def hit_by(self, power_down: float) -> list[JobAtRisk]:
         return [job for job in self.running if job.ends_at is None or job.ends_at > power_down]
@@ -41,7 +53,8 @@ class OutageJobs(NamedTuple):
 
 async def read(config: Path | None, machines: Collection[str], now: float) -> OutageJobs:
     async with open_session(config) as session:
-        past, notes = session.pool.planner_memory.run_times.past, session.notes
+        past = session.pool.planner_memory.run_times.past
+        notes = session.notes
         try:
             found, silent = await session.pool.call(
                 Worker.running_jobs, session.engine.pool_state.policy.planning.run_time
@@ -59,6 +72,6 @@ async def read(config: Path | None, machines: Collection[str], now: float) -> Ou
 
 
 def _end(job: StartedJob, past: PastRunTimes, now: float) -> float | None:
-    """A job that has outlasted what it declared, and all like it, may run for any time."""
+    """Returns None for a job that has outlasted what it declared, and all like it."""
     lasts = max([job.declared_run_time or 0.0, *past.of(job.runtime_key)])
     return job.started_at + lasts if job.started_at + lasts > now else None

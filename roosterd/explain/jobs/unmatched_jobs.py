@@ -1,16 +1,18 @@
 """Explains a job that no free machine takes: the failing clauses, and preemption's checks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from roosterd.core.analysis.match_analysis import MatchAnalysis, NearestMachine, Shortage
 from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict
 from roosterd.core.analysis.preemption.checks import FALSE_CLAUSE
 from roosterd.core.enums.jobs import Reason
 from roosterd.explain.answer import Answer, worded
+from roosterd.explain.answer_fields import Facts
 from roosterd.explain.formatting import counted, duration, hosts
-from roosterd.explain.jobs.preemption_messages import PREEMPTION_VERDICT
-from roosterd.explain.messages import ASK, REASON, JobReason
+from roosterd.explain.messages.jobs import REASON, JobReason
+from roosterd.explain.messages.message import ASK
+from roosterd.explain.messages.preemption import PREEMPTION_VERDICT
 
 _UNITS = {"memory": "MB of memory", "disk": "KB of disk", "cpus": "cores", "gpus": "GPUs"}
 _WORDS = {CheckOutcome.PASSED: "open", CheckOutcome.FAILED: "SHUT", CheckOutcome.UNKNOWN: "unknown"}
@@ -24,7 +26,10 @@ _NO_CANDIDATE = (
 
 
 def no_fit(fitting: MatchAnalysis, preemption: Preemption | None, unseen: str = "") -> Answer:
-    """With `unseen`, some machine could not be judged, so the job may not be at fault."""
+    """Explains a job that no machine fits.
+
+    With `unseen`, some machine could not be judged, so the job may not be at fault.
+    """
     if (near := fitting.nearest) is None:
         why = "roosterd knows of no machine, up or asleep"
         check = (
@@ -38,10 +43,9 @@ def no_fit(fitting: MatchAnalysis, preemption: Preemption | None, unseen: str = 
         whose = "the job's Requirements" if each.side == "job" else "the machine's START"
         evidence.append(f"  {whose}: {each.clause} (fails on {counted(each.machines, 'machine')})")
         evidence += _values(each.values)
-    evidence += [
-        f"  it has {s.has} {_unit(s)}; the job asks for {s.asked:.0f}" for s in near.shortages
-    ]
-    facts = {"nearest": asdict(near)}
+    for short in near.shortages:
+        evidence.append(f"  it has {short.has} {_unit(short)}; the job asks for {short.asked:.0f}")
+    facts: Facts = {"nearest": near}
     answer = worded(Reason.NO_FIT, evidence, facts, why=why, remedy=f"{for_users}{or_else}.")
     answer = replace(answer, for_users=f"{for_users}.")
     if unseen:
@@ -49,7 +53,7 @@ def no_fit(fitting: MatchAnalysis, preemption: Preemption | None, unseen: str = 
     if preemption is None or preemption.verdict in _NO_CANDIDATE:
         return answer
     blocked = _by_preemption("No empty machine would take it.", preemption)
-    return replace(blocked, facts={**blocked.facts, **facts})
+    return replace(blocked, facts=blocked.facts | facts)
 
 
 def _in_doubt(answer: Answer, verdict: str) -> Answer:
@@ -68,10 +72,15 @@ def _in_doubt(answer: Answer, verdict: str) -> Answer:
 
 def _cause(near: NearestMachine, tried: int) -> tuple[str, str, str]:
     """Returns why the nearest machine does not fit, a user's remedy, and an administrator's."""
-    for short in sorted(near.shortages, key=lambda short: short.asked <= short.largest):
-        which, has = "the largest", short.largest
-        if short.asked <= short.largest:
-            which, has = f"the nearest, {near.machine},", short.has
+    if near.shortages:
+        # A request that no machine at all could meet is the better cause.
+        short = max(near.shortages, key=lambda short: short.asked > short.largest)
+        if short.asked > short.largest:
+            which = "the largest"
+            has = short.largest
+        else:
+            which = f"the nearest, {near.machine},"
+            has = short.has
         why = f"it asks for {short.asked:.0f} {_unit(short)}; {which} has {has}"
         if not has:
             return why, f"Drop request_{short.resource}", ", or add a machine that has some"
@@ -94,14 +103,15 @@ def _values(values: Mapping[str, str]) -> Iterator[str]:
 
 
 def busy(names: Sequence[str], preemption: Preemption | None) -> Answer:
+    """Explains a job whose machines are all full."""
     fit = [f"Machines that fit: {hosts(names)}."]
     if preemption and preemption.verdict not in _NO_CANDIDATE:
         blocked = _by_preemption(REASON[Reason.BUSY].text, preemption)
-        facts = {"machines": list(names), **blocked.facts}
+        facts = Facts(machines=list(names)) | blocked.facts
         return replace(blocked, evidence=[*fit, *blocked.evidence], facts=facts)
     if preemption and not preemption.verdict.known:
         fit += filter(None, (PREEMPTION_VERDICT[preemption.verdict].text, preemption.error))
-    facts = {"machines": list(names), "preemption": preemption and asdict(preemption)}
+    facts = {"machines": list(names), "preemption": preemption}
     return worded(Reason.BUSY, fit, facts)
 
 
@@ -118,8 +128,10 @@ def _by_preemption(lead: str, preemption: Preemption) -> Answer:
     if sum(preemption.machines.values()) > 1:
         counts = ", ".join(f"{count} {code}" for code, count in preemption.machines.items())
         details.append(f"Busy machines by verdict: {counts}.")
-    facts, words = {"preemption": asdict(preemption)}, {"verdict": row.text, "remedy": row.remedy}
-    answer = worded(JobReason.PREEMPTION, evidence, facts, lead=lead, **words)
+    facts: Facts = {"preemption": preemption}
+    answer = worded(
+        JobReason.PREEMPTION, evidence, facts, lead=lead, verdict=row.text, remedy=row.remedy
+    )
     return replace(
         answer, details=details, for_users=row.for_users or REASON[Reason.BUSY].for_users
     )

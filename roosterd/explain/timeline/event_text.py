@@ -1,226 +1,250 @@
-"""Turns each event into a timeline entry: one sentence, and the name of the step."""
+"""Turns each event into one sentence. `SENTENCES` has the words for each kind of event."""
 
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from enum import StrEnum, auto
+from collections.abc import Callable
 
-from roosterd.control.replies import EventDetail, EventReport, EventsReply
+from roosterd.control.replies.events import EventReport
 from roosterd.core.enums.events import EventKind, EventReason
-from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import Method
 from roosterd.core.enums.service import GateStage, MaintenanceStage
 from roosterd.core.enums.wakes import Cause, UnusedCause
-from roosterd.explain import intent_text, messages
-from roosterd.explain.formatting import counted, duration, holder, moment, span
+from roosterd.explain import intent_text
+from roosterd.explain.formatting import counted, duration, holder, span
+from roosterd.explain.messages.service import GATE_STAGE, MAINTENANCE_STAGE
+from roosterd.explain.messages.wakes import CAUSE, DIAGNOSIS, UNUSED_CAUSE
 
+_JOB_IDS_SHOWN = 3
 
-class TimelineStep(StrEnum):
-    """A timeline has these steps, and others that are named as their events are."""
-
-    SUBMITTED = auto()
-    ASSIGNED = auto()
-    WAKING = auto()
-    JOINED = auto()
-    JOB_STARTED = auto()
-    JOB_HELD = auto()
-    FINISHED = auto()
-    REMOVED = auto()
-
-
-_STEPS = {
-    EventKind.QUEUED: TimelineStep.ASSIGNED,
-    EventKind.STARTED: TimelineStep.WAKING,
-    EventKind.UP: TimelineStep.JOINED,
-    EventKind.BUSY: TimelineStep.JOB_STARTED,
+# A reason that is not here reads well as it is, with spaces for its underscores.
+_EVENT_REASONS = {
+    EventReason.HIBERNATED: "by its own HIBERNATE",
+    EventReason.POWERED_DOWN: "powered down by roosterd",
+    EventReason.SHUTDOWN_UNCONFIRMED: "its BMC never said that it is off",
+    EventReason.AD_STALE: "its ad is no longer renewed",
+    EventReason.AD_VANISHED: "its ad left the collector",
+    EventReason.IGNORED: "its ad meets pool.ignore_offline",
+    EventReason.DEMAND_GONE: "no job needs it any more",
+    EventReason.WINDOW_ENDED: "no window asks for it any more",
+    EventReason.CHECKED: "it has passed its check",
+    EventReason.MAINTAINED: "its maintenance is done",
+    EventReason.DRAIN_FAILED: "its startd could not be stopped from taking jobs",
+    EventReason.DID_NOT_GO_DOWN: "it did not go down in time",
+    EventReason.OTHER_WENT_AWAY: "after an order to stop this machine, another went away",
+    EventReason.SAYS_OFF: "it said that the power is off while the startd answered",
+    # Two rules of the intent have these codes too, and their words would not fit an event.
+    EventReason.HELD: "held",
+    EventReason.RETIRED: "retired",
 }
 # Where two tables have one code, the later one has the words.
 _PHRASES: dict[str, str] = {
     **{str(code): text for code, text in intent_text.DOUBT.items()},
-    **{code: row.text for code, row in intent_text.WHY.items()},
-    **{code: row.text for code, row in messages.EVENT_REASON.items()},
-    **{code: row.text for code, row in messages.DIAGNOSIS.items()},
-}
-_PLAIN = {
-    EventKind.MISSING: "went missing: {why}",
-    EventKind.FORGOTTEN: "forgotten{by}: {why}",
-    EventKind.WITHDRAWN: "its wake was withdrawn before anything was sent: {why}",
-    EventKind.CALLED_OFF: "its wake was called off{by}; it may still come up",
-    EventKind.OVERDUE: "its wake is overdue: {why}",
-    EventKind.POWER_CUT: "its power was cut: {why}",
-    EventKind.UNHEALTHY: "unhealthy",
-    EventKind.UNREACHABLE: "its startd does not answer",
-    EventKind.BACKOFF_BEGAN: "no job wakes it for a while: {why}",
-    EventKind.BACKOFF_ENDED: "jobs can wake it again",
-    EventKind.PARDONED: "its failures no longer count, because many machines failed together",
-    EventKind.RELEASED: "its failures were cleared{by}",
-    EventKind.UNWAKEABLE: "it cannot be woken: {why}",
-    EventKind.GATE_CLOSED: "the node has the hold, and starts no job",
-    EventKind.EVICTING: "its jobs are evicted, at the deadline of its hold",
-    EventKind.CONFLICT: "two hosts claim its name",
-    EventKind.IN_USE: "it is stopped by order while in use",
-    EventKind.STOP_UNDONE: "its power-down was called off: {why}",
-    EventKind.DEVICE_TRUSTED: "its device was put back in use{by}",
-    EventKind.BREAKER_OPENED: "many wakes failed together, so roosterd slows down and blames none",
-    EventKind.BREAKER_CLOSED: "wakes go at the usual pace again: {why}",
-    EventKind.TOOK_OVER: "this roosterd became the active one",
-    EventKind.STOOD_DOWN: "this roosterd became the standby",
-    EventKind.PAUSED: "paused{by}",
-    EventKind.RESUMED: "resumed{by}",
+    **{str(code): row.text for code, row in intent_text.WHY.items()},
+    **{str(code): text for code, text in _EVENT_REASONS.items()},
+    **{str(code): row.text for code, row in DIAGNOSIS.items()},
 }
 
 
-@dataclass(frozen=True)
-class TimelineEntry:
-    """The names of these fields appear in JSON."""
-
-    at: float
-    step: TimelineStep | EventKind
-    text: str
-    machine: str = ""
-    job: str = ""
-    reason: str = ""
-    wake_id: int | None = None
-    state: State | None = None  # The machine was in this state afterwards.
-    detail: EventDetail = field(default_factory=lambda: EventDetail())
-    event_id: int = 0  # The id is 0 if the entry comes from a schedd.
+def sentence(event: EventReport) -> str:
+    words = SENTENCES.get(event.kind, _in_its_own_codes)
+    if isinstance(words, str):
+        return words.format(why=phrase(event.reason), by=_by(event)) + _message(event)
+    return words(event)
 
 
-def entry(event: EventReport) -> TimelineEntry:
-    return TimelineEntry(
-        at=event["at"],
-        step=_STEPS.get(event["kind"], event["kind"]),
-        text=sentence(event),
-        machine=event["machine"],
-        reason=event["reason"],
-        wake_id=event["wake_id"],
-        state=event["state"],
-        detail=event["detail"],
-        event_id=event["id"],
-    )
-
-
-def in_order(entries: Iterable[TimelineEntry]) -> list[TimelineEntry]:
-    return sorted(entries, key=lambda each: (each.at, each.event_id))
-
-
-def phrase(code: str) -> str:
-    return _PHRASES.get(code, code.replace("_", " "))
+def phrase(reason: str) -> str:
+    """Returns the words for an event's reason, whichever enum it is from."""
+    return _PHRASES.get(reason, reason.replace("_", " "))
 
 
 def purpose(event: EventReport) -> str:
     """Says what a wake is for, given its `queued` or `started` event."""
-    detail = event["detail"]
+    detail = event.detail
     if not detail.get("jobs"):
         by = f" of {detail['by']}" if "by" in detail else ""
-        return messages.CAUSE[Cause(event["reason"])].text + by
-    users, ids = ", ".join(dict.fromkeys(detail["users"])), detail["job_ids"]
-    sample = "; ".join(ids[:3]) + ("; and others" if ids[3:] else "")
+        return CAUSE[Cause(event.reason)].text + by
+    users = ", ".join(dict.fromkeys(detail["users"]))
+    sample = "; ".join(detail["job_ids"][:_JOB_IDS_SHOWN])
+    if len(detail["job_ids"]) > _JOB_IDS_SHOWN:
+        sample += "; and others"
     return f"for {counted(int(detail['jobs']), 'job')} of {users} ({sample})"
 
 
-def sampled_jobs(event: EventReport) -> Iterator[tuple[str, str, list[tuple[int, int]]]]:
-    """Yields the schedd, the user and some job ids of each class that a wake is for."""
-    detail = event["detail"]
-    for user, text in zip(detail.get("users", ()), detail.get("job_ids", ()), strict=False):
-        schedd, _, listed = text.rpartition("#")
-        if ids := [(int(c), int(p)) for c, p in re.findall(r"(\d+)\.(\d+)", listed)]:
-            yield schedd, user, ids
+def _by(event: EventReport) -> str:
+    return f" by {event.detail['by']}" if event.detail.get("by") else ""
 
 
-def sentence(event: EventReport) -> str:
-    detail, reason, why = event["detail"], event["reason"], phrase(event["reason"])
-    message = f": {detail['message']}" if detail.get("message") else ""
-    match event["kind"]:
-        case EventKind.DISCOVERED:
-            if reason == EventReason.INVENTORY:
-                return "named by a command; only the inventory knows it"
-            return f"first seen, {event['state']}"
-        case EventKind.QUEUED:
-            return f"wanted {purpose(event)}"
-        case EventKind.WOULD_WAKE:
-            return f"roosterd would wake it now, {purpose(event)}"
-        case EventKind.STARTED:
-            return f"wake started, by {detail['method']}"
-        case EventKind.SENT if reason == Method.WOL:
-            return f"magic packet sent, attempt {detail['attempt']:.0f}"
-        case EventKind.SENT:
-            return f"order to switch on sent by {reason}, attempt {detail['attempt']:.0f}"
-        case EventKind.METHOD_FAILED:
-            return f"{detail['method']} failed, {why}{message}"
-        case EventKind.ESCALATED:
-            return f"{detail['after']} gave way to {detail['method']}: {why}"
-        case EventKind.POWERED:
-            return f"power is on, says {reason}"
-        case EventKind.UP if reason == EventReason.WOKEN:
-            return f"joined the pool after {duration(detail['seconds'])}"
-        case EventKind.UP:
-            return f"joined the pool {why}"
-        case EventKind.READY if detail.get("seconds"):
-            return f"ready for jobs, after a warm-up of {duration(detail['seconds'])}"
-        case EventKind.READY:
-            return "ready for jobs again"
-        case EventKind.FAILED if detail["blamed"]:
-            return f"the wake failed: {why} (failure {detail['failures']:.0f}){message}"
-        case EventKind.FAILED:
-            return f"the wake failed: {why} (not held against it){message}"
-        case EventKind.QUARANTINED:
-            return f"quarantined after {counted(int(detail['failures']), 'failed wake')}"
-        case EventKind.BUSY:
-            return f"{counted(int(detail['jobs']), 'job')} started"
-        case EventKind.IDLE:
-            return "its last job ended"
-        case EventKind.EMPTIED:
-            return "its last job ended, and it is held"
-        case EventKind.UNUSED:
-            return f"it ran nothing: {messages.UNUSED_CAUSE[UnusedCause(reason)].text}"
-        case EventKind.FUTILE:
-            pause = duration(detail["seconds"])
-            return f"wakes for some jobs of {detail['user']} ran nothing, and stop for {pause}"
-        case EventKind.FUTILE_ENDED:
-            return f"{detail['by']} ended the pause of wakes for jobs of {detail['user']}"
-        case EventKind.RELEASED if reason == EventReason.WAKE_ENDED:
-            return f"its wake was ended by {detail['by']}"
-        case EventKind.ASLEEP:
-            return f"went to sleep, {why}"
-        case EventKind.HELD:
-            return f"held by {holder(detail['by'])}: {detail['note']}"
-        case EventKind.RELEASED if "note" in detail:
-            by = f" by {detail['by']}" if detail["by"] else ""
-            return f"a hold was lifted{by}: {detail['note']}"
-        case EventKind.DEVICE_BARRED:
-            gone = f" ({', '.join(detail['gone'])})" if detail["gone"] else ""
-            return f"its {detail['device']} is no longer used: {why}{gone}"
-        case EventKind.DATABASE_REWRITTEN:
-            return detail["message"] or "the database was written anew"
-        case EventKind.MAINTENANCE:
-            stage = messages.MAINTENANCE_STAGE[MaintenanceStage(reason)].text
-            return f"maintenance for {detail['note']}: {stage}{message}"
-        case EventKind.WINDOW_ADDED | EventKind.WINDOW_CANCELLED:
-            verb = "set" if event["kind"] == EventKind.WINDOW_ADDED else "cancelled"
-            what = f"{detail['note']}, {span(detail['start'], detail['end'])}"
-            return f"{detail['by']} {verb} the {reason} of {detail['hosts'] or 'the pool'}: {what}"
-        case EventKind.NOT_KEPT_AWAKE | EventKind.NOT_RETIRED | EventKind.NOT_RESTORED:
-            return f"{event['kind'].replace('_', ' ')}{message}"
-        case EventKind.GATE_FAILED:
-            return messages.GATE_STAGE[GateStage(reason)].text.partition(";")[0] + message
-        case EventKind.POWER_CUT if reason == EventReason.NOT_DONE:
-            return f"its power could not be cut{message}"
-        case EventKind.STOPPING:
-            return f"powering down: {why}"
-        case kind if kind in _PLAIN:
-            by = f" by {detail['by']}" if detail.get("by") else ""
-            return _PLAIN[kind].format(why=why, by=by) + message
-    what = event["kind"].replace("_", " ") + (f": {why}" if reason else "")
-    details = [f"{name} {value}" for name, value in detail.items() if value not in ("", None)]
+def _message(event: EventReport) -> str:
+    return f": {event.detail['message']}" if event.detail.get("message") else ""
+
+
+def _in_its_own_codes(event: EventReport) -> str:
+    """Spells out the kind, the reason and the details of an event that has no words."""
+    what = event.kind.replace("_", " ")
+    if event.reason:
+        what += f": {phrase(event.reason)}"
+    details = [f"{name} {value}" for name, value in event.detail.items() if value not in ("", None)]
     return f"{what} ({', '.join(details)})" if details else what
 
 
-def gaps(history: EventsReply, since: float) -> list[str]:
-    """Says which of the events since that time are not shown, and why."""
-    notes = []
-    if left_out := history["left_out"]:
-        notes.append(f"{left_out:,} earlier events are left out; narrow it down, or raise --max")
-    if (known := history.get("known_since", 0.0)) > since:
-        notes.append(f"wakes before {moment(known)} are unknown here; the central manager has them")
-    return notes
+def _discovered(event: EventReport) -> str:
+    if event.reason == EventReason.INVENTORY:
+        return "named by a command; only the inventory knows it"
+    return f"first seen, {event.state}"
+
+
+def _sent(event: EventReport) -> str:
+    attempt = f"attempt {event.detail['attempt']:.0f}"
+    if event.reason == Method.WOL:
+        return f"magic packet sent, {attempt}"
+    return f"order to switch on sent by {event.reason}, {attempt}"
+
+
+def _method_failed(event: EventReport) -> str:
+    return f"{event.detail['method']} failed, {phrase(event.reason)}{_message(event)}"
+
+
+def _escalated(event: EventReport) -> str:
+    return f"{event.detail['after']} gave way to {event.detail['method']}: {phrase(event.reason)}"
+
+
+def _up(event: EventReport) -> str:
+    if event.reason == EventReason.WOKEN:
+        return f"joined the pool after {duration(event.detail['seconds'])}"
+    return f"joined the pool {phrase(event.reason)}"
+
+
+def _ready(event: EventReport) -> str:
+    if seconds := event.detail.get("seconds"):
+        return f"ready for jobs, after a warm-up of {duration(seconds)}"
+    return "ready for jobs again"
+
+
+def _failed(event: EventReport) -> str:
+    blame = "not held against it"
+    if event.detail["blamed"]:
+        blame = f"failure {event.detail['failures']:.0f}"
+    return f"the wake failed: {phrase(event.reason)} ({blame}){_message(event)}"
+
+
+def _quarantined(event: EventReport) -> str:
+    return f"quarantined after {counted(int(event.detail['failures']), 'failed wake')}"
+
+
+def _power_cut(event: EventReport) -> str:
+    if event.reason == EventReason.NOT_DONE:
+        return f"its power could not be cut{_message(event)}"
+    return f"its power was cut: {phrase(event.reason)}{_message(event)}"
+
+
+def _unused(event: EventReport) -> str:
+    return f"it ran nothing: {UNUSED_CAUSE[UnusedCause(event.reason)].text}"
+
+
+def _futile(event: EventReport) -> str:
+    pause = duration(event.detail["seconds"])
+    return f"wakes for some jobs of {event.detail['user']} ran nothing, and stop for {pause}"
+
+
+def _futile_ended(event: EventReport) -> str:
+    return f"{event.detail['by']} ended the pause of wakes for jobs of {event.detail['user']}"
+
+
+def _held(event: EventReport) -> str:
+    return f"held by {holder(event.detail['by'])}: {event.detail['note']}"
+
+
+def _released(event: EventReport) -> str:
+    if event.reason == EventReason.WAKE_ENDED:
+        return f"its wake was ended by {event.detail['by']}"
+    if "note" in event.detail:
+        return f"a hold was lifted{_by(event)}: {event.detail['note']}"
+    return f"its failures were cleared{_by(event)}{_message(event)}"
+
+
+def _gate_failed(event: EventReport) -> str:
+    failure, _, _remedy = GATE_STAGE[GateStage(event.reason)].text.partition(";")
+    return failure + _message(event)
+
+
+def _device_barred(event: EventReport) -> str:
+    gone = f" ({', '.join(event.detail['gone'])})" if event.detail["gone"] else ""
+    return f"its {event.detail['device']} is no longer used: {phrase(event.reason)}{gone}"
+
+
+def _maintenance(event: EventReport) -> str:
+    stage = MAINTENANCE_STAGE[MaintenanceStage(event.reason)].text
+    return f"maintenance for {event.detail['note']}: {stage}{_message(event)}"
+
+
+def _window(event: EventReport) -> str:
+    detail = event.detail
+    verb = "set" if event.kind is EventKind.WINDOW_ADDED else "cancelled"
+    what = f"{detail['note']}, {span(detail['start'], detail['end'])}"
+    return f"{detail['by']} {verb} the {event.reason} of {detail['hosts'] or 'the pool'}: {what}"
+
+
+# In a text, {why} stands for the event's reason, and {by} for " by" and who did it. The event's
+# message, if it has one, follows the text. A function gives the whole sentence.
+SENTENCES: dict[EventKind, str | Callable[[EventReport], str]] = {
+    # These events tell where a machine is.
+    EventKind.DISCOVERED: _discovered,
+    EventKind.UP: _up,
+    EventKind.READY: _ready,
+    EventKind.UNHEALTHY: "unhealthy",
+    EventKind.UNREACHABLE: "its startd does not answer",
+    EventKind.CONFLICT: "two hosts claim its name",
+    EventKind.BUSY: lambda event: f"{counted(int(event.detail['jobs']), 'job')} started",
+    EventKind.IDLE: "its last job ended",
+    EventKind.ASLEEP: lambda event: f"went to sleep, {phrase(event.reason)}",
+    EventKind.MISSING: "went missing: {why}",
+    EventKind.FORGOTTEN: "forgotten{by}: {why}",
+    # These events follow a wake.
+    EventKind.QUEUED: lambda event: f"wanted {purpose(event)}",
+    EventKind.WOULD_WAKE: lambda event: f"roosterd would wake it now, {purpose(event)}",
+    EventKind.WITHDRAWN: "its wake was withdrawn before anything was sent: {why}",
+    EventKind.STARTED: lambda event: f"wake started, by {event.detail['method']}",
+    EventKind.SENT: _sent,
+    EventKind.METHOD_FAILED: _method_failed,
+    EventKind.ESCALATED: _escalated,
+    EventKind.POWERED: lambda event: f"power is on, says {event.reason}",
+    EventKind.OVERDUE: "its wake is overdue: {why}",
+    EventKind.CALLED_OFF: "its wake was called off{by}; it may still come up",
+    # These events tell of wakes that failed, or ran nothing.
+    EventKind.FAILED: _failed,
+    EventKind.POWER_CUT: _power_cut,
+    EventKind.BACKOFF_BEGAN: "no job wakes it for a while: {why}",
+    EventKind.BACKOFF_ENDED: "jobs can wake it again",
+    EventKind.QUARANTINED: _quarantined,
+    EventKind.PARDONED: "its failures no longer count, because many machines failed together",
+    EventKind.UNWAKEABLE: "it cannot be woken: {why}",
+    EventKind.UNUSED: _unused,
+    EventKind.FUTILE: _futile,
+    EventKind.FUTILE_ENDED: _futile_ended,
+    # These events take a machine out of service, or put it back.
+    EventKind.HELD: _held,
+    EventKind.RELEASED: _released,
+    EventKind.GATE_CLOSED: "the node has the hold, and starts no job",
+    EventKind.GATE_FAILED: _gate_failed,
+    EventKind.EVICTING: "its jobs are evicted, at the deadline of its hold",
+    EventKind.EMPTIED: "its last job ended, and it is held",
+    EventKind.MAINTENANCE: _maintenance,
+    EventKind.STOPPING: lambda event: f"powering down: {phrase(event.reason)}",
+    EventKind.IN_USE: "it is stopped by order while in use",
+    EventKind.STOP_UNDONE: "its power-down was called off: {why}",
+    EventKind.DEVICE_BARRED: _device_barred,
+    EventKind.DEVICE_TRUSTED: "its device was put back in use{by}",
+    EventKind.NOT_KEPT_AWAKE: "not kept awake",
+    EventKind.NOT_RETIRED: "not retired",
+    EventKind.NOT_RESTORED: "not restored",
+    # These events concern the whole pool.
+    EventKind.WINDOW_ADDED: _window,
+    EventKind.WINDOW_CANCELLED: _window,
+    EventKind.BREAKER_OPENED: "many wakes failed together, so roosterd slows down and blames none",
+    EventKind.BREAKER_CLOSED: "wakes go at the usual pace again: {why}",
+    EventKind.PAUSED: "paused{by}",
+    EventKind.RESUMED: "resumed{by}",
+    EventKind.TOOK_OVER: "this roosterd became the active one",
+    EventKind.STOOD_DOWN: "this roosterd became the standby",
+    EventKind.DATABASE_REWRITTEN: (
+        lambda event: event.detail["message"] or "the database was written anew"
+    ),
+}

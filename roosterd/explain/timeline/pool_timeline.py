@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from roosterd.condor.client import CondorPool
 from roosterd.condor.worker.calls import Worker
 from roosterd.control.client import ControlClient
-from roosterd.control.replies import EventReport
+from roosterd.control.replies.events import EventReport
+from roosterd.control.requests import EventsRequest
 from roosterd.core.classads.ad import Ad
 from roosterd.errors import PoolError
 from roosterd.explain.formatting import counted
-from roosterd.explain.timeline.event_text import (
+from roosterd.explain.timeline.entries import (
     TimelineEntry,
     TimelineStep,
     entry,
-    gaps,
     in_order,
+    notes_on_left_out,
     sampled_jobs,
 )
 
@@ -31,36 +32,50 @@ class PoolTimeline:
         hosts: list[str] | None,
         most: int,
     ) -> None:
-        self._pool, self._daemon, self._since, self._hosts = pool, daemon, since, hosts
-        self._after_id, self._most = 0, most
+        self._pool = pool
+        self._daemon = daemon
+        self._since = since
+        self._hosts = hosts
+        self._most = most
+        self._after_id = 0
         self._asked: set[tuple[str, int]] = set()  # No cluster is asked about twice.
 
     async def read_new(self) -> tuple[list[TimelineEntry], list[str]]:
         """Returns the entries that no earlier call has returned, and notes on what is left out."""
         most = None if self._after_id else self._most
-        history = self._daemon.history(self._hosts, self._since, self._after_id, most)
-        events = history["events"]
-        since = events[0]["at"] if events and history["left_out"] else self._since
-        self._after_id = events[-1]["id"] if events else self._after_id
+        history = self._daemon.history(
+            EventsRequest(self._hosts, self._since, self._after_id, most)
+        )
+        events = history.events
+        since = events[0].at if events and history.left_out else self._since
+        if events:
+            self._after_id = events[-1].id
         try:
             jobs, notes = await self._submissions(events)
         except PoolError as error:
-            jobs, notes = [], [f"submissions are not shown: {error}"]
+            jobs = []
+            notes = [f"submissions are not shown: {error}"]
         entries = in_order([*(job for job in jobs if job.at >= since), *map(entry, events)])
-        return entries, [*gaps(history, self._since), *notes]
+        return entries, [*notes_on_left_out(history, self._since), *notes]
 
     async def _submissions(
         self, events: Sequence[EventReport]
     ) -> tuple[list[TimelineEntry], list[str]]:
+        """Returns an entry for each cluster that these events are the first to name, and notes."""
+        # Each schedd has one job of each cluster here, which stands for that cluster.
         wanted: defaultdict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
         for event in events:
-            for schedd, _, ids in sampled_jobs(event):
-                wanted[schedd].update((i[0], i) for i in ids if (schedd, i[0]) not in self._asked)
-        self._asked.update((schedd, cluster) for schedd, ids in wanted.items() for cluster in ids)
-        latest = {s: list(ids.values())[-_MAX_SUBMISSIONS:] for s, ids in wanted.items() if ids}
+            for sample in sampled_jobs(event):
+                for cluster, proc in sample.ids:
+                    if (sample.schedd, cluster) not in self._asked:
+                        wanted[sample.schedd][cluster] = cluster, proc
+        latest = {}
+        for schedd, clusters in wanted.items():
+            self._asked.update((schedd, cluster) for cluster in clusters)
+            latest[schedd] = list(clusters.values())[-_MAX_SUBMISSIONS:]
         if not latest:
             return [], []
-        found, silent = await self._pool.call(Worker.submissions, latest, events[0]["at"])
+        found, silent = await self._pool.call(Worker.submissions, latest, events[0].at)
         notes = [f"schedd {name} is unknown: {why}" for name, why in silent.items()]
         if any(len(ids) > _MAX_SUBMISSIONS for ids in wanted.values()):
             notes.append(f"only the last {_MAX_SUBMISSIONS} submissions of a schedd are shown")

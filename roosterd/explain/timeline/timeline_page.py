@@ -7,16 +7,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.explain.formatting import moment
-from roosterd.explain.timeline.event_text import TimelineEntry, TimelineStep
+from roosterd.explain.timeline.entries import TimelineEntry, TimelineStep
 from roosterd.html.lane_chart import Lane, Point, Span, lanes_chart
 from roosterd.html.page import figures, heading, page, paragraph, table
 
 BUSY = "busy"  # A lane shows this in place of the state while the machine runs jobs.
 _POOL = "pool"
-_MOST_ROWS, _MOST_LANES = 100, 1000
+_MOST_ROWS = 100
+_MOST_LANES = 1000
 _FAILURES = (
-    *(EventKind.FAILED, EventKind.QUARANTINED, EventKind.UNUSED, EventKind.FUTILE),
-    *(EventKind.GATE_FAILED, EventKind.BREAKER_OPENED, EventKind.MISSING),
+    EventKind.FAILED,
+    EventKind.QUARANTINED,
+    EventKind.UNUSED,
+    EventKind.FUTILE,
+    EventKind.GATE_FAILED,
+    EventKind.BREAKER_OPENED,
+    EventKind.MISSING,
 )
 _JOBS_ENDED = (EventKind.IDLE, EventKind.EMPTIED, TimelineStep.FINISHED)
 # These two tables give a label and a colour. Any other state is both its label and its colour.
@@ -46,7 +52,7 @@ def draw(
         by_lane[each.machine].append(each)
     lanes = [Lane(_POOL, (), _points(by_lane[""]))] if "" in by_lane else []
     names = sorted({*by_lane, *present} - {""}, key=lambda name: _interest(by_lane.get(name, ())))
-    if names[_MOST_LANES:]:
+    if len(names) > _MOST_LANES:
         notes = [*notes, f"of {len(names):,} machines, the {_MOST_LANES} most eventful are drawn"]
     for name in sorted(names[:_MOST_LANES], key=_by_number):
         own = by_lane.get(name, [])
@@ -80,6 +86,7 @@ def draw(
 
 
 def _interest(entries: Sequence[TimelineEntry]) -> tuple[int, int]:
+    """Sorts first the lanes with the most failures, and then those with the most entries."""
     return -sum(each.step in _FAILURES for each in entries), -len(entries)
 
 
@@ -93,21 +100,25 @@ def _span(start: float, end: float, state: str, tip: str = "") -> Span:
 
 
 def _spans(entries: Sequence[TimelineEntry], end: float) -> Iterator[Span]:
-    state, since, tip = "", 0.0, ""
+    """Yields a span for each state that one machine's entries go through."""
+    state = ""
+    since = 0.0
+    tip = ""
     for each in entries:
         now = each.state or state
         if each.step == TimelineStep.JOB_STARTED:
             now = BUSY
         elif each.step in _JOBS_ENDED:
             now = State.UP
-        elif (state, now) == (BUSY, State.UP):
+        elif state == BUSY and now == State.UP:
             continue
         if now != state:
             if state:
                 yield _span(since, each.at, state, tip)
             # A wake that starts at once has no queued span to tell what it is for.
             tip = f"{tip}\n{each.text}" if state == State.QUEUED else each.text
-            state, since = now, each.at
+            state = now
+            since = each.at
         elif each.step in (EventKind.SENT, EventKind.POWERED):  # Dots would hide a short boot.
             tip += f"\n{each.text}"
     if state:

@@ -5,11 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from roosterd.cli.commands.status import details
+from roosterd.control.requests import (
+    CheckRequest,
+    PauseRequest,
+    SleepRequest,
+    StatusRequest,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import Doubt, State, Why
 from roosterd.core.lifecycle.intent import RULES
 from roosterd.explain import intent_text
+from roosterd.explain.machine_facts import in_brief
 from tests.core.lifecycle.service.test_windows import WATTS, group, switched_on
 from tests.core.lifecycle.simulated import boots, nodes, only
 from tests.simulation.simulated_site import SimulatedSite
@@ -18,13 +24,13 @@ IDLE = 'sleep_after = "5m"'
 
 
 def intents(site):
-    machines = site.client.status(None)["machines"]
-    return {m["name"]: (m["intent"]["want"], m["intent"]["why"]) for m in machines}
+    machines = site.client.ask(StatusRequest()).machines
+    return {m.name: (m.intent.want, m.intent.why) for m in machines}
 
 
 def said(site, name):
-    (machine,) = site.client.status([name])["machines"]
-    return "; ".join(details(machine, site.clock.now()))
+    (machine,) = site.client.ask(StatusRequest([name])).machines
+    return in_brief(machine, site.clock.now())
 
 
 def test_the_manual_prints_the_rules_in_their_order():
@@ -44,7 +50,7 @@ def test_a_spare_is_not_promised_a_power_down_and_the_other_machine_gets_its_tim
     assert intents(site) == {"a": ("on", "not_yet"), "b": ("on", "warm_spare")}
     assert said(site, "b") == "stays on, because it is a warm spare"
 
-    until = site.client.status(["a"])["machines"][0]["intent"]["until"]
+    until = site.client.ask(StatusRequest(["a"])).machines[0].intent.until
     site.run_until(lambda: site.seen(EventKind.STOPPING))
     assert 0 <= site.seen(EventKind.STOPPING, "a")[0].at - until <= 30
     site.run(600)
@@ -53,10 +59,10 @@ def test_a_spare_is_not_promised_a_power_down_and_the_other_machine_gets_its_tim
 
 def test_a_pause_keeps_an_idle_machine_on_and_says_so_but_an_order_still_stops_it():
     site = SimulatedSite(switched_on("a"), WATTS + group("g", "*", IDLE))
-    site.client.pause()
+    site.client.ask(PauseRequest())
     site.run(900)
     assert (intents(site), site.powered()) == ({"a": ("as_is", "paused")}, ["a"])
-    site.client.sleep(["a"])
+    site.client.ask(SleepRequest(["a"]))
     site.run(60)
     assert site.powered() == []
 
@@ -89,7 +95,7 @@ def test_a_machine_in_use_is_no_spare():
 def test_a_checked_machine_goes_back_to_sleep_only_when_its_owner_has_left():
     pool = nodes("a", has_owner=True)
     site = SimulatedSite(pool, group("g", "*"))
-    site.client.check(["a"])
+    site.client.ask(CheckRequest(["a"]))
     site.run(900)
     assert site.powered() == ["a"]
     pool["a"].has_owner = False

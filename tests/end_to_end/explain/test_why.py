@@ -5,8 +5,8 @@ import re
 import time
 import zlib
 
-from roosterd.control import client
 from roosterd.state import image
+from tests.control import raw
 from tests.end_to_end.explain import preempting
 from tests.end_to_end.explain.preempting import on
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, bmc_group, settings
@@ -222,7 +222,7 @@ def test_a_machine_that_only_the_daemon_remembers(pool):
     answer = Reader(daemon, stranger=True).why(job)
     assert (answer["reason"], answer["machines"], answer["notes"]) == ("missing", [gone.name], [])
 
-    packed = image.from_lines(client.ask(daemon.state_dir, "state")["image"]).cached_ads[gone.name]
+    packed = image.from_lines(raw.ask(daemon.state_dir, "state")["image"]).cached_ads[gone.name]
     ads = zlib.decompress(packed).decode().lower()
     assert "hardwareaddress" in ads
     assert not re.search(r"\b(claimids?|\w*capability|_condor_priv\w*) =", ads)

@@ -3,6 +3,7 @@
 import contextlib
 
 from roosterd.control import client
+from tests.control import raw
 from tests.end_to_end.fault_helpers import (
     assert_clean_log,
     await_start_on,
@@ -55,7 +56,7 @@ class Crashing:
 
     def order(self, command, node, **fields):
         def given():
-            return client.ask(self.daemon.state_dir, command, hosts=[node.name], **fields)
+            return raw.ask(self.daemon.state_dir, command, hosts=[node.name], **fields)
 
         self.until(given, f"it takes the order to {command}")
 

@@ -8,11 +8,11 @@ from roosterd.core.matching.job_class import JobClass
 from roosterd.core.matching.slot import Slot
 from roosterd.core.planner.plan import ClassResult
 from roosterd.errors import RequestError
-from roosterd.explain import messages
 from roosterd.explain.jobs import idle_reasons, unmatched_jobs
 from roosterd.explain.jobs.job_ids import JobId, parse_job
 from roosterd.explain.jobs.job_search import FoundJob
 from roosterd.explain.jobs.job_status import not_waiting
+from roosterd.explain.messages.jobs import OBSTACLE
 
 SIZES = "TARGET.Cpus >= RequestCpus && TARGET.Memory >= RequestMemory"
 
@@ -68,7 +68,7 @@ def test_an_empty_pool_is_no_crash():
     assert "knows of no machine" in no_fit({})
 
 
-@pytest.mark.parametrize("reason", messages.OBSTACLE)
+@pytest.mark.parametrize("reason", OBSTACLE)
 def test_an_obstacle_names_only_the_machines_behind_it(reason):
     availability = {"full": Reason.ROOM, "n1": reason, "unfit": reason}
     facts = idle_reasons.IdleJobFacts(

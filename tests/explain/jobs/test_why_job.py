@@ -26,7 +26,8 @@ from roosterd.explain.jobs.job_ids import JobId
 from roosterd.explain.jobs.why_job import why_job
 from roosterd.settings import load
 from roosterd.state import image
-from roosterd.state.session import Session, Source
+from roosterd.state.session import Session
+from roosterd.state.sources import Source
 from roosterd.store.database import Override, Store
 
 pytestmark = pytest.mark.slow

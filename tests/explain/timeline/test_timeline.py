@@ -5,22 +5,23 @@ from html.parser import HTMLParser
 
 import pytest
 
+from roosterd.control.replies.events import EventReport
+from roosterd.control.reports.events import events_report
 from roosterd.core.classads.ad import Ad
-from roosterd.core.enums.events import EventReason
+from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle import commands
 from roosterd.core.model.service import Hold
 from roosterd.explain.jobs.job_ids import JobId
 from roosterd.explain.jobs.job_search import FoundJob
-from roosterd.explain.timeline import event_text, job_timeline, timeline_page
+from roosterd.explain.timeline import job_timeline, timeline_page
+from roosterd.explain.timeline.entries import entry
 from roosterd.explain.timeline.event_text import sentence
-from tests.explain.over_the_socket import events
 from tests.realpool.daemon import PROGRAM
 
 
 def event(number, at, kind, machine, wake_id=None, reason="", **detail):
-    fields = {"machine": machine, "wake_id": wake_id, "reason": reason, "state": None}
-    return {"id": number, "at": at, "kind": kind, "detail": detail, **fields}
+    return EventReport(number, at, EventKind(kind), machine, reason, wake_id, None, detail)
 
 
 def test_a_job_s_timeline_has_its_own_machine_and_the_wakes_that_let_it_down():
@@ -69,7 +70,7 @@ def test_the_page_has_a_lane_for_each_machine_and_text_stays_text(sim_pool, simu
     sim.run_until(lambda: sim.names(State.UP))
     sim.run_until(lambda: not sim.names(State.UP))
     sim.command(commands.drain, "n2", Hold(hostile, "admin"))
-    entries = [event_text.entry(each) for each in events(sim)]
+    entries = [entry(each) for each in events_report(sim.engine, None).events]
     drawn = Page(timeline_page.draw(entries, sim.clock.now(), {"n3": "asleep"}))
 
     assert "script" not in drawn.tags
@@ -112,9 +113,9 @@ def test_the_command_reads_the_database_when_neither_daemon_nor_pool_is_there(
 @pytest.mark.parametrize("reason", EventReason)
 def test_a_power_down_is_not_worded_as_a_refused_command(reason):
     for kind in ("stopping", "stop_undone", "asleep"):
-        assert "try again" not in sentence({"kind": kind, "reason": reason, "detail": {}})
+        assert "try again" not in sentence(event(1, 0, kind, "n1", reason=reason))
 
 
 def test_a_power_down_says_why():
-    event = {"kind": "stopping", "reason": "idle", "detail": {}}
-    assert sentence(event) == "powering down: it has been idle for long enough"
+    stopping = event(1, 0, "stopping", "n1", reason="idle")
+    assert sentence(stopping) == "powering down: it has been idle for long enough"

@@ -5,8 +5,9 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from roosterd.control.requests import ControlCommand
-from roosterd.control.window_reports import window_report
+from roosterd.control.replies.orders import WindowsReply
+from roosterd.control.reports.windows import window_report
+from roosterd.control.requests import CapRequest, OutageRequest, StatusRequest
 from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.core.enums.service import WindowKind
 from roosterd.core.lifecycle import commands
@@ -93,19 +94,19 @@ class OrderSteps:
         window = replace(window, end=start + 120, **rules)
         if (replaced := self.sim.command(window_orders.add, "", window)) != "not_stored":
             added, *removed = (window_report(self.sim.pool_state, w) for w in (window, *replaced))
-            self.note_windows(names, {"added": added, "removed": removed})
+            self.note_windows(names, WindowsReply(added, removed))
 
     @step(2, names=SELECTIONS, watts=(150, 250), drains=(True, False))
     def a_cap(self, names, watts, drains):
         end = self.pool.clock.now() + 200
-        self.order_window(ControlCommand.CAP, names, watts=watts, drains=drains, end=end)
+        self.order_window(CapRequest, names, watts=watts, drain_to_cap=drains, end=end)
 
     @step(3, names=SELECTIONS, lead=(60, 160), evict=(True, True, False), late=(0, 0, 200))
     def an_outage(self, names, lead, evict, late):
         """The mains go at the start, unless it is cancelled, and may return late."""
         start = self.pool.clock.now() + lead
         times = {"start": start, "end": start + 60, "drain_before": 20}
-        if not (outage := self.order_window(ControlCommand.OUTAGE, names, evict=evict, **times)):
+        if not (outage := self.order_window(OutageRequest, names, evict=evict, **times)):
             return
 
         def mains_go():
@@ -128,21 +129,21 @@ class OrderSteps:
             if self.sim.command(window_orders.cancel, "", kind, None, "", "admin") != "not_stored":
                 self.checker.windows = [w for w in self.checker.windows if w.kind is not kind]
 
-    def order_window(self, command, names, **fields):
+    def order_window(self, request_type, names, **fields):
         with suppress(RequestError):
-            reply = self.sim.client.window(command, {"hosts": list(names), **fields})
+            reply = self.sim.client.ask(request_type(list(names), **fields))
             return self.note_windows(names, reply)
 
     def note_windows(self, names, reply):
         def known(report):
             keys = ("holds_from", "evicts_from", "powers_down_from", "start", "end")
-            times = [report[key] or math.inf for key in keys]
-            more = bool(report["wakes_from"]), report["max_watts"] or 0.0
-            return KnownWindow(report["kind"], names, *times, *more)
+            times = [getattr(report, key) or math.inf for key in keys]
+            more = bool(report.wakes_from), report.max_watts or 0.0
+            return KnownWindow(report.kind, names, *times, *more)
 
-        removed = [(r["kind"], names, r["start"]) for r in reply["removed"]]
+        removed = [(r.kind, names, r.start) for r in reply.removed]
         left = [w for w in self.checker.windows if (w.kind, w.machines, w.start) not in removed]
-        self.checker.windows = [*left, known(reply["added"])]
+        self.checker.windows = [*left, known(reply.added)]
         return self.checker.windows[-1]
 
     @step(6, names=SELECTIONS, most=(1, 2), reboots=(True, False), fails=(False, False, True))
@@ -169,7 +170,8 @@ class OrderSteps:
                 await rollout.run(show=lambda _: None)
 
         stages = (Stage.RUNNING, Stage.REBOOTING) if reboots else (Stage.RUNNING,)
-        records = MaintenanceRecords(self.sim.client, MAINTAINED, self.sim.client.status_of(names))
+        machines = self.sim.client.ask(StatusRequest(names=list(names))).machines
+        records = MaintenanceRecords(self.sim.client, MAINTAINED, machines)
         lines = {name: {stage: [stage, name] for stage in stages} for name in records.machines}
         self.rollout = self.sim.loop.create_task(roll_out())
 

@@ -2,7 +2,10 @@
 
 import pytest
 
-from roosterd.control.requests import ControlCommand
+from roosterd.control.requests import (
+    OutageRequest,
+    StatusRequest,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import Device
@@ -21,7 +24,7 @@ START, END = EPOCH + 2 * HOUR, EPOCH + 3 * HOUR
 def with_outage(pool, toml="", **more):
     site = SimulatedSite(pool, toml)
     times = {"start": START, "end": END, "drain_before": 600, "evict": True}
-    site.added = site.client.window(ControlCommand.OUTAGE, times | more)["added"]
+    site.added = site.client.ask(OutageRequest(**times | more)).added
     return site
 
 
@@ -45,7 +48,7 @@ def test_a_busy_machine_is_vacated_in_time_to_checkpoint_and_is_off_before_the_c
     site.run_to(START)
     [eviction] = pool.evictions
     assert 0 <= EPOCH + eviction.at - (START - 600 - 300) < 30
-    assert site.added["evicts_from"] == START - 600 - 300
+    assert site.added.evicts_from == START - 600 - 300
     assert site.powered() == []
 
 
@@ -141,7 +144,7 @@ def test_a_clock_that_is_days_ahead_for_a_while_deletes_no_outage(reboots):
         site.clock.boot = "another"
         site.restart()
     site.run(120)
-    assert site.client.status(None)["windows"] == []
+    assert site.client.ask(StatusRequest()).windows == []
     step_clock(site, -3 * DAY)
     site.run_to(START)
     assert site.powered() == []

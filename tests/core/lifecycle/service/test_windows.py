@@ -3,7 +3,12 @@
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from roosterd.control.requests import ControlCommand
+from roosterd.control.requests import (
+    CapRequest,
+    HoldRequest,
+    OutageRequest,
+    StatusRequest,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.service import windows
@@ -34,7 +39,7 @@ def test_a_staggered_lab_is_up_by_the_start_and_boots_only_once():
     pool = nodes("lab[1-9],other", hibernate_after=100)
     keys = 'hosts = "lab*"\nkeep_on = true\nno_jobs = true'
     site = SimulatedSite(pool, window(1800, 2700, keys), "max_booting = 2")
-    site.client.drain(["lab9"], "broken", False, None)
+    site.client.ask(HoldRequest(["lab9"], "broken"))
     site.run_to(EPOCH + 1800)
     assert site.names(State.UP) == [f"lab{n}" for n in range(1, 9)]
     pool.submit(1, 60, requirements=only("lab1"))
@@ -76,7 +81,7 @@ def test_an_outage_outlasts_the_manager_and_a_machine_that_lost_its_power(tmp_pa
     site = SimulatedSite(pool, group("g", "*"), "max_booting = 1", tmp_path)
     pool.submit(1, 10**5, requirements=only("n4"))
     times = {"start": EPOCH + 2400, "end": EPOCH + 3600, "drain_before": 600}
-    site.client.window(ControlCommand.OUTAGE, times)
+    site.client.ask(OutageRequest(**times))
     site.run_to(EPOCH + 2400)
     assert (site.powered(), pool.evictions) == (["n4"], [])
     pool.cut(pool["n4"])
@@ -116,8 +121,8 @@ def test_a_reading_takes_the_place_of_the_settings():
     plugs += 'methods = ["wol", "mqtt"]\n'
     site = SimulatedSite(pool, f'{WATTS}{plugs}[mqtt]\nhost = "localhost"', "max_watts = 500")
     site.run(120)
-    (cap,) = site.client.status(None)["caps"]
-    assert (cap["watts"], cap["watts_read"]) == (142, 42)
+    (cap,) = site.client.ask(StatusRequest()).caps
+    assert (cap.watts, cap.watts_read) == (142, 42)
 
 
 def test_a_cap_holds_busy_machines_only_on_request_and_its_holds_end_with_it():
@@ -125,7 +130,7 @@ def test_a_cap_holds_busy_machines_only_on_request_and_its_holds_end_with_it():
     pool.submit(3, 10**5)
     site = SimulatedSite(pool, WATTS + group("g", "*"))
     for drains, held in ((False, 0), (True, 2)):
-        site.client.window(ControlCommand.CAP, {"watts": 250, "drains": drains, "end": EPOCH + 900})
+        site.client.ask(CapRequest(watts=250, drain_to_cap=drains, end=EPOCH + 900))
         site.run(120)
         assert sum(node.hold_note is not None for node in pool.nodes.values()) == held
     site.run_to(EPOCH + 1000)

@@ -4,12 +4,15 @@ from statistics import median
 
 import pytest
 
-from roosterd.control import reports
+from roosterd.control.requests import (
+    StatusRequest,
+)
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import Condition, Mark, State
 from roosterd.core.enums.wakes import Cause, Diagnosis
 from roosterd.core.lifecycle import commands
 from roosterd.core.lifecycle.condition import condition
+from roosterd.daemon.readings import readings
 from tests.core.lifecycle.simulated import POWER_DOWN, boots, nodes, only, reasons, start, until
 from tests.simulation.controlled_daemon import ControlledDaemon
 from tests.simulation.faults import FaultyPool
@@ -41,7 +44,7 @@ def test_a_wake_succeeds_with_the_warm_up_whose_time_is_learned():
 
     until(sim, EventKind.UP)
     assert condition_of(sim, "n1") is Condition.STARTING
-    assert reports.readings(sim.engine).conditions == {"starting": 1}
+    assert readings(sim.engine).conditions == {"starting": 1}
     until(sim, EventKind.READY)
 
     assert condition_of(sim, "n1") is Condition.READY
@@ -204,9 +207,9 @@ def test_an_unhealthy_machine_is_no_room_and_is_selected_by_its_condition():
 
     site.run_until(lambda: all(job.started for job in jobs), within=120)
 
-    [machine] = site.client.status(["@state:unhealthy"])["machines"]
-    assert machine["name"] == "n1"
-    assert machine["refusal"] == "its START refuses jobs with Healthy is true"
+    [machine] = site.client.ask(StatusRequest(["@state:unhealthy"])).machines
+    assert machine.name == "n1"
+    assert machine.refusal == "its START refuses jobs with Healthy is true"
 
 
 def test_a_check_that_fails_before_the_first_job_counts_against_the_machine_alone():

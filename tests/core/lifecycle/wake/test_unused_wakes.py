@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import pytest
 
-from roosterd.control import reports
+from roosterd.control.reports.pool import status_report
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.wakes import Limit
+from roosterd.daemon.readings import readings
 from tests.core.lifecycle.simulated import (
     POWER_DOWN,
     boots,
@@ -38,7 +39,7 @@ def matched_only_to_sleepers(pool):
 
 
 def disagreements(sim):
-    return [(d["kind"], d["user"], d["jobs"]) for d in reports.status(sim.engine)["disagreements"]]
+    return [(d.kind, d.user, d.jobs) for d in status_report(sim.engine).disagreements]
 
 
 @pytest.mark.parametrize("cause", [withheld, rejected])
@@ -120,7 +121,7 @@ def test_the_wakes_that_wait_and_the_disagreement_are_shown():
 
     assert list(sim.pool_state.waits.values()) == [Limit.NEGOTIATOR] * 3
     assert disagreements(sim) == [("not_matched", "mallory", 4)]
-    assert reports.readings(sim.engine).disagreements == {"not_matched": 4}
+    assert readings(sim.engine).disagreements == {"not_matched": 4}
 
 
 @pytest.mark.parametrize("user", ["alice", "mallory"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roosterd.control import reports
+from roosterd.control.reports.pool import status_report
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.wakes import Cause
@@ -142,10 +142,10 @@ def test_jobs_of_a_schedd_that_roosterd_cannot_read_get_the_machines_that_are_ma
     jobs = pool.submit(3, schedd="far")
 
     sim.run_until(lambda: boots(pool))
-    [seen] = reports.status(sim.engine)["disagreements"]
+    [seen] = status_report(sim.engine).disagreements
     sim.run(1000)
 
-    assert (seen["kind"], seen["schedd"], seen["jobs"]) == ("unread", "far", 3)
+    assert (seen.kind, seen.schedd, seen.jobs) == ("unread", "far", 3)
     assert all(job.started for job in jobs)
     assert reasons(sim, EventKind.STARTED) == [Cause.MATCHED] * 3
     assert max(since_submit(sim, jobs)) <= (1 + 1) * CYCLE + 20
@@ -179,7 +179,7 @@ def test_jobs_that_the_planner_misjudges_get_one_machine_and_then_the_rest():
     jobs = pool.submit(4, requirements="TARGET.KnownToTheNegotiatorAlone")
 
     sim.run_until(lambda: boots(pool))
-    assert [each["kind"] for each in reports.status(sim.engine)["disagreements"]] == ["matched"]
+    assert [each.kind for each in status_report(sim.engine).disagreements] == ["matched"]
     assert boots(pool) == 1
     sim.run_until(lambda: all(job.started for job in jobs), within=6 * CYCLE)
 

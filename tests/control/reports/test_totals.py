@@ -8,7 +8,12 @@ from datetime import date
 
 import pytest
 
-from roosterd.control import totals_report
+from roosterd.control.replies.totals import UserFigures
+from roosterd.control.reports.totals import totals_report
+from roosterd.control.requests import (
+    StatusRequest,
+    TotalsRequest,
+)
 from roosterd.core.enums.events import EventKind, Total
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
@@ -55,17 +60,17 @@ def site():
 
 def test_the_totals_agree_with_the_pool_and_outlast_the_events(site):
     site.engine.store.prune(100, site.clock.now() + 1)
-    report = site.client.totals(0, 0)
-    assert [report[key] for key in ("boots", "wasted_boots", "failed_wakes")] == [3, 1, 0]
-    assert report["machine_hours_asleep"] == site.client.status(None)["machine_hours_asleep"] > 0
-    other, rack = report["groups"]
-    assert rack["kwh_saved"] == pytest.approx(0.2 * rack["machine_hours_asleep"], abs=0.001)
-    assert report["money_saved"] == pytest.approx(0.3 * report["kwh_saved"], abs=0.001)
-    assert other["machine_hours_without_watts"] == other["machine_hours_asleep"]
-    assert (report["jobs_that_waited"], rack["wait_p95"]) == (5, report["wait_median"])
-    assert 30 <= report["wait_median"] <= 41 and 200 <= report["wait_p95"] <= 210
-    assert report["slowest"][0]["name"] == "slow"
-    assert (report["users"][0]["boots"], report["users"][0]["wasted_boots"]) == (2, 1)
+    report = site.client.ask(TotalsRequest(0, 0))
+    assert (report.boots, report.wasted_boots, report.failed_wakes) == (3, 1, 0)
+    assert report.machine_hours_asleep == site.client.ask(StatusRequest()).machine_hours_asleep > 0
+    other, rack = report.groups
+    assert rack.kwh_saved == pytest.approx(0.2 * rack.machine_hours_asleep, abs=0.001)
+    assert report.money_saved == pytest.approx(0.3 * report.kwh_saved, abs=0.001)
+    assert other.machine_hours_without_watts == other.machine_hours_asleep
+    assert (report.jobs_that_waited, rack.wait_p95) == (5, report.wait_median)
+    assert 30 <= report.wait_median <= 41 and 200 <= report.wait_p95 <= 210
+    assert report.slowest[0].name == "slow"
+    assert (report.users[0].boots, report.users[0].wasted_boots) == (2, 1)
 
 
 def test_a_time_without_the_daemon_is_named_and_counts_nothing():
@@ -76,17 +81,17 @@ def test_a_time_without_the_daemon_is_named_and_counts_nothing():
     site.run(7200)
     site.restart()
     site.run(60)
-    report = site.client.totals(EPOCH, 0)
-    before, gap = report["not_seen"]
-    assert (before["start"], before["end"]) == (midnight(date.fromtimestamp(EPOCH)), EPOCH)
-    assert 7200 <= gap["end"] - gap["start"] <= 7260
-    assert report["machine_hours_asleep"] < 0.06
+    report = site.client.ask(TotalsRequest(EPOCH, 0))
+    before, gap = report.not_seen
+    assert (before.start, before.end) == (midnight(date.fromtimestamp(EPOCH)), EPOCH)
+    assert 7200 <= gap.end - gap.start <= 7260
+    assert report.machine_hours_asleep < 0.06
 
 
 def test_text_stays_text_on_the_page_and_in_a_spreadsheet(site):
-    report, file = site.client.totals(0, 0), io.StringIO()
+    report, file = site.client.ask(TotalsRequest(0, 0)), io.StringIO()
     names = ["=1+1", "+x", "-x", "@x", " =x", "007", "1e5", "a;=x", "\t=x", "<b>x"]
-    report["users"] = [{"name": name, "boots": 1, "wasted_boots": 0} for name in names]
+    report.users = [UserFigures(name, boots=1, wasted_boots=0) for name in names]
     report_csv.write(report, file)
     rows = list(csv.DictReader(io.StringIO(file.getvalue())))
     cells = [row["name"] for row in rows if row["scope"] == "user"]
@@ -109,11 +114,11 @@ def test_months_are_local_and_old_ones_keep_their_machines_whole():
         store.add_rebuilt_totals([(day, key, 1) for day in days for key in keys], april, april)
         for _ in range(2):
             engine.prune()
-        whole = totals_report.report(engine, config, april, midnight(date(2027, 5, 1)))
-        part = totals_report.report(engine, config, april + 86400, 0)
-    assert (whole["boots"], whole["least_reliable"][0]["failed_wakes"]) == (2, 2)
+        whole = totals_report(engine, config, april, midnight(date(2027, 5, 1)))
+        part = totals_report(engine, config, april + 86400, 0)
+    assert (whole.boots, whole.least_reliable[0].failed_wakes) == (2, 2)
     assert report_text.period(whole) == "2027-04-01 to 2027-04-30"
-    assert (part["boots"], part["least_reliable"]) == (1, [])
+    assert (part.boots, part.least_reliable) == (1, [])
     assert "listed from 2027-05-01" in list(report_text.notes(part))[-1]
 
 
@@ -124,10 +129,10 @@ def test_the_events_of_the_first_release_become_totals_once(tmp_path):
         with closing(Store(tmp_path)) as store:
             events = [event for _, event in store.events(None, 0, 0, 1000)]
             engine = Engine(store, config.policy, SystemClock())
-            reports.append(totals_report.report(engine, config, 0, events[-1].at + 1))
+            reports.append(totals_report(engine, config, 0, events[-1].at + 1))
     kinds = [(event.kind, event.reason) for event in events]
     first, second = reports
-    assert first == second and first["rebuilt"]
-    assert first["boots"] == kinds.count(("up", "woken")) > 0
-    assert first["failed_wakes"] == sum(kind == "failed" for kind, _ in kinds) > 0
-    assert first["kwh_saved"] == pytest.approx(first["machine_hours_asleep"] / 10, abs=0.001)
+    assert first == second and first.rebuilt
+    assert first.boots == kinds.count(("up", "woken")) > 0
+    assert first.failed_wakes == sum(kind == "failed" for kind, _ in kinds) > 0
+    assert first.kwh_saved == pytest.approx(first.machine_hours_asleep / 10, abs=0.001)

@@ -1,3 +1,5 @@
+from roosterd.control.reports.events import events_report
+from roosterd.control.reports.pool import status_report
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import Method
@@ -6,17 +8,16 @@ from roosterd.core.lifecycle.wake import wake_queue
 from roosterd.core.model.machine import Nic
 from roosterd.core.model.service import Hold
 from roosterd.core.policy import MachineRules, Policy
-from roosterd.explain import why_host
-from tests.explain.over_the_socket import events, status
+from roosterd.explain.hosts import why_host
+from roosterd.explain.hosts.verdict import HostFacts
 
 
 def why(sim, name):
-    report = status(sim)
-    [machine] = (each for each in report["machines"] if each["name"] == name)
+    report = status_report(sim.engine, [name])
     available = wake_queue.availability(sim.pool_state, sim[name])
     rules = sim.pool_state.rules(sim[name])
-    facts = why_host.HostFacts(machine, report, events(sim, name), rules, available, True)
-    return why_host.explain(facts)
+    facts = HostFacts(report.machines[0], report, rules, available, daemon_running=True)
+    return why_host.explain(facts, events_report(sim.engine, [name]).events)
 
 
 def test_each_failed_wake_is_shown_with_its_diagnosis(sim_pool, simulate):
@@ -31,7 +32,7 @@ def test_each_failed_wake_is_shown_with_its_diagnosis(sim_pool, simulate):
     sim.run_until(lambda: sim.names(State.QUARANTINED))
     answer = why(sim, "n1")
     assert answer.verdict.endswith("its last wake failed, credentials refused.")
-    assert [wake["outcome"] for wake in answer.facts["wakes"]] == ["failed"] * 3
+    assert [wake.outcome for wake in answer.facts["wakes"]] == ["failed"] * 3
     assert sum("ipmi failed, credentials refused" in line for line in answer.evidence) == 3
     assert answer.remedy.endswith("run `roosterd release n1`.")
 
@@ -47,7 +48,7 @@ def test_a_wake_whose_jobs_were_removed_says_so(sim_pool, simulate):
     sim.run_until(lambda: sim.seen(EventKind.UNUSED))
     answer = why(sim, "n1")
     assert "ran nothing: its jobs had started elsewhere, or were removed" in answer.verdict
-    assert answer.facts["wakes"][-1]["reason"] == "jobs_gone"
+    assert answer.facts["wakes"][-1].reason == "jobs_gone"
 
 
 def test_a_hold_without_a_gate_is_not_passed_off_as_in_force(sim_pool, simulate):

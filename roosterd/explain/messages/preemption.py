@@ -1,7 +1,7 @@
 """The words for each verdict on preemption. Light commands do not load the analysis behind it."""
 
 from roosterd.core.analysis.preemption import PreemptionVerdict
-from roosterd.explain.messages import WAIT, Message
+from roosterd.explain.messages.message import WAIT, Message
 
 PREEMPTION_VERDICT = {
     PreemptionVerdict.UNREADABLE: Message(

@@ -11,13 +11,14 @@ from rich.console import Group
 from rich.live import Live
 
 from roosterd.cli import output
+from roosterd.cli.json_output import MaintainedMachine, MaintainFields
 from roosterd.cli.orders import Outcome
 from roosterd.cli.output import Styled, complain, say
-from roosterd.core.enums.machines import State
+from roosterd.control.requests import SkippedRequest
 from roosterd.core.enums.service import MaintenanceStage as Stage
-from roosterd.explain.formatting import counted
-from roosterd.explain.intent_text import doubt_text
-from roosterd.explain.messages import LIMIT, MAINTENANCE_STAGE
+from roosterd.core.privacy import first_line
+from roosterd.explain import machine_facts
+from roosterd.explain.messages.service import MAINTENANCE_STAGE
 from roosterd.inventory.hostlist import fold
 from roosterd.maintain.command_lines import OPTIONS, CommandLines
 from roosterd.maintain.rollout import Rollout
@@ -26,20 +27,24 @@ _STYLES = {Stage.DONE: "green", Stage.FAILED: "red", Stage.SKIPPED: "yellow"}
 
 
 def preview(outcome: Outcome, rollout: Rollout, lines: Mapping[str, CommandLines]) -> None:
-    records, machines = rollout.records, {}
+    """Prints the commands that each machine would get."""
+    records = rollout.records
+    machines = {}
     if rollout.ends:
         say(f"{fold(rollout.ends)}: done already")
-    skipped = records.daemon.would_skip(rollout.in_order(), records.reason)
+    skipped = records.daemon.ask(SkippedRequest(rollout.in_order(), records.reason)).skipped
     for name in rollout.in_order():
         if name in skipped:
             say(f"{name}: would be skipped: {skipped[name]}")
             continue
         machines[name] = {OPTIONS[stage].lstrip("-"): argv for stage, argv in lines[name].items()}
         say(f"{name}: would run {', then '.join(map(shlex.join, lines[name].values()))}")
-    outcome.fields |= {"dry_run": True, "commands": machines}
+    outcome.is_dry_run = True
+    outcome.keep(MaintainFields(commands=machines))
 
 
-def follow(outcome: Outcome, rollout: Rollout) -> None:
+def run(outcome: Outcome, rollout: Rollout) -> None:
+    """Runs the maintenance, with a table on a terminal and else a line for each change."""
     if output.out.is_terminal:
         with Live(console=output.out, auto_refresh=False, transient=True) as live:
             asyncio.run(_run(rollout, lambda _: live.update(_view(rollout), refresh=True)))
@@ -70,18 +75,12 @@ async def _run(rollout: Rollout, show: Callable[[Rollout], None]) -> None:
 
 def _rows(rollout: Rollout) -> Iterator[tuple[str, Stage, str]]:
     for name, turn in rollout.turns.items():
-        machine, detail = rollout.records.machines[name], ""
-        if wake := machine["wake"]:
-            detail = LIMIT[wake["waits_for"]].text if wake["waits_for"] else "waking"
-        elif machine["state"] == State.UP and machine["jobs_running"]:
-            detail = f"{counted(machine['jobs_running'], 'job')} still running"
-        elif machine["doubt"] and turn.stage is not Stage.REBOOTING:
-            detail = doubt_text(machine["doubt"])
-        elif machine["in_use_by"]:
-            detail = f"in use: {machine['in_use_by']}"
+        machine = rollout.records.machines[name]
+        # A machine that reboots is meant not to answer.
+        detail = machine_facts.why_not_empty(machine, with_doubt=turn.stage is not Stage.REBOOTING)
         yield name, turn.stage, detail
     for name, end in rollout.ends.items():
-        yield name, end.stage, end.output.partition("\n")[0]
+        yield name, end.stage, first_line(end.output)
 
 
 def _view(rollout: Rollout) -> Group:
@@ -98,11 +97,11 @@ def _view(rollout: Rollout) -> Group:
 
 
 def _print_changes(rollout: Rollout, last: dict[str, str]) -> None:
-    lines = {
-        name: MAINTENANCE_STAGE[stage].text + f": {detail}" * bool(detail)
-        for name, stage, detail in _rows(rollout)
-        if stage is not Stage.WAITING
-    }
+    lines = {}
+    for name, stage, detail in _rows(rollout):
+        if stage is not Stage.WAITING:
+            text = MAINTENANCE_STAGE[stage].text
+            lines[name] = f"{text}: {detail}" if detail else text
     lines["Waiting"] = rollout.records.silence
     for name, line in lines.items():
         if line and line != last.get(name):
@@ -114,9 +113,11 @@ def _print_ends(outcome: Outcome, rollout: Rollout) -> None:
     ends = dict.fromkeys(rollout.waiting, (Stage.WAITING, ""))
     ends |= {name: (turn.stage, "") for name, turn in rollout.turns.items()}
     ends |= rollout.ends
-    outcome.fields["machines"] = {
-        name: {"stage": stage, "output": text} for name, (stage, text) in sorted(ends.items())
+    machines = {
+        name: MaintainedMachine(stage=stage, output=text)
+        for name, (stage, text) in sorted(ends.items())
     }
+    outcome.keep(MaintainFields(machines=machines))
     if not ends:
         say("No machine fits the selection, so there is nothing to do.")
     if done := rollout.having(Stage.DONE):

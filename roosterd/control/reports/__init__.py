@@ -1,0 +1,1 @@
+"""Makes the replies that only read, from the engine's state."""

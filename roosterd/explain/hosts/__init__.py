@@ -1,0 +1,1 @@
+"""Explains what has become of a machine, and what happens to it next. Start at `why_host`."""
