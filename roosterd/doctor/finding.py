@@ -22,10 +22,16 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    check: str  # The check's name appears in JSON, so it must not change.
+    """What one check found."""
+
+    check: str
+    """The check's name."""
     level: Level
+    """How bad it is."""
     message: str
+    """What was found."""
     fix: str = ""
+    """What to do about it; empty if nothing is amiss."""
 
 
 def hosts(names: Collection[str]) -> str:

@@ -27,7 +27,8 @@ from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle import collector_gaps, condition, observe, reconcile
 from roosterd.core.lifecycle.dry_run import DryRunScore
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.wake import macs, readiness, wake_queue, waking
+from roosterd.core.lifecycle.wake import macs, readiness, waking
+from roosterd.core.lifecycle.wake.planner_input import planner_input
 from roosterd.core.model.event import Event
 from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.core.policy import Policy
@@ -172,7 +173,7 @@ class Engine:
     def planner_input(self) -> tuple[PlannerInput, dict[str, bytes]]:
         """Returns the planner's input, and the cached ads of machines that lack good ones."""
         with self.deciding() as state:
-            given = wake_queue.planner_input(state)
+            given = planner_input(state)
             lacking = []
             for name, machine in given.machine_inputs.items():
                 lost_ads = name in given.without_ad and state.machines[name].state is not State.UP

@@ -154,19 +154,21 @@ class ActionExecutor:
     async def _why_not_now(self, request: PowerRequest) -> str:
         """Makes the last check of an order to a device. Any doubt stops the order."""
         try:
-            return await self._why_not_send(request)
+            return await self._confirm_request(request)
         except (PoolError, StoreError) as error:
             self._report_if_bug(error)
             return str(error)
 
-    async def _why_not_send(self, request: PowerRequest | StartdRequest) -> str:
+    async def _confirm_request(self, request: PowerRequest | StartdRequest) -> str:
         """Returns why the order must not go out after all, or "". Some need an inspection first."""
         if not reconcile.needs_inspection(request):
             return await self._engine_thread.decide(
-                lambda state: reconcile.why_not_send(state, request, None)
+                lambda state: reconcile.confirm_request(state, request, None)
             )
         inspection = await self._inspect(request.machine)
-        return await self._report(lambda state: reconcile.why_not_send(state, request, inspection))
+        return await self._report(
+            lambda state: reconcile.confirm_request(state, request, inspection)
+        )
 
     async def _inspect(self, name: str) -> Inspection:
         def known_startds(engine: Engine) -> tuple[Startd, ...]:
@@ -215,7 +217,7 @@ class ActionExecutor:
             try:
                 if request.op is StartdOp.IDLE_DRAIN:
                     await self._cache_ads(name)
-                if await self._why_not_send(request):
+                if await self._confirm_request(request):
                     return
                 result = await self._pool.ask_startd(request)
             except PoolError as error:
@@ -241,7 +243,7 @@ class ActionExecutor:
             names = [
                 request.machine
                 for request in batch
-                if not reconcile.why_not_send(engine.pool_state, request, None)
+                if not reconcile.confirm_request(engine.pool_state, request, None)
             ]
             return engine.store.cached_ads(names)
 

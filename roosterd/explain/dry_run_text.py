@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from roosterd.control.replies.pool import DryRunReport
-from roosterd.explain.formatting import counted, duration, hosts, jobs_by_user
+from roosterd.core.durations import duration
+from roosterd.explain.formatting import counted, hosts, jobs_by_user
 
 _MOST_LISTED = 10
 

@@ -13,19 +13,6 @@ from roosterd.inventory.hostlist import fold
 _LONGEST_LIST = 100
 
 
-def duration(seconds: float) -> str:
-    seconds = max(0, round(seconds))
-    for unit, size, lesser, part in (
-        ("d", 86400, "h", 3600),
-        ("h", 3600, "m", 60),
-        ("m", 60, "s", 1),
-    ):
-        if seconds >= size:
-            rest = seconds % size // part
-            return f"{seconds // size}{unit}" + (f"{rest}{lesser}" if rest else "")
-    return f"{seconds}s"
-
-
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 

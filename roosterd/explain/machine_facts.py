@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from roosterd.control.replies.machines import HoldReport, MachineReport, WakeReport
+from roosterd.core.durations import duration
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import Condition, Doubt, Mark, State, Want, Why
 from roosterd.core.enums.wakes import Limit
-from roosterd.explain.formatting import counted, duration, holder, jobs_by_user, moment
+from roosterd.explain.formatting import counted, holder, jobs_by_user, moment
 from roosterd.explain.intent_text import DOUBT, because, doubt_text, while_up
 from roosterd.explain.messages.service import GATE_STAGE
 from roosterd.explain.messages.wakes import CAUSE, DIAGNOSIS, LIMIT

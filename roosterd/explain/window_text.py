@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from roosterd.control.replies.machines import MaintenanceReport
 from roosterd.control.replies.pool import CapReport, WindowReport
+from roosterd.core.durations import duration
 from roosterd.core.privacy import first_line
-from roosterd.explain.formatting import counted, duration, span, weekday_and_time
+from roosterd.explain.formatting import counted, span, weekday_and_time
 from roosterd.explain.messages.service import MAINTENANCE_STAGE
 
 

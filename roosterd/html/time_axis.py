@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import dataclass
 
+from roosterd.core.durations import duration_text
+
 WIDTH = 1040
 _RIGHT_MARGIN = 24
 _DAY = 86400
@@ -37,13 +39,7 @@ class Axis:
             if step < _DAY:
                 hour = "%H:%M" if step >= 60 else "%H:%M:%S"
             return time.strftime(day + hour, time.localtime(at)).strip()
-        left = round(at)
-        parts = []
-        for unit, size in (("d", _DAY), ("h", 3600), ("m", 60), ("s", 1)):
-            count, left = divmod(left, size)
-            if count:
-                parts.append(f"{count}{unit}")
-        return " ".join(parts) or "0"
+        return duration_text(round(at), separator=" ") if round(at) else "0"
 
     def grid_lines(self, top: float, bottom: float) -> str:
         return "".join(f'<path class="rule" d="M{x:.1f} {top}V{bottom}"/>' for x, _ in self.ticks())

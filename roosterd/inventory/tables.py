@@ -107,7 +107,7 @@ class WindowTable(TomlTable):
     max_watts: float = file_key("window.max_watts", 0.0, ge=0)
     """A cap on these machines' draw; 0 is none. Other caps still hold."""
     drain_to_cap: bool = file_key("window.drain_to_cap", False)
-    """Over this cap, also drain busy machines. No job is evicted."""
+    """Over this cap, also hold busy machines. No job is evicted."""
 
 
 @dataclass(frozen=True)

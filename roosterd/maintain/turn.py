@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from roosterd import process
 from roosterd.control.replies.machines import MachineReport
+from roosterd.core.durations import duration
 from roosterd.core.enums.machines import Doubt, State
 from roosterd.core.enums.service import UNDER_WAY, CommandResult, Gate
 from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.core.lifecycle.service.maintenance import MAX_OUTPUT, RETIRED
-from roosterd.explain.formatting import duration
 from roosterd.explain.intent_text import doubt_text
 from roosterd.explain.messages.service import COMMAND_RESULT, GATE_STAGE
 from roosterd.explain.messages.wakes import DIAGNOSIS

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from roosterd.control.replies.totals import Figures, MachineFigures, PeriodReport, TotalsReply
-from roosterd.explain.formatting import counted, duration
+from roosterd.core.durations import duration
+from roosterd.explain.formatting import counted
 
 _MOST_USERS = 10
 _MOST_GAPS = 5

@@ -21,8 +21,7 @@ from pydantic_settings import (
 
 from roosterd.errors import MAX_PROBLEMS, ConfigError
 from roosterd.settings.condor_knobs import Given
-from roosterd.settings.document import Document as Document
-from roosterd.settings.document import read_document as read_document
+from roosterd.settings.document import Document
 from roosterd.settings.keys import (
     ARRAYS,
     KEYS,

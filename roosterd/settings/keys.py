@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from roosterd.core.durations import duration_text
 from roosterd.core.setting_declaration import IdleTime, Seconds, Setting, Timestamp, all_declared
 from roosterd.errors import nearest
 from roosterd.inventory.builder import MACHINE_KEYS
 from roosterd.inventory.tables import GroupTable, HoldTable, HostTable, WindowTable
 from roosterd.settings.root_settings import Settings
-from roosterd.settings.value_types import duration_text
 
 # These are the valid values that were given, for each occurrence of each table. A section, and the
 # top of the file under the name "", occur exactly once.

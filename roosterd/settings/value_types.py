@@ -58,19 +58,6 @@ def _idle_time(value: object) -> float | str:
     return total
 
 
-def duration_text(total: float) -> str:
-    """Writes seconds as `seconds` reads them, such as `1h30m`."""
-    if total <= 0 or total % 1:
-        return f"{total:.12g}s"
-    text = ""
-    rest = int(total)
-    for unit in "dhms":
-        count, rest = divmod(rest, int(_UNITS[unit]))
-        if count:
-            text += f"{count}{unit}"
-    return text
-
-
 def _no_flag(value: object) -> object:
     if isinstance(value, bool):  # pydantic would read `true` as 1.
         raise ValueError("needs a number, not true or false")

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from roosterd.core.durations import duration_text
 from roosterd.parent_death import die_with
-from roosterd.settings.value_types import duration_text
 from roosterd.simulation.results import Results
 
 ALWAYS_ON = 0.0

@@ -19,6 +19,7 @@ class Experiment:
         scenario: Scenario,
         config_file: Path | None,
         tried: Mapping[str, Given],
+        *,
         from_live_pool: bool,
         trace_file: Path | None,
         history: float,
@@ -74,5 +75,5 @@ def _about_live_pool(scenario: Scenario, trace_file: Path | None, history: float
         return "From the live pool."
     if history:
         return "From the live pool, with its past jobs."
-    times = " to ".join(dict.fromkeys(map(report.span, scenario.live.run_time)))
+    times = " to ".join(dict.fromkeys(map(report.rounded_duration, scenario.live.run_time)))
     return f"From the live pool, with its jobs taken to run for {times}."

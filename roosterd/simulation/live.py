@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from roosterd.condor.sleeper_ad import as_sleeper
 from roosterd.condor.worker.calls import Worker
+from roosterd.core.durations import duration_text
 from roosterd.core.enums.machines import State
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.matching.slot import Slot
@@ -16,7 +17,6 @@ from roosterd.core.planner.negotiator_limits import limit_knobs
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.errors import ConfigError, PoolError
 from roosterd.inventory.hostlist import fold
-from roosterd.settings.value_types import duration_text
 from roosterd.simulation.pool import ads
 from roosterd.simulation.pool.pool_adapter import SimulatedPool
 from roosterd.simulation.pool.pool_model import SCHEDD

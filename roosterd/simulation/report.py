@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from roosterd.core.durations import duration_text
 from roosterd.html import page
 from roosterd.html.lane_chart import Lane, Span, lanes_chart
 from roosterd.html.scatter_chart import ScatterPoint, scatter_chart
 from roosterd.html.time_chart import Series, time_chart
 from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
-from roosterd.settings.value_types import duration_text
 from roosterd.simulation.comparison import Alternative
 from roosterd.simulation.pool.records import SimNode
 from roosterd.simulation.results import Results
@@ -21,7 +21,7 @@ _MAX_LANES = 500
 _MAX_BOOTS = 10_000
 
 
-def span(seconds: float) -> str:
+def rounded_duration(seconds: float) -> str:
     """Puts a duration into words, in whole seconds, or from an hour on in whole minutes."""
     return duration_text(round(seconds, 0) if seconds < 3600 else round(seconds / 60) * 60.0)
 
@@ -34,12 +34,12 @@ def lines(results: Results) -> list[tuple[str, str]]:
     """Returns the results as rows of a label and a text."""
     jobs = f"{results.jobs_finished:,} of {results.jobs:,} finished"
     if results.last_job_finished is not None:
-        jobs += f", the last after {span(results.last_job_finished)}"
+        jobs += f", the last after {rounded_duration(results.last_job_finished)}"
     if results.jobs_waiting:
         jobs += f", {results.jobs_waiting:,} still waiting"
     rows = [("Jobs", jobs)]
     if results.wait:
-        mean, median, p95, longest = map(span, results.wait)
+        mean, median, p95, longest = map(rounded_duration, results.wait)
         rows.append(("Waiting time", f"mean {mean}, median {median}, 95% {p95}, longest {longest}"))
     rows.append(("Boots", f"{results.boots:,}"))
     rows.append(("Wasted boots", f"{results.wasted_boots:,}"))
@@ -66,8 +66,8 @@ def comparison(chosen: Results, alternatives: Sequence[Alternative]) -> list[tup
     return [
         (
             name,
-            span(results.wait.mean),
-            span(results.wait.p95),
+            rounded_duration(results.wait.mean),
+            rounded_duration(results.wait.p95),
             hours(results.machine_hours),
             f"{results.boots:,}",
             f"{results.wasted_boots:,}",
@@ -85,7 +85,7 @@ def verdict(chosen: Results, always_on: Results) -> str:
     longer = chosen.wait.mean - always_on.wait.mean if chosen.wait and always_on.wait else 0.0
     return (
         f"Against machines that are always on, this saves {hours(saved)} machine-hours{share}"
-        f"{energy}, and jobs wait {span(max(0.0, longer))} longer on average."
+        f"{energy}, and jobs wait {rounded_duration(max(0.0, longer))} longer on average."
     )
 
 
@@ -124,8 +124,8 @@ def html(
     ]
     jobs = [Series("running", "green", running), Series("waiting", "amber", waiting)]
     headlines = [
-        ("Mean wait", span(results.wait.mean) if results.wait else "none"),
-        ("Longest wait", span(results.wait.longest) if results.wait else "none"),
+        ("Mean wait", rounded_duration(results.wait.mean) if results.wait else "none"),
+        ("Longest wait", rounded_duration(results.wait.longest) if results.wait else "none"),
         ("Boots", f"{results.boots:,}"),
         ("Wasted boots", f"{results.wasted_boots:,}"),
         ("Machine-hours", hours(results.machine_hours)),

@@ -39,31 +39,52 @@ def sample(world: PoolModel) -> Sample:
 
 
 class Waits(NamedTuple):
+    """How long jobs waited, in seconds."""
+
     mean: float
+    """The mean."""
     median: float
+    """The median."""
     p95: float
+    """The wait that 95% of them did not exceed."""
     longest: float
+    """The longest."""
 
 
 @dataclass(frozen=True)
 class Results:
-    """All times in the results are seconds."""
+    """What the simulated pool did. Times are seconds from its start."""
 
     duration: float
+    """How long it ran."""
     machines: int
+    """How many machines it has."""
     jobs: int
+    """How many jobs were submitted."""
     jobs_finished: int
+    """How many of them finished."""
     jobs_waiting: int
-    last_job_finished: float | None  # The time is None while any job is left.
-    wait: Waits | None  # A job that still waits counts with its wait so far.
+    """How many still wait."""
+    last_job_finished: float | None
+    """When the last one finished; null while any is left."""
+    wait: Waits | None
+    """How long jobs waited. One that still waits counts with its wait so far."""
     boots: int
-    wasted_boots: int  # No job ran on the machine after these boots.
+    """How often a machine booted."""
+    wasted_boots: int
+    """How many of those boots ran no job."""
     failed_wakes: int
+    """How many wakes failed."""
     quarantined: list[str]
+    """The machines that were quarantined."""
     evictions: int
+    """How often a job was evicted."""
     machine_hours: float
+    """How long machines had power."""
     machine_hours_always_on: float
+    """The same, had they all been on throughout."""
     kwh: float
+    """The energy that they used."""
 
 
 def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Results:

@@ -19,8 +19,8 @@ from pydantic_core import ErrorDetails
 from roosterd.core.setting_declaration import YEAR
 from roosterd.errors import ConfigError, HostError, did_you_mean
 from roosterd.inventory.hostlist import expand
-from roosterd.settings import config_sources
 from roosterd.settings import value_types as v
+from roosterd.settings.document import Document, read_document
 from roosterd.settings.keys import SECTIONS
 from roosterd.settings.validation_model import Section
 
@@ -221,7 +221,7 @@ def find(name: str) -> Path:
 def read(file: Path) -> Scenario:
     """Reads a scenario. Raises ConfigError, with the place and the remedy of each problem."""
     problems: list[str] = []
-    document = config_sources.read_document(file, problems)
+    document = read_document(file, problems)
     if problems:
         raise ConfigError(*problems)
     try:
@@ -231,7 +231,7 @@ def read(file: Path) -> Scenario:
         raise ConfigError(*(_describe(detail, document) for detail in details)) from None
 
 
-def _describe(detail: ErrorDetails, document: config_sources.Document) -> str:
+def _describe(detail: ErrorDetails, document: Document) -> str:
     """Puts one of pydantic's errors into the words of a scenario file."""
     place = str(document.file)
     path = list(detail["loc"])

@@ -8,13 +8,14 @@ from typing import Any
 from roosterd.errors import ConfigError
 from roosterd.settings import config, config_sources, load
 from roosterd.settings.condor_knobs import Given, HostRole
+from roosterd.settings.document import Document
 from roosterd.settings.keys import shown
 
 
 def configured(toml: str = "") -> config.Config:
     """Loads settings from this text alone, with no file, variable or knob of the host."""
     problems: list[str] = []
-    document = config_sources.Document(data=tomllib.loads(toml))
+    document = Document(data=tomllib.loads(toml))
     given = config_sources.from_document(document, problems)
     settings = config_sources.validate(given, document, problems)
     sources = dict.fromkeys(given, "simulation")

@@ -26,7 +26,7 @@ from roosterd.core.lifecycle.condition import condition
 from roosterd.core.lifecycle.intent import intent_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.state import PoolState
-from roosterd.core.lifecycle.wake import wake_queue
+from roosterd.core.lifecycle.wake.planner_input import is_unready
 from roosterd.core.model.event import Event
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.pool import GlobalState
@@ -226,7 +226,7 @@ def _cached_ads(engine: Engine, most_bytes: int | None) -> tuple[dict[str, bytes
 
 def _may_need_ads(pool: PoolState, machine: Machine) -> bool:
     if machine.state is State.UP:
-        return bool(machine.awaiting_job) or wake_queue.is_unready(pool, machine)
+        return bool(machine.awaiting_job) or is_unready(pool, machine)
     has_just_slept = pool.now - machine.slept_at < _JUST_SLEPT
     return not _has_an_ad(pool, machine) or has_just_slept or bool(machine.refusals)
 

@@ -40,7 +40,7 @@ class LogStream(io.TextIOBase):
     def is_full(self) -> bool:
         return self._size >= MAX_WAITING
 
-    def drain(self, timeout: float = 2.0) -> None:
+    def wait_until_written(self, timeout: float = 2.0) -> None:
         """Waits until all that is queued has been written."""
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting, timeout)

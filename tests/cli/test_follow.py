@@ -57,6 +57,7 @@ def test_a_machine_is_followed_until_it_is_empty_and_off(ends_of):
     site = SimulatedSite(pool, MAY_POWER_DOWN)
     request = HoldRequest(["a"], "fan", then_off=True)
     assert ends_of(site, request, goals.EMPTIED_AND_OFF)["a"].succeeded
+    site.run(60)
     assert (site.powered(), pool.running) == ([], 0)
 
 

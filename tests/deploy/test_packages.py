@@ -24,7 +24,7 @@ cd /etc; find roosterd condor systemd/system -type f ! -name known_hosts -exec m
 
 @pytest.mark.peer
 @pytest.mark.slow
-def test_the_packages_from_a_trial_to_their_removal(server, tmp_path):
+def test_the_packages_from_a_dry_run_to_their_removal(server, tmp_path):
     need("rpmbuild", "cpio")
     subprocess.run([CHECKOUT / "scripts/package", dist := tmp_path / "dist"], check=True)
     the_rpm_suits_enterprise_linux_9(dist, tmp_path)

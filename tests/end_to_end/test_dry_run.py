@@ -8,7 +8,7 @@ from tests.end_to_end.helpers import await_logged, await_starts, await_state, lo
 from tests.realpool.daemon import PROGRAM
 
 
-def test_a_trial_with_read_rights_is_found_and_ends_with_the_score(make_pool):
+def test_a_dry_run_with_read_rights_is_found_and_ends_with_the_score(make_pool):
     pool = make_pool("ROOSTER_INTERVAL = 5")
     large = pool.add_sleepers(["n1", "n2", "n3"], cpus=4, boot=10)
     (dead,) = pool.add_sleepers(["dead"], cpus=1, memory=9000)

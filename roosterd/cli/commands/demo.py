@@ -13,10 +13,11 @@ from rich.text import Text
 from roosterd.cli import output
 from roosterd.cli.commands.status import STYLES
 from roosterd.cli.output import text
+from roosterd.core.durations import duration
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.wakes import Diagnosis
-from roosterd.explain.formatting import counted, duration
+from roosterd.explain.formatting import counted
 from roosterd.explain.messages.wakes import DIAGNOSIS
 
 if TYPE_CHECKING:

@@ -24,5 +24,5 @@ def run(
     from roosterd.telemetry import log_stream
 
     sys.stderr = log_stream.stream.start()
-    atexit.register(log_stream.stream.drain)
+    atexit.register(log_stream.stream.wait_until_written)
     asyncio.run(run_daemon(config, dry_run))

@@ -69,7 +69,15 @@ def simulate(
         raise ConfigError("--history replays the live pool; give it with --live, and no --trace")
     tried = settings.values_to_try(script.settings, scenario, changes or [])
     looking_back = seconds(history, "--history") if history else 0.0
-    experiment = Experiment(script, config, tried, live, trace, looking_back, exact)
+    experiment = Experiment(
+        script,
+        config,
+        tried,
+        from_live_pool=live,
+        trace_file=trace,
+        history=looking_back,
+        exact=exact,
+    )
     idle_times = []
     if compare or experiment.is_replay:
         idle_times.append(comparison.ALWAYS_ON)
@@ -94,7 +102,7 @@ def simulate(
     notes = experiment.notes
     about = [
         *experiment.about,
-        f"{machines} for {report.span(results.duration)}, seed {script.seed}.",
+        f"{machines} for {report.rounded_duration(results.duration)}, seed {script.seed}.",
     ]
     for note in notes:
         output.complain(note, "yellow")

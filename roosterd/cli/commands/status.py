@@ -24,13 +24,13 @@ from roosterd.cli.options import (
 from roosterd.cli.output import text
 from roosterd.control.replies.pool import StatusReply
 from roosterd.control.requests import StatusRequest
+from roosterd.core.durations import duration
 from roosterd.core.enums.machines import State
 from roosterd.errors import RequestError
 from roosterd.explain import machine_facts
 from roosterd.explain.dry_run_text import dry_run_lines
 from roosterd.explain.formatting import (
     disagreement_text,
-    duration,
     jobs_by_reason,
     moment,
     pool_in_doubt_text,

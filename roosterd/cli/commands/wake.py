@@ -18,10 +18,10 @@ from roosterd.cli.options import (
 )
 from roosterd.cli.orders import order
 from roosterd.control.requests import CancelWakeRequest, CheckRequest, WakeRequest
+from roosterd.core.durations import duration
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.service import CommandResult
 from roosterd.errors import RequestError
-from roosterd.explain.formatting import duration
 from roosterd.explain.messages.service import COMMAND_RESULT
 from roosterd.explain.timeline.event_text import phrase
 

@@ -17,26 +17,44 @@ _SIDE_NAMES = {Side.JOB: "job", Side.SLOT: "machine"}
 
 @dataclass(frozen=True)
 class Shortage:
+    """A resource of which a machine has less than the job asks for."""
+
     resource: str
+    """The resource, such as `memory`."""
     asked: float
+    """How much the job asks for."""
     has: int
-    largest: int  # No slot of the pool has more than this.
+    """How much the machine's slot has."""
+    largest: int
+    """The most that any slot of the pool has."""
 
 
 @dataclass(frozen=True)
 class FailingClause:
-    side: str  # The side is "job" or "machine".
+    """A clause that keeps the job off a machine."""
+
+    side: str
+    """`job` for its Requirements, or `machine` for the machine's START."""
     clause: str
+    """The clause."""
     values: Mapping[str, str]
-    machines: int  # The clause fails on so many machines.
+    """The values of the attributes that it reads."""
+    machines: int
+    """On how many machines it fails."""
 
 
 @dataclass(frozen=True)
 class NearestMachine:
+    """Of the machines that a job does not fit, the one that comes nearest."""
+
     machine: str
+    """Its name."""
     slot: str
+    """Its slot that comes nearest."""
     shortages: tuple[Shortage, ...]
+    """What that slot has too little of."""
     clauses: tuple[FailingClause, ...]
+    """The clauses that fail there."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,11 @@ class Cause(StrEnum):
     CHECK = auto()  # The machine has slept so long that it may have died.
 
 
+# A window or the end of an outage gives the scheduled wakes, and the planner the planned ones.
+SCHEDULED = frozenset({Cause.CALENDAR, Cause.RESTORE})
+PLANNED = frozenset(Cause) - {Cause.MANUAL, Cause.TRIAL, Cause.CHECK, *SCHEDULED}
+
+
 class Diagnosis(StrEnum):
     """A diagnosis says why a wake, or one request to a device, failed."""
 

@@ -12,14 +12,15 @@ from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import State, Want, Why
 from roosterd.core.enums.service import PowerDownStage as Stage
-from roosterd.core.enums.wakes import Cause
+from roosterd.core.enums.wakes import SCHEDULED, Cause
 from roosterd.core.lifecycle import emptiness, observe
 from roosterd.core.lifecycle.intent import Intent, intent_of
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.service import over_cap, power_down
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake import limits
-from roosterd.core.lifecycle.wake.wake_queue import SCHEDULED, availability, call_off, enqueue
+from roosterd.core.lifecycle.wake.planner_input import availability
+from roosterd.core.lifecycle.wake.wake_queue import call_off, enqueue
 from roosterd.core.model.machine import Machine
 from roosterd.core.setting_declaration import HOUR
 

@@ -37,14 +37,14 @@ from roosterd.core.enums.service import (
     PowerDownStage,
     WindowKind,
 )
-from roosterd.core.enums.wakes import Cause, Diagnosis, Limit
+from roosterd.core.enums.wakes import PLANNED, Cause, Diagnosis, Limit
 from roosterd.core.lifecycle import collector_gaps, emptiness
 from roosterd.core.lifecycle.condition import STOPPABLE, condition, in_use_by
 from roosterd.core.lifecycle.pool_facts import PoolFacts
 from roosterd.core.lifecycle.service import maintenance, power_down
 from roosterd.core.lifecycle.wake import breaker, readiness
 from roosterd.core.lifecycle.wake.macs import usable_methods
-from roosterd.core.lifecycle.wake.wake_queue import PLANNED, availability
+from roosterd.core.lifecycle.wake.planner_input import availability
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.service import PowerDown
 from roosterd.core.model.wake import JobShare

@@ -13,7 +13,7 @@ from roosterd.core.lifecycle.condition import STOPPABLE, condition
 from roosterd.core.lifecycle.service import over_cap, power_down, windows
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake import breaker
-from roosterd.core.lifecycle.wake.wake_queue import availability
+from roosterd.core.lifecycle.wake.planner_input import availability
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.service import Window
 from roosterd.core.planner.plan import Assignment, Plan

@@ -26,7 +26,7 @@ Nothing in this package does I/O or reads a clock. The engine calls it with a `P
 2. Decide. `reconcile` makes one pass. It changes records and asks for actions, all in memory.
 3. Commit. The engine stores the records and events in one transaction. If that fails, they are
    rolled back and the actions are dropped.
-4. Act. Only now does the executor get the actions. It asks `why_not_send` just before an order
+4. Act. Only now does the executor get the actions. It asks `confirm_request` just before an order
    leaves, because the order may have waited for its turn, and hands each result to one of the
    `on_...` functions here. Each of those calls is a transaction too.
 
@@ -193,7 +193,7 @@ def needs_inspection(request: PowerRequest | StartdRequest) -> bool:
     return request.op in (PowerOp.SHUTDOWN, PowerOp.CUT, StartdOp.IDLE_DRAIN, StartdOp.HIBERNATE)
 
 
-def why_not_send(
+def confirm_request(
     pool: PoolState, request: PowerRequest | StartdRequest, inspection: Inspection | None
 ) -> str:
     """Makes the last check of a request, and returns why it must not leave, or "".

@@ -57,13 +57,13 @@ class TrackRecord:
     # Before this time, the submitter gets only the wakes that the negotiator confirms.
     unconfirmed_paused_until: Instant = 0.0
 
-    def holds_for(self, machine: str) -> bool:
+    def applies_to(self, machine: str) -> bool:
         """Says whether the tries that ran nothing are evidence about this machine."""
         return not self.fits_only or machine in self.fits_only
 
     def next_try(self, machine: str) -> float:
         """Returns the time from which the machine may be woken for such jobs."""
-        pause_for_any = self.paused_until if self.holds_for(machine) else 0.0
+        pause_for_any = self.paused_until if self.applies_to(machine) else 0.0
         pause_for_repeats = self.repeats_paused_until if machine in self.tried else 0.0
         return max(pause_for_any, pause_for_repeats)
 

@@ -95,7 +95,7 @@ class PlannerInput:
     def has_failed_on(self, job_class: str, machine: str) -> bool:
         """Says whether the kind's last try ran nothing, and that is evidence about this machine."""
         record = self.track_record(job_class)
-        return record.tries > 0 and record.holds_for(machine)
+        return record.tries > 0 and record.applies_to(machine)
 
     def under_way(self) -> Iterator[tuple[str, Sequence[JobShare]]]:
         """Yields the machines that were woken for jobs and may yet run one, with those jobs."""

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from roosterd.control.replies.machines import HoldReport, MachineReport
 from roosterd.control.replies.pool import StatusReply
+from roosterd.core.durations import duration
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import Condition, State, Want, Why
 from roosterd.core.enums.service import MaintenanceStage
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.policy import MachineRules
 from roosterd.explain import intent_text, machine_facts
-from roosterd.explain.formatting import counted, duration, moment
+from roosterd.explain.formatting import counted, moment
 from roosterd.explain.hosts.past_wakes import PastWake, why_unused
 from roosterd.explain.messages.jobs import REASON
 from roosterd.explain.messages.message import NOTHING_TO_DO, START_DAEMON, Message

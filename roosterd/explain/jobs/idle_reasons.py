@@ -10,6 +10,7 @@ from roosterd.control.replies.pool import PauseReport
 from roosterd.control.reports.pool import disagreement_report
 from roosterd.core.analysis.match_analysis import MatchAnalysis
 from roosterd.core.analysis.preemption import Preemption
+from roosterd.core.durations import duration
 from roosterd.core.enums.jobs import Disagreement, Reason
 from roosterd.core.enums.machines import Condition, State
 from roosterd.core.enums.wakes import Limit
@@ -19,7 +20,6 @@ from roosterd.explain.answer import Answer, AnswerPart, worded
 from roosterd.explain.answer_fields import Facts
 from roosterd.explain.formatting import (
     disagreement_text,
-    duration,
     hosts,
     jobs_by_reason,
     moment,

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from math import inf
 from shlex import quote
 
+from roosterd.core.durations import duration
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.answer_fields import Facts
-from roosterd.explain.formatting import duration, moment
+from roosterd.explain.formatting import moment
 from roosterd.explain.jobs.job_search import FoundJob, JobStatus, status_word
 from roosterd.explain.messages.jobs import JobReason
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 from roosterd.core.analysis.match_analysis import MatchAnalysis, NearestMachine, Shortage
 from roosterd.core.analysis.preemption import CheckOutcome, Preemption, PreemptionVerdict
 from roosterd.core.analysis.preemption.checks import FALSE_CLAUSE
+from roosterd.core.durations import duration
 from roosterd.core.enums.jobs import Reason
 from roosterd.explain.answer import Answer, worded
 from roosterd.explain.answer_fields import Facts
-from roosterd.explain.formatting import counted, duration, hosts
+from roosterd.explain.formatting import counted, hosts
 from roosterd.explain.messages.jobs import REASON, JobReason
 from roosterd.explain.messages.message import ASK
 from roosterd.explain.messages.preemption import PREEMPTION_VERDICT

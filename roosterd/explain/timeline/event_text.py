@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from roosterd.control.replies.events import EventReport
+from roosterd.core.durations import duration
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.power import Method
 from roosterd.core.enums.service import GateStage, MaintenanceStage
 from roosterd.core.enums.wakes import Cause, UnusedCause
 from roosterd.explain import intent_text
-from roosterd.explain.formatting import counted, duration, holder, span
+from roosterd.explain.formatting import counted, holder, span
 from roosterd.explain.messages.service import GATE_STAGE, MAINTENANCE_STAGE
 from roosterd.explain.messages.wakes import CAUSE, DIAGNOSIS, UNUSED_CAUSE
 

@@ -122,7 +122,7 @@ def test_the_list_follows_quick_orders_and_a_damaged_one_stops_no_match(make_poo
     assert (listed(pool), len(pool.ads("Offline =?= true"))) == (set(), 2)
 
 
-def test_no_list_is_written_by_a_trial_nor_without_the_right_to_end_it(make_pool):
+def test_no_list_is_written_by_a_dry_run_nor_without_the_right_to_end_it(make_pool):
     pool = make_pool(MANAGER, schedds=0)
     pool.add_sleepers("n1")
     hold = settings(more='[[hold]]\nhosts = "n1"\nreason = "fan"')

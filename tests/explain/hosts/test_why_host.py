@@ -4,7 +4,7 @@ from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import Method
 from roosterd.core.lifecycle import commands
-from roosterd.core.lifecycle.wake import wake_queue
+from roosterd.core.lifecycle.wake.planner_input import availability
 from roosterd.core.model.machine import Nic
 from roosterd.core.model.service import Hold
 from roosterd.core.policy import MachineRules, Policy
@@ -14,7 +14,7 @@ from roosterd.explain.hosts.verdict import HostFacts
 
 def why(sim, name):
     report = status_report(sim.engine, [name])
-    available = wake_queue.availability(sim.pool_state, sim[name])
+    available = availability(sim.pool_state, sim[name])
     rules = sim.pool_state.rules(sim[name])
     facts = HostFacts(report.machines[0], report, rules, available, daemon_running=True)
     return why_host.explain(facts, events_report(sim.engine, [name]).events)

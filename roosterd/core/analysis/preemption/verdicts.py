@@ -64,20 +64,31 @@ class CheckOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class CheckResult:
-    gate: CheckName  # In JSON, a check is called a gate.
+    """One of the negotiator's checks on a busy slot."""
+
+    gate: CheckName
+    """Which check it is."""
     outcome: CheckOutcome
-    values: Mapping[str, str]  # The text comes from ads, so escape it where it is shown.
+    """How it came out."""
+    values: Mapping[str, str]
+    """The values that decide it, as the ads have them."""
 
 
 @dataclass(frozen=True)
 class Preemption:
-    """The verdict for the machine on which the job gets furthest."""
+    """The verdict for the busy machine on which the job gets furthest."""
 
     verdict: PreemptionVerdict
+    """Whether the job would preempt there, or why not."""
     machine: str = ""
-    slot: str = ""  # This busy slot decides the verdict.
-    after: int = 0  # The running job has so many seconds of retirement left.
-    gates: tuple[CheckResult, ...] = ()  # Checks that the negotiator skips are left out.
-    # The machines are counted by verdict, and the furthest verdict comes first.
+    """That machine."""
+    slot: str = ""
+    """The busy slot that decides the verdict."""
+    after: int = 0
+    """How many seconds of retirement the running job has left."""
+    gates: tuple[CheckResult, ...] = ()
+    """The negotiator's checks, apart from those that it skips."""
     machines: Mapping[PreemptionVerdict, int] = field(default_factory=dict)
-    error: str = ""  # The error says what could not be read.
+    """How many busy machines have each verdict, the furthest first."""
+    error: str = ""
+    """What could not be read."""

@@ -15,7 +15,8 @@ ordered off by `sleep`, `drain --then off` or an outage. All of this must be tru
 4. Its startds take the drain, which they refuse if a job has just arrived (`on_startd_result`).
 5. In the next pass its intent is still OFF, its ad is live, and sleep.timeout has not passed.
 6. As the order is about to leave, a second inspection finds that it may be stopped, now with no
-   exception (`confirm_stop`). Its device has not been barred meanwhile (`reconcile.why_not_send`).
+   exception (`confirm_stop`). Its device has not been barred meanwhile
+   (`reconcile.confirm_request`).
 
 The stage is DRAINING in 3 and 4, DRAINED in 5, and ORDERED from 6 on. If one of these four fails
 and the machine is still up, the event `stop_undone` says why, and any drain is cancelled. The same

@@ -7,7 +7,7 @@ Only this module cuts a machine's power. All of this must be true first:
 2. The device has said that the machine has power, yet it has not joined the pool.
 3. Nothing in `_may_cut` speaks against it.
 4. As the order is about to leave, an inspection finds the machine gone (`emptiness.why_not_gone`),
-   it has no hold, and the wake or the quarantine still stands (`reconcile.why_not_send`).
+   it has no hold, and the wake or the quarantine still stands (`reconcile.confirm_request`).
 """
 
 import math

@@ -92,7 +92,7 @@ def _credit(pool: PoolState, record: TrackRecord, first: FirstJob) -> TrackRecor
     """Returns the record after a job of its kind has started on an idle machine."""
     if first.machine in record.tried and (machine := pool.machines.get(first.machine)):
         like_machines.note_fit_for_jobs(pool, machine, first.at)
-    if not record.holds_for(first.machine):
+    if not record.applies_to(first.machine):
         # The jobs that failed do not fit this machine, so their own machines are still paused.
         return replace(record, started_at=pool.now, unconfirmed_paused_until=0.0)
     return TrackRecord(record.kind, first.submitter, started_at=pool.now)

@@ -8,14 +8,14 @@ from roosterd.core.actions import PowerRequest, PowerResult
 from roosterd.core.enums.events import CounterName, EventKind, EventReason
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import PowerOp, PowerState
-from roosterd.core.enums.wakes import Cause, Diagnosis, Limit, WakeOutcome
+from roosterd.core.enums.wakes import PLANNED, Cause, Diagnosis, Limit, WakeOutcome
 from roosterd.core.lifecycle.service import wrong_device
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move
 from roosterd.core.lifecycle.wake import limits
 from roosterd.core.lifecycle.wake.failed_wakes import fail, is_late
 from roosterd.core.lifecycle.wake.macs import mac_of, usable_methods, why_unwakeable
-from roosterd.core.lifecycle.wake.wake_queue import PLANNED, describe, withdraw
+from roosterd.core.lifecycle.wake.wake_queue import describe, withdraw
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.wake import Wake
 

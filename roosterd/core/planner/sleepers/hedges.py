@@ -18,7 +18,7 @@ from roosterd.core.planner.sleepers.sleeper_groups import Sleeper
 from roosterd.core.planner.supply import Supply
 
 
-class _Candidate(NamedTuple):
+class _StandIn(NamedTuple):
     sleeper: Sleeper
     placement: Placement
 
@@ -60,7 +60,7 @@ def _how_many(hedging: Hedging, awaited: Sequence[MachineInput]) -> int:
     return min(max(by_last_wave, by_odds, by_setting), hedging.most)
 
 
-def _best_stand_in(original: Placement, supply: Supply) -> _Candidate | None:
+def _best_stand_in(original: Placement, supply: Supply) -> _StandIn | None:
     """Returns the best sleeper that takes the most of these jobs, and of those the smallest."""
     demand = original.demand
     candidates = []
@@ -73,11 +73,11 @@ def _best_stand_in(original: Placement, supply: Supply) -> _Candidate | None:
         capacity = next(filter(demand.fits_in, sleeper.capacities), sleeper.capacities[0])
         fit = demand.fits.get(capacity.slot_class)
         if fit and (jobs := capacity.copy().take(fit, original.jobs)):
-            candidates.append(_Candidate(sleeper, Placement(capacity, demand, jobs)))
+            candidates.append(_StandIn(sleeper, Placement(capacity, demand, jobs)))
     return min(candidates, key=_preference, default=None)
 
 
-def _preference(candidate: _Candidate) -> tuple[object, ...]:
+def _preference(candidate: _StandIn) -> tuple[object, ...]:
     rank = candidate.sleeper.rank
     free = candidate.placement.capacity.free
     has_gpu = any(free[CUSTOM:])
