@@ -174,7 +174,8 @@ def _vacate_time(policy: PoolPolicy) -> Iterator[_PolicyFault]:
         if config.value("PREEMPT").lower() not in ("", "false")
     }
     for slot in policy.slots:
-        retirement, vacate = slot.retirement_time, slot.vacate_time
+        retirement = slot.retirement_time
+        vacate = slot.vacate_time
         is_early = _is_early(policy) and not (policy.preemption.pslot and slot.rolls_up)
         is_shortened = (is_early or slot.machine in evicting) and retirement > 0 and vacate > 0
         as_written = slot.ad.attrs.get("maxjobretirementtime", "").lower()

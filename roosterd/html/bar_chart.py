@@ -8,8 +8,12 @@ from roosterd.html.page import Html, text
 from roosterd.html.time_axis import WIDTH
 from roosterd.html.time_chart import round_scale
 
-_HEIGHT, _TOP, _BOTTOM, _LEFT = 220, 10, 195, 56
-_MOST_LABELS, _WIDEST = 16, 60
+_HEIGHT = 220
+_TOP = 10
+_BOTTOM = 195
+_LEFT = 56
+_MOST_LABELS = 16
+_WIDEST = 60
 
 
 class Bar(NamedTuple):
@@ -19,14 +23,16 @@ class Bar(NamedTuple):
 
 def bar_chart(title: str, bars: Sequence[Bar]) -> Html:
     step, steps = round_scale(max(bar.value for bar in bars))
-    scale, pitch = (_BOTTOM - _TOP) / (step * steps), min(_WIDEST, (WIDTH - _LEFT) / len(bars))
+    scale = (_BOTTOM - _TOP) / (step * steps)
+    pitch = min(_WIDEST, (WIDTH - _LEFT) / len(bars))
     parts = []
     for value in range(0, step * steps + 1, step):
         y = _BOTTOM - value * scale
         parts.append(f'<path class="rule" d="M{_LEFT} {y:.1f}H{WIDTH}"/>')
         parts.append(f'<text x="{_LEFT - 8}" y="{y + 4:.1f}" text-anchor="end">{value:,}</text>')
     for number, bar in enumerate(bars):
-        left, height = _LEFT + number * pitch, bar.value * scale
+        left = _LEFT + number * pitch
+        height = bar.value * scale
         parts.append(
             f'<rect class="green" x="{left + pitch / 8:.1f}" y="{_BOTTOM - height:.1f}" '
             f'width="{pitch * 3 / 4:.1f}" height="{height:.1f}">'

@@ -67,7 +67,8 @@ def _lane(lane: Lane, axis: Axis, top: int, pitch: int) -> str:
 
     for span in lane.spans:
         if span.end >= axis.start and span.start <= axis.end:
-            left, when = axis.x(span.start), f"{axis.label(span.start)} to {axis.label(span.end)}"
+            left = axis.x(span.start)
+            when = f"{axis.label(span.start)} to {axis.label(span.end)}"
             parts.append(
                 f'<rect class="{TONES[span.tone]}" x="{left:.1f}" y="{top + 1}" '
                 f'width="{max(1.0, axis.x(span.end) - left):.1f}" height="{pitch - 2}">'

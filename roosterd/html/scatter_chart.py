@@ -7,7 +7,11 @@ from roosterd.html.page import TONES, Html, text
 from roosterd.html.time_axis import WIDTH
 from roosterd.html.time_chart import round_scale
 
-_HEIGHT, _TOP, _BOTTOM, _LEFT, _RIGHT = 320, 34, 270, 56, WIDTH - 110
+_HEIGHT = 320
+_TOP = 34
+_BOTTOM = 270
+_LEFT = 56
+_RIGHT = WIDTH - 110
 
 
 class ScatterPoint(NamedTuple):
@@ -22,7 +26,8 @@ def scatter_chart(x_title: str, y_title: str, points: Sequence[ScatterPoint]) ->
     y_step, y_steps = round_scale(max(point.y for point in points))
 
     def place(x: float, y: float) -> tuple[float, float]:
-        across, up = x / (x_step * x_steps), y / (y_step * y_steps)
+        across = x / (x_step * x_steps)
+        up = y / (y_step * y_steps)
         return round(_LEFT + across * (_RIGHT - _LEFT), 1), round(
             _BOTTOM - up * (_BOTTOM - _TOP), 1
         )

@@ -28,7 +28,8 @@ class Axis:
         least = (self.end - self.start) / _MAX_TICKS
         step = next((s for s in _STEPS if s >= least), math.ceil(least / _DAY) * _DAY)
         zone = time.localtime(self.start).tm_gmtoff if self.wall_clock else 0
-        first, last = math.ceil((self.start + zone) / step), math.floor((self.end + zone) / step)
+        first = math.ceil((self.start + zone) / step)
+        last = math.floor((self.end + zone) / step)
         moments = (n * step - zone for n in range(first, last + 1))
         return [(self.x(at), self.label(at, step)) for at in moments]
 

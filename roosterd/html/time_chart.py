@@ -7,7 +7,10 @@ from typing import NamedTuple
 from roosterd.html.page import TONES, Html, legend, text
 from roosterd.html.time_axis import WIDTH, Axis
 
-_HEIGHT, _TOP, _BOTTOM, _LEFT = 230, 10, 205, 56
+_HEIGHT = 230
+_TOP = 10
+_BOTTOM = 205
+_LEFT = 56
 _MAX_TOOLTIPS = 120
 
 
@@ -25,7 +28,8 @@ def time_chart(
         return Html("<p>Nothing to show.</p>")
     axis = Axis(times[0], times[-1], wall_clock, _LEFT)
     xs = [axis.x(at) for at in times]
-    floor, tops = [0.0] * len(times), []
+    floor = [0.0] * len(times)
+    tops = []
     for each in series:
         if each.stacked:
             floor = [below + value for below, value in zip(floor, each.values, strict=True)]
@@ -68,9 +72,11 @@ def _steps(xs: Sequence[float], ys: Sequence[float]) -> str:
 
 def _tooltips(axis: Axis, times: Sequence[float], series: Sequence[Series]) -> list[str]:
     """Returns invisible columns that show the values under the pointer."""
-    stride, columns = math.ceil(len(times) / _MAX_TOOLTIPS), []
+    stride = math.ceil(len(times) / _MAX_TOOLTIPS)
+    columns = []
     for i in range(0, len(times) - 1, stride):
-        left, right = axis.x(times[i]), axis.x(times[min(i + stride, len(times) - 1)])
+        left = axis.x(times[i])
+        right = axis.x(times[min(i + stride, len(times) - 1)])
         lines = [axis.label(times[i]), *(f"{s.label}: {s.values[i]:,.0f}" for s in series)]
         tip = text("\n".join(lines))
         columns.append(

@@ -49,7 +49,8 @@ class SimulatedCycles(Cycles):
         return any(_has_task(machine, now) for machine in state.pending())
 
     def _plan_could_differ(self) -> bool:
-        state, world = self._state, self._world
+        state = self._state
+        world = self._world
         pool_has_changed = world.collector.changes != world.last_query.changes
         is_old = world.clock.elapsed - world.last_query.at >= _MAX_SKIP
         if world.idle or pool_has_changed or is_old or state.global_state.reports_due:

@@ -66,7 +66,9 @@ class Experiment:
 
     def run_with_idle_time(self, idle_time: float) -> Results:
         """Runs with machines that sleep after this time, or with 0 never. It uses the pool up."""
-        pool, config, duration = self._pool, self.config, self._duration
+        pool = self._pool
+        config = self.config
+        duration = self._duration
         return scenario_runner.run(pool, config, duration, self._pace, idle_time=idle_time).results
 
 

@@ -98,7 +98,8 @@ class ReplayCycles(SimulatedCycles):
 
     def _machines_may_be_due(self, plan: Plan, age: float) -> bool:
         """Says whether a calendar, an idle time or a lack of spares may call for an action."""
-        state, world = self._state, self._world
+        state = self._state
+        world = self._world
         if state.policy.calendar:
             return True
         up = [(machine, state.rules(machine)) for machine in state.in_state(State.UP)]

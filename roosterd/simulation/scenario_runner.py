@@ -51,7 +51,9 @@ def build_pool(scenario: Scenario) -> SimulatedPool:
 
 
 def _add_machines(pool: SimulatedPool, table: Machines) -> None:
-    dead, deaf, hung = set(table.dead), set(table.deaf), set(table.hung)
+    dead = set(table.dead)
+    deaf = set(table.deaf)
+    hung = set(table.hung)
     for name in table.names:
         pool.adopt(
             name,

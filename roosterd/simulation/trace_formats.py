@@ -16,7 +16,12 @@ Reader = Callable[[Lines, Complain], Iterator[PastJob]]
 HOW_TO_EXPORT = "use the Standard Workload Format, or the output of `condor_history -long`"
 _SWF_FIELDS = 18
 # The format numbers its fields from 1.
-_SUBMITTED, _RUN_TIME, _CPUS_GIVEN, _CPUS_REQUESTED, _USER, _PROGRAM = 2, 4, 5, 8, 12, 14
+_SUBMITTED = 2
+_RUN_TIME = 4
+_CPUS_GIVEN = 5
+_CPUS_REQUESTED = 8
+_USER = 12
+_PROGRAM = 14
 _SWF_NUMBERS = (_SUBMITTED, _RUN_TIME, _CPUS_GIVEN, _CPUS_REQUESTED)
 _MAX_JSON_LINES = 10_000  # One job may take so many lines.
 _REQUIRED = ("QDate", "RemoteWallClockTime")

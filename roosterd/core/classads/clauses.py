@@ -71,7 +71,8 @@ def with_flattened(slot: Ad, texts: list[str]) -> list[str]:
     """
 
     def flatten(call: re.Match[str]) -> str:
-        whole, argument = call[0], call[1]
+        whole = call[0]
+        argument = call[1]
         reads = references(argument)
         if reads.theirs or reads.unscoped - slot.attrs.keys():
             return whole

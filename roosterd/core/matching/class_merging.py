@@ -153,9 +153,11 @@ def _highest_bits(name: str, text: str, precision: tuple[int, int]) -> str:
         return text
     memory_bits, disk_bits = precision
     if name in _MEMORY:
-        unit, bits = _MEMORY[name], memory_bits
+        unit = _MEMORY[name]
+        bits = memory_bits
     else:
-        unit, bits = _DISK[name], disk_bits
+        unit = _DISK[name]
+        bits = disk_bits
     size = int(text)
     units_below = max(0, size - 1) // unit
     step = unit << max(0, units_below.bit_length() - bits)

@@ -202,7 +202,8 @@ class Matcher:
         for part in remainder:
             if isinstance(part, Need):
                 _, least, cost = needs.get(part.resource, part)
-                least, cost = max(least, part.least), max(cost, part.cost)
+                least = max(least, part.least)
+                cost = max(cost, part.cost)
                 needs[part.resource] = Need(part.resource, least, cost)
             elif isinstance(part, CachedExpr):
                 clauses.append(part)

@@ -78,7 +78,9 @@ class SlotClasses:
             self._shared,
             self._uniform,
         )
-        self.resources, self._shared, self._uniform = resources, shared, uniform
+        self.resources = resources
+        self._shared = shared
+        self._uniform = uniform
 
         known = self._classes if same_criteria else {}
         self._classes = {}

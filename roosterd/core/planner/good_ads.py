@@ -198,7 +198,8 @@ def _any_match(jobs: Sequence[JobClass], slots: Sequence[Slot]) -> bool:
     for job in jobs:
         for slot in slots:
             # An `Ad` keeps its parsed form, which is large, so these copies are parsed instead.
-            slot_ad, job_ad = Ad(slot.ad.attrs), Ad(job.ad.attrs)
+            slot_ad = Ad(slot.ad.attrs)
+            job_ad = Ad(job.ad.attrs)
             if _accepts(slot_ad, job_ad) and _accepts(job_ad, slot_ad):
                 return True
     return False

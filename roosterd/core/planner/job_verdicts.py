@@ -82,7 +82,8 @@ def _overlapping(verdicts: Iterable[JobVerdict]) -> Iterator[list[JobVerdict]]:
 
 def _are_alike(one: JobVerdict, other: JobVerdict) -> bool:
     """Says whether all jobs of both have one and the same reason, and no disagreement."""
-    ours, theirs = one.result, other.result
+    ours = one.result
+    theirs = other.result
     is_plain = len(ours.jobs) == 1 and not (ours.seen or theirs.seen)
     return is_plain and (ours.jobs.keys(), ours.cap) == (theirs.jobs.keys(), theirs.cap)
 

@@ -496,7 +496,9 @@ class _PlanningCycle:
         outlooks: Mapping[str, Outlook],
     ) -> Plan:
         """Paces the wakes, and adds what the lifecycle and the reports need to know."""
-        snapshot, given, supply = self.snapshot, self.given, self.supply
+        snapshot = self.snapshot
+        given = self.given
+        supply = self.supply
         waiting = self.memory.waiting
         waiting.note_given(snapshot.activity.given_slots)
         served = shares_by_machine(self.placed)

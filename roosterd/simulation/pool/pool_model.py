@@ -318,7 +318,8 @@ class PoolModel:
         self.collector.hear(slot.node)
 
     def _start_job(self, claim: SimClaim) -> None:
-        autocluster, node = claim.job.autocluster, claim.slot.node
+        autocluster = claim.job.autocluster
+        node = claim.slot.node
         job = claim.job = autocluster.idle.popleft()
         job.started = self.clock.elapsed
         job.machine = node.name
@@ -356,7 +357,8 @@ class PoolModel:
             self.negotiator.in_use[name] -= round(amount)
 
     def _release(self, claim: SimClaim) -> None:
-        slot, node = claim.slot, claim.slot.node
+        slot = claim.slot
+        node = claim.slot.node
         del slot.claims[claim]
         for name, amount in claim.taken.items():
             slot.free[name] += amount

@@ -87,7 +87,8 @@ class Collectors:
         Call this after the query that it dates, or a restart in between goes unnoticed.
         """
         expected = int(time.time()) - self.lag
-        earliest, latest = expected - _CLOCK_TOLERANCE, expected + _CLOCK_TOLERANCE
+        earliest = expected - _CLOCK_TOLERANCE
+        latest = expected + _CLOCK_TOLERANCE
         ads = self._own_ads(f"time() >= {earliest} && time() <= {latest}")
         if not ads:
             ads = self._own_ads("true")

@@ -94,7 +94,8 @@ def _configs_with(file: Path) -> list[DaemonConfig]:
     """Returns the configurations of a negotiator and of a startd that read this file last."""
     root = os.environ.get("CONDOR_CONFIG") or f"{knobs.local('CONFIG_ROOT')}/condor_config"
     with TemporaryDirectory() as folder:
-        first, last = Path(folder, "first"), Path(folder, "last")
+        first = Path(folder, "first")
+        last = Path(folder, "last")
         last.write_text(f"include : {file}\n")
         site = f"include : {root}\n" if Path(root).is_file() else ""
         first.write_text(f"{site}LOCAL_CONFIG_FILE = $(LOCAL_CONFIG_FILE), {last}\n")

@@ -270,7 +270,8 @@ def class_of(schedd: str, queue: Queue, job: Ad) -> JobClass | None:
 def lone_class(schedd: str, job: Ad) -> JobClass:
     """Makes a class of one job, from its whole ad."""
     group = job_groups.job_group(job, job_groups.bookkeeping(()))
-    cluster, proc = int(job.number("clusterid")), int(job.number("procid"))
+    cluster = int(job.number("clusterid"))
+    proc = int(job.number("procid"))
     return JobClass(
         class_key(schedd, group.ad),
         schedd,

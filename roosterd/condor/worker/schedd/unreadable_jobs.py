@@ -76,7 +76,8 @@ def _narrow_down(
             single.append(part)
             continue
         middle = len(part) // 2
-        older, newer = part[:middle], part[middle:]
+        older = part[:middle]
+        newer = part[middle:]
         if not fails(older):
             to_halve.append(newer)  # The whole fails, so this half needs no test.
             continue

@@ -123,7 +123,8 @@ class PreemptionAnalyzer:
 
         A submitter past its share may still get what others leave, so there is no sure no.
         """
-        usage, share = self.account.usage, self.account.share
+        usage = self.account.usage
+        share = self.account.share
         weight = claim.slot.number("slotweight", claim.slot.number("cpus", 1))
         has_room = self.config.room_in_group(self.submitter) >= weight
         return has_room and (claim.outranked or usage <= 0 or usage < share)

@@ -71,7 +71,8 @@ def _retirement(analyzer: PreemptionAnalyzer, claim: Claim) -> CheckResult:
 
 
 def _share(analyzer: PreemptionAnalyzer, claim: Claim) -> CheckResult:
-    config, account = analyzer.config, analyzer.account
+    config = analyzer.config
+    account = analyzer.account
     values: dict[str, object] = {"in use": account.usage, "share": account.share}
     if config.groups:
         values["group"] = config.group(analyzer.submitter)

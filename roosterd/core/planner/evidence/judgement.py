@@ -134,7 +134,8 @@ class Judgement:
         """
         needed = set()
         for capacity, demand, _ in placed:
-            job, machine = demand.job, capacity.machine
+            job = demand.job
+            machine = capacity.machine
             if self._is_submitter_paused(job) and self._given.has_failed_on(job.key, machine):
                 continue
             if kind_of(job.key) not in self._passed_over_kinds:
@@ -287,7 +288,8 @@ class Judgement:
     ) -> Iterator[_Unserved]:
         """Yields the classes with jobs that have no machine, even those not examined or read."""
         for demand in demands:
-            job, reasons = demand.job, demand.reasons
+            job = demand.job
+            reasons = demand.reasons
             matches = self._matches.of(job)
             if not matches:
                 continue

@@ -81,7 +81,8 @@ def wakes_without_jobs(
     for_jobs: Iterable[Assignment],
 ) -> list[Assignment]:
     """Returns the wakes that no job asks for, of the best sleepers that `for_jobs` leaves."""
-    given, supply = use.given, use.supply
+    given = use.given
+    supply = use.supply
     machines = given.machine_inputs
     # A shadowing sleeper that cannot be hidden keeps jobs from a machine that is up until it wakes.
     counted_on = (machines[placement.capacity.machine] for placement in use.placed)
