@@ -81,6 +81,7 @@ class _MachineWatch:
         self._daemon = daemon
         self._after_id = after_id
         self._answered_at = time.monotonic()
+        self._present_names = {name: name for name in names}
         self.events: dict[str, list[EventReport]] = {name: [] for name in names}
 
     def look(self, names: list[str]) -> dict[str, MachineReport | None]:
@@ -97,11 +98,22 @@ class _MachineWatch:
         return {name: machines.get(name) for name in sorted(names)}
 
     def _read_machines(self, names: list[str]) -> dict[str, MachineReport]:
-        machines = self._daemon.ask(StatusRequest(names=names)).machines
-        if len(machines) < len(names):  # One is gone, or has got its full name.
-            machines = self._daemon.ask(StatusRequest()).machines
-        by_short_name = {short_name(machine.name): machine for machine in machines}
-        return by_short_name | {machine.name: machine for machine in machines}
+        machines = self._status([self._present_names[name] for name in names])
+        lost = [name for name in names if self._present_names[name] not in machines]
+        if any("." not in name for name in lost):  # Such a machine may have got its full name.
+            machines = self._status(None)
+            full_names = {short_name(name): name for name in machines}
+            for name in lost:
+                self._present_names[name] = full_names.get(name, name)
+        return {
+            name: machines[self._present_names[name]]
+            for name in names
+            if self._present_names[name] in machines
+        }
+
+    def _status(self, names: list[str] | None) -> dict[str, MachineReport]:
+        reply = self._daemon.ask(StatusRequest(names=names))
+        return {machine.name: machine for machine in reply.machines}
 
     def _read_events(self) -> None:
         for event in self._daemon.history(EventsRequest(after_id=self._after_id)).events:

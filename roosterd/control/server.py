@@ -169,9 +169,13 @@ def _encode(reply: object) -> bytes:
 
     def dumps(value: object) -> str:
         if isinstance(value, list):
-            return f"[{','.join(map(json.dumps, value))}]"
-        return json.dumps(value)
+            return f"[{','.join(map(dumps, value))}]"
+        return json.dumps(msgspec.to_builtins(value))
 
-    whole = {"release": RELEASE, **msgspec.to_builtins(reply)}
-    fields = ",".join(f"{json.dumps(name)}:{dumps(value)}" for name, value in whole.items())
-    return f"{{{fields}}}\n".encode()
+    given = reply if isinstance(reply, dict) else vars(reply)
+    fields = [
+        f"{json.dumps(name)}:{dumps(value)}"
+        for name, value in {"release": RELEASE, **given}.items()
+        if value is not msgspec.UNSET
+    ]
+    return f"{{{','.join(fields)}}}\n".encode()

@@ -94,6 +94,8 @@ def _faults(machine: MachineReport) -> Iterator[Fact]:
         yield Fact(doubt, [f"In doubt: {doubt}."], EventKind.DEVICE_BARRED)
     if failure := machine.gate_failure:
         yield Fact(f"GATE FAILS: {GATE_STAGE[failure].text}", event=EventKind.GATE_FAILED)
+    if machine.diagnosis:  # A row of `status` has this later, beside the failed wakes.
+        yield Fact(obstacle=DIAGNOSIS[machine.diagnosis].text)
 
 
 def _refusal(machine: MachineReport) -> Iterator[Fact]:
@@ -155,9 +157,8 @@ def _wake(wake: WakeReport, now: float) -> Iterator[Fact]:
 
 def _failed_wakes(machine: MachineReport, now: float) -> Iterator[Fact]:
     """Yields what earlier wakes have left. In a row of `status`, a new wake takes their place."""
-    if machine.diagnosis:
-        diagnosis = DIAGNOSIS[machine.diagnosis].text
-        yield Fact("" if machine.wake else diagnosis, obstacle=diagnosis)
+    if machine.diagnosis and not machine.wake:
+        yield Fact(DIAGNOSIS[machine.diagnosis].text)
     if machine.power_cut:
         yield Fact("power cut since")
     if machine.failures:

@@ -86,3 +86,23 @@ def test_a_restart_is_waited_for_and_a_stop_is_not(ends_of, silent_looks, is_wai
     else:
         with pytest.raises(NoDaemon):
             ends_of(site, SleepRequest(["a"]), goals.STOPPED, restart)
+
+
+def test_a_machine_that_gets_its_full_name_is_followed_under_it_and_costs_one_whole_status(capsys):
+    site = SimulatedSite(nodes("new.example.org", boot=100))
+    after_id = site.client.ask(WakeRequest(["new.example.org"])).after_id
+    asked = []
+
+    class Client:
+        history = site.client.history
+
+        def ask(request):
+            asked.append(request.names)
+            site.run(40)
+            return site.client.ask(request)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(follow, "_POLL_INTERVAL", 0)
+        assert follow.follow(Client, ["new"], goals.WOKEN, after_id)["new"].succeeded
+    assert (asked[:3], asked.count(None)) == ([["new"], None, ["new.example.org"]], 1)
+    assert "new.example.org: up" in capsys.readouterr().out

@@ -103,14 +103,15 @@ def why_not_gone(inspection: Inspection) -> Objection | None:
 def why_not_stop(pool: PoolState, machine: Machine, inspection: Inspection) -> Objection | None:
     """Returns None only if the machine may be stopped.
 
-    TAKES_JOBS is returned only if nothing else is amiss, since it is no obstacle to the drain.
+    TAKES_JOBS is no obstacle to the drain, so a command of `maintain` or an owner is reported in
+    its place. The schedds' answers count only once the machine takes no jobs.
     """
     objection = why_not_empty(pool, machine, inspection)
     if objection and objection.doubt is not Doubt.TAKES_JOBS:
         return objection
     if runs_command(pool, machine):
         return Objection(Doubt.MAINTENANCE_COMMAND)
-    if machine.power_down and machine.power_down.is_ordered:
+    if machine.power_down and machine.power_down.was_asked_for:
         return objection
     if user := user_of(pool, machine, inspection):
         return Objection(Doubt.IN_USE, user)

@@ -24,8 +24,10 @@ from roosterd.core.lifecycle.wake.wake_queue import call_off, enqueue
 from roosterd.core.model.machine import Machine
 from roosterd.core.setting_declaration import HOUR
 
-# A power-down that was asked for waits until these have passed. Any other reason ends it.
-_PASSING = (
+# A power-down that waits for its turn outlasts these rules. Any other that keeps the machine on
+# ends it. `roosterd sleep` outranks the last three, so they delay only the power-down after a check
+# or after maintenance.
+_TEMPORARY = (
     Why.MAINTENANCE_COMMAND,
     Why.MAINTENANCE,
     Why.POOL_UNKNOWN,
@@ -96,7 +98,7 @@ def _why_withdrawn(pool: PoolState, machine: Machine) -> EventReason | Reason:
 def _keep_on(pool: PoolState, machine: Machine, intent: Intent, just_planned: bool) -> None:
     """Ends the power-down of a machine that is not wanted off, or else keeps it awake."""
     stage = machine.power_down_stage
-    is_overruled = stage is Stage.WAITING and just_planned and intent.why not in _PASSING
+    is_overruled = stage is Stage.WAITING and just_planned and intent.why not in _TEMPORARY
     if is_overruled or stage in (Stage.DRAINING, Stage.DRAINED):
         why = power_down.why_impossible(pool, machine) or intent.why
         power_down.call_off(pool, machine, why, intent.terms.detail)

@@ -2,7 +2,7 @@
 
 The rules below are asked in the order in which they stand, and the first that applies decides. So
 each rule may take it that none above it applies. `follow_intent` acts on the answer, and `status`
-and `why` show it. A rule changes nothing. docs/reference/intent.md has the same list as a table.
+and `why` show it. A rule changes nothing. docs/reference/intent.md has the same rules as tables.
 
 The order is: what is beyond recall; the administrator's orders; what jobs need; people at the
 machine; and only then saving power.
@@ -301,7 +301,7 @@ def _keep_awake_for_its_first_job(facts: PoolFacts, machine: Machine) -> Terms:
 
 @_rule(_UP, Want.ON, Why.NOT_IDLE)
 def _runs_jobs(facts: PoolFacts, machine: Machine) -> bool:
-    """The machine has a claim. No power-down begins beside one, not even for a rule above."""
+    """The machine has a claim. Where a rule above says OFF, `follow_intent` waits for its end."""
     return emptiness.has_jobs(machine)
 
 

@@ -102,7 +102,7 @@ class PowerDown:
         return self.reason.startswith(BY_COMMAND)
 
     @property
-    def is_ordered(self) -> bool:
+    def was_asked_for(self) -> bool:
         """Says whether an administrator asked for this very stop."""
         return self.is_by_command or self.reason in (Why.THEN_OFF, Why.OUTAGE)
 

@@ -35,12 +35,14 @@ def said(site, name):
 
 def test_the_manual_prints_the_rules_in_their_order():
     manual = (Path(__file__).parents[3] / "docs/reference/intent.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| (up|down|any) \| `(\w+)` \|", manual, re.MULTILINE)
-    kinds = {(True, True): "any", (True, False): "up", (False, True): "down"}
-    assert rows == [
-        (why, kinds[State.UP in states, set(states) != {State.UP}], want)
-        for states, want, why, _ in RULES
-    ]
+    tables = re.findall(r"^## A machine that is (up|down)\n(.*?)(?=^## )", manual, re.M | re.S)
+    printed = {
+        kind: re.findall(r"^\| `(\w+)` \| `(on|off|as_is)` \|", text, re.M) for kind, text in tables
+    }
+    assert printed == {
+        "up": [(rule.why, rule.want) for rule in RULES if State.UP in rule.states],
+        "down": [(rule.why, rule.want) for rule in RULES if set(rule.states) != {State.UP}],
+    }
     assert [rule.why for rule in RULES] == list(Why) == list(intent_text.WHY)
     assert list(intent_text.DOUBT) == list(Doubt)
 

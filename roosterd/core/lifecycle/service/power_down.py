@@ -1,7 +1,8 @@
 """Drains an idle machine, shuts it down softly, confirms that, and undoes it all on failure.
 
 roosterd shuts a machine down in no other way, whether it is idle, over a cap, done with a check, or
-ordered off by `sleep`, `drain --then off` or an outage. All of this must be true, in this order:
+ordered off by `sleep`, `drain --then off` or an outage. All of this must be true, in this order,
+which docs/reference/intent.md follows too:
 
 1. The machine's intent is OFF (`intent`). Every rule that says so has made sure that a power-down
    is possible (`why_impossible`): no second host claims the name, the machine has a sleep method,
@@ -10,12 +11,12 @@ ordered off by `sleep`, `drain --then off` or an outage. All of this must be tru
 2. Its turn has come (`follow_intent`). A plan was made just now, and this is no dry run. The
    machine has a live ad and no claim, and the `stop_from` of its intent has passed. Fewer than
    sleep.max_sleeps have begun in this interval, which an outage does not heed.
-3. A first inspection finds that it may be stopped (`emptiness.why_not_stop`), except that it still
-   takes jobs. So a machine with an owner is never even drained (`confirm_drain`).
+3. A first inspection finds that its startds answer and have no claim, and that it has no owner and
+   no command of `maintain` (`confirm_drain`). So a machine with an owner is never even drained.
 4. Its startds take the drain, which they refuse if a job has just arrived (`on_startd_result`).
 5. In the next pass its intent is still OFF, its ad is live, and sleep.timeout has not passed.
-6. As the order is about to leave, a second inspection finds that it may be stopped, now with no
-   exception (`confirm_stop`). Its device has not been barred meanwhile
+6. As the order is about to leave, a second inspection gives the whole proof that it may be stopped
+   (`emptiness`, `confirm_stop`). Its device has not been barred meanwhile
    (`reconcile.confirm_request`).
 
 The stage is DRAINING in 3 and 4, DRAINED in 5, and ORDERED from 6 on. If one of these four fails
