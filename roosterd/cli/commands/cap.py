@@ -47,7 +47,7 @@ def cap(
     ] = None,
     zone: TimeZoneOption = None,
     drain: Annotated[
-        bool, typer.Option("--drain", help="Drain busy machines, if idle ones are not enough.")
+        bool, typer.Option("--drain", help="Hold busy machines, if idle ones are not enough.")
     ] = False,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="A name for it.")] = "",
     cancel: Annotated[bool, typer.Option("--cancel", help="End caps. Give no WATTS.")] = False,

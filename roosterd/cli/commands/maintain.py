@@ -67,7 +67,7 @@ def maintain(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Drain or wake machines a few at a time, and run commands for each. No job is killed."""
+    """Empty or wake machines a few at a time, and run commands for each. No job is killed."""
     from roosterd.cli import rollout_view
     from roosterd.maintain import command_lines, lock
     from roosterd.maintain.records import MaintenanceRecords

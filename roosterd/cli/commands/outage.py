@@ -85,7 +85,7 @@ def outage(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Plan a power cut: drain in good time, power everything down, and bring it back."""
+    """Plan a power cut: hold machines in good time, power everything down, and bring it back."""
     daemon = connection.daemon_or_database(config)
     with order(as_json) as outcome:
         if cancel:

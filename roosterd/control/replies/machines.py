@@ -201,7 +201,7 @@ class MachineReport:
     watts: float
     """What it counts for under a power cap."""
     boots: int
-    """How often roosterd has brought it up."""
+    """How often roosterd has seen it come up, also by hand."""
     boot_time: float | None
     """The seconds that it usually takes to join the pool."""
     warm_up_time: float | None
