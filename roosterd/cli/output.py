@@ -4,14 +4,16 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from roosterd.errors import RequestError, printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 _MOST_COLOURED_ROWS = 500
 
@@ -61,7 +63,10 @@ def _cell(value: object) -> tuple[str, str]:
     return _printable(value), ""
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """Returns a table for a view that is redrawn."""
+    from rich.table import Table
+
     result = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         result.add_column(header, overflow="fold")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from roosterd.core.model.service import Hold
 
 MAX_NOTE_LENGTH = 300  # The note is kept short, because it is in every slot's ad.
-MAX_HOLDS = 30  # With so many, each hold still has some characters of the note.
 _BETWEEN = " | "
 
 

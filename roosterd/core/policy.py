@@ -12,6 +12,7 @@ from roosterd.core.enums.power import Device, Method, SleepMethod
 from roosterd.core.model.service import Window
 from roosterd.core.setting_declaration import (
     DAY,
+    DEFAULT_GROUP,
     HOUR,
     MILLION,
     YEAR,
@@ -21,8 +22,6 @@ from roosterd.core.setting_declaration import (
     live_key,
     nested,
 )
-
-DEFAULT_GROUP = "default"
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ T = TypeVar("T")
 HOUR = 3600
 DAY = 24 * HOUR
 YEAR = 365 * DAY
+DEFAULT_GROUP = "default"  # A machine that no [[group]] names is in this one.
 MILLION = 1_000_000
 REQUIRED = MISSING
 

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
-from roosterd.core.policy import DEFAULT_GROUP, MachineRules
-from roosterd.core.setting_declaration import all_declared, build
+from roosterd.core.policy import MachineRules
+from roosterd.core.setting_declaration import DEFAULT_GROUP, all_declared, build
 from roosterd.inventory import method_needs, templates
 from roosterd.inventory.merge import InventoryEntry
 from roosterd.inventory.tables import InventoryInput, TomlTable

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from roosterd.core.policy import DEFAULT_GROUP, MachineRules
+from roosterd.core.policy import MachineRules
+from roosterd.core.setting_declaration import DEFAULT_GROUP
 from roosterd.errors import ConfigError
 from roosterd.inventory import method_needs, templates, validate
 from roosterd.inventory.builder import HostBuilder

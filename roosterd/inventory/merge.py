@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from roosterd.core.addresses import host_name, short_name
-from roosterd.core.policy import DEFAULT_GROUP
+from roosterd.core.setting_declaration import DEFAULT_GROUP
 from roosterd.errors import HostError
 from roosterd.inventory.files import InventoryRow, read_inventory
 from roosterd.inventory.hostlist import MAX_HOSTS, NameIndex

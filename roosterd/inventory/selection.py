@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from roosterd.core.addresses import short_name
 from roosterd.core.enums.machines import Condition, State
-from roosterd.core.policy import DEFAULT_GROUP
+from roosterd.core.setting_declaration import DEFAULT_GROUP
 from roosterd.errors import HostError, did_you_mean
 from roosterd.inventory import hostlist
 from roosterd.inventory.hostlist import MAX_HOSTS, MAX_TERMS, NameIndex

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.live import Live
 from rich.text import Text
 
 from roosterd.cli import output
@@ -77,6 +76,8 @@ def _introduction(show: "Demo") -> Iterator[Text]:
 
 
 def _play(show: "Demo") -> None:
+    from rich.live import Live
+
     lanes = _Lanes(show)
     can_draw = output.out.is_terminal and output.out.encoding.startswith("utf")
     with Live(console=output.out, auto_refresh=False) if can_draw else nullcontext() as live:

@@ -15,7 +15,7 @@ from roosterd.cli.options import ConfigOption, JsonOption, past_time
 from roosterd.control.replies.totals import TotalsReply
 from roosterd.control.requests import TotalsRequest
 from roosterd.errors import RequestError
-from roosterd.report import report_csv, report_page, report_text
+from roosterd.report import report_text
 
 
 def report(
@@ -37,6 +37,8 @@ def report(
     config: ConfigOption = None,
 ) -> None:
     """Sum up what was saved and what it cost, for the pool and each group."""
+    from roosterd.report import report_csv, report_page
+
     if month is not None and since is not None:
         raise RequestError("give --month or --since, not both", 2)
     if [as_json, as_csv, html is not None].count(True) > 1:

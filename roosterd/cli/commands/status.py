@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 from rich.console import Group
-from rich.live import Live
 from rich.text import Text
 
 from roosterd.cli import connection, output
@@ -107,6 +106,8 @@ def _print_names(report: StatusReply, as_json: bool) -> None:
 
 
 def _watch(config: Path | None, hosts: list[str] | None) -> None:
+    from rich.live import Live
+
     with Live(console=output.out, auto_refresh=False, screen=True) as live:
         while True:
             try:

@@ -102,3 +102,8 @@ class CommandResult(StrEnum):
     STILL_UP = auto()
     ACCEPTED = auto()  # The machine's maintenance has gone on to the stage that was asked for.
     NOT_READY = auto()
+
+
+# A further hold on a machine gets TOO_MANY_HOLDS. With so many, each still has some characters of
+# the note on the node.
+MAX_HOLDS = 30

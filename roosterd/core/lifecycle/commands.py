@@ -4,9 +4,9 @@ from typing import Any
 
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
-from roosterd.core.enums.service import CommandResult, Gate
+from roosterd.core.enums.service import MAX_HOLDS, CommandResult, Gate
 from roosterd.core.enums.wakes import Cause
-from roosterd.core.hold_notes import MAX_HOLDS, is_for
+from roosterd.core.hold_notes import is_for
 from roosterd.core.lifecycle import emptiness
 from roosterd.core.lifecycle.service import holds, power_down, retirement
 from roosterd.core.lifecycle.state import PoolState

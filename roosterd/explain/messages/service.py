@@ -1,8 +1,7 @@
 """The words for gates, the results of commands, and the stages of maintenance."""
 
-from roosterd.core.enums.service import CommandResult, GateStage, MaintenanceStage
+from roosterd.core.enums.service import MAX_HOLDS, CommandResult, GateStage, MaintenanceStage
 from roosterd.core.enums.wakes import Diagnosis
-from roosterd.core.hold_notes import MAX_HOLDS
 from roosterd.explain.messages.message import Message
 from roosterd.explain.messages.wakes import DIAGNOSIS
 

@@ -21,10 +21,17 @@ from dataclasses import replace
 
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
-from roosterd.core.enums.service import AT_WORK, UNDER_WAY, CommandResult, Gate, WindowKind
+from roosterd.core.enums.service import (
+    AT_WORK,
+    MAX_HOLDS,
+    UNDER_WAY,
+    CommandResult,
+    Gate,
+    WindowKind,
+)
 from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.core.enums.wakes import Cause, Limit
-from roosterd.core.hold_notes import MAX_HOLDS, is_for, is_same_reason
+from roosterd.core.hold_notes import is_for, is_same_reason
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import emptiness, inspections, observe
 from roosterd.core.lifecycle.service import holds, windows

@@ -5,8 +5,7 @@ import pytest
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.power import PowerOp
-from roosterd.core.enums.service import Gate
-from roosterd.core.hold_notes import MAX_HOLDS
+from roosterd.core.enums.service import MAX_HOLDS, Gate
 from roosterd.core.lifecycle import commands
 from roosterd.core.model.service import Hold
 from roosterd.simulation.clock import EPOCH
