@@ -11,10 +11,11 @@ from roosterd.inventory.hostlist import fold
 from roosterd.settings.config import Row
 from roosterd.simulation.comparison import Alternative
 from roosterd.simulation.pool.records import SimNode
-from roosterd.simulation.results import Results
+from roosterd.simulation.results import Results, WaitsOfSize
 from roosterd.simulation.scenario_runner import FinishedRun
 
 COMPARISON_HEADERS = ("Machines", "Mean wait", "95%", "Machine-hours", "Boots", "Wasted")
+SIZE_HEADERS = ("Cores", "Jobs", "Mean wait", "Longest", "Always on: mean", "Always on: longest")
 _CHOSEN = "these settings"
 # The chart of each machine shows so many machines at most, and adds none after so many boots.
 _MAX_LANES = 500
@@ -77,6 +78,22 @@ def comparison(chosen: Results, alternatives: Sequence[Alternative]) -> list[tup
     ]
 
 
+def by_size(chosen: Results, always_on: Results) -> list[tuple[str, ...]]:
+    """Returns the rows under `SIZE_HEADERS`, or none if all jobs are of about one size."""
+    if len(chosen.wait_by_size) < 2:
+        return []
+    rows = []
+    for waits, when_on in zip(chosen.wait_by_size, always_on.wait_by_size, strict=True):
+        seconds = (waits.mean, waits.longest, when_on.mean, when_on.longest)
+        rows.append((_size(waits), f"{waits.jobs:,}", *map(rounded_duration, seconds)))
+    return rows
+
+
+def _size(waits: WaitsOfSize) -> str:
+    cores = " to ".join(map(str, sorted({waits.least_cpus, waits.most_cpus})))
+    return f"{cores}, with GPUs" if waits.gpus else cores
+
+
 def verdict(chosen: Results, always_on: Results) -> str:
     """Says in one sentence what the settings save, and what that costs in waiting."""
     saved = always_on.machine_hours - chosen.machine_hours
@@ -99,12 +116,15 @@ def _waiting_against_energy(
         if results.wait:
             cost = results.kwh if chosen.kwh else results.machine_hours
             points.append(ScatterPoint(name, cost, results.wait.mean, on_curve=name != _CHOSEN))
-    return [
+    parts = [
         page.heading("Waiting against energy"),
         page.paragraph(verdict(chosen, alternatives[0].results)),
         scatter_chart("kWh" if chosen.kwh else "Machine-hours", "Mean wait, in seconds", points),
         page.table(COMPARISON_HEADERS, comparison(chosen, alternatives)),
     ]
+    if sizes := by_size(chosen, alternatives[0].results):
+        parts += [page.heading("Waiting by job size"), page.table(SIZE_HEADERS, sizes)]
+    return parts
 
 
 def html(

@@ -1,5 +1,6 @@
 """The results of a simulation, counted from what the pool really did."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -52,6 +53,24 @@ class Waits(NamedTuple):
 
 
 @dataclass(frozen=True)
+class WaitsOfSize:
+    """How long the jobs of about one size waited, in seconds."""
+
+    least_cpus: int
+    """The fewest cores that one of them asked for."""
+    most_cpus: int
+    """The most cores that one of them asked for."""
+    gpus: bool
+    """Whether they asked for GPUs."""
+    jobs: int
+    """How many they are."""
+    mean: float
+    """Their mean wait."""
+    longest: float
+    """Their longest wait."""
+
+
+@dataclass(frozen=True)
 class Results:
     """What the simulated pool did. Times are seconds from its start."""
 
@@ -69,6 +88,8 @@ class Results:
     """When the last one finished; null while any is left."""
     wait: Waits | None
     """How long jobs waited. One that still waits counts with its wait so far."""
+    wait_by_size: list[WaitsOfSize]
+    """The waits of jobs with up to 1, 2, 4, 8 and so on cores, and then of those with GPUs."""
     boots: int
     """How often a machine booted."""
     wasted_boots: int
@@ -104,6 +125,7 @@ def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Result
         jobs_waiting=world.idle,
         last_job_finished=round(max(ends), 1) if ends and len(ends) == len(waits) else None,
         wait=_waits(waits) if waits else None,
+        wait_by_size=_waits_by_size(world.jobs, now),
         boots=len(boots),
         wasted_boots=sum(_is_wasted(boot, node) for node, boot in boots),
         failed_wakes=sum(event.kind is EventKind.FAILED for event in events),
@@ -118,6 +140,28 @@ def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Result
 def _wait(job: SimJob, now: float) -> float:
     started = now if job.started is None else job.started
     return started - job.submitted
+
+
+def _waits_by_size(jobs: Sequence[SimJob], now: float) -> list[WaitsOfSize]:
+    waits = defaultdict(list)
+    cores = defaultdict(set)
+    for job in jobs:
+        job_class = job.autocluster.job_class
+        cpus = int(job_class.usage.weight)
+        size = job_class.ad.number("requestgpus") > 0, (cpus - 1).bit_length()
+        waits[size].append(_wait(job, now))
+        cores[size].add(cpus)
+    return [
+        WaitsOfSize(
+            least_cpus=min(cores[size]),
+            most_cpus=max(cores[size]),
+            gpus=size[0],
+            jobs=len(waits[size]),
+            mean=round(fmean(waits[size]), 1),
+            longest=round(max(waits[size]), 1),
+        )
+        for size in sorted(waits)
+    ]
 
 
 def _hours_powered(node: SimNode, now: float) -> float:

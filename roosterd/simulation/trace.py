@@ -100,7 +100,9 @@ def replay(pool: PoolModel, trace: Trace, skip: float, duration: float | None) -
     jobs = [job for job in ran if begin <= job.submitted < end]
     if not jobs:
         raise ConfigError("the log has no job in the simulated time; lower trace_skip")
-    too_large = _schedule(pool, trace._replace(jobs=jobs), begin)
+    shapes = _slot_sizes(pool)
+    widest = max((shape.cpus for shape in shapes), default=1) if trace.splits else 0
+    too_large = _schedule(pool, jobs, begin, shapes, widest)
 
     left_out = {
         "ran for no time": len(trace.jobs) - len(ran),
@@ -108,6 +110,12 @@ def replay(pool: PoolModel, trace: Trace, skip: float, duration: float | None) -
         "fit no machine": too_large,
     }
     notes = [f"Jobs of the log that {why} are left out: {n:,}." for why, n in left_out.items() if n]
+    if wide := [job for job in jobs if 0 < widest < job.cpus]:
+        pieces = sum(count for job in wide for _, count in _pieces(job.cpus, widest))
+        notes.append(
+            f"Jobs of the log with more cores than any slot has ({widest}) are split: "
+            f"{len(wide):,} into {pieces:,}, which start one by one and count as jobs."
+        )
     if not duration:
         last_submitted = jobs[-1].submitted - begin
         last_end = max(job.submitted + job.seconds for job in jobs) - begin
@@ -116,11 +124,15 @@ def replay(pool: PoolModel, trace: Trace, skip: float, duration: float | None) -
     return Replayed(duration, notes)
 
 
-def _schedule(pool: PoolModel, trace: Trace, begin: float) -> int:
+def _slot_sizes(pool: PoolModel) -> set[_Size]:
+    slots = (slot.empty.free for node in pool.nodes.values() for slot in node.slots)
+    return {_Size(free["cpus"], free["memory"], free.get("gpus", 0)) for free in slots}
+
+
+def _schedule(
+    pool: PoolModel, jobs: Sequence[PastJob], begin: float, shapes: set[_Size], widest: int
+) -> int:
     """Sets a timer for each job that fits some machine, and returns how many fit none."""
-    slots = [slot.empty.free for node in pool.nodes.values() for slot in node.slots]
-    shapes = {_Size(free["cpus"], free["memory"], free.get("gpus", 0)) for free in slots}
-    widest = max((shape.cpus for shape in shapes), default=1) if trace.splits else 0
 
     @cache
     def autocluster_of(user: str, cmd: str, size: _Size) -> SimAutocluster | None:
@@ -130,7 +142,7 @@ def _schedule(pool: PoolModel, trace: Trace, begin: float) -> int:
         return pool.autocluster(SCHEDD, ad)
 
     total = too_large = 0
-    for job in trace.jobs:
+    for job in jobs:
         for cpus, count in _pieces(job.cpus, widest):
             size = _Size(cpus, rounded_up(job.memory, _MEMORY_STEP), job.gpus)
             if autocluster := autocluster_of(job.user, job.cmd, size):

@@ -112,7 +112,8 @@ def test_wide_jobs_are_split_and_what_is_left_out_is_counted(tmp_path):
     pool.clock.run_to(1000)
     sizes = [(job.submitted, job.autocluster.job_class.usage.weight) for job in pool.jobs]
     assert sizes == [(100, 4), (100, 4), (100, 2)]
-    assert [note.rpartition(" ")[2] for note in notes] == ["1.", "3."]
+    assert [note.rpartition(" ")[2] for note in notes[:2]] == ["1.", "3."]
+    assert "more cores than any slot has (4) are split: 1 into 3," in notes[2]
     _, notes = trace.replay(pool, trace.Trace([JOB, JOB._replace(cpus=5)]), 0, None)
     assert notes == ["Jobs of the log that fit no machine are left out: 1."]
 
@@ -140,4 +141,10 @@ def test_a_replay_is_set_beside_always_on_and_fixed_idle_times(tmp_path):
         assert quick[measure] == pytest.approx(exact[measure], rel=0.1)
     assert quick["wait"]["mean"] == pytest.approx(exact["wait"]["mean"], rel=0.1)
     assert page.read_text().count("<circle") == 5
-    assert "this saves" in roosterd("simulate", farm, "--trace", log).stdout
+    narrow, wide = quick["wait_by_size"]
+    assert (narrow["most_cpus"], narrow["jobs"] + wide["jobs"]) == (1, quick["jobs"])
+    assert max(narrow["longest"], wide["longest"]) == quick["wait"]["longest"]
+    assert "Waiting by job size" in page.read_text()
+    printed = roosterd("simulate", farm, "--trace", log).stdout
+    assert "this saves" in printed
+    assert "always on: longest" in printed.lower()

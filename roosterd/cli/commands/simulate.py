@@ -121,6 +121,9 @@ def simulate(
         _print(about, rows, report.lines(results))
         if alternatives:
             output.say("")
+            if sizes := report.by_size(results, alternatives[0].results):
+                output.print_table(report.SIZE_HEADERS, sizes)
+                output.say("")
             output.print_table(report.COMPARISON_HEADERS, report.comparison(results, alternatives))
             output.say(report.verdict(results, alternatives[0].results))
     if html:
