@@ -6,7 +6,7 @@ from operator import methodcaller
 from typing import Concatenate, ParamSpec, TypeVar
 
 from roosterd.condor.call_records import WorkerSettings
-from roosterd.condor.pool_interface import PoolView
+from roosterd.condor.pool_interface import PoolView, QueueCounts
 from roosterd.condor.worker.calls import Worker, time_allowed
 from roosterd.condor.worker_processes import Workers
 from roosterd.core.actions import Marking, StartdOp, StartdRequest, StartdResult
@@ -96,6 +96,12 @@ class CondorPool:
 
     async def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         return await self._send(self._poller, Worker.poll_machines, machines)
+
+    async def queue_counts(self) -> Mapping[str, QueueCounts]:
+        return await self._send(self._poller, Worker.queue_counts)
+
+    async def reschedule(self) -> str:
+        return await self._send(self._startd_clients, Worker.reschedule)
 
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
         return await self._send(self._collector_writer, Worker.set_marks, wanted)

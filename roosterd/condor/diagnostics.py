@@ -32,6 +32,10 @@ class Daemons(NamedTuple):
     ranks_sleepers_last: bool  # NEGOTIATOR_PRE_JOB_RANK prefers any free slot that is up.
     evicts_before_waking: bool = False  # The pool preempts, and a claimed slot may beat a sleeper.
     applies_hold_list: bool = False  # NEGOTIATOR_SLOT_CONSTRAINT reads the list of held machines.
+    refuses_reschedule: bool = False  # A negotiator will not start a cycle for roosterd.
+    # The negotiator's ranks spread jobs over the machines with slots of this sort.
+    spreads_over_static: bool = False
+    spreads_over_partitionable: bool = False
 
 
 class HoldMapResult(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from roosterd.core.actions import Marking, StartdRequest, StartdResult
 from roosterd.core.collector_view import CachedAds, CollectorView
@@ -25,6 +25,13 @@ class PoolView:
     skipped: Sequence[str] = ()  # Each line names an ad or a job that is unusable, and says why.
 
 
+class QueueCounts(NamedTuple):
+    """What a schedd last told the collector of its jobs."""
+
+    idle: int = 0
+    submitted: int = 0  # The schedd has taken so many jobs since its start.
+
+
 class Pool(Protocol):
     """The calls that the engine makes. Each may raise PoolError, and `Worker` describes it."""
 
@@ -38,6 +45,10 @@ class Pool(Protocol):
     async def cached_ads(self, earlier: Mapping[str, bytes | None]) -> dict[str, CachedAds]: ...
 
     async def poll_machines(self, machines: Collection[str]) -> CollectorView | None: ...
+
+    async def queue_counts(self) -> Mapping[str, QueueCounts]: ...
+
+    async def reschedule(self) -> str: ...
 
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]: ...
 

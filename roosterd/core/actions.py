@@ -58,6 +58,7 @@ class StartdOp(StrEnum):
     HIBERNATE = "fence_and_hibernate"
     CANCEL_DRAIN = "unfence"
     STAY_AWAKE = auto()
+    SET_SURPLUS = auto()  # The startd takes no new job until a time. With 0, it reopens.
     UPDATE_ADS = auto()  # The startd is made to report to the collector now.
     RESTORE_AD = auto()
     REMOVE_ADS = auto()
@@ -71,7 +72,7 @@ class StartdRequest:
     op: StartdOp
     addresses: tuple[str, ...] = ()
     note: str = ""  # An order to close the gate leaves this note of the holds on the node.
-    until: int = 0  # An order to stay awake lapses at this time.
+    until: int = 0  # An order to stay awake, or to take no new job, lapses at this time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,4 +106,9 @@ class MarkRequest:
     wanted: Mapping[str, Marking]
 
 
-Action = PowerRequest | StartdRequest | InspectionRequest | MarkRequest
+@dataclass(frozen=True, slots=True)
+class RescheduleRequest:
+    """This request asks the negotiator for a cycle."""
+
+
+Action = PowerRequest | StartdRequest | InspectionRequest | MarkRequest | RescheduleRequest

@@ -47,11 +47,16 @@ class MachineStatus(NamedTuple):
     hold_note: str = ""  # The note is that of the mark, or else that of the gate.
     drained: bool = False  # The machine has roosterd's idle drain, or its order to hibernate.
     awake_until: int | None = None  # This is None if the node takes no order to stay awake.
+    surplus_until: float | None = None  # This is None if it takes no order to close as surplus.
     mark: Mark | None = None
     marked_reason: str = ""
     marked_absent: bool = False
     marked_failures: int = 0
     marks_agree: bool = True  # The marks disagree if only some of the ads have the right one.
+
+    def is_surplus(self, now: float) -> bool:
+        """Says whether some slot refuses new jobs because it was closed as surplus."""
+        return self.live and (self.surplus_until or 0.0) > now
 
 
 class FlagChanges(NamedTuple):

@@ -23,6 +23,8 @@ from roosterd.core.setting_declaration import (
     nested,
 )
 
+_LEAST_IDLE = 60.0  # With no demand expected, a machine still gets a usual negotiator cycle.
+
 
 @dataclass(frozen=True, slots=True)
 class MachineRules:
@@ -88,6 +90,11 @@ class MachineRules:
     """Idle machines to keep up for the next job. They draw power all day."""
     max_watts: float = live_key("group.max_watts", 0.0, ge=0)
     """A cap on this group's draw; 0 is none. Jobs then wait, or go to other groups."""
+
+    @property
+    def idle_time(self) -> float:
+        """Returns the least idle time before a power-down, or 0 if there is none."""
+        return _LEAST_IDLE if self.sleep_after == "auto" else self.sleep_after
 
 
 class TimeSpan(NamedTuple):

@@ -8,8 +8,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from roosterd.condor.diagnostics import Daemons
 from roosterd.condor.worker.calls import Worker
-from roosterd.doctor import devices, manager, nodes, policy
+from roosterd.doctor import devices, manager, nodes, policy, surplus
 from roosterd.doctor.finding import Finding, Level
 from roosterd.errors import ConfigError, PoolError, RequestError
 from roosterd.files import read_text
@@ -88,7 +89,7 @@ class _Checkup:
         self._pool_state = session.engine.pool_state
         # The earlier checks set these, and the later ones depend on them.
         self._collector_answers = False
-        self._pool_was_read = False
+        self._daemons: Daemons | None = None  # These are known once the pool has been read.
 
     async def every_check(
         self, secrets_error: str, progress: devices.Progress
@@ -97,8 +98,8 @@ class _Checkup:
         yield await _attempt("collector", self._check_collectors)
         if self._collector_answers:
             yield await _attempt("pool", self._check_daemons)
-        if self._pool_was_read:
-            yield await _attempt("nodes", self._check_nodes)
+        if self._daemons:
+            yield await _attempt("nodes", partial(self._check_nodes, self._daemons))
             yield await _attempt("policy_readable", self._check_policy)
         else:
             message = "Schedds, the negotiator and the nodes are not checked."
@@ -140,21 +141,22 @@ class _Checkup:
 
     async def _check_daemons(self) -> list[Finding]:
         pool_view = await self._session.query_pool()
-        daemons = await self._pool.call(Worker.read_daemons)
-        self._pool_was_read = True
+        daemons = self._daemons = await self._pool.call(Worker.read_daemons)
         return [
             *manager.check_schedds(daemons, pool_view.silent),
             manager.check_rooster(daemons.roosters),
             manager.check_rank(daemons),
             *manager.check_hold_list(daemons),
+            *manager.check_right_to_reschedule(daemons),
             *manager.check_versions(daemons),
             *manager.check_packing(self._pool_state.policy.planning),
         ]
 
-    async def _check_nodes(self) -> list[Finding]:
+    async def _check_nodes(self, daemons: Daemons) -> list[Finding]:
         pool_state = self._pool_state
         bypassed = await self._pool.call(Worker.bypassed_gates)
-        slots = (await self._pool.call(Worker.last_snapshot, {})).machines
+        snapshot = await self._pool.call(Worker.last_snapshot, {})
+        slots = snapshot.machines
         addresses = nodes.to_be_ordered(pool_state)
         sample = dict(islice(addresses.items(), nodes.MAX_ASKED))
         answers = await self._pool.call(Worker.check_startds, sample)
@@ -168,6 +170,7 @@ class _Checkup:
             *nodes.check_conflicts(pool_state),
             *nodes.check_holds(pool_state, slots),
             *nodes.check_stay_awake(pool_state),
+            *surplus.check(pool_state, snapshot, daemons),
             *nodes.check_rights(pool_state, answers, len(addresses)),
         ]
 
@@ -179,7 +182,7 @@ class _Checkup:
         not_in_pool = self._config.inventory.not_in_pool(known)
         machines = self._config.hosts([*known, *not_in_pool])
         # Unless the pool was read, any machine may be in it.
-        outsiders = frozenset(not_in_pool if self._pool_was_read else ())
+        outsiders = frozenset(not_in_pool if self._daemons else ())
         ours = {name: host for name, host in machines.items() if name not in outsiders}
         findings = list(devices.check_problems(ours))
         if may_log_in:

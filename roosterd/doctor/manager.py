@@ -214,6 +214,15 @@ def check_hold_list(daemons: Daemons) -> Iterator[Finding]:
         )
 
 
+def check_right_to_reschedule(daemons: Daemons) -> Iterator[Finding]:
+    if daemons.refuses_reschedule:
+        message = (
+            "roosterd lacks DAEMON rights on the negotiator, so it cannot ask for a cycle. Jobs "
+            "then wait up to NEGOTIATOR_INTERVAL beside a woken machine that is ready."
+        )
+        yield Finding("rights_negotiator", Level.WARNING, message, _rights_fix(powers_down=False))
+
+
 def _read_the_drop_in_last(knob: str) -> str:
     return (
         f"{DROP_IN}, in place of any older copy. Set your own {knob} in an earlier file, and "

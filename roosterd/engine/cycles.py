@@ -12,6 +12,7 @@ settles whatever is due. Both go through the same four steps:
 So a decision is on disk before its packet leaves, and a daemon that crashes can take it up again.
 
 The rooster cycle observes in a task apart, the poll, so that a slow collector delays no repeat.
+The poll also looks for new jobs, and calls for a plan if there are any (`new_demand`).
 The daemon runs all this on asyncio's own event loop, and the simulator on one with a virtual clock.
 """
 
@@ -27,6 +28,7 @@ from roosterd.core.policy import Policy
 from roosterd.engine import learned
 from roosterd.engine.engine import Engine
 from roosterd.engine.executor import ActionExecutor, SwitchPower
+from roosterd.engine.new_demand import DemandWatch
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError, WorkerBug
 from roosterd.telemetry.logs import Conditions, log
@@ -73,6 +75,7 @@ class Cycles:
         )
         self._due = {name: asyncio.Event() for name in CycleName}
         self._poll_due = asyncio.Event()
+        self._demand_watch = DemandWatch()
         self._queried = asyncio.Event()  # The first negotiation pass has ended, well or not.
         self._timers: dict[CycleName, asyncio.TimerHandle] = {}
         learned.load(engine.store, pool.planner_memory)
@@ -172,6 +175,7 @@ class Cycles:
     async def _negotiate(self) -> None:
         """Makes one pass of the negotiation cycle."""
         run = self.engine_thread.run
+        self._demand_watch.note_plan_begun(self._engine.clock.steady())
         pool_view = await self._pool.query_pool(await run(Engine.pending_classes))
         self._report_unread(pool_view)
         await run(lambda engine: engine.observe(pool_view.view))
@@ -218,11 +222,16 @@ class Cycles:
             self._poll_due.clear()
 
     async def _poll(self) -> None:
-        """Observes the few machines that something is waiting for."""
+        """Observes the few machines that something is waiting for, and looks for new jobs."""
         names = await self.engine_thread.run(lambda engine: machines_to_poll(engine.pool_state))
         if view := await self._pool.poll_machines(names):
             await self.engine_thread.run(lambda engine: engine.observe(view))
             self.request_rooster_pass()
+        interval = self._period(CycleName.NEGOTIATION)
+        if self.policy.tick < interval:
+            self._demand_watch.note_counts(await self._pool.queue_counts())
+            if self._demand_watch.wants_a_plan(self._engine.clock.steady(), interval):
+                self._due[CycleName.NEGOTIATION].set()
 
     async def _reconcile_for_ever(self) -> None:
         due = self._due[CycleName.ROOSTER]

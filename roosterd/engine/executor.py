@@ -15,6 +15,7 @@ from roosterd.core.actions import (
     MarkRequest,
     PowerRequest,
     PowerResult,
+    RescheduleRequest,
     StartdOp,
     StartdRequest,
     StartdResult,
@@ -41,6 +42,10 @@ _NO_RIGHTS = (
 _NO_ADS = (
     "the collector does not take the offline ads of sleepers that have lost theirs, so HTCondor's "
     "tools do not show them; waking goes on. `roosterd doctor` says which right is missing"
+)
+_NO_CYCLE = (
+    "the negotiator does not start a cycle for roosterd, so woken machines wait for its next "
+    "regular one. `roosterd doctor` says which right is missing"
 )
 _STARTDS_AT_ONCE = 24  # The other requests wait here, where a later order can still overtake them.
 _INSPECTIONS_AT_ONCE = 4  # Machines that do not answer must leave workers free for orders.
@@ -124,6 +129,8 @@ class ActionExecutor:
                 await self._report_inspection(action.machine)
             case MarkRequest():
                 await self._set_marks(action)
+            case RescheduleRequest():
+                await self._reschedule()
 
     async def _run(self, key: object, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -262,6 +269,11 @@ class ActionExecutor:
         await self._engine_thread.run(lambda engine: engine.observe(view))
         await self._engine_thread.decide(lambda state: reconcile.on_mark_result(state, took))
         self._on_change()
+
+    async def _reschedule(self) -> None:
+        refusal = await self._pool.reschedule()
+        failure = {"negotiator": f"{_NO_CYCLE} ({refusal})"} if refusal else {}
+        self._conditions.report("cannot_reschedule", failure)
 
     async def _report(self, apply_result: Callable[[PoolState], T]) -> T:
         """Applies a result, and has the rooster cycle make a pass if that changed anything."""

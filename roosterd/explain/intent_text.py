@@ -31,8 +31,10 @@ WHY = {
     ),
     Why.OVER_CAP: RuleText("the draw is over a power cap"),
     Why.STARTING: RuleText("it was woken, and has yet to get ready or to start its first job"),
+    Why.SURPLUS: RuleText("it is surplus: the other machines have room for all jobs"),
     Why.NOT_IDLE: RuleText("it has a job, or a claim"),
     Why.NEEDED: RuleText("waiting jobs need it, or UNHIBERNATE would wake it again"),
+    Why.COMMON_ROOM: RuleText("its room keeps small jobs off scarce machines"),
     Why.NO_SLEEP_METHOD: RuleText("its group has no sleep_method"),
     Why.DEVICE_IN_DOUBT: RuleText("its BMC, plug or command may switch another machine"),
     Why.CANNOT_BE_WOKEN: RuleText(
@@ -91,6 +93,9 @@ def because(intent: IntentReport) -> str:
 
 def while_up(intent: IntentReport) -> str:
     """Says what becomes of a machine that is up, and why."""
+    if intent.why is Why.SURPLUS:
+        when = f"at {moment(intent.until)}" if intent.until else "after its jobs and its idle time"
+        return f"goes off {when}, because {because(intent)}"
     if intent.want is Want.OFF:
         return f"goes off once it is proven empty, because {because(intent)}"
     if intent.why in (Why.NO_SLEEP_METHOD, Why.NO_SLEEP_AFTER):

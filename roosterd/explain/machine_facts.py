@@ -27,6 +27,7 @@ _SAID_OTHERWISE = (
     Why.MAINTENANCE,
     Why.MAINTENANCE_FAILED,
     Why.KEPT_ON,
+    Why.SURPLUS,
     Why.NOT_IDLE,
     Why.HELD,
     Why.DEVICE_IN_DOUBT,
@@ -81,6 +82,9 @@ def _orders(machine: MachineReport) -> Iterator[Fact]:
     if machine.kept_on_by:
         failure = None if machine.stays_awake else EventKind.NOT_KEPT_AWAKE
         yield Fact(f"kept on for {machine.kept_on_by}", event=failure)
+    if machine.surplus and not machine.stopping:
+        line = "Surplus: it takes no new job unless one needs it. This is no hold."
+        yield Fact("surplus, so it takes no new job", [line], EventKind.SURPLUS)
     if machine.retiring:
         yield Fact("being retired")
 

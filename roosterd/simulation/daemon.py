@@ -45,6 +45,8 @@ class SimulatedCycles(Cycles):
             return True
         if state.plan is None or not state.may_mark:
             return True
+        if self._world.idle and len(self._world.jobs) != self._world.polled_jobs:
+            return True
         now = self._world.clock.now()
         return any(_has_task(machine, now) for machine in state.pending())
 
@@ -54,6 +56,8 @@ class SimulatedCycles(Cycles):
         pool_has_changed = world.collector.changes != world.last_query.changes
         is_old = world.clock.elapsed - world.last_query.at >= _MAX_SKIP
         if world.idle or pool_has_changed or is_old or state.global_state.reports_due:
+            return True
+        if state.plan and state.plan.surplus:  # Their orders have to be renewed.
             return True
         # These may call for an action by the passing of time alone.
         idle = (machine for machine in state.in_state(State.UP) if not machine.jobs_running)

@@ -9,12 +9,13 @@ A timed negotiation pass runs only if one of these holds:
 - New jobs have come, and the free cores cannot hold the idle jobs or a forecast keeps machines up.
 - The negotiator has run since the last plan, and a wake is queued or more jobs were left idle than
   the plan has on waking machines. After new jobs have come, any job left idle is enough.
-- The last plan is a minute old, and there is a calendar, or a machine may be due to sleep or to be
-  replaced as a spare.
+- The last plan is a minute old, and there is a calendar or a surplus machine, or a machine may be
+  due to sleep, or a spare or common room may have been taken.
 
 A timed rooster pass runs only for a machine that has come up, lacks the power that it was asked
-for, is late, is warming up or being stopped, lacks its ad, or has reached the end of a backoff or
-of its hiding. No timer fires before the pool's next event, unless that is over five minutes away.
+for, is late, is warming up, reopening or being stopped, lacks its ad, or has reached the end of a
+backoff or of its hiding. No timer fires before the pool's next event, unless that is over five
+minutes away.
 A pass that another pass or a finished action asks for is never skipped. `scenario_runner` also
 stretches a replay's tick to the negotiation interval, and repeats a wake once a minute at most.
 
@@ -51,7 +52,9 @@ class ReplayCycles(SimulatedCycles):
 
     def has_work(self, cycle: CycleName) -> bool:
         if cycle is CycleName.ROOSTER:
-            return any(map(self._needs_a_look, self._state.pending()))
+            return bool(self._state.opened_at) or any(
+                map(self._needs_a_look, self._state.pending())
+            )
         if not self._needs_a_plan():
             return False
         self._jobs_planned = len(self._world.jobs)
@@ -68,6 +71,8 @@ class ReplayCycles(SimulatedCycles):
             # The node is booting, so a repeat would do nothing. Only its being late is news.
             return not wake.overdue and now > wake.method_since + late_after(self._state, machine)
         if machine.warm_up or machine.power_down or machine.restore_ad or machine.shutting_down:
+            return True
+        if machine.is_reopening:
             return True
         return 0 < machine.retry_at <= now or 0 < machine.hidden_until <= now
 
@@ -97,10 +102,12 @@ class ReplayCycles(SimulatedCycles):
         return self._left_idle() > provided_for
 
     def _machines_may_be_due(self, plan: Plan, age: float) -> bool:
-        """Says whether a calendar, an idle time or a lack of spares may call for an action."""
+        """Says whether a machine may be due to sleep, to be woken with no job, or for an order."""
         state = self._state
         world = self._world
-        if state.policy.calendar:
+        if state.policy.calendar or plan.surplus:
+            return True
+        if plan.common_room and world.collector.changes != world.last_query.changes:
             return True
         up = [(machine, state.rules(machine)) for machine in state.in_state(State.UP)]
         if world.collector.changes != world.last_query.changes:

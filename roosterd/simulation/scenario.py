@@ -153,6 +153,7 @@ class Scenario(Section):
     trace_skip: v.Duration = Field(0.0, ge=0)
     seed: v.Count = 0
     negotiator_interval: v.Duration = Field(60.0, ge=1, le=86400)
+    breadth_first: bool = False
     concurrency_limits: dict[str, Amount] = Field(default_factory=dict)
     machines: list[Machines] = Field(default_factory=list, max_length=MAX_TABLES)
     jobs: list[Jobs] = Field(default_factory=list, max_length=MAX_TABLES)

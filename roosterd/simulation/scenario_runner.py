@@ -40,6 +40,7 @@ def build_pool(scenario: Scenario) -> SimulatedPool:
     now = int(time.time())  # Declared holds have real dates.
     pool = SimulatedPool(scenario.seed, scenario.negotiator_interval, now)
     pool.negotiator.limits = {name.lower(): n for name, n in scenario.concurrency_limits.items()}
+    pool.negotiator.breadth_first = scenario.breadth_first
     for machines in scenario.machines:
         _add_machines(pool, machines)
     for fault in scenario.faults:

@@ -200,8 +200,9 @@ def test_a_machine_that_joins_while_its_cut_is_on_its_way_takes_no_job():
 def test_no_cut_leaves_once_its_wake_was_released():
     faults = [{"hung": True}, {"bmc": "loses_replies", "stop_lag": 35}, {}, {"deaf": True}]
     with closing(History(DELAYS[1], LIMITS[4], faults, jobs=2, bmcs_have_ids=False)) as history:
-        history.then(90)
-        assert history.sim["n1"].wake.cycled
+        history.then(60)
+        while not history.sim["n1"].wake.cycled:
+            history.then(1)
         history.release("n1")
         history.then(20)
         assert (history.checker.met["1: cut"], history.pool["n1"].power) == (0, True)

@@ -1,6 +1,12 @@
 """HTCondor's configuration for the pool. A test's own lines come after these, and win."""
 
+from pathlib import Path
+
 DOMAIN = "pool.test"
+
+_SHIPPED = Path(__file__).parents[2] / "config/condor"
+DROP_IN = (_SHIPPED / "execute-node.conf").read_text()
+MANAGER_DROP_IN = (_SHIPPED / "central-manager.conf").read_text()
 
 # Every pool begins with these lines, however it is secured. The last three keep HTCondor from
 # changing the real host's sysctls, from suspending it, and from using its cgroups.
@@ -72,6 +78,18 @@ EVENT_LOG_FORMAT_OPTIONS = ISO_DATE, UTC, SUB_SECOND
 MASTER_COLLECTOR_BACKOFF_CONSTANT = 3600
 MASTER_NEGOTIATOR_BACKOFF_CONSTANT = 3600
 MASTER_SCHEDD_BACKOFF_CONSTANT = 3600
+"""
+
+# These lines put HTCondor's own intervals back in place of those above.
+DEFAULT_INTERVALS = """
+NEGOTIATOR_INTERVAL = 60
+NEGOTIATOR_CYCLE_DELAY = 20
+NEGOTIATOR_MIN_INTERVAL = 5
+NEGOTIATOR_UPDATE_INTERVAL = 300
+COLLECTOR_UPDATE_INTERVAL = 900
+MASTER_UPDATE_INTERVAL = 300
+SCHEDD_INTERVAL = 300
+SCHEDD_MIN_INTERVAL = 5
 """
 
 # UPDATE_INTERVAL is HTCondor's own, so the collector knows as little as at a real site.

@@ -265,6 +265,10 @@ class FaultyPool(SimulatedPool):
         self.collector.answer()
         return await self._late(await super().poll_machines(machines))
 
+    async def queue_counts(self):
+        self.collector.answer()
+        return await super().queue_counts()
+
     async def set_marks(self, wanted):
         await self._unless_lost()
         view, _ = await super().set_marks(wanted)

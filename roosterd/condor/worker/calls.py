@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         StartedJob,
     )
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, HoldMapResult, PoolPolicy
-    from roosterd.condor.pool_interface import PoolView
+    from roosterd.condor.pool_interface import PoolView, QueueCounts
     from roosterd.condor.worker.collector.collectors import Collectors
     from roosterd.condor.worker.collector.machine_ads import SlotAdReader
     from roosterd.condor.worker.pool_reader import PoolReader
@@ -223,18 +223,30 @@ class Worker:
 
         return hold_map.publish(self._collectors, names, state_dir)
 
+    # This call goes to the negotiator.
+
+    @_may_take(queries=2)
+    def reschedule(self) -> str:
+        """Asks for a cycle. Returns why a negotiator did not take the request, or ""."""
+        from roosterd.condor.worker.negotiator import reschedule
+
+        return reschedule.send(self._collectors)
+
     # These calls go to the startds.
 
     @_may_take(queries=1, seconds=_CONFIRMATION)
     def ask_startd(self, request: StartdRequest) -> StartdResult:
         """Carries out a request. A failure is told in the result, not raised."""
-        from roosterd.condor.worker.collector import offline_ads
+        from roosterd.condor.worker.collector import check_results, offline_ads
         from roosterd.condor.worker.startd import startd_orders
         from roosterd.core.actions import StartdOp, StartdResult
 
         if request.op is StartdOp.REMOVE_ADS:
             return StartdResult(offline_ads.remove(self._collectors, request.machine))
-        return startd_orders.carry_out(request)
+        result = startd_orders.carry_out(request)
+        if request.op is StartdOp.UPDATE_ADS and result.error:
+            check_results.pass_on(self._collectors, request.machine, request.addresses)
+        return result
 
     @_may_take(queries=5)
     def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
@@ -312,6 +324,13 @@ class Worker:
         from roosterd.condor.worker.schedd import job_lookup
 
         return sorted(job_lookup.schedds(self._collectors))
+
+    @_may_take(queries=1)
+    def queue_counts(self) -> dict[str, QueueCounts]:
+        """Reads the counts in each schedd's ad, and asks no schedd."""
+        from roosterd.condor.worker.collector import queue_counts
+
+        return queue_counts.read(self._collectors, self._planning.schedd_constraint)
 
     def idle_job_count(self) -> int:
         """Sums up what the schedds last told the collector."""

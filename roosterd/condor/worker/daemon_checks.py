@@ -12,9 +12,11 @@ from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector import daemon_ads
 from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.forks import ask_each
+from roosterd.condor.worker.negotiator import reschedule
 from roosterd.condor.worker.negotiator.negotiator_reader import NegotiatorReader
 from roosterd.condor.worker.rights import collector_address, granted_to, may_administer
 from roosterd.core.classads.ad import Ad, as_number, evaluate, is_literal, references
+from roosterd.core.planner.snapshot import NegotiatorConfig
 
 _STARTD_TIMEOUT = 10.0
 _RIGHTS = ("READ", "NEGOTIATOR", "ADVERTISE_STARTD", "DAEMON")
@@ -82,26 +84,42 @@ def read_daemons(collectors: Collectors, timeout: float) -> Daemons:
 
     masters = collectors.ads(AdType.Master, ["Machine"], "ROOSTER_StartTime > 0")
     negotiator = NegotiatorReader(collectors)
-    rank = negotiator.read((), timeout).pre_job_rank
+    config = negotiator.read((), timeout)
+    rank = config.pre_job_rank
     return Daemons(
         negotiators=versions(AdType.Negotiator),
         schedds=versions(AdType.Schedd),
         roosters=[ad.string("machine") for ad in masters],
         ranks_sleepers_last=ranks_sleepers_last(rank),
-        evicts_before_waking=not ranks_evictions_last(rank) and _preempts(collectors, negotiator),
+        evicts_before_waking=not ranks_evictions_last(rank) and _preempts(collectors, config),
         applies_hold_list=negotiator.applies_hold_list(),
+        refuses_reschedule=reschedule.is_refused(collectors),
+        spreads_over_static=spreads_over_static(config),
+        spreads_over_partitionable=spreads_over_partitionable(config),
     )
 
 
-def _preempts(collectors: Collectors, negotiator: NegotiatorReader) -> bool:
-    """Says whether the negotiator may preempt a job, by priority or by some slot's RANK."""
-    if evaluate(negotiator.knob("NEGOTIATOR_CONSIDER_PREEMPTION") or "true", Ad({})) is False:
-        return False
-    requirements = negotiator.knob("PREEMPTION_REQUIREMENTS") or "false"
-    if requirements.strip("() ").lower() != "false":
-        return True
-    slots = collectors.ads(AdType.Startd, ["Rank"], "DynamicSlot =!= true")
-    return not all(is_literal(slot.attrs.get("rank", "0")) for slot in slots)
+def _preempts(collectors: Collectors, config: NegotiatorConfig) -> bool:
+    return config.may_evict_from(collectors.ads(AdType.Startd, ["Rank"], "DynamicSlot =!= true"))
+
+
+def spreads_over_static(config: NegotiatorConfig) -> bool:
+    """Says whether the ranks go by a slot's number, or leave the order of like slots to chance."""
+    post_job_rank = config.post_job_rank or "0"
+    reads = _slot_attributes(config.pre_job_rank or "0") | _slot_attributes(post_job_rank)
+    return "slotid" in reads or is_literal(post_job_rank)
+
+
+def spreads_over_partitionable(config: NegotiatorConfig) -> bool:
+    """Says whether the ranks are seen not to prefer the slot that has less free."""
+    for rank in (config.pre_job_rank, config.post_job_rank):
+        values = _ranks_of_each_size(rank or "0", {})
+        if values is None:
+            return False
+        of_the_fuller, of_the_emptier = values
+        if of_the_fuller != of_the_emptier:
+            return of_the_fuller < of_the_emptier
+    return True
 
 
 def ranks_sleepers_last(rank: str) -> bool:

@@ -228,7 +228,6 @@ class PoolReader:
         running_limits: dict[tuple[str, str, str], RunningLimit] = {}
         for reading in self._jobs.readings.values():
             running_limits.update(reading.running_limits)
-        has_idle_jobs = any(queue.classes for queue in queues)
         return Snapshot(
             machines,
             classes=list(self._jobs.classes()),
@@ -240,7 +239,7 @@ class PoolReader:
             rounding=request_rounding.of_this_host(),
             silent_schedds=frozenset(self._jobs.silent),
             read_in_full=self._jobs.read_in_full(),
-            running_jobs=running_jobs(machines) if has_idle_jobs else (),
+            running_jobs=running_jobs(machines),
             left_out=sum(queue.left_out for queue in queues),
             remembered=last_good,
         )
@@ -265,7 +264,7 @@ class PoolReader:
             schedds = {
                 name: (self._schedds[name].location, queue.read_at)
                 for name, queue in self._jobs.queues.items()
-                if queue.classes and queue.read_at
+                if queue.read_at and (queue.classes or (queue.running and planner_input.closable))
             }
             self._history.read(schedds, memory.run_times.past)
         began = time.monotonic()

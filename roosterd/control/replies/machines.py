@@ -190,6 +190,8 @@ class MachineReport:
     """Whether it is idle, and kept up for jobs that are likely to come."""
     kept_on_by: str | None
     """The name of the window that keeps it on."""
+    surplus: bool
+    """Whether it takes no new job, so that it empties, unless one would otherwise wait."""
     stays_awake: bool
     """Whether the node has taken the order not to hibernate."""
     maintenance: list[MaintenanceReport]

@@ -68,6 +68,7 @@ def machine_report(facts: PoolFacts, machine: Machine, only_public: bool) -> Mac
         stopping=machine.power_down.reason if machine.power_down else None,
         expected_demand=intent.why is Why.EXPECTED,
         kept_on_by=window.name if window else None,
+        surplus=machine.is_surplus,
         stays_awake=bool(seen and seen.live and (seen.awake_until or 0) > pool.now),
         maintenance=[_maintenance(record) for record in machine.maintenance],
         power_cut=machine.power_cut,

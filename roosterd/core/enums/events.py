@@ -75,6 +75,9 @@ class EventKind(StrEnum):
     GATE_FAILED = auto()
     EMPTIED = "drained"  # The last job of a held machine has ended.
     EVICTING = auto()
+    SURPLUS = auto()  # A machine that is not needed takes no new job, so that it empties.
+    REOPENED = auto()
+    SURPLUS_FAILED = auto()
     STOPPING = auto()
     STOP_UNDONE = auto()
     DEVICE_BARRED = auto()

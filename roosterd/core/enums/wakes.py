@@ -15,6 +15,7 @@ class Cause(StrEnum):
     UNHIBERNATE = auto()  # The site's expression is true with no match.
     RESTORE = auto()  # The machine was up before an outage that is over.
     SPARE = auto()
+    COMMON_ROOM = auto()  # Jobs that fit this machine would otherwise take scarce ones.
     EXPECTED = auto()  # Jobs are likely to come soon.
     TRIAL = auto()
     CHECK = auto()  # The machine has slept so long that it may have died.

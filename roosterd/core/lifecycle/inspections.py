@@ -21,7 +21,7 @@ from roosterd.core.setting_declaration import DAY
 # These bound the pause between two inspections of one machine.
 _SOONEST_AGAIN = 3.0
 _LATEST_AGAIN = 60.0
-_LATEST_IN_WARM_UP = 15.0
+_LATEST_IN_WARM_UP = 10.0
 _UNREPORTED_AT_ONCE = 8
 _UNREPORTED_AGAIN = 10.0  # A collector that has restarted refuses each startd's first update.
 _SAME_UPDATE_AGAIN = 300.0

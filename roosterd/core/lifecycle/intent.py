@@ -50,7 +50,7 @@ from roosterd.core.model.service import PowerDown
 from roosterd.core.model.wake import JobShare
 from roosterd.core.planner.plan import Assignment
 
-_LEAST_IDLE = 60.0  # With no demand expected, a machine still gets a usual negotiator cycle.
+_AWAKE_STEP = 1800
 _TRIES_FOR_AN_OUTAGE = 5  # So many power-downs are tried in one sleep.timeout.
 _CYCLES_TO_BE_MATCHED = 3  # A machine that is idle for so many negotiator cycles is not needed.
 
@@ -299,6 +299,26 @@ def _keep_awake_for_its_first_job(facts: PoolFacts, machine: Machine) -> Terms:
     return Terms(awake_until=readiness.awake_until(facts.pool, machine))
 
 
+@_rule(_UP, Want.OFF, Why.SURPLUS)
+def _is_being_emptied(facts: PoolFacts, machine: Machine) -> bool:
+    """The other machines have room for all jobs, so this one takes no new ones (`surplus`).
+
+    Once it is empty, the rules for an idle machine say whether and when it goes off.
+    """
+    if not machine.is_surplus or machine.holds or machine.power_down:
+        return False
+    if emptiness.has_jobs(machine):
+        return True
+    is_kept = _is_a_spare(facts, machine) or _is_likely_to_be_needed(facts, machine)
+    return not is_kept and _has_not_waited_enough(facts, machine)
+
+
+@_terms_of(Why.SURPLUS)
+def _leave_the_stop_to_its_idle_time(facts: PoolFacts, machine: Machine) -> Terms:
+    until = 0.0 if emptiness.has_jobs(machine) else _end_of_idle_time(facts, machine)
+    return Terms(until=until, stop_from=math.inf)
+
+
 @_rule(_UP, Want.ON, Why.NOT_IDLE)
 def _runs_jobs(facts: PoolFacts, machine: Machine) -> bool:
     """The machine has a claim. Where a rule above says OFF, `follow_intent` waits for its end."""
@@ -310,6 +330,21 @@ def _is_needed(facts: PoolFacts, machine: Machine) -> bool:
     """The plan counts on the machine for jobs that wait, or UNHIBERNATE would wake it again."""
     is_wanted = machine.name in facts.plan.needed or machine.name in facts.plan.kept_awake
     return is_wanted and not machine.holds
+
+
+@_rule(_UP, Want.ON, Why.COMMON_ROOM)
+def _keeps_jobs_off_scarce_machines(facts: PoolFacts, machine: Machine) -> bool:
+    """Without its room, the next small jobs would take machines that larger jobs need."""
+    return machine.name in facts.plan.common_room and not (machine.holds or machine.power_down)
+
+
+@_terms_of(Why.COMMON_ROOM)
+def _keep_awake_for_now(facts: PoolFacts, machine: Machine) -> Terms:
+    """The time moves on in steps, so that the node seldom gets a new order."""
+    status = facts.pool.statuses.get(machine.name)
+    if status is None or status.awake_until is None:
+        return _NO_TERMS
+    return Terms(awake_until=int(facts.pool.now // _AWAKE_STEP + 2) * _AWAKE_STEP)
 
 
 @_rule(_UP, Want.AS_IS, Why.NO_SLEEP_METHOD)
@@ -558,8 +593,7 @@ def _is_stopping_for_a_cap(machine: Machine) -> bool:
 
 def _end_of_idle_time(facts: PoolFacts, machine: Machine) -> float:
     """Returns when the machine has been both idle and up for long enough to be powered down."""
-    sleep_after = facts.pool.rules(machine).sleep_after
-    idle_time = _LEAST_IDLE if sleep_after == "auto" else sleep_after
+    idle_time = facts.pool.rules(machine).idle_time
     up_or_last_tried = max(machine.since, machine.stopped_at)
     return max(machine.idle_since + idle_time, up_or_last_tried + facts.pool.policy.min_awake)
 

@@ -14,7 +14,14 @@ from roosterd.core.lifecycle import collector_gaps, condition, daily_totals, emp
 from roosterd.core.lifecycle.service import wrong_device
 from roosterd.core.lifecycle.state import PoolState, StartdGone
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
-from roosterd.core.lifecycle.wake import blame, like_machines, macs, readiness, unused_wakes
+from roosterd.core.lifecycle.wake import (
+    blame,
+    like_machines,
+    macs,
+    readiness,
+    reschedule,
+    unused_wakes,
+)
 from roosterd.core.model.machine import Machine, Startd
 from roosterd.core.model.service import PowerDown
 from roosterd.core.model.wake import AwaitingJob, Wake
@@ -93,6 +100,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     """Brings one machine's record in line with its ads, which have changed."""
     machine = pool.machines.get(name) or _discover(pool, name, status)
     before = pool.statuses.get(name)
+    took_jobs = reschedule.takes_jobs(pool, machine, before)
     startds = _known_startds(pool, machine, status)
     if status.conflict:
         emptiness.note_conflict(pool, machine, emptiness.hosts_of(status.startds))
@@ -121,6 +129,8 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     machine = readiness.note_ads(pool, machine, status)
     if machine.state is State.UP:
         machine = _note_jobs(pool, machine, status, before)
+        if pool.plan and not took_jobs and reschedule.takes_jobs(pool, machine, status):
+            pool.opened_at[name] = pool.now
     if status.offline:
         _note_offline_ad(pool, machine)
 
@@ -148,7 +158,7 @@ def _note_offline_ad(pool: PoolState, machine: Machine) -> None:
 
 def _basis_of_proof(status: MachineStatus) -> tuple[object, ...]:
     """Returns the parts of a status whose change outdates the machine's last inspection."""
-    return status.startds, status.startd, status.gate, status.jobs_running
+    return status.startds, status.startd, status.gate, status.jobs_running, status.start
 
 
 def _known_startds(pool: PoolState, machine: Machine, status: MachineStatus) -> tuple[Startd, ...]:
@@ -342,6 +352,7 @@ def _go_down(pool: PoolState, machine: Machine) -> Machine:
         stop_order=stop_order,
         startds=(),
         finding=None,
+        surplus=None,
         refusals=() if machine.jobs_running else condition.refusals(machine),
     )
 

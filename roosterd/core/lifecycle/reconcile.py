@@ -43,7 +43,7 @@ The order of a pass
 1. The administrator's orders: windows, holds, retirement and maintenance. They come first because
    every later phase reads the holds.
 2. The new plan, if there is one. It was made from an earlier view, so it is compared with the
-   holds as they are now.
+   holds as they are now. Surplus machines are closed and reopened here, before any wake starts.
 3. Deadlines. A failed wake is ended here, so that the intent sees the machine's new state, and the
    limits no longer count it as booting.
 4. Intents. Wakes are queued and withdrawn, and power-downs are begun and called off. Queued wakes
@@ -75,12 +75,20 @@ from roosterd.core.lifecycle.service import (
     power_caps,
     power_down,
     retirement,
+    surplus,
     window_orders,
     wrong_device,
 )
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.stored_state import needs_polling
-from roosterd.core.lifecycle.wake import breaker, failed_wakes, readiness, wake_queue, waking
+from roosterd.core.lifecycle.wake import (
+    breaker,
+    failed_wakes,
+    readiness,
+    reschedule,
+    wake_queue,
+    waking,
+)
 from roosterd.core.model.machine import Machine
 from roosterd.core.planner.plan import Plan
 
@@ -133,6 +141,7 @@ def _take_in_plan(pool: PoolState, plan: Plan) -> None:
     # A hold that only the node remembers is taken over first, so that the plan cannot wake it.
     holds.adopt(pool)
     wake_queue.apply(pool, plan)
+    surplus.follow_plan(pool, plan)
 
 
 def _settle_deadlines(pool: PoolState) -> None:
@@ -151,6 +160,7 @@ def _make_requests(pool: PoolState, just_planned: bool) -> None:
     waking.send_requests(pool)
     # A node may hibernate once its gate opens, so this comes after the orders to stay awake.
     gates.update_gates(pool)
+    surplus.finish_reopening(pool)
     if just_planned:
         if not pool.policy.dry_run:
             power_caps.request_readings(pool)
@@ -161,6 +171,7 @@ def _make_requests(pool: PoolState, just_planned: bool) -> None:
     inspections.request(pool)
     # Marks are derived from states, holds and findings, so they come after all that changes those.
     marks.update_marks(pool)
+    reschedule.request(pool)
 
 
 def outdates_the_plan(pool: PoolState) -> bool:
@@ -211,14 +222,14 @@ def confirm_request(
     if isinstance(request, PowerRequest):
         is_wanted = _confirm_power(pool, machine, request, inspection)
     else:
-        is_wanted = _confirm_startd(pool, machine, request.op, inspection)
+        is_wanted = _confirm_startd(pool, machine, request, inspection)
     return "" if is_wanted else _NOT_WANTED
 
 
 def _confirm_startd(
-    pool: PoolState, machine: Machine, op: StartdOp, inspection: Inspection | None
+    pool: PoolState, machine: Machine, request: StartdRequest, inspection: Inspection | None
 ) -> bool:
-    match op:
+    match request.op:
         case StartdOp.STAY_AWAKE | StartdOp.UPDATE_ADS:
             return True
         case StartdOp.RESTORE_AD:
@@ -226,7 +237,9 @@ def _confirm_startd(
         case StartdOp.REMOVE_ADS:
             return bool(machine.retired_by)
         case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE | StartdOp.EVICT:
-            return gates.is_still_wanted(pool, machine, op)
+            return gates.is_still_wanted(pool, machine, request.op)
+        case StartdOp.SET_SURPLUS:
+            return bool(request.until) == machine.is_surplus
         case StartdOp.CANCEL_DRAIN:
             return power_down.may_cancel_drain(machine)
         case StartdOp.IDLE_DRAIN:
@@ -286,6 +299,8 @@ def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResu
                 power_down.on_startd_result(pool, machine, request.op, result)
             case StartdOp.STAY_AWAKE if result.error:
                 follow_intent.note_not_kept_awake(pool, machine, result.error)
+            case StartdOp.SET_SURPLUS if result.error:
+                surplus.on_failure(pool, machine, result.error)
             case StartdOp.REMOVE_ADS:
                 retirement.on_result(pool, machine, result.error)
 

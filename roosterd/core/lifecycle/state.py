@@ -136,6 +136,8 @@ class PoolState(StoredState):
         self.released_at = 0.0  # An administrator last ended pauses at this time.
         self.let_down: dict[str, LetDown] = {}  # The key is a job class.
         self.ready_at: dict[str, float] = {}  # Each woken machine could take jobs from then on.
+        # Each of these machines began to take jobs then, and the negotiator has yet to see that.
+        self.opened_at: dict[str, float] = {}
         self.cut_until: dict[str, float] = {}  # A cut may reach each machine up to this time.
 
         self.opening_since: dict[str, float] = {}  # Each gate was first told to open then.
@@ -264,6 +266,7 @@ class PoolState(StoredState):
             self.opening_since,
             self.startds_gone,
             self.cut_until,
+            self.opened_at,
         ):
             by_machine.pop(name, None)
 

@@ -172,7 +172,7 @@ def needs_polling(machine: Machine) -> bool:
     is_coming = machine.state is State.WAKING or machine.warm_up or machine.awaiting_job
     is_going = machine.power_down or machine.restore_ad or machine.retired_by
     has_gate_to_watch = machine.holds or machine.gate_stage != GateStage.UNTOUCHED
-    return bool(is_coming or is_going or has_gate_to_watch)
+    return bool(is_coming or is_going or has_gate_to_watch or machine.is_reopening)
 
 
 def _shifted(record: Any, seconds: float) -> Any:

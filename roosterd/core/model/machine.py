@@ -15,7 +15,7 @@ from roosterd.core.enums.service import (
 )
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.model.instant import Instant
-from roosterd.core.model.service import Hold, Maintenance, PowerDown, StopOrder
+from roosterd.core.model.service import Hold, Maintenance, PowerDown, StopOrder, Surplus
 from roosterd.core.model.wake import AwaitingJob, Wake, WarmUp
 
 # A rounding is a startd's MODIFY_REQUEST_EXPR_* for cores, memory and disk, with "" for HTCondor's
@@ -96,6 +96,7 @@ class Machine:
     wake: Wake | None = None  # A machine has a wake just while it is queued or waking.
     holds: tuple[Hold, ...] = ()  # Declared holds come first, and then the others, oldest first.
     power_down: PowerDown | None = None
+    surplus: Surplus | None = None
     warm_up: WarmUp | None = None
     awaiting_job: AwaitingJob | None = None
     maintenance: tuple[Maintenance, ...] = ()  # There is one record for each reason.
@@ -183,6 +184,15 @@ class Machine:
     def is_going_down(self) -> bool:
         """Says whether a power-down has begun. One that is being undone still counts."""
         return bool(self.power_down and self.power_down.stage is not PowerDownStage.WAITING)
+
+    @property
+    def is_surplus(self) -> bool:
+        """Says whether roosterd keeps new jobs off the machine, so that it empties."""
+        return self.surplus is not None and self.surplus.until > 0
+
+    @property
+    def is_reopening(self) -> bool:
+        return self.surplus is not None and not self.surplus.until
 
     @property
     def hold(self) -> Hold | None:

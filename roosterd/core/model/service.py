@@ -108,6 +108,14 @@ class PowerDown:
 
 
 @dataclass(frozen=True, slots=True)
+class Surplus:
+    """A surplus machine has this record from the order to take no new job until it has reopened."""
+
+    until: Instant = 0.0  # The last order lapses at this time. With 0, it was the order to reopen.
+    has_failed: bool = False  # The node did not take an order.
+
+
+@dataclass(frozen=True, slots=True)
 class StopOrder:
     """An order to stop went to the machine's device, and the machine was not seen to obey it."""
 

@@ -82,6 +82,9 @@ class PlannerInput:
     hidden: frozenset[str] = frozenset()  # These machines' ads have a mark.
     without_ad: frozenset[str] = frozenset()
     misleading: frozenset[str] = frozenset()  # These are dead, and the negotiator has their ads.
+    closed: frozenset[str] = frozenset()  # These were closed as surplus, and have not reopened.
+    # These machines may be closed as surplus. Each has the idle time after which it sleeps.
+    closable: Mapping[str, float] = field(default_factory=dict)
 
     def cannot_start(self, name: str) -> bool:
         """Says whether a cap or its group's limits keep a sleeper from being started now."""
@@ -171,6 +174,9 @@ class Plan:
     # These jobs go on machines that are up or waking.
     served: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
     needed: frozenset[str] = frozenset()  # These machines must stay up for their jobs.
+    # These machines stay up and open, so that jobs which fit them keep off the scarce machines.
+    common_room: frozenset[str] = frozenset()
+    surplus: frozenset[str] = frozenset()  # These are to take no new job, so that they empty.
     # So many idle machines of each group are worth keeping up for jobs to come.
     expected: Mapping[str, int] = field(default_factory=dict)
     results: Mapping[str, ClassResult] = field(default_factory=dict)  # The key is the job class.
@@ -193,6 +199,7 @@ class Plan:
     last_cycle: float = 0.0  # The negotiator's last finished cycle began at this time.
     negotiated_since: float = 0.0  # Two whole negotiator cycles have run since this time.
     negotiator_period: float = 0.0
+    negotiator_duration: float = 0.0
     verdicts: Sequence[JobVerdict] = ()
     # In a dry run, condor_rooster would wake these sleepers, which were matched to these jobs.
     rooster_wakes: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)

@@ -21,7 +21,8 @@ The order of service
 Jobs that the schedd or the negotiator would withhold get no slot at all, and a quota stops the
 others once it is used up. The jobs that may start are served from the first of these with room:
 
-1. Machines that are up. They cost neither a boot nor a wait.
+1. Machines that are up. They cost neither a boot nor a wait. Those that were closed as surplus come
+   last, and then reopen.
 2. Machines on their way up. Their boot is already paid for, and without this step each plan would
    wake more machines for the same jobs.
 3. Slots that other jobs will free before a sleeper could boot. Such a sleeper would come up to
@@ -35,7 +36,8 @@ machines. And parallel jobs, which need all their slots at once, go before the o
 3. The last step orders the classes for a tight packing (`sleepers/sleeper_packing`).
 
 Further wakes follow: of sleepers that the negotiator matches though the model does not, of hedges
-against machines that may be dead, and those that no job asks for, such as spares.
+against machines that may be dead, and those that no job asks for, such as spares and the room
+that keeps small jobs off scarce machines. Last, the plan names the machines that are surplus.
 
 How the pool corrects the model
 -------------------------------
@@ -59,7 +61,8 @@ Every plan starts afresh, so a queued wake that no job needs any more is missing
 Three things last from plan to plan:
 
 - `PlannerMemory` holds what the planner has learned: run times, forecasts of demand, how long jobs
-  and slots have waited, and which classes have had their turn.
+  and slots have waited, the recent load, which machines are scarce, and which classes have had
+  their turn.
 - Caches, most of them in the `Matcher`, only save time.
 - The lifecycle keeps the jobs that each machine was woken for and each kind's `TrackRecord`, and
   hands them back in `PlannerInput`.
@@ -77,6 +80,7 @@ Where each step is
     awake_placement     steps 1 and 2
     forecast/           step 3, and the demand that is still to come
     sleepers/           step 4, hedges, wakes without jobs, and sleepers to hide
+    scarce, surplus     the room to keep on common machines, and the machines to empty
     evidence/           what the pool really did, and what follows from that
 
 `_PlanningCycle.run` calls the steps in order.
@@ -110,6 +114,7 @@ from roosterd.core.planner.forecast.short_jobs import ShortJobs
 from roosterd.core.planner.good_ads import GoodAds, with_good_ads
 from roosterd.core.planner.negotiator_limits import NegotiatorLimits, Quota
 from roosterd.core.planner.plan import Assignment, ClassResult, Plan, PlannerInput
+from roosterd.core.planner.scarce import CommonRoomChoice, Scarcity
 from roosterd.core.planner.schedd_limits import ScheddLimits
 from roosterd.core.planner.sleepers.hedges import choose_hedges
 from roosterd.core.planner.sleepers.shadowing_sleepers import shadowing_sleepers
@@ -118,6 +123,7 @@ from roosterd.core.planner.sleepers.sleeper_packing import Choice
 from roosterd.core.planner.sleepers.wakes_without_jobs import MachineUse, wakes_without_jobs
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.core.planner.supply import Supply
+from roosterd.core.planner.surplus import RecentUse, SurplusChoice
 
 _NEW_USER_PRIORITY = 500.0  # This is the negotiator's least priority times its default factor.
 _MAX_AWAITED_CLASSES = 50
@@ -134,6 +140,8 @@ class PlannerMemory:
     last_turn: dict[str, int] = field(default_factory=dict)
     cycles: int = 0
     waiting: Waiting = field(default_factory=Waiting)
+    scarcity: list[Scarcity] = field(default_factory=list)
+    recent_use: RecentUse = field(default_factory=RecentUse)
 
 
 class Planner:
@@ -225,6 +233,9 @@ class _PlanningCycle:
         unseen = given.without_ad | good_ads.replaced
         self.matches = Matches(snapshot, self.supply, waiting, given.hidden, unseen)
         self.judgement = Judgement(given, self.supply, waiting, self.matches)
+        self.surplus = SurplusChoice(
+            snapshot, given, self.supply, self.memory.recent_use, self.memory.run_times.past
+        )
         self.budget = time_budget.TimeBudget(given.planning.budget, spent)
 
         # The steps of `run` fill these in.
@@ -233,6 +244,7 @@ class _PlanningCycle:
         self.unexamined: dict[str, JobClass] = {}  # There was no time to match these classes.
         self.placed: list[Placement] = []  # These jobs go on machines that are up or waking.
         self.shadowing: set[str] = set()  # These sleepers draw matches away from `placed`.
+        self.common_room: frozenset[str] = frozenset()
         self.needs_matches = False
         self.had_a_turn: set[str] = set()
         self.out_of_time = False
@@ -256,6 +268,7 @@ class _PlanningCycle:
         hedges = self.hedge(chosen, wakes)
         wakes += hedges
         wakes += wakes_without_jobs(use, outlooks, self.shadowing, wakes)
+        wakes += self.keep_common_room(use, open_slots, wakes)
 
         need_no_proof = self.needing_no_proof(chosen, hedges)
         return self.write_up(wakes, need_no_proof, results, outlooks)
@@ -338,15 +351,29 @@ class _PlanningCycle:
 
         # Slots that the negotiator has left empty go last, and not to the jobs that it passed over.
         left_empty = self.judgement.note_room(self.demands, up)
-        trusted = SlotIndex(capacity for capacity in up if capacity.slot not in left_empty)
+        trusted = SlotIndex(
+            capacity
+            for capacity in up
+            if capacity.slot not in left_empty and capacity.machine not in self.given.closed
+        )
         self._fill(trusted, self.demands, Reason.ROOM)
         doubted = SlotIndex(capacity for capacity in up if capacity.slot in left_empty)
         passed_over = self.judgement.note_passed_over(self.demands, doubted)
         others = [demand for demand in self.demands if demand not in passed_over]
         self._fill(doubted, others, Reason.ROOM)
 
+        self._fill(self._closed_slots(up), self.demands, Reason.ROOM)
         self._fill(SlotIndex(waking), self.demands, Reason.WAKING)
         return up + waking
+
+    def _closed_slots(self, up: list[SlotCapacity]) -> SlotIndex:
+        """Returns the slots of surplus machines, for the jobs that have no room on the others."""
+        closed = [capacity for capacity in up if capacity.machine in self.given.closed]
+        if not (closed and any(demand.wanted() for demand in self.demands)):
+            return SlotIndex(())
+        # An index fills its last slots first.
+        turn = {name: -place for place, name in enumerate(self.surplus.in_order_of_reopening)}
+        return SlotIndex(sorted(closed, key=lambda capacity: turn[capacity.machine]))
 
     def _fill(self, slots: SlotIndex, demands: list[Demand], reason: Reason) -> None:
         if not slots.by_slot:
@@ -434,8 +461,10 @@ class _PlanningCycle:
         """Sets aside the jobs left, if there is time to see why. Returns the quota to blame."""
         if not demand.left or demand.timed_out or self.budget.past(time_budget.EXPLAINING):
             return None
+        avoids = demand.avoids
         demand.avoids = frozenset()  # The obstacle may be a machine that the jobs were kept from.
         obstacle = self.supply.obstacle(demand)
+        demand.avoids = avoids
         quota = None if obstacle is Reason.NO_FIT else demand.exhausted_quota()
         if obstacle is Reason.BUSY and demand in self.judgement.room_unused:
             obstacle = Reason.ROOM_UNUSED
@@ -481,6 +510,15 @@ class _PlanningCycle:
         hedges = choose_hedges(self.given, self.supply, awaited)
         return [hedge for hedge in hedges if hedge.machine not in woken]
 
+    def keep_common_room(
+        self, use: MachineUse, open_slots: list[SlotCapacity], wakes: list[Assignment]
+    ) -> Sequence[Assignment]:
+        """Notes the room that keeps small jobs off scarce machines, and returns wakes for more."""
+        choice = CommonRoomChoice(use, self.memory.scarcity)
+        room = choice.choose(self.demands, open_slots, woken={wake.machine for wake in wakes})
+        self.common_room = room.kept
+        return room.wakes
+
     # These methods put the plan together.
 
     def needing_no_proof(self, chosen: _ChosenSleepers, hedges: list[Assignment]) -> set[str]:
@@ -509,6 +547,8 @@ class _PlanningCycle:
             wakes=pacing.pace(wakes, need_no_proof),
             served=served,
             needed=self.judgement.needed(self.placed),
+            surplus=self.surplus.choose(self.demands, self.placed, self.common_room),
+            common_room=self.common_room,
             expected={group: outlook.keep for group, outlook in outlooks.items()},
             results=self.judgement.with_evidence(results),
             shadowing=frozenset(self.shadowing),
@@ -527,6 +567,7 @@ class _PlanningCycle:
             last_cycle=waiting.last_cycle,
             negotiated_since=waiting.negotiated_since,
             negotiator_period=snapshot.activity.period,
+            negotiator_duration=snapshot.activity.duration,
         )
 
     def _fits_only(self) -> dict[str, tuple[str, ...]]:

@@ -1,10 +1,10 @@
 """The pool as the planner sees it: slots, idle jobs, and what the negotiator and schedds do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad
+from roosterd.core.classads.ad import Ad, is_literal
 from roosterd.core.matching.job_class import JobClass, RuntimeKey
 from roosterd.core.matching.slot import Slot
 from roosterd.core.model.machine import DEFAULT_ROUNDING, Rounding
@@ -24,6 +24,15 @@ class NegotiatorConfig:
     poolsize_constraint: str = ""
     job_constraint: str = ""
     submitter_constraint: str = ""
+    preempts_by_rank: bool = True  # A slot's RANK may make the negotiator evict a job.
+    preempts_by_priority: bool = False
+
+    def may_evict_from(self, slots: Iterable[Ad]) -> bool:
+        """Says whether a job that finds no free slot may take one of these from another job."""
+        if self.preempts_by_priority:
+            return True
+        ranks = (slot.attrs.get("rank", "0") for slot in slots)
+        return self.preempts_by_rank and not all(map(is_literal, ranks))
 
 
 class OfflineMatch(NamedTuple):
@@ -42,6 +51,7 @@ class NegotiatorActivity:
 
     last_cycle: float = 0.0  # The last cycle that has ended began at this time; 0 is unknown.
     period: float = 0.0  # A cycle begins once in so many seconds; 0 means that none runs.
+    duration: float = 0.0  # The last cycle that the negotiator reported took so many seconds.
     fresh_since: float = 0.0  # A match or a rejection from before this time is out of date.
     matches: Sequence[OfflineMatch] = ()  # Only fresh matches are listed.
     # The negotiator's accounts give each of these slots to this submitter. Few are asked about.
@@ -99,7 +109,7 @@ class Snapshot:
     rounding: Rounding = DEFAULT_ROUNDING
     silent_schedds: frozenset[str] = frozenset()
     read_in_full: frozenset[str] = frozenset()  # Every idle job of these schedds is in `classes`.
-    running_jobs: Sequence[RunningJob] = ()  # These are listed only if some job is idle.
+    running_jobs: Sequence[RunningJob] = ()
     left_out: int = 0  # So many idle jobs exceed the limit on classes, and wait for a later cycle.
     # These are the last good ads of some machines, as they would read asleep.
     remembered: Mapping[str, Sequence[Slot]] = field(default_factory=dict)

@@ -110,7 +110,7 @@ class Supply:
             if slot.open and slot not in self._barred_slots:
                 yield SlotCapacity.of(name, slot, self._matcher)
 
-    def _emptied_capacities(self, names: Iterable[str]) -> Iterator[SlotCapacity]:
+    def emptied_capacities(self, names: Iterable[str]) -> Iterator[SlotCapacity]:
         """Yields the machines' slots as they would be with no job on them."""
         for name in names:
             for slot in self._slots[name]:
@@ -206,13 +206,13 @@ class Supply:
         """Returns all slots as if empty, by what keeps jobs from them, in the order of blame."""
         unusable = [*_OBSTACLES, *(use for use in self.machines if use not in USABLE)]
         emptied: dict[Reason, list[SlotCapacity]] = {
-            reason: list(self._emptied_capacities(self.machines[reason]))
+            reason: list(self.emptied_capacities(self.machines[reason]))
             for reason in dict.fromkeys(unusable)
             if reason is not Reason.BUSY
         }
         # A full machine is the last obstacle that may pass.
         usable = [name for use in USABLE for name in self.machines[use]]
-        emptied[Reason.BUSY] = list(self._emptied_capacities(usable))
+        emptied[Reason.BUSY] = list(self.emptied_capacities(usable))
         emptied[Reason.SLOT_CONSTRAINT] = []
         emptied[Reason.BROKEN] = []
         if self._barred_slots:
@@ -233,6 +233,16 @@ class Supply:
                     return Reason.NOT_READY
                 return reason
         return Reason.NO_FIT
+
+    def fitting_when_empty(self, demands: Collection[Demand], among: Iterable[str]) -> set[str]:
+        """Returns those of the machines that would take one of these jobs if they were empty."""
+        if not demands:
+            return set()
+        fitting = set()
+        for capacity in self.emptied_capacities(name for name in among if name in self._slots):
+            if any(demand.fits_in(capacity) for demand in demands):
+                fitting.add(capacity.machine)
+        return fitting
 
     def fits_only(self, demand: Demand) -> tuple[str, ...]:
         """Returns every machine that the jobs fit when it is empty, or none if those are many."""

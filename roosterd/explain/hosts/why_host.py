@@ -128,6 +128,7 @@ def _evidence(host: HostFacts, events: Sequence[EventReport]) -> Iterator[str]:
     yield from _latest(in_this_state, EventKind.NOT_RESTORED)
     if machine.state is State.UP:
         yield from _latest(in_this_state, EventKind.STOP_UNDONE)
+        yield from _latest(in_this_state, EventKind.SURPLUS_FAILED)
 
 
 def _latest(events: Sequence[EventReport], kind: EventKind) -> Iterator[str]:

@@ -80,6 +80,7 @@ CAUSE = {
     Cause.SPARE: Message("as a warm spare"),
     Cause.TRIAL: Message("as a trial"),
     Cause.HEDGE: Message("in case another machine that is woken for these jobs is dead"),
+    Cause.COMMON_ROOM: Message("to keep small jobs off scarce machines"),
     Cause.EXPECTED: Message("for expected demand"),
     Cause.CHECK: Message("to check that it still wakes"),
 }

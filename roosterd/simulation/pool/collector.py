@@ -161,6 +161,7 @@ def _status(node: SimNode, heard: float, offline: WholeAds | None) -> MachineSta
         drained=node.drained and not offline,
         has_owner=node.has_owner and not offline,
         awake_until=node.awake_until if node.gate else None,
+        surplus_until=node.surplus_until if node.gate else None,
     )
 
 

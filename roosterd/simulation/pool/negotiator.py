@@ -34,6 +34,7 @@ class SimNegotiator:
         self.limits: dict[str, float] = {}  # The keys are concurrency limits, in lower case.
         self.in_use: Counter[str] = Counter()
         self.prefers_sleepers = False  # HTCondor's default rank prefers smaller sleepers.
+        self.breadth_first = False  # A job then takes the machine with the fewest jobs instead.
         # The last cycle began at this time, and had these results for the jobs that it left idle.
         self.last_cycle = 0.0
         self.offline_matches: list[OfflineMatch] = []
@@ -108,6 +109,9 @@ class SimNegotiator:
                 turns.setdefault(autocluster.job_class.user, autocluster)
             for autocluster in turns.values():
                 match = None
+                if self.breadth_first:  # Each match changes the order, so each search starts anew.
+                    free.sort(key=lambda slot: slot.node.running)
+                    search_from[autocluster] = 0
                 if self._wants_a_slot(autocluster, lost):
                     match = self._search(autocluster, free, search_from[autocluster], spent)
                 if match is None:

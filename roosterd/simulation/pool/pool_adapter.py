@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from roosterd.condor.pool_interface import PoolView
+from roosterd.condor.pool_interface import PoolView, QueueCounts
 from roosterd.core.actions import (
     LastCheck,
     Marking,
@@ -34,7 +34,6 @@ from roosterd.core.planner.planner import Planner, PlannerMemory
 from roosterd.core.planner.snapshot import (
     NegotiatorActivity,
     NegotiatorConfig,
-    RunningJob,
     Snapshot,
 )
 from roosterd.simulation.clock import EPOCH
@@ -80,6 +79,7 @@ class SimulatedPool(PoolModel):
         self.planner = Planner()
         self.last_query = Query(changes=-1, at=0.0)
         self.polled_changes = -1
+        self.polled_jobs = 0  # So many jobs had been submitted when roosterd last asked.
         self._snapshot = Snapshot({}, ())
         self._asked_about: tuple[str, ...] = ()
 
@@ -100,13 +100,13 @@ class SimulatedPool(PoolModel):
             negotiator=self._negotiator_config(),
             activity=self._negotiator_activity(),
             read_in_full=frozenset(each.job_class.schedd for each in autoclusters),
-            running_jobs=self._running_jobs() if self.idle else (),
+            running_jobs=list(self.running_jobs.values()),
         )
         self.last_query = Query(self.collector.changes, self.clock.elapsed)
         return PoolView(view)
 
     def _negotiator_config(self) -> NegotiatorConfig:
-        rank = DEFAULT_PRE_JOB_RANK
+        rank = "0" if self.negotiator.breadth_first else DEFAULT_PRE_JOB_RANK
         if not self.negotiator.prefers_sleepers:
             rank += " - 1e9 * (Offline =?= true)"
         knobs = {f"{name.upper()}_LIMIT": most for name, most in self.negotiator.limits.items()}
@@ -122,18 +122,6 @@ class SimulatedPool(PoolModel):
             matches=self.negotiator.offline_matches,
             given_slots=given,
         )
-
-    def _running_jobs(self) -> list[RunningJob]:
-        jobs = []
-        busy_slots = (slot for node in self.nodes.values() if node.running for slot in node.slots)
-        for slot in busy_slots:
-            for claim in slot.claims:
-                if claim.job.started is None:
-                    continue
-                user = claim.job.autocluster.job_class.user
-                started = self.clock.start + claim.job.started
-                jobs.append(RunningJob(slot.node.name, slot.empty.name, user, claim.taken, started))
-        return jobs
 
     def _idle_jobs(self, autocluster: SimAutocluster) -> JobClass:
         idle = autocluster.idle
@@ -174,6 +162,15 @@ class SimulatedPool(PoolModel):
         if not asked:
             return None
         return replace(self.collector.view(asked), last_cycle=self.negotiator.last_cycle)
+
+    async def queue_counts(self) -> Mapping[str, QueueCounts]:
+        self.polled_jobs = len(self.jobs)
+        return {SCHEDD: QueueCounts(self.idle, len(self.jobs))}
+
+    async def reschedule(self) -> str:
+        async with _taking(self.delays.collector):
+            self.hasten_cycle()
+            return ""
 
     async def set_marks(self, wanted: Mapping[str, Marking]) -> tuple[CollectorView, bool]:
         async with _taking(self.delays.collector):
@@ -258,6 +255,8 @@ class SimulatedPool(PoolModel):
                 pass
             case StartdOp.STAY_AWAKE:
                 node.awake_until = request.until
+            case StartdOp.SET_SURPLUS:
+                self.set_surplus(node, request.until)
             case StartdOp.EVICT:
                 node.drained |= node.hold_note is None
                 self.evict(node, "evicted")

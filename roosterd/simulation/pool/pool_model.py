@@ -10,6 +10,7 @@ from roosterd.core.collector_view import MachineStatus, hardware
 from roosterd.core.enums.service import Gate
 from roosterd.core.matching.job_class import JobClass, RuntimeKey, class_key
 from roosterd.core.model.machine import Nic
+from roosterd.core.planner.snapshot import RunningJob
 from roosterd.inventory.hostlist import expand
 from roosterd.simulation.clock import EPOCH, VirtualClock
 from roosterd.simulation.pool import ads
@@ -27,6 +28,7 @@ from roosterd.simulation.pool.records import (
 
 SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
+_CYCLE_DELAY = 20.0
 _HIBERNATE_CHECK = 20.0
 _HISTORY = 1000  # The run times of so many finished jobs wait for roosterd to read them.
 # The ad of a node that has gone silent is stale, and then gone, after so many seconds.
@@ -61,9 +63,11 @@ class PoolModel:
         self.history: deque[tuple[RuntimeKey, float]] = deque(maxlen=_HISTORY)
         self.evictions: list[Eviction] = []
         self.idle = self.running = 0
+        self.running_jobs: dict[SimClaim, RunningJob] = {}
         self._seed = seed
         self._random = random.Random(seed)
-        self.clock.after(negotiator_interval, self._negotiate)
+        self._next_cycle = 0.0
+        self._schedule_cycle(negotiator_interval)
 
     def __getitem__(self, name: str) -> SimNode:
         return self.nodes[name]
@@ -234,7 +238,7 @@ class PoolModel:
         node.up = True
         node.generation += 1
         node.job_starts = 0
-        node.awake_until = 0
+        node.awake_until = node.surplus_until = 0
         node.startd = max(node.startd + 1, int(self.clock.now()))
         node.boots[-1].up = self.clock.elapsed
         node.delayed = node.gate and node.gate_delay > 0
@@ -252,6 +256,17 @@ class PoolModel:
         """Opens the gate that was closed for a while after the boot."""
         node.delayed = False
         self.collector.hear(node)
+
+    def set_surplus(self, node: SimNode, until: int) -> None:
+        """Has the node take no new job until this time."""
+        node.surplus_until = until
+
+        def lapse() -> None:
+            if node.surplus_until == until:
+                node.surplus_until = 0
+
+        if until:
+            self.later(node, until - self.clock.now(), lapse)
 
     def _stop(self, node: SimNode, cause: str) -> None:
         node.up = node.drained = node.delayed = False
@@ -283,9 +298,22 @@ class PoolModel:
         self._in_queue = {each: None for each in self._in_queue if each.idle or each.running}
         return self._in_queue
 
-    def _negotiate(self) -> None:
-        self.clock.after(self.negotiator_interval, self._negotiate)
-        self.negotiate()
+    def _schedule_cycle(self, seconds: float) -> None:
+        """Sets the negotiator's timer, in place of the one that it has."""
+        due = self._next_cycle = self.clock.elapsed + seconds
+
+        def unless_moved() -> None:
+            if self._next_cycle == due:
+                self._schedule_cycle(self.negotiator_interval)
+                self.negotiate()
+
+        self.clock.after(seconds, unless_moved)
+
+    def hasten_cycle(self) -> None:
+        """Has the next cycle begin as soon as the negotiator has had its rest."""
+        rested_in = max(0.0, self.negotiator.last_cycle + _CYCLE_DELAY - self.clock.now())
+        if self.clock.elapsed + rested_in < self._next_cycle:
+            self._schedule_cycle(rested_in)
 
     def negotiate(self) -> None:
         """Runs one cycle of the negotiator now."""
@@ -326,6 +354,9 @@ class PoolModel:
         self.idle -= 1
         self.running += 1
         autocluster.running += 1
+        user = autocluster.job_class.user
+        slot = claim.slot.empty.name
+        self.running_jobs[claim] = RunningJob(node.name, slot, user, claim.taken, self.clock.now())
         node.job_starts += 1
         node.boots[-1].jobs += 1
         for name, amount in autocluster.limits:
@@ -352,6 +383,7 @@ class PoolModel:
         autocluster = claim.job.autocluster
         autocluster.running -= 1
         self.running -= 1
+        del self.running_jobs[claim]
         self.collector.changes += 1
         for name, amount in autocluster.limits:
             self.negotiator.in_use[name] -= round(amount)

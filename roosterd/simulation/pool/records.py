@@ -145,6 +145,7 @@ class SimNode:
     job_starts: int = 0
     idle_since: float = 0.0
     awake_until: int = 0
+    surplus_until: int = 0  # The node takes no new job, and reopens at this time.
     watts: float | None = None  # The node's BMC or plug reports this draw.
     hold_note: str | None = None  # With a note the gate is closed, also after a reboot.
     delayed: bool = False  # The gate is still closed after a boot.
@@ -157,7 +158,7 @@ class SimNode:
 
     @property
     def takes_jobs(self) -> bool:
-        is_closed = self.hold_note is not None or self.drained or self.delayed
+        is_closed = self.hold_note is not None or self.drained or self.delayed or self.surplus_until
         return self.up and self.healthy and not (is_closed or self.has_owner)
 
 

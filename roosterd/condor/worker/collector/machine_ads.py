@@ -18,7 +18,7 @@ from roosterd.condor.worker.collector.slot_ads import (
     start_verdict,
     startds_of,
 )
-from roosterd.condor.worker.startd.hold_gate import gate_of, hold_note
+from roosterd.condor.worker.startd.hold_gate import gate_of, hold_note, surplus_until
 from roosterd.condor.worker.startd.idle_drain import (
     BUSY_STATES,
     foreign_drain_reason,
@@ -257,6 +257,7 @@ def _status(
         hold_note=newest.marked_reason if newest.mark is Mark.HELD else hold_note(ads),
         drained=is_drained(ads) or (newest.offline and newest.ad.flag("draining")),
         awake_until=awake_until(ads),
+        surplus_until=surplus_until(ads, lag),
         mark=newest.mark,
         marked_reason=newest.marked_reason,
         marked_absent=newest.absent,

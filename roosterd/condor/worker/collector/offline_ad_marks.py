@@ -4,21 +4,16 @@ A mark keeps the slot's own START beside it in the ad, so it can be undone from 
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
-
-import htcondor2
-from classad2 import ClassAd
+from collections.abc import Iterator, Mapping
 
 from roosterd.condor.worker.ad_checks import readable
-from roosterd.condor.worker.collector.collectors import ABSENT_TOO, READ_BACK, Collectors
+from roosterd.condor.worker.collector.ad_edits import SlotEdit, send_edits
+from roosterd.condor.worker.collector.collectors import READ_BACK, Collectors
 from roosterd.condor.worker.collector.machine_ads import MachineAds, SlotAdReader
 from roosterd.condor.worker.collector.machine_poll import read_machines
 from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES, SlotAd
-from roosterd.condor.worker.rights import collector_address, granted_to
 from roosterd.core.actions import Marking
-from roosterd.core.classads.ad import Ad, quote
+from roosterd.core.classads.ad import quote
 from roosterd.core.collector_view import CollectorView
 from roosterd.core.enums.machines import LIVE_MARKS, MARKS_WITH_REASON, Mark
 from roosterd.errors import PoolError
@@ -26,13 +21,6 @@ from roosterd.errors import PoolError
 _SUPERSEDED = Marking(Mark.SUPERSEDED, "the machine has come back with other ads")
 _NO_MARK = Marking(None)
 _HAS_A_MARK = "isString(RoosterdMark)"
-# An update that a startd sends between the reading and the writing is lost, so that time is short.
-_MACHINES_AT_ONCE = 10
-
-
-class _SlotEdit(NamedTuple):
-    slot: SlotAd
-    changes: ClassAd  # These include the attributes by which the collector finds the ad.
 
 
 def set_marks(
@@ -44,19 +32,19 @@ def set_marks(
     """
     reader = SlotAdReader()
 
-    def read() -> tuple[CollectorView, list[_SlotEdit]]:
+    def read() -> tuple[CollectorView, list[SlotEdit]]:
         view, machines = read_machines(collectors, reader, frozenset(wanted), stale_after)
         return view, [edit for name, ads in machines.items() for edit in _edits(ads, wanted[name])]
 
     ignored = readable(collectors.ignored_slots(STATUS_ATTRIBUTES, _HAS_A_MARK))
-    _send_edits(collectors, [_edit(SlotAd(ad), _NO_MARK) for ad in ignored])
+    send_edits(collectors, [_edit(SlotAd(ad), _NO_MARK) for ad in ignored])
     view, needed = read()
     left = needed
     for pause in READ_BACK:
         if not left:
             break
         # An edit is sent again, because a startd's own update may have undone it.
-        _send_edits(collectors, left)
+        send_edits(collectors, left)
         time.sleep(pause)
         view, left = read()
     return view, not needed or len(left) < len(needed)
@@ -71,7 +59,7 @@ def remove_every_mark(collectors: Collectors) -> list[str]:
         return [SlotAd(ad) for ad in readable(classads)]
 
     slots = marked()
-    _send_edits(collectors, [_edit(slot, _NO_MARK) for slot in slots])
+    send_edits(collectors, [_edit(slot, _NO_MARK) for slot in slots])
     for pause in READ_BACK:
         if not marked():
             return sorted({slot.machine for slot in slots if slot.machine})
@@ -82,7 +70,7 @@ def remove_every_mark(collectors: Collectors) -> list[str]:
     )
 
 
-def _edits(ads: MachineAds, marking: Marking) -> Iterator[_SlotEdit]:
+def _edits(ads: MachineAds, marking: Marking) -> Iterator[SlotEdit]:
     """Yields an edit for each ad of one machine that does not yet read as it should."""
     is_for_live_ads = marking.mark in LIVE_MARKS
     wanted = {}
@@ -98,16 +86,12 @@ def _edits(ads: MachineAds, marking: Marking) -> Iterator[_SlotEdit]:
             yield _edit(slot, due)
 
 
-def _edit(slot: SlotAd, marking: Marking) -> _SlotEdit:
+def _edit(slot: SlotAd, marking: Marking) -> SlotEdit:
     """Returns the edit that gives the slot this marking, in place of any that it has."""
     attrs = slot.ad.attrs
     start = attrs.get("roosterdstart" if slot.mark else "start", "true")  # This is the slot's own.
-    # The collector finds the ad by these attributes.
-    keys = ("Name", "MyAddress", "StartdIpAddr")
-    edit = {key: attrs[key.lower()] for key in keys if key.lower() in attrs}
-    edit["MyType"] = '"Machine"'
     if marking.mark:
-        edit |= {
+        edit = {
             "Start": _marked_start(start, marking),
             "RoosterdStart": start,
             "RoosterdMark": quote(marking.mark),
@@ -116,12 +100,12 @@ def _edit(slot: SlotAd, marking: Marking) -> _SlotEdit:
         }
     else:  # A merge cannot delete an attribute.
         ours = ("RoosterdStart", "RoosterdMark", "RoosterdReason", "RoosterdFailures")
-        edit |= {"Start": start, **dict.fromkeys(ours, "undefined")}
+        edit = {"Start": start, **dict.fromkeys(ours, "undefined")}
     if marking.absent:
         edit["Absent"] = "true"
     elif slot.absent:
         edit["Absent"] = "undefined"
-    return _SlotEdit(slot, ClassAd(Ad(edit).source()))
+    return SlotEdit.of(slot, edit)
 
 
 def _marked_start(own_start: str, marking: Marking) -> str:
@@ -130,49 +114,3 @@ def _marked_start(own_start: str, marking: Marking) -> str:
         return "false"
     refusals = (f"TARGET.User =!= {quote(user)}" for user in marking.users)
     return " && ".join([f"({own_start})", *refusals])
-
-
-def _send_edits(collectors: Collectors, edits: Sequence[_SlotEdit]) -> None:
-    """Sends the edits to every collector, with whichever right roosterd has there.
-
-    A merge is one step, but needs NEGOTIATOR, which also reads the pool's secrets. With only
-    ADVERTISE_STARTD, the whole ad is read and at once sent back with the edit in it. A collector
-    never replies, even to refuse an edit, so the caller must read the ads back.
-    """
-    if not edits:
-        return
-    for host in collectors.hosts():
-        with suppress(htcondor2.HTCondorException, OSError):
-            collector = htcondor2.Collector(host)
-            if granted_to(collector_address(host), "NEGOTIATOR"):
-                collector.advertise([edit.changes for edit in edits], "MERGE_STARTD_AD")
-            else:
-                _send_back_whole(collector, edits)
-
-
-def _send_back_whole(collector: htcondor2.Collector, edits: Sequence[_SlotEdit]) -> None:
-    by_key = {_key(edit.slot.ad.classad): edit.changes for edit in edits}
-    machines = sorted({edit.slot.machine for edit in edits})
-    for start in range(0, len(machines), _MACHINES_AT_ONCE):
-        listed = quote(",".join(machines[start : start + _MACHINES_AT_ONCE]))
-        constraint = f"stringListIMember(Machine, {listed}) && {ABSENT_TOO}"
-        edited = []
-        for classad in collector.query(htcondor2.AdType.Startd, constraint):
-            if changes := by_key.get(_key(classad)):
-                for name in changes:
-                    classad[name] = changes.lookup(name)
-                edited.append(classad)
-        if edited:
-            collector.advertise(edited, "UPDATE_STARTD_AD")
-
-
-def _key(classad: ClassAd) -> tuple[str, ...]:
-    """Returns what identifies the ad that an edit is for.
-
-    An edit does not apply to a slot that has since woken, or gone to sleep.
-    """
-    texts = (
-        repr(classad.lookup(name)) if name in classad else ""
-        for name in ("Name", "MyAddress", "Offline")
-    )
-    return tuple(texts)

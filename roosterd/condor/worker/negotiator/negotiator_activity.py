@@ -55,14 +55,21 @@ def read_activity(
     """
     # The cycle is read first, so that none of its matches can be missed.
     began = last_cycle(collectors)
-    period = _period(collectors, config)
+    duration = _duration(collectors)
+    period = 0.0 if duration is None else _period(duration, config)
     # The negotiator never takes a match out of an offline ad, so only its time shows it as old.
     since = max(began, time.time() - _FRESH_FOR * period)
     fresh = f"Offline =?= true && MachineLastMatchTime >= {since - collectors.lag:.0f}"
     matches: list[OfflineMatch] = []
     for ad in collectors.slots(["Name", "MachineLastMatchTime", "OfflineMatches"], fresh):
         matches += _matches_in(ad, schedds, collectors.lag)
-    return NegotiatorActivity(last_cycle=began, period=period, fresh_since=since, matches=matches)
+    return NegotiatorActivity(
+        last_cycle=began,
+        period=period,
+        duration=duration or 0.0,
+        fresh_since=since,
+        matches=matches,
+    )
 
 
 def _matches_in(ad: ClassAd, schedds: Mapping[str, str], lag: int) -> Iterator[OfflineMatch]:
@@ -107,13 +114,17 @@ def _slots_of(location: Ad, submitters: Collection[str]) -> dict[str, str]:
     return given
 
 
-def _period(collectors: Collectors, config: NegotiatorConfig) -> float:
-    """Returns the seconds from the start of one cycle to the next, or 0 with no negotiator."""
+def _duration(collectors: Collectors) -> float | None:
+    """Returns the seconds that the last cycle took, or None with no negotiator."""
     ads = collectors.ads(AdType.Negotiator, _CYCLE)
+    return max((ad.number("lastnegotiationcycleduration0") for ad in ads), default=None)
+
+
+def _period(duration: float, config: NegotiatorConfig) -> float:
+    """Returns the seconds from the start of one regular cycle to the next."""
     pause = config.knobs.get("NEGOTIATOR_CYCLE_DELAY", _DEFAULT_CYCLE_DELAY)
     interval = config.knobs.get("NEGOTIATOR_INTERVAL", _DEFAULT_INTERVAL)
-    durations = (ad.number("lastnegotiationcycleduration0") for ad in ads)
-    return max((max(interval, duration + pause) for duration in durations), default=0.0)
+    return max(interval, duration + pause)
 
 
 def _time_of_match(ad: ClassAd) -> int:

@@ -88,6 +88,10 @@ class NegotiatorReader:
 
         accounts = self._collectors.ads(AdType.Accounting, ["Name", "Priority", "Ceiling"])
         with_ceiling = [ad for ad in accounts if ad.number("ceiling") > 0]
+        consider = self._knobs.get("NEGOTIATOR_CONSIDER_PREEMPTION") or "true"
+        considers_preemption = evaluate(consider, Ad({})) is not False
+        requirements = self._knobs.get("PREEMPTION_REQUIREMENTS") or "false"
+        has_requirements = requirements.strip("() ").lower() != "false"
         return NegotiatorConfig(
             knobs=_numbers(self._knobs),
             groups=tuple(split_list(self._knobs.get("GROUP_NAMES", ""))),
@@ -99,6 +103,8 @@ class NegotiatorReader:
             poolsize_constraint=constraint("NEGOTIATOR_SLOT_POOLSIZE_CONSTRAINT"),
             job_constraint=constraint("NEGOTIATOR_JOB_CONSTRAINT"),
             submitter_constraint=constraint("NEGOTIATOR_SUBMITTER_CONSTRAINT"),
+            preempts_by_rank=considers_preemption,
+            preempts_by_priority=considers_preemption and has_requirements,
         )
 
     def _expression(self, name: str) -> str:

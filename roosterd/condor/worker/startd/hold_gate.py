@@ -4,6 +4,7 @@ The bindings can only make runtime settings, which a reboot forgets. So roosterd
 the node saves it and publishes what it saved, and roosterd reads that back from the startd.
 """
 
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote_plus, unquote_plus
@@ -19,12 +20,13 @@ from roosterd.core.hold_notes import MAX_NOTE_LENGTH
 GATE_ATTRIBUTES = frozenset(
     """name start requirements offline roosterdgateopen roosterdhold roosterdbooting
     roosterdawakesince roosterdbootdelayed lastheardfrom mycurrenttime roosterdnogate
-    roosterddropin roosterddropintime dynamicslot""".split()
+    roosterddropin roosterddropintime roosterdsurplusuntil dynamicslot""".split()
 )
 
 # RoosterdHold is the first of these, or the second with the hold's note after it.
 _OPEN = "open"
 _CLOSED = "closed:"
+_SURPLUS = "roosterdsurplusuntil"
 # These knobs of a node can stop a job that runs.
 _POLICIES = ("PREEMPT", "PREEMPT_VANILLA", "SUSPEND", "SUSPEND_VANILLA", "WANT_HOLD")
 _GATE_CLOSED = classad2.ClassAd({"RoosterdGateOpen": False})
@@ -125,6 +127,31 @@ def open_gate(address: str) -> None:
     """Lifts a hold, and ends the boot delay."""
     since = startd.awake_since(_wait_for_gate(address))
     _order_hold(address, _OPEN, other_orders={"ROOSTERD_ORDER_OPEN": since})
+
+
+def set_surplus(address: str, until: int) -> None:
+    """Lets no new job start before this time, by roosterd's clock. With 0, the node reopens."""
+    if until:
+        _refuse_if_closing_evicts(address)
+        slots = startd.read_slots(address, ["mycurrenttime"])
+        until += round(slots[0].number("mycurrenttime") - time.time())  # Its clock may differ.
+    orders = {"ROOSTERD_ORDER_SURPLUS": str(until)}
+    startd.give_orders(address, orders, [_SURPLUS], lambda slot: slot.number(_SURPLUS) == until)
+
+
+def surplus_until(slots: Sequence[Ad], lag: float) -> float | None:
+    """Returns when the last slot reopens, by roosterd's clock, or None if none takes that order.
+
+    `lag` is how far the collector's clock is behind ours.
+    """
+    if _SURPLUS not in slots[0].attrs:
+        return None
+    latest = 0.0
+    for slot in slots:
+        if until := slot.number(_SURPLUS):
+            ahead = slot.number("mycurrenttime") - slot.number("lastheardfrom") - lag
+            latest = max(latest, until - ahead)
+    return latest
 
 
 def _wait_for_gate(address: str) -> list[Ad]:

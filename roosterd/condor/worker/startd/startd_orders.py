@@ -37,6 +37,8 @@ def _ask(request: StartdRequest, address: str) -> StartdResult:
                 hold_gate.open_gate(address)
             case StartdOp.STAY_AWAKE:
                 startd.stay_awake(address, request.until)
+            case StartdOp.SET_SURPLUS:
+                hold_gate.set_surplus(address, request.until)
             case StartdOp.UPDATE_ADS:
                 startd.reconfigure(address)
             case StartdOp.EVICT:

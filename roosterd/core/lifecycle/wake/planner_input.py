@@ -8,7 +8,7 @@ from roosterd.core.enums.service import Gate
 from roosterd.core.enums.wakes import SCHEDULED, Cause, Limit
 from roosterd.core.lifecycle import collector_gaps
 from roosterd.core.lifecycle.condition import condition, is_dead, is_refusing, refusals
-from roosterd.core.lifecycle.service import windows
+from roosterd.core.lifecycle.service import surplus, windows
 from roosterd.core.lifecycle.service.power_caps import Headroom
 from roosterd.core.lifecycle.state import KnownInput, PoolState
 from roosterd.core.lifecycle.wake import like_machines, unused_wakes
@@ -53,6 +53,8 @@ def planner_input(pool: PoolState) -> PlannerInput:
             for machine, status in pool.pending_or_notable()
             if status and not status.mark and is_dead(pool, machine)
         ),
+        closed=surplus.closed(pool),
+        closable=surplus.closable(pool),
     )
 
 
@@ -100,6 +102,8 @@ def _availability_when_up(pool: PoolState, machine: Machine) -> Reason:
     """
     status = pool.statuses.get(machine.name)
     if is_dead(pool, machine) or (status and status.foreign_drain and not status.start):
+        return Reason.NOT_READY
+    if machine.surplus and machine.surplus.has_failed:  # It stays closed until its order lapses.
         return Reason.NOT_READY
     if machine.warm_up:
         is_for_its_owner = not machine.warm_up.wake and status and status.has_owner

@@ -99,7 +99,13 @@ class Judgement:
             with_room = {d.job.key for d in demands if d.wanted() and index.has_room_for(d)}
         self._waiting.note_room((demand.job for demand in demands), with_room)
         machines = self._given.machine_inputs
-        willing = (capacity.slot for capacity in up if not machines[capacity.machine].is_starting)
+        willing = (
+            capacity.slot
+            for capacity in up
+            if not (
+                machines[capacity.machine].is_starting or capacity.machine in self._given.closed
+            )
+        )
         return self._waiting.note_open_slots(willing)
 
     def note_passed_over(

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from roosterd.core.classads.ad import Ad, as_number, evaluate
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.matching.capacity import SlotCapacity
-from roosterd.core.matching.job_class import RuntimeKey, user_and_cores
+from roosterd.core.matching.job_class import RuntimeKey
 from roosterd.core.planner import time_budget
 from roosterd.core.planner.demand import Demand, Placement
+from roosterd.core.planner.forecast.job_ends import RunningKeys
 from roosterd.core.planner.forecast.run_times import RunTimes
 from roosterd.core.planner.plan import PlannerInput
 from roosterd.core.planner.snapshot import RunningJob, Snapshot
@@ -100,18 +101,13 @@ class ShortJobs:
 
         A slot's ad does not name its job's command, so the longest of the user's counts.
         """
-        by_user: defaultdict[str, list[RuntimeKey]] = defaultdict(list)
-        by_user_and_cores: defaultdict[tuple[str, int | None], list[RuntimeKey]] = defaultdict(list)
-        for key in self._snapshot.running:
-            user, cores = user_and_cores(key)
-            by_user[user].append(key)
-            by_user_and_cores[user, cores].append(key)
         estimates = {key: self._estimate(key) for key in self._snapshot.running}
         if not any(estimates.values()):
             return
+        running_keys = RunningKeys(self._snapshot)
         open_by_name = {(each.machine, each.slot.name): each for each in open_slots}
         for job in self._snapshot.running_jobs:
-            keys = by_user_and_cores.get((job.user, job.sizes.get("cpus"))) or by_user[job.user]
+            keys = running_keys.of(job)
             age = max(0.0, self._given.now - job.started)
             times_left = (self._run_times.time_left(key, estimates[key], age) for key in keys)
             seconds = max(times_left, default=math.inf)
