@@ -6,6 +6,7 @@ import re
 _MAX_PORT = 65535
 _HOST = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}(?<!\.)")
 _ADDRESS = re.compile(r"(?:\[([^\]%]+)\]|([^:\s\[\]]*))(?::([0-9]{1,5}))?")
+_MAC_AS_COMPARED = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5}")
 _MAC_BY_BYTE = re.compile(r"[0-9a-f]{1,2}([:. -])(?:[0-9a-f]{1,2}\1){4}[0-9a-f]{1,2}")
 _MAC_IN_RUNS = re.compile(
     r"[0-9a-f]{4}([:. -]?)[0-9a-f]{4}\1[0-9a-f]{4}|[0-9a-f]{6}[:-][0-9a-f]{6}"
@@ -40,6 +41,8 @@ def split_address(text: str) -> tuple[str, int | None]:
 def six_bytes(text: str) -> str | None:
     """Returns any usual spelling of a MAC or a SecureOn password as `02:0a:...`, or None."""
     text = text.strip().lower().removeprefix("0x")
+    if _MAC_AS_COMPARED.fullmatch(text):
+        return text
     if by_byte := _MAC_BY_BYTE.fullmatch(text):
         return ":".join(byte.zfill(2) for byte in text.split(by_byte[1]))
     if _MAC_IN_RUNS.fullmatch(text):

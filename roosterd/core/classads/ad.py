@@ -21,6 +21,7 @@ MAX_AD_SIZE = 256 * 1024  # Only the attributes that roosterd reads count toward
 Attributes = Mapping[str, str]
 Expressions = frozenset[tuple[str, str]]  # Each pair is an attribute's name and its text.
 
+_NUMBER = (int, float)
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _WORD = re.compile(r"\b[a-z_]\w*\b(?!\()", re.ASCII)  # The name of a function is no such word.
 _LITERAL = re.compile(r'-?[\d.]+(?:E[+-]\d+)?|"[^"]*"|true|false|undefined|error')
@@ -78,9 +79,15 @@ class Ad:
             self._expressions = _one_copy(frozenset(pairs))
         return self._expressions
 
-    def replace(self, changes: Attributes) -> "Ad":
-        """Returns a copy with these attributes added or changed."""
-        return Ad({**self.attrs, **changes})
+    def replace(self, changes: Attributes, without: tuple[str, ...] = ()) -> "Ad":
+        """Returns a copy with these attributes added or changed, and without those others."""
+        attrs = {**self.attrs, **changes}
+        for name in without:
+            attrs.pop(name, None)
+        copy = Ad(attrs)
+        if self._expressions is not None:  # This spares the copy a look at every attribute.
+            copy._expressions = _changed(self._expressions, tuple(changes.items()), without)
+        return copy
 
     def string(self, name: str) -> str:
         """Returns the attribute's value if it is a string, and else the empty string."""
@@ -89,7 +96,7 @@ class Ad:
             return ""
         if text[0] == '"' and text.count('"') == 2 and text[-1] == '"' and "\\" not in text:
             return text[1:-1]  # A literal without escapes needs no evaluation.
-        value = evaluate(text, Ad(self.attrs))
+        value = self._value(text)
         return value if isinstance(value, str) else ""
 
     def number(self, name: str, default: float = 0.0) -> float:
@@ -98,17 +105,43 @@ class Ad:
         if text is None:
             return default
         try:
-            value = as_number(float(text))
+            literal = float(text)
         except ValueError:
-            value = as_number(evaluate(text, Ad(self.attrs)))
-        return default if value is None else value
+            value = as_number(self._value(text))
+            return default if value is None else value
+        return literal if math.isfinite(literal) else default
 
     def flag(self, name: str) -> bool:
         """Says whether the attribute is there and true."""
         text = self.attrs.get(name, "false")
         if text == "false":
             return False
-        return text == "true" or is_true(evaluate(text, Ad(self.attrs)))
+        return text == "true" or is_true(self._value(text))
+
+    def _value(self, text: str) -> object:
+        """Evaluates the text on only the attributes that it reads, since parsing an ad is slow."""
+        read: dict[str, str] = {}
+        is_volatile = False
+        pending = [text]
+        while pending:
+            names = references(pending.pop())
+            if names.by_name:
+                return evaluate(text, Ad(self.attrs))
+            is_volatile |= names.volatile
+            for name in names.mine | names.unscoped:
+                if name in self.attrs and name not in read:
+                    read[name] = self.attrs[name]
+                    pending.append(read[name])
+        if is_volatile:
+            return evaluate(text, Ad(read))
+        return _lasting_value(text, tuple(read.items()))
+
+
+@lru_cache(maxsize=1024)
+def _lasting_value(text: str, attrs: tuple[tuple[str, str], ...]) -> object:
+    """Evaluates once for all the ads that agree on these attributes. A list or an ad gives None."""
+    value = evaluate(text, Ad(dict(attrs)))
+    return value if isinstance(value, int | float | str) else None
 
 
 @lru_cache(maxsize=4096)  # Most lines of a machine's ad are in every other machine's too.
@@ -121,6 +154,16 @@ def _attribute(line: str) -> tuple[str, str]:
 def _one_copy(expressions: Expressions) -> Expressions:
     """Lets the ads of like slots share one set."""
     return expressions
+
+
+@lru_cache(maxsize=1024)
+def _changed(
+    expressions: Expressions, changes: tuple[tuple[str, str], ...], without: tuple[str, ...]
+) -> Expressions:
+    """Returns the expressions that an ad has after `Ad.replace`."""
+    texts = dict(expressions) | dict(changes)
+    pairs = [pair for pair in texts.items() if pair[0] not in without and not is_literal(pair[1])]
+    return _one_copy(frozenset(pairs))
 
 
 def all_expressions(ads: Iterable[Ad]) -> Expressions:
@@ -166,11 +209,11 @@ def evaluate(text: str, my: Ad, target: Ad | None = None) -> object:
 
 def is_true(value: object) -> bool:
     """Says whether a value counts as true, which in a ClassAd any number but zero does."""
-    return isinstance(value, int | float) and bool(value)
+    return isinstance(value, _NUMBER) and bool(value)
 
 
 def as_number(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+    return float(value) if isinstance(value, _NUMBER) and math.isfinite(value) else None
 
 
 class References(NamedTuple):

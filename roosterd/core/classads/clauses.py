@@ -69,6 +69,9 @@ def with_flattened(slot: Ad, texts: list[str]) -> list[str]:
     The negotiator flattens a slot's Requirements before it has a job. An `eval` whose argument
     needs no job is then done for good, and finds no attribute of the job.
     """
+    with_eval = [text for text in texts if "eval(" in text]
+    if not with_eval:
+        return texts
 
     def flatten(call: re.Match[str]) -> str:
         whole = call[0]
@@ -79,7 +82,7 @@ def with_flattened(slot: Ad, texts: list[str]) -> list[str]:
         is_lost = isinstance(evaluate(argument, slot), str) and evaluate(whole, slot) is None
         return "undefined" if is_lost else whole
 
-    flattened = (_EVAL.sub(flatten, text) for text in texts if "eval(" in text)
+    flattened = (_EVAL.sub(flatten, text) for text in with_eval)
     return list(dict.fromkeys([*texts, *flattened]))
 
 

@@ -42,11 +42,9 @@ def depends_on_forecast(expressions: Expressions) -> bool:
 
 def at_rest(ad: Ad) -> Ad:
     """Returns the ad as it will read once its machine has been up and left alone for a while."""
-    attrs = {**ad.attrs, "daemonstarttime": "0"}
-    attrs.pop("offline", None)
-    for name in AT_REST.keys() & attrs.keys():
-        attrs[name] = AT_REST[name]
-    return Ad(attrs)
+    changes = {name: text for name, text in AT_REST.items() if name in ad.attrs}
+    changes["daemonstarttime"] = "0"
+    return ad.replace(changes, without=("offline",))
 
 
 def with_running_clock(ad: Ad) -> Ad:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad, evaluate, is_literal, is_true, references
+from roosterd.core.classads.ad import Ad, Expressions, evaluate, is_literal, is_true, references
 from roosterd.core.classads.clauses import MAX_DEPTH, named_parts
 from roosterd.core.enums.machines import RefusalKind
 from roosterd.core.matching.slot_forecast import AT_REST
@@ -109,17 +109,23 @@ def _expanded(slot: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
 
 
 def _reads(clause: str, slot: Ad) -> _Reads:
-    of_slot: dict[str, str] = {}
+    names = _reachable(clause, slot.expressions)
+    return _reads_given(clause, names, tuple(map(slot.attrs.get, names)))
+
+
+@lru_cache(maxsize=4096)
+def _reachable(clause: str, expressions: Expressions) -> tuple[str, ...]:
+    """Returns the names that the clause may look up in a slot that has these expressions."""
+    texts = dict(expressions)
+    names: dict[str, None] = {}
     pending = list(_names_in(clause))
     while pending:
         name = pending.pop()
-        if name not in slot.attrs or name in of_slot:
-            continue
-        text = "true" if name == _GATE else slot.attrs[name]
-        of_slot[name] = text
-        if not is_literal(text):
-            pending += _names_in(text)
-    return _reads_given(clause, tuple(of_slot.items()))
+        if name not in names:
+            names[name] = None
+            if name in texts and name != _GATE:
+                pending += _names_in(texts[name])
+    return tuple(names)
 
 
 @lru_cache(maxsize=4096)
@@ -129,8 +135,11 @@ def _names_in(text: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=4096)
-def _reads_given(clause: str, of_slot: tuple[tuple[str, str], ...]) -> _Reads:
-    attrs = dict(of_slot)
+def _reads_given(clause: str, of_slot: tuple[str, ...], texts: tuple[str | None, ...]) -> _Reads:
+    """Works out the reads on a slot that has these texts for the names, or None if it lacks one."""
+    attrs = {name: text for name, text in zip(of_slot, texts, strict=True) if text is not None}
+    if _GATE in attrs:
+        attrs[_GATE] = "true"
     lacking = of_job = volatile = False
     for text in (clause, *attrs.values()):
         names = references(text)
@@ -139,7 +148,7 @@ def _reads_given(clause: str, of_slot: tuple[tuple[str, str], ...]) -> _Reads:
         volatile |= names.volatile
         lacking |= not own <= attrs.keys()
         of_job |= bool(names.theirs or falls_to_job)
-    return _Reads(of_slot, lacking, of_job, volatile)
+    return _Reads(tuple(attrs.items()), lacking, of_job, volatile)
 
 
 def _why_it_refuses(clause: str, reads: _Reads) -> RefusalKind | None:

@@ -99,8 +99,7 @@ def unmarked(ad: Ad) -> Ad:
         changes["start"] = ad.attrs.get("roosterdstart", "true")
     if not changes and "roosterdstart" not in ad.attrs:
         return ad
-    kept = {name: text for name, text in ad.attrs.items() if name != "roosterdstart"}
-    return Ad(kept | changes)
+    return ad.replace(changes, without=("roosterdstart",))
 
 
 def startds_of(live: Iterable[SlotAd]) -> tuple[Startd, ...]:
