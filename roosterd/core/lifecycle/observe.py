@@ -1,6 +1,7 @@
 """Brings the pool state in line with the collector. What cannot be seen is unknown, not gone."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from roosterd.core.addresses import short_name
@@ -30,6 +31,7 @@ from roosterd.core.model.wake import AwaitingJob, Wake
 SHUTDOWN_AD_GRACE = 45.0
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
 POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
+_NO_STATUS = MachineStatus()
 _MANY_VANISHED = 3  # Fewer machines than these do not cast doubt on the collector.
 _LONGEST_STRETCH = 600.0  # After a longer time between two queries, no sleep is counted for it.
 
@@ -104,7 +106,7 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
     startds = _known_startds(pool, machine, status)
     if status.conflict:
         emptiness.note_conflict(pool, machine, emptiness.hosts_of(status.startds))
-    if _basis_of_proof(status) != _basis_of_proof(before or MachineStatus()):
+    if _basis_of_proof(status) != _basis_of_proof(before or _NO_STATUS):
         emptiness.forget_inspection(pool, machine)
     pool.set_status(name, status)
     if not (status.live or status.offline):
@@ -207,12 +209,22 @@ def _discover(pool: PoolState, name: str, status: MachineStatus) -> Machine:
         # A command named this machine by its short name before it had an ad.
         pool.remove(placeholder.name)
         return pool.put(replace(placeholder, name=name))
-    machine = Machine(name, State.MISSING, pool.now)
+    # A record is slow to copy, so a new one begins with what its ads would add at once.
+    new_record = partial(
+        Machine,
+        name,
+        since=pool.now,
+        nic=status.nic,
+        gate=status.gate,
+        hardware=status.hardware,
+        startd=status.startd,
+        startds=status.startds,
+    )
     if status.live:
-        machine = replace(machine, state=State.UP, joined=True, idle_since=pool.now)
+        machine = new_record(State.UP, joined=True, idle_since=pool.now)
     elif status.offline:
         slept_at = min(pool.now, status.heard or pool.now)
-        machine = replace(machine, state=State.ASLEEP, slept_at=slept_at)
+        machine = new_record(State.ASLEEP, slept_at=slept_at)
         # The mark is believed, so that a lost database frees no dead machine.
         if status.mark is Mark.QUARANTINED:
             machine = replace(
@@ -221,6 +233,8 @@ def _discover(pool: PoolState, name: str, status: MachineStatus) -> Machine:
                 failures=status.marked_failures,
                 retry_at=blame.next_trial(pool, machine),
             )
+    else:
+        machine = Machine(name, State.MISSING, pool.now)
     pool.record(EventKind.DISCOVERED, machine, machine.state)
     return pool.put(machine)
 

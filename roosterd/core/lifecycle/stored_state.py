@@ -72,9 +72,10 @@ class StoredState:
         Only the name of `machine` is read, so an outdated record undoes no earlier change.
         """
         current = self.machines[machine.name]
-        if all(getattr(current, name) == value for name, value in changes.items()):
-            return current
-        return self.put(replace(current, **changes))
+        for name, value in changes.items():
+            if getattr(current, name) != value:
+                return self.put(current.with_changes(changes))
+        return current
 
     def update_wake(self, machine: Machine, **changes: Any) -> Machine:
         wake = self.machines[machine.name].wake

@@ -1,7 +1,8 @@
 """The record of one machine, and of what its startds have said."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from roosterd.core.enums.machines import Doubt, RefusalKind, State
@@ -161,6 +162,13 @@ class Machine:
     restore_at: float = 0.0  # The machine was up before the outage, and is woken from this time on.
     power_due: Instant = 0.0  # The outage ended then, and the machine has not come up since.
 
+    def with_changes(self, changes: Mapping[str, object]) -> "Machine":
+        """Works like `dataclasses.replace`, which takes twice as long over so many fields."""
+        values = list(_ALL_VALUES(self))
+        for name, value in changes.items():
+            values[_POSITIONS[name]] = value
+        return Machine(*values)
+
     @property
     def is_up_or_waking(self) -> bool:
         return self.state in (State.UP, State.WAKING)
@@ -229,3 +237,7 @@ class Machine:
             if record.stage in stages:
                 return record
         return None
+
+
+_POSITIONS = {member.name: position for position, member in enumerate(fields(Machine))}
+_ALL_VALUES = attrgetter(*_POSITIONS)
