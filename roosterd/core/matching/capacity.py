@@ -83,11 +83,14 @@ class SlotCapacity:
         if not fit.evaluates:
             return fit.needs
         attrs = self._attrs() if fit.reads_free else self.slot.ad.attrs
-        needs = (*fit.needs, *(request.need(attrs) for request in fit.requests))
-        if fit.requests and not how_many(needs, self.free, 1):
-            return None
-        if not all(is_true(clause.value(attrs)) for clause in fit.clauses):
-            return None
+        needs = fit.needs
+        if fit.requests:
+            needs = (*needs, *(request.need(attrs) for request in fit.requests))
+            if not how_many(needs, self.free, 1):
+                return None
+        for clause in fit.clauses:
+            if not is_true(clause.value(attrs)):
+                return None
         if fit.on_dynamic_slot and not self._would_activate(fit, needs):
             return None
         return needs

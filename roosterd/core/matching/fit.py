@@ -28,6 +28,8 @@ class Need(NamedTuple):
 
     def left_after(self, free: int, jobs: int) -> int:
         """Returns what is left of the resource once so many jobs have started."""
+        if jobs * self.cost <= free:
+            return free - jobs * self.cost
         rounded = min(jobs, free // self.cost) if self.cost else jobs
         exact = jobs - rounded
         return max(0, free - rounded * self.cost - exact * self.least)

@@ -38,8 +38,11 @@ class SleeperGroup:
 
     def may_take(self, demand: Demand) -> bool:
         """Says cheaply whether the group is worth searching. `accepting` has the exact answer."""
-        fits = demand.fits
-        return any(c in fits and how_many(fits[c].needs, self.most, 1) for c in self._classes)
+        for slot_class in self._classes:
+            fit = demand.fits.get(slot_class)
+            if fit and how_many(fit.needs, self.most, 1):
+                return True
+        return False
 
     def accepting(self, demand: Demand) -> Iterator[Sleeper]:
         """Yields the sleepers that are not chosen and would take a job, best first."""
