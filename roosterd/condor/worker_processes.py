@@ -4,8 +4,8 @@ import asyncio
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from roosterd import process
@@ -16,14 +16,17 @@ from roosterd.errors import PoolError
 R = TypeVar("R")
 
 _COMMAND = (sys.executable, "-P", "-m", "roosterd.condor.worker.main")
+# This module brings in most of what a plan needs. It does not load HTCondor's bindings, which would
+# complain of a bad configuration before the command could.
+_PLANNER = "roosterd.core.planner.planner"
 
 
 class _WorkerProcess:
     """One worker. Its methods block, so the event loop calls them in threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, *modules_to_load: str) -> None:
         self._cleanup = ExitStack()
-        started = process.start(_COMMAND, stdin=subprocess.PIPE, stderr=None)
+        started = process.start((*_COMMAND, *modules_to_load), stdin=subprocess.PIPE, stderr=None)
         self.child = self._cleanup.enter_context(started)
         self.idle_timer: asyncio.TimerHandle | None = None
 
@@ -44,6 +47,23 @@ class _WorkerProcess:
     def close(self) -> None:
         with suppress(BrokenPipeError):  # Part of a request may still be unsent.
             self._cleanup.close()
+
+
+_started_early: list[_WorkerProcess] = []
+
+
+@contextmanager
+def early_worker() -> Iterator[None]:
+    """Starts a worker now, for the first call in the block that needs a new one.
+
+    The worker then loads its code while a command loads its own, and reads the settings.
+    """
+    _started_early.append(_WorkerProcess(_PLANNER))
+    try:
+        yield
+    finally:
+        if _started_early:
+            _started_early.pop().close()
 
 
 class Workers:
@@ -90,7 +110,7 @@ class Workers:
             if worker in self._running and worker.child.poll() is None:
                 return worker
             self._end(worker)
-        worker = _WorkerProcess()
+        worker = _started_early.pop() if _started_early else _WorkerProcess()
         self._running.add(worker)
         return worker
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
@@ -167,8 +167,12 @@ class Image:
 
 
 OF_THE_POOL_STATE = ("waits", "may_mark", "released_at", "watts_read", "shared_bmcs")
-_IMAGE = TypeAdapter(Image)
-_MACHINE = TypeAdapter(Machine)
+
+
+@cache
+def _adapters() -> tuple[TypeAdapter[Image], TypeAdapter[Machine]]:
+    """Makes the converters at their first use, since that is slow and some commands need none."""
+    return TypeAdapter(Image), TypeAdapter(Machine)
 
 
 def take(engine: Engine, most_ad_bytes: int | None = None) -> Image:
@@ -262,12 +266,14 @@ def engine_of(image: Image, policy_for: PolicyFor) -> Engine:
 
 def to_lines(image: Image) -> list[str]:
     """Returns JSON with a line for each machine, so that the event loop gets turns in between."""
-    rest = _IMAGE.dump_json(replace(image, machines=()), exclude_defaults=True)
-    machines = (_MACHINE.dump_json(each, exclude_defaults=True) for each in image.machines)
+    of_image, of_machine = _adapters()
+    rest = of_image.dump_json(replace(image, machines=()), exclude_defaults=True)
+    machines = (of_machine.dump_json(each, exclude_defaults=True) for each in image.machines)
     return [line.decode() for line in (rest, *machines)]
 
 
 def from_lines(lines: Sequence[str]) -> Image:
     """Reads what `to_lines` returns, and raises ValueError if the lines are no image."""
-    machines = [_MACHINE.validate_json(line) for line in lines[1:]]
-    return replace(_IMAGE.validate_json(lines[0]), machines=machines)
+    of_image, of_machine = _adapters()
+    machines = [of_machine.validate_json(line) for line in lines[1:]]
+    return replace(of_image.validate_json(lines[0]), machines=machines)

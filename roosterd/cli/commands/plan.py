@@ -12,13 +12,33 @@ from roosterd.explain.messages.wakes import CAUSE, LIMIT
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show which machines the idle jobs need. Needs no daemon, and changes nothing."""
+    gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
+
     import asyncio
 
-    gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
-    report = asyncio.run(_report(config))
+    from roosterd.condor.worker_processes import early_worker
+
+    with early_worker():
+        asyncio.run(_plan_and_print(config, as_json))
+    gc.freeze()  # Python would otherwise search all those objects for garbage as it exits.
+
+
+async def _plan_and_print(config: Path | None, as_json: bool) -> None:
+    """Prints the report, because `asyncio.run` would spend time on the `repr` of a returned one."""
+    from roosterd.control.reports.pool import plan_report
+    from roosterd.state.session import open_session
+
+    async with open_session(config, own_settings=config is not None) as session:
+        await session.query_pool()
+        _, result = await session.plan()
+    report = plan_report(session.engine.pool_state, result, session.notes)
     if as_json:
         output.print_json(report)
-        return
+    else:
+        _print(report)
+
+
+def _print(report: PlanReport) -> None:
     for note in report.notes:
         output.complain(note, "yellow")
     output.say(f"Idle jobs: {jobs_by_reason(report.idle_jobs)}")
@@ -35,13 +55,3 @@ def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
         for wake in report.wake
     ]
     output.print_table(("MACHINE", "FOR", "WHEN"), rows)
-
-
-async def _report(config: Path | None) -> PlanReport:
-    from roosterd.control.reports.pool import plan_report
-    from roosterd.state.session import open_session
-
-    async with open_session(config, own_settings=config is not None) as session:
-        await session.query_pool()
-        _, result = await session.plan()
-        return plan_report(session.engine.pool_state, result, session.notes)

@@ -1,6 +1,10 @@
-"""The program of a worker process: it reads pickled calls, and writes pickled replies."""
+"""The program of a worker process: it reads pickled calls, and writes pickled replies.
+
+Its arguments name modules that it loads before the first call.
+"""
 
 import gc
+import importlib
 import itertools
 import os
 import pickle
@@ -27,6 +31,8 @@ def serve() -> None:
 
     from roosterd.condor.worker.calls import Worker
 
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
     worker = Worker()
     # A daemon that is killed leaves a request cut short, or a reply with no reader.
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), replies:
