@@ -69,9 +69,13 @@ def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_
             pipe.send(PoolError(f"{error!s:.300}"))
 
 
-def ask_each(tasks: Mapping[str, Callable[[], T]], timeout: float) -> Answers[T]:
+def ask_each(
+    tasks: Mapping[str, Callable[[], T]],
+    timeout: float,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> Answers[T]:
     """Runs each task in a fork, and gives each `timeout` seconds from its own start."""
-    return Forks[T](retry=False).gather(tasks, timeout)
+    return Forks[T](retry=False).gather(tasks, timeout, meanwhile)
 
 
 def ask_one(task: Callable[[], T], timeout: float) -> T:

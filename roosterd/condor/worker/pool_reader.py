@@ -67,6 +67,7 @@ class PoolReader:
         self._history = HistoryReader()
         self._unpacked: dict[bytes, list[Slot]] = {}  # The key is a machine's packed ads.
         self._queries = 0
+        self._is_large_pool = False  # The sample of the slots has shown this.
         self._submitters_to_ask_about: tuple[str, ...] = ()  # The last plan has named these.
         # The negotiator was last asked for its accounts after this cycle, about these submitters.
         self._asked_about: tuple[float, tuple[str, ...]] = (0.0, ())
@@ -89,9 +90,8 @@ class PoolReader:
         schedds_go_first = False
         if self._queries == 1:
             # Samples tell a new worker what to ask for, which spares it from reading all twice.
-            self._learn_from_job_sample(timeout)
-            is_large_pool = self._learn_from_slot_sample()
-            schedds_go_first = is_large_pool
+            self._learn_from_job_sample(timeout, meanwhile=self._learn_from_slot_sample)
+            schedds_go_first = self._is_large_pool
         for _ in range(_MAX_ROUNDS):
             at = time.time()
             asked_of_slots = len(projections.of_slots)
@@ -165,24 +165,23 @@ class PoolReader:
         advertised = [ad.slot for machine in self.machines.values() for ad in machine.current]
         return advertised + [slot for slots in self._unpacked.values() for slot in slots]
 
-    def _learn_from_job_sample(self, timeout: float) -> None:
+    def _learn_from_job_sample(self, timeout: float, meanwhile: Callable[[], None]) -> None:
         tasks = {
             name: partial(schedd_reader.sample_queue, schedd.location)
             for name, schedd in self._schedds.items()
         }
-        answers, _ = ask_each(tasks, min(timeout, _SAMPLE_TIMEOUT))
+        answers, _ = ask_each(tasks, min(timeout, _SAMPLE_TIMEOUT), meanwhile)
         self._projections.learn_from_jobs(answers.values())
 
-    def _learn_from_slot_sample(self) -> bool:
-        """Learns what some slots read of jobs, and says whether the pool is a large one."""
+    def _learn_from_slot_sample(self) -> None:
+        """Learns what some slots read of jobs, and whether the pool is a large one."""
         sample = self._collectors.slots(self._projections.of_slots, f"random({_SAMPLED}) == 0")
-        is_large = len(sample) >= _SAMPLED
-        if not is_large:
+        self._is_large_pool = len(sample) >= _SAMPLED
+        if not self._is_large_pool:
             sample = self._collectors.slots(self._projections.of_slots)
         step = 1 + len(sample) // _MAX_SAMPLE
         self.machines = SlotAdReader().read(sample[::step], stale_before=0)
         self._projections.learn_from_slots(self._slots())
-        return is_large
 
     def _read_slots(self, ads: list[ClassAd] | None, stale_before: float) -> None:
         """Sorts these slot ads into machines. With None, it asks the collector for them."""

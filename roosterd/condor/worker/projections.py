@@ -17,7 +17,7 @@ _USUAL = frozenset(
     """consumptiongpus arch opsys hasfiletransfer filesystemdomain hasjobdeferral gpus availablegpus
     dedicatedscheduler memoryusage imagesize diskusage""".split()
 )
-_OF_SLOTS = SLOT_ATTRIBUTES | STATUS_ATTRIBUTES | SLEEPER_ATTRIBUTES | _USUAL
+_OF_SLOTS = SLOT_ATTRIBUTES | STATUS_ATTRIBUTES | SLEEPER_ATTRIBUTES | CLOCK_ATTRIBUTES | _USUAL
 _MAX_PROJECTION = 2000
 
 
@@ -53,8 +53,6 @@ class Projections:
     def learn_from_jobs(self, reads: Iterable[set[str]]) -> None:
         """Adds the slot attributes that jobs read."""
         self.of_slots.update(*(names - {"currenttime"} for names in reads))
-        if not self.of_slots.isdisjoint(CLOCK_ATTRIBUTES):
-            self.of_slots |= CLOCK_ATTRIBUTES
 
     def learn_from_slots(self, slots: Iterable[Slot]) -> None:
         """Adds the job attributes that slots read, and the attributes of the slots' resources."""
@@ -71,7 +69,5 @@ class Projections:
         # One greedy ad must not use up the attributes that other machines need.
         if len(wanted) <= min(MAX_REFERENCES, _MAX_PROJECTION - len(self.of_jobs)):
             self.of_jobs |= wanted - {"currenttime"}
-        if not CLOCK_ATTRIBUTES.isdisjoint(slot.ad.attrs):
-            self.of_slots |= CLOCK_ATTRIBUTES
         for name in slot.resources:
             self.of_slots |= {name, f"totalslot{name}", f"consumption{name}"}

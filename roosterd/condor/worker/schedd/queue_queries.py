@@ -108,7 +108,9 @@ class QueueQueries:
         The schedd notes a rejection on one job of the autocluster alone.
         """
         names = ["autoclusterid", "lastrejmatchtime", "lastrejmatchreason"]
-        ads = self.jobs(f"{IDLE} && LastRejMatchTime >= {since:.0f}", names, _MAX_REJECTIONS)
+        # Most jobs lack the attribute. After `undefined &&` the schedd would test all the rest too.
+        was_rejected = f"(LastRejMatchTime >= {since:.0f}) =?= true"
+        ads = self.jobs(f"{was_rejected} && {IDLE}", names, _MAX_REJECTIONS)
         for ad in sorted(readable(ads), key=lambda ad: ad.number("lastrejmatchtime")):
             at = ad.number("lastrejmatchtime")
             reason = ad.string("lastrejmatchreason").strip()
