@@ -7,9 +7,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from roosterd.core.classads.ad import Ad, evaluate, references
+from roosterd.core.classads.ad import Ad, Expressions, evaluate, references
 
 MAX_DEPTH = 16  # Brackets, and attributes that name attributes, are opened so many levels deep.
+
+Expandable = tuple[tuple[str, str], ...]  # Each pair is an attribute's name and its text.
 
 # A token is a whole quoted string or name, or one bracket.
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[][(){}]""")
@@ -60,7 +62,33 @@ def as_pin(job: Ad, clause: str) -> tuple[str, str] | None:
 
 def clauses(ad: Ad, name: str = "requirements") -> list[str]:
     """Returns clauses that are all true just when the attribute is. `START` is expanded too."""
-    return list(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, MAX_DEPTH)))
+    return list(_clauses_given(expandable(ad, name), name))
+
+
+@lru_cache(maxsize=1024)
+def _clauses_given(attrs: Expandable, name: str) -> tuple[str, ...]:
+    ad = Ad(dict(attrs))
+    return tuple(dict.fromkeys(_expanded(ad, ad.attrs.get(name, "undefined"), {name}, MAX_DEPTH)))
+
+
+def expandable(ad: Ad, name: str) -> Expandable:
+    """Returns all of the ad that cutting the attribute into clauses reads. Like ads agree on it."""
+    names = _names_as_clauses(ad.expressions, name)
+    return tuple([(name, ad.attrs[name]) for name in names if name in ad.attrs])
+
+
+@lru_cache(maxsize=1024)
+def _names_as_clauses(expressions: Expressions, name: str) -> tuple[str, ...]:
+    """Returns the name, those that stand as a whole clause in its expression, and so on."""
+    texts = dict(expressions)
+    names = {name: None}  # This dict serves as a set that keeps its order.
+    pending = [name]
+    while pending:
+        for _, inner in named_parts(texts.get(pending.pop(), "true")):
+            if inner and inner not in names:
+                names[inner] = None
+                pending.append(inner)
+    return tuple(names)
 
 
 def with_flattened(slot: Ad, texts: list[str]) -> list[str]:

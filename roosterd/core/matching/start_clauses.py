@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from roosterd.core.classads.ad import Ad, Expressions, evaluate, is_literal, is_true, references
-from roosterd.core.classads.clauses import MAX_DEPTH, named_parts
+from roosterd.core.classads.clauses import MAX_DEPTH, Expandable, expandable, named_parts
 from roosterd.core.enums.machines import RefusalKind
 from roosterd.core.matching.slot_forecast import AT_REST
 from roosterd.core.model.machine import Refusal, StartVerdict
@@ -89,8 +89,14 @@ def _clauses(slot: Ad) -> list[str]:
     """Returns the clauses of START."""
     if slot.attrs.get("requirements") == "false":  # The startd is draining, or shutting down.
         return ["false"]
+    return list(_clauses_given(expandable(slot, "start")))
+
+
+@lru_cache(maxsize=1024)
+def _clauses_given(attrs: Expandable) -> tuple[str, ...]:
+    slot = Ad(dict(attrs))
     clauses = _expanded(slot, slot.attrs.get("start", "true"), {"start"}, MAX_DEPTH)
-    return list(dict.fromkeys(clauses))
+    return tuple(dict.fromkeys(clauses))
 
 
 def _expanded(slot: Ad, text: str, seen: set[str], depth: int) -> Iterator[str]:
