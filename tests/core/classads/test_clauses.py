@@ -3,7 +3,13 @@
 import pytest
 
 from roosterd.core.classads.ad import Ad
-from roosterd.core.classads.clauses import LowerBound, as_lower_bound, as_pin, with_flattened
+from roosterd.core.classads.clauses import (
+    LowerBound,
+    as_lower_bound,
+    as_pin,
+    clauses,
+    with_flattened,
+)
 
 
 @pytest.mark.parametrize(
@@ -44,3 +50,10 @@ def test_a_pin_names_the_machine_or_the_slot(clause, found):
 def test_the_negotiator_does_an_eval_that_needs_no_job_without_one(clause, added):
     slot = Ad.parse('[Cpus = 2; Asks = "TARGET.WantShort"]')
     assert with_flattened(slot, [clause]) == [clause, *added]
+
+
+def test_ads_with_the_same_expressions_have_the_clauses_of_their_own_literals():
+    shared = {"requirements": "START && Cpus > 0", "start": "Healthy && Willing"}
+    assert clauses(Ad({**shared, "healthy": "true"})) == ["true", "Willing", "Cpus > 0"]
+    assert clauses(Ad({**shared, "healthy": "false"})) == ["false", "Willing", "Cpus > 0"]
+    assert clauses(Ad(shared)) == ["Healthy", "Willing", "Cpus > 0"]
