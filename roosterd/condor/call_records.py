@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 if TYPE_CHECKING:  # A new worker must not spend its start on records that it may never send.
     from collections import Counter
+    from collections.abc import Mapping, Sequence
 
     from roosterd.core.classads.ad import Ad
     from roosterd.core.matching.job_class import RuntimeKey
@@ -18,6 +19,8 @@ Answers: TypeAlias = tuple[dict[str, T], dict[str, str]]
 FoundJob: TypeAlias = tuple["Ad", "Counter[int]"]
 
 
+# With this argument, a worker loads the planner as it starts, and never collects its garbage.
+FOR_ONE_PLAN = "--for-one-plan"
 HISTORY_TIMEOUT = 900.0  # A schedd may take this long to read a month of its history.
 
 
@@ -26,6 +29,13 @@ class NotPlanned(NamedTuple):
 
     cause: str = ""  # The cause is empty if the job has only just become idle, or waits its turn.
     schedd_left_out: bool = False
+
+
+class Unread(NamedTuple):
+    """What a query of the whole pool could not read."""
+
+    silent: Mapping[str, str]  # Each failed schedd has its cause.
+    skipped: Sequence[str]  # Each line names an ad or a job that is unusable, and says why.
 
 
 class OwnAd(NamedTuple):

@@ -9,24 +9,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from roosterd import process
-from roosterd.condor.call_records import WorkerSettings
+from roosterd.condor.call_records import FOR_ONE_PLAN, WorkerSettings
 from roosterd.condor.worker.calls import Worker
 from roosterd.errors import PoolError
 
 R = TypeVar("R")
 
 _COMMAND = (sys.executable, "-P", "-m", "roosterd.condor.worker.main")
-# This module brings in most of what a plan needs. It does not load HTCondor's bindings, which would
-# complain of a bad configuration before the command could.
-_PLANNER = "roosterd.core.planner.planner"
 
 
 class _WorkerProcess:
     """One worker. Its methods block, so the event loop calls them in threads."""
 
-    def __init__(self, *modules_to_load: str) -> None:
+    def __init__(self, *arguments: str) -> None:
         self._cleanup = ExitStack()
-        started = process.start((*_COMMAND, *modules_to_load), stdin=subprocess.PIPE, stderr=None)
+        started = process.start((*_COMMAND, *arguments), stdin=subprocess.PIPE, stderr=None)
         self.child = self._cleanup.enter_context(started)
         self.idle_timer: asyncio.TimerHandle | None = None
 
@@ -54,11 +51,11 @@ _started_early: list[_WorkerProcess] = []
 
 @contextmanager
 def early_worker() -> Iterator[None]:
-    """Starts a worker now, for the first call in the block that needs a new one.
+    """Starts the worker for one plan now. The first call in the block takes it.
 
     The worker then loads its code while a command loads its own, and reads the settings.
     """
-    _started_early.append(_WorkerProcess(_PLANNER))
+    _started_early.append(_WorkerProcess(FOR_ONE_PLAN))
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from roosterd.condor.call_records import WorkerSettings
-from roosterd.condor.worker_processes import Workers
+from roosterd.condor.worker_processes import Workers, early_worker
 from roosterd.core.policy import PlannerSettings
 from roosterd.errors import PoolError
 from tests.condor import worker_requests as requests
@@ -80,6 +80,20 @@ async def test_an_idle_worker_ends_after_lingering():
 async def test_a_new_worker_has_loaded_nothing_that_few_calls_need(workers):
     slow = ("asyncio", "roosterd.core.analysis", "roosterd.core.planner.planner")
     assert not [name for name in await call(workers, requests.modules) if name.startswith(slow)]
+
+
+async def test_the_first_call_takes_the_early_worker_which_has_loaded_the_planner(workers):
+    with early_worker():
+        started = children()
+        assert "roosterd.core.planner.planner" in await call(workers, requests.modules)
+        assert children() <= started
+
+
+def test_an_early_worker_that_no_call_takes_is_ended():
+    before = children(), descriptors()
+    with early_worker():
+        assert children() > before[0]
+    assert children() <= before[0] and descriptors() <= before[1]
 
 
 async def test_a_worker_loads_no_upper_layer(workers):

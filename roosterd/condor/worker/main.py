@@ -1,7 +1,4 @@
-"""The program of a worker process: it reads pickled calls, and writes pickled replies.
-
-Its arguments name modules that it loads before the first call.
-"""
+"""The program of a worker process: it reads pickled calls, and writes pickled replies."""
 
 import gc
 import importlib
@@ -17,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from roosterd.condor.call_records import FOR_ONE_PLAN
 from roosterd.errors import PoolError, WorkerBug
 
 _STACK = 120 << 20  # The ClassAd library recurses once for each operator of an expression.
@@ -31,8 +29,11 @@ def serve() -> None:
 
     from roosterd.condor.worker.calls import Worker
 
-    for module in sys.argv[1:]:
-        importlib.import_module(module)
+    is_for_one_plan = FOR_ONE_PLAN in sys.argv
+    if is_for_one_plan:
+        # This is most of the code that a plan needs. It does not load HTCondor's bindings, which
+        # would complain of a bad configuration before the command could.
+        importlib.import_module("roosterd.core.planner.planner")
     worker = Worker()
     # A daemon that is killed leaves a request cut short, or a reply with no reader.
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), replies:
@@ -40,7 +41,8 @@ def serve() -> None:
             # No variable holds the request or the reply, so both are freed before the next wait.
             replies.write(_reply(partial(worker.answer, *pickle.load(sys.stdin.buffer))))
             replies.flush()
-            gc.collect(generation=2 if calls % _FULL_COLLECTION_EVERY == 0 else 0)
+            if not is_for_one_plan:
+                gc.collect(generation=2 if calls % _FULL_COLLECTION_EVERY == 0 else 0)
 
 
 def _prepare_process() -> None:
