@@ -3,8 +3,8 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from ctypes import c_double
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
@@ -69,13 +69,9 @@ def _run(task: Callable[[], object], pipe: Connection, parent: int, deadline: c_
             pipe.send(PoolError(f"{error!s:.300}"))
 
 
-def ask_each(
-    tasks: Mapping[str, Callable[[], T]],
-    timeout: float,
-    meanwhile: Callable[[], None] = lambda: None,
-) -> Answers[T]:
+def ask_each(tasks: Mapping[str, Callable[[], T]], timeout: float) -> Answers[T]:
     """Runs each task in a fork, and gives each `timeout` seconds from its own start."""
-    return Forks[T](retry=False).gather(tasks, timeout, meanwhile)
+    return Forks[T](retry=False).gather(tasks, timeout)
 
 
 def ask_one(task: Callable[[], T], timeout: float) -> T:
@@ -97,15 +93,19 @@ class Forks(Generic[T]):
         self._retry = retry
         self._silent: dict[str, _Fork[T]] = {}
 
-    def gather(
-        self,
-        tasks: Mapping[str, Callable[[], T]],
-        timeout: float,
-        meanwhile: Callable[[], None] = lambda: None,
-    ) -> Answers[T]:
-        """Runs the tasks, and calls `meanwhile` once while the first forks are at work."""
+    def gather(self, tasks: Mapping[str, Callable[[], T]], timeout: float) -> Answers[T]:
+        """Runs the tasks, and waits for their answers."""
+        with self.gathering(tasks, timeout) as answers:
+            pass
+        return answers
+
+    @contextmanager
+    def gathering(
+        self, tasks: Mapping[str, Callable[[], T]], timeout: float
+    ) -> Iterator[Answers[T]]:
+        """Has the first forks work during the block. The answers are filled in as it ends."""
         self._check_on_the_silent(tasks, timeout)
-        answers = {}
+        answers: dict[str, T] = {}
         failures = dict.fromkeys(self._silent, NO_ANSWER)
         waiting = [name for name in tasks if name not in failures]
         running: dict[str, _Fork[T]] = {}
@@ -117,8 +117,8 @@ class Forks(Generic[T]):
 
         start_more()
         try:
-            meanwhile()
-        except PoolError:
+            yield answers, failures
+        except BaseException:
             for fork in running.values():
                 fork.finish()
             raise
@@ -138,7 +138,6 @@ class Forks(Generic[T]):
                 else:
                     answers[name] = result
             start_more()
-        return answers, failures
 
     def _check_on_the_silent(self, tasks: Mapping[str, Callable[[], T]], timeout: float) -> None:
         """Takes back each silent daemon that has answered, and asks again where time is up."""

@@ -6,20 +6,21 @@ refers to an attribute that was not asked for.
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from classad2 import ClassAd
 
-from roosterd.condor.call_records import NotPlanned
+from roosterd.condor.call_records import NotPlanned, Unread
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import offline_ads
 from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.collector.machine_ads import MachineAds, SlotAdReader
 from roosterd.condor.worker.collector.slot_ads import SlotAd
-from roosterd.condor.worker.forks import ask_each
+from roosterd.condor.worker.forks import Forks
 from roosterd.condor.worker.negotiator.negotiator_activity import given_slots, read_activity
 from roosterd.condor.worker.negotiator.negotiator_reader import NegotiatorReader
 from roosterd.condor.worker.projections import Projections
@@ -67,7 +68,7 @@ class PoolReader:
         self._history = HistoryReader()
         self._unpacked: dict[bytes, list[Slot]] = {}  # The key is a machine's packed ads.
         self._queries = 0
-        self._is_large_pool = False  # The sample of the slots has shown this.
+        self._rounds_left: Iterator[float] | None = None  # `begin_query` has left these.
         self._submitters_to_ask_about: tuple[str, ...] = ()  # The last plan has named these.
         # The negotiator was last asked for its accounts after this cycle, about these submitters.
         self._asked_about: tuple[float, tuple[str, ...]] = (0.0, ())
@@ -81,44 +82,76 @@ class PoolReader:
     def query(
         self, planning: PlannerSettings, keep: Collection[str], turn: int, timeout: float
     ) -> PoolView:
-        """Reads the pool, and again if what it read refers to attributes that it left out."""
+        """Reads the whole pool."""
+        *_, at = self._rounds(planning, keep, turn, timeout)
+        return self._view(at)
+
+    def begin_query(
+        self, planning: PlannerSettings, keep: Collection[str], timeout: float
+    ) -> CollectorView:
+        """Returns the machines as soon as they are read, and leaves the schedds at work."""
+        self._rounds_left = self._rounds(planning, keep, turn=1, timeout=timeout)
+        return self._collector_view(at=next(self._rounds_left))
+
+    def finish_query(self) -> Unread:
+        """Does the rest of what `begin_query` began."""
+        if self._rounds_left is None:
+            raise PoolError("the worker was restarted while it read the pool")
+        for _ in self._rounds_left:
+            pass
+        return self._unread()
+
+    def _rounds(
+        self, planning: PlannerSettings, keep: Collection[str], turn: int, timeout: float
+    ) -> Iterator[float]:
+        """Reads the pool, and again if what it read refers to attributes that it left out.
+
+        Each round yields the time at which it began, once it has the machines and not yet the jobs.
+        """
         self._queries += 1
         projections = self._projections
-        read_queues = partial(self._read_queues, keep, turn, timeout)
+        reading_queues = partial(self._reading_queues, keep, turn, timeout)
         projections.forget_if_too_large()
         self._read_schedds_and_negotiator(planning, timeout)
         schedds_go_first = False
         if self._queries == 1:
             # Samples tell a new worker what to ask for, which spares it from reading all twice.
-            self._learn_from_job_sample(timeout, meanwhile=self._learn_from_slot_sample)
-            schedds_go_first = self._is_large_pool
+            with self._learning_from_job_sample(timeout):
+                is_large_pool = self._learn_from_slot_sample()
+            schedds_go_first = is_large_pool
         for _ in range(_MAX_ROUNDS):
             at = time.time()
             asked_of_slots = len(projections.of_slots)
             asked_of_jobs = len(projections.of_jobs)
             classads = None if schedds_go_first else self._collectors.slots(projections.of_slots)
-            # The schedds do their counting while the slot ads are read.
-            read_queues(meanwhile=partial(self._read_slots, classads, at - planning.stale_after))
+            with reading_queues():  # The schedds do their counting while the slot ads are read.
+                self._read_slots(classads, at - planning.stale_after)
+                yield at
             were_misjudged = self._jobs.expire_misjudged(self._slots())
             if were_misjudged or len(projections.of_jobs) != asked_of_jobs:
-                read_queues(meanwhile=lambda: None)
+                with reading_queues():
+                    pass
             if len(projections.of_slots) == asked_of_slots:
                 break
         self._read_negotiator(timeout)  # The jobs may have named further concurrency limits.
         self._jobs.skip_costly_jobs(self._slots())
-        return self._view(at)
 
     def _view(self, at: float) -> PoolView:
+        silent, skipped = self._unread()
+        return PoolView(self._collector_view(at), silent, skipped)
+
+    def _collector_view(self, at: float) -> CollectorView:
         statuses = {name: ads.status for name, ads in self.machines.items()}
+        ignored = self._ignored_machines()
+        return CollectorView(at, statuses, self._collector_started, ignored=ignored)
+
+    def _unread(self) -> Unread:
         skipped = list(self._slot_reader.skipped)
         for schedd in self._jobs.queues:
             skipped += (
                 f"{schedd}#{jobs.job_ids}: {jobs.cause}" for jobs in self._jobs.skipped(schedd)
             )
-        view = CollectorView(
-            at, statuses, self._collector_started, ignored=self._ignored_machines()
-        )
-        return PoolView(view, self._jobs.silent, skipped)
+        return Unread(self._jobs.silent, skipped)
 
     def _ignored_machines(self) -> dict[str, bool]:
         """Returns the machines whose offline ads are left alone, and whether each has a mark."""
@@ -165,23 +198,28 @@ class PoolReader:
         advertised = [ad.slot for machine in self.machines.values() for ad in machine.current]
         return advertised + [slot for slots in self._unpacked.values() for slot in slots]
 
-    def _learn_from_job_sample(self, timeout: float, meanwhile: Callable[[], None]) -> None:
+    @contextmanager
+    def _learning_from_job_sample(self, timeout: float) -> Iterator[None]:
+        """Samples the queues during the block, and then learns what those jobs read of slots."""
         tasks = {
             name: partial(schedd_reader.sample_queue, schedd.location)
             for name, schedd in self._schedds.items()
         }
-        answers, _ = ask_each(tasks, min(timeout, _SAMPLE_TIMEOUT), meanwhile)
+        forks = Forks[set[str]](retry=False)
+        with forks.gathering(tasks, min(timeout, _SAMPLE_TIMEOUT)) as (answers, _):
+            yield
         self._projections.learn_from_jobs(answers.values())
 
-    def _learn_from_slot_sample(self) -> None:
-        """Learns what some slots read of jobs, and whether the pool is a large one."""
+    def _learn_from_slot_sample(self) -> bool:
+        """Learns what some slots read of jobs, and says whether the pool is a large one."""
         sample = self._collectors.slots(self._projections.of_slots, f"random({_SAMPLED}) == 0")
-        self._is_large_pool = len(sample) >= _SAMPLED
-        if not self._is_large_pool:
+        is_large = len(sample) >= _SAMPLED
+        if not is_large:
             sample = self._collectors.slots(self._projections.of_slots)
         step = 1 + len(sample) // _MAX_SAMPLE
         self.machines = SlotAdReader().read(sample[::step], stale_before=0)
         self._projections.learn_from_slots(self._slots())
+        return is_large
 
     def _read_slots(self, ads: list[ClassAd] | None, stale_before: float) -> None:
         """Sorts these slot ads into machines. With None, it asks the collector for them."""
@@ -191,9 +229,9 @@ class PoolReader:
         self.machines = self._slot_reader.read(ads, stale_before, self._collectors.lag)
         self._projections.learn_from_slots(self._slots())
 
-    def _read_queues(
-        self, keep: Collection[str], turn: int, timeout: float, meanwhile: Callable[[], None]
-    ) -> None:
+    @contextmanager
+    def _reading_queues(self, keep: Collection[str], turn: int, timeout: float) -> Iterator[None]:
+        """Reads the queues during the block, and then learns what their jobs read of slots."""
         request = partial(
             schedd_reader.QueueRequest,
             projection=frozenset(self._projections.of_jobs),
@@ -205,7 +243,8 @@ class PoolReader:
             timeout=timeout,
         )
         requests = [request(name, info.location) for name, info in self._schedds.items()]
-        self._jobs.read(requests, timeout, meanwhile)
+        with self._jobs.reading(requests, timeout):
+            yield
         self._projections.learn_from_jobs(queue.reads for queue in self._jobs.queues.values())
 
     def _read_negotiator(self, timeout: float) -> None:

@@ -1,6 +1,7 @@
 """Reads every schedd, and keeps each queue for as long as it does not change."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -31,17 +32,18 @@ class QueueReader:
         self.readings: Mapping[str, QueueReading] = {}
         self.silent: dict[str, str] = {}
 
-    def read(
-        self, requests: Sequence[QueueRequest], timeout: float, meanwhile: Callable[[], None]
-    ) -> None:
-        """Reads the schedds side by side, and calls `meanwhile` once while they work."""
+    @contextmanager
+    def reading(self, requests: Sequence[QueueRequest], timeout: float) -> Iterator[None]:
+        """Reads the schedds side by side during the block, and takes their queues as it ends."""
         tasks = {}
         for request in requests:
             last = self.queues.get(request.schedd)
             reading = self.readings.get(request.schedd)
             unreadable = reading.unreadable if reading else Unreadable()
             tasks[request.schedd] = partial(schedd_reader.read_queue, request, last, unreadable)
-        self.readings, self.silent = self._forks.gather(tasks, timeout, meanwhile)
+        with self._forks.gathering(tasks, timeout) as answers:
+            yield
+        self.readings, self.silent = answers
         self.queues = {
             name: reading.queue or self.queues[name] for name, reading in self.readings.items()
         }
