@@ -108,7 +108,8 @@ def negotiate(pool):
     return seconds
 
 
-def cold_plan(daemon, name="roosterd plan, a cold process"):
+def cold_plan(daemon, name):
+    """Times a plan and watches its memory, which slows it."""
     began, memory = time.monotonic(), 0.0
     program = daemon.pool.spawn(["roosterd", "plan", "--json", "--config", daemon.config_file])
     while program.returncode is None:
@@ -173,13 +174,17 @@ def three(*seconds):
 
 
 def plan_beside_the_tools(pool, size, ads):
-    readings = [timed(lambda: read_with_the_tools(pool)) for _ in range(3)]
-    reading, (machines, jobs) = median(seconds for seconds, _ in readings), readings[0][1]
+    machines, jobs = read_with_the_tools(pool)
     print(f"{machines} sleepers of 20 types with {ads}, {jobs} idle jobs of {size // 20} kinds")
-    say("condor_status and condor_q", f"{reading:.2f} s")
     daemon = pool.roosterd(SETTINGS, start=False)
-    plan = median(cold_plan(daemon) for _ in range(3))
-    say("  the median, as a multiple of the reading", f"{plan / reading:.2f}")
+    readings, plans = [], []
+    for _ in range(3):  # The two take turns, so that a change of the load falls on both.
+        readings.append(timed(lambda: read_with_the_tools(pool))[0])
+        say("condor_status and condor_q", f"{readings[-1]:.2f} s")
+        plans.append(timed(lambda: daemon.cli("plan", "--json", timeout=600))[0])
+        say("roosterd plan, a cold process", f"{plans[-1]:.2f} s")
+    say("  the median, as a multiple of the reading", f"{median(plans) / median(readings):.2f}")
+    cold_plan(daemon, "once more, while its memory is watched")
     return daemon
 
 
