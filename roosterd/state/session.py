@@ -3,6 +3,7 @@
 A session works on a copy, and changes nothing.
 """
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
@@ -66,10 +67,15 @@ class Session:
     async def query_pool(self, only: Sequence[tuple[str, Ad]] | None = None) -> PoolView:
         """Reads the pool into the state. With `only`, these jobs stand for the queues."""
         if only is None:
-            pool_view = await self.pool.query_pool(self.engine.pending_classes())
+            # The machines are taken in while the schedds count their jobs.
+            view = await self.pool.call(Worker.begin_query, self.engine.pending_classes())
+            reading_jobs = asyncio.create_task(self.pool.call(Worker.finish_query))
+            await asyncio.sleep(0)
+            self.observe(view)
+            pool_view = PoolView(view, *await reading_jobs)
         else:
             pool_view = await self.pool.call(Worker.query_for_jobs, only)
-        self.observe(pool_view.view)
+            self.observe(pool_view.view)
         self.notes += [f"schedd {name} is unknown: {why}" for name, why in pool_view.silent.items()]
         self.notes += [f"skipped {what}" for what in pool_view.skipped[:_MAX_SKIPPED]]
         return pool_view

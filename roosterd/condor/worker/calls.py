@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         FoundJob,
         OwnAd,
         StartedJob,
+        Unread,
     )
     from roosterd.condor.diagnostics import CollectorInfo, Daemons, HoldMapResult, PoolPolicy
     from roosterd.condor.pool_interface import PoolView, QueueCounts
@@ -120,6 +121,16 @@ class Worker:
     def query_pool(self, keep: Collection[str], turn: int) -> PoolView:
         """Reads machines, then jobs. `keep` names the job classes that have wakes pending."""
         return self._pool.query(self._planning, keep, turn, self._timeout)
+
+    @_may_take(queries=5)
+    def begin_query(self, keep: Collection[str]) -> CollectorView:
+        """Works like `query_pool`, but returns the machines while the schedds are still at work."""
+        return self._pool.begin_query(self._planning, keep, self._timeout)
+
+    @_may_take(queries=5)
+    def finish_query(self) -> Unread:
+        """Reads the jobs. It must be the next call after `begin_query`."""
+        return self._pool.finish_query()
 
     @_may_take(queries=5)
     def query_for_jobs(self, jobs: Sequence[tuple[str, Ad]]) -> PoolView:
