@@ -3,6 +3,7 @@
 import hashlib
 import ipaddress
 import re
+import socket
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -311,13 +312,13 @@ def _nic(slot: SlotAd) -> Nic:
     mac = mac_address(slot.ad.string("hardwareaddress"))
     nic = Nic(mac, port=port, address=slot.host[:64] or None)
     try:
-        address = ipaddress.IPv4Address(slot.host)
+        address = int.from_bytes(socket.inet_pton(socket.AF_INET, slot.host))
         host_bits = _host_bits(slot.ad.string("subnetmask"))
-    except ValueError:
+    except (OSError, ValueError):
         return nic
     if host_bits <= 1:  # A /31 or a /32 has no broadcast address.
-        return nic._replace(broadcast=str(address))
-    return nic._replace(broadcast=str(ipaddress.IPv4Address(int(address) | host_bits)))
+        return nic._replace(broadcast=slot.host)
+    return nic._replace(broadcast=socket.inet_ntoa((address | host_bits).to_bytes(4)))
 
 
 @lru_cache(maxsize=64)
