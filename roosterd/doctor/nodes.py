@@ -40,7 +40,7 @@ _RUN_CRON = (
 )
 _OLD_RISKS = (
     "While it is held, a desktop can hibernate with its owner at the keyboard. Without /bin/sh, "
-    "as on Windows, the node never takes a job."
+    "as on Windows, the node never takes a job. roosterd cannot empty it when it is surplus."
 )
 _RISKS_BY_RELEASE = {
     "1.0.0": f"{_OLD_RISKS} It also takes no order to stay awake, so `maintain` skips it, and "
