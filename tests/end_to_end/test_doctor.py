@@ -7,9 +7,8 @@ from tests.deploy import install_page
 from tests.end_to_end.explain.preempting import BY_PRIORITY, reconfigure_negotiator
 from tests.end_to_end.helpers import await_plans, await_starts, settings
 from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN, MANAGER_DROP_IN
 
-MANAGER = (install_page.CHECKOUT / "config/condor/central-manager.conf").read_text()
-NODE = (install_page.CHECKOUT / "config/condor/execute-node.conf").read_text()
 WAKING = install_page.scopes("A token to wake and mark")
 DRAINING = install_page.scopes("A token that also drains and powers down")
 
@@ -45,11 +44,12 @@ def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
     assert faults.keys() == {
         *("rights_mark", "rights_advertise", "rights_own_ad", "persistent_ad_log"),
         *("absent_requirements", "condor_rooster", "sleeper_rank", "hold_list", "versions"),
+        "rights_negotiator",
     }
     assert "roosterd-wake@pool.test has neither ADVERTISE_STARTD" in faults["rights_mark"]
     assert faults["condor_rooster"].startswith("error")
 
-    pool.reconfigure(f"{MANAGER}\nDAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD")
+    pool.reconfigure(f"{MANAGER_DROP_IN}\nDAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD")
     pool.wait_until(lambda: not pool.ads("ROOSTER_StartTime > 0", "master"), 30)
     pool.wait_until(lambda: examine(daemon).keys() == {"versions"}, 30)
 
@@ -60,7 +60,7 @@ def test_the_managers_faults_are_found_and_the_drop_in_cures_them(make_pool):
 
 
 def test_the_least_token_wakes_and_marks_and_administers_nothing(make_pool):
-    pool = make_pool(MANAGER)
+    pool = make_pool(MANAGER_DROP_IN)
     large = pool.add_node("large", cpus=4)
     small, dead = pool.add_sleepers("small dead", boot=1)
     dead.dead = True
@@ -90,8 +90,8 @@ def test_the_least_token_wakes_and_marks_and_administers_nothing(make_pool):
 
 
 def test_the_nodes_faults_are_found_and_cured(make_pool):
-    pool = make_pool(MANAGER)
-    n1 = pool.add_node("n1", config=NODE, bmc=True)
+    pool = make_pool(MANAGER_DROP_IN)
+    n1 = pool.add_node("n1", config=DROP_IN, bmc=True)
     n2 = pool.add_node("n2", mac=n1.mac.replace("77", "78"))
     pool.wait_until_up()
     ad = 'MyType = "Machine"\nName = "{0}"\nMachine = "{0}"\nMyAddress = "<10.77.0.{1}:9618>"\n'
@@ -125,7 +125,7 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
     rights = install_page.block("Its rights on a node")
     n1.reconfigure(rights)
     n2.cut()
-    n2.config, n2.boot = NODE + rights, 0
+    n2.config, n2.boot = DROP_IN + rights, 0
     n2.power_on()
     secret.write_text(n1.bmc.password)
     ethers = pool.sandbox.write("ethers", "02:00:00:00:00:01 zero\n02:00:00:00:00:02 clone\n")
@@ -151,8 +151,8 @@ def test_the_nodes_faults_are_found_and_cured(make_pool):
 
 
 def test_the_larger_token_powers_down_and_one_silent_collector_hides_nothing(make_pool):
-    pool = make_pool(MANAGER, collectors=2)
-    n1 = pool.add_node("n1", config=NODE + install_page.block("Its rights on a node"), bmc=True)
+    pool = make_pool(MANAGER_DROP_IN, collectors=2)
+    n1 = pool.add_node("n1", config=DROP_IN + install_page.block("Its rights on a node"), bmc=True)
     pool.wait_until_up()
     toml = f"""
         pool = {{ timeout = "8s" }}
@@ -185,7 +185,7 @@ def test_the_older_drop_ins_rank_is_flagged_where_the_pool_preempts(make_pool):
     assert "sleeper_rank" not in examine(daemon)
     reconfigure_negotiator(pool, BY_PRIORITY)
     assert "A job is then evicted" in examine(daemon)["sleeper_rank"]
-    reconfigure_negotiator(pool, MANAGER)
+    reconfigure_negotiator(pool, MANAGER_DROP_IN)
     assert examine(daemon).keys() <= {"versions", "nodes"}
     reconfigure_negotiator(pool, "NEGOTIATOR_SLOT_CONSTRAINT = Rack =!= 2")
     assert "hold_list" in examine(daemon)
@@ -196,7 +196,7 @@ def test_the_drop_ins_of_earlier_releases_are_named_and_a_reconfig_upgrades_them
     site = "ROOSTERD_BOOT_DELAY = 0\n"
     first = pool.add_node("first", config=site + (folder / "execute-node-1.0.0.conf").read_text())
     second = pool.add_node("second", config=site + (folder / "execute-node-1.1.0.conf").read_text())
-    pool.add_node("current", config=NODE)
+    pool.add_node("current", config=DROP_IN)
     pool.add_node("bare")
     daemon = pool.roosterd(settings())
     for node in (first, second):
@@ -210,15 +210,15 @@ def test_the_drop_ins_of_earlier_releases_are_named_and_a_reconfig_upgrades_them
     assert re.match("warning: .* on second.pool.test is of release 1.1.0.* its owner", old)
 
     second.config = site
-    second.reconfigure(NODE)
+    second.reconfigure(DROP_IN)
     pool.wait_until(lambda: "RoosterdDropIn" in second.slots()[0], what="it has the new drop-in")
     assert examine(daemon)["old_drop_in"].splitlines() == [older]
     assert pool.ads(f'Machine == "{second.name}" && Start =?= false')
 
 
 def test_a_node_with_no_shell_takes_jobs_and_is_known_to_have_no_gate(pool):
-    pool.add_node("linux", config=NODE, has_shell=False)
-    pool.add_node("windows", config=f"IsWindows = true\n{NODE}")
+    pool.add_node("linux", config=DROP_IN, has_shell=False)
+    pool.add_node("windows", config=f"IsWindows = true\n{DROP_IN}")
     daemon = pool.roosterd(settings())
     pool.submit(2)
     await_starts(pool, 2)

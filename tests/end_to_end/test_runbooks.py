@@ -16,7 +16,8 @@ from tests.end_to_end.helpers import (
     settings,
 )
 from tests.end_to_end.runbook import FOLDER, Runbook
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 from tests.simulation.faults import FaultyPool
 from tests.simulation.simulated_site import SimulatedSite
 

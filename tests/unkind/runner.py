@@ -9,9 +9,9 @@ import os
 import signal
 import time
 from functools import partial
-from pathlib import Path
 
 from tests.realpool import config, rooster_cases
+from tests.realpool.config import DROP_IN
 from tests.unkind.judge import BOUND, Spell, judge
 from tests.unkind.story import LASTING_FAULTS, NAMES, RESTARTS
 
@@ -26,7 +26,6 @@ START = Healthy =?= true && !OwnerPresent
 MAXJOBRETIREMENTTIME = 600
 HIBERNATE_CHECK_INTERVAL = 3
 """
-DROP_IN = (Path(__file__).parents[2] / "config/condor/execute-node.conf").read_text()
 WITH_DROP_IN = NAMES[::2]
 # Only the settings that go with the length of a boot or a cycle differ from the defaults.
 SETTINGS = f"""

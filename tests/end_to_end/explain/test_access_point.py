@@ -6,7 +6,8 @@ import pytest
 
 from roosterd.store.database import Store
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, logged, settings
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 from tests.realpool.daemon import PROGRAM
 from tests.realpool.secured_pool import Installed
 

@@ -16,8 +16,8 @@ from tests.end_to_end.fault_helpers import (
 from tests.end_to_end.faults import crash_at_commit
 from tests.end_to_end.faults.kill_at_random import kill_at_random
 from tests.end_to_end.helpers import bmc_group, settings
-from tests.end_to_end.service.test_maintenance import DROP_IN
 from tests.end_to_end.test_monitoring import get
+from tests.realpool.config import DROP_IN
 from tests.telemetry.watching import samples
 
 BOUNDARIES = ("decided", "committed", "acted")

@@ -12,7 +12,8 @@ from tests.end_to_end.helpers import (
     settings,
     start_broker,
 )
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 from tests.realpool.sandbox import send
 from tests.realpool.secured_pool import CONDOR, Installed, SecuredPool
 

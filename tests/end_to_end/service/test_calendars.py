@@ -13,8 +13,9 @@ from tests.end_to_end.helpers import (
     machine,
     settings,
 )
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
 from tests.end_to_end.service.test_rolling_maintenance import EAGER
+from tests.realpool.config import DROP_IN
 
 ZONE = "Asia/Kathmandu"
 

@@ -3,9 +3,10 @@
 import classad2
 
 from roosterd.core.enums.service import Gate
-from tests.condor.worker.startd.test_hold_gate import DROP_IN, address_of, call, wait_for_gate
+from tests.condor.worker.startd.test_hold_gate import address_of, call, wait_for_gate
 from tests.end_to_end.helpers import await_cycles, await_starts, settings
 from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 
 DESKTOP = "use POLICY : Desktop\nROOSTERD_BOOT_DELAY = 0\n"
 # An idle startd looks at its keyboard only when it updates the collector.

@@ -16,7 +16,8 @@ from tests.end_to_end.helpers import (
     settings,
 )
 from tests.end_to_end.service.test_calendars import ZONE, wall
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 from tests.realpool.sandbox import send
 
 SLEEPS_SOON = 'sleep_method = "ipmi"\nsleep_after = "4s"'

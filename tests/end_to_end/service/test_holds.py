@@ -12,7 +12,8 @@ from tests.end_to_end.helpers import (
     machine,
     settings,
 )
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 
 
 def test_what_a_node_was_at_its_boot_does_not_return_with_its_offline_ad(pool):

@@ -6,9 +6,8 @@ import random
 from tests.deploy import install_page
 from tests.end_to_end.explain.preempting import on, wait_for_cycles, wait_until_running
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, settings
-from tests.end_to_end.service.test_maintenance import DROP_IN
+from tests.realpool.config import DROP_IN, MANAGER_DROP_IN
 
-MANAGER = (install_page.CHECKOUT / "config/condor/central-manager.conf").read_text()
 FAST_CYCLES = "NEGOTIATOR_INTERVAL = 1\n"
 WAKING = install_page.scopes("A token to wake and mark")
 DRAINING = install_page.scopes("A token that also drains and powers down")
@@ -34,7 +33,7 @@ def machines(pool):
 
 
 def test_a_machine_held_while_asleep_takes_no_job_until_it_is_released(make_pool):
-    pool = make_pool(FAST_CYCLES + MANAGER)
+    pool = make_pool(FAST_CYCLES + MANAGER_DROP_IN)
     gated = pool.add_node("gated", boot=0, config=f"ROOSTERD_BOOT_DELAY = 0\n{DROP_IN}")
     plain, free = (pool.add_node(name, boot=0, static=True) for name in ("plain", "free"))
     unseen = pool.add_node("unseen", boot=0, on=False)
@@ -66,7 +65,7 @@ def test_a_machine_held_while_asleep_takes_no_job_until_it_is_released(make_pool
 
 def test_a_held_machine_s_jobs_still_count_and_the_site_s_constraint_still_holds(make_pool):
     site = "NEGOTIATOR_SLOT_CONSTRAINT = Reserved =!= true\nLICENCE_LIMIT = 1\n"
-    pool = make_pool(FAST_CYCLES + site + MANAGER)
+    pool = make_pool(FAST_CYCLES + site + MANAGER_DROP_IN)
     held, other = pool.add_node("held", cpus=2), pool.add_node("other")
     reserved = pool.add_node("reserved", config="Reserved = true\nSTARTD_ATTRS = Reserved")
     pool.submit(extra=on(held, "concurrency_limits = licence"))
@@ -86,7 +85,7 @@ def test_a_held_machine_s_jobs_still_count_and_the_site_s_constraint_still_holds
 
 
 def test_the_list_follows_quick_orders_and_a_damaged_one_stops_no_match(make_pool):
-    pool = make_pool(FAST_CYCLES + MANAGER)
+    pool = make_pool(FAST_CYCLES + MANAGER_DROP_IN)
     nodes = [pool.add_node(name) for name in ("n1", "n2")]
     up = pool.add_node("up", cpus=3)
     pool.put_to_sleep(nodes)
@@ -123,7 +122,7 @@ def test_the_list_follows_quick_orders_and_a_damaged_one_stops_no_match(make_poo
 
 
 def test_no_list_is_written_by_a_dry_run_nor_without_the_right_to_end_it(make_pool):
-    pool = make_pool(MANAGER, schedds=0)
+    pool = make_pool(MANAGER_DROP_IN, schedds=0)
     pool.add_sleepers("n1")
     hold = settings(more='[[hold]]\nhosts = "n1"\nreason = "fan"')
     for env in ({"ROOSTERD_DRY_RUN": "true"}, pool.token("roosterd", WAKING)):

@@ -2,7 +2,6 @@
 
 import random
 import time
-from pathlib import Path
 
 import pytest
 
@@ -17,8 +16,8 @@ from tests.end_to_end.helpers import (
     machine,
     settings,
 )
+from tests.realpool.config import DROP_IN
 
-DROP_IN = (Path(__file__).parents[3] / "config/condor/execute-node.conf").read_text()
 SLOT_KINDS = pytest.mark.parametrize("static", [False, True], ids=["partitionable", "static"])
 
 

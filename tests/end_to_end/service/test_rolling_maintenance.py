@@ -15,7 +15,8 @@ from tests.end_to_end.helpers import (
     machine,
     settings,
 )
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
+from tests.realpool.config import DROP_IN
 
 # With this policy, a node that nothing keeps awake sleeps as soon as it is idle.
 EAGER = """

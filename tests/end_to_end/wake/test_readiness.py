@@ -17,8 +17,9 @@ from tests.end_to_end.helpers import (
     machine,
     settings,
 )
-from tests.end_to_end.service.test_maintenance import DROP_IN, await_gate
+from tests.end_to_end.service.test_maintenance import await_gate
 from tests.realpool import config
+from tests.realpool.config import DROP_IN
 
 
 def add_well(pool, names, lines="", **options):

@@ -12,9 +12,8 @@ from tests.end_to_end.explain.preempting import (
     wait_until_running,
 )
 from tests.end_to_end.helpers import await_starts, await_state, settings
-from tests.end_to_end.service.test_maintenance import DROP_IN
+from tests.realpool.config import DROP_IN, MANAGER_DROP_IN
 
-MANAGER = (CHECKOUT / "config/condor/central-manager.conf").read_text()
 USER_PRIORITY = (CHECKOUT / "config/condor/policy-user-priority.conf").read_text()
 FAST_CYCLES = "NEGOTIATOR_INTERVAL = 1\n"
 # This rank prefers the busy machine by more than any fixed penalty, and has no value for others.
@@ -36,10 +35,10 @@ def machines_of(pool, cluster):
 @pytest.mark.parametrize(
     ("manager", "static", "node", "jobs"),
     [
-        pytest.param(BY_PRIORITY + MANAGER, True, "", 2, id="static"),
-        pytest.param(SITE_RANK + BY_PRIORITY + MANAGER, False, "", 1, id="site_rank"),
-        pytest.param(MANAGER + USER_PRIORITY, False, NO_GUARANTEE, 3, id="shipped_policy"),
-        pytest.param(BY_PRIORITY + MANAGER, True, DROP_IN, 2, id="boot_delay"),
+        pytest.param(BY_PRIORITY + MANAGER_DROP_IN, True, "", 2, id="static"),
+        pytest.param(SITE_RANK + BY_PRIORITY + MANAGER_DROP_IN, False, "", 1, id="site_rank"),
+        pytest.param(MANAGER_DROP_IN + USER_PRIORITY, False, NO_GUARANTEE, 3, id="shipped_policy"),
+        pytest.param(BY_PRIORITY + MANAGER_DROP_IN, True, DROP_IN, 2, id="boot_delay"),
     ],
 )
 def test_a_sleeper_wakes_and_no_job_is_evicted(make_pool, manager, static, node, jobs):
@@ -59,7 +58,7 @@ def test_a_sleeper_wakes_and_no_job_is_evicted(make_pool, manager, static, node,
 def test_the_sites_own_rank_still_chooses_whom_to_evict(make_pool):
     # The two ranks differ only by one, and the rank after the job's has the opposite taste.
     ranks = "NEGOTIATOR_PRE_JOB_RANK = SlotID == 2\nNEGOTIATOR_POST_JOB_RANK = SlotID != 2\n"
-    pool = make_pool(FAST_CYCLES + ranks + BY_PRIORITY + MANAGER)
+    pool = make_pool(FAST_CYCLES + ranks + BY_PRIORITY + MANAGER_DROP_IN)
     fill(pool, pool.add_node("busy", cpus=2, static=True))
     pool.submit(user="bob")
     taken = pool.wait_until(lambda: pool.ads('RemoteUser == "bob@pool.test"'), what="bob preempts")
@@ -67,7 +66,7 @@ def test_the_sites_own_rank_still_chooses_whom_to_evict(make_pool):
 
 
 def test_only_a_pool_that_preempts_by_priority_is_filled_depth_first(make_pool):
-    pool = make_pool(MANAGER, schedds=0)
+    pool = make_pool(MANAGER_DROP_IN, schedds=0)
 
     def is_depth_first(**knobs):
         env = {f"_CONDOR_{name}": value for name, value in knobs.items()}
@@ -83,7 +82,7 @@ def test_only_a_pool_that_preempts_by_priority_is_filled_depth_first(make_pool):
 
 
 def test_a_free_slot_comes_first_and_an_eviction_is_the_last_resort(make_pool):
-    pool = make_pool(FAST_CYCLES + MANAGER + USER_PRIORITY)
+    pool = make_pool(FAST_CYCLES + MANAGER_DROP_IN + USER_PRIORITY)
     busy = pool.add_node("busy", cpus=2, config=NO_GUARANTEE)
     free = pool.add_node("free", cpus=32)
     (sleeper,) = pool.add_sleepers("sleeper")

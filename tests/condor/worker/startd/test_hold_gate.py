@@ -1,7 +1,6 @@
 import json
 import sys
 import time
-from pathlib import Path
 
 import classad2
 import pytest
@@ -16,8 +15,8 @@ from roosterd.condor.worker.startd.startd import NodeError
 from roosterd.core.classads.ad import Ad
 from roosterd.core.enums.service import Gate
 from tests.end_to_end.helpers import await_cycles, await_starts
+from tests.realpool.config import DROP_IN
 
-DROP_IN = (Path(__file__).parents[4] / "config/condor/execute-node.conf").read_text()
 CALL = """
 import json, sys
 from roosterd.condor.worker.startd import hold_gate as gate, idle_drain, startd
