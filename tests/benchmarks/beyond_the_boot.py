@@ -36,7 +36,7 @@ CASES = {
 
 
 def measure(name, phase):
-    """Returns the seconds until the first packet, and the last job's wait beyond readiness."""
+    """Returns the time to the first packet, and the mean and the longest wait beyond readiness."""
     case = CASES[name]
     rng = random.Random(phase)
     boot = rng.uniform(20, 80)
@@ -56,13 +56,14 @@ def measure(name, phase):
         pool.submit(JOBS)
         pool.wait_until(lambda: len(pool.starts()) == JOBS, PATIENCE, "every job has started")
         first_packet = min(at for node in nodes for at in node.packets) - submitted
-        beyond = pool.starts()[-1].time - submitted - boot - (case.warm_up or 0)
+        ready = submitted + boot + (case.warm_up or 0)
+        beyond = [start.time - ready for start in pool.starts()]
     print(
         f"{name}, phase {phase}: boot {boot:.0f} s, first packet {first_packet:.1f} s, "
-        f"beyond {beyond:.1f} s; load {os.getloadavg()[0]:.1f}",
+        f"beyond {[round(seconds) for seconds in beyond]} s; load {os.getloadavg()[0]:.1f}",
         flush=True,
     )
-    return first_packet, beyond
+    return first_packet, fmean(beyond), max(beyond)
 
 
 def main():
@@ -76,12 +77,10 @@ def main():
             name: [threads.submit(measure, name, phase) for phase in range(options.phases)]
             for name in options.cases
         }
-    print(
-        "\n| Case | First packet | Beyond readiness: mean | Least | Most |\n|---|--:|--:|--:|--:|"
-    )
+    print("\n| Case | First packet | Beyond readiness | The last job | At worst |")
     for name, results in runs.items():
-        packets, waits = zip(*(result.result() for result in results), strict=True)
-        figures = (fmean(packets), fmean(waits), min(waits), max(waits))
+        packets, means, longest = zip(*(result.result() for result in results), strict=True)
+        figures = (fmean(packets), fmean(means), fmean(longest), max(longest))
         print(f"| {name} | {' | '.join(f'{figure:.1f} s' for figure in figures)} |")
 
 

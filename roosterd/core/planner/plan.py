@@ -200,6 +200,7 @@ class Plan:
     negotiated_since: float = 0.0  # Two whole negotiator cycles have run since this time.
     negotiator_period: float = 0.0
     negotiator_duration: float = 0.0
+    negotiator_rest: float = 0.0
     verdicts: Sequence[JobVerdict] = ()
     # In a dry run, condor_rooster would wake these sleepers, which were matched to these jobs.
     rooster_wakes: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)

@@ -568,6 +568,7 @@ class _PlanningCycle:
             negotiated_since=waiting.negotiated_since,
             negotiator_period=snapshot.activity.period,
             negotiator_duration=snapshot.activity.duration,
+            negotiator_rest=snapshot.activity.rest,
         )
 
     def _fits_only(self) -> dict[str, tuple[str, ...]]:

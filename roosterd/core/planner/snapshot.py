@@ -52,6 +52,7 @@ class NegotiatorActivity:
     last_cycle: float = 0.0  # The last cycle that has ended began at this time; 0 is unknown.
     period: float = 0.0  # A cycle begins once in so many seconds; 0 means that none runs.
     duration: float = 0.0  # The last cycle that the negotiator reported took so many seconds.
+    rest: float = 0.0  # No cycle begins for so many seconds after the end of the last.
     fresh_since: float = 0.0  # A match or a rejection from before this time is out of date.
     matches: Sequence[OfflineMatch] = ()  # Only fresh matches are listed.
     # The negotiator's accounts give each of these slots to this submitter. Few are asked about.

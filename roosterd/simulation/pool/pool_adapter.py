@@ -39,7 +39,7 @@ from roosterd.core.planner.snapshot import (
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.pool.collector import WholeAds, start_verdict
 from roosterd.simulation.pool.negotiator import DEFAULT_PRE_JOB_RANK
-from roosterd.simulation.pool.pool_model import SCHEDD, PoolModel
+from roosterd.simulation.pool.pool_model import CYCLE_DELAY, SCHEDD, PoolModel
 from roosterd.simulation.pool.records import SimAutocluster, SimNode
 
 _NO_STARTD = "the startd does not answer"
@@ -118,6 +118,7 @@ class SimulatedPool(PoolModel):
         return NegotiatorActivity(
             last_cycle=self.negotiator.last_cycle,
             period=self.negotiator_interval,
+            rest=min(CYCLE_DELAY, self.negotiator_interval),
             fresh_since=self.negotiator.last_cycle,
             matches=self.negotiator.offline_matches,
             given_slots=given,

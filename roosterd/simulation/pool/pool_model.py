@@ -28,7 +28,7 @@ from roosterd.simulation.pool.records import (
 
 SCHEDD = "submit"
 _CLAIM_WORKLIFE = 1200.0
-_CYCLE_DELAY = 20.0
+CYCLE_DELAY = 20.0
 _HIBERNATE_CHECK = 20.0
 _HISTORY = 1000  # The run times of so many finished jobs wait for roosterd to read them.
 # The ad of a node that has gone silent is stale, and then gone, after so many seconds.
@@ -311,7 +311,7 @@ class PoolModel:
 
     def hasten_cycle(self) -> None:
         """Has the next cycle begin as soon as the negotiator has had its rest."""
-        rested_in = max(0.0, self.negotiator.last_cycle + _CYCLE_DELAY - self.clock.now())
+        rested_in = max(0.0, self.negotiator.last_cycle + CYCLE_DELAY - self.clock.now())
         if self.clock.elapsed + rested_in < self._next_cycle:
             self._schedule_cycle(rested_in)
 

@@ -67,6 +67,7 @@ def read_activity(
         last_cycle=began,
         period=period,
         duration=duration or 0.0,
+        rest=_rest(config),
         fresh_since=since,
         matches=matches,
     )
@@ -120,9 +121,13 @@ def _duration(collectors: Collectors) -> float | None:
     return max((ad.number("lastnegotiationcycleduration0") for ad in ads), default=None)
 
 
+def _rest(config: NegotiatorConfig) -> float:
+    return config.knobs.get("NEGOTIATOR_CYCLE_DELAY", _DEFAULT_CYCLE_DELAY)
+
+
 def _period(duration: float, config: NegotiatorConfig) -> float:
     """Returns the seconds from the start of one regular cycle to the next."""
-    pause = config.knobs.get("NEGOTIATOR_CYCLE_DELAY", _DEFAULT_CYCLE_DELAY)
+    pause = _rest(config)
     interval = config.knobs.get("NEGOTIATOR_INTERVAL", _DEFAULT_INTERVAL)
     return max(interval, duration + pause)
 

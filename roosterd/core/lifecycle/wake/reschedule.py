@@ -6,6 +6,7 @@ about to follow.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 
 from roosterd.core.actions import RescheduleRequest
 from roosterd.core.collector_view import MachineStatus
@@ -15,7 +16,6 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 from roosterd.core.planner.plan import Plan
 
-_TOGETHER = 10.0  # A request waits so long at most. That is half of the negotiator's usual rest.
 _LEAST_PAUSE = 10.0
 _BUSY_SHARE = 1 / 4  # No request has the negotiator at work for more than this share of its time.
 
@@ -36,7 +36,7 @@ def request(pool: PoolState) -> None:
     seen_until = max(plan.last_cycle, pool.now - plan.negotiator_period)
     pool.opened_at = {name: at for name, at in pool.opened_at.items() if at > seen_until}
     awaited = [name for name in pool.opened_at if name in plan.served]
-    if not awaited or _waits_for_others(pool, plan, first=pool.machines[awaited[0]]):
+    if not awaited or _waits_for_others(pool, plan, awaited):
         return
     least_period = plan.negotiator_duration / _BUSY_SHARE
     if pool.now - plan.last_cycle < least_period:
@@ -46,24 +46,37 @@ def request(pool: PoolState) -> None:
         pool.opened_at = {}
 
 
-def _waits_for_others(pool: PoolState, plan: Plan, first: Machine) -> bool:
-    """Says whether another machine that jobs wait for is due soon after the first one."""
-    opened_at = pool.opened_at[first.name]
-    if pool.now - opened_at >= _TOGETHER:
+def _waits_for_others(pool: PoolState, plan: Plan, ready: Sequence[str]) -> bool:
+    """Says whether the cycle had better wait for other machines that jobs count on.
+
+    Without the wait, those have the negotiator's whole rest before them. With it, all the ready
+    ones lose time. So the more are ready, and the fewer are to come, the shorter the wait is.
+    """
+    first = pool.machines[ready[0]]
+    rest = plan.negotiator_rest
+    rested_at = plan.last_cycle + plan.negotiator_duration + rest
+    could_begin = max(pool.opened_at[first.name], rested_at)
+    if pool.now - could_begin >= rest:
         return False
-    first_took = opened_at - _woken_at(first)
+    begins = max(pool.now, could_begin)
+    due_in = [due - begins for due in _times_of_the_others(pool, plan, first)]
+    near = [seconds for seconds in due_in if -rest / 2 < seconds < rest]
+    return any(seconds < rest * len(near) / (len(near) + len(ready)) for seconds in near)
+
+
+def _times_of_the_others(pool: PoolState, plan: Plan, first: Machine) -> Iterator[float]:
+    """Yields when each further machine that jobs count on should begin to take them."""
+    opened_at = pool.opened_at[first.name]
     for machine in pool.pending():
         status = pool.statuses.get(machine.name)
         if machine.name not in plan.served or takes_jobs(pool, machine, status):
             continue
         if machine.surplus:  # The machine has been told to reopen.
-            return True
-        takes = first_took
-        if machine.boot_time and machine.warm_up_time is not None:
-            takes = machine.boot_time + machine.warm_up_time
-        if abs(_woken_at(machine) + takes - opened_at) < _TOGETHER:
-            return True
-    return False
+            yield opened_at
+        elif machine.boot_time and machine.warm_up_time is not None:
+            yield _woken_at(machine) + machine.boot_time + machine.warm_up_time
+        else:
+            yield _woken_at(machine) + opened_at - _woken_at(first)
 
 
 def _woken_at(machine: Machine) -> float:

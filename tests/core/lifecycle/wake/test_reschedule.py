@@ -53,6 +53,23 @@ def test_a_machine_that_is_late_delays_the_others_by_seconds_and_gets_its_own_cy
     assert len(pool.asked_at) == 2
 
 
+@pytest.mark.parametrize(
+    ("ready", "to_come", "due_in", "cycles"), [(1, 4, 14, 1), (4, 1, 14, 2), (1, 4, 25, 2)]
+)
+def test_many_machines_are_waited_for_longer_than_few(ready, to_come, due_in, cycles):
+    pool = CountingPool()
+    pool.add(f"early[1-{ready}]", boot=100)
+    pool.submit(ready)
+    sim = start(pool, tick=1, timeout=900)
+    sim.run(due_in - 1)
+    pool.add(f"late[1-{to_come}]", boot=100)
+    pool.submit(to_come)
+    pool.negotiate()
+    sim.negotiate()
+    sim.run(200)
+    assert (len(pool.asked_at), pool.idle) == (cycles, 0)
+
+
 @pytest.mark.parametrize(("cycle_takes", "least_pause"), [(0, 10), (25, 100)])
 def test_requests_leave_the_negotiator_idle_for_most_of_the_time(cycle_takes, least_pause):
     pool = CountingPool(cycle_takes)
