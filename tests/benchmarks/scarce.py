@@ -55,7 +55,7 @@ WORKLOADS = {
         (Stream(15, 3, (1, 2, 4), 2), Stream(2, 2, (32, 64), 2)),
     ),
     "gpus": Workload(
-        {"names": "scarce[01-06]", "cpus": 16, "gpus": 4},
+        {"names": "scarce[01-06]", "cpus": 32, "gpus": 4},
         {"names": "common[01-40]", "cpus": 16},
         (Stream(25, 3, (1, 2, 4, 8), 4), Stream(5, 3, (8, 16), 1.5, gpus=2)),
     ),
