@@ -9,7 +9,6 @@ from tests.end_to_end.fault_helpers import (
     SHORT_TIMEOUT,
     assert_clean_log,
     await_calm,
-    await_start_on,
     await_trouble,
     conditions,
     events,
@@ -31,7 +30,7 @@ def has_heard_from_both(pool, collector):
     return len(pool.condor("condor_status", *masters, check=False).stdout.split()) == 2
 
 
-def test_a_restarted_collector_with_too_few_ads_wakes_nothing_and_loses_nobody(pool):
+def test_after_a_collector_restart_a_wake_waits_for_an_answer_and_nobody_is_lost(pool):
     up = pool.add_node("up", config="UPDATE_INTERVAL = 3")  # The test decides when it reports.
     (sleeper,) = pool.add_sleepers("sleeper")
     daemon = pool.roosterd(settings(more=SHORT_TIMEOUT))
@@ -42,16 +41,15 @@ def test_a_restarted_collector_with_too_few_ads_wakes_nothing_and_loses_nobody(p
     pool.collectors[0].restart()
     pool.wait_until(lambda: daemon.status()["pool_in_doubt"], what="roosterd doubts the collector")
     pool.submit()
-    pool.wait_until(lambda: daemon.status()["idle_jobs"], what="roosterd sees the job")
-    await_plans(daemon, 2)
+    pool.wait_until(lambda: sleeper.packets, what="roosterd gives up on the frozen startd")
+    story = [event["kind"] for event in events(daemon, "queued", "unreachable", "started")]
+    assert story == ["queued", "unreachable", "started"]
     assert not up.slots()
     assert machines(daemon)[up.name]["state"] == "up"
-    assert not sleeper.packets
 
     send([startd], signal.SIGCONT)
-    await_start_on(pool, up)
+    pool.wait_until(up.slots, what="the startd reports again")
     assert not events(daemon, "missing")
-    assert not sleeper.packets
     assert_clean_log(daemon)
 
 
