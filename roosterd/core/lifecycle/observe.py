@@ -11,7 +11,7 @@ from roosterd.core.enums.machines import Mark, State
 from roosterd.core.enums.power import Method, SleepMethod
 from roosterd.core.enums.service import AT_WORK, PowerDownStage
 from roosterd.core.enums.wakes import Limit
-from roosterd.core.lifecycle import collector_gaps, condition, daily_totals, emptiness
+from roosterd.core.lifecycle import collector_gaps, condition, daily_totals, emptiness, forgetting
 from roosterd.core.lifecycle.service import wrong_device
 from roosterd.core.lifecycle.state import PoolState, StartdGone
 from roosterd.core.lifecycle.transitions import clear_gate_failure, move
@@ -40,7 +40,7 @@ def observe(pool: PoolState, view: CollectorView) -> None:
     """Takes in one answer of the collector, about the whole pool or about a few machines."""
     collector_gaps.notice(pool, view)
     _note_ads(pool, view)
-    _note_ignored_ads(pool, view)
+    forgetting.note_ignored_ads(pool, view)
     _note_missing_ads(pool, view)
     _notice_absences(pool, view)
     has_negotiated = pool.plan and view.last_cycle > pool.plan.last_cycle
@@ -49,7 +49,8 @@ def observe(pool: PoolState, view: CollectorView) -> None:
     if view.whole:
         macs.update_owners(pool)
         _count_sleep(pool, view.at)
-        _forget_the_long_gone(pool)
+        forgetting.forget_the_long_gone(pool)
+        forgetting.forget_the_retired(pool, view.at)
         wrong_device.end_watches(pool)
 
 
@@ -60,20 +61,6 @@ def _note_ads(pool: PoolState, view: CollectorView) -> None:
             pool.polled_at[name] = view.at
             if pool.statuses.get(name) != status or name in pool.unreported:
                 _apply_status(pool, name, status)
-
-
-def _note_ignored_ads(pool: PoolState, view: CollectorView) -> None:
-    """Notes the names whose only ads are left alone, and forgets such machines unless held."""
-    if not view.whole:
-        for name in pool.ignored.keys() & view.asked:
-            pool.ignored[name] = False  # A mark that was just removed is not to be removed again.
-        return
-    pool.ignored = {
-        name: is_marked for name, is_marked in view.ignored.items() if name not in view.machines
-    }
-    for name in pool.ignored.keys() & pool.machines.keys():
-        if not pool.machines[name].holds:
-            _forget(pool, pool.machines[name], EventReason.IGNORED)
 
 
 def _note_missing_ads(pool: PoolState, view: CollectorView) -> None:
@@ -178,7 +165,7 @@ def _known_startds(pool: PoolState, machine: Machine, status: MachineStatus) -> 
 def _note_no_ad(pool: PoolState, machine: Machine) -> None:
     is_a_clone = machine.name in pool.stand_ins and machine.state is State.ASLEEP
     if is_a_clone and not machine.holds:  # It was never more than its ad.
-        _forget(pool, machine, EventReason.IGNORED)
+        forgetting.forget(pool, machine, EventReason.IGNORED)
         return
     if machine.name in pool.statuses:
         emptiness.forget_inspection(pool, machine)
@@ -461,21 +448,3 @@ def _count_sleep(pool: PoolState, at: float) -> None:
     pool.counted_at = at
     if 0 < elapsed < max(_LONGEST_STRETCH, 4 * pool.policy.negotiation_interval):
         daily_totals.note_sleep(pool, pool.in_state(*POWERED_OFF), at - elapsed, at)
-
-
-def _forget_the_long_gone(pool: PoolState) -> None:
-    """Forgets the machines that have been down for pool.forget_after, and have no ad."""
-    if after := pool.policy.forget_after:
-        for machine in pool.in_state(State.MISSING, State.ASLEEP, State.QUARANTINED):
-            # A sleeper's `since` is of no use here, because every trial wake renews it.
-            if machine.hold or pool.now - (machine.slept_at or machine.since) <= after:
-                continue
-            if machine.name not in pool.statuses:
-                _forget(pool, machine, EventReason.LONG_GONE)
-            elif machine.lost_its_ad:  # roosterd's own copy of the ad has to go first.
-                pool.update(machine, retired_by=machine.retired_by or EventReason.LONG_GONE.value)
-
-
-def _forget(pool: PoolState, machine: Machine, reason: EventReason) -> None:
-    pool.record(EventKind.FORGOTTEN, machine, reason)
-    pool.remove(machine.name)
