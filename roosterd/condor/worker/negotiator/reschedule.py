@@ -10,7 +10,7 @@ from htcondor2 import AdType
 from roosterd.condor.call_records import Answers
 from roosterd.condor.worker import knobs
 from roosterd.condor.worker.collector.collectors import Collectors
-from roosterd.condor.worker.forks import NO_ANSWER, ask_each
+from roosterd.condor.worker.forks import ask_each
 from roosterd.condor.worker.rights import granted_to
 
 T = TypeVar("T")
@@ -25,12 +25,17 @@ def send(collectors: Collectors) -> str:
 
     A negotiator puts the cycle off until NEGOTIATOR_CYCLE_DELAY has passed since its last one.
     """
-    _, failures = _ask_negotiators(collectors, _send_to)
-    return next((why for why in failures.values() if why != NO_ANSWER), "")
+    refusals, _ = _ask_negotiators(collectors, _send_to)
+    return next(filter(None, refusals.values()), "")
 
 
-def _send_to(address: str) -> None:
-    htcondor2.send_command(knobs.location(address), _RESCHEDULE)
+def _send_to(address: str) -> str:
+    try:
+        htcondor2.send_command(knobs.location(address), _RESCHEDULE)
+    except htcondor2.HTCondorException as error:
+        # The error is the same for a negotiator that is dead.
+        return str(error) if _refuses(address) else ""
+    return ""
 
 
 def is_refused(collectors: Collectors) -> bool:
