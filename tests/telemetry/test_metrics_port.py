@@ -97,7 +97,10 @@ async def test_an_oversized_request_is_cut_off(daemon):
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /met", b"GET /metrics HTTP/1.0\r\n\r\n"])
-async def test_clients_that_linger_keep_nobody_out_and_hold_few_resources(daemon, sent, capfd):
+async def test_clients_that_linger_keep_nobody_out_and_hold_few_resources(
+    daemon, sent, capfd, monkeypatch
+):
+    monkeypatch.setattr(metrics_port, "CLIENT_SECONDS", 3600)
     before, crowd = descriptors(), 300
     threads = threading.active_count()
     with contextlib.ExitStack() as clients:
@@ -105,8 +108,9 @@ async def test_clients_that_linger_keep_nobody_out_and_hold_few_resources(daemon
             client = socket.create_connection(("127.0.0.1", daemon.port))
             clients.enter_context(client).sendall(sent)
         assert (await daemon.get("/metrics"))[0] == 200
-        assert descriptors() <= before + crowd + MAX_CLIENTS + 1
-        assert threading.active_count() <= threads + MAX_CLIENTS
+        # A client that was cut off is closed by its own thread, a moment later.
+        await until(lambda: descriptors() <= before + crowd + MAX_CLIENTS + 1)
+        await until(lambda: threading.active_count() <= threads + MAX_CLIENTS)
         await daemon.telemetry.aclose()
         await until(lambda: descriptors() < before + crowd and threading.active_count() < threads)
     assert not capfd.readouterr().err

@@ -5,9 +5,11 @@ import signal
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
-from roosterd.core.actions import InspectionRequest, MarkRequest
+from roosterd.core.actions import InspectionRequest, MarkRequest, RescheduleRequest
 from roosterd.power.dispatcher import PowerDispatcher
 from roosterd.store.database import Store
+
+CHANGE_NOTHING = InspectionRequest | RescheduleRequest
 
 
 def name_of(action):
@@ -27,7 +29,7 @@ def install(reached_file):
     def around_commit(commit):
         def wrapped(store, pool_state, meta):
             actions = pool_state.transaction.actions
-            orders = [name_of(a) for a in actions if not isinstance(a, InspectionRequest)]
+            orders = [name_of(a) for a in actions if not isinstance(a, CHANGE_NOTHING)]
             reach("decided", orders)
             commit(store, pool_state, meta)
             reach("committed", orders)

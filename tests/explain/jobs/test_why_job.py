@@ -8,7 +8,7 @@ from dataclasses import replace
 import htcondor2  # noqa: F401 (The import makes unscoped names reach the other ad.)
 import pytest
 
-from roosterd.condor.pool_interface import PoolView
+from roosterd.condor.call_records import Unread
 from roosterd.core.analysis.match_analysis import analyze_match
 from roosterd.core.classads.ad import Ad
 from roosterd.core.collector_view import CachedAds, CollectorView, MachineStatus
@@ -70,8 +70,11 @@ class OneJobPool:
     async def explain_preemption(self, _job):
         return None
 
-    async def query_pool(self, _keep):
-        return PoolView(CollectorView(time.time(), self.statuses))
+    async def begin_query(self, _keep):
+        return CollectorView(time.time(), self.statuses)
+
+    async def finish_query(self):
+        return Unread({}, ())
 
     async def match_job(self, _schedd, _job, _planner_input, cached_ads):
         return CLASS.key, analyze_match(CLASS, self.machines(cached_ads))
