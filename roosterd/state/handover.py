@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +16,7 @@ from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums.power import Method
 from roosterd.core.enums.service import GateStage, PowerDownStage
+from roosterd.core.inspection import StartdAnswer
 from roosterd.core.lifecycle import offline_ads
 from roosterd.core.lifecycle.observe import is_live
 from roosterd.core.lifecycle.service.gates import SHUT
@@ -149,7 +150,10 @@ async def _undrain(
     session: Session, machine: Machine | None, name: str, seen: MachineStatus, done: Handover
 ) -> None:
     """Cancels the drain of an unfinished power-down."""
-    if not seen.drained:
+    is_drained = seen.drained
+    if machine and machine.power_down and not is_drained:
+        is_drained = any(answer.is_drained for answer in await _own_word(session, name, seen))
+    if not is_drained:
         return
     left = machine.power_down.deadline - time.time() if machine and machine.power_down else 0
     if _was_ordered(machine) and left > 0:
@@ -165,11 +169,21 @@ async def _reopen(
     session: Session, machine: Machine | None, seen: MachineStatus, done: Handover
 ) -> None:
     """Lifts a hold that was meant to end by itself, as nothing would end it now."""
-    if not (machine and seen.hold_note) or machine.is_held_by_hand:
+    if machine is None or machine.is_held_by_hand:
         return
     is_ours = machine.holds or machine.gate_stage is not GateStage.UNTOUCHED
-    if is_ours and not await _ask(session, machine.name, seen, StartdOp.OPEN_GATE):
+    if not is_ours:
+        return
+    is_held = bool(seen.hold_note)
+    if not is_held:
+        is_held = any(answer.is_held for answer in await _own_word(session, machine.name, seen))
+    if is_held and not await _ask(session, machine.name, seen, StartdOp.OPEN_GATE):
         done.reopened.append(machine.name)
+
+
+async def _own_word(session: Session, name: str, seen: MachineStatus) -> Sequence[StartdAnswer]:
+    """Asks the startds, since the collector may not yet have heard of roosterd's last order."""
+    return (await session.pool.inspect(name, seen.startds)).answers
 
 
 async def _ask(session: Session, name: str, seen: MachineStatus, op: StartdOp) -> str:

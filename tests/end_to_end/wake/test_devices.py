@@ -170,6 +170,7 @@ def test_a_power_down_that_roosterd_left_is_reported_and_undone(pool, wire, end)
 
     early = daemon.cli("release", "--all-marks", check=False)
     assert (early.returncode, "n1.pool.test: still drained" in early.stderr) == (1, True)
+    pool.wait_until(lambda: pool.ads("Draining"), what="the collector hears of the drain")
     assert node.name in examine(daemon)["power_down"]
     assert bool(logged(daemon, "power_down_unfinished")) == (end == "stop")
 
@@ -179,6 +180,25 @@ def test_a_power_down_that_roosterd_left_is_reported_and_undone(pool, wire, end)
     pool.wait_until(undone, what="the drain is cancelled")
     await_starts(pool, 1)
     assert "power_down" not in examine(daemon)
+
+
+def test_a_drain_that_the_collector_has_not_heard_of_is_reported_too(pool, wire):
+    node = pool.add_node("n1")
+    bmc = wire(node)
+    bmc.is_slow = True
+    daemon = pool.roosterd(settings(more=bmc.group()))
+    await_state(daemon, node, "up")
+    daemon.cli("sleep", "n1", "--no-wait")
+    pool.wait_until(lambda: bmc.orders and pool.ads("Draining"), what="the BMC has the order")
+    daemon.kill()
+    (slot,) = node.slots()
+    undrained = {"MyType": '"Machine"', "Draining": "false", "DrainReason": '""'}
+    undrained |= {name: f'"{slot[name]}"' for name in ("Name", "MyAddress")}
+    advertise(pool, "MERGE_STARTD_AD", [undrained])
+    pool.wait_until(lambda: not pool.ads("Draining"), what="the ad is as before the drain")
+
+    handover = daemon.cli("release", "--all-marks", check=False)
+    assert (handover.returncode, "n1.pool.test: still drained" in handover.stderr) == (1, True)
 
 
 def test_a_mask_of_32_bits_still_wakes_and_doctor_names_what_would_not(pool):
