@@ -34,18 +34,30 @@ def argument_name(argument: Any) -> str:
     return argument.metavar or argument.name.upper()
 
 
+def flags(option: Any) -> list[str]:
+    return [*option.opts, *option.secondary_opts]
+
+
+def command_entry(path: str, command: Any) -> Iterator[str]:
+    arguments = [param for param in command.params if param not in options(command)]
+    names = " ".join(map(argument_name, arguments))
+    yield f".SS {roff(f'roosterd {path} {names}')}\n{roff(command.help)}"
+    for param in command.params:
+        if param.help:
+            label = argument_name(param) if param in arguments else ", ".join(flags(param))
+            is_flag = getattr(param, "is_flag", True)
+            value = "" if is_flag else f" {param.metavar or 'VALUE'}"
+            yield f".TP\n.B {roff(label + value)}\n{roff(param.help)}"
+
+
 def command_page(top: Any) -> Iterator[str]:
-    yield f".TH ROOSTERD 1\n.SH NAME\nroosterd \\- {roff(top.help)}\n.SH COMMANDS"
-    for path, command in list(commands(top))[1:]:
-        arguments = [param for param in command.params if param not in options(command)]
-        names = " ".join(map(argument_name, arguments))
-        yield f".SS {roff(f'roosterd {path} {names}')}\n{roff(command.help or '')}"
-        for param in command.params:
-            if param.help:
-                label = argument_name(param) if param in arguments else ", ".join(param.opts)
-                is_flag = getattr(param, "is_flag", True)
-                value = "" if is_flag else f" {param.metavar or 'VALUE'}"
-                yield f".TP\n.B {roff(label + value)}\n{roff(param.help)}"
+    yield f".TH ROOSTERD 1\n.SH NAME\nroosterd \\- {roff(top.help)}"
+    yield ".SH SYNOPSIS\nroosterd COMMAND [ARGUMENTS] [OPTIONS]"
+    for heading, members in top.by_heading().items():
+        yield f".SH {roff(heading.upper())}"
+        for name, member in members.items():
+            for path, command in commands(member, name):
+                yield from command_entry(path, command)
     yield ".SH EXIT STATUS\n0 for done, 1 for failed, and 2 for wrong usage or configuration."
     yield ".SH SEE ALSO\nroosterd.toml(5), and the manual in /usr/share/doc/roosterd."
 
@@ -76,10 +88,9 @@ def bash_completion(top: Any) -> Iterator[str]:
     yield '_roosterd() {\n    local words\n    case "${COMP_WORDS[*]:1:COMP_CWORD-1} " in'
     # The first pattern that fits wins, so a subcommand must come before its parent.
     for path, command in sorted(commands(top), key=lambda pair: -len(pair[0])):
-        flags = [
-            flag for option in options(command) for flag in option.opts if flag.startswith("--")
-        ]
-        words = " ".join([*getattr(command, "commands", {}), *flags, "--help"])
+        every_flag = [flag for option in options(command) for flag in flags(option)]
+        long_flags = [flag for flag in every_flag if flag.startswith("--")]
+        words = " ".join([*getattr(command, "commands", {}), *long_flags, "--help"])
         pattern = f"{path!r}[[:space:]]*" if path else "*"
         yield f'    {pattern}) words="{words}" ;;'
     yield '    esac\n    COMPREPLY=($(compgen -W "$words" -- "${COMP_WORDS[COMP_CWORD]}"))\n}'

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from roosterd.cli.command_group import CommandGroup
 from roosterd.cli.commands import (
     cap,
     config,
@@ -36,35 +37,51 @@ from roosterd.control.requests import RELEASE
 from roosterd.errors import RoosterdError
 
 app = typer.Typer(
+    cls=CommandGroup,
     no_args_is_help=True,
     add_completion=False,
+    epilog="`roosterd COMMAND --help` has the options of a command.",
     context_settings={"max_content_width": 120},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(init.init)
-app.command()(run.run)
-app.command()(demo.demo)
-app.command()(status.status)
-app.command()(plan.plan)
-app.command()(wake.wake)
-app.command()(release.release)
-app.command()(drain.drain)
-app.command()(drain.sleep)
-app.command()(maintain.maintain)
-app.command()(outage.outage)
-app.command()(cap.cap)
-app.command()(retire.retire)
-app.command()(pause.pause)
-app.command()(pause.resume)
-app.command()(config.reload)
-app.add_typer(config.app, name="config")
-app.command()(doctor.doctor)
-app.command()(inventory.inventory)
-app.command()(simulate.simulate)
-app.command()(why.why)
-app.command()(timeline.timeline)
-app.command()(report.report)
+
+# These are the tasks by which `--help` and the man page list the commands.
+START = "Getting started"
+WATCH = "Seeing what happens, and why"
+SWITCH = "Switching machines"
+SERVICE = "Taking machines out of service"
+STEER = "Steering the daemon"
+FORESEE = "Checking and trying settings"
+
+app.command(rich_help_panel=START)(demo.demo)
+app.command(rich_help_panel=START)(init.init)
+app.command(rich_help_panel=START)(doctor.doctor)
+
+app.command(rich_help_panel=WATCH)(status.status)
+app.command(rich_help_panel=WATCH)(why.why)
+app.command(rich_help_panel=WATCH)(plan.plan)
+app.command(rich_help_panel=WATCH)(timeline.timeline)
+app.command(rich_help_panel=WATCH)(report.report)
+
+app.command(rich_help_panel=SWITCH)(wake.wake)
+app.command(rich_help_panel=SWITCH)(drain.sleep)
+app.command(rich_help_panel=SWITCH)(cap.cap)
+
+app.command(rich_help_panel=SERVICE)(drain.drain)
+app.command(rich_help_panel=SERVICE)(release.release)
+app.command(rich_help_panel=SERVICE)(maintain.maintain)
+app.command(rich_help_panel=SERVICE)(outage.outage)
+app.command(rich_help_panel=SERVICE)(retire.retire)
+
+app.command(rich_help_panel=STEER)(run.run)
+app.command(rich_help_panel=STEER)(pause.pause)
+app.command(rich_help_panel=STEER)(pause.resume)
+app.command(rich_help_panel=STEER)(config.reload)
+
+app.command(rich_help_panel=FORESEE)(inventory.inventory)
+app.command(rich_help_panel=FORESEE)(simulate.simulate)
+app.add_typer(config.app, name="config", rich_help_panel=FORESEE)
 
 
 def _print_version(wanted: bool) -> None:

@@ -56,7 +56,10 @@ def cap(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Cap the power of the pool or of some machines. Over the cap, idle ones are powered down."""
+    """Cap the power of the pool or of some machines.
+
+    Over the cap, idle machines are powered down.
+    """
     daemon = connection.daemon_or_database(config)
     words = words or []
     patterns = selection(words if cancel else words[1:], every, states, held)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from roosterd.cli import output
+from roosterd.cli.command_group import CommandGroup
 from roosterd.cli.connection import daemon, daemon_or_database
 from roosterd.cli.json_output import ConfigCheckFields
 from roosterd.cli.options import ConfigOption, JsonOption
@@ -20,7 +21,9 @@ from roosterd.settings import load
 if TYPE_CHECKING:
     from roosterd.settings.config import Config
 
-app = typer.Typer(help="Check, show and change the settings.", no_args_is_help=True)
+app = typer.Typer(
+    cls=CommandGroup, help="Check, show and change the settings.", no_args_is_help=True
+)
 KeyArgument = Annotated[str, typer.Argument(help="Such as rooster.max_unhibernate.")]
 
 
@@ -31,7 +34,10 @@ def _config(context: typer.Context, config: ConfigOption = None) -> None:
 
 
 def reload(config: ConfigOption = None) -> None:
-    """Reread the settings, inventory, secrets and HTCondor's configuration: all or nothing."""
+    """Reread the settings, and all that they name.
+
+    That is the inventory, secrets and HTCondor's configuration too: all or nothing.
+    """
     _print_changes(daemon(config).ask(ReloadRequest()))
 
 
@@ -71,7 +77,10 @@ async def _shared_bmcs(config: "Config") -> list[str]:
 
 @app.command()
 def show(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Show each setting and where it comes from: the running daemon's, if there is one."""
+    """Show each setting and where it comes from.
+
+    Those are the running daemon's, if there is one.
+    """
     report = daemon_or_database(config).ask(ConfigRequest())
     if as_json:
         output.print_json(report)
@@ -88,7 +97,10 @@ def _source(setting: SettingReport) -> str:
 
 @app.command("set", context_settings={"ignore_unknown_options": True})  # A value may be negative.
 def set_(key: KeyArgument, value: str, config: ConfigOption = None) -> None:
-    """Change a setting in the running daemon. It beats the file, and lasts until `unset`."""
+    """Change a setting in the running daemon.
+
+    The change beats the file, and lasts until `unset`.
+    """
     _print_changes(daemon(config).ask(SetRequest(key, value)))
 
 
@@ -104,7 +116,7 @@ def files(
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Write the shipped files under DIR: the units, drop-ins, examples and the relay."""
+    """Write the shipped units, drop-ins, examples and relay under DIR."""
     from roosterd.install import shipped
 
     kept = []

@@ -41,7 +41,10 @@ def demo(
         Path | None, typer.Option(metavar="FILE", help="Not read: the demo has its own settings.")
     ] = None,
 ) -> None:
-    """Watch roosterd wake a built-in pool. Needs no HTCondor, root or configuration."""
+    """Watch roosterd wake a built-in pool.
+
+    It needs no HTCondor, root or configuration.
+    """
     from roosterd.simulation.demo import Demo
     from roosterd.telemetry import logs
 

@@ -39,7 +39,10 @@ def doctor(
     token: TokenOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Check the pool, roosterd's rights and every BMC, and give each fix. Changes nothing."""
+    """Check the pool, roosterd's rights and every BMC; give each fix.
+
+    It changes nothing.
+    """
     if candidate:
         candidate = candidate.absolute()
     is_sound = examine_and_print(config, token, as_json, candidate, dry_run)

@@ -57,7 +57,10 @@ def drain(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Hold machines: running jobs finish, and no new one starts until `release`."""
+    """Hold machines: running jobs finish, and no new one starts.
+
+    `release` ends the hold.
+    """
     patterns = required_selection(hosts, every, states, held)
     reason = required_reason(reason)
     evict_after = None if deadline is None else seconds(deadline, "--deadline")
@@ -117,7 +120,10 @@ def sleep(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Power idle machines down softly, and follow them until they are off."""
+    """Power idle machines down, and follow them until they are off.
+
+    The power-down is a soft one.
+    """
     patterns = required_selection(hosts, every, states, held)
     daemon = connection.daemon(config)
     risky = RiskyOrder(

@@ -38,7 +38,10 @@ def init(
     yes: YesOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Set this central manager up: the token, settings, drop-in and service. Shows it all first."""
+    """Set this central manager up for roosterd.
+
+    It makes the token, settings, drop-in and service, and shows it all first.
+    """
     from roosterd.install import journal as journals
     from roosterd.install.setup import Setup, Use
 

@@ -29,7 +29,10 @@ def inventory(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show how each machine would be woken: the files, merged with the pool's ads."""
+    """Show how each machine would be woken.
+
+    That comes from the files, merged with the pool's ads.
+    """
     import asyncio
 
     machines, notes = asyncio.run(_read(config, selection(hosts, every, states, held)))

@@ -67,7 +67,10 @@ def maintain(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Empty or wake machines a few at a time, and run commands for each. No job is killed."""
+    """Run commands for machines, a few at a time, killing no job.
+
+    Each machine is emptied or woken first.
+    """
     from roosterd.cli import rollout_view
     from roosterd.maintain import command_lines, lock
     from roosterd.maintain.records import MaintenanceRecords

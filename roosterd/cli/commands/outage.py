@@ -85,7 +85,10 @@ def outage(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Plan a power cut: hold machines in good time, power everything down, and bring it back."""
+    """Plan for a power cut.
+
+    roosterd holds machines in good time, powers everything down, and brings it back.
+    """
     daemon = connection.daemon_or_database(config)
     with order(as_json) as outcome:
         if cancel:

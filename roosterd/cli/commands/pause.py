@@ -10,7 +10,10 @@ from roosterd.explain.messages.service import COMMAND_RESULT
 
 
 def pause(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Start no wake or power-down until `resume`, except by command. Survives restarts."""
+    """Start no wake or power-down until `resume`, except by command.
+
+    A pause survives restarts.
+    """
     _report(connection.daemon_or_database(config).ask(PauseRequest()), as_json)
 
 

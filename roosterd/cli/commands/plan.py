@@ -11,7 +11,10 @@ from roosterd.explain.messages.wakes import CAUSE, LIMIT
 
 
 def plan(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Show which machines the idle jobs need. Needs no daemon, and changes nothing."""
+    """Show which machines the idle jobs need.
+
+    It needs no daemon, and changes nothing.
+    """
     gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
 
     import asyncio

@@ -80,7 +80,10 @@ def release(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Lift holds, a quarantine or a backoff, or else end a wake. End the pauses of jobs."""
+    """Lift holds, a quarantine or a backoff, or else end a wake.
+
+    It also ends the pauses of jobs.
+    """
     patterns = selection(hosts, every, states, held)
     if [bool(patterns), user is not None, all_marks].count(True) != 1:
         raise RequestError("name some hosts, or give --user or --all-marks", 2)

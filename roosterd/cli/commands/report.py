@@ -36,7 +36,7 @@ def report(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Sum up what was saved and what it cost, for the pool and each group."""
+    """Sum up what was saved and what it cost, by pool and group."""
     from roosterd.report import report_csv, report_page
 
     if month is not None and since is not None:

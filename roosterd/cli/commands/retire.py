@@ -37,7 +37,7 @@ def retire(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Remove the ads of machines that have left for good, and forget them."""
+    """Forget machines that have left for good, and remove their ads."""
     patterns = required_selection(hosts, every, states, held)
     daemon = connection.daemon(config)
     risky = RiskyOrder(

@@ -56,7 +56,10 @@ def simulate(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Try settings on a simulated pool. Wakes nothing, and changes nothing."""
+    """Try settings on a simulated pool.
+
+    It wakes nothing, and changes nothing.
+    """
     from roosterd.simulation import comparison, report, settings
     from roosterd.simulation.experiment import Experiment
     from roosterd.telemetry import logs

@@ -59,7 +59,7 @@ def timeline(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Tell in order what was submitted, woken, started and put to sleep."""
+    """List in order what was submitted, woken, run and put to sleep."""
     import asyncio
 
     if html and (follow or as_json):

@@ -42,7 +42,10 @@ def wake(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Wake machines within the stagger limits, and follow them until they are up."""
+    """Wake machines, and follow them until they are up.
+
+    The stagger limits apply.
+    """
     if cancel and check:
         raise RequestError("--cancel and --check contradict each other; give one", 2)
     patterns = required_selection(hosts, every, states, held)

@@ -26,7 +26,10 @@ def why(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Say why a job has not started, or what has become of a machine. Works on any host."""
+    """Say why a job has not started, or what has become of a machine.
+
+    It works on any host.
+    """
     gc.disable()  # The process is short-lived, and nearly all that it makes stays in use.
     import asyncio
 
