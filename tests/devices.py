@@ -100,7 +100,7 @@ startlan 1
   guid {guid}
 endlan
 chassis_control "{dir}/chassis"
-user 2 true "{user}" "{password}" admin 10 md5
+user {user_number} true "{user}" "{password}" admin 10 md5
 """
 CONTROLLER = """mc_setbmc 0x20
 mc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02
@@ -124,11 +124,16 @@ class IpmiSim(Server):
 
     socket_type = socket.SOCK_DGRAM
 
-    def __init__(self, directory, guid="a123456789abcdefa123456789abcdef"):
+    def __init__(self, directory, guid="a123456789abcdefa123456789abcdef", user=USER):
         need("ipmi_sim")
         super().__init__(directory)
         lan = LAN.format(
-            port=self.port, dir=self.dir, user=USER, password=PASSWORD, guid=guid.replace("-", "")
+            port=self.port,
+            dir=self.dir,
+            user=user,
+            user_number=2 if user else 1,
+            password=PASSWORD,
+            guid=guid.replace("-", ""),
         )
         files = {"lan": lan, "emu": CONTROLLER, "chassis": CHASSIS, "power": "0", "actions": ""}
         for name, text in files.items():

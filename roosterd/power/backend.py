@@ -69,14 +69,19 @@ class PowerBackend(ABC):
         """Returns what no other machine may share, if there is such a thing."""
 
     @classmethod
+    def has_value(cls, keys: Keys, key: str) -> bool:
+        """Says whether a key that the method needs has a value that will do."""
+        return bool(keys[key])
+
+    @classmethod
     def lacking(cls, keys: Keys, op: PowerOp) -> str:
         """Names the keys that the operation needs and that have no value."""
-        return " and ".join([key for key in cls.needs[op] if not keys[key]])
+        return " and ".join([key for key in cls.needs[op] if not cls.has_value(keys, key)])
 
     @classmethod
     def can(cls, keys: Keys, op: PowerOp) -> bool:
         """Says whether the method can do the operation for a machine with these keys."""
-        return op in cls.needs and all(keys[key] for key in cls.needs[op])
+        return op in cls.needs and all(cls.has_value(keys, key) for key in cls.needs[op])
 
     @classmethod
     def with_presets(cls, given: Keys) -> Keys:

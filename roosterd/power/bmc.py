@@ -53,7 +53,8 @@ class BmcSettings(MethodSettings):
     """A template for the BMC's address: host, host:port or, for Redfish, an https URL. The password
     goes there, and a wrong address switches another machine."""
     user: str = file_key("wake.bmc_user", "")
-    """The BMC account. Give it no more than the right to switch power."""
+    """The BMC account; write "" for IPMI's account without a name. Give it no more than the right
+    to switch power."""
     password: SecretStr | None = file_key("wake.bmc_password_file", None)
     """A file with that account's password. Whoever reads it can switch machines off."""
     check_owner: bool = file_key("wake.bmc_check_owner", True)

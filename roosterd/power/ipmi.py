@@ -22,6 +22,7 @@ _PROBES = 5
 _PROBE_TIME = 1.0
 _MAX_USER_BYTES = 16
 _MAX_PASSWORD_BYTES = 20
+_NAMELESS_USER = "bmc_nameless_user"  # This key is derived, and is no setting.
 _SESSION = (sys.executable, "-P", str(Path(__file__).with_name("ipmi_session.py")))
 # The probe is RMCP, an empty IPMI 1.5 session, and Get Channel Authentication Capabilities.
 _PROBE = bytes.fromhex("0600ff07 00 00000000 00000000 09 2018c8 810038 8e04 b5")
@@ -34,6 +35,20 @@ class IpmiBackend(BmcBackend):
 
     def __init__(self) -> None:
         self._sessions = asyncio.Semaphore(MAX_SESSIONS)
+
+    @classmethod
+    def has_value(cls, keys: Keys, key: str) -> bool:
+        """Accepts a user that was set to "", which is the name of IPMI's first account."""
+        if key == "bmc_user" and _NAMELESS_USER in keys:
+            return True
+        return super().has_value(keys, key)
+
+    @classmethod
+    def with_presets(cls, given: Keys) -> Keys:
+        """Marks a user that was set to "", which the default would hide from a forgotten one."""
+        if given.get("bmc_user") == "":
+            return {**given, _NAMELESS_USER: True}
+        return given
 
     @classmethod
     def fallback_rank(cls, keys: Keys) -> int:

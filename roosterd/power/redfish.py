@@ -9,7 +9,15 @@ from urllib.parse import quote
 
 from roosterd.core.actions import PowerResult
 from roosterd.core.enums.power import PowerOp, PowerState, SleepMethod
-from roosterd.power.backend import DeviceError, Keys, NotSent, PowerSwitch, Target, Unreachable
+from roosterd.power.backend import (
+    DeviceError,
+    Keys,
+    NotSent,
+    PowerSwitch,
+    Refused,
+    Target,
+    Unreachable,
+)
 from roosterd.power.bmc import BmcBackend, look_up, system_id
 from roosterd.power.host import Host
 from roosterd.power.redfish_client import RedfishClient
@@ -17,6 +25,7 @@ from roosterd.power.redfish_settings import RedfishSettings, tls_context
 from roosterd.process import in_thread
 
 _SYSTEMS = "/redfish/v1/Systems"
+_MAX_SYSTEMS = 8  # A BMC that lists more serves many machines, and is not searched.
 # The button never switches on, because it would stop a machine that has just come on.
 _BUTTON = "PushPowerButton"
 RESET_TYPES = {
@@ -98,17 +107,59 @@ class RedfishBackend(BmcBackend):
 
 
 async def _find_system(client: RedfishClient, bmc: RedfishSettings) -> str:
-    """Returns the link of the system that the settings name, or else of the BMC's only one."""
+    """Returns the link of the system that the settings name, or else of the only one to switch."""
     if system := bmc.system:
         return system if system.startswith("/") else f"{_SYSTEMS}/{quote(system, safe='')}"
-    match page := await client.get(_SYSTEMS):
-        case {"Members": [{"@odata.id": str(link)}]} if "Members@odata.nextLink" not in page:
-            return link
-        case {"Members": [{"@odata.id": str(link)}, *_]}:
-            raise DeviceError(
-                f"{bmc.address} has several systems; set redfish_system to one, such as {link}"
-            )
-    raise DeviceError(f"{bmc.address} lists no system")
+    page = await client.get(_SYSTEMS)
+    links = _member_links(page)
+    if not links:
+        raise DeviceError(f"{bmc.address} lists no system")
+    is_whole_list = "Members@odata.nextLink" not in page and len(links) == len(page["Members"])
+    if is_whole_list and 1 < len(links) <= _MAX_SYSTEMS:
+        links = await _systems_with_reset(client, links, bmc)
+    if is_whole_list and len(links) == 1:
+        return links[0]
+    raise DeviceError(
+        f"{bmc.address} has several systems; set redfish_system to one, such as {links[0]}"
+    )
+
+
+def _member_links(collection: dict[str, Any]) -> list[str]:
+    links = []
+    match collection:
+        case {"Members": list(members)}:
+            for member in members:
+                match member:
+                    case {"@odata.id": str(link)}:
+                        links.append(link)
+    return links
+
+
+async def _systems_with_reset(
+    client: RedfishClient, links: list[str], bmc: RedfishSettings
+) -> list[str]:
+    """Leaves out the systems that cannot be reset, such as the GPU board of a server.
+
+    A system that cannot be read is an error, since it may be the machine that is meant.
+    """
+    with_reset = []
+    for link in links:
+        try:
+            system = await client.get(link)
+        except (Unreachable, Refused):
+            raise
+        except DeviceError as error:
+            raise DeviceError(f"{error}; it has several systems, so set redfish_system") from None
+        match system:
+            case {"Actions": {"#ComputerSystem.Reset": {"target": str()} as action}}:
+                if await _allowed_types(client, action) != []:
+                    with_reset.append(link)
+    if not with_reset:
+        raise DeviceError(
+            f"{bmc.address} has several systems, and offers to reset none; check the account's "
+            f"role, or set redfish_system to one, such as {links[0]}"
+        )
+    return with_reset
 
 
 async def _identify(client: RedfishClient, link: str, bmc: RedfishSettings) -> PowerResult:

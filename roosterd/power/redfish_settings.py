@@ -26,8 +26,8 @@ def _check_fingerprint(text: str) -> str:
 @dataclass(frozen=True)
 class RedfishSettings(BmcSettings):
     system: str = template_key("wake.redfish_system", "", column=True)
-    """A template for the system's Id or path, where one BMC serves several. A wrong one switches a
-    neighbour."""
+    """A template for the system's Id or path, where one BMC can reset several. A wrong one switches
+    a neighbour."""
     ca_file: Path | None = file_key("wake.redfish_ca_file", None)
     """The CA that signed the BMCs' certificates. All that it signs gets the password."""
     fingerprint: str = file_key("wake.redfish_fingerprint", "", check=_check_fingerprint)

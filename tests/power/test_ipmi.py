@@ -1,5 +1,6 @@
 import asyncio
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from roosterd.core.enums.power import Method, PowerOp, PowerState
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power.backend import Target
 from tests.devices import PASSWORD, IpmiSim, bmc_host, children, wait_until
-from tests.peer_helpers import free_port
+from tests.peer_helpers import free_port, need
 
 pytestmark = pytest.mark.peer
 
@@ -44,6 +45,29 @@ async def test_a_machine_is_switched_on_and_off_and_never_reset(dispatcher, bmc)
     assert [o.power for o in results] == ["off", "on", "on", "off", "off", "on", "off"], results
     assert not any(result.diagnosis for result in results)
     assert bmc.actions == ["on", "shutdown", "on", "off"]
+
+
+async def test_the_account_without_a_name_works_as_with_ipmitool(dispatcher, site):
+    need("ipmitool")
+    site.write("secret", PASSWORD)
+    with IpmiSim(site.path / "bmc", user="") as bmc:
+        config = site.load(
+            f'[[host]]\nname = "n1"\nmethods = ["ipmi"]\nbmc = "127.0.0.1:{bmc.port}"\n'
+            'bmc_user = ""\nbmc_password_file = "secret"'
+        )
+        host = config.inventory.listed()["n1"]
+        assert (await ask(dispatcher, PowerOp.ON, host)).power is PowerState.ON
+        command = f"ipmitool -I lanplus -C 3 -H 127.0.0.1 -p {bmc.port} -P {PASSWORD} power status"
+        assert await asyncio.to_thread(subprocess.getoutput, command) == "Chassis Power is on"
+        wrong = await ask(dispatcher, PowerOp.CUT, bmc.host(bmc_user="", password="wr0ng"))
+        assert wrong.diagnosis is Diagnosis.CREDENTIALS_REFUSED
+        assert bmc.actions == ["on"]
+
+
+@pytest.mark.parametrize(("method", "user"), [("ipmi", ""), ("redfish", 'bmc_user = ""')])
+def test_a_user_is_empty_only_on_purpose_and_only_for_ipmi(site, method, user):
+    host = f'[[host]]\nname = "n1"\nmethods = ["{method}"]\nbmc = "b"\nbmc_password_file = "pw"\n'
+    assert f"the method {method} needs bmc_user" in site.refusal(host + user)
 
 
 async def test_orders_to_one_bmc_take_turns(dispatcher, bmc):

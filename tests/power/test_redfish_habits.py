@@ -9,7 +9,7 @@ from roosterd.core.enums.power import Method, PowerOp, PowerState
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.power import redfish_client
 from roosterd.power.backend import Target
-from tests.redfish_mock import DROP, ILO4_TYPES, RedfishMock
+from tests.redfish_mock import DROP, ILO4_TYPES, SYSTEM, RedfishMock
 
 pytestmark = pytest.mark.peer
 
@@ -113,3 +113,37 @@ async def test_orders_to_one_bmc_are_five_seconds_apart(dispatcher, tmp_path):
         await asyncio.gather(*(ask(dispatcher, op, bmc.host()) for op in ops))
     assert bmc.actions == ["On", "ForceOff", "On"]
     assert all(later - earlier >= 5 for (earlier, _), (later, _) in pairwise(bmc.orders))
+
+
+def with_second_system(bmc, **system):
+    """Lists another system before the mock's own."""
+    other = "/redfish/v1/Systems/Baseboard"
+    bmc.resources["/redfish/v1/Systems"] = {
+        "Members": [{"@odata.id": other}, {"@odata.id": SYSTEM}]
+    }
+    bmc.resources[other] = {"PowerState": "On", **system}
+
+
+def reset_action(*types):
+    return {"#ComputerSystem.Reset": {"target": "/x", "ResetType@Redfish.AllowableValues": types}}
+
+
+@pytest.mark.parametrize("board", [{}, {"Actions": {"Oem": {}}}, {"Actions": reset_action()}])
+async def test_of_a_gpu_servers_systems_the_one_with_a_reset_is_taken(dispatcher, tmp_path, board):
+    with RedfishMock(tmp_path) as bmc:
+        with_second_system(bmc, **board)
+        assert (await ask(dispatcher, PowerOp.STATUS, bmc.host())).power is PowerState.OFF
+        assert (await ask(dispatcher, PowerOp.ON, bmc.host())).power is PowerState.ON
+    assert bmc.actions == ["On"]
+
+
+@pytest.mark.parametrize(
+    ("other", "answers"), [({"Actions": reset_action("ForceOff")}, []), ({}, [None, 404])]
+)
+async def test_no_system_is_taken_while_another_may_be_meant(dispatcher, tmp_path, other, answers):
+    with RedfishMock(tmp_path) as bmc:
+        with_second_system(bmc, **other)
+        bmc.answers = list(answers)
+        result = await ask(dispatcher, PowerOp.ON, bmc.host())
+    assert "set redfish_system" in result.detail
+    assert not bmc.orders
