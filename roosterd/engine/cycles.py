@@ -22,6 +22,7 @@ from contextlib import suppress
 
 from roosterd.condor.pool_interface import Pool, PoolView
 from roosterd.core.actions import Action
+from roosterd.core.lifecycle.daily_totals import note_pool_unseen
 from roosterd.core.lifecycle.reconcile import machines_to_poll
 from roosterd.core.model.event import Event
 from roosterd.core.policy import Policy
@@ -176,7 +177,11 @@ class Cycles:
         """Makes one pass of the negotiation cycle."""
         run = self.engine_thread.run
         self._demand_watch.note_plan_begun(self._engine.clock.steady())
-        pool_view = await self._pool.query_pool(await run(Engine.pending_classes))
+        try:
+            pool_view = await self._pool.query_pool(await run(Engine.pending_classes))
+        except PoolError:
+            await run(lambda engine: note_pool_unseen(engine.pool_state))
+            raise
         self._report_unread(pool_view)
         await run(lambda engine: engine.observe(pool_view.view))
         planner_input, remembered = await run(Engine.planner_input)

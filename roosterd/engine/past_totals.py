@@ -2,22 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from roosterd.core.enums.events import EventKind, EventReason, Total
+from roosterd.core.enums.machines import POWERED_OFF
 from roosterd.core.lifecycle.daily_totals import rounded_wait
-from roosterd.core.lifecycle.observe import POWERED_OFF
 from roosterd.core.lifecycle.stored_state import TotalKey
 from roosterd.core.model.event import Event
 from roosterd.core.policy import Policy
-from roosterd.store.daily import day_of
+from roosterd.store.daily import day_of, seconds_by_day
 from roosterd.store.database import Store
-
-
-def midnight(day: date) -> float:
-    """Returns the time at which this day begins, in the local time zone."""
-    return datetime.combine(day, time()).timestamp()
 
 
 def rebuild(store: Store, policy: Policy) -> None:
@@ -43,7 +37,7 @@ class _Totals:
             if not event.machine:
                 continue
             for total, name, value in self._totals_of(event):
-                self._add(event.machine, event.at, total, name, value)
+                self._add(event.machine, day_of(event.at), total, name, value)
             if event.state in POWERED_OFF and event.kind is not EventKind.FORGOTTEN:
                 off_since.setdefault(event.machine, event.at)
             elif event.machine in off_since:
@@ -52,9 +46,9 @@ class _Totals:
             self._add_sleep(machine, since, self._events[-1].at)
         return [(day, key, value) for (day, key), value in self._sums.items()]
 
-    def _add(self, machine: str, at: float, total: Total, name: str = "", by: float = 1) -> None:
+    def _add(self, machine: str, day: str, total: Total, name: str = "", by: float = 1) -> None:
         group = self._policy.rules_for(machine).group
-        self._sums[day_of(at), (total, group, name)] += by
+        self._sums[day, (total, group, name)] += by
 
     def _totals_of(self, event: Event) -> Iterator[tuple[Total, str, float]]:
         """Yields each total that the event adds to, the name that it is kept by, and how much."""
@@ -83,12 +77,9 @@ class _Totals:
     def _add_sleep(self, machine: str, start: float, end: float) -> None:
         """Adds a time asleep, and gives each day its own part of it."""
         watts = self._policy.rules_for(machine).watts
-        while start < end:
-            next_midnight = midnight(date.fromtimestamp(start) + timedelta(days=1))
-            seconds = min(end, next_midnight) - start
-            self._add(machine, start, Total.SECONDS_ASLEEP, by=seconds)
+        for day, seconds in seconds_by_day(start, end):
+            self._add(machine, day, Total.SECONDS_ASLEEP, by=seconds)
             if watts:
-                self._add(machine, start, Total.JOULES_SAVED, by=seconds * watts)
+                self._add(machine, day, Total.JOULES_SAVED, by=seconds * watts)
             else:
-                self._add(machine, start, Total.SECONDS_WITHOUT_WATTS, by=seconds)
-            start += seconds
+                self._add(machine, day, Total.SECONDS_WITHOUT_WATTS, by=seconds)

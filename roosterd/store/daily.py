@@ -2,7 +2,8 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from roosterd.core.enums.events import Total
@@ -14,10 +15,29 @@ BY_NAME = (
     Total.MACHINE_FAILURES,
     Total.MACHINE_BOOT_SECONDS,
     Total.MACHINE_UNTIMED,
+    Total.MACHINE_SECONDS_IDLE,
     Total.USER_BOOTS,
     Total.USER_WASTED,
 )
 BY_NAME_FOR = 35 * 86400.0  # They are kept by day for at least so many seconds.
+# These totals grow with the time that passes, and the others with events.
+_OVER_TIME = frozenset(
+    {
+        Total.SECONDS_OBSERVED,
+        Total.SECONDS_ASLEEP,
+        Total.SECONDS_BUSY,
+        Total.SECONDS_IDLE,
+        Total.SECONDS_UNKNOWN,
+        Total.SECONDS_WITHOUT_WATTS,
+        Total.SECONDS_ON_WITHOUT_WATTS,
+        Total.SECONDS_WITHOUT_BUSY_WATTS,
+        Total.JOULES_SAVED,
+        Total.JOULES_BUSY,
+        Total.JOULES_IDLE,
+        Total.JOULES_IF_LEFT_ON,
+        Total.MACHINE_SECONDS_IDLE,
+    }
+)
 
 _OR_ADD_TO_IT = (
     "ON CONFLICT (day, total, machine_group, name) DO UPDATE SET value = value + excluded.value"
@@ -31,13 +51,15 @@ class Period(NamedTuple):
     first: float
     last: float
     rebuilt: bool  # The period's totals were worked out from events, at an upgrade.
+    has_use: bool  # Its totals include the machines that were on, which old releases left out.
 
 
 class DailyRows(NamedTuple):
     """What the tables hold of a range of days."""
 
     sums: dict[TotalKey, float]
-    by_day: dict[tuple[str, Total], float]  # These are the totals that have no name.
+    # The key is a day, a total and its name. These are the whole pool's, and none is in BY_NAME.
+    by_day: dict[tuple[str, Total, str], float]
     seen: list[Period]
 
 
@@ -46,24 +68,51 @@ def day_of(at: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(at))
 
 
+def midnight(day: date) -> float:
+    """Returns the time at which this day begins, in the local time zone."""
+    return datetime(day.year, day.month, day.day).timestamp()
+
+
+def seconds_by_day(start: float, end: float) -> Iterator[tuple[str, float]]:
+    """Yields each day that a span of time touches, with the seconds that lie in it."""
+    while start < end:
+        until = min(end, midnight(date.fromtimestamp(start) + timedelta(days=1)))
+        yield day_of(start), until - start
+        start = until
+
+
 def add(db: sqlite3.Connection, totals: Iterable[tuple[str, TotalKey, float]]) -> None:
     """Adds each value to a total of its day."""
     rows = ((day, *key, value) for day, key, value in totals)
     db.executemany(f"INSERT INTO daily VALUES (?, ?, ?, ?, ?) {_OR_ADD_TO_IT}", rows)
 
 
-def add_at(db: sqlite3.Connection, at: float, totals: Mapping[TotalKey, float]) -> None:
-    """Adds to the totals of the day that this time lies in."""
-    day = day_of(at)
-    add(db, ((day, key, value) for key, value in totals.items()))
+def add_counted(
+    db: sqlite3.Connection,
+    now: float,
+    totals: Mapping[TotalKey, float],
+    seen: tuple[float, float] | None,
+) -> None:
+    """Adds a transaction's totals to today's, or to those of the days in which they grew."""
+    today = day_of(now)
+    add(db, ((today, key, value) for key, value in totals.items() if key[0] not in _OVER_TIME))
+    if seen is None:
+        return
+    first, last = seen
+    over_time = [(key, value) for key, value in totals.items() if key[0] in _OVER_TIME]
+    for day, seconds in seconds_by_day(first, last):
+        share = seconds / (last - first)
+        add(db, ((day, key, share * value) for key, value in over_time))
+    add_seen(db, Period(first, last, rebuilt=False, has_use=True))
 
 
 def add_seen(db: sqlite3.Connection, period: Period) -> None:
-    """Lengthens the latest period if this one begins where that ends, and else adds this one."""
-    adjoins = "rowid = (SELECT max(rowid) FROM seen) AND NOT rebuilt AND abs(last - :first) < 1"
+    """Lengthens the latest period if this one is like it and begins at its end, or else adds it."""
+    is_alike = "NOT rebuilt AND has_use = :has_use"
+    adjoins = f"rowid = (SELECT max(rowid) FROM seen) AND {is_alike} AND abs(last - :first) < 1"
     lengthened = db.execute(f"UPDATE seen SET last = :last WHERE {adjoins}", period._asdict())
     if not lengthened.rowcount:
-        db.execute("INSERT INTO seen VALUES (?, ?, ?)", period)
+        db.execute("INSERT INTO seen VALUES (?, ?, ?, ?)", period)
 
 
 def join_old_days(db: sqlite3.Connection, now: float) -> None:
@@ -86,12 +135,17 @@ def read(db: sqlite3.Connection, start: float, end: float) -> DailyRows:
     sums = db.execute(
         f"SELECT total, machine_group, name, sum(value) {among} GROUP BY 1, 2, 3", days
     )
-    by_day = db.execute(f"SELECT day, total, sum(value) {among} AND name = '' GROUP BY 1, 2", days)
+    by_day = db.execute(
+        f"SELECT day, total, name, sum(value) {among} AND NOT {_IS_BY_NAME} GROUP BY 1, 2, 3", days
+    )
     seen = db.execute(
         "SELECT * FROM seen WHERE last > ? AND first < ? ORDER BY first", (start, end)
     )
     return DailyRows(
         sums={(Total(total), group, name): value for total, group, name, value in sums},
-        by_day={(day, Total(total)): value for day, total, value in by_day},
-        seen=[Period(first, last, bool(rebuilt)) for first, last, rebuilt in seen],
+        by_day={(day, Total(total), name): value for day, total, name, value in by_day},
+        seen=[
+            Period(first, last, bool(rebuilt), bool(has_use))
+            for first, last, rebuilt, has_use in seen
+        ],
     )

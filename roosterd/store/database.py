@@ -232,9 +232,7 @@ class Store:
                 map(_event_row, changes.events),
             )
             _add_to_counters(db, changes.counters)
-            daily.add_at(db, state.now, changes.totals)
-            if changes.seen:
-                daily.add_seen(db, daily.Period(*changes.seen, rebuilt=False))
+            daily.add_counted(db, state.now, changes.totals, changes.seen)
 
     def daily_rows(self, start: float, end: float) -> daily.DailyRows:
         with self._transaction() as db:
@@ -261,7 +259,7 @@ class Store:
         """Adds the totals of `events_without_totals`, which ran from `first` to `last`."""
         with self._transaction() as db:
             daily.add(db, totals)
-            daily.add_seen(db, daily.Period(first, last, rebuilt=True))
+            daily.add_seen(db, daily.Period(first, last, rebuilt=True, has_use=False))
             db.execute("DELETE FROM meta WHERE key = ?", [_LAST_EVENT_WITHOUT_TOTALS])
 
     def set_meta(self, key: str, record: Callable[[], str]) -> None:

@@ -67,6 +67,9 @@ MIGRATIONS = (
     # Schema 6 has one record for each kind of job, in place of those of kinds and of submitters,
     # and renames the time until which a restarted collector is awaited.
     "UPDATE meta SET record = global_6(record) WHERE key = 'global';",
+    # Schema 7 also counts the time and the energy of machines that are on. The periods that were
+    # seen before it lack those totals, and must not be taken for ones in which they were 0.
+    "ALTER TABLE seen ADD COLUMN has_use INTEGER NOT NULL DEFAULT 0;",
 )
 
 

@@ -12,7 +12,7 @@ from roosterd.core.planner.planner import PlannerMemory
 from roosterd.core.policy import Policy
 from roosterd.engine import learned
 from roosterd.errors import StoreError
-from roosterd.store import migrations, opening
+from roosterd.store import daily, migrations, opening
 from roosterd.store.database import FILE_NAME, Store
 from tests.store.comparison import expected_rows, losses
 from tests.store.released_databases import (
@@ -88,7 +88,8 @@ def test_the_daily_totals_and_the_periods_seen_are_read(open_sample, sample):
         sums[tuple(key)] += row["value"]
     read = open_sample(sample).daily_rows(0, 2 * END_1_1)
     assert read.sums == pytest.approx(dict(sums))
-    assert read.seen == sorted(tuple(row.values()) for row in released["seen"].values())
+    periods = [daily.Period(**row, has_use=False) for row in released["seen"].values()]
+    assert read.seen == sorted(periods)
 
 
 def test_some_values_of_1_0_0(open_sample):

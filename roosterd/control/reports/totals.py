@@ -17,11 +17,10 @@ from roosterd.core.enums.events import Total
 from roosterd.core.setting_declaration import HOUR
 from roosterd.engine import past_totals
 from roosterd.engine.engine import Engine
-from roosterd.engine.past_totals import midnight
 from roosterd.errors import RequestError
 from roosterd.settings.config import Config
 from roosterd.settings.root_settings import ReportSettings
-from roosterd.store.daily import BY_NAME_FOR, DailyRows, Period
+from roosterd.store.daily import BY_NAME_FOR, DailyRows, Period, midnight
 
 # Each total has its values by name. A total that is not kept by name has its value under "".
 Sums = defaultdict[Total, Counter[str]]
@@ -156,7 +155,7 @@ def _share_of_failures(machine: MachineFigures) -> float:
 
 
 def _days(rows: DailyRows) -> list[DayFigures]:
-    values = defaultdict(float, rows.by_day)
+    values = defaultdict(float, {key[:2]: value for key, value in rows.by_day.items()})
     return [
         DayFigures(
             day=day,
@@ -166,7 +165,7 @@ def _days(rows: DailyRows) -> list[DayFigures]:
             machine_hours_asleep=round(values[day, Total.SECONDS_ASLEEP] / HOUR, 3),
             kwh_saved=round(values[day, Total.JOULES_SAVED] / JOULES_PER_KWH, 3),
         )
-        for day in sorted({day for day, _ in rows.by_day})
+        for day in sorted({day for day, _, _ in rows.by_day})
     ]
 
 

@@ -30,6 +30,16 @@ class Total(StrEnum):
     SECONDS_ASLEEP = auto()
     SECONDS_WITHOUT_WATTS = auto()
     JOULES_SAVED = auto()
+    SECONDS_OBSERVED = auto()  # These are the seconds asleep, busy, idle and unknown together.
+    SECONDS_BUSY = auto()
+    SECONDS_IDLE = auto()  # The name is the Why that kept machines on, or "" if none was decided.
+    SECONDS_UNKNOWN = auto()
+    SECONDS_ON_WITHOUT_WATTS = auto()
+    SECONDS_WITHOUT_BUSY_WATTS = auto()  # Machines were busy so long, and count at idle watts.
+    JOULES_BUSY = auto()
+    JOULES_IDLE = auto()  # The name is as for SECONDS_IDLE.
+    JOULES_IF_LEFT_ON = auto()
+    MACHINE_SECONDS_IDLE = auto()
     WAITED = auto()  # The name is a number of seconds, and so many jobs have waited about so long.
     MACHINE_BOOTS = auto()
     MACHINE_FAILURES = auto()

@@ -15,6 +15,9 @@ class State(StrEnum):
     MISSING = auto()  # It vanished without going to sleep, or has never been seen.
 
 
+POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
+
+
 class Condition(StrEnum):
     """A machine that is up has one condition, which `lifecycle/condition.py` decides."""
 

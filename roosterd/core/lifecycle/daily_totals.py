@@ -1,14 +1,17 @@
-"""Counts boots, failures, sleep and waiting, for the report and for the metrics of groups."""
+"""Counts boots, failures, waiting, time and energy, for the report and the metrics of groups."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from roosterd.core.enums.events import CounterName, Total
+from roosterd.core.enums.machines import POWERED_OFF, State
+from roosterd.core.lifecycle import emptiness
 from roosterd.core.lifecycle.state import LetDown, PoolState
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.wake import AwaitingJob, Wake
 
 WAIT_BUCKETS = (15, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200)
+_LONGEST_STRETCH = 600.0  # A longer time between two queries is a gap, and is not counted.
 
 
 def rounded_wait(seconds: float) -> str:
@@ -96,16 +99,83 @@ def note_waiting(pool: PoolState, machine: Machine, awaiting: AwaitingJob) -> No
     pool.increment(CounterName.WAIT_SECONDS, group, by=jobs * seconds)
 
 
-def note_sleep(pool: PoolState, sleepers: Iterable[Machine], start: float, end: float) -> None:
-    """Counts the time and the energy that these machines have saved between two times."""
-    pool.transaction.seen = start, end
-    alike = Counter((rules.group, rules.watts) for rules in map(pool.rules, sleepers))
-    for (group, watts), count in alike.items():
-        seconds = count * (end - start)
-        pool.increment(CounterName.SECONDS_ASLEEP, group, by=seconds)
-        pool.increment(CounterName.JOULES_SAVED, group, by=seconds * watts)
-        pool.add_to_day(Total.SECONDS_ASLEEP, group, by=seconds)
-        if watts:
-            pool.add_to_day(Total.JOULES_SAVED, group, by=seconds * watts)
-        else:
-            pool.add_to_day(Total.SECONDS_WITHOUT_WATTS, group, by=seconds)
+def count_time(pool: PoolState, at: float) -> None:
+    """Counts the time since the last query of the whole pool, unless that was a gap.
+
+    This must come before the new answer is taken in. Only then do the records and the intents
+    that were decided for them describe the time that has passed.
+    """
+    seconds = at - pool.counted_at
+    if 0 < seconds < max(_LONGEST_STRETCH, 4 * pool.policy.negotiation_interval):
+        pool.transaction.seen = pool.counted_at, at
+        _count_machines(pool, seconds)
+    pool.counted_at = at
+    pool.decided.clear()
+
+
+def note_pool_unseen(pool: PoolState) -> None:
+    """Makes a gap of the time around a query that has failed, however short that is."""
+    pool.counted_at = 0.0
+
+
+def _count_machines(pool: PoolState, seconds: float) -> None:
+    """Adds these seconds to the totals once for each machine, by what it was doing."""
+    alike = Counter[tuple[Total, str, str, float, float]]()
+    for machine in pool.machines.values():
+        if machine.state is State.MISSING and not machine.was_ever_seen:
+            continue  # It is only a name that a command or a file has given.
+        rules = pool.rules(machine)
+        total = _total_for(pool, machine)
+        why = ""
+        if total is Total.SECONDS_IDLE:
+            why = pool.decided.get(machine.name, "")
+            pool.add_to_day(Total.MACHINE_SECONDS_IDLE, rules.group, machine.name, by=seconds)
+        alike[total, why, rules.group, rules.watts, rules.busy_watts] += 1
+    for (total, why, group, watts, busy_watts), count in alike.items():
+        machine_seconds = count * seconds
+        pool.add_to_day(Total.SECONDS_OBSERVED, group, by=machine_seconds)
+        pool.add_to_day(total, group, why, by=machine_seconds)
+        if total is Total.SECONDS_ASLEEP:
+            _count_sleep(pool, group, machine_seconds, watts)
+        elif total is Total.SECONDS_BUSY:
+            _count_use(pool, Total.JOULES_BUSY, group, "", machine_seconds, watts, busy_watts)
+        elif total is Total.SECONDS_IDLE:
+            _count_use(pool, Total.JOULES_IDLE, group, why, machine_seconds, watts, watts)
+
+
+def _total_for(pool: PoolState, machine: Machine) -> Total:
+    """Returns the one total that the machine's time goes to. One that boots is on and idle."""
+    if machine.state in POWERED_OFF:
+        return Total.SECONDS_ASLEEP
+    if machine.state is State.MISSING or machine.name in pool.unreported:
+        return Total.SECONDS_UNKNOWN
+    return Total.SECONDS_BUSY if emptiness.has_jobs(machine) else Total.SECONDS_IDLE
+
+
+def _count_sleep(pool: PoolState, group: str, seconds: float, watts: float) -> None:
+    """Counts the energy that sleepers did not use. In a dry run, that is not roosterd's saving."""
+    joules_saved = 0.0 if pool.policy.dry_run else seconds * watts
+    pool.increment(CounterName.SECONDS_ASLEEP, group, by=seconds)
+    pool.increment(CounterName.JOULES_SAVED, group, by=joules_saved)
+    if watts:
+        pool.add_to_day(Total.JOULES_SAVED, group, by=joules_saved)
+        pool.add_to_day(Total.JOULES_IF_LEFT_ON, group, by=seconds * watts)
+    else:
+        pool.add_to_day(Total.SECONDS_WITHOUT_WATTS, group, by=seconds)
+
+
+def _count_use(
+    pool: PoolState, total: Total, group: str, why: str, seconds: float, watts: float, draw: float
+) -> None:
+    """Counts the energy of machines that were on, and drew `draw` but no less than `watts`.
+
+    A machine with only `busy_watts` is left out, since its use with no saving would skew the share.
+    """
+    if not watts:
+        pool.add_to_day(Total.SECONDS_ON_WITHOUT_WATTS, group, by=seconds)
+        return
+    if not draw:
+        pool.add_to_day(Total.SECONDS_WITHOUT_BUSY_WATTS, group, by=seconds)
+    joules = seconds * max(draw, watts)
+    pool.add_to_day(total, group, why, by=joules)
+    pool.add_to_day(Total.JOULES_IF_LEFT_ON, group, by=joules)

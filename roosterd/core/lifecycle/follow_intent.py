@@ -50,6 +50,7 @@ def follow_intents(pool: PoolState, just_planned: bool) -> None:
     for name in _machines_to_ask(facts, just_planned):
         machine = pool.machines[name]
         intent = intent_of(facts, machine)
+        pool.decided[name] = intent.why  # The report counts idle time by this.
         if machine.state is not State.UP:
             _follow_while_down(pool, machine, intent, just_planned)
         elif intent.want is Want.OFF:

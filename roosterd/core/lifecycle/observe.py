@@ -30,14 +30,14 @@ from roosterd.core.model.wake import AwaitingJob, Wake
 # A startd on its way down may send a live ad up to about this long after its offline ad.
 SHUTDOWN_AD_GRACE = 45.0
 BOOT_BUCKETS = (15, 30, 60, 120, 180, 300, 450, 600, 900, 1800)
-POWERED_OFF = (State.ASLEEP, State.QUEUED, State.BACKOFF, State.QUARANTINED)
 _NO_STATUS = MachineStatus()
 _MANY_VANISHED = 3  # Fewer machines than these do not cast doubt on the collector.
-_LONGEST_STRETCH = 600.0  # After a longer time between two queries, no sleep is counted for it.
 
 
 def observe(pool: PoolState, view: CollectorView) -> None:
     """Takes in one answer of the collector, about the whole pool or about a few machines."""
+    if view.whole:
+        daily_totals.count_time(pool, view.at)
     collector_gaps.notice(pool, view)
     _note_ads(pool, view)
     forgetting.note_ignored_ads(pool, view)
@@ -48,7 +48,6 @@ def observe(pool: PoolState, view: CollectorView) -> None:
         pool.plan_wanted = True
     if view.whole:
         macs.update_owners(pool)
-        _count_sleep(pool, view.at)
         forgetting.forget_the_long_gone(pool)
         forgetting.forget_the_retired(pool, view.at)
         wrong_device.end_watches(pool)
@@ -440,11 +439,3 @@ def _wait_for_a_reboot(pool: PoolState, machine: Machine) -> bool:
     if not gone or gone.startd != machine.startd or gone.at < record.since:
         gone = pool.startds_gone[machine.name] = StartdGone(machine.startd, pool.now)
     return pool.now - gone.at < pool.rules(machine).timeout
-
-
-def _count_sleep(pool: PoolState, at: float) -> None:
-    """Counts the time since the last query of the whole pool as sleep, unless that was a gap."""
-    elapsed = at - pool.counted_at
-    pool.counted_at = at
-    if 0 < elapsed < max(_LONGEST_STRETCH, 4 * pool.policy.negotiation_interval):
-        daily_totals.note_sleep(pool, pool.in_state(*POWERED_OFF), at - elapsed, at)

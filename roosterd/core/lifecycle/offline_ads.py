@@ -5,8 +5,8 @@ machine does not exist for the negotiator, for HTCondor's tools, or for `why` on
 """
 
 from roosterd.core.actions import StartdOp, StartdRequest
-from roosterd.core.enums.machines import State
-from roosterd.core.lifecycle.observe import POWERED_OFF, SHUTDOWN_AD_GRACE
+from roosterd.core.enums.machines import POWERED_OFF, State
+from roosterd.core.lifecycle.observe import SHUTDOWN_AD_GRACE
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 

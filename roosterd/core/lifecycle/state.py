@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from roosterd.core.collector_view import MachineStatus
-from roosterd.core.enums.machines import State
+from roosterd.core.enums.machines import State, Why
 from roosterd.core.enums.power import SleepMethod
 from roosterd.core.enums.service import Gate, WindowKind
 from roosterd.core.enums.wakes import Limit
@@ -127,6 +127,7 @@ class PoolState(StoredState):
         self.polled_at: dict[str, float] = {}
         self.looked_at = 0.0  # The last query of any machine began then.
         self.counted_at = 0.0  # The last query of all machines began then.
+        self.decided: dict[str, Why] = {}  # Each machine's intent has last had this code since.
         self.silent_since: dict[str, float] = {}  # Each schedd has been unreadable since then.
 
         self.inspections: dict[str, KeptInspection] = {}  # Nothing has outdated these.

@@ -17,11 +17,11 @@ from roosterd.control.requests import (
 from roosterd.core.enums.events import EventKind, Total
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
-from roosterd.engine.past_totals import midnight
 from roosterd.report import report_csv, report_page, report_text
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.settings import configured
 from roosterd.store import daily
+from roosterd.store.daily import midnight
 from roosterd.store.database import Store
 from tests.core.lifecycle.simulated import nodes, only
 from tests.simulation.simulated_site import SimulatedSite
