@@ -22,6 +22,7 @@ from roosterd.cli.commands import (
     outage,
     pause,
     plan,
+    power,
     release,
     report,
     retire,
@@ -66,6 +67,7 @@ app.command(rich_help_panel=WATCH)(report.report)
 
 app.command(rich_help_panel=SWITCH)(wake.wake)
 app.command(rich_help_panel=SWITCH)(drain.sleep)
+app.add_typer(power.app, name="power", rich_help_panel=SWITCH)
 app.command(rich_help_panel=SWITCH)(cap.cap)
 
 app.command(rich_help_panel=SERVICE)(drain.drain)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from roosterd.cli.follow import Goal, Milestone
 from roosterd.control.replies.events import EventReport
 from roosterd.control.replies.machines import MachineReport
-from roosterd.core.enums.events import EventKind
-from roosterd.core.enums.machines import State, Want
+from roosterd.core.enums.events import EventKind, EventReason
+from roosterd.core.enums.machines import Doubt, State, Want
 from roosterd.core.enums.service import Gate
 from roosterd.explain import machine_facts
+from roosterd.explain.formatting import moment
 from roosterd.explain.intent_text import because, doubt_text
 from roosterd.explain.messages.service import GATE_STAGE
 from roosterd.explain.messages.wakes import DIAGNOSIS
@@ -17,6 +18,7 @@ from roosterd.explain.timeline.event_text import phrase
 Events = Sequence[EventReport]
 
 _END_A_WAKE = (EventKind.UP, EventKind.FAILED, EventKind.WITHDRAWN)
+_WAIVED_BY_FORCE = {*Doubt, EventReason.DRAIN_FAILED} - {Doubt.CONFLICT}
 
 
 def _woken(machine: MachineReport, _events: Events) -> Milestone:
@@ -44,6 +46,65 @@ def _checked(machine: MachineReport, events: Events) -> Milestone:
     if end.kind is EventKind.UP:
         return Milestone("up", True, end)
     return Milestone(f"did not come up: {phrase(end.reason)}", False, end)
+
+
+def _kept_on(machine: MachineReport, events: Events) -> Milestone:
+    woken = _woken(machine, events)
+    if not woken.succeeded:
+        return woken
+    if not machine.kept_on_until:
+        return Milestone("up, and no longer kept on", True)
+    line = f"up, and kept on until {moment(machine.kept_on_until)}"
+    if machine.hold:
+        line += "; it is held, so it takes no job"
+    if machine.stays_awake:
+        return Milestone(line, True)
+    if failure := _last(events, EventKind.NOT_KEPT_AWAKE):
+        risk = f"its own HIBERNATE may still put it to sleep: {failure.detail['message']}"
+        return Milestone(f"{line}, but {risk}", machine.gate is Gate.NONE)
+    return Milestone("up; telling it to stay awake")
+
+
+def _powered_on(machine: MachineReport, events: Events) -> Milestone:
+    if failure := _not_switched(events):
+        return failure
+    if _last(events, EventKind.POWERED):
+        return Milestone("power is on", True)
+    if machine.switching:
+        return Milestone("switching it on")
+    return Milestone("up", True) if machine.state is State.UP else _woken(machine, events)
+
+
+def _powered_off(machine: MachineReport, events: Events) -> Milestone:
+    if _last(events, EventKind.POWER_CUT):
+        return Milestone("power is off, until `roosterd wake` or `roosterd release`", True)
+    return _not_switched(events) or Milestone("switching it off")
+
+
+def _cycled(machine: MachineReport, events: Events) -> Milestone:
+    cut = _last(events, EventKind.POWER_CUT)
+    if cut is None:
+        return _powered_off(machine, events)
+    # The events are read after the machine, and so may be ahead of it.
+    if machine.switching:
+        return Milestone("power is off")
+    return _powered_on(machine, [event for event in events if event.id > cut.id])
+
+
+def _not_switched(events: Events) -> Milestone | None:
+    event = _last(events, EventKind.NOT_SWITCHED)
+    if event is None:
+        return None
+    line = f"not switched: {phrase(event.reason)}"
+    if message := event.detail.get("message"):
+        line += f": {message}"
+    if event.reason in _WAIVED_BY_FORCE:
+        line += "; --force cuts it all the same"
+    return Milestone(line, False)
+
+
+def _last(events: Events, kind: EventKind) -> EventReport | None:
+    return next((event for event in reversed(events) if event.kind is kind), None)
 
 
 def _held(machine: MachineReport, _events: Events) -> Milestone:
@@ -130,15 +191,18 @@ def _was_in_use(events: Events) -> str:
 
 def _undone(events: Events) -> Milestone | None:
     """Returns the end of a machine whose power-down was called off."""
-    for event in reversed(events):
-        if event.kind is EventKind.STOP_UNDONE:
-            line = f"still up: {phrase(event.reason)}. {event.detail.get('message', '')}"
-            return Milestone(line.rstrip(), False)
+    if event := _last(events, EventKind.STOP_UNDONE):
+        line = f"still up: {phrase(event.reason)}. {event.detail.get('message', '')}"
+        return Milestone(line.rstrip(), False)
     return None
 
 
 WOKEN = Goal(_woken)
 CHECKED = Goal(_checked)
+KEPT_ON = Goal(_kept_on)
+POWERED_ON = Goal(_powered_on)
+POWERED_OFF = Goal(_powered_off)
+CYCLED = Goal(_cycled)
 HELD = Goal(_held)
 EMPTIED = Goal(_emptied)
 EMPTIED_AND_OFF = Goal(_emptied_and_off)

@@ -8,9 +8,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 if TYPE_CHECKING:  # Light commands must not load these modules.
-    from roosterd.core.enums.power import Method
+    from roosterd.core.enums.power import Method, PowerAnswer
     from roosterd.core.enums.service import MaintenanceStage
     from roosterd.doctor.finding import Finding
+    from roosterd.doctor.power_readings import PowerReading
     from roosterd.explain.jobs.outage_jobs import JobAtRisk
     from roosterd.explain.timeline.entries import TimelineEntry
 
@@ -56,6 +57,15 @@ class MaintainFields(TypedDict, total=False):
     """By machine, unless it was a dry run."""
     commands: dict[str, dict[str, list[str]]]
     """In a dry run, by machine: the arguments of its `run`, `reboot` and `check`."""
+
+
+class PowerFields(TypedDict):
+    """What the devices say."""
+
+    results: dict[str, PowerAnswer]
+    """By machine: whether it has power."""
+    machines: dict[str, PowerReading]
+    """By machine: the same, beside what the pool says."""
 
 
 class OutageFields(TypedDict):

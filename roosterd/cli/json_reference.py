@@ -29,7 +29,11 @@ OUTPUTS = {
     "`timeline --follow`, on each line": ("TimelineEntry",),
     "`report`": ("TotalsReply", "NotesFields"),
     "`inventory`": ("InventoryFields", "NotesFields"),
-    "`wake`, `drain`, `sleep`, `retire`": (*_ORDER_FOR_MACHINES, "FollowedFields"),
+    "`power status`": ("PowerFields", "NotesFields"),
+    "`wake`, `drain`, `sleep`, `retire`, `power on`, `power off`, `power cycle`": (
+        *_ORDER_FOR_MACHINES,
+        "FollowedFields",
+    ),
     "`release`": _ORDER_FOR_MACHINES,
     "`release --all-marks`": (*_ORDER, "Handover"),
     "`pause`, `resume`, `release --user`": (*_ORDER, "ResultReply"),

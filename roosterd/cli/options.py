@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from roosterd.errors import RequestError
-from roosterd.inventory.selection import HELD, narrowed
 
 ConfigOption = Annotated[
     Path | None,
@@ -39,6 +38,15 @@ StateOption = Annotated[
     ),
 ]
 HeldOption = Annotated[bool, typer.Option("--held", help="Only machines that are held.")]
+ConstraintOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constraint",
+        "-constraint",
+        metavar="EXPR",
+        help="Only machines with a slot that meets this ClassAd expression; can be repeated.",
+    ),
+]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Say what it would do, and do nothing.")
@@ -50,31 +58,6 @@ TimeZoneOption = Annotated[
         "--timezone", metavar="ZONE", help="Such as Europe/Berlin. Default: this machine's."
     ),
 ]
-
-
-def selection(
-    hosts: list[str] | None, every: bool, states: list[str] | None, held: bool
-) -> list[str] | None:
-    """Returns one selection for the hosts and the three options, or None if none was given."""
-    # A request would carry a byte that is not UTF-8 as "?", and so make a glob of the name.
-    patterns = [host.encode(errors="backslashreplace").decode() for host in hosts or ()]
-    if every and patterns and not patterns[0].startswith(("!", "&", "^")):
-        raise RequestError("give hosts or --all; to leave some out, write --all '!node07'", 2)
-    if every:
-        patterns = ["*", *patterns]
-    if states:
-        patterns = narrowed(patterns, states)
-    if held:
-        patterns = narrowed(patterns, [HELD])
-    return patterns or None
-
-
-def required_selection(
-    hosts: list[str] | None, every: bool, states: list[str] | None, held: bool
-) -> list[str]:
-    if patterns := selection(hosts, every, states, held):
-        return patterns
-    raise RequestError("name some hosts, or give --all, --state or --held", 2)
 
 
 def required_reason(reason: str) -> str:

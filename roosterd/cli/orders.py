@@ -14,7 +14,7 @@ from roosterd.cli.output import complain, print_json, say
 from roosterd.control.client import ControlClient
 from roosterd.control.replies.machines import HoldReport
 from roosterd.control.replies.orders import OrderReply, OrderResults
-from roosterd.control.requests import HoldRequest, RetireRequest, SleepRequest
+from roosterd.control.requests import HoldRequest, PowerOffRequest, RetireRequest, SleepRequest
 from roosterd.core.enums.service import CommandResult
 from roosterd.errors import RequestError, printable
 from roosterd.explain.formatting import counted, holder
@@ -113,9 +113,12 @@ def confirm(question: str) -> None:
         raise RequestError("nothing was done")
 
 
-def is_many(patterns: list[str], names: list[str]) -> bool:
-    """Says whether to ask first. A group or a glob may hold more than its user thinks."""
-    return len(names) > (_FEW if is_plain(patterns) else 1)
+def few_for(patterns: list[str], constraints: list[str] | None) -> int:
+    """Returns on how many machines an order may act without a question.
+
+    A group, a glob or a constraint may hold more than its user thinks.
+    """
+    return _FEW if is_plain(patterns) and not constraints else 1
 
 
 def machines_text(names: list[str]) -> str:
@@ -126,9 +129,10 @@ def machines_text(names: list[str]) -> str:
 class RiskyOrder:
     """An order that takes machines out of service. It has --dry-run, and asks if they are many."""
 
-    request: HoldRequest | SleepRequest | RetireRequest
+    request: HoldRequest | SleepRequest | RetireRequest | PowerOffRequest
     verb: str
     acts: tuple[CommandResult, ...]  # With these results, the order does something to a machine.
+    few: int  # With more machines than these, it asks first.
     needless: tuple[CommandResult, ...] = ()  # With these, it does nothing, and that is fine.
 
     def carry_out(
@@ -142,7 +146,7 @@ class RiskyOrder:
             if dry_run:
                 self._print_preview(outcome, preview, names)
                 return None
-            if is_many(request.hosts, names):
+            if len(names) > self.few:
                 confirm(f"{self.verb.capitalize()} {machines_text(names)}?")
                 # The order goes to exactly the machines that were shown.
                 request = replace(request, hosts=list(preview.results))

@@ -35,7 +35,7 @@ def preview(outcome: Outcome, rollout: Rollout, lines: Mapping[str, CommandLines
     skipped = records.daemon.ask(SkippedRequest(rollout.in_order(), records.reason)).skipped
     for name in rollout.in_order():
         if name in skipped:
-            say(f"{name}: would be skipped: {skipped[name]}")
+            outcome.fail(f"{name}: would be skipped: {skipped[name]}")
             continue
         machines[name] = {OPTIONS[stage].lstrip("-"): argv for stage, argv in lines[name].items()}
         say(f"{name}: would run {', then '.join(map(shlex.join, lines[name].values()))}")
@@ -127,14 +127,14 @@ def _print_ends(outcome: Outcome, rollout: Rollout) -> None:
         alike[end].append(name)
     for end, names in alike.items():
         if end.stage is Stage.SKIPPED:
-            say(f"Skipped {fold(names)}: {end.output}", "yellow")
+            outcome.fail(f"Skipped {fold(names)}: {end.output}")
         elif end.stage is Stage.FAILED:
             outcome.fail(f"FAILED {fold(names)}: {end.output}")
     if rollout.turns:
         outcome.fail(f"Interrupted, and still held: {fold(rollout.turns)}")
     if rollout.waiting:
         outcome.fail(f"Stopped before {fold(rollout.waiting)}")
-    if not outcome.ok:
+    if rollout.having(Stage.FAILED) or rollout.turns or rollout.waiting:
         release = shlex.join(["roosterd", "release", "HOSTS", "--reason", rollout.records.reason])
         complain(
             "Machines that failed stay held. The same command tries them again and goes on; "

@@ -120,8 +120,10 @@ class CondorPool:
             await self._send(self._startd_clients, Worker.publish_gate, request.addresses)
         return result
 
-    async def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
-        return await self._send(self._startd_clients, Worker.inspect, machine, known)
+    async def inspect(
+        self, machine: str, known: Sequence[Startd], ask_all: bool = False
+    ) -> Inspection:
+        return await self._send(self._startd_clients, Worker.inspect, machine, known, ask_all)
 
     async def startd_answers(self, address: str) -> bool:
         return await self._send(self._startd_clients, Worker.startd_answers, address)

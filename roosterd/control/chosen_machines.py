@@ -10,7 +10,8 @@ from roosterd.inventory import hostlist
 from roosterd.inventory.selection import HELD, NEVER_SEEN, Selectable, Selection, is_plain
 from roosterd.settings.config import Config
 
-States = Mapping[str, Collection[str]]  # Each machine has the words by which `--state` selects it.
+# Each machine has the words by which `--state` selects it, and the group that its ad asks for.
+States = Mapping[str, Selectable]
 
 
 def states_of(pool: PoolState, patterns: Sequence[str]) -> States:
@@ -18,9 +19,11 @@ def states_of(pool: PoolState, patterns: Sequence[str]) -> States:
 
     Names and ranges need no states, which take a while to find in a large pool.
     """
-    if is_plain(patterns):
-        return dict.fromkeys(pool.machines, ())
-    return {name: _states(pool, machine) for name, machine in pool.machines.items()}
+    needs_states = not is_plain(patterns)
+    return {
+        name: Selectable(name, machine.group_by_ad, _states(pool, machine) if needs_states else ())
+        for name, machine in pool.machines.items()
+    }
 
 
 def chosen(
@@ -28,10 +31,10 @@ def chosen(
 ) -> list[str]:
     """Returns the full names of the machines that the patterns mean."""
     inventory = config.inventory
-    names = [*machines, *inventory.not_in_pool(machines)]
+    roster = inventory.with_never_seen({name: each.group for name, each in machines.items()})
     if is_plain(patterns):
-        return _by_name(patterns, names)
-    group_of_each = ((name, host.rules.group) for name, host in inventory.match(names))
+        return _by_name(patterns, list(roster))
+    group_of_each = ((name, host.rules.group) for name, host in inventory.match(roster))
     return _by_selection(patterns, group_of_each, inventory.groups, machines, with_never_seen)
 
 
@@ -61,7 +64,7 @@ def _by_selection(
 ) -> list[str]:
     try:
         candidates = [
-            Selectable(name, group, machines.get(name, (NEVER_SEEN,)))
+            Selectable(name, group, machines[name].states if name in machines else (NEVER_SEEN,))
             for name, group in group_of_each
         ]
         return Selection(patterns, groups).among(candidates, with_never_seen=with_never_seen)

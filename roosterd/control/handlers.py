@@ -20,7 +20,7 @@ from roosterd.control.reports.pool import dry_run_report, never_seen_reports, st
 from roosterd.control.reports.settings import settings_report
 from roosterd.control.reports.totals import totals_report
 from roosterd.core.lifecycle import commands
-from roosterd.core.lifecycle.service import retirement
+from roosterd.core.lifecycle.service import power_switch, retirement
 from roosterd.settings.config import Config
 
 R = TypeVar("R")
@@ -64,6 +64,9 @@ HANDLERS: dict[type[requests.Request[Any]], Callable[[RequestContext, Any], Any]
     requests.ConfigRequest: _config,
     requests.SkippedRequest: orders.would_skip,
     requests.WakeRequest: orders.for_each_machine(commands.wake, makes_records=True),
+    requests.KeepOnRequest: orders.keep_on,
+    requests.PowerOnRequest: orders.for_each_machine(power_switch.switch_on, makes_records=True),
+    requests.PowerOffRequest: orders.power_off,
     requests.CheckRequest: orders.for_each_machine(commands.check, makes_records=True),
     requests.CancelWakeRequest: orders.for_each_machine(commands.cancel_wake),
     requests.ReleaseRequest: orders.for_each_machine(commands.release),

@@ -1,14 +1,16 @@
 """Handles the orders for machines, and those that pause and resume waking."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from roosterd.control import requests
 from roosterd.control.context import RequestContext
 from roosterd.control.replies.orders import OrderReply, ResultReply, SkippedReply
 from roosterd.control.reports.machines import hold_reports
+from roosterd.core.enums.power import PowerCommand
 from roosterd.core.enums.service import CommandResult
 from roosterd.core.lifecycle import commands
-from roosterd.core.lifecycle.service import maintenance
+from roosterd.core.lifecycle.service import maintenance, power_switch
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.service import Hold
@@ -49,6 +51,17 @@ def release_hold(context: RequestContext, request: requests.ReleaseHoldRequest) 
         return commands.release_hold(pool, machine, by, request.reason)
 
     return for_each_machine(lift)(context, request)
+
+
+def keep_on(context: RequestContext, request: requests.KeepOnRequest) -> OrderReply:
+    wake_for = partial(commands.wake_for, seconds=request.seconds)
+    return for_each_machine(wake_for, makes_records=True)(context, request)
+
+
+def power_off(context: RequestContext, request: requests.PowerOffRequest) -> OrderReply:
+    command = PowerCommand.CYCLE if request.cycle else PowerCommand.OFF
+    switch_off = partial(power_switch.switch_off, command=command, force=request.force)
+    return for_each_machine(switch_off, makes_records=True)(context, request)
 
 
 def maintain(context: RequestContext, request: requests.MaintainRequest) -> OrderReply:
@@ -111,8 +124,8 @@ def _try(
     with context.deciding(preview=True) as pool:
         for name in new_names:
             commands.get_or_create(pool, name)
-        if pool.machines.keys() != context.engine.machine_names:
-            pool.policy = context.config.policy(pool.machines.keys())
+        if pool.machines.keys() != context.engine.roster.keys():
+            pool.policy = context.config.policy(pool.roster())
         return _apply(pool, order, names, context.by)
 
 

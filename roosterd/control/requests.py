@@ -136,6 +136,26 @@ class WakeRequest(MachineOrder, command="wake"):
     """Wakes the machines."""
 
 
+@dataclass
+class KeepOnRequest(MachineOrder, command="keep_on"):
+    """Wakes the machines, and keeps them on for so long."""
+
+    seconds: float = field(metadata=_SECONDS)
+
+
+class PowerOnRequest(MachineOrder, command="power_on"):
+    """Has the machines' devices switch them on."""
+
+
+@dataclass
+class PowerOffRequest(MachineOrder, command="power_off"):
+    """Cuts the machines' power. With `cycle`, it is then restored."""
+
+    cycle: bool = False
+    force: bool = False
+    preview: bool = False
+
+
 class CheckRequest(MachineOrder, command="check"):
     """Wakes the machines a few at a time, and lets each sleep again."""
 

@@ -22,6 +22,7 @@ class PowerRequest:
     method: Method
     wake_id: int | None = None
     nic: Nic = field(default_factory=Nic)
+    force: bool = False  # The administrator has waived the inspection.
 
 
 @dataclass(frozen=True, slots=True)

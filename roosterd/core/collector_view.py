@@ -29,6 +29,7 @@ class MachineStatus(NamedTuple):
     version: str = ""  # The version changes when the whole ads are worth fetching again.
     nic: Nic = Nic()
     hardware: str = ""
+    group: str = ""  # This is the first group whose constraint the ads meet.
     startds: tuple[Startd, ...] = ()  # These have live ads, on whatever host.
     conflict: bool = False  # The ads show that two hosts have been up at once under this name.
     alias: str = ""  # The ad's address names this other host, as that of a cloned ad does.

@@ -42,5 +42,5 @@ class Inspection:
     empty_schedds: Sequence[str] = ()  # These have no job on the machine.
     busy_schedds: Sequence[str] = ()
     silent_schedds: Sequence[str] = ()
-    # The machine has no live ad, yet something listens at the port that its offline ad gives.
+    # Something listens at the port of a startd that is silent, or at that of the offline ad.
     port_answers: bool = False

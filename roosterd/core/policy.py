@@ -25,6 +25,11 @@ from roosterd.core.setting_declaration import (
 
 _LEAST_IDLE = 60.0  # With no demand expected, a machine still gets a usual negotiator cycle.
 
+# Each group that has a constraint is here with it, in the order of the settings.
+GroupConstraints = tuple[tuple[str, str], ...]
+# A roster has all the pool's machines, each with the first group whose constraint it meets, or "".
+Roster = Mapping[str, str]
+
 
 @dataclass(frozen=True, slots=True)
 class MachineRules:
@@ -36,6 +41,7 @@ class MachineRules:
 
     group: str = DEFAULT_GROUP
     status_method: Method | None = None  # This method can say whether the machine has power.
+    can_cut: bool = False  # That method can also cut it.
     mac: str | None = None  # This MAC comes from the inventory.
 
     methods: tuple[Method, ...] = live_key("wake.methods", (Method.WOL,))
@@ -157,6 +163,8 @@ class PlannerSettings:
     ignore_offline: ClassAdText = live_key("pool.ignore_offline", "")
     """A ClassAd expression on an offline ad: which ones to leave alone, such as a cloud scaler's.
     A real machine that meets it is never woken."""
+
+    group_constraints: GroupConstraints = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,7 +88,7 @@ class Reloader:
             await self._engine_thread.run(switch_over)
             settings = config.settings
             logs.configure(settings.log.level, settings.log.format)
-            self._pool.configure(config.policy(()).planning, settings.policy.query_timeout)
+            self._pool.configure(config.policy({}).planning, settings.policy.query_timeout)
             self._cycles.health.reload_failed = False
             self._cycles.conditions.report("reload_failed", {})
             log.info("reloaded", by=by, changes=len(changes))

@@ -1,7 +1,6 @@
 """The parts of the running daemon, and its answers to the control socket."""
 
 import asyncio
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from roosterd.control.replies.pool import Overview, StateReply, StatusReply, Tro
 from roosterd.control.replies.totals import TotalsReply
 from roosterd.control.requests import Request, SettingsChange, StateRequest
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
+from roosterd.core.policy import Roster
 from roosterd.core.privacy import public
 from roosterd.daemon import sd_notify
 from roosterd.daemon.advertiser import Advertiser
@@ -89,7 +89,7 @@ class Service:
         return replace(taken, is_active=self.failover.is_active(), memory=self.pool.planner_memory)
 
     async def _switch_power(
-        self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
+        self, names: Roster, request: PowerRequest, ad: str, last_check: LastCheck
     ) -> PowerResult:
         return await self.power.request(
             lambda: self.reloader.config, names, request, ad, last_check

@@ -163,7 +163,7 @@ class _Checkup:
         return [
             *nodes.check_macs(pool_state),
             *nodes.check_wake_on_lan(pool_state),
-            *await nodes.check_packet_routes(pool_state, self._config.hosts(pool_state.machines)),
+            *await nodes.check_packet_routes(pool_state, self._config.hosts(pool_state.roster())),
             *nodes.check_power_downs(pool_state, bool(self._session.source.running)),
             *nodes.check_drop_in(pool_state, slots, bypassed),
             *nodes.check_old_drop_ins(slots),
@@ -178,9 +178,9 @@ class _Checkup:
         return policy.examine(await self._pool.call(Worker.read_policy))
 
     async def _check_devices(self, progress: devices.Progress, may_log_in: bool) -> list[Finding]:
-        known = list(self._pool_state.machines)
+        known = self._pool_state.roster()
         not_in_pool = self._config.inventory.not_in_pool(known)
-        machines = self._config.hosts([*known, *not_in_pool])
+        machines = self._config.all_hosts(known)
         # Unless the pool was read, any machine may be in it.
         outsiders = frozenset(not_in_pool if self._daemons else ())
         ours = {name: host for name, host in machines.items() if name not in outsiders}

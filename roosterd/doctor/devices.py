@@ -21,7 +21,7 @@ from roosterd.power.wol import WolSettings
 Login = tuple[str, Method]  # A login is a machine's name, and the method that reaches its device.
 Progress = Callable[[int, int], None]  # It is given the logins done, and their total.
 
-_AT_ONCE = 64
+AT_ONCE = 64
 _MAX_PROBLEMS = 10
 _FAILURES = {
     Diagnosis.BMC_UNREACHABLE: (
@@ -69,16 +69,21 @@ async def log_in(
     async def read(login: Login) -> None:
         progress(len(results), len(logins))
         name, method = login
-        host = machines[name]
-        if method in bmc_methods(host):
-            results[login] = await power.owners.read(method, host)
-        else:
-            target = Target(name, host, Nic(host.rules.mac), f'Machine = "{name}"\n', broker)
-            results[login] = await power.perform(PowerOp.STATUS, method, target)
+        results[login] = await read_power(power, machines[name], method, broker)
         progress(len(results), len(logins))
 
-    await for_each(logins, read, _AT_ONCE)
+    await for_each(logins, read, AT_ONCE)
     return results
+
+
+async def read_power(
+    power: PowerDispatcher, host: Host, method: Method, broker: MqttSettings
+) -> PowerResult:
+    """Asks one device whether its machine has power, and a BMC also whose it is."""
+    if method in bmc_methods(host):
+        return await power.owners.read(method, host)
+    target = Target(host.name, host, Nic(host.rules.mac), f'Machine = "{host.name}"\n', broker)
+    return await power.perform(PowerOp.STATUS, method, target)
 
 
 async def check_relays(power: PowerDispatcher, machines: Mapping[str, Host]) -> list[Finding]:

@@ -31,13 +31,13 @@ from roosterd.core.lifecycle.wake import macs, readiness, waking
 from roosterd.core.lifecycle.wake.planner_input import planner_input
 from roosterd.core.model.event import Event
 from roosterd.core.planner.plan import Plan, PlannerInput
-from roosterd.core.policy import Policy
+from roosterd.core.policy import Policy, Roster
 from roosterd.engine import past_totals
 from roosterd.engine.clock import Clock
 from roosterd.store.database import Store
 
 # The policy depends on all the machines' names, because a short name may fit several of them.
-PolicyFor = Callable[[Collection[str]], Policy]
+PolicyFor = Callable[[Roster], Policy]
 
 _CLOCK_STEP = 3.0  # A smaller change of the clock is not worth moving every deadline for.
 _ADS_CACHED_AT_ONCE = 300
@@ -52,8 +52,8 @@ class Engine:
         self.store = store
         self.clock = clock
         self._policy_for = policy_for
-        self.pool_state = pool_state or store.load(policy_for(()))
-        self.machine_names: frozenset[str] = frozenset()
+        self.pool_state = pool_state or store.load(policy_for({}))
+        self.roster: Roster = {}
         self._actions: list[Action] = []
         self._events: list[Event] = []
         self._ad_versions = store.cached_ad_versions()
@@ -63,7 +63,7 @@ class Engine:
         self._clock_offset: float | None = offset if boot == clock.boot else None
         self._resumed = False
         self.dry_run_score = DryRunScore(clock.now()) if self.pool_state.policy.dry_run else None
-        self._follow_names(self.pool_state.machines.keys())
+        self._follow_roster(self.pool_state.roster())
         macs.assign(self.pool_state)  # Wakes under way go on before the collector first answers.
 
     @contextmanager
@@ -95,12 +95,13 @@ class Engine:
         committed = state.end_transaction()
         self._actions += committed.actions
         self._events += committed.events
-        has_added_or_removed = any(
-            before is None or name not in state.machines
+        has_another_roster = any(
+            not (before and name in state.machines)
+            or before.group_by_ad != state.machines[name].group_by_ad
             for name, before in committed.machines_before.items()
         )
-        if has_added_or_removed:
-            self._follow_names(state.machines.keys())
+        if has_another_roster:
+            self._follow_roster(state.roster())
             self._ad_versions = {
                 name: version
                 for name, version in self._ad_versions.items()
@@ -129,15 +130,15 @@ class Engine:
             state.record(EventKind.CLOCK_STEPPED, seconds=round(step))
         return offset
 
-    def _follow_names(self, names: Collection[str]) -> None:
-        """Works the policy out again if the machines' names have changed."""
-        if self.machine_names != names:
-            self.machine_names = frozenset(names)
-            self.pool_state.policy = self._policy_for(self.machine_names)
+    def _follow_roster(self, roster: Roster) -> None:
+        """Works the policy out again if the machines' names or groups have changed."""
+        if self.roster != roster:
+            self.roster = roster
+            self.pool_state.policy = self._policy_for(roster)
 
     def reconfigure(self, policy_for: PolicyFor) -> None:
         """Puts new settings in force."""
-        self.pool_state.policy = policy_for(self.machine_names)
+        self.pool_state.policy = policy_for(self.roster)
         self._policy_for = policy_for
         self.pool_state.plan_wanted = True
         self.pool_state.shared_bmcs.clear()
@@ -160,11 +161,12 @@ class Engine:
         with self.deciding() as state:
             if view.at > state.now + _CLOCK_STEP:
                 return  # The query began before the clock was stepped back.
-            if new := view.machines.keys() - self.machine_names:
+            if new := view.machines.keys() - self.roster.keys():
                 # The policy must know a new machine before the core does. Its full name takes
                 # the place of a short name by which it was known so far.
                 placeholders = {short_name(name) for name in new} - view.machines.keys()
-                self._follow_names((self.machine_names - placeholders) | new)
+                kept = {name: self.roster[name] for name in self.roster.keys() - placeholders}
+                self._follow_roster(kept | {name: view.machines[name].group for name in new})
             observe.observe(state, view)
             # A view from before the first plan may only correct an old database.
             if self.dry_run_score and state.plan:
@@ -184,6 +186,11 @@ class Engine:
     def _latest_and_good_ads(self, names: Collection[str]) -> dict[str, bytes]:
         keys = [*names, *(LAST_GOOD + name for name in names)]
         return self.store.cached_ads(keys) if keys else {}
+
+    def ads_of_the_absent(self) -> dict[str, bytes]:
+        """Returns the cached ads of the machines that have none in the collector."""
+        state = self.pool_state
+        return self.store.cached_ads(state.machines.keys() - state.statuses.keys())
 
     def last_good_ads(self, names: Collection[str]) -> dict[str, bytes | None]:
         """Returns each machine's last good cached ads, or None if it has none."""

@@ -1,7 +1,7 @@
 """Carries out committed actions, each in a task of its own, and reports their results."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -27,6 +27,7 @@ from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import reconcile
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Startd
+from roosterd.core.policy import Roster
 from roosterd.engine.engine import Engine
 from roosterd.engine.thread import EngineThread
 from roosterd.errors import PoolError, StoreError, WorkerBug
@@ -52,7 +53,7 @@ _INSPECTIONS_AT_ONCE = 4  # Machines that do not answer must leave workers free 
 
 
 # The call gets the names of all machines, the request, and a slot ad if its method reads one.
-SwitchPower = Callable[[Collection[str], PowerRequest, str, LastCheck], Awaitable[PowerResult]]
+SwitchPower = Callable[[Roster, PowerRequest, str, LastCheck], Awaitable[PowerResult]]
 
 
 def _log_order(request: PowerRequest, result: PowerResult, is_script: bool) -> None:
@@ -147,10 +148,11 @@ class ActionExecutor:
     async def _ask_device(self, request: PowerRequest) -> None:
         is_script = self._engine.pool_state.policy.capabilities[request.method].reads_ad
         ad = await self._long_form(request.machine) if is_script else ""
-        names = self._engine.machine_names
+        names = self._engine.roster
         result = await self._switch_power(names, request, ad, lambda: self._why_not_now(request))
         if request.op is not PowerOp.METER:  # Many devices have no meter, which is no error.
-            if request.wake_id is None and await self._is_refuted(request.machine, result):
+            may_be_refuted = request.wake_id is None and request.op is not PowerOp.ON
+            if may_be_refuted and await self._is_refuted(request.machine, result):
                 detail = f"{result.detail}, but the machine's startd answers"
                 result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)
             if result.diagnosis is not None:
@@ -172,17 +174,17 @@ class ActionExecutor:
             return await self._engine_thread.decide(
                 lambda state: reconcile.confirm_request(state, request, None)
             )
-        inspection = await self._inspect(request.machine)
+        inspection = await self._inspect(request.machine, ask_all=reconcile.is_by_hand(request))
         return await self._report(
             lambda state: reconcile.confirm_request(state, request, inspection)
         )
 
-    async def _inspect(self, name: str) -> Inspection:
+    async def _inspect(self, name: str, ask_all: bool = False) -> Inspection:
         def known_startds(engine: Engine) -> tuple[Startd, ...]:
             machine = engine.pool_state.machines.get(name)
             return engine.pool_state.startds(machine) if machine else ()
 
-        return await self._pool.inspect(name, await self._engine_thread.run(known_startds))
+        return await self._pool.inspect(name, await self._engine_thread.run(known_startds), ask_all)
 
     async def _report_inspection(self, name: str) -> None:
         async with self._inspection_turns:

@@ -16,12 +16,13 @@ class RuleText(NamedTuple):
 
 WHY = {
     Why.POWERING_DOWN: RuleText("it has been told to shut down"),
+    Why.POWER_COMMAND: RuleText("`roosterd power` is switching it off"),
     Why.RETIRED: RuleText("it is being retired"),
     Why.MAINTENANCE_COMMAND: RuleText("a command of `roosterd maintain` may be running"),
     Why.WAKE_COMMAND: RuleText("`roosterd wake` asked for it"),
     Why.OUTAGE: RuleText("an outage is about to begin, or has"),
     Why.MAINTENANCE: RuleText("it has its turn in `roosterd maintain`"),
-    Why.KEPT_ON: RuleText("a window keeps it on"),
+    Why.KEPT_ON: RuleText("a window or a command keeps it on"),
     Why.RESTORE: RuleText("it was up before an outage"),
     Why.THEN_OFF: RuleText("`drain --then off` asked for it"),
     Why.MAINTENANCE_FAILED: RuleText("its maintenance failed, and may be half done"),

@@ -23,6 +23,7 @@ from roosterd.explain.window_text import maintenance_line
 TAKES_NO_JOBS = (Condition.STARTING, Condition.UNHEALTHY, Condition.DRAINED, Condition.UNREACHABLE)
 # With these rules of the intent, another fact says the same, or the rule goes without saying.
 _SAID_OTHERWISE = (
+    Why.POWER_COMMAND,
     Why.MAINTENANCE_COMMAND,
     Why.MAINTENANCE,
     Why.MAINTENANCE_FAILED,
@@ -81,10 +82,12 @@ def _orders(machine: MachineReport) -> Iterator[Fact]:
         yield Fact(line, [f"Under {line}", *output])
     if machine.kept_on_by:
         failure = None if machine.stays_awake else EventKind.NOT_KEPT_AWAKE
-        yield Fact(f"kept on for {machine.kept_on_by}", event=failure)
+        yield Fact(kept_on(machine), event=failure)
     if machine.surplus and not machine.stopping:
         line = "Surplus: it takes no new job unless one needs it. This is no hold."
         yield Fact("surplus, so it takes no new job", [line], EventKind.SURPLUS)
+    if machine.switching:
+        yield Fact(f"`power {machine.switching}` is under way")
     if machine.retiring:
         yield Fact("being retired")
 
@@ -163,7 +166,7 @@ def _failed_wakes(machine: MachineReport, now: float) -> Iterator[Fact]:
     """Yields what earlier wakes have left. In a row of `status`, a new wake takes their place."""
     if machine.diagnosis and not machine.wake:
         yield Fact(DIAGNOSIS[machine.diagnosis].text)
-    if machine.power_cut:
+    if machine.power_cut and machine.diagnosis:
         yield Fact("power cut since")
     if machine.failures:
         in_a_row = counted(machine.failures, "failed wake")
@@ -190,6 +193,11 @@ def _visibility(machine: MachineReport) -> Iterator[Fact]:
     elif machine.mark in (Mark.UNUSABLE, Mark.REFUSES_CLAIMS):
         line = "Its ad is hidden from the jobs that it would not start, so that they go elsewhere."
         yield Fact(lines=[line])
+
+
+def kept_on(machine: MachineReport) -> str:
+    until = f", until {moment(machine.kept_on_until)}" if machine.kept_on_until else ""
+    return f"kept on for {machine.kept_on_by}{until}"
 
 
 def in_use(machine: MachineReport) -> str:

@@ -38,27 +38,55 @@ def _count(text: str) -> int:
 
 
 def as_toml(machines: Machines) -> str:
-    """Returns a [[group]] table for each of the commonest kinds of machine."""
+    """Returns a [[group]] table for each of the commonest kinds of machine.
+
+    Its constraint lets a new node of that kind join. Its hosts let today's machines have a BMC.
+    """
     by_kind = defaultdict(list)
     for name, size in sorted(machines.items()):
         by_kind[_stem(name), size].append(name)
-    kinds_of_stem = Counter(stem for stem, _ in by_kind)
+    kinds_of_name = Counter(_name(stem) for stem, _ in by_kind)
+    kinds_of_size = Counter(size for _, size in by_kind)
+    spellings = _spellings(machines)
     commonest = sorted(by_kind, key=lambda kind: -len(by_kind[kind]))[:_MOST_GROUPS]
-    tables = []
+    tables = {}
     for stem, size in sorted(commonest):
-        group = stem if kinds_of_stem[stem] == 1 else _name_with_size(stem, size)
-        tables.append(
+        group = _name(stem)
+        if kinds_of_name[group] > 1:
+            group = _name_with_size(group, size)
+        constraint = _constraint(size, stem if kinds_of_size[size] > 1 else None)
+        hosts = fold(spellings[name] for name in by_kind[stem, size])
+        tables[group] = (
             f'\n[[group]]\nname = "{group}"\n'
-            f"hosts = {json.dumps(fold(by_kind[stem, size]))}\n"
+            f"constraint = '{constraint}'\n"
+            f"hosts = {json.dumps(hosts)}  # only a machine that is named gets a BMC\n"
             "# watts = 100  # at idle; the report needs it\n"
         )
-    return "".join(tables)
+    return "".join(tables.values())
+
+
+def _spellings(machines: Machines) -> dict[str, str]:
+    """Returns each machine's short name, or its full one where two machines share the short one."""
+    bearers = Counter(map(short_name, machines))
+    return {name: short_name(name) if bearers[short_name(name)] == 1 else name for name in machines}
+
+
+def _constraint(size: MachineSize, stem: str | None) -> str:
+    """Returns the expression for machines of this size and, if one is given, of this stem."""
+    terms = [f"TotalCpus == {size.cores}"]
+    terms.append(f"TotalGPUs == {size.gpus}" if size.gpus else "(TotalGPUs ?: 0) == 0")
+    if stem is not None:
+        terms.append(f'regexp("^{stem}[-_]*([0-9.]|$)", Machine, "i")')
+    return " && ".join(terms)
 
 
 def _stem(name: str) -> str:
     """Returns the part of a machine's name before its first digit, as `gpu` of `gpu-07`."""
-    stem = re.sub(r"[-_]*[0-9].*", "", short_name(name))[:40]
-    return "nodes" if stem in ("", "default") else stem
+    return re.sub(r"[-_]*[0-9].*", "", short_name(name))
+
+
+def _name(stem: str) -> str:
+    return "nodes" if stem in ("", "default") else stem[:40].rstrip("-")
 
 
 def _name_with_size(stem: str, size: MachineSize) -> str:

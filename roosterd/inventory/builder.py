@@ -80,11 +80,14 @@ class HostBuilder:
     ) -> Host:
         keys = method_needs.without_unmet(keys)
         status_method = method_needs.status_method(keys)
+        can_cut = method_needs.can_cut(keys)
         for key, address_key in _SECRETS.items():
             has_device = not address_key or keys[address_key]  # No other machine gets the secret.
             keys[key] = self._tables.secrets.get(keys[key]) if has_device else None
         group = entry.group if entry else DEFAULT_GROUP
-        rules = self._shared(MachineRules, keys, group=group, mac=mac, status_method=status_method)
+        rules = self._shared(
+            MachineRules, keys, group=group, mac=mac, status_method=status_method, can_cut=can_cut
+        )
         return build(
             Host,
             lambda setting: keys[setting.name],

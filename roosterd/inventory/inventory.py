@@ -1,11 +1,11 @@
 """The machines that the administrator's files name, and which pool machines they are."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from roosterd.core.policy import MachineRules
+from roosterd.core.policy import MachineRules, Roster
 from roosterd.core.setting_declaration import DEFAULT_GROUP
 from roosterd.errors import ConfigError
 from roosterd.inventory import method_needs, templates, validate
@@ -14,7 +14,7 @@ from roosterd.inventory.calendar import Calendar
 from roosterd.inventory.hostlist import NameIndex, fold
 from roosterd.inventory.merge import GroupHosts, InventoryEntry, merge, take_addresses
 from roosterd.inventory.selection import too_many_in_settings
-from roosterd.inventory.tables import InventoryInput
+from roosterd.inventory.tables import GroupTable, InventoryInput
 from roosterd.power.host import Host
 from roosterd.power.registry import ADDRESS_KEYS
 
@@ -23,7 +23,7 @@ class Inventory:
     """Gives each of the pool's machines its Host.
 
     A machine gets a MAC, a BMC or a plug from the files only if exactly one entry fits it, and that
-    entry fits no other machine.
+    entry fits no other machine. Its ad can choose its group, by a constraint, and never its entry.
     """
 
     def __init__(self, tables: InventoryInput, problems: list[str]) -> None:
@@ -36,6 +36,7 @@ class Inventory:
             raise ConfigError(*problems, f"{tables.toml_file}: {too_many}")
         self._builder = builder = HostBuilder(tables)
         self._group_tables = tables.groups
+        self._with_constraint = {table.name: table for table in tables.groups if table.constraint}
         self._group_hosts = GroupHosts(tables.groups, problems)
         self._entries, columns = merge(tables, self._group_hosts, problems)
         self.columns = columns
@@ -47,6 +48,9 @@ class Inventory:
         self.names = tuple(sorted(self._entries.keys() | only_held))
         self._listed: dict[str, Host] = {}
         self._unnamed: dict[str, Host] = {}  # These hosts are kept from one `match` to the next.
+        self._joined: dict[tuple[str, str], Host] = {}  # The key is an entry's name and a group.
+        # Every request of a burst comes with the same roster.
+        self._hosts_of = lru_cache(maxsize=1)(lambda roster: dict(self.match(dict(roster))))
 
         if bad := list(validate.bad_templates(tables, columns)):
             problems += bad
@@ -63,6 +67,10 @@ class Inventory:
                 problems.append(f"{tables.wake.place}: {problem}")
         for problem in method_needs.contradictions(wake):
             problems.append(f"{tables.wake.place}: {problem}")
+        for table in self._with_constraint.values():
+            if not any(entry.group_table is table for entry in self._entries.values()):
+                found = method_needs.contradictions(builder.keys(table))
+                problems += (f"{table.place}: {problem}" for problem in found)
 
     def _build(self) -> Iterator[str]:
         """Builds the hosts, and yields one message for all of a table that share a mistake."""
@@ -90,10 +98,10 @@ class Inventory:
 
     def group_of(self, name: str) -> str:
         """Returns the group of one of `names`."""
-        entry = self._entries.get(name) or self._by_glob(name)
+        entry = self._entries.get(name) or self._unlisted(name)
         return entry.group if entry else DEFAULT_GROUP
 
-    def fields(self, machines: Collection[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    def fields(self, machines: Roster) -> Iterator[tuple[str, dict[str, str]]]:
         """Yields each pool machine's values for placeholders. Its {host} is its name there."""
         for name, host in self.match(machines):
             entry = self._entries.get(host.name)
@@ -121,44 +129,98 @@ class Inventory:
         pool = NameIndex(machines)
         return [name for name in self.names if not pool.fitting(name)]
 
-    def host(self, name: str, machines: Collection[str]) -> Host:
+    def with_never_seen(self, machines: Roster) -> Roster:
+        """Adds the names in the files that fit none of the pool's machines."""
+        return {**machines, **dict.fromkeys(self.not_in_pool(machines), "")}
+
+    def host(self, name: str, machines: Roster) -> Host:
         """Returns the host of one of the pool's machines. Any other name gets no device."""
         if name not in machines:
             return Host(name)
-        return replace(self._host(name.lower(), _index_of(tuple(machines)), {}), name=name)
+        pool = _index_of(tuple(machines))
+        host = self._host(name.lower(), pool, self._group_by_ad(name, machines), {})
+        if self._has_joined_by_its_ad(host):  # Its devices have to be compared with the others'.
+            host = self._hosts_of(tuple(machines.items()))[name]
+        return replace(host, name=name)
 
-    def match(self, machines: Collection[str]) -> Iterator[tuple[str, Host]]:
+    def match(self, machines: Roster) -> Iterator[tuple[str, Host]]:
         """Yields each machine's host, which may be spelled otherwise."""
         pool = NameIndex(machines)
         known = self._unnamed
         self._unnamed = {}  # Names that have left the pool are let go.
-        for name in machines:
-            yield name, self._host(name.lower(), pool, known)
+        hosts = {
+            name: self._host(name.lower(), pool, self._group_by_ad(name, machines), known)
+            for name in machines
+        }
+        if self._with_constraint:
+            hosts |= self._without_shared_switches(hosts)
+        return iter(hosts.items())
 
-    def _host(self, name: str, pool: NameIndex, known: Mapping[str, Host]) -> Host:
+    def _group_by_ad(self, name: str, machines: Roster) -> GroupTable | None:
+        return self._with_constraint.get(machines[name]) if self._with_constraint else None
+
+    def _host(
+        self, name: str, pool: NameIndex, by_ad: GroupTable | None, known: Mapping[str, Host]
+    ) -> Host:
         """Returns one machine's host. `known` has the unnamed hosts that were built before."""
         match self._index.meant_by(name):
             case [listed]:
+                entry = self._entries[listed]
+                joins = by_ad if "group" not in entry.cells else None
+                if joins:
+                    entry = replace(entry, group=joins.name, group_table=joins)
                 rivals = pool.meant_by(listed) if "." in listed else pool.fitting(listed)
-                if [rival.lower() for rival in rivals] == [name]:
-                    return self._listed[listed]
-                return self._ambiguous(name, listed, {name, *rivals}, self._entries[listed])
+                if [rival.lower() for rival in rivals] != [name]:
+                    return self._ambiguous(name, listed, {name, *rivals}, entry)
+                return self._in_its_new_group(entry) if joins else self._listed[listed]
             case [_, *_] as several:
-                return self._ambiguous(name, name, several, None)
+                return self._ambiguous(name, name, several, self._unlisted(name, by_ad))
+        unlisted = self._unlisted(name, by_ad)
         namesakes = (*self._index.namesakes(name)[:1], *pool.namesakes(name)[:2])
         if others := [other for other in namesakes if other.lower() != name]:
             doubt = f"no file names it, and {others[0]} has the same short name; list it in full"
-            return self._builder.unnamed(name, self._by_glob(name), doubt)
-        entry = self._by_glob(name)
-        if self._alike and not entry:
+            return self._builder.unnamed(name, unlisted, doubt)
+        if self._alike and not unlisted:
             return self._alike
-        host = self._unnamed[name] = known.get(name) or self._builder.unnamed(name, entry)
+        host = known.get(name)
+        if not host or host.rules.group != (unlisted.group if unlisted else DEFAULT_GROUP):
+            host = self._builder.unnamed(name, unlisted)
+        self._unnamed[name] = host
         return host
 
-    def _by_glob(self, name: str) -> InventoryEntry | None:
-        """Returns an entry for a machine that no file names, if a group's glob fits it."""
-        table = self._group_hosts.by_glob(name)
+    def _unlisted(self, name: str, by_ad: GroupTable | None = None) -> InventoryEntry | None:
+        """Returns an entry for a machine that no file names, if a glob or its ad gives a group."""
+        table = self._group_hosts.by_glob(name) or by_ad
         return InventoryEntry(name, name, group=table.name, group_table=table) if table else None
+
+    def _in_its_new_group(self, entry: InventoryEntry) -> Host:
+        """Returns the host of a machine that the files name, and that its ad puts in a group."""
+        key = entry.name, entry.group
+        if key not in self._joined:
+            self._joined[key], _ = self._builder.named(entry)
+        return self._joined[key]
+
+    def _has_joined_by_its_ad(self, host: Host) -> bool:
+        return self._joined.get((host.name, host.rules.group)) is host
+
+    def _without_shared_switches(self, hosts: Mapping[str, Host]) -> dict[str, Host]:
+        """Takes the devices from each machine whose ad has led it to another's BMC or plug.
+
+        A load refuses that for the groups that the files give, but cannot know of these.
+        """
+        joined = {name: host for name, host in hosts.items() if self._has_joined_by_its_ad(host)}
+        if not joined:
+            return {}
+        everyone = self._listed | {host.name: host for host in joined.values()}
+        users = Counter(key for host in everyone.values() for key in validate.switches(host))
+        stripped = {}
+        for name, host in joined.items():
+            for key, switch in validate.switches(host).items():
+                if users[key] > 1:
+                    doubt = f"its group gives it another's {switch.label}; {switch.remedy}"
+                    entry = self._unlisted(host.name, self._with_constraint[host.rules.group])
+                    stripped[name] = self._builder.unnamed(host.name, entry, doubt)
+        return stripped
 
     def _ambiguous(
         self, name: str, listed: str, fits: Collection[str], entry: InventoryEntry | None

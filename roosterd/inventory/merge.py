@@ -165,10 +165,10 @@ def _join_groups(
             entry.group_table = declared.get(entry.group.lower())
     used = {entry.group.lower() for entry in entries.values()}
     for group in groups:
-        if "hosts" not in group.given and group.name.lower() not in used:
+        if not ("hosts" in group.given or group.constraint) and group.name.lower() not in used:
             problems.append(
-                f"{group.place}: the group {group.name} has no machines; give it hosts, or use its "
-                "name in an inventory's group column"
+                f"{group.place}: the group {group.name} has no machines; give it hosts or a "
+                "constraint, or use its name in an inventory's group column"
             )
 
 

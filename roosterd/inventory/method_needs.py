@@ -26,7 +26,7 @@ def status_method(keys: Keys) -> Method | None:
     return best
 
 
-def _can_cut(keys: Keys) -> bool:
+def can_cut(keys: Keys) -> bool:
     method = status_method(keys)
     return method is not None and BACKENDS[method].can(keys, PowerOp.CUT)
 
@@ -45,7 +45,7 @@ def unmet(keys: Keys) -> Iterator[str]:
     if lacking := _lacking_to_sleep(keys):
         yield f"the sleep_method {keys['sleep_method']} needs {lacking}; set that"
     for key in _CUTTING:
-        if keys[key] and not _can_cut(keys):
+        if keys[key] and not can_cut(keys):
             yield (
                 f"{key} needs the first method that reports power to cut it too; configure a BMC, "
                 "a plug with plug_off, or status_command with cut_command"
@@ -70,5 +70,5 @@ def without_unmet(keys: Keys) -> dict[str, Any]:
         usable["sleep_method"] = None
         usable["sleep_after"] = 0.0
     for key in _CUTTING:
-        usable[key] = keys[key] and _can_cut(keys)
+        usable[key] = keys[key] and can_cut(keys)
     return usable

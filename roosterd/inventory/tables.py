@@ -11,6 +11,7 @@ from roosterd.core.setting_declaration import (
     MILLION,
     REQUIRED,
     YEAR,
+    ClassAdText,
     HostRanges,
     Seconds,
     Timestamp,
@@ -48,6 +49,9 @@ class GroupTable(TomlTable):
     hosts: HostRanges = file_key("group.hosts", ())
     """Names, ranges and globs, as a string or a list; an inventory's group column adds more. A
     machine can be in one group only."""
+    constraint: ClassAdText = file_key("group.constraint", "")
+    """A ClassAd expression on a slot's ad, such as "TotalGPUs > 0", which adds the machines that
+    are in no other group. A node writes its own ad, so it gets a BMC only if a file names it."""
 
 
 @dataclass(frozen=True, kw_only=True)

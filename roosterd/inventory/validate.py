@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from roosterd.inventory import method_needs, templates
 from roosterd.inventory.merge import InventoryEntry
 from roosterd.inventory.tables import InventoryInput
-from roosterd.power.backend import Keys
+from roosterd.power.backend import Keys, PowerSwitch
 from roosterd.power.host import Host
 from roosterd.power.registry import COLUMN_KEYS, backends_in_use
 
@@ -36,15 +36,21 @@ def used_clashes(entry: InventoryEntry, keys: Keys) -> Iterator[str]:
     return map(entry.clash, sorted(entry.clashes.keys() & used))
 
 
+def switches(host: Host) -> dict[Hashable, PowerSwitch]:
+    """Returns what switches the machine, each under a key that no other machine may have."""
+    found: dict[Hashable, PowerSwitch] = {}
+    for method, backend in backends_in_use(host.rules).items():
+        if switch := backend.switch_identity(host):
+            found[method, switch.identity] = switch
+    return found
+
+
 def shared_switches(hosts: Iterable[Host]) -> Iterator[str]:
     """Yields each machine that has the BMC or the plug of another."""
     owners: dict[Hashable, Host] = {}
     for host in hosts:
-        for method, backend in backends_in_use(host.rules).items():
-            switch = backend.switch_identity(host)
-            if not switch:
-                continue
-            owner = owners.setdefault((method, switch.identity), host)
+        for key, switch in switches(host).items():
+            owner = owners.setdefault(key, host)
             if owner is not host:
                 yield (
                     f"{host.sources[-1]}: {host.name} has the {switch.label}, as has {owner.name} "

@@ -2,9 +2,10 @@
 
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from roosterd.core.enums.service import MaintenanceStage as Stage
+from roosterd.core.policy import Roster
 from roosterd.errors import RequestError
 from roosterd.inventory import templates
 from roosterd.inventory.inventory import Inventory
@@ -14,7 +15,7 @@ CommandLines = Mapping[Stage, list[str]]
 
 
 def for_each(
-    names: Collection[str], given: Mapping[Stage, str], inventory: Inventory
+    names: Roster, given: Mapping[Stage, str], inventory: Inventory
 ) -> dict[str, CommandLines]:
     """Returns every machine's commands, so that a bad one is refused before any has run."""
     split = {stage: _split(OPTIONS[stage], text, inventory) for stage, text in given.items()}

@@ -69,11 +69,12 @@ class Rollout:
         try:
             while self.turns or (self.waiting and not self.is_stopping):
                 names = list(self.turns)
-                if self._free_turns():
+                if self._free_turns() or self._turns_that_may_never_begin():
                     names += self.waiting
                 self.records.poll(names)
                 if not self.records.silence:
                     self._begin_turns()
+                    self._make_way()
                 show(self)
                 await asyncio.sleep(self._rules.poll_interval)
                 self._collect()
@@ -82,9 +83,11 @@ class Rollout:
                 task.cancel()
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         show(self)
-        if self._lines.keys() <= {*self.having(Stage.DONE), *self.records.gone}:
+        # Only the records of an unfinished run stay, and none of a machine that it never touched.
+        is_finished = self._lines.keys() <= {*self.having(Stage.DONE), *self.records.gone}
+        if ended := (self._lines if is_finished else self.having(Stage.SKIPPED)):
             with suppress(RequestError):  # The records also end by age.
-                self._set_stage(self._lines, None)
+                self._set_stage(ended, None)
 
     def _enlist(self) -> None:
         """Gives each waiting machine a record. With `again`, its old one is ended first."""
@@ -113,6 +116,19 @@ class Rollout:
             self.waiting.remove(name)
             turn = self.turns[name] = Turn(name, self._lines[name], self.records, self._rules)
             self._tasks[name] = asyncio.create_task(turn.take())
+
+    def _turns_that_may_never_begin(self) -> list[Turn]:
+        """Returns the turns of busy machines that have no gate, and so may get job after job."""
+        return [turn for turn in self.turns.values() if turn.waits_without_a_gate]
+
+    def _make_way(self) -> None:
+        """Has such machines give their turns to those that could begin at once."""
+        blocked = self._turns_that_may_never_begin()
+        if not blocked:
+            return
+        without_jobs = sum(not self.records.machines[name].jobs_running for name in self.waiting)
+        for turn in blocked[:without_jobs]:
+            turn.is_called_off = True
 
     def _collect(self) -> None:
         """Takes in the turns that have ended, and stops if too many have failed."""

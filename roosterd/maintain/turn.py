@@ -63,10 +63,18 @@ class Turn:
         self._earlier = records.of(name)
         self.stage = records.stage(name) or Stage.WAITING
         self.is_called_off = False  # If no command has begun, the machine is then given back.
+        self._lacked_a_gate = self._machine.gate is Gate.NONE
 
     @property
     def _machine(self) -> MachineReport:
         return self._records.machines[self._name]
+
+    @property
+    def waits_without_a_gate(self) -> bool:
+        """Says whether the machine is busy, has no gate, and has had no command in any run."""
+        is_untouched = not self._earlier or self._earlier.stage is Stage.WAITING
+        is_busy = self.stage is Stage.EMPTYING and self._machine.jobs_running > 0
+        return self._lacked_a_gate and is_untouched and is_busy
 
     async def take(self) -> TurnEnd:
         try:
@@ -140,7 +148,7 @@ class Turn:
         """Says why the machine could not enter its next stage."""
         if self._machine.state is not State.UP:
             return "it was not back in the pool"
-        if self._machine.gate is not Gate.CLOSED:
+        if self._machine.gate not in (Gate.CLOSED, Gate.NONE):
             return "its gate was not closed"
         if doubt := self._machine.doubt:
             return f"it was not proven empty ({doubt_text(doubt)})"
@@ -165,7 +173,7 @@ class Turn:
             await self._give_back()
         if self.stage is Stage.REBOOTING:
             return
-        if failure := machine.gate_failure:
+        if (failure := machine.gate_failure) and not self._lacked_a_gate:
             raise _Ended(Stage.FAILED, GATE_STAGE[failure].text)
         if machine.state is not State.UP and not machine.wake and machine.diagnosis:
             why = DIAGNOSIS[machine.diagnosis].text

@@ -3,13 +3,14 @@
 import asyncio
 import dataclasses
 import importlib
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult, not_sent
 from roosterd.core.enums.power import READ_ONLY, Device, Method, PowerOp, PowerState
 from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.policy import Roster
 from roosterd.power import bmc_owners
 from roosterd.power.backend import DeviceError, PowerBackend, Target
 from roosterd.power.host import Host
@@ -28,9 +29,9 @@ _RELOADED = "the settings have changed"
 class TargetSource(Protocol):
     """The loaded configuration, which is in a later layer."""
 
-    def target(self, names: Collection[str], request: PowerRequest, ad: str) -> Target: ...
+    def target(self, names: Roster, request: PowerRequest, ad: str) -> Target: ...
 
-    def all_hosts(self, names: Collection[str]) -> Mapping[str, Host]: ...
+    def all_hosts(self, names: Roster) -> Mapping[str, Host]: ...
 
 
 async def _no_objection() -> str:
@@ -60,7 +61,7 @@ class PowerDispatcher:
     async def request(
         self,
         current: Callable[[], TargetSource],
-        names: Collection[str],
+        names: Roster,
         request: PowerRequest,
         ad: str = "",
         last_check: LastCheck = _no_objection,

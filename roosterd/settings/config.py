@@ -1,7 +1,7 @@
 """The loaded configuration: settings, inventory and secrets, and where each value came from."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from roosterd.core.actions import PowerRequest
 from roosterd.core.enums.power import Method
-from roosterd.core.policy import MachineRules, Policy
+from roosterd.core.policy import MachineRules, Policy, Roster
 from roosterd.core.setting_declaration import CommandLine, Setting, build
 from roosterd.errors import ConfigError
 from roosterd.inventory.hostlist import fold
@@ -76,23 +76,23 @@ class Config:
         setting = self.settings.follow_negotiator
         return self.role.has_had if setting == "auto" else setting == "always"
 
-    def hosts(self, names: Collection[str]) -> Mapping[str, Host]:
+    def hosts(self, names: Roster) -> Mapping[str, Host]:
         """Returns the host of each of the pool's machines.
 
         `names` must be all of them, since only then can a name be seen to fit two.
         """
         return {name: replace(host, name=name) for name, host in self.inventory.match(names)}
 
-    def all_hosts(self, names: Collection[str]) -> Mapping[str, Host]:
+    def all_hosts(self, names: Roster) -> Mapping[str, Host]:
         """Works like `hosts`, and adds the hosts that only the inventory knows."""
-        return self.hosts([*names, *self.inventory.not_in_pool(names)])
+        return self.hosts(self.inventory.with_never_seen(names))
 
-    def target(self, names: Collection[str], request: PowerRequest, ad: str) -> Target:
+    def target(self, names: Roster, request: PowerRequest, ad: str) -> Target:
         """Returns what a power method needs for the request. `names` are the pool's machines."""
         host = self.inventory.host(request.machine, names)
         return Target(request.machine, host, request.nic, ad, self.settings.mqtt)
 
-    def policy(self, names: Collection[str]) -> Policy:
+    def policy(self, names: Roster) -> Policy:
         """Returns the policy with the rules and the calendar of these machines."""
         rules = {name: host.rules for name, host in self.inventory.match(names)}
         machines = []
@@ -101,7 +101,7 @@ class Config:
         calendar = tuple(self.inventory.calendar.entries(machines))
         return replace(self.settings.policy, rules=rules, calendar=calendar)
 
-    def policy_for(self, dry_run: bool) -> Callable[[Collection[str]], Policy]:
+    def policy_for(self, dry_run: bool) -> Callable[[Roster], Policy]:
         """Returns the function that gives the engine its policy when the machines change."""
         return lambda names: replace(self.policy(names), dry_run=dry_run)
 
@@ -116,7 +116,7 @@ class Config:
             yield f"{sources[key]}: {key}: no machine under this cap has watts; {remedy}"
 
     def _keys_of_caps_without_watts(self) -> Iterator[str]:
-        policy = self.policy(self.inventory.names)
+        policy = self.policy(self.inventory.with_never_seen({}))
         by_group = self.inventory.group_rules()
         machines_with_watts = {name for name, rules in policy.rules.items() if _has_watts(rules)}
         groups_with_watts = {group for group, rules in by_group.items() if _has_watts(rules)}
@@ -236,8 +236,10 @@ def assemble(
     inventory = Inventory(tables, problems)
     if problems:
         raise ConfigError(*problems)
+    constraints = tuple((each.name, each.constraint) for each in tables.groups if each.constraint)
     policy = replace(
         settings.policy,
+        planning=replace(settings.policy.planning, group_constraints=constraints),
         capabilities=CAPABILITIES,
         macs_by_address=inventory.macs_by_address,
         default_rules=inventory.default_rules(),

@@ -130,8 +130,11 @@ def _distinct(methods: tuple[Method, ...]) -> tuple[Method, ...]:
 
 def _expression(value: object) -> object:
     text = str(value).lower() if isinstance(value, int | float) else value
-    if not isinstance(text, str):
-        return text  # pydantic refuses it.
+    return classad_text(text) if isinstance(text, str) else text  # pydantic refuses the latter.
+
+
+def classad_text(text: str) -> str:
+    """Returns the expression, or "" for a blank text. Raises ValueError for any other text."""
     if not text.strip():
         return ""
     if len(text) > MAX_EXPRESSION:

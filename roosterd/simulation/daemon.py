@@ -66,11 +66,14 @@ class SimulatedCycles(Cycles):
             or any(rules.check_after or rules.max_watts for rules in state.policy.rules.values())
             or state.policy.max_watts
             or windows.not_over(state)
+            or windows.kept_on(state)
         )
 
 
 def _has_task(machine: Machine, now: float) -> bool:
     if machine.wake or machine.shutting_down or machine.restore_at or needs_polling(machine):
+        return True
+    if machine.keep_on or machine.has_idle_drain:
         return True
     return 0 < machine.retry_at <= now or 0 < machine.hidden_until <= now
 
@@ -95,6 +98,8 @@ class SimulatedDaemon:
 
     def run(self, seconds: float) -> None:
         """Lets so many simulated seconds pass, and raises any bug that the cycles met."""
+        planning = self.engine.pool_state.policy.planning
+        self.pool.collector.group_constraints = planning.group_constraints
         self.loop.run_for(seconds)
         if self.cycles.error:
             raise self.cycles.error

@@ -3,17 +3,18 @@
 import gc
 import random
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from roosterd.core.policy import MachineRules, Policy
+from roosterd.core.policy import MachineRules, Policy, Roster
 from roosterd.engine.engine import PolicyFor
 from roosterd.settings.config import Config
 from roosterd.simulation.daemon import SimulatedDaemon
 from roosterd.simulation.pool import ads
+from roosterd.simulation.pool.collector import group_of
 from roosterd.simulation.pool.pool_adapter import SimulatedPool
 from roosterd.simulation.pool.pool_model import SCHEDD
 from roosterd.simulation.replay_cycles import ReplayDaemon
@@ -132,7 +133,9 @@ def run(
         pool.set_idle_time(idle_time)
     if idle_time == 0:  # roosterd would have nothing to do.
         pool.clock.run_to(duration)
-        return FinishedRun(results(pool, (), policy_for(pool.nodes)), [], pool)
+        constraints = config.settings.policy.planning.group_constraints
+        roster = {name: group_of(constraints, node) for name, node in pool.nodes.items()}
+        return FinishedRun(results(pool, (), policy_for(roster)), [], pool)
     daemon_class = ReplayDaemon if pace.replay else SimulatedDaemon
     with (
         _seldom_collecting(),
@@ -161,7 +164,7 @@ def _adjusted_policy(config: Config, pace: Pace, idle_time: float | None) -> Pol
             rules = replace(rules, repeat=max(rules.repeat, _REPEAT_IN_REPLAY))
         return rules
 
-    def policy_for(names: Collection[str]) -> Policy:
+    def policy_for(names: Roster) -> Policy:
         policy = config.policy(names)
         rules = {name: adjusted(own) for name, own in policy.rules.items()}
         policy = replace(policy, rules=rules, default_rules=adjusted(policy.default_rules))

@@ -258,7 +258,7 @@ def engine_of(image: Image, policy_for: PolicyFor) -> Engine:
     store.save_cached_ads({key: CachedAds("", ads) for key, ads in image.cached_ads.items()})
     for key, value in image.overrides.items():
         store.set_override(key, Override(value, "", 0.0))
-    pool = PoolState(policy_for(()), image.global_state, image.machines)
+    pool = PoolState(policy_for({}), image.global_state, image.machines)
     for name in OF_THE_POOL_STATE:
         setattr(pool, name, getattr(image, name))
     return Engine(store, policy_for, SystemClock(), pool)

@@ -101,7 +101,7 @@ def _knows_a_machine(config: Config) -> bool:
     if not can_read_database(config):
         return False
     with closing(Store(config.settings.state_dir, copy=True)) as store:
-        return bool(store.load(config.policy(())).machines)
+        return bool(store.load(config.policy({})).machines)
 
 
 async def _find_ad(config: Config) -> DaemonAd | None:

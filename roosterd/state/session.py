@@ -29,7 +29,7 @@ from roosterd.core.planner.plan import Plan, PlannerInput
 from roosterd.engine import learned
 from roosterd.engine.clock import SystemClock
 from roosterd.engine.engine import Engine
-from roosterd.errors import StoreError
+from roosterd.errors import PoolError, StoreError
 from roosterd.settings import load
 from roosterd.settings.config import Config
 from roosterd.state.image import Assessment, Image, LastPlan, engine_of
@@ -80,6 +80,20 @@ class Session:
         self.notes += [f"skipped {what}" for what in pool_view.skipped[:_MAX_SKIPPED]]
         return pool_view
 
+    async def read_machines(self) -> None:
+        """Reads the machines into the state, or else notes that the pool cannot be read."""
+        try:
+            self.engine.observe(await self.pool.call(Worker.collector_view))
+        except PoolError as error:
+            self.notes.append(f"the pool's ads are left out: {error}")
+
+    async def machines_meeting(self, constraint: str) -> set[str]:
+        """Returns the machines with a slot that meets it, by their cached ads if they have none."""
+        self.observe(await self.pool.call(Worker.collector_view))
+        remembered = self.engine.ads_of_the_absent()
+        names = await self.pool.call(Worker.machines_meeting, constraint, remembered)
+        return names & self.engine.pool_state.machines.keys()
+
     def observe(self, view: CollectorView) -> None:
         """Brings the state in line with the collector, and with the windows of this moment."""
         before = dict(self.engine.pool_state.machines)
@@ -102,12 +116,13 @@ class Session:
         planner_input, cached_ads = self.engine.planner_input()
         return planner_input, await self.pool.plan(planner_input, cached_ads)
 
-    def chosen(self, patterns: Sequence[str]) -> list[str]:
+    def chosen(self, patterns: Sequence[str], with_never_seen: bool = True) -> list[str]:
         """Returns the full names of the machines that the patterns mean."""
         pool = self.engine.pool_state
         if self.source.ad:  # An ad has the daemon's groups, and not its inventory.
             return chosen_by_rules(pool, patterns)
-        return chosen(self.config, states_of(pool, patterns), patterns)
+        states = states_of(pool, patterns)
+        return chosen(self.config, states, patterns, with_never_seen=with_never_seen)
 
     def status(self, names: Collection[str] | None, most: int | None = None) -> StatusReply:
         """Reports on these machines, with what the daemon's image adds to their records."""

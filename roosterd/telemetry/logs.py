@@ -23,6 +23,7 @@ _LEVELS = {  # Any other kind of event is logged at INFO.
     EventKind.METHOD_FAILED: WARNING,
     EventKind.OVERDUE: WARNING,
     EventKind.POWER_CUT: WARNING,
+    EventKind.NOT_SWITCHED: WARNING,
     EventKind.FAILED: WARNING,
     EventKind.UNWAKEABLE: WARNING,
     EventKind.FUTILE: WARNING,

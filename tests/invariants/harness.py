@@ -43,9 +43,9 @@ class CheckedPool(FaultyPool):
             self.checker.stopping(request.machine)
         return await super().ask_startd(request)
 
-    async def inspect(self, machine, known):
+    async def inspect(self, machine, known, ask_all=False):
         self.checker.last_checks[machine] = self.checker.now
-        return await super().inspect(machine, known)
+        return await super().inspect(machine, known, ask_all)
 
     def obey_device(self, node, request):
         with self.checker.watching(request, node):

@@ -1,6 +1,6 @@
 import pytest
 
-from roosterd.cli.options import selection
+from roosterd.cli.selections import selection
 from roosterd.errors import HostError, RequestError
 from roosterd.inventory.selection import Selectable, Selection
 
@@ -16,7 +16,7 @@ FARM = [
 
 
 def chosen(*hosts, every=False, states=None, held=False):
-    patterns = selection(list(hosts), every, states, held)
+    patterns = selection(list(hosts), every, states, held, None, None)
     names = Selection(patterns, ["Rack 7", "lab"]).among(FARM, with_never_seen=False)
     return " ".join(name.partition(".")[0] for name in names)
 

@@ -43,7 +43,7 @@ class Run:
     async def command(self, argv, _timeout):
         stage, name = argv
         node, status = self.site.pool[name], self.statuses.get((stage, name))
-        assert node.up and not node.running and node.hold_note is not None
+        assert node.up and not node.running and (node.hold_note is not None or node.drained)
         self.ran.append(name)
         if stage is Stage.REBOOTING and status is None:
             self.site.pool.cut(node)
@@ -121,7 +121,7 @@ def test_a_reboot_that_does_not_happen_fails(status, cause):
     assert site["a"].maintenance[0].output.startswith(cause)
 
 
-def test_a_machine_that_does_not_wake_fails_and_one_without_a_gate_is_skipped():
+def test_a_machine_that_does_not_wake_fails_and_one_without_a_gate_is_drained():
     site = site_with("bare,good", "dead")
     site.pool["dead"].dead = True
     site.pool["bare"].gate = False
@@ -129,7 +129,7 @@ def test_a_machine_that_does_not_wake_fails_and_one_without_a_gate_is_skipped():
     site.pool.power_on(site.pool["bare"])
     site.run(120)
     run = Run(site, most=3)
-    assert run.finish() == {"bare": Stage.SKIPPED, "good": Stage.DONE, "dead": Stage.FAILED}
+    assert run.finish() == {"bare": Stage.DONE, "good": Stage.DONE, "dead": Stage.FAILED}
     assert "did not come up" in run.rollout.ends["dead"].output
 
 
@@ -143,6 +143,38 @@ def test_a_hold_by_someone_else_is_respected_whenever_it_comes():
     site.client.ask(HoldRequest(["b", "c"], "disk"))
     assert run.finish() == {"a": Stage.SKIPPED, "b": Stage.SKIPPED, "c": Stage.DONE}
     assert [[hold.reason for hold in site[n].holds] for n in "abc"] == [["fan"], ["disk"], ["disk"]]
+    assert site["a"].maintenance == site["b"].maintenance == ()
+
+
+def test_nodes_without_a_gate_are_served_as_soon_as_they_are_empty():
+    site = site_with("a,b", "c", gate=False)
+    site.pool.submit(30, 200, requirements=only("a"))
+    site.pool.submit(1, 900, requirements=only("b"))
+    site.run(100)
+    run = Run(site, stages=(Stage.RUNNING, Stage.REBOOTING, Stage.CHECKING))
+    assert set(run.finish().values()) == {Stage.DONE}
+    assert list(dict.fromkeys(run.ran)) == ["c", "b", "a"]
+    assert (run.most_held, site.pool.evictions, site.seen(EventKind.GATE_FAILED)) == (1, [], [])
+    site.run(30)
+    assert not any(node.drained for node in site.pool.nodes.values())
+
+
+def test_a_node_without_a_gate_stays_drained_after_a_failure_until_it_is_released():
+    site = site_with("a", gate=False)
+    assert Run(site, {(Stage.RUNNING, "a"): 1}).finish() == {"a": Stage.FAILED}
+    [job] = site.pool.submit()
+    site.restart()
+    site.run(1800)
+    assert job.started is None
+    site.client.ask(ReleaseRequest(["a"]))
+    site.run_until(lambda: job.started, within=120)
+
+
+def test_a_node_that_has_no_gate_and_takes_no_drain_is_skipped():
+    site = site_with("a", gate=False, link="loses_requests")
+    run = Run(site)
+    assert (run.finish(), run.ran, held(site)) == ({"a": Stage.SKIPPED}, [], [])
+    assert "took no drain" in run.rollout.ends["a"].output
 
 
 def test_a_machine_that_is_released_under_a_command_is_not_rebooted():

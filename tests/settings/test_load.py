@@ -21,7 +21,8 @@ def test_the_shipped_file_gives_the_defaults_and_its_examples_are_valid(site):
     text = (ROOT / "config/roosterd.toml").read_text()
     assert site.load(text).policy([]) == Policy(capabilities=CAPABILITIES)
     examples = re.sub(r"(?m)^# (\[|(?!inventory)\w+ = )", r"\1", text)
-    assert site.load(examples, secrets=False).hosts(["node007"])["node007"].rules.timeout == 1800
+    host = site.load(examples, secrets=False).hosts({"node007.site": ""})["node007.site"]
+    assert (host.rules.timeout, host.values()["bmc"]) == (1800, "node007-ipmi")
 
 
 def test_the_reference_is_current():

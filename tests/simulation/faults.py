@@ -274,8 +274,8 @@ class FaultyPool(SimulatedPool):
         view, _ = await super().set_marks(wanted)
         return view, self.collector.takes_marks
 
-    async def inspect(self, machine, known):
-        found = await super().inspect(machine, known)
+    async def inspect(self, machine, known, ask_all=False):
+        found = await super().inspect(machine, known, ask_all)
         lost = [a for a in found.answers if self[a.startd.address].link == "loses_everything"]
         return replace(
             found,

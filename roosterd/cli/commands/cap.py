@@ -11,6 +11,7 @@ from roosterd.cli import connection, windows
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     DryRunOption,
     HeldOption,
     JsonOption,
@@ -19,10 +20,10 @@ from roosterd.cli.options import (
     YesOption,
     next_time,
     seconds,
-    selection,
 )
 from roosterd.cli.orders import confirm, may_ask, order
 from roosterd.cli.output import say
+from roosterd.cli.selections import selection
 from roosterd.control.requests import CancelCapRequest, CapRequest, StatusRequest
 from roosterd.core.enums.service import WindowKind
 from roosterd.errors import RequestError
@@ -39,6 +40,7 @@ def cap(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     lasts: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="End it after this long.")
     ] = None,
@@ -62,7 +64,7 @@ def cap(
     """
     daemon = connection.daemon_or_database(config)
     words = words or []
-    patterns = selection(words if cancel else words[1:], every, states, held)
+    patterns = selection(words if cancel else words[1:], every, states, held, constraints, config)
     with order(as_json) as outcome:
         if cancel:
             cancelling = CancelCapRequest(patterns, reason)

@@ -65,7 +65,7 @@ def demo(
 def _introduction(show: "Demo") -> Iterator[Text]:
     from roosterd.simulation.demo import CORES, DEAD, SPEED
 
-    policy = show.config.policy(())
+    policy = show.config.policy({})
     yield text(f"roosterd on a simulated pool, at {SPEED} times real speed", "bold")
     yield text(
         f"{len(show.pool.nodes)} machines of {CORES} cores are asleep. "
@@ -165,7 +165,7 @@ class _Lanes:
 def _summary(show: "Demo") -> Iterator[tuple[str, str]]:
     from roosterd.simulation.results import results
 
-    counts = results(show.pool, show.events, show.config.policy(()))
+    counts = results(show.pool, show.events, show.config.policy({}))
     waits = f"; they waited {duration(counts.wait.mean)} on average" if counts.wait else ""
     yield "Jobs", f"{counts.jobs_finished} of {counts.jobs} finished{waits}"
     yield "Boots", f"{counts.boots}, of which {counts.wasted_boots} wasted"

@@ -12,6 +12,7 @@ from roosterd.cli import connection, goals
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     DryRunOption,
     HeldOption,
     HostsArgument,
@@ -20,11 +21,11 @@ from roosterd.cli.options import (
     StateOption,
     YesOption,
     required_reason,
-    required_selection,
     seconds,
 )
-from roosterd.cli.orders import RiskyOrder, order, print_holds
+from roosterd.cli.orders import RiskyOrder, few_for, order, print_holds
 from roosterd.cli.output import say
+from roosterd.cli.selections import required_selection
 from roosterd.control.replies.machines import HoldReport, MachineReport
 from roosterd.control.requests import HoldRequest, SleepRequest, StatusRequest
 from roosterd.core.enums.machines import State
@@ -46,6 +47,7 @@ def drain(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow it until no job is left.")] = False,
     then: Annotated[Then | None, typer.Option(help="Power it down when it is empty.")] = None,
     deadline: Annotated[
@@ -61,7 +63,7 @@ def drain(
 
     `release` ends the hold.
     """
-    patterns = required_selection(hosts, every, states, held)
+    patterns = required_selection(hosts, every, states, held, constraints, config)
     reason = required_reason(reason)
     evict_after = None if deadline is None else seconds(deadline, "--deadline")
     daemon = connection.daemon(config)
@@ -70,7 +72,8 @@ def drain(
         verb += f", evicting after {deadline},"
     request = HoldRequest(patterns, reason, then_off=then is Then.OFF, evict_after=evict_after)
     with order(as_json) as outcome:
-        reply = RiskyOrder(request, verb, _HELD).carry_out(outcome, daemon, yes, dry_run)
+        risky = RiskyOrder(request, verb, _HELD, few_for(patterns, constraints))
+        reply = risky.carry_out(outcome, daemon, yes, dry_run)
         if reply is None:
             return
         if ungated := reply.having(CommandResult.HELD_WITHOUT_GATE):
@@ -114,6 +117,7 @@ def sleep(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     no_wait: NoWaitOption = False,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
@@ -124,12 +128,13 @@ def sleep(
 
     The power-down is a soft one.
     """
-    patterns = required_selection(hosts, every, states, held)
+    patterns = required_selection(hosts, every, states, held, constraints, config)
     daemon = connection.daemon(config)
     risky = RiskyOrder(
         SleepRequest(patterns),
         "power down",
         acts=(CommandResult.STOPPING,),
+        few=few_for(patterns, constraints),
         needless=(CommandResult.ALREADY_ASLEEP, CommandResult.NEVER_SEEN),
     )
     with order(as_json) as outcome:

@@ -8,13 +8,13 @@ from roosterd.cli.json_output import InventoryFields, InventoryMachine, NotesFie
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     HeldOption,
     HostsArgument,
     JsonOption,
     StateOption,
-    selection,
 )
-from roosterd.errors import PoolError
+from roosterd.cli.selections import selection
 
 if TYPE_CHECKING:
     from roosterd.core.lifecycle.state import PoolState
@@ -26,6 +26,7 @@ def inventory(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
@@ -35,7 +36,8 @@ def inventory(
     """
     import asyncio
 
-    machines, notes = asyncio.run(_read(config, selection(hosts, every, states, held)))
+    patterns = selection(hosts, every, states, held, constraints, config)
+    machines, notes = asyncio.run(_read(config, patterns))
     if as_json:
         output.print_json(InventoryFields(machines=machines), NotesFields(notes=notes))
         return
@@ -59,18 +61,13 @@ async def _read(
     config: Path | None, patterns: list[str] | None
 ) -> tuple[list[InventoryMachine], list[str]]:
     """Returns the machines, and notes on what is left out."""
-    from roosterd.condor.worker.calls import Worker
     from roosterd.control.chosen_machines import chosen, states_of
     from roosterd.state.session import open_session
 
     async with open_session(config, own_settings=True) as session:
-        try:
-            session.engine.observe(await session.pool.call(Worker.collector_view))
-        except PoolError as error:
-            session.notes.append(f"the pool's ads are left out: {error}")
+        await session.read_machines()
         pool = session.engine.pool_state
-        never_seen = session.config.inventory.not_in_pool(pool.machines)
-        hosts = session.config.hosts([*pool.machines, *never_seen])
+        hosts = session.config.all_hosts(pool.roster())
         names = list(hosts)
         if patterns:
             names = chosen(session.config, states_of(pool, patterns), patterns)

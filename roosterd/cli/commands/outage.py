@@ -12,6 +12,7 @@ from roosterd.cli.json_output import NotesFields, OutageFields
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     DryRunOption,
     HeldOption,
     HostsArgument,
@@ -20,12 +21,11 @@ from roosterd.cli.options import (
     TimeZoneOption,
     YesOption,
     next_time,
-    required_selection,
     seconds,
-    selection,
 )
 from roosterd.cli.orders import confirm, may_ask, order
 from roosterd.cli.output import complain, say
+from roosterd.cli.selections import required_selection, selection
 from roosterd.control.client import ControlClient
 from roosterd.control.replies.orders import WindowsReply
 from roosterd.control.requests import CancelOutageRequest, OutageRequest, StatusRequest
@@ -54,6 +54,7 @@ def outage(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     start: Annotated[
         str | None,
         typer.Option("--from", metavar="WHEN", help="Such as 'Sat 06:00' or '2030-03-01 06:00'."),
@@ -92,11 +93,12 @@ def outage(
     daemon = connection.daemon_or_database(config)
     with order(as_json) as outcome:
         if cancel:
-            cancelling = CancelOutageRequest(selection(hosts, every, states, held), reason)
+            meant = selection(hosts, every, states, held, constraints, config)
+            cancelling = CancelOutageRequest(meant, reason)
             windows.cancel(outcome, daemon, cancelling, WindowKind.OUTAGE, dry_run)
             return
         now = time.time()
-        patterns = required_selection(hosts, every, states, held)
+        patterns = required_selection(hosts, every, states, held, constraints, config)
         begins, ends = _times(start, end, zone, now)
         given = None if drain_before is None else seconds(drain_before, "--drain-before")
         jobs = _running_jobs(daemon, config, patterns, now)

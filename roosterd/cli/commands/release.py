@@ -10,14 +10,15 @@ from roosterd.cli import connection
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     HeldOption,
     HostsArgument,
     JsonOption,
     StateOption,
-    selection,
 )
 from roosterd.cli.orders import Outcome, order, print_holds
 from roosterd.cli.output import say
+from roosterd.cli.selections import selection
 from roosterd.control.client import ControlClient
 from roosterd.control.replies.machines import MachineReport
 from roosterd.control.replies.orders import OrderReply
@@ -54,6 +55,7 @@ def release(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Lift only the hold with this reason.")
     ] = None,
@@ -84,7 +86,7 @@ def release(
 
     It also ends the pauses of jobs.
     """
-    patterns = selection(hosts, every, states, held)
+    patterns = selection(hosts, every, states, held, constraints, config)
     if [bool(patterns), user is not None, all_marks].count(True) != 1:
         raise RequestError("name some hosts, or give --user or --all-marks", 2)
     if [reason is not None, user is not None, device, forget or all_marks].count(True) > 1:

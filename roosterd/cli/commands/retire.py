@@ -7,6 +7,7 @@ from roosterd.cli.follow import Milestone
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     DryRunOption,
     HeldOption,
     HostsArgument,
@@ -14,10 +15,10 @@ from roosterd.cli.options import (
     NoWaitOption,
     StateOption,
     YesOption,
-    required_selection,
 )
-from roosterd.cli.orders import RiskyOrder, order
+from roosterd.cli.orders import RiskyOrder, few_for, order
 from roosterd.cli.output import complain, say
+from roosterd.cli.selections import required_selection
 from roosterd.control.client import ControlClient
 from roosterd.control.requests import RetireRequest, StatusRequest
 from roosterd.core.addresses import short_name
@@ -31,6 +32,7 @@ def retire(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     no_wait: NoWaitOption = False,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
@@ -38,12 +40,13 @@ def retire(
     config: ConfigOption = None,
 ) -> None:
     """Forget machines that have left for good, and remove their ads."""
-    patterns = required_selection(hosts, every, states, held)
+    patterns = required_selection(hosts, every, states, held, constraints, config)
     daemon = connection.daemon(config)
     risky = RiskyOrder(
         RetireRequest(patterns),
         "retire",
         acts=(CommandResult.RETIRING,),
+        few=few_for(patterns, constraints),
         needless=(CommandResult.NEVER_SEEN,),
     )
     with order(as_json) as outcome:

@@ -14,13 +14,14 @@ from roosterd.cli.json_output import NamesFields
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     HeldOption,
     HostsArgument,
     JsonOption,
     StateOption,
-    selection,
 )
 from roosterd.cli.output import text
+from roosterd.cli.selections import selection
 from roosterd.control.replies.pool import StatusReply
 from roosterd.control.requests import StatusRequest
 from roosterd.core.durations import duration
@@ -57,6 +58,7 @@ def status(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     names: Annotated[
         bool, typer.Option("--names", help="Print only their names, as a range for clush or pdsh.")
     ] = False,
@@ -65,7 +67,7 @@ def status(
     config: ConfigOption = None,
 ) -> None:
     """Show each machine's state, the wakes under way and the idle jobs."""
-    hosts = selection(hosts, every, states, held)
+    hosts = selection(hosts, every, states, held, constraints, config)
     if watch and not (as_json or names) and output.out.is_terminal:
         _watch(config, hosts)
     while True:

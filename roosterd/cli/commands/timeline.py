@@ -14,13 +14,14 @@ from roosterd.cli.json_output import NotesFields, TimelineFields
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     HeldOption,
     JsonOption,
     ScheddOption,
     StateOption,
     past_time,
-    selection,
 )
+from roosterd.cli.selections import selection
 from roosterd.control.requests import StatusRequest
 from roosterd.core.setting_declaration import DAY
 from roosterd.errors import RequestError, printable
@@ -40,6 +41,7 @@ def timeline(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     since: Annotated[
         str | None,
         typer.Option(
@@ -65,7 +67,7 @@ def timeline(
     if html and (follow or as_json):
         raise RequestError("--html writes one page, so it goes with neither --follow nor --json", 2)
     start = None if since is None else past_time(since, "--since")
-    patterns = selection(subjects, every, states, held)
+    patterns = selection(subjects, every, states, held, constraints, config)
     job = _job(patterns or [], schedd)
     hosts = None if job else patterns
 
@@ -112,7 +114,7 @@ async def _read(
 
     loaded = load.load(config, secrets=False)
     daemon = connection.daemon_or_database(config)
-    pool = CondorPool(loaded.policy(()).planning, loaded.settings.policy.query_timeout)
+    pool = CondorPool(loaded.policy({}).planning, loaded.settings.policy.query_timeout)
     reader: JobTimeline | PoolTimeline
     if job:
         reader = JobTimeline(pool, daemon, start or 0.0, job, most)

@@ -9,18 +9,21 @@ from roosterd.cli.follow import Milestone
 from roosterd.cli.options import (
     AllOption,
     ConfigOption,
+    ConstraintOption,
     HeldOption,
     HostsArgument,
     JsonOption,
     NoWaitOption,
     StateOption,
-    required_selection,
+    seconds,
 )
 from roosterd.cli.orders import order
-from roosterd.control.requests import CancelWakeRequest, CheckRequest, WakeRequest
+from roosterd.cli.selections import required_selection
+from roosterd.control.requests import CancelWakeRequest, CheckRequest, KeepOnRequest, WakeRequest
 from roosterd.core.durations import duration
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.service import CommandResult
+from roosterd.core.setting_declaration import YEAR
 from roosterd.errors import RequestError
 from roosterd.explain.messages.service import COMMAND_RESULT
 from roosterd.explain.timeline.event_text import phrase
@@ -34,7 +37,11 @@ def wake(
     every: AllOption = False,
     states: StateOption = None,
     held: HeldOption = False,
+    constraints: ConstraintOption = None,
     no_wait: NoWaitOption = False,
+    lasts: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="Keep them on for this long.")
+    ] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Take back an earlier `wake`.")] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Wake a few at a time, and let each sleep again.")
@@ -46,9 +53,12 @@ def wake(
 
     The stagger limits apply.
     """
-    if cancel and check:
-        raise RequestError("--cancel and --check contradict each other; give one", 2)
-    patterns = required_selection(hosts, every, states, held)
+    if [cancel, check, lasts is not None].count(True) > 1:
+        raise RequestError("--cancel, --check and --for contradict each other; give one", 2)
+    kept_for = None if lasts is None else seconds(lasts, "--for")
+    if kept_for is not None and not 0 < kept_for <= YEAR:
+        raise RequestError("--for must be above 0, and a year at most; --cancel ends it", 2)
+    patterns = required_selection(hosts, every, states, held, constraints, config)
     with order(as_json) as outcome:
         if cancel:
             wanted = (CommandResult.CANCELLED, CommandResult.CALLED_OFF, CommandResult.NOT_WAKING)
@@ -56,6 +66,13 @@ def wake(
             outcome.accept(reply, *wanted, CommandResult.NEVER_SEEN)
             return
         daemon = connection.daemon(config)
+        if kept_for:
+            reply = daemon.ask(KeepOnRequest(patterns, kept_for))
+            kept = (CommandResult.ALREADY_UP, *_UNDER_WAY)
+            outcome.accept(reply, *kept)
+            if not no_wait:
+                outcome.follow(daemon, reply, reply.having(*kept), goals.KEPT_ON)
+            return
         reply = daemon.ask(CheckRequest(patterns) if check else WakeRequest(patterns))
         outcome.accept(reply, CommandResult.ALREADY_UP, CommandResult.HELD_UNCHECKED, *_UNDER_WAY)
         if no_wait:

@@ -92,6 +92,7 @@ class Worker:
         self._timeout = settings.timeout
         self._stale_after = settings.planning.stale_after
         self._collectors.ignore_offline = settings.planning.ignore_offline
+        self._collectors.group_constraints = settings.planning.group_constraints
         if self._reloads != settings.reloads:
             knobs.configure_bindings(settings.timeout, reread=self._reloads is not None)
             self._reloads = settings.reloads
@@ -191,6 +192,12 @@ class Worker:
         )
         return view
 
+    def machines_meeting(self, constraint: str, remembered: Mapping[str, bytes]) -> set[str]:
+        """Returns the machines of which some slot meets the constraint."""
+        from roosterd.condor.worker.collector import machine_poll
+
+        return machine_poll.machines_meeting(self._collectors, constraint, remembered)
+
     @_may_take(queries=3)
     def poll_machines(self, machines: Collection[str]) -> CollectorView | None:
         """Reads these machines and any that has just slept or booted. Returns None for none."""
@@ -260,12 +267,12 @@ class Worker:
         return result
 
     @_may_take(queries=5)
-    def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
+    def inspect(self, machine: str, known: Sequence[Startd], ask_all: bool = False) -> Inspection:
         """Asks these startds, any other that the collector shows on the host, and the schedds."""
         from roosterd.condor.worker.startd import inspection
 
         return inspection.inspect(
-            self._collectors, machine, known, self._stale_after, self._timeout
+            self._collectors, machine, known, self._stale_after, self._timeout, ask_all
         )
 
     @_may_take(queries=2)

@@ -14,6 +14,7 @@ from functools import partial
 from classad2 import ClassAd
 
 from roosterd.condor.call_records import NotPlanned, Unread
+from roosterd.condor.group_constraints import group_met
 from roosterd.condor.pool_interface import PoolView
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.condor.worker.collector import offline_ads
@@ -226,7 +227,8 @@ class PoolReader:
         if ads is None:
             ads = self._collectors.slots(self._projections.of_slots)
         self._collector_started = self._collectors.started_at()
-        self.machines = self._slot_reader.read(ads, stale_before, self._collectors.lag)
+        groups = self._collectors.group_constraints
+        self.machines = self._slot_reader.read(ads, stale_before, self._collectors.lag, groups)
         self._projections.learn_from_slots(self._slots())
 
     @contextmanager
@@ -312,7 +314,17 @@ class PoolReader:
         self._submitters_to_ask_about = plan.failed_claims.submitters
         unhibernate = planner_input.planning.unhibernate
         of_rooster = rooster_wakes(snapshot, unhibernate) if planner_input.dry_run else {}
-        return replace(plan, verdicts=verdicts_of(snapshot, plan), rooster_wakes=of_rooster)
+        constraints = planner_input.planning.group_constraints
+        groups = {
+            name: group_met(constraints, (slot.ad for slot in snapshot.machines[name]))
+            for name in planner_input.without_ad & snapshot.machines.keys()
+        }
+        return replace(
+            plan,
+            verdicts=verdicts_of(snapshot, plan),
+            rooster_wakes=of_rooster,
+            groups_by_cached_ads=groups,
+        )
 
     def class_of(self, schedd_name: str, job: Ad) -> JobClass | NotPlanned:
         """Finds the class of a whole job ad among those of the last query."""

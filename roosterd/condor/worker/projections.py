@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from roosterd.condor.group_constraints import attributes_read
 from roosterd.condor.sleeper_ad import SLEEPER_ATTRIBUTES
 from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES
 from roosterd.condor.worker.schedd.schedd_reader import MAX_REFERENCES
@@ -43,6 +44,7 @@ class Projections:
             reads = references(text)
             self.of_slots |= (reads.mine | reads.unscoped) - {"remoteowner", "currenttime"}
             self.needed_of_jobs |= reads.theirs
+        self.of_slots |= attributes_read(planning.group_constraints)
         if planning.rank:
             self.of_slots |= wanted_from_target(Ad({"rank": planning.rank}))
         for text in filter(None, (planning.run_time, negotiator.job_constraint)):

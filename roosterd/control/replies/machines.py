@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from roosterd.core.enums.machines import Condition, Doubt, Mark, State, Want, Why
-from roosterd.core.enums.power import Method, PowerState
+from roosterd.core.enums.power import Method, PowerCommand, PowerState
 from roosterd.core.enums.service import Gate, GateStage, MaintenanceStage, WindowKind
 from roosterd.core.enums.wakes import Cause, Diagnosis, Limit
 
@@ -186,10 +186,14 @@ class MachineReport:
     """Why its BMC, plug or command is not used."""
     stopping: str | None
     """The reason of a power-down that is under way."""
+    switching: PowerCommand | None
+    """The order of `roosterd power` that is being carried out."""
     expected_demand: bool
     """Whether it is idle, and kept up for jobs that are likely to come."""
     kept_on_by: str | None
-    """The name of the window that keeps it on."""
+    """The name of the window that keeps it on, or whose `wake --for` does."""
+    kept_on_until: float | None
+    """When that ends."""
     surplus: bool
     """Whether it takes no new job, so that it empties, unless one would otherwise wait."""
     stays_awake: bool
@@ -197,7 +201,7 @@ class MachineReport:
     maintenance: list[MaintenanceReport]
     """Its part in each `roosterd maintain` that has not finished."""
     power_cut: bool
-    """Whether its power was cut at its quarantine, and it has had no wake since."""
+    """Whether its power was cut, at its quarantine or by command, and it has had no wake since."""
     retiring: bool
     """Whether its ads are being removed, so that it can be forgotten."""
     watts: float

@@ -118,6 +118,10 @@ class Ad:
             return False
         return text == "true" or is_true(self._value(text))
 
+    def satisfies(self, constraint: str) -> bool:
+        """Says whether the expression is true of this ad, as a collector would judge it."""
+        return is_true(self._value(constraint))
+
     def _value(self, text: str) -> object:
         """Evaluates the text on only the attributes that it reads, since parsing an ad is slow."""
         read: dict[str, str] = {}

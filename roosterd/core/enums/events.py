@@ -102,6 +102,10 @@ class EventKind(StrEnum):
     MAINTENANCE = auto()  # The reason is a MaintenanceStage.
     WINDOW_ADDED = auto()  # The reason of these two is a WindowKind.
     WINDOW_CANCELLED = auto()
+    KEPT_ON = auto()  # These two are about `roosterd wake --for`.
+    KEEP_ON_ENDED = auto()
+    POWER_ORDERED = auto()  # The reason is a PowerCommand.
+    NOT_SWITCHED = auto()
     NOT_KEPT_AWAKE = auto()
     NOT_RETIRED = auto()
     NOT_RESTORED = auto()
@@ -122,6 +126,7 @@ class EventReason(StrEnum):
     BY_ITSELF = auto()
     HIBERNATED = auto()
     POWERED_DOWN = auto()
+    SWITCHED_OFF = auto()
     SHUTDOWN_UNCONFIRMED = auto()
     AD_STALE = auto()
     AD_VANISHED = auto()
@@ -160,6 +165,11 @@ class EventReason(StrEnum):
     MAINTAINED = auto()
     DRAIN_FAILED = "fence_failed"
     DID_NOT_GO_DOWN = auto()
+
+    # An order of `roosterd power` was given up. Its other reasons are a Doubt or a Diagnosis.
+    NO_DEVICE = auto()
+    TOO_LATE = auto()
+    NOT_OBEYED = auto()
 
     # A device was barred.
     OTHER_WENT_AWAY = auto()

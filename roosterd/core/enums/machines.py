@@ -51,6 +51,7 @@ class Why(StrEnum):
     """Each rule of `lifecycle/intent.py` has one of these codes."""
 
     POWERING_DOWN = auto()
+    POWER_COMMAND = auto()
     RETIRED = auto()
     MAINTENANCE_COMMAND = auto()
     WAKE_COMMAND = auto()

@@ -33,10 +33,26 @@ class PowerOp(StrEnum):
     STATUS = auto()
     METER = auto()  # The device is asked for the machine's present draw.
     SHUTDOWN = auto()  # The operating system is asked to stop.
-    CUT = auto()  # The power is cut at once, which only opt-in settings allow.
+    CUT = auto()  # The power is cut at once, for `roosterd power` or an opt-in setting.
 
 
 READ_ONLY = (PowerOp.STATUS, PowerOp.METER)
+
+
+class PowerCommand(StrEnum):
+    """`roosterd power` gives these orders."""
+
+    ON = auto()
+    OFF = auto()
+    CYCLE = auto()
+
+
+class PowerAnswer(StrEnum):
+    """`roosterd power status` says one of these of each machine."""
+
+    ON = auto()
+    OFF = auto()
+    UNKNOWN = auto()
 
 
 class PowerState(StrEnum):

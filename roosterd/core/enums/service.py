@@ -36,6 +36,15 @@ class PowerDownStage(StrEnum):
     UNDOING = auto()  # The machine stays up, so its drain is being cancelled.
 
 
+class SwitchStage(StrEnum):
+    """`lifecycle/service/power_switch.py` takes an order of `roosterd power` through these."""
+
+    DRAINING = auto()  # The startd is asked to drain if it is idle.
+    CUTTING = auto()
+    RESTING = auto()  # The power is off, in the middle of a cycle.
+    POWERING_ON = auto()
+
+
 class WindowKind(StrEnum):
     HOLD = auto()  # The settings have a [[hold]].
     WINDOW = auto()  # The settings have a [[window]].
@@ -59,6 +68,7 @@ class MaintenanceStage(StrEnum):
 # In these stages, the commands of `roosterd maintain` may stop the machine's startd.
 AT_WORK = (MaintenanceStage.RUNNING, MaintenanceStage.REBOOTING, MaintenanceStage.CHECKING)
 UNDER_WAY = (MaintenanceStage.EMPTYING, *AT_WORK)
+OUT_OF_SERVICE = (*UNDER_WAY, MaintenanceStage.FAILED)  # In these, the machine is held.
 
 
 class CommandResult(StrEnum):
@@ -102,6 +112,14 @@ class CommandResult(StrEnum):
     STILL_UP = auto()
     ACCEPTED = auto()  # The machine's maintenance has gone on to the stage that was asked for.
     NOT_READY = auto()
+    SWITCHING = auto()  # The machine's device gets the order, unless a last check objects.
+    ON = auto()  # A `roosterd power` that has waited ends with one of these three.
+    OFF = auto()
+    NOT_SWITCHED = auto()
+    NO_SWITCH = auto()  # The machine has no device that can cut its power.
+    MAY_HAVE_JOBS = auto()
+    IN_USE = auto()
+    UNDER_MAINTENANCE = auto()
 
 
 # A further hold on a machine gets TOO_MANY_HOLDS. With so many, each still has some characters of

@@ -4,11 +4,11 @@ from typing import Any
 
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
-from roosterd.core.enums.service import MAX_HOLDS, CommandResult, Gate
+from roosterd.core.enums.service import MAX_HOLDS, CommandResult, Gate, PowerDownStage
 from roosterd.core.enums.wakes import Cause
 from roosterd.core.hold_notes import is_for
 from roosterd.core.lifecycle import emptiness
-from roosterd.core.lifecycle.service import holds, power_down, retirement
+from roosterd.core.lifecycle.service import holds, keep_on, power_down, retirement
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
 from roosterd.core.lifecycle.wake import unused_wakes
@@ -38,9 +38,9 @@ def get_or_create(pool: PoolState, name: str) -> Machine:
 
 def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> CommandResult:
     """Queues a wake. With `is_check`, the machine may sleep again as soon as it is up."""
+    if machine.is_going_down or machine.is_switching_off:
+        return CommandResult.STOPPING
     if machine.state is State.UP:
-        if machine.is_going_down:
-            return CommandResult.STOPPING
         if not is_check:
             _drop_waiting_power_down(pool, machine)
         return CommandResult.ALREADY_UP
@@ -54,8 +54,20 @@ def wake(pool: PoolState, machine: Machine, by: str, is_check: bool = False) -> 
     if not usable_methods(pool, machine):
         return CommandResult(why_unwakeable(machine))
     machine = pool.update(machine, retired_by="")  # A later order wins over a retirement.
+    machine = holds.lift_switched_off(pool, machine, by)
     enqueue(pool, machine, Cause.MANUAL, by=by, is_check=is_check)
     return CommandResult.QUEUED
+
+
+def wake_for(pool: PoolState, machine: Machine, by: str, seconds: float) -> CommandResult:
+    """Wakes the machine, and keeps it on. That also ends a power-down whose order has not left."""
+    is_only_drained = (
+        machine.is_going_down and machine.power_down_stage is not PowerDownStage.ORDERED
+    )
+    result = CommandResult.ALREADY_UP if is_only_drained else wake(pool, machine, by)
+    if result in (CommandResult.QUEUED, CommandResult.ALREADY_WAKING, CommandResult.ALREADY_UP):
+        keep_on.begin(pool, machine, by, seconds)
+    return result
 
 
 def _drop_waiting_power_down(pool: PoolState, machine: Machine) -> None:
@@ -75,9 +87,11 @@ def check(pool: PoolState, machine: Machine, by: str) -> CommandResult:
 
 
 def cancel_wake(pool: PoolState, machine: Machine, by: str) -> CommandResult:
-    """Ends a wake that was asked for by command."""
+    """Ends a wake that was asked for by command, and the order to stay on."""
+    was_kept_on = machine.keep_on is not None
+    machine = keep_on.end(pool, machine, by)
     if not (machine.wake and machine.wake.cause is Cause.MANUAL):
-        return CommandResult.NOT_WAKING
+        return CommandResult.CANCELLED if was_kept_on else CommandResult.NOT_WAKING
     machine = call_off(pool, machine, EventReason.COMMAND, by)
     return CommandResult.CALLED_OFF if machine.wake else CommandResult.CANCELLED
 
@@ -218,6 +232,8 @@ def drain(pool: PoolState, machine: Machine, hold: Hold) -> CommandResult:
     if len(other_holds) >= MAX_HOLDS:
         return CommandResult.TOO_MANY_HOLDS
     machine = pool.update(machine, retired_by="")  # A later order wins over a retirement.
+    if hold.then_off:
+        machine = keep_on.end(pool, machine, hold.by)
     holds.place(pool, machine, hold)
     lacks_gate = machine.was_ever_seen and machine.gate is Gate.NONE
     return CommandResult.HELD_WITHOUT_GATE if lacks_gate else CommandResult.HELD
@@ -227,12 +243,13 @@ def sleep(pool: PoolState, machine: Machine, by: str) -> CommandResult:
     """Asks for a power-down, which begins once the machine's intent lets it."""
     if machine.state is not State.UP:
         return CommandResult.ALREADY_ASLEEP if machine.is_off else CommandResult.NOT_UP
-    if machine.is_going_down:
+    if machine.is_going_down or machine.is_switching_off:
         return CommandResult.STOPPING
     if why := power_down.why_impossible(pool, machine):
         return CommandResult(why)
     if emptiness.has_jobs(machine):
         return CommandResult.NOT_IDLE
+    keep_on.end(pool, machine, by)
     pool.update(machine, power_down=PowerDown(BY_COMMAND + by))
     return CommandResult.STOPPING
 

@@ -26,12 +26,16 @@ It is *gone* (`why_not_gone`) if:
     2. no schedd has a job there;                                       SCHEDD_HAS_JOB
     3. there is a schedd, and every schedd answers.                     SCHEDD_SILENT
 
+It is *dead* (`why_not_dead`) if it is gone but for a live ad, which outlasts a crash by minutes.
+
 Each way of stopping a machine needs one of these proofs, and has further conditions of its own:
 
     a power-down                may be stopped, just before the order   `service/power_down`
     a cut of its power          gone, just before the order             `wake/failed_wakes`
-    a command of `maintain`     empty, with every gate closed. Gone     `service/maintenance`
-                                will do for the reboot.
+    `roosterd power off`        may be stopped, or dead                 `service/power_switch`
+    a command of `maintain`     empty, with every gate closed or a      `service/maintenance`
+                                drain in its place. Gone will do for
+                                the reboot.
 
 `drain --wait` also ends only when the machine is empty with every gate closed (`is_proven_empty`).
 An eviction needs no proof, because ending jobs is what it was ordered for (`service/gates`).
@@ -43,7 +47,7 @@ from typing import NamedTuple
 from roosterd.core.actions import InspectionRequest
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.machines import Doubt
-from roosterd.core.enums.service import AT_WORK
+from roosterd.core.enums.service import AT_WORK, OUT_OF_SERVICE, Gate
 from roosterd.core.inspection import Inspection, StartdAnswer
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.model.machine import Machine, Startd
@@ -93,8 +97,15 @@ def _objection_of_schedds(inspection: Inspection, silent: list[str]) -> Objectio
 
 def why_not_gone(inspection: Inspection) -> Objection | None:
     """Returns None only if no startd runs, and no job. The schedds alone can speak for that."""
-    if inspection.has_live_ad or inspection.answers or inspection.port_answers:
+    return Objection(Doubt.STARTD_RUNS) if inspection.has_live_ad else why_not_dead(inspection)
+
+
+def why_not_dead(inspection: Inspection) -> Objection | None:
+    """Returns None only if nothing of HTCondor answers on the machine, and it has no job."""
+    if inspection.answers:
         return Objection(Doubt.STARTD_RUNS)
+    if inspection.port_answers:
+        return Objection(Doubt.STARTD_RUNS, "something listens at its port")
     if not (inspection.empty_schedds or inspection.busy_schedds or inspection.silent_schedds):
         return Objection(Doubt.SCHEDD_SILENT, "the collector knows none")
     return _objection_of_schedds(inspection, list(inspection.silent_schedds))
@@ -181,7 +192,24 @@ def is_proven_empty(pool: PoolState, machine: Machine) -> bool:
     inspection = pool.last_inspection(machine.name)
     if inspection is None or not machine.holds or why_not_empty(pool, machine, inspection):
         return False
+    if has_drain_for_a_gate(pool, machine):
+        return all(answer.is_drained for answer in inspection.answers)
     return all(answer.is_held for answer in inspection.answers)
+
+
+def has_drain_for_a_gate(pool: PoolState, machine: Machine) -> bool:
+    """Says whether the machine's maintenance rests on the idle drain, for lack of the drop-in.
+
+    That of 1.0.0 has a gate, but takes no order to stay awake. A drained slot is not Unclaimed,
+    which the usual HIBERNATE waits for.
+    """
+    if not machine.maintenance_in(OUT_OF_SERVICE):
+        return False
+    status = pool.statuses.get(machine.name)
+    takes_no_order = status is not None and bool(status.version) and status.awake_until is None
+    # A drop-in that the work has just installed may take no order before the startd restarts.
+    awaits_its_gate = machine.has_idle_drain and machine.gate is not Gate.CLOSED
+    return machine.gate is Gate.NONE or takes_no_order or awaits_its_gate
 
 
 def are_on_two_hosts(startds: Iterable[Startd]) -> bool:

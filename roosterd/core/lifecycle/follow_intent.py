@@ -37,7 +37,7 @@ _TEMPORARY = (
 )
 _RETRY_AWAKE = 15.0
 _COMPLAIN_EVERY = 12 * HOUR
-_NO_ORDER = "its drop-in takes no order to stay awake; install this release's execute-node.conf"
+_NO_ORDER = "it lacks the drop-in, or has that of 1.0.0; install roosterd-node there"
 
 
 def follow_intents(pool: PoolState, just_planned: bool) -> None:
@@ -116,7 +116,7 @@ def _order_to_stay_awake(pool: PoolState, machine: Machine, until: int) -> None:
     if not (status and status.live):
         return
     if status.awake_until is None:
-        if until:
+        if until and not emptiness.has_drain_for_a_gate(pool, machine):
             note_not_kept_awake(pool, machine, _NO_ORDER)
         return
     have_both_lapsed = max(status.awake_until, until) <= pool.now

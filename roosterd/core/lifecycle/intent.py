@@ -131,6 +131,17 @@ def _was_told_to_stop(facts: PoolFacts, machine: Machine) -> bool:
     return machine.power_down_stage is PowerDownStage.ORDERED
 
 
+@_rule(_ANY, Want.OFF, Why.POWER_COMMAND)
+def _is_being_switched_off(facts: PoolFacts, machine: Machine) -> bool:
+    """`roosterd power off` or `cycle` is at work, and makes its own checks (`power_switch`)."""
+    return machine.is_switching_off
+
+
+@_terms_of(Why.POWER_COMMAND)
+def _begin_no_power_down(facts: PoolFacts, machine: Machine) -> Terms:
+    return Terms(stop_from=math.inf)
+
+
 @_rule(_DOWN, Want.AS_IS, Why.RETIRED)
 def _is_retired(facts: PoolFacts, machine: Machine) -> bool:
     """The machine is about to be forgotten."""
@@ -195,7 +206,7 @@ def _keep_awake_for_its_turn(facts: PoolFacts, machine: Machine) -> Terms:
 
 @_rule(_ANY, Want.ON, Why.KEPT_ON)
 def _is_in_a_window(facts: PoolFacts, machine: Machine) -> bool:
-    """A window with `keep_on` wants the machine up, whether or not it has jobs."""
+    """A window with `keep_on`, or `roosterd wake --for`, wants the machine up, jobs or none."""
     return machine.name in facts.kept_on
 
 

@@ -9,7 +9,7 @@ from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums.events import CounterName, EventKind, EventReason, Total
 from roosterd.core.enums.machines import Mark, State
 from roosterd.core.enums.power import Method, SleepMethod
-from roosterd.core.enums.service import AT_WORK, PowerDownStage
+from roosterd.core.enums.service import AT_WORK, Gate, PowerDownStage
 from roosterd.core.enums.wakes import Limit
 from roosterd.core.lifecycle import collector_gaps, condition, daily_totals, emptiness, forgetting
 from roosterd.core.lifecycle.service import wrong_device
@@ -115,6 +115,10 @@ def _apply_status(pool: PoolState, name: str, status: MachineStatus) -> None:
         startds=startds,
     )
     machine = readiness.note_ads(pool, machine, status)
+    # Right after a boot, the ads may still lack an attribute that a STARTD_CRON job adds.
+    is_booting = machine.warm_up or status.gate is Gate.BOOTING
+    if not (is_booting and machine.group_by_ad):
+        machine = pool.update(machine, group_by_ad=status.group)
     if machine.state is State.UP:
         machine = _note_jobs(pool, machine, status, before)
         if pool.plan and not took_jobs and reschedule.takes_jobs(pool, machine, status):
@@ -146,7 +150,14 @@ def _note_offline_ad(pool: PoolState, machine: Machine) -> None:
 
 def _basis_of_proof(status: MachineStatus) -> tuple[object, ...]:
     """Returns the parts of a status whose change outdates the machine's last inspection."""
-    return status.startds, status.startd, status.gate, status.jobs_running, status.start
+    return (
+        status.startds,
+        status.startd,
+        status.gate,
+        status.drained,
+        status.jobs_running,
+        status.start,
+    )
 
 
 def _known_startds(pool: PoolState, machine: Machine, status: MachineStatus) -> tuple[Startd, ...]:
@@ -175,8 +186,10 @@ def _note_no_ad(pool: PoolState, machine: Machine) -> None:
 
 def _may_be_shutting_down(machine: Machine, status: MachineStatus) -> bool:
     """Says whether a sleeper's live ad may be the last word of the startd that went to sleep."""
-    if status.jobs_running or _has_new_startd(machine, status):
+    if _has_new_startd(machine, status):
         return False
+    if status.jobs_running:  # Only a forced cut leaves such an ad behind.
+        return machine.wake_by_device and status.heard <= machine.slept_at
     return bool(machine.slept_at) and status.heard < machine.slept_at + SHUTDOWN_AD_GRACE
 
 
@@ -203,6 +216,7 @@ def _discover(pool: PoolState, name: str, status: MachineStatus) -> Machine:
         nic=status.nic,
         gate=status.gate,
         hardware=status.hardware,
+        group_by_ad=status.group,
         startd=status.startd,
         startds=status.startds,
     )
@@ -252,6 +266,7 @@ def _come_up(pool: PoolState, machine: Machine, status: MachineStatus) -> Machin
         detail,
         wake=None,
         power_cut=False,
+        wake_by_device=False,
         diagnosis=None,
         retry_at=0.0,
         hidden_until=0.0,
@@ -368,7 +383,7 @@ def fall_asleep(pool: PoolState, machine: Machine, reason: EventReason) -> None:
         State.ASLEEP,
         reason,
         slept_at=pool.now,
-        restore_ad=machine.power_down is not None or machine.shutting_down,
+        restore_ad=bool(machine.power_down or machine.shutting_down or machine.switch),
         shutting_down=False,
         power_down=None,
         holds=machine.holds_without_then_off,

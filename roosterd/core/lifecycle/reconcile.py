@@ -40,8 +40,8 @@ is powered down without a fresh look at the jobs that wait.
 The order of a pass
 -------------------
 
-1. The administrator's orders: windows, holds, retirement and maintenance. They come first because
-   every later phase reads the holds.
+1. The administrator's orders: windows, holds, the power switch, retirement and maintenance. They
+   come first because every later phase reads the holds.
 2. The new plan, if there is one. It was made from an earlier view, so it is compared with the
    holds as they are now. Surplus machines are closed and reopened here, before any wake starts.
 3. Deadlines. A failed wake is ended here, so that the intent sees the machine's new state, and the
@@ -70,10 +70,13 @@ from roosterd.core.lifecycle import emptiness, follow_intent, inspections, marks
 from roosterd.core.lifecycle.service import (
     gates,
     holds,
+    idle_drains,
+    keep_on,
     maintenance,
     outages,
     power_caps,
     power_down,
+    power_switch,
     retirement,
     surplus,
     window_orders,
@@ -108,6 +111,8 @@ _OUTDATE_THE_PLAN = frozenset(
         EventKind.RESUMED,
         EventKind.BREAKER_CLOSED,
         EventKind.POWER_CUT,
+        EventKind.POWER_ORDERED,
+        EventKind.NOT_SWITCHED,
         EventKind.CALLED_OFF,
         EventKind.DEVICE_TRUSTED,
         EventKind.WINDOW_ADDED,
@@ -133,6 +138,8 @@ def _follow_orders(pool: PoolState) -> None:
     holds.follow_windows(pool)
     # An outage's holds say which machines to restore, and these must be noted while they are up.
     outages.update_restores(pool)
+    keep_on.expire(pool)
+    power_switch.proceed(pool)
     retirement.proceed(pool)
     maintenance.proceed(pool)
 
@@ -164,9 +171,10 @@ def _make_requests(pool: PoolState, just_planned: bool) -> None:
     if just_planned:
         if not pool.policy.dry_run:
             power_caps.request_readings(pool)
-        power_down.cancel_stray_drains(pool)
+        idle_drains.cancel_strays(pool)
         pool.timers.prune(pool.now)
     power_down.proceed(pool)
+    idle_drains.proceed(pool)
     offline_ads.restore(pool, has_seen_all=just_planned)
     inspections.request(pool)
     # Marks are derived from states, holds and findings, so they come after all that changes those.
@@ -201,7 +209,15 @@ def machines_to_poll(pool: PoolState) -> frozenset[str]:
 
 def needs_inspection(request: PowerRequest | StartdRequest) -> bool:
     """Says whether the request can cost work, so that its machine is inspected before it leaves."""
+    if isinstance(request, PowerRequest) and request.force:
+        return False
     return request.op in (PowerOp.SHUTDOWN, PowerOp.CUT, StartdOp.IDLE_DRAIN, StartdOp.HIBERNATE)
+
+
+def is_by_hand(request: PowerRequest | StartdRequest) -> bool:
+    """Says whether the request is an order of `roosterd power`. Any other such is a wake's."""
+    is_order = request.op in (PowerOp.ON, PowerOp.CUT)
+    return isinstance(request, PowerRequest) and is_order and request.wake_id is None
 
 
 def confirm_request(
@@ -217,7 +233,8 @@ def confirm_request(
         return _NOT_WANTED
     if inspection:
         machine = inspections.note(pool, machine, inspection)
-        if request.op is PowerOp.CUT and (objection := emptiness.why_not_gone(inspection)):
+        is_cut_unasked = request.op is PowerOp.CUT and not is_by_hand(request)
+        if is_cut_unasked and (objection := emptiness.why_not_gone(inspection)):
             return " ".join([objection.doubt.replace("_", " "), objection.detail]).strip()
     if isinstance(request, PowerRequest):
         is_wanted = _confirm_power(pool, machine, request, inspection)
@@ -241,7 +258,9 @@ def _confirm_startd(
         case StartdOp.SET_SURPLUS:
             return bool(request.until) == machine.is_surplus
         case StartdOp.CANCEL_DRAIN:
-            return power_down.may_cancel_drain(machine)
+            return not idle_drains.is_relied_on(pool, machine)
+        case StartdOp.IDLE_DRAIN if not machine.is_going_down:
+            return inspection is not None and idle_drains.confirm(pool, machine, inspection)
         case StartdOp.IDLE_DRAIN:
             return inspection is not None and power_down.confirm_drain(pool, machine, inspection)
         case StartdOp.HIBERNATE:
@@ -258,6 +277,8 @@ def _confirm_power(
         return False
     if request.op is PowerOp.SHUTDOWN:
         is_wanted = inspection is not None and power_down.confirm_stop(pool, machine, inspection)
+    elif is_by_hand(request):
+        is_wanted = power_switch.confirm_order(pool, machine, request, inspection)
     else:
         is_wanted = waking.is_still_wanted(machine, request)
     if not is_wanted:
@@ -275,18 +296,21 @@ def on_inspection(pool: PoolState, name: str, inspection: Inspection) -> None:
 
 
 def on_power_result(pool: PoolState, request: PowerRequest, result: PowerResult) -> None:
-    """Hands a device's answer to the power caps, the power-down or the wake that asked."""
-    if result.diagnosis is Diagnosis.SHARED_BMC and request.machine in pool.machines:
+    """Hands a device's answer to the caps, the switch, the power-down or the wake that asked."""
+    machine = pool.machines.get(request.machine)
+    if result.diagnosis is Diagnosis.SHARED_BMC and machine:
         pool.shared_bmcs[request.machine] = result.detail
     may_yet_arrive = result.diagnosis and not result.not_sent
     if request.op is PowerOp.CUT and not may_yet_arrive:
         pool.cut_until.pop(request.machine, None)
     if request.op is PowerOp.METER:
         power_caps.on_reading(pool, request.machine, result)
-    elif request.wake_id is None:
-        power_down.on_power_result(pool, request, result)
-    else:
+    elif request.wake_id is not None:
         waking.on_power_result(pool, request, result)
+    elif machine and machine.switch:
+        power_switch.on_power_result(pool, machine, request, result)
+    elif not is_by_hand(request):
+        power_down.on_power_result(pool, request, result)
 
 
 def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResult) -> None:
@@ -295,8 +319,12 @@ def on_startd_result(pool: PoolState, request: StartdRequest, result: StartdResu
         match request.op:
             case StartdOp.CLOSE_GATE | StartdOp.OPEN_GATE:
                 gates.on_startd_result(pool, machine, request.op, result.error)
-            case StartdOp.IDLE_DRAIN | StartdOp.HIBERNATE | StartdOp.CANCEL_DRAIN:
+            case StartdOp.IDLE_DRAIN | StartdOp.HIBERNATE | StartdOp.CANCEL_DRAIN if (
+                machine.is_going_down
+            ):
                 power_down.on_startd_result(pool, machine, request.op, result)
+            case StartdOp.IDLE_DRAIN | StartdOp.CANCEL_DRAIN:
+                idle_drains.on_result(pool, machine, request.op, result)
             case StartdOp.STAY_AWAKE if result.error:
                 follow_intent.note_not_kept_awake(pool, machine, result.error)
             case StartdOp.SET_SURPLUS if result.error:

@@ -14,6 +14,7 @@ from roosterd.core.model.event import Event
 from roosterd.core.model.instant import Instant
 from roosterd.core.model.machine import Machine
 from roosterd.core.model.pool import GlobalState
+from roosterd.core.policy import Roster
 
 CounterKey = tuple[CounterName, tuple[str, ...]]  # A key is the counter's name and its labels.
 TotalKey = tuple[Total, str, str]  # A key is the total, the group, and a name or "".
@@ -52,6 +53,9 @@ class StoredState:
 
     def in_state(self, *states: State) -> list[Machine]:
         return [self.machines[name] for state in states for name in self._by_state[state]]
+
+    def roster(self) -> Roster:
+        return {name: machine.group_by_ad for name, machine in self.machines.items()}
 
     def count(self, state: State) -> int:
         return len(self._by_state[state])
@@ -157,6 +161,7 @@ def _is_pending(machine: Machine) -> bool:
         or machine.restore_at
         or machine.stop_order
         or machine.refused_claims
+        or machine.keep_on
     )
     has_task = (
         machine.wake
@@ -164,6 +169,7 @@ def _is_pending(machine: Machine) -> bool:
         or machine.marked
         or machine.shutting_down
         or machine.finding
+        or machine.has_idle_drain
     )
     return bool(has_timer or has_task) or needs_polling(machine)
 
@@ -171,7 +177,7 @@ def _is_pending(machine: Machine) -> bool:
 def needs_polling(machine: Machine) -> bool:
     """Says whether roosterd waits for news of the machine, and so asks for it at every tick."""
     is_coming = machine.state is State.WAKING or machine.warm_up or machine.awaiting_job
-    is_going = machine.power_down or machine.restore_ad or machine.retired_by
+    is_going = machine.power_down or machine.switch or machine.restore_ad or machine.retired_by
     has_gate_to_watch = machine.holds or machine.gate_stage != GateStage.UNTOUCHED
     return bool(is_coming or is_going or has_gate_to_watch or machine.is_reopening)
 

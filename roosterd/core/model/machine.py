@@ -12,11 +12,21 @@ from roosterd.core.enums.service import (
     GateStage,
     MaintenanceStage,
     PowerDownStage,
+    SwitchStage,
     WindowKind,
 )
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.model.instant import Instant
-from roosterd.core.model.service import Hold, Maintenance, PowerDown, StopOrder, Surplus
+from roosterd.core.model.service import (
+    SWITCHED_OFF,
+    Hold,
+    KeepOn,
+    Maintenance,
+    PowerDown,
+    StopOrder,
+    Surplus,
+    Switch,
+)
 from roosterd.core.model.wake import AwaitingJob, Wake, WarmUp
 
 # A rounding is a startd's MODIFY_REQUEST_EXPR_* for cores, memory and disk, with "" for HTCondor's
@@ -97,6 +107,9 @@ class Machine:
     wake: Wake | None = None  # A machine has a wake just while it is queued or waking.
     holds: tuple[Hold, ...] = ()  # Declared holds come first, and then the others, oldest first.
     power_down: PowerDown | None = None
+    switch: Switch | None = None
+    keep_on: KeepOn | None = None
+    has_idle_drain: bool = False  # `idle_drains` has asked for one, and has yet to cancel it.
     surplus: Surplus | None = None
     warm_up: WarmUp | None = None
     awaiting_job: AwaitingJob | None = None
@@ -109,6 +122,7 @@ class Machine:
     # The machine's ads have shown these.
     joined: bool = False  # The machine has been seen up, so it is a real one.
     nic: Nic = field(default_factory=Nic)
+    group_by_ad: str = ""  # This is the first group whose constraint the ads meet.
     hardware: str = ""  # Machines of one model have the same text here.
     startd: int = 0  # DaemonStartTime tells a resumed or dying startd from a new one.
     startds: tuple[Startd, ...] = ()  # These were known when the collector last showed the machine.
@@ -139,12 +153,13 @@ class Machine:
     seen_failing: bool = False  # A wake has failed since the machine was last ready.
     diagnosis: Diagnosis | None = None  # This is why its last wake failed, or why none can begin.
     retry_at: Instant = 0.0  # The backoff ends, or the trial wake is due, at this time.
-    power_cut: bool = False  # Its power was cut at its quarantine, and it has had no wake since.
 
     # These say how the machine went down.
     slept_at: Instant = 0.0  # The time is 0 if the machine is up, or simply vanished.
     stopped_at: Instant = 0.0  # roosterd last began to power the machine down at this time.
     shutting_down: bool = False  # It went missing after an order to stop, and is not yet off.
+    power_cut: bool = False  # roosterd has cut its power, and it has had no wake since.
+    wake_by_device: bool = False  # Until it is up, its wakes begin with its BMC or plug.
     stop_order: StopOrder | None = None
     wrong_device: Device | None = None  # This device seems to switch another machine.
 
@@ -182,7 +197,7 @@ class Machine:
     def is_off(self) -> bool:
         """Says whether the machine went to sleep, and nothing since suggests that it has power."""
         has_power = self.state is State.WAKING or self.diagnosis is Diagnosis.NO_STARTD
-        return bool(self.slept_at) and not has_power
+        return self.power_cut or (bool(self.slept_at) and not has_power)
 
     @property
     def power_down_stage(self) -> PowerDownStage | None:
@@ -192,6 +207,16 @@ class Machine:
     def is_going_down(self) -> bool:
         """Says whether a power-down has begun. One that is being undone still counts."""
         return bool(self.power_down and self.power_down.stage is not PowerDownStage.WAITING)
+
+    @property
+    def is_switching_off(self) -> bool:
+        """Says whether a `roosterd power off` or `cycle` is being carried out."""
+        return self.switch is not None and self.switch.stage is not SwitchStage.POWERING_ON
+
+    @property
+    def switched_off_hold(self) -> Hold | None:
+        """Returns the hold that keeps the machine off after `roosterd power off`."""
+        return next((hold for hold in self.holds if hold.reason == SWITCHED_OFF), None)
 
     @property
     def is_surplus(self) -> bool:

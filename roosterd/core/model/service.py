@@ -5,12 +5,13 @@ from typing import Annotated
 
 from roosterd.core.addresses import short_name
 from roosterd.core.enums.machines import Why
-from roosterd.core.enums.power import Device
-from roosterd.core.enums.service import MaintenanceStage, PowerDownStage, WindowKind
+from roosterd.core.enums.power import Device, PowerCommand
+from roosterd.core.enums.service import MaintenanceStage, PowerDownStage, SwitchStage, WindowKind
 from roosterd.core.model.instant import Instant
 from roosterd.core.privacy import Private, first_line
 
 BY_COMMAND = "command by "  # The reason of a power-down for `roosterd sleep` begins so.
+SWITCHED_OFF = "switched off by hand"  # The hold that `roosterd power off` leaves has this reason.
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +106,26 @@ class PowerDown:
     def was_asked_for(self) -> bool:
         """Says whether an administrator asked for this very stop."""
         return self.is_by_command or self.reason in (Why.THEN_OFF, Why.OUTAGE)
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A machine has this record while an order of `roosterd power` is carried out."""
+
+    command: PowerCommand
+    by: str
+    stage: SwitchStage
+    deadline: Instant  # The stage fails at this time, or the rest in a cycle is over.
+    force: bool = False  # The power is cut whatever runs on the machine.
+    is_sent: bool = False  # The stage's order has left for the device.
+
+
+@dataclass(frozen=True, slots=True)
+class KeepOn:
+    """`roosterd wake --for` keeps the machine on."""
+
+    by: str
+    until: Instant
 
 
 @dataclass(frozen=True, slots=True)

@@ -204,6 +204,8 @@ class Plan:
     verdicts: Sequence[JobVerdict] = ()
     # In a dry run, condor_rooster would wake these sleepers, which were matched to these jobs.
     rooster_wakes: Mapping[str, tuple[JobShare, ...]] = field(default_factory=dict)
+    # The cached ads of each of these machines, which have no others, meet this group's constraint.
+    groups_by_cached_ads: Mapping[str, str] = field(default_factory=dict)
 
     def idle_jobs(self) -> Counter[Reason]:
         """Counts the pool's idle jobs by their reason."""

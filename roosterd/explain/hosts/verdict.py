@@ -9,6 +9,7 @@ from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import Condition, State, Want, Why
 from roosterd.core.enums.service import MaintenanceStage
 from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.model.service import SWITCHED_OFF
 from roosterd.core.policy import MachineRules
 from roosterd.explain import intent_text, machine_facts
 from roosterd.explain.formatting import counted, moment
@@ -68,7 +69,7 @@ def verdict(host: HostFacts, last: PastWake | None) -> str:
     if machine.state is State.MISSING:
         return f"{lead}: it vanished without going to sleep."
     if machine.state is State.UP and machine.kept_on_by:
-        return f"{lead}, with no job: the window {machine.kept_on_by} keeps it on."
+        return f"{lead}, with no job: it is kept on for {machine.kept_on_by}."
     if machine.expected_demand:
         return f"{lead}, with no job: it is up for expected demand."
     if unused := why_unused(last):
@@ -177,7 +178,12 @@ def remedy(host: HostFacts, last: PastWake | None) -> str:
         return intent_text.WHY[machine.intent.why].remedy
     if wake and wake.waits_for:
         return LIMIT[wake.waits_for].remedy
-    if machine.power_cut and not wake:
+    if any(hold.reason == SWITCHED_OFF for hold in machine.holds):
+        return (
+            f"Switch it on with `roosterd power on {machine.name}`, or let jobs wake it again with "
+            f"`roosterd release {machine.name}`."
+        )
+    if machine.power_cut and machine.diagnosis and not wake:
         return f"Open its console, and switch it on with `roosterd wake {machine.name}`."
     diagnosis = wake.diagnosis if wake and wake.diagnosis else machine.diagnosis
     if diagnosis and machine.state is State.QUARANTINED:

@@ -61,7 +61,7 @@ async def _magic_packet(session: Session, name: str) -> MagicPacket | None:
     machine = pool.machines[name]
     if Method.WOL not in pool.rules(machine).methods or not (mac := macs.mac_of(pool, machine)):
         return None
-    settings = session.config.inventory.host(name, pool.machines).settings(wol.WolSettings)
+    settings = session.config.inventory.host(name, pool.roster()).settings(wol.WolSettings)
     addresses, port, doubt = await wol.route(settings, name, machine.nic)
     source = "the inventory" if macs.listed_mac(pool, machine) else "its ad"
     return MagicPacket(

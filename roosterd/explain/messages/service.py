@@ -91,6 +91,22 @@ COMMAND_RESULT = {
     CommandResult.STILL_UP: Message("it is up or waking; drain it and switch it off first"),
     CommandResult.ACCEPTED: Message(),
     CommandResult.NOT_READY: Message("it is not ready for that step of its maintenance"),
+    CommandResult.SWITCHING: Message(),
+    CommandResult.ON: Message(),
+    CommandResult.OFF: Message(),
+    CommandResult.NOT_SWITCHED: Message("it was not switched; see `roosterd timeline`"),
+    CommandResult.NO_SWITCH: Message(
+        "it has no BMC, plug or cut_command that can cut its power; see `roosterd inventory`"
+    ),
+    CommandResult.MAY_HAVE_JOBS: Message(
+        "it may be running a job; use `roosterd drain --then off`, or --force to kill its jobs"
+    ),
+    CommandResult.IN_USE: Message(
+        "it is in use outside HTCondor, as `roosterd status` shows; --force cuts it all the same"
+    ),
+    CommandResult.UNDER_MAINTENANCE: Message(
+        "a command of `roosterd maintain` may be running there; --force cuts it all the same"
+    ),
     CommandResult.PAUSED: Message(label="Paused. Wakes under way will finish."),
     CommandResult.ALREADY_PAUSED: Message(label="Already paused."),
     CommandResult.RESUMED: Message(label="Resumed."),

@@ -9,7 +9,7 @@ from roosterd.core.enums.power import Method
 from roosterd.core.enums.service import GateStage, MaintenanceStage
 from roosterd.core.enums.wakes import Cause, UnusedCause
 from roosterd.explain import intent_text
-from roosterd.explain.formatting import counted, holder, span
+from roosterd.explain.formatting import counted, holder, moment, span
 from roosterd.explain.messages.service import GATE_STAGE, MAINTENANCE_STAGE
 from roosterd.explain.messages.wakes import CAUSE, DIAGNOSIS, UNUSED_CAUSE
 
@@ -19,6 +19,10 @@ _JOB_IDS_SHOWN = 3
 _EVENT_REASONS = {
     EventReason.HIBERNATED: "by its own HIBERNATE",
     EventReason.POWERED_DOWN: "powered down by roosterd",
+    EventReason.SWITCHED_OFF: "switched off by hand",
+    EventReason.NO_DEVICE: "it no longer has a device that switches it",
+    EventReason.TOO_LATE: "the order could not leave within sleep.timeout",
+    EventReason.NOT_OBEYED: "its device has not obeyed within sleep.timeout",
     EventReason.SHUTDOWN_UNCONFIRMED: "its BMC never said that it is off",
     EventReason.AD_STALE: "its ad is no longer renewed",
     EventReason.AD_VANISHED: "its ad left the collector",
@@ -133,7 +137,16 @@ def _quarantined(event: EventReport) -> str:
 def _power_cut(event: EventReport) -> str:
     if event.reason == EventReason.NOT_DONE:
         return f"its power could not be cut{_message(event)}"
+    if event.reason == EventReason.COMMAND:
+        return f"its power was cut{_by(event)}"
     return f"its power was cut: {phrase(event.reason)}{_message(event)}"
+
+
+def _power_ordered(event: EventReport) -> str:
+    force = " --force" if event.detail.get("force") else ""
+    jobs = int(event.detail.get("jobs", 0))
+    running = f", with {counted(jobs, 'job')} running" if jobs else ""
+    return f"`power {event.reason}{force}` was ordered{_by(event)}{running}"
 
 
 def _unused(event: EventReport) -> str:
@@ -236,6 +249,10 @@ SENTENCES: dict[EventKind, str | Callable[[EventReport], str]] = {
     EventKind.STOP_UNDONE: "its power-down was called off: {why}",
     EventKind.DEVICE_BARRED: _device_barred,
     EventKind.DEVICE_TRUSTED: "its device was put back in use{by}",
+    EventKind.POWER_ORDERED: _power_ordered,
+    EventKind.NOT_SWITCHED: "the order{by} to switch it was not carried out: {why}",
+    EventKind.KEPT_ON: lambda event: f"kept on{_by(event)} until {moment(event.detail['until'])}",
+    EventKind.KEEP_ON_ENDED: "its `wake --for` has been ended{by}",
     EventKind.NOT_KEPT_AWAKE: "not kept awake",
     EventKind.NOT_RETIRED: "not retired",
     EventKind.NOT_RESTORED: "not restored",

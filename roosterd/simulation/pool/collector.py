@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from roosterd.condor.group_constraints import group_met
 from roosterd.core.actions import Marking
 from roosterd.core.collector_view import CollectorView, MachineStatus
 from roosterd.core.enums.machines import LIVE_MARKS, MARKS_WITH_REASON, Mark
@@ -11,6 +12,7 @@ from roosterd.core.enums.service import Gate
 from roosterd.core.matching import start_clauses
 from roosterd.core.matching.slot import Slot
 from roosterd.core.model.machine import Startd, StartVerdict
+from roosterd.core.policy import GroupConstraints
 from roosterd.simulation.clock import VirtualClock
 from roosterd.simulation.pool.records import SimNode
 
@@ -36,6 +38,7 @@ class SimCollector:
     def __init__(self, clock: VirtualClock) -> None:
         self.started = int(clock.now()) - 86400
         self.changes = 0  # The count rises with everything that an answer could differ by.
+        self.group_constraints: GroupConstraints = ()  # The daemon's settings give these.
         self._clock = clock
         self._updates: dict[str, _Update] = {}
         self._news: dict[str, float] = {}
@@ -101,12 +104,21 @@ class SimCollector:
 
     def view(self, asked: Collection[str] | None = None) -> CollectorView:
         """Answers a query for the whole pool, or for the machines that are asked about."""
-        seen = self.statuses()
+        seen = self._with_groups(self.statuses())
         now = self._clock.now()
         if asked is None:
             return CollectorView(now, dict(seen), self.started)
         answers = {name: seen[name] for name in sorted(asked) if name in seen}
         return CollectorView(now, answers, self.started, whole=False, asked=frozenset(asked))
+
+    def _with_groups(self, seen: Mapping[str, MachineStatus]) -> Mapping[str, MachineStatus]:
+        if not self.group_constraints:
+            return seen
+        with_groups = dict(seen)
+        for name, update in self._updates.items():
+            group = group_of(self.group_constraints, update.node)
+            with_groups[name] = seen[name]._replace(group=group)
+        return with_groups
 
     def mark(self, node: SimNode, marking: Marking) -> None:
         """Puts a mark on the node's ads, or takes it off. Each mark suits live or offline ads."""
@@ -126,6 +138,15 @@ class SimCollector:
             marked_absent=marking.absent,
             marked_failures=marking.failures,
         )
+
+
+def group_of(constraints: GroupConstraints, node: SimNode) -> str:
+    return _group_of_slots(constraints, tuple(slot.empty for slot in node.slots))
+
+
+@lru_cache(maxsize=1 << 15)
+def _group_of_slots(constraints: GroupConstraints, slots: tuple[Slot, ...]) -> str:
+    return group_met(constraints, (slot.ad for slot in slots))
 
 
 def _whole_ads(node: SimNode) -> WholeAds:

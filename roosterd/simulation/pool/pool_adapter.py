@@ -36,6 +36,7 @@ from roosterd.core.planner.snapshot import (
     NegotiatorConfig,
     Snapshot,
 )
+from roosterd.core.policy import Roster
 from roosterd.simulation.clock import EPOCH
 from roosterd.simulation.pool.collector import WholeAds, start_verdict
 from roosterd.simulation.pool.negotiator import DEFAULT_PRE_JOB_RANK
@@ -182,7 +183,9 @@ class SimulatedPool(PoolModel):
     async def long_form(self, machine: str, packed_ads: bytes | None) -> str:
         return f'Machine = "{machine}"\n'
 
-    async def inspect(self, machine: str, known: Sequence[Startd]) -> Inspection:
+    async def inspect(
+        self, machine: str, known: Sequence[Startd], ask_all: bool = False
+    ) -> Inspection:
         at = self.clock.now()
         async with _taking(self.delays.collector):
             seen = self.collector.view([machine]).machines.get(machine, MachineStatus())
@@ -273,7 +276,7 @@ class SimulatedPool(PoolModel):
         return StartdResult()
 
     async def request(
-        self, names: Collection[str], request: PowerRequest, ad: str, last_check: LastCheck
+        self, names: Roster, request: PowerRequest, ad: str, last_check: LastCheck
     ) -> PowerResult:
         if request.op not in READ_ONLY and (why := await last_check()):
             return not_sent(why)

@@ -82,7 +82,8 @@ def test_a_rack_is_patched_and_rebooted_in_turn_and_no_job_is_lost(pool, notes):
         return run.returncode is not None
 
     pool.wait_until(has_ended, 400, "the maintenance has ended")
-    assert run.returncode == 0, run.log()
+    assert run.returncode == 1, run.log()
+    assert "r4" not in stages(daemon)
     assert f"Skipped {other.name}: it is held for another reason: bad fan" in run.log()
     assert (notes / "order").read_text().split() == ["r2", "r3", "r1"]
     assert max(most_held) == 2
@@ -186,7 +187,7 @@ def test_a_machine_that_is_retired_before_its_turn_is_skipped(pool, notes):
     pool.wait_until(lambda: "retired" in run.log() or run.returncode, what="its turn has come")
     (notes / "n2.go").touch()
 
-    assert run.wait() == 0, run.log()
+    assert run.wait() == 1, run.log()
     assert f"Skipped {gone.name}: it was retired" in run.log()
     assert sorted(file.stem for file in notes.glob("*.end")) == [
         first.short_name,
@@ -209,7 +210,7 @@ def test_a_run_that_was_killed_before_its_reboot_acted_orders_it_again(pool, not
     assert run.wait(120) == 0, run.log()
 
 
-def test_a_node_whose_drop_in_cannot_keep_it_awake_is_skipped(pool, notes):
+def test_a_node_whose_drop_in_cannot_keep_it_awake_is_drained_instead(pool, notes):
     drop_ins = Path(__file__).parents[2] / "release/drop-ins"
     old, newer = (
         pool.add_node(name, config=(drop_ins / f"execute-node-{release}.conf").read_text())
@@ -218,8 +219,46 @@ def test_a_node_whose_drop_in_cannot_keep_it_awake_is_skipped(pool, notes):
     daemon = pool.roosterd(settings())
     for node in (old, newer):
         await_gate(daemon, node, "open")
-    words = ["--all", "--reason", "libc", "--run", f"touch {notes}/{{short}}"]
+    state = f"condor_status -direct $1.pool.test -af State > {notes}/$1"
 
-    assert f"{old.name}: would be skipped" in daemon.cli("maintain", *words, "--dry-run").stdout
-    assert "could hibernate in the middle" in daemon.cli("maintain", *words).stdout
-    assert [file.name for file in notes.iterdir()] == ["newer"]
+    daemon.cli("maintain", "--all", "--reason", "libc", "--run", script(state))
+
+    assert (notes / "old").read_text().split() == ["Drained"]
+    assert (notes / "newer").read_text().split() != ["Drained"]
+
+
+def test_nodes_without_the_drop_in_get_it_with_no_eviction_at_the_default_intervals(pool, notes):
+    busy = pool.add_node("n1", boot=1)
+    pool.wait_until_up(busy)
+    pool.submit(1, seconds=50, extra="nice_user = true")
+    await_starts(pool, 1)
+    sleeper, stays_bare = (
+        pool.add_node(name, boot=1, static=True, cpus=2) for name in ("n2", "n3")
+    )
+    pool.put_to_sleep(sleeper)
+    daemon = pool.roosterd()
+    await_state(daemon, sleeper, "asleep")
+    await_state(daemon, stays_bare, "up")
+    words = ["--all", "--reason", "drop-in", "--run", script(f"echo $1 >> {notes}/order")]
+    words += ["--reboot", script(f"touch {notes}/$1")]
+    assert daemon.cli("maintain", *words, "--dry-run").stdout.count("would run") == 3
+
+    run = spawn_maintain(daemon, *words)
+
+    def has_ended():
+        for node in pool.nodes:
+            if (notes / node.short_name).exists():
+                (notes / node.short_name).unlink()
+                assert {slot["State"] for slot in node.slots()} == {"Drained"}
+                node.config = "" if node is stays_bare else DROP_IN
+                node.reboot()
+        return run.returncode is not None
+
+    pool.wait_until(has_ended, 500, "the maintenance has ended")
+    assert run.returncode == 0, run.log()
+    assert sorted((notes / "order").read_text().split()) == ["n1", "n2", "n3"]
+    assert (len(pool.completions()), pool.evictions(), stages(daemon)) == (1, [], {})
+    assert not logged(daemon, "gate_failed")
+    await_gate(daemon, busy, "open")
+    pool.submit(1, extra=f'requirements = Machine == "{stays_bare.name}"')
+    await_starts(pool, 2)

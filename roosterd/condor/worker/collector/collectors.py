@@ -13,6 +13,7 @@ from roosterd.condor.worker import knobs
 from roosterd.condor.worker.ad_checks import readable
 from roosterd.core.classads.ad import Ad, quote
 from roosterd.core.classads.lists import split_list
+from roosterd.core.policy import GroupConstraints
 from roosterd.errors import PoolError
 
 # With ABSENT_REQUIREMENTS, the collector leaves out Absent ads unless the constraint names them.
@@ -38,6 +39,7 @@ class Collectors:
         # The collector's clock, which dates the ads, was this far behind ours at `started_at`.
         self.lag = 0
         self.ignore_offline = ""  # `slots` leaves out the offline ads that meet this expression.
+        self.group_constraints: GroupConstraints = ()  # Each status says which of these it meets.
 
     def hosts(self) -> list[str]:
         """Returns every collector, beginning with the one that answered last."""

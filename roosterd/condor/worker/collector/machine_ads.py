@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 from classad2 import ClassAd
 
+from roosterd.condor.group_constraints import group_met
 from roosterd.condor.worker import ad_checks
 from roosterd.condor.worker.collector.slot_ads import (
     SlotAd,
     awake_until,
     start_verdict,
     startds_of,
+    unmarked,
 )
 from roosterd.condor.worker.startd.hold_gate import gate_of, hold_note, surplus_until
 from roosterd.condor.worker.startd.idle_drain import (
@@ -32,6 +34,7 @@ from roosterd.core.enums.machines import Mark
 from roosterd.core.enums.service import Gate
 from roosterd.core.matching.slot import is_broken, is_kept_for_parallel_jobs
 from roosterd.core.model.machine import Nic
+from roosterd.core.policy import GroupConstraints
 from roosterd.core.setting_declaration import DAY
 
 _SAME_SLEEP = 3600  # Offline ads further apart than this are from different sleeps.
@@ -64,7 +67,11 @@ class SlotAdReader:
         self.skipped: list[str] = []
 
     def read(
-        self, classads: list[ClassAd], stale_before: float, lag: float = 0
+        self,
+        classads: list[ClassAd],
+        stale_before: float,
+        lag: float = 0,
+        groups: GroupConstraints = (),
     ) -> dict[str, MachineAds]:
         """Returns the ads of each machine, and lists the unusable ads in `skipped`.
 
@@ -78,8 +85,10 @@ class SlotAdReader:
             is_timed = any(slot.has_timed_start for slot in slots)
             period = stale_before // _TIMED_START_LASTS if is_timed else 0
             # The key has all that the last answer for this machine depended on.
-            key = lag, period, frozenset((slot, slot.heard < stale_before) for slot in slots)
-            machines[name] = self._by_slots.get(key) or _machine_ads(slots, stale_before, lag)
+            ages = frozenset((slot, slot.heard < stale_before) for slot in slots)
+            key = lag, period, groups, ages
+            known = self._by_slots.get(key)
+            machines[name] = known or _machine_ads(slots, stale_before, lag, groups)
             if machines[name].status.gate is not Gate.BOOTING:  # Booting ends with no new ad.
                 by_slots[key] = machines[name]
         self._by_slots = by_slots
@@ -112,7 +121,9 @@ def _checked(classad: ClassAd, text: str) -> SlotAd:
     return slot
 
 
-def _machine_ads(slots: Sequence[SlotAd], stale_before: float, lag: float) -> MachineAds:
+def _machine_ads(
+    slots: Sequence[SlotAd], stale_before: float, lag: float, groups: GroupConstraints
+) -> MachineAds:
     """Parts the ads of the present boot or sleep, which has the newest ad, from older ones.
 
     The collector keys an ad by name and address, so a machine that comes back on a new address
@@ -136,6 +147,8 @@ def _machine_ads(slots: Sequence[SlotAd], stale_before: float, lag: float) -> Ma
     current.sort(key=lambda slot: slot.ad.attrs["name"])
     superseded = [slot for slot in usable if slot.offline and slot not in current]
     status = _status(newest, current, superseded, lag)
+    if group := group_met(groups, (unmarked(slot.ad) for slot in current)):
+        status = status._replace(group=group)
     if status.live:
         status = status._replace(startds=startds_of(live))
     if namesakes:

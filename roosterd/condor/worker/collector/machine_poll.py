@@ -1,13 +1,15 @@
 """Reads the status of machines from the collector, with few attributes and no schedd."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from roosterd.condor.group_constraints import attributes_read
 from roosterd.condor.worker.ad_checks import readable
+from roosterd.condor.worker.collector import offline_ads
 from roosterd.condor.worker.collector.collectors import Collectors
 from roosterd.condor.worker.collector.machine_ads import MachineAds, SlotAdReader
-from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES
+from roosterd.condor.worker.collector.slot_ads import STATUS_ATTRIBUTES, SlotAd
 from roosterd.condor.worker.negotiator.negotiator_activity import last_cycle
 from roosterd.core.addresses import host_name, short_name
 from roosterd.core.collector_view import CollectorView
@@ -40,11 +42,24 @@ def read_machines(
 ) -> tuple[CollectorView, dict[str, MachineAds]]:
     """Reads the machines that are `asked` for, or all of them if that is None."""
     at = time.time()
-    classads = collectors.slots(STATUS_ATTRIBUTES, machines=asked)
+    groups = collectors.group_constraints
+    classads = collectors.slots(STATUS_ATTRIBUTES | attributes_read(groups), machines=asked)
     started = collectors.started_at()
-    machines = reader.read(classads, at - stale_after, collectors.lag)
+    machines = reader.read(classads, at - stale_after, collectors.lag, groups)
     statuses = {name: ads.status for name, ads in machines.items()}
     view = CollectorView(
         at, statuses, collector_started=started, whole=asked is None, asked=asked or frozenset()
     )
     return view, machines
+
+
+def machines_meeting(
+    collectors: Collectors, constraint: str, remembered: Mapping[str, bytes]
+) -> set[str]:
+    """Has the collector judge its ads, and judges the packed ads of the machines that it lacks."""
+    ads = readable(collectors.slots(["Name", "Machine"], constraint))
+    names = {SlotAd(ad).machine for ad in ads}
+    for name, packed in remembered.items():
+        if any(slot.ad.satisfies(constraint) for slot in offline_ads.slots(packed)):
+            names.add(name)
+    return names

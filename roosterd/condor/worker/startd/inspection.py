@@ -33,10 +33,12 @@ def inspect(
     known: Sequence[Startd],
     stale_after: float,
     timeout: float,
+    ask_all: bool,
 ) -> Inspection:
     """Asks the `known` startds, any other that the collector shows on the host, and the schedds.
 
-    The schedds are spared if the startds have already shown that the machine must stay on.
+    The schedds are spared if the startds have already shown that the machine must stay on. With
+    `ask_all`, a startd that is silent does not show that.
     """
     at = time.time()
     stale_before = at - stale_after
@@ -50,28 +52,36 @@ def inspect(
     silent = {name: f"{name}: {why}" for name, why in failures.items()}
     from_startds = Inspection(at, has_live_ad, answers, silent_startds=silent)
     has_or_takes_jobs = any(answer.claims or answer.takes_jobs for answer in answers)
-    if has_or_takes_jobs or (has_live_ad and silent):
+    if has_or_takes_jobs or (has_live_ad and silent and not ask_all):
         return from_startds
     has_job, silent_schedds = job_lookup.have_jobs_on(collectors, machine, timeout)
+    addresses = [] if answers else [one.address for one in (*shown, *not_shown)]
+    if not has_live_ad:
+        addresses += _offline_address(collectors, machine)
     return replace(
         from_startds,
         empty_schedds=[name for name in has_job if not has_job[name]],
         busy_schedds=[name for name in has_job if has_job[name]],
         silent_schedds=list(silent_schedds),
-        port_answers=not has_live_ad and _listens(collectors, machine),
+        port_answers=any(map(_listens, addresses)),
     )
 
 
-def _listens(collectors: Collectors, machine: str) -> bool:
-    """Says whether something listens at the port in the machine's offline ad.
+def _offline_address(collectors: Collectors, machine: str) -> list[str]:
+    """Returns the address in the machine's offline ad, if it has one."""
+    ads = readable(collectors.slots(_LOCATION, "Offline =?= true", [machine])[:1])
+    return [SlotAd(ad).address for ad in ads]
+
+
+def _listens(address: str) -> bool:
+    """Says whether something listens at the port of a startd's address.
 
     A startd that the collector has yet to hear of has a new address, but its old shared port.
     """
-    for ad in readable(collectors.slots(_LOCATION, "Offline =?= true", [machine])[:1]):
-        with suppress(OSError, ValueError):
-            host, port = split_address(SlotAd(ad).address.strip("<>").partition("?")[0])
-            socket.create_connection((host, port or 0), _CONNECT_TIMEOUT).close()
-            return True
+    with suppress(OSError, ValueError):
+        host, port = split_address(address.strip("<>").partition("?")[0])
+        socket.create_connection((host, port or 0), _CONNECT_TIMEOUT).close()
+        return True
     return False
 
 
@@ -106,17 +116,18 @@ def _ask(known: Startd) -> StartdAnswer:
     is_owner = startd.read_knobs(known.address, ["IS_OWNER"])["IS_OWNER"]
     parents = [slot for slot in slots if not slot.flag("dynamicslot")]
     is_held = gate_of(slots) is Gate.CLOSED
-    start = start_verdict([SlotAd(slot) for slot in slots])
+    is_drained = idle_drain.is_drained(slots)
+    start = start_verdict([SlotAd(_without_our_drain(slot)) for slot in slots])
     has_free_cores = any(slot.number("cpus") and not idle_drain.has_claim(slot) for slot in parents)
     check_periods: tuple[float, ...] = ()
-    if is_held and start and start.checks:
+    if (is_held or is_drained) and start and start.checks:
         check_periods = startd.cron_periods(known.address)
     return StartdAnswer(
         known,
         first.machine,
         claims=sum(map(idle_drain.has_claim, slots)),
         is_held=is_held,
-        is_drained=idle_drain.is_drained(slots),
+        is_drained=is_drained,
         awake_until=awake_until(slots),
         has_owner=any(_has_owner(slot, is_owner) for slot in parents),
         keyboard_idle=_keyboard_idle(parents),
@@ -132,10 +143,13 @@ def _has_owner(slot: Ad, is_owner: str) -> bool:
 
     The slot's state is no guide: it may be minutes old, and a drain or a gate hides Owner.
     """
-    as_if_open = {"roosterdgateopen": "true"}
-    if has_our_drain(slot):
-        as_if_open |= policy_before_drain(slot)
-    return not idle_drain.has_claim(slot) and is_true(evaluate(is_owner, slot.replace(as_if_open)))
+    as_if_open = _without_our_drain(slot).replace({"roosterdgateopen": "true"})
+    return not idle_drain.has_claim(slot) and is_true(evaluate(is_owner, as_if_open))
+
+
+def _without_our_drain(slot: Ad) -> Ad:
+    """Returns the ad with the policy that roosterd's drain hides."""
+    return slot.replace(policy_before_drain(slot)) if has_our_drain(slot) else slot
 
 
 def _keyboard_idle(slots: Sequence[Ad]) -> float | None:

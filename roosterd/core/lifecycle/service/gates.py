@@ -57,7 +57,8 @@ def _keep_closed(pool: PoolState, machine: Machine, status: MachineStatus) -> No
     note = note_of(machine.holds)
     pool.opening_since.pop(machine.name, None)
     if status.gate is Gate.NONE:
-        _report(pool, machine, GateStage.NOT_INSTALLED)
+        if not emptiness.has_drain_for_a_gate(pool, machine):
+            _report(pool, machine, GateStage.NOT_INSTALLED)
     elif status.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
         _ask(pool, machine, StartdOp.CLOSE_GATE, every=_RETRY, note=note)
         ordered_at = pool.closing_since.get(machine.name, pool.now)

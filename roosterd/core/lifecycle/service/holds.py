@@ -67,6 +67,12 @@ def lift(pool: PoolState, machine: Machine, hold: Hold, why: EventReason, by: st
     return machine
 
 
+def lift_switched_off(pool: PoolState, machine: Machine, by: str = "") -> Machine:
+    """Lifts the hold of `roosterd power off` from a machine that is to be on, or is."""
+    hold = machine.switched_off_hold
+    return lift(pool, machine, hold, EventReason.HOLD, by) if hold else machine
+
+
 def follow_windows(pool: PoolState) -> None:
     """Places and lifts the declared holds, as the windows call for. A cap's are `over_cap`'s."""
     windows.update_leads(pool)

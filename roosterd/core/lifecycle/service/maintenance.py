@@ -9,9 +9,11 @@ A machine may leave out `running` and `rebooting`. It is `skipped` if its turn c
 keeps its hold if it has `failed`. Before each of running, rebooting and checking:
 
 1. The machine still has the hold of this maintenance, is up, is not going down, and has no job.
-2. It has a live ad, and its gate is closed.
+2. It has a live ad, and its gate is closed. Without the drop-in, it has the idle drain instead
+   (`idle_drains`).
 3. Before its first command, nothing has come up to skip it for, and its warm-up is over.
-4. An inspection has just shown that it is empty (`emptiness`), and that it will stay awake.
+4. An inspection has just shown that it is empty (`emptiness`), and that its drop-in, if it has
+   one, will keep it awake.
 5. Before checking, its START passes the health checks that it passed before the work.
 
 For the reboot after `running`, 1 and a new inspection that finds it empty or gone are enough.
@@ -24,6 +26,7 @@ from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import (
     AT_WORK,
     MAX_HOLDS,
+    OUT_OF_SERVICE,
     UNDER_WAY,
     CommandResult,
     Gate,
@@ -45,15 +48,14 @@ from roosterd.core.setting_declaration import DAY, HOUR
 
 MAX_OUTPUT = 2000
 RETIRED = "it was retired"
-_HELD = (*UNDER_WAY, Stage.FAILED)
 _KEPT = 7 * DAY  # A record with no hold is kept so long, and an order to stay awake lasts so long.
 _PROOF_LASTS = 15.0  # A step may rest on an inspection that came in so long ago.
 # Once a machine is released, `roosterd maintain` must say so often that its command still runs.
 _STILL_RUNS = 30.0
 _CHECK_TAKES = 5.0  # A health check's result is in so long after the check was due.
-_TIME_TO_RECOVER = (
-    30.0  # A health check that still fails so long after that was broken by the work.
-)
+# A health check that still fails so long after that was broken by the work.
+_TIME_TO_RECOVER = 30.0
+_TIME_TO_DRAIN = 15.0  # A drain that fails sooner may have met a startd on its way up or down.
 
 
 def record_for(machine: Machine, reason: str) -> Maintenance | None:
@@ -78,7 +80,7 @@ def advance(
     """
     record = record_for(machine, reason)
     if stage is None:
-        if record and record.stage not in _HELD:
+        if record and record.stage not in OUT_OF_SERVICE:
             _put(pool, machine, record, None)
         return CommandResult.ACCEPTED
     if record and record.stage in AT_WORK and not _own_holds(machine, record):
@@ -161,7 +163,6 @@ def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
     """
     by_hand = [hold for hold in machine.holds if hold.source is None]
     others = [hold for hold in by_hand if hold.file or not is_for(hold, reason)]
-    status = pool.statuses.get(machine.name)
     if others:
         return f"it is held for another reason: {others[0].reason}"
     if machine.retired_by:
@@ -172,10 +173,6 @@ def why_skipped(pool: PoolState, machine: Machine, reason: str) -> str:
         return f"it is {machine.state}"
     if emptiness.in_conflict(pool, machine):
         return "two hosts claim its name"
-    if machine.gate is Gate.NONE:
-        return "it lacks the drop-in, so jobs cannot be kept off it"
-    if status and status.version and status.awake_until is None:
-        return "its drop-in is that of 1.0.0, so it could hibernate in the middle of a command"
     if machine.state is not State.UP and not usable_methods(pool, machine):
         return "it is asleep, and has no usable MAC and no other method"
     return ""
@@ -221,7 +218,8 @@ def _looks_ready_for(pool: PoolState, machine: Machine, record: Maintenance, to:
         return True
     if to not in _next_stages(machine, record):
         return False
-    if not observe.is_live(pool, machine.name) or machine.gate is not Gate.CLOSED:
+    is_closed = machine.gate is Gate.CLOSED or emptiness.has_drain_for_a_gate(pool, machine)
+    if not (observe.is_live(pool, machine.name) and is_closed):
         return False
     if record.stage is not Stage.EMPTYING:
         return True
@@ -235,6 +233,8 @@ def _is_proven_safe(
     if _is_reboot_after_work(record, to):
         is_gone = not emptiness.why_not_gone(inspection)
         return is_gone or emptiness.is_proven_empty(pool, machine)
+    if emptiness.has_drain_for_a_gate(pool, machine):
+        return emptiness.is_proven_empty(pool, machine)
     stays_awake = all((answer.awake_until or 0) > pool.now for answer in inspection.answers)
     return stays_awake and emptiness.is_proven_empty(pool, machine)
 
@@ -326,7 +326,7 @@ def proceed(pool: PoolState) -> None:
 
 
 def _review(pool: PoolState, machine: Machine, record: Maintenance) -> None:
-    if record.stage not in _HELD:
+    if record.stage not in OUT_OF_SERVICE:
         if pool.now > record.since + _KEPT:
             _put(pool, machine, record, None)
     elif not _own_holds(machine, record):
@@ -348,6 +348,16 @@ def _end_released(pool: PoolState, machine: Machine, record: Maintenance) -> Non
         _put(pool, machine, record, None)
     if record.stage is Stage.EMPTYING and machine.wake and machine.wake.cause is Cause.MANUAL:
         call_off(pool, machine, EventReason.RELEASED)
+
+
+def note_drain_failed(pool: PoolState, machine: Machine, error: str) -> None:
+    """Ends the turn of a node that has no gate, and cannot be drained either.
+
+    Once its commands have begun, the startd may only be restarting, so it is asked again.
+    """
+    record = machine.maintenance_in((Stage.EMPTYING,))
+    if record and pool.now - max(record.since, machine.since) >= _TIME_TO_DRAIN:
+        _end_turn(pool, machine, record, f"it lacks the drop-in, and took no drain: {error}")
 
 
 def _why_stuck(pool: PoolState, machine: Machine, record: Maintenance) -> str:

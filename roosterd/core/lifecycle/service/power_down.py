@@ -38,7 +38,7 @@ from roosterd.core.enums.service import PowerDownStage as Stage
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.core.inspection import Inspection
 from roosterd.core.lifecycle import collector_gaps, emptiness, observe
-from roosterd.core.lifecycle.service import gates, wrong_device
+from roosterd.core.lifecycle.service import wrong_device
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import move_power_down
 from roosterd.core.lifecycle.wake.macs import usable_methods
@@ -87,21 +87,6 @@ def proceed(pool: PoolState) -> None:
             # The longer a shutdown has hung, the less often its device is asked.
             pause = (pool.now - machine.since) / 4
             _ask_whether_off(pool, machine, every=min(HOUR, max(_RETRY_WHEN_MISSING, pause)))
-
-
-def cancel_stray_drains(pool: PoolState) -> None:
-    """Cancels each drain of roosterd's that no power-down or eviction accounts for.
-
-    A drain outlives a suspend, and a lost database. With the latter, a shutdown may be on its way,
-    so the machine first gets its time to go down.
-    """
-    for machine, status in pool.notable():
-        if not status.drained or machine.state is not State.UP:
-            continue
-        is_meant = machine.is_going_down or gates.is_eviction_due(pool, machine)
-        had_its_time = pool.now - machine.since >= pool.policy.sleep_timeout
-        if not is_meant and (machine.stopped_at or had_its_time):
-            _cancel_drain(pool, machine)
 
 
 def _step(pool: PoolState, machine: Machine, power_down: PowerDown) -> None:
@@ -162,8 +147,6 @@ def _cancel_drain(pool: PoolState, machine: Machine) -> None:
 
 def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: StartdResult) -> None:
     """Takes in the startds' answer to a drain, to its cancelling, or to an order to hibernate."""
-    if not machine.is_going_down:
-        return
     stage = machine.power_down_stage
     if stage is Stage.UNDOING:
         if op is StartdOp.CANCEL_DRAIN and not result.error:
@@ -176,11 +159,6 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, result: St
         _undo(pool, machine, EventReason.DRAIN_FAILED, result.error)
     elif stage is Stage.DRAINING:
         move_power_down(pool, machine, Stage.DRAINED)
-
-
-def may_cancel_drain(machine: Machine) -> bool:
-    """Says whether no power-down relies on the machine's drain."""
-    return machine.power_down_stage in (None, Stage.WAITING, Stage.UNDOING)
 
 
 def confirm_drain(pool: PoolState, machine: Machine, inspection: Inspection) -> bool:

@@ -51,7 +51,7 @@ def _may_close(pool: PoolState, machine: Machine) -> bool:
     if not (status and status.gate is Gate.OPEN and status.surplus_until is not None):
         return False
     has_orders = machine.holds or machine.power_down or machine.maintenance_in(UNDER_WAY)
-    if has_orders or machine.awaiting_job:
+    if has_orders or machine.switch or machine.awaiting_job:
         return False
     has_failed_lately = not pool.timers.is_due((EventKind.SURPLUS_FAILED, machine.name), pool.now)
     return not has_failed_lately and condition(pool, machine) is Condition.READY

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import WindowKind
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake import like_machines
@@ -161,7 +162,11 @@ def to_be_off(pool: PoolState) -> dict[str, Window]:
 
 
 def kept_on(pool: PoolState) -> dict[str, Window]:
-    """Returns the machines that windows keep on, each with the window that ends last."""
+    """Returns the machines that windows keep on, each with the window that ends last.
+
+    A `roosterd wake --for` is a window for one machine. It also keeps a held machine on, but does
+    not wake it again, since someone may have shut it down to work in it.
+    """
     keepers = {}
     for window in sorted(not_over(pool), key=lambda window: window.end):
         if not window.keep_on or wakes_from(pool, window) > pool.now:
@@ -169,6 +174,14 @@ def kept_on(pool: PoolState) -> dict[str, Window]:
         for machine in machines_of(pool, window):
             if not machine.is_held_by_hand:
                 keepers[machine.name] = window
+    for machine in pool.pending():
+        order = machine.keep_on
+        if not order or order.until <= pool.now:
+            continue
+        is_outlasted = machine.name in keepers and keepers[machine.name].end >= order.until
+        if not is_outlasted and (machine.state is State.UP or not machine.is_held_by_hand):
+            name = f"{order.by}'s `wake --for`"
+            keepers[machine.name] = Window(WindowKind.WINDOW, name, end=order.until, keep_on=True)
     return keepers
 
 

@@ -24,7 +24,7 @@ def note_order(pool: PoolState, machine: Machine, device: Device) -> None:
 
 def note_gone(pool: PoolState, other: Machine) -> None:
     """Takes note of a machine that was up, and has vanished or restarted without being told to."""
-    if other.is_going_down:
+    if other.is_going_down or other.is_switching_off:
         return
     for machine in pool.pending():
         order = machine.stop_order

@@ -1,6 +1,6 @@
 """Ends the wakes that do not succeed: the timeout, a power cycle, backoff and quarantine.
 
-Only this module cuts a machine's power. All of this must be true first:
+Only this module cuts a machine's power unasked. All of this must be true first:
 
 1. The settings ask for it: `power_cycle` at a wake's deadline, once, or `off_on_quarantine` when a
    failed wake leaves the machine in quarantine.
@@ -29,7 +29,7 @@ from roosterd.core.model.wake import Wake
 # A wake fails early if its device still says "off" after this time, and so many orders.
 _TIME_TO_POWER_ON = 60.0
 _ORDERS_TO_POWER_ON = 3
-_STAY_OFF = 10.0  # The power stays off for this long in a power cycle.
+STAY_OFF = 10.0  # The power stays off for this long in a power cycle.
 
 
 def settle_overdue(pool: PoolState) -> None:
@@ -170,10 +170,10 @@ def _cycle(pool: PoolState, machine: Machine, wake: Wake) -> None:
         machine,
         cycled=True,
         overdue=True,
-        deadline=now + _STAY_OFF + rules.timeout,
+        deadline=now + STAY_OFF + rules.timeout,
         methods=(rules.status_method,),
         method_since=now,
-        next_at=now + _STAY_OFF,
+        next_at=now + STAY_OFF,
         sent_at=0.0,
         probe_next=False,
         power=None,

@@ -128,11 +128,17 @@ def mac_of(pool: PoolState, machine: Machine) -> str | None:
 
 
 def usable_methods(pool: PoolState, machine: Machine) -> tuple[Method, ...]:
-    """Returns the methods to try: the one that worked last, then the rest in the group's order."""
-    methods = pool.rules(machine).methods
+    """Returns the methods to try: the one that worked last, then the rest in the group's order.
+
+    Many network cards hear no magic packet after a power cut, so the device then goes first.
+    """
+    rules = pool.rules(machine)
+    methods = rules.methods
     if not mac_of(pool, machine):
         capabilities = pool.policy.capabilities
         methods = tuple(method for method in methods if not capabilities[method].needs_mac)
     if machine.method in methods[1:]:
         methods = tuple(sorted(methods, key=lambda method: method is not machine.method))
+    if machine.wake_by_device and rules.status_method:
+        methods = tuple(dict.fromkeys((rules.status_method, *methods)))
     return methods

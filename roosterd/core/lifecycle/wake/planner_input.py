@@ -72,7 +72,7 @@ def availability(pool: PoolState, machine: Machine) -> Reason:
     ROOM is a machine that takes jobs, WAKING one that soon will, and QUEUED a sleeper that may be
     woken. Any other reason says why the machine is of no use just now.
     """
-    if machine.holds or machine.gate_failure or machine.retired_by:
+    if machine.holds or machine.gate_failure or machine.retired_by or machine.is_switching_off:
         return Reason.HELD
     if machine.state is State.UP:
         return Reason.BUSY if machine.is_going_down else _availability_when_up(pool, machine)

@@ -28,6 +28,9 @@ def apply(pool: PoolState, plan: Plan) -> None:
     pool.silent_since = {
         schedd: pool.silent_since.get(schedd, pool.now) for schedd in plan.silent_schedds
     }
+    for name, group in plan.groups_by_cached_ads.items():
+        if name in pool.machines and pool.machines[name].state is not State.UP:
+            pool.update(pool.machines[name], group_by_ad=group)
     inspections.follow_plan(pool, plan)
     unused_wakes.review(pool, plan)
     for assignment in plan.wakes:
