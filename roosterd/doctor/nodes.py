@@ -311,7 +311,7 @@ def check_rights(pool_state: PoolState, answers: Answers[bool], total: int) -> I
     allowed, silent = answers
     asked = len(allowed) + len(silent)
     sample = f" (asked: {asked} of {total})" if total > asked else ""
-    effect = "`drain` and `sleep` fail there, and jobs wait out the boot delay"
+    effect = "holds fail there, and jobs wait out the boot delay"
     if refusing := [name for name, is_allowed in allowed.items() if not is_allowed]:
         yield Finding(
             "rights_nodes",

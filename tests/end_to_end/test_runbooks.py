@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
+from roosterd.condor import tokens
 from tests.end_to_end.helpers import (
     await_cycles,
     await_plans,
@@ -17,7 +18,7 @@ from tests.end_to_end.helpers import (
 )
 from tests.end_to_end.runbook import FOLDER, Runbook
 from tests.end_to_end.service.test_maintenance import await_gate
-from tests.realpool.config import DROP_IN
+from tests.realpool.config import DROP_IN, MANAGER_DROP_IN, NODE_RIGHTS
 from tests.simulation.faults import FaultyPool
 from tests.simulation.simulated_site import SimulatedSite
 
@@ -180,6 +181,38 @@ def test_patch_day_and_a_retirement(pool):
     runbook.finish()
     await_plans(daemon, 2)
     assert [entry["name"] for entry in daemon.status()["machines"]] == [sleeper.name]
+
+
+def test_the_nodes_package_on_a_pool_that_does_not_know_roosterd(make_pool):
+    pool = make_pool(MANAGER_DROP_IN)
+    ssh = f'[ "$2" != systemctl ] || touch {pool.dir}/${{1%%.*}}.restart'
+    for tool, script in (("ssh", ssh), ("scp", "")):
+        pool.sandbox.write(f"bin/{tool}", f"#!/bin/sh\n{script}\n", 0o755)
+    (sleeper,) = pool.add_sleepers("node1", boot=1)
+    busy = pool.add_node("node2", boot=1)
+    token = pool.token(tokens.FULL.user, tokens.FULL.rights)
+    daemon = pool.roosterd(env=pool.without_the_key() | token)
+    await_state(daemon, busy, "up")
+    make_busy(daemon, busy, "nice_user = true\narguments = 45")
+    runbook = Runbook("node-package", daemon)
+    runbook.run()
+
+    with ThreadPoolExecutor(1) as thread:
+        maintenance = thread.submit(runbook.run)
+
+        def has_ended():
+            for node in pool.nodes:
+                if (order := pool.dir / f"{node.short_name}.restart").exists():
+                    order.unlink()
+                    node.config = DROP_IN + NODE_RIGHTS
+                    node.reboot()
+            return maintenance.done()
+
+        pool.wait_until(has_ended, 400, "the maintenance has ended")
+        maintenance.result()
+    runbook.finish()
+    assert (len(pool.completions()), pool.evictions()) == (1, [])
+    await_gate(daemon, sleeper, "open")
 
 
 def test_a_heat_wave_and_a_power_cut(pool):

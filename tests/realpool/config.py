@@ -6,6 +6,7 @@ DOMAIN = "pool.test"
 
 _SHIPPED = Path(__file__).parents[2] / "config/condor"
 DROP_IN = (_SHIPPED / "execute-node.conf").read_text()
+NODE_RIGHTS = (_SHIPPED / "execute-node-rights.conf").read_text()
 MANAGER_DROP_IN = (_SHIPPED / "central-manager.conf").read_text()
 
 # Every pool begins with these lines, however it is secured. The last three keep HTCondor from

@@ -11,7 +11,7 @@ from functools import partial
 import htcondor2
 
 from roosterd.condor.drain_reason import POLICY_ATTRIBUTES, drain_reason, has_our_drain
-from roosterd.condor.worker.startd import startd
+from roosterd.condor.worker.startd import drain_tool, startd
 from roosterd.condor.worker.startd.hold_gate import GATE_ATTRIBUTES, gate_of
 from roosterd.condor.worker.startd.startd import GRANT, NodeError, read_slots
 from roosterd.core.classads.ad import Ad, evaluate, is_true
@@ -26,7 +26,7 @@ BUSY_STATES = ("Claimed", "Preempting", "Matched")
 _ATTEMPTS = 3
 _IDLE = '(State == "Unclaimed" || State == "Owner") && (NumCODClaims ?: 0) == 0'
 _HIBERNATION = ("HIBERNATE", "HIBERNATE_CHECK_INTERVAL", "HIBERNATION_OVERRIDE_WOL")
-_READS = {"state", "numcodclaims", "drainingrequestid", "slotid", *POLICY_ATTRIBUTES}
+_READS = {"name", "state", "numcodclaims", "drainingrequestid", "slotid", *POLICY_ATTRIBUTES}
 _READS |= DRAIN_ATTRIBUTES | GATE_ATTRIBUTES
 _OWN_JOB = "(MY.GlobalJobId == TARGET.GlobalJobId) =?= true"
 
@@ -52,7 +52,7 @@ def has_claim(slot: Ad) -> bool:
     return slot.string("state") in BUSY_STATES or slot.number("numcodclaims") > 0
 
 
-def drain_if_idle(address: str) -> bool:
+def drain_if_idle(machine: str, address: str) -> bool:
     """Gives the machine the idle drain, and says whether it now stays empty.
 
     Returns False, with nothing changed, if the machine is busy or has someone else's drain. Behind
@@ -61,16 +61,16 @@ def drain_if_idle(address: str) -> bool:
     slots = read_slots(address, _READS)
     if foreign_drain_reason(slots) and gate_of(slots) is Gate.CLOSED:
         return not any(map(has_claim, slots))
-    return is_drained(slots) or _request_drain(address, slots)
+    return is_drained(slots) or _request_drain(machine, address, slots)
 
 
-def hibernate(address: str) -> None:
+def hibernate(machine: str, address: str) -> None:
     """Swaps the idle drain for the order to hibernate."""
     if remedy := _remedy_before_hibernating(address):
         raise NodeError(f"the node cannot be asked to hibernate; {remedy}")
     order = {"ROOSTERD_ORDER_SLEEP": startd.awake_since(read_slots(address, _READS))}
     startd.give_orders(address, order, _READS, _has_sleep_order)
-    _cancel_our_drain(address)
+    _cancel_our_drain(machine, address)
 
 
 def evict(address: str) -> None:
@@ -111,12 +111,12 @@ def _is_by_defrag(slots: Sequence[Ad]) -> bool:
     return any(slot.string("drainreason").lower().startswith("defrag") for slot in slots)
 
 
-def cancel_drain(address: str) -> None:
+def cancel_drain(machine: str, address: str) -> None:
     """Takes back the order to hibernate and roosterd's own drain, and leaves any other drain."""
     if any(map(_has_sleep_order, read_slots(address, _READS))):
         order = {"ROOSTERD_ORDER_SLEEP": "0"}
         startd.give_orders(address, order, _READS, lambda slot: not _has_sleep_order(slot))
-    _cancel_our_drain(address)
+    _cancel_our_drain(machine, address)
 
 
 def _has_sleep_order(slot: Ad) -> bool:
@@ -141,14 +141,14 @@ def _remedy_before_hibernating(address: str) -> str:
     return ""
 
 
-def _request_drain(address: str, slots: Sequence[Ad]) -> bool:
+def _request_drain(machine: str, address: str, slots: Sequence[Ad]) -> bool:
     """Asks for a drain that the startd takes only if it is idle, and says whether it has one.
 
     The startd makes that check itself, so a job that has only just been matched is not evicted.
     """
     # The bindings do not say why a drain was refused, so the slots are read again.
     for _ in range(_ATTEMPTS):
-        if any(slot.flag("draining") or not _is_idle(slot) for slot in slots):
+        if _is_settled(slots):
             return is_drained(slots)
         try:
             # Left unset, start_expr is the site's DEFAULT_DRAINING_START_EXPR, which may take jobs.
@@ -158,16 +158,33 @@ def _request_drain(address: str, slots: Sequence[Ad]) -> bool:
             return True
         except htcondor2.HTCondorException:
             slots = read_slots(address, _READS)
+    options = ("-graceful", "-check", _IDLE, "-start", "false", "-reason", drain_reason(slots))
+    drain_tool.run(machine, slots[0], *options)
+    slots = read_slots(address, _READS)
+    if _is_settled(slots):
+        return is_drained(slots)
     raise NodeError(f"the startd at {address} is idle but refused to drain; {GRANT}")
+
+
+def _is_settled(slots: Sequence[Ad]) -> bool:
+    """Says whether asking for a drain is of no use, because there is one or a slot is busy."""
+    return any(slot.flag("draining") or not _is_idle(slot) for slot in slots)
 
 
 def _is_idle(slot: Ad) -> bool:
     return slot.replace({"idle": _IDLE}).flag("idle")
 
 
-def _cancel_our_drain(address: str) -> None:
+def _cancel_our_drain(machine: str, address: str) -> None:
     ours = next(filter(has_our_drain, read_slots(address, _READS)), None)
-    if ours:
-        # With no request id, the startd would cancel whichever drain is there by now.
-        cancel = partial(startd.at(address).cancelDrainJobs, ours.string("drainingrequestid"))
+    if ours is None:
+        return
+    # With no request id, the startd would cancel whichever drain is there by now.
+    request_id = ours.string("drainingrequestid")
+    cancel = partial(startd.at(address).cancelDrainJobs, request_id)
+    try:
         startd.ask(address, f"did not cancel roosterd's drain; {GRANT}", cancel)
+    except NodeError:
+        drain_tool.run(machine, ours, "-cancel", "-request-id", request_id)
+        if any(map(has_our_drain, read_slots(address, _READS))):
+            raise

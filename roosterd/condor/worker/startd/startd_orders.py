@@ -44,11 +44,11 @@ def _ask(request: StartdRequest, address: str) -> StartdResult:
             case StartdOp.EVICT:
                 idle_drain.evict(address)
             case StartdOp.IDLE_DRAIN:
-                return StartdResult(not_idle=not idle_drain.drain_if_idle(address))
+                return StartdResult(not_idle=not idle_drain.drain_if_idle(request.machine, address))
             case StartdOp.HIBERNATE:
-                idle_drain.hibernate(address)
+                idle_drain.hibernate(request.machine, address)
             case StartdOp.CANCEL_DRAIN:
-                idle_drain.cancel_drain(address)
+                idle_drain.cancel_drain(request.machine, address)
     except NodeError as error:
         return StartdResult(str(error))
     return StartdResult()

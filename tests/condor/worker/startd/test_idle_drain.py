@@ -26,14 +26,14 @@ from roosterd.condor.worker.startd.idle_drain import drain_if_idle
 drained = {}
 for moment, address in json.load(sys.stdin):
     time.sleep(max(0, moment - time.time()))
-    drained[address] = drain_if_idle(address)
+    drained[address] = drain_if_idle("", address)
 print(json.dumps(drained))
 """
 CANCEL_DRAIN = """
 import sys
 from roosterd.condor.worker.startd.idle_drain import cancel_drain
 for address in sys.argv[1:]:
-    cancel_drain(address)
+    cancel_drain("", address)
 """
 NO_BOB = 'START = TARGET.Owner =!= "bob"'
 

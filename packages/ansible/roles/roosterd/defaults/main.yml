@@ -6,4 +6,11 @@ roosterd_node: "{{ 'execute_nodes' in group_names }}"
 roosterd_use: trial # The others are wake and full.
 roosterd_take_over: false
 roosterd_settings: "" # With text here, it becomes /etc/roosterd/roosterd.toml.
-roosterd_restart_startd: false # A peaceful restart lets jobs finish, but evicts nice_user jobs.
+# The roosterd on this host wakes the nodes and restarts them. Of two managers, name the active one.
+roosterd_manager_host: "{{ groups['central_managers'] | default(['']) | first }}"
+roosterd_name: "{{ inventory_hostname }}" # This is the node's name in the pool.
+# Each startd is restarted once it is empty, which puts the drop-in in force. That needs `full`.
+roosterd_restart_startd: "{{ roosterd_use == 'full' }}"
+roosterd_restart_at_once: 10
+roosterd_restart_command: condor_restart -startd -name {host} # It runs on the manager.
+roosterd_is_current: RoosterdDropIn =?= 4 # A node with this version's drop-in meets this constraint.
