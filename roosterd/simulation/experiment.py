@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from roosterd.settings.condor_knobs import Given
-from roosterd.simulation import live, report, scenario_runner, settings, trace
+from roosterd.simulation import live, replay, report, scenario_runner, settings, trace
 from roosterd.simulation.results import Results
 from roosterd.simulation.scenario import Scenario
 from roosterd.simulation.scenario_runner import FinishedRun, Pace
@@ -48,7 +48,8 @@ class Experiment:
     def _schedule_replay(self, log: trace.Trace, scenario: Scenario) -> None:
         """Has the log's jobs arrive. The log sets the duration, unless the scenario names one."""
         duration = scenario.duration if "duration" in scenario.model_fields_set else None
-        replayed = trace.replay(self._pool, log, scenario.trace_skip, duration)
+        knows_disks = all(machines.disk for machines in scenario.machines)
+        replayed = replay.replay(self._pool, log, scenario.trace_skip, duration, knows_disks)
         self._duration = replayed.duration
         self.notes += replayed.notes
 

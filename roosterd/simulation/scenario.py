@@ -77,6 +77,7 @@ class Machines(Section):
     names: Names = Field(min_length=1)
     cpus: v.Count = Field(1, ge=1, le=4096)
     memory: Amount = 0
+    disk: Amount = 0
     gpus: v.Count = Field(0, ge=0, le=64)
     static: bool = False
     up: bool = False

@@ -60,7 +60,13 @@ def _add_machines(pool: SimulatedPool, table: Machines) -> None:
         pool.adopt(
             name,
             ads.slot_ads(
-                name, table.cpus, table.memory, table.gpus, table.static, table.attributes
+                name,
+                table.cpus,
+                table.memory,
+                table.gpus,
+                table.static,
+                table.attributes,
+                table.disk,
             ),
             up=table.up,
             boot=table.boot,

@@ -10,6 +10,7 @@ from pathlib import Path
 from roosterd.core.setting_declaration import DAY
 from roosterd.settings.value_types import seconds
 from roosterd.simulation import scenario_runner, settings, trace
+from roosterd.simulation.replay import replay
 from roosterd.simulation.scenario import Scenario
 from roosterd.telemetry import logs
 
@@ -37,7 +38,7 @@ def main(file, skip="2d", *chosen):
     for name in chosen or CASES:
         began, (idle_time, toml) = time.process_time(), CASES[name]
         pool = scenario_runner.build_pool(Scenario.model_validate({"machines": [machines]}))
-        trace.replay(pool, log, 0, 29 * DAY)
+        replay(pool, log, 0, 29 * DAY)
         config, pace = settings.configured(toml), scenario_runner.Pace(replay=True)
         r = scenario_runner.run(pool, config, 29 * DAY, pace, idle_time=idle_time).results
         print(

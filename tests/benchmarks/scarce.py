@@ -15,6 +15,7 @@ from roosterd.core.planner import scarce
 from roosterd.core.planner.forecast.past_job import PastJob
 from roosterd.core.setting_declaration import DAY, HOUR
 from roosterd.simulation import scenario_runner, settings, trace
+from roosterd.simulation.replay import replay
 from roosterd.simulation.scenario import Scenario
 from roosterd.telemetry import logs
 
@@ -87,7 +88,7 @@ def run(workload, seed, idle_time):
     boot = {"boot": ["3m", "5m"]}
     machines = [workload.scarce | boot, workload.common | boot]
     pool = scenario_runner.build_pool(Scenario.model_validate({"machines": machines}))
-    replayed = trace.replay(pool, trace.Trace(list(jobs_of(workload, seed))), 0, None)
+    replayed = replay(pool, trace.Trace(list(jobs_of(workload, seed))), 0, None)
     config = settings.configured("".join(map(group_of, machines)))
     pace = scenario_runner.Pace(replay=True)
     return scenario_runner.run(pool, config, replayed.duration, pace, idle_time=idle_time).results

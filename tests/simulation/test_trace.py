@@ -1,19 +1,15 @@
-"""Logs of past jobs, in each format, and their replay."""
+"""Logs of past jobs, in each format."""
 
 import gzip
 import json
-import random
 from datetime import datetime
 
 import pytest
 
-from roosterd.core.planner.forecast.past_job import PastJob
+from roosterd.core.planner.forecast.past_job import LeftOut, PastJob
 from roosterd.errors import ConfigError
 from roosterd.simulation import trace
-from roosterd.simulation.pool.pool_adapter import SimulatedPool
-from tests.simulation.test_commands import roosterd
 
-FARM = '[[machines]]\nnames = "n[1-8]"\ncpus = 4\nboot = "3m"\n[settings.wake]\nwatts = 200\n'
 USUAL_MEMORY = "ifthenelse(MemoryUsage =!= undefined,MemoryUsage,(ImageSize + 1023) / 1024)"
 JOB = PastJob(1000, 60, "ann", "/bin/my fit", 2, 300)
 AD = {"QDate": 1000, "RemoteWallClockTime": 60.0, "Owner": "ann", "Cmd": "/bin/my fit"}
@@ -23,8 +19,13 @@ LONG += f"RequestMemory = {USUAL_MEMORY}\n"
 JSON = {"Nested": {"a": 1}, **AD, "RequestMemory": f"/Expr({USUAL_MEMORY})/"}
 
 
-def swf(at, seconds, cpus, user=1, program=1):
-    return f"1 {at} -1 {seconds} {cpus} -1 -1 -1 -1 -1 -1 {user} 1 {program} -1 -1 -1 -1\n"
+def swf(at, seconds, cpus, user=1, program=1, used=-1, asked_cpus=-1, asked=-1, status=-1):
+    size = f"{cpus} -1 {used} {asked_cpus} -1 {asked}"
+    return f"1 {at} -1 {seconds} {size} {status} {user} 1 {program} -1 -1 -1 -1\n"
+
+
+def long_form(**attrs):
+    return "".join(f"{name} = {value}\n" for name, value in attrs.items())
 
 
 def read(tmp_path, content):
@@ -44,7 +45,7 @@ def read(tmp_path, content):
 def test_swf_is_read_however_it_is_saved(tmp_path, save):
     requested = "2 9 -1 5.5 -1 -1 -1 3 -1 -1 -1 1 1 1 -1 -1 -1 -1 ; a remark\n"
     found = read(tmp_path, save(f"; Version: 2.2\n{swf(0, 60, 16, 7, 9)}\n{requested}"))
-    assert found.jobs == [
+    assert [job[:7] for job in found.jobs] == [
         (0, 60, "user7", "program9", 16, 128, 0),
         (9, 5.5, "user1", "program1", 3, 128, 0),
     ]
@@ -54,6 +55,10 @@ def test_swf_is_read_however_it_is_saved(tmp_path, save):
     "text",
     [
         f"{LONG}\n{LONG}",
+        LONG * 2,
+        LONG + "".join(reversed(LONG.replace("QDate", "qdate").splitlines(keepends=True))),
+        f"==> history.1.0 <==\n{LONG}==> history.2.0 <==\n{LONG}",
+        json.dumps([JSON | {"RequestCpus": "2"}] * 2),
         f"{LONG}*** Offset = 0 ClusterId = 1\n{LONG.replace('QDate', 'QDATE')}*** x\n",
         json.dumps([JSON] * 2, indent=2),
         json.dumps([JSON] * 2),
@@ -65,17 +70,15 @@ def test_whole_ads_from_condor_history_are_read(tmp_path, text):
     assert read(tmp_path, text).jobs == [JOB] * 2
 
 
-def test_condor_historys_tables_are_read(tmp_path):
-    columns = "Owner QDate RemoteWallClockTime RequestCpus\nann   1000  60.0  undefined\n"
-    assert read(tmp_path, columns).jobs == [PastJob(1000, 60, "ann")]
+def test_condor_historys_plain_table_is_read(tmp_path):
     table = """ ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD
       12.0   ann             1/1  00:00   1+01:02:03 C   1/2  01:03 /bin/fit -n 3
       11.0   bob             1/1  00:00   0+00:00:00 X         ???  /bin/x
     """
     new_year = datetime(datetime.now().year, 1, 1).timestamp()
-    assert read(tmp_path, table).jobs == [
-        PastJob(new_year, 90123, "ann", "/bin/fit"),
-        PastJob(new_year, 0, "bob", "/bin/x"),
+    assert [(*job[:4], job.left_out) for job in read(tmp_path, table).jobs] == [
+        (new_year, 90123, "ann", "/bin/fit", None),
+        (new_year, 0, "bob", "/bin/x", LeftOut.NO_TIME),
     ]
 
 
@@ -92,6 +95,19 @@ def test_condor_historys_tables_are_read(tmp_path):
         ('[\n{"QDate": 1,\n', "log:2: the job that begins here is not valid JSON"),
         ("Owner QDate\nann 1\n", "log:1: the header lacks RemoteWallClockTime"),
         ("QDate RemoteWallClockTime\n1 2 3\n", "log:2: has 3 columns"),
+        ("QDate,RemoteWallClockTime,RequestMemory\n1,2,2GB\n", "log:2: the requestmemory of"),
+        ("QDate,RemoteWallClockTime,qdate\n1,2,3\n", "log:1: the header has QDate twice"),
+        (long_form(QDate=1700000000000), "no QDate that is a time in Unix seconds"),
+        (long_form(ClusterId=1, QDate=1) + long_form(ClusterId=2), "log:3: the job that begins"),
+        (
+            LONG
+            + "RequestDisk = A0\n"
+            + "".join(f"A{n} = A{n + 1} + A{n + 1}\n" for n in range(60)),
+            "refer to each other too often",
+        ),
+        (swf(0, 1, 1).strip() + swf(0, 1, 1), "log:1: has 35 fields"),
+        (swf(0, 1, 1, asked="4G"), "log:1: field 10, '4G', is not a number"),
+        ("; UnixStartTime: 9\n; UnixStartTime: 5\n", "log:2: begins a log that is older"),
         ("", "has no jobs in a known format"),
         (b"\x89PNG\0\xff", "has no jobs in a known format"),
         (gzip.compress(swf(0, 1, 1).encode() * 99, mtime=0)[:-9], "cannot be read"),
@@ -104,47 +120,100 @@ def test_a_bad_line_gets_its_number_and_cause(tmp_path, content, said):
     assert said in str(refusal.value)
 
 
-def test_wide_jobs_are_split_and_what_is_left_out_is_counted(tmp_path):
-    pool = SimulatedPool()
-    pool.add("n1", cpus=4)
-    lines = [swf(5000, 9, 1), swf(900, 60, 10), swf(100, 1, 1), swf(950, 0, 1), swf(700, 1, 1)]
-    _, notes = trace.replay(pool, read(tmp_path, "".join(lines)), skip=700, duration=1000)
-    pool.clock.run_to(1000)
-    sizes = [(job.submitted, job.autocluster.job_class.usage.weight) for job in pool.jobs]
-    assert sizes == [(100, 4), (100, 4), (100, 2)]
-    assert [note.rpartition(" ")[2] for note in notes[:2]] == ["1.", "3."]
-    assert "more cores than any slot has (4) are split: 1 into 3," in notes[2]
-    _, notes = trace.replay(pool, trace.Trace([JOB, JOB._replace(cpus=5)]), 0, None)
-    assert notes == ["Jobs of the log that fit no machine are left out: 1."]
+@pytest.mark.parametrize(
+    ("fields", "memory"),
+    [
+        ({"asked": 1 << 20, "used": 1024}, 4096),
+        ({"used": 1 << 19}, 2048),
+        ({"asked": 1 << 20, "asked_cpus": 3}, 3072),
+        ({"asked": 0, "used": 0}, 128),
+    ],
+)
+def test_swf_memory_is_in_kb_for_each_processor(tmp_path, fields, memory):
+    [job] = read(tmp_path, swf(0, 60, 4, **fields)).jobs
+    assert (job.cpus, job.memory) == (4, memory)
+    assert bool(job.assumptions) == (not fields.get("asked"))
 
 
-@pytest.mark.slow
-def test_a_replay_is_set_beside_always_on_and_fixed_idle_times(tmp_path):
-    rng, farm, log, page = random.Random(1), *(tmp_path / n for n in ("f.toml", "log", "r.html"))
-    farm.write_text(FARM)
-    jobs = (
-        swf(rng.randrange(40_000), rng.choice([30, 900]), rng.choice([1, 16]), n % 3, n % 5)
-        for n in range(40)
-    )
-    log.write_text("".join(jobs))
-    quick = json.loads(roosterd("simulate", farm, "--trace", log, "--json", "--html", page).stdout)
-    exact = json.loads(roosterd("simulate", farm, "--trace", log, "--json", "--exact").stdout)
+@pytest.mark.parametrize("summary", ["", swf(7, 60, 1, status=1)])
+def test_an_interrupted_swf_job_counts_once(tmp_path, summary):
+    found = read(tmp_path, summary + swf(7, 20, 1, status=2) + swf(-1, 40, 1, status=3))
+    assert [job[:2] for job in found.jobs] == [(7, 60)]
+    assert "further parts of a job" in found.notes[0]
 
-    always_on, ten_minutes, *longer = quick["comparison"]
-    assert (always_on["boots"], always_on["machine_hours"]) == (0, quick["machine_hours_always_on"])
-    assert (
-        ten_minutes["wait"] == quick["wait"] and always_on["wait"]["mean"] < quick["wait"]["mean"]
-    )
-    assert quick["kwh"] < longer[0]["kwh"] < longer[1]["kwh"] < always_on["kwh"]
-    assert quick["jobs_finished"] == quick["jobs"]
-    for measure in ("boots", "machine_hours"):
-        assert quick[measure] == pytest.approx(exact[measure], rel=0.1)
-    assert quick["wait"]["mean"] == pytest.approx(exact["wait"]["mean"], rel=0.1)
-    assert page.read_text().count("<circle") == 5
-    narrow, wide = quick["wait_by_size"]
-    assert (narrow["most_cpus"], narrow["jobs"] + wide["jobs"]) == (1, quick["jobs"])
-    assert max(narrow["longest"], wide["longest"]) == quick["wait"]["longest"]
-    assert "Waiting by job size" in page.read_text()
-    printed = roosterd("simulate", farm, "--trace", log).stdout
-    assert "this saves" in printed
-    assert "always on: longest" in printed.lower()
+
+def test_joined_swf_logs_keep_their_own_start_times(tmp_path):
+    logs = (f"; UnixStartTime: {start}\n{swf(5, 1, 1)}" for start in (1000, 3000))
+    assert [job.submitted for job in read(tmp_path, "".join(logs)).jobs] == [5, 2005]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Owner QDate RemoteWallClockTime RequestCpus RequestMemory RequestGpus\n"
+        "ann   1000  60.0  2  300  undefined\n",
+        "Owner, QDate, RemoteWallClockTime, RequestCpus, RequestMemory\nann, 1000, 60.0  , 2 , 300",
+        "Our jobs;;\n\nrequest_memory;Request CPUs;OWNER;qdate;RemoteWallClockTime\n;;;;\n"
+        '300;2;"ann";1000;60\n',
+        "RequestGPUs\tOwner\tQDate\tRemoteWallClockTime\tRequestCpus\tRequestMemory\n"
+        "\tann\t1000\t60\t2\t300\n",
+    ],
+)
+def test_columns_are_read_with_any_separator(tmp_path, text):
+    assert read(tmp_path, text).jobs == [JOB._replace(cmd="job")]
+
+
+@pytest.mark.parametrize(
+    ("attrs", "size", "assumed"),
+    [
+        ({"RequestMemory": "ifThenElse(NumJobStarts > 1, MY.Base * 2, Base)"}, (1, 1400, 0), []),
+        (
+            {"RequestMemory": USUAL_MEMORY, "MemoryUsage": "(ResidentSetSize + 1023) / 1024"},
+            (1, 2000, 0),
+            [],
+        ),
+        ({"RequestCpus": 1.5, "RequestGPUs": 0.5}, (2, 64, 1), []),
+        (
+            {"RequestCpus": "TARGET.TotalCpus", "CpusProvisioned": 16},
+            (16, 64, 0),
+            [("RequestCpus", "their CpusProvisioned")],
+        ),
+        ({"RequestMemory": '"2 GB"'}, (1, 128, 0), [("RequestMemory", "128 MB")]),
+        ({"RequestGPUs": "Wanted"}, (1, 64, 0), [("RequestGPUs", "0 GPUs")]),
+    ],
+)
+def test_a_request_is_evaluated_or_else_its_substitute_is_named(tmp_path, attrs, size, assumed):
+    usual = {"QDate": 1, "RemoteWallClockTime": 1, "RequestCpus": 1, "RequestMemory": 64}
+    others = {"NumJobStarts": 2, "Base": 700, "ResidentSetSize": 2048000, "Cmd": r'"C:\a\"'}
+    [job] = read(tmp_path, long_form(**usual | others | attrs)).jobs
+    assert (job.cpus, job.memory, job.gpus) == size
+    assert list(job.assumptions) == assumed
+
+
+def test_sorted_per_job_files_are_parted_where_the_order_breaks(tmp_path):
+    usual = {f"Attribute{n:02}": n for n in range(30)} | {"QDate": 1, "RemoteWallClockTime": 1}
+    ordinary = long_form(**usual, RequestMemory=100)
+    own_first = long_form(Amount=900, **usual, RequestMemory="Amount")
+    found = read(tmp_path, ordinary + own_first * 2 + ordinary)
+    assert ([job.memory for job in found.jobs], found.notes) == ([100, 900, 900, 100], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "run_times", "note"),
+    [
+        (f"{LONG}RequestGPUs = 1\n{LONG}", [60, 60], "whose RequestGPUs may be the next job's"),
+        (f"{LONG}RemoteWallClockTime = 90\n***\n", [90], "repeat an attribute get the last: 1,"),
+        (
+            "".join(long_form(GlobalJobId='"a#1"', QDate=1, RemoteWallClockTime=n) for n in (9, 5)),
+            [9],
+            "one GlobalJobId are left out: 1, first on line 4.",
+        ),
+        (f"1 2 x 4\n{swf(0, 60, 1)}", [60], "taken for a title: 1, first on line 1."),
+        ("QDate RemoteWallClockTime GPUs\n1 2 3\n", [2], "does not read (GPUs)"),
+    ],
+)
+def test_what_may_be_misread_is_counted(tmp_path, text, run_times, note):
+    found = read(tmp_path, text)
+    assert [job.seconds for job in found.jobs] == run_times
+    [said] = found.notes
+    assert note in said

@@ -20,14 +20,24 @@ def _ad(attrs: Mapping[str, object]) -> Ad:
 
 
 def slot_ads(
-    machine: str, cpus: int, memory: int, gpus: int, static: bool, attrs: Mapping[str, str]
+    machine: str,
+    cpus: int,
+    memory: int,
+    gpus: int,
+    static: bool,
+    attrs: Mapping[str, str],
+    disk: int = 0,
 ) -> list[Ad]:
-    """Returns one partitionable slot, or a static one for each core. `attrs` are ClassAd text."""
+    """Returns one partitionable slot, or a static one for each core. `attrs` are ClassAd text.
+
+    Memory and disk are in MB, and 0 stands for a usual amount.
+    """
     count = cpus if static else 1
+    disk_kb = disk * 1024 or _DISK_KB
     memory = memory or _MEMORY_PER_CORE * cpus
     ads = []
     for index in range(count):
-        resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": _DISK_KB // count}
+        resources = {"Cpus": cpus // count, "Memory": memory // count, "Disk": disk_kb // count}
         if gpus:
             for_each, left_over = divmod(gpus, count)
             resources["GPUs"] = for_each + 1 if index < left_over else for_each

@@ -7,7 +7,8 @@ from tests.end_to_end.helpers import await_plans, await_state, bmc_group, machin
 FARM = '[[machines]]\nnames = "n[1-2]"\ncpus = 2\n'
 
 
-def test_run_times_come_from_the_history_and_outlast_it_and_it_can_be_replayed(pool):
+def test_run_times_come_from_the_history_and_outlast_it_and_it_can_be_replayed(make_pool):
+    pool = make_pool("PER_JOB_HISTORY_DIR = $(SPOOL)")
     nodes = [pool.add_node(f"n{number}", cpus=2) for number in range(1, 5)]
     pool.submit(4, seconds=2)
     history = pool.manager.disk / "spool/history"
@@ -16,10 +17,14 @@ def test_run_times_come_from_the_history_and_outlast_it_and_it_can_be_replayed(p
     daemon = pool.roosterd('[negotiation]\ninterval = "2s"\npatience = "10m"', start=False)
 
     farm = pool.sandbox.write("farm.toml", FARM)
-    for options in ([], ["-long"], ["-json"], ["-af:h", "QDate", "RemoteWallClockTime"]):
+    columns = ["QDate", "RemoteWallClockTime"]
+    for options in ([], ["-long"], ["-json"], ["-af:h", *columns], ["-af:h,", *columns]):
         log = pool.sandbox.write("log", pool.condor("condor_history", *options).stdout)
         assert daemon.json("simulate", farm, "--trace", log)["jobs_finished"] == 4
     assert daemon.json("simulate", farm, "--trace", history)["jobs_finished"] == 4
+    per_job = "".join(file.read_text() for file in history.parent.glob("history.*.*"))
+    joined = daemon.json("simulate", farm, "--trace", pool.sandbox.write("log", per_job))
+    assert (joined["jobs_finished"], joined["notes"]) == (4, [])
     replayed = daemon.json("simulate", "--live", "--history", "30d")
     assert (replayed["machines"], replayed["jobs_finished"], replayed["boots"]) == (4, 4, 2)
     assert "reach back only" in json.dumps(replayed["notes"])
