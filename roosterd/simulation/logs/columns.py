@@ -14,7 +14,7 @@ _REQUIRED = ("QDate", "RemoteWallClockTime")
 _IDS = ("id", "clusterid", "procid")  # Nobody expects these columns to change a replay.
 
 
-class _Header(NamedTuple):
+class _ColumnNames(NamedTuple):
     names: list[str]  # The names are those of the attributes, in lower case.
     spellings: list[str]
     separator: str  # The separator is empty where spaces part the columns.
@@ -30,7 +30,7 @@ def read(lines: Lines, findings: Findings) -> Iterator[PastJob]:
 
 def _ads(lines: Lines, findings: Findings) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields each row's cells by attribute. The header may come again, with other columns."""
-    header = _Header([], [], "")
+    header = _ColumnNames([], [], "")
     for number, line in lines:
         if line.lstrip().startswith(("#", "--")) and header.names:
             continue
@@ -52,7 +52,7 @@ def _ads(lines: Lines, findings: Findings) -> Iterator[tuple[int, dict[str, str]
         yield number, {name: cell for name, cell in zip(header.names, cells, strict=True) if cell}
 
 
-def _header(line: str) -> _Header | None:
+def _header(line: str) -> _ColumnNames | None:
     if "date" not in line.lower():
         return None
     for separator in (*_SEPARATORS, ""):
@@ -60,7 +60,7 @@ def _header(line: str) -> _Header | None:
             spellings = _cells(line, separator)
             names = [re.sub(r"[\s_#-]", "", cell.lower()) for cell in spellings]
             if "qdate" in names:
-                return _Header(names, spellings, separator)
+                return _ColumnNames(names, spellings, separator)
     return None
 
 
@@ -74,7 +74,7 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _check(header: _Header, number: int, findings: Findings) -> bool:
+def _check(header: _ColumnNames, number: int, findings: Findings) -> bool:
     """Says whether the header will do, and notes its columns that a replay does not read."""
     for name in _REQUIRED:
         if name.lower() not in header.names:
