@@ -27,7 +27,7 @@ OUTPUTS = {
     "`why HOST`": ("HostSubject", *_ANSWER, "HostFields"),
     "`timeline`": ("TimelineFields", "NotesFields"),
     "`timeline --follow`, on each line": ("TimelineEntry",),
-    "`report`": ("TotalsReply", "NotesFields"),
+    "`report`": ("TotalsReply", "AdviceFields", "NotesFields"),
     "`inventory`": ("InventoryFields", "NotesFields"),
     "`power status`": ("PowerFields", "NotesFields"),
     "`wake`, `drain`, `sleep`, `retire`, `power on`, `power off`, `power cycle`": (

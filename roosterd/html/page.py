@@ -40,7 +40,8 @@ font:15px/1.5 system-ui,sans-serif;overflow-wrap:anywhere}}
 h1{{font-size:1.6rem;margin:0}}h2{{font-size:1.1rem;margin:2rem 0 .4rem}}
 p{{color:var(--soft);margin:.3rem 0}}
 dl{{display:flex;flex-wrap:wrap;gap:.75rem;margin:1.5rem 0}}
-dl div{{flex:1 1 8rem;border:1px solid var(--rule);border-radius:8px;padding:.6rem .9rem}}
+dl div{{flex:1 1 auto;min-width:6rem;border:1px solid var(--rule);border-radius:8px;
+padding:.6rem .9rem}}
 dt{{color:var(--soft);font-size:.85rem}}dd{{margin:0;font-size:1.45rem;font-weight:600}}
 table{{border-collapse:collapse;font-variant-numeric:tabular-nums}}
 th,td{{overflow-wrap:break-word;text-align:left;padding:.25rem 1.5rem .25rem 0;

@@ -1,56 +1,50 @@
 """The words and tables of the report, which the terminal, the page and the CSV file share."""
 
-import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from roosterd.control.replies.totals import Figures, MachineFigures, PeriodReport, TotalsReply
 from roosterd.core.durations import duration
 from roosterd.explain.formatting import counted
+from roosterd.report import use_text
+from roosterd.report.amounts import NOT_SET, ReportTable, amount, local_time
 
 _MOST_USERS = 10
 _MOST_GAPS = 5
-_UNKNOWN = "-"
-
-
-class ReportTable(NamedTuple):
-    title: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
 
 
 def period(report: TotalsReply) -> str:
-    first = _format(report.start, "%Y-%m-%d")
-    last = _format(report.end - 1, "%Y-%m-%d")
+    first = local_time(report.start, "%Y-%m-%d")
+    last = local_time(report.end - 1, "%Y-%m-%d")
     return first if first == last else f"{first} to {last}"
 
 
-def _format(at: float, form: str = "%Y-%m-%d %H:%M") -> str:
-    return time.strftime(form, time.localtime(at))
-
-
-def _amount(value: float | None, unit: str = "", cents: bool = False) -> str:
-    if value is None:
-        return _UNKNOWN
-    if value >= 100 or not value:
-        digits = 0
-    elif cents or value < 1:
-        digits = 2
-    else:
-        digits = 1
-    return f"{value:,.{digits}f} {unit}".strip()
-
-
 def _wait(seconds: float | None) -> str:
-    return _UNKNOWN if seconds is None else duration(seconds)
+    return NOT_SET if seconds is None else duration(seconds)
 
 
-def savings(figures: Figures, currency: str) -> list[tuple[str, str]]:
+def headlines(report: TotalsReply) -> list[tuple[str, str]]:
+    """Returns what was saved, and what was used."""
     return [
-        ("Energy saved", _amount(figures.kwh_saved, "kWh")),
-        ("Money saved", _amount(figures.money_saved, currency, cents=True)),
-        ("CO2 saved", _amount(figures.co2_kg_saved, "kg")),
-        ("Machine-hours asleep", _amount(figures.machine_hours_asleep)),
+        ("Share saved", use_text.share_saved(report, report.dry_run)),
+        *_savings(report, report.currency),
+        ("Energy used", use_text.energy_used(report)),
+        ("Money spent", use_text.money_used(report, report.currency)),
+    ]
+
+
+def hours(report: TotalsReply) -> list[tuple[str, str]]:
+    return [_hours_asleep(report), *use_text.hours_not_asleep(report)]
+
+
+def _hours_asleep(figures: Figures) -> tuple[str, str]:
+    return "Machine-hours asleep", amount(figures.machine_hours_asleep)
+
+
+def _savings(figures: Figures, currency: str) -> list[tuple[str, str]]:
+    return [
+        ("Energy saved", amount(figures.kwh_saved, "kWh")),
+        ("Money saved", amount(figures.money_saved, currency, cents=True)),
+        ("CO2 saved", amount(figures.co2_kg_saved, "kg")),
     ]
 
 
@@ -64,11 +58,11 @@ def costs(figures: Figures) -> list[tuple[str, str]]:
     ]
 
 
-def tables(report: TotalsReply) -> Iterator[ReportTable]:
-    """Yields the tables that have rows."""
+def tables(report: TotalsReply) -> Sequence[ReportTable]:
+    """Returns the tables of groups, users and machines. Any of them may have no rows."""
 
     def cells(figures: Figures) -> list[tuple[str, str]]:
-        return [*savings(figures, report.currency), *costs(figures)]
+        return [*_savings(figures, report.currency), _hours_asleep(figures), *costs(figures)]
 
     headers = ["Group", *(label for label, _ in cells(report))]
     groups = [[group.name, *(value for _, value in cells(group))] for group in report.groups]
@@ -76,13 +70,14 @@ def tables(report: TotalsReply) -> Iterator[ReportTable]:
         [user.name, f"{user.boots:,}", f"{user.wasted_boots:,}"]
         for user in report.users[:_MOST_USERS]
     ]
-    every = (
+    return (
         ReportTable("By group", headers, groups),
+        use_text.group_table(report),
+        use_text.machine_table(report),
         ReportTable("Users behind the boots", ("User", "Boots", "Wasted boots"), users),
         _machines("Least reliable machines", report.least_reliable),
         _machines("Slowest machines", report.slowest),
     )
-    return (table for table in every if table.rows)
 
 
 def _machines(title: str, machines: Sequence[MachineFigures]) -> ReportTable:
@@ -94,8 +89,9 @@ def _machines(title: str, machines: Sequence[MachineFigures]) -> ReportTable:
 
 def notes(report: TotalsReply) -> Iterator[str]:
     yield (
-        "Measured: hours asleep, boots, failed wakes and waiting. A job waits from when it first "
-        f"needs a wake until its machine joins; {counted(report.jobs_that_waited, 'job')} did. "
+        "Measured: hours, boots, failed wakes and waiting. A machine is busy while it has any job, "
+        "and idle while it is on or boots without one. A job waits from when it first needs a "
+        f"wake until its machine joins; {counted(report.jobs_that_waited, 'job')} did. "
         "A boot is wasted if it was for jobs, and ran none."
     )
     rates = []
@@ -109,12 +105,15 @@ def notes(report: TotalsReply) -> Iterator[str]:
     else:
         unset.append("co2_kg_per_kwh")
     yield (
-        "Estimated: energy is the hours asleep times each machine's idle watts, against leaving "
-        "it on. Standby power and the boots' own energy are not taken off."
+        "Estimated, not metered: energy saved is the hours asleep times each machine's idle watts. "
+        "Energy used is the idle hours times those, and the busy hours times its busy_watts. "
+        "The share saved is of both together: the same pool left on, with the same jobs. "
+        "Standby power, cooling and a boot's extra draw are left out."
         + (f" A kWh counts as {' and '.join(rates)}." if rates else "")
     )
-    if hours := report.machine_hours_without_watts:
-        yield f"{_amount(hours)} machine-hours count as no energy, because watts was not set."
+    if asleep := report.machine_hours_without_watts:
+        yield f"{amount(asleep)} machine-hours asleep count as no energy: watts was not set."
+    yield from use_text.notes(report)
     if unset:
         yield f"For the figures that are missing, set {' and '.join(unset)} in [report]."
     if others := report.other_boots:
@@ -126,7 +125,7 @@ def notes(report: TotalsReply) -> Iterator[str]:
     if rebuilt := report.rebuilt:
         yield f"Estimated from the events of an earlier release: {_periods(rebuilt)}."
     if report.by_name_from > report.start:
-        since = _format(report.by_name_from, "%Y-%m-%d")
+        since = local_time(report.by_name_from, "%Y-%m-%d")
         yield f"Users and machines are listed from {since}, since old months keep them only whole."
 
 
@@ -134,7 +133,7 @@ def _periods(periods: Sequence[PeriodReport]) -> str:
     """Gives the total length of the periods, and the longest few of them."""
     longest = sorted(periods, key=_length, reverse=True)[:_MOST_GAPS]
     listed = ", ".join(
-        f"{_format(each.start)} to {_format(each.end)}" for each in periods if each in longest
+        f"{local_time(each.start)} to {local_time(each.end)}" for each in periods if each in longest
     )
     if len(periods) > _MOST_GAPS:
         listed += f", and {len(periods) - _MOST_GAPS} shorter ones"

@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.pages DIR
 
-The README's picture is the top of DIR/report.html, 1100 pixels wide.
+The README's picture is the top of DIR/report.html, 1100 pixels wide and 1000 high.
 """
 
 import random
@@ -21,18 +21,19 @@ from roosterd.core.model.event import Event
 from roosterd.report import report_page
 from tests.core.lifecycle.simulated import nodes
 from tests.realpool.daemon import PROGRAM
-from tests.simulation.simulated_site import SimulatedSite
+from tests.simulation.simulated_site import POWER_DOWN, SimulatedSite
 
-SETTINGS = """
+SETTINGS = f"""
 [report]\nprice_per_kwh = 0.28\ncurrency = "EUR"\nco2_kg_per_kwh = 0.35
-[[group]]\nname = "rack7"\nhosts = "node*"\nwatts = 140
-[[group]]\nname = "gpu"\nhosts = "gpu*"\nwatts = 310
+[[group]]\nname = "rack7"\nhosts = "node*"\nwatts = 140\nbusy_watts = 320
+{POWER_DOWN}sleep_after = "30m"\nspares = 1
+[[group]]\nname = "gpu"\nhosts = "gpu*"\nwatts = 310\nbusy_watts = 900
 """
 DAYS, EVENTS = 28, 200_000
 
 
 def a_month(state_dir):
-    rng, pool = random.Random(1), nodes("node[01-36]", cpus=16, boot=90, hibernate_after=1800)
+    rng, pool = random.Random(1), nodes("node[01-36]", cpus=16, boot=90)
     pool.add("gpu[1-4]", cpus=32, boot=210, hibernate_after=1800)
     site = SimulatedSite(pool, SETTINGS, state_dir=state_dir)
     site.run_to(start := datetime(2027, 2, 1).timestamp())

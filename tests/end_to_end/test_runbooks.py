@@ -97,6 +97,9 @@ def test_the_monthly_report(pool):
     printed = runbook.finish()
     kwh = re.search(r"Energy saved +([\d,]+) kWh", printed)[1]
     assert int(kwh.replace(",", "")) > 500
+    share = re.search(r"Share saved +([\d.]+)%", printed)[1]
+    assert 50 < float(share) < 100
+    assert re.search(r"idle because .*\nits group has no sleep_method", printed)
     assert "roosterd saw the pool for the whole period." in printed
 
 

@@ -135,6 +135,15 @@ def test_the_report_has_the_daily_totals():
     assert (report["boots"], report["failed_wakes"], report["kwh_saved"]) == (2, 3, 1.69)
 
 
+@pytest.mark.parametrize("sample", POOLS)
+def test_the_report_does_not_know_what_machines_used(sample):
+    report = shown(sample, "report", "--since", "all")
+    for figures in (report, *report["groups"], *report["days"]):
+        unknown = part(figures, "kwh_used share_saved machine_hours_idle idle_reasons")
+        assert set(unknown.values()) == {None}
+    assert report["days"] and report["not_known"] and not report["known_part"]
+
+
 @pytest.mark.parametrize(("sample", "end"), POOLS.items())
 def test_config_show_has_the_overrides(sample, end):
     settings = shown(sample, "config", "show")["settings"]

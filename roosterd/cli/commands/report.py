@@ -15,7 +15,7 @@ from roosterd.cli.options import ConfigOption, JsonOption, past_time
 from roosterd.control.replies.totals import TotalsReply
 from roosterd.control.requests import TotalsRequest
 from roosterd.errors import RequestError
-from roosterd.report import report_text
+from roosterd.report import idle_advice, report_text, use_text
 
 
 def report(
@@ -50,7 +50,8 @@ def report(
         end = 0.0
     totals = connection.daemon_or_database(config).ask(TotalsRequest(start, end))
     if as_json:
-        output.print_json(totals, NotesFields(notes=list(report_text.notes(totals))))
+        notes = NotesFields(notes=list(report_text.notes(totals)))
+        output.print_json(totals, idle_advice.json_fields(totals), notes)
     elif as_csv:
         report_csv.write(totals, sys.stdout)
     elif html:
@@ -81,12 +82,17 @@ def _month(given: str | None) -> tuple[float, float]:
 
 def _print(totals: TotalsReply) -> None:
     output.say(f"The pool, {report_text.period(totals)}", "bold")
-    for label, value in report_text.savings(totals, totals.currency) + report_text.costs(totals):
-        output.say(f"  {label:22}{value}")
-    for table in report_text.tables(totals):
+    figures = report_text.headlines(totals) + report_text.hours(totals) + report_text.costs(totals)
+    for label, value in figures:
+        output.say(f"  {label:23}{value}")
+    if summary := use_text.summary(totals):
         output.say("")
-        output.say(table.title, "bold")
-        output.print_table(table.headers, table.rows)
+        output.say(summary)
+    for table in (use_text.idle_table(totals), *report_text.tables(totals)):
+        if table.rows:
+            output.say("")
+            output.say(table.title, "bold")
+            output.print_table(table.headers, table.rows)
     output.say("")
     for note in report_text.notes(totals):
         output.say(note)
