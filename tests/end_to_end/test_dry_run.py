@@ -15,6 +15,7 @@ def test_a_dry_run_with_read_rights_is_found_and_ends_with_the_score(make_pool):
     dead.dead = True
     reader = pool.token("carol", ["READ"])
     own = {"ROOSTERD_STATE_DIR": str(pool.dir / "trial"), "ROOSTERD_METRICS_LISTEN": ""}
+    own["ROOSTERD_WAKE__WATTS"] = "90000"
     trial = pool.spawn([PROGRAM, "run", "--dry-run"], env=reader | own)
 
     def score():
@@ -31,6 +32,10 @@ def test_a_dry_run_with_read_rights_is_found_and_ends_with_the_score(make_pool):
     await_starts(pool, 3)
     pool.wait_until(lambda: score()["never_woke"] and score()["boots"] == 3, what="it is clear")
     used = {slot["Machine"] for slot in pool.ads('State == "Claimed"')}
+
+    report = json.loads(pool.run([PROGRAM, "report", "--json"], env=reader | own).stdout)
+    assert (report["dry_run"], report["kwh_saved"], report["share_saved"]) == (True, 0, None)
+    assert report["machine_hours_asleep"] > 0
 
     trial.signal(signal.SIGINT)
     assert trial.wait() == 0
