@@ -97,5 +97,5 @@ def names_in(request: requests.Request[Any], config: Config, machines: States) -
     """Returns the machines that the request selects, or None if it has no selection."""
     if request.hosts is None:
         return None
-    is_status = isinstance(request, requests.StatusRequest)
-    return chosen(config, machines, request.hosts, with_never_seen=is_status)
+    only_lists = isinstance(request, requests.StatusRequest) and not request.as_for_an_order
+    return chosen(config, machines, request.hosts, with_never_seen=only_lists)

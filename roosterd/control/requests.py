@@ -73,6 +73,7 @@ class StatusRequest(Request[StatusReply], command="status"):
     # These are full names. Those that roosterd does not know are left out of the machines.
     names: list[str] | None = field(default=None, metadata=_NAMES)
     most: int | None = field(default=None, metadata=_COUNT)
+    as_for_an_order: bool = False  # A glob then fits no machine that was never in the pool.
 
 
 @dataclass

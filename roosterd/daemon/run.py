@@ -100,9 +100,9 @@ async def _work_until(stop: asyncio.Event, service: Service, hangup: asyncio.Eve
 
 def _say_what_is_left(engine: Engine) -> None:
     """Names the machines that stay drained, and gives the score of a dry run."""
-    going_down = [machine.name for machine in engine.pool_state.pending() if machine.is_going_down]
-    if going_down:
-        log.warning("power_down_unfinished", machines=fold(going_down), message=_STILL_DRAINED)
+    pending = engine.pool_state.pending()
+    if drained := [each.name for each in pending if each.is_going_down or each.has_idle_drain]:
+        log.warning("power_down_unfinished", machines=fold(drained), message=_STILL_DRAINED)
     if score := dry_run_report(engine):
         log.info("trial_summary", **asdict(score))
         for line in dry_run_lines(score, time.time()):

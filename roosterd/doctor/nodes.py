@@ -144,9 +144,7 @@ def check_power_downs(pool_state: PoolState, daemon_runs: bool) -> Iterator[Find
     """Finds power-downs that were left half done, and devices that switch another machine."""
     drained = [name for name, seen in pool_state.statuses.items() if seen.live and seen.drained]
     if drained and not daemon_runs:
-        message = (
-            f"roosterd stopped while it powered down {hosts(drained)}, so no job starts there."
-        )
+        message = f"roosterd stopped while it had {hosts(drained)} drained, so no job starts there."
         fix = "Start roosterd, or run `roosterd release --all-marks`."
         yield Finding("power_down", Level.ERROR, message, fix)
     barred = [machine for machine in pool_state.machines.values() if machine.wrong_device]

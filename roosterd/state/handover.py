@@ -17,7 +17,7 @@ from roosterd.core.collector_view import MachineStatus
 from roosterd.core.enums.power import Method
 from roosterd.core.enums.service import GateStage, PowerDownStage
 from roosterd.core.inspection import StartdAnswer
-from roosterd.core.lifecycle import offline_ads
+from roosterd.core.lifecycle import emptiness, offline_ads
 from roosterd.core.lifecycle.observe import is_live
 from roosterd.core.lifecycle.service.gates import SHUT
 from roosterd.core.lifecycle.state import PoolState
@@ -146,19 +146,28 @@ def _was_ordered(machine: Machine | None) -> bool:
     return machine.power_down.stage is PowerDownStage.ORDERED
 
 
+def _stops_by(machine: Machine) -> float:
+    """Returns until when an order that has left may yet stop the machine, or 0."""
+    if machine.switch and machine.is_switching_off and machine.switch.is_sent:
+        return machine.switch.deadline
+    return machine.power_down.deadline if machine.power_down and _was_ordered(machine) else 0.0
+
+
 async def _undrain(
     session: Session, machine: Machine | None, name: str, seen: MachineStatus, done: Handover
 ) -> None:
-    """Cancels the drain of an unfinished power-down."""
+    """Cancels the drain of an unfinished power-down, `roosterd power` or maintenance."""
     is_drained = seen.drained
-    if machine and machine.power_down and not is_drained:
+    if machine and (machine.power_down or machine.has_idle_drain) and not is_drained:
         is_drained = any(answer.is_drained for answer in await _own_word(session, name, seen))
     if not is_drained:
         return
-    left = machine.power_down.deadline - time.time() if machine and machine.power_down else 0
-    if _was_ordered(machine) and left > 0:
+    left = _stops_by(machine) - time.time() if machine else 0.0
+    if left > 0:
         why = "it was told to shut down, which would kill a new job"
         done.drained[name] = f"{why}; run this again in {left + 1:.0f} s"
+    elif machine and emptiness.runs_command(session.engine.pool_state, machine):
+        done.drained[name] = "a command of `roosterd maintain` may be running there"
     elif error := await _ask(session, name, seen, StartdOp.CANCEL_DRAIN):
         done.drained[name] = error
     else:

@@ -118,7 +118,7 @@ def maintain(
 def _machines(
     outcome: Outcome, daemon: ControlClient, patterns: list[str], dry_run: bool
 ) -> list[MachineReport]:
-    report = daemon.ask(StatusRequest(patterns))
+    report = daemon.ask(StatusRequest(patterns, as_for_an_order=True))
     if report.dry_run and not dry_run:
         raise RequestError(
             "roosterd runs with dry_run, so it would hold no machine; end that first"

@@ -7,7 +7,7 @@ from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import MAX_HOLDS, CommandResult, Gate, PowerDownStage
 from roosterd.core.enums.wakes import Cause
 from roosterd.core.hold_notes import is_for
-from roosterd.core.lifecycle import emptiness
+from roosterd.core.lifecycle import emptiness, forgetting
 from roosterd.core.lifecycle.service import holds, keep_on, power_down, retirement
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.transitions import at_rest, move
@@ -218,8 +218,7 @@ def forget(pool: PoolState, machine: Machine, by: str) -> CommandResult:
         if machine.lost_its_ad and retirement.retire(pool, machine, by) is CommandResult.RETIRING:
             return CommandResult.FORGOTTEN
         return CommandResult.STILL_ADVERTISED
-    pool.record(EventKind.FORGOTTEN, machine, EventReason.COMMAND, by=by)
-    pool.remove(machine.name)
+    forgetting.forget(pool, machine, EventReason.COMMAND, by=by)
     return CommandResult.FORGOTTEN
 
 

@@ -1,5 +1,7 @@
 """Forgets the machines that are long gone, or whose ads are to be left alone."""
 
+from typing import Any
+
 from roosterd.core.collector_view import CollectorView
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
@@ -41,6 +43,6 @@ def forget_the_retired(pool: PoolState, queried_at: float) -> None:
             del pool.polled_at[name]
 
 
-def forget(pool: PoolState, machine: Machine, reason: EventReason) -> None:
-    pool.record(EventKind.FORGOTTEN, machine, reason)
+def forget(pool: PoolState, machine: Machine, reason: EventReason, **detail: Any) -> None:
+    pool.record(EventKind.FORGOTTEN, machine, reason, **detail)
     pool.remove(machine.name)

@@ -102,9 +102,11 @@ def test_a_rack_is_patched_and_rebooted_in_turn_and_no_job_is_lost(pool, notes):
 
 def test_a_failure_stays_held_with_its_output_and_a_second_run_goes_on(pool, notes):
     nodes = [pool.add_node(f"n{n}", config=DROP_IN) for n in (1, 2, 3)]
-    daemon = pool.roosterd(settings())
+    daemon = pool.roosterd(settings(more='[[host]]\nname = "printer"'))
     for node in nodes:
         await_gate(daemon, node, "open")
+    named = daemon.cli("maintain", "printer", "--reason", "x", "--run", "true", check=False)
+    assert (named.returncode, "skipped: never seen" in named.stderr) == (1, True)
     patch = script(f"echo $1 >> {notes}/ran; test $1 = n1 || cat {notes}/mirror")
     words = ["--all", "--reason", "libc", "--run", patch, "--stop-after", "1"]
 

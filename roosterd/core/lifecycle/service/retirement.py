@@ -4,6 +4,7 @@ from roosterd.core.actions import StartdOp, StartdRequest
 from roosterd.core.enums.events import EventKind, EventReason
 from roosterd.core.enums.machines import State
 from roosterd.core.enums.service import CommandResult
+from roosterd.core.lifecycle.forgetting import forget
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.lifecycle.wake.wake_queue import call_off
 from roosterd.core.model.machine import Machine
@@ -39,10 +40,9 @@ def proceed(pool: PoolState) -> None:
 
 def _forget(pool: PoolState, machine: Machine) -> None:
     if machine.retired_by == EventReason.LONG_GONE:  # pool.forget_after has retired it.
-        pool.record(EventKind.FORGOTTEN, machine, EventReason.LONG_GONE)
+        forget(pool, machine, EventReason.LONG_GONE)
     else:
-        pool.record(EventKind.FORGOTTEN, machine, EventReason.RETIRED, by=machine.retired_by)
-    pool.remove(machine.name)
+        forget(pool, machine, EventReason.RETIRED, by=machine.retired_by)
     pool.polled_at[machine.name] = pool.now  # A query that began earlier must not bring it back.
 
 

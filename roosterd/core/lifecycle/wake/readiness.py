@@ -203,7 +203,8 @@ def _end_at_deadline(pool: PoolState, machine: Machine, warm_up: WarmUp) -> None
 def cut_short(pool: PoolState, machine: Machine) -> Machine:
     """Ends the warm-up of a machine that goes down, which fails its wake unless it was told to."""
     wake = machine.warm_up.wake if machine.warm_up else None
-    if wake and failed_checks(machine.refusals) and not machine.is_going_down:
+    was_stopped = machine.is_going_down or machine.is_switching_off
+    if wake and failed_checks(machine.refusals) and not was_stopped:
         return _fail(pool, machine, wake)
     return pool.update(machine, warm_up=None)
 

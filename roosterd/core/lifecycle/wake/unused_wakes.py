@@ -195,7 +195,8 @@ def note_unused(pool: PoolState, machine: Machine, went_down: bool) -> Machine:
 
 def _cause(pool: PoolState, machine: Machine, plan: Plan, went_down: bool) -> UnusedCause:
     status = pool.statuses.get(machine.name)
-    has_vanished = went_down and not (machine.power_down or (status and status.offline))
+    was_stopped = machine.power_down or machine.switch or (status and status.offline)
+    has_vanished = went_down and not was_stopped
     if has_vanished or _is_unusable(pool, machine) or condition.in_use_by(pool, machine):
         return UnusedCause.BECAME_UNUSABLE
     if went_down:
