@@ -25,6 +25,13 @@ def short_name(name: str) -> str:
     return name if is_ip_address else name.partition(".")[0]
 
 
+def is_ipv4(name: str) -> bool:
+    try:
+        return name[:1].isdigit() and bool(ipaddress.IPv4Address(name))
+    except ValueError:
+        return False
+
+
 def split_address(text: str) -> tuple[str, int | None]:
     """Returns the host, without brackets, and the port of `host`, `host:port` or `[v6]:port`."""
     if match := _ADDRESS.fullmatch(text):

@@ -38,7 +38,8 @@ class Inventory:
         self._group_tables = tables.groups
         self._with_constraint = {table.name: table for table in tables.groups if table.constraint}
         self._group_hosts = GroupHosts(tables.groups, problems)
-        self._entries, columns = merge(tables, self._group_hosts, problems)
+        self.notes: list[str] = []  # These say what the files hold that roosterd does not use.
+        self._entries, columns = merge(tables, self._group_hosts, problems, self.notes)
         self.columns = columns
         self.macs_by_address = take_addresses(self._entries)
         self._index = NameIndex(self._entries)

@@ -1,11 +1,10 @@
 """Merges all that the files say about each machine, and reports where they disagree."""
 
-import ipaddress
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from roosterd.core.addresses import host_name, short_name
+from roosterd.core.addresses import host_name, is_ipv4, short_name
 from roosterd.core.setting_declaration import DEFAULT_GROUP
 from roosterd.errors import HostError
 from roosterd.inventory.files import InventoryRow, read_inventory
@@ -74,10 +73,10 @@ class GroupHosts:
 
 
 def merge(
-    tables: InventoryInput, group_hosts: GroupHosts, problems: list[str]
+    tables: InventoryInput, group_hosts: GroupHosts, problems: list[str], notes: list[str]
 ) -> tuple[dict[str, InventoryEntry], set[str]]:
     """Returns the entries by name, and the names of all columns."""
-    rows = list(islice(_rows(tables, group_hosts, problems), MAX_ROWS + 1))
+    rows = list(islice(_rows(tables, group_hosts, problems, notes), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         last_row, _ = rows[-1]
         problems.append(f"{last_row.source}: too many hosts in all; check the ranges")
@@ -94,7 +93,7 @@ def merge(
         else:
             _add(entries.setdefault(name, InventoryEntry(name, row.spelling)), row, table, problems)
     for entry in entries.values():
-        is_free = "group" not in entry.cells and not _is_address(entry.name)
+        is_free = "group" not in entry.cells and not is_ipv4(entry.name)
         if is_free and (group := group_hosts.by_glob(entry.name)):
             row = InventoryRow(entry.spelling, group.place, {"group": group.name})
             _add(entry, row, group, problems)
@@ -104,11 +103,16 @@ def merge(
 
 
 def _rows(
-    tables: InventoryInput, group_hosts: GroupHosts, problems: list[str]
+    tables: InventoryInput, group_hosts: GroupHosts, problems: list[str], notes: list[str]
 ) -> Iterator[tuple[InventoryRow, TomlTable | None]]:
     """Yields every mention of a machine, with its table if it is in the TOML file."""
+    from_files = {
+        group.name.lower()
+        for group in tables.groups
+        if "hosts" not in group.given and not group.constraint
+    }
     for path in dict.fromkeys(tables.files):
-        yield from ((row, None) for row in read_inventory(path, problems))
+        yield from ((row, None) for row in read_inventory(path, from_files, problems, notes))
     for host in tables.hosts:
         if host_name(host.name):
             yield InventoryRow(host.name.strip().removesuffix("."), host.place), host
@@ -178,7 +182,7 @@ def _check_macs(entries: dict[str, InventoryEntry], problems: list[str]) -> None
     for entry in entries.values():
         if "mac" in entry.clashes and not (entry.host_table and entry.host_table.mac):
             problems.append(entry.clash("mac") + ", or choose with mac in a [[host]]")
-        if not entry.mac or _is_address(entry.name):  # An ethers file may list a card by IP too.
+        if not entry.mac or is_ipv4(entry.name):  # An ethers file may list a card by IP too.
             continue
         if (owner := owners.setdefault(entry.mac, entry)) is not entry:
             problems.append(
@@ -192,7 +196,7 @@ def take_addresses(entries: dict[str, InventoryEntry]) -> dict[str, str]:
     macs = {
         name: entry.mac
         for name, entry in entries.items()
-        if entry.mac and _is_address(name) and _has_only_a_mac(entry)
+        if entry.mac and is_ipv4(name) and _has_only_a_mac(entry)
     }
     for name in macs:
         del entries[name]
@@ -201,10 +205,3 @@ def take_addresses(entries: dict[str, InventoryEntry]) -> dict[str, str]:
 
 def _has_only_a_mac(entry: InventoryEntry) -> bool:
     return entry.cells.keys() == {"mac"} and not entry.host_table
-
-
-def _is_address(name: str) -> bool:
-    try:
-        return name[0].isdigit() and bool(ipaddress.IPv4Address(name))
-    except ValueError:
-        return False

@@ -68,7 +68,6 @@ def test_a_machine_may_be_named_total(site):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("dhcpd.conf", f"host n1 {{\n  hardware ethernet {MAC};\n  fixed-address n1;\n}}\n" * 9),
         ("nodes.yaml", f"nodes:\n- name: n1\n  mac: {MAC}\n- name: n2\n  mac: {MAC}\n"),
         ("nodes.json", f'[\n  {{\n    "name": "n1",\n    "mac": "{MAC}"\n  }}\n]\n'),
         ("nodes.json", f'[{{"name": "n1", "mac": "{MAC}"}}]'),
@@ -80,6 +79,49 @@ def test_a_file_of_another_format_gets_one_message(site, name, text):
     site.write(name, text)
     [said] = site.refusal(f'inventory = ["{name}"]').splitlines()
     assert said.startswith(name) and "CSV" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        (f"name,NIC 1\nn1,{MAC}\n", "n.csv:1: these columns hold MACs, and are not read"),
+        (f"No.,name,mac\n#1,n1,{MAC}\n", "n.csv: names no machine"),
+    ],
+)
+def test_what_a_table_does_not_give_is_noted(site, text, note):
+    site.write("n.csv", text)
+    [said] = site.load('inventory = ["n.csv"]').inventory.notes
+    assert note in said
+
+
+def test_the_mac_of_a_switch_is_not_the_machines(site):
+    site.write("n.csv", f"name,Switch MAC\nn1,{MAC}\n")
+    assert site.load('inventory = ["n.csv"]').inventory.listed()["n1"].rules.mac is None
+
+
+WORDS = (
+    *(
+        "host n1 {",
+        "}",
+        ";",
+        "hardware ethernet ",
+        'include "f";',
+        "option host-name ",
+        "dhcp-host=",
+    ),
+    *("conf-file=", "conf-dir=", "[g]", "[g:vars]", "[g:children]", "n[1:2]", " mac=", "{{ mac }}"),
+    *("#node,mac,disable", "Name,Device,Type,Enabled,MAC", "Object name: ", "192.0.2.1", "g"),
+)
+
+
+@pytest.mark.slow
+@fuzz
+@given(pieces(*',\n\n "#!|', *WORDS, "n1", MAC))
+def test_any_file_of_another_program_gives_hosts_or_a_config_error(site, text):
+    site.write("f", text)
+    with suppress(ConfigError):
+        inventory = site.load('inventory = ["f"]').inventory
+        assert set(inventory.listed()) == set(inventory.names)
 
 
 @pytest.mark.slow

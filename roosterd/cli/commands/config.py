@@ -54,6 +54,8 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
         if as_json:
             output.print_json(ConfigCheckFields(ok=False, problems=list(error.problems)))
         raise
+    for note in loaded.inventory.notes:
+        output.complain(note, "yellow")
     if as_json:
         output.print_json(ConfigCheckFields(ok=True, problems=[]))
     else:

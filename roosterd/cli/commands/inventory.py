@@ -71,7 +71,8 @@ async def _read(
         names = list(hosts)
         if patterns:
             names = chosen(session.config, states_of(pool, patterns), patterns)
-        return [_machine(pool, name, hosts[name]) for name in sorted(names)], session.notes
+        notes = [*session.notes, *session.config.inventory.notes]
+        return [_machine(pool, name, hosts[name]) for name in sorted(names)], notes
 
 
 def _machine(pool: "PoolState", name: str, host: "Host") -> InventoryMachine:

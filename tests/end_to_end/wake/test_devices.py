@@ -201,6 +201,38 @@ def test_a_drain_that_the_collector_has_not_heard_of_is_reported_too(pool, wire)
     assert (handover.returncode, "n1.pool.test: still drained" in handover.stderr) == (1, True)
 
 
+def test_sleepers_whose_ads_have_no_mac_are_woken_by_the_files_of_other_programs(pool):
+    n1, n2, n3 = nodes = pool.add_sleepers("n1 n2 n3", boot=1)
+    for node in nodes:
+        slot = node.slots()[0]
+        merged = {"MyType": '"Machine"', "Name": f'"{slot["Name"]}"'}
+        merged |= {"MyAddress": f'"{slot["MyAddress"]}"', "HardwareAddress": '"00:00:00:00:00:00"'}
+        advertise(pool, "MERGE_STARTD_AD", [merged])
+    pool.wait_until(
+        lambda: all(node.slots()[0]["HardwareAddress"] != node.mac for node in nodes),
+        what="the ads are edited",
+    )
+    daemon = pool.roosterd(settings(), start=False)
+    assert [each["mac"] for each in daemon.json("inventory")["machines"]] == [None] * 3
+
+    texts = {
+        "dhcpd.conf": f"group {{ host n1 {{ hardware ethernet {n1.mac}; }} }}",
+        "interfaces.csv": f"Name,Device,MAC Address\nipmi,n2,02:77:00:00:00:98\neno1,n2,{n2.mac}",
+        "dnsmasq.conf": (
+            f"dhcp-host=02:77:00:00:00:99,n3,192.0.2.3\ndhcp-host={n3.mac},n3,{n3.address}"
+        ),
+    }
+    files = [str(pool.sandbox.write(name, text)) for name, text in texts.items()]
+    daemon.configure(f"inventory = {files}\n{settings()}")
+    note = "dnsmasq.conf:1: these machines have several cards"
+    assert note in daemon.cli("config", "check").stderr
+    assert note in "".join(daemon.json("inventory")["notes"])
+    daemon.start()
+    pool.submit(3)
+    await_starts(pool, 3)
+    assert [len(node.boots) for node in nodes] == [1, 1, 1]
+
+
 def test_a_mask_of_32_bits_still_wakes_and_doctor_names_what_would_not(pool):
     (node,) = pool.add_sleepers("n1", boot=1)
     merged = {"MyType": '"Machine"', "Name": f'"{node.slots()[0]["Name"]}"'}
