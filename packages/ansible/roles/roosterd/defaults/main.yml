@@ -1,5 +1,5 @@
 roosterd_packages: dist # This folder on the control host has what scripts/package built.
-roosterd_version: 1.1.0
+roosterd_version: 1.2.0
 roosterd_manager: "{{ 'central_managers' in group_names }}"
 roosterd_client: "{{ 'access_points' in group_names }}"
 roosterd_node: "{{ 'execute_nodes' in group_names }}"
