@@ -25,7 +25,8 @@ LAYERS = (
     {"control"},
     {"state"},
     {"explain"},
-    {"daemon", "simulation", "doctor", "maintain", "install", "report"},
+    {"simulation", "doctor", "maintain", "install", "report"},
+    {"daemon"},
     {"cli"},
     {"__main__"},
 )

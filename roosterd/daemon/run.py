@@ -19,6 +19,7 @@ from roosterd.engine.engine import Engine
 from roosterd.errors import printable
 from roosterd.explain.dry_run_text import dry_run_lines
 from roosterd.files import DEFAULT_STATE_DIR
+from roosterd.install.dry_run_remedy import dry_run_remedy
 from roosterd.inventory.hostlist import fold
 from roosterd.settings import load
 from roosterd.store import upgrade_copies
@@ -48,12 +49,12 @@ async def run(path: Path | None, dry_run: bool) -> None:
 
 
 async def _serve(
-    path: Path | None, dry_run: bool, stop: asyncio.Event, hangup: asyncio.Event
+    path: Path | None, dry_run_flag: bool, stop: asyncio.Event, hangup: asyncio.Event
 ) -> None:
     # The settings are read first, so that a mistake in them leaves no directory behind.
     config = load.load(path)
     state_dir = config.settings.state_dir
-    dry_run = dry_run or config.settings.dry_run
+    dry_run = dry_run_flag or config.settings.dry_run
     # Anyone may make a dry run, so one leaves the service's directory to the service.
     leaves_directory_alone = dry_run and state_dir == DEFAULT_STATE_DIR and not _is_ours(state_dir)
     async with AsyncExitStack() as stack:
@@ -64,7 +65,7 @@ async def _serve(
         if overrides := store.override_values():
             config = load.load(path, overrides)
         logs.configure(config.settings.log.level, config.settings.log.format)
-        service = Service(path, config, store, dry_run)
+        service = Service(path, config, store, dry_run_remedy(config, dry_run_flag))
         for part in (service.pool, service.power, service.telemetry):
             await stack.enter_async_context(aclosing(part))
         await service.telemetry.configure(config.settings)

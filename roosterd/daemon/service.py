@@ -11,7 +11,7 @@ from roosterd.control.chosen_machines import states_of
 from roosterd.control.context import RequestContext
 from roosterd.control.replies.pool import Overview, StateReply, StatusReply, TroubleReport
 from roosterd.control.replies.totals import TotalsReply
-from roosterd.control.requests import Request, SettingsChange, StateRequest
+from roosterd.control.requests import Request, SetRequest, SettingsChange, StateRequest
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
 from roosterd.core.policy import Roster
 from roosterd.core.privacy import public
@@ -41,8 +41,12 @@ _LOG_UNREAD = "nothing reads standard error, so lines are dropped; all else goes
 class Service:
     """Joins the engine and its cycles to the pool, the devices, telemetry and the standby."""
 
-    def __init__(self, path: Path | None, config: Config, store: Store, dry_run: bool) -> None:
-        self._dry_run = dry_run
+    def __init__(
+        self, path: Path | None, config: Config, store: Store, dry_run_remedy: str
+    ) -> None:
+        """With a `dry_run_remedy`, which says how to end it, the service makes a dry run."""
+        self._dry_run_remedy = dry_run_remedy
+        self._dry_run = dry_run = bool(dry_run_remedy)
         self.engine = Engine(store, config.policy_for(dry_run), SystemClock())
         self.pool = CondorPool(
             self.engine.pool_state.policy.planning, config.settings.policy.query_timeout
@@ -86,7 +90,12 @@ class Service:
 
     def _completed(self, taken: Image) -> Image:
         self._complete_overview(taken.overview)
-        return replace(taken, is_active=self.failover.is_active(), memory=self.pool.planner_memory)
+        return replace(
+            taken,
+            is_active=self.failover.is_active(),
+            dry_run_remedy=self._dry_run_remedy,
+            memory=self.pool.planner_memory,
+        )
 
     async def _switch_power(
         self, names: Roster, request: PowerRequest, ad: str, last_check: LastCheck
@@ -97,6 +106,8 @@ class Service:
 
     async def handle(self, request: Request[Any], by: str) -> object:
         """Answers a request. `by` names the administrator, and is empty for any other user."""
+        if self._dry_run and isinstance(request, SetRequest) and request.key == "dry_run":
+            raise RequestError(f"`config set` cannot end a dry run. {self._dry_run_remedy}", 2)
         if isinstance(request, SettingsChange):
             return await self.reloader.reload(request, by)
         if isinstance(request, StateRequest):
@@ -105,16 +116,16 @@ class Service:
             return StateReply(lines)
         if request.changes_nothing:
             return self._with_own_fields(await self._answer(request, by))
-        self._refuse_unless_active(request.command)
+        self._refuse_unless_active()
         reply = await self._answer(request, by)
         self.cycles.request_rooster_pass()
         await asyncio.gather(self.hold_publisher.catch_up(), self.advertiser.catch_up())
         return reply
 
-    def _refuse_unless_active(self, command: str) -> None:
+    def _refuse_unless_active(self) -> None:
         if self._dry_run:
             raise RequestError(
-                f"roosterd is in a dry run; restart it without --dry-run or dry_run, then {command}"
+                f"roosterd is in a dry run, and takes no order. {self._dry_run_remedy}"
             )
         if not self.failover.is_active():
             where = self.failover.active_host or "the host whose negotiator runs"

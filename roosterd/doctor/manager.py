@@ -153,7 +153,7 @@ def check_schedds(daemons: Daemons, silent: Mapping[str, str]) -> Iterator[Findi
 def check_rooster(advertised: Collection[str]) -> Finding:
     """Looks for a condor_rooster on this host. `advertised` has the hosts whose masters run one."""
     fix = "Take ROOSTER out of DAEMON_LIST there, and run `condor_reconfig`."
-    harm = "It wakes machines past roosterd's limits, so keep it only beside `run --dry-run`."
+    harm = "It wakes machines past roosterd's limits, so keep it only beside a dry run."
     if _runs_here("condor_rooster"):
         message = f"condor_rooster runs on this host. {harm}"
         return Finding("condor_rooster", Level.ERROR, message, fix)

@@ -25,7 +25,7 @@ ACCOUNT = "roosterd"
 _RECONFIG_TIME = 3.0
 _UNIT = Path("/etc/systemd/system/roosterd.service")
 _PACKAGED_UNIT = Path("/usr/lib/systemd/system/roosterd.service")
-_DRY_RUN_UNIT = Path("/etc/systemd/system/roosterd.service.d/trial.conf")
+DRY_RUN_UNIT = Path("/etc/systemd/system/roosterd.service.d/trial.conf")
 _DRY_RUN = (
     "# `roosterd init wake` or `full` removes this.\n[Service]\nEnvironment=ROOSTERD_DRY_RUN=true\n"
 )
@@ -152,12 +152,12 @@ class Setup:
             steps += changes.put_file(self._journal, _UNIT, _unit_text(), "the service")
         is_running = programs.attempt("systemctl", "is-active", "roosterd").status == 0
         if is_real:
-            steps += changes.remove_file(self._journal, _DRY_RUN_UNIT)
-        elif is_running and not _DRY_RUN_UNIT.exists():
+            steps += changes.remove_file(self._journal, DRY_RUN_UNIT)
+        elif is_running and not DRY_RUN_UNIT.exists():
             raise RequestError("roosterd runs in earnest here; for a dry run, stop it first")
         else:
             why = "makes the service a dry run"
-            steps += changes.put_file(self._journal, _DRY_RUN_UNIT, _DRY_RUN, why)
+            steps += changes.put_file(self._journal, DRY_RUN_UNIT, _DRY_RUN, why)
         if not is_running or needs_restart or _has_changes(steps):
             summary = "Enable and start roosterd"
             if not is_real:
@@ -173,7 +173,7 @@ class Setup:
         """
         journal = self._journal
         steps = []
-        if journal.enabled or journal.was_real or str(_DRY_RUN_UNIT) in journal.files:
+        if journal.enabled or journal.was_real or str(DRY_RUN_UNIT) in journal.files:
             steps.append(SetupStep("Stop and disable roosterd", _disable))
         drop_ins = [file for file in journal.files if Path(file).name.startswith("99-roosterd")]
         has_run = os.path.lexists(load.state_dir(self._file) / FILE_NAME)

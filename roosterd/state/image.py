@@ -133,6 +133,7 @@ class Image:
     overview: Overview
     overrides: Mapping[str, str] = field(default_factory=dict)
     is_active: bool = True
+    dry_run_remedy: str = ""  # This says how the dry run is ended, if the daemon makes one.
 
     # The database has these too.
     global_state: GlobalState = field(default_factory=GlobalState)

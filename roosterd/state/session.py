@@ -64,6 +64,11 @@ class Session:
             return False
         return os.geteuid() == 0 or os.access(state_dir, os.W_OK)
 
+    @property
+    def dry_run_remedy(self) -> str:
+        """Says how the daemon's dry run is ended, if it makes one."""
+        return self.source.image.dry_run_remedy if self.source.image else ""
+
     async def query_pool(self, only: Sequence[tuple[str, Ad]] | None = None) -> PoolView:
         """Reads the pool into the state. With `only`, these jobs stand for the queues."""
         if only is None:

@@ -58,7 +58,7 @@ def _of_pool(readings: Readings) -> Iterator[Metric]:
     yield from _stored_totals(readings, groups)
     yield _flag("breaker_open", "so many wakes fail that none is blamed", readings.breaker_open)
     yield _flag("paused", "`roosterd pause` is in force", readings.paused)
-    yield _flag("dry_run", "roosterd runs with `--dry-run`", readings.dry_run)
+    yield _flag("dry_run", "roosterd makes a dry run", readings.dry_run)
     yield _flag("may_mark", "roosterd may hide sleepers from the negotiator", readings.may_mark)
 
 

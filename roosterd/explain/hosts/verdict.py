@@ -17,7 +17,7 @@ from roosterd.explain.hosts.past_wakes import PastWake, why_unused
 from roosterd.explain.messages.jobs import REASON
 from roosterd.explain.messages.message import NOTHING_TO_DO, START_DAEMON, Message
 from roosterd.explain.messages.service import GATE_STAGE
-from roosterd.explain.messages.wakes import DIAGNOSIS, LIMIT
+from roosterd.explain.messages.wakes import DIAGNOSIS, remedy_for
 
 _WITHOUT_A_WAKE = (Diagnosis.NO_MAC, Diagnosis.WRONG_DEVICE)
 _CONDITIONS: dict[Condition | None, Message] = {
@@ -45,6 +45,7 @@ class HostFacts:
     rules: MachineRules
     availability: Reason | None  # The availability is None if the pool could not be read.
     daemon_running: bool | None  # With None, no daemon is known, here or elsewhere.
+    dry_run_remedy: str = ""
 
 
 def verdict(host: HostFacts, last: PastWake | None) -> str:
@@ -177,7 +178,7 @@ def remedy(host: HostFacts, last: PastWake | None) -> str:
     if machine.intent and intent_text.WHY[machine.intent.why].remedy:
         return intent_text.WHY[machine.intent.why].remedy
     if wake and wake.waits_for:
-        return LIMIT[wake.waits_for].remedy
+        return remedy_for(wake.waits_for, host.dry_run_remedy)
     if any(hold.reason == SWITCHED_OFF for hold in machine.holds):
         return (
             f"Switch it on with `roosterd power on {machine.name}`, or let jobs wake it again with "

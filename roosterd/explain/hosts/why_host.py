@@ -51,6 +51,7 @@ async def why_host(session: Session, pattern: str) -> tuple[HostSubject, Answer]
         rules=pool.policy.rules_for(name),
         availability=available.get(name),
         daemon_running=source.running,
+        dry_run_remedy=session.dry_run_remedy,
     )
     packet = None if source.ad else await _magic_packet(session, name)
     return HostSubject(name), explain(host, history.events, packet)

@@ -28,7 +28,7 @@ from roosterd.explain.formatting import (
 from roosterd.explain.jobs import unmatched_jobs
 from roosterd.explain.messages.jobs import OBSTACLE, REASON, JobReason
 from roosterd.explain.messages.message import ASK, START_DAEMON, WAIT
-from roosterd.explain.messages.wakes import LIMIT
+from roosterd.explain.messages.wakes import LIMIT, remedy_for
 
 _MAX_LINES = 5
 _NO_DAEMON_KNOWN = "roosterd is not running on this host, and whether it runs on another is unknown"
@@ -57,6 +57,7 @@ class IdleJobFacts:
     unhibernate: str = ""
     width: int = 1
     preemption: Preemption | None = None
+    dry_run_remedy: str = ""
 
     def fitting_with(self, *availability: Reason) -> list[str]:
         """Returns the machines that fit the job, and have one of these availabilities."""
@@ -241,7 +242,7 @@ def _queued(job: IdleJobFacts) -> Answer:
     if limit is Limit.POOL_UNKNOWN:
         evidence.append(pool_in_doubt_text(job.pool_in_doubt_until))
     facts["limit"] = limit
-    remedy = LIMIT[limit].remedy
+    remedy = remedy_for(limit, job.dry_run_remedy)
     answer = worded(Reason.QUEUED, evidence, facts, hosts=listed, why=why, remedy=remedy)
     return replace(answer, for_users=ASK if limit in _NEED_AN_ADMINISTRATOR else WAIT)
 

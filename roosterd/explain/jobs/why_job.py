@@ -137,6 +137,7 @@ class _IdleJobs:
             negotiator_period=self._plan.negotiator_period or session.last_plan.negotiator_period,
             boot_times=self._known_boot_times(to_wake),
             paused=status.paused,
+            dry_run_remedy=session.dry_run_remedy,
             pool_in_doubt_until=status.pool_in_doubt_until,
             without_ad=self._without_ad(),
             unhibernate=self._input.planning.unhibernate,

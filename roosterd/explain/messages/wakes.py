@@ -4,9 +4,7 @@ from roosterd.core.enums.wakes import Cause, Diagnosis, Limit, UnusedCause
 from roosterd.explain.messages.message import Message
 
 LIMIT = {
-    Limit.DRY_RUN: Message(
-        "roosterd is in a dry run", "Restart roosterd without --dry-run or dry_run."
-    ),
+    Limit.DRY_RUN: Message("roosterd is in a dry run", ""),  # `remedy_for` has the remedy.
     Limit.PAUSED: Message(
         "roosterd is paused",
         "Run `roosterd resume`, or wake a machine by hand with `roosterd wake`.",
@@ -153,3 +151,8 @@ UNUSED_CAUSE = {
         "If that is common, set negotiation.run_time or raise negotiation.patience.",
     ),
 }
+
+
+def remedy_for(limit: Limit, dry_run_remedy: str) -> str:
+    """Returns the remedy for a limit. Only the daemon knows that of a dry run."""
+    return dry_run_remedy if limit is Limit.DRY_RUN else LIMIT[limit].remedy

@@ -112,6 +112,7 @@ class FakeDaemon:
                 pool.put(machine)
 
         taken = replace(image.take(engine, self.most_ad_bytes), memory=self.memory)
+        taken = replace(taken, dry_run_remedy="End it so." if self.dry_run else "")
         sent = image.from_lines(image.to_lines(taken))
         copy = image.engine_of(sent, config.policy_for(self.dry_run))
         pool = OneJobPool(statuses, sent.memory, running or {})
@@ -162,7 +163,8 @@ async def test_the_daemons_overrides_and_its_dry_run_count(fake):
     fake.store.set_override("rooster.interval", Override("-1", "admin", 0))
     assert (await fake.why({"sleeper": OFFLINE})).facts["limit"] == "disabled"
     fake.dry_run = True
-    assert (await fake.why({"sleeper": OFFLINE})).facts["limit"] == "dry_run"
+    answer = await fake.why({"sleeper": OFFLINE})
+    assert (answer.facts["limit"], answer.remedy) == ("dry_run", "End it so.")
 
 
 async def test_a_job_is_not_blamed_while_a_machine_that_is_off_cannot_be_judged(fake, monkeypatch):
