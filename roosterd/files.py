@@ -1,4 +1,4 @@
-"""Finds and reads the administrator's files."""
+"""Finds and reads the administrator's files, and finds those that come with roosterd."""
 
 import os
 import stat
@@ -9,6 +9,13 @@ from roosterd.errors import ConfigError
 DEFAULT_STATE_DIR = Path("/var/lib/roosterd")
 MAX_FILE = 16 * 1024 * 1024
 MAX_SECRET = 4096
+
+_PACKAGE = Path(__file__).resolve().parent
+# This folder has config/ and systemd/. They are inside the package in a wheel, and beside it in a
+# clone. In the deb and the rpm, `share` is a link to /usr/share/roosterd.
+SHIPPED = (_PACKAGE / "share").resolve() if (_PACKAGE / "share").is_dir() else _PACKAGE.parent
+MANAGER_DROP_IN = SHIPPED / "config/condor/central-manager.conf"
+NODE_DROP_IN = SHIPPED / "config/condor/execute-node.conf"
 
 
 def read_text(path: Path, limit: int = MAX_FILE) -> str:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from roosterd.condor.tokens import Token
+from roosterd.files import MANAGER_DROP_IN
 from roosterd.inventory.hostlist import fold
 
 DROP_IN = (
-    "Run `roosterd init wake`, or install config/condor/central-manager.conf as "
+    f"Run `roosterd init wake`, or install {MANAGER_DROP_IN} as "
     "/etc/condor/config.d/99-roosterd-manager.conf on the central manager"
 )
 _MAX_CHARACTERS = 200

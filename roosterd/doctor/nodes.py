@@ -18,6 +18,7 @@ from roosterd.core.matching.slot import Slot
 from roosterd.core.model.machine import Machine
 from roosterd.doctor.finding import Finding, Level, hosts, token_command
 from roosterd.explain.intent_text import WHY
+from roosterd.files import NODE_DROP_IN
 from roosterd.power import wol
 from roosterd.power.host import Host
 
@@ -26,12 +27,12 @@ MAX_ASKED = 64  # So many startds at most are asked for roosterd's rights.
 _MAX_SHARED = 10  # More shared MACs than this are reported in one finding.
 _LIST_MAC = "List each one's real MAC in an inventory file, or give its group another method."
 _INSTALL = (
-    "Install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf there, "
-    "and restart the startd."
+    f"Install the package roosterd-node there, or copy {NODE_DROP_IN} from this host to "
+    "/etc/condor/config.d/99-roosterd.conf there. Then restart the startd."
 )
 _UPGRADE = (
     "Upgrade the package roosterd-node there, or replace /etc/condor/config.d/99-roosterd.conf "
-    "with execute-node.conf from `roosterd config files DIR`. Then run `condor_reconfig` there, "
+    f"with {NODE_DROP_IN} from this host. Then run `condor_reconfig` there, "
     "which keeps its jobs and its hold."
 )
 _RUN_CRON = (

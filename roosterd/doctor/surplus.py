@@ -6,6 +6,7 @@ from roosterd.condor.diagnostics import Daemons
 from roosterd.core.lifecycle.state import PoolState
 from roosterd.core.planner.snapshot import Snapshot
 from roosterd.doctor.finding import Finding, Level, hosts
+from roosterd.files import NODE_DROP_IN
 
 # The machine that has been up longest comes first, and a sleeper last.
 STATIC_RANK = "NEGOTIATOR_POST_JOB_RANK = (time() - MY.DaemonStartTime) ?: -1"
@@ -14,7 +15,10 @@ PARTITIONABLE_RANK = (
     "NEGOTIATOR_PRE_JOB_RANK = (10000000 * My.Rank) + (1000000 * (RemoteOwner =?= UNDEFINED)) "
     "- (100000 * Cpus) - Memory"
 )
-_INSTALL = "Or install this release's execute-node.conf there, and restart the startd."
+_INSTALL = (
+    f"Or install this release's roosterd-node there, or {NODE_DROP_IN} from this host, and restart "
+    "the startd."
+)
 
 
 def check(pool_state: PoolState, snapshot: Snapshot, daemons: Daemons) -> Iterator[Finding]:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Sends magic packets into this host's own subnet, on roosterd's orders. See docs/guide/subnets.md.
+"""Sends magic packets into this host's own subnet, on roosterd's orders.
 
 This one file is the whole relay. It needs Python 3.9, and nothing else of roosterd.
 

@@ -18,6 +18,7 @@ from pydantic_core import ErrorDetails
 
 from roosterd.core.setting_declaration import YEAR
 from roosterd.errors import ConfigError, HostError, did_you_mean
+from roosterd.files import SHIPPED
 from roosterd.inventory.hostlist import expand
 from roosterd.settings import value_types as v
 from roosterd.settings.document import Document, read_document
@@ -204,10 +205,7 @@ _TABLES: Mapping[object, type[BaseModel]] = {
 
 def shipped() -> dict[str, Path]:
     """Returns the files of the scenarios that come with roosterd, by name."""
-    package = Path(__file__).parent.parent
-    # config/ is beside the package in a checkout, and inside it in a wheel.
-    folders = (base / "config" / "scenarios" for base in (package.parent, package / "shipped"))
-    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.toml"))}
+    return {file.stem: file for file in sorted(SHIPPED.glob("config/scenarios/*.toml"))}
 
 
 def find(name: str) -> Path:

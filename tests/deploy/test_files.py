@@ -1,13 +1,23 @@
-"""`roosterd config files` in this install. test_service.py runs it from a built wheel."""
+"""The shipped files in a clone. test_service.py has a wheel, and test_packages.py the deb."""
 
+import ast
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from roosterd.condor.worker.startd import startd
+from roosterd.core.enums.service import GateStage
+from roosterd.doctor.finding import DROP_IN
+from roosterd.explain.messages.service import GATE_STAGE
+from roosterd.install import shipped
 from tests.deploy.install_page import CHECKOUT
 from tests.realpool.daemon import PROGRAM
 
 pytestmark = pytest.mark.slow
+
+IN_A_CLONE = re.compile(r"(?<![\w/.])(?:config|docs|packages|scripts|systemd)/\S+")
 
 
 def write_out(*words):
@@ -39,3 +49,28 @@ def test_a_file_in_the_way_is_named(tmp_path):
     done = write_out(tmp_path / "file")
     assert done.returncode == 1
     assert done.stderr.startswith(f"roosterd: cannot write {tmp_path}/file/")
+
+
+def texts_of(file):
+    """Yields the strings in a source file, apart from its docstrings."""
+    nodes = list(ast.walk(ast.parse(file.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in set(nodes) - docstrings:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def test_no_message_names_a_path_that_only_a_clone_has():
+    """The writers of the manual's own pages are no commands, and a bare path is no message."""
+    sources = [f for f in (CHECKOUT / "roosterd").rglob("*.py") if "reference" not in f.name]
+    messages = [text for file in sources for text in texts_of(file) if " " in text]
+    messages += [content.decode() for content in shipped.files().values()]
+    assert [found for text in messages for found in IN_A_CLONE.findall(text)] == []
+
+
+@pytest.mark.parametrize(
+    "remedy", [DROP_IN, startd.INSTALL, GATE_STAGE[GateStage.NOT_INSTALLED].text]
+)
+def test_a_remedy_names_a_drop_in_that_is_here(remedy):
+    named = Path(re.search(r"\S*config/condor/\S+", remedy)[0])
+    assert named.is_absolute() and named.is_file()

@@ -80,8 +80,9 @@ def test_an_engine_that_is_opened_on_an_image_gives_the_same_image():
     with closing(engine.store):
         again = image.take(engine)
         assert engine.store.cached_ads(list(sent.cached_ads)) == sent.cached_ads
-    # The session reads the first five from the image itself, and the policy has a test below.
-    elsewhere = {"is_active", "last_plan", "assessments", "overview", "memory", "policy"}
+    # The session reads the first six from the image itself, and the policy has a test below.
+    elsewhere = {"is_active", "dry_run_remedy", "last_plan", "assessments", "overview"}
+    elsewhere |= {"memory", "policy"}
     assert differences(sent, again) == elsewhere | {"cached_ads", "ads_left_out"}
 
 

@@ -4,6 +4,7 @@ from roosterd.core.enums.service import MAX_HOLDS, CommandResult, GateStage, Mai
 from roosterd.core.enums.wakes import Diagnosis
 from roosterd.explain.messages.message import Message
 from roosterd.explain.messages.wakes import DIAGNOSIS
+from roosterd.files import NODE_DROP_IN
 
 _CHECK_RIGHTS = (
     "Check that its startd runs, and that roosterd's token has ADMINISTRATOR rights there."
@@ -17,7 +18,7 @@ GATE_STAGE = {
     GateStage.NOT_INSTALLED: Message(
         "it has no gate, so jobs can still start there; Windows and nodes with no /bin/sh cannot "
         "have one; elsewhere, install the package roosterd-node, "
-        "or config/condor/execute-node.conf (from `roosterd config files DIR`) as "
+        f"or {NODE_DROP_IN} from this host as "
         "/etc/condor/config.d/99-roosterd.conf, and run `condor_restart -peaceful -startd` there",
         "",
     ),

@@ -15,6 +15,7 @@ from htcondor2 import AdType
 from roosterd.condor.worker import knobs
 from roosterd.core.classads.ad import Ad
 from roosterd.core.classads.lists import split_list
+from roosterd.files import NODE_DROP_IN
 
 T = TypeVar("T")
 
@@ -26,8 +27,8 @@ _PERIOD = re.compile(r"(\d{1,9})([smhSMH]?)")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 INSTALL = (
-    "install config/condor/execute-node.conf as /etc/condor/config.d/99-roosterd.conf on the "
-    "node, so that it is read last, and restart its startd"
+    f"install the package roosterd-node on the node, or the manager's {NODE_DROP_IN} as "
+    "/etc/condor/config.d/99-roosterd.conf, so that it is read last, and restart its startd"
 )
 GRANT = "give roosterd a token with READ and ADMINISTRATOR rights on the node"
 

@@ -266,7 +266,7 @@ def test_a_node_that_cannot_be_held_safely_says_why(pool):
     touchy = pool.add_node("touchy", config=drop_in("PREEMPT = $(START) =?= false"))
     diskless = pool.add_node("diskless", config=drop_in("ROOSTERD_HOLD_FILE = /missing/hold"))
     pool.wait_until_up()
-    with pytest.raises(NodeError, match=r"no gate; install config/condor/execute-node\.conf"):
+    with pytest.raises(NodeError, match=r"no gate; install .*/execute-node\.conf"):
         call(bare, "close_gate", "repair")
     with pytest.raises(NodeError, match="PREEMPT depends on START"):
         call(touchy, "close_gate", "repair")
