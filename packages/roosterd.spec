@@ -36,7 +36,7 @@ getent passwd roosterd >/dev/null ||
 
 %preun
 if [ "$1" = 0 ]; then
-    [ ! -d /run/systemd/system ] || systemctl disable --now roosterd || :
+    [ ! -d /run/systemd/system ] || systemctl disable --quiet --now roosterd || :
     # Without roosterd, nothing could undo its marks, and condor_rooster would stay off.
     if [ -e /etc/roosterd/init.json ] || [ -e /var/lib/roosterd/roosterd.db ]; then
         roosterd init --undo --for-removal --yes || echo "roosterd: the pool may still have its marks" >&2
@@ -48,12 +48,12 @@ fi
 # Without roosterd, nothing could release the machines that it lists for the collector.
 if [ "$1" = 0 ] && [ -e /var/lib/roosterd/held-machines ]; then
     rm -f /var/lib/roosterd/held-machines
-    condor_reconfig -collector || :
+    condor_reconfig -collector >/dev/null || :
 fi
 [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
 
 %posttrans
-/usr/lib/roosterd/bin/python -I -m compileall -qq -j0 /usr/lib/roosterd/lib || :
+/usr/lib/roosterd/bin/python -I -W ignore -m compileall -qq -j0 /usr/lib/roosterd/lib || :
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
     systemctl try-restart roosterd || :

@@ -35,6 +35,15 @@ def wheels():
     return folder
 
 
+@pytest.fixture(scope="session")
+def dist(tmp_path_factory):
+    """Gives the folder of the built packages."""
+    need("dpkg-deb", "rpmbuild", "strip")
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([CHECKOUT / "scripts/package", folder], check=True)
+    return folder
+
+
 @pytest.fixture
 def server(wheels):
     need("systemd-nspawn")

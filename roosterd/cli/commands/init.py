@@ -64,7 +64,8 @@ def init(
     except OSError as error:
         raise RequestError(f"cannot use {error.filename}: {error.strerror}; use sudo") from None
     if undo:
-        say("The account and the database in /var/lib/roosterd stay.")
+        if not for_removal:  # A purge may follow, which deletes the database.
+            say("The account and the database in /var/lib/roosterd stay.")
         return
     only_watches = use == "trial" or setup.has_condor_rooster()
     say("")
