@@ -1,14 +1,21 @@
 """Finds and reads the administrator's files, and finds those that come with roosterd."""
 
 import os
+import pwd
+import re
+import shlex
 import stat
 from pathlib import Path
 
 from roosterd.errors import ConfigError
 
+ACCOUNT = "roosterd"  # The service runs as this user.
 DEFAULT_STATE_DIR = Path("/var/lib/roosterd")
 MAX_FILE = 16 * 1024 * 1024
 MAX_SECRET = 4096
+MISSING = "cannot be read (No such file or directory); make the file, or correct the path"
+# systemd mounts such folders for ProtectHome, InaccessiblePaths and PrivateTmp.
+_COVER = re.compile(r"/inaccessible/|/systemd-private-")
 
 _PACKAGE = Path(__file__).resolve().parent
 # This folder has config/ and systemd/. They are inside the package in a wheel, and beside it in a
@@ -26,9 +33,7 @@ def read_text(path: Path, limit: int = MAX_FILE) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise ConfigError(
-            f"{path}: cannot be read ({error.strerror}); check the path and this user's rights"
-        ) from None
+        raise unreadable(path, error) from None
     if len(data) > limit:
         raise ConfigError(
             f"{path}: is larger than {limit:,} bytes; check that it is the right file"
@@ -56,9 +61,51 @@ def locate(name: str | Path, base: Path) -> Path:
     return base / os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser can raise.)
 
 
-def locate_credential(name: str | Path, base: Path) -> Path:
-    """Works like `locate`, but a file that systemd's LoadCredential provides comes first."""
-    directory = os.environ.get("CREDENTIALS_DIRECTORY")
-    if directory and os.access(Path(directory, name), os.F_OK):
-        return Path(directory, name)
-    return locate(name, base)
+def unreadable(path: Path, error: OSError) -> ConfigError:
+    """Returns the error for a file that this process could not open, with the true cause."""
+    hidden = hidden_by_the_sandbox(path)
+    if hidden and isinstance(error, FileNotFoundError | PermissionError):
+        return ConfigError(
+            f"{path}: cannot be read: the service's sandbox hides {hidden}; move the file "
+            "elsewhere, such as to /etc/roosterd"
+        )
+    if isinstance(error, PermissionError):
+        return ConfigError(f"{path}: cannot be read: {lack_of_rights(path, 'r')}")
+    if isinstance(error, FileNotFoundError):
+        return ConfigError(f"{path}: {MISSING}")
+    return ConfigError(f"{path}: cannot be read ({error.strerror}); check the path")
+
+
+def hidden_by_the_sandbox(path: Path) -> Path | None:
+    """Returns the folder on the way to the file that systemd has covered for this process."""
+    real = _without_links(path)
+    for mount in map(str.split, Path("/proc/self/mountinfo").read_text().splitlines()):
+        source, place = mount[3:5]
+        if _COVER.search(source) and real.is_relative_to(place):
+            return Path(place)
+    return None
+
+
+def lack_of_rights(path: Path, rights: str) -> str:
+    """Says which file or folder keeps this user out, and how to give these `rights` of chmod."""
+    real = _without_links(path)
+    closed = next((each for each in reversed(real.parents) if not os.access(each, os.X_OK)), real)
+    user = this_user()
+    cause = f"the user {user} has no right to {'it' if closed == path else closed}"
+    if user != ACCOUNT:  # Any user may get here, and secrets must not be opened to them all.
+        return f"{cause}; give it that right, or run roosterd as a user who has it"
+    quoted = shlex.quote(str(closed))
+    if closed != real:  # A folder's group may well be another program's.
+        return f"{cause}; run `chmod o+x {quoted}`, or move the file out of it"
+    return f"{cause}; run `chgrp {ACCOUNT} {quoted} && chmod g+{rights} {quoted}`"
+
+
+def this_user() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
+
+
+def _without_links(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises an error for a loop of links.

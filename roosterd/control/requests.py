@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from roosterd.control.replies.events import EventsReply
 from roosterd.control.replies.orders import OrderReply, ResultReply, SkippedReply, WindowsReply
 from roosterd.control.replies.pool import StateReply, StatusReply
-from roosterd.control.replies.settings import ChangesReply, ConfigReply
+from roosterd.control.replies.settings import ChangesReply, ConfigCheckReply, ConfigReply
 from roosterd.control.replies.totals import TotalsReply
 from roosterd.core.enums.service import MaintenanceStage
 from roosterd.errors import RequestError
@@ -281,6 +281,13 @@ class ReleaseUserRequest(Request[ResultReply], command="release_user"):
     reply_type = ResultReply
 
     user: str = field(metadata=_LABEL)
+
+
+@dataclass
+class ConfigCheckRequest(Request[ConfigCheckReply], command="check_the_settings"):
+    """Reads the files as a reload would. It changes nothing, but its reply may quote them."""
+
+    reply_type = ConfigCheckReply
 
 
 # These requests change the settings.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from roosterd.condor.client import CondorPool
-from roosterd.control.replies.settings import ChangeReport, ChangesReply
+from roosterd.control.replies.settings import ChangeReport, ChangesReply, ConfigCheckReply
 from roosterd.control.requests import (
     ReloadRequest,
     SetRequest,
@@ -20,7 +20,7 @@ from roosterd.core.lifecycle.state import PoolState
 from roosterd.engine.cycles import Cycles
 from roosterd.engine.engine import Engine
 from roosterd.errors import ConfigError, RequestError, StoreError
-from roosterd.settings import load
+from roosterd.settings import load, service_check
 from roosterd.settings.config import Config
 from roosterd.store.database import Override
 from roosterd.telemetry import logs
@@ -94,7 +94,18 @@ class Reloader:
             log.info("reloaded", by=by, changes=len(changes))
             await self._engine_thread.decide(record)
             self._cycles.restart_timers()
-            return ChangesReply(changes)
+            if not isinstance(request, ReloadRequest):
+                return ChangesReply(changes)
+        warnings = await asyncio.to_thread(service_check.warnings_for_a_reload, config)
+        for warning in warnings:
+            log.warning("settings_not_usable", message=warning)
+        return ChangesReply(changes, warnings)
+
+    async def check(self) -> ConfigCheckReply:
+        """Says what a reload would meet, and changes nothing."""
+        overrides = await self._engine_thread.run(lambda engine: engine.store.override_values())
+        found = await asyncio.to_thread(service_check.check, self._path, overrides)
+        return ConfigCheckReply(str(self.config.file or load.DEFAULT_FILE), *found)
 
     async def _load(self, overrides: Mapping[str, Override], from_files: bool) -> Config:
         try:

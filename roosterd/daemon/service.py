@@ -11,7 +11,13 @@ from roosterd.control.chosen_machines import states_of
 from roosterd.control.context import RequestContext
 from roosterd.control.replies.pool import Overview, StateReply, StatusReply, TroubleReport
 from roosterd.control.replies.totals import TotalsReply
-from roosterd.control.requests import Request, SetRequest, SettingsChange, StateRequest
+from roosterd.control.requests import (
+    ConfigCheckRequest,
+    Request,
+    SetRequest,
+    SettingsChange,
+    StateRequest,
+)
 from roosterd.core.actions import LastCheck, PowerRequest, PowerResult
 from roosterd.core.policy import Roster
 from roosterd.core.privacy import public
@@ -110,6 +116,8 @@ class Service:
             raise RequestError(f"`config set` cannot end a dry run. {self._dry_run_remedy}", 2)
         if isinstance(request, SettingsChange):
             return await self.reloader.reload(request, by)
+        if isinstance(request, ConfigCheckRequest):
+            return await self.reloader.check()
         if isinstance(request, StateRequest):
             taken = await self._take_image()
             lines = await in_thread(lambda: image.to_lines(taken if by else public(taken)))

@@ -1,7 +1,8 @@
 """Runs every check. A check that cannot be made is a finding, and never stops the others."""
 
+import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from roosterd.condor.diagnostics import Daemons
 from roosterd.condor.worker.calls import Worker
-from roosterd.doctor import devices, manager, nodes, policy, surplus
+from roosterd.doctor import devices, manager, nodes, policy, settings_files, surplus
 from roosterd.doctor.finding import Finding, Level
 from roosterd.errors import ConfigError, PoolError, RequestError
 from roosterd.files import read_text
@@ -20,7 +21,7 @@ from roosterd.state.session import Session, open_session
 _NEEDED_FOR_A_DRY_RUN = ("collector", "pool", "schedds", "nodes")
 
 
-async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list[Finding]]:
+async def examine_candidate(path: Path | None, file: Path) -> AsyncGenerator[list[Finding], None]:
     """Checks the policy that this host would have if it read this configuration file last."""
     read_text(file)  # This raises the usual error for a file that cannot be read.
     if re.search(r"[|$\n]", str(file)):
@@ -38,7 +39,7 @@ async def examine_candidate(path: Path | None, file: Path) -> AsyncIterator[list
 
 async def examine(
     path: Path | None, progress: devices.Progress, dry_run: bool = False
-) -> AsyncIterator[list[Finding]]:
+) -> AsyncGenerator[list[Finding], None]:
     """Yields findings as they are made. Raises ConfigError only if the settings are unusable.
 
     With `dry_run`, or if roosterd is set to one, only what a dry run needs counts as an error.
@@ -55,7 +56,7 @@ async def examine(
         is_dry_run = (
             dry_run or session.config.settings.dry_run or session.engine.pool_state.policy.dry_run
         )
-        async for findings in _Checkup(session).every_check(secrets_error, progress):
+        async for findings in _Checkup(session).every_check(path, secrets_error, progress):
             if is_dry_run:
                 findings = [_for_a_dry_run(finding) for finding in findings]
             yield findings
@@ -92,9 +93,9 @@ class _Checkup:
         self._daemons: Daemons | None = None  # These are known once the pool has been read.
 
     async def every_check(
-        self, secrets_error: str, progress: devices.Progress
+        self, path: Path | None, secrets_error: str, progress: devices.Progress
     ) -> AsyncIterator[list[Finding]]:
-        yield self._check_settings(secrets_error)
+        yield await asyncio.to_thread(self._check_settings, path, secrets_error)
         yield await _attempt("collector", self._check_collectors)
         if self._collector_answers:
             yield await _attempt("pool", self._check_daemons)
@@ -111,13 +112,8 @@ class _Checkup:
                 yield [rooster]
         yield await self._check_devices(progress, may_log_in=not secrets_error)
 
-    def _check_settings(self, secrets_error: str) -> list[Finding]:
-        if secrets_error:
-            message = f"No BMC or plug is tried: {'; '.join(secrets_error.splitlines())}."
-            findings = [Finding("settings", Level.ERROR, message, "Correct that, or use sudo.")]
-        else:
-            file = self._config.file or "No file"
-            findings = [Finding("settings", Level.OK, f"{file}: the settings are valid.")]
+    def _check_settings(self, path: Path | None, secrets_error: str) -> list[Finding]:
+        findings = list(settings_files.check(path, self._config.file, secrets_error))
         fix = "Use sudo, so that holds made by command are checked too."
         for note in self._session.notes:
             findings.append(Finding("state", Level.WARNING, f"{note}.", fix))

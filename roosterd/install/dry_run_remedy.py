@@ -53,4 +53,7 @@ def _has_the_token_of_a_trial(config: Config) -> bool:
 
 def _init_command(config: Config) -> str:
     option = "" if config.file in (None, DEFAULT_FILE) else f" --config {config.file}"
-    return f"run `roosterd init full --take-over{option}` (or `wake` for `full`, only to wake)"
+    return (
+        f"run `roosterd init full --take-over{option}` "
+        f"(or `roosterd init wake --take-over{option}`, for waking alone)"
+    )

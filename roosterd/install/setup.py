@@ -14,6 +14,7 @@ from pathlib import Path
 from roosterd.condor import tokens
 from roosterd.core.classads.lists import split_list
 from roosterd.errors import RequestError, RoosterdError
+from roosterd.files import ACCOUNT
 from roosterd.install import changes, offered_groups, programs, shipped
 from roosterd.install.changes import SetupStep
 from roosterd.install.journal import Journal
@@ -21,7 +22,6 @@ from roosterd.settings import load
 from roosterd.state.handover import ActiveElsewhere, hand_over
 from roosterd.store.database import FILE_NAME
 
-ACCOUNT = "roosterd"
 _RECONFIG_TIME = 3.0
 _UNIT = Path("/etc/systemd/system/roosterd.service")
 _PACKAGED_UNIT = Path("/usr/lib/systemd/system/roosterd.service")

@@ -138,6 +138,11 @@ class Config:
         """Returns every key with its value and source, in a form that any user may see."""
         return [row._replace(value=_public(row.key, row.value)) for row in self._rows]
 
+    def commands(self) -> dict[str, list[str]]:
+        """Returns each command that is set, by its key. An argument may hold a secret."""
+        rows = (row for row in self._rows if row.value and row.key.rpartition(".")[2] in _COMMANDS)
+        return {row.key: argv for row in rows if (argv := json.loads(row.value))}
+
     def changes_from(self, old: "Config") -> list[Change]:
         """Returns what differs in the keys, the secrets and the inventory. It shows no secret."""
         before = {row.key: row.value for row in old._rows}  # noqa: SLF001

@@ -10,6 +10,7 @@ from roosterd import files
 from roosterd.core.setting_declaration import Setting
 from roosterd.errors import ConfigError
 from roosterd.power.host import is_secret
+from roosterd.settings import credentials
 from roosterd.settings.keys import ARRAYS, TABLES, VARIABLE_PREFIX
 
 
@@ -35,12 +36,15 @@ class NamedFiles:
             elif setting.annotation is Path:
                 located[name] = files.locate(value, self._base(key))
             elif isinstance(value, Path):
-                located[name] = files.locate_credential(value, self._base(key))
+                located[name] = credentials.locate(value, self._base(key))
                 try:
                     if self._read:
                         self._open(located[name], setting)
                 except ConfigError as error:
-                    self.problems.append(f"{key}: {error}")
+                    problem = credentials.in_terms_of_the_original(
+                        located[name], self._base(key), str(error)
+                    )
+                    self.problems.append(f"{key}: {problem}")
         return located
 
     def _base(self, key: str) -> Path:

@@ -18,6 +18,7 @@ from roosterd.core.enums.machines import State
 EVERY_REQUEST = [
     requests.PauseRequest(),
     requests.ResumeRequest(),
+    requests.ConfigCheckRequest(),
     requests.ReloadRequest(),
     requests.StateRequest(),
     requests.SleepRequest(["n1"]),
@@ -52,7 +53,10 @@ EVERY_REQUEST = [
 def test_every_request_has_a_handler_and_a_sample():
     kinds = set(REQUEST_TYPES.values())
     of_the_daemon = {kind for kind in kinds if issubclass(kind, requests.SettingsChange)}
-    assert HANDLERS.keys() == kinds - of_the_daemon - {requests.StateRequest}
+    assert HANDLERS.keys() == kinds - of_the_daemon - {
+        requests.StateRequest,
+        requests.ConfigCheckRequest,
+    }
     assert {type(request) for request in EVERY_REQUEST} == kinds
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy import install_page
+from tests.deploy import install_page, service_files
 from tests.deploy.install_page import CHECKOUT
 from tests.deploy.test_service import MARK, SLEEPER
 from tests.peer_helpers import need
@@ -22,11 +22,35 @@ cd /etc; find roosterd condor systemd/system -type f ! -name known_hosts -exec m
 """
 
 
+# apt and dpkg print these lines of their own for any package.
+USUAL = re.compile(
+    r"Reading|Building|Solving|The following|  roosterd|\d+ upgraded|Need to get|After this|Get:|"
+    r"Selecting|\(Reading database|Preparing|Unpacking|Setting up|Removing|Purging|Processing"
+)
+
+
+def unusual_lines(server, command):
+    """Runs apt with no terminal to ask on, and returns what it prints beyond its usual lines."""
+    said = server.out(f"export DEBIAN_FRONTEND=noninteractive; {command} 2>&1")
+    return [line for line in said.splitlines() if line and not USUAL.match(line)]
+
+
 @pytest.mark.peer
 @pytest.mark.slow
-def test_the_packages_from_a_dry_run_to_their_removal(server, tmp_path):
-    need("rpmbuild", "cpio")
-    subprocess.run([CHECKOUT / "scripts/package", dist := tmp_path / "dist"], check=True)
+def test_lintian_misses_only_the_licence(dist):
+    need("lintian")
+    debs = sorted(dist.glob("*.deb"))
+    done = subprocess.run(["lintian", *debs], capture_output=True, text=True)
+    assert sorted(re.findall(r"(?m)^[EW]: .*", done.stdout)) == [
+        "E: roosterd-node: no-copyright-file",
+        "E: roosterd: no-copyright-file",
+    ], done.stderr
+
+
+@pytest.mark.peer
+@pytest.mark.slow
+def test_the_packages_from_a_dry_run_to_their_removal(server, dist, tmp_path):
+    need("cpio")
     the_rpm_suits_enterprise_linux_9(dist, tmp_path)
     server.copy_in(dist, "/dist")
     server.run("echo 'DAEMON_LIST = $(DAEMON_LIST) ROOSTER' > /etc/condor/config.d/60-rooster.conf")
@@ -35,6 +59,9 @@ def test_the_packages_from_a_dry_run_to_their_removal(server, tmp_path):
     server.run(f"echo '{SLEEPER}' > /tmp/ad; condor_advertise UPDATE_STARTD_AD /tmp/ad")
     before = installs_and_starts_nothing(server)
     makes_a_trial(server, before)
+    names_only_files_that_are_here(server)
+    says_how_to_end_the_trial(server)
+    service_files.are_checked_as_the_service_meets_them(server)
     takes_over_only_when_told(server)
     upgrades(server)
     is_undone(server, before)
@@ -68,7 +95,8 @@ def the_rpm_suits_enterprise_linux_9(dist, folder):
 
 
 def installs_and_starts_nothing(server):
-    server.run(f"cd /dist; yes | {install_page.block('The package').splitlines()[0]}")
+    install = install_page.block("The package").partition("#")[0].replace("apt ", "apt-get -y ")
+    assert unusual_lines(server, f"cd /dist; {install}") == []
     assert server.run(
         "systemctl is-enabled roosterd || systemctl is-active roosterd", check=False
     ).returncode
@@ -87,7 +115,7 @@ def status(server, env=""):
 
 
 def makes_a_trial(server, before):
-    assert "n1.pool.test" in server.out("roosterd init trial --dry-run")
+    assert 'hosts = "n1' in server.out("roosterd init trial --dry-run")
     assert "give --yes" in server.run("roosterd init trial", check=False).stderr
     assert server.out(FILES) == before
     assert "0 errors" in server.out("roosterd init trial --yes")
@@ -99,6 +127,32 @@ def makes_a_trial(server, before):
     assert [line for line in after.splitlines() if " condor/" in line] == [
         line for line in before.splitlines() if " condor/" in line
     ]
+
+
+def names_only_files_that_are_here(server):
+    named = set(re.findall(r"\S*config/condor/[\w.-]+conf", server.out("roosterd doctor")))
+    assert named == {
+        "/usr/share/roosterd/config/condor/central-manager.conf",
+        "/usr/share/roosterd/config/condor/execute-node.conf",
+    }
+    pages = "cd /usr/share/doc/roosterd; grep -roP --include='*.md' '\\]\\(\\K[^)#:]+(?=[)#])' ."
+    links = [line.split(":") for line in server.out(pages).splitlines()]
+    linked = {f"{Path(page).parent}/{target}" for page, target in links}
+    server.run(f"cd /usr/share/doc/roosterd; ls -Ld {' '.join(named | linked)}")
+    assert "Traceback" not in server.run("roosterd doctor | head -n 1").stderr
+
+
+def says_how_to_end_the_trial(server):
+    server.run(
+        "cd /tmp; echo 'executable = /bin/true' | runuser -u nobody -- condor_submit -queue 1"
+    )
+    server.run("condor_qedit 1 Requirements true")
+    server.wait_for("roosterd status | grep queued")
+    for question in ("why 1", "why n1", "wake n1"):
+        answer = server.out(f"roosterd {question} 2>&1 || true")
+        assert "To end the dry run, run `roosterd init full --take-over`" in answer
+        assert "--dry-run" not in answer and "restart" not in answer
+    server.run("condor_rm -all")
 
 
 def takes_over_only_when_told(server):
@@ -124,7 +178,10 @@ def upgrades(server):
     files, pid = server.out(FILES), server.out("systemctl show roosterd --property MainPID")
     server.run("dpkg-deb -R /dist/roosterd_*.deb /opt/next")
     server.run("sed -i '/^Version/s/$/+1/' /opt/next/DEBIAN/control")
-    server.run("dpkg-deb -Znone -b /opt/next; apt-get install -y /opt/next.deb; rm -r /opt/next*")
+    server.run("find /opt/next -name roosterd.toml -exec sed -i '1i # new' {} +")
+    server.run("dpkg-deb -Znone -b /opt/next")
+    assert unusual_lines(server, "apt-get install -y /opt/next.deb") == []
+    server.run("rm -r /opt/next*")
     assert server.out("systemctl show roosterd --property MainPID") != pid
     assert (server.out(FILES), status(server)["machines"][0]["hold"]["reason"]) == (files, "fan")
     server.run("sed -i '$d' /etc/roosterd/roosterd.toml")
@@ -145,13 +202,17 @@ def is_removed(server):
     assert server.out("condor_config_val DAEMON_LIST").split()[-2:] == ["SCHEDD", "DEFRAG"]
     server.run("rm /etc/condor/config.d/70-later.conf")
 
-    assert "Removed the marks of n1" in server.out("apt-get remove -y roosterd")
+    said = "\n".join(unusual_lines(server, "apt-get remove -y roosterd"))
+    assert "Removed the marks of n1" in said
+    assert not re.search(r"(?i)warning|error|fail|/etc/systemd", said)
+    server.run("test ! -L /etc/systemd/system/multi-user.target.wants/roosterd.service")
     server.wait_for("pidof condor_rooster")
     assert (server.out(MARK), server.out("condor_status -generic -af Name")) == ("undefined", "")
     server.run("! ls /etc/condor/config.d/99-roosterd* && test -e /etc/roosterd/condor.token")
     assert server.run("systemctl is-active roosterd", check=False).returncode
     server.run("test ! -e /usr/lib/roosterd -a -e /var/lib/roosterd/roosterd.db")
-    server.run("apt-get purge -y roosterd; test ! -e /var/lib/roosterd -a ! -e /etc/roosterd")
+    assert unusual_lines(server, "apt-get purge -y roosterd") == []
+    server.run("test ! -e /var/lib/roosterd -a ! -e /etc/roosterd")
 
 
 def ansible_sets_it_up(server):

@@ -30,6 +30,10 @@ Machine = "n1.pool.test"
 MyAddress = "<127.0.0.2:9618>"
 StartdIpAddr = "<127.0.0.2:9618>"
 HardwareAddress = "02:77:00:00:00:02"
+Cpus = 1
+Memory = 1024
+Disk = 1000000
+State = "Unclaimed"
 Offline = true
 Unhibernate = MY.MachineLastMatchTime =!= undefined
 RoosterdGateOpen = true
@@ -99,6 +103,7 @@ def starts_and_answers(server):
     report = json.loads(server.run("roosterd doctor --json", check=False).stdout)
     findings = {finding["check"]: finding for finding in report["findings"]}
     assert findings["rights_mark"]["message"].startswith("roosterd-wake@pool.test may mark")
+    server.run("test -f " + re.search(r"\S*execute-node.conf", findings["old_drop_in"]["fix"])[0])
     score = server.out("systemd-analyze security roosterd | tail -n 1")
     assert float(re.search(r"\d+\.\d", score)[0]) <= 3.0
 
@@ -112,6 +117,7 @@ def reloads(server):
 
     server.run(f"sed -i 's/intervall.*/interval = 3/' {file}")
     server.run("echo second-secret > /etc/roosterd/bmc.secret; systemctl reload roosterd")
+    server.wait_for("journalctl -u roosterd | grep 'bmc.secret.*systemctl restart roosterd'")
     server.run("roosterd config show | grep 'negotiation.interval  *3s'")
     assert show(server, "MainPID") == pid
     assert server.out(f"cat /proc/{pid}/root/run/credentials/*/bmc.secret") == "first-secret"

@@ -12,10 +12,11 @@ from roosterd.cli.connection import daemon, daemon_or_database
 from roosterd.cli.json_output import ConfigCheckFields
 from roosterd.cli.options import ConfigOption, JsonOption
 from roosterd.cli.output import say
-from roosterd.control.replies.settings import ChangesReply, SettingReport
+from roosterd.control.replies.settings import ChangesReply, ConfigCheckReply, SettingReport
 from roosterd.control.requests import ConfigRequest, ReloadRequest, SetRequest, UnsetRequest
 from roosterd.errors import ConfigError, RequestError
 from roosterd.explain.formatting import counted, moment
+from roosterd.files import MISSING
 from roosterd.settings import load
 
 if TYPE_CHECKING:
@@ -42,14 +43,20 @@ def reload(config: ConfigOption = None) -> None:
 
 
 @app.command()
-def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Read everything as a reload would, and report every mistake."""
-    import asyncio
+def check(
+    as_json: JsonOption = False,
+    in_the_unit: Annotated[bool, typer.Option("--as-the-service", hidden=True)] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Read everything as a reload would, and report every mistake.
 
+    For root, it also finds each file and program that the service could not use.
+    """
+    if in_the_unit:
+        _answer_from_the_unit(config)
+        return
     try:
-        loaded = load.load(config)
-        if problems := [*loaded.caps_without_watts(), *asyncio.run(_shared_bmcs(loaded))]:
-            raise ConfigError(*problems)
+        loaded, service = _check(config)
     except ConfigError as error:
         if as_json:
             output.print_json(ConfigCheckFields(ok=False, problems=list(error.problems)))
@@ -61,6 +68,45 @@ def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     else:
         hosts = counted(len(loaded.inventory.names), "host")
         say(f"{loaded.file or 'No file'}: the settings are valid, and name {hosts}.")
+    _warn(service.warnings if service else [])
+
+
+def _check(path: Path | None) -> tuple["Config", ConfigCheckReply | None]:
+    """Returns the settings and the service's word on them, or raises all their problems."""
+    import asyncio
+
+    from roosterd.doctor import as_the_service
+    from roosterd.settings import named_programs
+
+    service = None
+    try:
+        service = as_the_service.check(path)
+    except RequestError as error:
+        _warn([f"only root's own rights are checked, since {error}"])
+    problems = service.problems if service else []
+    try:
+        loaded = load.load(path)
+        problems += asyncio.run(_shared_bmcs(loaded))
+    except ConfigError as error:
+        # The service knows best which files are missing, since it may have them as credentials.
+        problems += (each for each in error.problems if not (service and MISSING in each))
+        if problems:
+            raise ConfigError(*problems) from None
+        loaded = load.load(path, secrets=False)
+    if not service:
+        problems += named_programs.problems(loaded)
+    problems += loaded.caps_without_watts()
+    if problems:
+        raise ConfigError(*problems)
+    return loaded, service
+
+
+def _answer_from_the_unit(path: Path | None) -> None:
+    """Prints the reply for a `config check` that has started this one in a copy of the unit."""
+    from roosterd.settings import service_check
+
+    file = str(path or load.DEFAULT_FILE)
+    output.print_json(ConfigCheckReply(file, *service_check.check(path, {})))
 
 
 async def _shared_bmcs(config: "Config") -> list[str]:
@@ -149,3 +195,9 @@ def _print_changes(reply: ChangesReply) -> None:
         say(f"{change.key}: {change.old} -> {change.new}{later}")
     if not reply.changes:
         say("Done. No value in force has changed.")
+    _warn(reply.warnings)
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        output.complain(f"roosterd: warning: {warning}")

@@ -1,7 +1,7 @@
 """The `roosterd doctor` command."""
 
 from collections import Counter
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, aclosing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -95,12 +95,13 @@ async def _examine(
             batches = examine_candidate(config, candidate)
         else:
             batches = examine(config, progress, dry_run)
-        async for batch in batches:
-            shown.close()
-            findings += batch
-            if not as_json:
-                for finding in batch:
-                    _print(finding)
+        async with aclosing(batches):  # Printing ends the command if its reader has gone.
+            async for batch in batches:
+                shown.close()
+                findings += batch
+                if not as_json:
+                    for finding in batch:
+                        _print(finding)
     return findings
 
 

@@ -1,6 +1,6 @@
 """The settings in force, and what a reload has changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import UNSET, UnsetType
 
@@ -42,3 +42,13 @@ class ChangeReport:
 @dataclass
 class ChangesReply:
     changes: list[ChangeReport]
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ConfigCheckReply:
+    """What the service meets when it reads its settings."""
+
+    file: str
+    problems: list[str]
+    warnings: list[str]
