@@ -221,6 +221,7 @@ def ansible_sets_it_up(server):
     server.run("printf '[central_managers]\\ncm\\n[execute_nodes]\\ncm\\n' > /tmp/hosts")
     values = {"roosterd_packages": "/dist", "roosterd_use": "full", "roosterd_take_over": True}
     values |= {"roosterd_settings": "[rooster]\nmax_booting = 7\n", "ansible_become": False}
+    values["roosterd_restart_startd"] = False  # This host runs no startd.
     play = "LC_ALL=C.UTF-8 /opt/ansible/bin/ansible-playbook -c local -i /tmp/hosts"
     play += f" /source/packages/ansible/site.yml -e '{json.dumps(values)}'"
     server.run(play)
