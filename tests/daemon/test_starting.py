@@ -33,5 +33,5 @@ def test_a_log_that_nobody_reads_any_more_stops_nothing(stopped_daemon):
     with stopped_daemon.process.stderr as log:
         assert b"started" in log.readline()
     assert stopped_daemon.ask("pause")["result"] == "paused"
-    assert stopped_daemon.ask("reload") == {"changes": []}
+    assert stopped_daemon.ask("reload") == {"changes": [], "warnings": []}
     assert stopped_daemon.stop() == 0
