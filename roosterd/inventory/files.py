@@ -98,7 +98,7 @@ def _contents(text: str, reading: FileReading) -> _Contents:
     """Chooses the format by the text, since these files have all sorts of names."""
     is_named_as_table = reading.path.suffix.lower() in _TABLES
     header = table.find_header(text, may_be_comment=is_named_as_table)
-    if not header or (header.known_columns == 1 and not is_named_as_table):
+    if not header or not (is_named_as_table or _is_surely_a_table(header, text)):
         for is_of_format, read in _OF_OTHER_PROGRAMS:
             if is_of_format(text):
                 return _Contents(read(text, reading), is_for_another_program=True)
@@ -112,6 +112,11 @@ def _contents(text: str, reading: FileReading) -> _Contents:
     if dnsmasq.is_hosts_file(text):
         return _Contents(dnsmasq.read(text, reading), is_for_another_program=True, is_a_guess=True)
     return _Contents(ethers.read(text, reading), is_a_guess=True)
+
+
+def _is_surely_a_table(header: table.Header, text: str) -> bool:
+    """Says whether the header is more than a lone word, such as Ansible's `[nodes]`."""
+    return header.known_columns > 1 or (header.lines_above == 0 and text[0].isalnum())
 
 
 def _table_contents(

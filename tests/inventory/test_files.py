@@ -94,6 +94,12 @@ def test_what_a_table_does_not_give_is_noted(site, text, note):
     assert note in said
 
 
+@pytest.mark.parametrize("text", ["host\tnotes\nn1\track=7\n", "[nodes]\nn1\track=7\n"])
+def test_a_table_is_told_from_ansibles_inventory(site, text):
+    site.write("hosts", text)
+    assert site.load('inventory = ["hosts"]').inventory.names == ("n1",)
+
+
 def test_the_mac_of_a_switch_is_not_the_machines(site):
     site.write("n.csv", f"name,Switch MAC\nn1,{MAC}\n")
     assert site.load('inventory = ["n.csv"]').inventory.listed()["n1"].rules.mac is None

@@ -96,6 +96,7 @@ def test_condor_historys_plain_table_is_read(tmp_path):
         ("Owner QDate\nann 1\n", "log:1: the header lacks RemoteWallClockTime"),
         ("QDate RemoteWallClockTime\n1 2 3\n", "log:2: has 3 columns"),
         ("QDate,RemoteWallClockTime,RequestMemory\n1,2,2GB\n", "log:2: the requestmemory of"),
+        ("QDate;RemoteWallClockTime\n1;1,024\n", "no ClassAd value: '1,024'"),
         ("QDate,RemoteWallClockTime,qdate\n1,2,3\n", "log:1: the header has QDate twice"),
         (long_form(QDate=1700000000000), "no QDate that is a time in Unix seconds"),
         (long_form(ClusterId=1, QDate=1) + long_form(ClusterId=2), "log:3: the job that begins"),
@@ -155,6 +156,8 @@ def test_joined_swf_logs_keep_their_own_start_times(tmp_path):
         "Owner, QDate, RemoteWallClockTime, RequestCpus, RequestMemory\nann, 1000, 60.0  , 2 , 300",
         "Our jobs;;\n\nrequest_memory;Request CPUs;OWNER;qdate;RemoteWallClockTime\n;;;;\n"
         '300;2;"ann";1000;60\n',
+        "sep=;\nOwner;QDate;RemoteWallClockTime;RequestCpus;RequestMemory\n"
+        "ann;1000;60,0;2;300\nTotal;1000;60,0;2;300\n",
         "RequestGPUs\tOwner\tQDate\tRemoteWallClockTime\tRequestCpus\tRequestMemory\n"
         "\tann\t1000\t60\t2\t300\n",
     ],

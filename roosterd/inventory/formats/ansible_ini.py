@@ -15,11 +15,12 @@ from roosterd.inventory.formats.reading import FileReading
 from roosterd.inventory.hostlist import MAX_HOSTS
 
 MAX_VALUES = 2_000_000  # All hosts together may have so many variables and groups.
+MAX_HOST_LINE = 16_384  # shlex is slow for a long word.
 
 _SECTION = re.compile(r"\[(?P<group>[^:\]\s]+)(?::(?P<kind>\w+))?\]\s*(?:[#;].*)?")
 _RANGE = re.compile(r"\[([^\[\]]*)\]")
 _BOUNDS = re.compile(r"(\d{0,9}):(\d{1,9})(?::(\d{1,9}))?|([a-zA-Z]):([a-zA-Z])(?::(\d{1,9}))?")
-_PORT = re.compile(r"^([^:]*(?:\[[^\]]*\][^:]*)*):\d+$")
+_PORT = re.compile(r":\d{1,5}$")
 _QUOTED = re.compile(r"""(["'])(.*?)\1(\s+#.*)?""")
 
 
@@ -51,6 +52,10 @@ class _Declarations:
 
     def add_line(self, source: str, line: str, group: str, kind: str) -> None:
         """Raises ValueError for a mistake. No message quotes a value, which may be a password."""
+        if kind == "hosts" and len(line) > MAX_HOST_LINE:
+            raise ValueError(
+                f"is over {MAX_HOST_LINE:,} characters long; use :vars for long values"
+            )
         if kind == "children":
             self.parents[line.split()[0].partition("#")[0]].add(group)
         elif kind == "vars":
@@ -65,7 +70,7 @@ class _Declarations:
         except ValueError:
             raise ValueError("a value never ends; close its quote") from None
         variables = dict(map(_assignment, assignments))
-        for name in _expand(_PORT.sub(r"\1", pattern)):
+        for name in _expand(_PORT.sub("", pattern)):
             host = self.hosts.setdefault(name, AnsibleHost(source, name))
             if variables and not host.variables:
                 host.source = source

@@ -11,6 +11,8 @@ from roosterd.simulation.logs.findings import Findings, Lines
 
 _SEPARATORS = ",;\t|"
 _REQUIRED = ("QDate", "RemoteWallClockTime")
+_TOTAL = re.compile(r"(grand )?total:?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"^(\d+),(?!\d{3}$)(\d+)$")  # With three digits, it may part thousands.
 _IDS = ("id", "clusterid", "procid")  # Nobody expects these columns to change a replay.
 
 
@@ -44,12 +46,16 @@ def _ads(lines: Lines, findings: Findings) -> Iterator[tuple[int, dict[str, str]
             cells = line.split()
         if not any(cells):
             continue
+        if _TOTAL.fullmatch(next(filter(None, cells))):
+            findings.count(number, "Rows of the log that begin with `Total` are left out")
+            continue
         if len(cells) != len(header.names):
             findings.complain(
                 number, f"has {len(cells)} columns, and the header {len(header.names)}"
             )
             continue
-        yield number, {name: cell for name, cell in zip(header.names, cells, strict=True) if cell}
+        values = (_DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in cells)
+        yield number, {name: text for name, text in zip(header.names, values, strict=True) if text}
 
 
 def _header(line: str) -> _ColumnNames | None:

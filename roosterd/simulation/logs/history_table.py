@@ -16,7 +16,11 @@ _NO_REQUESTS = (default_for("RequestCpus"), default_for("RequestMemory"))
 
 
 def begins_with(line: str) -> bool:
-    return "run_time" in line.lower().split() or bool(_ROW.match(line))
+    return _is_header(line) or bool(_ROW.match(line))
+
+
+def _is_header(line: str) -> bool:
+    return "run_time" in line.lower().split() and not _ROW.match(line)
 
 
 def read(lines: Lines, findings: Findings) -> Iterator[PastJob]:
@@ -24,7 +28,7 @@ def read(lines: Lines, findings: Findings) -> Iterator[PastJob]:
     now = datetime.now()
     for number, padded in lines:
         line = padded.strip()
-        if not line or line.startswith(("ID ", "--")):
+        if not line or line.startswith("--") or _is_header(line):
             continue
         row = _ROW.match(line)
         date = _latest(row["date"], now) if row else None

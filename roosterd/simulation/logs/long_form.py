@@ -34,7 +34,8 @@ class _Run:
 
 
 def begins_with(line: str) -> bool:
-    return bool(_ATTRIBUTE.match(line))
+    """Says whether the line is an attribute, which Excel's `sep=;` above a table is not."""
+    return bool(_ATTRIBUTE.match(line)) and not line.startswith("sep=")
 
 
 def read(lines: Lines, findings: Findings) -> Iterator[PastJob]:

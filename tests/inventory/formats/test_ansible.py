@@ -55,6 +55,7 @@ def test_variables_in_other_files_are_noted(site, load):
     [
         ("a1 password=open sesame", "f:2: has a word that is not variable=value"),
         ('a1 password="sesame', "f:2: a value never ends"),
+        pytest.param("a1 key=" + "x" * 20_000, "f:2: is over 16,384 characters", id="long"),
         ("a[9:1]", "f:2: [9:1] is not a range"),
         ("a[1:999999999]", "spans more than 100,000 hosts"),
         ("a1 mac=02:00:5e", "f:2: '02:00:5e' is not a network card's MAC"),
