@@ -24,7 +24,7 @@ Summary: Lets roosterd hold and power down an HTCondor execute node
 BuildArch: noarch
 
 %description node
-It takes effect after `condor_restart -peaceful -startd`.
+It takes effect once the startd has restarted; `roosterd maintain` can do that without evicting a job.
 
 %install
 mkdir -p %{buildroot}

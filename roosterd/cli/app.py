@@ -15,17 +15,12 @@ from roosterd.cli.commands import (
     config,
     demo,
     doctor,
-    drain,
     init,
     inventory,
-    maintain,
-    outage,
     pause,
     plan,
     power,
-    release,
     report,
-    retire,
     run,
     simulate,
     status,
@@ -33,6 +28,7 @@ from roosterd.cli.commands import (
     wake,
     why,
 )
+from roosterd.cli.commands.service import drain, maintain, outage, release, retire
 from roosterd.cli.output import complain, say
 from roosterd.control.requests import RELEASE
 from roosterd.errors import RoosterdError

@@ -1,6 +1,7 @@
 """Shows a rolling maintenance: what it would do, how it goes, and how it ended."""
 
 import asyncio
+import re
 import shlex
 import signal
 from collections import defaultdict
@@ -14,6 +15,7 @@ from roosterd.cli import output
 from roosterd.cli.json_output import MaintainedMachine, MaintainFields
 from roosterd.cli.orders import Outcome
 from roosterd.cli.output import Styled, complain, say
+from roosterd.control.replies.machines import MachineReport
 from roosterd.control.requests import SkippedRequest
 from roosterd.core.enums.service import MaintenanceStage as Stage
 from roosterd.core.privacy import first_line
@@ -24,6 +26,7 @@ from roosterd.maintain.command_lines import OPTIONS, CommandLines
 from roosterd.maintain.rollout import Rollout
 
 _STYLES = {Stage.DONE: "green", Stage.FAILED: "red", Stage.SKIPPED: "yellow"}
+_LOAD = re.compile(r"load of [\d.]+")  # A change of this number is not worth a line.
 
 
 def preview(outcome: Outcome, rollout: Rollout, lines: Mapping[str, CommandLines]) -> None:
@@ -75,12 +78,18 @@ async def _run(rollout: Rollout, show: Callable[[Rollout], None]) -> None:
 
 def _rows(rollout: Rollout) -> Iterator[tuple[str, Stage, str]]:
     for name, turn in rollout.turns.items():
-        machine = rollout.records.machines[name]
-        # A machine that reboots is meant not to answer.
-        detail = machine_facts.why_not_empty(machine, with_doubt=turn.stage is not Stage.REBOOTING)
-        yield name, turn.stage, detail
+        yield name, turn.stage, _detail(rollout.records.machines[name], turn.stage)
     for name, end in rollout.ends.items():
         yield name, end.stage, first_line(end.output)
+
+
+def _detail(machine: MachineReport, stage: Stage) -> str:
+    """Says what the machine waits for, or who is at it while its command runs all the same."""
+    if stage is Stage.REBOOTING:  # It is meant not to answer.
+        return ""
+    if stage is Stage.RUNNING and machine.in_use_by:
+        return f"it goes ahead, though {machine_facts.in_use(machine)}"
+    return machine_facts.why_not_empty(machine)
 
 
 def _view(rollout: Rollout) -> Group:
@@ -104,7 +113,7 @@ def _print_changes(rollout: Rollout, last: dict[str, str]) -> None:
             lines[name] = f"{text}: {detail}" if detail else text
     lines["Waiting"] = rollout.records.silence
     for name, line in lines.items():
-        if line and line != last.get(name):
+        if line and _LOAD.sub("", line) != _LOAD.sub("", last.get(name, "")):
             say(f"{name}: {line}")
     last.update(lines)
 

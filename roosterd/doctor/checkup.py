@@ -12,7 +12,7 @@ from pathlib import Path
 from roosterd.condor.diagnostics import Daemons
 from roosterd.condor.worker.calls import Worker
 from roosterd.doctor import devices, manager, nodes, policy, settings_files, surplus
-from roosterd.doctor.finding import Finding, Level
+from roosterd.doctor.finding import DROP_IN, Finding, Level
 from roosterd.errors import ConfigError, PoolError, RequestError
 from roosterd.files import read_text
 from roosterd.power.dispatcher import PowerDispatcher
@@ -67,7 +67,9 @@ def _for_a_dry_run(finding: Finding) -> Finding:
     if finding.check == "condor_rooster" and finding.level is not Level.OK:
         message = "A dry run goes on beside condor_rooster, to be compared with it."
         return Finding(finding.check, Level.OK, message)
-    if finding.level is not Level.ERROR or finding.check in _NEEDED_FOR_A_DRY_RUN:
+    if finding.fix.startswith(DROP_IN):
+        finding = replace(finding, fix="`roosterd init full --take-over` sees to this.")
+    elif finding.level is not Level.ERROR or finding.check in _NEEDED_FOR_A_DRY_RUN:
         return finding
     return replace(finding, level=Level.WARNING, message=f"After the dry run: {finding.message}")
 
@@ -90,6 +92,7 @@ class _Checkup:
         self._pool_state = session.engine.pool_state
         # The earlier checks set these, and the later ones depend on them.
         self._collector_answers = False
+        self._has_full_token = False
         self._daemons: Daemons | None = None  # These are known once the pool has been read.
 
     async def every_check(
@@ -122,6 +125,7 @@ class _Checkup:
     async def _check_collectors(self) -> list[Finding]:
         answers, failures = await self._pool.call(Worker.check_collectors)
         self._collector_answers = bool(answers)
+        self._has_full_token = any("NEGOTIATOR" in answer.rights for answer in answers.values())
         inventory = self._config.inventory
         rules = [inventory.default_rules(), *(host.rules for host in inventory.listed().values())]
         findings: list[Finding] = []
@@ -167,7 +171,7 @@ class _Checkup:
             *nodes.check_holds(pool_state, slots),
             *nodes.check_stay_awake(pool_state),
             *surplus.check(pool_state, snapshot, daemons),
-            *nodes.check_rights(pool_state, answers, len(addresses)),
+            *nodes.check_rights(pool_state, answers, len(addresses), self._has_full_token),
         ]
 
     async def _check_policy(self) -> list[Finding]:

@@ -9,7 +9,7 @@ from roosterd.files import MANAGER_DROP_IN
 from roosterd.inventory.hostlist import fold
 
 DROP_IN = (
-    f"Run `roosterd init wake`, or install {MANAGER_DROP_IN} as "
+    f"Run `roosterd init full` or `init wake`, or install {MANAGER_DROP_IN} as "
     "/etc/condor/config.d/99-roosterd-manager.conf on the central manager"
 )
 _MAX_CHARACTERS = 200

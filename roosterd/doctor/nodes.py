@@ -18,6 +18,7 @@ from roosterd.core.matching.slot import Slot
 from roosterd.core.model.machine import Machine
 from roosterd.doctor.finding import Finding, Level, hosts, token_command
 from roosterd.explain.intent_text import WHY
+from roosterd.explain.messages.service import RESTART_A_STARTD
 from roosterd.files import NODE_DROP_IN
 from roosterd.power import wol
 from roosterd.power.host import Host
@@ -28,7 +29,8 @@ _MAX_SHARED = 10  # More shared MACs than this are reported in one finding.
 _LIST_MAC = "List each one's real MAC in an inventory file, or give its group another method."
 _INSTALL = (
     f"Install the package roosterd-node there, or copy {NODE_DROP_IN} from this host to "
-    "/etc/condor/config.d/99-roosterd.conf there. Then restart the startd."
+    "/etc/condor/config.d/99-roosterd.conf there. Then restart each startd once it is empty, "
+    f"with {RESTART_A_STARTD}."
 )
 _UPGRADE = (
     "Upgrade the package roosterd-node there, or replace /etc/condor/config.d/99-roosterd.conf "
@@ -44,8 +46,8 @@ _OLD_RISKS = (
     "as on Windows, the node never takes a job. roosterd cannot empty it when it is surplus."
 )
 _RISKS_BY_RELEASE = {
-    "1.0.0": f"{_OLD_RISKS} It also takes no order to stay awake, so `maintain` skips it, and "
-    "it can hibernate in a keep_on window.",
+    "1.0.0": f"{_OLD_RISKS} It also takes no order to stay awake, so it can hibernate under "
+    "`maintain`, `wake --for` or a keep_on window.",
     "1.1.0": _OLD_RISKS,
 }
 _TRUST = (
@@ -300,7 +302,9 @@ def _needs_orders(pool_state: PoolState, machine: Machine) -> bool:
     return bool(machine.hold or pool_state.rules(machine).sleep_method)
 
 
-def check_rights(pool_state: PoolState, answers: Answers[bool], total: int) -> Iterator[Finding]:
+def check_rights(
+    pool_state: PoolState, answers: Answers[bool], total: int, has_full_token: bool
+) -> Iterator[Finding]:
     """Reports roosterd's rights on the startds that were asked, out of `total`."""
 
     def severity(names: Collection[str]) -> Level:
@@ -311,11 +315,20 @@ def check_rights(pool_state: PoolState, answers: Answers[bool], total: int) -> I
     asked = len(allowed) + len(silent)
     sample = f" (asked: {asked} of {total})" if total > asked else ""
     effect = "holds fail there, and jobs wait out the boot delay"
-    if refusing := [name for name, is_allowed in allowed.items() if not is_allowed]:
+    refusing = [name for name, is_allowed in allowed.items() if not is_allowed]
+    # The right comes with the package, so a node without the drop-in is expected to lack it.
+    bare = {name for name in refusing if pool_state.machines[name].gate is Gate.NONE}
+    if bare and has_full_token:
+        message = (
+            f"{hosts(bare)}{sample}: roosterd is no administrator there yet. A drain then needs "
+            "SEC_ENABLE_REMOTE_ADMINISTRATION on the node."
+        )
+        yield Finding("rights_nodes", Level.WARNING, message, "Install roosterd-node there.")
+    if lacking := [name for name in refusing if not (has_full_token and name in bare)]:
         yield Finding(
             "rights_nodes",
-            severity(refusing),
-            f"roosterd lacks ADMINISTRATOR rights on {hosts(refusing)}{sample}: {effect}.",
+            severity(lacking),
+            f"roosterd lacks ADMINISTRATOR rights on {hosts(lacking)}{sample}: {effect}.",
             "Set `STARTD.ALLOW_ADMINISTRATOR = $(ALLOW_ADMINISTRATOR) roosterd@*` there, run "
             "`condor_reconfig`, and give roosterd this token: " + token_command(tokens.FULL),
         )

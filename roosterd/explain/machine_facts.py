@@ -235,12 +235,12 @@ def _diagnosis_of(wake: WakeReport) -> str:
     return f", {DIAGNOSIS[wake.diagnosis].text}" if wake.diagnosis else ""
 
 
-def why_not_empty(machine: MachineReport, *, with_doubt: bool = True) -> str:
+def why_not_empty(machine: MachineReport) -> str:
     """Says what stands between the machine and being up and empty, or returns ""."""
     if machine.wake:
         return LIMIT[machine.wake.waits_for].text if machine.wake.waits_for else "waking"
     if machine.state is State.UP and machine.jobs_running:
         return still_running(machine)
-    if machine.doubt and with_doubt:
-        return doubt_text(machine.doubt)
-    return in_use(machine) if machine.in_use_by else ""
+    if machine.doubt and machine.doubt.kind is Doubt.TAKES_JOBS:
+        return "closing it to new jobs"
+    return doubt_text(machine.doubt) if machine.doubt else ""

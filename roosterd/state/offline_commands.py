@@ -73,7 +73,7 @@ def answer(path: Path | None, line: bytes) -> object:
     if not has_database(config) and not isinstance(request, PauseRequest):
         raise NoDaemon(
             f"roosterd is not running here, and has never run on {state_dir}{why_no_ad}. On the "
-            "central manager, start it with `roosterd run`, or pass the --config it uses"
+            "central manager, set it up with `roosterd init trial`, or pass the --config it uses"
         )
     return _from_the_database(path, config, request, user_name(os.getuid(), sudo_user))
 

@@ -31,9 +31,11 @@ def test_the_inventory_shows_the_address_of_every_method():
 
 
 def test_commands_print_the_fields_of_their_rows_and_no_others(daemon):
+    orders = "`wake`, `drain`, `sleep`, `retire`, `power on`, `power off`, `power cycle`"
     for row, line in [
-        ("`wake`, `drain`, `sleep`, `retire`", "drain n1 --reason fan"),
-        ("`wake`, `drain`, `sleep`, `retire`", "sleep n1 --dry-run"),
+        (orders, "drain n1 --reason fan"),
+        (orders, "sleep n1 --dry-run"),
+        ("`power status`", "power status"),
         ("`status`", "status"),
         ("`status --names`", "status --names"),
         ("`why HOST`", "why n1"),

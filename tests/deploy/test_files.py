@@ -74,3 +74,10 @@ def test_no_message_names_a_path_that_only_a_clone_has():
 def test_a_remedy_names_a_drop_in_that_is_here(remedy):
     named = Path(re.search(r"\S*config/condor/\S+", remedy)[0])
     assert named.is_absolute() and named.is_file()
+
+
+def test_the_role_knows_the_revision_of_the_drop_in():
+    drop_in = (CHECKOUT / "config/condor/execute-node.conf").read_text()
+    defaults = (CHECKOUT / "packages/ansible/roles/roosterd/defaults/main.yml").read_text()
+    (revision,) = re.findall(r"(?m)^RoosterdDropIn = (\d+)$", drop_in)
+    assert f"RoosterdDropIn =?= {revision} " in defaults

@@ -215,16 +215,30 @@ def is_removed(server):
     server.run("test ! -e /var/lib/roosterd -a ! -e /etc/roosterd")
 
 
+def starts_a_nice_job(server):
+    """Makes the host an execute node too, which knows nothing of roosterd."""
+    node = "DAEMON_LIST = $(DAEMON_LIST) STARTD\nRUNBENCHMARKS = false\nMOUNT_UNDER_SCRATCH ="
+    server.run(f"echo '{node}' > /etc/condor/config.d/70-node.conf; condor_reconfig")
+    server.wait_for("condor_status -af Machine | grep -x cm")
+    job = "executable=/bin/sleep\narguments=90\nnice_user=true\nlog=log\nrequest_disk=1\nqueue"
+    server.run("useradd alice; install -d -o alice /tmp/nice")
+    server.run(f"cd /tmp/nice; echo '{job}' | runuser -u alice -- condor_submit -")
+    server.wait_for("grep 'Job executing' /tmp/nice/log")
+
+
 def ansible_sets_it_up(server):
     server.run("python3 -m venv /opt/ansible")
     server.run("/opt/ansible/bin/pip install --no-index -f /wheels ansible-core")
+    starts_a_nice_job(server)
     server.run("printf '[central_managers]\\ncm\\n[execute_nodes]\\ncm\\n' > /tmp/hosts")
     values = {"roosterd_packages": "/dist", "roosterd_use": "full", "roosterd_take_over": True}
     values |= {"roosterd_settings": "[rooster]\nmax_booting = 7\n", "ansible_become": False}
-    values["roosterd_restart_startd"] = False  # This host runs no startd.
     play = "LC_ALL=C.UTF-8 /opt/ansible/bin/ansible-playbook -c local -i /tmp/hosts"
     play += f" /source/packages/ansible/site.yml -e '{json.dumps(values)}'"
     server.run(play)
+    log = server.out("condor_wait /tmp/nice/log >/dev/null; cat /tmp/nice/log")
+    assert (log.count("Job executing"), "evicted" in log) == (1, False)
+    assert "held; empty" in server.out("roosterd drain cm --reason test --wait")
     assert "changed=0" in server.out(play)
     assert not status(server)["dry_run"]
     assert re.search(r"max_booting +7", server.out("roosterd config show"))

@@ -40,7 +40,7 @@ def load(site, method="redfish", more="", **addresses):
 
 
 def order(dispatcher, config, name, op, method=Method.REDFISH):
-    return dispatcher.request(lambda: config, ("a", "b"), PowerRequest(name, op, method))
+    return dispatcher.request(lambda: config, {"a": "", "b": ""}, PowerRequest(name, op, method))
 
 
 def run(site, *words):

@@ -25,4 +25,4 @@ def test_any_value_of_any_key_loads_or_is_a_config_error(site):
         with suppress(ConfigError):
             config = site.load(text)
             assert config.changes_from(config) == []
-            assert "n1" in config.policy(["n1"]).rules
+            assert "n1" in config.policy({"n1": ""}).rules

@@ -116,8 +116,6 @@ def _next(use: str, only_watches: bool) -> list[str]:
         ]
     lines = ["Try a sleeper with `roosterd wake HOST`; `roosterd status` lists them."]
     if use == "full":
-        lines.append(
-            "Holds need the package roosterd-node on each node, and a restart of its startd."
-        )
+        lines.append("Holds need roosterd-node on each node; see the runbook node-package.md.")
         lines.append("Power-down stays off until a group has sleep_method and sleep_after.")
     return lines

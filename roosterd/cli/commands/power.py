@@ -112,8 +112,14 @@ def on(
             _follow(outcome, daemon, reply, switched, goals.POWERED_ON, CommandResult.ON)
 
 
-@app.command()
-def off(
+@app.command("cycle", help="Cut the power, and restore it ten seconds later.")
+@app.command(
+    "off",
+    help="Cut the power, and leave it off until `wake` or `release`.\n\n"
+    "The operating system gets no warning; `roosterd sleep` shuts a healthy machine down.",
+)
+def off_or_cycle(
+    context: typer.Context,
     hosts: HostsArgument = None,
     every: AllOption = False,
     states: StateOption = None,
@@ -126,41 +132,9 @@ def off(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Cut the power, and leave it off until `wake` or `release`.
-
-    The operating system gets no warning; `roosterd sleep` shuts a healthy machine down.
-    """
+    """Carries out `off` or `cycle`, which have the same options."""
     patterns = required_selection(hosts, every, states, held, constraints, config)
-    _cut(PowerOffRequest(patterns, force=force), no_wait, dry_run, yes, as_json, config)
-
-
-@app.command()
-def cycle(
-    hosts: HostsArgument = None,
-    every: AllOption = False,
-    states: StateOption = None,
-    held: HeldOption = False,
-    constraints: ConstraintOption = None,
-    force: ForceOption = False,
-    no_wait: NoWaitOption = False,
-    dry_run: DryRunOption = False,
-    yes: YesOption = False,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
-) -> None:
-    """Cut the power, and restore it ten seconds later."""
-    patterns = required_selection(hosts, every, states, held, constraints, config)
-    _cut(PowerOffRequest(patterns, cycle=True, force=force), no_wait, dry_run, yes, as_json, config)
-
-
-def _cut(
-    request: PowerOffRequest,
-    no_wait: bool,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-    config: Path | None,
-) -> None:
+    request = PowerOffRequest(patterns, cycle=context.info_name == "cycle", force=force)
     daemon = connection.daemon(config)
     verb = "cycle the power of" if request.cycle else "cut the power of"
     if request.force:

@@ -46,11 +46,23 @@ def observe(pool: PoolState, view: CollectorView) -> None:
     has_negotiated = pool.plan and view.last_cycle > pool.plan.last_cycle
     if has_negotiated and Limit.NEGOTIATOR in pool.waits.values():
         pool.plan_wanted = True
-    if view.whole:
+    if view.whole or _has_found_a_mac(pool):
         macs.update_owners(pool)
+    if view.whole:
         forgetting.forget_the_long_gone(pool)
         forgetting.forget_the_retired(pool, view.at)
         wrong_device.end_watches(pool)
+
+
+def _has_found_a_mac(pool: PoolState) -> bool:
+    """Says whether a poll has shown a new MAC, which a command may need before the next query.
+
+    Whose a MAC is can be judged only once the whole pool has been seen.
+    """
+    return pool.plan is not None and any(
+        name in pool.machines and pool.machines[name].nic.mac != (old.nic.mac if old else None)
+        for name, old in pool.transaction.machines_before.items()
+    )
 
 
 def _note_ads(pool: PoolState, view: CollectorView) -> None:

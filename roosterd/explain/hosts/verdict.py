@@ -9,6 +9,7 @@ from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import Condition, State, Want, Why
 from roosterd.core.enums.service import MaintenanceStage
 from roosterd.core.enums.wakes import Diagnosis
+from roosterd.core.hold_notes import is_same_reason
 from roosterd.core.model.service import SWITCHED_OFF
 from roosterd.core.policy import MachineRules
 from roosterd.explain import intent_text, machine_facts
@@ -203,12 +204,18 @@ def remedy(host: HostFacts, last: PastWake | None) -> str:
     return NOTHING_TO_DO if host.daemon_running else START_DAEMON
 
 
+def _is_of_maintain(machine: MachineReport, hold: HoldReport) -> bool:
+    return any(is_same_reason(record.reason, hold.reason) for record in machine.maintenance)
+
+
 def _remedy_for_a_hold(machine: MachineReport, hold: HoldReport) -> str:
     release = f"roosterd release {machine.name}"
     if hold.source:
         return "Nothing, unless that is wrong: the hold ends with its window or its cap."
     if any(record.stage is MaintenanceStage.FAILED for record in machine.maintenance):
         return f"Mend it, then run the same `roosterd maintain` again, or run `{release}`."
+    if machine.maintenance and all(_is_of_maintain(machine, each) for each in machine.holds):
+        return "Nothing: `roosterd maintain` lifts its hold. If that was killed, run it again."
     if hold.file:
         return f"When the work is done, end the hold in {hold.file}."
     if len(machine.holds) > 1:

@@ -9,6 +9,10 @@ from roosterd.files import NODE_DROP_IN
 _CHECK_RIGHTS = (
     "Check that its startd runs, and that roosterd's token has ADMINISTRATOR rights there."
 )
+# A plain restart evicts every job, and a peaceful one those of a nice_user.
+RESTART_A_STARTD = (
+    "`roosterd maintain HOSTS --reason drop-in --reboot 'condor_restart -startd -name {host}'`"
+)
 
 # Only failures are shown. A failure with an empty remedy names the remedy in its text.
 GATE_STAGE = {
@@ -19,7 +23,7 @@ GATE_STAGE = {
         "it has no gate, so jobs can still start there; Windows and nodes with no /bin/sh cannot "
         "have one; elsewhere, install the package roosterd-node, "
         f"or {NODE_DROP_IN} from this host as "
-        "/etc/condor/config.d/99-roosterd.conf, and run `condor_restart -peaceful -startd` there",
+        f"/etc/condor/config.d/99-roosterd.conf, and restart its startd with {RESTART_A_STARTD}",
         "",
     ),
     GateStage.BYPASSED: Message(

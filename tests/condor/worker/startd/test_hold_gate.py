@@ -49,10 +49,12 @@ def address_of(node):
 
 def call(node, function, *arguments, rights=("READ", "ADMINISTRATOR")):
     """Calls the function from the manager, with only the bindings and a token with these rights."""
+    # A drain also takes the machine's name. With none, it never falls back on condor_drain.
+    name = [""] if function in ("drain_if_idle", "hibernate", "cancel_drain") else []
     done = node.pool.run(
         [sys.executable, "-c", CALL],
         env={**node.pool.token(rights=rights), "PATH": "/usr/bin:/bin"},
-        input=json.dumps([function, [address_of(node), *arguments]]),
+        input=json.dumps([function, [*name, address_of(node), *arguments]]),
     )
     answer = json.loads(done.stdout)
     if "error" in answer:

@@ -33,6 +33,17 @@ def test_machines_stay_on_for_so_long_through_a_restart_and_then_sleep(toml, tmp
     assert (site.powered(), site["n1"].keep_on) == ([], None)
 
 
+def test_a_machine_that_only_a_poll_has_found_can_be_woken_at_once():
+    site = SimulatedSite(nodes("n1"))
+    site.negotiate()
+    [new] = site.pool.add("n2", up=True)
+    site.pool.hibernate(new)
+    planned_at = site.pool_state.plan.at
+    site.run_until(lambda: "n2" in site.pool_state.machines)
+    assert site.pool_state.plan.at == planned_at
+    assert site.client.ask(KeepOnRequest(["n2"], 60)).results == {"n2": CommandResult.QUEUED}
+
+
 def test_cancelling_ends_it_for_the_machines_that_are_named():
     site = SimulatedSite(nodes("n[1-2]", hibernate_after=100))
     site.client.ask(KeepOnRequest(["n[1-2]"], 7200))

@@ -1,0 +1,1 @@
+"""The commands that take machines out of service, or put them back."""
