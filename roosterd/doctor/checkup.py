@@ -168,6 +168,7 @@ class _Checkup:
             *nodes.check_drop_in(pool_state, slots, bypassed),
             *nodes.check_old_drop_ins(slots),
             *nodes.check_conflicts(pool_state),
+            *nodes.check_constraints(pool_state),
             *nodes.check_holds(pool_state, slots),
             *nodes.check_stay_awake(pool_state),
             *surplus.check(pool_state, snapshot, daemons),

@@ -215,6 +215,16 @@ def check_old_drop_ins(slots: Mapping[str, Sequence[Slot]]) -> Iterator[Finding]
         yield Finding("old_drop_in", Level.WARNING, message, _UPGRADE)
 
 
+def check_constraints(pool_state: PoolState) -> Iterator[Finding]:
+    """Finds the groups that no machine has joined, as with a misspelt attribute."""
+    in_use = {pool_state.rules(machine).group for machine in pool_state.machines.values()}
+    for group, constraint in pool_state.policy.planning.group_constraints:
+        if group not in in_use:
+            message = f"No machine is in the group {group}, whose constraint is {constraint}."
+            fix = "Try it with `roosterd status --constraint`. An earlier group may have them."
+            yield Finding("constraint", Level.WARNING, message, fix)
+
+
 def check_conflicts(pool_state: PoolState) -> Iterator[Finding]:
     """Finds the names that two hosts claim at once."""
     for machine in pool_state.in_state(State.UP):

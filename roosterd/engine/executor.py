@@ -50,6 +50,7 @@ _NO_CYCLE = (
 )
 _STARTDS_AT_ONCE = 24  # The other requests wait here, where a later order can still overtake them.
 _INSPECTIONS_AT_ONCE = 4  # Machines that do not answer must leave workers free for orders.
+_TIME_TO_LOSE_POWER = 2.0  # A device may confirm a cut so long before it has acted.
 
 
 # The call gets the names of all machines, the request, and a slot ad if its method reads one.
@@ -151,8 +152,7 @@ class ActionExecutor:
         names = self._engine.roster
         result = await self._switch_power(names, request, ad, lambda: self._why_not_now(request))
         if request.op is not PowerOp.METER:  # Many devices have no meter, which is no error.
-            may_be_refuted = request.wake_id is None and request.op is not PowerOp.ON
-            if may_be_refuted and await self._is_refuted(request.machine, result):
+            if await self._is_refuted(request, result):
                 detail = f"{result.detail}, but the machine's startd answers"
                 result = replace(result, diagnosis=Diagnosis.WRONG_DEVICE, detail=detail)
             if result.diagnosis is not None:
@@ -195,16 +195,19 @@ class ActionExecutor:
         if isinstance(error, WorkerBug):
             self._on_bug(error)
 
-    async def _is_refuted(self, machine: str, result: PowerResult) -> bool:
+    async def _is_refuted(self, request: PowerRequest, result: PowerResult) -> bool:
         """Says whether the machine runs, though its device has said "off".
 
         A live ad may be left over, so the startd itself is asked.
         """
-        if result.power is not PowerState.OFF:
+        is_for_a_start = request.wake_id is not None or request.op is PowerOp.ON
+        if is_for_a_start or result.power is not PowerState.OFF:
             return False
-        seen = await self._status(machine)
+        seen = await self._status(request.machine)
         if not seen or not seen.live:
             return False
+        if request.op is PowerOp.CUT:
+            await asyncio.sleep(_TIME_TO_LOSE_POWER)
         return await self._pool.startd_answers(seen.address)
 
     async def _status(self, machine: str) -> MachineStatus | None:

@@ -1,6 +1,7 @@
 """`roosterd power`, `wake --for` and constraints, on a real pool with real BMCs."""
 
 import json
+import re
 import signal
 import time
 
@@ -14,6 +15,7 @@ from tests.end_to_end.helpers import (
     settings,
 )
 from tests.end_to_end.service.test_rolling_maintenance import EAGER
+from tests.end_to_end.test_doctor import examine
 from tests.realpool.config import DROP_IN
 from tests.realpool.sandbox import send
 
@@ -168,7 +170,8 @@ def test_machines_are_grouped_and_selected_by_their_ads(pool):
     group = bmc_group(named, ["wol", "ipmi"]).replace(
         'name = "f1"\nhosts = "f1"', 'name = "fat"\nconstraint = "IsFat && Cpus == 4"'
     )
-    daemon.configure(settings(more=f'{group}[[host]]\nname = "f1"'))
+    typo = '[[group]]\nname = "typo"\nconstraint = "IsFatt"\n'
+    daemon.configure(settings(more=f'{group}{typo}[[host]]\nname = "f1"'))
     daemon.cli("reload")
     pool.submit(1, extra=f'requirements = Machine == "{named.name}"')
     await_starts(pool, 1)
@@ -180,4 +183,5 @@ def test_machines_are_grouped_and_selected_by_their_ads(pool):
     results = daemon.json("power status", "@fat")["results"]
     assert list(results.values()) == ["on", "unknown", "unknown", "unknown"]
     assert ordered(daemon, "power off", "f4", "--force")[:2] == (1, {"f4": "no_switch"})
+    assert re.fullmatch("warning: .* group typo, .*\n", examine(daemon)["constraint"])
     assert [node.bmc.calls for node in (sleeper, gone, new)] == [[], [], []]

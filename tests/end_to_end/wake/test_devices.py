@@ -1,6 +1,7 @@
 """Redfish and plugs through the real daemon, and devices that fail, lie or are another's."""
 
 import sys
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -54,6 +55,8 @@ class WiredRedfish(RedfishMock):
     def obey(self, reset_type):
         if reset_type == "On":
             self.node.power_on()
+        elif reset_type == "ForceOff":
+            threading.Timer(3, self.node.cut).start()
         elif not self.is_slow:
             self.node.begin_shutdown()
 
@@ -98,6 +101,42 @@ def test_a_plug_wakes_a_node_for_a_job(pool):
     await_starts(pool, 1)
     assert await_logged(daemon, "up")[0]["method"] == "mqtt"
     assert not node.packets and not logged(daemon, "method_failed")
+
+
+def test_the_power_switch_works_by_redfish_by_a_plug_and_by_scripts(pool, wire):
+    (plugged,) = pool.add_sleepers("n1")
+    by_redfish, scripted = pool.add_node("n2", boot=1), pool.add_node("n3", boot=1, bmc=True)
+    start_broker(pool)
+    plug = pool.spawn([sys.executable, "-c", PLUG.replace('[b"OFF"]', '[b"ON"]')])
+    pool.wait_until(lambda: "ready" in plug.log(), what="the plug listens")
+    bmc = wire(by_redfish)
+    toml = f"""
+        [mqtt]
+        host = "127.0.0.1"
+        [[host]]
+        name = "n1"
+        methods = ["mqtt"]
+        plug = "n1-plug"
+        plug_preset = "tasmota"
+        [[host]]
+        name = "n3"
+        methods = ["command"]
+        command = ["sh", "-c", "echo bmc on > {scripted.dir}/wire"]
+        cut_command = ["sh", "-c", "echo bmc off > {scripted.dir}/wire"]
+        status_command = ["sed", "s/power:1/on/; s/power:0/off/", "{scripted.dir}/power"]
+    """
+    daemon = pool.roosterd(settings(more=toml + bmc.group()))
+    for node, state in ((plugged, "asleep"), (by_redfish, "up"), (scripted, "up")):
+        await_state(daemon, node, state)
+    status = daemon.json("power status")["machines"].values()
+    assert [(each["power"], each["disagrees"]) for each in status] == [("on", False)] * 3
+
+    assert set(daemon.json("power cycle", "--all")["results"].values()) == {"on"}
+
+    assert plug.log().split()[1:3] == ["OFF", "ON"]
+    assert (bmc.actions, scripted.bmc.actions) == (["ForceOff", "On"], ["off", "on"])
+    await_state(daemon, by_redfish, "up")
+    await_state(daemon, scripted, "up")
 
 
 def test_no_job_starts_after_a_shutdown_whose_next_read_fails(pool, wire):
