@@ -10,6 +10,7 @@
       - --max={{ roosterd_restart_at_once }}
       - --reboot={{ roosterd_restart_command }}
       - --json
+      - --yes # Over ssh, the command has a terminal on which nobody would answer.
   vars:
     roosterd_nodes: "{{ ansible_play_hosts | map('extract', hostvars) | selectattr('roosterd_has_it') | map(attribute='roosterd_pool_name') | list }}"
   delegate_to: "{{ roosterd_manager_host }}"
