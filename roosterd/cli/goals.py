@@ -78,7 +78,7 @@ def _powered_on(machine: MachineReport, events: Events) -> Milestone:
 def _powered_off(machine: MachineReport, events: Events) -> Milestone:
     if _last(events, EventKind.POWER_CUT):
         return Milestone("power is off, until `roosterd wake` or `roosterd release`", True)
-    return _not_switched(events) or Milestone("switching it off")
+    return _not_switched(events) or Milestone("checking that its power may be cut")
 
 
 def _cycled(machine: MachineReport, events: Events) -> Milestone:
@@ -99,7 +99,7 @@ def _not_switched(events: Events) -> Milestone | None:
     if message := event.detail.get("message"):
         line += f": {message}"
     if event.reason in _WAIVED_BY_FORCE:
-        line += "; --force cuts it all the same"
+        line += "; --force cuts it all the same, and kills any job"
     return Milestone(line, False)
 
 

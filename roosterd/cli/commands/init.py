@@ -117,5 +117,5 @@ def _next(use: str, only_watches: bool) -> list[str]:
     lines = ["Try a sleeper with `roosterd wake HOST`; `roosterd status` lists them."]
     if use == "full":
         lines.append("Holds need roosterd-node on each node; see the runbook node-package.md.")
-        lines.append("Power-down stays off until a group has sleep_method and sleep_after.")
+        lines.append("Only groups with sleep_method and sleep_after are powered down.")
     return lines

@@ -97,7 +97,8 @@ DIAGNOSIS = {
         "device error", "Read the device's message, and check the method's settings."
     ),
     Diagnosis.STILL_OFF: Message(
-        "still off", "Check its power supply, and wake-on-LAN in its firmware."
+        "still off",
+        "Check its power supply and, if it gets only magic packets, wake-on-LAN in its firmware.",
     ),
     Diagnosis.NO_STARTD: Message(
         "powered but no startd",
