@@ -73,15 +73,20 @@ def append(file: Path, text: str, why: str) -> SetupStep:
 
 
 def cut_out(file: Path, text: str) -> SetupStep:
-    """Returns the step that undoes `append`."""
+    """Returns the step that undoes `append`, unless the administrator has built on the text."""
 
     def make(journal: Journal) -> None:
         file.write_text(file.read_text().replace(text, ""))
         del journal.appended[str(file)]
 
-    if file.is_file() and text in file.read_text():
+    _, found, rest = file.read_text().partition(text) if file.is_file() else ("", "", "")
+    # A key that follows belongs to the last group, and would else join the table above the text.
+    has_sequel = any(
+        line.strip() and not line.lstrip().startswith("#") for line in rest.splitlines()
+    )
+    if found and not has_sequel:
         return SetupStep(f"Take the added groups out of {file}", make)
-    return SetupStep(f"Keep the groups in {file}, which have been edited", make=None)
+    return SetupStep(f"Keep the groups in {file}, which have been edited or added to", make=None)
 
 
 def command(*argv: str) -> SetupStep:

@@ -18,8 +18,10 @@ from roosterd.files import ACCOUNT
 from roosterd.install import changes, offered_groups, programs, shipped
 from roosterd.install.changes import SetupStep
 from roosterd.install.journal import Journal
+from roosterd.inventory.hostlist import fold
 from roosterd.settings import load
 from roosterd.state.handover import ActiveElsewhere, hand_over
+from roosterd.state.sources import ask_the_daemon
 from roosterd.store.database import FILE_NAME
 
 _RECONFIG_TIME = 3.0
@@ -60,6 +62,7 @@ class Setup:
         self.has_service = is_usual and Path("/run/systemd/system").is_dir()
         self.collector = programs.knob("COLLECTOR_HOST")
         self.machines: offered_groups.Machines = {}
+        self.left_drained = False  # An undo could not cancel one of roosterd's drains.
 
     def has_condor_rooster(self) -> bool:
         return "ROOSTER" in _daemon_list()
@@ -150,7 +153,7 @@ class Setup:
         steps = _account_steps()
         if not _PACKAGED_UNIT.exists():
             steps += changes.put_file(self._journal, _UNIT, _unit_text(), "the service")
-        is_running = programs.attempt("systemctl", "is-active", "roosterd").status == 0
+        is_running = _service_is("active")
         if is_real:
             steps += changes.remove_file(self._journal, DRY_RUN_UNIT)
         elif is_running and not DRY_RUN_UNIT.exists():
@@ -158,7 +161,7 @@ class Setup:
         else:
             why = "makes the service a dry run"
             steps += changes.put_file(self._journal, DRY_RUN_UNIT, _DRY_RUN, why)
-        if not is_running or needs_restart or _has_changes(steps):
+        if needs_restart or _has_changes(steps) or not (is_running and _service_is("enabled")):
             summary = "Enable and start roosterd"
             if not is_real:
                 summary += " as a dry run"
@@ -173,13 +176,17 @@ class Setup:
         """
         journal = self._journal
         steps = []
-        if journal.enabled or journal.was_real or str(DRY_RUN_UNIT) in journal.files:
+        was_started = self.has_service and (journal.was_real or str(DRY_RUN_UNIT) in journal.files)
+        if journal.enabled or (was_started and (_service_is("active") or _service_is("enabled"))):
             steps.append(SetupStep("Stop and disable roosterd", _disable))
         drop_ins = [file for file in journal.files if Path(file).name.startswith("99-roosterd")]
         has_run = os.path.lexists(load.state_dir(self._file) / FILE_NAME)
         # A roosterd that `init` did not start may have marked ads too.
         may_have_marked = has_run and (for_removal or bool(drop_ins))
         if journal.was_real or may_have_marked:
+            if held := self._held_by_hand():
+                notice = f"Leave the holds on {fold(held)}; to lift them, `roosterd release` first"
+                steps.append(SetupStep(notice, make=None))
             leave = partial(self._leave_the_pool, say, for_removal)
             steps.append(SetupStep("Remove roosterd's marks, and advertise every sleeper", leave))
         if not for_removal:
@@ -193,32 +200,41 @@ class Setup:
             steps.append(changes.command("systemctl", "daemon-reload"))
         return steps
 
+    def _held_by_hand(self) -> list[str]:
+        """Returns the machines that the running daemon holds until someone releases them."""
+        image = ask_the_daemon(self._file).image
+        machines = image.machines if image else ()
+        return [machine.name for machine in machines if machine.is_held_by_hand]
+
     def _leave_the_pool(self, say: Callable[[str], None], goes_on: bool, journal: Journal) -> None:
         """Removes roosterd's marks, and advertises every sleeper.
 
-        With `goes_on`, whatever is left is only told, so that condor_rooster still returns.
+        What is left is only told, so that condor_rooster still returns. With `goes_on`, so is a
+        failure.
         """
         try:
             done = asyncio.run(hand_over(self._file if self._file.exists() else None))
         except RoosterdError as error:
             if not (goes_on or isinstance(error, ActiveElsewhere)):
-                raise
-            say(f"The pool is left as it is: {error}. `roosterd release --all-marks` undoes marks.")
+                advice = "condor_rooster is not back yet. Mend this, and run the command again"
+                raise RequestError(f"{error}\n{advice}") from error
+            for line in f"The pool is left as it is: {error}".splitlines():
+                say(line)
+            say("`roosterd release --all-marks` undoes marks.")
             return
         drained = [f"{name} is still drained: {why}" for name, why in sorted(done.drained.items())]
         for line in (*done.done(), *done.left(), *drained):
             say(line)
-        is_first_try = journal.was_real
-        journal.was_real = False
-        if (done.held or done.drained) and is_first_try and not goes_on:
-            raise RequestError(
-                "some machines are still held or drained. Start roosterd and release them, or run "
-                "this again to leave them so"
-            )
+        self.left_drained = bool(drained)
+        journal.was_real = self.left_drained  # Another undo then tries these drains again.
 
 
 def _daemon_list() -> list[str]:
     return split_list(programs.knob("DAEMON_LIST").upper())
+
+
+def _service_is(state: str) -> bool:
+    return programs.attempt("systemctl", f"is-{state}", "roosterd").status == 0
 
 
 def _has_changes(steps: list[SetupStep]) -> bool:
@@ -242,7 +258,7 @@ def _unit_text() -> str:
 
 def _start(journal: Journal, is_real: bool) -> None:
     programs.run("systemctl", "daemon-reload")
-    if programs.attempt("systemctl", "is-enabled", "roosterd").status != 0:
+    if not _service_is("enabled"):
         journal.enabled = True
     if is_real:
         journal.was_real = True

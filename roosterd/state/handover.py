@@ -49,6 +49,8 @@ class Handover:
     """The machines whose marks were removed."""
     held: list[str] = field(default_factory=list)
     """The machines that stay held, since the nodes themselves keep their holds."""
+    lapsed: list[str] = field(default_factory=list)
+    """The machines whose holds only roosterd kept, and that may take jobs again."""
     reopened: list[str] = field(default_factory=list)
     """The machines that only a window or a cap held, and that take jobs again."""
     undrained: list[str] = field(default_factory=list)
@@ -74,11 +76,13 @@ class Handover:
             yield f"Advertised the offline ads of {fold(self.advertised)}, which had none."
 
     def left(self) -> Iterator[str]:
-        """Says which machines will take no job until an administrator acts."""
+        """Says which machines need an administrator's attention."""
+        if self.lapsed:
+            yield f"No longer held, since the nodes do not keep these holds: {fold(self.lapsed)}."
         if self.held:
             yield (
-                f"Still held: {fold(self.held)}. Release them while roosterd runs, or run this "
-                f"for each while it is up: {_OPEN_BY_HAND}"
+                f"Still held: {fold(self.held)}. To lift a hold, run this while the machine is up: "
+                f"{_OPEN_BY_HAND}"
             )
         if self.unwakeable:
             yield (
@@ -134,6 +138,8 @@ async def _hand_over(session: Session) -> Handover:
     # A node that went down with a closed gate has the hold on its own disk.
     held |= {name for name in recorded.keys() - live.keys() if recorded[name].gate in SHUT}
     done.held = sorted(held.difference(done.reopened))
+    held_by_hand = {name for name, machine in recorded.items() if machine.is_held_by_hand}
+    done.lapsed = sorted(held_by_hand - held)
     await _advertise(session, recorded, done)
     await session.pool.call(Worker.remove_daemon_ad)
     return done

@@ -159,6 +159,9 @@ def takes_over_only_when_told(server):
     assert "--take-over" in server.out("roosterd init wake --yes")
     assert status(server)["dry_run"] and server.out("pidof condor_rooster")
     assert "0 errors" in server.out("roosterd init full --take-over --yes")
+    server.run(
+        "systemctl disable roosterd; roosterd init full --yes; systemctl is-enabled roosterd"
+    )
     assert not status(server)["dry_run"]
     assert server.run("pidof condor_rooster", check=False).returncode
     server.run("roosterd drain n1 --reason fan")
@@ -188,7 +191,8 @@ def upgrades(server):
 
 
 def is_undone(server, before):
-    server.run("roosterd init --undo --yes")
+    told = server.out("roosterd init --undo --yes")
+    assert "Leave the holds on n1" in told and "do not keep these holds: n1" in told
     server.wait_for("pidof condor_rooster")
     assert (server.out(FILES), server.out(MARK)) == (before, "undefined")
     server.run("test ! -e /var/lib/roosterd/held-machines")

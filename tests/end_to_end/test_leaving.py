@@ -3,6 +3,7 @@
 import pytest
 
 from tests.end_to_end.helpers import await_starts, await_state, settings
+from tests.end_to_end.wake.test_devices import WiredRedfish
 from tests.realpool.secured_pool import Installed
 
 SITE = """
@@ -39,7 +40,37 @@ def test_sleepers_that_were_hidden_or_had_no_ad_are_woken_by_condor_rooster(make
     told = daemon.cli("init", *leaving.split(), "--yes").stdout
     assert f"Advertised the offline ads of {clean.name}" in told
     assert f"Removed the marks of {held.name}" in told
+    assert f"do not keep these holds: {held.name}." in told
     assert not pool.ads("isString(RoosterdDigest)", "generic")
     assert not list((pool.manager.disk / "config.d").iterdir())
     pool.submit(2)
     await_starts(pool, 2)
+
+
+def test_condor_rooster_returns_though_a_drain_must_stay_and_a_second_undo_ends_it(make_pool):
+    pool = make_pool(SITE)
+    (pool.manager.disk / "config.d").mkdir()
+    node = pool.add_node("n1")
+    pool.wait_until_up()
+    with WiredRedfish(node) as bmc:
+        bmc.is_slow = True
+        daemon = Installed(pool.manager, settings(more=f'[sleep]\ntimeout = "30s"\n{bmc.group()}'))
+        daemon.cli("init", "full", "--take-over", "--yes", check=False)
+        pool.wait_until(lambda: not pool.manager.pid("rooster"), what="condor_rooster has stopped")
+        daemon.start()
+        await_state(daemon, node, "up")
+        daemon.cli("sleep", "n1", "--no-wait")
+        pool.wait_until(lambda: bmc.orders, what="the BMC has the order")
+        daemon.stop()
+
+        early = daemon.cli("init", "--undo", "--yes", check=False)
+        assert (early.returncode, f"{node.name} is still drained" in early.stdout) == (1, True)
+        pool.wait_until(lambda: pool.manager.pid("rooster"), what="condor_rooster is back")
+
+        def is_undone():
+            return "Cancelled" in daemon.cli("init", "--undo", "--yes", check=False).stdout
+
+        pool.wait_until(is_undone, what="the drain is cancelled")
+    assert "Nothing needs to change" in daemon.cli("init", "--undo", "--yes").stdout
+    pool.submit()
+    await_starts(pool, 1)

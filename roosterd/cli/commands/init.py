@@ -66,7 +66,7 @@ def init(
     if undo:
         if not for_removal:  # A purge may follow, which deletes the database.
             say("The account and the database in /var/lib/roosterd stay.")
-        return
+        raise typer.Exit(1 if setup.left_drained and not for_removal else 0)
     only_watches = use == "trial" or setup.has_condor_rooster()
     say("")
     is_sound = doctor.examine_and_print(file, setup.token, dry_run=only_watches)
