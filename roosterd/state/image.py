@@ -50,14 +50,14 @@ class LastPlan:
 
     at: float = 0.0
     idle_jobs: int = 0
-    negotiator_period: float = 0.0
+    wait_for_a_cycle: float = 0.0
     verdicts: Sequence[JobVerdict] = ()
 
     @classmethod
     def of(cls, plan: Plan | None) -> "LastPlan":
         if not plan:
             return cls()
-        return cls(plan.at, plan.idle_jobs().total(), plan.negotiator_period, plan.verdicts)
+        return cls(plan.at, plan.idle_jobs().total(), plan.wait_for_a_cycle, plan.verdicts)
 
 
 class Assessment(NamedTuple):

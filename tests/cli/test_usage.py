@@ -41,7 +41,7 @@ def test_a_misspelt_key_is_wrong_configuration_and_gets_a_suggestion(roosterd, l
 
 @pytest.mark.parametrize(
     ("command", "remedy"),
-    [("plan", "COLLECTOR_HOST"), ("status", "roosterd run"), ("wake n1", "start")],
+    [("plan", "COLLECTOR_HOST"), ("status", "roosterd init"), ("wake n1", "start")],
 )
 def test_a_failure_names_its_remedy_without_a_traceback(roosterd, command, remedy):
     done = roosterd(f"{command} {{config}}")

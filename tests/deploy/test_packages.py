@@ -58,8 +58,8 @@ def test_the_packages_from_a_dry_run_to_their_removal(server, dist, tmp_path):
     server.wait_for("condor_q -totals && pidof condor_rooster")
     server.run(f"echo '{SLEEPER}' > /tmp/ad; condor_advertise UPDATE_STARTD_AD /tmp/ad")
     before = installs_and_starts_nothing(server)
-    makes_a_trial(server, before)
     names_only_files_that_are_here(server)
+    makes_a_trial(server, before)
     says_how_to_end_the_trial(server)
     service_files.are_checked_as_the_service_meets_them(server)
     takes_over_only_when_told(server)
@@ -130,7 +130,7 @@ def makes_a_trial(server, before):
 
 
 def names_only_files_that_are_here(server):
-    named = set(re.findall(r"\S*config/condor/[\w.-]+conf", server.out("roosterd doctor")))
+    named = set(re.findall(r"\S*config/condor/[\w.-]+conf", server.out("roosterd doctor || :")))
     assert named == {
         "/usr/share/roosterd/config/condor/central-manager.conf",
         "/usr/share/roosterd/config/condor/execute-node.conf",

@@ -115,8 +115,8 @@ def bmcs_are_not_compared(patch):
 def the_collector_is_believed(patch):
     inspect = CheckedPool.inspect
 
-    async def ask_the_collector(pool, machine, known):
-        found = await inspect(pool, machine, known)
+    async def ask_the_collector(pool, machine, known, ask_all=False):
+        found = await inspect(pool, machine, known, ask_all)
         seen = pool.collector.statuses().get(machine, MachineStatus())
         answers = [answer._replace(claims=seen.jobs_running) for answer in found.answers]
         return replace(found, answers=answers, busy_schedds=())

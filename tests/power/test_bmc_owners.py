@@ -164,10 +164,10 @@ async def test_an_order_that_a_reload_overtakes_goes_to_the_new_address(dispatch
         return ""
 
     request = PowerRequest("a", PowerOp.SHUTDOWN, Method.REDFISH)
-    await dispatcher.request(lambda: configs[-1], ["a"], request, "", reload_meanwhile)
+    await dispatcher.request(lambda: configs[-1], {"a": ""}, request, "", reload_meanwhile)
     assert (old.actions, new.actions) == ([], ["GracefulShutdown"])
     await dispatcher.request(
-        lambda: configs[-1], ["a"], PowerRequest("a", PowerOp.ON, Method.REDFISH)
+        lambda: configs[-1], {"a": ""}, PowerRequest("a", PowerOp.ON, Method.REDFISH)
     )
     assert (old.actions, new.power) == ([], "On")
 

@@ -17,6 +17,14 @@ from tests.release import surface, surface_pool, surface_running
 from tests.release.surface import RELEASED
 from tests.telemetry.watching import Subscriber
 
+# Each of these names was changed on purpose: to this one, with this upgrade step in the changelog.
+CHANGED = {
+    "exit 0: maintain n3 --reason kernel --run true --json": (
+        "exit 1: maintain n3 --reason kernel --run true --json",
+        "`maintain` exits with 1 if it skips a machine",
+    )
+}
+
 
 @pytest.fixture
 def home():
@@ -25,12 +33,19 @@ def home():
         yield Path(folder)
 
 
+def is_kept(name, today):
+    if name not in CHANGED:
+        return name in today
+    successor, upgrade_step = CHANGED[name]
+    return successor in today and upgrade_step in (surface.PROJECT / "CHANGELOG.md").read_text()
+
+
 def assert_kept(section, today):
     gone = [
         f"{name} (since {release})"
         for release, names in RELEASED.items()
         for name in names.get(section, ())
-        if name not in today
+        if not is_kept(name, today)
     ]
     assert not gone, "\n  ".join([f"Gone from {section}:", *gone])
 

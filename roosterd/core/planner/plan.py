@@ -207,6 +207,14 @@ class Plan:
     # The cached ads of each of these machines, which have no others, meet this group's constraint.
     groups_by_cached_ads: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def wait_for_a_cycle(self) -> float:
+        """Returns how long a job usually waits once its machine is ready.
+
+        roosterd then asks for a cycle, which begins when the negotiator's rest is over.
+        """
+        return min(self.negotiator_period, self.negotiator_rest) / 2
+
     def idle_jobs(self) -> Counter[Reason]:
         """Counts the pool's idle jobs by their reason."""
         totals = Counter({Reason.NOT_EXAMINED: self.left_out})

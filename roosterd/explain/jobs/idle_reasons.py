@@ -49,7 +49,7 @@ class IdleJobFacts:
     # The plan wakes these sleepers for the class, and each waits for this limit.
     to_wake: Mapping[str, Limit | None] = field(default_factory=dict)
     daemon_running: bool | None = True  # With None, no daemon is known, here or elsewhere.
-    negotiator_period: float = 0.0
+    wait_for_a_cycle: float = 0.0
     boot_times: Mapping[str, float] = field(default_factory=dict)  # These are for `to_wake`.
     paused: PauseReport | None = None
     pool_in_doubt_until: float | None = None
@@ -178,7 +178,7 @@ def _waking(job: IdleJobFacts) -> Answer:
     evidence = []
     if due_at:
         when = f", due in {duration(due_at - job.now)}" if due_at > job.now else ", due by now"
-        starts_at = max(due_at, job.now) + job.negotiator_period / 2
+        starts_at = max(due_at, job.now) + job.wait_for_a_cycle
         is_guess = not any(machine.boot_time for machine in machines)
         evidence.append(_start_time(starts_at - job.now, is_guess))
     waking = []
@@ -236,7 +236,7 @@ def _queued(job: IdleJobFacts) -> Answer:
     evidence = []
     boots = [job.boot_times[n] for n in behind.get(Limit.NEXT_PLAN, ()) if n in job.boot_times]
     if boots:
-        evidence.append(_start_time(min(boots) + job.negotiator_period / 2, is_guess=False))
+        evidence.append(_start_time(min(boots) + job.wait_for_a_cycle, is_guess=False))
     if len(behind) > 1:
         evidence += [f"{hosts(names)}: {LIMIT[each].text}" for each, names in behind.items()]
     if limit is Limit.POOL_UNKNOWN:

@@ -134,7 +134,7 @@ class _IdleJobs:
             served=sorted(name for name in fate.machines if name not in to_wake),
             to_wake=to_wake,
             daemon_running=self._daemon_running,
-            negotiator_period=self._plan.negotiator_period or session.last_plan.negotiator_period,
+            wait_for_a_cycle=self._plan.wait_for_a_cycle or session.last_plan.wait_for_a_cycle,
             boot_times=self._known_boot_times(to_wake),
             paused=status.paused,
             dry_run_remedy=session.dry_run_remedy,

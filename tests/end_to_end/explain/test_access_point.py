@@ -52,7 +52,9 @@ def test_holds_limits_and_wakes_are_told_truly_and_with_a_users_remedy(pool, use
     third = pool.submit(extra=only(other), user="bob")
 
     waking = user.await_reason(second, "waking")
-    assert (waking["machines"], waking["starts_at"] > waking["due_at"]) == ([slow.name], True)
+    assert waking["machines"] == [slow.name]
+    rest = float(pool.condor("condor_config_val", "NEGOTIATOR_CYCLE_DELAY").stdout)
+    assert waking["starts_at"] - waking["due_at"] == pytest.approx(rest / 2, abs=0.01)
     assert "The job should start in about" in user.cli("why", second).stdout
     queued = user.await_reason(third, "queued")
     assert (queued["limit"], queued["remedy"]) == ("max_booting", "Nothing to do but wait.")
