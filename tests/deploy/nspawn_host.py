@@ -31,7 +31,7 @@ mount -t tmpfs tmpfs /run
 mkdir /run/upper /run/work /run/root
 mount -t overlay -o "lowerdir=$LOWER,upperdir=/run/upper,workdir=/run/work" overlay /run/root
 echo "$CONDOR" > /run/root/etc/condor/config.d/50-site.conf
-echo 127.0.0.1 localhost cm > /run/root/etc/hosts
+echo 127.0.0.1 cm localhost > /run/root/etc/hosts
 echo cm > /run/root/etc/hostname
 exec systemd-nspawn --directory=/run/root --machine=cm --private-network --register=no --keep-unit \
     --drop-capability=CAP_SYS_BOOT --link-journal=no --console=passive \

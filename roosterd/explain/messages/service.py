@@ -11,7 +11,8 @@ _CHECK_RIGHTS = (
 )
 # A plain restart evicts every job, and a peaceful one those of a nice_user.
 RESTART_A_STARTD = (
-    "`roosterd maintain HOSTS --reason drop-in --reboot 'condor_restart -startd -name {host}'`"
+    "`roosterd maintain HOSTS --reason drop-in "
+    r"""--reboot 'condor_restart -startd -constraint Machine==\"{host}\"'`"""
 )
 
 # Only failures are shown. A failure with an empty remedy names the remedy in its text.

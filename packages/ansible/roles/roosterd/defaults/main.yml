@@ -12,5 +12,6 @@ roosterd_name: "{{ inventory_hostname }}" # This is the node's name in the pool.
 # Each startd is restarted once it is empty, which puts the drop-in in force. That needs `full`.
 roosterd_restart_startd: "{{ roosterd_use == 'full' }}"
 roosterd_restart_at_once: 10
-roosterd_restart_command: condor_restart -startd -name {host} # It runs on the manager.
+# This command runs on the manager. With -name, it would fail for a host name without a domain.
+roosterd_restart_command: condor_restart -startd -constraint Machine==\"{host}\"
 roosterd_is_current: RoosterdDropIn =?= 4 # A node with this version's drop-in meets this constraint.
