@@ -55,11 +55,12 @@ def _keep_open(pool: PoolState, machine: Machine, status: MachineStatus) -> None
 def _keep_closed(pool: PoolState, machine: Machine, status: MachineStatus) -> None:
     """Has the gate closed with the note of the holds, and reports when that does not happen."""
     note = note_of(machine.holds)
-    pool.opening_since.pop(machine.name, None)
+    # If the node has taken an order to open, a closed gate in its ads may be from before that.
+    was_opened = pool.opening_since.pop(machine.name, None) is not None
     if status.gate is Gate.NONE:
         if not emptiness.has_drain_for_a_gate(pool, machine):
             _report(pool, machine, GateStage.NOT_INSTALLED)
-    elif status.gate is not Gate.CLOSED or machine.gate_stage is GateStage.REFUSED:
+    elif status.gate is not Gate.CLOSED or was_opened or machine.gate_stage is GateStage.REFUSED:
         _ask(pool, machine, StartdOp.CLOSE_GATE, every=_RETRY, note=note)
         ordered_at = pool.closing_since.get(machine.name, pool.now)
         waited = pool.last_polled(machine.name) - ordered_at
@@ -124,13 +125,15 @@ def _report_closed(pool: PoolState, machine: Machine) -> None:
 
 
 def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str) -> None:
-    """Takes in a node's answer to an order for its gate, unless the holds have changed since."""
+    """Takes in a node's answer to an order for its gate, though the holds may have changed."""
     if error and (machine.power_down or machine.state is not State.UP):
         return  # The machine went down in the meantime, and is asked again when it is back.
     if op is StartdOp.CLOSE_GATE and machine.holds:
         _on_close_result(pool, machine, error)
-    elif op is StartdOp.OPEN_GATE and not machine.holds:
-        _on_open_result(pool, machine, error)
+    elif op is StartdOp.OPEN_GATE:
+        pool.opening_since.setdefault(machine.name, pool.now)
+        if not machine.holds:
+            _on_open_result(pool, machine, error)
 
 
 def _on_close_result(pool: PoolState, machine: Machine, error: str) -> None:
@@ -146,7 +149,7 @@ def _on_close_result(pool: PoolState, machine: Machine, error: str) -> None:
 
 def _on_open_result(pool: PoolState, machine: Machine, error: str) -> None:
     status = pool.statuses.get(machine.name)
-    since = pool.opening_since.setdefault(machine.name, pool.now)
+    since = pool.opening_since[machine.name]
     if status and status.live and status.gate not in SHUT:
         if status.gate is Gate.NONE or _is_shown_open_since(pool, machine, status, since, error):
             move_gate(pool, machine, GateStage.UNTOUCHED)

@@ -1,3 +1,5 @@
+import pytest
+
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import Mark, State
@@ -121,6 +123,23 @@ def test_a_node_without_the_gate_is_reported_and_keeps_its_job():
 
     assert reasons(sim, EventKind.GATE_FAILED) == ["not_installed"]
     assert not pool.evictions
+
+
+@pytest.mark.parametrize("pause", [0, 0.25, 0.5, 0.75, 1, 2, 5, 12])
+def test_a_hold_right_after_a_release_closes_the_gate_though_the_ads_never_showed_it_open(
+    pause, monkeypatch
+):
+    pool, sim, _ = busy()
+    sim.command(commands.drain, "n1", REPAIR)
+    sim.run(30)
+    monkeypatch.setattr(pool.collector, "hear", lambda _: None)
+
+    sim.command(commands.release, "n1")
+    sim.run(pause)
+    sim.command(commands.drain, "n1", REPAIR)
+    sim.run(10)
+
+    assert pool["n1"].hold_note == "admin: bad fan"
 
 
 def test_a_gate_that_someone_opened_is_closed_again():
