@@ -42,7 +42,8 @@ def test_a_reload_is_all_or_nothing_and_leaves_pending_wakes_alone(pool):
     await_plans(daemon, 1)
     after = machine(daemon, node)["wake"]
     assert (after["id"], after["deadline"]) == (before["id"], before["deadline"])
-    assert daemon.json("status")["troubles"] == []
+    # A poll that met the broken configuration is a trouble until the next poll.
+    pool.wait_until(lambda: daemon.json("status")["troubles"] == [], what="no trouble is left")
 
 
 def test_a_pause_and_a_set_value_survive_a_restart(pool):
