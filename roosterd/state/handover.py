@@ -31,9 +31,11 @@ from roosterd.state.session import Session, open_session
 from roosterd.store.lock import locked
 
 _PING_TIMEOUT = 10.0
+# With -name, HTCondor's tools do not find a host whose name has no domain.
 _OPEN_BY_HAND = (
-    "condor_config_val -name HOST -startd -rset 'ROOSTERD_ORDER_HOLD = open' && "
-    "condor_reconfig -name HOST -startd"
+    """startd=$(condor_status -constraint 'Machine == "HOST"' -limit 1 -af MyAddress) && """
+    """condor_config_val -addr "$startd" -startd -rset 'ROOSTERD_ORDER_HOLD = open' && """
+    'condor_reconfig -addr "$startd" -startd'
 )
 
 

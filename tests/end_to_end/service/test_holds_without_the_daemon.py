@@ -3,6 +3,8 @@
 import os
 import random
 
+import pytest
+
 from tests.deploy import install_page
 from tests.end_to_end.explain.preempting import on, wait_for_cycles, wait_until_running
 from tests.end_to_end.helpers import await_plans, await_starts, await_state, settings
@@ -131,3 +133,21 @@ def test_no_list_is_written_by_a_dry_run_nor_without_the_right_to_end_it(make_po
         assert daemon.status()["machines"][0]["holds"]
         assert (daemon.status()["hold_list_in_force"], hold_file(pool).exists()) == (False, False)
         daemon.stop()
+
+
+@pytest.mark.parametrize("name", ["n1.pool.test", "n1"])
+def test_the_command_that_a_handover_prints_lifts_the_hold(pool, name):
+    node = pool.add_node("n1", config=f"NETWORK_HOSTNAME = {name}\n{DROP_IN}")
+    node.name = name
+    pool.wait_until_up()
+    daemon = pool.roosterd(settings())
+    await_state(daemon, node, "up")
+    daemon.cli("drain", name, "--reason", "fan")
+    daemon.stop()
+    pool.submit()
+
+    printed = daemon.cli("release", "--all-marks", check=False).stdout
+    _, command = printed.split("while the machine is up: ")
+    assert not pool.starts()
+    pool.run(["sh", "-c", command.replace("HOST", name)])
+    await_starts(pool, 1)
