@@ -57,10 +57,11 @@ def _keep_closed(pool: PoolState, machine: Machine, status: MachineStatus) -> No
     note = note_of(machine.holds)
     # If the node has taken an order to open, a closed gate in its ads may be from before that.
     was_opened = pool.opening_since.pop(machine.name, None) is not None
+    is_closed = status.gate is Gate.CLOSED and machine.gate is Gate.CLOSED and not was_opened
     if status.gate is Gate.NONE:
         if not emptiness.has_drain_for_a_gate(pool, machine):
             _report(pool, machine, GateStage.NOT_INSTALLED)
-    elif status.gate is not Gate.CLOSED or was_opened or machine.gate_stage is GateStage.REFUSED:
+    elif not is_closed or machine.gate_stage is GateStage.REFUSED:
         _ask(pool, machine, StartdOp.CLOSE_GATE, every=_RETRY, note=note)
         ordered_at = pool.closing_since.get(machine.name, pool.now)
         waited = pool.last_polled(machine.name) - ordered_at
@@ -137,12 +138,14 @@ def on_startd_result(pool: PoolState, machine: Machine, op: StartdOp, error: str
 
 
 def _on_close_result(pool: PoolState, machine: Machine, error: str) -> None:
+    status = pool.statuses.get(machine.name)
     if error:
-        status = pool.statuses.get(machine.name)
         is_bypassed = status and status.gate is Gate.BYPASSED
         _report(pool, machine, GateStage.BYPASSED if is_bypassed else GateStage.REFUSED, error)
         return
     pool.closing_since.setdefault(machine.name, pool.now)
+    if status and status.live and status.gate is Gate.CLOSED:
+        machine = pool.update(machine, gate=Gate.CLOSED)
     if machine.gate_stage is GateStage.REFUSED:
         _report_closed(pool, machine)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from roosterd.core.actions import StartdOp
 from roosterd.core.enums.events import EventKind, EventReason
-from roosterd.core.enums.machines import Mark
-from roosterd.core.enums.service import GateStage, WindowKind
+from roosterd.core.enums.machines import Mark, State
+from roosterd.core.enums.service import Gate, GateStage, WindowKind
 from roosterd.core.enums.wakes import Cause
 from roosterd.core.hold_notes import holds_in_note, is_for
 from roosterd.core.lifecycle import emptiness
@@ -44,6 +44,10 @@ def place(pool: PoolState, machine: Machine, hold: Hold) -> Machine:
 
 
 def _add(pool: PoolState, machine: Machine, hold: Hold, why: EventReason) -> Machine:
+    is_opening = machine.gate_stage is GateStage.OPENING and machine.state is State.UP
+    if is_opening and machine.gate is Gate.CLOSED:
+        # The ads may be from before the gate opened, so it counts as open until the node answers.
+        machine = pool.update(machine, gate=Gate.OPEN)
     if machine.gate_stage in (GateStage.UNTOUCHED, GateStage.OPENING, GateStage.NOT_OPENING):
         move_gate(pool, machine, GateStage.HOLDING)
     holds = sorted((*machine.holds, hold), key=lambda held: not held.is_declared)

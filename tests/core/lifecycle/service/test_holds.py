@@ -3,6 +3,7 @@ import pytest
 from roosterd.core.enums.events import EventKind
 from roosterd.core.enums.jobs import Reason
 from roosterd.core.enums.machines import Mark, State
+from roosterd.core.enums.service import Gate
 from roosterd.core.lifecycle import commands
 from roosterd.core.model.service import Hold
 from roosterd.simulation.clock import EPOCH
@@ -137,9 +138,13 @@ def test_a_hold_right_after_a_release_closes_the_gate_though_the_ads_never_showe
     sim.command(commands.release, "n1")
     sim.run(pause)
     sim.command(commands.drain, "n1", REPAIR)
-    sim.run(10)
+    for _ in range(40):
+        is_shown_closed = sim.pool_state.machines["n1"].gate is Gate.CLOSED
+        assert pool["n1"].hold_note or not is_shown_closed
+        sim.run(0.25)
 
     assert pool["n1"].hold_note == "admin: bad fan"
+    assert is_shown_closed
 
 
 def test_a_gate_that_someone_opened_is_closed_again():
