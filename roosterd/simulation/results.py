@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from roosterd.core.enums.events import EventKind
 from roosterd.core.model.event import Event
-from roosterd.core.policy import Policy
+from roosterd.core.policy import MachineRules, Policy
 from roosterd.core.setting_declaration import HOUR
 from roosterd.simulation.pool.pool_model import PoolModel
 from roosterd.simulation.pool.records import Boot, SimJob, SimNode
@@ -105,7 +105,7 @@ class Results:
     machine_hours_always_on: float
     """The same, had they all been on throughout."""
     kwh: float
-    """The energy that they used."""
+    """The energy that they used: `busy_watts` while they had a job, and else `watts`."""
 
 
 def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Results:
@@ -116,7 +116,10 @@ def results(world: PoolModel, events: Sequence[Event], policy: Policy) -> Result
     ends = [job.finished for job in world.jobs if job.finished is not None]
     boots = [(node, boot) for node in nodes for boot in node.boots if not boot.at_start]
     hours = {node.name: _hours_powered(node, now) for node in nodes}
-    watt_hours = sum(hours[name] * policy.rules_for(name).watts for name in hours)
+    watt_hours = sum(
+        _watt_hours(policy.rules_for(node.name), hours[node.name], _hours_busy(node, now))
+        for node in nodes
+    )
     return Results(
         duration=now,
         machines=len(nodes),
@@ -166,6 +169,18 @@ def _waits_by_size(jobs: Sequence[SimJob], now: float) -> list[WaitsOfSize]:
 
 def _hours_powered(node: SimNode, now: float) -> float:
     return sum((now if boot.off is None else boot.off) - boot.on for boot in node.boots) / HOUR
+
+
+def _hours_busy(node: SimNode, now: float) -> float:
+    return (node.seconds_busy + (now - node.busy_since if node.running else 0.0)) / HOUR
+
+
+def _watt_hours(rules: MachineRules, hours_powered: float, hours_busy: float) -> float:
+    """Returns a machine's energy as the report counts it, which leaves out one with no `watts`."""
+    if not rules.watts:
+        return 0.0
+    hours_idle = hours_powered - hours_busy
+    return hours_idle * rules.watts + hours_busy * max(rules.busy_watts, rules.watts)
 
 
 def _is_wasted(boot: Boot, node: SimNode) -> bool:

@@ -177,6 +177,25 @@ def test_results_count_what_the_pool_did(world):
     assert r.machine_hours == r.kwh == round(2 * 240 / 3600, 3)
 
 
+@pytest.mark.parametrize(
+    ("watts", "busy_watts", "kwh"), [(100, 400, 0.5), (100, 0, 0.2), (100, 50, 0.2), (0, 400, 0)]
+)
+@pytest.mark.parametrize("hours_before_the_jobs", [0, 1])
+def test_a_machine_draws_busy_watts_while_it_has_any_job(
+    world, watts, busy_watts, kwh, hours_before_the_jobs
+):
+    world.add("n1", cpus=2, up=True)
+    policy = Policy(default_rules=MachineRules(watts=watts, busy_watts=busy_watts))
+    sim = ControlledDaemon(world, policy)
+    sim.run(hours_before_the_jobs * 3600)
+    world.submit(seconds=1800)
+    world.submit(seconds=3600)
+    sim.run((2 - hours_before_the_jobs) * 3600)
+
+    assert world.running == hours_before_the_jobs
+    assert results(world, sim.events, policy).kwh == pytest.approx(kwh, abs=0.01)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_skipping_quiet_cycles_changes_no_boot_and_no_job(seed):

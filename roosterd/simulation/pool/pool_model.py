@@ -337,6 +337,8 @@ class PoolModel:
         slot.claims[claim] = None
         for name, amount in taken.items():
             slot.free[name] -= amount
+        if not slot.node.running:
+            slot.node.busy_since = self.clock.elapsed
         slot.node.running += 1
         self._start_job(claim)
         self.report_slot(slot)
@@ -395,6 +397,8 @@ class PoolModel:
         for name, amount in claim.taken.items():
             slot.free[name] += amount
         node.running -= 1
+        if not node.running:
+            node.seconds_busy += self.clock.elapsed - node.busy_since
         if node.up:
             self.report_slot(slot)
             if not node.running:

@@ -142,6 +142,8 @@ class SimNode:
     generation: int = 0  # The count rises when the startd starts or stops, which voids its timers.
     startd: int = 0  # The node's startd last started at this time.
     running: int = 0
+    busy_since: float = 0.0
+    seconds_busy: float = 0.0  # The node had jobs for this long before `busy_since`.
     job_starts: int = 0
     idle_since: float = 0.0
     awake_until: int = 0
