@@ -66,8 +66,10 @@ def _is_back(pool: PoolState, machine: Machine) -> bool:
     note = note_of(machine.holds) if machine.holds else None
     if status.gate is Gate.CLOSED and status.hold_note != note:
         return False  # Its startd has yet to show that it has heard of the outage's end.
+    # Of these two, only `power_due` follows a step of the clock, as the times of ads may do.
+    ended_at = max(machine.restore_at, machine.power_due)
     # The collector's times are whole seconds.
-    return machine.restore_at - 1 <= status.heard <= pool.now + _CLOCKS_DIFFER
+    return ended_at - 1 <= status.heard <= pool.now + _CLOCKS_DIFFER
 
 
 def _why_given_up(pool: PoolState, machine: Machine) -> str:

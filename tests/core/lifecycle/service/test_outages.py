@@ -158,3 +158,36 @@ def test_a_clock_that_is_stepped_back_does_not_repeat_an_outage():
     step_clock(site, -2 * HOUR)
     site.run(2 * HOUR)
     assert len(site.seen(EventKind.STOPPING)) == 1
+
+
+def step_only_roosterd_s_clock(site, pool, seconds):
+    """The collector is on another host, so its ads keep their age, and get a later time."""
+    statuses, stepped_at = pool.collector.statuses, site.clock.now()
+    pool.collector.statuses = lambda: {
+        name: seen._replace(heard=seen.heard + seconds) if seen.heard < stepped_at else seen
+        for name, seen in statuses().items()
+    }
+    step_clock(site, seconds)
+
+
+@pytest.mark.parametrize("ending", ["its time", "cancelled", "the step"])
+def test_a_step_of_the_clock_makes_no_old_ad_a_proof_that_a_machine_is_back(ending):
+    pool = switched_on("a")
+    pool["a"].gate = False
+    pool.submit(1, 10**6)
+    site = with_outage(pool, group("g", "*"), end=START + 60, evict=False)
+    site.run_to(START - 5)
+    pool.collector.hear(pool["a"])
+    mains_go(pool)
+    site.run(20)
+    if ending == "cancelled":
+        site.command(window_orders.cancel, "", WindowKind.OUTAGE, None, "", "admin")
+    site.run(60 if ending == "its time" else 10)
+
+    step_only_roosterd_s_clock(site, pool, 120)
+    site.run(60)
+    mains_return(pool)
+    pool.remove_idle_jobs()
+    site.run(HOUR)
+
+    assert site.powered() == ["a"]
