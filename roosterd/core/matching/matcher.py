@@ -24,7 +24,7 @@ from roosterd.core.classads.clauses import as_lower_bound, as_pin, split
 from roosterd.core.matching.fit import CUSTOM, Fit, Need, ResourceRequest
 from roosterd.core.matching.job_class import JobClass
 from roosterd.core.matching.slot import Slot
-from roosterd.core.matching.slot_classes import FEW_VALUES, NO_JOB, SlotClass, SlotClasses, SlotType
+from roosterd.core.matching.slot_classes import FEW_VALUES, SlotClass, SlotClasses, SlotType
 
 JUST_MATCHED = {"machinelastmatchtime": "time()", "machinematchcount": "1"}
 
@@ -68,7 +68,6 @@ class Matcher:
         self._jobs: dict[str, _Job] = {}
         self._fits: dict[str, Mapping[SlotClass, Fit]] = {}  # No volatile fit is kept here.
         self._verdicts: dict[tuple[CachedExpr, SlotType], _Verdict] = {}
-        self._size_clauses: dict[tuple[str, ...], Sequence[str]] = {}
         self._slots: Sequence[Slot] = ()
         self._read: set[str] = set()  # The jobs read these attributes of the slots.
         # The keys are an attribute by which jobs name their slots, and its value.
@@ -113,7 +112,6 @@ class Matcher:
         if self._classes.sort(slots, read, self.exprs):
             self._fits = {}
             self._verdicts = {}
-            self._size_clauses = {}
 
     def expr(self, job: JobClass, side: Side, text: str) -> CachedExpr:
         """Returns an expression bound to this job, to evaluate against slots."""
@@ -184,16 +182,6 @@ class Matcher:
                 remainders[remainder].update(classes)
         return _Verdict(remainders, clause.volatile)
 
-    def _clauses_on_size(self, slot: Slot) -> Sequence[str]:
-        """Returns the clauses of START that read what differs on a dynamic slot."""
-        if slot.clauses not in self._size_clauses:
-            sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free), *_SLOT_SORT}
-            exprs = (self.exprs.get(Side.SLOT, text, NO_JOB) for text in slot.start_clauses)
-            self._size_clauses[slot.clauses] = [
-                expr.text for expr in exprs if sizes.intersection(expr.reads)
-            ]
-        return self._size_clauses[slot.clauses]
-
     def _fit(self, job: _Job, remainder: _Remainder, sample: Slot) -> Fit:
         """Sorts what remains of all clauses and requests into a `Fit`."""
         needs: dict[int, Need] = {}
@@ -219,17 +207,26 @@ class Matcher:
         reads_what_it_uses = any(c.by_name or used.intersection(c.reads) for c in clauses)
         one_by_one = bool(requests) or reads_what_it_uses
         changing = {*self.resources, "availablegpus"}
-        size_clauses = self._clauses_on_size(sample) if sample.partitionable else ()
         return Fit(
             needs=tuple(needs.values()),
             clauses=tuple(clauses),
             requests=tuple(requests),
-            on_dynamic_slot=tuple([job.expr(Side.SLOT, text) for text in size_clauses]),
+            on_dynamic_slot=_clauses_on_size(job, sample) if sample.partitionable else (),
             reads_free=one_by_one or any(changing.intersection(c.reads) for c in clauses),
             one_by_one=one_by_one,
             wants_gpu=any(need.resource >= CUSTOM and need.least > 0 for need in needs.values()),
             gpu_filter=gpu_filter,
         )
+
+
+def _clauses_on_size(job: _Job, slot: Slot) -> tuple[CachedExpr, ...]:
+    """Returns the clauses of START that read what differs on a dynamic slot.
+
+    A clause may do so through an attribute of the job, so they depend on the job.
+    """
+    sizes = {*slot.free, *(f"totalslot{name}" for name in slot.free), *_SLOT_SORT}
+    clauses = (job.expr(Side.SLOT, text) for text in slot.start_clauses)
+    return tuple(clause for clause in clauses if not sizes.isdisjoint(clause.reads))
 
 
 def _split_by(verdict: _Verdict, groups: list[_Group]) -> list[_Group]:

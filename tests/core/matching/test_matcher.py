@@ -193,6 +193,14 @@ def check_cycle(matcher, machines, queue, cycle):
     assert found == expected, (job_texts, slot_texts)
 
 
+@pytest.mark.parametrize("picky", ["TARGET.Cpus > 1", "TARGET.Memory > 300", "Disk > 2000"])
+def test_start_may_read_the_dynamic_slot_s_size_through_an_attribute_of_the_job(picky):
+    slot = slot_attributes("m", cpus=2, memory=512, disk=3000, Start="TARGET.Picky =!= false")
+    jobs = [job_attributes(cpus=1, memory=100, **more) for more in ({}, {"Picky": picky})]
+
+    assert list(with_matcher(Matcher(), list(map(text_of, jobs)), [text_of(slot)])) == [2, 0]
+
+
 @pytest.mark.slow
 @settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
 @given(histories())
