@@ -47,6 +47,12 @@ def address_of(node):
     return node.log(".startd_address").partition("\n")[0]
 
 
+def slot_states(node):
+    """Asks the startd, since the collector may keep the ad of a dynamic slot that is gone."""
+    listed = node.pool.condor("condor_status", "-direct", address_of(node), "-af", "State")
+    return listed.stdout.split()
+
+
 def call(node, function, *arguments, rights=("READ", "ADMINISTRATOR")):
     """Calls the function from the manager, with only the bindings and a token with these rights."""
     # A drain also takes the machine's name. With none, it never falls back on condor_drain.
@@ -238,7 +244,7 @@ def test_evict_ignores_retirement_and_leaves_no_drain(pool):
         call(node, "evict")
         call(node, "evict")
     pool.wait_until(lambda: len(pool.evictions()) == 2)
-    pool.wait_until(lambda: [ad["State"] for ad in parted.slots()] == ["Unclaimed"])
+    pool.wait_until(lambda: slot_states(parted) == ["Unclaimed"])
     assert len(pool.starts()) == 2
     assert static.slots()[0]["DrainReason"] == "firmware"
 
